@@ -1,0 +1,1 @@
+//! What a provider offers, and the HTTP and config reading that providers share.

@@ -1,0 +1,1 @@
+//! Kubernetes: watches reduced to the model, writes, Events and the Lease.

@@ -1,0 +1,1 @@
+//! The loop: what wakes it, the executor, health and metrics.

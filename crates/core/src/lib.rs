@@ -1,0 +1,1 @@
+//! The model, Findings and the pure planners.

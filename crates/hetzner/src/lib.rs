@@ -1,0 +1,1 @@
+//! The Hetzner Cloud and Robot provider.

@@ -1,0 +1,1 @@
+//! Simulated Proxmox VE, Hetzner and OpenStack APIs.
