@@ -1,1 +1,20 @@
 //! Real servers for tests.
+//!
+//! Every server listens on loopback, belongs to the value that started it, and dies with that value or
+//! with this process. `docs/testing.md` is the manual.
+
+#![warn(missing_docs)]
+
+mod control_plane;
+pub mod fixtures;
+mod hex;
+pub mod host;
+mod process;
+mod scratch;
+pub mod tools;
+mod wait;
+
+pub use control_plane::{ControlPlane, ControlPlaneBuilder, Request, Requests, User, rbac};
+pub use process::{Process, Program, Signal};
+pub use scratch::ScratchDir;
+pub use wait::{eventually, wait_for};

@@ -1,1 +1,25 @@
-fn main() {}
+//! The project's tasks, run as `cargo xtask`. Each does its own set-up.
+
+mod cargo;
+mod interrupt;
+mod isolation;
+mod test;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Run the tests, after installing what they need
+    Test(test::Args),
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode> {
+    match Task::parse() {
+        Task::Test(args) => test::run(args).await,
+    }
+}

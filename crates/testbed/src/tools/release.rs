@@ -1,0 +1,114 @@
+//! Downloads the programs from their projects' releases, and verifies their checksums.
+
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use aws_lc_rs::digest;
+use indicatif::{ProgressBar, ProgressStyle};
+use reqwest::{Client, ClientBuilder, Response};
+use tokio::process::Command;
+
+use super::{KUBERNETES_VERSION, Tool};
+use crate::{hex, host};
+
+pub(super) const ETCD_VERSION: &str = "3.6.5";
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(1800);
+const UNPACK_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Where releases are published.
+pub(super) struct Releases {
+    pub(super) kubernetes_url: String,
+    pub(super) etcd_url: String,
+    pub(super) client: fn() -> ClientBuilder,
+}
+
+impl Releases {
+    pub(super) fn official() -> Self {
+        Self {
+            kubernetes_url: "https://dl.k8s.io/release".to_owned(),
+            etcd_url: "https://github.com/etcd-io/etcd/releases/download".to_owned(),
+            client: || Client::builder().https_only(true),
+        }
+    }
+
+    /// Creates `dir`, with the tool in it.
+    pub(super) async fn fetch(&self, tool: Tool, dir: &Path) -> Result<()> {
+        let http = (self.client)()
+            .connect_timeout(STALL_TIMEOUT)
+            .read_timeout(STALL_TIMEOUT)
+            .timeout(DOWNLOAD_TIMEOUT)
+            .build()?;
+        fs::create_dir(dir)?;
+        match tool {
+            Tool::Etcd => self.fetch_etcd(&http, dir).await?,
+            _ => self.fetch_kubernetes(&http, tool.name(), dir).await?,
+        }
+        Ok(fs::set_permissions(dir.join(tool.name()), Permissions::from_mode(0o755))?)
+    }
+
+    async fn fetch_kubernetes(&self, http: &Client, name: &str, dir: &Path) -> Result<()> {
+        let url =
+            format!("{}/v{KUBERNETES_VERSION}/bin/linux/{}/{name}", self.kubernetes_url, architecture()?);
+        let checksum = get(http, &format!("{url}.sha256")).await?.text().await?;
+        download(http, &url, checksum.trim(), &dir.join(name)).await
+    }
+
+    async fn fetch_etcd(&self, http: &Client, dir: &Path) -> Result<()> {
+        let release = format!("{}/v{ETCD_VERSION}", self.etcd_url);
+        let stem = format!("etcd-v{ETCD_VERSION}-linux-{}", architecture()?);
+        let name = format!("{stem}.tar.gz");
+        let checksums = get(http, &format!("{release}/SHA256SUMS")).await?.text().await?;
+        let checksum = checksums
+            .lines()
+            .find_map(|line| line.strip_suffix(&name)?.split_whitespace().next())
+            .with_context(|| format!("{release}/SHA256SUMS does not list {name}"))?;
+
+        let archive = dir.join(&name);
+        download(http, &format!("{release}/{name}"), checksum, &archive).await?;
+        let mut tar = Command::new("tar");
+        tar.args(["--no-same-owner", "--strip-components=1", "-xzf", &name, &format!("{stem}/etcd")]);
+        host::run(tar.current_dir(dir), UNPACK_TIMEOUT).await?;
+        Ok(fs::remove_file(archive)?)
+    }
+}
+
+/// This machine's architecture, as Go names it.
+pub(super) fn architecture() -> Result<&'static str> {
+    match std::env::consts::ARCH {
+        "x86_64" => Ok("amd64"),
+        "aarch64" => Ok("arm64"),
+        other => bail!("no download is known for {other}"),
+    }
+}
+
+async fn get(http: &Client, url: &str) -> Result<Response> {
+    Ok(http.get(url).send().await?.error_for_status()?)
+}
+
+async fn download(http: &Client, url: &str, checksum: &str, path: &Path) -> Result<()> {
+    eprintln!("Downloading {url}");
+    let mut response = get(http, url).await?;
+    let progress = response.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
+    progress.set_style(ProgressStyle::with_template("{bar:40} {bytes} of {total_bytes}, {eta} left")?);
+
+    let mut file = File::create(path)?;
+    let mut hasher = digest::Context::new(&digest::SHA256);
+    while let Some(chunk) = response.chunk().await.with_context(|| format!("{url} was cut short"))? {
+        file.write_all(&chunk)?;
+        hasher.update(&chunk);
+        progress.inc(chunk.len() as u64);
+    }
+    progress.finish_and_clear();
+
+    let actual = hex::encode(hasher.finish().as_ref());
+    ensure!(
+        actual.eq_ignore_ascii_case(checksum),
+        "{url} has SHA-256 {actual}, not the published {checksum}"
+    );
+    Ok(file.sync_all()?)
+}

@@ -1,0 +1,34 @@
+//! Running cargo from within `cargo run`.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::time::Duration;
+
+use anyhow::Result;
+use kubemoor_testbed::{Program, host};
+use tokio::process::Command;
+
+const BUILD_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
+
+/// Runs a cargo command that compiles, with its progress on the terminal.
+pub async fn build(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
+    host::run(Command::new(executable()).env_clear().envs(user_environment()).args(args), BUILD_TIMEOUT).await
+}
+
+/// Cargo, for a command whose children must not outlive the task.
+pub fn program() -> Program {
+    Program::new(executable()).envs(user_environment())
+}
+
+fn executable() -> OsString {
+    env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
+}
+
+/// Leaves out what `cargo run` says of this package. Some build scripts watch those variables, and would
+/// run again whenever a task and a plain cargo command take turns.
+fn user_environment() -> impl Iterator<Item = (OsString, OsString)> {
+    env::vars_os().filter(|(name, _)| {
+        let name = name.to_string_lossy();
+        !name.starts_with("CARGO_PKG_") && !name.starts_with("CARGO_MANIFEST_")
+    })
+}
