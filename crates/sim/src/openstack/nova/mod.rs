@@ -1,0 +1,125 @@
+//! Nova: its routes, and the checks of token, project and microversion before each.
+
+mod fault;
+mod flavors;
+mod paging;
+mod server_view;
+mod servers;
+mod versions;
+
+use serde_json::{Value, json};
+
+use self::fault::Fault;
+use super::keystone::{self, Caller};
+use super::{OpenStack, Region};
+use crate::http::{Operation, PathParams, Reply, Request, Route, Service, find_route};
+use crate::json::Object;
+
+type Handler = fn(&Region, &Call) -> Result<Value, Fault>;
+
+/// Relative to `/v2.1`, or to `/v2.1/<project ID>`.
+static ROUTES: &[Route<Handler>] = &[
+    Route::get("/servers", servers::list),
+    Route::get("/servers/detail", servers::list_details),
+    Route::get("/servers/{id}", servers::show),
+    Route::get("/flavors/detail", flavors::list_details),
+    Route::get("/flavors/{id}", flavors::show),
+];
+
+struct Call<'c> {
+    request: &'c Request,
+    caller: Caller<'c>,
+    path: PathParams,
+    /// The minor part of the microversion.
+    microversion: u32,
+    /// The URL before `/v2.1`.
+    root: String,
+    /// `/<project ID>` if the request's path has it; links repeat it.
+    project_segment: &'c str,
+}
+
+impl Call<'_> {
+    fn bookmark(&self, collection: &str, id: &str) -> Value {
+        json!({"rel": "bookmark", "href": format!("{}{}/{collection}/{id}", self.root, self.project_segment)})
+    }
+
+    fn links(&self, collection: &str, id: &str) -> Value {
+        let href = format!("{}/v2.1{}/{collection}/{id}", self.root, self.project_segment);
+        Value::Array(vec![json!({"rel": "self", "href": href}), self.bookmark(collection, id)])
+    }
+}
+
+pub(super) struct Api;
+
+impl Service for Api {
+    type State = OpenStack;
+
+    fn operation(&self, cloud: &OpenStack, request: &Request) -> Option<Operation> {
+        let (_, _, path) = cloud.split_path(request.path())?;
+        match find_route(versions::ROUTES, request.method(), path) {
+            Some((route, _)) => Some(route.operation),
+            None => {
+                find_route(ROUTES, request.method(), split_project(path)?.1).map(|(route, _)| route.operation)
+            }
+        }
+    }
+
+    fn answer(&self, cloud: &mut OpenStack, request: &Request) -> Reply {
+        dispatch(cloud, request).unwrap_or_else(|refusal| refusal)
+    }
+
+    fn failure(&self, cloud: &OpenStack, status: u16) -> Reply {
+        if status == 401 {
+            keystone::unauthorized(&cloud.identity)
+        } else {
+            Fault::typical(status).into_reply()
+        }
+    }
+
+    fn empty_list(&self, body: &mut Value) {
+        body.clear_collection("servers");
+        body.clear_collection("flavors");
+    }
+}
+
+fn dispatch(cloud: &OpenStack, request: &Request) -> Result<Reply, Reply> {
+    let (region, prefix, path) = cloud.split_path(request.path()).ok_or_else(|| Reply::html(404))?;
+    let root = format!("{}{prefix}", request.origin);
+    if let Some((route, _)) = find_route(versions::ROUTES, request.method(), path) {
+        return Ok((route.handler)(region, &root));
+    }
+
+    let (project_segment, path) = split_project(path).ok_or_else(|| Reply::html(404))?;
+    let caller = keystone::authenticate(&cloud.identity, request)?;
+    let (route, path) = find_route(ROUTES, request.method(), path).ok_or_else(|| Reply::html(404))?;
+    let microversion = versions::negotiate(region, request).map_err(Fault::into_reply)?;
+
+    let call = Call { request, caller, path, microversion, root, project_segment };
+    let result = check_project(&call).and_then(|()| (route.handler)(region, &call));
+    Ok(versions::announce(
+        result.map_or_else(Fault::into_reply, |body| Reply::json(200, body)),
+        region,
+        microversion,
+    ))
+}
+
+/// Splits what follows `/v2.1` into the optional `/<project ID>` and the rest.
+fn split_project(path: &str) -> Option<(&str, &str)> {
+    let path = path.strip_prefix("/v2.1")?;
+    let first = path.strip_prefix('/')?.split('/').next()?;
+    let is_project = !first.is_empty() && first.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    Some(path.split_at(if is_project { first.len() + 1 } else { 0 }))
+}
+
+fn check_project(call: &Call) -> Result<(), Fault> {
+    let Some(own) = call.caller.project_id else { return Err(Fault::typical(403)) };
+    match call.project_segment.strip_prefix('/') {
+        Some(named) if named != own => Err(Fault::new(
+            400,
+            format!(
+                "Malformed request URL: URL's project_id '{named}' doesn't match Context's project_id '{own}'"
+            ),
+        )),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,91 @@
+//! What a handler is given: the caller and the parameters.
+
+use serde_json::{Map, Value};
+
+use super::auth::Caller;
+use super::error::Error;
+use crate::http::{PathParams, Query, Request};
+use crate::proxmox::Cluster;
+
+pub(super) struct Call {
+    pub caller: Caller,
+    /// Which of the online hosts answers.
+    pub position: usize,
+    pub path: PathParams,
+    /// From the query, or from a form or JSON body.
+    pub params: Query,
+}
+
+impl Call {
+    pub fn new(caller: Caller, position: usize, path: PathParams, request: &Request) -> Result<Self, Error> {
+        let is_json = request.header("content-type").is_some_and(|kind| kind.starts_with("application/json"));
+        let body = if is_json && !request.body.is_empty() {
+            json_params(&request.body)?
+        } else {
+            Query::parse(&request.body)
+        };
+        let params = body.pairs().chain(request.query.pairs()).map(|(key, value)| (key.into(), value.into()));
+        Ok(Self { caller, position, path, params: params.collect() })
+    }
+
+    /// Refuses any parameter that is not `known`.
+    pub fn accept(&self, known: &[&str]) -> Result<(), Error> {
+        const UNKNOWN: &str =
+            "property is not defined in schema and the schema does not allow additional properties";
+        self.params
+            .keys()
+            .find(|key| !known.contains(key))
+            .map_or(Ok(()), |key| Err(Error::parameter(key, UNKNOWN)))
+    }
+
+    pub fn required(&self, name: &str) -> Result<&str, Error> {
+        self.params
+            .get(name)
+            .ok_or_else(|| Error::parameter(name, "property is missing and it is not optional"))
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool, Error> {
+        match self.params.get(name) {
+            None | Some("0") => Ok(false),
+            Some("1") => Ok(true),
+            Some(other) => {
+                Err(Error::parameter(name, format!("type check ('boolean') failed - got '{other}'")))
+            }
+        }
+    }
+
+    pub fn choice(&self, name: &str, choices: &[&str]) -> Result<Option<&str>, Error> {
+        match self.params.get(name) {
+            Some(value) if !choices.contains(&value) => Err(Error::parameter(
+                name,
+                format!("value '{value}' does not have a value in the enumeration '{}'", choices.join(", ")),
+            )),
+            value => Ok(value),
+        }
+    }
+
+    /// Demands `Sys.Audit` on `/`.
+    pub fn require_sys_audit(&self, cluster: &Cluster) -> Result<(), Error> {
+        let is_allowed = self.caller.acl(cluster).allows("/", None, "Sys.Audit");
+        if is_allowed { Ok(()) } else { Err(Error::forbidden("/", "Sys.Audit")) }
+    }
+}
+
+pub(super) fn parse_vmid(text: &str) -> Result<u32, Error> {
+    match text.parse::<i64>().map(u32::try_from) {
+        Ok(Ok(vmid @ 100..=999_999_999)) => Ok(vmid),
+        Ok(_) => Err(Error::parameter("vmid", "invalid format - value does not look like a valid VM ID\n")),
+        Err(_) => Err(Error::parameter("vmid", format!("type check ('integer') failed - got '{text}'"))),
+    }
+}
+
+fn json_params(body: &[u8]) -> Result<Query, Error> {
+    let members: Map<String, Value> = serde_json::from_slice(body)
+        .map_err(|error| Error::plain(500, format!("malformed JSON string: {error}")))?;
+    let as_text = |value| match value {
+        Value::String(text) => text,
+        Value::Bool(flag) => u8::from(flag).to_string(),
+        other => other.to_string(),
+    };
+    Ok(members.into_iter().map(|(key, value)| (key, as_text(value))).collect())
+}
