@@ -1,0 +1,52 @@
+//! Holds the simulators to the vendors' schemas and to answers recorded from a real OpenStack.
+//!
+//! Those files are other people's and are not in this repository. `KUBEMOOR_SCHEMAS` names their folder.
+
+mod hetzner;
+mod openstack;
+mod proxmox;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+/// The folder of schemas. Without one, this says that the calling test is skipped.
+fn folder() -> Option<PathBuf> {
+    let folder = std::env::var_os("KUBEMOOR_SCHEMAS").filter(|folder| !folder.is_empty());
+    if folder.is_none() {
+        let thread = std::thread::current();
+        let test = thread.name().unwrap_or("a conformance test");
+        // The harness would swallow `eprintln!` from a test that passes.
+        writeln!(std::io::stderr(), "skipped {test}: KUBEMOOR_SCHEMAS does not name the vendors' schemas")
+            .unwrap();
+    }
+    folder.map(PathBuf::from)
+}
+
+fn read_json(path: PathBuf) -> Value {
+    let bytes =
+        std::fs::read(&path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()));
+    serde_json::from_slice(&bytes).unwrap()
+}
+
+/// Every way in which `instance` breaks `schema`, which is plain JSON Schema.
+fn violations(schema: &Value, instance: &Value) -> Vec<String> {
+    let validator = jsonschema::validator_for(schema).unwrap();
+    validator.iter_errors(instance).map(|error| format!("{}: {error}", error.instance_path())).collect()
+}
+
+/// Copies of `body` that each have one thing wrong: a member set to a value, or with none, removed.
+fn spoiled(body: &Value, defects: &[(&str, Option<Value>)]) -> Vec<Value> {
+    let spoil = |(pointer, value): &(&str, Option<Value>)| {
+        let mut body = body.clone();
+        let (parent, key) = pointer.rsplit_once('/').unwrap();
+        let parent = body.pointer_mut(parent).unwrap().as_object_mut().unwrap();
+        match value {
+            Some(value) => parent.insert(key.into(), value.clone()),
+            None => parent.remove(key),
+        };
+        body
+    };
+    defects.iter().map(spoil).collect()
+}
