@@ -1,1 +1,22 @@
 //! The model, Findings and the pure planners.
+//!
+//! Nothing here does IO or reads a clock. A [`World`] holds what is known of the cluster and the
+//! clouds, and [`nodes::plan`] turns it into the changes and [`Finding`]s for one Node.
+
+mod address;
+pub mod cloud;
+pub mod cluster;
+mod code;
+mod finding;
+mod index;
+pub mod keys;
+pub mod label;
+pub mod nodes;
+mod uuid;
+mod world;
+
+pub use address::{Address, AddressKind, push_unique, sort_by_networks};
+pub use code::{Code, Severity};
+pub use finding::{Evidence, Finding, printable};
+pub use uuid::Uuid;
+pub use world::{Settings, TopologyMode, World};

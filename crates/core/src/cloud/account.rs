@@ -1,0 +1,107 @@
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::{CloudError, Instance, Inventory, Unknown};
+use crate::cluster::Node;
+use crate::keys::Topology;
+use crate::{Address, Finding, Uuid};
+
+/// What does not change about an account: one set of credentials in one region of one cloud.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    /// Unique in this process, and a label of its metrics: `proxmox/lab`.
+    pub id: String,
+    /// For messages: `Proxmox cluster "lab"`.
+    pub title: String,
+    /// What the cloud calls an instance: `VM`.
+    pub noun: &'static str,
+    /// Whether a guest always reports its instance's UUID, so that another UUID is another machine.
+    pub uuid_is_certain: bool,
+    /// The form of a provider ID, for messages: `proxmox://lab/<VMID>`.
+    pub id_form: String,
+    /// What to check when an instance cannot be found.
+    pub scope_advice: String,
+    pub dialect: Arc<dyn Dialect>,
+}
+
+/// The instance that a provider ID names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reference {
+    Id(String),
+    Uuid {
+        uuid: Uuid,
+        /// The ID under which the instance was last seen, which a direct read needs.
+        last_id: Option<String>,
+    },
+    /// The scheme is this cloud's, but this account cannot serve it.
+    Unserved(Box<Unknown>),
+}
+
+/// The addresses that a provider would give a Node, before `--node-ip` narrows them.
+#[derive(Clone, Debug, Default)]
+pub struct AddressOffer {
+    pub addresses: Vec<Address>,
+    pub findings: Vec<Finding>,
+}
+
+/// The conventions in which clouds differ. Every method is a pure function.
+pub trait Dialect: Debug + Send + Sync {
+    /// Reads `node`'s provider ID. `None` means that it is another cloud's.
+    fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<Reference>;
+
+    /// Every provider ID that names `instance`, the one to write first.
+    fn provider_ids(&self, instance: &Instance) -> Vec<String>;
+
+    fn addresses(&self, _node: &Node, instance: &Instance) -> AddressOffer {
+        AddressOffer { addresses: instance.addresses.clone(), findings: Vec::new() }
+    }
+
+    /// What to do about a Node that gets no IP.
+    fn address_advice(&self) -> &'static str;
+
+    /// The annotation that a Node with `provider_id` carries to say which instance it is, if any.
+    fn annotation(&self, _provider_id: &str, _instance: &Instance) -> Option<(&'static str, String)> {
+        None
+    }
+
+    /// Whether `value` has the shape of this cloud's own, though no inventory shows it.
+    fn is_native(&self, _topology: Topology, _value: &str) -> bool {
+        false
+    }
+}
+
+/// What is known of one account.
+#[derive(Clone, Debug)]
+pub struct AccountView {
+    pub profile: Profile,
+    /// The last one that could be taken.
+    pub inventory: Option<Inventory>,
+    /// Why the latest attempt failed.
+    pub failure: Option<CloudError>,
+    /// The value of the account annotation on this account's Nodes.
+    pub mark: Option<String>,
+}
+
+impl AccountView {
+    pub fn new(profile: Profile) -> Self {
+        Self { profile, inventory: None, failure: None, mark: None }
+    }
+
+    pub fn reference(&self, node: &Node) -> Option<Reference> {
+        self.profile.dialect.read_provider_id(node.provider_id.as_deref()?, node)
+    }
+
+    pub fn failure_finding(&self) -> Option<Finding> {
+        self.failure.as_ref().map(|failure| failure.finding(&self.profile.title))
+    }
+
+    /// What is wrong with the account as a whole.
+    pub fn findings(&self) -> Vec<Finding> {
+        let gaps = self.inventory.iter().flat_map(|inventory| inventory.gaps.iter().cloned());
+        self.failure_finding().into_iter().chain(gaps).collect()
+    }
+
+    pub fn instance_count(&self) -> usize {
+        self.inventory.as_ref().map_or(0, |inventory| inventory.instances().len())
+    }
+}

@@ -1,0 +1,83 @@
+use std::fmt;
+
+use crate::{Code, Finding};
+
+/// A failure to read a cloud, sorted by what a person has to do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    Unreachable,
+    Tls,
+    Unauthorized,
+    Forbidden,
+    RateLimited,
+    BadAnswer,
+    Misconfigured,
+}
+
+/// "Could not look". It never means that something is gone, and it holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CloudError {
+    pub kind: ErrorKind,
+    pub detail: String,
+    /// A remedy more exact than the kind's own.
+    pub fix: Option<String>,
+}
+
+impl CloudError {
+    pub fn new(kind: ErrorKind, detail: impl Into<String>) -> Self {
+        Self { kind, detail: detail.into(), fix: None }
+    }
+
+    #[must_use]
+    pub fn with_fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix = Some(fix.into());
+        self
+    }
+
+    /// The Finding for this failure of the account called `title`.
+    pub fn finding(&self, title: &str) -> Finding {
+        let (code, predicate, fix) = match self.kind {
+            ErrorKind::Unreachable => (
+                Code::CloudUnreachable,
+                "cannot be reached",
+                "check the URL, DNS and the network path from the controller; Kubemoor keeps trying",
+            ),
+            ErrorKind::Tls => (
+                Code::CloudTlsFailed,
+                "has a certificate that is not accepted",
+                "configure the CA that signed it, and use a host name that it is valid for",
+            ),
+            ErrorKind::Unauthorized => (
+                Code::CloudUnauthorized,
+                "refuses the credentials",
+                "correct the credentials; a changed file is picked up with no restart",
+            ),
+            ErrorKind::Forbidden => {
+                (Code::CloudForbidden, "denies a request", "grant the privilege that the answer names")
+            }
+            ErrorKind::RateLimited => (
+                Code::CloudRateLimited,
+                "has no rate budget left",
+                "find what else spends this account's budget; Kubemoor slows down and keeps trying",
+            ),
+            ErrorKind::BadAnswer => (
+                Code::CloudBadAnswer,
+                "gave an unusable answer",
+                "check the cloud's health, the URL and any proxy in between; Kubemoor keeps trying",
+            ),
+            ErrorKind::Misconfigured => {
+                (Code::CloudMisconfigured, "does not fit the configuration", "correct the configuration")
+            }
+        };
+        Finding::new(code, format!("{title} {predicate}"), self.fix.as_deref().unwrap_or(fix))
+            .with("cause", &self.detail)
+    }
+}
+
+impl fmt::Display for CloudError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.detail)
+    }
+}
+
+impl std::error::Error for CloudError {}

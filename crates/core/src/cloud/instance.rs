@@ -1,0 +1,92 @@
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use crate::keys::Topology;
+use crate::{Address, Finding, Uuid};
+
+/// A VM or server, as its cloud describes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Instance {
+    /// Unique within its account.
+    pub id: String,
+    pub name: String,
+    pub uuid: Option<Uuid>,
+    pub power: Power,
+    /// Why too little is known of the instance to say anything about its Node.
+    pub unreadable: Option<Box<Unknown>>,
+
+    pub region: Option<String>,
+    pub zone: Option<String>,
+    pub instance_type: Option<String>,
+    /// The provider's own labels.
+    pub labels: Vec<CloudLabel>,
+    /// Whether `labels` may lack some, in which case none is pruned.
+    pub labels_partial: bool,
+
+    /// In the order in which a Node gets them.
+    pub addresses: Vec<Address>,
+    /// Why `addresses` may lack some, in which case the Node loses none.
+    pub addresses_unknown: Option<Box<Unknown>>,
+    /// Every IP that the instance is known to have, including those that settings leave out.
+    pub ips: Vec<IpAddr>,
+
+    /// What the provider has to say about it. An error keeps a new Node tainted.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Power {
+    Running,
+    Stopped,
+    /// Between the two, or not something that this cloud reports.
+    #[default]
+    Indefinite,
+    /// The cloud has lost track of it.
+    Unknown,
+}
+
+/// A fact that could not be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unknown {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Unknown {
+    pub fn because(cause: impl Into<String>, fix: impl Into<String>) -> Box<Self> {
+        Box::new(Self { cause: cause.into(), fix: fix.into() })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CloudLabel {
+    pub key: Cow<'static, str>,
+    pub value: String,
+    pub rule: LabelRule,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LabelRule {
+    /// Always has the cloud's value.
+    Follow,
+    /// Is added when missing; a present value stays.
+    Fill,
+    /// Is never added, but a present one moves when the zone label does.
+    WithZone,
+}
+
+impl CloudLabel {
+    pub fn new(key: impl Into<Cow<'static, str>>, value: &str, rule: LabelRule) -> Self {
+        Self { key: key.into(), value: value.to_owned(), rule }
+    }
+}
+
+impl Instance {
+    pub fn topology(&self, topology: Topology) -> Option<&str> {
+        match topology {
+            Topology::Region => self.region.as_deref(),
+            Topology::Zone => self.zone.as_deref(),
+            Topology::InstanceType => self.instance_type.as_deref(),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! A cloud, reduced to what the planners read. No type here names a provider.
+
+mod account;
+mod demand;
+mod error;
+mod instance;
+mod inventory;
+mod reads;
+
+pub use account::{AccountView, AddressOffer, Dialect, Profile, Reference};
+pub use demand::{Attention, Demand, Want};
+pub use error::{CloudError, ErrorKind};
+pub use instance::{CloudLabel, Instance, LabelRule, Power, Unknown};
+pub use inventory::{Inventory, Listing, Scope};
+pub use reads::{DirectReads, ReadRequest, Sighting, Streak, Target, Verdict};

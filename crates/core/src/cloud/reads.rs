@@ -1,0 +1,139 @@
+//! Direct reads of single instances: the only evidence on which a Node is deleted.
+
+use std::collections::BTreeMap;
+use std::mem::discriminant;
+
+use jiff::Timestamp;
+
+use super::{CloudError, Unknown};
+use crate::Uuid;
+
+/// What a cloud says when asked for one instance.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sighting {
+    Present {
+        uuid: Option<Uuid>,
+    },
+    /// The cloud itself says that there is none, in these words.
+    Gone(String),
+    /// It exists, but these credentials may not see it.
+    Hidden(Box<Unknown>),
+    /// It exists, but the cloud cannot describe it just now.
+    Unreadable(Box<Unknown>),
+}
+
+/// The instance of one Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub node: String,
+    pub id: String,
+    /// Given only where another UUID under the same ID means another machine.
+    pub uuid: Option<Uuid>,
+}
+
+/// Read `subject`; if it seems gone, read `witness` with the same credentials.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReadRequest {
+    pub account: String,
+    pub subject: Target,
+    pub witness: Option<Target>,
+}
+
+/// What a [`ReadRequest`] established.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Gone {
+        evidence: String,
+        witness: String,
+    },
+    /// It seems gone, but so might everything to these credentials.
+    Unwitnessed {
+        evidence: String,
+    },
+    Exists,
+    Hidden(Box<Unknown>),
+    Unreadable(Box<Unknown>),
+    Failed(CloudError),
+}
+
+impl Target {
+    /// The evidence that this instance is gone or replaced, if `sighting` is any.
+    pub fn absence(&self, sighting: &Sighting) -> Option<String> {
+        match (sighting, self.uuid) {
+            (Sighting::Gone(evidence), _) => Some(evidence.clone()),
+            (Sighting::Present { uuid: Some(found) }, Some(expected)) if *found != expected => {
+                Some(format!("{} now has UUID {found}, and the Node's is {expected}", self.id))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl ReadRequest {
+    pub fn judge(
+        &self,
+        subject: Result<Sighting, CloudError>,
+        witness: Option<Result<Sighting, CloudError>>,
+    ) -> Verdict {
+        let sighting = match subject {
+            Ok(sighting) => sighting,
+            Err(error) => return Verdict::Failed(error),
+        };
+        let Some(evidence) = self.subject.absence(&sighting) else {
+            return match sighting {
+                Sighting::Hidden(unknown) => Verdict::Hidden(unknown),
+                Sighting::Unreadable(unknown) => Verdict::Unreadable(unknown),
+                Sighting::Present { .. } | Sighting::Gone(_) => Verdict::Exists,
+            };
+        };
+        match (&self.witness, witness) {
+            (Some(target), Some(Ok(seen @ Sighting::Present { .. }))) if target.absence(&seen).is_none() => {
+                Verdict::Gone { evidence, witness: target.node.clone() }
+            }
+            (_, Some(Err(error))) => Verdict::Failed(error),
+            _ => Verdict::Unwitnessed { evidence },
+        }
+    }
+}
+
+/// An unbroken run of reads with the same kind of verdict.
+#[derive(Clone, Debug)]
+pub struct Streak {
+    pub verdict: Verdict,
+    pub reads: u32,
+    pub first_at: Timestamp,
+    pub last_at: Timestamp,
+}
+
+/// The latest reads, by Node name and account.
+#[derive(Debug, Default)]
+pub struct DirectReads(BTreeMap<String, BTreeMap<String, Streak>>);
+
+impl DirectReads {
+    pub fn record(&mut self, request: &ReadRequest, verdict: Verdict, at: Timestamp) {
+        let streaks = self.0.entry(request.subject.node.clone()).or_default();
+        let (first_at, reads) = match streaks.get(&request.account) {
+            Some(streak) if discriminant(&streak.verdict) == discriminant(&verdict) => {
+                (streak.first_at, streak.reads.saturating_add(1))
+            }
+            _ => (at, 1),
+        };
+        streaks.insert(request.account.clone(), Streak { verdict, reads, first_at, last_at: at });
+    }
+
+    pub fn streak(&self, node: &str, account: &str) -> Option<&Streak> {
+        self.0.get(node)?.get(account)
+    }
+
+    pub fn forget_node(&mut self, node: &str) {
+        self.0.remove(node);
+    }
+
+    /// Reads made with other credentials prove nothing about these.
+    pub fn forget_account(&mut self, account: &str) {
+        self.0.retain(|_, streaks| {
+            streaks.remove(account);
+            !streaks.is_empty()
+        });
+    }
+}

@@ -1,0 +1,68 @@
+//! The record, kept on each Node, of what Kubemoor set there.
+//!
+//! This is a stored format: every later release must read it. Add fields; never change one.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// The key in [`Marks::reverts`] for the address list. No label key has a colon.
+pub const ADDRESSES_FIELD: &str = "status:addresses";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Marks {
+    /// The labels that Kubemoor wrote, with the values that it gave them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Likewise for annotations.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    /// The address list that Kubemoor last wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub addresses: Option<String>,
+    /// The fields that someone has lately changed back, by label key or [`ADDRESSES_FIELD`].
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub reverts: BTreeMap<String, Reverts>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reverts {
+    pub count: u32,
+    pub last: Timestamp,
+}
+
+impl Marks {
+    /// Reads the annotation. A damaged one claims nothing, so nothing is pruned on its word.
+    pub fn parse(annotation: Option<&str>) -> Self {
+        annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// The annotation's value; `None` when there is nothing to record.
+    pub fn to_annotation(&self) -> Option<String> {
+        serde_json::to_string(self).ok().filter(|text| text != "{}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_format_reads_and_writes_unchanged() {
+        let stored = concat!(
+            r#"{"labels":{"topology.kubernetes.io/zone":"pve-1"},"annotations":{"a":"b"},"#,
+            r#""addresses":"InternalIP 192.0.2.1","#,
+            r#""reverts":{"status:addresses":{"count":2,"last":"2026-01-01T00:00:00Z"}}}"#
+        );
+        let marks = Marks::parse(Some(stored));
+        assert_eq!(marks.reverts[ADDRESSES_FIELD].count, 2);
+        assert_eq!(marks.to_annotation().as_deref(), Some(stored));
+    }
+
+    #[test]
+    fn a_damaged_record_claims_nothing() {
+        assert_eq!(Marks::parse(Some("{\"labels\":")), Marks::default());
+    }
+}

@@ -1,0 +1,123 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, Uuid, keys};
+
+/// A Node. It holds nothing that a heartbeat changes, apart from `resource_version`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub created: Timestamp,
+    pub deleting: bool,
+    pub provider_id: Option<String>,
+    pub system_uuid: Option<Uuid>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub addresses: Vec<Address>,
+    pub readiness: Readiness,
+    /// The `CloudSynced` condition.
+    pub condition: Option<Condition>,
+    /// The unique names of the volumes that are attached or in use here.
+    pub volumes: Vec<String>,
+    /// Who last wrote each field that is being reverted, by the keys of `Marks::reverts`.
+    pub writers: BTreeMap<String, String>,
+}
+
+/// The `Ready` condition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Readiness {
+    Ready,
+    /// The kubelet reports, and says that it is not ready; or it has yet to report.
+    #[default]
+    NotReady,
+    /// The kubelet has stopped reporting.
+    Silent,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Taint {
+    pub key: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub effect: String,
+    /// Carried along because tolerations with a time limit count from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
+}
+
+impl Taint {
+    pub fn no_schedule(key: &str) -> Self {
+        Self { key: key.to_owned(), value: String::new(), effect: "NoSchedule".to_owned(), time_added: None }
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
+/// The `CloudSynced` condition, without its times.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub synced: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Node {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn is_uninitialized(&self) -> bool {
+        self.has_taint(keys::UNINITIALIZED_TAINT)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.readiness == Readiness::Ready
+    }
+
+    /// Whether a kubelet still stands behind this Node.
+    pub fn is_live(&self) -> bool {
+        !self.deleting && self.readiness != Readiness::Silent
+    }
+
+    /// `k3s` or `rke2`, if that distribution's own controller gave the Node its provider ID.
+    pub fn built_in_provider(&self) -> Option<&str> {
+        let (scheme, _) = self.provider_id.as_deref()?.split_once("://")?;
+        matches!(scheme, "k3s" | "rke2").then_some(scheme)
+    }
+
+    /// The well-formed entries of the kubelet's `--node-ip`.
+    pub fn provided_ips(&self) -> impl Iterator<Item = IpAddr> {
+        let entries = self.annotation(keys::PROVIDED_NODE_IP).unwrap_or_default().split(',');
+        entries.filter_map(|entry| entry.trim().parse::<IpAddr>().ok()).filter(|ip| !ip.is_unspecified())
+    }
+
+    /// Every IP that the Node claims for itself, its name included if that is one.
+    pub fn claimed_ips(&self) -> Vec<IpAddr> {
+        let reported = self.addresses.iter().filter_map(Address::ip);
+        let mut ips: Vec<_> = self.provided_ips().chain(reported).chain(self.name.parse().ok()).collect();
+        ips.sort_unstable();
+        ips.dedup();
+        ips
+    }
+}

@@ -1,0 +1,99 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{Node, Volumes};
+use crate::index::{Clue, MultiMap};
+
+/// The cluster's Nodes and volumes, with the indexes that keep one Node's plan cheap.
+#[derive(Debug, Default)]
+pub struct ClusterView {
+    nodes: BTreeMap<String, Box<Entry>>,
+    claims: MultiMap<Clue, String>,
+    pub volumes: Volumes,
+}
+
+#[derive(Debug)]
+struct Entry {
+    node: Node,
+    known_since: Timestamp,
+}
+
+impl ClusterView {
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name).map(|entry| &entry.node)
+    }
+
+    /// In order of name.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(|entry| &entry.node)
+    }
+
+    /// When the Node was first seen with its present identity, by our clock and not the cluster's.
+    pub fn known_since(&self, node: &Node) -> Timestamp {
+        self.nodes.get(&node.name).map_or(Timestamp::UNIX_EPOCH, |entry| entry.known_since)
+    }
+
+    /// Stores a Node, and tells whether anything that a plan depends on has changed.
+    pub fn upsert(&mut self, node: Node, now: Timestamp) -> bool {
+        let mut known_since = now;
+        if let Some(entry) = self.nodes.get_mut(&node.name) {
+            entry.node.resource_version.clone_from(&node.resource_version);
+            let old = &entry.node;
+            if *old == node {
+                return false;
+            }
+            if (&old.uid, &old.provider_id, old.system_uuid)
+                == (&node.uid, &node.provider_id, node.system_uuid)
+            {
+                known_since = entry.known_since;
+            }
+            self.remove(&node.name);
+        }
+        for clue in clues(&node) {
+            self.claims.insert(clue, node.name.clone());
+        }
+        self.nodes.insert(node.name.clone(), Box::new(Entry { node, known_since }));
+        true
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        if let Some(entry) = self.nodes.remove(name) {
+            for clue in clues(&entry.node) {
+                self.claims.remove(&clue, &entry.node.name);
+            }
+        }
+    }
+
+    /// The Nodes that could be matched to an instance through `clue`.
+    pub(crate) fn claimants(&self, clue: &Clue) -> impl Iterator<Item = &Node> + use<'_> {
+        self.claims.get(clue).iter().filter_map(|name| self.node(name))
+    }
+}
+
+fn clues(node: &Node) -> Vec<Clue> {
+    let uuid = node.system_uuid.map(Clue::Uuid).into_iter();
+    match &node.provider_id {
+        Some(_) if node.built_in_provider().is_some() => uuid.collect(),
+        Some(id) => vec![Clue::provider_id(id)],
+        None => {
+            let ips = node.claimed_ips().into_iter().map(Clue::Ip);
+            uuid.chain(Clue::filing_name(&node.name)).chain(ips).collect()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_heartbeat_changes_nothing_but_is_remembered_for_the_next_write() {
+        let mut view = ClusterView::default();
+        let node =
+            |version: &str| Node { name: "a".into(), resource_version: version.into(), ..Node::default() };
+        assert!(view.upsert(node("1"), Timestamp::UNIX_EPOCH));
+        assert!(!view.upsert(node("2"), Timestamp::UNIX_EPOCH));
+        assert_eq!(view.node("a").unwrap().resource_version, "2");
+    }
+}

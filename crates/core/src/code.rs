@@ -1,0 +1,130 @@
+use std::fmt;
+
+/// How much a Finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Severity {
+    /// Nothing is wrong.
+    Info,
+    /// It works, but not wholly as it should.
+    Warning,
+    /// It does not work.
+    Error,
+}
+
+impl Severity {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Error => "error",
+        }
+    }
+}
+
+macro_rules! codes {
+    ($($(#[$doc:meta])* $name:ident: $severity:ident,)*) => {
+        /// The stable name of a kind of Finding. `docs/findings.md` describes each.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Code { $($(#[$doc])* $name,)* }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            pub const fn as_str(self) -> &'static str {
+                match self { $(Self::$name => stringify!($name),)* }
+            }
+
+            /// The severity that a Finding with this code has unless it says otherwise.
+            pub const fn severity(self) -> Severity {
+                match self { $(Self::$name => Severity::$severity,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    /// The cloud does not answer.
+    CloudUnreachable: Error,
+    /// The cloud's certificate is not accepted.
+    CloudTlsFailed: Error,
+    /// The cloud refuses the credentials.
+    CloudUnauthorized: Error,
+    /// The credentials lack a privilege.
+    CloudForbidden: Error,
+    /// The cloud's rate limit is used up.
+    CloudRateLimited: Warning,
+    /// The cloud answers with an error, or with something that is not its API.
+    CloudBadAnswer: Error,
+    /// The configuration names something that the cloud does not have.
+    CloudMisconfigured: Error,
+    /// A part of the cloud could not be read.
+    InventoryIncomplete: Warning,
+    /// The configuration is in use, but probably does not say what was meant.
+    ConfigSuspect: Warning,
+    /// A changed configuration is unusable, so the previous one stays in use.
+    ConfigRejected: Warning,
+    /// Nodes cannot be listed or watched.
+    ClusterUnreadable: Error,
+    /// The API server refuses a change.
+    WriteFailed: Error,
+    /// No instance matches a Node that has no provider ID.
+    InstanceNotFound: Error,
+    /// Several instances match.
+    InstanceAmbiguous: Error,
+    /// The instance belongs to another live Node.
+    InstanceTaken: Error,
+    /// The instance exists, but the cloud cannot describe it.
+    InstanceUnreadable: Warning,
+    /// The instance exists, but the credentials may not see it.
+    InstanceHidden: Error,
+    /// The cloud does not list the instance that the provider ID names.
+    InstanceMissing: Warning,
+    /// The provider ID names an instance with another system UUID.
+    InstanceMismatch: Warning,
+    /// The cloud does not know whether the instance runs.
+    InstanceStateUnknown: Warning,
+    /// One read says that the instance is gone; the Node goes if a second agrees.
+    InstanceGone: Warning,
+    /// The instance seems gone, but that cannot be proved.
+    DeletionUnproven: Warning,
+    /// The provider ID has this cloud's scheme, but no configured account serves it.
+    ProviderIdUnserved: Error,
+    /// An untainted Node matches too weakly to be given a provider ID.
+    ProviderIdWithheld: Warning,
+    /// The controller built into k3s or RKE2 initialised the Node.
+    BuiltInProviderId: Warning,
+    /// The Node is not in this cloud.
+    ForeignNode: Info,
+    /// `--node-ip` is malformed.
+    NodeIpInvalid: Error,
+    /// `--node-ip` is not an address of the instance.
+    NodeIpMismatch: Error,
+    /// Nothing gives the Node an IP address.
+    NoAddressSource: Error,
+    /// The instance's addresses cannot be read just now.
+    AddressesUnknown: Warning,
+    /// An address of the Node is left out.
+    AddressDropped: Warning,
+    /// The instance's zone cannot be told.
+    ZoneUnknown: Error,
+    /// A label is held, because changing it would strand a volume.
+    LabelHeldForVolume: Warning,
+    /// A label is held, because PersistentVolumes cannot be read.
+    VolumesUnreadable: Warning,
+    /// A label is held, because a person chose its value.
+    LabelChosenByHand: Warning,
+    /// A label differs from the cloud, and the settings say to leave it.
+    LabelNotFollowed: Info,
+    /// Something from the cloud cannot be a label.
+    LabelInvalid: Warning,
+    /// A Kubemoor annotation has a value that means nothing.
+    AnnotationInvalid: Warning,
+    /// Another writer keeps reverting a field, so Kubemoor has yielded it.
+    FieldContested: Warning,
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

@@ -1,0 +1,72 @@
+//! Look-ups by the facts that tie a Node to an instance.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::net::IpAddr;
+
+use crate::Uuid;
+
+#[derive(Clone, Debug)]
+pub(crate) struct MultiMap<K, V>(HashMap<K, Vec<V>>);
+
+impl<K, V> Default for MultiMap<K, V> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Eq + Hash, V: PartialEq> MultiMap<K, V> {
+    pub(crate) fn insert(&mut self, key: K, value: V) {
+        let values = self.0.entry(key).or_insert_with(|| Vec::with_capacity(1));
+        if values.last() != Some(&value) {
+            values.push(value);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, key: &K, value: &V) {
+        if let Some(values) = self.0.get_mut(key) {
+            values.retain(|other| other != value);
+            if values.is_empty() {
+                self.0.remove(key);
+            }
+        }
+    }
+
+    pub(crate) fn get(&self, key: &K) -> &[V] {
+        self.0.get(key).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// A fact under which a Node or an instance can be found.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Clue {
+    ProviderId(String),
+    Uuid(Uuid),
+    Name(String),
+    /// The first part of a fully qualified name.
+    ShortName(String),
+    Ip(IpAddr),
+}
+
+impl Clue {
+    pub(crate) fn provider_id(id: &str) -> Self {
+        Self::ProviderId(id.to_ascii_lowercase())
+    }
+
+    /// The clues under which the bearer of `name` is filed.
+    pub(crate) fn filing_name(name: &str) -> impl Iterator<Item = Self> {
+        let name = name.to_lowercase();
+        short_name(&name).map(Self::ShortName).into_iter().chain([Self::Name(name)])
+    }
+
+    /// The clues that find names like `name`. Two fully qualified names must agree in full.
+    pub(crate) fn seeking_name(name: &str) -> [Self; 2] {
+        let name = name.to_lowercase();
+        [short_name(&name).map_or_else(|| Self::ShortName(name.clone()), Self::Name), Self::Name(name)]
+    }
+}
+
+fn short_name(name: &str) -> Option<String> {
+    let (short, _) = name.split_once('.')?;
+    name.parse::<IpAddr>().is_err().then(|| short.to_owned())
+}

@@ -1,0 +1,45 @@
+//! A kubelet can say anything about itself, so an instance goes to one live Node only.
+
+use jiff::Timestamp;
+
+use super::matching::{self, Basis, Location, Match};
+use crate::World;
+use crate::cluster::Node;
+use crate::index::Clue;
+
+/// The live Node that has a better claim to the matched instance than `node` has.
+pub(super) fn stronger_claimant<'a>(world: &'a World, node: &Node, found: &Match<'_>) -> Option<&'a Node> {
+    let instance = found.instance;
+    let provider_ids = found.account.profile.dialect.provider_ids(instance);
+    let clues = (provider_ids.iter().map(|id| Clue::provider_id(id)))
+        .chain(instance.uuid.map(Clue::Uuid))
+        .chain(Clue::seeking_name(&instance.name))
+        .chain(instance.ips.iter().copied().map(Clue::Ip));
+
+    clues
+        .flat_map(|clue| world.cluster.claimants(&clue))
+        .filter(|other| other.name != node.name && other.is_live())
+        .filter_map(|other| {
+            Some((rank(other, &claim(world, other).filter(|claim| claim.is_same_instance(found))?), other))
+        })
+        .filter(|(rival, _)| *rival < rank(node, found))
+        .min_by_key(|&(rank, _)| rank)
+        .map(|(_, other)| other)
+}
+
+fn claim<'a>(world: &'a World, node: &Node) -> Option<Match<'a>> {
+    let location = match node.built_in_provider() {
+        Some(_) => matching::by_uuid(world, node, node.system_uuid)?,
+        None => matching::locate(world, node),
+    };
+    match location {
+        Location::Found(found) if node.is_uninitialized() || !found.basis.is_weak() => Some(found),
+        _ => None,
+    }
+}
+
+/// Lower is stronger: a live Node, one already in service, the firmer match, the same name, the older.
+fn rank<'a>(node: &'a Node, found: &Match<'_>) -> (bool, bool, Basis, bool, Timestamp, &'a str) {
+    let in_service = node.provider_id.is_some() && !node.is_uninitialized();
+    (!node.is_live(), !in_service, found.basis, found.instance.name != node.name, node.created, &node.name)
+}

@@ -1,0 +1,183 @@
+//! A Node whose instance is in no inventory. Absence from a list proves nothing; the Node goes only
+//! when two direct reads, a grace period apart, say so to credentials that still see another Node.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::draft::Draft;
+use super::explain;
+use super::matching::{Candidate, Match, bound_instance};
+use crate::cloud::{AccountView, ReadRequest, Reference, Streak, Target, Verdict};
+use crate::finding::abridged;
+use crate::{Code, Finding, keys};
+
+/// Reads that prove nothing slow down from one a period to one in this many periods.
+const SLOWEST_RETRY: u32 = 10;
+/// The least time for which the second read stays fit to act on.
+const MIN_PROOF_LIFE: Duration = Duration::from_secs(10);
+
+pub(super) fn plan(draft: &mut Draft<'_>, candidates: &[Candidate<'_>], successor: Option<Match<'_>>) {
+    let node = draft.node;
+    let mark = node.annotation(keys::ACCOUNT);
+    let judges: Vec<_> =
+        candidates.iter().filter(|(account, _)| mark.is_none() || account.mark.as_deref() == mark).collect();
+    let consulted: Vec<&AccountView> = match judges.is_empty() {
+        true => candidates.iter().map(|(account, _)| *account).collect(),
+        false => judges.iter().map(|(account, _)| *account).collect(),
+    };
+    if !draft.require_current(consulted.iter().copied()) {
+        return;
+    }
+    if node.is_uninitialized() {
+        draft.look_again_soon(consulted.iter().copied());
+    }
+
+    // A kubelet that is still registering with another UUID has a wrong provider ID, not a lost machine.
+    let is_misdirected = successor.is_some() && node.is_uninitialized() && node.is_live();
+    if node.is_ready() || is_misdirected || !draft.settings.node_lifecycle {
+        return draft
+            .report(successor.map_or_else(|| missing(draft, &consulted), |other| mismatch(draft, &other)));
+    }
+    if judges.is_empty() {
+        let cause = format!(
+            "the Node was found in account {}, and nothing shows that these credentials are that account's",
+            mark.unwrap_or_default()
+        );
+        return draft.report(unproven(draft, &consulted).with("cause", cause));
+    }
+
+    draft.plan.seeks_proof = true;
+    let proofs: Vec<_> =
+        judges.iter().map(|(account, reference)| seek_proof(draft, account, reference)).collect();
+    if let Some(proofs) = proofs.into_iter().collect::<Option<Vec<_>>>() {
+        draft.plan.delete = true;
+        draft.plan.reads.clear();
+        draft.notice("DeletingNode", format!("Deleting Node {}: {}", node.name, proofs.join("; ")));
+    }
+}
+
+/// Returns this account's proof once it is whole; until then, asks for the next read and says why.
+fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Reference) -> Option<String> {
+    let (world, node, profile) = (draft.world, draft.node, &account.profile);
+    let (id, uuid) = match reference {
+        Reference::Id(id) => (id, node.system_uuid.filter(|_| profile.uuid_is_certain)),
+        Reference::Uuid { uuid, last_id: Some(id) } => (id, Some(*uuid)),
+        Reference::Uuid { last_id: None, .. } | Reference::Unserved(_) => {
+            let cause = format!(
+                "the Node does not say which {} had its UUID, so none can be asked for",
+                profile.noun
+            );
+            draft.report(unproven(draft, &[account]).with("cause", cause));
+            return None;
+        }
+    };
+
+    let streak = world.reads.streak(&node.name, &profile.id);
+    let due = streak.map_or(draft.now, |streak| next_read(draft, streak));
+    if due <= draft.now {
+        let subject = Target { node: node.name.clone(), id: id.clone(), uuid };
+        let witness = witness(draft, account);
+        draft.plan.reads.push(ReadRequest { account: profile.id.clone(), subject, witness });
+    } else {
+        draft.plan.wake_by(due);
+    }
+    let Some(streak) = streak else {
+        draft.plan.waiting = true;
+        return None;
+    };
+
+    let subject = format!("{} {id} in {}", profile.noun, profile.title);
+    draft.report(match &streak.verdict {
+        Verdict::Gone { evidence, witness } => {
+            let grace = draft.settings.deletion_grace;
+            let fix = format!("none is needed: the Node is deleted when a second read, {grace:?} later, agrees");
+            let finding = Finding::new(Code::InstanceGone, format!("{subject} is gone"), fix).with("read", evidence);
+            if is_complete(draft, streak) && due > draft.now {
+                draft.report(finding);
+                return Some(format!("{subject} is gone ({evidence}), and the credentials still see Node {witness}"));
+            }
+            finding
+        }
+        Verdict::Unwitnessed { evidence } => unproven(draft, &[account]).with("read", evidence).with(
+            "cause",
+            "the credentials see the instance of no other Node of this cluster, so they may be for another project",
+        ),
+        Verdict::Exists => missing(draft, &[account]).with("read", "asked for directly, it exists, so the list is incomplete"),
+        Verdict::Hidden(why) => {
+            let message = format!("{subject} exists, but the credentials may not see it, so the Node is kept");
+            Finding::new(Code::InstanceHidden, message, &why.fix).with("read", &why.cause)
+        }
+        Verdict::Unreadable(why) => explain::unreadable(&subject, why),
+        Verdict::Failed(error) => error.finding(&profile.title).with(subject, "not listed; the Node is kept"),
+    });
+    None
+}
+
+fn is_complete(draft: &Draft<'_>, streak: &Streak) -> bool {
+    streak.reads >= 2 && streak.first_at + draft.settings.deletion_grace <= streak.last_at
+}
+
+fn next_read(draft: &Draft<'_>, streak: &Streak) -> Timestamp {
+    let period = draft.settings.period;
+    match streak.verdict {
+        Verdict::Gone { .. } if is_complete(draft, streak) => streak.last_at + period.max(MIN_PROOF_LIFE),
+        Verdict::Gone { .. } => streak.first_at + draft.settings.deletion_grace,
+        _ => {
+            let length = streak.last_at.duration_since(streak.first_at).unsigned_abs();
+            streak.last_at + (length / 2).clamp(period, period * SLOWEST_RETRY)
+        }
+    }
+}
+
+/// Another Node whose instance this account lists; a Ready one is the least likely to vanish too.
+fn witness(draft: &Draft<'_>, account: &AccountView) -> Option<Target> {
+    let others = || draft.world.cluster.nodes().filter(|other| other.name != draft.node.name);
+    others().filter(|other| other.is_ready()).chain(others()).find_map(|other| {
+        let instance = bound_instance(account, other).filter(|instance| instance.unreadable.is_none())?;
+        let uuid = other.system_uuid.filter(|_| account.profile.uuid_is_certain);
+        Some(Target { node: other.name.clone(), id: instance.id.clone(), uuid })
+    })
+}
+
+fn not_listed(draft: &Draft<'_>, accounts: &[&AccountView]) -> String {
+    let id = draft.node.provider_id.as_deref().unwrap_or_default();
+    format!("{id} is not among the {}", abridged(accounts.iter().copied().map(explain::census)))
+}
+
+fn advice<'a>(accounts: &[&'a AccountView]) -> &'a str {
+    accounts.first().map_or("", |account| &account.profile.scope_advice)
+}
+
+fn missing(draft: &Draft<'_>, accounts: &[&AccountView]) -> Finding {
+    let message = format!("{}; the Node is left as it is", not_listed(draft, accounts));
+    explain::with_gaps(
+        Finding::new(Code::InstanceMissing, message, advice(accounts)),
+        accounts.iter().copied(),
+    )
+}
+
+fn unproven(draft: &Draft<'_>, accounts: &[&AccountView]) -> Finding {
+    let message =
+        format!("{}, but that does not prove it gone, so the Node is kept", not_listed(draft, accounts));
+    let fix = format!(
+        "{}; if the machine is really gone, run: kubectl delete node {}",
+        advice(accounts),
+        draft.node.name
+    );
+    explain::with_gaps(Finding::new(Code::DeletionUnproven, message, fix), accounts.iter().copied())
+}
+
+fn mismatch(draft: &Draft<'_>, other: &Match<'_>) -> Finding {
+    let show = |uuid: Option<crate::Uuid>| abridged(uuid);
+    Finding::new(
+        Code::InstanceMismatch,
+        format!("the provider ID names {other}, which is another machine; the Node is left as it is"),
+        format!(
+            "correct the kubelet's --provider-id, run: kubectl delete node {}, and restart the kubelet",
+            draft.node.name
+        ),
+    )
+    .with("the Node's system UUID", show(draft.node.system_uuid))
+    .with("the instance's", show(other.instance.uuid))
+}

@@ -1,0 +1,156 @@
+//! The words for a Node that cannot be tied to an instance.
+
+use super::matching::{Basis, Match};
+use crate::cloud::{AccountView, Power, Unknown};
+use crate::cluster::Node;
+use crate::finding::abridged;
+use crate::{Code, Finding, Severity};
+
+fn provider_id(node: &Node) -> &str {
+    node.provider_id.as_deref().unwrap_or("none")
+}
+
+/// `3 servers in project "demo"`.
+pub(super) fn census(account: &AccountView) -> String {
+    let count = account.instance_count();
+    format!(
+        "{count} {}{} in {}",
+        account.profile.noun,
+        if count == 1 { "" } else { "s" },
+        account.profile.title
+    )
+}
+
+pub(super) fn foreign(node: &Node) -> Finding {
+    let message = format!("Node {} is not in this cloud, so it is left alone", node.name);
+    Finding::new(Code::ForeignNode, message, "none is needed").with("provider ID", provider_id(node))
+}
+
+pub(super) fn foreign_unmatched(node: &Node) -> Finding {
+    let uuid =
+        node.system_uuid.map_or("the Node reports none".to_owned(), |uuid| format!("no instance has {uuid}"));
+    Finding::new(
+        Code::InstanceNotFound,
+        format!("Node {} gets no labels, as it matches no instance by system UUID", node.name),
+        "none is needed for a machine outside this cloud; otherwise check what the credentials may see",
+    )
+    .with("system UUID", uuid)
+    .at(Severity::Info)
+}
+
+pub(super) fn built_in(node: &Node, distribution: &str, is_labelled: bool) -> Finding {
+    let flags = match distribution {
+        "k3s" => "start the servers with --disable-cloud-controller",
+        _ => "set disable-cloud-controller: true on the servers",
+    };
+    Finding::new(
+        Code::BuiltInProviderId,
+        format!("{distribution}'s own cloud controller initialised Node {} first", node.name),
+        format!(
+            "{flags} and the kubelets with cloud-provider=external, then delete the Node and restart \
+             {distribution} there, as a provider ID cannot be changed; for labels alone, use --label-foreign-nodes"
+        ),
+    )
+    .with("provider ID", provider_id(node))
+    .at(if is_labelled { Severity::Info } else { Severity::Warning })
+}
+
+pub(super) fn unserved(node: &Node, why: &Unknown) -> Finding {
+    let message = format!("no configured account serves the provider ID of Node {}", node.name);
+    Finding::new(Code::ProviderIdUnserved, message, &why.fix).with(provider_id(node), &why.cause)
+}
+
+pub(super) fn not_found(node: &Node, accounts: &[AccountView], vetoed: &[Match<'_>]) -> Finding {
+    let (noun, advice, id_form) = accounts.first().map_or(("instance", "", ""), |account| {
+        (account.profile.noun, &account.profile.scope_advice, &account.profile.id_form)
+    });
+    let outcome = |by_address: bool, nothing: String| {
+        let hits = vetoed.iter().filter(|hit| (hit.basis == Basis::Address) == by_address);
+        let hits: Vec<_> = hits
+            .filter_map(|hit| Some(format!("{hit} has it, but its UUID is {}", hit.instance.uuid?)))
+            .collect();
+        if hits.is_empty() { nothing } else { abridged(hits) }
+    };
+    let mut finding = Finding::new(
+        Code::InstanceNotFound,
+        format!("Node {} matches none of the {}", node.name, abridged(accounts.iter().map(census))),
+        format!("{advice}, or start the kubelet with --provider-id={id_form}"),
+    );
+    finding = match node.system_uuid {
+        Some(uuid) => finding.with(format!("system UUID {uuid}"), format!("no {noun} is known by it")),
+        None => finding.with("system UUID", "the Node reports none"),
+    };
+    finding = finding.with(format!("name {}", node.name), outcome(false, format!("no {noun} has this name")));
+    finding = match node.claimed_ips() {
+        ips if ips.is_empty() => finding.with("address", "the Node reports none"),
+        ips => finding
+            .with(format!("address {}", abridged(ips)), outcome(true, format!("no single {noun} has it"))),
+    };
+    with_gaps(finding, accounts)
+}
+
+/// Adds what the inventories failed to see, as that may be the very instance.
+pub(super) fn with_gaps<'a>(
+    finding: Finding,
+    accounts: impl IntoIterator<Item = &'a AccountView>,
+) -> Finding {
+    let inventories = accounts.into_iter().filter_map(|account| account.inventory.as_ref());
+    let gaps = inventories.flat_map(|inventory| &inventory.gaps).filter(|gap| gap.severity > Severity::Info);
+    gaps.take(3).fold(finding, |finding, gap| finding.with("not seen", &gap.message))
+}
+
+pub(super) fn ambiguous(node: &Node, hits: &[Match<'_>]) -> Finding {
+    let basis = hits.first().map_or(Basis::Name, |hit| hit.basis);
+    let finding = Finding::new(
+        Code::InstanceAmbiguous,
+        format!("Node {} matches {} instances by {basis}", node.name, hits.len()),
+        format!("give each its own {basis}, switch the others off, or start the kubelet with --provider-id"),
+    );
+    hits.iter().fold(finding, |finding, hit| {
+        let power = match hit.instance.power {
+            Power::Running => "running",
+            Power::Stopped => "switched off",
+            Power::Indefinite | Power::Unknown => "may be running",
+        };
+        finding.with(hit.to_string(), power)
+    })
+}
+
+pub(super) fn taken(node: &Node, found: &Match<'_>, holder: &Node) -> Finding {
+    Finding::new(
+        Code::InstanceTaken,
+        format!("Node {} matches {found} by {}, but that is Node {}", node.name, found.basis, holder.name),
+        format!(
+            "if the machine was renamed, run: kubectl delete node {}; if it was cloned, give it its own identity",
+            holder.name
+        ),
+    )
+}
+
+pub(super) fn withheld(node: &Node, found: &Match<'_>) -> Finding {
+    Finding::new(
+        Code::ProviderIdWithheld,
+        format!(
+            "Node {} is in service with no provider ID, and matches {found} only by {}; a wrong ID could not be undone",
+            node.name, found.basis
+        ),
+        format!(
+            "if that is the machine, run: kubectl patch node {} -p '{{\"spec\":{{\"providerID\":\"{}\"}}}}'",
+            node.name,
+            found.provider_id().unwrap_or_default()
+        ),
+    )
+}
+
+pub(super) fn unreadable(instance: &str, why: &Unknown) -> Finding {
+    let message = format!("{instance} exists but cannot be read, so the Node is left as it is");
+    Finding::new(Code::InstanceUnreadable, message, &why.fix).with("cause", &why.cause)
+}
+
+pub(super) fn state_unknown(found: &Match<'_>) -> Finding {
+    Finding::new(
+        Code::InstanceStateUnknown,
+        format!("the Node is not Ready, and the cloud does not know whether {found} runs"),
+        "check the host that it is on; the Node is kept meanwhile",
+    )
+}

@@ -1,0 +1,163 @@
+//! A Node's labels: what is missing is added, and what differs follows unless that could do harm.
+
+use std::collections::BTreeSet;
+
+use super::draft::Draft;
+use super::matching::Match;
+use super::volumes;
+use crate::cloud::{CloudLabel, LabelRule};
+use crate::cluster::Volumes;
+use crate::finding::abridged;
+use crate::keys::{self, Topology};
+use crate::{Code, Finding, TopologyMode, label};
+
+pub(super) fn plan(draft: &mut Draft<'_>, found: &Match<'_>) {
+    let instance = found.instance;
+    let mode = topology_mode(draft);
+    for topology in Topology::ALL {
+        if let Some(wanted) =
+            instance.topology(topology).filter(|value| is_valid(draft, topology.keys()[0], value))
+        {
+            plan_topology(draft, found, topology, wanted, mode);
+        }
+    }
+
+    let zone_is_true = draft.label(Topology::Zone.keys()[0]) == instance.zone.as_deref();
+    for CloudLabel { key, value, rule } in &instance.labels {
+        let is_present = draft.node.label(key).is_some();
+        let applies = match rule {
+            LabelRule::Follow => true,
+            LabelRule::Fill => !is_present,
+            LabelRule::WithZone => is_present && zone_is_true,
+        };
+        if applies && is_valid(draft, key, value) {
+            draft.set_labels(&[key], value);
+        }
+    }
+
+    if !instance.labels_partial {
+        // Volumes and workloads may depend on a topology label, so one is never taken away.
+        let mut wanted: BTreeSet<&str> = Topology::ALL.into_iter().flat_map(Topology::keys).collect();
+        wanted.extend(instance.labels.iter().map(|label| &*label.key));
+        draft.prune_labels(&wanted);
+    }
+}
+
+/// One bad label would make the API server refuse the whole write.
+fn is_valid(draft: &mut Draft<'_>, key: &str, value: &str) -> bool {
+    let is_valid = label::is_valid_key(key) && label::is_valid_value(value);
+    if !is_valid {
+        draft.report(Finding::new(
+            Code::LabelInvalid,
+            format!("{key}={value} cannot be a label, so it is left out"),
+            "use a name of at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end",
+        ));
+    }
+    is_valid
+}
+
+fn topology_mode(draft: &mut Draft<'_>) -> TopologyMode {
+    let Some(text) = draft.node.annotation(keys::TOPOLOGY_MODE) else { return draft.settings.topology };
+    text.parse().unwrap_or_else(|expected| {
+        let message = format!("annotation {} is {text:?}, and is read as \"fill\"", keys::TOPOLOGY_MODE);
+        draft.report(Finding::new(Code::AnnotationInvalid, message, format!("correct it: {expected}")));
+        TopologyMode::Fill
+    })
+}
+
+fn plan_topology(
+    draft: &mut Draft<'_>,
+    found: &Match<'_>,
+    topology: Topology,
+    wanted: &str,
+    mode: TopologyMode,
+) {
+    let (node, keys) = (draft.node, topology.keys());
+    let mut present = keys.into_iter().filter_map(|key| Some((key, node.label(key)?)));
+    let hold = present.clone().filter(|&(_, value)| value != wanted).find_map(|(key, actual)| {
+        reason_to_hold(draft, found, &Difference { topology, key, actual, wanted }, mode)
+    });
+    let Some(finding) = hold else { return draft.set_labels(&keys, wanted) };
+
+    draft.report(finding);
+    if let (Some((_, held)), None) = (present.next(), present.next()) {
+        draft.set_labels(&keys, held);
+    }
+}
+
+struct Difference<'a> {
+    topology: Topology,
+    key: &'a str,
+    actual: &'a str,
+    wanted: &'a str,
+}
+
+fn reason_to_hold(
+    draft: &mut Draft<'_>,
+    found: &Match<'_>,
+    difference: &Difference<'_>,
+    mode: TopologyMode,
+) -> Option<Finding> {
+    let &Difference { topology, key, actual, wanted } = difference;
+    let (world, node, noun) = (draft.world, draft.node, topology.noun());
+    let [stable, beta] = topology.keys();
+    let message = format!("{key} stays {actual:?}, though the {noun} of {found} is {wanted:?}");
+    let accept = format!("kubectl label node {} {stable}- {beta}-", node.name);
+
+    if mode == TopologyMode::Fill {
+        let finding = Finding::new(
+            Code::LabelNotFollowed,
+            message,
+            format!("to take the cloud's value, run: {accept}"),
+        );
+        return Some(finding.with("cause", "topology labels are set to \"fill\""));
+    }
+    if !is_from_a_cloud(draft, difference) {
+        let fix = format!(
+            "to keep it, run: kubectl annotate node {} {}=fill; to take the cloud's value: {accept}",
+            node.name,
+            keys::TOPOLOGY_MODE
+        );
+        let known = found.account.inventory.iter().flat_map(|inventory| inventory.values(topology));
+        let finding = Finding::new(Code::LabelChosenByHand, message, fix);
+        let finding = finding.with("cause", format!("the cloud has no such {noun}, so a person chose it"));
+        return Some(finding.with(format!("the cloud's {noun}s"), abridged(known)));
+    }
+
+    draft.plan.depends_on_others = true;
+    let volumes = match &world.cluster.volumes {
+        Volumes::Known(volumes) => volumes,
+        Volumes::Unreadable(cause) => {
+            let fix = format!(
+                "let the controller list and watch persistentvolumes, or if none depends on it, run: {accept}"
+            );
+            let finding = Finding::new(Code::VolumesUnreadable, message, fix);
+            return Some(
+                finding.with("a volume may depend on it, and PersistentVolumes cannot be read", cause),
+            );
+        }
+    };
+    let stranded = volumes::stranded(draft, volumes.values(), topology, wanted);
+    let fix = format!(
+        "move the instance back, or move or delete the volumes; to change the label anyway, run: {accept}"
+    );
+    (!stranded.is_empty()).then(|| {
+        Finding::new(Code::LabelHeldForVolume, message, fix).with("it would strand", abridged(stranded))
+    })
+}
+
+/// Whether the value came from a cloud controller, now or in the past, and not from a person.
+fn is_from_a_cloud(draft: &Draft<'_>, &Difference { topology, actual, .. }: &Difference<'_>) -> bool {
+    // A held value is copied to the missing key of its pair, so one key's record is not enough.
+    let we_wrote_it = |key: &str| draft.marks.labels.get(key).is_some_and(|written| written == actual);
+    let is_placeholder = topology == Topology::InstanceType && draft.node.built_in_provider() == Some(actual);
+    topology.keys().into_iter().all(we_wrote_it)
+        || is_placeholder
+        || draft.world.accounts.iter().any(|account| {
+            account.profile.dialect.is_native(topology, actual)
+                || account
+                    .inventory
+                    .as_ref()
+                    .is_some_and(|inventory| inventory.values(topology).contains(actual))
+        })
+}

@@ -1,0 +1,198 @@
+//! Which instance a Node is: by provider ID, system UUID, name or address, in that order.
+
+use std::fmt;
+
+use crate::cloud::{AccountView, Instance, Power, Reference, Unknown};
+use crate::cluster::Node;
+use crate::index::Clue;
+use crate::{Uuid, World};
+
+/// What a match rests on, the strongest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Basis {
+    ProviderId,
+    SystemUuid,
+    Name,
+    SimilarName,
+    Address,
+}
+
+impl Basis {
+    /// Names and addresses are reused, so they may point at another machine.
+    pub fn is_weak(self) -> bool {
+        self > Self::SystemUuid
+    }
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ProviderId => "provider ID",
+            Self::SystemUuid => "system UUID",
+            Self::Name | Self::SimilarName => "name",
+            Self::Address => "address",
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Match<'a> {
+    pub account: &'a AccountView,
+    pub instance: &'a Instance,
+    pub basis: Basis,
+}
+
+impl Match<'_> {
+    pub fn is_same_instance(&self, other: &Match<'_>) -> bool {
+        std::ptr::eq(self.instance, other.instance)
+    }
+
+    /// Both have a UUID, and they differ.
+    pub fn uuid_differs(&self, node: &Node) -> bool {
+        matches!((self.instance.uuid, node.system_uuid), (Some(a), Some(b)) if a != b)
+    }
+
+    pub fn is_vetoed(&self, node: &Node) -> bool {
+        self.account.profile.uuid_is_certain && self.uuid_differs(node)
+    }
+
+    pub fn provider_id(&self) -> Option<String> {
+        self.account.profile.dialect.provider_ids(self.instance).into_iter().next()
+    }
+}
+
+impl fmt::Display for Match<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (profile, Instance { id, name, .. }) = (&self.account.profile, self.instance);
+        write!(f, "{} {id}", profile.noun)?;
+        if !name.is_empty() {
+            write!(f, " ({name})")?;
+        }
+        write!(f, " in {}", profile.title)
+    }
+}
+
+/// An account that a provider ID may belong to, with what the ID means there.
+pub(super) type Candidate<'a> = (&'a AccountView, Reference);
+
+pub(super) enum Location<'a> {
+    Found(Match<'a>),
+    Ambiguous(Vec<Match<'a>>),
+    /// The Node has no provider ID of ours, and nothing matches. The UUID ruled these out.
+    Unmatched {
+        vetoed: Vec<Match<'a>>,
+    },
+    /// No inventory has the instance that the provider ID names. Another machine may have its ID.
+    Absent {
+        candidates: Vec<Candidate<'a>>,
+        successor: Option<Match<'a>>,
+    },
+    Unserved(Box<Unknown>),
+    Foreign,
+}
+
+pub(super) fn locate<'a>(world: &'a World, node: &Node) -> Location<'a> {
+    if node.provider_id.is_some() { by_provider_id(world, node) } else { search(world, node) }
+}
+
+/// The instance that `account` lists for a Node that has a provider ID.
+pub(crate) fn bound_instance<'a>(account: &'a AccountView, node: &Node) -> Option<&'a Instance> {
+    let hits = referenced(account, &account.reference(node)?);
+    hits.into_iter().find(|hit| !hit.is_vetoed(node)).map(|hit| hit.instance)
+}
+
+fn referenced<'a>(account: &'a AccountView, reference: &Reference) -> Vec<Match<'a>> {
+    let Some(inventory) = &account.inventory else { return Vec::new() };
+    let hit = |instance| Match { account, instance, basis: Basis::ProviderId };
+    match reference {
+        Reference::Id(id) => inventory.instance(id).map(hit).into_iter().collect(),
+        Reference::Uuid { uuid, .. } => inventory.find(&Clue::Uuid(*uuid)).map(hit).collect(),
+        Reference::Unserved(_) => Vec::new(),
+    }
+}
+
+fn by_provider_id<'a>(world: &'a World, node: &Node) -> Location<'a> {
+    let mut candidates = Vec::new();
+    let mut unserved = None;
+    for account in &world.accounts {
+        match account.reference(node) {
+            Some(Reference::Unserved(why)) => unserved = unserved.or(Some(why)),
+            Some(reference) => candidates.push((account, reference)),
+            None => {}
+        }
+    }
+    if candidates.is_empty() {
+        return unserved.map_or(Location::Foreign, Location::Unserved);
+    }
+    let hits = candidates.iter().flat_map(|(account, reference)| referenced(account, reference));
+    let (successors, hits): (Vec<_>, Vec<_>) = hits.partition(|hit| hit.is_vetoed(node));
+    choose(node, hits).unwrap_or(Location::Absent { candidates, successor: successors.first().copied() })
+}
+
+pub(super) fn by_uuid<'a>(world: &'a World, node: &Node, uuid: Option<Uuid>) -> Option<Location<'a>> {
+    choose(node, hits(world, uuid.map(Clue::Uuid).as_slice(), Basis::SystemUuid))
+}
+
+fn search<'a>(world: &'a World, node: &Node) -> Location<'a> {
+    if let Some(location) = by_uuid(world, node, node.system_uuid) {
+        return location;
+    }
+    let similar = hits(world, &Clue::seeking_name(&node.name), Basis::SimilarName);
+    let (exact, similar): (Vec<_>, Vec<_>) =
+        similar.into_iter().partition(|hit| hit.instance.name == node.name);
+    let exact = exact.into_iter().map(|hit| Match { basis: Basis::Name, ..hit }).collect();
+
+    // An address that several instances have, such as that of a container bridge, says nothing.
+    let mut by_address: Vec<Match<'a>> = Vec::new();
+    for ip in node.claimed_ips() {
+        if let [only] = hits(world, &[Clue::Ip(ip)], Basis::Address)[..]
+            && !by_address.iter().any(|earlier| earlier.is_same_instance(&only))
+        {
+            by_address.push(only);
+        }
+    }
+
+    let mut vetoed = Vec::new();
+    for tier in [exact, similar, by_address] {
+        let (ruled_out, hits): (Vec<_>, Vec<_>) = tier.into_iter().partition(|hit| hit.is_vetoed(node));
+        if let Some(location) = choose(node, hits) {
+            return location;
+        }
+        vetoed.extend(ruled_out);
+    }
+    Location::Unmatched { vetoed }
+}
+
+fn hits<'a>(world: &'a World, clues: &[Clue], basis: Basis) -> Vec<Match<'a>> {
+    let mut hits = Vec::new();
+    for account in &world.accounts {
+        let instances =
+            account.inventory.iter().flat_map(|inventory| clues.iter().flat_map(|clue| inventory.find(clue)));
+        hits.extend(instances.map(|instance| Match { account, instance, basis }));
+    }
+    hits
+}
+
+/// Among several hits, the only one that is not switched off wins; failing that, the one that an
+/// annotation on the Node points at.
+fn choose<'a>(node: &Node, hits: Vec<Match<'a>>) -> Option<Location<'a>> {
+    let only = |keep: &dyn Fn(&Match<'a>) -> bool| {
+        let mut kept = hits.iter().filter(|hit| keep(hit));
+        kept.next().filter(|_| kept.next().is_none()).copied()
+    };
+    let is_pointed_at = |hit: &Match<'a>| {
+        let id = node.provider_id.clone().or_else(|| hit.provider_id()).unwrap_or_default();
+        let annotation = hit.account.profile.dialect.annotation(&id, hit.instance);
+        annotation.is_some_and(|(key, value)| node.annotation(key) == Some(&value))
+    };
+    let winner = only(&|_| true)
+        .or_else(|| {
+            only(&|hit| hit.instance.power != Power::Stopped)
+                .filter(|hit| hit.instance.power == Power::Running)
+        })
+        .or_else(|| only(&is_pointed_at));
+    match winner {
+        Some(winner) => Some(Location::Found(winner)),
+        None => (!hits.is_empty()).then_some(Location::Ambiguous(hits)),
+    }
+}

@@ -1,0 +1,215 @@
+//! The Node planner: initialisation, labels, addresses, the shutdown taint and deletion.
+
+mod addresses;
+mod claims;
+mod deletion;
+mod draft;
+mod explain;
+mod freshness;
+mod labels;
+mod matching;
+mod plan;
+mod volumes;
+
+use jiff::Timestamp;
+
+use self::draft::{ConditionPolicy, Draft};
+pub(crate) use self::matching::bound_instance;
+use self::matching::{Location, Match};
+pub use self::plan::{ConditionChange, NodePlan, Notice, SpecChange, StatusChange};
+use crate::cloud::Power;
+use crate::cluster::{Node, Taint};
+use crate::{Settings, Severity, World, keys};
+
+/// Plans one Node. Applying the plan and planning again gives no changes.
+pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> NodePlan {
+    let is_in_scope = settings.describe_nodes || (settings.node_lifecycle && node.provider_id.is_some());
+    if node.deleting || !is_in_scope {
+        return NodePlan::default();
+    }
+    let mut draft = Draft::new(world, settings, node, now);
+    let is_unlisted =
+        |account: &&crate::cloud::AccountView| account.inventory.is_none() && account.failure.is_none();
+    if node.provider_id.is_none()
+        && let Some(account) = world.accounts.iter().find(is_unlisted)
+    {
+        draft.wait_for(account);
+        return draft.finish();
+    }
+
+    match matching::locate(world, node) {
+        Location::Foreign => plan_foreign(&mut draft),
+        Location::Unserved(why) => draft.report(explain::unserved(node, &why)),
+        Location::Found(found) => plan_found(&mut draft, &found),
+        Location::Ambiguous(hits) => plan_ambiguous(&mut draft, &hits),
+        Location::Unmatched { vetoed } => plan_unmatched(&mut draft, &vetoed),
+        Location::Absent { candidates, successor } => deletion::plan(&mut draft, &candidates, successor),
+    }
+    let is_ours = node.provider_id.is_some() && draft.condition == ConditionPolicy::Write;
+    if is_ours && settings.node_lifecycle && node.is_ready() {
+        draft.remove_taints(|taint| taint.key == keys::SHUTDOWN_TAINT);
+    }
+    draft.finish()
+}
+
+fn plan_foreign(draft: &mut Draft<'_>) {
+    let (world, node) = (draft.world, draft.node);
+    let Some(distribution) = node.built_in_provider().filter(|_| draft.settings.describe_nodes) else {
+        draft.condition = ConditionPolicy::Leave;
+        return draft.report(explain::foreign(node));
+    };
+    // Kubemoor may have written one before the distribution's controller took the Node.
+    draft.condition = ConditionPolicy::Remove;
+    draft.report(explain::built_in(node, distribution, draft.settings.label_foreign_nodes));
+    if !draft.settings.label_foreign_nodes {
+        return;
+    }
+    match matching::by_uuid(world, node, node.system_uuid) {
+        Some(Location::Found(found)) => {
+            if is_usable(draft, &found) {
+                labels::plan(draft, &found);
+                announce_updates(draft);
+            }
+        }
+        Some(Location::Ambiguous(hits)) => plan_ambiguous(draft, &hits),
+        _ if draft.require_current(&world.accounts) => draft.report(explain::foreign_unmatched(node)),
+        _ => {}
+    }
+}
+
+fn plan_ambiguous(draft: &mut Draft<'_>, hits: &[Match<'_>]) {
+    let is_hit = |account: &&_| hits.iter().any(|hit| std::ptr::eq(hit.account, *account));
+    if draft.require_current(draft.world.accounts.iter().filter(is_hit)) {
+        draft.report(explain::ambiguous(draft.node, hits));
+    }
+}
+
+fn plan_unmatched(draft: &mut Draft<'_>, vetoed: &[Match<'_>]) {
+    let (world, node) = (draft.world, draft.node);
+    let is_certain = draft.require_current(&world.accounts);
+    if !node.is_uninitialized() {
+        // It asked for no cloud controller and matches nothing: bare metal, as far as anyone can tell.
+        draft.condition = ConditionPolicy::Remove;
+        draft.plan.findings = vec![explain::foreign(node)];
+        return;
+    }
+    if is_certain {
+        draft.report(explain::not_found(node, &world.accounts, vetoed));
+    }
+    draft.look_again_soon(&world.accounts);
+}
+
+fn plan_found(draft: &mut Draft<'_>, found: &Match<'_>) {
+    let (node, account) = (draft.node, found.account);
+    if may_bind(draft, found) && is_usable(draft, found) {
+        let provider_id = node.provider_id.clone().or_else(|| found.provider_id());
+        let is_described = draft.settings.describe_nodes && describe(draft, found, provider_id.as_deref());
+        if let Some(provider_id) = provider_id.filter(|_| is_described || node.provider_id.is_some()) {
+            record_whereabouts(draft, found, &provider_id);
+            if draft.settings.node_lifecycle && !node.is_ready() {
+                follow_power(draft, found);
+            }
+        }
+    }
+    if account.failure.is_none() && !draft.plan.findings.is_empty() && !draft.has_seen_node(account) {
+        draft.wait_for(account);
+    } else if draft.settings.describe_nodes && draft.stays_uninitialized() {
+        draft.look_again_soon([account]);
+    }
+}
+
+/// A provider ID cannot be taken back, so a doubtful match must first survive a new inventory: the
+/// instance may just have been replaced by one of the same name.
+fn may_bind(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
+    let node = draft.node;
+    if node.provider_id.is_some() {
+        return true;
+    }
+    let is_confirmed = match found.basis.is_weak() {
+        // The instance with the Node's own UUID may be in an account that has not answered.
+        true if found.uuid_differs(node) => draft.require_current(&draft.world.accounts),
+        false if found.instance.power == Power::Running => true,
+        _ => draft.require_current([found.account]),
+    };
+    let is_withheld = found.basis.is_weak() && !node.is_uninitialized();
+    if is_confirmed && is_withheld {
+        draft.report(explain::withheld(node, found));
+    }
+    is_confirmed && !is_withheld
+}
+
+/// Whether what the inventory says of the instance may be applied to this Node.
+fn is_usable(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
+    let obstacle = if draft.is_outdated(found.account) {
+        found.account.failure_finding()
+    } else if let Some(holder) = claims::stronger_claimant(draft.world, draft.node, found) {
+        draft.plan.depends_on_others = true;
+        Some(explain::taken(draft.node, found, holder))
+    } else {
+        found.instance.unreadable.as_ref().map(|why| explain::unreadable(&found.to_string(), why))
+    };
+    obstacle.map(|finding| draft.report(finding)).is_none()
+}
+
+/// Gives the Node its addresses, labels and provider ID. A new Node gets all of them or none.
+fn describe(draft: &mut Draft<'_>, found: &Match<'_>, provider_id: Option<&str>) -> bool {
+    let node = draft.node;
+    draft.plan.findings.extend(found.instance.findings.iter().cloned());
+    let addresses = addresses::wanted(draft, found);
+    let is_whole =
+        addresses.is_some() && found.instance.findings.iter().all(|f| f.severity < Severity::Error);
+    if node.is_uninitialized() && !is_whole {
+        return false;
+    }
+    if let Some(addresses) = addresses {
+        draft.set_addresses(addresses);
+    }
+    labels::plan(draft, found);
+    if node.provider_id.is_none() {
+        draft.plan.spec.provider_id = provider_id.map(str::to_owned);
+    }
+    draft.remove_taints(|taint| taint.key == keys::UNINITIALIZED_TAINT);
+
+    if node.is_uninitialized() || node.provider_id.is_none() {
+        let labels = draft.label_summary().map(|summary| format!("; set {summary}")).unwrap_or_default();
+        draft.notice("Synced", format!("Node is {found}, matched by {}{labels}", found.basis));
+    } else {
+        announce_updates(draft);
+    }
+    true
+}
+
+fn announce_updates(draft: &mut Draft<'_>) {
+    if let Some(summary) = draft.label_summary() {
+        draft.notice("LabelsUpdated", format!("Labels follow the cloud: {summary}"));
+    }
+    if let Some(addresses) = draft.plan.status.addresses.as_ref().map(crate::finding::abridged) {
+        draft.notice("AddressesUpdated", format!("Addresses follow the cloud: {addresses}"));
+    }
+}
+
+/// Leaves on the Node what will be needed to prove, one day, that its instance is gone.
+fn record_whereabouts(draft: &mut Draft<'_>, found: &Match<'_>, provider_id: &str) {
+    if let Some(mark) = &found.account.mark {
+        draft.annotate(keys::ACCOUNT, mark);
+    }
+    if let Some((key, value)) = found.account.profile.dialect.annotation(provider_id, found.instance) {
+        draft.annotate(key, &value);
+    }
+}
+
+/// For a Node that is not Ready.
+fn follow_power(draft: &mut Draft<'_>, found: &Match<'_>) {
+    if let Some(failure) = found.account.failure_finding() {
+        return draft.report(failure);
+    }
+    match found.instance.power {
+        Power::Stopped if !draft.node.has_taint(keys::SHUTDOWN_TAINT) => {
+            draft.add_taint(Taint::no_schedule(keys::SHUTDOWN_TAINT));
+            draft.notice("InstanceShutDown", format!("{found} is switched off"));
+        }
+        Power::Running => draft.remove_taints(|taint| taint.key == keys::SHUTDOWN_TAINT),
+        Power::Unknown => draft.report(explain::state_unknown(found)),
+        Power::Stopped | Power::Indefinite => {}
+    }
+}

@@ -1,0 +1,115 @@
+//! What the Node planner returns.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::cloud::ReadRequest;
+use crate::cluster::{Condition, Node, Taint};
+use crate::{Address, Finding};
+
+/// Everything that is to be done and said about one Node. It leaves the executor nothing to decide.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodePlan {
+    /// Written first, so that a Node has its addresses before it takes pods.
+    pub status: StatusChange,
+    pub spec: SpecChange,
+    pub delete: bool,
+    /// Events that tell of these changes once they are made.
+    pub notices: Vec<Notice>,
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+
+    /// Nothing can be said until a cloud has answered; what was said before stands.
+    pub waiting: bool,
+    /// The accounts to list at once.
+    pub refresh: Vec<String>,
+    pub reads: Vec<ReadRequest>,
+    /// Whether earlier direct reads still matter.
+    pub seeks_proof: bool,
+    /// Whether a change to another Node or to a volume could change this plan.
+    pub depends_on_others: bool,
+    /// When time alone will change this plan.
+    pub wake_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StatusChange {
+    /// The whole new list.
+    pub addresses: Option<Vec<Address>>,
+    pub condition: Option<ConditionChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ConditionChange {
+    Set(Condition),
+    Remove,
+}
+
+/// One write to a Node's metadata and spec. A value of `None` removes its key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SpecChange {
+    pub provider_id: Option<String>,
+    pub labels: BTreeMap<String, Option<String>>,
+    pub annotations: BTreeMap<String, Option<String>>,
+    /// The whole new list.
+    pub taints: Option<Vec<Taint>>,
+}
+
+/// A `Normal` Event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl StatusChange {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl SpecChange {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl NodePlan {
+    pub fn has_changes(&self) -> bool {
+        self.delete || !self.status.is_empty() || !self.spec.is_empty()
+    }
+
+    /// The Node as this plan leaves it.
+    pub fn applied_to(&self, node: &Node) -> Option<Node> {
+        let mut node = node.clone();
+        if let Some(addresses) = &self.status.addresses {
+            node.addresses.clone_from(addresses);
+        }
+        match &self.status.condition {
+            Some(ConditionChange::Set(condition)) => node.condition = Some(condition.clone()),
+            Some(ConditionChange::Remove) => node.condition = None,
+            None => {}
+        }
+        node.provider_id = node.provider_id.or_else(|| self.spec.provider_id.clone());
+        merge(&mut node.labels, &self.spec.labels);
+        merge(&mut node.annotations, &self.spec.annotations);
+        if let Some(taints) = &self.spec.taints {
+            node.taints.clone_from(taints);
+        }
+        (!self.delete).then_some(node)
+    }
+
+    pub(super) fn wake_by(&mut self, at: Timestamp) {
+        self.wake_at = Some(self.wake_at.map_or(at, |earlier| earlier.min(at)));
+    }
+}
+
+fn merge(map: &mut BTreeMap<String, String>, edits: &BTreeMap<String, Option<String>>) {
+    for (key, value) in edits {
+        match value {
+            Some(value) => map.insert(key.clone(), value.clone()),
+            None => map.remove(key),
+        };
+    }
+}

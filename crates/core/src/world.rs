@@ -1,0 +1,116 @@
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::cloud::{AccountView, CloudError, DirectReads, Inventory, Profile, Scope};
+use crate::cluster::ClusterView;
+use crate::{Finding, keys, nodes};
+
+/// What happens to a region, zone or instance type label that differs from the cloud.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TopologyMode {
+    /// It follows the instance, unless that is unsafe.
+    #[default]
+    Follow,
+    /// It stays; only missing labels are added.
+    Fill,
+}
+
+impl FromStr for TopologyMode {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "follow" => Ok(Self::Follow),
+            "fill" => Ok(Self::Fill),
+            _ => Err("expected \"follow\" or \"fill\""),
+        }
+    }
+}
+
+/// The choices that shape a plan.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Initialise Nodes and keep their labels and addresses true.
+    pub describe_nodes: bool,
+    /// Taint Nodes that are shut down and delete those that are gone.
+    pub node_lifecycle: bool,
+    pub topology: TopologyMode,
+    pub label_foreign_nodes: bool,
+    /// The time between two inventories.
+    pub period: Duration,
+    /// The time between two reads of addresses that cost a call for each instance.
+    pub address_period: Duration,
+    /// The least time between the two reads that prove an instance gone.
+    pub deletion_grace: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            describe_nodes: true,
+            node_lifecycle: true,
+            topology: TopologyMode::Follow,
+            label_foreign_nodes: false,
+            period: Duration::from_secs(30),
+            address_period: Duration::from_secs(300),
+            deletion_grace: Duration::from_secs(30),
+        }
+    }
+}
+
+/// Everything that is known of the cluster and the clouds.
+#[derive(Debug, Default)]
+pub struct World {
+    pub cluster: ClusterView,
+    pub accounts: Vec<AccountView>,
+    pub reads: DirectReads,
+    /// The last write that the API server refused, by Node name.
+    pub refused_writes: BTreeMap<String, Finding>,
+}
+
+impl World {
+    /// Replaces the accounts. One that stays keeps its inventory until the next is taken.
+    pub fn set_accounts(&mut self, profiles: impl IntoIterator<Item = Profile>) {
+        let mut previous = std::mem::take(&mut self.accounts);
+        for profile in profiles {
+            let kept = previous.iter().position(|account| account.profile.id == profile.id);
+            self.accounts.push(kept.map_or_else(|| AccountView::new(profile), |at| previous.swap_remove(at)));
+        }
+    }
+
+    /// Records an inventory, with the profile of the account that took it.
+    pub fn record_inventory(&mut self, profile: Profile, inventory: Inventory) {
+        let Some(at) = self.accounts.iter().position(|account| account.profile.id == profile.id) else {
+            return;
+        };
+        let mut account = AccountView { profile, inventory: Some(inventory), failure: None, mark: None };
+        account.mark = self.mark_for(&account);
+        self.accounts[at] = account;
+    }
+
+    /// Records that an account could not be listed. Its last inventory stays.
+    pub fn record_failure(&mut self, account_id: &str, failure: CloudError) {
+        if let Some(account) = self.accounts.iter_mut().find(|account| account.profile.id == account_id) {
+            account.failure = Some(failure);
+        }
+    }
+
+    /// An account that cannot name itself goes by the mark that most of its Nodes carry, so that it
+    /// stays the same account when its token is replaced.
+    fn mark_for(&self, account: &AccountView) -> Option<String> {
+        let inventory = account.inventory.as_ref()?;
+        let prefix = match &inventory.scope {
+            Scope::Named(name) => return Some(name.clone()),
+            Scope::Anonymous { prefix } => prefix,
+        };
+        let mut votes = BTreeMap::<&str, usize>::new();
+        for node in self.cluster.nodes().filter(|node| nodes::bound_instance(account, node).is_some()) {
+            if let Some(mark) = node.annotation(keys::ACCOUNT) {
+                *votes.entry(mark).or_default() += 1;
+            }
+        }
+        let inherited = votes.into_iter().max_by_key(|&(_, count)| count).map(|(mark, _)| mark.to_owned());
+        inherited.or_else(|| inventory.instances().first().map(|instance| format!("{prefix}{}", instance.id)))
+    }
+}
