@@ -1,1 +1,15 @@
 //! What a provider offers, and the HTTP and config reading that providers share.
+
+mod budget;
+mod cached;
+pub mod config;
+pub mod http;
+pub mod lenient;
+mod observer;
+mod provider;
+
+pub use async_trait::async_trait;
+pub use budget::{Allowance, ReportedBudget};
+pub use cached::Cached;
+pub use observer::{Observer, Unobserved};
+pub use provider::{Account, Loaded, Provider};

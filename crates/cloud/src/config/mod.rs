@@ -1,0 +1,11 @@
+//! Reading configuration as people really save it, and saying where it is wrong.
+
+mod diagnostic;
+mod sources;
+mod text;
+mod values;
+pub mod yaml;
+
+pub use diagnostic::{Diagnostic, Invalid, Place, closest};
+pub use sources::{Environment, Sources, WatchedFiles};
+pub use values::{parse_bool, parse_duration, parse_network, split_list};

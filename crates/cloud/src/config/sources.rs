@@ -1,0 +1,217 @@
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use secrecy::SecretString;
+
+use super::{Diagnostic, Place, text};
+
+/// The largest file that is read: that of a Kubernetes Secret.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// A file that is not a config at all would otherwise yield a complaint for each line.
+const MAX_DIAGNOSTICS: usize = 20;
+
+/// The process's variables, as a value so that tests need not change their own.
+#[derive(Clone, Default)]
+pub struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    pub fn of_process() -> Self {
+        let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect()
+    }
+
+    /// Trimmed. An empty variable counts as unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+}
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+/// The way to files and variables while a configuration is read. It gathers all that is wrong, and
+/// remembers the files so that a change to any of them can be noticed.
+pub struct Sources {
+    pub environment: Environment,
+    files: WatchedFiles,
+    errors: Vec<Diagnostic>,
+    warnings: Vec<Diagnostic>,
+}
+
+/// Files with a digest of what they held. Contents are compared, as a Secret's update swaps symlinks.
+#[derive(Clone, Debug, Default)]
+pub struct WatchedFiles(BTreeMap<PathBuf, u64>);
+
+impl WatchedFiles {
+    pub fn have_changed(&self) -> bool {
+        self.0.iter().any(|(path, before)| !is_stream(path) && digest(&read_bounded(path)) != *before)
+    }
+}
+
+/// A pipe, as from `<(…)` in a shell, can be read only once.
+fn is_stream(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn digest(content: &io::Result<Vec<u8>>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    content.as_ref().ok().hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Sources {
+    pub fn new(environment: Environment) -> Self {
+        Self { environment, files: WatchedFiles::default(), errors: Vec::new(), warnings: Vec::new() }
+    }
+
+    /// The text of a file, which the setting at `named_at` names.
+    pub fn read(&mut self, path: &Path, named_at: &Place) -> Option<String> {
+        let content = read_bounded(path);
+        self.files.0.insert(path.to_owned(), digest(&content));
+        let file = Place::file(path);
+        match content {
+            Err(error) => {
+                let message = format!("cannot read {}: {error}", path.display());
+                self.error(named_at, message, "check the path, and that the file is mounted and readable");
+            }
+            Ok(bytes) if bytes.len() as u64 > MAX_FILE_BYTES => {
+                self.error(
+                    &file,
+                    "the file is larger than 1 MiB",
+                    format!("check that {named_at} names the right file"),
+                );
+            }
+            Ok(bytes) => match text::decode(&bytes) {
+                Ok(text) => return Some(text),
+                Err(line) => {
+                    self.error(&file.at(line), "this is not UTF-8 or UTF-16", "save the file as UTF-8")
+                }
+            },
+        }
+        None
+    }
+
+    /// The trimmed text of a file that holds one credential.
+    pub fn read_secret(&mut self, path: &Path, named_at: &Place) -> Option<SecretString> {
+        let text = self.read(path, named_at)?;
+        let secret = text.trim();
+        if secret.is_empty() || secret.contains(char::is_control) {
+            let problem = if secret.is_empty() { "is empty" } else { "has more than one line" };
+            self.error(
+                named_at,
+                format!("{} {problem}", path.display()),
+                "put the credential in it, and nothing else",
+            );
+            return None;
+        }
+        Some(secret.into())
+    }
+
+    /// Whether an optional file is there. Its coming counts as a change.
+    pub fn exists(&mut self, path: &Path) -> bool {
+        let exists = path.exists();
+        if !exists {
+            self.files.0.insert(path.to_owned(), digest(&Err(io::ErrorKind::NotFound.into())));
+        }
+        exists
+    }
+
+    pub fn error(&mut self, place: &Place, message: impl Into<String>, fix: impl Into<String>) {
+        note(&mut self.errors, Diagnostic { place: place.clone(), message: message.into(), fix: fix.into() });
+    }
+
+    pub fn warn(&mut self, place: &Place, message: impl Into<String>, fix: impl Into<String>) {
+        note(
+            &mut self.warnings,
+            Diagnostic { place: place.clone(), message: message.into(), fix: fix.into() },
+        );
+    }
+
+    /// Warns of a key that nothing reads, suggesting the known one that it resembles.
+    pub fn warn_unknown<'a>(
+        &mut self,
+        place: &Place,
+        what: &str,
+        name: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) {
+        match super::closest(name, known) {
+            Some(meant) => self.warn(
+                place,
+                format!("unknown {what} {name:?} is ignored"),
+                format!("did you mean {meant:?}?"),
+            ),
+            // A stray line may be a piece of a secret, and only a plain word is surely not.
+            None if name.len() <= 40 && name.chars().all(|c| c.is_ascii_alphabetic() || "-_".contains(c)) => {
+                self.warn(
+                    place,
+                    format!("unknown {what} {name:?} is ignored"),
+                    "remove it, or check its spelling and place",
+                );
+            }
+            None => self.warn(
+                place,
+                format!("an unknown {what} is ignored"),
+                "remove it, or check its spelling and place",
+            ),
+        }
+    }
+
+    pub fn has_errors(&self) -> bool {
+        !self.errors.is_empty()
+    }
+
+    /// The errors, the warnings and the files.
+    pub fn into_parts(self) -> (Vec<Diagnostic>, Vec<Diagnostic>, WatchedFiles) {
+        (self.errors, self.warnings, self.files)
+    }
+}
+
+fn note(list: &mut Vec<Diagnostic>, diagnostic: Diagnostic) {
+    if list.len() < MAX_DIAGNOSTICS && !list.contains(&diagnostic) {
+        list.push(diagnostic);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_changes_or_appears_is_noticed() {
+        let dir = tempfile::tempdir().unwrap();
+        let (token, optional) = (dir.path().join("token"), dir.path().join("optional"));
+        for changed in [&token, &optional] {
+            std::fs::write(&token, "a").unwrap();
+            let mut sources = Sources::new(Environment::default());
+            assert!(sources.read(&token, &Place::named("X")).is_some() && !sources.exists(&optional));
+            let (_, _, files) = sources.into_parts();
+            assert!(!files.have_changed());
+            std::fs::write(changed, "b").unwrap();
+            assert!(files.have_changed());
+        }
+    }
+
+    #[test]
+    fn an_endless_file_is_refused_at_the_limit() {
+        let mut sources = Sources::new(Environment::default());
+        assert_eq!(sources.read(Path::new("/dev/zero"), &Place::named("--cloud-config")), None);
+        assert!(sources.into_parts().0[0].message.contains("larger than 1 MiB"));
+    }
+}

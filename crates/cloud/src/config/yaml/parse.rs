@@ -1,0 +1,205 @@
+//! Builds the tree from parser events, with anchors, merge keys and limits.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
+
+use super::{Value, Yaml};
+use crate::config::{Place, Sources};
+
+const MAX_DEPTH: usize = 32;
+/// Merged keys count too, so that aliases cannot multiply a small file.
+const MAX_VALUES: usize = 50_000;
+
+struct Problem {
+    line: usize,
+    message: String,
+    fix: &'static str,
+}
+
+struct Builder<'a, I> {
+    events: I,
+    text: &'a str,
+    file: &'a Place,
+    sources: &'a mut Sources,
+    anchors: HashMap<usize, Rc<Value>>,
+    values: usize,
+}
+
+pub(super) fn document(text: &str, file: &Place, sources: &mut Sources) -> Option<Yaml> {
+    let events = Parser::new_from_str(text);
+    let mut builder = Builder { events, text, file, sources, anchors: HashMap::new(), values: 0 };
+    builder.root().map_err(|Problem { line, message, fix }| sources.error(&file.at(line), message, fix)).ok()
+}
+
+impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I> {
+    /// The first document that holds anything.
+    fn root(&mut self) -> Result<Yaml, Problem> {
+        let mut root = Yaml { place: self.file.at(1), value: Rc::new(Value::Null), may_be_cut: false };
+        while let Some(first) = self.next()? {
+            let document = self.value(first, 0)?;
+            if root.is_null() {
+                root = document;
+            } else if !document.is_null() {
+                self.sources.warn(
+                    &document.place,
+                    "a second YAML document is ignored",
+                    "merge it into the first",
+                );
+            }
+        }
+        Ok(root)
+    }
+
+    /// The next event that begins a value; `None` at the end of a collection or of the file.
+    fn next(&mut self) -> Result<Option<(Event<'a>, Span)>, Problem> {
+        for event in &mut self.events {
+            let (event, span) = event.map_err(|error| Problem {
+                line: error.marker().line(),
+                message: format!("this is not valid YAML: {}", error.info()),
+                fix: "indent with spaces, and put a value with special characters in quotes",
+            })?;
+            match event {
+                Event::Scalar(..) | Event::Alias(_) | Event::SequenceStart(..) | Event::MappingStart(..) => {
+                    return Ok(Some((event, span)));
+                }
+                Event::SequenceEnd | Event::MappingEnd => break,
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn value(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Yaml, Problem> {
+        let line = span.start.line();
+        self.values += 1;
+        if depth > MAX_DEPTH || self.values > MAX_VALUES {
+            let message =
+                format!("the file nests deeper than {MAX_DEPTH} levels or has more than {MAX_VALUES} values");
+            return Err(Problem { line, message, fix: "check that this is the right file" });
+        }
+        let mut may_be_cut = false;
+        let (value, anchor) = match event {
+            Event::Alias(anchor) => {
+                (self.anchors.get(&anchor).cloned().unwrap_or_else(|| Rc::new(Value::Null)), 0)
+            }
+            Event::Scalar(text, style, anchor, _) => {
+                let is_plain = style == ScalarStyle::Plain;
+                may_be_cut = is_plain && self.is_followed_by_tight_comment(&span);
+                let is_null = is_plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
+                (Rc::new(if is_null { Value::Null } else { Value::Text(text.into_owned()) }), anchor)
+            }
+            Event::SequenceStart(_, anchor, _) => {
+                let mut items = Vec::new();
+                while let Some(first) = self.next()? {
+                    items.push(self.value(first, depth + 1)?);
+                }
+                (Rc::new(Value::List(items)), anchor)
+            }
+            Event::MappingStart(_, anchor, _) => (Rc::new(Value::Map(self.entries(depth)?)), anchor),
+            _ => (Rc::new(Value::Null), 0),
+        };
+        if anchor != 0 {
+            self.anchors.insert(anchor, Rc::clone(&value));
+        }
+        Ok(Yaml { place: self.file.at(line), value, may_be_cut })
+    }
+
+    fn entries(&mut self, depth: usize) -> Result<Vec<(String, Yaml)>, Problem> {
+        let (mut merged, mut own, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        while let Some(first) = self.next()? {
+            let key = self.value(first, depth + 1)?;
+            let Some(first) = self.next()? else { break };
+            let value = Yaml { place: key.place.clone(), ..self.value(first, depth + 1)? };
+            let name = key.as_text().unwrap_or_default().trim();
+            if name == "<<" {
+                // Later entries win here, while in YAML the earlier source of a merge does.
+                for source in value.as_list().unwrap_or(std::slice::from_ref(&value)).iter().rev() {
+                    self.values += source.entries().len();
+                    if self.values <= MAX_VALUES {
+                        merged.extend_from_slice(source.entries());
+                    }
+                }
+                continue;
+            }
+            if !seen.insert(name.to_owned()) {
+                let fix = "remove one of the two, or begin a new list entry with `- `";
+                self.sources.warn(&key.place, "this key repeats an earlier one, and replaces it", fix);
+            }
+            own.push((name.to_owned(), value));
+        }
+        merged.append(&mut own);
+        Ok(merged)
+    }
+
+    fn is_followed_by_tight_comment(&self, span: &Span) -> bool {
+        let rest = span.end.byte_offset().and_then(|end| self.text.get(end..)).unwrap_or_default();
+        let comment = rest.trim_start_matches([':', ' ', '\t']).strip_prefix('#');
+        comment.is_some_and(|comment| comment.starts_with(|c: char| !c.is_whitespace()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+    use crate::config::Environment;
+
+    fn parse(text: &str) -> (Option<Yaml>, Sources) {
+        let mut sources = Sources::new(Environment::default());
+        (document(text, &Place::named("f"), &mut sources), sources)
+    }
+
+    #[test]
+    fn scalars_keep_their_text_and_merges_their_precedence() {
+        let (root, mut sources) = parse("---\na: &a {x: 007, y: 1e3}\nb:\n  Y: true\n  <<: *a\n---\n");
+        let root = root.unwrap();
+        let b = root.get("b").unwrap();
+        assert_eq!(b.text(&mut sources, "x").unwrap().0, "007");
+        let (y, place) = b.text(&mut sources, "y").unwrap();
+        assert_eq!((y, &*place.to_string()), ("true", "f:4"));
+    }
+
+    #[test]
+    fn a_secret_cut_by_a_comment_is_reported_without_its_text() {
+        let (root, mut sources) = parse("a: abc #def\nb: #def\nc: abc # a comment\nd: abc#def\n");
+        let root = root.unwrap();
+        let secrets = ["a", "b", "c", "d"].map(|key| root.secret(&mut sources, key));
+        assert_eq!(secrets[3].as_ref().unwrap().expose_secret(), "abc#def");
+        let warnings: Vec<_> = sources
+            .into_parts()
+            .1
+            .iter()
+            .map(|warning| format!("{} {}", warning.place, warning.message))
+            .collect();
+        assert_eq!(
+            warnings,
+            [
+                "f:1 a is cut short where a # begins a comment",
+                "f:2 b is cut short where a # begins a comment"
+            ]
+        );
+    }
+
+    #[test]
+    fn syntax_errors_have_a_line_and_quote_nothing() {
+        for text in
+            ["a: 1\npassword: \"hunter2\\q\"\n", "a: 1\npassword: *hunter2\n", "a: 1\npassword: hunter2: x\n"]
+        {
+            let (root, sources) = parse(text);
+            let error = sources.into_parts().0[0].to_string();
+            assert!(root.is_none() && error.starts_with("f:2:") && !error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn deep_nesting_and_alias_bombs_are_refused() {
+        let level = |n: usize| format!("l{}: &l{} {{<<: [*l{n}, *l{n}, *l{n}, *l{n}]}}\n", n + 1, n + 1);
+        let bomb = format!("l0: &l0 {{a: 1}}\n{}", (0..40).map(level).collect::<String>());
+        for text in ["[".repeat(100_000), "- ".repeat(100_000), bomb] {
+            assert!(parse(&text).0.is_none());
+        }
+    }
+}

@@ -1,0 +1,48 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kubemoor_core::cloud::{CloudError, Demand, Listing, Profile, Sighting};
+
+use crate::Observer;
+use crate::config::{Diagnostic, Environment, Invalid, Sources, WatchedFiles};
+
+/// A kind of cloud. It turns its configuration into accounts, again whenever a file changes.
+pub trait Provider: Send + Sync {
+    /// Reads the configuration through `sources`, and reports every problem there. It calls no cloud.
+    fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Vec<Arc<dyn Account>>>;
+}
+
+/// One set of credentials in one region of one cloud.
+#[async_trait]
+pub trait Account: Send + Sync {
+    fn profile(&self) -> Profile;
+
+    /// Lists the instances. Facts that cost a call for each are read only as `demand` requires.
+    async fn list(&self, demand: &Demand) -> Result<Listing, CloudError>;
+
+    /// Asks for one instance, past every cache. Only the cloud's own word may yield [`Sighting::Gone`].
+    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError>;
+
+    /// The least time between two listings that the cloud's rate budget allows just now.
+    fn pause(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+/// The outcome of reading a provider's configuration once.
+pub struct Loaded {
+    pub accounts: Result<Vec<Arc<dyn Account>>, Invalid>,
+    pub warnings: Vec<Diagnostic>,
+    /// The files whose change could alter the outcome.
+    pub files: WatchedFiles,
+}
+
+impl Loaded {
+    pub fn new(provider: &dyn Provider, environment: &Environment, observer: &Arc<dyn Observer>) -> Self {
+        let mut sources = Sources::new(environment.clone());
+        let accounts = provider.accounts(&mut sources, observer);
+        let (errors, warnings, files) = sources.into_parts();
+        Self { accounts: accounts.filter(|_| errors.is_empty()).ok_or(Invalid(errors)), warnings, files }
+    }
+}
