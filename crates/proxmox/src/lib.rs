@@ -1,1 +1,39 @@
-//! The Proxmox VE provider.
+//! The Proxmox VE provider. Each configured cluster is one account.
+
+mod account;
+pub mod api;
+pub mod config;
+mod dialect;
+mod inventory;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kubemoor_cloud::config::Sources;
+use kubemoor_cloud::{Account, Observer, Provider};
+
+use crate::account::ClusterAccount;
+use crate::api::Api;
+use crate::config::Config;
+
+/// Proxmox VE, configured by the Go controller's YAML file.
+pub struct Proxmox {
+    pub config_file: Option<PathBuf>,
+}
+
+impl Provider for Proxmox {
+    fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Vec<Arc<dyn Account>>> {
+        let Config { clusters, features } = Config::read(sources, self.config_file.as_deref())?;
+        let features = Arc::new(features);
+        let mut accounts: Vec<Arc<dyn Account>> = Vec::new();
+        for cluster in clusters {
+            match Api::new(&cluster, observer) {
+                Ok(api) => accounts.push(Arc::new(ClusterAccount::new(api, &cluster, Arc::clone(&features)))),
+                Err(cause) => {
+                    sources.error(&cluster.place, format!("cannot set up TLS: {cause}"), "set ca_file")
+                }
+            }
+        }
+        Some(accounts)
+    }
+}

@@ -1,0 +1,102 @@
+//! One Proxmox cluster as an [`Account`].
+
+use std::sync::Arc;
+
+use kubemoor_cloud::{Account, async_trait};
+use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Listing, Profile, Sighting, Unknown};
+use tokio::sync::Mutex;
+
+use crate::api::{Api, Resource};
+use crate::config::{Cluster, Features, Login};
+use crate::dialect::ProxmoxDialect;
+use crate::inventory::Collector;
+
+pub(crate) struct ClusterAccount {
+    api: Api,
+    profile: Profile,
+    collector: Mutex<Collector>,
+}
+
+/// The command that gives the configured user or token a role on all of `path`.
+fn grant_command(login: &Login, path: &str) -> String {
+    let holders = match login {
+        Login::Password { username, .. } => format!("--users '{username}'"),
+        // A token has only what its user has too.
+        Login::Token { id, .. } => {
+            format!("--users '{}' --tokens '{id}'", id.split('!').next().unwrap_or_default())
+        }
+    };
+    format!("pveum acl modify {path} --roles PVEAuditor {holders}")
+}
+
+impl ClusterAccount {
+    pub fn new(api: Api, cluster: &Cluster, features: Arc<Features>) -> Self {
+        let region = cluster.region.clone();
+        let collector = Collector::new(cluster, Arc::clone(&features), grant_command(&cluster.login, "/"));
+        let profile = Profile {
+            id: cluster.account_id(),
+            title: format!("Proxmox cluster {region:?}"),
+            noun: "VM",
+            uuid_is_certain: true,
+            id_form: format!("proxmox://{region}/<VMID>"),
+            scope_advice: format!(
+                "check that the config names this VM's cluster, and that the credentials have VM.Audit on it ({})",
+                grant_command(&cluster.login, "/vms")
+            ),
+            dialect: Arc::new(ProxmoxDialect { region, features }),
+        };
+        Self { api, profile, collector: Mutex::new(collector) }
+    }
+
+    /// A host that has lost the cluster's VM list, or its quorum, calls an ID free that is not.
+    async fn confirm_free(&self, vmid: u32, resources: &[Resource]) -> Result<Sighting, CloudError> {
+        let doubt = |cause: &str| {
+            Err(CloudError::new(ErrorKind::BadAnswer, format!("VMID {vmid} is called free, but {cause}")))
+        };
+        if let Some(known) = resources.iter().find_map(|resource| resource.vmid)
+            && !self.api.is_vmid_taken(known).await?
+        {
+            return doubt(&format!("so is {known}, which is listed"));
+        }
+        if self.api.has_lost_quorum().await? {
+            return doubt("the answering host has no quorum");
+        }
+        Ok(Sighting::Gone(format!("VMID {vmid} is free")))
+    }
+}
+
+#[async_trait]
+impl Account for ClusterAccount {
+    fn profile(&self) -> Profile {
+        self.profile.clone()
+    }
+
+    async fn list(&self, demand: &Demand) -> Result<Listing, CloudError> {
+        self.collector.lock().await.collect(&self.api, demand).await
+    }
+
+    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {
+        let vmid = id
+            .parse()
+            .map_err(|_| CloudError::new(ErrorKind::Misconfigured, format!("{id:?} is no VMID")))?;
+        let mut gaps = Vec::new();
+        let resources = self.api.resources(&mut gaps).await?;
+        let Some(guest) = resources.iter().find(|resource| resource.vmid == Some(vmid)) else {
+            if !self.api.is_vmid_taken(vmid).await? {
+                return self.confirm_free(vmid, &resources).await;
+            }
+            let cause = format!("VMID {vmid} is in use, but is not in the list that these credentials get");
+            return Ok(Sighting::Hidden(Unknown::because(cause, &self.profile.scope_advice)));
+        };
+        Ok(match guest.kind.as_str() {
+            "lxc" => Sighting::Gone(format!("VMID {vmid} is now a container")),
+            _ if guest.template == Some(1) => Sighting::Gone(format!("VMID {vmid} is now a template")),
+            _ => match self.api.vm_config(&guest.host, vmid).await {
+                Ok(config) => Sighting::Present { uuid: config.uuid() },
+                Err(error) => {
+                    Sighting::Unreadable(Unknown::because(error.detail, format!("check host {}", guest.host)))
+                }
+            },
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! A thin, typed slice of the Proxmox VE API.
+
+mod model;
+mod session;
+
+use std::sync::Arc;
+
+use kubemoor_cloud::http::{Answer, StatusCode};
+use kubemoor_cloud::{Observer, lenient};
+use kubemoor_core::Finding;
+use kubemoor_core::cloud::{CloudError, ErrorKind};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use self::model::{AgentReply, ErrorBody, HaEntry, StatusEntry};
+pub use self::model::{HaGroup, Interface, Resource, VmConfig};
+use self::session::Session;
+use crate::config::Cluster;
+
+pub struct Api {
+    session: Session,
+}
+
+#[derive(Deserialize)]
+struct Envelope<T> {
+    data: T,
+}
+
+/// Proxmox puts an error's text in the status line, in the body, or in both.
+fn error_text(answer: &Answer) -> Option<String> {
+    match answer.json::<ErrorBody>() {
+        Ok(body) => Some(body.text(&answer.reason)),
+        Err(_) => (!answer.is_web_page()).then(|| answer.reason.clone()),
+    }
+}
+
+fn data<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, CloudError> {
+    if answer.status == StatusCode::OK {
+        return answer.json::<Envelope<T>>().map(|envelope| envelope.data);
+    }
+    let mut error = answer.error(error_text(answer).as_deref());
+    // The host that was called could not relay to the host in the path.
+    if (595..=599).contains(&answer.status.as_u16()) {
+        error.kind = ErrorKind::Unreachable;
+    }
+    Err(error)
+}
+
+impl Api {
+    pub fn new(cluster: &Cluster, observer: &Arc<dyn Observer>) -> Result<Self, String> {
+        Ok(Self { session: Session::new(cluster, observer)? })
+    }
+
+    /// Hosts and guests, less the guests that the caller may not audit.
+    pub async fn resources(&self, gaps: &mut Vec<Finding>) -> Result<Vec<Resource>, CloudError> {
+        let answer = self.session.get("resources", &["cluster", "resources"], &[]).await?;
+        Ok(lenient::each(&data::<Vec<&RawValue>>(&answer)?, "resource", gaps))
+    }
+
+    /// The configuration that the VM runs with, without pending changes.
+    pub async fn vm_config(&self, host: &str, vmid: u32) -> Result<VmConfig, CloudError> {
+        let path = ["nodes", host, "qemu", &vmid.to_string(), "config"];
+        data(&self.session.get("vm_config", &path, &[("current", "1")]).await?)
+    }
+
+    pub async fn agent_interfaces(&self, host: &str, vmid: u32) -> Result<Vec<Interface>, CloudError> {
+        let path = ["nodes", host, "qemu", &vmid.to_string(), "agent", "network-get-interfaces"];
+        data::<AgentReply>(&self.session.get("agent_interfaces", &path, &[]).await?).map(|reply| reply.result)
+    }
+
+    /// Whether any guest has this ID. Unlike the resource list, the answer ignores permissions.
+    pub async fn is_vmid_taken(&self, vmid: u32) -> Result<bool, CloudError> {
+        let vmid = vmid.to_string();
+        let answer = self.session.get("next_id", &["cluster", "nextid"], &[("vmid", &vmid)]).await?;
+        if answer.status == StatusCode::BAD_REQUEST
+            && error_text(&answer).is_some_and(|text| text.contains("already exists"))
+        {
+            return Ok(true);
+        }
+        match data::<serde_json::Value>(&answer)? {
+            offered if offered.to_string().trim_matches('"') == vmid => Ok(false),
+            _ => Err(answer.error_of(ErrorKind::BadAnswer, "it is not the VMID that was asked about")),
+        }
+    }
+
+    /// Whether the answering host has lost quorum. Without `Sys.Audit` that cannot be told.
+    pub async fn has_lost_quorum(&self) -> Result<bool, CloudError> {
+        let answer = self.session.get("cluster_status", &["cluster", "status"], &[]).await?;
+        match data::<Vec<StatusEntry>>(&answer) {
+            Ok(entries) => Ok(entries.iter().any(|entry| entry.quorate == Some(0))),
+            Err(_) if answer.status == StatusCode::FORBIDDEN && answer.json::<IgnoredAny>().is_ok() => {
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// HA groups, or from PVE 9 on the node affinity rules that replace them. Sorted by name.
+    pub async fn ha_groups(&self) -> Result<Vec<HaGroup>, CloudError> {
+        let answer = self.session.get("ha_groups", &["cluster", "ha", "groups"], &[]).await?;
+        let has_rules = answer.status == StatusCode::NOT_IMPLEMENTED
+            || (answer.status.is_server_error()
+                && error_text(&answer).is_some_and(|text| text.contains("migrated to rules")));
+        let entries: Vec<HaEntry> = match has_rules {
+            true => data(&self.session.get("ha_rules", &["cluster", "ha", "rules"], &[]).await?)?,
+            false => data(&answer)?,
+        };
+        let mut groups: Vec<_> = entries.into_iter().filter_map(HaEntry::into_group).collect();
+        groups.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(groups)
+    }
+}
