@@ -1,1 +1,45 @@
-//! The Hetzner Cloud and Robot provider.
+//! The Hetzner provider: one account for the Cloud project, and one for Robot if it is enabled.
+
+mod cloud;
+pub mod config;
+mod provider_id;
+mod robot;
+
+use std::sync::Arc;
+
+use kubemoor_cloud::config::{Place, Sources};
+use kubemoor_cloud::{Account, Observer, Provider};
+
+use crate::cloud::Project;
+use crate::config::Config;
+use crate::robot::{Gate, Robot};
+
+/// Hetzner's CSI driver selects Nodes by this label.
+const PROVIDED_BY_LABEL: &str = "instance.hetzner.cloud/provided-by";
+
+/// Hetzner Cloud and Robot, configured by the Go controller's variables.
+#[derive(Default)]
+pub struct Hetzner {
+    /// Robot counts logins by source address, so the count must outlive a change of credentials.
+    robot_gate: Arc<tokio::sync::Mutex<Gate>>,
+}
+
+impl Provider for Hetzner {
+    fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Vec<Arc<dyn Account>>> {
+        let config = Config::read(sources)?;
+        let accounts = || -> Result<_, String> {
+            let mut accounts: Vec<Arc<dyn Account>> = vec![Arc::new(Project::new(&config, observer)?)];
+            if let Some(robot) = &config.robot {
+                accounts.push(Arc::new(Robot::new(
+                    robot,
+                    config.family,
+                    Arc::clone(&self.robot_gate),
+                    observer,
+                )?));
+            }
+            Ok(accounts)
+        };
+        let fix = "install the system's CA certificates, or name a bundle in SSL_CERT_FILE";
+        accounts().map_err(|cause| sources.error(&Place::named("TLS"), cause, fix)).ok()
+    }
+}

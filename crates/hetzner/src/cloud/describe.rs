@@ -1,0 +1,103 @@
+//! A Cloud server as an [`Instance`], and its provider ID.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use kubemoor_core::cloud::{CloudLabel, Dialect, Instance, LabelRule, Power, Reference, Unknown};
+use kubemoor_core::cluster::Node;
+use kubemoor_core::keys::Topology;
+use kubemoor_core::{Address, label};
+
+use super::api::Server;
+use crate::PROVIDED_BY_LABEL;
+use crate::config::AddressFamily;
+use crate::provider_id::ProviderId;
+
+/// The API no longer names data centres, but existing Nodes and volumes carry these zones.
+const ZONES: [(&str, &str); 6] = [
+    ("nbg1", "nbg1-dc3"),
+    ("hel1", "hel1-dc2"),
+    ("fsn1", "fsn1-dc14"),
+    ("ash", "ash-dc1"),
+    ("hil", "hil-dc1"),
+    ("sin", "sin-dc1"),
+];
+
+#[derive(Debug)]
+pub(super) struct CloudDialect {
+    pub family: AddressFamily,
+    pub zone_labels: bool,
+}
+
+impl CloudDialect {
+    pub fn instance(&self, server: Server, network: Option<u64>) -> Instance {
+        let ipv4 = server.public_net.ipv4.and_then(|public| public.ip);
+        let ipv6 = server.public_net.ipv6.and_then(|public| public.ip);
+        let ipv6 = ipv6.map(|subnet| IpAddr::V6(subnet.network() | Ipv6Addr::LOCALHOST));
+        let public = ipv4.into_iter().chain(ipv6);
+        let private =
+            server.private_net.iter().find(|net| Some(net.network) == network).and_then(|net| net.ip);
+
+        let mut addresses = vec![Address::hostname(&server.name)];
+        addresses.extend(public.clone().filter(|&ip| self.family.includes(ip)).map(Address::external));
+        addresses.extend(private.map(Address::internal));
+
+        let region = server.location.and_then(|location| label::to_value(&location.name));
+        let zone = region.as_deref().filter(|_| self.zone_labels).map(|region| {
+            ZONES.iter().find(|(location, _)| *location == region).map_or(region, |(_, zone)| zone).to_owned()
+        });
+        Instance {
+            id: server.id.to_string(),
+            power: match server.status.as_str() {
+                "running" | "migrating" => Power::Running,
+                "off" => Power::Stopped,
+                "unknown" => Power::Unknown,
+                _ => Power::Indefinite,
+            },
+            instance_type: server.server_type.and_then(|kind| label::to_value(&kind.name)),
+            labels: vec![CloudLabel::new(PROVIDED_BY_LABEL, "cloud", LabelRule::Fill)],
+            ips: public.chain(server.private_net.iter().filter_map(|net| net.ip)).collect(),
+            name: server.name,
+            region,
+            zone,
+            addresses,
+            ..Instance::default()
+        }
+    }
+}
+
+impl Dialect for CloudDialect {
+    fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<Reference> {
+        match ProviderId::parse(provider_id)? {
+            ProviderId::Cloud(id) => Some(Reference::Id(id.to_string())),
+            ProviderId::Malformed => Some(ProviderId::malformed()),
+            // Robot's own account answers when there is one. Without, a Node in service is bare metal.
+            ProviderId::Robot(_) => node.is_uninitialized().then(|| {
+                let fix = "set ROBOT_ENABLED=true, ROBOT_USER and ROBOT_PASSWORD";
+                Reference::Unserved(Unknown::because("it names a Robot server, and Robot is not set up", fix))
+            }),
+        }
+    }
+
+    fn provider_ids(&self, instance: &Instance) -> Vec<String> {
+        vec![format!("hcloud://{}", instance.id)]
+    }
+
+    fn address_advice(&self) -> &'static str {
+        "set HCLOUD_NETWORK to the server's private network, or check HCLOUD_INSTANCES_ADDRESS_FAMILY"
+    }
+
+    fn is_native(&self, topology: Topology, value: &str) -> bool {
+        let is_number = |text: &str| text.parse::<u16>().is_ok();
+        let is_location = |text: &str| ZONES.iter().any(|(location, _)| *location == text);
+        match topology {
+            Topology::Region => is_location(value),
+            Topology::Zone => {
+                value.split_once("-dc").is_some_and(|(location, dc)| is_location(location) && is_number(dc))
+            }
+            Topology::InstanceType => {
+                let value = value.trim_end_matches("-ceph");
+                ["cx", "cpx", "cax", "ccx"].iter().any(|line| value.strip_prefix(line).is_some_and(is_number))
+            }
+        }
+    }
+}

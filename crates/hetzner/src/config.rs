@@ -1,0 +1,267 @@
+//! The environment variables of hcloud-cloud-controller-manager.
+
+use std::path::Path;
+use std::time::Duration;
+
+use kubemoor_cloud::config::{Place, Sources, closest, parse_bool, parse_duration};
+use kubemoor_cloud::http::Endpoint;
+use secrecy::{ExposeSecret, SecretString};
+
+const DEFAULT_ROBOT_CACHE: Duration = Duration::from_secs(300);
+
+const READ_VARIABLES: &[&str] = &[
+    "HCLOUD_TOKEN",
+    "HCLOUD_TOKEN_FILE",
+    "HCLOUD_ENDPOINT",
+    "HCLOUD_DEBUG",
+    "HCLOUD_NETWORK",
+    "HCLOUD_INSTANCES_ADDRESS_FAMILY",
+    "HCLOUD_INSTANCES_ZONE_LABEL_ENABLED",
+    "HCLOUD_METRICS_ENABLED",
+    "HCLOUD_METRICS_ADDRESS",
+    "ROBOT_ENABLED",
+    "ROBOT_ENDPOINT",
+    "ROBOT_USER",
+    "ROBOT_USER_FILE",
+    "ROBOT_PASSWORD",
+    "ROBOT_PASSWORD_FILE",
+    "ROBOT_CACHE_TIMEOUT",
+    "ROBOT_RATE_LIMIT_WAIT_TIME",
+    "ROBOT_FORWARD_INTERNAL_IPS",
+];
+
+/// Variables, by prefix, that are accepted and change nothing.
+const IDLE_VARIABLES: &[(&str, &str)] = &[
+    ("HCLOUD_SERVER_CACHE_", "the inventory is refreshed every --cloud-sync-period"),
+    ("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "the metadata service is never called"),
+    ("HCLOUD_NETWORK_ROUTES_ENABLED", "routes are not managed"),
+    ("HCLOUD_LOAD_BALANCERS_", "load balancers are not managed"),
+];
+
+pub struct Config {
+    pub token: SecretString,
+    pub endpoint: Endpoint,
+    /// The ID or name of the network that gives `InternalIP`s.
+    pub network: Option<String>,
+    pub family: AddressFamily,
+    pub zone_labels: bool,
+    pub robot: Option<RobotConfig>,
+}
+
+#[derive(Clone)]
+pub struct RobotConfig {
+    pub endpoint: Endpoint,
+    pub user: SecretString,
+    pub password: SecretString,
+    pub cache_timeout: Duration,
+    pub rate_limit_wait: Duration,
+    pub forward_internal_ips: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddressFamily {
+    Ipv4,
+    Ipv6,
+    DualStack,
+}
+
+impl AddressFamily {
+    pub fn includes(self, ip: std::net::IpAddr) -> bool {
+        self == Self::DualStack || (self == Self::Ipv4) == ip.is_ipv4()
+    }
+}
+
+/// The variables that concern the process and not the cloud.
+#[derive(Debug, PartialEq, Eq)]
+pub struct ProcessOptions {
+    /// Log every call.
+    pub debug: bool,
+    /// Where to serve `/metrics` over plain HTTP, as `host:port` or `:port`.
+    pub metrics_address: Option<String>,
+    /// A line for the log about each variable that is set and changes nothing.
+    pub idle: Vec<String>,
+}
+
+impl ProcessOptions {
+    pub fn read(sources: &mut Sources) -> Self {
+        let has_metrics = flag(sources, "HCLOUD_METRICS_ENABLED", true);
+        let address = sources.environment.get("HCLOUD_METRICS_ADDRESS").unwrap_or(":8233").to_owned();
+        let idle = sources.environment.names().filter_map(|name| {
+            let (_, reason) = IDLE_VARIABLES.iter().find(|(prefix, _)| name.starts_with(prefix))?;
+            Some(format!("{name} has no effect: {reason}"))
+        });
+        let idle = idle.collect();
+        Self {
+            debug: flag(sources, "HCLOUD_DEBUG", false),
+            metrics_address: has_metrics.then_some(address),
+            idle,
+        }
+    }
+}
+
+impl Config {
+    pub fn read(sources: &mut Sources) -> Option<Self> {
+        warn_of_slips(sources);
+        // Read for its errors, so that all are reported together.
+        ProcessOptions::read(sources);
+        let token = token(sources);
+        let endpoint = endpoint(sources, "HCLOUD_ENDPOINT", "https://api.hetzner.cloud/v1");
+        let family =
+            value(sources, "HCLOUD_INSTANCES_ADDRESS_FAMILY", |text| match &*text.to_ascii_lowercase() {
+                "ipv4" => Ok(AddressFamily::Ipv4),
+                "ipv6" => Ok(AddressFamily::Ipv6),
+                "dualstack" => Ok(AddressFamily::DualStack),
+                _ => Err("expected ipv4, ipv6 or dualstack"),
+            });
+        let zone_labels = flag(sources, "HCLOUD_INSTANCES_ZONE_LABEL_ENABLED", true);
+        let robot = flag(sources, "ROBOT_ENABLED", false).then(|| RobotConfig::read(sources)).flatten();
+        let config = Self {
+            token: token?,
+            endpoint: endpoint?,
+            network: sources.environment.get("HCLOUD_NETWORK").map(str::to_owned),
+            family: family.unwrap_or(AddressFamily::Ipv4),
+            zone_labels,
+            robot,
+        };
+        (!sources.has_errors()).then_some(config)
+    }
+}
+
+impl RobotConfig {
+    fn read(sources: &mut Sources) -> Option<Self> {
+        let endpoint = endpoint(sources, "ROBOT_ENDPOINT", "https://robot-ws.your-server.de");
+        let cache_timeout =
+            value(sources, "ROBOT_CACHE_TIMEOUT", parse_duration).filter(|timeout| !timeout.is_zero());
+        let rate_limit_wait = value(sources, "ROBOT_RATE_LIMIT_WAIT_TIME", parse_duration);
+        let forward_internal_ips = flag(sources, "ROBOT_FORWARD_INTERNAL_IPS", true);
+        if !is_given(sources, "ROBOT_USER") && !is_given(sources, "ROBOT_PASSWORD") {
+            let message = "there are no credentials, so Robot servers cannot be looked up";
+            sources.warn(&Place::named("ROBOT_ENABLED"), message, "set ROBOT_USER and ROBOT_PASSWORD");
+            return None;
+        }
+        let (user, password) = (secret(sources, "ROBOT_USER"), secret(sources, "ROBOT_PASSWORD"));
+        Some(Self {
+            endpoint: endpoint?,
+            user: user?,
+            password: password?,
+            cache_timeout: cache_timeout.unwrap_or(DEFAULT_ROBOT_CACHE),
+            rate_limit_wait: rate_limit_wait.unwrap_or_default(),
+            forward_internal_ips,
+        })
+    }
+}
+
+fn token(sources: &mut Sources) -> Option<SecretString> {
+    let token = secret(sources, "HCLOUD_TOKEN")?;
+    let length = token.expose_secret().len();
+    if length != 64 {
+        let message = format!("the token has {length} characters, and Hetzner's have 64");
+        sources.warn(
+            &Place::named("HCLOUD_TOKEN"),
+            message,
+            "check that it was copied whole, without quotes",
+        );
+    }
+    Some(token)
+}
+
+/// Kubernetes adds variables for every Service, so only near misses are worth a word.
+fn warn_of_slips(sources: &mut Sources) {
+    for name in sources.environment.clone().names().filter(|name| !READ_VARIABLES.contains(name)) {
+        let is_ours = ["HCLOUD", "ROBOT"].iter().any(|prefix| name.to_ascii_uppercase().starts_with(prefix));
+        if is_ours && closest(name, READ_VARIABLES.iter().copied()).is_some() {
+            sources.warn_unknown(&Place::named(name), "variable", name, READ_VARIABLES.iter().copied());
+        }
+    }
+}
+
+fn is_given(sources: &Sources, name: &str) -> bool {
+    sources.environment.get(name).or(sources.environment.get(&format!("{name}_FILE"))).is_some()
+}
+
+fn secret(sources: &mut Sources, name: &str) -> Option<SecretString> {
+    if let Some(value) = sources.environment.get(name) {
+        return Some(value.into());
+    }
+    let file_variable = format!("{name}_FILE");
+    let Some(path) = sources.environment.get(&file_variable).map(str::to_owned) else {
+        sources.error(&Place::named(name), "it is not set", format!("set {name} or {file_variable}"));
+        return None;
+    };
+    sources.read_secret(Path::new(&path), &Place::named(&file_variable))
+}
+
+fn value<T>(sources: &mut Sources, name: &str, parse: impl Fn(&str) -> Result<T, &'static str>) -> Option<T> {
+    let parsed = parse(sources.environment.get(name)?);
+    parsed
+        .map_err(|problem| sources.error(&Place::named(name), problem, "correct or unset the variable"))
+        .ok()
+}
+
+fn flag(sources: &mut Sources, name: &str, default: bool) -> bool {
+    value(sources, name, |text| parse_bool(text).ok_or("expected true or false")).unwrap_or(default)
+}
+
+fn endpoint(sources: &mut Sources, name: &str, default: &str) -> Option<Endpoint> {
+    value(sources, name, str::parse).or_else(|| default.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TOKEN: &str = "s3cret0123456789012345678901234567890123456789012345678901234567";
+
+    fn read(variables: &[(&str, &str)]) -> (Option<Config>, Vec<String>) {
+        let mut sources = Sources::new(variables.iter().copied().collect());
+        let config = Config::read(&mut sources);
+        let (errors, warnings, _) = sources.into_parts();
+        (config, errors.iter().chain(&warnings).map(ToString::to_string).collect())
+    }
+
+    #[test]
+    fn a_token_alone_gives_the_go_controllers_defaults() {
+        let (config, said) =
+            read(&[("HCLOUD_TOKEN", TOKEN), ("HCLOUD_NETWORK", ""), ("HCLOUD_SERVICE_HOST", "x")]);
+        let config = config.unwrap();
+        assert_eq!(said, [""; 0]);
+        assert_eq!((config.family, config.zone_labels, config.network), (AddressFamily::Ipv4, true, None));
+        assert!(config.robot.is_none() && config.endpoint.is_https());
+    }
+
+    #[test]
+    fn all_problems_are_reported_together_by_variable_and_without_values() {
+        let (config, said) = read(&[
+            ("HCLOUD_TOKN", TOKEN),
+            ("HCLOUD_INSTANCES_ADDRESS_FAMILY", "both"),
+            ("ROBOT_ENABLED", "True"),
+            ("ROBOT_CACHE_TIMEOUT", "15"),
+            ("ROBOT_PASSWORD", "s3cret"),
+        ]);
+        let names: Vec<_> = said.iter().filter_map(|line| line.split(':').next()).collect();
+        assert_eq!(
+            names,
+            [
+                "HCLOUD_TOKEN",
+                "HCLOUD_INSTANCES_ADDRESS_FAMILY",
+                "ROBOT_CACHE_TIMEOUT",
+                "ROBOT_USER",
+                "HCLOUD_TOKN"
+            ]
+        );
+        assert!(
+            config.is_none()
+                && said[4].contains("did you mean \"HCLOUD_TOKEN\"")
+                && !said.concat().contains("s3cret")
+        );
+    }
+
+    #[test]
+    fn a_token_file_is_trimmed_and_the_plain_variable_wins_over_it() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("\u{feff}{TOKEN}\r\n")).unwrap();
+        let from_file = ("HCLOUD_TOKEN_FILE", file.path().to_str().unwrap());
+        assert_eq!(read(&[from_file]).0.unwrap().token.expose_secret(), TOKEN);
+        assert_eq!(read(&[from_file, ("HCLOUD_TOKEN", "plain")]).0.unwrap().token.expose_secret(), "plain");
+    }
+}

@@ -1,0 +1,123 @@
+//! Hetzner Robot, for dedicated servers, as an [`Account`].
+
+mod api;
+mod describe;
+mod gate;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kubemoor_cloud::{Account, Cached, Observer, async_trait};
+use kubemoor_core::cloud::{
+    Attention, CloudError, Demand, Instance, Listing, Power, Profile, Scope, Sighting,
+};
+use kubemoor_core::{Code, Finding};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use self::api::Api;
+use self::describe::RobotDialect;
+pub(crate) use self::gate::Gate;
+use crate::config::{AddressFamily, RobotConfig};
+
+const ACCOUNT_ID: &str = "hrobot";
+/// How many periods the power state of a server whose Node is not Ready is kept.
+const POWER_PERIODS: u32 = 4;
+
+pub(crate) struct Robot {
+    api: Api,
+    dialect: Arc<RobotDialect>,
+    cache_timeout: Duration,
+    cache: Mutex<Cache>,
+}
+
+#[derive(Default)]
+struct Cache {
+    servers: Option<Cached<(Vec<Instance>, Vec<Finding>)>>,
+    power: BTreeMap<String, Cached<Result<Power, CloudError>>>,
+}
+
+impl Robot {
+    pub fn new(
+        config: &RobotConfig,
+        family: AddressFamily,
+        gate: Arc<Mutex<Gate>>,
+        observer: &Arc<dyn Observer>,
+    ) -> Result<Self, String> {
+        Ok(Self {
+            api: Api::new(config, gate, observer)?,
+            dialect: Arc::new(RobotDialect { family, forward_internal_ips: config.forward_internal_ips }),
+            cache_timeout: config.cache_timeout,
+            cache: Mutex::default(),
+        })
+    }
+
+    /// The list does not say whether a server is on, so that is asked for Nodes that are not Ready.
+    async fn add_power(&self, cache: &mut Cache, demand: &Demand, listing: &mut Listing) {
+        let mut previous = std::mem::take(&mut cache.power);
+        let troubled = demand.wants.iter().filter(|want| want.attention == Attention::NotReady);
+        for id in troubled.filter_map(|want| want.id.as_ref()) {
+            let Some(instance) = listing.instances.iter_mut().find(|instance| instance.id == *id) else {
+                continue;
+            };
+            let mut known = previous.remove(id);
+            if Cached::is_due(known.as_ref(), demand.period * POWER_PERIODS) {
+                known = self.api.power(id).await.transpose().map(Cached::new).or(known);
+            }
+            let Some(known) = known else { continue };
+            match &known.value {
+                Ok(power) => instance.power = *power,
+                Err(error) => {
+                    let message = format!("Robot does not say whether server {id} is on");
+                    let finding =
+                        Finding::new(Code::InstanceStateUnknown, message, "look at the server in Robot");
+                    instance.findings.push(finding.with("cause", &error.detail));
+                }
+            }
+            cache.power.insert(id.clone(), known);
+        }
+    }
+}
+
+#[async_trait]
+impl Account for Robot {
+    fn profile(&self) -> Profile {
+        Profile {
+            id: ACCOUNT_ID.to_owned(),
+            title: "Hetzner Robot".to_owned(),
+            noun: "server",
+            uuid_is_certain: false,
+            id_form: "hrobot://<server number>".to_owned(),
+            scope_advice: "check that ROBOT_USER belongs to this server's account".to_owned(),
+            dialect: self.dialect.clone(),
+        }
+    }
+
+    async fn list(&self, demand: &Demand) -> Result<Listing, CloudError> {
+        let mut cache = self.cache.lock().await;
+        let began = Instant::now();
+        let mut age = cache.servers.as_ref().map_or(Duration::MAX, Cached::age);
+        if demand.urgent || age >= self.cache_timeout {
+            let mut gaps = Vec::new();
+            // Out of allowance, the cached list serves on; its age tells the planner what it can miss.
+            if let Some(servers) = self.api.servers(&mut gaps).await? {
+                let instances = servers.iter().map(|server| self.dialect.instance(server)).collect();
+                cache.servers = Some(Cached::read_at((instances, gaps), began));
+                age = Duration::ZERO;
+            }
+        }
+        let (instances, gaps) = cache.servers.as_ref().ok_or_else(api::allowance_spent)?.value.clone();
+        let scope = Scope::Anonymous { prefix: "hrobot/account-of-".to_owned() };
+        let mut listing = Listing { gaps, age, ..Listing::new(scope, instances) };
+        self.add_power(&mut cache, demand, &mut listing).await;
+        Ok(listing)
+    }
+
+    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {
+        Ok(match self.api.has_server(id).await? {
+            true => Sighting::Present { uuid: None },
+            false => Sighting::Gone(format!("server {id} is SERVER_NOT_FOUND")),
+        })
+    }
+}
