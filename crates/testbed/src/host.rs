@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Access, access};
 use tokio::process::Command;
 
@@ -45,6 +45,15 @@ pub fn cache_dir() -> Result<PathBuf> {
         .or_else(|| Some(env::home_dir()?.join(".cache/kubemoor")))
         .context("this user has no home directory: set KUBEMOOR_CACHE_DIR")?;
     Ok(std::path::absolute(dir)?)
+}
+
+/// This machine's architecture, as Go names it.
+pub(crate) fn architecture() -> Result<&'static str> {
+    match env::consts::ARCH {
+        "x86_64" => Ok("amd64"),
+        "aarch64" => Ok("arm64"),
+        other => bail!("the testbed does not run on {other}"),
+    }
 }
 
 pub(crate) fn path_from_env(variable: &str) -> Option<PathBuf> {

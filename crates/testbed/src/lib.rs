@@ -9,12 +9,16 @@ mod control_plane;
 pub mod fixtures;
 mod hex;
 pub mod host;
+mod kubelet;
+pub mod openstack;
 mod process;
 mod scratch;
 pub mod tools;
 mod wait;
 
 pub use control_plane::{ControlPlane, ControlPlaneBuilder, Request, Requests, User, rbac};
+pub use kubelet::{Kubelet, KubeletBuilder};
+pub use openstack::OpenStack;
 pub use process::{Process, Program, Signal};
 pub use scratch::ScratchDir;
 pub use wait::{eventually, wait_for};

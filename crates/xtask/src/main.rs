@@ -1,5 +1,6 @@
 //! The project's tasks, run as `cargo xtask`. Each does its own set-up.
 
+mod apt;
 mod cargo;
 mod interrupt;
 mod isolation;
@@ -7,7 +8,6 @@ mod test;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::Parser;
 
 #[derive(Parser)]
@@ -18,8 +18,12 @@ enum Task {
 }
 
 #[tokio::main]
-async fn main() -> Result<ExitCode> {
-    match Task::parse() {
+async fn main() -> ExitCode {
+    let outcome = match Task::parse() {
         Task::Test(args) => test::run(args).await,
-    }
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }

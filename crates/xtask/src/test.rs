@@ -1,19 +1,23 @@
 //! `cargo xtask test`
 
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use kubemoor_testbed::ScratchDir;
+use anyhow::{Result, ensure};
 use kubemoor_testbed::tools::{self, Tool};
+use kubemoor_testbed::{Kubelet, OpenStack, ScratchDir, host};
 
 use crate::interrupt::or_interrupt;
-use crate::{cargo, isolation};
+use crate::{apt, cargo, isolation};
 
 const TEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also run the tests with a real kubelet and real OpenStack (needs root)
+    #[arg(long)]
+    all: bool,
+
     /// Test only this package (may be repeated)
     #[arg(short, long = "package", value_name = "PACKAGE")]
     packages: Vec<String>,
@@ -42,13 +46,33 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 async fn prepare(args: &Args) -> Result<()> {
+    if args.all {
+        ensure!(host::is_root(), "--all needs root, to run a kubelet; without it the other tests need none");
+        apt::install_missing(&[Kubelet::SYSTEM_PROGRAMS, OpenStack::SYSTEM_PROGRAMS].concat()).await?;
+        apt::install_venv_if_missing().await?;
+        tools::install(&[Tool::Kubelet]).await?;
+        OpenStack::install().await?;
+    }
     tools::install(Tool::CONTROL_PLANE).await?;
     cargo::build(args.cargo_test(&["--no-run"])).await
 }
 
 async fn run_tests(args: &Args) -> Result<ExitCode> {
-    let cargo =
-        cargo::program().args(args.cargo_test(&["--offline", "--no-fail-fast", "--"])).args(&args.test_args);
-    let status = cargo.spawn_attached()?.wait(TEST_TIMEOUT).await?;
+    let openstack = if args.all { Some(start_openstack().await?) } else { None };
+    let tests = cargo::program()
+        .args(args.cargo_test(&["--offline", "--no-fail-fast", "--"]))
+        .args(args.all.then_some("--include-ignored"))
+        .args(&args.test_args)
+        .envs(openstack.as_ref().map(|cloud| (OpenStack::DIR_VARIABLE, cloud.dir())))
+        .spawn_attached()?;
+    let status = tests.wait(TEST_TIMEOUT).await?;
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn start_openstack() -> Result<OpenStack> {
+    eprintln!("Starting OpenStack, which takes longest the first time");
+    let start = Instant::now();
+    let cloud = OpenStack::start().await?;
+    eprintln!("OpenStack is ready after {:.0?}; its logs are in {}", start.elapsed(), cloud.dir().display());
+    Ok(cloud)
 }

@@ -54,9 +54,10 @@ impl ControlPlane {
         let issued: TokenRequest = accounts.create_subresource("token", name, &post, &request).await?;
         let token = issued.status.context("the API server issued no token")?.token;
 
+        let role = role_name(name);
         let binding: ClusterRoleBinding = from_value(json!({
-            "metadata": {"name": role_name(name)},
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role_name(name)},
+            "metadata": {"name": role},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
             "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": name}],
         }))?;
         Api::all(self.client()).create(&post, &binding).await?;

@@ -6,14 +6,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use aws_lc_rs::digest;
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{Client, ClientBuilder, Response};
 use tokio::process::Command;
 
 use super::{KUBERNETES_VERSION, Tool};
-use crate::{hex, host};
+use crate::hex;
+use crate::host::{self, architecture};
 
 pub(super) const ETCD_VERSION: &str = "3.6.5";
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -74,15 +75,6 @@ impl Releases {
         tar.args(["--no-same-owner", "--strip-components=1", "-xzf", &name, &format!("{stem}/etcd")]);
         host::run(tar.current_dir(dir), UNPACK_TIMEOUT).await?;
         Ok(fs::remove_file(archive)?)
-    }
-}
-
-/// This machine's architecture, as Go names it.
-pub(super) fn architecture() -> Result<&'static str> {
-    match std::env::consts::ARCH {
-        "x86_64" => Ok("amd64"),
-        "aarch64" => Ok("arm64"),
-        other => bail!("no download is known for {other}"),
     }
 }
 

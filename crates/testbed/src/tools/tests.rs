@@ -10,9 +10,10 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
-use super::release::{ETCD_VERSION, architecture};
+use super::release::ETCD_VERSION;
 use super::*;
 use crate::hex;
+use crate::host::architecture;
 
 const PROGRAM: &[u8] = b"the bytes of a program";
 

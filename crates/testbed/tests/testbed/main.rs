@@ -2,6 +2,8 @@
 
 mod control_plane;
 mod fixtures;
+mod kubelet;
+mod openstack;
 mod process;
 
 use std::time::Duration;

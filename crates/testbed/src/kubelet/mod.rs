@@ -1,0 +1,125 @@
+//! A real kubelet with containerd. `node.sh` runs them, and keeps them off the host.
+
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+
+use crate::fixtures::IMAGE;
+use crate::tools::{self, Tool};
+use crate::{ControlPlane, Process, Program, ScratchDir, host};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+const STOP_POLL: Duration = Duration::from_millis(10);
+
+/// The options of a [`Kubelet`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct KubeletBuilder {
+    node_name: String,
+    node_ip: Option<String>,
+    system_uuid: Option<String>,
+    flags: Vec<String>,
+}
+
+impl KubeletBuilder {
+    /// Passes `--node-ip`: one address, or `a,b`. They are put on loopback while the kubelet runs, so two
+    /// kubelets need different ones.
+    pub fn node_ip(mut self, addresses: impl Into<String>) -> Self {
+        self.node_ip = Some(addresses.into());
+        self
+    }
+
+    /// Has the kubelet find this system UUID instead of the host's.
+    pub fn system_uuid(mut self, uuid: impl Into<String>) -> Self {
+        self.system_uuid = Some(uuid.into());
+        self
+    }
+
+    /// Passes a further flag, such as `--provider-id=…`.
+    pub fn flag(mut self, flag: impl Into<String>) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// Starts the kubelet, and waits until it has registered its Node.
+    pub async fn start(self, cluster: &ControlPlane) -> Result<Kubelet> {
+        ensure!(
+            host::is_root() && host::is_loopback_only(),
+            "a kubelet needs root and a network with only loopback: use `cargo xtask test --all`"
+        );
+        let dir = ScratchDir::new()?;
+        dir.write("node.sh", include_str!("node.sh"))?;
+        dir.write("cni-plugin.sh", include_str!("cni-plugin.sh"))?;
+        dir.write("kubelet.yaml", include_str!("kubelet.yaml"))?;
+        dir.write("containerd.toml", include_str!("containerd.toml").replace("@IMAGE@", IMAGE))?;
+
+        // The network stays the test's, where the API server is. However unshare ends, the script gets
+        // SIGTERM and cleans up; its own session spares it the SIGKILL sent to unshare's group.
+        let process = Program::new("unshare")
+            .name("kubelet and containerd")
+            .args(["--pid", "--mount-proc", "--uts", "--kill-child=TERM", "setsid", "sh", "node.sh"])
+            .arg("--cloud-provider=external")
+            .flag("--kubeconfig", cluster.kubeconfig())
+            .args(self.flags)
+            .env("KUBELET", std::path::absolute(tools::locate(Tool::Kubelet)?)?)
+            .env("IMAGE", IMAGE)
+            .env("ARCHITECTURE", host::architecture()?)
+            .env("NODE_NAME", &self.node_name)
+            .envs(self.node_ip.map(|addresses| ("NODE_IP", addresses)))
+            .envs(self.system_uuid.map(|uuid| ("SYSTEM_UUID", uuid)))
+            .current_dir(dir.path())
+            .spawn(dir.path().join("node.log"))?;
+        let kubelet = Kubelet { node_name: self.node_name, process, dir };
+
+        let nodes = Api::<Node>::all(cluster.client());
+        let registered = async || Ok(nodes.get(&kubelet.node_name).await?);
+        kubelet.process.wait_until("the kubelet to register", START_TIMEOUT, registered).await?;
+        Ok(kubelet)
+    }
+}
+
+/// A kubelet with `--cloud-provider=external`, which runs pods of [`IMAGE`]. It needs root.
+///
+/// Its containers, mounts and cgroups go when it is dropped, and when this process dies.
+#[derive(Debug)]
+pub struct Kubelet {
+    node_name: String,
+    process: Process,
+    dir: ScratchDir,
+}
+
+impl Kubelet {
+    /// The programs that a kubelet needs from the system, each with the Debian package that has it.
+    pub const SYSTEM_PROGRAMS: &[(&str, &str)] =
+        &[("containerd", "containerd"), ("runc", "runc"), ("ip", "iproute2")];
+
+    /// Describes a kubelet whose Node is called `node_name`.
+    pub fn builder(node_name: impl Into<String>) -> KubeletBuilder {
+        KubeletBuilder { node_name: node_name.into(), node_ip: None, system_uuid: None, flags: Vec::new() }
+    }
+
+    /// The name of its Node.
+    pub fn node_name(&self) -> &str {
+        &self.node_name
+    }
+
+    /// Everything that the kubelet and containerd have printed so far.
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+}
+
+impl Drop for Kubelet {
+    fn drop(&mut self) {
+        self.process.kill();
+        let Ok(running) = File::open(self.dir.path().join("running.lock")) else { return };
+        let start = Instant::now();
+        while running.try_lock().is_err() && start.elapsed() < STOP_TIMEOUT {
+            std::thread::sleep(STOP_POLL);
+        }
+    }
+}
