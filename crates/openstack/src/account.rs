@@ -1,0 +1,164 @@
+//! One project in one region as an [`Account`].
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use kubemoor_cloud::{Account, async_trait};
+use kubemoor_core::cloud::{CloudError, Demand, Instance, Listing, Power, Profile, Scope, Sighting, Unknown};
+use kubemoor_core::{Code, Finding, Uuid, label};
+use tokio::sync::Mutex;
+
+use crate::addresses::{self, Attachments};
+use crate::api::nova::Server;
+use crate::api::{Api, Service, Session, Token};
+use crate::config::Config;
+use crate::dialect::OpenStackDialect;
+use crate::vocabulary::Vocabulary;
+
+pub(crate) struct Region {
+    id: String,
+    api: Api,
+    config: Arc<Config>,
+    dialect: Arc<OpenStackDialect>,
+    /// Known from the first login; an application credential does not say.
+    project_name: OnceLock<String>,
+    vocabulary: Mutex<Vocabulary>,
+}
+
+fn cell_is_down() -> Box<Unknown> {
+    Unknown::because(
+        "Nova gives status UNKNOWN and no details: its cell is down",
+        "tell the cloud's operator",
+    )
+}
+
+impl Region {
+    pub fn new(session: &Arc<Session>, config: &Arc<Config>, region: Option<String>) -> Self {
+        let id = region.as_ref().map_or("openstack".to_owned(), |region| format!("openstack/{region}"));
+        Self {
+            api: Api::new(session, &id, region.clone()),
+            id,
+            config: Arc::clone(config),
+            dialect: Arc::new(OpenStackDialect { region, writes_region: config.regional_provider_ids }),
+            project_name: OnceLock::new(),
+            vocabulary: Mutex::default(),
+        }
+    }
+
+    async fn attachments(
+        &self,
+        token: &Token,
+        gaps: &mut Vec<Finding>,
+    ) -> Result<HashMap<String, Attachments>, CloudError> {
+        if !token.catalog.offers(Service::Network) {
+            return Ok(HashMap::new());
+        }
+        let project = token.project.as_ref().filter(|_| token.is_admin);
+        let ports = self.api.ports(project.map(|project| project.id.as_str()), gaps).await?;
+        let has_trunks = ports.iter().any(|port| port.sub_port_ids().next().is_some());
+        let networks = if has_trunks { self.api.networks(gaps).await? } else { Vec::new() };
+        Ok(addresses::attachments(&ports, &networks))
+    }
+
+    fn instance(
+        &self,
+        server: &Server,
+        instance_type: Option<String>,
+        attachments: &Result<HashMap<String, Attachments>, CloudError>,
+    ) -> Instance {
+        let (none, networking) = (Attachments::default(), &self.config.networking);
+        let attached = attachments.as_ref().ok().and_then(|servers| servers.get(&server.id));
+        let (addresses, ips) = addresses::of_server(server, attached.unwrap_or(&none), networking);
+        Instance {
+            id: server.id.to_ascii_lowercase(),
+            name: server.name.clone().unwrap_or_default(),
+            uuid: Uuid::parse(&server.id),
+            power: match server.status.as_str() {
+                "ACTIVE" | "MIGRATING" => Power::Running,
+                "SHUTOFF" => Power::Stopped,
+                "UNKNOWN" => Power::Unknown,
+                _ => Power::Indefinite,
+            },
+            unreadable: server.name.is_none().then(cell_is_down),
+            region: self.dialect.region.as_deref().and_then(label::to_value),
+            zone: server.zone.as_deref().and_then(label::to_value),
+            instance_type,
+            // Neutron decides the order, and the first address is the one that counts.
+            addresses: if attachments.is_ok() { addresses } else { Vec::new() },
+            addresses_unknown: attachments
+                .as_ref()
+                .err()
+                .map(|error| Unknown::because(&error.detail, "check Neutron")),
+            ips,
+            ..Instance::default()
+        }
+    }
+}
+
+#[async_trait]
+impl Account for Region {
+    fn profile(&self) -> Profile {
+        let project = self.project_name.get().map(|name| format!(" project {name:?}")).unwrap_or_default();
+        let region = self.dialect.region.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        Profile {
+            id: self.id.clone(),
+            title: format!("OpenStack{project}{region}"),
+            noun: "server",
+            uuid_is_certain: false,
+            id_form: "openstack:///<server ID>".to_owned(),
+            scope_advice: "check that cloud.conf names this server's project and region".to_owned(),
+            dialect: self.dialect.clone(),
+        }
+    }
+
+    async fn list(&self, demand: &Demand) -> Result<Listing, CloudError> {
+        let token = self.api.token().await?;
+        let (mut gaps, mut port_gaps) = (Vec::new(), Vec::new());
+        let mut vocabulary = self.vocabulary.lock().await;
+        let attachments = async {
+            if demand.address_period.is_some() {
+                self.attachments(&token, &mut port_gaps).await
+            } else {
+                Ok(HashMap::new())
+            }
+        };
+        let (servers, attachments, ()) = futures::join!(
+            self.api.servers(&mut gaps),
+            attachments,
+            vocabulary.refresh(&self.api, demand.period)
+        );
+
+        let mut instances = Vec::new();
+        for server in servers?.into_iter().filter(|server| server.status != "DELETED") {
+            let instance_type = vocabulary.instance_type(&self.api, &server).await;
+            instances.push(self.instance(&server, instance_type, &attachments));
+        }
+        gaps.extend(port_gaps.into_iter().chain(vocabulary.take_gap()));
+        if let Err(error) = attachments {
+            gaps.push(
+                Finding::new(Code::InventoryIncomplete, "ports cannot be listed", "check Neutron")
+                    .with("cause", error.detail),
+            );
+        }
+        if instances.iter().any(|instance| instance.unreadable.is_some()) {
+            let message = "a Nova cell is down, so its servers have no names or addresses";
+            gaps.push(Finding::new(Code::InventoryIncomplete, message, cell_is_down().fix));
+        }
+
+        let project =
+            token.project.as_ref().inspect(|project| _ = self.project_name.set(project.name.clone()));
+        let scope = Scope::Named(format!("{}/{}", self.id, project.map_or("", |project| &project.id)));
+        Ok(Listing { vocabulary: vocabulary.values(), gaps, ..Listing::new(scope, instances) })
+    }
+
+    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {
+        Ok(match self.api.server(id).await? {
+            None => Sighting::Gone(format!("Nova answers itemNotFound for {id}")),
+            Some(server) if server.status == "DELETED" => {
+                Sighting::Gone(format!("server {id} has status DELETED"))
+            }
+            Some(Server { name: None, .. }) => Sighting::Unreadable(cell_is_down()),
+            Some(server) => Sighting::Present { uuid: Uuid::parse(&server.id) },
+        })
+    }
+}

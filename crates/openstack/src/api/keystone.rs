@@ -1,0 +1,216 @@
+//! Logging in to Keystone v3, or to v2.0 where there is nothing newer.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kubemoor_cloud::http::{Answer, Endpoint, HeaderValue, Http, Method as Verb, secret_header};
+use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_core::cloud::{CloudError, ErrorKind};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::body;
+use super::catalog::{Catalog, CatalogEntry};
+use crate::config::{Config, Domain, Login, Method, Named, Scope};
+
+/// For an answer that does not say; a 401 corrects it.
+const ASSUMED_LIFE: Duration = Duration::from_secs(3600);
+
+pub struct Token {
+    pub(super) header: HeaderValue,
+    pub catalog: Catalog,
+    pub project: Option<Project>,
+    /// An admin's lists cover every project unless told otherwise.
+    pub is_admin: bool,
+    received: Instant,
+    life: Duration,
+}
+
+#[derive(Deserialize)]
+pub struct Project {
+    pub id: String,
+    #[serde(default)]
+    pub name: String,
+}
+
+impl Token {
+    /// From 0 when it is new to 1 when it expires.
+    pub(super) fn life_used(&self) -> f64 {
+        self.received.elapsed().div_duration_f64(self.life)
+    }
+}
+
+/// The fields that v3 and v2.0 share, under either's names.
+#[derive(Deserialize)]
+struct TokenBody {
+    id: Option<SecretString>,
+    #[serde(default, deserialize_with = "scalar")]
+    issued_at: Option<Timestamp>,
+    #[serde(default, alias = "expires", deserialize_with = "scalar")]
+    expires_at: Option<Timestamp>,
+    #[serde(alias = "tenant")]
+    project: Option<Project>,
+    #[serde(default, deserialize_with = "or_default")]
+    roles: Vec<HashMap<String, Value>>,
+    #[serde(default, deserialize_with = "or_default")]
+    catalog: Vec<CatalogService>,
+}
+
+#[derive(Deserialize)]
+struct CatalogService {
+    #[serde(default, rename = "type", deserialize_with = "or_default")]
+    kind: String,
+    #[serde(default, deserialize_with = "or_default")]
+    endpoints: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+struct Grant {
+    token: TokenBody,
+    #[serde(default, rename = "serviceCatalog")]
+    old_catalog: Vec<CatalogService>,
+}
+
+pub(super) async fn log_in(http: &Http, config: &Config) -> Result<Token, CloudError> {
+    #[derive(Deserialize)]
+    struct OldGrant {
+        access: Grant,
+    }
+    let (base, received) = (versioned(http, &config.auth_url).await?, Instant::now());
+    let post = |path, auth| {
+        http.send("login", http.request(Verb::POST, base.url(path)).json(&json!({ "auth": auth })))
+    };
+    let (answer, grant) = if base.segments().next_back() == Some("v2.0") {
+        let answer = post(&["tokens"], old_request(&config.login)?).await?;
+        let grant = body::<OldGrant>(&answer)?.access;
+        (answer, grant)
+    } else {
+        let answer = post(&["auth", "tokens"], request(&config.login)).await?;
+        let grant = body::<Grant>(&answer)?;
+        (answer, grant)
+    };
+    token(&answer, grant, received)
+}
+
+/// Adds to a bare URL the newest version that Keystone offers there.
+async fn versioned(http: &Http, url: &Endpoint) -> Result<Endpoint, CloudError> {
+    if url.segments().next_back().is_some_and(super::catalog::is_version) {
+        return Ok(url.clone());
+    }
+    let answer = http.send("discover_identity", http.request(Verb::GET, url.url(&[]))).await?;
+    let document: Value = answer.json().unwrap_or_default();
+    let versions = document["versions"]["values"].as_array().map_or(&[][..], Vec::as_slice);
+    let offers = |prefix| {
+        versions.iter().any(|version| version["id"].as_str().is_some_and(|id| id.starts_with(prefix)))
+    };
+    Ok(url.join(&[if offers("v2") && !offers("v3") { "v2.0" } else { "v3" }]))
+}
+
+fn token(
+    answer: &Answer,
+    Grant { token, old_catalog }: Grant,
+    received: Instant,
+) -> Result<Token, CloudError> {
+    let id = answer.header("x-subject-token").map(SecretString::from).or(token.id);
+    let id = id.ok_or_else(|| answer.error_of(ErrorKind::BadAnswer, "it holds no token"))?;
+    // Both times are Keystone's, so a wrong clock here does no harm.
+    let life = token
+        .expires_at
+        .zip(token.issued_at)
+        .and_then(|(end, start)| end.duration_since(start).try_into().ok());
+    Ok(Token {
+        header: secret_header("", &id)?,
+        catalog: Catalog(token.catalog.iter().chain(&old_catalog).flat_map(catalog_entries).collect()),
+        project: token.project,
+        is_admin: token.roles.iter().any(|role| role.get("name").is_some_and(|name| name == "admin")),
+        received,
+        life: life.unwrap_or(ASSUMED_LIFE).max(Duration::from_secs(1)),
+    })
+}
+
+/// v3 lists an endpoint for each interface; v2.0 lists one with a URL for each.
+fn catalog_entries(service: &CatalogService) -> impl Iterator<Item = CatalogEntry> {
+    service.endpoints.iter().flat_map(move |endpoint| {
+        ["public", "internal", "admin"].into_iter().filter_map(move |interface| {
+            let url = if endpoint["interface"] == interface {
+                &endpoint["url"]
+            } else {
+                &endpoint[format!("{interface}URL")]
+            };
+            Some(CatalogEntry {
+                kind: service.kind.clone(),
+                interface: interface.to_owned(),
+                regions: ["region", "region_id"]
+                    .iter()
+                    .filter_map(|key| endpoint[key].as_str().map(str::to_owned))
+                    .collect(),
+                url: url.as_str()?.to_owned(),
+            })
+        })
+    })
+}
+
+fn domain(domain: &Domain) -> Value {
+    match domain {
+        Domain::Id(id) => json!({ "id": id }),
+        Domain::Name(name) => json!({ "name": name }),
+    }
+}
+
+fn named(named: &Named) -> Value {
+    match named {
+        Named::Id(id) => json!({ "id": id }),
+        Named::Name { name, domain: within } => json!({ "name": name, "domain": domain(within) }),
+    }
+}
+
+fn request(login: &Login) -> Value {
+    let secret = login.secret().expose_secret();
+    let (method, credentials) = match &login.method {
+        Method::Token(_) => ("token", json!({ "id": secret })),
+        Method::Password { user, .. } => {
+            let mut user = named(user);
+            user["password"] = secret.into();
+            ("password", json!({ "user": user }))
+        }
+        Method::ApplicationCredential { id, .. } => {
+            ("application_credential", json!({ "id": id, "secret": secret }))
+        }
+        Method::NamedApplicationCredential { name, user, .. } => {
+            ("application_credential", json!({ "name": name, "user": named(user), "secret": secret }))
+        }
+    };
+    let mut auth = json!({ "identity": { "methods": [method], method: credentials } });
+    if let Some(scope) = &login.scope {
+        auth["scope"] = match scope {
+            Scope::Project(project) => json!({ "project": named(project) }),
+            Scope::Domain(within) => json!({ "domain": domain(within) }),
+            Scope::Trust(id) => json!({ "OS-TRUST:trust": { "id": id } }),
+        };
+    }
+    auth
+}
+
+fn old_request(login: &Login) -> Result<Value, CloudError> {
+    let secret = login.secret().expose_secret();
+    let mut auth = match &login.method {
+        Method::Token(_) => json!({ "token": { "id": secret } }),
+        Method::Password { user: Named::Name { name, .. }, .. } => {
+            json!({ "passwordCredentials": { "username": name, "password": secret } })
+        }
+        _ => {
+            let error =
+                CloudError::new(ErrorKind::Misconfigured, "Keystone v2.0 takes only a user name or a token");
+            return Err(error.with_fix("use an auth-url that ends in /v3"));
+        }
+    };
+    match &login.scope {
+        Some(Scope::Project(Named::Id(id))) => auth["tenantId"] = id.as_str().into(),
+        Some(Scope::Project(Named::Name { name, .. })) => auth["tenantName"] = name.as_str().into(),
+        _ => {}
+    }
+    Ok(auth)
+}

@@ -1,0 +1,140 @@
+//! Servers, flavors and zones.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::atomic::Ordering;
+
+use kubemoor_cloud::http::StatusCode;
+use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_core::Finding;
+use kubemoor_core::cloud::CloudError;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{Answer, Api, Call, Service, body};
+
+/// Newest first. 2.69 shows the servers of a cell that is down, 2.47 embeds the flavor's name, and
+/// 2.26 has tags.
+const MICROVERSIONS: [&str; 4] = ["2.69", "2.47", "2.26", "2.1"];
+
+#[derive(Default, Deserialize)]
+pub struct Server {
+    pub id: String,
+    /// A server in a cell that is down has none, nor anything below but its status.
+    pub name: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub status: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub flavor: Flavor,
+    #[serde(default, rename = "OS-EXT-AZ:availability_zone")]
+    pub zone: Option<String>,
+    #[serde(default, rename = "accessIPv4", deserialize_with = "scalar")]
+    pub access_ipv4: Option<IpAddr>,
+    #[serde(default, rename = "accessIPv6", deserialize_with = "scalar")]
+    pub access_ipv6: Option<IpAddr>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub metadata: BTreeMap<String, String>,
+    /// By network name.
+    #[serde(default, deserialize_with = "or_default")]
+    pub addresses: BTreeMap<String, Vec<ServerAddress>>,
+}
+
+/// A server's flavor has an ID before 2.47, and a name from then on.
+#[derive(Default, Deserialize)]
+pub struct Flavor {
+    #[serde(default, deserialize_with = "scalar")]
+    pub id: Option<String>,
+    #[serde(alias = "original_name")]
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct ServerAddress {
+    #[serde(default, deserialize_with = "scalar")]
+    pub addr: Option<IpAddr>,
+    #[serde(rename = "OS-EXT-IPS:type")]
+    pub kind: Option<String>,
+}
+
+fn call<'a>(operation: &'static str, path: &'a [&'a str]) -> Call<'a> {
+    Call { operation, service: Service::Compute, path, query: &[], microversion: None }
+}
+
+impl Api {
+    /// Asks with the newest microversion that the cloud takes, and returns that too.
+    async fn negotiate<'a>(&self, call: Call<'a>) -> Result<(Call<'a>, Answer), CloudError> {
+        loop {
+            let at = self.microversion.load(Ordering::Relaxed);
+            let call = Call { microversion: MICROVERSIONS.get(at).copied(), ..call };
+            let answer = self.get(call).await?;
+            if answer.status != StatusCode::NOT_ACCEPTABLE || at + 1 >= MICROVERSIONS.len() {
+                return Ok((call, answer));
+            }
+            self.microversion.store(at + 1, Ordering::Relaxed);
+        }
+    }
+
+    /// With no filter or limit, as Nova shows a down cell's servers only then.
+    pub async fn servers(&self, gaps: &mut Vec<Finding>) -> Result<Vec<Server>, CloudError> {
+        let (call, first) = self.negotiate(call("list_servers", &["servers", "detail"])).await?;
+        self.list(call, "servers", Some(first), gaps).await
+    }
+
+    /// `None` only on Nova's own word; a proxy's 404 is an error.
+    pub async fn server(&self, id: &str) -> Result<Option<Server>, CloudError> {
+        #[derive(Deserialize)]
+        struct Missing {
+            #[serde(rename = "itemNotFound")]
+            _error: IgnoredAny,
+        }
+        let path = ["servers", id];
+        let (_, answer) = self.negotiate(call("get_server", &path)).await?;
+        if answer.status == StatusCode::NOT_FOUND && answer.json::<Missing>().is_ok() {
+            return Ok(None);
+        }
+        body::<OneServer>(&answer).map(|one| Some(one.server))
+    }
+
+    /// Only the base version tells a server's flavor ID.
+    pub async fn flavor_id_of(&self, server: &str) -> Result<Option<String>, CloudError> {
+        body::<OneServer>(&self.get(call("get_server", &["servers", server])).await?)
+            .map(|one| one.server.flavor.id)
+    }
+
+    pub async fn flavor_name(&self, id: &str) -> Result<Option<String>, CloudError> {
+        #[derive(Deserialize)]
+        struct One {
+            flavor: Flavor,
+        }
+        let answer = self.get(call("get_flavor", &["flavors", id])).await?;
+        if answer.status == StatusCode::NOT_FOUND {
+            Ok(None)
+        } else {
+            body::<One>(&answer).map(|one| one.flavor.name)
+        }
+    }
+
+    pub async fn flavors(&self) -> Result<Vec<Flavor>, CloudError> {
+        self.list(call("list_flavors", &["flavors", "detail"]), "flavors", None, &mut Vec::new()).await
+    }
+
+    pub async fn zones(&self) -> Result<Vec<String>, CloudError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Zones {
+            availability_zone_info: Vec<Zone>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Zone {
+            zone_name: String,
+        }
+        let zones: Zones = body(&self.get(call("list_zones", &["os-availability-zone"])).await?)?;
+        Ok(zones.availability_zone_info.into_iter().map(|zone| zone.zone_name).collect())
+    }
+}
+
+#[derive(Deserialize)]
+struct OneServer {
+    server: Server,
+}

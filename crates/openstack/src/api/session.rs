@@ -1,0 +1,60 @@
+//! Holds the token that all regions share, and renews it.
+
+use std::sync::Arc;
+
+use kubemoor_cloud::Observer;
+use kubemoor_cloud::http::{Http, HttpOptions};
+use kubemoor_core::cloud::CloudError;
+use tokio::sync::Mutex;
+
+use super::keystone::{self, Token};
+use crate::config::Config;
+
+pub struct Session {
+    http: Http,
+    config: Arc<Config>,
+    /// Locked across a login, so that concurrent calls share one.
+    token: Mutex<Option<Arc<Token>>>,
+}
+
+impl Session {
+    pub fn new(config: &Arc<Config>, observer: &Arc<dyn Observer>) -> Result<Self, String> {
+        let http = |tls| {
+            let secrets = vec![config.login.secret().clone()];
+            Http::new(
+                HttpOptions { account: "openstack".to_owned(), timeout: config.timeout, tls, secrets },
+                observer,
+            )
+        };
+        // A plain Keystone may still list HTTPS services, but must work with no roots on disk.
+        let http = http(config.tls.clone()).or_else(|cause| match config.auth_url.is_https() {
+            true => Err(cause),
+            false => http(kubemoor_cloud::http::Tls::for_scheme(false)),
+        })?;
+        Ok(Self { http, config: Arc::clone(config), token: Mutex::new(None) })
+    }
+
+    pub(super) fn http(&self) -> &Http {
+        &self.http
+    }
+
+    pub(super) fn interface(&self) -> &str {
+        self.config.interface
+    }
+
+    /// A token other than `refused`. It is renewed with a fifth of its life left, and serves out
+    /// that fifth if Keystone is down.
+    pub(super) async fn token(&self, refused: Option<&Arc<Token>>) -> Result<Arc<Token>, CloudError> {
+        let mut slot = self.token.lock().await;
+        slot.take_if(|token| {
+            token.life_used() >= 1.0 || refused.is_some_and(|refused| Arc::ptr_eq(token, refused))
+        });
+        if let Some(token) = slot.as_ref().filter(|token| token.life_used() < 0.8) {
+            return Ok(Arc::clone(token));
+        }
+        match keystone::log_in(&self.http, &self.config).await {
+            Ok(token) => Ok(Arc::clone(slot.insert(Arc::new(token)))),
+            Err(error) => slot.clone().ok_or(error),
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The syntax of `cloud.conf`, which is that of git's config and not ordinary INI.
+
+use std::iter::Peekable;
+use std::str::Chars;
+
+/// A section header or a setting. Section and key are in lower case.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub line: usize,
+    pub section: String,
+    /// `None` for the header itself.
+    pub key: Option<String>,
+    /// `None` for a key with no `=`.
+    pub value: Option<String>,
+    /// A comment begins where it looks like part of the value.
+    pub may_be_cut: bool,
+}
+
+/// It quotes nothing from the file.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct SyntaxError {
+    pub line: usize,
+    pub problem: &'static str,
+    pub fix: &'static str,
+}
+
+const QUOTING: &str = "put the value in double quotes, and write \\\\ for a backslash and \\\" for a quote";
+
+pub(super) fn parse(text: &str) -> Result<Vec<Entry>, SyntaxError> {
+    let mut scanner = Scanner { chars: text.chars().peekable(), line: 1 };
+    let (mut entries, mut section) = (Vec::new(), None);
+    loop {
+        scanner.skip_blanks();
+        let line = scanner.line;
+        let entry = |section: &String, key| Entry {
+            line,
+            section: section.clone(),
+            key,
+            value: None,
+            may_be_cut: false,
+        };
+        match scanner.chars.peek() {
+            None => return Ok(entries),
+            Some('\n' | '#' | ';') => {}
+            Some('[') => entries.push(entry(section.insert(scanner.header()?), None)),
+            Some(_) => {
+                let key = scanner.name()?;
+                let Some(section) = &section else {
+                    return Err(
+                        scanner.error("a key comes before the first section", "begin the file with [Global]")
+                    );
+                };
+                let mut entry = entry(section, Some(key));
+                scanner.skip_blanks();
+                if scanner.chars.next_if_eq(&'=').is_some() {
+                    let (value, may_be_cut) = scanner.value()?;
+                    entry = Entry { value: Some(value), may_be_cut, ..entry };
+                }
+                entries.push(entry);
+            }
+        }
+        scanner.end_line()?;
+    }
+}
+
+struct Scanner<'a> {
+    chars: Peekable<Chars<'a>>,
+    line: usize,
+}
+
+fn is_blank(c: char) -> bool {
+    c != '\n' && c.is_whitespace()
+}
+
+impl Scanner<'_> {
+    fn error(&self, problem: &'static str, fix: &'static str) -> SyntaxError {
+        SyntaxError { line: self.line, problem, fix }
+    }
+
+    fn take_while(&mut self, keep: impl Fn(char) -> bool) -> String {
+        std::iter::from_fn(|| self.chars.next_if(|&c| keep(c))).collect()
+    }
+
+    fn skip_blanks(&mut self) {
+        self.take_while(is_blank);
+    }
+
+    fn end_line(&mut self) -> Result<(), SyntaxError> {
+        let rest = self.take_while(|c| c != '\n');
+        if !rest.trim().is_empty() && !rest.trim_start().starts_with(['#', ';']) {
+            return Err(self.error(
+                "this line is neither `key = value` nor `[Section]`",
+                "use `=`, and one setting a line",
+            ));
+        }
+        self.chars.next();
+        self.line += 1;
+        Ok(())
+    }
+
+    fn name(&mut self) -> Result<String, SyntaxError> {
+        let name = self.take_while(|c| c.is_alphanumeric() || c == '-').to_lowercase();
+        match self.chars.peek() {
+            Some('_') => Err(self.error("a name has an underscore", "write hyphens, as in auth-url")),
+            _ if name.starts_with(char::is_alphabetic) => Ok(name),
+            _ => Err(self.error("a name does not begin with a letter", "write `key = value` or `[Section]`")),
+        }
+    }
+
+    /// `[Name]` or `[Name "subsection"]`.
+    fn header(&mut self) -> Result<String, SyntaxError> {
+        self.chars.next();
+        self.skip_blanks();
+        let name = self.name()?;
+        self.skip_blanks();
+        let has_empty_subsection = self.chars.next_if_eq(&'"').is_some() && self.quoted()?.is_empty();
+        self.skip_blanks();
+        if has_empty_subsection || self.chars.next_if_eq(&']').is_none() {
+            return Err(
+                self.error("the section header is malformed", "write [Section] or [Section \"name\"]")
+            );
+        }
+        Ok(name)
+    }
+
+    /// The text up to the closing quote.
+    fn quoted(&mut self) -> Result<String, SyntaxError> {
+        let mut text = String::new();
+        loop {
+            text.push(match self.chars.next_if(|&c| c != '\n') {
+                None => return Err(self.error("a double quote is not closed", QUOTING)),
+                Some('"') => return Ok(text),
+                Some('\\') => match self.chars.next() {
+                    Some(c @ ('\\' | '"')) => c,
+                    Some('n') => '\n',
+                    Some('t') => '\t',
+                    _ => return Err(self.error("a backslash begins no known escape", QUOTING)),
+                },
+                Some(c) => c,
+            });
+        }
+    }
+
+    /// The value, and whether a comment seems to have cut it short.
+    fn value(&mut self) -> Result<(String, bool), SyntaxError> {
+        self.skip_blanks();
+        let (mut value, mut blanks, mut ends_in_quote) = (String::new(), String::new(), false);
+        while let Some(c) = self.chars.next_if(|c| !matches!(c, '\n' | '#' | ';')) {
+            if is_blank(c) {
+                blanks.push(c);
+                continue;
+            }
+            value.push_str(&std::mem::take(&mut blanks));
+            ends_in_quote = c == '"';
+            match c {
+                '"' => value.push_str(&self.quoted()?),
+                '\\' => match self.chars.next() {
+                    Some('"') => value.push('"'),
+                    Some('\n') => self.line += 1,
+                    _ => return Err(self.error("a backslash stands outside quotes", QUOTING)),
+                },
+                c => value.push(c),
+            }
+        }
+        let mut comment = self.chars.clone();
+        let has_comment = comment.next().is_some_and(|c| c != '\n');
+        let is_tight =
+            (blanks.is_empty() && !value.is_empty()) || comment.next().is_some_and(|c| !c.is_whitespace());
+        Ok((value, has_comment && is_tight && !ends_in_quote))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn value(text: &str) -> (String, bool) {
+        let entry = parse(&format!("[Global]\nKey ={text}\n")).unwrap().remove(1);
+        assert_eq!((&*entry.section, entry.key.as_deref(), entry.line), ("global", Some("key"), 2));
+        (entry.value.unwrap(), entry.may_be_cut)
+    }
+
+    #[test]
+    fn values_read_as_gcfg_reads_them() {
+        for (text, expected, may_be_cut) in [
+            ("  a b  ", "a b", false),
+            (r#" "a#b;c" d" e ""#, "a#b;c d e ", false),
+            (r#""\\ \" \t""#, "\\ \" \t", false),
+            ("'a'", "'a'", false),
+            ("a\\\nb", "ab", false),
+            ("a # comment", "a", false),
+            ("\"a\"# comment", "a", false),
+            ("", "", false),
+            ("ab#cd", "ab", true),
+            ("ab;", "ab", true),
+            ("ab #cd", "ab", true),
+            ("#cd", "", true),
+        ] {
+            assert_eq!(value(text), (expected.to_owned(), may_be_cut), "{text}");
+        }
+    }
+
+    #[test]
+    fn errors_have_the_line_where_they_are() {
+        for (text, line) in [
+            ("a = 1", 1),
+            ("[A]\nb = \\\n1\nauth_url = x", 4),
+            ("[A]\n\nb = \"x\nc = 1", 3),
+            ("[A]\nb = c:\\d", 2),
+            ("[A]\nb: 1", 2),
+            ("[a.b]", 1),
+            ("; c\n[A \"\"]", 2),
+        ] {
+            assert_eq!(parse(text).err().map(|error| error.line), Some(line), "{text}");
+        }
+    }
+}

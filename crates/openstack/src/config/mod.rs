@@ -1,0 +1,159 @@
+//! The configuration of openstack-cloud-controller-manager.
+
+mod clouds_yaml;
+mod gcfg;
+mod login;
+mod settings;
+
+use std::path::Path;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use kubemoor_cloud::config::{Place, Sources, parse_bool, parse_network, split_list};
+use kubemoor_cloud::http::{Endpoint, Tls};
+
+pub use self::login::{Domain, Login, Method, Named, Scope};
+use self::settings::Settings;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Config {
+    pub auth_url: Endpoint,
+    pub login: Login,
+    /// Empty means whichever region the catalog lists first.
+    pub regions: Vec<String>,
+    /// Whether new provider IDs name their region.
+    pub regional_provider_ids: bool,
+    /// `public`, `internal` or `admin`.
+    pub interface: &'static str,
+    pub tls: Tls,
+    pub timeout: Duration,
+    pub networking: Networking,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Networking {
+    pub ipv6_disabled: bool,
+    pub public_networks: Vec<String>,
+    pub internal_networks: Vec<String>,
+    pub sort_order: Vec<IpNet>,
+}
+
+impl Config {
+    pub fn read(sources: &mut Sources, path: Option<&Path>) -> Option<Self> {
+        let flag = Place::named("--cloud-config");
+        let Some(path) = path else {
+            sources.error(
+                &flag,
+                "OpenStack needs a config file",
+                "pass --cloud-config=/etc/config/cloud.conf",
+            );
+            return None;
+        };
+        let mut settings = Settings::read(sources, path, &flag)?;
+        if settings.flag(sources, "use-clouds") {
+            clouds_yaml::fill(sources, &mut settings)?;
+        } else if let Some((_, place)) = settings.get("clouds-file") {
+            sources.warn(place, "clouds-file is ignored", "add use-clouds = true");
+        }
+        if settings.get("auth-url").is_none() {
+            sources.error(&settings.start, "there is no auth-url", "set it in [Global] to Keystone's URL");
+        }
+        let (auth_url, login) =
+            (settings.parsed(sources, "auth-url", str::parse::<Endpoint>), Login::read(sources, &settings));
+        let (interface, networking) = (interface(sources, &settings), Networking::read(sources, &settings));
+        let timeout = settings.duration(sources, "request-timeout").filter(|timeout| !timeout.is_zero());
+        let config = Self {
+            tls: tls(sources, &settings),
+            auth_url: auth_url?,
+            login: login?,
+            regions: regions(&settings),
+            regional_provider_ids: sources
+                .environment
+                .get("OS_CCM_REGIONAL")
+                .and_then(parse_bool)
+                .unwrap_or(false),
+            interface,
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            networking,
+        };
+        (!sources.has_errors()).then_some(config)
+    }
+}
+
+/// `region`, then those of `regions`, which the Go controller ignores.
+fn regions(settings: &Settings) -> Vec<String> {
+    let mut regions: Vec<_> = settings.text("region").into_iter().collect();
+    for region in settings.list("regions").iter().flat_map(|list| list.split(',')).map(str::trim) {
+        if !region.is_empty() && !regions.iter().any(|known| known == region) {
+            regions.push(region.to_owned());
+        }
+    }
+    regions
+}
+
+fn interface(sources: &mut Sources, settings: &Settings) -> &'static str {
+    let parse = |text: &str| {
+        let text = text.to_ascii_lowercase();
+        let known =
+            ["public", "internal", "admin"].into_iter().find(|name| *name == text.trim_end_matches("url"));
+        known.ok_or("expected public, internal or admin")
+    };
+    settings.parsed(sources, "os-endpoint-type", parse).unwrap_or("public")
+}
+
+fn tls(sources: &mut Sources, settings: &Settings) -> Tls {
+    let mut tls = Tls::default();
+    // Only this exact word switches checks off in the Go controller, and a takeover must not lose them.
+    match settings.get("tls-insecure") {
+        Some(("true", _)) => tls.insecure = true,
+        Some((other, place)) if parse_bool(other) != Some(false) => {
+            sources.warn(
+                place,
+                "certificates are still checked",
+                "to switch that off, write exactly tls-insecure = true",
+            );
+        }
+        _ => {}
+    }
+    if let Some((path, place)) = settings.get("ca-file") {
+        tls.trust_file(sources, Path::new(path.trim()), place);
+    }
+    match (settings.get("cert-file"), settings.get("key-file")) {
+        (Some((certificate, place)), Some((key, _))) => {
+            tls.identify_with(sources, Path::new(certificate.trim()), Path::new(key.trim()), place);
+        }
+        (Some((_, place)), None) | (None, Some((_, place))) => {
+            sources.warn(place, "no client certificate is used", "set both cert-file and key-file");
+        }
+        (None, None) => {}
+    }
+    tls
+}
+
+impl Networking {
+    fn read(sources: &mut Sources, settings: &Settings) -> Self {
+        let mut sort_order = Vec::new();
+        if let Some((list, place)) = settings.get("address-sort-order") {
+            for entry in split_list(list) {
+                match parse_network(entry) {
+                    Some(network) => sort_order.push(network),
+                    None => sources.warn(
+                        place,
+                        format!("{entry:?} in address-sort-order is ignored"),
+                        "write a CIDR",
+                    ),
+                }
+            }
+        }
+        Self {
+            ipv6_disabled: settings.flag(sources, "ipv6-support-disabled"),
+            public_networks: settings.list("public-network-name"),
+            internal_networks: settings.list("internal-network-name"),
+            sort_order,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,180 @@
+//! The keys of `cloud.conf`, each with the place that gave it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use kubemoor_cloud::config::{Place, Sources, parse_bool, parse_duration};
+use secrecy::SecretString;
+
+use super::gcfg::{self, Entry};
+
+const CLASS_KEYS: &str = "floating-network-id floating-subnet-id floating-subnet floating-subnet-tags network-id subnet-id member-subnet-id";
+
+/// Each section with its keys, including those that only the load balancer and route controllers read.
+const SECTIONS: &[(&str, &[&str])] = &[
+    (
+        "global",
+        &[
+            "auth-url username user-id password tenant-id tenant-name domain-id domain-name",
+            "user-domain-id user-domain-name tenant-domain-id tenant-domain-name",
+            "application-credential-id application-credential-name application-credential-secret",
+            "trust-id trustee-id trustee-password token region regions os-endpoint-type",
+            "ca-file cert-file key-file tls-insecure use-clouds clouds-file cloud",
+        ],
+    ),
+    ("networking", &["ipv6-support-disabled public-network-name internal-network-name address-sort-order"]),
+    ("route", &["router-id"]),
+    ("metadata", &["request-timeout search-order"]),
+    (
+        "loadbalancer",
+        &[
+            CLASS_KEYS,
+            "enabled use-octavia lb-version lb-provider lb-method internal-lb manage-security-groups node-selector",
+            "create-monitor monitor-delay monitor-timeout monitor-max-retries monitor-max-retries-down",
+            "cascade-delete flavor-id availability-zone enable-ingress-hostname ingress-hostname-suffix",
+            "default-tls-container-ref container-store max-shared-lb provider-requires-serial-api-calls",
+        ],
+    ),
+    ("loadbalancerclass", &[CLASS_KEYS]),
+];
+
+/// The Cinder CSI driver often shares the file.
+const FOREIGN_SECTION: &str = "blockstorage";
+const SECRET_KEYS: [&str; 4] = ["password", "trustee-password", "application-credential-secret", "token"];
+/// What people write when they have `clouds.yaml` or an `openrc` in mind.
+const MISNOMERS: [(&str, &str); 5] = [
+    ("project-id", "tenant-id"),
+    ("project-name", "tenant-name"),
+    ("project-domain-id", "tenant-domain-id"),
+    ("project-domain-name", "tenant-domain-name"),
+    ("region-name", "region"),
+];
+
+/// Keys are unique across the sections that Nodes need, so they are looked up by name alone.
+pub(super) struct Settings {
+    /// The `[Global]` header, for what is missing.
+    pub start: Place,
+    values: BTreeMap<String, Vec<(Option<String>, Place)>>,
+}
+
+impl Settings {
+    pub fn read(sources: &mut Sources, path: &Path, named_at: &Place) -> Option<Self> {
+        let file = Place::file(path);
+        let entries = gcfg::parse(&sources.read(path, named_at)?);
+        let entries =
+            entries.map_err(|error| sources.error(&file.at(error.line), error.problem, error.fix)).ok()?;
+        let start = entries.iter().find(|entry| entry.section == "global").map_or(1, |entry| entry.line);
+        let mut settings = Self { start: file.at(start), values: BTreeMap::new() };
+        for entry in entries {
+            let place = file.at(entry.line);
+            if is_known(sources, &entry, &place)
+                && let Some(key) = entry.key
+            {
+                settings.values.entry(key).or_default().push((entry.value, place));
+            }
+        }
+        Some(settings)
+    }
+
+    /// Gives a key a value unless it has one.
+    pub fn fill(&mut self, key: &str, value: &str, place: &Place) {
+        if self.get(key).is_none() {
+            self.values.insert(key.to_owned(), vec![(Some(value.to_owned()), place.clone())]);
+        }
+    }
+
+    /// The last value of a key. Charts and kOps write unused keys as `""`, so empty is unset.
+    pub fn get(&self, key: &str) -> Option<(&str, &Place)> {
+        let (value, place) = self.values.get(key)?.last()?;
+        Some((value.as_deref().filter(|value| !value.trim().is_empty())?, place))
+    }
+
+    pub fn text(&self, key: &str) -> Option<String> {
+        self.get(key).map(|(value, _)| value.trim().to_owned())
+    }
+
+    pub fn secret(&self, key: &str) -> Option<SecretString> {
+        self.get(key).map(|(value, _)| value.into())
+    }
+
+    /// Each value of a repeated key. A key with no `=` clears the list.
+    pub fn list(&self, key: &str) -> Vec<String> {
+        let values = self.values.get(key).map_or(&[][..], Vec::as_slice);
+        let since_cleared = values.rsplit(|(value, _)| value.is_none()).next().unwrap_or_default();
+        since_cleared
+            .iter()
+            .filter_map(|(value, _)| value.clone())
+            .filter(|value| !value.is_empty())
+            .collect()
+    }
+
+    pub fn flag(&self, sources: &mut Sources, key: &str) -> bool {
+        let is_bare =
+            self.values.get(key).and_then(|values| values.last()).is_some_and(|(value, _)| value.is_none());
+        is_bare
+            || self
+                .parsed(sources, key, |text| parse_bool(text).ok_or("expected true or false"))
+                .unwrap_or(false)
+    }
+
+    pub fn duration(&self, sources: &mut Sources, key: &str) -> Option<std::time::Duration> {
+        self.parsed(sources, key, parse_duration)
+    }
+
+    pub fn parsed<T>(
+        &self,
+        sources: &mut Sources,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, &'static str>,
+    ) -> Option<T> {
+        let (text, place) = self.get(key)?;
+        let fix = "correct the value; single quotes are ordinary characters in cloud.conf";
+        parse(text.trim())
+            .map_err(|problem| sources.error(place, format!("{key} cannot be used: {problem}"), fix))
+            .ok()
+    }
+}
+
+fn keys_of(lines: &'static [&'static str]) -> impl Iterator<Item = &'static str> {
+    lines.iter().flat_map(|line| line.split(' '))
+}
+
+/// Warns of whatever in an entry will not do what it seems to.
+fn is_known(sources: &mut Sources, entry: &Entry, place: &Place) -> bool {
+    let Some((_, keys)) = SECTIONS.iter().find(|(name, _)| *name == entry.section) else {
+        if entry.key.is_none() && entry.section != FOREIGN_SECTION {
+            sources.warn_unknown(place, "section", &entry.section, SECTIONS.iter().map(|(name, _)| *name));
+        }
+        return false;
+    };
+    let Some(key) = entry.key.as_deref() else { return false };
+    if keys_of(keys).any(|known| known == key) {
+        if SECRET_KEYS.contains(&key) {
+            check_secret(sources, key, entry, place);
+        }
+        return true;
+    }
+    let ignored = format!("unknown key {key:?} is ignored");
+    if let Some((_, meant)) = MISNOMERS.iter().find(|(misnomer, _)| *misnomer == key) {
+        sources.warn(place, ignored, format!("did you mean {meant:?}?"));
+    } else if let Some((section, _)) =
+        SECTIONS.iter().find(|(_, keys)| keys_of(keys).any(|known| known == key))
+    {
+        sources.warn(place, ignored, format!("move it to section [{section}]"));
+    } else if entry.value.is_none() && kubemoor_cloud::config::closest(key, keys_of(keys)).is_none() {
+        // It may be the end of a password that was wrapped onto its own line.
+        sources.warn(place, "a word with no value is ignored", "remove it, or join it to the line above");
+    } else {
+        sources.warn_unknown(place, "key", key, keys_of(keys));
+    }
+    false
+}
+
+fn check_secret(sources: &mut Sources, key: &str, entry: &Entry, place: &Place) {
+    let fix = "if that is not meant, put the value in double quotes";
+    if entry.may_be_cut {
+        sources.warn(place, format!("{key} is cut short where a # or ; begins a comment"), fix);
+    } else if entry.value.as_ref().is_some_and(|value| value.starts_with('\'') && value.ends_with('\'')) {
+        sources.warn(place, format!("the single quotes around {key} are part of its value"), fix);
+    }
+}
