@@ -1,1 +1,19 @@
 //! Kubernetes: watches reduced to the model, writes, Events and the Lease.
+//!
+//! Every verb used here is in the roles that the Go controllers were given, apart from reading
+//! PersistentVolumes and reviewing who may read the metrics.
+
+mod client;
+mod error;
+mod lease;
+mod review;
+mod watch;
+mod wire;
+mod writer;
+
+pub use client::{Cluster, ConnectOptions, RateLimit};
+pub use error::ApiError;
+pub use lease::{ElectionOptions, Elector, Leadership};
+pub use review::Access;
+pub use watch::Change;
+pub use writer::{Event, NodeRef, Writer};

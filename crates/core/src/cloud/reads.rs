@@ -35,6 +35,8 @@ pub struct Target {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReadRequest {
     pub account: String,
+    /// A later Node of the same name is not what was asked about.
+    pub node_uid: String,
     pub subject: Target,
     pub witness: Option<Target>,
 }

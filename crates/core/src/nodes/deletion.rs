@@ -78,7 +78,12 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Referenc
     if due <= draft.now {
         let subject = Target { node: node.name.clone(), id: id.clone(), uuid };
         let witness = witness(draft, account);
-        draft.plan.reads.push(ReadRequest { account: profile.id.clone(), subject, witness });
+        draft.plan.reads.push(ReadRequest {
+            account: profile.id.clone(),
+            node_uid: node.uid.clone(),
+            subject,
+            witness,
+        });
     } else {
         draft.plan.wake_by(due);
     }

@@ -17,7 +17,7 @@ use self::draft::{ConditionPolicy, Draft};
 pub(crate) use self::matching::bound_instance;
 use self::matching::{Location, Match};
 pub use self::plan::{ConditionChange, NodePlan, Notice, SpecChange, StatusChange};
-use crate::cloud::Power;
+use crate::cloud::{AccountView, Power};
 use crate::cluster::{Node, Taint};
 use crate::{Settings, Severity, World, keys};
 
@@ -28,8 +28,7 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
         return NodePlan::default();
     }
     let mut draft = Draft::new(world, settings, node, now);
-    let is_unlisted =
-        |account: &&crate::cloud::AccountView| account.inventory.is_none() && account.failure.is_none();
+    let is_unlisted = |account: &&AccountView| account.inventory.is_none() && account.failure.is_none();
     if node.provider_id.is_none()
         && let Some(account) = world.accounts.iter().find(is_unlisted)
     {
@@ -65,15 +64,17 @@ fn plan_foreign(draft: &mut Draft<'_>) {
         return;
     }
     match matching::by_uuid(world, node, node.system_uuid) {
-        Some(Location::Found(found)) => {
-            if is_usable(draft, &found) {
-                labels::plan(draft, &found);
-                announce_updates(draft);
-            }
-        }
+        Some(Location::Found(found)) => label_foreign(draft, &found),
         Some(Location::Ambiguous(hits)) => plan_ambiguous(draft, &hits),
         _ if draft.require_current(&world.accounts) => draft.report(explain::foreign_unmatched(node)),
         _ => {}
+    }
+}
+
+fn label_foreign(draft: &mut Draft<'_>, found: &Match<'_>) {
+    if is_usable(draft, found) {
+        labels::plan(draft, found);
+        announce_updates(draft);
     }
 }
 

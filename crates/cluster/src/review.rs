@@ -1,0 +1,48 @@
+//! Asks the API server who a caller is and what it may read, as the Go controllers do for `/metrics`.
+
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
+use kube::Api;
+use kube::api::PostParams;
+
+use crate::client::with_deadline;
+use crate::{ApiError, Cluster};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Allowed,
+    Unauthenticated,
+    Denied,
+}
+
+impl Cluster {
+    /// Whether the bearer of `token` may `get` the non-resource URL `path`.
+    pub async fn review(&self, token: &str, path: &str) -> Result<Access, ApiError> {
+        let params = PostParams::default();
+        let spec = TokenReviewSpec { token: Some(token.to_owned()), ..TokenReviewSpec::default() };
+        let review = TokenReview { spec, ..TokenReview::default() };
+        let status = with_deadline(Api::all(self.client.clone()).create(&params, &review)).await?.status;
+        let Some(user) =
+            status.filter(|status| status.authenticated == Some(true)).and_then(|status| status.user)
+        else {
+            return Ok(Access::Unauthenticated);
+        };
+
+        let spec = SubjectAccessReviewSpec {
+            user: user.username,
+            uid: user.uid,
+            groups: user.groups,
+            extra: user.extra,
+            non_resource_attributes: Some(NonResourceAttributes {
+                path: Some(path.to_owned()),
+                verb: Some("get".to_owned()),
+            }),
+            ..SubjectAccessReviewSpec::default()
+        };
+        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        let status = with_deadline(Api::all(self.client.clone()).create(&params, &review)).await?.status;
+        Ok(if status.is_some_and(|status| status.allowed) { Access::Allowed } else { Access::Denied })
+    }
+}

@@ -1,0 +1,93 @@
+//! Kubernetes objects decoded straight into the model. What the planners do not read, such as a
+//! Node's image list, is skipped by the parser and never allocated.
+
+mod node;
+mod volume;
+
+use std::borrow::Cow;
+use std::fmt::Debug;
+
+use k8s_openapi::ClusterResourceScope;
+use kube::api::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+pub(crate) use self::node::WireNode;
+pub(crate) use self::volume::WireVolume;
+
+/// A cluster-scoped kind of the core API, as it comes over the wire.
+pub(crate) trait Wire: DeserializeOwned + 'static {
+    const KIND: &str;
+    const PLURAL: &str;
+    type Model: Clone + Debug + Send;
+
+    /// The name and the resource version.
+    fn identity(&self) -> (&str, &str);
+    fn reduce(self) -> Self::Model;
+}
+
+/// A model value that kube can list and watch.
+pub(crate) struct Reduced<W: Wire> {
+    meta: ObjectMeta,
+    pub model: W::Model,
+}
+
+impl<W: Wire> Reduced<W> {
+    pub fn into_parts(self) -> (String, W::Model) {
+        (self.meta.name.unwrap_or_default(), self.model)
+    }
+}
+
+impl<'de, W: Wire> Deserialize<'de> for Reduced<W> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let wire = W::deserialize(deserializer)?;
+        let (name, version) = wire.identity();
+        let meta = ObjectMeta {
+            name: Some(name.to_owned()),
+            resource_version: Some(version.to_owned()),
+            ..ObjectMeta::default()
+        };
+        Ok(Self { meta, model: wire.reduce() })
+    }
+}
+
+impl<W: Wire> Clone for Reduced<W> {
+    fn clone(&self) -> Self {
+        Self { meta: self.meta.clone(), model: self.model.clone() }
+    }
+}
+
+impl<W: Wire> Debug for Reduced<W> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.model.fmt(f)
+    }
+}
+
+impl<W: Wire> kube::Resource for Reduced<W> {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        W::KIND.into()
+    }
+
+    fn group(_: &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn version(_: &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural(_: &()) -> Cow<'_, str> {
+        W::PLURAL.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}

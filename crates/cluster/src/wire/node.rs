@@ -1,0 +1,155 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kubemoor_core::cluster::{ADDRESSES_FIELD, Condition, Marks, Node, Readiness, Taint};
+use kubemoor_core::{Address, Uuid, keys};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::Wire;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct WireNode {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    uid: String,
+    resource_version: String,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<IgnoredAny>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    /// Parsed only for the rare Node with a contested field.
+    managed_fields: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    addresses: Vec<WireAddress>,
+    conditions: Vec<WireCondition>,
+    node_info: NodeInfo,
+    volumes_in_use: Vec<String>,
+    volumes_attached: Vec<AttachedVolume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireAddress {
+    #[serde(rename = "type")]
+    kind: String,
+    address: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireCondition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    reason: String,
+    message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeInfo {
+    #[serde(rename = "systemUUID")]
+    system_uuid: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AttachedVolume {
+    name: String,
+}
+
+impl Wire for WireNode {
+    const KIND: &str = "Node";
+    const PLURAL: &str = "nodes";
+    type Model = Node;
+
+    fn identity(&self) -> (&str, &str) {
+        (&self.metadata.name, &self.metadata.resource_version)
+    }
+
+    fn reduce(self) -> Node {
+        let Self { metadata, spec, status } = self;
+        let ready = status.conditions.iter().find(|condition| condition.kind == "Ready");
+        let readiness = match ready.map(|condition| condition.status.as_str()) {
+            Some("True") => Readiness::Ready,
+            Some("Unknown") => Readiness::Silent,
+            _ => Readiness::NotReady,
+        };
+        let condition = status.conditions.into_iter().find(|condition| condition.kind == keys::CONDITION);
+        let mut volumes = status.volumes_in_use;
+        volumes.extend(status.volumes_attached.into_iter().map(|volume| volume.name));
+        volumes.sort_unstable();
+        volumes.dedup();
+        Node {
+            writers: writers(&metadata),
+            name: metadata.name,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()),
+            system_uuid: Uuid::parse(&status.node_info.system_uuid),
+            labels: metadata.labels,
+            annotations: metadata.annotations,
+            taints: spec.taints,
+            addresses: status
+                .addresses
+                .into_iter()
+                .map(|wire| Address { kind: wire.kind.into(), value: wire.address })
+                .collect(),
+            readiness,
+            condition: condition.map(|wire| Condition {
+                synced: wire.status == "True",
+                reason: wire.reason,
+                message: wire.message,
+            }),
+            volumes,
+        }
+    }
+}
+
+/// The field manager, other than Kubemoor, of each field that is being reverted.
+fn writers(metadata: &Metadata) -> BTreeMap<String, String> {
+    let marks = metadata.annotations.get(keys::MANAGED).filter(|marks| marks.contains("\"reverts\""));
+    let Some((marks, fields)) = marks.zip(metadata.managed_fields.as_ref()) else { return BTreeMap::new() };
+    let entries: Vec<Value> = serde_json::from_str(fields.get()).unwrap_or_default();
+    let writer = |field: &str| {
+        let owns = |owned: &Value| match field {
+            ADDRESSES_FIELD => owned["f:status"]["f:addresses"].is_object(),
+            label => owned["f:metadata"]["f:labels"][format!("f:{label}")].is_object(),
+        };
+        let mut owners = entries
+            .iter()
+            .filter(|entry| owns(&entry["fieldsV1"]))
+            .filter_map(|entry| entry["manager"].as_str());
+        owners.find(|&manager| manager != crate::writer::FIELD_MANAGER).map(str::to_owned)
+    };
+    Marks::parse(Some(marks))
+        .reverts
+        .into_keys()
+        .filter_map(|field| writer(&field).map(|name| (field, name)))
+        .collect()
+}

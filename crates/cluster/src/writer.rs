@@ -1,0 +1,173 @@
+//! Every write to the cluster but the Lease's, behind one check of leadership.
+
+use jiff::Timestamp;
+use kube::Api;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::Request;
+use kubemoor_core::cluster::Node;
+use kubemoor_core::keys;
+use kubemoor_core::nodes::{ConditionChange, SpecChange, StatusChange};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::client::with_deadline;
+use crate::wire::{Reduced, WireNode};
+use crate::{ApiError, Cluster, Leadership};
+
+pub(crate) const FIELD_MANAGER: &str = "kubemoor";
+
+/// The version of a Node that a plan was made for. A write fails if the Node has moved on.
+#[derive(Clone, Debug)]
+pub struct NodeRef {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    /// The status of the condition, which says whether a write to it is a transition.
+    synced: Option<bool>,
+}
+
+impl From<&Node> for NodeRef {
+    fn from(node: &Node) -> Self {
+        Self {
+            name: node.name.clone(),
+            uid: node.uid.clone(),
+            resource_version: node.resource_version.clone(),
+            synced: node.condition.as_ref().map(|condition| condition.synced),
+        }
+    }
+}
+
+pub struct Event<'a> {
+    pub is_warning: bool,
+    pub reason: &'a str,
+    pub message: &'a str,
+}
+
+#[derive(Clone)]
+pub struct Writer {
+    cluster: Cluster,
+    nodes: Api<Reduced<WireNode>>,
+    leadership: Leadership,
+}
+
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
+}
+
+fn in_seconds(time: Timestamp) -> String {
+    format!("{time:.0}")
+}
+
+impl Writer {
+    pub fn new(cluster: &Cluster, leadership: Leadership) -> Self {
+        Self { cluster: cluster.clone(), nodes: Api::all(cluster.client.clone()), leadership }
+    }
+
+    async fn write<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+        self.cluster.pace().await;
+        if !self.leadership.is_held() {
+            return Err(ApiError::NotLeader);
+        }
+        with_deadline(request).await
+    }
+
+    pub async fn read_node(&self, name: &str) -> Result<Node, ApiError> {
+        self.cluster.pace().await;
+        Ok(with_deadline(self.nodes.get(name)).await?.model)
+    }
+
+    pub async fn patch_status(&self, node: &NodeRef, change: &StatusChange) -> Result<Node, ApiError> {
+        let patch = Patch::Strategic(status_patch(node, change, Timestamp::now()));
+        Ok(self.write(self.nodes.patch_status(&node.name, &patch_params(), &patch)).await?.model)
+    }
+
+    pub async fn patch_spec(&self, node: &NodeRef, change: &SpecChange) -> Result<Node, ApiError> {
+        Ok(self
+            .write(self.nodes.patch(&node.name, &patch_params(), &Patch::Merge(spec_patch(node, change))))
+            .await?
+            .model)
+    }
+
+    /// The version too is a precondition, so a Node that has just turned Ready is not deleted.
+    pub async fn delete_node(&self, node: &NodeRef) -> Result<(), ApiError> {
+        let preconditions = Preconditions {
+            uid: Some(node.uid.clone()),
+            resource_version: Some(node.resource_version.clone()),
+        };
+        let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
+        self.send(Request::new("/api/v1/nodes").delete(&node.name, &params)).await
+    }
+
+    /// A core `v1` Event: the Go controllers' roles do not cover `events.k8s.io`.
+    pub async fn announce(&self, node: &NodeRef, event: Event<'_>) -> Result<(), ApiError> {
+        let now = Timestamp::now();
+        let stem = node.name.get(..200).unwrap_or(&node.name).trim_end_matches(['.', '-']);
+        let body = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": { "name": format!("{stem}.{:x}", now.as_nanosecond()) },
+            "involvedObject": { "apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid },
+            "type": if event.is_warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "message": event.message,
+            "source": { "component": FIELD_MANAGER },
+            "reportingComponent": FIELD_MANAGER,
+            "firstTimestamp": in_seconds(now),
+            "lastTimestamp": in_seconds(now),
+            "count": 1,
+        });
+        self.send(
+            Request::new("/api/v1/namespaces/default/events")
+                .create(&PostParams::default(), body.to_string().into_bytes()),
+        )
+        .await
+    }
+
+    async fn send(
+        &self,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<(), ApiError> {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        self.write(self.cluster.client.request::<IgnoredAny>(request)).await.map(drop)
+    }
+}
+
+fn status_patch(node: &NodeRef, change: &StatusChange, now: Timestamp) -> Value {
+    let mut patch = json!({ "metadata": { "resourceVersion": node.resource_version }, "status": {} });
+    if let Some(addresses) = &change.addresses {
+        // Addresses merge by type, which would fold two of one type into one.
+        let entries = addresses
+            .iter()
+            .map(|address| json!({ "type": address.kind.as_str(), "address": address.value }));
+        patch["status"]["addresses"] = entries.chain([json!({ "$patch": "replace" })]).collect();
+    }
+    let mut entry = json!({ "type": keys::CONDITION });
+    match &change.condition {
+        None => return patch,
+        Some(ConditionChange::Remove) => entry["$patch"] = "delete".into(),
+        Some(ConditionChange::Set(condition)) => {
+            entry["status"] = if condition.synced { "True" } else { "False" }.into();
+            entry["reason"] = condition.reason.as_str().into();
+            entry["message"] = condition.message.as_str().into();
+            entry["lastHeartbeatTime"] = in_seconds(now).into();
+            if node.synced != Some(condition.synced) {
+                entry["lastTransitionTime"] = in_seconds(now).into();
+            }
+        }
+    }
+    patch["status"]["conditions"] = json!([entry]);
+    patch
+}
+
+fn spec_patch(node: &NodeRef, change: &SpecChange) -> Value {
+    let mut patch = json!({
+        "metadata": { "resourceVersion": node.resource_version, "labels": change.labels, "annotations": change.annotations },
+    });
+    if let Some(provider_id) = &change.provider_id {
+        patch["spec"]["providerID"] = provider_id.as_str().into();
+    }
+    if let Some(taints) = &change.taints {
+        patch["spec"]["taints"] = json!(taints);
+    }
+    patch
+}
