@@ -1,1 +1,19 @@
 //! The loop: what wakes it, the executor, health and metrics.
+//!
+//! One task owns the [`World`](kubemoor_core::World) and plans. Whatever waits on the network runs in
+//! a task of its own and reports back, so nothing is locked and a slow answer delays nothing else.
+
+mod clock;
+mod clouds;
+mod control_loop;
+mod health;
+mod metrics;
+mod nodes;
+mod report;
+mod serve;
+
+pub use clouds::CloudSource;
+pub use control_loop::run;
+pub use health::Health;
+pub use metrics::Metrics;
+pub use serve::{Certificate, SecureServer, serve_plain_metrics};

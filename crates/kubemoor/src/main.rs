@@ -1,1 +1,20 @@
-fn main() {}
+//! The binary: flags, wiring and printing.
+
+mod cli;
+mod logging;
+mod providers;
+mod run;
+
+use std::process::ExitCode;
+
+use crate::cli::{Command, Invocation};
+
+fn main() -> ExitCode {
+    // Fails only if one is installed already.
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let Invocation { command, ignored } =
+        cli::parse(std::env::args_os()).unwrap_or_else(|error| error.exit());
+    match command {
+        Command::Run(args) => run::main(&args, &ignored),
+    }
+}

@@ -1,0 +1,234 @@
+//! Keeps each account's inventory current, makes direct reads, and moves to new credentials.
+
+mod pacing;
+mod source;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kubemoor_cloud::Account;
+use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Inventory, Listing, ReadRequest, Verdict};
+use kubemoor_core::{Code, Finding, Settings, World};
+use tokio::sync::Semaphore;
+
+use self::pacing::Pacing;
+pub use self::source::CloudSource;
+
+/// Direct reads under way at once in one account.
+const CONCURRENT_READS: usize = 4;
+/// How many periods pass before a new configuration that failed is tried again, while the old works.
+const REJECTION_PERIODS: u32 = 10;
+
+pub(crate) struct Clouds {
+    source: CloudSource,
+    runners: Vec<Runner>,
+}
+
+struct Runner {
+    id: String,
+    account: Arc<dyn Account>,
+    /// The same account under a changed configuration. It takes over once it has listed.
+    successor: Option<Successor>,
+    pacing: Pacing,
+    is_listing: bool,
+    read_slots: Arc<Semaphore>,
+}
+
+struct Successor {
+    account: Arc<dyn Account>,
+    rejection: Option<(Timestamp, CloudError)>,
+}
+
+/// The outcome of a listing.
+pub(crate) struct Listed {
+    /// The account that `outcome` is from.
+    account: Arc<dyn Account>,
+    outcome: Result<Listing, CloudError>,
+    rejected: Option<(Arc<dyn Account>, CloudError)>,
+    began: Timestamp,
+    was_urgent: bool,
+}
+
+/// The outcome of a direct read.
+pub(crate) struct Read {
+    account: Arc<dyn Account>,
+    pub request: ReadRequest,
+    pub verdict: Verdict,
+}
+
+impl Clouds {
+    pub fn new(source: CloudSource) -> Self {
+        Self { source, runners: Vec::new() }
+    }
+
+    /// Takes up a changed configuration, and tells whether there was one.
+    pub fn reload(&mut self, world: &mut World) -> bool {
+        let Some(accounts) = self.source.poll() else { return false };
+        world.set_accounts(accounts.iter().map(|account| account.profile()));
+        let mut previous = std::mem::take(&mut self.runners);
+        for account in accounts {
+            let id = account.profile().id;
+            self.runners.push(match previous.iter().position(|runner| runner.id == id) {
+                Some(at) => {
+                    let successor = Some(Successor { account, rejection: None });
+                    Runner { successor, pacing: Pacing::default(), ..previous.swap_remove(at) }
+                }
+                None => {
+                    let read_slots = Arc::new(Semaphore::new(CONCURRENT_READS));
+                    Runner {
+                        id,
+                        account,
+                        successor: None,
+                        pacing: Pacing::default(),
+                        is_listing: false,
+                        read_slots,
+                    }
+                }
+            });
+        }
+        true
+    }
+
+    fn runner(&mut self, id: &str) -> Option<&mut Runner> {
+        self.runners.iter_mut().find(|runner| runner.id == id)
+    }
+
+    pub fn hurry(&mut self, id: &str) {
+        if let Some(runner) = self.runner(id) {
+            runner.pacing.is_urgent = true;
+        }
+    }
+
+    pub fn next_due(&self, period: Duration) -> Option<Timestamp> {
+        self.runners.iter().filter_map(|runner| runner.due(period)).min()
+    }
+
+    /// Begins the listings that are due.
+    pub fn begin_listings(
+        &mut self,
+        world: &World,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Vec<impl Future<Output = Listed> + use<>> {
+        let due = self
+            .runners
+            .iter_mut()
+            .filter(|runner| runner.due(settings.period).is_some_and(|due| due <= now));
+        due.map(|runner| {
+            runner.is_listing = true;
+            let demand =
+                Demand::new(&runner.account.profile(), &world.cluster, settings, runner.pacing.is_urgent);
+            let is_worth_trying = |successor: &&Successor| {
+                let is_overdue = |&(at, _): &(Timestamp, _)| at + settings.period * REJECTION_PERIODS <= now;
+                runner.pacing.is_failing() || successor.rejection.as_ref().is_none_or(is_overdue)
+            };
+            let successor = runner
+                .successor
+                .as_ref()
+                .filter(is_worth_trying)
+                .map(|successor| Arc::clone(&successor.account));
+            list(Arc::clone(&runner.account), successor, demand, now)
+        })
+        .collect()
+    }
+
+    pub fn finish_listing(&mut self, world: &mut World, listed: Listed, now: Timestamp) {
+        let Listed { account, outcome, rejected, began, was_urgent } = listed;
+        let (profile, suspects) = (account.profile(), self.source.warnings.clone());
+        let Some(runner) = self.runner(&profile.id) else { return };
+        runner.is_listing = false;
+
+        if outcome.is_ok() && !Arc::ptr_eq(&runner.account, &account) {
+            tracing::info!(account = profile.id, "the changed configuration is now in use");
+            runner.successor.take_if(|successor| Arc::ptr_eq(&successor.account, &account));
+            runner.account = account;
+            world.reads.forget_account(&profile.id);
+        }
+        if let Some((successor, (tried, error))) = runner.successor.as_mut().zip(rejected)
+            && Arc::ptr_eq(&successor.account, &tried)
+        {
+            successor.rejection = Some((now, error));
+        }
+        // A configuration that came during this listing is tried at once.
+        if runner.successor.as_ref().is_none_or(|successor| successor.rejection.is_some()) {
+            runner.pacing.record(began, now, was_urgent, outcome.as_ref());
+        }
+
+        match outcome {
+            Ok(listing) => world.record_inventory(profile, Inventory::new(listing, began)),
+            Err(mut error) => {
+                // The cloud cannot know that a password was cut short, but the config reader may.
+                for suspect in suspects.iter().take(2).filter(|_| error.kind == ErrorKind::Unauthorized) {
+                    error.detail = format!("{} (note {}: {})", error.detail, suspect.place, suspect.message);
+                }
+                world.record_failure(&profile.id, error);
+            }
+        }
+    }
+
+    pub fn begin_read(&mut self, request: ReadRequest) -> Option<impl Future<Output = Read> + use<>> {
+        let runner = self.runner(&request.account)?;
+        let (account, slots) = (Arc::clone(&runner.account), Arc::clone(&runner.read_slots));
+        Some(async move {
+            let _slot = slots.acquire().await;
+            let subject = account.look_up(&request.subject.id).await;
+            let seems_gone =
+                subject.as_ref().is_ok_and(|sighting| request.subject.absence(sighting).is_some());
+            let witness = match request.witness.as_ref().filter(|_| seems_gone) {
+                Some(witness) => Some(account.look_up(&witness.id).await),
+                None => None,
+            };
+            Read { verdict: request.judge(subject, witness), request, account }
+        })
+    }
+
+    /// Whether the credentials that made a read are still those in use.
+    pub fn is_current(&self, read: &Read) -> bool {
+        self.runners.iter().any(|runner| Arc::ptr_eq(&runner.account, &read.account))
+    }
+
+    /// What is wrong with the configuration.
+    pub fn findings(&self) -> Vec<Finding> {
+        let working = self.runners.iter().filter(|runner| !runner.pacing.is_failing());
+        let rejections = working.filter_map(|runner| {
+            let (_, error) = runner.successor.as_ref()?.rejection.as_ref()?;
+            let cause = error.finding(&runner.account.profile().title);
+            let finding = Finding::new(
+                Code::ConfigRejected,
+                format!("with the changed configuration, {}", cause.message),
+                cause.fix,
+            );
+            Some(source::kept_previous(finding.with("cause", &error.detail)))
+        });
+        rejections.chain(self.source.findings()).collect()
+    }
+}
+
+impl Runner {
+    fn due(&self, period: Duration) -> Option<Timestamp> {
+        (!self.is_listing).then(|| self.pacing.due(period, self.account.pause()))
+    }
+}
+
+/// Lists with the successor if it works, else with the present account. If both fail, the
+/// successor's error is told, as that is the configuration which the user is looking at.
+async fn list(
+    present: Arc<dyn Account>,
+    successor: Option<Arc<dyn Account>>,
+    demand: Demand,
+    began: Timestamp,
+) -> Listed {
+    let listed =
+        |account, outcome, rejected| Listed { account, outcome, rejected, began, was_urgent: demand.urgent };
+    let mut rejected = None;
+    if let Some(successor) = successor {
+        match successor.list(&demand).await {
+            Ok(listing) => return listed(successor, Ok(listing), None),
+            Err(error) => rejected = Some((successor, error)),
+        }
+    }
+    let outcome =
+        present.list(&demand).await.map_err(|own| rejected.as_ref().map_or(own, |(_, error)| error.clone()));
+    listed(present, outcome, rejected)
+}

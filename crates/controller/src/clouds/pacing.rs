@@ -1,0 +1,109 @@
+//! When an account is listed next.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kubemoor_core::cloud::{CloudError, ErrorKind, Listing};
+
+/// Nodes that join within this time of a listing share the next one.
+const MIN_GAP: Duration = Duration::from_millis(250);
+/// The same after a provider could only answer from its cache.
+const CACHED_GAP: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Pacing {
+    /// When the last listing began and ended.
+    last: Option<(Timestamp, Timestamp)>,
+    /// Set while listings fail.
+    retry: Option<Duration>,
+    was_declined: bool,
+    /// A Node is waiting.
+    pub is_urgent: bool,
+}
+
+impl Pacing {
+    /// `pause` is what the cloud's rate budget asks for.
+    pub fn due(&self, period: Duration, pause: Duration) -> Timestamp {
+        let Some((began, ended)) = self.last else { return Timestamp::UNIX_EPOCH };
+        // A slow cloud is left alone for as long as it took, however many Nodes are joining.
+        let took = ended.duration_since(began).unsigned_abs();
+        let gap = if self.was_declined { CACHED_GAP } else { took.max(MIN_GAP) }.min(period);
+        let wanted = match self.retry {
+            Some(retry) => ended + retry.min(period),
+            None if self.is_urgent => ended + gap,
+            None => (began + period).max(ended + took.min(period)),
+        };
+        wanted.max(ended + pause)
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.retry.is_some()
+    }
+
+    pub fn record(
+        &mut self,
+        began: Timestamp,
+        ended: Timestamp,
+        was_urgent: bool,
+        outcome: Result<&Listing, &CloudError>,
+    ) {
+        self.last = Some((began, ended));
+        // Every Node is planned again now, and one that still waits will say so.
+        self.is_urgent = false;
+        self.was_declined = was_urgent && outcome.is_ok_and(|listing| !listing.age.is_zero());
+        self.retry = outcome.err().map(|error| match error.kind {
+            ErrorKind::Unreachable | ErrorKind::BadAnswer => {
+                self.retry.map_or(FIRST_RETRY, |last| last.saturating_mul(2))
+            }
+            // Haste does not help these, and bad logins can lock an account.
+            _ => Duration::MAX,
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kubemoor_core::cloud::Scope;
+
+    use super::*;
+
+    const PERIOD: Duration = Duration::from_secs(30);
+
+    fn at(millis: i64) -> Timestamp {
+        Timestamp::from_millisecond(millis).unwrap()
+    }
+
+    fn listed_in(millis: i64) -> Pacing {
+        let mut pacing = Pacing::default();
+        pacing.record(at(0), at(millis), false, Ok(&Listing::new(Scope::Named(String::new()), Vec::new())));
+        pacing
+    }
+
+    #[test]
+    fn a_waiting_node_brings_the_next_listing_forward_but_not_past_the_rate_budget() {
+        let mut pacing = listed_in(100);
+        assert_eq!(pacing.due(PERIOD, Duration::ZERO), at(30_000));
+        pacing.is_urgent = true;
+        assert_eq!(pacing.due(PERIOD, Duration::ZERO), at(350));
+        assert_eq!(pacing.due(PERIOD, Duration::from_secs(60)), at(60_100));
+    }
+
+    #[test]
+    fn a_cloud_slower_than_the_period_is_not_listed_back_to_back() {
+        assert_eq!(listed_in(40_000).due(PERIOD, Duration::ZERO), at(70_000));
+    }
+
+    #[test]
+    fn an_outage_is_retried_ever_more_slowly_and_a_refused_login_once_a_period() {
+        let retries = |kind| {
+            let mut pacing = Pacing::default();
+            [(); 7].map(|()| {
+                pacing.record(at(0), at(0), false, Err(&CloudError::new(kind, "")));
+                pacing.due(PERIOD, Duration::ZERO).as_second()
+            })
+        };
+        assert_eq!(retries(ErrorKind::Unreachable), [1, 2, 4, 8, 16, 30, 30]);
+        assert_eq!(retries(ErrorKind::Unauthorized), [30; 7]);
+    }
+}

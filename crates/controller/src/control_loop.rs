@@ -1,0 +1,257 @@
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, stream};
+use jiff::Timestamp;
+use kubemoor_cluster::{ApiError, Change, Cluster, Leadership, Writer};
+use kubemoor_core::cluster::{Node, Volume, Volumes};
+use kubemoor_core::{Code, Finding, Settings, World};
+use tokio::task::JoinSet;
+use tokio::time::{sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::clock::Clock;
+use crate::clouds::{CloudSource, Clouds, Listed, Read};
+use crate::metrics::{AccountSnapshot, Snapshot};
+use crate::nodes::{Executed, Executor, NodeWork};
+use crate::{Health, Metrics, report};
+
+/// How often config files are checked, and gauges and the log brought up to date.
+const HOUSEKEEPING: Duration = Duration::from_secs(2);
+/// Plans made before other tasks get the thread.
+const PLANS_PER_TURN: usize = 128;
+/// How long writes under way may take to finish at shutdown.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
+
+/// What a background task brings back.
+enum Outcome {
+    Listed(Box<Listed>),
+    Read(Box<Read>),
+    Executed(Box<Executed>),
+}
+
+struct ControlLoop {
+    settings: Settings,
+    clock: Clock,
+    started: Timestamp,
+    world: World,
+    clouds: Clouds,
+    nodes: NodeWork,
+    tasks: JoinSet<Outcome>,
+    /// The Nodes that the list under way has yet to show. `None` once a list is whole.
+    unlisted_nodes: Option<HashSet<String>>,
+    node_watch_error: Option<ApiError>,
+    /// The list under way, until it is whole.
+    listed_volumes: BTreeMap<String, Volume>,
+    awaits_volumes: bool,
+    housekeeping_due: Timestamp,
+    logged: Vec<Finding>,
+    metrics: Arc<Metrics>,
+    health: Arc<Health>,
+}
+
+/// Runs the controller until `shutdown`. Call it only as the leader.
+pub async fn run(
+    (cluster, leadership): (Cluster, Leadership),
+    source: CloudSource,
+    settings: Settings,
+    (metrics, health): (Arc<Metrics>, Arc<Health>),
+    shutdown: CancellationToken,
+) {
+    if !settings.describe_nodes && !settings.node_lifecycle {
+        return shutdown.cancelled().await;
+    }
+    let mut nodes = cluster.watch_nodes();
+    let mut volumes =
+        if settings.describe_nodes { cluster.watch_volumes() } else { stream::pending().boxed() };
+    let clock = Clock::start();
+    let mut this = ControlLoop {
+        awaits_volumes: settings.describe_nodes,
+        settings,
+        clock,
+        started: clock.now(),
+        world: World::default(),
+        logged: source.findings(),
+        clouds: Clouds::new(source),
+        nodes: NodeWork::new(Executor {
+            writer: Writer::new(&cluster, leadership),
+            metrics: Arc::clone(&metrics),
+        }),
+        tasks: JoinSet::new(),
+        unlisted_nodes: Some(HashSet::new()),
+        node_watch_error: None,
+        listed_volumes: BTreeMap::new(),
+        housekeeping_due: clock.now(),
+        metrics,
+        health,
+    };
+    loop {
+        let due = this.turn();
+        let pause = if due <= clock.now() {
+            tokio::task::yield_now().boxed()
+        } else {
+            sleep_until(clock.instant(due)).boxed()
+        };
+        tokio::select! {
+            () = shutdown.cancelled() => return this.drain().await,
+            Some(change) = nodes.next() => this.on_node(change),
+            Some(change) = volumes.next() => this.on_volume(change),
+            Some(joined) = this.tasks.join_next() => this.on_task(joined),
+            () = pause => {}
+        }
+    }
+}
+
+impl ControlLoop {
+    /// Starts whatever is due, and returns when the next thing will be.
+    fn turn(&mut self) -> Timestamp {
+        let now = self.clock.now();
+        if self.housekeeping_due <= now {
+            self.housekeeping_due = now + HOUSEKEEPING.min(self.settings.period);
+            self.keep_house();
+        }
+        // Nothing is planned on half a picture: a claim or a witness could be in the other half.
+        if self.unlisted_nodes.is_some() {
+            return self.housekeeping_due;
+        }
+        for listing in self.clouds.begin_listings(&self.world, &self.settings, now) {
+            self.tasks.spawn(listing.map(|listed| Outcome::Listed(Box::new(listed))));
+        }
+        let mut next_plan = None;
+        if !self.awaits_volumes {
+            self.plan_nodes(now);
+            next_plan = self.nodes.next_due(now);
+        }
+        next_plan
+            .into_iter()
+            .chain(self.clouds.next_due(self.settings.period))
+            .fold(self.housekeeping_due, Timestamp::min)
+    }
+
+    fn plan_nodes(&mut self, now: Timestamp) {
+        for _ in 0..PLANS_PER_TURN {
+            let Some(step) = self.nodes.step(&mut self.world, &self.settings, now) else { return };
+            step.refresh.iter().for_each(|account| self.clouds.hurry(account));
+            for read in step.reads.into_iter().filter_map(|request| self.clouds.begin_read(request)) {
+                self.tasks.spawn(read.map(|read| Outcome::Read(Box::new(read))));
+            }
+            if let Some(writes) = step.writes {
+                self.tasks.spawn(writes.map(|executed| Outcome::Executed(Box::new(executed))));
+            }
+        }
+    }
+
+    fn on_node(&mut self, change: Change<Node>) {
+        let (world, now) = (&mut self.world, self.clock.now());
+        match change {
+            Change::ListBegun => {
+                self.unlisted_nodes = Some(world.cluster.nodes().map(|node| node.name.clone()).collect())
+            }
+            // A list is believed even if older, as versions go back when etcd is restored.
+            Change::Listed(name, node) => {
+                self.unlisted_nodes.as_mut().map(|unlisted| unlisted.remove(&name));
+                self.nodes.observe(world, node, now);
+            }
+            Change::ListDone => {
+                self.unlisted_nodes
+                    .take()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|name| self.nodes.forget(world, &name, now));
+                self.node_watch_error = None;
+            }
+            Change::Applied(_, node) => self.nodes.observe_if_newer(world, node, now),
+            Change::Removed(name) => self.nodes.forget(world, &name, now),
+            Change::Failed(error) => {
+                self.unlisted_nodes = Some(HashSet::new());
+                self.node_watch_error = Some(error);
+            }
+        }
+    }
+
+    fn on_volume(&mut self, change: Change<Option<Volume>>) {
+        let volumes = &mut self.world.cluster.volumes;
+        match (change, &mut *volumes) {
+            (Change::ListBegun, _) => return self.listed_volumes.clear(),
+            (Change::Listed(name, volume), _) => {
+                return self.listed_volumes.extend(volume.map(|volume| (name, volume)));
+            }
+            (Change::ListDone, _) => *volumes = Volumes::Known(std::mem::take(&mut self.listed_volumes)),
+            (Change::Failed(error), _) => *volumes = Volumes::Unreadable(error.to_string()),
+            (Change::Applied(name, Some(volume)), Volumes::Known(known)) => _ = known.insert(name, volume),
+            (Change::Applied(name, None) | Change::Removed(name), Volumes::Known(known)) => {
+                _ = known.remove(&name)
+            }
+            (Change::Applied(..) | Change::Removed(_), Volumes::Unreadable(_)) => {}
+        }
+        self.awaits_volumes = false;
+        self.nodes.wake_dependants(self.clock.now());
+    }
+
+    fn on_task(&mut self, joined: Result<Outcome, tokio::task::JoinError>) {
+        let now = self.clock.now();
+        match joined {
+            Ok(Outcome::Listed(listed)) => {
+                self.clouds.finish_listing(&mut self.world, *listed, now);
+                self.nodes.wake_all(&self.world);
+                self.housekeeping_due = now;
+            }
+            Ok(Outcome::Read(read)) => {
+                if self.nodes.finish_read(&read.request) && self.clouds.is_current(&read) {
+                    self.world.reads.record(&read.request, read.verdict, now);
+                }
+            }
+            Ok(Outcome::Executed(executed)) => {
+                self.nodes.finish_writes(&mut self.world, &self.settings, *executed, now)
+            }
+            // Its account or Node would stay busy for ever. A restart loses nothing.
+            Err(error) => std::panic::resume_unwind(error.into_panic()),
+        }
+    }
+
+    fn keep_house(&mut self) {
+        if self.clouds.reload(&mut self.world) {
+            self.nodes.wake_all(&self.world);
+        }
+        let mut findings = self.clouds.findings();
+        findings.extend(self.world.accounts.iter().flat_map(|account| account.findings()));
+        findings.extend(self.node_watch_error.iter().map(|error| {
+            let fix = "check the API server, and that the controller may list and watch nodes; Kubemoor keeps trying";
+            Finding::new(Code::ClusterUnreadable, "Nodes cannot be read, so nothing is done", fix).with("cause", error.to_string())
+        }));
+        report::log_changes(None, &self.logged, &findings);
+
+        let mut snapshot = Snapshot::default();
+        self.nodes.count(&self.world, &mut snapshot);
+        findings.iter().for_each(|finding| *snapshot.findings.entry(finding.code).or_default() += 1);
+        snapshot.accounts.extend(self.world.accounts.iter().map(|account| {
+            AccountSnapshot {
+                id: account.profile.id.clone(),
+                is_up: account.inventory.is_some() && account.failure.is_none(),
+                instances: account.instance_count().try_into().unwrap_or(i64::MAX),
+                taken_at: self
+                    .clock
+                    .instant(account.inventory.as_ref().map_or(self.started, |inventory| inventory.taken_at)),
+            }
+        }));
+        self.metrics.show(snapshot);
+        self.health.set_cluster_error(self.node_watch_error.as_ref().map(ToString::to_string));
+        self.health.record_turn();
+        self.logged = findings;
+    }
+
+    /// Lets a Node that is half written be finished, though the next leader would do that too.
+    async fn drain(mut self) {
+        let finish = async {
+            while self.nodes.is_writing()
+                && let Some(joined) = self.tasks.join_next().await
+            {
+                self.on_task(joined);
+            }
+        };
+        if timeout(DRAIN_DEADLINE, finish).await.is_err() {
+            tracing::warn!("stopping with writes still under way");
+        }
+    }
+}

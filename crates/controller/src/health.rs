@@ -1,0 +1,62 @@
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// The loop turns every few seconds even at rest.
+const STALL: Duration = Duration::from_secs(60);
+
+/// What the probes report. A failing cloud is not among it: a restart would not help.
+#[derive(Default)]
+pub struct Health(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// `None` while standing by.
+    last_turn: Option<Instant>,
+    cluster_error: Option<String>,
+}
+
+impl Health {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn record_turn(&self) {
+        self.state().last_turn = Some(Instant::now());
+    }
+
+    pub fn set_cluster_error(&self, error: Option<String>) {
+        self.state().cluster_error = error;
+    }
+
+    pub(crate) fn liveness(&self) -> Result<(), String> {
+        match self.state().last_turn {
+            Some(turn) if turn.elapsed() > STALL => Err("the control loop has stalled".to_owned()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn readiness(&self) -> Result<(), String> {
+        self.liveness()?;
+        self.state()
+            .cluster_error
+            .as_ref()
+            .map_or(Ok(()), |error| Err(format!("the cluster cannot be read: {error}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_standby_is_live_and_a_leader_whose_loop_stalls_is_not() {
+        let health = Health::default();
+        tokio::time::advance(STALL * 2).await;
+        assert!(health.liveness().is_ok());
+        health.record_turn();
+        tokio::time::advance(STALL * 2).await;
+        assert!(health.liveness().is_err() && health.readiness().is_err());
+    }
+}

@@ -1,0 +1,170 @@
+//! The Prometheus metrics. `docs/operations.md` lists them.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use kubemoor_cloud::Observer;
+use kubemoor_core::Code;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+use tokio::time::Instant;
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+pub struct Metrics {
+    registry: Registry,
+    leader: Family<Labels<1>, Gauge>,
+    nodes: Gauge,
+    uninitialized: Gauge,
+    stuck: Gauge,
+    findings: Family<Labels<1>, Gauge>,
+    writes: Family<Labels<2>, Counter>,
+    cloud_up: Family<Labels<1>, Gauge>,
+    instances: Family<Labels<1>, Gauge>,
+    inventory_age: Family<Labels<1>, Gauge<f64, AtomicU64>>,
+    calls: Family<Labels<3>, Counter>,
+    call_duration: Family<Labels<1>, Histogram>,
+    budget_remaining: Family<Labels<1>, Gauge>,
+    budget_limit: Family<Labels<1>, Gauge>,
+    /// Ages are worked out at each scrape.
+    inventory_times: Mutex<Vec<(String, Instant)>>,
+}
+
+/// The state of the loop that the gauges show.
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    pub nodes: i64,
+    pub uninitialized: i64,
+    pub stuck: i64,
+    pub findings: BTreeMap<Code, i64>,
+    pub accounts: Vec<AccountSnapshot>,
+}
+
+pub(crate) struct AccountSnapshot {
+    pub id: String,
+    pub is_up: bool,
+    pub instances: i64,
+    /// The start of the loop, while there has been no inventory.
+    pub taken_at: Instant,
+}
+
+fn account(id: &str) -> Labels<1> {
+    [("account", escaped(id))]
+}
+
+/// The encoder writes label values as they are, and these come from users' files.
+fn escaped(value: &str) -> String {
+    value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::default();
+        let leader = add(&mut registry, "leader_election_master_status", "1 while this process leads");
+        let own = registry.sub_registry_with_prefix("kubemoor");
+        let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.01, 2.0, 12));
+        let call_duration = Family::new_with_constructor(buckets);
+        own.register("cloud_call_duration_seconds", "How long cloud calls take", call_duration.clone());
+        Self {
+            leader,
+            nodes: add(own, "nodes", "Nodes in the cluster"),
+            uninitialized: add(own, "nodes_uninitialized", "Nodes with the uninitialized taint"),
+            stuck: add(own, "nodes_stuck", "Nodes that a Finding keeps uninitialized"),
+            findings: add(own, "findings", "Present Findings"),
+            writes: add(own, "kubernetes_writes", "Writes to the API server, the Lease apart"),
+            cloud_up: add(own, "cloud_up", "1 if the latest inventory could be taken"),
+            instances: add(own, "inventory_instances", "Instances in the inventory"),
+            inventory_age: add(own, "inventory_age_seconds", "Time since the inventory was taken"),
+            calls: add(own, "cloud_calls", "Calls to the cloud"),
+            call_duration,
+            budget_remaining: add(own, "cloud_rate_budget_remaining", "Calls left, as the cloud reports it"),
+            budget_limit: add(own, "cloud_rate_budget_limit", "Calls an hour, as the cloud reports it"),
+            inventory_times: Mutex::default(),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn set_leader(&self, lease: &str, is_leader: bool) {
+        self.leader.get_or_create(&[("name", escaped(lease))]).set(is_leader.into());
+    }
+
+    pub(crate) fn count_write(&self, kind: &str, is_ok: bool) {
+        let outcome = if is_ok { "ok" } else { "failed" };
+        self.writes.get_or_create(&[("kind", kind.to_owned()), ("outcome", outcome.to_owned())]).inc();
+    }
+
+    pub(crate) fn show(&self, snapshot: Snapshot) {
+        self.nodes.set(snapshot.nodes);
+        self.uninitialized.set(snapshot.uninitialized);
+        self.stuck.set(snapshot.stuck);
+        // Zeros too, so that an alert resolves and does not merely lose its series.
+        for code in Code::ALL {
+            let count = snapshot.findings.get(code).copied().unwrap_or(0);
+            self.findings.get_or_create(&[("code", code.to_string())]).set(count);
+        }
+        self.cloud_up.clear();
+        self.instances.clear();
+        for AccountSnapshot { id, is_up, instances, .. } in &snapshot.accounts {
+            self.cloud_up.get_or_create(&account(id)).set((*is_up).into());
+            self.instances.get_or_create(&account(id)).set(*instances);
+        }
+        let times = snapshot.accounts.into_iter().map(|account| (account.id, account.taken_at)).collect();
+        *self.inventory_times.lock().unwrap_or_else(PoisonError::into_inner) = times;
+    }
+
+    /// In the OpenMetrics text format.
+    pub(crate) fn render(&self) -> Result<String, std::fmt::Error> {
+        self.inventory_age.clear();
+        for (id, taken_at) in self.inventory_times.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            self.inventory_age.get_or_create(&account(id)).set(taken_at.elapsed().as_secs_f64());
+        }
+        let mut text = String::new();
+        encode(&mut text, &self.registry).map(|()| text)
+    }
+}
+
+impl Observer for Metrics {
+    fn call(&self, id: &str, operation: &'static str, status: Option<u16>, took: Duration) {
+        let status = status.map_or("none".to_owned(), |status| status.to_string());
+        self.calls
+            .get_or_create(&[
+                ("account", escaped(id)),
+                ("operation", operation.to_owned()),
+                ("status", status),
+            ])
+            .inc();
+        self.call_duration.get_or_create(&account(id)).observe(took.as_secs_f64());
+    }
+
+    fn budget(&self, id: &str, remaining: u32, limit: u32) {
+        self.budget_remaining.get_or_create(&account(id)).set(remaining.into());
+        self.budget_limit.get_or_create(&account(id)).set(limit.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quote_in_a_region_cannot_break_the_exposition() {
+        let metrics = Metrics::default();
+        metrics.budget("proxmox/a\"b", 1, 2);
+        let text = metrics.render().unwrap();
+        assert!(text.contains(r#"kubemoor_cloud_rate_budget_limit{account="proxmox/a\"b"} 2"#), "{text}");
+    }
+}

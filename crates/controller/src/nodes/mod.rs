@@ -1,0 +1,264 @@
+//! The work on Nodes: which to plan, what is under way for each, and what has been said.
+
+mod executor;
+mod queue;
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kubemoor_cluster::{ApiError, NodeRef};
+use kubemoor_core::cloud::ReadRequest;
+use kubemoor_core::cluster::Node;
+use kubemoor_core::nodes::{self, NodePlan};
+use kubemoor_core::{Code, Finding, Settings, Severity, World};
+
+pub(crate) use self::executor::{Executed, Executor};
+use self::queue::Queue;
+use crate::metrics::Snapshot;
+use crate::report;
+
+/// Nodes being written at once.
+const CONCURRENT_WRITES: usize = 32;
+/// Rounds of writes that follow each other at once. More without coming to rest means trouble.
+const FREE_ATTEMPTS: u32 = 3;
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+/// Plans that depend on other objects are redone at most this often, however busy those are.
+const DEPENDANTS_DELAY: Duration = Duration::from_millis(500);
+
+pub(crate) struct NodeWork {
+    executor: Executor,
+    queue: Queue,
+    tracked: HashMap<String, Tracked>,
+    /// The provider IDs being written, by Node. The world shows them only afterwards.
+    writing: HashMap<String, Option<String>>,
+    dependants: HashSet<String>,
+    dependants_due: Option<Timestamp>,
+}
+
+#[derive(Default)]
+struct Tracked {
+    uid: String,
+    findings: Vec<Finding>,
+    announced: Vec<Code>,
+    /// The accounts in which a direct read is under way.
+    reading: Vec<String>,
+    attempts: u32,
+    not_before: Timestamp,
+}
+
+/// What planning one Node sets in motion.
+pub(crate) struct Step<F> {
+    pub refresh: Vec<String>,
+    pub reads: Vec<ReadRequest>,
+    pub writes: Option<F>,
+}
+
+impl NodeWork {
+    pub fn new(executor: Executor) -> Self {
+        let (tracked, writing, dependants) = Default::default();
+        Self { executor, queue: Queue::default(), tracked, writing, dependants, dependants_due: None }
+    }
+
+    /// Takes in a version of a Node, from a watch or from the answer to a write.
+    pub fn observe(&mut self, world: &mut World, node: Node, now: Timestamp) {
+        if self.tracked.get(&node.name).is_none_or(|tracked| tracked.uid != node.uid) {
+            self.forget(world, &node.name, now);
+            // What the condition says had its Event before this process began.
+            let mentioned =
+                |code: &Code| node.condition.as_ref().is_some_and(|condition| condition.mentions(*code));
+            let announced = Code::ALL.iter().copied().filter(mentioned).collect();
+            self.tracked.insert(
+                node.name.clone(),
+                Tracked { uid: node.uid.clone(), announced, ..Tracked::default() },
+            );
+        }
+        let (name, is_urgent) = (node.name.clone(), node.is_uninitialized());
+        if world.cluster.upsert(node, now) {
+            self.queue.push(&name, is_urgent);
+            self.wake_dependants(now);
+        }
+    }
+
+    /// As `observe`, unless a newer version is known: a watch lags behind the answers to writes.
+    pub fn observe_if_newer(&mut self, world: &mut World, node: Node, now: Timestamp) {
+        let version = |node: &Node| node.resource_version.parse::<u128>().ok();
+        let known = world.cluster.node(&node.name).and_then(version);
+        if version(&node).is_none_or(|version| Some(version) >= known) {
+            self.observe(world, node, now);
+        }
+    }
+
+    pub fn forget(&mut self, world: &mut World, name: &str, now: Timestamp) {
+        world.cluster.remove(name);
+        world.reads.forget_node(name);
+        world.refused_writes.remove(name);
+        self.tracked.remove(name);
+        self.dependants.remove(name);
+        self.queue.set_alarm(name, None);
+        self.wake_dependants(now);
+    }
+
+    pub fn wake_all(&mut self, world: &World) {
+        world.cluster.nodes().for_each(|node| self.queue.push(&node.name, node.is_uninitialized()));
+    }
+
+    pub fn wake_dependants(&mut self, now: Timestamp) {
+        if !self.dependants.is_empty() {
+            self.dependants_due.get_or_insert(now + DEPENDANTS_DELAY);
+        }
+    }
+
+    pub fn is_writing(&self) -> bool {
+        !self.writing.is_empty()
+    }
+
+    pub fn next_due(&self, now: Timestamp) -> Option<Timestamp> {
+        let has_room = self.writing.len() < CONCURRENT_WRITES;
+        self.queue.next_due(now).into_iter().chain(self.dependants_due).min().filter(|_| has_room)
+    }
+
+    /// Plans the next Node, if there is one and room to write it.
+    pub fn step(
+        &mut self,
+        world: &mut World,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Option<Step<impl Future<Output = Executed> + use<>>> {
+        if self.dependants_due.take_if(|due| *due <= now).is_some() {
+            self.dependants.drain().for_each(|name| self.queue.push(&name, false));
+        }
+        let (name, mut plan) = self.next_plan(world, settings, now)?;
+        let tracked = self.tracked.get_mut(&name)?;
+
+        self.queue.set_alarm(&name, plan.wake_at);
+        if !plan.seeks_proof {
+            world.reads.forget_node(&name);
+        }
+        let mut step = Step {
+            refresh: std::mem::take(&mut plan.refresh),
+            reads: std::mem::take(&mut plan.reads),
+            writes: None,
+        };
+        step.reads.retain(|read| !tracked.reading.contains(&read.account));
+        tracked.reading.extend(step.reads.iter().map(|read| read.account.clone()));
+        if plan.waiting {
+            return Some(step);
+        }
+
+        let news = tracked.update(&name, &plan.findings);
+        let binding = plan.spec.provider_id.clone();
+        let is_being_given_away = binding.is_some() && self.writing.values().any(|other| *other == binding);
+        if plan.depends_on_others || is_being_given_away {
+            self.dependants.insert(name.clone());
+        }
+        if !plan.has_changes() && news.is_empty() {
+            tracked.attempts = 0;
+            if world.refused_writes.remove(&name).is_some() {
+                self.queue.push(&name, false);
+            }
+        } else if !is_being_given_away {
+            let node = NodeRef::from(world.cluster.node(&name)?);
+            self.writing.insert(name, binding);
+            step.writes = Some(self.executor.clone().execute(node, plan, news));
+        }
+        Some(step)
+    }
+
+    fn next_plan(
+        &mut self,
+        world: &World,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Option<(String, NodePlan)> {
+        while self.writing.len() < CONCURRENT_WRITES {
+            let name = self.queue.pop(now)?;
+            // One that is being written is planned again afterwards in any case.
+            let known = world.cluster.node(&name).zip(self.tracked.get(&name));
+            let Some((node, tracked)) = known.filter(|_| !self.writing.contains_key(&name)) else { continue };
+            if tracked.not_before <= now {
+                return Some((name, nodes::plan(world, settings, node, now)));
+            }
+            self.queue.set_alarm(&name, Some(tracked.not_before));
+        }
+        None
+    }
+
+    /// Returns whether the read still concerns the Node that now has this name.
+    pub fn finish_read(&mut self, request: &ReadRequest) -> bool {
+        let name = &request.subject.node;
+        self.queue.push(name, false);
+        let Some(tracked) = self.tracked.get_mut(name).filter(|tracked| tracked.uid == request.node_uid)
+        else {
+            return false;
+        };
+        tracked.reading.retain(|account| *account != request.account);
+        true
+    }
+
+    pub fn finish_writes(
+        &mut self,
+        world: &mut World,
+        settings: &Settings,
+        executed: Executed,
+        now: Timestamp,
+    ) {
+        let Executed { node: NodeRef { name, uid, .. }, latest, is_gone, error, announced } = executed;
+        self.writing.remove(&name);
+        self.queue.push(&name, false);
+        self.wake_dependants(now);
+        let Some(tracked) = self.tracked.get_mut(&name).filter(|tracked| tracked.uid == uid) else { return };
+
+        tracked.announced.extend(announced);
+        tracked.attempts = tracked.attempts.saturating_add(1);
+        // The watch takes the Node away; until then there is nothing to do for it.
+        let excess = if is_gone { Some(u32::MAX) } else { tracked.attempts.checked_sub(FREE_ATTEMPTS) };
+        if let Some(excess) = excess {
+            tracked.not_before =
+                now + FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(excess)).min(settings.period);
+        }
+        match error {
+            None => _ = world.refused_writes.remove(&name),
+            Some(ApiError::Refused(cause)) => _ = world.refused_writes.insert(name, refusal(&cause)),
+            Some(ApiError::Unavailable(cause)) => {
+                tracing::warn!(node = name, cause, "a write failed and will be retried")
+            }
+            Some(ApiError::Conflict | ApiError::NotFound(_) | ApiError::NotLeader) => {}
+        }
+        if let Some(latest) = latest {
+            self.observe_if_newer(world, latest, now);
+        }
+    }
+
+    pub fn count(&self, world: &World, snapshot: &mut Snapshot) {
+        for node in world.cluster.nodes() {
+            let findings = self.tracked.get(&node.name).map_or(&[][..], |tracked| &tracked.findings);
+            let is_held_up = findings.iter().any(|finding| finding.severity == Severity::Error);
+            snapshot.nodes += 1;
+            snapshot.uninitialized += i64::from(node.is_uninitialized());
+            snapshot.stuck += i64::from(node.is_uninitialized() && is_held_up);
+            findings.iter().for_each(|finding| *snapshot.findings.entry(finding.code).or_default() += 1);
+        }
+    }
+}
+
+impl Tracked {
+    /// Records the present Findings, and returns those that are owed an Event.
+    fn update(&mut self, name: &str, findings: &[Finding]) -> Vec<Finding> {
+        if self.findings != findings {
+            report::log_changes(Some(name), &self.findings, findings);
+            self.findings = findings.to_vec();
+        }
+        self.announced.retain(|code| findings.iter().any(|finding| finding.code == *code));
+        // A foreign Node is another controller's, and nothing is written about it.
+        let is_owed =
+            |finding: &&Finding| finding.code != Code::ForeignNode && !self.announced.contains(&finding.code);
+        findings.iter().filter(is_owed).cloned().collect()
+    }
+}
+
+fn refusal(cause: &str) -> Finding {
+    let fix =
+        "grant the permission, or change the admission policy, that the answer names; Kubemoor keeps trying";
+    Finding::new(Code::WriteFailed, "the API server refuses a change to this Node", fix).with("answer", cause)
+}

@@ -1,0 +1,138 @@
+//! Health and metrics over HTTP, where the Go controllers serve them.
+
+mod tls;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use kubemoor_cluster::{Access, Cluster};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+
+pub use self::tls::Certificate;
+use crate::{Health, Metrics};
+
+/// Each connection serves one request, within this time.
+const CONNECTION_DEADLINE: Duration = Duration::from_secs(15);
+const MAX_CONNECTIONS: usize = 64;
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The HTTPS port, with `/healthz`, `/livez`, `/readyz` and `/metrics`.
+pub struct SecureServer {
+    pub listener: TcpListener,
+    pub certificate: Certificate,
+    /// Paths, or prefixes ending in `*`, that anyone may read. The API server decides on the others.
+    pub open_paths: Vec<String>,
+    pub cluster: Cluster,
+}
+
+impl SecureServer {
+    pub async fn serve(self, metrics: Arc<Metrics>, health: Arc<Health>) {
+        let Self { listener, certificate, open_paths, cluster } = self;
+        let probe = |check: fn(&Health) -> Result<(), String>| {
+            let health = Arc::clone(&health);
+            get(async move || {
+                check(&health).map(|()| "ok").map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause))
+            })
+        };
+        let router = metrics_router(metrics)
+            .route("/healthz", probe(Health::liveness))
+            .route("/livez", probe(Health::liveness))
+            .route("/readyz", probe(Health::readiness))
+            .route_layer(middleware::from_fn_with_state(Arc::new((open_paths, cluster)), authorize));
+        accept(listener, |stream| {
+            let (handshake, router) = (certificate.acceptor().accept(stream), router.clone());
+            async move {
+                if let Ok(stream) = handshake.await {
+                    answer(stream, router).await;
+                }
+            }
+        })
+        .await;
+    }
+}
+
+/// `/metrics` over plain HTTP for anyone, as the Hetzner controller has it.
+pub async fn serve_plain_metrics(listener: TcpListener, metrics: Arc<Metrics>) {
+    let router = metrics_router(metrics);
+    accept(listener, |stream| answer(stream, router.clone())).await;
+}
+
+fn metrics_router(metrics: Arc<Metrics>) -> Router {
+    let render = async move || match metrics.render() {
+        Ok(text) => ([(header::CONTENT_TYPE, OPENMETRICS)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    };
+    Router::new().route("/metrics", get(render))
+}
+
+async fn authorize(
+    State(state): State<Arc<(Vec<String>, Cluster)>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let ((open_paths, cluster), path) = (&*state, request.uri().path().to_owned());
+    if open_paths
+        .iter()
+        .any(|open| open.strip_suffix('*').map_or(*open == path, |prefix| path.starts_with(prefix)))
+    {
+        return next.run(request).await;
+    }
+    let authorization = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let token = authorization.and_then(|value| value.strip_prefix("Bearer ")).map(str::to_owned);
+    let access = match token {
+        Some(token) => cluster.review(&token, &path).await,
+        None => Ok(Access::Unauthenticated),
+    };
+    let advice = "or list the path in --authorization-always-allow-paths\n";
+    let refusal = match access {
+        Ok(Access::Allowed) => return next.run(request).await,
+        Ok(Access::Unauthenticated) => {
+            (StatusCode::UNAUTHORIZED, format!("send a Kubernetes bearer token, {advice}"))
+        }
+        Ok(Access::Denied) => {
+            (StatusCode::FORBIDDEN, format!("let the caller get the non-resource URL {path}, {advice}"))
+        }
+        Err(error) => {
+            tracing::warn!(%error, "cannot check who asks for {path}");
+            let fix = "bind the controller to the system:auth-delegator role";
+            (StatusCode::INTERNAL_SERVER_ERROR, format!("the caller cannot be checked: {fix}, {advice}"))
+        }
+    };
+    refusal.into_response()
+}
+
+async fn accept<F: Future<Output = ()> + Send + 'static>(
+    listener: TcpListener,
+    serve: impl Fn(TcpStream) -> F,
+) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                let connection = tokio::time::timeout(CONNECTION_DEADLINE, serve(stream));
+                tokio::spawn(async move { (connection.await, slot) });
+            }
+            // Most likely out of file descriptors, which passes.
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
+    let mut http = hyper::server::conn::http1::Builder::new();
+    if let Err(error) =
+        http.keep_alive(false).serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await
+    {
+        tracing::debug!(%error, "a probe's connection failed");
+    }
+}

@@ -1,0 +1,214 @@
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::{ArgAction, Args};
+use kubemoor_cloud::config::{parse_bool, parse_duration};
+use kubemoor_cluster::{ConnectOptions, ElectionOptions, RateLimit};
+use kubemoor_core::{Settings, TopologyMode};
+
+use super::controllers::{Controller, Controllers};
+use crate::logging::Format;
+use crate::providers::ProviderName;
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub cloud: CloudArgs,
+
+    /// Which controllers run: `*`, names, and `-name` to leave one out [cloud-node, cloud-node-lifecycle]
+    #[arg(
+        long,
+        value_name = "LIST",
+        default_value = "*",
+        allow_hyphen_values = true,
+        help_heading = "Nodes"
+    )]
+    pub controllers: Controllers,
+    /// Whether region, zone and instance type labels follow the instance, or are only filled in
+    #[arg(long, value_name = "follow|fill", default_value = "follow", help_heading = "Nodes")]
+    topology_labels: TopologyMode,
+    /// Give labels, but never taints, to k3s:// and rke2:// Nodes that match by system UUID
+    #[arg(
+        long,
+        value_name = "BOOL",
+        default_value = "false",
+        default_missing_value = "true",
+        help_heading = "Nodes"
+    )]
+    #[arg(num_args = 0..=1, require_equals = true, action = ArgAction::Set, value_parser = boolean)]
+    label_foreign_nodes: bool,
+    /// The least time between the two reads that prove an instance gone
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration, help_heading = "Nodes")]
+    node_deletion_grace: Duration,
+    /// How often to read addresses that cost a call for each instance [default: ten sync periods]
+    #[arg(long, value_name = "DURATION", value_parser = period, help_heading = "Nodes")]
+    node_status_update_frequency: Option<Duration>,
+
+    #[command(flatten)]
+    pub kubernetes: KubernetesArgs,
+    #[command(flatten)]
+    pub election: ElectionArgs,
+    #[command(flatten)]
+    pub serving: ServingArgs,
+
+    /// The format of the log
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true, help_heading = "Logging")]
+    pub logging_format: Format,
+    /// From 5 on, every cloud call is logged
+    #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value = "0", help_heading = "Logging")]
+    pub verbosity: u32,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cloud")]
+pub struct CloudArgs {
+    /// Which cloud the Nodes are in
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    pub cloud_provider: ProviderName,
+    /// Proxmox's config.yaml or OpenStack's cloud.conf. Hetzner reads HCLOUD_* variables
+    #[arg(long, value_name = "FILE")]
+    cloud_config: Option<std::ffi::OsString>,
+    /// How often the cloud is listed; stretched only when its rate budget requires
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = period)]
+    cloud_sync_period: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Kubernetes")]
+pub struct KubernetesArgs {
+    /// The kubeconfig to use [default: KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<std::ffi::OsString>,
+    /// The API server's address, in place of the one that comes with the credentials
+    #[arg(long, value_name = "URL")]
+    master: Option<String>,
+    /// Requests a second [default: no limit but on how many are under way]
+    #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
+    kube_api_qps: Option<f64>,
+    /// Requests that may go at once under --kube-api-qps
+    #[arg(long, value_name = "COUNT", default_value = "30")]
+    kube_api_burst: u16,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Leader election")]
+pub struct ElectionArgs {
+    /// Act only while holding the Lease
+    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true")]
+    #[arg(num_args = 0..=1, require_equals = true, action = ArgAction::Set, value_parser = boolean)]
+    leader_elect: bool,
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = "cloud-controller-manager")]
+    leader_elect_resource_name: String,
+    /// The Lease's namespace
+    #[arg(long, value_name = "NAME", default_value = "kube-system")]
+    leader_elect_resource_namespace: String,
+    /// How long others wait for a silent leader
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = period)]
+    leader_elect_lease_duration: Duration,
+    /// How long the leader goes on without a renewal
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
+    leader_elect_renew_deadline: Duration,
+    /// The time between two tries to take or renew the Lease
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = period)]
+    leader_elect_retry_period: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Health and metrics")]
+pub struct ServingArgs {
+    /// The address of the HTTPS port
+    #[arg(long, value_name = "IP", default_value = "0.0.0.0")]
+    pub bind_address: IpAddr,
+    /// The HTTPS port for /healthz, /livez, /readyz and /metrics; 0 for none
+    #[arg(long, value_name = "PORT", default_value = "10258")]
+    pub secure_port: u16,
+    /// The paths that need no token that the API server authorises
+    #[arg(long, value_name = "LIST", default_value = "/healthz,/readyz,/livez", value_delimiter = ',', action = ArgAction::Append)]
+    pub authorization_always_allow_paths: Vec<String>,
+    /// The serving certificate [default: a self-signed one, made in memory]
+    #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
+    tls_cert_file: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    tls_private_key_file: Option<PathBuf>,
+}
+
+fn boolean(text: &str) -> Result<bool, &'static str> {
+    parse_bool(text).ok_or("expected true or false")
+}
+
+fn period(text: &str) -> Result<Duration, &'static str> {
+    Some(parse_duration(text)?).filter(|period| period.as_millis() >= 10).ok_or("expected at least 10ms")
+}
+
+/// Templates write an unused flag as `--flag=`.
+fn path_unless_empty(path: Option<&std::ffi::OsString>) -> Option<PathBuf> {
+    path.filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+impl RunArgs {
+    pub fn settings(&self) -> Settings {
+        let period = self.cloud.cloud_sync_period;
+        Settings {
+            describe_nodes: self.controllers.includes(Controller::Node),
+            node_lifecycle: self.controllers.includes(Controller::NodeLifecycle),
+            topology: self.topology_labels,
+            label_foreign_nodes: self.label_foreign_nodes,
+            period,
+            address_period: self.node_status_update_frequency.unwrap_or(period * 10),
+            deletion_grace: self.node_deletion_grace,
+        }
+    }
+}
+
+impl CloudArgs {
+    pub fn config_file(&self) -> Option<PathBuf> {
+        path_unless_empty(self.cloud_config.as_ref())
+    }
+}
+
+impl KubernetesArgs {
+    pub fn options(&self) -> ConnectOptions {
+        // As in client-go, a rate that is not positive is no limit.
+        let interval = self
+            .kube_api_qps
+            .filter(|qps| *qps > 0.0)
+            .map(|qps| Duration::from_secs_f64((1.0 / qps).min(3600.0)));
+        ConnectOptions {
+            kubeconfig: path_unless_empty(self.kubeconfig.as_ref()),
+            server: self.master.clone().filter(|server| !server.is_empty()),
+            rate_limit: interval
+                .map(|interval| RateLimit { interval, burst: self.kube_api_burst.max(1).into() }),
+        }
+    }
+}
+
+impl ElectionArgs {
+    pub fn options(&self, identity: String) -> Result<Option<ElectionOptions>> {
+        let options = ElectionOptions {
+            namespace: self.leader_elect_resource_namespace.clone(),
+            name: self.leader_elect_resource_name.clone(),
+            identity,
+            lease_duration: self.leader_elect_lease_duration,
+            renew_deadline: self.leader_elect_renew_deadline,
+            retry_period: self.leader_elect_retry_period,
+        };
+        let is_safe =
+            options.retry_period < options.renew_deadline && options.renew_deadline < options.lease_duration;
+        ensure!(
+            is_safe || !self.leader_elect,
+            "--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline, and that shorter than \
+             --leader-elect-lease-duration"
+        );
+        Ok(self.leader_elect.then_some(options))
+    }
+}
+
+impl ServingArgs {
+    pub fn certificate_files(&self) -> Option<(&Path, &Path)> {
+        self.tls_cert_file.as_deref().zip(self.tls_private_key_file.as_deref())
+    }
+}

@@ -1,0 +1,43 @@
+//! The command line, which must also take whatever an existing manifest passes to a Go controller.
+
+mod args;
+mod compat;
+mod controllers;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+
+pub use self::args::{RunArgs, ServingArgs};
+pub use self::controllers::Controller;
+
+#[derive(Parser)]
+#[command(name = "kubemoor", bin_name = "kubemoor", version, about, propagate_version = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the controller. Flags with no subcommand do the same
+    #[command(
+        args_override_self = true,
+        after_help = "The other flags of the Go controllers are accepted, and logged as having no effect."
+    )]
+    Run(RunArgs),
+}
+
+pub struct Invocation {
+    pub command: Command,
+    /// A line for the log about each flag that was accepted and changes nothing.
+    pub ignored: Vec<String>,
+}
+
+pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Invocation, clap::Error> {
+    let (arguments, ignored) = compat::translate(arguments);
+    Ok(Invocation { command: Cli::try_parse_from(arguments)?.command, ignored })
+}
+
+#[cfg(test)]
+mod tests;

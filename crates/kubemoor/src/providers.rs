@@ -1,0 +1,62 @@
+//! The one place that knows every cloud.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use kubemoor_cloud::Provider;
+use kubemoor_cloud::config::{Environment, Sources};
+use kubemoor_hetzner::Hetzner;
+use kubemoor_hetzner::config::ProcessOptions;
+use kubemoor_openstack::OpenStack;
+use kubemoor_proxmox::Proxmox;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum ProviderName {
+    Proxmox,
+    #[value(alias = "hetzner")]
+    Hcloud,
+    Openstack,
+}
+
+/// A provider, with what the Go program that it replaces did beyond talking to its cloud.
+pub struct Wiring {
+    pub provider: Box<dyn Provider>,
+    /// Whether that program served load balancers and routes.
+    pub had_networking: bool,
+    pub log_calls: bool,
+    pub plain_metrics_address: Option<String>,
+    /// A line for the log about each setting that changes nothing.
+    pub idle: Vec<String>,
+}
+
+impl ProviderName {
+    pub fn wire(self, config_file: Option<PathBuf>, environment: &Environment) -> Wiring {
+        let plain = |provider, had_networking| Wiring {
+            provider,
+            had_networking,
+            log_calls: false,
+            plain_metrics_address: None,
+            idle: Vec::new(),
+        };
+        match self {
+            Self::Proxmox => plain(Box::new(Proxmox { config_file }), false),
+            Self::Openstack => plain(Box::new(OpenStack { config_file }), true),
+            Self::Hcloud => {
+                // Bad values are reported with the rest of the configuration.
+                let ProcessOptions { debug, metrics_address, mut idle } =
+                    ProcessOptions::read(&mut Sources::new(environment.clone()));
+                idle.extend(
+                    config_file.map(|_| {
+                        "--cloud-config has no effect: Hetzner is configured by variables".to_owned()
+                    }),
+                );
+                Wiring {
+                    log_calls: debug,
+                    plain_metrics_address: metrics_address,
+                    idle,
+                    ..plain(Box::<Hetzner>::default(), true)
+                }
+            }
+        }
+    }
+}

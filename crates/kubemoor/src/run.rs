@@ -1,0 +1,153 @@
+//! `kubemoor run`.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use kubemoor_cloud::config::Environment;
+use kubemoor_cluster::{Cluster, Elector, Leadership};
+use kubemoor_controller::{Certificate, CloudSource, Health, Metrics, SecureServer, serve_plain_metrics};
+use kubemoor_core::Uuid;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::{Controller, RunArgs, ServingArgs};
+use crate::logging;
+use crate::providers::Wiring;
+
+/// The verbosity from which each cloud call is logged. Charts pass up to 4.
+const CALL_VERBOSITY: u32 = 5;
+
+pub fn main(args: &RunArgs, ignored: &[String]) -> ExitCode {
+    let environment = Environment::of_process();
+    let wiring = args.cloud.cloud_provider.wire(args.cloud.config_file(), &environment);
+    logging::init(args.logging_format, wiring.log_calls || args.verbosity >= CALL_VERBOSITY);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
+    ignored.iter().chain(&wiring.idle).for_each(|line| tracing::info!("{line}"));
+    if wiring.had_networking
+        && [Controller::Service, Controller::Route].into_iter().any(|one| args.controllers.includes(one))
+    {
+        tracing::warn!(
+            "load balancers and routes are not managed: keep the Go controller for them, with --controllers=service,route"
+        );
+    }
+
+    // One thread: the work is waiting, and planning takes microseconds.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.context("cannot start").and_then(|runtime| {
+        let outcome = runtime.block_on(run(args, wiring, environment));
+        // A name look-up that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome
+        .inspect_err(|error| tracing::error!("{error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+async fn run(args: &RunArgs, wiring: Wiring, environment: Environment) -> Result<()> {
+    let shutdown = on_signal()?;
+    let election = args.election.options(identity())?;
+    let (metrics, health) = (Arc::new(Metrics::default()), Arc::new(Health::default()));
+    let source = CloudSource::load(wiring.provider, environment, metrics.clone())?;
+    let cluster = Cluster::connect(&args.kubernetes.options()).await.map_err(|error| anyhow!(error))?;
+
+    if let Some(server) = secure_server(&args.serving, &cluster).await? {
+        tokio::spawn(server.serve(metrics.clone(), health.clone()));
+    }
+    if let Some(address) = &wiring.plain_metrics_address {
+        tokio::spawn(serve_plain_metrics(plain_listener(address).await?, metrics.clone()));
+    }
+
+    let control = |leadership| {
+        let observers = (metrics.clone(), health.clone());
+        kubemoor_controller::run(
+            (cluster.clone(), leadership),
+            source,
+            args.settings(),
+            observers,
+            shutdown.clone(),
+        )
+    };
+    let Some(election) = election else {
+        control(Leadership::uncontested()).await;
+        return Ok(());
+    };
+    let lease = election.name.clone();
+    metrics.set_leader(&lease, false);
+    let mut elector = Elector::new(&cluster, election);
+    let acquire = elector.acquire(|error| health.set_cluster_error(error.map(ToString::to_string)));
+    let Some(leadership) = shutdown.run_until_cancelled(acquire).await else { return Ok(()) };
+    metrics.set_leader(&lease, true);
+    tokio::select! {
+        () = control(leadership) => {}
+        cause = elector.hold() => bail!("lost the Lease, as {cause}; exiting so that this process starts afresh"),
+    }
+    elector.release().await;
+    Ok(())
+}
+
+fn on_signal() -> Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let trigger = shutdown.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+        trigger.cancel();
+    });
+    Ok(shutdown)
+}
+
+/// `<host name>_<UUID>`, as a Go controller calls itself.
+fn identity() -> String {
+    let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
+    let unique =
+        Uuid::parse(&format!("{high:016x}{low:016x}")).map(|uuid| uuid.to_string()).unwrap_or_default();
+    format!("{}_{unique}", rustix::system::uname().nodename().to_string_lossy())
+}
+
+async fn secure_server(args: &ServingArgs, cluster: &Cluster) -> Result<Option<SecureServer>> {
+    if args.secure_port == 0 {
+        return Ok(None);
+    }
+    let certificate = match args.certificate_files() {
+        Some((chain, key)) => Certificate::from_files(chain, key),
+        None => Certificate::self_signed(),
+    };
+    let listener = listen(SocketAddr::new(args.bind_address, args.secure_port)).await;
+    Ok(Some(SecureServer {
+        listener: listener
+            .context("choose another --secure-port, or 0 for none; RKE2's own controller may hold 10258")?,
+        certificate: certificate.map_err(|error| anyhow!(error))?,
+        open_paths: args.authorization_always_allow_paths.iter().map(|path| path.trim().to_owned()).collect(),
+        cluster: cluster.clone(),
+    }))
+}
+
+/// `address` is Go's `host:port`, where the host may be left out.
+async fn plain_listener(address: &str) -> Result<TcpListener> {
+    let full = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
+    let resolved = tokio::net::lookup_host(full).await.ok().and_then(|mut addresses| addresses.next());
+    let advice = "set HCLOUD_METRICS_ADDRESS to a free host:port, or HCLOUD_METRICS_ENABLED to false";
+    listen(resolved.context(advice)?).await.context(advice)
+}
+
+/// As in Go, `0.0.0.0` means both address families where the machine has both.
+async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let both = address
+        .ip()
+        .is_unspecified()
+        .then(|| SocketAddr::new(std::net::Ipv6Addr::UNSPECIFIED.into(), address.port()));
+    let candidates: Vec<_> = both.into_iter().chain([address]).collect();
+    let listener =
+        TcpListener::bind(&*candidates).await.with_context(|| format!("cannot listen on {address}"))?;
+    tracing::info!(address = %listener.local_addr()?, "listening");
+    Ok(listener)
+}
