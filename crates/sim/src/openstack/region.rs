@@ -41,6 +41,8 @@ pub struct Region {
     pub servers: BTreeMap<String, Server>,
     /// Flavors by ID. Remove one to delete it; its servers keep their copies.
     pub flavors: BTreeMap<String, Flavor>,
+    /// Availability zones that exist even if no server is in them.
+    pub zones: BTreeSet<String>,
     /// Networks by ID.
     pub networks: BTreeMap<String, Network>,
     /// Ports.
@@ -73,6 +75,7 @@ impl Region {
             flavors: BTreeMap::new(),
             networks: BTreeMap::new(),
             ports: Ports::default(),
+            zones: BTreeSet::new(),
             down_cells: BTreeSet::new(),
             max_microversion: 104,
             nova_page_size: 1000,

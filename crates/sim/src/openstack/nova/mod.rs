@@ -6,6 +6,7 @@ mod paging;
 mod server_view;
 mod servers;
 mod versions;
+mod zones;
 
 use serde_json::{Value, json};
 
@@ -24,6 +25,7 @@ static ROUTES: &[Route<Handler>] = &[
     Route::get("/servers/{id}", servers::show),
     Route::get("/flavors/detail", flavors::list_details),
     Route::get("/flavors/{id}", flavors::show),
+    Route::get("/os-availability-zone", zones::list),
 ];
 
 struct Call<'c> {
