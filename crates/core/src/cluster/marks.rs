@@ -16,9 +16,6 @@ pub struct Marks {
     /// The labels that Kubemoor wrote, with the values that it gave them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
-    /// Likewise for annotations.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub annotations: BTreeMap<String, String>,
     /// The address list that Kubemoor last wrote.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub addresses: Option<String>,
@@ -52,7 +49,7 @@ mod tests {
     #[test]
     fn the_stored_format_reads_and_writes_unchanged() {
         let stored = concat!(
-            r#"{"labels":{"topology.kubernetes.io/zone":"pve-1"},"annotations":{"a":"b"},"#,
+            r#"{"labels":{"topology.kubernetes.io/zone":"pve-1"},"#,
             r#""addresses":"InternalIP 192.0.2.1","#,
             r#""reverts":{"status:addresses":{"count":2,"last":"2026-01-01T00:00:00Z"}}}"#
         );

@@ -1,0 +1,8 @@
+//! The Node planner against a model of a cloud, with time as a variable.
+
+#![expect(clippy::unwrap_used, reason = "a helper that panics fails its test")]
+
+mod catalogue;
+mod model;
+mod properties;
+mod rules;
