@@ -25,6 +25,7 @@ pub struct Metrics {
     stuck: Gauge,
     findings: Family<Labels<1>, Gauge>,
     writes: Family<Labels<2>, Counter>,
+    inventories: Family<Labels<1>, Counter>,
     cloud_up: Family<Labels<1>, Gauge>,
     instances: Family<Labels<1>, Gauge>,
     inventory_age: Family<Labels<1>, Gauge<f64, AtomicU64>>,
@@ -84,6 +85,7 @@ impl Default for Metrics {
             stuck: add(own, "nodes_stuck", "Nodes that a Finding keeps uninitialized"),
             findings: add(own, "findings", "Present Findings"),
             writes: add(own, "kubernetes_writes", "Writes to the API server, the Lease apart"),
+            inventories: add(own, "inventory_attempts", "Listings of the cloud, failed ones too"),
             cloud_up: add(own, "cloud_up", "1 if the latest inventory could be taken"),
             instances: add(own, "inventory_instances", "Instances in the inventory"),
             inventory_age: add(own, "inventory_age_seconds", "Time since the inventory was taken"),
@@ -105,6 +107,10 @@ impl Metrics {
     pub(crate) fn count_write(&self, kind: &str, is_ok: bool) {
         let outcome = if is_ok { "ok" } else { "failed" };
         self.writes.get_or_create(&[("kind", kind.to_owned()), ("outcome", outcome.to_owned())]).inc();
+    }
+
+    pub(crate) fn count_listing(&self, id: &str) {
+        self.inventories.get_or_create(&account(id)).inc();
     }
 
     pub(crate) fn show(&self, snapshot: Snapshot) {

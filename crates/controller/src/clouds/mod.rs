@@ -50,6 +50,12 @@ pub(crate) struct Listed {
     was_urgent: bool,
 }
 
+impl Listed {
+    pub fn account_id(&self) -> String {
+        self.account.profile().id
+    }
+}
+
 /// The outcome of a direct read.
 pub(crate) struct Read {
     account: Arc<dyn Account>,
