@@ -2,9 +2,10 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kubemoor_testbed::{Program, host};
 use tokio::process::Command;
 
@@ -18,6 +19,13 @@ pub async fn build(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
 /// Cargo, for a command whose children must not outlive the task.
 pub fn program() -> Program {
     Program::new(executable()).envs(user_environment())
+}
+
+/// Where a build puts `program`, in `debug` or `release`. Cargo put this program in the same tree.
+pub fn built(profile_dir: &str, program: &str) -> Result<PathBuf> {
+    let this_program = env::current_exe()?;
+    let target_dir = this_program.ancestors().nth(2).context("run this task with `cargo xtask`")?;
+    Ok(target_dir.join(profile_dir).join(program))
 }
 
 fn executable() -> OsString {

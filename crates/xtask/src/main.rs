@@ -1,9 +1,14 @@
 //! The project's tasks, run as `cargo xtask`. Each does its own set-up.
 
 mod apt;
+mod bench;
 mod cargo;
+mod controller;
+mod demo;
 mod interrupt;
 mod isolation;
+mod output;
+mod table;
 mod test;
 
 use std::process::ExitCode;
@@ -13,17 +18,27 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Watch Kubemoor work on a real control plane and a simulated cloud
+    Demo(demo::Args),
     /// Run the tests, after installing what they need
     Test(test::Args),
+    /// Measure a release build against its targets
+    Bench(bench::Args),
+    /// The bare client that the benchmark compares with
+    #[command(hide = true)]
+    Floor(bench::floor::Args),
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Demo(args) => demo::run(args).await,
         Task::Test(args) => test::run(args).await,
+        Task::Bench(args) => bench::run(args).await,
+        Task::Floor(args) => bench::floor::run(args).await,
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        output::note(format!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

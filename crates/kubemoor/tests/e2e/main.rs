@@ -1,0 +1,13 @@
+//! The `kubemoor` binary against a real API server, under the Go controllers' roles.
+
+#![expect(clippy::unwrap_used, reason = "a helper that panics fails its test, and shows the logs")]
+
+mod bed;
+mod election;
+mod foreign;
+mod hetzner;
+mod openstack;
+mod process;
+mod proxmox;
+mod real_kubelet;
+mod writers;

@@ -1,0 +1,81 @@
+//! Against real Keystone, Nova and Neutron.
+
+use kubemoor_testbed::OpenStack;
+use kubemoor_testbed::fixtures::Ready;
+
+use super::*;
+use crate::bed::SHUTDOWN;
+
+fn read(path: impl AsRef<std::path::Path>) -> String {
+    std::fs::read_to_string(path).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs root: cargo xtask test --all"]
+async fn nodes_of_real_servers_are_initialised_kept_true_and_deleted_on_proof() {
+    let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
+    let project = cloud.create_project("nodes").await.unwrap();
+    let (web, db) =
+        (project.server("web").create().await.unwrap(), project.server("db").create().await.unwrap());
+    let by_ip = web.address.to_string();
+    bed.add(NodeBuilder::new(&by_ip).uninitialized().system_uuid(web.id.to_uppercase())).await;
+    bed.add(NodeBuilder::new("db").uninitialized()).await;
+    let kubemoor = bed.launch("openstack", &read(project.cloud_conf())).start();
+
+    let node = bed.synced(&by_ip).await;
+    assert_eq!(node.provider_id, format!("openstack:///{}", web.id));
+    assert_eq!(node.topology(), ["RegionOne", "nova", "m1.small"]);
+    assert_eq!(node.addresses, [format!("InternalIP {by_ip}"), format!("Hostname {by_ip}")]);
+    assert_eq!(bed.synced("db").await.provider_id, format!("openstack:///{}", db.id));
+    assert!(
+        !kubemoor.answers("/metrics", None, 200).await.contains("status=\"4"),
+        "the real services refuse a call"
+    );
+
+    let floating = format!("ExternalIP {}", project.add_floating_ip(&web).await.unwrap());
+    bed.until(&by_ip, "its floating IP", |node| node.addresses.contains(&floating)).await;
+
+    bed.set_ready("db", Ready::Unknown).await;
+    project.stop_server(&db).await.unwrap();
+    bed.until("db", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
+
+    bed.write("config", &read(cloud.cloud_conf()));
+    bed.finding("db", "DeletionUnproven", &["project \"demo\""]).await;
+    project.delete_server(&db).await.unwrap();
+    kubemoor.periods(10).await;
+    bed.node("db").await;
+    bed.write("config", &read(project.cloud_conf()));
+    bed.gone("db").await;
+}
+
+#[tokio::test]
+#[ignore = "needs root: cargo xtask test --all"]
+async fn every_login_method_works_on_real_keystone() {
+    let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
+    let demo = cloud.demo();
+    let server = demo.server("logins").create().await.unwrap();
+    let (credential, trust) =
+        (demo.create_application_credential().await.unwrap(), demo.create_trust().await.unwrap());
+    let secret = format!("application-credential-secret=\"{}\"", credential.secret);
+    let logins = [
+        format!("user-id={}\npassword={}\ntenant-id={}", demo.user.id, demo.user.password, demo.id),
+        format!("application-credential-id={}\n{secret}\ntenant-id={}", credential.id, demo.id),
+        format!(
+            "application-credential-name={}\n{secret}\nusername=demo\ndomain-name=Default",
+            credential.name
+        ),
+        format!(
+            "trust-id={}\ntrustee-id={}\ntrustee-password={}",
+            trust.id, trust.trustee.id, trust.trustee.password
+        ),
+        format!("token={}\ntenant-id={}", demo.create_token().await.unwrap(), demo.id),
+        format!("use-clouds=true\ncloud=demo\nclouds-file={}", cloud.clouds_yaml().display()),
+    ];
+    for login in logins {
+        bed.add(NodeBuilder::new("logins").uninitialized().system_uuid(&server.id)).await;
+        let config = format!("[Global]\nauth-url={}\n{login}\n", cloud.auth_url().trim_end_matches("/v3"));
+        let _kubemoor = bed.launch("openstack", &config).arg("--leader-elect=false").start();
+        bed.synced("logins").await;
+        bed.nodes.delete("logins", &Default::default()).await.unwrap();
+    }
+}

@@ -1,0 +1,95 @@
+//! The process as an operator meets it: start-up errors, logs and who may read the metrics.
+
+use std::process::Command;
+
+use kubemoor_testbed::rbac::{self, PolicyRule};
+use kubemoor_testbed::{ScratchDir, User};
+use serde_json::Value;
+
+use crate::proxmox::{bed, joining, sim};
+
+#[test]
+fn a_config_with_a_misspelt_key_stops_the_start_with_file_and_line_and_no_secret() {
+    let dir = ScratchDir::new().unwrap();
+    let config =
+        "clusters:\n- url: http://127.0.0.1:1\n  region: lab\n  token_id: a@pve!b\n  token_secert: hunter2\n";
+    let config = dir.write("config.yaml", config).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kubemoor"));
+    let output = command
+        .env_clear()
+        .args(["--cloud-provider=proxmox", "--cloud-config"])
+        .arg(config)
+        .output()
+        .unwrap();
+
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(
+        log.contains(
+            "config.yaml:5: unknown key \"token_secert\" is ignored. Fix: did you mean \"token_secret\"?"
+        ),
+        "{log}"
+    );
+    assert!(
+        log.contains("config.yaml:2: this cluster has no token_secret") && !log.contains("hunter2"),
+        "{log}"
+    );
+}
+
+#[tokio::test]
+async fn json_logs_carry_the_code_and_the_node_and_an_idle_flag_is_logged_once() {
+    let (bed, sim) = (bed().await, sim([]).await);
+    bed.add(joining(100)).await;
+    let launch = bed.launch("proxmox", &sim.cloud_config()).arg("--logging-format=json");
+    let kubemoor = launch
+        .arg("--allow-untagged-cloud")
+        .arg("--allow-untagged-cloud=true")
+        .arg("--kube-api-qps=50")
+        .start();
+    bed.finding("vm-100", "InstanceNotFound", &[]).await;
+    kubemoor.periods(5).await;
+    kubemoor.process.kill();
+
+    let lines: Vec<Value> =
+        kubemoor.process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let count = |holds: fn(&Value) -> bool| lines.iter().filter(|line| holds(line)).count();
+    assert_eq!(
+        count(|line| line["code"] == "InstanceNotFound"
+            && line["node"] == "vm-100"
+            && line["level"] == "ERROR"),
+        1
+    );
+    assert_eq!(
+        count(|line| line["message"].as_str().unwrap().starts_with("--allow-untagged-cloud has no effect")),
+        1
+    );
+}
+
+fn token_of(user: &User) -> String {
+    let file = kube::config::Kubeconfig::read_from(user.kubeconfig()).unwrap();
+    serde_json::to_value(&file.auth_infos[0]).unwrap()["user"]["token"].as_str().unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn metrics_need_a_caller_that_the_api_server_authorises() {
+    let (bed, sim) = (bed().await, sim([]).await);
+    let may_scrape = PolicyRule {
+        non_resource_urls: Some(vec!["/metrics".into()]),
+        verbs: vec!["get".into()],
+        ..PolicyRule::default()
+    };
+    let prometheus = token_of(&bed.cluster.user("prometheus", vec![may_scrape]).await.unwrap());
+    let kubemoor = bed.launch("proxmox", &sim.cloud_config()).start_with_closed_metrics();
+
+    assert_eq!(kubemoor.answers("/healthz", None, 200).await, "ok");
+    kubemoor.answers("/metrics", None, 401).await;
+    assert!(kubemoor.answers("/metrics", Some(&prometheus), 500).await.contains("system:auth-delegator"));
+
+    let mut rules = rbac::proxmox_ccm();
+    rules.push(rbac::rule("authentication.k8s.io", "tokenreviews", &["create"]));
+    rules.push(rbac::rule("authorization.k8s.io", "subjectaccessreviews", &["create"]));
+    bed.cluster.set_rules(&bed.user, rules).await.unwrap();
+    kubemoor.answers("/metrics", Some("nonsense"), 401).await;
+    kubemoor.answers("/metrics", Some(&token_of(&bed.user)), 403).await;
+    assert!(kubemoor.answers("/metrics", Some(&prometheus), 200).await.contains("kubemoor_nodes_stuck 0"));
+}

@@ -1,0 +1,70 @@
+use kubemoor_sim::proxmox::Agent;
+
+use super::*;
+
+const AGENT: &str = "features:\n  network:\n    mode: qemu\n    external_ip_cidrs: 203.0.113.0/24\n";
+
+#[tokio::test]
+async fn agent_addresses_follow_the_guest_and_do_not_shrink_when_it_stops_answering() {
+    let (bed, sim) = (bed().await, sim([]).await);
+    let guest = || {
+        vm(100)
+            .nic("eth0", &["192.0.2.10", "203.0.113.10", "2001:db8::10", "fd00::10"])
+            .guest_interface("cilium_host", &["198.18.0.1"])
+    };
+    sim.edit(|pve| pve.vms.insert(100, guest()));
+    bed.add(bare_node(100).uninitialized()).await;
+    let kubemoor = run(&bed, &sim, AGENT);
+    let addresses =
+        ["Hostname vm-100", "InternalIP 192.0.2.10", "ExternalIP 203.0.113.10", "InternalIP 2001:db8::10"];
+    assert_eq!(bed.synced("vm-100").await.addresses, addresses);
+
+    edit_vm(&sim, 100, |vm| vm.agent = Agent::NotRunning);
+    assert_eq!(
+        bed.finding("vm-100", "AddressesUnknown", &["QEMU guest agent is not running"]).await.addresses,
+        addresses
+    );
+    kubemoor.process.kill();
+    let restarted =
+        bed.launch("proxmox", &format!("{}{AGENT}", sim.cloud_config())).arg("--leader-elect=false").start();
+    restarted.periods(5).await;
+    assert_eq!(bed.node("vm-100").await.addresses, addresses);
+
+    sim.edit(|pve| pve.vms.insert(100, vm(100).nic("eth0", &["192.0.2.11"])));
+    bed.until("vm-100", "its new address", |node| {
+        node.addresses == ["Hostname vm-100", "InternalIP 192.0.2.11"]
+    })
+    .await;
+    bed.event("vm-100", "AddressesUpdated").await;
+}
+
+#[tokio::test]
+async fn a_new_node_waits_for_its_agent_and_is_told_of_a_node_ip_that_the_guest_lacks() {
+    let (bed, sim) = (bed().await, sim([]).await);
+    sim.edit(|pve| {
+        pve.vms.insert(100, Vm { agent: Agent::NotConfigured, ..vm(100).ip("192.0.2.10") });
+        pve.vms.insert(101, vm(101).ip("192.0.2.11"));
+    });
+    bed.add(bare_node(100).uninitialized()).await;
+    bed.add(joining(101)).await;
+    let _kubemoor = run(&bed, &sim, AGENT);
+
+    assert!(
+        bed.finding("vm-100", "AddressesUnknown", &["No QEMU guest agent configured"])
+            .await
+            .is_uninitialized()
+    );
+    bed.finding("vm-101", "NodeIpMismatch", &["192.0.2.101", "the guest agent reports: 192.0.2.11"]).await;
+    edit_vm(&sim, 100, |vm| vm.agent = Agent::Running);
+    assert_eq!(bed.synced("vm-100").await.addresses, ["Hostname vm-100", "InternalIP 192.0.2.10"]);
+}
+
+#[tokio::test]
+async fn a_node_with_no_address_source_or_a_malformed_one_says_which() {
+    let (bed, sim) = (bed().await, sim([100, 101]).await);
+    bed.add(bare_node(100).uninitialized()).await;
+    bed.add(joining(101).provided_node_ip("192.0.2.1,192.0.2.2")).await;
+    let _kubemoor = run(&bed, &sim, "");
+    bed.finding("vm-100", "NoAddressSource", &["--node-ip: not given", "features.network.mode"]).await;
+    assert!(bed.finding("vm-101", "NodeIpInvalid", &["192.0.2.1,192.0.2.2"]).await.is_uninitialized());
+}

@@ -1,0 +1,141 @@
+//! One timed burst.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join;
+use kubemoor_sim::Calls;
+use kubemoor_testbed::{ControlPlane, Process, Program};
+
+use crate::bench::cloud::Cloud;
+use crate::bench::floor;
+use crate::bench::observer::Observer;
+use crate::bench::report::mebibytes;
+use crate::bench::rig::{Rig, STEP_TIMEOUT, supervise};
+use crate::bench::script::{self, Script};
+use crate::output::note;
+
+/// A process is idle once it has used no CPU time and made no cloud call for this long.
+const IDLE_SPAN: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub enum Arrival {
+    /// The Nodes are there first. Timed from the start of the process to the last Event.
+    Waiting,
+    /// The process is there first. Timed from the first creation to the last initialised Node.
+    Joining,
+}
+
+#[derive(Clone, Copy)]
+pub enum Contender<'a> {
+    Kubemoor,
+    Floor { script: &'a Script, concurrency: usize },
+}
+
+#[derive(Clone, Copy)]
+pub struct Trial {
+    pub cloud: Cloud,
+    pub arrival: Arrival,
+    pub nodes: u16,
+}
+
+/// All but the time cover the whole life of the process.
+pub struct Sample {
+    pub time: Duration,
+    pub cpu_time: Duration,
+    pub peak_mib: f64,
+    pub calls: Calls,
+}
+
+impl Trial {
+    /// Returns the figures, and the writes that were made.
+    pub async fn run(self, contender: Contender<'_>) -> Result<(Sample, Script)> {
+        let (sample, script) =
+            self.measure(contender).await.with_context(|| format!("{self}: {contender}"))?;
+        note(format!("{self}: {contender} took {:.2?}", sample.time));
+        Ok((sample, script))
+    }
+
+    async fn measure(self, contender: Contender<'_>) -> Result<(Sample, Script)> {
+        let rig = Rig::start(ControlPlane::builder(), self.cloud, self.nodes).await?;
+        let program = contender.program(&rig)?;
+        let (process, time, observed) = match self.arrival {
+            Arrival::Waiting => {
+                rig.create_nodes().await?;
+                let observer = Observer::start(rig.cluster.client()).await?;
+                let start = Instant::now();
+                let process = rig.spawn(program)?;
+                let observed = supervise(&process, observer.finish(self.nodes.into())).await?;
+                (process, observed.all_initialised.max(observed.all_announced) - start, observed)
+            }
+            Arrival::Joining => {
+                let process = rig.spawn(program)?;
+                wait_until_idle(&rig, &process, contender.ready_line()).await?;
+                let observer = Observer::start(rig.cluster.client()).await?;
+                let start = Instant::now();
+                let burst = try_join(rig.create_nodes(), observer.finish(self.nodes.into()));
+                let ((), observed) = supervise(&process, burst).await?;
+                (process, observed.all_initialised - start, observed)
+            }
+        };
+        let sample = Sample {
+            time,
+            cpu_time: process.cpu_time()?,
+            peak_mib: mebibytes(process.peak_memory()?),
+            calls: rig.fleet.calls(),
+        };
+        // Whatever is verified must have been done by now.
+        process.kill();
+        Ok((sample, script::record(&rig.fleet.nodes, &rig.verified_nodes().await?, &observed.events)?))
+    }
+}
+
+async fn wait_until_idle(rig: &Rig, process: &Process, ready_line: &str) -> Result<()> {
+    let (mut last_work, mut since) = (None, Instant::now());
+    let is_idle = async || {
+        ensure!(process.log().contains(ready_line), "it has not logged {ready_line:?}");
+        let work = Some((process.cpu_time()?, rig.fleet.calls().total));
+        if work != last_work {
+            (last_work, since) = (work, Instant::now());
+        }
+        ensure!(since.elapsed() >= IDLE_SPAN, "it is still at work");
+        Ok(())
+    };
+    process.wait_until("the process to be idle", STEP_TIMEOUT, is_idle).await
+}
+
+impl Contender<'_> {
+    fn program(self, rig: &Rig) -> Result<Program> {
+        match self {
+            Self::Kubemoor => rig.kubemoor(),
+            Self::Floor { script, concurrency } => floor::program(rig, script, concurrency),
+        }
+    }
+
+    fn ready_line(self) -> &'static str {
+        match self {
+            Self::Kubemoor => "became the leader",
+            Self::Floor { .. } => floor::READY_LINE,
+        }
+    }
+}
+
+impl fmt::Display for Contender<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kubemoor => f.write_str("Kubemoor"),
+            Self::Floor { concurrency, .. } => write!(f, "the floor ({concurrency} at once)"),
+        }
+    }
+}
+
+impl fmt::Display for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let arrival = match self.arrival {
+            Arrival::Waiting => "waiting",
+            Arrival::Joining => "joining",
+        };
+        write!(f, "{}, {arrival}", self.cloud)
+    }
+}

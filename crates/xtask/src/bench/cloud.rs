@@ -1,0 +1,123 @@
+//! Each simulated cloud, filled with instances, and the Nodes that they register.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kubemoor_sim::hetzner::{self, Hetzner};
+use kubemoor_sim::openstack::OpenStack;
+use kubemoor_sim::proxmox::{Cluster, Version, Vm};
+use kubemoor_sim::{Calls, HetznerSim, OpenStackSim, Options, ProxmoxSim};
+use kubemoor_testbed::fixtures::{NodeBuilder, Ready};
+use kubemoor_testbed::{Program, ScratchDir};
+
+pub const LATENCY: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Cloud {
+    Proxmox,
+    #[value(alias = "hetzner")]
+    Hcloud,
+    Openstack,
+}
+
+impl fmt::Display for Cloud {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Proxmox => "Proxmox",
+            Self::Hcloud => "Hetzner",
+            Self::Openstack => "OpenStack",
+        })
+    }
+}
+
+enum Simulator {
+    Proxmox(ProxmoxSim),
+    Hetzner(HetznerSim),
+    OpenStack(OpenStackSim),
+}
+
+/// A running cloud.
+pub struct Fleet {
+    simulator: Simulator,
+    /// A new Node for each instance, with what a kubelet on that cloud reports.
+    pub nodes: Vec<NodeBuilder>,
+    /// The route that lists the instances, and how many calls to it one whole listing takes at most.
+    listing: (&'static str, usize),
+}
+
+impl Fleet {
+    pub async fn start(cloud: Cloud, size: u16) -> Result<Self> {
+        let options = Options { latency: LATENCY, ..Options::default() };
+        Ok(match cloud {
+            Cloud::Proxmox => {
+                let state = Cluster::seeded(Version::Pve9, size);
+                let nodes = state.vms.values().map(proxmox_node).collect::<Option<_>>();
+                Self {
+                    nodes: nodes.context("a VM has no UUID or no address")?,
+                    listing: ("GET /cluster/resources", 1),
+                    simulator: Simulator::Proxmox(ProxmoxSim::start_with(state, options).await?),
+                }
+            }
+            Cloud::Hcloud => {
+                let mut state = Hetzner::seeded(size);
+                Self {
+                    nodes: state.project().servers.values().map(|server| new_node(&server.name)).collect(),
+                    listing: ("GET /servers", usize::from(size).div_ceil(state.max_per_page)),
+                    simulator: Simulator::Hetzner(HetznerSim::start_with(state, options).await?),
+                }
+            }
+            Cloud::Openstack => {
+                let mut state = OpenStack::seeded(size);
+                let region = state.region();
+                let nodes = region.servers.iter().map(|(id, server)| new_node(&server.name).system_uuid(id));
+                Self {
+                    nodes: nodes.collect(),
+                    // Nova links to a next page from every full one.
+                    listing: ("GET /servers/detail", usize::from(size) / region.nova_page_size + 1),
+                    simulator: Simulator::OpenStack(OpenStackSim::start_with(state, options).await?),
+                }
+            }
+        })
+    }
+
+    /// Points a controller at this cloud. Its configuration file goes in `dir`.
+    pub fn configure(&self, controller: Program, dir: &ScratchDir) -> Result<Program> {
+        Ok(match &self.simulator {
+            Simulator::Proxmox(sim) => controller
+                .arg("--cloud-provider=proxmox")
+                .flag("--cloud-config", dir.write("config.yaml", sim.cloud_config())?),
+            Simulator::Hetzner(sim) => controller
+                .arg("--cloud-provider=hcloud")
+                .envs(sim.cloud_env())
+                .env("HCLOUD_NETWORK", hetzner::NETWORK_NAME)
+                .env("HCLOUD_METRICS_ENABLED", "false"),
+            Simulator::OpenStack(sim) => controller
+                .arg("--cloud-provider=openstack")
+                .flag("--cloud-config", dir.write("cloud.conf", sim.cloud_config())?),
+        })
+    }
+
+    pub fn calls(&self) -> Calls {
+        match &self.simulator {
+            Simulator::Proxmox(sim) => sim.calls(),
+            Simulator::Hetzner(sim) => sim.calls(),
+            Simulator::OpenStack(sim) => sim.calls(),
+        }
+    }
+
+    /// How many times all instances have been listed.
+    pub fn listings(&self) -> u64 {
+        let (route, pages) = self.listing;
+        self.calls().to(route) / pages as u64
+    }
+}
+
+fn new_node(name: &str) -> NodeBuilder {
+    NodeBuilder::new(name).uninitialized().ready(Ready::False)
+}
+
+fn proxmox_node(vm: &Vm) -> Option<NodeBuilder> {
+    let ip = vm.interfaces.iter().find(|interface| interface.name == "eth0")?.addresses.first()?;
+    Some(new_node(&vm.name).system_uuid(vm.hardware.smbios.uuid.as_ref()?).provided_node_ip(ip))
+}

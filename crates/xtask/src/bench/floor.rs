@@ -1,0 +1,129 @@
+//! The floor: the least that a client can do to initialise Nodes. It has no cloud, no Lease and no plan.
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use futures::TryStreamExt;
+use kube::api::{ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::Request;
+use kube::{Client, Config};
+use kubemoor_testbed::Program;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::rig::Rig;
+use super::script::{Script, Writes};
+use crate::output::note;
+
+/// What the floor logs once it has listed the Nodes and watches them.
+pub const READY_LINE: &str = "watching the Nodes";
+const DEADLINE: Duration = Duration::from_secs(60);
+const NODES: &str = "/api/v1/nodes";
+const EVENTS: &str = "/api/v1/namespaces/default/events";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long)]
+    kubeconfig: PathBuf,
+    /// The writes for each Node
+    #[arg(long)]
+    script: PathBuf,
+    /// How many Nodes are written to at once
+    #[arg(long)]
+    concurrency: usize,
+}
+
+/// The floor as a process of its own, so that it is started and measured as Kubemoor is.
+pub(super) fn program(rig: &Rig, script: &Script, concurrency: usize) -> Result<Program> {
+    Ok(Program::new(env::current_exe()?)
+        .name("the floor")
+        .arg("floor")
+        .flag("--kubeconfig", rig.account.kubeconfig())
+        .flag("--script", rig.cluster.dir().write("script.json", serde_json::to_vec(script)?)?)
+        .flag("--concurrency", concurrency.to_string()))
+}
+
+#[derive(Deserialize)]
+struct NodeList {
+    metadata: Metadata,
+    items: Vec<Node>,
+}
+
+/// The parser skips the rest.
+#[derive(Clone, Deserialize)]
+struct Node {
+    metadata: Metadata,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    uid: String,
+    resource_version: String,
+}
+
+/// Runs until it is killed, or something fails.
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let mut script: Script = serde_json::from_slice(&fs::read(&args.script)?)?;
+    let kubeconfig = Kubeconfig::read_from(&args.kubeconfig)?;
+    let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    let client = Client::try_from(config)?;
+
+    let turns = Arc::new(Semaphore::new(args.concurrency));
+    let mut begin = |jobs: &mut JoinSet<Result<()>>, node: Node| {
+        let Some(writes) = script.remove(&node.metadata.name) else { return };
+        let (client, turns) = (client.clone(), turns.clone());
+        jobs.spawn(async move {
+            let _turn = turns.acquire().await?;
+            timeout(DEADLINE, initialise(&client, node.metadata, writes)).await?
+        });
+    };
+
+    // One answer from the server's cache is the fastest list.
+    let list = Request::new(NODES).list(&ListParams::default().match_any())?;
+    let list: NodeList = timeout(DEADLINE, client.request(list)).await??;
+    let watch = Request::new(NODES).watch(&WatchParams::default(), &list.metadata.resource_version)?;
+    let mut changes = pin!(timeout(DEADLINE, client.request_events::<Node>(watch)).await??);
+    note(READY_LINE);
+
+    let mut jobs = JoinSet::new();
+    list.items.into_iter().for_each(|node| begin(&mut jobs, node));
+    loop {
+        tokio::select! {
+            change = changes.try_next() => match change?.context("the watch ended")? {
+                WatchEvent::Added(node) => begin(&mut jobs, node),
+                WatchEvent::Error(status) => bail!("the watch failed: {}", status.message),
+                WatchEvent::Modified(_) | WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {}
+            },
+            Some(job) = jobs.join_next() => job??,
+        }
+    }
+}
+
+async fn initialise(client: &Client, node: Metadata, writes: Writes) -> Result<()> {
+    let Writes { mut status, mut spec, mut event } = writes;
+    let nodes = Request::new(NODES);
+    let params = PatchParams { field_manager: Some("kubemoor".to_owned()), ..PatchParams::default() };
+
+    status["metadata"]["resourceVersion"] = node.resource_version.into();
+    let request = nodes.patch_subresource("status", &node.name, &params, &Patch::Strategic(status))?;
+    let patched: Node = client.request(request).await?;
+
+    spec["metadata"]["resourceVersion"] = patched.metadata.resource_version.into();
+    client.request::<IgnoredAny>(nodes.patch(&node.name, &params, &Patch::Merge(spec))?).await?;
+
+    event["involvedObject"]["uid"] = node.uid.into();
+    let request = Request::new(EVENTS).create(&PostParams::default(), serde_json::to_vec(&event)?)?;
+    client.request::<IgnoredAny>(request).await?;
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! `cargo xtask bench`
+//!
+//! A scenario is a module whose `measure` adds its figures and verdicts to the [`Report`].
+
+mod burst;
+mod cloud;
+pub mod floor;
+mod observer;
+mod report;
+mod rest;
+mod rig;
+mod script;
+mod spread;
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::{ValueEnum, value_parser};
+use kubemoor_testbed::tools::{self, Tool};
+
+use self::cloud::Cloud;
+use self::report::Report;
+use crate::interrupt::or_interrupt;
+use crate::output::{note, print};
+use crate::{cargo, isolation};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many Nodes the cluster has
+    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u16).range(1..=5000))]
+    nodes: u16,
+
+    /// How often each time is taken
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u16).range(1..=100))]
+    runs: u16,
+
+    /// Measure only on this cloud (may be repeated)
+    #[arg(long = "cloud", value_name = "CLOUD")]
+    clouds: Vec<Cloud>,
+}
+
+impl Args {
+    fn clouds(&self) -> impl Iterator<Item = Cloud> {
+        let is_chosen = |cloud: &Cloud| self.clouds.is_empty() || self.clouds.contains(cloud);
+        Cloud::value_variants().iter().copied().filter(is_chosen)
+    }
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    // This program is the simulator and the floor, so it must be optimised too.
+    isolation::enter_as(&cargo::built("release", "xtask")?, prepare()).await?;
+    let start = Instant::now();
+    let report = or_interrupt(measure(&args)).await?;
+    note(format!("Measured in {:.0?}\n", start.elapsed()));
+    print(&report);
+    Ok(if report.all_targets_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn prepare() -> Result<()> {
+    tools::install(&[Tool::Etcd, Tool::ApiServer]).await?;
+    note("Building Kubemoor and the benchmark in release");
+    cargo::build(["build", "--release", "--package=kubemoor", "--package=xtask"]).await
+}
+
+async fn measure(args: &Args) -> Result<Report> {
+    let mut report = Report::default();
+    burst::measure(args, &mut report).await?;
+    rest::measure(args, &mut report).await?;
+    Ok(report)
+}

@@ -1,0 +1,73 @@
+//! `--keep`: opens the API server to the user's shell, which is outside the namespace.
+
+use std::net::SocketAddr;
+use std::path::{self, Path};
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail};
+use kubemoor_testbed::tools::{self, Tool};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+
+use super::scenes::STRANGER;
+use super::stage::Stage;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Relays `host_listener` to the API server. Returns only if that fails, or Kubemoor ends.
+pub async fn serve(stage: &Stage, host_listener: std::net::TcpListener) -> Result<()> {
+    host_listener.set_nonblocking(true)?;
+    let listener = TcpListener::from_std(host_listener)?;
+    let url = stage.cluster.url();
+    let api_server = url.trim_start_matches("https://").parse()?;
+
+    // The server's certificate names 127.0.0.1, whatever the port.
+    let host_url = format!("https://{}", listener.local_addr()?);
+    let kubeconfig = fs::read_to_string(stage.cluster.kubeconfig())?.replace(&url, &host_url);
+    invite(stage, &stage.cluster.dir().write("host.kubeconfig", kubeconfig)?)?;
+
+    let kubemoor = stage.kubemoor()?;
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => {
+                let (client, _) = accepted.context("accepting a connection to the API server")?;
+                tokio::spawn(relay(client, api_server));
+            }
+            status = kubemoor.wait(Duration::MAX) => bail!("Kubemoor ended ({})\n{}", status?, kubemoor.log_tail()),
+        }
+    }
+}
+
+/// A failure needs no report: the client sees its connection close.
+async fn relay(mut client: TcpStream, api_server: SocketAddr) -> io::Result<()> {
+    let mut server = timeout(CONNECT_TIMEOUT, TcpStream::connect(api_server)).await??;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
+
+fn invite(stage: &Stage, kubeconfig: &Path) -> Result<()> {
+    let narrator = &stage.narrator;
+    narrator.title("The cluster stays up until Ctrl-C");
+    narrator.say("In another shell:");
+    narrator.gap();
+    for line in [
+        format!("export KUBECONFIG={}", shell_word(kubeconfig)),
+        format!("kubectl={}", shell_word(&path::absolute(tools::locate(Tool::Kubectl)?)?)),
+        r#""$kubectl" get nodes -L topology.kubernetes.io/zone,node.kubernetes.io/instance-type"#.to_owned(),
+        format!(r#""$kubectl" describe node {STRANGER}"#),
+        r#""$kubectl" label node worker-2 topology.kubernetes.io/zone-   # Kubemoor puts it back"#.to_owned(),
+        r#""$kubectl" get events"#.to_owned(),
+        format!("tail -f {}", shell_word(&stage.log())),
+    ] {
+        narrator.command(&line);
+    }
+    Ok(())
+}
+
+fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
