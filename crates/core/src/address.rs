@@ -81,6 +81,13 @@ pub fn sort_by_networks(addresses: &mut [Address], networks: &[IpNet]) {
     });
 }
 
+/// The list as the API server stores a patch of it: those of one type together, where the first stood.
+pub(crate) fn grouped_by_kind(addresses: &[Address]) -> Vec<Address> {
+    let mut grouped = addresses.to_vec();
+    grouped.sort_by_key(|address| addresses.iter().position(|first| first.kind == address.kind));
+    grouped
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::plan::{ConditionChange, NodePlan, Notice};
+use crate::address::grouped_by_kind;
 use crate::cluster::{ADDRESSES_FIELD, Condition, Marks, Node, Reverts, Taint};
 use crate::finding::abridged;
 use crate::{Address, Code, Finding, Settings, Severity, World, keys};
@@ -84,8 +85,9 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn set_addresses(&mut self, addresses: Vec<Address>) {
-        if addresses == self.node.addresses {
+    pub fn set_addresses(&mut self, addresses: &[Address]) {
+        let addresses = grouped_by_kind(addresses);
+        if addresses == grouped_by_kind(&self.node.addresses) {
             return;
         }
         let text = addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");

@@ -163,7 +163,7 @@ fn describe(draft: &mut Draft<'_>, found: &Match<'_>, provider_id: Option<&str>)
         return false;
     }
     if let Some(addresses) = addresses {
-        draft.set_addresses(addresses);
+        draft.set_addresses(&addresses);
     }
     labels::plan(draft, found);
     if node.provider_id.is_none() {

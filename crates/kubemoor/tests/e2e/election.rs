@@ -22,7 +22,9 @@ fn replica(bed: &Bed, sim: &ProxmoxSim, lease_duration: &str) -> Controller {
 /// Writes the Lease as client-go does, from a machine whose clock is years behind.
 async fn hold_as_go(bed: &Bed, seconds: u32) {
     let spec = json!({"holderIdentity": "go_1", "leaseDurationSeconds": seconds, "renewTime": "2020-01-01T00:00:00.000000Z"});
-    let lease = Patch::Apply(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec}));
+    let lease = Patch::Apply(
+        json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE}, "spec": spec}),
+    );
     let leases = Api::<Lease>::namespaced(bed.cluster.client(), "kube-system");
     leases.patch(LEASE, &PatchParams::apply("go").force(), &lease).await.unwrap();
 }

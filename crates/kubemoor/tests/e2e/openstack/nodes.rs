@@ -88,6 +88,7 @@ async fn labels_that_the_go_controller_left_follow_a_resize_and_a_move_from_an_e
     let (bed, sim) = start().await;
     let id = sim.edit(|cloud| {
         cloud.region().zones.insert("old".into());
+        cloud.region().flavors.insert("2".into(), Flavor::new("2", "m1.small"));
         cloud.region().add_server(server("web").flavor(Flavor::new("9", "m1.large")))
     });
     bed.add(

@@ -16,8 +16,10 @@ async fn agent_addresses_follow_the_guest_and_do_not_shrink_when_it_stops_answer
     bed.add(bare_node(100).uninitialized()).await;
     let kubemoor = run(&bed, &sim, AGENT);
     let addresses =
-        ["Hostname vm-100", "InternalIP 192.0.2.10", "ExternalIP 203.0.113.10", "InternalIP 2001:db8::10"];
+        ["Hostname vm-100", "InternalIP 192.0.2.10", "InternalIP 2001:db8::10", "ExternalIP 203.0.113.10"];
     assert_eq!(bed.synced("vm-100").await.addresses, addresses);
+    kubemoor.periods(5).await;
+    assert_eq!(bed.writes().len(), 3, "the API server's grouping by type is taken for a revert");
 
     edit_vm(&sim, 100, |vm| vm.agent = Agent::NotRunning);
     assert_eq!(

@@ -48,12 +48,12 @@ async fn a_node_that_joins_does_not_wait_for_the_next_period() {
 async fn a_node_that_matches_nothing_stays_tainted_is_never_deleted_and_says_what_was_tried() {
     let (bed, sim) = (bed().await, sim([100, 101]).await);
     bed.add(in_service(100)).await;
-    bed.add(joining(101).system_uuid(uuid(7)).ready(Ready::Unknown)).await;
+    bed.add(joining(101).system_uuid(uuid(700)).ready(Ready::Unknown)).await;
     let kubemoor = run(&bed, &sim, "");
 
     let tried = [
         "none of the 2 VMs",
-        &uuid(7),
+        &uuid(700),
         "VM 101 (vm-101)",
         "but its UUID is",
         "192.0.2.101",
@@ -71,8 +71,8 @@ async fn a_node_that_matches_nothing_stays_tainted_is_never_deleted_and_says_wha
     restarted.periods(5).await;
     assert_eq!(bed.events("vm-101", "InstanceNotFound").await.len(), 1);
 
-    sim.edit(|pve| pve.vms.insert(7, vm(7)));
-    assert_eq!(bed.synced("vm-101").await.provider_id, "proxmox://lab/7");
+    sim.edit(|pve| pve.vms.insert(700, vm(700)));
+    assert_eq!(bed.synced("vm-101").await.provider_id, "proxmox://lab/700");
     restarted.metric_until("kubemoor_nodes_stuck", |stuck| stuck == 0.0).await;
 }
 
