@@ -1,18 +1,33 @@
 //! Hetzner Cloud, and Robot for dedicated servers.
 
+mod action;
 mod api;
+mod certificate;
+mod cidr;
+mod listener;
+mod load_balancer;
+mod load_balancer_type;
+mod network;
 mod project;
 mod rate_limit;
 mod robot;
 mod server;
+mod target;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-pub use project::{Network, PlacementGroup, Project};
+pub use action::{Action, ActionError, Actions, Resource};
+pub use certificate::{Certificate, Issuance};
+pub use listener::{HealthCheck, HttpCheck, HttpOptions, Listener};
+pub use load_balancer::{Attachment, LoadBalancer};
+pub use load_balancer_type::{Deprecation, LoadBalancerType};
+pub use network::{Network, Route, Subnet};
+pub use project::{PlacementGroup, Project};
 pub use rate_limit::RateLimit;
 pub use robot::{CallLimit, Robot, RobotServer};
 pub use server::{PrivateNet, Server};
+pub use target::{Target, TargetKind};
 
 use crate::{Endpoint, Options, Sim, ids};
 
@@ -36,6 +51,18 @@ pub struct Hetzner {
     pub projects: BTreeMap<String, Project>,
     /// The cap on `per_page`; 50 as at Hetzner.
     pub max_per_page: usize,
+    /// The types of load balancers by name: `lb11`, `lb21` and `lb31`.
+    pub load_balancer_types: BTreeMap<String, LoadBalancerType>,
+    /// How many load balancers all projects may have together; 20.
+    pub load_balancer_quota: usize,
+    /// Whether deleting a load balancer answers with an action, as by default, or with 204.
+    pub delete_returns_action: bool,
+    /// Locations in which creating a load balancer gives `resource_unavailable`.
+    pub sold_out_locations: BTreeSet<String>,
+    /// Whether every write gives `maintenance`.
+    pub in_maintenance: bool,
+    /// Whether adding a public `ip` target gives `robot_unavailable`. Robot's own endpoint still works.
+    pub robot_unavailable: bool,
     /// Dedicated servers and their web service.
     pub robot: Robot,
 }
@@ -45,7 +72,17 @@ impl Default for Hetzner {
     fn default() -> Self {
         let mut project = Project::new(TOKEN);
         project.networks.insert(NETWORK_ID, Network::new(NETWORK_NAME, "198.19.0.0/16"));
-        Self { projects: [(PROJECT.into(), project)].into(), max_per_page: 50, robot: Robot::default() }
+        Self {
+            projects: [(PROJECT.into(), project)].into(),
+            max_per_page: 50,
+            load_balancer_types: LoadBalancerType::catalogue(),
+            load_balancer_quota: 20,
+            delete_returns_action: true,
+            sold_out_locations: BTreeSet::new(),
+            in_maintenance: false,
+            robot_unavailable: false,
+            robot: Robot::default(),
+        }
     }
 }
 
@@ -66,10 +103,17 @@ impl Hetzner {
         hetzner
     }
 
-    /// The project [`PROJECT`], made anew if it was removed.
+    /// The project [`PROJECT`], made anew if it was removed. Actions whose time is up finish first.
     pub fn project(&mut self) -> &mut Project {
-        self.projects.entry(PROJECT.into()).or_insert_with(|| Project::new(TOKEN))
+        let project = self.projects.entry(PROJECT.into()).or_insert_with(|| Project::new(TOKEN));
+        project.finish_due_actions();
+        project
     }
+}
+
+/// An ID that needs more than 32 bits, as Hetzner's may, and so is none that a test picks.
+fn new_id() -> u64 {
+    5_000_000_000 + ids::serial()
 }
 
 /// A running Hetzner Cloud and Robot.

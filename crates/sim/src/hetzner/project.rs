@@ -1,10 +1,9 @@
-//! A Cloud project and what it holds besides servers.
+//! A Cloud project.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use jiff::Timestamp;
-
-use super::{RateLimit, Server};
+use super::{Actions, Certificate, LoadBalancer, Network, RateLimit, Server, TargetKind, new_id};
 use crate::ids;
 
 /// A project. A token sees its own project and no other.
@@ -12,14 +11,28 @@ use crate::ids;
 pub struct Project {
     /// Its API tokens.
     pub tokens: BTreeSet<String>,
+    /// Its tokens that may only `GET`.
+    pub read_only_tokens: BTreeSet<String>,
     /// Its servers by ID.
     pub servers: BTreeMap<u64, Server>,
     /// Its private networks by ID.
     pub networks: BTreeMap<u64, Network>,
     /// Its placement groups by name.
     pub placement_groups: BTreeMap<String, PlacementGroup>,
+    /// Its load balancers by ID.
+    pub load_balancers: BTreeMap<u64, LoadBalancer>,
+    /// The health of each target that the API adds; `healthy`.
+    pub new_target_health: String,
+    /// Its certificates by ID.
+    pub certificates: BTreeMap<u64, Certificate>,
+    /// Its zones in Hetzner DNS, such as `example.com`. Managed certificates must lie in them.
+    pub dns_zones: BTreeSet<String>,
+    /// Its actions.
+    pub actions: Actions,
     /// The budget that all its tokens share.
     pub rate_limit: RateLimit,
+    /// The separate budget for reading `/actions`; 7200 an hour.
+    pub action_rate_limit: RateLimit,
 }
 
 impl Project {
@@ -27,11 +40,37 @@ impl Project {
     pub fn new(token: &str) -> Self {
         Self {
             tokens: [token.into()].into(),
+            read_only_tokens: BTreeSet::new(),
             servers: BTreeMap::new(),
             networks: BTreeMap::new(),
             placement_groups: BTreeMap::new(),
+            load_balancers: BTreeMap::new(),
+            new_target_health: "healthy".into(),
+            certificates: BTreeMap::new(),
+            dns_zones: BTreeSet::new(),
+            actions: Actions::default(),
             rate_limit: RateLimit::default(),
+            action_rate_limit: RateLimit::new(7200, Duration::from_millis(500)),
         }
+    }
+
+    /// Adds a load balancer, unchecked, and returns its new ID.
+    pub fn add_load_balancer(&mut self, balancer: LoadBalancer) -> u64 {
+        let id = new_id();
+        self.load_balancers.insert(id, balancer);
+        id
+    }
+
+    /// The load balancer called `name`.
+    pub fn load_balancer_named(&mut self, name: &str) -> Option<&mut LoadBalancer> {
+        self.load_balancers.values_mut().find(|balancer| balancer.name == name)
+    }
+
+    /// Adds a certificate, unchecked, and returns its new ID.
+    pub fn add_certificate(&mut self, certificate: Certificate) -> u64 {
+        let id = new_id();
+        self.certificates.insert(id, certificate);
+        id
     }
 
     /// Moves a server into the placement group `name`, which is made if need be.
@@ -42,29 +81,15 @@ impl Project {
         let new_group = || PlacementGroup { id: ids::serial(), servers: BTreeSet::new() };
         self.placement_groups.entry(name.into()).or_insert_with(new_group).servers.insert(server_id);
     }
-}
 
-/// A private network with one subnet that fills it.
-#[derive(Clone, Debug)]
-pub struct Network {
-    /// Its name.
-    pub name: String,
-    /// Its range, in CIDR notation.
-    pub ip_range: String,
-    /// Its labels.
-    pub labels: BTreeMap<String, String>,
-    /// When it was made.
-    pub created: Timestamp,
-}
-
-impl Network {
-    /// A network with no labels.
-    pub fn new(name: &str, ip_range: &str) -> Self {
-        Self {
-            name: name.into(),
-            ip_range: ip_range.into(),
-            labels: BTreeMap::new(),
-            created: Timestamp::now(),
+    /// Does what Hetzner would have done since the last call.
+    pub(super) fn catch_up(&mut self) {
+        self.finish_due_actions();
+        for balancer in self.load_balancers.values_mut() {
+            balancer.targets.retain(|target| match target.kind {
+                TargetKind::Server(id) => self.servers.contains_key(&id),
+                _ => true,
+            });
         }
     }
 }

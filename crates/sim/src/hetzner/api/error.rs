@@ -9,16 +9,49 @@ pub(super) struct Error {
     code: &'static str,
     message: String,
     details: Value,
+    is_plain_text: bool,
 }
 
 impl Error {
+    pub fn new(status: u16, code: &'static str, message: &str) -> Self {
+        Self { status, code, message: message.into(), details: Value::Null, is_plain_text: false }
+    }
+
+    /// A well-formed request that the state of things rules out.
+    pub fn refused(code: &'static str, message: &str) -> Self {
+        Self::new(422, code, message)
+    }
+
+    pub fn name_taken() -> Self {
+        let details = json!({"fields": [{"name": "name"}]});
+        Self { details, ..Self::new(409, "uniqueness_error", "name is already used") }
+    }
+
+    pub fn limit_exceeded(limit: &str) -> Self {
+        let message = format!("{} limit exceeded", limit.replace('_', " "));
+        Self {
+            details: json!({"limits": [{"name": limit}]}),
+            ..Self::new(403, "resource_limit_exceeded", &message)
+        }
+    }
+
+    /// The one error that is not JSON.
+    pub fn unknown_action() -> Self {
+        Self { is_plain_text: true, ..Self::not_found("404 page not found\n") }
+    }
+
+    pub fn saying(self, message: &str) -> Self {
+        Self { message: message.into(), ..self }
+    }
+
     pub fn not_found(message: &str) -> Self {
         Self { message: message.into(), ..Self::typical(404) }
     }
 
     pub fn invalid_input(field: &str, problem: &str) -> Self {
+        let outermost = field.split(['.', '[']).next().unwrap_or(field);
         Self {
-            message: format!("invalid input in field '{field}'"),
+            message: format!("invalid input in field '{outermost}'"),
             details: json!({"fields": [{"name": field, "messages": [problem]}]}),
             ..Self::typical(422)
         }
@@ -42,10 +75,14 @@ impl Error {
             504 => ("timeout", "the request timed out"),
             _ => ("server_error", "internal server error"),
         };
-        Self { status, code, message: message.into(), details: Value::Null }
+        Self::new(status, code, message)
     }
 
     pub fn into_reply(self) -> Reply {
+        if self.is_plain_text {
+            return Reply::text(self.status, self.message)
+                .header("content-type", "text/plain; charset=utf-8");
+        }
         let error = json!({"code": self.code, "message": self.message, "details": self.details});
         Reply::json(self.status, json!({"error": error}))
     }

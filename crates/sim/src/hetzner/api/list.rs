@@ -22,6 +22,14 @@ pub(super) struct Row<'p, T> {
     pub resource: &'p T,
 }
 
+impl<'p, T> Row<'p, T> {
+    /// An entry of Hetzner's catalogue, which has no labels or age.
+    pub fn of_catalogue(id: u64, name: &'p str, resource: &'p T) -> Self {
+        static NO_LABELS: BTreeMap<String, String> = BTreeMap::new();
+        Self { id, name, labels: &NO_LABELS, created: Timestamp::UNIX_EPOCH, resource }
+    }
+}
+
 /// One page of `rows`, under the key `collection`.
 pub(super) fn page<'p, T: 'p>(
     call: &Call,
@@ -43,7 +51,8 @@ pub(super) fn page<'p, T: 'p>(
     }
 
     let page = positive(call, "page")?.unwrap_or(1);
-    let per_page = positive(call, "per_page")?.unwrap_or(DEFAULT_PER_PAGE).min(call.max_per_page.max(1));
+    let per_page =
+        positive(call, "per_page")?.unwrap_or(DEFAULT_PER_PAGE).min(call.account.max_per_page.max(1));
     let shown = rows.iter().skip((page - 1).saturating_mul(per_page)).take(per_page);
     let mut body = wrap(collection, Value::from_iter(shown.map(|row| render(row.id, row.resource))));
     body["meta"] = meta(page, per_page, rows.len());

@@ -1,13 +1,12 @@
 //! `/networks`.
 
-use std::net::Ipv4Addr;
-
 use serde_json::{Value, json};
 
 use super::error::Error;
 use super::list::{self, Row};
 use super::{Call, rfc3339};
-use crate::hetzner::{Network, Project};
+use crate::hetzner::cidr::Cidr;
+use crate::hetzner::{Network, Project, Subnet};
 use crate::json::wrap;
 
 pub(super) fn list(project: &mut Project, call: &Call) -> Result<Value, Error> {
@@ -29,20 +28,19 @@ pub(super) fn show(project: &mut Project, call: &Call) -> Result<Value, Error> {
 fn render(project: &Project, id: u64, network: &Network) -> Value {
     let attached =
         project.servers.iter().filter(|(_, server)| server.private_nets.iter().any(|net| net.network == id));
+    let balancers = project.load_balancers.iter().filter(|(_, balancer)| balancer.network() == Some(id));
+    let routes = network
+        .routes
+        .iter()
+        .map(|route| json!({"destination": route.destination, "gateway": route.gateway}));
     json!({
         "id": id,
         "name": network.name,
         "ip_range": network.ip_range,
-        "subnets": [{
-            "type": "cloud",
-            "ip_range": network.ip_range,
-            "network_zone": "eu-central",
-            "gateway": gateway(&network.ip_range),
-            "vswitch_id": null,
-        }],
-        "routes": [],
+        "subnets": Value::from_iter(network.subnets.iter().map(|subnet| render_subnet(network, subnet))),
+        "routes": Value::from_iter(routes),
         "servers": attached.map(|(id, _)| id).collect::<Vec<_>>(),
-        "load_balancers": [],
+        "load_balancers": balancers.map(|(id, _)| id).collect::<Vec<_>>(),
         "protection": {"delete": false},
         "labels": network.labels,
         "created": rfc3339(network.created),
@@ -50,7 +48,16 @@ fn render(project: &Project, id: u64, network: &Network) -> Value {
     })
 }
 
-fn gateway(ip_range: &str) -> Option<Ipv4Addr> {
-    let first: Ipv4Addr = ip_range.split('/').next()?.parse().ok()?;
-    Some(Ipv4Addr::from_bits(first.to_bits() | 1))
+fn render_subnet(network: &Network, subnet: &Subnet) -> Value {
+    let (kind, gateway) = match subnet.vswitch_id {
+        Some(_) => ("vswitch", subnet.range().map(Cidr::first_host)),
+        None => ("cloud", network.gateway()),
+    };
+    json!({
+        "type": kind,
+        "ip_range": subnet.ip_range,
+        "network_zone": subnet.network_zone,
+        "gateway": gateway,
+        "vswitch_id": subnet.vswitch_id,
+    })
 }

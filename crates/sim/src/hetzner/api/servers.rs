@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use super::error::Error;
 use super::list::{self, Row};
+use super::load_balancers::balancers_of;
+use super::locations::Location;
 use super::{Call, rfc3339};
 use crate::hetzner::{PrivateNet, Project, Server};
 use crate::json::wrap;
@@ -62,13 +64,13 @@ fn render(project: &Project, id: u64, server: &Server) -> Value {
         "included_traffic": INCLUDED_TRAFFIC,
         "protection": {"delete": false, "rebuild": false},
         "volumes": [],
-        "load_balancers": [],
         "primary_disk_size": 40,
     });
     body["public_net"] = public_net(id, server);
     body["private_net"] = server.private_nets.iter().map(private_net).collect();
-    body["location"] = location(&server.location);
+    body["location"] = Location::named(&server.location).render();
     body["server_type"] = server_type(server, &body["location"]["id"]);
+    body["load_balancers"] = balancers_of(project, id, server).collect();
     body["image"] = image(server);
     body["placement_group"] = placement_group(project, id).into();
     body
@@ -97,28 +99,6 @@ fn placement_group(project: &Project, server_id: u64) -> Option<Value> {
     )
 }
 
-fn location(name: &str) -> Value {
-    let (id, city, country, network_zone, latitude, longitude) = match name {
-        "fsn1" => (1, "Falkenstein", "DE", "eu-central", 50.48, 12.37),
-        "nbg1" => (2, "Nuremberg", "DE", "eu-central", 49.45, 11.08),
-        "hel1" => (3, "Helsinki", "FI", "eu-central", 60.17, 24.94),
-        "ash" => (4, "Ashburn, VA", "US", "us-east", 39.05, -77.49),
-        "hil" => (5, "Hillsboro, OR", "US", "us-west", 45.54, -122.95),
-        "sin" => (6, "Singapore", "SG", "ap-southeast", 1.28, 103.83),
-        _ => (99, name, "DE", "eu-central", 51.0, 10.0),
-    };
-    json!({
-        "id": id,
-        "name": name,
-        "description": city,
-        "city": city,
-        "country": country,
-        "network_zone": network_zone,
-        "latitude": latitude,
-        "longitude": longitude,
-    })
-}
-
 fn architecture(server: &Server) -> &'static str {
     if server.server_type.starts_with("cax") { "arm" } else { "x86" }
 }
@@ -138,7 +118,13 @@ fn server_type(server: &Server, location_id: &Value) -> Value {
         "storage_type": "local",
         "deprecated": false,
         "deprecation": null,
-        "locations": [{"id": location_id, "name": server.location, "deprecation": null}],
+        "locations": [{
+            "id": location_id,
+            "name": server.location,
+            "deprecation": null,
+            "available": true,
+            "recommended": true,
+        }],
         "prices": [{
             "location": server.location,
             "included_traffic": INCLUDED_TRAFFIC,

@@ -1,11 +1,12 @@
 //! Hetzner Cloud's answers against its OpenAPI description.
 
 use kubemoor_sim::Fault;
-use kubemoor_sim::hetzner::{NETWORK_ID, Server};
+use kubemoor_sim::hetzner::{Certificate, LoadBalancer, NETWORK_ID, Server, Subnet};
 use serde_json::{Value, json};
 
 use super::{folder, read_json, spoiled, violations};
-use crate::hetzner::start;
+use crate::client::send;
+use crate::hetzner::{ID, start, with_balancer};
 
 struct Description(Value);
 
@@ -16,15 +17,36 @@ impl Description {
         let server = &mut document["components"]["schemas"]["server"];
         server["properties"].as_object_mut().unwrap().remove("datacenter");
         server["required"].as_array_mut().unwrap().retain(|name| name != "datacenter");
+        // It also predates the idle timeout, and the move from `deprecated` to `deprecation`.
+        let schemas = &mut document["components"]["schemas"];
+        schemas["http"]["properties"]["timeout_idle"] = json!({"type": "integer"});
+        let balancer_type = &mut schemas["load_balancer_type"];
+        balancer_type["properties"].as_object_mut().unwrap().remove("deprecated");
+        balancer_type["properties"]["deprecation"] = json!({
+            "nullable": true,
+            "properties": {"announced": {"type": "string"}, "unavailable_after": {"type": "string"}},
+        });
+        balancer_type["required"].as_array_mut().unwrap().retain(|name| name != "deprecated");
+        // Hetzner's Python client 2.27 cannot read a server without these.
+        for flag in ["available", "recommended"] {
+            schemas["server_type_location"]["properties"][flag] = json!({"type": "boolean"});
+        }
         to_json_schema(&mut document);
         Some(Self(document))
     }
 
     fn check(&self, template: &str, status: u16, body: &Value) -> Vec<String> {
-        let responses = &self.0["paths"][template]["get"]["responses"];
+        self.check_method("get", template, status, body)
+    }
+
+    fn check_method(&self, method: &str, template: &str, status: u16, body: &Value) -> Vec<String> {
+        let responses = &self.0["paths"][template][method]["responses"];
         let response = responses.get(status.to_string()).or(responses.get(format!("{}xx", status / 100)));
         let Some(response) = response else { return vec![format!("{template} never answers {status}")] };
         let schema = &response["content"]["application/json"]["schema"];
+        if schema.is_null() {
+            return violations(&json!({"type": "null"}), body);
+        }
         violations(&json!({"allOf": [schema], "components": self.0["components"]}), body)
     }
 }
@@ -77,6 +99,91 @@ async fn answers_and_errors_are_as_described() {
         sim.inject(fault.times(1));
         let answer = api.get("/servers").await;
         assert_eq!(description.check("/servers", answer.status, &answer.json), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn balancers_certificates_routes_and_actions_are_as_described() {
+    let Some(description) = Description::load() else { return };
+    let (sim, api) = with_balancer(LoadBalancer::new("web")).await;
+    sim.edit(|hetzner| {
+        hetzner.delete_returns_action = false;
+        hetzner.load_balancer_types.get_mut("lb31").unwrap().deprecate(jiff::Timestamp::now());
+        let project = hetzner.project();
+        project.certificates.insert(ID, Certificate::managed("failed", &["a.example"]).failed("x"));
+        project.certificates.insert(8, Certificate::uploaded("uploaded", &["b.example"]));
+        let subnets = [Subnet::cloud("198.19.0.0/24"), Subnet::vswitch("198.19.1.0/24")];
+        project.networks.get_mut(&NETWORK_ID).unwrap().subnets = subnets.into();
+        project.actions.fail_next("change_algorithm", "action_failed");
+    });
+    let check = async |method: &str, template: &str, id: u64, body: Value, status: u16| {
+        let path = template.replace("{id}", &id.to_string());
+        let request = api.request(method.to_uppercase().parse().unwrap(), &path);
+        let answer = send(if body.is_null() { request } else { request.json(&body) }).await.unwrap();
+        let template = template.split('?').next().unwrap();
+        let violations = description.check_method(method, template, status, &answer.json);
+        assert_eq!((answer.status, violations), (status, vec![]), "{method} {path}: {}", answer.text);
+        answer.json
+    };
+
+    let whole = json!({
+        "name": "whole", "load_balancer_type": "lb11", "location": "fsn1", "network": NETWORK_ID,
+        "services": [{"protocol": "http"}, {"protocol": "https", "http": {"certificates": [8]}}],
+        "targets": [
+            {"type": "server", "server": {"id": 1001}},
+            {"type": "ip", "ip": {"ip": "198.19.1.2"}},
+            {"type": "label_selector", "label_selector": {"selector": "!absent"}},
+        ],
+    });
+    check("post", "/load_balancers", 0, whole.clone(), 201).await;
+    check("post", "/load_balancers", 0, whole, 409).await;
+    let ip = sim.edit(|hetzner| hetzner.project().load_balancers[&ID].ipv4.clone());
+    let target = json!({"type": "server", "server": {"id": 1001}});
+    for (action, body) in [
+        ("add_service", json!({"protocol": "tcp", "listen_port": 1, "destination_port": 2})),
+        ("update_service", json!({"listen_port": 1, "proxyprotocol": true})),
+        ("add_target", target.clone()),
+        ("remove_target", target),
+        ("attach_to_network", json!({"network": NETWORK_ID})),
+        ("disable_public_interface", json!(null)),
+        ("enable_public_interface", json!(null)),
+        ("detach_from_network", json!({"network": NETWORK_ID})),
+        ("change_algorithm", json!({"type": "round_robin"})),
+        ("change_type", json!({"load_balancer_type": "lb21"})),
+        ("change_dns_ptr", json!({"ip": ip, "dns_ptr": "a.example"})),
+        ("change_protection", json!({"delete": false})),
+    ] {
+        let started = check("post", &format!("/load_balancers/{{id}}/actions/{action}"), ID, body, 201).await;
+        let id = started["action"]["id"].as_u64().unwrap();
+        check("get", "/actions/{id}", id, json!(null), 200).await;
+        check("get", "/actions?id={id}", id, json!(null), 200).await;
+    }
+    let route = json!({"destination": "10.244.0.0/24", "gateway": "198.19.0.2"});
+    let order = json!({"name": "ordered", "type": "managed", "domain_names": ["c.example"]});
+    let signed = rcgen::generate_simple_self_signed(["d.example".into()]).unwrap();
+    let upload = json!({"name": "d", "certificate": signed.cert.pem(), "private_key": signed.signing_key.serialize_pem()});
+    check("post", "/networks/{id}/actions/add_route", NETWORK_ID, route.clone(), 201).await;
+    check("post", "/certificates", 0, order, 201).await;
+    check("post", "/certificates", 0, upload, 201).await;
+    for list in
+        ["/load_balancers", "/load_balancer_types", "/locations", "/certificates", "/networks", "/servers"]
+    {
+        check("get", list, 0, json!(null), 200).await;
+    }
+    for (method, template, id, body, status) in [
+        ("get", "/load_balancer_types/{id}", 3, json!(null), 200),
+        ("get", "/locations/{id}", 1, json!(null), 200),
+        ("post", "/networks/{id}/actions/delete_route", NETWORK_ID, route, 201),
+        ("get", "/certificates/{id}", ID, json!(null), 200),
+        ("put", "/certificates/{id}", ID, json!({"labels": {"a": "b"}}), 200),
+        ("post", "/certificates/{id}/actions/retry", ID, json!(null), 201),
+        ("delete", "/certificates/{id}", ID, json!(null), 204),
+        ("get", "/load_balancers/{id}", ID, json!(null), 200),
+        ("put", "/load_balancers/{id}", ID, json!({"name": "new"}), 200),
+        ("post", "/load_balancers/{id}/actions/delete_service", ID, json!({"listen_port": 1}), 201),
+        ("delete", "/load_balancers/{id}", ID, json!(null), 204),
+    ] {
+        check(method, template, id, body, status).await;
     }
 }
 

@@ -1,27 +1,12 @@
-//! Hetzner Cloud.
+//! Servers, and what all calls share: tokens, lists and the budget.
 
 use std::time::Duration;
 
-use kubemoor_sim::HetznerSim;
-use kubemoor_sim::hetzner::{Hetzner, NETWORK_ID, Network, Project, RateLimit, Server, TOKEN};
+use kubemoor_sim::hetzner::{NETWORK_ID, Network, Project, RateLimit, Server, TOKEN};
 use serde_json::json;
 
-use crate::client::{Answer, Api, eventually};
-
-pub async fn start(instances: u16) -> (HetznerSim, Api) {
-    let sim = HetznerSim::start(Hetzner::seeded(instances)).await.unwrap();
-    let api = Api::new(sim.cloud().url()).with("authorization", &format!("Bearer {TOKEN}"));
-    (sim, api)
-}
-
-/// A budget that gains nothing while a test runs.
-pub fn slow_budget(limit: u32) -> RateLimit {
-    RateLimit::new(limit, Duration::from_secs(1000))
-}
-
-fn error(answer: &Answer) -> (u16, &str) {
-    (answer.status, answer.json["error"]["code"].as_str().unwrap())
-}
+use super::{error, slow_budget, start};
+use crate::client::eventually;
 
 #[tokio::test]
 async fn another_projects_server_and_a_wrong_path_are_both_not_found() {
