@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{Parser, ValueEnum};
 use kubemoor_sim::hetzner::{self, Hetzner};
-use kubemoor_sim::openstack::OpenStack;
+use kubemoor_sim::openstack::{self, OpenStack};
 use kubemoor_sim::proxmox::{Cluster, Version};
 use kubemoor_sim::{HetznerSim, OpenStackSim, Options, ProxmoxSim};
 
@@ -83,7 +83,8 @@ async fn main() -> anyhow::Result<()> {
             serve(&exports, "Set these variables, and pass --cloud-provider=hcloud").await
         }
         Cloud::Openstack => {
-            let cloud = OpenStack::seeded(instances);
+            let mut cloud = OpenStack::seeded(instances);
+            cloud.region().set_up_project(openstack::SEEDED_CIDR);
             let sim = OpenStackSim::start_with(cloud, options).await.with_context(cannot_listen)?;
             serve(&sim.cloud_config(), "Save this, and pass --cloud-provider=openstack --cloud-config=FILE")
                 .await

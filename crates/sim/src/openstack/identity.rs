@@ -40,6 +40,8 @@ pub(super) struct Origins {
     pub keystone: String,
     pub nova: String,
     pub neutron: String,
+    pub octavia: String,
+    pub barbican: String,
 }
 
 /// The versions of its API that Keystone serves.
@@ -75,7 +77,7 @@ pub struct User {
     pub enabled: bool,
     /// The IDs of the projects and domains on which the user has a role.
     pub roles_on: BTreeSet<String>,
-    /// An administrator can read the servers, flavors and ports of all projects.
+    /// An administrator can reach the resources of all projects.
     pub admin: bool,
 }
 

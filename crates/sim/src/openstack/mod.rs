@@ -1,21 +1,39 @@
-//! OpenStack: Keystone, Nova and Neutron.
+//! OpenStack: Keystone, Nova, Neutron, Octavia and Barbican.
 
+mod balancer;
+mod barbican;
+mod cidr;
 mod identity;
+mod input;
 mod keystone;
 mod network;
 mod neutron;
 mod nova;
+mod octavia;
+mod provisioning;
+mod query;
 mod region;
+mod router;
+mod security_group;
 mod server;
+mod settings;
+mod subnet;
 
 use std::collections::BTreeMap;
 use std::io;
 
+pub use balancer::{Listener, LoadBalancer, Member, Meta, Monitor, Pool, Vip};
+pub use barbican::KeyManager;
 pub use identity::{ApplicationCredential, Identity, IdentityVersions, Project, Trust, User};
-pub use network::{Network, Port, Ports, Subport, Trunk};
+pub use network::{AddressPair, Network, Port, Ports, Subport, Trunk};
 pub use region::{Interface, Region};
+pub use router::{ExtraRoute, FloatingIp, Router, Topology};
+pub use security_group::{Rule, SecurityGroup};
 pub use server::{Address, Flavor, Server};
+pub use settings::{LockTime, NeutronSettings, OctaviaQuotas, OctaviaSettings};
+pub use subnet::Subnet;
 
+use crate::http::Route;
 use crate::{Endpoint, Options, Sim, ids};
 
 /// The region that every new [`OpenStack`] has.
@@ -40,6 +58,8 @@ pub const CREDENTIAL_ID: &str = "0de30de30de30de30de30de30de30003";
 pub const CREDENTIAL_NAME: &str = "ccm";
 /// The secret of [`CREDENTIAL_ID`].
 pub const CREDENTIAL_SECRET: &str = "simulated-credential-secret";
+/// The subnet that holds the servers of [`OpenStack::seeded`].
+pub const SEEDED_CIDR: &str = "198.19.0.0/16";
 
 /// The whole state of a cloud.
 #[derive(Clone, Debug)]
@@ -62,6 +82,10 @@ impl OpenStack {
     pub fn seeded(instances: u16) -> Self {
         let mut cloud = Self::default();
         let region = cloud.region();
+        if instances > 0 {
+            let network_id = region.network_id("private", PROJECT_ID);
+            region.add_subnet(Subnet::new("private-subnet", &network_id, SEEDED_CIDR));
+        }
         for n in 1..=instances {
             let zone = format!("az-{}", (n - 1) % 3 + 1);
             region.add_server(Server::new(&format!("node-{n}")).zone(&zone).ip(&ids::private_ip(n)));
@@ -93,6 +117,19 @@ impl OpenStack {
             })
             .max_by_key(|(_, prefix, _)| prefix.len())
     }
+
+    /// As [`split_path`](Self::split_path), for a call that may change the region.
+    fn split_path_mut<'p>(&mut self, path: &'p str) -> Option<(&Identity, &mut Region, &'p str, &'p str)> {
+        let (region, prefix, rest) = self.split_path(path)?;
+        let own_prefix = region.path_prefix.clone();
+        let region = self.regions.values_mut().find(|region| region.path_prefix == own_prefix)?;
+        Some((&self.identity, region, prefix, rest))
+    }
+}
+
+/// A route for a method other than `GET`.
+const fn write<H: Copy>(method: &'static str, template: &'static str, handler: H) -> Route<H> {
+    Route { method, ..Route::get(template, handler) }
 }
 
 /// A running OpenStack.
@@ -104,13 +141,17 @@ impl OpenStackSim {
         Self::start_with(cloud, Options::default()).await
     }
 
-    /// Serves `cloud` on three endpoints: Keystone, Nova and Neutron. Regions differ by path.
+    /// Serves `cloud` on an endpoint for each service. Regions differ by path.
     pub async fn start_with(cloud: OpenStack, options: Options) -> io::Result<Self> {
         let mut sim = Self::new(cloud, options)?;
         let keystone = sim.serve(keystone::Api, "")?.url().into();
         let nova = sim.serve(nova::Api, "")?.url().into();
         let neutron = sim.serve(neutron::Api, "")?.url().into();
-        sim.edit(|cloud| cloud.identity.origins = identity::Origins { keystone, nova, neutron });
+        let octavia = sim.serve(octavia::Api, "")?.url().into();
+        let barbican = sim.serve(barbican::Api, "")?.url().into();
+        sim.edit(|cloud| {
+            cloud.identity.origins = identity::Origins { keystone, nova, neutron, octavia, barbican }
+        });
         Ok(sim)
     }
 
@@ -127,6 +168,26 @@ impl OpenStackSim {
     /// Neutron, for all regions.
     pub fn neutron(&self) -> &Endpoint {
         &self.endpoints()[2]
+    }
+
+    /// Octavia, for all regions.
+    pub fn octavia(&self) -> &Endpoint {
+        &self.endpoints()[3]
+    }
+
+    /// Barbican, for all regions.
+    pub fn barbican(&self) -> &Endpoint {
+        &self.endpoints()[4]
+    }
+
+    /// Stores a certificate container in [`REGION`], and returns the URL by which a listener names it.
+    pub fn add_certificate(&self) -> String {
+        let id = ids::uuid();
+        self.edit(|cloud| {
+            let region = cloud.region();
+            region.key_manager.containers.insert(id.clone());
+            format!("{}{}/v1/containers/{id}", self.barbican().url(), region.path_prefix)
+        })
     }
 
     /// The URL of Keystone v3.

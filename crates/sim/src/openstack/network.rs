@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::security_group::default_group_id;
 use crate::ids;
 
 /// A network. Its ID is its key in [`Region::networks`](super::Region::networks).
@@ -57,6 +58,20 @@ pub struct Port {
     pub mac: String,
     /// Its fixed addresses.
     pub fixed_ips: Vec<String>,
+    /// `admin_state_up`.
+    pub enabled: bool,
+    /// The IDs of its security groups; its project's default group.
+    pub security_groups: Vec<String>,
+    /// The further addresses that it may send from.
+    pub allowed_address_pairs: Vec<AddressPair>,
+    /// Without port security it can have neither groups nor pairs; true.
+    pub port_security_enabled: bool,
+    /// Its description.
+    pub description: String,
+    /// Its tags.
+    pub tags: Vec<String>,
+    /// `revision_number`, which [`Ports::edit`] raises.
+    pub revision: u64,
     /// The trunk whose parent it is, shown as `trunk_details`.
     pub trunk: Option<Trunk>,
     /// When it was made.
@@ -75,9 +90,32 @@ impl Port {
             status: "ACTIVE".into(),
             mac: ids::mac("fa:16:3e"),
             fixed_ips: fixed_ips.iter().map(|&ip| ip.into()).collect(),
+            enabled: true,
+            security_groups: vec![default_group_id(project_id)],
+            allowed_address_pairs: Vec::new(),
+            port_security_enabled: true,
+            description: String::new(),
+            tags: Vec::new(),
+            revision: 1,
             trunk: None,
             created: Timestamp::now(),
         }
+    }
+}
+
+/// An allowed address pair.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AddressPair {
+    /// An address or a CIDR.
+    pub ip: String,
+    /// Its MAC address; none for the port's own.
+    pub mac: Option<String>,
+}
+
+impl AddressPair {
+    /// A pair with the port's own MAC address.
+    pub fn new(ip: &str) -> Self {
+        Self { ip: ip.into(), mac: None }
     }
 }
 
@@ -122,9 +160,10 @@ impl Ports {
         Some(port)
     }
 
-    /// Changes a port, if it exists.
+    /// Changes a port, if it exists, and raises its revision.
     pub fn edit<T>(&mut self, id: &str, change: impl FnOnce(&mut Port) -> T) -> Option<T> {
         let mut port = self.remove(id)?;
+        port.revision += 1;
         let result = change(&mut port);
         self.insert(id, port);
         Some(result)

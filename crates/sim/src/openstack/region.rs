@@ -1,8 +1,11 @@
-//! A region: one Nova and one Neutron, and the edits that touch both.
+//! A region: one of each service, and the edits that touch both Nova and Neutron.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Flavor, Network, Port, Ports, Server, Subport, Trunk};
+use super::{
+    Flavor, FloatingIp, KeyManager, LoadBalancer, Network, NeutronSettings, OctaviaSettings, Port, Ports,
+    Router, Rule, SecurityGroup, Server, Subnet, Subport, Trunk,
+};
 use crate::ids;
 
 /// A kind of endpoint in the catalog.
@@ -47,6 +50,24 @@ pub struct Region {
     pub networks: BTreeMap<String, Network>,
     /// Ports.
     pub ports: Ports,
+    /// Subnets by ID. A server whose address none holds brings a /24 or a /64 with it.
+    pub subnets: BTreeMap<String, Subnet>,
+    /// Routers by ID.
+    pub routers: BTreeMap<String, Router>,
+    /// Floating IPs by ID. Those that [`Server::floating_ip`] shows in Nova are not among them.
+    pub floating_ips: BTreeMap<String, FloatingIp>,
+    /// Security groups by ID, each project's `default` among them.
+    pub security_groups: BTreeMap<String, SecurityGroup>,
+    /// The rules of all security groups, by ID.
+    pub rules: BTreeMap<String, Rule>,
+    /// Load balancers by ID.
+    pub balancers: BTreeMap<String, LoadBalancer>,
+    /// What Barbican holds.
+    pub key_manager: KeyManager,
+    /// Neutron's extensions, policy and limits.
+    pub neutron: NeutronSettings,
+    /// Octavia's version, providers, limits and failures.
+    pub octavia: OctaviaSettings,
     /// The cells that Nova cannot reach.
     pub down_cells: BTreeSet<String>,
     /// The minor part of Nova's highest microversion; 104.
@@ -65,6 +86,10 @@ pub struct Region {
     pub version_in_neutron_url: bool,
     /// Whether the catalog lists Neutron; true.
     pub has_neutron: bool,
+    /// Whether the catalog lists Octavia; true.
+    pub has_octavia: bool,
+    /// Whether the catalog lists Barbican; true.
+    pub has_barbican: bool,
 }
 
 impl Region {
@@ -75,6 +100,15 @@ impl Region {
             flavors: BTreeMap::new(),
             networks: BTreeMap::new(),
             ports: Ports::default(),
+            subnets: BTreeMap::new(),
+            routers: BTreeMap::new(),
+            floating_ips: BTreeMap::new(),
+            security_groups: BTreeMap::new(),
+            rules: BTreeMap::new(),
+            balancers: BTreeMap::new(),
+            key_manager: KeyManager::default(),
+            neutron: NeutronSettings::default(),
+            octavia: OctaviaSettings::default(),
             zones: BTreeSet::new(),
             down_cells: BTreeSet::new(),
             max_microversion: 104,
@@ -85,6 +119,8 @@ impl Region {
             project_in_nova_url: false,
             version_in_neutron_url: false,
             has_neutron: true,
+            has_octavia: true,
+            has_barbican: true,
         }
     }
 
@@ -120,6 +156,7 @@ impl Region {
     pub fn replug(&mut self, id: &str) {
         self.unplug(id);
         let Some(server) = self.servers.get(id).cloned() else { return };
+        self.ensure_default_group(&server.project_id);
         let mut ports = BTreeMap::new();
         for address in server.addresses.into_iter().filter(|address| !address.floating) {
             let port = ports.entry(address.mac.clone()).or_insert_with(|| Port {
@@ -128,6 +165,7 @@ impl Region {
                 mac: address.mac,
                 ..Port::new(&self.network_id(&address.network, &server.project_id), &server.project_id, &[])
             });
+            self.cover(&port.network_id, &address.ip);
             port.fixed_ips.push(address.ip);
         }
         for port in ports.into_values() {
@@ -142,6 +180,7 @@ impl Region {
         let parent = self.ports.all().get(&parent_id)?.clone();
         let mut trunk = parent.trunk.unwrap_or_else(|| Trunk { id: ids::uuid(), subports: Vec::new() });
         let network_id = self.network_id(network, &parent.project_id);
+        self.cover(&network_id, ip);
         let port_id = self.ports.add(Port {
             device_id: trunk.id.clone(),
             device_owner: "trunk:subport".into(),
@@ -165,9 +204,9 @@ impl Region {
 
     fn unplug(&mut self, server_id: &str) {
         for port_id in self.ports.of_device(server_id) {
-            let trunk = self.ports.remove(&port_id).and_then(|port| port.trunk);
+            let trunk = self.remove_port(&port_id).and_then(|port| port.trunk);
             for subport in trunk.into_iter().flat_map(|trunk| trunk.subports) {
-                self.ports.remove(&subport.port_id);
+                self.remove_port(&subport.port_id);
             }
         }
     }

@@ -14,10 +14,12 @@ struct Service {
     locate: Locate,
 }
 
-const SERVICES: [Service; 3] = [
+static SERVICES: [Service; 5] = [
     Service { kind: "identity", name: "keystone", locate: |cloud, _, _, _| Some(cloud.identity.url("/v3")) },
     Service { kind: "compute", name: "nova", locate: nova_url },
     Service { kind: "network", name: "neutron", locate: neutron_url },
+    Service { kind: "load-balancer", name: "octavia", locate: octavia_url },
+    Service { kind: "key-manager", name: "barbican", locate: barbican_url },
 ];
 
 /// Keystone leaves out a URL that needs a project when the token has none.
@@ -29,6 +31,24 @@ fn nova_url(cloud: &OpenStack, region: &Region, path: &str, project_id: Option<&
 fn neutron_url(cloud: &OpenStack, region: &Region, path: &str, _: Option<&str>) -> Option<String> {
     let version = if region.version_in_neutron_url { "/v2.0" } else { "" };
     region.has_neutron.then(|| format!("{}{path}{version}", cloud.identity.origins.neutron))
+}
+
+fn octavia_url(cloud: &OpenStack, region: &Region, path: &str, _: Option<&str>) -> Option<String> {
+    let suffix = &region.octavia.url_suffix;
+    region.has_octavia.then(|| format!("{}{path}{suffix}", cloud.identity.origins.octavia))
+}
+
+fn barbican_url(cloud: &OpenStack, region: &Region, path: &str, _: Option<&str>) -> Option<String> {
+    region.has_barbican.then(|| format!("{}{path}", cloud.identity.origins.barbican))
+}
+
+/// An optional service that no region has is not registered at all.
+fn registered(cloud: &OpenStack) -> impl Iterator<Item = &'static Service> {
+    SERVICES.iter().filter(|service| match service.name {
+        "octavia" => cloud.regions.values().any(|region| region.has_octavia),
+        "barbican" => cloud.regions.values().any(|region| region.has_barbican),
+        _ => true,
+    })
 }
 
 impl Service {
@@ -60,7 +80,7 @@ pub(super) fn v3(cloud: &OpenStack, project_id: Option<&str>) -> Value {
         }
         json!({"id": ids::digest(&service.kind, 32), "type": service.kind, "name": service.name, "endpoints": endpoints})
     };
-    SERVICES.iter().map(entry).collect()
+    registered(cloud).map(entry).collect()
 }
 
 /// An endpoint for each region, with `publicURL` and its like.
@@ -77,5 +97,5 @@ pub(super) fn v2(cloud: &OpenStack, project_id: &str) -> Value {
         let endpoints: Vec<Value> = cloud.regions.iter().filter_map(endpoint).collect();
         json!({"type": service.kind, "name": service.name, "endpoints": endpoints, "endpoints_links": []})
     };
-    SERVICES.iter().map(entry).collect()
+    registered(cloud).map(entry).collect()
 }

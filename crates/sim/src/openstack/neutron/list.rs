@@ -6,40 +6,50 @@ use std::ops::Bound::{Excluded, Unbounded};
 use serde_json::{Value, json};
 
 use super::{Call, Error};
+use crate::http::Reply;
 use crate::json::wrap;
 use crate::openstack::Region;
+use crate::openstack::query::{TAG_FILTERS, passes_tag_filters, project_fields};
 
 /// Query parameters that are not filters.
 const CONTROLS: [&str; 6] = ["fields", "limit", "marker", "page_reverse", "sort_key", "sort_dir"];
-const STANDARD_FILTERS: [&str; 6] =
-    ["id", "project_id", "tenant_id", "description", "revision_number", "tags"];
+const STANDARD_FILTERS: [&str; 5] = ["id", "project_id", "tenant_id", "description", "revision_number"];
 
 /// A kind of resource.
 pub(super) trait Resource: Sized {
     /// As in `Port`.
     const NAME: &str;
+    /// As in `port`.
+    const MEMBER: &str;
     /// As in `ports`.
     const COLLECTION: &str;
     /// Its own attributes that a list may filter by.
     const FILTERS: &[&str];
 
     fn all(region: &Region) -> &BTreeMap<String, Self>;
-    fn is_visible(&self, call: &Call) -> bool;
+    fn is_visible(&self, region: &Region, call: &Call) -> bool;
     fn render(&self, id: &str, region: &Region) -> Value;
 }
 
-pub(super) fn show<R: Resource>(region: &Region, call: &Call) -> Result<Value, Error> {
-    let id = call.path.get("id");
+pub(super) fn show<R: Resource>(region: &mut Region, call: &Call) -> Result<Reply, Error> {
+    one::<R>(200, region, call, call.path.get("id"))
+}
+
+pub(super) fn one<R: Resource>(status: u16, region: &Region, call: &Call, id: &str) -> Result<Reply, Error> {
     let body = find::<R>(region, call, id)?.render(id, region);
-    Ok(wrap(&R::NAME.to_lowercase(), project_fields(call, body)))
+    Ok(Reply::json(status, wrap(R::MEMBER, project_fields(&call.request.query, body))))
+}
+
+pub(super) fn list<R: Resource>(region: &mut Region, call: &Call) -> Result<Reply, Error> {
+    page::<R>(region, call, None)
 }
 
 /// One page, in the order of IDs. If an index has narrowed the search, `candidates` is its result.
-pub(super) fn list<R: Resource>(
+pub(super) fn page<R: Resource>(
     region: &Region,
     call: &Call,
     candidates: Option<BTreeSet<String>>,
-) -> Result<Value, Error> {
+) -> Result<Reply, Error> {
     let query = &call.request.query;
     let filters = filters::<R>(call)?;
     let limit = limit(region, call)?;
@@ -64,11 +74,12 @@ pub(super) fn list<R: Resource>(
         in_range = Box::new(in_range.rev());
     }
     let mut entries: Vec<Value> = in_range
-        .filter(|(_, resource)| resource.is_visible(call))
+        .filter(|(_, resource)| resource.is_visible(region, call))
         .map(|(id, resource)| resource.render(id, region))
         .filter(|entry| {
             filters.iter().all(|(key, wanted)| wanted.iter().any(|text| matches(&entry[key], text)))
         })
+        .filter(|entry| passes_tag_filters(query, entry))
         .take(limit.unwrap_or(usize::MAX))
         .collect();
     if backwards {
@@ -77,24 +88,25 @@ pub(super) fn list<R: Resource>(
 
     let links = limit.map(|limit| links(call, &entries, limit, backwards));
     let mut body =
-        wrap(R::COLLECTION, Value::from_iter(entries.into_iter().map(|entry| project_fields(call, entry))));
+        wrap(R::COLLECTION, Value::from_iter(entries.into_iter().map(|entry| project_fields(query, entry))));
     if let Some(links) = links {
         body[format!("{}_links", R::COLLECTION)] = links;
     }
-    Ok(body)
+    Ok(Reply::json(200, body))
 }
 
-fn find<'r, R: Resource>(region: &'r Region, call: &Call, id: &str) -> Result<&'r R, Error> {
+pub(super) fn find<'r, R: Resource>(region: &'r Region, call: &Call, id: &str) -> Result<&'r R, Error> {
     R::all(region)
         .get(id)
-        .filter(|resource| resource.is_visible(call))
+        .filter(|resource| resource.is_visible(region, call))
         .ok_or_else(|| Error::not_found(R::NAME, id))
 }
 
 /// The values wanted for each attribute, any of which will do.
 fn filters<'c, R: Resource>(call: &'c Call) -> Result<BTreeMap<&'c str, Vec<&'c str>>, Error> {
     let mut filters: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (key, value) in call.request.query.pairs().filter(|(key, _)| !CONTROLS.contains(key)) {
+    let is_equality = |key: &str| !CONTROLS.contains(&key) && !TAG_FILTERS.contains(&key);
+    for (key, value) in call.request.query.pairs().filter(|(key, _)| is_equality(key)) {
         if !R::FILTERS.contains(&key) && !STANDARD_FILTERS.contains(&key) {
             return Err(Error::http(400, &format!("['{key}'] is invalid attribute for filtering")));
         }
@@ -136,12 +148,4 @@ fn links(call: &Call, entries: &[Value], limit: usize, backwards: bool) -> Value
     let next = (is_full || backwards).then(|| link("next", entries.last(), false));
     let previous = (is_full || !backwards).then(|| link("previous", entries.first(), true));
     next.into_iter().chain(previous).collect()
-}
-
-fn project_fields(call: &Call, mut body: Value) -> Value {
-    let fields = call.request.query.all("fields");
-    if let Some(members) = body.as_object_mut().filter(|_| !fields.is_empty()) {
-        members.retain(|key, _| fields.contains(&key.as_str()));
-    }
-    body
 }

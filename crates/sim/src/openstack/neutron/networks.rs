@@ -4,21 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::list::{self, Resource};
-use super::{Call, Error, standard_attributes, subnet_id};
+use super::list::Resource;
+use super::{Call, standard_attributes};
 use crate::json::Object;
 use crate::openstack::{Network, Region};
 
-pub(super) fn list(region: &Region, call: &Call) -> Result<Value, Error> {
-    list::list::<Network>(region, call, None)
-}
-
-pub(super) fn show(region: &Region, call: &Call) -> Result<Value, Error> {
-    list::show::<Network>(region, call)
-}
-
 impl Resource for Network {
     const NAME: &str = "Network";
+    const MEMBER: &str = "network";
     const COLLECTION: &str = "networks";
     const FILTERS: &[&str] = &["name", "status", "shared", "router:external", "admin_state_up", "mtu"];
 
@@ -26,18 +19,18 @@ impl Resource for Network {
         &region.networks
     }
 
-    fn is_visible(&self, call: &Call) -> bool {
+    fn is_visible(&self, _: &Region, call: &Call) -> bool {
         call.caller.is_admin || call.caller.project_id.is_some_and(|project| self.is_open_to(project))
     }
 
-    fn render(&self, id: &str, _: &Region) -> Value {
+    fn render(&self, id: &str, region: &Region) -> Value {
         let mut body = json!({
             "name": self.name,
             "status": "ACTIVE",
             "admin_state_up": true,
             "shared": self.shared,
             "router:external": self.external,
-            "subnets": [subnet_id(id, false), subnet_id(id, true)],
+            "subnets": Value::from_iter(region.subnets_of(id).map(|(id, _)| id.as_str())),
             "mtu": 1450,
             "port_security_enabled": true,
             "availability_zone_hints": [],

@@ -5,23 +5,20 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::list::{self, Resource};
-use super::{Call, Error, standard_attributes, subnet_id};
-use crate::ids;
+use super::{Call, Error, fixed_ips, standard_attributes};
+use crate::http::Reply;
 use crate::json::Object;
-use crate::openstack::{Port, Region, Subport, Trunk};
+use crate::openstack::{AddressPair, Port, Region, Subport, Trunk};
 
-pub(super) fn list(region: &Region, call: &Call) -> Result<Value, Error> {
+pub(super) fn list(region: &mut Region, call: &Call) -> Result<Reply, Error> {
     let devices = call.request.query.all("device_id");
     let of_devices = || devices.iter().flat_map(|device| region.ports.of_device(device)).collect();
-    list::list::<Port>(region, call, (!devices.is_empty()).then(of_devices))
-}
-
-pub(super) fn show(region: &Region, call: &Call) -> Result<Value, Error> {
-    list::show::<Port>(region, call)
+    list::page::<Port>(region, call, (!devices.is_empty()).then(of_devices))
 }
 
 impl Resource for Port {
     const NAME: &str = "Port";
+    const MEMBER: &str = "port";
     const COLLECTION: &str = "ports";
     const FILTERS: &[&str] = &[
         "name",
@@ -39,28 +36,36 @@ impl Resource for Port {
         region.ports.all()
     }
 
-    fn is_visible(&self, call: &Call) -> bool {
+    fn is_visible(&self, _: &Region, call: &Call) -> bool {
         call.caller.may_read(&self.project_id)
     }
 
     fn render(&self, id: &str, region: &Region) -> Value {
-        let fixed_ip = |ip: &String| json!({"subnet_id": subnet_id(&self.network_id, ip.contains(':')), "ip_address": ip});
-        let mut body = json!({
+        let pair = |pair: &AddressPair| json!({"ip_address": pair.ip, "mac_address": pair.mac.as_ref().unwrap_or(&self.mac)});
+        let mut body = standard_attributes(id, &self.project_id, self.created);
+        body.merge(json!({
             "name": self.name,
             "network_id": self.network_id,
             "mac_address": self.mac,
-            "admin_state_up": true,
+            "admin_state_up": self.enabled,
             "status": self.status,
             "device_id": self.device_id,
             "device_owner": self.device_owner,
-            "allowed_address_pairs": [],
+            "fixed_ips": fixed_ips(region, self),
             "extra_dhcp_opts": [],
-            "security_groups": [ids::uuid_of(&self.project_id)],
+            "security_groups": self.security_groups,
             "binding:vnic_type": "normal",
-            "port_security_enabled": true,
-        });
-        body["fixed_ips"] = self.fixed_ips.iter().map(fixed_ip).collect();
-        body.merge(standard_attributes(id, &self.project_id, self.created));
+            "description": self.description,
+            "tags": self.tags,
+            "revision_number": self.revision,
+        }));
+        if region.neutron.has("allowed-address-pairs") {
+            body["allowed_address_pairs"] = self.allowed_address_pairs.iter().map(pair).collect();
+        }
+        body.set_some(
+            "port_security_enabled",
+            region.neutron.has("port-security").then_some(self.port_security_enabled),
+        );
         body.set_some("trunk_details", self.trunk.as_ref().map(|trunk| trunk_details(region, trunk)));
         body
     }

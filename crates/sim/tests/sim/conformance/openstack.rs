@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::mem::discriminant;
 use std::path::Path;
 
-use kubemoor_sim::openstack::{CREDENTIAL_ID, CREDENTIAL_SECRET, PASSWORD, Server};
+use kubemoor_sim::openstack::{
+    CREDENTIAL_ID, CREDENTIAL_SECRET, Listener, Member, Monitor, PASSWORD, Pool, Rule, Server,
+};
 use serde_json::{Value, json};
 
 use super::{folder, read_json, spoiled};
-use crate::client::Answer;
+use crate::client::{Answer, Api, send};
 use crate::openstack::Cloud;
+use crate::openstack::project::{Project, UNKNOWN_ID};
 
 fn sample(folder: &Path, name: &str) -> Value {
     read_json(folder.join("openstack-samples").join(format!("{name}.json")))
@@ -99,7 +102,7 @@ async fn reads_are_answered_as_recorded() {
     cloud.add(like_recorded(4));
     let port = cloud.sim.edit(|cloud| cloud.region().ports.all().keys().next().unwrap().clone());
 
-    let Cloud { keystone, nova, neutron, sim } = &cloud;
+    let Cloud { keystone, nova, neutron, sim, .. } = &cloud;
     let nova_2_52 = &cloud.nova_at("2.52");
     for (name, api, path) in [
         ("keystone-versions", keystone, "/"),
@@ -126,6 +129,91 @@ async fn reads_are_answered_as_recorded() {
     ] {
         assert_eq!(differences(&sample(&folder, name), &api.get(path).await), [""; 0], "{name}");
     }
+}
+
+/// Repeats the recorded call on `path`, with `ids` in place of the recorded ones, and compares the answers.
+async fn replay(folder: &Path, name: &str, api: &Api, path: &str, ids: &[(&str, &str)]) -> Answer {
+    let sample = sample(folder, name);
+    let mut request = api.request(sample["request"]["method"].as_str().unwrap().parse().unwrap(), path);
+    if let Some(mut body) = sample["request"].get("body").cloned() {
+        for &(pointer, id) in ids {
+            *body.pointer_mut(pointer).unwrap() = id.into();
+        }
+        request = request.json(&body);
+    }
+    let answer = send(request).await.unwrap();
+    assert_eq!(differences(&sample, &answer), [""; 0], "{name}");
+    answer
+}
+
+#[tokio::test]
+async fn neutrons_writes_are_answered_as_recorded() {
+    let Some(folder) = &folder() else { return };
+    let project = Project::start().await;
+    let (neutron, port_id) = (&project.cloud.neutron, project.add_port("192.0.2.131"));
+    let (port, router) = (format!("/ports/{port_id}"), format!("/routers/{}", project.ids.router_id));
+    let add_routes = format!("{router}/add_extraroutes");
+    for (name, api, path) in [
+        ("neutron-port-allowed-address-pairs", neutron, &port),
+        ("error-412-neutron", &neutron.with("if-match", "revision_number=1"), &port),
+        ("neutron-router-add-extraroutes", neutron, &add_routes),
+        ("error-400-neutron-nexthop", neutron, &add_routes),
+        ("neutron-router", neutron, &router),
+    ] {
+        replay(folder, name, api, path, &[]).await;
+    }
+    let ids = [
+        ("/floatingip/floating_network_id", &*project.ids.external_network_id),
+        ("/floatingip/port_id", &port_id),
+    ];
+    replay(folder, "neutron-floatingip", neutron, "/floatingips", &ids).await;
+
+    let group = replay(folder, "neutron-security-group", neutron, "/security-groups", &[]).await;
+    let group_id = group.json["security_group"]["id"].as_str().unwrap();
+    project.edit(|region| region.add_rule(Rule::ingress(group_id, "tcp", 30080, "0.0.0.0/0")));
+    let ids = [("/security_group_rule/security_group_id", group_id)];
+    replay(folder, "error-409-neutron", neutron, "/security-group-rules", &ids).await;
+}
+
+#[tokio::test]
+async fn octavia_answers_as_recorded() {
+    let Some(folder) = &folder() else { return };
+    let project = Project::start().await;
+    let (octavia, subnet_id) = (&project.cloud.octavia, &*project.ids.subnet_id);
+    let member = Member::new("node-0", "192.0.2.131", 30080).subnet(subnet_id);
+    let (listener, monitor) =
+        (Listener::new("http", "TCP", 80).allow("203.0.113.0/24"), Monitor::new("", "TCP"));
+    let (listener_id, monitor_id) = (listener.meta.id.clone(), monitor.meta.id.clone());
+    let pool = Pool::new("", "TCP").member(member).monitor(monitor);
+    let pool_path = format!("/pools/{}", pool.meta.id);
+    let id = project.add(project.balancer().tag("k8s").listener(listener, pool));
+    let (path, members) = (format!("/loadbalancers/{id}"), format!("{pool_path}/members"));
+    let vip_port = format!("/ports/{}", project.stored(&id).vip.port_id);
+    for (name, api, path) in [
+        ("octavia-versions", octavia, project.cloud.sim.octavia().url()),
+        ("octavia-providers", octavia, "/providers"),
+        ("octavia-loadbalancer", octavia, &path),
+        ("octavia-loadbalancers-page1", octavia, "/loadbalancers?limit=1"),
+        ("octavia-status-tree", octavia, &format!("{path}/status")),
+        ("octavia-listener", octavia, &format!("/listeners/{listener_id}")),
+        ("octavia-pool", octavia, &pool_path),
+        ("octavia-members", octavia, &members),
+        ("octavia-healthmonitor", octavia, &format!("/healthmonitors/{monitor_id}")),
+        ("neutron-port-vip", &project.cloud.neutron, &vip_port),
+        ("error-400-octavia-delete-without-cascade", octavia, &path),
+        ("error-401-octavia", &octavia.with("x-auth-token", "wrong"), &path),
+        ("error-404-octavia", octavia, &format!("/loadbalancers/{UNKNOWN_ID}")),
+    ] {
+        replay(folder, name, api, path, &[]).await;
+    }
+
+    let of_listener = [("/listener/loadbalancer_id", &*id)];
+    replay(folder, "error-409-octavia-duplicate", octavia, "/listeners", &of_listener).await;
+    let ids = [("/members/0/subnet_id", subnet_id), ("/members/1/subnet_id", subnet_id)];
+    replay(folder, "octavia-members-batch-update", octavia, &members, &ids).await;
+    replay(folder, "error-409-octavia-immutable", octavia, "/listeners", &of_listener).await;
+    let ids = [("/loadbalancer/vip_subnet_id", subnet_id)];
+    replay(folder, "octavia-loadbalancer-create", octavia, "/loadbalancers", &ids).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,13 @@
+mod balancers;
+mod floating_ips;
 mod keystone;
+mod listeners;
+mod members;
 mod neutron;
 mod nova;
+pub mod project;
+mod routes;
+mod security_groups;
 
 use kubemoor_sim::OpenStackSim;
 use kubemoor_sim::openstack::{OpenStack, Server};
@@ -13,6 +20,8 @@ pub struct Cloud {
     pub keystone: Api,
     pub nova: Api,
     pub neutron: Api,
+    pub octavia: Api,
+    pub barbican: Api,
 }
 
 impl Cloud {
@@ -23,6 +32,8 @@ impl Cloud {
             keystone: Api::new(sim.keystone().url()),
             nova: Api::new(&format!("{}/v2.1", sim.nova().url())).with("x-auth-token", &token),
             neutron: Api::new(&format!("{}/v2.0", sim.neutron().url())).with("x-auth-token", &token),
+            octavia: Api::new(&format!("{}/v2/lbaas", sim.octavia().url())).with("x-auth-token", &token),
+            barbican: Api::new(&format!("{}/v1", sim.barbican().url())).with("x-auth-token", &token),
             sim,
         }
     }
