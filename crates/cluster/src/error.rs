@@ -6,7 +6,10 @@ pub enum ApiError {
     Conflict,
     #[error("{0}")]
     NotFound(String),
-    /// The server understood and said no: a person has to act.
+    /// A role or an admission policy says no.
+    #[error("{0}")]
+    Forbidden(String),
+    /// The server understood and said no for another reason: a person has to act.
     #[error("{0}")]
     Refused(String),
     /// Try again later. A write may have happened.
@@ -25,6 +28,7 @@ impl From<kube::Error> for ApiError {
         };
         let message = status.message.clone();
         match status.code {
+            403 => Self::Forbidden(message),
             404 => Self::NotFound(message),
             409 => Self::Conflict,
             429 | 502..=504 => Self::Unavailable(message),

@@ -1,7 +1,7 @@
 //! Kubernetes: watches reduced to the model, writes, Events and the Lease.
 //!
-//! Every verb used here is in the roles that the Go controllers were given, apart from reading
-//! PersistentVolumes and reviewing who may read the metrics.
+//! Every verb used here is in the roles that the Go controllers were given, apart from those on
+//! PersistentVolumes and NodeGroups, and reviewing who may read the metrics.
 
 mod client;
 mod error;
@@ -16,4 +16,7 @@ pub use error::ApiError;
 pub use lease::{ElectionOptions, Elector, Leadership};
 pub use review::Access;
 pub use watch::Change;
-pub use writer::{Event, NodeRef, Writer};
+pub use writer::{Event, NodeRef, Subject, Writer};
+
+/// The CustomResourceDefinitions, as YAML.
+pub const CRDS: &str = include_str!("nodegroups.yaml");

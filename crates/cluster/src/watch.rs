@@ -6,8 +6,9 @@ use futures::stream::{self, BoxStream, StreamExt};
 use kube::Api;
 use kube::runtime::watcher::{self, Event, watcher};
 use kubemoor_core::cluster::{Node, Volume};
+use kubemoor_core::groups::NodeGroup;
 
-use crate::wire::{Reduced, Wire, WireNode, WireVolume};
+use crate::wire::{Reduced, Wire, WireGroup, WireNode, WireVolume};
 use crate::{ApiError, Cluster};
 
 /// A page is held twice while it is decoded, which sets the peak of memory.
@@ -30,19 +31,25 @@ pub enum Change<T> {
 
 impl Cluster {
     pub fn watch_nodes(&self) -> BoxStream<'static, Change<Node>> {
-        self.watch::<WireNode>()
+        self.watch::<WireNode>(SLOWEST_RETRY)
     }
 
     /// A volume is `None` while no label could strand it.
     pub fn watch_volumes(&self) -> BoxStream<'static, Change<Option<Volume>>> {
-        self.watch::<WireVolume>()
+        self.watch::<WireVolume>(SLOWEST_RETRY)
+    }
+
+    /// A CRD that is installed later is noticed within `period`.
+    pub fn watch_groups(&self, period: Duration) -> BoxStream<'static, Change<NodeGroup>> {
+        self.watch::<WireGroup>(period.clamp(FIRST_RETRY, SLOWEST_RETRY))
     }
 
     /// Starts over after a failure. A resumed watch gives no sign that it is whole again; a list does.
-    fn watch<W: Wire>(&self) -> BoxStream<'static, Change<W::Model>> {
+    fn watch<W: Wire>(&self, slowest_retry: Duration) -> BoxStream<'static, Change<W::Model>> {
         let api = Api::<Reduced<W>>::all(self.client.clone());
         let start = move || watcher(api.clone(), watcher::Config::default().page_size(PAGE_SIZE)).boxed();
-        let state = Watch { events: start(), is_listing: true, pause: None, next_pause: FIRST_RETRY };
+        let state =
+            Watch { events: start(), is_listing: true, pause: None, next_pause: FIRST_RETRY, slowest_retry };
         let changes = stream::unfold((state, start), |(mut state, start)| async move {
             if let Some(pause) = state.pause.take() {
                 tokio::time::sleep(pause).await;
@@ -59,6 +66,7 @@ struct Watch<W: Wire> {
     is_listing: bool,
     pause: Option<Duration>,
     next_pause: Duration,
+    slowest_retry: Duration,
 }
 
 impl<W: Wire> Watch<W> {
@@ -72,7 +80,7 @@ impl<W: Wire> Watch<W> {
             Some(Ok(event)) => event,
             failure => {
                 self.pause = Some(self.next_pause);
-                self.next_pause = (self.next_pause * 2).min(SLOWEST_RETRY);
+                self.next_pause = (self.next_pause * 2).min(self.slowest_retry);
                 return Change::Failed(explain(failure.and_then(Result::err)));
             }
         };

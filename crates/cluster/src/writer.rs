@@ -5,13 +5,15 @@ use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
 use kubemoor_core::cluster::Node;
+use kubemoor_core::groups::{GroupStatus, NodeGroup};
 use kubemoor_core::keys;
 use kubemoor_core::nodes::{ConditionChange, SpecChange, StatusChange};
+use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::client::with_deadline;
-use crate::wire::{Reduced, WireNode};
+use crate::wire::{Reduced, WireGroup, WireNode};
 use crate::{ApiError, Cluster, Leadership};
 
 pub(crate) const FIELD_MANAGER: &str = "kubemoor";
@@ -34,6 +36,37 @@ impl From<&Node> for NodeRef {
             resource_version: node.resource_version.clone(),
             synced: node.condition.as_ref().map(|condition| condition.synced),
         }
+    }
+}
+
+/// What an Event is about.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subject {
+    api_version: &'static str,
+    pub kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+    uid: String,
+}
+
+impl From<&NodeRef> for Subject {
+    fn from(node: &NodeRef) -> Self {
+        Self {
+            api_version: "v1",
+            kind: "Node",
+            namespace: None,
+            name: node.name.clone(),
+            uid: node.uid.clone(),
+        }
+    }
+}
+
+impl From<&NodeGroup> for Subject {
+    fn from(group: &NodeGroup) -> Self {
+        let (name, uid) = (group.name.clone(), group.uid.clone());
+        Self { api_version: "kubemoor.dev/v1alpha1", kind: "NodeGroup", namespace: None, name, uid }
     }
 }
 
@@ -98,15 +131,21 @@ impl Writer {
         self.send(Request::new("/api/v1/nodes").delete(&node.name, &params)).await
     }
 
+    pub async fn patch_group_status(&self, name: &str, status: &GroupStatus) -> Result<(), ApiError> {
+        let groups = Api::<Reduced<WireGroup>>::all(self.cluster.client.clone());
+        let patch = Patch::Merge(json!({ "status": status }));
+        self.write(groups.patch_status(name, &patch_params(), &patch)).await.map(drop)
+    }
+
     /// A core `v1` Event: the Go controllers' roles do not cover `events.k8s.io`.
-    pub async fn announce(&self, node: &NodeRef, event: Event<'_>) -> Result<(), ApiError> {
+    pub async fn announce(&self, subject: &Subject, event: Event<'_>) -> Result<(), ApiError> {
         let now = Timestamp::now();
-        let stem = node.name.get(..200).unwrap_or(&node.name).trim_end_matches(['.', '-']);
+        let stem = subject.name.get(..200).unwrap_or(&subject.name).trim_end_matches(['.', '-']);
         let body = json!({
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": { "name": format!("{stem}.{:x}", now.as_nanosecond()) },
-            "involvedObject": { "apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid },
+            "involvedObject": subject,
             "type": if event.is_warning { "Warning" } else { "Normal" },
             "reason": event.reason,
             "message": event.message,
@@ -116,11 +155,9 @@ impl Writer {
             "lastTimestamp": in_seconds(now),
             "count": 1,
         });
-        self.send(
-            Request::new("/api/v1/namespaces/default/events")
-                .create(&PostParams::default(), body.to_string().into_bytes()),
-        )
-        .await
+        let events =
+            format!("/api/v1/namespaces/{}/events", subject.namespace.as_deref().unwrap_or("default"));
+        self.send(Request::new(events).create(&PostParams::default(), body.to_string().into_bytes())).await
     }
 
     async fn send(

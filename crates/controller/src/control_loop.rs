@@ -5,7 +5,9 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use kubemoor_cluster::{ApiError, Change, Cluster, Leadership, Writer};
+use kubemoor_core::cloud::AccountView;
 use kubemoor_core::cluster::{Node, Volume, Volumes};
+use kubemoor_core::groups::NodeGroup;
 use kubemoor_core::{Code, Finding, Settings, World};
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
@@ -13,8 +15,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::clock::Clock;
 use crate::clouds::{CloudSource, Clouds, Listed, Read};
+use crate::groups::{GroupWork, StatusesWritten};
 use crate::metrics::{AccountSnapshot, Snapshot};
-use crate::nodes::{Executed, Executor, NodeWork};
+use crate::nodes::{Executed, NodeWork};
+use crate::scribe::Scribe;
 use crate::{Health, Metrics, report};
 
 /// How often config files are checked, and gauges and the log brought up to date.
@@ -29,6 +33,7 @@ enum Outcome {
     Listed(Box<Listed>),
     Read(Box<Read>),
     Executed(Box<Executed>),
+    StatusesWritten(StatusesWritten),
 }
 
 struct ControlLoop {
@@ -38,6 +43,7 @@ struct ControlLoop {
     world: World,
     clouds: Clouds,
     nodes: NodeWork,
+    groups: GroupWork,
     tasks: JoinSet<Outcome>,
     /// The Nodes that the list under way has yet to show. `None` once a list is whole.
     unlisted_nodes: Option<HashSet<String>>,
@@ -65,6 +71,12 @@ pub async fn run(
     let mut nodes = cluster.watch_nodes();
     let mut volumes =
         if settings.describe_nodes { cluster.watch_volumes() } else { stream::pending().boxed() };
+    let mut groups = if settings.describe_nodes {
+        cluster.watch_groups(settings.period)
+    } else {
+        stream::pending().boxed()
+    };
+    let scribe = Scribe { writer: Writer::new(&cluster, leadership), metrics: Arc::clone(&metrics) };
     let clock = Clock::start();
     let mut this = ControlLoop {
         awaits_volumes: settings.describe_nodes,
@@ -74,10 +86,8 @@ pub async fn run(
         world: World::default(),
         logged: source.findings(),
         clouds: Clouds::new(source),
-        nodes: NodeWork::new(Executor {
-            writer: Writer::new(&cluster, leadership),
-            metrics: Arc::clone(&metrics),
-        }),
+        nodes: NodeWork::new(scribe.clone()),
+        groups: GroupWork::new(scribe),
         tasks: JoinSet::new(),
         unlisted_nodes: Some(HashSet::new()),
         node_watch_error: None,
@@ -97,6 +107,7 @@ pub async fn run(
             () = shutdown.cancelled() => return this.drain().await,
             Some(change) = nodes.next() => this.on_node(change),
             Some(change) = volumes.next() => this.on_volume(change),
+            Some(change) = groups.next() => this.on_group(change),
             Some(joined) = this.tasks.join_next() => this.on_task(joined),
             () = pause => {}
         }
@@ -119,9 +130,11 @@ impl ControlLoop {
             self.tasks.spawn(listing.map(|listed| Outcome::Listed(Box::new(listed))));
         }
         let mut next_plan = None;
-        if !self.awaits_volumes {
+        let groups = &self.world.groups;
+        let awaits_groups = self.settings.describe_nodes && !groups.was_listed && groups.outage.is_none();
+        if !self.awaits_volumes && !awaits_groups {
             self.plan_nodes(now);
-            next_plan = self.nodes.next_due(now);
+            next_plan = self.nodes.next_due(now).into_iter().chain(self.sum_up_groups(now)).min();
         }
         next_plan
             .into_iter()
@@ -132,6 +145,7 @@ impl ControlLoop {
     fn plan_nodes(&mut self, now: Timestamp) {
         for _ in 0..PLANS_PER_TURN {
             let Some(step) = self.nodes.step(&mut self.world, &self.settings, now) else { return };
+            self.groups.membership_changed();
             step.refresh.iter().for_each(|account| self.clouds.hurry(account));
             for read in step.reads.into_iter().filter_map(|request| self.clouds.begin_read(request)) {
                 self.tasks.spawn(read.map(|read| Outcome::Read(Box::new(read))));
@@ -139,6 +153,27 @@ impl ControlLoop {
             if let Some(writes) = step.writes {
                 self.tasks.spawn(writes.map(|executed| Outcome::Executed(Box::new(executed))));
             }
+        }
+    }
+
+    /// Returns when to come back. Until each cloud has answered, who is a member is not known.
+    fn sum_up_groups(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let accounts = &self.world.accounts;
+        let is_listed = accounts.iter().any(AccountView::is_up)
+            && accounts.iter().all(|account| account.is_up() || account.failure.is_some());
+        let is_known = self.nodes.is_current() && is_listed;
+        let due = self.groups.next_due().filter(|_| is_known)?;
+        if due > now {
+            return Some(due);
+        }
+        let writes = self.groups.sync(&self.world.groups, self.nodes.memberships())?;
+        self.tasks.spawn(writes.map(Outcome::StatusesWritten));
+        None
+    }
+
+    fn on_group(&mut self, change: Change<NodeGroup>) {
+        if self.groups.observe(&mut self.world.groups, change) {
+            self.nodes.wake_all(&self.world);
         }
     }
 
@@ -162,7 +197,10 @@ impl ControlLoop {
                 self.node_watch_error = None;
             }
             Change::Applied(_, node) => self.nodes.observe_if_newer(world, node, now),
-            Change::Removed(name) => self.nodes.forget(world, &name, now),
+            Change::Removed(name) => {
+                self.nodes.forget(world, &name, now);
+                self.groups.membership_changed();
+            }
             Change::Failed(error) => {
                 self.unlisted_nodes = Some(HashSet::new());
                 self.node_watch_error = Some(error);
@@ -206,6 +244,7 @@ impl ControlLoop {
             Ok(Outcome::Executed(executed)) => {
                 self.nodes.finish_writes(&mut self.world, &self.settings, *executed, now)
             }
+            Ok(Outcome::StatusesWritten(written)) => self.groups.finish(written, self.settings.period, now),
             // Its account or Node would stay busy for ever. A restart loses nothing.
             Err(error) => std::panic::resume_unwind(error.into_panic()),
         }
@@ -221,15 +260,17 @@ impl ControlLoop {
             let fix = "check the API server, and that the controller may list and watch nodes; Kubemoor keeps trying";
             Finding::new(Code::ClusterUnreadable, "Nodes cannot be read, so nothing is done", fix).with("cause", error.to_string())
         }));
+        findings.extend(self.world.groups.outage_finding().into_iter().chain(self.groups.refusal()));
         report::log_changes(None, &self.logged, &findings);
 
         let mut snapshot = Snapshot::default();
         self.nodes.count(&self.world, &mut snapshot);
+        self.groups.count(&mut snapshot.findings);
         findings.iter().for_each(|finding| *snapshot.findings.entry(finding.code).or_default() += 1);
         snapshot.accounts.extend(self.world.accounts.iter().map(|account| {
             AccountSnapshot {
                 id: account.profile.id.clone(),
-                is_up: account.inventory.is_some() && account.failure.is_none(),
+                is_up: account.is_up(),
                 instances: account.instance_count().try_into().unwrap_or(i64::MAX),
                 taken_at: self
                     .clock

@@ -6,10 +6,12 @@
 mod clock;
 mod clouds;
 mod control_loop;
+mod groups;
 mod health;
 mod metrics;
 mod nodes;
 mod report;
+mod scribe;
 mod serve;
 
 pub use clouds::CloudSource;

@@ -119,6 +119,20 @@ codes! {
     LabelInvalid: Warning,
     /// A Kubemoor annotation has a value that means nothing.
     AnnotationInvalid: Warning,
+    /// A key that kOps encoded on a server has more than one reading.
+    LabelAmbiguous: Warning,
+    /// NodeGroups cannot be listed or watched.
+    NodeGroupsUnreadable: Warning,
+    /// A NodeGroup got past the schema, and cannot be used.
+    NodeGroupInvalid: Error,
+    /// A NodeGroup selects no Node's instance.
+    NodeGroupEmpty: Info,
+    /// A fact by which a NodeGroup selects cannot be read.
+    NodeGroupUndecided: Warning,
+    /// A NodeGroup is overruled by another, or by the cloud.
+    NodeGroupConflict: Warning,
+    /// A NoExecute taint is withheld from a running Node.
+    EvictionNotAllowed: Warning,
     /// Another writer keeps reverting a field, so Kubemoor has yielded it.
     FieldContested: Warning,
 }

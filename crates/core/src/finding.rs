@@ -71,7 +71,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Joins the first few items and counts the rest, so that a message stays short.
-pub(crate) fn abridged(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+pub fn abridged(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
     const SHOWN: usize = 8;
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();

@@ -1,6 +1,9 @@
 //! What Kubernetes accepts as a label.
 
 const MAX_LENGTH: usize = 63;
+/// The fix for a name or value that is not valid.
+pub const ADVICE: &str =
+    "use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
 
 /// Whether `c` may stand inside a label value.
 pub fn is_value_char(c: char) -> bool {
@@ -16,7 +19,7 @@ pub fn is_valid_key(key: &str) -> bool {
     !name.is_empty() && is_valid_value(name) && prefix.is_none_or(is_dns_subdomain)
 }
 
-fn is_dns_subdomain(text: &str) -> bool {
+pub fn is_dns_subdomain(text: &str) -> bool {
     let is_part = |part: &str| {
         !part.is_empty()
             && trim(part) == part

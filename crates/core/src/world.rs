@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::cloud::{AccountView, CloudError, DirectReads, Inventory, Profile, Scope};
 use crate::cluster::ClusterView;
+use crate::groups::Groups;
 use crate::{Finding, keys, nodes};
 
 /// What happens to a region, zone or instance type label that differs from the cloud.
@@ -37,6 +38,10 @@ pub struct Settings {
     pub node_lifecycle: bool,
     pub topology: TopologyMode,
     pub label_foreign_nodes: bool,
+    /// Give Nodes the labels that kOps wrote on their servers.
+    pub kops_labels: bool,
+    /// Which of an instance's own labels and tags its Node gets.
+    pub copied_prefixes: Vec<String>,
     /// The time between two inventories.
     pub period: Duration,
     /// The time between two reads of addresses that cost a call for each instance.
@@ -52,6 +57,8 @@ impl Default for Settings {
             node_lifecycle: true,
             topology: TopologyMode::Follow,
             label_foreign_nodes: false,
+            kops_labels: true,
+            copied_prefixes: Vec::new(),
             period: Duration::from_secs(30),
             address_period: Duration::from_secs(300),
             deletion_grace: Duration::from_secs(30),
@@ -63,6 +70,7 @@ impl Default for Settings {
 #[derive(Debug, Default)]
 pub struct World {
     pub cluster: ClusterView,
+    pub groups: Groups,
     pub accounts: Vec<AccountView>,
     pub reads: DirectReads,
     /// The last write that the API server refused, by Node name.

@@ -1,13 +1,15 @@
 //! The binary: flags, wiring and printing.
 
 mod cli;
+mod import;
 mod logging;
+mod output;
 mod providers;
 mod run;
 
 use std::process::ExitCode;
 
-use crate::cli::{Command, Invocation};
+use crate::cli::{Command, Import, Invocation};
 
 fn main() -> ExitCode {
     // Fails only if one is installed already.
@@ -16,5 +18,7 @@ fn main() -> ExitCode {
         cli::parse(std::env::args_os()).unwrap_or_else(|error| error.exit());
     match command {
         Command::Run(args) => run::main(&args, &ignored),
+        Command::Crds => output::print(kubemoor_cluster::CRDS),
+        Command::Import(Import::Kops(args)) => import::kops(&args),
     }
 }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use kubemoor_cloud::{Account, async_trait};
-use kubemoor_core::cloud::{CloudError, Demand, Instance, Listing, Power, Profile, Scope, Sighting, Unknown};
+use kubemoor_core::cloud::{
+    CloudError, Demand, Instance, Listing, Power, Profile, Scope, Sighting, Traits, Unknown,
+};
 use kubemoor_core::{Code, Finding, Uuid, label};
 use tokio::sync::Mutex;
 
@@ -69,6 +71,9 @@ impl Region {
         let (none, networking) = (Attachments::default(), &self.config.networking);
         let attached = attachments.as_ref().ok().and_then(|servers| servers.get(&server.id));
         let (addresses, ips) = addresses::of_server(server, attached.unwrap_or(&none), networking);
+        let labels = server.metadata.clone().into_iter().collect();
+        let mut traits = Traits { labels, tags: server.tags.clone(), ..Traits::default() };
+        traits.kops = crate::kops::decode(&traits).map(Box::new);
         Instance {
             id: server.id.to_ascii_lowercase(),
             name: server.name.clone().unwrap_or_default(),
@@ -90,6 +95,7 @@ impl Region {
                 .err()
                 .map(|error| Unknown::because(&error.detail, "check Neutron")),
             ips,
+            traits,
             ..Instance::default()
         }
     }

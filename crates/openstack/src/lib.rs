@@ -5,6 +5,7 @@ mod addresses;
 mod api;
 pub mod config;
 mod dialect;
+mod kops;
 mod vocabulary;
 
 use std::path::PathBuf;

@@ -46,6 +46,7 @@ pub struct Sources {
     files: WatchedFiles,
     errors: Vec<Diagnostic>,
     warnings: Vec<Diagnostic>,
+    max_warnings: usize,
 }
 
 /// Files with a digest of what they held. Contents are compared, as a Secret's update swaps symlinks.
@@ -64,8 +65,12 @@ fn is_stream(path: &Path) -> bool {
 }
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    bounded(File::open(path)?)
+}
+
+fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -77,22 +82,37 @@ fn digest(content: &io::Result<Vec<u8>>) -> u64 {
 
 impl Sources {
     pub fn new(environment: Environment) -> Self {
-        Self { environment, files: WatchedFiles::default(), errors: Vec::new(), warnings: Vec::new() }
+        let (files, errors, warnings) = Default::default();
+        Self { environment, files, errors, warnings, max_warnings: MAX_DIAGNOSTICS }
+    }
+
+    /// For input in which each warning tells of a thing of its own.
+    #[must_use]
+    pub fn with_max_warnings(self, max_warnings: usize) -> Self {
+        Self { max_warnings, ..self }
     }
 
     /// The text of a file, which the setting at `named_at` names.
     pub fn read(&mut self, path: &Path, named_at: &Place) -> Option<String> {
         let content = read_bounded(path);
         self.files.0.insert(path.to_owned(), digest(&content));
-        let file = Place::file(path);
+        self.decode(content, &Place::file(path), named_at)
+    }
+
+    /// The text of standard input, which is called `place`.
+    pub fn read_input(&mut self, place: &Place) -> Option<String> {
+        self.decode(bounded(io::stdin()), place, place)
+    }
+
+    fn decode(&mut self, content: io::Result<Vec<u8>>, file: &Place, named_at: &Place) -> Option<String> {
         match content {
             Err(error) => {
-                let message = format!("cannot read {}: {error}", path.display());
+                let message = format!("cannot read {file}: {error}");
                 self.error(named_at, message, "check the path, and that the file is mounted and readable");
             }
             Ok(bytes) if bytes.len() as u64 > MAX_FILE_BYTES => {
                 self.error(
-                    &file,
+                    file,
                     "the file is larger than 1 MiB",
                     format!("check that {named_at} names the right file"),
                 );
@@ -133,12 +153,17 @@ impl Sources {
     }
 
     pub fn error(&mut self, place: &Place, message: impl Into<String>, fix: impl Into<String>) {
-        note(&mut self.errors, Diagnostic { place: place.clone(), message: message.into(), fix: fix.into() });
+        note(
+            &mut self.errors,
+            MAX_DIAGNOSTICS,
+            Diagnostic { place: place.clone(), message: message.into(), fix: fix.into() },
+        );
     }
 
     pub fn warn(&mut self, place: &Place, message: impl Into<String>, fix: impl Into<String>) {
         note(
             &mut self.warnings,
+            self.max_warnings,
             Diagnostic { place: place.clone(), message: message.into(), fix: fix.into() },
         );
     }
@@ -183,8 +208,8 @@ impl Sources {
     }
 }
 
-fn note(list: &mut Vec<Diagnostic>, diagnostic: Diagnostic) {
-    if list.len() < MAX_DIAGNOSTICS && !list.contains(&diagnostic) {
+fn note(list: &mut Vec<Diagnostic>, most: usize, diagnostic: Diagnostic) {
+    if list.len() < most && !list.contains(&diagnostic) {
         list.push(diagnostic);
     }
 }

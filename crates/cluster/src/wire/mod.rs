@@ -1,6 +1,7 @@
 //! Kubernetes objects decoded straight into the model. What the planners do not read, such as a
 //! Node's image list, is skipped by the parser and never allocated.
 
+mod group;
 mod node;
 mod volume;
 
@@ -12,17 +13,20 @@ use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
+pub(crate) use self::group::WireGroup;
 pub(crate) use self::node::WireNode;
 pub(crate) use self::volume::WireVolume;
 
-/// A cluster-scoped kind of the core API, as it comes over the wire.
+/// A kind that is watched across the cluster, as it comes over the wire.
 pub(crate) trait Wire: DeserializeOwned + 'static {
+    const GROUP: &str = "";
+    const VERSION: &str = "v1";
     const KIND: &str;
     const PLURAL: &str;
     type Model: Clone + Debug + Send;
 
-    /// The name and the resource version.
-    fn identity(&self) -> (&str, &str);
+    /// The name, after `namespace/` if there is one, and the resource version.
+    fn identity(&self) -> (String, &str);
     fn reduce(self) -> Self::Model;
 }
 
@@ -43,7 +47,7 @@ impl<'de, W: Wire> Deserialize<'de> for Reduced<W> {
         let wire = W::deserialize(deserializer)?;
         let (name, version) = wire.identity();
         let meta = ObjectMeta {
-            name: Some(name.to_owned()),
+            name: Some(name),
             resource_version: Some(version.to_owned()),
             ..ObjectMeta::default()
         };
@@ -72,11 +76,11 @@ impl<W: Wire> kube::Resource for Reduced<W> {
     }
 
     fn group(_: &()) -> Cow<'_, str> {
-        "".into()
+        W::GROUP.into()
     }
 
     fn version(_: &()) -> Cow<'_, str> {
-        "v1".into()
+        W::VERSION.into()
     }
 
     fn plural(_: &()) -> Cow<'_, str> {

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kubemoor_core::cluster::{ADDRESSES_FIELD, Condition, Marks, Node, Readiness, Taint};
+use kubemoor_core::cluster::{ADDRESSES_FIELD, Condition, Field, Marks, Node, Readiness, Taint};
 use kubemoor_core::{Address, Uuid, keys};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -86,8 +86,8 @@ impl Wire for WireNode {
     const PLURAL: &str = "nodes";
     type Model = Node;
 
-    fn identity(&self) -> (&str, &str) {
-        (&self.metadata.name, &self.metadata.resource_version)
+    fn identity(&self) -> (String, &str) {
+        (self.metadata.name.clone(), &self.metadata.resource_version)
     }
 
     fn reduce(self) -> Node {
@@ -137,9 +137,11 @@ fn writers(metadata: &Metadata) -> BTreeMap<String, String> {
     let Some((marks, fields)) = marks.zip(metadata.managed_fields.as_ref()) else { return BTreeMap::new() };
     let entries: Vec<Value> = serde_json::from_str(fields.get()).unwrap_or_default();
     let writer = |field: &str| {
-        let owns = |owned: &Value| match field {
-            ADDRESSES_FIELD => owned["f:status"]["f:addresses"].is_object(),
-            label => owned["f:metadata"]["f:labels"][format!("f:{label}")].is_object(),
+        let owns = |owned: &Value| match Field::from(field.to_owned()) {
+            _ if field == ADDRESSES_FIELD => owned["f:status"]["f:addresses"].is_object(),
+            Field::Label(key) => owned["f:metadata"]["f:labels"][format!("f:{key}")].is_object(),
+            Field::Annotation(key) => owned["f:metadata"]["f:annotations"][format!("f:{key}")].is_object(),
+            Field::Taint { .. } => owned["f:spec"]["f:taints"].is_object(),
         };
         let mut owners = entries
             .iter()

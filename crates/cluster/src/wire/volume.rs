@@ -85,8 +85,8 @@ impl Wire for WireVolume {
     /// `None` for a volume that no label can strand.
     type Model = Option<Volume>;
 
-    fn identity(&self) -> (&str, &str) {
-        (&self.metadata.name, &self.metadata.resource_version)
+    fn identity(&self) -> (String, &str) {
+        (self.metadata.name.clone(), &self.metadata.resource_version)
     }
 
     fn reduce(self) -> Option<Volume> {

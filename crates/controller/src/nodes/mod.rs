@@ -10,13 +10,15 @@ use jiff::Timestamp;
 use kubemoor_cluster::{ApiError, NodeRef};
 use kubemoor_core::cloud::ReadRequest;
 use kubemoor_core::cluster::Node;
+use kubemoor_core::groups::Membership;
 use kubemoor_core::nodes::{self, NodePlan};
 use kubemoor_core::{Code, Finding, Settings, Severity, World};
 
-pub(crate) use self::executor::{Executed, Executor};
+pub(crate) use self::executor::Executed;
 use self::queue::Queue;
 use crate::metrics::Snapshot;
 use crate::report;
+use crate::scribe::Scribe;
 
 /// Nodes being written at once.
 const CONCURRENT_WRITES: usize = 32;
@@ -27,7 +29,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const DEPENDANTS_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) struct NodeWork {
-    executor: Executor,
+    scribe: Scribe,
     queue: Queue,
     tracked: HashMap<String, Tracked>,
     /// The provider IDs being written, by Node. The world shows them only afterwards.
@@ -41,6 +43,7 @@ struct Tracked {
     uid: String,
     findings: Vec<Finding>,
     announced: Vec<Code>,
+    membership: Membership,
     /// The accounts in which a direct read is under way.
     reading: Vec<String>,
     attempts: u32,
@@ -55,9 +58,9 @@ pub(crate) struct Step<F> {
 }
 
 impl NodeWork {
-    pub fn new(executor: Executor) -> Self {
+    pub fn new(scribe: Scribe) -> Self {
         let (tracked, writing, dependants) = Default::default();
-        Self { executor, queue: Queue::default(), tracked, writing, dependants, dependants_due: None }
+        Self { scribe, queue: Queue::default(), tracked, writing, dependants, dependants_due: None }
     }
 
     /// Takes in a version of a Node, from a watch or from the answer to a write.
@@ -109,6 +112,15 @@ impl NodeWork {
         }
     }
 
+    /// Whether every Node that is due has been planned.
+    pub fn is_current(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    pub fn memberships(&self) -> impl Iterator<Item = (&str, &Membership)> {
+        self.tracked.iter().map(|(name, tracked)| (name.as_str(), &tracked.membership))
+    }
+
     pub fn is_writing(&self) -> bool {
         !self.writing.is_empty()
     }
@@ -146,6 +158,7 @@ impl NodeWork {
             return Some(step);
         }
 
+        tracked.membership = std::mem::take(&mut plan.membership);
         let news = tracked.update(&name, &plan.findings);
         let binding = plan.spec.provider_id.clone();
         let is_being_given_away = binding.is_some() && self.writing.values().any(|other| *other == binding);
@@ -160,7 +173,7 @@ impl NodeWork {
         } else if !is_being_given_away {
             let node = NodeRef::from(world.cluster.node(&name)?);
             self.writing.insert(name, binding);
-            step.writes = Some(self.executor.clone().execute(node, plan, news));
+            step.writes = Some(executor::execute(self.scribe.clone(), node, plan, news));
         }
         Some(step)
     }
@@ -219,7 +232,9 @@ impl NodeWork {
         }
         match error {
             None => _ = world.refused_writes.remove(&name),
-            Some(ApiError::Refused(cause)) => _ = world.refused_writes.insert(name, refusal(&cause)),
+            Some(ApiError::Forbidden(cause) | ApiError::Refused(cause)) => {
+                _ = world.refused_writes.insert(name, refusal(&cause))
+            }
             Some(ApiError::Unavailable(cause)) => {
                 tracing::warn!(node = name, cause, "a write failed and will be retried")
             }

@@ -41,6 +41,11 @@ impl Queue {
         Some(name)
     }
 
+    /// Alarms do not count.
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
     /// When `pop` will next return a Node.
     pub fn next_due(&self, now: Timestamp) -> Option<Timestamp> {
         if self.members.is_empty() { self.alarms.first().map(|(at, _)| *at) } else { Some(now) }

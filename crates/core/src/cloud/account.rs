@@ -87,6 +87,11 @@ impl AccountView {
         Self { profile, inventory: None, failure: None, mark: None }
     }
 
+    /// Whether the latest attempt gave an inventory.
+    pub fn is_up(&self) -> bool {
+        self.inventory.is_some() && self.failure.is_none()
+    }
+
     pub fn reference(&self, node: &Node) -> Option<Reference> {
         self.profile.dialect.read_provider_id(node.provider_id.as_deref()?, node)
     }

@@ -2,6 +2,7 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use crate::keys::Topology;
+use crate::kops::KopsServer;
 use crate::{Address, Finding, Uuid};
 
 /// A VM or server, as its cloud describes it.
@@ -22,6 +23,7 @@ pub struct Instance {
     pub labels: Vec<CloudLabel>,
     /// Whether `labels` may lack some, in which case none is pruned.
     pub labels_partial: bool,
+    pub traits: Traits,
 
     /// In the order in which a Node gets them.
     pub addresses: Vec<Address>,
@@ -32,6 +34,23 @@ pub struct Instance {
 
     /// What the provider has to say about it. An error keeps a new Node tainted.
     pub findings: Vec<Finding>,
+}
+
+/// What its owner has said about an instance, in the cloud.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Traits {
+    /// Its labels or metadata.
+    pub labels: Vec<(String, String)>,
+    pub tags: Vec<String>,
+    pub placement_group: Option<String>,
+    pub pool: Option<String>,
+    pub kops: Option<Box<KopsServer>>,
+}
+
+impl Traits {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -10,6 +10,6 @@ mod reads;
 pub use account::{AccountView, AddressOffer, Dialect, Profile, Reference};
 pub use demand::{Attention, Demand, Want};
 pub use error::{CloudError, ErrorKind};
-pub use instance::{CloudLabel, Instance, LabelRule, Power, Unknown};
+pub use instance::{CloudLabel, Instance, LabelRule, Power, Traits, Unknown};
 pub use inventory::{Inventory, Listing, Scope};
 pub use reads::{DirectReads, ReadRequest, Sighting, Streak, Target, Verdict};

@@ -7,21 +7,40 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Field;
+
 /// The key in [`Marks::reverts`] for the address list. No label key has a colon.
 pub const ADDRESSES_FIELD: &str = "status:addresses";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Marks {
-    /// The labels that Kubemoor wrote, with the values that it gave them.
+    /// The labels that describe the instance, with the values that Kubemoor gave them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// The address list that Kubemoor last wrote.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub addresses: Option<String>,
-    /// The fields that someone has lately changed back, by label key or [`ADDRESSES_FIELD`].
+    /// The fields that someone has lately changed back, by [`Field::id`] or [`ADDRESSES_FIELD`].
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub reverts: BTreeMap<String, Reverts>,
+    /// What Kubemoor wrote for a NodeGroup, or copied from the server.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub assigned: BTreeMap<Field, Assignment>,
+    /// Whether a NodeGroup stands in for the labels that kOps wrote on the server.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub kops_replaced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub value: String,
+    /// `None` for what was copied from the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// Someone else's value, to be put back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,10 +70,15 @@ mod tests {
         let stored = concat!(
             r#"{"labels":{"topology.kubernetes.io/zone":"pve-1"},"#,
             r#""addresses":"InternalIP 192.0.2.1","#,
-            r#""reverts":{"status:addresses":{"count":2,"last":"2026-01-01T00:00:00Z"}}}"#
+            r#""reverts":{"status:addresses":{"count":2,"last":"2026-01-01T00:00:00Z"}},"#,
+            r#""assigned":{"team":{"value":"a"},"annotation:a/b":{"value":"c:d","group":"g"},"#,
+            r#""taint:app:NoSchedule":{"value":"","group":"g","previous":"x"}},"kopsReplaced":true}"#
         );
         let marks = Marks::parse(Some(stored));
         assert_eq!(marks.reverts[ADDRESSES_FIELD].count, 2);
+        assert!(
+            marks.assigned.contains_key(&Field::Taint { key: "app".into(), effect: "NoSchedule".into() })
+        );
         assert_eq!(marks.to_annotation().as_deref(), Some(stored));
     }
 

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::plan::{ConditionChange, NodePlan, Notice};
 use crate::address::grouped_by_kind;
-use crate::cluster::{ADDRESSES_FIELD, Condition, Marks, Node, Reverts, Taint};
+use crate::cluster::{ADDRESSES_FIELD, Condition, Field, Marks, Node, Reverts, Taint};
 use crate::finding::abridged;
 use crate::{Address, Code, Finding, Settings, Severity, World, keys};
 
@@ -52,6 +52,46 @@ impl<'a> Draft<'a> {
     /// The value that the label has once the plan is applied.
     pub fn label(&self, key: &str) -> Option<&str> {
         self.plan.spec.labels.get(key).map_or_else(|| self.node.label(key), Option::as_deref)
+    }
+
+    /// The value that the field has once the plan is applied.
+    pub fn get(&self, field: &Field) -> Option<&str> {
+        match field {
+            Field::Label(key) => self.label(key),
+            Field::Annotation(key) => self
+                .plan
+                .spec
+                .annotations
+                .get(key)
+                .map_or_else(|| self.node.annotation(key), Option::as_deref),
+            Field::Taint { key, effect } => {
+                let taint = self.taints().iter().find(|taint| taint.key == *key && taint.effect == *effect);
+                taint.map(|taint| taint.value.as_str())
+            }
+        }
+    }
+
+    /// Sets or removes a field, and leaves the marks to the caller.
+    pub fn put(&mut self, field: &Field, value: Option<&str>) {
+        let (edits, present) = match field {
+            Field::Label(key) => (&mut self.plan.spec.labels, self.node.label(key)),
+            Field::Annotation(key) => (&mut self.plan.spec.annotations, self.node.annotation(key)),
+            Field::Taint { key, effect } => {
+                self.remove_taints(|taint| taint.key == *key && taint.effect == *effect);
+                if let Some(value) = value {
+                    self.add_taint(Taint {
+                        value: value.to_owned(),
+                        effect: effect.clone(),
+                        ..Taint::no_schedule(key)
+                    });
+                }
+                return;
+            }
+        };
+        match value == present {
+            true => edits.remove(field.key()),
+            false => edits.insert(field.key().to_owned(), value.map(str::to_owned)),
+        };
     }
 
     /// Gives all of `keys` the value, or none of them if another writer keeps reverting one.
@@ -100,7 +140,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Counts a revert of each field, unless one has had too many: then reports it and returns true.
-    fn yields(&mut self, reverted: &[&str], wanted: &str) -> bool {
+    pub fn yields(&mut self, reverted: &[&str], wanted: &str) -> bool {
         let now = self.now;
         self.marks.reverts.retain(|_, reverts| now.duration_since(reverts.last).abs() < REVERT_MEMORY);
         let count = |marks: &Marks, field: &str| marks.reverts.get(field).map_or(0, |reverts| reverts.count);
@@ -216,7 +256,13 @@ fn contested(node: &Node, field: &str, wanted: &str) -> Finding {
             "the addresses".to_owned(),
             "start the kubelet with --cloud-provider=external, and run no second cloud controller",
         ),
-        key => (format!("label {key}"), "stop that writer, or make it agree"),
+        id => (
+            Field::from(id.to_owned()).to_string(),
+            match writer.contains("kops-controller") {
+                true => "it copies what kOps wrote on the server; replace the server with a rolling update",
+                false => "stop that writer, or make it agree",
+            },
+        ),
     };
     Finding::new(
         Code::FieldContested,

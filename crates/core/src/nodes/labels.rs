@@ -50,7 +50,7 @@ fn is_valid(draft: &mut Draft<'_>, key: &str, value: &str) -> bool {
         draft.report(Finding::new(
             Code::LabelInvalid,
             format!("{key}={value} cannot be a label, so it is left out"),
-            "use a name of at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end",
+            label::ADVICE,
         ));
     }
     is_valid

@@ -1,6 +1,7 @@
-//! The Node planner: initialisation, labels, addresses, the shutdown taint and deletion.
+//! The Node planner: initialisation, labels, addresses, groups, the shutdown taint and deletion.
 
 mod addresses;
+mod assignments;
 mod claims;
 mod deletion;
 mod draft;
@@ -13,6 +14,7 @@ mod volumes;
 
 use jiff::Timestamp;
 
+use self::assignments::Reach;
 use self::draft::{ConditionPolicy, Draft};
 pub(crate) use self::matching::bound_instance;
 use self::matching::{Location, Match};
@@ -71,10 +73,11 @@ fn plan_foreign(draft: &mut Draft<'_>) {
     }
 }
 
-fn label_foreign(draft: &mut Draft<'_>, found: &Match<'_>) {
+fn label_foreign<'a>(draft: &mut Draft<'a>, found: &Match<'a>) {
     if is_usable(draft, found) {
         labels::plan(draft, found);
         announce_updates(draft);
+        assignments::plan(draft, found, Reach::LabelsOnly);
     }
 }
 
@@ -100,7 +103,7 @@ fn plan_unmatched(draft: &mut Draft<'_>, vetoed: &[Match<'_>]) {
     draft.look_again_soon(&world.accounts);
 }
 
-fn plan_found(draft: &mut Draft<'_>, found: &Match<'_>) {
+fn plan_found<'a>(draft: &mut Draft<'a>, found: &Match<'a>) {
     let (node, account) = (draft.node, found.account);
     if may_bind(draft, found) && is_usable(draft, found) {
         let provider_id = node.provider_id.clone().or_else(|| found.provider_id());
@@ -152,14 +155,14 @@ fn is_usable(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
     obstacle.map(|finding| draft.report(finding)).is_none()
 }
 
-/// Gives the Node its addresses, labels and provider ID. A new Node gets all of them or none.
-fn describe(draft: &mut Draft<'_>, found: &Match<'_>, provider_id: Option<&str>) -> bool {
+/// Gives the Node its addresses, labels, taints and provider ID. A new Node gets all of them or none.
+fn describe<'a>(draft: &mut Draft<'a>, found: &Match<'a>, provider_id: Option<&str>) -> bool {
     let node = draft.node;
     draft.plan.findings.extend(found.instance.findings.iter().cloned());
     let addresses = addresses::wanted(draft, found);
     let is_whole =
         addresses.is_some() && found.instance.findings.iter().all(|f| f.severity < Severity::Error);
-    if node.is_uninitialized() && !is_whole {
+    if node.is_uninitialized() && !(is_whole && assignments::are_taints_known(draft, found)) {
         return false;
     }
     if let Some(addresses) = addresses {
@@ -177,6 +180,7 @@ fn describe(draft: &mut Draft<'_>, found: &Match<'_>, provider_id: Option<&str>)
     } else {
         announce_updates(draft);
     }
+    assignments::plan(draft, found, Reach::Everything);
     true
 }
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use crate::cloud::ReadRequest;
 use crate::cluster::{Condition, Node, Taint};
+use crate::groups::Membership;
 use crate::{Address, Finding};
 
 /// Everything that is to be done and said about one Node. It leaves the executor nothing to decide.
@@ -17,8 +18,11 @@ pub struct NodePlan {
     pub delete: bool,
     /// Events that tell of these changes once they are made.
     pub notices: Vec<Notice>,
+    /// For the log alone: one edit to a group must not cost an Event for each member.
+    pub remark: Option<String>,
     /// The gravest first.
     pub findings: Vec<Finding>,
+    pub membership: Membership,
 
     /// Nothing can be said until a cloud has answered; what was said before stands.
     pub waiting: bool,

@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test")]
 
 mod catalogue;
+mod groups;
 mod model;
 mod properties;
 mod rules;

@@ -1,5 +1,6 @@
 //! A thin slice of the Hetzner Cloud API, paced by its rate limit headers.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -42,6 +43,9 @@ pub(super) struct Server {
     pub status: String,
     pub server_type: Option<Named>,
     pub location: Option<Named>,
+    pub placement_group: Option<Named>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub labels: BTreeMap<String, String>,
     #[serde(default, deserialize_with = "or_default")]
     pub public_net: PublicNet,
     #[serde(default, deserialize_with = "or_default")]

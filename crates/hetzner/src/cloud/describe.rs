@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use kubemoor_core::cloud::{CloudLabel, Dialect, Instance, LabelRule, Power, Reference, Unknown};
+use kubemoor_core::cloud::{CloudLabel, Dialect, Instance, LabelRule, Power, Reference, Traits, Unknown};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Address, label};
@@ -45,6 +45,12 @@ impl CloudDialect {
         let zone = region.as_deref().filter(|_| self.zone_labels).map(|region| {
             ZONES.iter().find(|(location, _)| *location == region).map_or(region, |(_, zone)| zone).to_owned()
         });
+        let mut traits = Traits {
+            labels: server.labels.into_iter().collect(),
+            placement_group: server.placement_group.map(|group| group.name),
+            ..Traits::default()
+        };
+        traits.kops = super::kops::decode(&traits).map(Box::new);
         Instance {
             id: server.id.to_string(),
             power: match server.status.as_str() {
@@ -60,6 +66,7 @@ impl CloudDialect {
             region,
             zone,
             addresses,
+            traits,
             ..Instance::default()
         }
     }

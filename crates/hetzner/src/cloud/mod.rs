@@ -2,6 +2,7 @@
 
 mod api;
 mod describe;
+mod kops;
 
 use std::sync::Arc;
 use std::time::Duration;

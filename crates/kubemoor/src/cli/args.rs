@@ -39,6 +39,19 @@ pub struct RunArgs {
     )]
     #[arg(num_args = 0..=1, require_equals = true, action = ArgAction::Set, value_parser = boolean)]
     label_foreign_nodes: bool,
+    /// Give Nodes the labels and role that kOps wrote on their servers
+    #[arg(
+        long,
+        value_name = "BOOL",
+        default_value = "true",
+        default_missing_value = "true",
+        help_heading = "Nodes"
+    )]
+    #[arg(num_args = 0..=1, require_equals = true, action = ArgAction::Set, value_parser = boolean)]
+    kops_labels: bool,
+    /// Copy the instance's labels, metadata and tags that begin with one of these to its Node; * for all
+    #[arg(long, value_name = "PREFIXES", value_delimiter = ',', action = ArgAction::Append, help_heading = "Nodes")]
+    copy_cloud_labels: Vec<String>,
     /// The least time between the two reads that prove an instance gone
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration, help_heading = "Nodes")]
     node_deletion_grace: Duration,
@@ -152,11 +165,14 @@ fn path_unless_empty(path: Option<&std::ffi::OsString>) -> Option<PathBuf> {
 impl RunArgs {
     pub fn settings(&self) -> Settings {
         let period = self.cloud.cloud_sync_period;
+        let prefixes = self.copy_cloud_labels.iter().map(|prefix| prefix.trim());
         Settings {
             describe_nodes: self.controllers.includes(Controller::Node),
             node_lifecycle: self.controllers.includes(Controller::NodeLifecycle),
             topology: self.topology_labels,
             label_foreign_nodes: self.label_foreign_nodes,
+            kops_labels: self.kops_labels,
+            copied_prefixes: prefixes.filter(|prefix| !prefix.is_empty()).map(str::to_owned).collect(),
             period,
             address_period: self.node_status_update_frequency.unwrap_or(period * 10),
             deletion_grace: self.node_deletion_grace,

@@ -82,6 +82,10 @@ pub(super) fn translate(arguments: impl IntoIterator<Item = OsString>) -> (Vec<O
     let is_ours = |first: &OsString| ["-h", "--help", "-V", "--version"].iter().any(|own| first == own);
     if arguments.peek().is_some_and(|first| is_flag(first) && !is_ours(first)) {
         kept.push("run".into());
+    } else if arguments.peek().is_none_or(|first| first != "run") {
+        // Only the controller stands in for a Go program. Other commands have flags of the same names.
+        kept.extend(arguments);
+        return (kept, Vec::new());
     }
 
     let (mut ignored, mut controllers) = (Vec::new(), Vec::new());

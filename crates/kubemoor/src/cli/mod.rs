@@ -25,7 +25,18 @@ pub enum Command {
         args_override_self = true,
         after_help = "The other flags of the Go controllers are accepted, and logged as having no effect."
     )]
-    Run(RunArgs),
+    Run(Box<RunArgs>),
+    /// Print the NodeGroup CustomResourceDefinition, to be applied
+    Crds,
+    /// Turn another tool's objects into NodeGroups
+    #[command(subcommand)]
+    Import(Import),
+}
+
+#[derive(Subcommand)]
+pub enum Import {
+    /// Print a NodeGroup for each kOps InstanceGroup
+    Kops(crate::import::KopsArgs),
 }
 
 pub struct Invocation {

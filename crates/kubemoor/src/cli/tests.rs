@@ -4,9 +4,10 @@ use super::*;
 use crate::providers::ProviderName;
 
 fn try_run(line: &str) -> Result<(RunArgs, Vec<String>), clap::Error> {
-    let Invocation { command: Command::Run(args), ignored } =
+    let Invocation { command, ignored } =
         parse(["kubemoor"].into_iter().chain(line.split_whitespace()).map(Into::into))?;
-    Ok((args, ignored))
+    let Command::Run(args) = command else { panic!("it is another command") };
+    Ok((*args, ignored))
 }
 
 fn run(line: &str) -> (RunArgs, Vec<String>) {

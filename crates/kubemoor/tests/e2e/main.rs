@@ -5,6 +5,7 @@
 mod bed;
 mod election;
 mod foreign;
+mod groups;
 mod hetzner;
 mod openstack;
 mod process;

@@ -34,6 +34,8 @@ pub struct Server {
     pub access_ipv6: Option<IpAddr>,
     #[serde(default, deserialize_with = "or_default")]
     pub metadata: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub tags: Vec<String>,
     /// By network name.
     #[serde(default, deserialize_with = "or_default")]
     pub addresses: BTreeMap<String, Vec<ServerAddress>>,

@@ -30,9 +30,19 @@ pub struct Resource {
     pub maxmem: Option<u64>,
     #[serde(default, deserialize_with = "scalar")]
     pub uptime: Option<u64>,
+    #[serde(default, deserialize_with = "scalar")]
+    pub tags: Option<String>,
+    /// Left out unless the caller has `Pool.Audit`.
+    #[serde(default, deserialize_with = "scalar")]
+    pub pool: Option<String>,
 }
 
 impl Resource {
+    /// The API writes `;` between them, and older configs may have commas or spaces.
+    pub fn tags(&self) -> impl Iterator<Item = &str> {
+        self.tags.iter().flat_map(|tags| tags.split([';', ',', ' '])).filter(|tag| !tag.is_empty())
+    }
+
     /// Containers and templates share the ID space, but are never Nodes.
     pub fn is_vm(&self) -> bool {
         self.kind == "qemu" && self.template != Some(1)

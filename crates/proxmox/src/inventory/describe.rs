@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use kubemoor_core::cloud::{CloudError, CloudLabel, ErrorKind, Instance, LabelRule, Power, Unknown};
+use kubemoor_core::cloud::{CloudError, CloudLabel, ErrorKind, Instance, LabelRule, Power, Traits, Unknown};
 use kubemoor_core::{Address, Code, Finding, label, push_unique};
 
 use super::{GuestIp, Vm};
@@ -41,6 +41,11 @@ impl Describer<'_> {
                 "stopped" => Power::Stopped,
                 "unknown" => Power::Unknown,
                 _ => Power::Indefinite,
+            },
+            traits: Traits {
+                tags: vm.listed.tags().map(str::to_owned).collect(),
+                pool: vm.listed.pool.clone(),
+                ..Traits::default()
             },
             ..Instance::default()
         };

@@ -97,6 +97,12 @@ impl Project {
         Ok(address.parse()?)
     }
 
+    /// Sets one key of the server's metadata.
+    pub async fn set_metadata(&self, server: &Server, key: &str, value: &str) -> Result<()> {
+        let url = format!("{}/metadata", self.server_url(&server.id));
+        self.session.send(Method::POST, &url, Some(json!({"metadata": {key: value}}))).await.map(drop)
+    }
+
     /// Stops the server, and waits until it is SHUTOFF.
     pub async fn stop_server(&self, server: &Server) -> Result<()> {
         self.act(server, "os-stop", "SHUTOFF").await

@@ -34,6 +34,16 @@ impl Yaml {
         parse::document(&text, &Place::file(path), sources)
     }
 
+    /// Every document in `text`, which is from `file`.
+    pub fn parse_all(sources: &mut Sources, text: &str, file: &Place) -> Option<Vec<Self>> {
+        parse::documents(text, file, sources)
+    }
+
+    /// The value at a path of keys.
+    pub fn at(&self, path: &[&str]) -> Option<&Self> {
+        path.iter().try_fold(self, |value, key| value.get(key)).filter(|value| !value.is_null())
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(*self.value, Value::Null)
     }

@@ -27,29 +27,30 @@ struct Builder<'a, I> {
     values: usize,
 }
 
+/// The first document that holds anything.
 pub(super) fn document(text: &str, file: &Place, sources: &mut Sources) -> Option<Yaml> {
+    let mut documents = documents(text, file, sources)?.into_iter();
+    let first = documents.next();
+    for ignored in documents {
+        sources.warn(&ignored.place, "a second YAML document is ignored", "merge it into the first");
+    }
+    first.or_else(|| Some(Yaml { place: file.at(1), value: Rc::new(Value::Null), may_be_cut: false }))
+}
+
+/// Every document that holds anything.
+pub(super) fn documents(text: &str, file: &Place, sources: &mut Sources) -> Option<Vec<Yaml>> {
     let events = Parser::new_from_str(text);
     let mut builder = Builder { events, text, file, sources, anchors: HashMap::new(), values: 0 };
-    builder.root().map_err(|Problem { line, message, fix }| sources.error(&file.at(line), message, fix)).ok()
+    builder.roots().map_err(|Problem { line, message, fix }| sources.error(&file.at(line), message, fix)).ok()
 }
 
 impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I> {
-    /// The first document that holds anything.
-    fn root(&mut self) -> Result<Yaml, Problem> {
-        let mut root = Yaml { place: self.file.at(1), value: Rc::new(Value::Null), may_be_cut: false };
+    fn roots(&mut self) -> Result<Vec<Yaml>, Problem> {
+        let mut roots = Vec::new();
         while let Some(first) = self.next()? {
-            let document = self.value(first, 0)?;
-            if root.is_null() {
-                root = document;
-            } else if !document.is_null() {
-                self.sources.warn(
-                    &document.place,
-                    "a second YAML document is ignored",
-                    "merge it into the first",
-                );
-            }
+            roots.extend(Some(self.value(first, 0)?).filter(|root| !root.is_null()));
         }
-        Ok(root)
+        Ok(roots)
     }
 
     /// The next event that begins a value; `None` at the end of a collection or of the file.

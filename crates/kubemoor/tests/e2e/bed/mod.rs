@@ -1,6 +1,7 @@
 //! A control plane, with the means to run Kubemoor on it and to look at its Nodes.
 
 mod controller;
+mod programs;
 mod seen;
 
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ use kubemoor_testbed::{ControlPlane, User, eventually};
 use serde_json::Value;
 
 pub use self::controller::{Controller, Launch};
+pub use self::programs::{Ran, kubemoor};
 pub use self::seen::Seen;
 
 /// Generous, as it is only ever reached by a test that fails.

@@ -11,6 +11,8 @@ pub struct Seen {
     pub annotations: BTreeMap<String, String>,
     /// Keys.
     pub taints: Vec<String>,
+    /// As `key=value:Effect`.
+    pub whole_taints: Vec<String>,
     /// As `InternalIP 192.0.2.1`.
     pub addresses: Vec<String>,
     /// Of `CloudSynced`; the reason is empty if there is none.
@@ -32,6 +34,11 @@ impl From<Node> for Seen {
             provider_id: spec.provider_id.unwrap_or_default(),
             labels: node.metadata.labels.unwrap_or_default(),
             annotations: node.metadata.annotations.unwrap_or_default(),
+            whole_taints: (spec.taints.iter().flatten())
+                .map(|taint| {
+                    format!("{}={}:{}", taint.key, taint.value.as_deref().unwrap_or_default(), taint.effect)
+                })
+                .collect(),
             taints: spec.taints.into_iter().flatten().map(|taint| taint.key).collect(),
             addresses: status
                 .addresses

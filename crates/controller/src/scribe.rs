@@ -1,0 +1,47 @@
+//! Writes to the cluster, counted.
+
+use std::sync::Arc;
+
+use kubemoor_cluster::{ApiError, Event, Subject, Writer};
+use kubemoor_core::{Code, Finding, Severity};
+
+use crate::Metrics;
+
+#[derive(Clone)]
+pub(crate) struct Scribe {
+    pub writer: Writer,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Scribe {
+    pub fn count<T>(&self, kind: &str, outcome: Result<T, ApiError>) -> Result<T, ApiError> {
+        self.metrics.count_write(kind, outcome.is_ok());
+        outcome
+    }
+
+    /// Returns false if the Event is worth another try.
+    pub async fn announce(&self, subject: &Subject, event: Event<'_>) -> bool {
+        let Err(error) = self.count("event", self.writer.announce(subject, event).await) else { return true };
+        tracing::warn!(kind = subject.kind, name = subject.name, %error, "cannot write an Event");
+        matches!(error, ApiError::Forbidden(_) | ApiError::Refused(_) | ApiError::NotFound(_))
+    }
+
+    /// Returns the codes that need no further Event.
+    pub async fn announce_findings(
+        &self,
+        subject: &Subject,
+        findings: impl IntoIterator<Item = Finding>,
+    ) -> Vec<Code> {
+        let mut announced = Vec::new();
+        for finding in findings {
+            let (is_warning, message) = (finding.severity > Severity::Info, finding.to_string());
+            if self
+                .announce(subject, Event { is_warning, reason: finding.code.as_str(), message: &message })
+                .await
+            {
+                announced.push(finding.code);
+            }
+        }
+        announced
+    }
+}

@@ -1,0 +1,105 @@
+//! A NodeGroup's `spec`. This is a stored format: add fields; never change one.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{GroupStatus, Selector};
+use crate::cluster::Field;
+use crate::{keys, label};
+
+/// What the CRD's schema allows. All of it is copied to each member, and again into its marks.
+pub mod limits {
+    pub const LABELS: usize = 128;
+    pub const TAINTS: usize = 32;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeGroup {
+    pub name: String,
+    pub uid: String,
+    pub generation: i64,
+    /// Why it cannot be used, if it got past the schema.
+    pub spec: Result<NodeGroupSpec, String>,
+    pub status: Option<GroupStatus>,
+}
+
+/// Unknown fields are refused: ignoring one from a later release could select too much.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct NodeGroupSpec {
+    pub selector: Selector,
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub replace_kops_labels: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub taints: Vec<GroupTaint>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub allow_eviction: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GroupTaint {
+    pub key: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub value: String,
+    pub effect: String,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl NodeGroupSpec {
+    /// Everything that the group gives to a member.
+    pub fn fields(&self) -> impl Iterator<Item = (Field, &str)> {
+        let labels = self.labels.iter().map(|(key, value)| (Field::Label(key.clone()), &**value));
+        let annotations =
+            self.annotations.iter().map(|(key, value)| (Field::Annotation(key.clone()), &**value));
+        labels.chain(annotations).chain(self.taints.iter().map(|taint| (taint.field(), &*taint.value)))
+    }
+
+    /// The schema's checks once more, as one bad key would make the API server refuse a Node's whole write.
+    pub fn checked(self) -> Result<Self, String> {
+        if is_default(&self.selector) {
+            return Err("its selector is empty".to_owned());
+        }
+        let problem =
+            self.fields().find_map(|(field, value)| Some(format!("{field} {}", field.problem(value)?)));
+        problem.map_or(Ok(self), Err)
+    }
+}
+
+impl GroupTaint {
+    pub fn field(&self) -> Field {
+        Field::Taint { key: self.key.clone(), effect: self.effect.clone() }
+    }
+}
+
+impl Field {
+    /// Why a group may not give this field this value, as the rest of a sentence.
+    pub fn problem(&self, value: &str) -> Option<&'static str> {
+        match self {
+            _ if !label::is_valid_key(self.key()) => Some("has a key that is not valid"),
+            Self::Annotation(key) => {
+                [keys::MANAGED, keys::ACCOUNT].contains(&&**key).then_some("is Kubemoor's own record")
+            }
+            _ if !label::is_valid_value(value) => Some("has a value that is not valid"),
+            Self::Label(_) => None,
+            Self::Taint { key, .. }
+                if [keys::UNINITIALIZED_TAINT, keys::SHUTDOWN_TAINT].contains(&&**key) =>
+            {
+                Some("is the cloud controller's own")
+            }
+            Self::Taint { effect, .. } => (!["NoSchedule", "PreferNoSchedule", "NoExecute"]
+                .contains(&&**effect))
+            .then_some("has an effect other than NoSchedule, PreferNoSchedule and NoExecute"),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What kOps means by a role, and what it leaves on a server. Each provider reads its own encoding.
+
+use std::str::FromStr;
+
+use crate::Finding;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Node,
+    ControlPlane,
+    ApiServer,
+    Bastion,
+}
+
+impl FromStr for Role {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        match &*text.trim().to_ascii_lowercase().replace('-', "") {
+            "node" => Ok(Self::Node),
+            "master" | "controlplane" => Ok(Self::ControlPlane),
+            "apiserver" => Ok(Self::ApiServer),
+            "bastion" => Ok(Self::Bastion),
+            _ => Err(()),
+        }
+    }
+}
+
+impl Role {
+    /// The label that names the role. Its value is empty.
+    pub const fn label(self) -> Option<&'static str> {
+        match self {
+            Self::Node => Some("node-role.kubernetes.io/node"),
+            Self::ControlPlane => Some("node-role.kubernetes.io/control-plane"),
+            Self::ApiServer => Some("node-role.kubernetes.io/api-server"),
+            Self::Bastion => None,
+        }
+    }
+}
+
+/// What kOps wrote on a server when it made it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KopsServer {
+    pub cluster: String,
+    pub group: String,
+    /// Node labels, the role's first.
+    pub labels: Vec<(String, String)>,
+    /// About the labels that could not be decoded.
+    pub findings: Vec<Finding>,
+}
+
+impl KopsServer {
+    /// `None` for a server that kOps did not make.
+    pub fn new(cluster: Option<&str>, group: Option<&str>, role: Option<&str>) -> Option<Self> {
+        let role_label = role.and_then(|role| role.parse::<Role>().ok()?.label());
+        (group.is_some() || role.is_some()).then(|| Self {
+            cluster: cluster.unwrap_or_default().to_owned(),
+            group: group.unwrap_or_default().to_owned(),
+            labels: role_label.map(|key| (key.to_owned(), String::new())).into_iter().collect(),
+            findings: Vec::new(),
+        })
+    }
+}

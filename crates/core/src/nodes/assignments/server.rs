@@ -1,0 +1,65 @@
+//! The Node labels that stand on the server itself: those of kOps, and those on the allow-list.
+
+use crate::cloud::Instance;
+use crate::cluster::Field;
+use crate::finding::abridged;
+use crate::nodes::draft::Draft;
+use crate::nodes::matching::Match;
+use crate::{Code, Finding, label};
+
+/// Domains whose labels steer Kubernetes or Kubemoor. No mere prefix lets them through.
+const GUARDED_DOMAINS: [&str; 3] = ["kubernetes.io", "k8s.io", "kubemoor.dev"];
+
+/// The valid ones, the stronger first.
+pub(super) fn labels<'a>(draft: &mut Draft<'a>, found: &Match<'a>) -> Vec<(&'a str, &'a str)> {
+    let (traits, settings) = (&found.instance.traits, draft.settings);
+    let kops = traits.kops.as_ref().filter(|_| settings.kops_labels && !draft.marks.kops_replaced);
+    draft.plan.findings.extend(kops.iter().flat_map(|server| server.findings.iter().cloned()));
+
+    let pair = |(key, value): &'a (String, String)| (key.as_str(), value.as_str());
+    let plain = traits.labels.iter().map(pair).chain(traits.tags.iter().map(|tag| (tag.as_str(), "")));
+    let copied = plain.filter(|(key, _)| is_allowed(&settings.copied_prefixes, key));
+    let all = kops.into_iter().flat_map(|server| &server.labels).map(pair).chain(copied);
+    let (valid, invalid): (Vec<_>, Vec<_>) =
+        all.partition(|(key, value)| label::is_valid_key(key) && label::is_valid_value(value));
+    if !invalid.is_empty() {
+        let message = format!("some of what {found} carries cannot be a label, and is left out");
+        let finding = Finding::new(Code::LabelInvalid, message, label::ADVICE);
+        draft.report(
+            finding.with("left out", abridged(invalid.iter().map(|(key, value)| format!("{key}={value}")))),
+        );
+    }
+    valid
+}
+
+fn is_allowed(prefixes: &[String], key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    let is_under = |guarded: &str| {
+        domain.strip_suffix(guarded).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    };
+    let is_guarded = GUARDED_DOMAINS.into_iter().any(is_under);
+    prefixes
+        .iter()
+        .any(|prefix| prefix == key || (!is_guarded && key.starts_with(prefix.trim_end_matches('*'))))
+}
+
+/// Whether kOps wrote this very label on the server.
+pub(super) fn is_frozen(instance: &Instance, field: &Field, value: &str) -> bool {
+    let mut frozen = instance.traits.kops.iter().flat_map(|server| &server.labels);
+    matches!(field, Field::Label(key) if frozen.any(|label| label.0 == *key && label.1 == value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guarded_key_passes_only_when_it_is_named_outright() {
+        let allows = |prefix: &str, key| is_allowed(&[prefix.to_owned()], key);
+        for key in ["node-role.kubernetes.io/db", "kops.k8s.io/gpu", "k8s.io/a", "kubemoor.dev/host"] {
+            assert!(allows(key, key) && !allows("*", key) && !allows(&key[..key.len() - 1], key), "{key}");
+        }
+        assert!(allows("*", "notk8s.io/a") && allows("team", "team.example.com/a") && allows("te*", "team"));
+        assert!(!allows("team", "steam"));
+    }
+}

@@ -1,0 +1,99 @@
+//! `kubemoor import kops`.
+
+mod convert;
+mod documents;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use kubemoor_cloud::config::{Environment, Place, Sources};
+use kubemoor_core::groups::NodeGroupSpec;
+use serde::Serialize;
+
+use self::documents::Documents;
+use crate::output;
+
+const MAX_WARNINGS: usize = 2000;
+
+#[derive(Args)]
+pub struct KopsArgs {
+    /// What `kops get -o yaml` prints, or InstanceGroups alone; `-` for standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Import only this kOps cluster; also the cluster of a group that names none
+    #[arg(long, value_name = "NAME")]
+    cluster_name: Option<String>,
+    /// kOps runs with the feature flag APIServerNodes, so the control plane has the api-server role too
+    #[arg(long)]
+    api_server_nodes: bool,
+    /// Let NoExecute taints be put on running Nodes
+    #[arg(long)]
+    allow_eviction: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Manifest {
+    api_version: &'static str,
+    kind: &'static str,
+    metadata: Metadata,
+    spec: NodeGroupSpec,
+}
+
+#[derive(Serialize)]
+struct Metadata {
+    name: String,
+}
+
+/// Prints all NodeGroups or none, as the output is usually piped to `kubectl apply`.
+pub fn kops(args: &KopsArgs) -> ExitCode {
+    let mut sources = Sources::new(Environment::default()).with_max_warnings(MAX_WARNINGS);
+    let documents = Documents::read(&mut sources, &args.files);
+    let manifests = manifests(&mut sources, &documents, args);
+    if manifests.is_empty() && !sources.has_errors() {
+        let fix = "give it the output of: kops get instancegroups -o yaml; and check --cluster-name";
+        sources.error(&Place::named("the input"), "it has no InstanceGroup whose servers become Nodes", fix);
+    }
+    let (errors, warnings, _) = sources.into_parts();
+    warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
+    errors.iter().for_each(|error| output::note(format_args!("error: {error}")));
+    if !errors.is_empty() {
+        return ExitCode::from(output::COULD_NOT_RUN);
+    }
+    match manifests.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>() {
+        Ok(documents) => output::print(&documents.join("---\n")),
+        Err(error) => output::fail(error),
+    }
+}
+
+fn manifests(sources: &mut Sources, documents: &Documents, args: &KopsArgs) -> Vec<Manifest> {
+    let mut groups = Vec::new();
+    for group in &documents.groups {
+        let Some(imported) = convert::instance_group(sources, group, documents, args) else { continue };
+        if groups.iter().any(|other: &convert::Imported| other.spec.selector == imported.spec.selector) {
+            sources.error(&group.place, format!("InstanceGroup {} comes twice", imported.name), "remove one");
+        }
+        groups.push(imported);
+    }
+    let has_several_clusters = groups.iter().map(|group| &group.cluster).collect::<BTreeSet<_>>().len() > 1;
+    let manifest = |convert::Imported { name, cluster, spec }| Manifest {
+        api_version: "kubemoor.dev/v1alpha1",
+        kind: "NodeGroup",
+        metadata: Metadata {
+            name: object_name(&if has_several_clusters { format!("{name}.{cluster}") } else { name }),
+        },
+        spec,
+    };
+    groups.into_iter().map(manifest).collect()
+}
+
+/// kOps takes names that Kubernetes does not.
+fn object_name(name: &str) -> String {
+    let parts = name.split('.').map(|part| {
+        let part = part.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        part.trim_matches('-').to_owned()
+    });
+    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
+}
