@@ -1,5 +1,7 @@
 //! What a provider offers, and the HTTP and config reading that providers share.
 
+pub mod annotations;
+mod balancers;
 mod budget;
 mod cached;
 pub mod config;
@@ -9,7 +11,8 @@ mod observer;
 mod provider;
 
 pub use async_trait::async_trait;
+pub use balancers::{Balancers, Step, Survey, SurveyRequest, Written};
 pub use budget::{Allowance, ReportedBudget};
 pub use cached::Cached;
 pub use observer::{Observer, Unobserved};
-pub use provider::{Account, Loaded, Provider};
+pub use provider::{Account, Loaded, Provider, Router};

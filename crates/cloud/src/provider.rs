@@ -2,10 +2,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kubemoor_core::cloud::{CloudError, Demand, Listing, Profile, Sighting};
+use kubemoor_core::cloud::{CloudError, Demand, Listing, Profile, Sighting, WriteError};
+use kubemoor_core::routes::{RouteChange, RouteTable};
 
-use crate::Observer;
 use crate::config::{Diagnostic, Environment, Invalid, Sources, WatchedFiles};
+use crate::{Balancers, Observer};
 
 /// A kind of cloud. It turns its configuration into accounts, again whenever a file changes.
 pub trait Provider: Send + Sync {
@@ -28,6 +29,25 @@ pub trait Account: Send + Sync {
     fn pause(&self) -> Duration {
         Duration::ZERO
     }
+
+    /// `None` if the cloud has no load balancers, or the configuration turns them off.
+    fn balancers(&self) -> Option<Arc<dyn Balancers>> {
+        None
+    }
+
+    /// `None` unless the configuration names a network or router for the pods' routes.
+    fn router(&self) -> Option<Arc<dyn Router>> {
+        None
+    }
+}
+
+/// One route table. Its writes come one after another.
+#[async_trait]
+pub trait Router: Send + Sync {
+    async fn read(&self) -> Result<RouteTable, CloudError>;
+
+    /// Returns when the change has taken effect. It must not undo what others have written meanwhile.
+    async fn write(&self, change: &RouteChange) -> Result<(), WriteError>;
 }
 
 /// The outcome of reading a provider's configuration once.

@@ -6,6 +6,7 @@
 mod client;
 mod error;
 mod lease;
+mod patches;
 mod review;
 mod watch;
 mod wire;
@@ -15,7 +16,7 @@ pub use client::{Cluster, ConnectOptions, RateLimit};
 pub use error::ApiError;
 pub use lease::{ElectionOptions, Elector, Leadership};
 pub use review::Access;
-pub use watch::Change;
+pub use watch::{Change, is_older};
 pub use writer::{Event, NodeRef, Subject, Writer};
 
 /// The CustomResourceDefinitions, as YAML.

@@ -5,10 +5,10 @@ use std::time::Duration;
 use futures::stream::{self, BoxStream, StreamExt};
 use kube::Api;
 use kube::runtime::watcher::{self, Event, watcher};
-use kubemoor_core::cluster::{Node, Volume};
+use kubemoor_core::cluster::{Node, Service, Volume};
 use kubemoor_core::groups::NodeGroup;
 
-use crate::wire::{Reduced, Wire, WireGroup, WireNode, WireVolume};
+use crate::wire::{Reduced, Wire, WireGroup, WireNode, WireService, WireVolume};
 use crate::{ApiError, Cluster};
 
 /// A page is held twice while it is decoded, which sets the peak of memory.
@@ -29,9 +29,20 @@ pub enum Change<T> {
     Failed(ApiError),
 }
 
+/// Whether a resource version is older than the `known` one. A watch lags behind the answers to writes.
+pub fn is_older(version: &str, known: Option<&str>) -> bool {
+    let number = |version: &str| version.parse::<u128>().ok();
+    number(version).is_some_and(|version| Some(version) < known.and_then(number))
+}
+
 impl Cluster {
     pub fn watch_nodes(&self) -> BoxStream<'static, Change<Node>> {
         self.watch::<WireNode>(SLOWEST_RETRY)
+    }
+
+    /// Services go by `namespace/name`.
+    pub fn watch_services(&self) -> BoxStream<'static, Change<Service>> {
+        self.watch::<WireService>(SLOWEST_RETRY)
     }
 
     /// A volume is `None` while no label could strand it.

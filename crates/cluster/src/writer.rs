@@ -4,16 +4,17 @@ use jiff::Timestamp;
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
-use kubemoor_core::cluster::Node;
+use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::groups::{GroupStatus, NodeGroup};
-use kubemoor_core::keys;
-use kubemoor_core::nodes::{ConditionChange, SpecChange, StatusChange};
+use kubemoor_core::nodes::{SpecChange, StatusChange};
+use kubemoor_core::services::ServicePatch;
 use serde::Serialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::client::with_deadline;
-use crate::wire::{Reduced, WireGroup, WireNode};
+use crate::patches::{self, in_seconds};
+use crate::wire::{Reduced, WireGroup, WireNode, WireService};
 use crate::{ApiError, Cluster, Leadership};
 
 pub(crate) const FIELD_MANAGER: &str = "kubemoor";
@@ -25,7 +26,7 @@ pub struct NodeRef {
     pub uid: String,
     pub resource_version: String,
     /// The status of the condition, which says whether a write to it is a transition.
-    synced: Option<bool>,
+    pub(crate) synced: Option<bool>,
 }
 
 impl From<&Node> for NodeRef {
@@ -70,6 +71,14 @@ impl From<&NodeGroup> for Subject {
     }
 }
 
+impl From<&Service> for Subject {
+    fn from(service: &Service) -> Self {
+        let (namespace, name, uid) =
+            (Some(service.namespace.clone()), service.name.clone(), service.uid.clone());
+        Self { api_version: "v1", kind: "Service", namespace, name, uid }
+    }
+}
+
 pub struct Event<'a> {
     pub is_warning: bool,
     pub reason: &'a str,
@@ -87,18 +96,19 @@ fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
 }
 
-fn in_seconds(time: Timestamp) -> String {
-    format!("{time:.0}")
-}
-
 impl Writer {
     pub fn new(cluster: &Cluster, leadership: Leadership) -> Self {
         Self { cluster: cluster.clone(), nodes: Api::all(cluster.client.clone()), leadership }
     }
 
+    /// Whether this process may write just now, to a cloud as well.
+    pub fn is_leader(&self) -> bool {
+        self.leadership.is_held()
+    }
+
     async fn write<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
         self.cluster.pace().await;
-        if !self.leadership.is_held() {
+        if !self.is_leader() {
             return Err(ApiError::NotLeader);
         }
         with_deadline(request).await
@@ -110,13 +120,17 @@ impl Writer {
     }
 
     pub async fn patch_status(&self, node: &NodeRef, change: &StatusChange) -> Result<Node, ApiError> {
-        let patch = Patch::Strategic(status_patch(node, change, Timestamp::now()));
+        let patch = Patch::Strategic(patches::node_status(node, change, Timestamp::now()));
         Ok(self.write(self.nodes.patch_status(&node.name, &patch_params(), &patch)).await?.model)
     }
 
     pub async fn patch_spec(&self, node: &NodeRef, change: &SpecChange) -> Result<Node, ApiError> {
         Ok(self
-            .write(self.nodes.patch(&node.name, &patch_params(), &Patch::Merge(spec_patch(node, change))))
+            .write(self.nodes.patch(
+                &node.name,
+                &patch_params(),
+                &Patch::Merge(patches::node_spec(node, change)),
+            ))
             .await?
             .model)
     }
@@ -129,6 +143,15 @@ impl Writer {
         };
         let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
         self.send(Request::new("/api/v1/nodes").delete(&node.name, &params)).await
+    }
+
+    /// Finalizer and annotations go through `services/status` too, as Hetzner's role allows nothing else.
+    pub async fn patch_service(&self, service: &Service, change: &ServicePatch) -> Result<Service, ApiError> {
+        let patch = Patch::Strategic(patches::service(service, change, Timestamp::now()));
+        let request = Request::new(format!("/api/v1/namespaces/{}/services", service.namespace))
+            .patch_subresource("status", &service.name, &patch_params(), &patch)
+            .map_err(kube::Error::BuildRequest)?;
+        Ok(self.write(self.cluster.client.request::<Reduced<WireService>>(request)).await?.model)
     }
 
     pub async fn patch_group_status(&self, name: &str, status: &GroupStatus) -> Result<(), ApiError> {
@@ -167,44 +190,4 @@ impl Writer {
         let request = request.map_err(kube::Error::BuildRequest)?;
         self.write(self.cluster.client.request::<IgnoredAny>(request)).await.map(drop)
     }
-}
-
-fn status_patch(node: &NodeRef, change: &StatusChange, now: Timestamp) -> Value {
-    let mut patch = json!({ "metadata": { "resourceVersion": node.resource_version }, "status": {} });
-    if let Some(addresses) = &change.addresses {
-        // Addresses merge by type, which would fold two of one type into one.
-        let entries = addresses
-            .iter()
-            .map(|address| json!({ "type": address.kind.as_str(), "address": address.value }));
-        patch["status"]["addresses"] = entries.chain([json!({ "$patch": "replace" })]).collect();
-    }
-    let mut entry = json!({ "type": keys::CONDITION });
-    match &change.condition {
-        None => return patch,
-        Some(ConditionChange::Remove) => entry["$patch"] = "delete".into(),
-        Some(ConditionChange::Set(condition)) => {
-            entry["status"] = if condition.synced { "True" } else { "False" }.into();
-            entry["reason"] = condition.reason.as_str().into();
-            entry["message"] = condition.message.as_str().into();
-            entry["lastHeartbeatTime"] = in_seconds(now).into();
-            if node.synced != Some(condition.synced) {
-                entry["lastTransitionTime"] = in_seconds(now).into();
-            }
-        }
-    }
-    patch["status"]["conditions"] = json!([entry]);
-    patch
-}
-
-fn spec_patch(node: &NodeRef, change: &SpecChange) -> Value {
-    let mut patch = json!({
-        "metadata": { "resourceVersion": node.resource_version, "labels": change.labels, "annotations": change.annotations },
-    });
-    if let Some(provider_id) = &change.provider_id {
-        patch["spec"]["providerID"] = provider_id.as_str().into();
-    }
-    if let Some(taints) = &change.taints {
-        patch["spec"]["taints"] = json!(taints);
-    }
-    patch
 }

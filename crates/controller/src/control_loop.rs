@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
+use kubemoor_cloud::Balancers;
 use kubemoor_cluster::{ApiError, Change, Cluster, Leadership, Writer};
 use kubemoor_core::cloud::AccountView;
 use kubemoor_core::cluster::{Node, Volume, Volumes};
@@ -14,17 +15,22 @@ use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::Clock;
-use crate::clouds::{CloudSource, Clouds, Listed, Read};
+use crate::clouds::{CloudSource, Clouds, Listed, Offer, Read};
 use crate::groups::{GroupWork, StatusesWritten};
 use crate::metrics::{AccountSnapshot, Snapshot};
 use crate::nodes::{Executed, NodeWork};
+use crate::report::{self, About};
+use crate::routes::{RouteOutcome, RouteWork};
 use crate::scribe::Scribe;
-use crate::{Health, Metrics, report};
+use crate::services::{ServiceOutcome, ServiceWork};
+use crate::{Health, Metrics};
 
 /// How often config files are checked, and gauges and the log brought up to date.
 const HOUSEKEEPING: Duration = Duration::from_secs(2);
 /// Plans made before other tasks get the thread.
 const PLANS_PER_TURN: usize = 128;
+/// Nodes that change within this time of each other wake Services and routes once.
+const NETWORK_DELAY: Duration = Duration::from_millis(50);
 /// How long writes under way may take to finish at shutdown.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -34,6 +40,8 @@ enum Outcome {
     Read(Box<Read>),
     Executed(Box<Executed>),
     StatusesWritten(StatusesWritten),
+    Service(ServiceOutcome),
+    Route(RouteOutcome),
 }
 
 struct ControlLoop {
@@ -44,6 +52,11 @@ struct ControlLoop {
     clouds: Clouds,
     nodes: NodeWork,
     groups: GroupWork,
+    services: ServiceWork,
+    routes: RouteWork,
+    /// The revision of the Nodes that Services and routes were last woken for.
+    network_revision: u64,
+    network_due: Option<Timestamp>,
     tasks: JoinSet<Outcome>,
     /// The Nodes that the list under way has yet to show. `None` once a list is whole.
     unlisted_nodes: Option<HashSet<String>>,
@@ -65,10 +78,16 @@ pub async fn run(
     (metrics, health): (Arc<Metrics>, Arc<Health>),
     shutdown: CancellationToken,
 ) {
-    if !settings.describe_nodes && !settings.node_lifecycle {
+    if !(settings.describe_nodes
+        || settings.node_lifecycle
+        || settings.serve_balancers
+        || settings.manage_routes)
+    {
         return shutdown.cancelled().await;
     }
     let mut nodes = cluster.watch_nodes();
+    // Polled only while a cloud has load balancers, so that elsewhere no Service is ever asked for.
+    let mut services = cluster.watch_services();
     let mut volumes =
         if settings.describe_nodes { cluster.watch_volumes() } else { stream::pending().boxed() };
     let mut groups = if settings.describe_nodes {
@@ -87,7 +106,11 @@ pub async fn run(
         logged: source.findings(),
         clouds: Clouds::new(source),
         nodes: NodeWork::new(scribe.clone()),
-        groups: GroupWork::new(scribe),
+        groups: GroupWork::new(scribe.clone()),
+        services: ServiceWork::new(scribe.clone()),
+        routes: RouteWork::new(scribe),
+        network_revision: 0,
+        network_due: None,
         tasks: JoinSet::new(),
         unlisted_nodes: Some(HashSet::new()),
         node_watch_error: None,
@@ -108,6 +131,9 @@ pub async fn run(
             Some(change) = nodes.next() => this.on_node(change),
             Some(change) = volumes.next() => this.on_volume(change),
             Some(change) = groups.next() => this.on_group(change),
+            Some(change) = services.next(), if this.balancers().is_some() => {
+                this.services.observe(&mut this.world, &this.settings, change);
+            }
             Some(joined) = this.tasks.join_next() => this.on_task(joined),
             () = pause => {}
         }
@@ -129,6 +155,8 @@ impl ControlLoop {
         for listing in self.clouds.begin_listings(&self.world, &self.settings, now) {
             self.tasks.spawn(listing.map(|listed| Outcome::Listed(Box::new(listed))));
         }
+        // Routes come first, as they may wake Nodes.
+        let next_for_network = self.tend_network(now);
         let mut next_plan = None;
         let groups = &self.world.groups;
         let awaits_groups = self.settings.describe_nodes && !groups.was_listed && groups.outage.is_none();
@@ -138,6 +166,7 @@ impl ControlLoop {
         }
         next_plan
             .into_iter()
+            .chain(next_for_network)
             .chain(self.clouds.next_due(self.settings.period))
             .fold(self.housekeeping_due, Timestamp::min)
     }
@@ -156,11 +185,45 @@ impl ControlLoop {
         }
     }
 
+    fn balancers(&self) -> Option<Offer<dyn Balancers>> {
+        self.clouds.balancers().filter(|_| self.settings.serve_balancers)
+    }
+
+    /// Starts what is due for load balancers and routes, and returns when to come back.
+    fn tend_network(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let (balancers, router) =
+            (self.balancers(), self.clouds.router().filter(|_| self.settings.manage_routes));
+        if (balancers.is_none() && router.is_none()) || !self.world.has_asked_clouds() {
+            return None;
+        }
+        if self.network_revision != self.world.cluster.network_revision() {
+            self.network_due.get_or_insert(now + NETWORK_DELAY);
+        }
+        if self.network_due.take_if(|due| *due <= now).is_some() {
+            self.network_revision = self.world.cluster.network_revision();
+            self.services.wake_all();
+            self.routes.wake();
+        }
+        let for_services = balancers.and_then(|cloud| {
+            let (tasks, due) = self.services.turn(&self.world, &self.settings, &cloud, now);
+            tasks.into_iter().for_each(|task| _ = self.tasks.spawn(task.map(Outcome::Service)));
+            due
+        });
+        let for_routes = router.and_then(|router| {
+            let step = self.routes.step(&mut self.world, &router, &self.settings, now);
+            step.task.into_iter().for_each(|task| _ = self.tasks.spawn(task.map(Outcome::Route)));
+            step.changed.iter().for_each(|node| self.nodes.wake(node));
+            if step.needs_inventory {
+                self.clouds.hurry(&router.profile.id);
+            }
+            self.routes.next_due(&router, &self.settings)
+        });
+        [self.network_due, for_services, for_routes].into_iter().flatten().min()
+    }
+
     /// Returns when to come back. Until each cloud has answered, who is a member is not known.
     fn sum_up_groups(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let accounts = &self.world.accounts;
-        let is_listed = accounts.iter().any(AccountView::is_up)
-            && accounts.iter().all(|account| account.is_up() || account.failure.is_some());
+        let is_listed = self.world.accounts.iter().any(AccountView::is_up) && self.world.has_asked_clouds();
         let is_known = self.nodes.is_current() && is_listed;
         let due = self.groups.next_due().filter(|_| is_known)?;
         if due > now {
@@ -234,6 +297,7 @@ impl ControlLoop {
                 self.metrics.count_listing(&listed.account_id());
                 self.clouds.finish_listing(&mut self.world, *listed, now);
                 self.nodes.wake_all(&self.world);
+                self.network_due = Some(now);
                 self.housekeeping_due = now;
             }
             Ok(Outcome::Read(read)) => {
@@ -245,6 +309,10 @@ impl ControlLoop {
                 self.nodes.finish_writes(&mut self.world, &self.settings, *executed, now)
             }
             Ok(Outcome::StatusesWritten(written)) => self.groups.finish(written, self.settings.period, now),
+            Ok(Outcome::Service(outcome)) => {
+                self.services.finish(&mut self.world, &self.settings, outcome, now)
+            }
+            Ok(Outcome::Route(outcome)) => self.routes.finish(outcome, &self.settings, now),
             // Its account or Node would stay busy for ever. A restart loses nothing.
             Err(error) => std::panic::resume_unwind(error.into_panic()),
         }
@@ -261,11 +329,14 @@ impl ControlLoop {
             Finding::new(Code::ClusterUnreadable, "Nodes cannot be read, so nothing is done", fix).with("cause", error.to_string())
         }));
         findings.extend(self.world.groups.outage_finding().into_iter().chain(self.groups.refusal()));
-        report::log_changes(None, &self.logged, &findings);
+        findings.extend(self.services.finding(&self.world, &self.settings));
+        findings.extend_from_slice(self.routes.findings());
+        report::log_changes(About::Whole, &self.logged, &findings);
 
         let mut snapshot = Snapshot::default();
         self.nodes.count(&self.world, &mut snapshot);
         self.groups.count(&mut snapshot.findings);
+        snapshot.services = self.services.count(&mut snapshot.findings).try_into().unwrap_or(i64::MAX);
         findings.iter().for_each(|finding| *snapshot.findings.entry(finding.code).or_default() += 1);
         snapshot.accounts.extend(self.world.accounts.iter().map(|account| {
             AccountSnapshot {
@@ -283,10 +354,10 @@ impl ControlLoop {
         self.logged = findings;
     }
 
-    /// Lets a Node that is half written be finished, though the next leader would do that too.
+    /// Lets a Node or Service that is half written be finished, though the next leader would do that too.
     async fn drain(mut self) {
         let finish = async {
-            while self.nodes.is_writing()
+            while (self.nodes.is_writing() || self.services.is_writing())
                 && let Some(joined) = self.tasks.join_next().await
             {
                 self.on_task(joined);

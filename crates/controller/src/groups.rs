@@ -10,7 +10,7 @@ use kubemoor_cluster::{ApiError, Change, Subject};
 use kubemoor_core::groups::{self, Groups, Membership, NodeGroup, Outage};
 use kubemoor_core::{Code, Finding, Severity};
 
-use crate::report;
+use crate::report::{self, About};
 use crate::scribe::Scribe;
 
 /// Statuses are written at most this often, however many Nodes join.
@@ -88,7 +88,7 @@ impl GroupWork {
             }
             findings.extend(finding);
         }
-        report::log_changes(None, &self.findings, &findings);
+        report::log_changes(About::Whole, &self.findings, &findings);
         self.findings = findings;
         self.is_writing = !writes.is_empty();
         let scribe = self.scribe.clone();

@@ -10,9 +10,13 @@ mod groups;
 mod health;
 mod metrics;
 mod nodes;
+mod queue;
 mod report;
+mod routes;
 mod scribe;
 mod serve;
+mod services;
+mod steps;
 
 pub use clouds::CloudSource;
 pub use control_loop::run;

@@ -23,6 +23,7 @@ pub struct Metrics {
     nodes: Gauge,
     uninitialized: Gauge,
     stuck: Gauge,
+    services: Gauge,
     findings: Family<Labels<1>, Gauge>,
     writes: Family<Labels<2>, Counter>,
     inventories: Family<Labels<1>, Counter>,
@@ -43,6 +44,7 @@ pub(crate) struct Snapshot {
     pub nodes: i64,
     pub uninitialized: i64,
     pub stuck: i64,
+    pub services: i64,
     pub findings: BTreeMap<Code, i64>,
     pub accounts: Vec<AccountSnapshot>,
 }
@@ -83,6 +85,7 @@ impl Default for Metrics {
             nodes: add(own, "nodes", "Nodes in the cluster"),
             uninitialized: add(own, "nodes_uninitialized", "Nodes with the uninitialized taint"),
             stuck: add(own, "nodes_stuck", "Nodes that a Finding keeps uninitialized"),
+            services: add(own, "services", "Services whose load balancer is served or being cleaned up"),
             findings: add(own, "findings", "Present Findings"),
             writes: add(own, "kubernetes_writes", "Writes to the API server, the Lease apart"),
             inventories: add(own, "inventory_attempts", "Listings of the cloud, failed ones too"),
@@ -117,6 +120,7 @@ impl Metrics {
         self.nodes.set(snapshot.nodes);
         self.uninitialized.set(snapshot.uninitialized);
         self.stuck.set(snapshot.stuck);
+        self.services.set(snapshot.services);
         // Zeros too, so that an alert resolves and does not merely lose its series.
         for code in Code::ALL {
             let count = snapshot.findings.get(code).copied().unwrap_or(0);

@@ -45,3 +45,11 @@ impl Scribe {
         announced
     }
 }
+
+/// The Finding for a write to an object of this kind that the API server refuses.
+pub(crate) fn refusal(kind: &str, cause: &str) -> Finding {
+    let fix =
+        "grant the permission, or change the admission policy, that the answer names; Kubemoor keeps trying";
+    Finding::new(Code::WriteFailed, format!("the API server refuses a change to this {kind}"), fix)
+        .with("answer", cause)
+}

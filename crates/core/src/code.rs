@@ -135,6 +135,50 @@ codes! {
     EvictionNotAllowed: Warning,
     /// Another writer keeps reverting a field, so Kubemoor has yielded it.
     FieldContested: Warning,
+    /// Services cannot be listed or watched.
+    ServicesUnreadable: Error,
+    /// An annotation under the cloud's prefix, or Kubemoor's, is none that exists.
+    AnnotationUnknown: Warning,
+    /// A setting differs from the balancer, and cannot change after creation.
+    SettingImmutable: Warning,
+    /// The cloud cannot do what the Service asks for.
+    SettingUnsupported: Warning,
+    /// The Service or the configuration names something that the cloud does not have.
+    BalancerMisconfigured: Error,
+    /// The balancer, or a part of it, is another Service's or another cluster's.
+    BalancerTaken: Error,
+    /// The cloud is still working on the balancer.
+    BalancerPending: Info,
+    /// The cloud reports that the balancer is broken.
+    BalancerFailed: Error,
+    /// The balancer outlives its Service.
+    BalancerLeftBehind: Info,
+    /// A managed certificate cannot be issued.
+    CertificateFailed: Error,
+    /// The Service cannot have the floating IP that it asks for, or any.
+    FloatingIpUnavailable: Error,
+    /// The cloud refuses a change to the balancer.
+    SyncLoadBalancerFailed: Error,
+    /// The cloud refuses a Node as a target.
+    UpdateLoadBalancerFailed: Warning,
+    /// The cloud refuses to delete the balancer, or a part of it.
+    DeleteLoadBalancerFailed: Error,
+    /// No Node can be a target.
+    UnAvailableLoadBalancer: Error,
+    /// A Node should be a target, and cannot.
+    TargetLeftOut: Warning,
+    /// Targets fail the balancer's health check.
+    TargetUnhealthy: Warning,
+    /// The cloud refuses a Node's route.
+    FailedToCreateRoute: Error,
+    /// The cloud refuses to remove a stale route.
+    FailedToDeleteRoute: Warning,
+    /// A route that is not this cluster's is in the way of a Node's.
+    RouteBlocked: Error,
+    /// The cloud cannot route to this Node.
+    RouteSkipped: Warning,
+    /// A pod CIDR lies outside `--cluster-cidr`.
+    ClusterCIDRMisconfigured: Warning,
 }
 
 impl fmt::Display for Code {

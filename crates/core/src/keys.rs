@@ -7,7 +7,22 @@ pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 /// The annotation in which a kubelet publishes its `--node-ip`.
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
-/// The condition that carries a Node's Findings.
+/// The taint of a Node that the autoscaler is about to delete.
+pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+/// The label that keeps a Node out of load balancers.
+pub const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The condition that says whether a Node's pods lack their route.
+pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
+/// The finalizer that holds a Service until its load balancer is gone.
+pub const BALANCER_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+/// The annotation that stands in for `spec.loadBalancerSourceRanges`.
+pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+
+/// The annotation that remembers a Service's class, which Kubernetes wipes when the type changes.
+pub const SERVED_CLASS: &str = "kubemoor.dev/load-balancer-class";
+/// The annotation by which a Service takes an unmarked balancer that serves none of the cluster's Nodes.
+pub const ADOPT: &str = "kubemoor.dev/adopt";
+/// The condition that carries the Findings of a Node or a Service.
 pub const CONDITION: &str = "CloudSynced";
 /// The annotation that records what Kubemoor set on a Node.
 pub const MANAGED: &str = "kubemoor.dev/managed";

@@ -1,7 +1,7 @@
 //! The model, Findings and the pure planners.
 //!
 //! Nothing here does IO or reads a clock. A [`World`] holds what is known of the cluster and the
-//! clouds, and [`nodes::plan`] turns it into the changes and [`Finding`]s for one Node.
+//! clouds. The planners in [`nodes`], [`services`] and [`routes`] turn it into changes and [`Finding`]s.
 
 mod address;
 pub mod cloud;
@@ -15,6 +15,8 @@ pub mod keys;
 pub mod kops;
 pub mod label;
 pub mod nodes;
+pub mod routes;
+pub mod services;
 mod uuid;
 mod world;
 

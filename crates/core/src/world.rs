@@ -2,9 +2,12 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
+use ipnet::IpNet;
+
 use crate::cloud::{AccountView, CloudError, DirectReads, Inventory, Profile, Scope};
 use crate::cluster::ClusterView;
 use crate::groups::Groups;
+use crate::routes::NodeRoutes;
 use crate::{Finding, keys, nodes};
 
 /// What happens to a region, zone or instance type label that differs from the cloud.
@@ -42,6 +45,15 @@ pub struct Settings {
     pub kops_labels: bool,
     /// Which of an instance's own labels and tags its Node gets.
     pub copied_prefixes: Vec<String>,
+    pub serve_balancers: bool,
+    /// The `spec.loadBalancerClass` of the Services to serve.
+    pub balancer_class: Option<String>,
+    pub cluster_name: String,
+    /// In place of the UID of the Service `default/kubernetes`.
+    pub cluster_id: Option<String>,
+    pub manage_routes: bool,
+    /// Only routes inside these are ever removed.
+    pub cluster_cidrs: Vec<IpNet>,
     /// The time between two inventories.
     pub period: Duration,
     /// The time between two reads of addresses that cost a call for each instance.
@@ -59,6 +71,12 @@ impl Default for Settings {
             label_foreign_nodes: false,
             kops_labels: true,
             copied_prefixes: Vec::new(),
+            serve_balancers: true,
+            balancer_class: None,
+            cluster_name: "kubernetes".to_owned(),
+            cluster_id: None,
+            manage_routes: true,
+            cluster_cidrs: Vec::new(),
             period: Duration::from_secs(30),
             address_period: Duration::from_secs(300),
             deletion_grace: Duration::from_secs(30),
@@ -73,11 +91,18 @@ pub struct World {
     pub groups: Groups,
     pub accounts: Vec<AccountView>,
     pub reads: DirectReads,
+    /// What the route planner has to say of each Node, by name.
+    pub routes: BTreeMap<String, NodeRoutes>,
     /// The last write that the API server refused, by Node name.
     pub refused_writes: BTreeMap<String, Finding>,
 }
 
 impl World {
+    /// Whether every account has answered, with an inventory or with an error.
+    pub fn has_asked_clouds(&self) -> bool {
+        self.accounts.iter().all(|account| account.inventory.is_some() || account.failure.is_some())
+    }
+
     /// Replaces the accounts. One that stays keeps its inventory until the next is taken.
     pub fn set_accounts(&mut self, profiles: impl IntoIterator<Item = Profile>) {
         let mut previous = std::mem::take(&mut self.accounts);

@@ -21,8 +21,6 @@ pub enum ProviderName {
 /// A provider, with what the Go program that it replaces did beyond talking to its cloud.
 pub struct Wiring {
     pub provider: Box<dyn Provider>,
-    /// Whether that program served load balancers and routes.
-    pub had_networking: bool,
     pub log_calls: bool,
     pub plain_metrics_address: Option<String>,
     /// A line for the log about each setting that changes nothing.
@@ -31,16 +29,11 @@ pub struct Wiring {
 
 impl ProviderName {
     pub fn wire(self, config_file: Option<PathBuf>, environment: &Environment) -> Wiring {
-        let plain = |provider, had_networking| Wiring {
-            provider,
-            had_networking,
-            log_calls: false,
-            plain_metrics_address: None,
-            idle: Vec::new(),
-        };
+        let plain =
+            |provider| Wiring { provider, log_calls: false, plain_metrics_address: None, idle: Vec::new() };
         match self {
-            Self::Proxmox => plain(Box::new(Proxmox { config_file }), false),
-            Self::Openstack => plain(Box::new(OpenStack { config_file }), true),
+            Self::Proxmox => plain(Box::new(Proxmox { config_file })),
+            Self::Openstack => plain(Box::new(OpenStack { config_file })),
             Self::Hcloud => {
                 // Bad values are reported with the rest of the configuration.
                 let ProcessOptions { debug, metrics_address, mut idle } =
@@ -54,7 +47,7 @@ impl ProviderName {
                     log_calls: debug,
                     plain_metrics_address: metrics_address,
                     idle,
-                    ..plain(Box::<Hetzner>::default(), true)
+                    ..plain(Box::<Hetzner>::default())
                 }
             }
         }

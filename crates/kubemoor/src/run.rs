@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{Controller, RunArgs, ServingArgs};
+use crate::cli::{RunArgs, ServingArgs};
 use crate::logging;
 use crate::providers::Wiring;
 
@@ -27,13 +27,6 @@ pub fn main(args: &RunArgs, ignored: &[String]) -> ExitCode {
     logging::init(args.logging_format, wiring.log_calls || args.verbosity >= CALL_VERBOSITY);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     ignored.iter().chain(&wiring.idle).for_each(|line| tracing::info!("{line}"));
-    if wiring.had_networking
-        && [Controller::Service, Controller::Route].into_iter().any(|one| args.controllers.includes(one))
-    {
-        tracing::warn!(
-            "load balancers and routes are not managed: keep the Go controller for them, with --controllers=service,route"
-        );
-    }
 
     // One thread: the work is waiting, and planning takes microseconds.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -1,8 +1,10 @@
 //! Kubernetes objects decoded straight into the model. What the planners do not read, such as a
 //! Node's image list, is skipped by the parser and never allocated.
 
+mod condition;
 mod group;
 mod node;
+mod service;
 mod volume;
 
 use std::borrow::Cow;
@@ -15,6 +17,7 @@ use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::group::WireGroup;
 pub(crate) use self::node::WireNode;
+pub(crate) use self::service::WireService;
 pub(crate) use self::volume::WireVolume;
 
 /// A kind that is watched across the cluster, as it comes over the wire.

@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 
+use ipnet::IpNet;
 use jiff::Timestamp;
-use kubemoor_core::cluster::{ADDRESSES_FIELD, Condition, Field, Marks, Node, Readiness, Taint};
+use kubemoor_core::cluster::{ADDRESSES_FIELD, Field, Marks, Node, Readiness, Taint};
 use kubemoor_core::{Address, Uuid, keys};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -9,6 +10,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Wire;
+use super::condition::{WireCondition, cloud_synced, status_of};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -37,6 +39,8 @@ struct Metadata {
 struct Spec {
     #[serde(rename = "providerID")]
     provider_id: String,
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
     taints: Vec<Taint>,
 }
 
@@ -56,16 +60,6 @@ struct WireAddress {
     #[serde(rename = "type")]
     kind: String,
     address: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct WireCondition {
-    #[serde(rename = "type")]
-    kind: String,
-    status: String,
-    reason: String,
-    message: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -92,13 +86,11 @@ impl Wire for WireNode {
 
     fn reduce(self) -> Node {
         let Self { metadata, spec, status } = self;
-        let ready = status.conditions.iter().find(|condition| condition.kind == "Ready");
-        let readiness = match ready.map(|condition| condition.status.as_str()) {
+        let readiness = match status_of(&status.conditions, "Ready") {
             Some("True") => Readiness::Ready,
             Some("Unknown") => Readiness::Silent,
             _ => Readiness::NotReady,
         };
-        let condition = status.conditions.into_iter().find(|condition| condition.kind == keys::CONDITION);
         let mut volumes = status.volumes_in_use;
         volumes.extend(status.volumes_attached.into_iter().map(|volume| volume.name));
         volumes.sort_unstable();
@@ -121,11 +113,14 @@ impl Wire for WireNode {
                 .map(|wire| Address { kind: wire.kind.into(), value: wire.address })
                 .collect(),
             readiness,
-            condition: condition.map(|wire| Condition {
-                synced: wire.status == "True",
-                reason: wire.reason,
-                message: wire.message,
-            }),
+            pod_cidrs: spec
+                .pod_cidrs
+                .iter()
+                .filter_map(|cidr| Some(cidr.parse::<IpNet>().ok()?.trunc()))
+                .collect(),
+            is_routed: status_of(&status.conditions, keys::NETWORK_UNAVAILABLE)
+                .map(|status| status == "False"),
+            condition: cloud_synced(status.conditions),
             volumes,
         }
     }

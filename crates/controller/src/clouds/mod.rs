@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::Account;
-use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Inventory, Listing, ReadRequest, Verdict};
+use kubemoor_cloud::{Account, Balancers, Router};
+use kubemoor_core::cloud::{
+    CloudError, Demand, ErrorKind, Inventory, Listing, Profile, ReadRequest, Verdict,
+};
 use kubemoor_core::{Code, Finding, Settings, World};
 use tokio::sync::Semaphore;
 
@@ -63,6 +65,14 @@ pub(crate) struct Read {
     pub verdict: Verdict,
 }
 
+/// Something that one of the accounts offers.
+pub(crate) struct Offer<T: ?Sized> {
+    pub api: Arc<T>,
+    pub profile: Profile,
+    /// The least time between two routine reads that the rate budget allows.
+    pub pause: Duration,
+}
+
 impl Clouds {
     pub fn new(source: CloudSource) -> Self {
         Self { source, runners: Vec::new() }
@@ -98,6 +108,20 @@ impl Clouds {
 
     fn runner(&mut self, id: &str) -> Option<&mut Runner> {
         self.runners.iter_mut().find(|runner| runner.id == id)
+    }
+
+    pub fn balancers(&self) -> Option<Offer<dyn Balancers>> {
+        self.first_offer(|account| account.balancers())
+    }
+
+    pub fn router(&self) -> Option<Offer<dyn Router>> {
+        self.first_offer(|account| account.router())
+    }
+
+    fn first_offer<T: ?Sized>(&self, api: impl Fn(&dyn Account) -> Option<Arc<T>>) -> Option<Offer<T>> {
+        self.runners.iter().find_map(|Runner { account, .. }| {
+            Some(Offer { api: api(&**account)?, profile: account.profile(), pause: account.pause() })
+        })
     }
 
     pub fn hurry(&mut self, id: &str) {

@@ -4,6 +4,8 @@ use kubemoor_cloud::config::{Diagnostic, Environment, Invalid, WatchedFiles};
 use kubemoor_cloud::{Account, Loaded, Observer, Provider};
 use kubemoor_core::{Code, Finding};
 
+use crate::report::{self, About};
+
 /// A provider's configuration, read again whenever one of its files changes.
 pub struct CloudSource {
     provider: Box<dyn Provider>,
@@ -28,7 +30,7 @@ impl CloudSource {
         let Loaded { accounts, warnings, files } = Loaded::new(&*provider, &environment, &observer);
         let mut source =
             Self { provider, environment, observer, files, warnings, errors: Vec::new(), accounts: None };
-        crate::report::log_changes(None, &[], &source.findings());
+        report::log_changes(About::Whole, &[], &source.findings());
         source.accounts = Some(accounts?);
         Ok(source)
     }

@@ -1,24 +1,23 @@
 //! The work on Nodes: which to plan, what is under way for each, and what has been said.
 
 mod executor;
-mod queue;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cluster::{ApiError, NodeRef};
+use kubemoor_cluster::{ApiError, NodeRef, is_older};
 use kubemoor_core::cloud::ReadRequest;
 use kubemoor_core::cluster::Node;
 use kubemoor_core::groups::Membership;
 use kubemoor_core::nodes::{self, NodePlan};
-use kubemoor_core::{Code, Finding, Settings, Severity, World};
+use kubemoor_core::{Settings, Severity, World};
 
 pub(crate) use self::executor::Executed;
-use self::queue::Queue;
 use crate::metrics::Snapshot;
-use crate::report;
-use crate::scribe::Scribe;
+use crate::queue::Queue;
+use crate::report::{About, Told};
+use crate::scribe::{Scribe, refusal};
 
 /// Nodes being written at once.
 const CONCURRENT_WRITES: usize = 32;
@@ -41,8 +40,7 @@ pub(crate) struct NodeWork {
 #[derive(Default)]
 struct Tracked {
     uid: String,
-    findings: Vec<Finding>,
-    announced: Vec<Code>,
+    told: Told,
     membership: Membership,
     /// The accounts in which a direct read is under way.
     reading: Vec<String>,
@@ -67,14 +65,9 @@ impl NodeWork {
     pub fn observe(&mut self, world: &mut World, node: Node, now: Timestamp) {
         if self.tracked.get(&node.name).is_none_or(|tracked| tracked.uid != node.uid) {
             self.forget(world, &node.name, now);
-            // What the condition says had its Event before this process began.
-            let mentioned =
-                |code: &Code| node.condition.as_ref().is_some_and(|condition| condition.mentions(*code));
-            let announced = Code::ALL.iter().copied().filter(mentioned).collect();
-            self.tracked.insert(
-                node.name.clone(),
-                Tracked { uid: node.uid.clone(), announced, ..Tracked::default() },
-            );
+            let told = Told::before(node.condition.as_ref());
+            self.tracked
+                .insert(node.name.clone(), Tracked { uid: node.uid.clone(), told, ..Tracked::default() });
         }
         let (name, is_urgent) = (node.name.clone(), node.is_uninitialized());
         if world.cluster.upsert(node, now) {
@@ -85,9 +78,8 @@ impl NodeWork {
 
     /// As `observe`, unless a newer version is known: a watch lags behind the answers to writes.
     pub fn observe_if_newer(&mut self, world: &mut World, node: Node, now: Timestamp) {
-        let version = |node: &Node| node.resource_version.parse::<u128>().ok();
-        let known = world.cluster.node(&node.name).and_then(version);
-        if version(&node).is_none_or(|version| Some(version) >= known) {
+        let known = world.cluster.node(&node.name).map(|known| known.resource_version.as_str());
+        if !is_older(&node.resource_version, known) {
             self.observe(world, node, now);
         }
     }
@@ -100,6 +92,10 @@ impl NodeWork {
         self.dependants.remove(name);
         self.queue.set_alarm(name, None);
         self.wake_dependants(now);
+    }
+
+    pub fn wake(&mut self, name: &str) {
+        self.queue.push(name, false);
     }
 
     pub fn wake_all(&mut self, world: &World) {
@@ -159,7 +155,7 @@ impl NodeWork {
         }
 
         tracked.membership = std::mem::take(&mut plan.membership);
-        let news = tracked.update(&name, &plan.findings);
+        let news = tracked.told.update(About::Node(&name), &plan.findings);
         let binding = plan.spec.provider_id.clone();
         let is_being_given_away = binding.is_some() && self.writing.values().any(|other| *other == binding);
         if plan.depends_on_others || is_being_given_away {
@@ -222,7 +218,7 @@ impl NodeWork {
         self.wake_dependants(now);
         let Some(tracked) = self.tracked.get_mut(&name).filter(|tracked| tracked.uid == uid) else { return };
 
-        tracked.announced.extend(announced);
+        tracked.told.announced.extend(announced);
         tracked.attempts = tracked.attempts.saturating_add(1);
         // The watch takes the Node away; until then there is nothing to do for it.
         let excess = if is_gone { Some(u32::MAX) } else { tracked.attempts.checked_sub(FREE_ATTEMPTS) };
@@ -233,7 +229,7 @@ impl NodeWork {
         match error {
             None => _ = world.refused_writes.remove(&name),
             Some(ApiError::Forbidden(cause) | ApiError::Refused(cause)) => {
-                _ = world.refused_writes.insert(name, refusal(&cause))
+                _ = world.refused_writes.insert(name, refusal("Node", &cause))
             }
             Some(ApiError::Unavailable(cause)) => {
                 tracing::warn!(node = name, cause, "a write failed and will be retried")
@@ -247,7 +243,7 @@ impl NodeWork {
 
     pub fn count(&self, world: &World, snapshot: &mut Snapshot) {
         for node in world.cluster.nodes() {
-            let findings = self.tracked.get(&node.name).map_or(&[][..], |tracked| &tracked.findings);
+            let findings = self.tracked.get(&node.name).map_or(&[][..], |tracked| &tracked.told.findings);
             let is_held_up = findings.iter().any(|finding| finding.severity == Severity::Error);
             snapshot.nodes += 1;
             snapshot.uninitialized += i64::from(node.is_uninitialized());
@@ -255,25 +251,4 @@ impl NodeWork {
             findings.iter().for_each(|finding| *snapshot.findings.entry(finding.code).or_default() += 1);
         }
     }
-}
-
-impl Tracked {
-    /// Records the present Findings, and returns those that are owed an Event.
-    fn update(&mut self, name: &str, findings: &[Finding]) -> Vec<Finding> {
-        if self.findings != findings {
-            report::log_changes(Some(name), &self.findings, findings);
-            self.findings = findings.to_vec();
-        }
-        self.announced.retain(|code| findings.iter().any(|finding| finding.code == *code));
-        // A foreign Node is another controller's, and nothing is written about it.
-        let is_owed =
-            |finding: &&Finding| finding.code != Code::ForeignNode && !self.announced.contains(&finding.code);
-        findings.iter().filter(is_owed).cloned().collect()
-    }
-}
-
-fn refusal(cause: &str) -> Finding {
-    let fix =
-        "grant the permission, or change the admission policy, that the answer names; Kubemoor keeps trying";
-    Finding::new(Code::WriteFailed, "the API server refuses a change to this Node", fix).with("answer", cause)
 }

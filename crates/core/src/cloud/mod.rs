@@ -1,6 +1,7 @@
 //! A cloud, reduced to what the planners read. No type here names a provider.
 
 mod account;
+mod change;
 mod demand;
 mod error;
 mod instance;
@@ -8,6 +9,7 @@ mod inventory;
 mod reads;
 
 pub use account::{AccountView, AddressOffer, Dialect, Profile, Reference};
+pub use change::{Attempts, CloudChange, Triage, WriteError};
 pub use demand::{Attention, Demand, Want};
 pub use error::{CloudError, ErrorKind};
 pub use instance::{CloudLabel, Instance, LabelRule, Power, Traits, Unknown};

@@ -1,13 +1,17 @@
 //! The cluster, reduced to what the planners read.
 
+mod condition;
 mod field;
 mod marks;
 mod node;
+mod service;
 mod view;
 mod volume;
 
+pub use condition::{Condition, ConditionChange};
 pub use field::Field;
 pub use marks::{ADDRESSES_FIELD, Assignment, Marks, Reverts};
-pub use node::{Condition, Node, Readiness, Taint};
+pub use node::{Node, Readiness, Taint};
+pub use service::{Family, Ingress, Protocol, Service, ServicePort, ServiceSpec, Services};
 pub use view::ClusterView;
 pub use volume::{Operator, Requirement, Term, Volume, Volumes};

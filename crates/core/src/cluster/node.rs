@@ -2,10 +2,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Uuid, keys};
+use super::{Condition, Family};
+use crate::{Address, AddressKind, Uuid, keys};
 
 /// A Node. It holds nothing that a heartbeat changes, apart from `resource_version`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,6 +23,9 @@ pub struct Node {
     pub annotations: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub addresses: Vec<Address>,
+    pub pod_cidrs: Vec<IpNet>,
+    /// The opposite of the condition `NetworkUnavailable`.
+    pub is_routed: Option<bool>,
     pub readiness: Readiness,
     /// The `CloudSynced` condition.
     pub condition: Option<Condition>,
@@ -66,14 +71,6 @@ impl fmt::Display for Taint {
     }
 }
 
-/// The `CloudSynced` condition, without its times.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Condition {
-    pub synced: bool,
-    pub reason: String,
-    pub message: String,
-}
-
 impl Node {
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
@@ -110,6 +107,25 @@ impl Node {
     pub fn provided_ips(&self) -> impl Iterator<Item = IpAddr> {
         let entries = self.annotation(keys::PROVIDED_NODE_IP).unwrap_or_default().split(',');
         entries.filter_map(|entry| entry.trim().parse::<IpAddr>().ok()).filter(|ip| !ip.is_unspecified())
+    }
+
+    /// The Node's IPs of one type and family, in order.
+    pub fn ips(&self, kind: AddressKind, family: Family) -> impl Iterator<Item = IpAddr> {
+        let of_kind = self.addresses.iter().filter(move |address| address.kind == kind);
+        of_kind.filter_map(Address::ip).filter(move |&ip| Family::of(ip) == family)
+    }
+
+    /// Whether load balancers and routes see no difference between the two.
+    pub(super) fn is_networked_like(&self, other: &Self) -> bool {
+        (self.deleting, &self.provider_id, &self.labels, &self.taints, &self.addresses, &self.pod_cidrs)
+            == (
+                other.deleting,
+                &other.provider_id,
+                &other.labels,
+                &other.taints,
+                &other.addresses,
+                &other.pod_cidrs,
+            )
     }
 
     /// Every IP that the Node claims for itself, its name included if that is one.

@@ -2,15 +2,17 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Node, Volumes};
+use super::{Node, Services, Volumes};
 use crate::index::{Clue, MultiMap};
 
-/// The cluster's Nodes and volumes, with the indexes that keep one Node's plan cheap.
+/// The cluster's Nodes, Services and volumes, with the indexes that keep one Node's plan cheap.
 #[derive(Debug, Default)]
 pub struct ClusterView {
     nodes: BTreeMap<String, Box<Entry>>,
     claims: MultiMap<Clue, String>,
+    network_revision: u64,
     pub volumes: Volumes,
+    pub services: Services,
 }
 
 #[derive(Debug)]
@@ -34,9 +36,14 @@ impl ClusterView {
         self.nodes.get(&node.name).map_or(Timestamp::UNIX_EPOCH, |entry| entry.known_since)
     }
 
+    /// Changes whenever a Node changes in a way that a load balancer or a route could depend on.
+    pub fn network_revision(&self) -> u64 {
+        self.network_revision
+    }
+
     /// Stores a Node, and tells whether anything that a plan depends on has changed.
     pub fn upsert(&mut self, node: Node, now: Timestamp) -> bool {
-        let mut known_since = now;
+        let (mut known_since, mut revision) = (now, self.network_revision + 1);
         if let Some(entry) = self.nodes.get_mut(&node.name) {
             entry.node.resource_version.clone_from(&node.resource_version);
             let old = &entry.node;
@@ -48,8 +55,12 @@ impl ClusterView {
             {
                 known_since = entry.known_since;
             }
+            if old.is_networked_like(&node) {
+                revision = self.network_revision;
+            }
             self.remove(&node.name);
         }
+        self.network_revision = revision;
         for clue in clues(&node) {
             self.claims.insert(clue, node.name.clone());
         }
@@ -59,6 +70,7 @@ impl ClusterView {
 
     pub fn remove(&mut self, name: &str) {
         if let Some(entry) = self.nodes.remove(name) {
+            self.network_revision += 1;
             for clue in clues(&entry.node) {
                 self.claims.remove(&clue, &entry.node.name);
             }

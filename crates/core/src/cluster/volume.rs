@@ -66,7 +66,8 @@ impl Volume {
 }
 
 impl Requirement {
-    fn holds(&self, value: Option<&str>) -> bool {
+    /// `value` is that of the label, if there is one.
+    pub fn holds(&self, value: Option<&str>) -> bool {
         let is_listed = value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
         let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
         match self.operator {

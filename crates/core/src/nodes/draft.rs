@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::plan::{ConditionChange, NodePlan, Notice};
+use super::plan::{NodePlan, Notice};
 use crate::address::grouped_by_kind;
-use crate::cluster::{ADDRESSES_FIELD, Condition, Field, Marks, Node, Reverts, Taint};
+use crate::cluster::{ADDRESSES_FIELD, Condition, ConditionChange, Field, Marks, Node, Reverts, Taint};
 use crate::finding::abridged;
 use crate::{Address, Code, Finding, Settings, Severity, World, keys};
 
@@ -201,6 +201,10 @@ impl<'a> Draft<'a> {
         if self.marks != self.stored_marks {
             self.plan.spec.annotations.insert(keys::MANAGED.to_owned(), self.marks.to_annotation());
         }
+        if let Some(routes) = self.world.routes.get(&self.node.name) {
+            self.plan.findings.extend(routes.findings.iter().cloned());
+            self.plan.status.is_routed = routes.is_routed.filter(|&is| self.node.is_routed != Some(is));
+        }
         self.plan.findings.extend(self.world.refused_writes.get(&self.node.name).cloned());
         self.plan.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         if self.settings.describe_nodes && self.stays_uninitialized() {
@@ -221,31 +225,11 @@ impl<'a> Draft<'a> {
         match self.condition {
             ConditionPolicy::Leave => None,
             ConditionPolicy::Write if !has_no_news => {
-                let wanted = condition(&self.plan.findings);
+                let wanted = Condition::of(&self.plan.findings, "The Node agrees with its instance");
                 (present != Some(&wanted)).then_some(ConditionChange::Set(wanted))
             }
             ConditionPolicy::Write | ConditionPolicy::Remove => present.map(|_| ConditionChange::Remove),
         }
-    }
-}
-
-fn condition(findings: &[Finding]) -> Condition {
-    let Some((first, others)) = findings.split_first() else {
-        let message = "The Node agrees with its instance".to_owned();
-        return Condition { synced: true, reason: "Synced".to_owned(), message };
-    };
-    let others: String = others.iter().map(|other| format!("\nAlso {}: {other}", other.code)).collect();
-    Condition {
-        synced: first.severity == Severity::Info,
-        reason: first.code.to_string(),
-        message: format!("{first}{others}"),
-    }
-}
-
-impl Condition {
-    /// Whether the condition already tells of a Finding with this code.
-    pub fn mentions(&self, code: Code) -> bool {
-        self.reason == code.as_str() || self.message.contains(&format!("\nAlso {code}: "))
     }
 }
 

@@ -18,7 +18,7 @@ use self::assignments::Reach;
 use self::draft::{ConditionPolicy, Draft};
 pub(crate) use self::matching::bound_instance;
 use self::matching::{Location, Match};
-pub use self::plan::{ConditionChange, NodePlan, Notice, SpecChange, StatusChange};
+pub use self::plan::{NodePlan, Notice, SpecChange, StatusChange};
 use crate::cloud::{AccountView, Power};
 use crate::cluster::{Node, Taint};
 use crate::{Settings, Severity, World, keys};
@@ -26,10 +26,13 @@ use crate::{Settings, Severity, World, keys};
 /// Plans one Node. Applying the plan and planning again gives no changes.
 pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> NodePlan {
     let is_in_scope = settings.describe_nodes || (settings.node_lifecycle && node.provider_id.is_some());
-    if node.deleting || !is_in_scope {
+    if node.deleting || !(is_in_scope || world.routes.contains_key(&node.name)) {
         return NodePlan::default();
     }
     let mut draft = Draft::new(world, settings, node, now);
+    if !is_in_scope {
+        return draft.finish();
+    }
     let is_unlisted = |account: &&AccountView| account.inventory.is_none() && account.failure.is_none();
     if node.provider_id.is_none()
         && let Some(account) = world.accounts.iter().find(is_unlisted)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::cloud::ReadRequest;
-use crate::cluster::{Condition, Node, Taint};
+use crate::cluster::{ConditionChange, Node, Taint};
 use crate::groups::Membership;
 use crate::{Address, Finding};
 
@@ -42,12 +42,8 @@ pub struct StatusChange {
     /// The whole new list.
     pub addresses: Option<Vec<Address>>,
     pub condition: Option<ConditionChange>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ConditionChange {
-    Set(Condition),
-    Remove,
+    /// Written as the condition `NetworkUnavailable`.
+    pub is_routed: Option<bool>,
 }
 
 /// One write to a Node's metadata and spec. A value of `None` removes its key.
@@ -95,6 +91,7 @@ impl NodePlan {
             Some(ConditionChange::Remove) => node.condition = None,
             None => {}
         }
+        node.is_routed = self.status.is_routed.or(node.is_routed);
         node.provider_id = node.provider_id.or_else(|| self.spec.provider_id.clone());
         merge(&mut node.labels, &self.spec.labels);
         merge(&mut node.annotations, &self.spec.annotations);

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{ArgAction, Args};
-use kubemoor_cloud::config::{parse_bool, parse_duration};
+use ipnet::IpNet;
+use kubemoor_cloud::config::{parse_bool, parse_duration, parse_network, split_list};
 use kubemoor_cluster::{ConnectOptions, ElectionOptions, RateLimit};
-use kubemoor_core::{Settings, TopologyMode};
+use kubemoor_core::{Settings, TopologyMode, label};
 
 use super::controllers::{Controller, Controllers};
 use crate::logging::Format;
@@ -17,7 +18,7 @@ pub struct RunArgs {
     #[command(flatten)]
     pub cloud: CloudArgs,
 
-    /// Which controllers run: `*`, names, and `-name` to leave one out [cloud-node, cloud-node-lifecycle]
+    /// Which controllers run: `*`, names, and `-name` to leave one out [cloud-node, cloud-node-lifecycle, service, route]
     #[arg(
         long,
         value_name = "LIST",
@@ -60,6 +61,8 @@ pub struct RunArgs {
     node_status_update_frequency: Option<Duration>,
 
     #[command(flatten)]
+    network: NetworkArgs,
+    #[command(flatten)]
     pub kubernetes: KubernetesArgs,
     #[command(flatten)]
     pub election: ElectionArgs,
@@ -87,6 +90,31 @@ pub struct CloudArgs {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = period)]
     cloud_sync_period: Duration,
 }
+
+#[derive(Args)]
+#[command(next_help_heading = "Load balancers and routes")]
+struct NetworkArgs {
+    /// Serve the Services of this spec.loadBalancerClass, in place of those that have none
+    #[arg(long, value_name = "CLASS")]
+    load_balancer_class: Option<String>,
+    /// The cluster's name, which is part of the names of OpenStack's load balancers
+    #[arg(long, value_name = "NAME", default_value = "kubernetes")]
+    cluster_name: String,
+    /// What marks the cluster's objects in the cloud [default: the UID of the Service default/kubernetes]
+    #[arg(long, value_name = "ID", value_parser = cluster_id)]
+    cluster_id: Option<String>,
+    /// Route each Node's pod CIDRs to it, where the cloud's configuration names a network or router
+    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true")]
+    #[arg(num_args = 0..=1, require_equals = true, action = ArgAction::Set, value_parser = boolean)]
+    configure_cloud_routes: bool,
+    /// The ranges that hold the pod CIDRs. No route outside them is ever removed
+    #[arg(long, value_name = "CIDRS", default_value = "", hide_default_value = true, value_parser = networks)]
+    cluster_cidr: Networks,
+}
+
+/// One value to clap, where a `Vec` would be many.
+#[derive(Clone)]
+struct Networks(Vec<IpNet>);
 
 #[derive(Args)]
 #[command(next_help_heading = "Kubernetes")]
@@ -157,6 +185,18 @@ fn period(text: &str) -> Result<Duration, &'static str> {
     Some(parse_duration(text)?).filter(|period| period.as_millis() >= 10).ok_or("expected at least 10ms")
 }
 
+fn networks(text: &str) -> Result<Networks, &'static str> {
+    let networks = split_list(text).map(parse_network).collect::<Option<_>>();
+    networks.map(Networks).ok_or("expected CIDRs, such as 10.244.0.0/16,fd00::/56")
+}
+
+/// It becomes the value of a label in the cloud.
+fn cluster_id(text: &str) -> Result<String, &'static str> {
+    let expected = "expected up to 63 letters, digits, '-', '_' and '.', with a letter or digit at both ends";
+    let id = text.trim();
+    (id.is_empty() || label::is_valid_value(id)).then(|| id.to_owned()).ok_or(expected)
+}
+
 /// Templates write an unused flag as `--flag=`.
 fn path_unless_empty(path: Option<&std::ffi::OsString>) -> Option<PathBuf> {
     path.filter(|path| !path.is_empty()).map(PathBuf::from)
@@ -164,7 +204,8 @@ fn path_unless_empty(path: Option<&std::ffi::OsString>) -> Option<PathBuf> {
 
 impl RunArgs {
     pub fn settings(&self) -> Settings {
-        let period = self.cloud.cloud_sync_period;
+        let (period, network) = (self.cloud.cloud_sync_period, &self.network);
+        let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let prefixes = self.copy_cloud_labels.iter().map(|prefix| prefix.trim());
         Settings {
             describe_nodes: self.controllers.includes(Controller::Node),
@@ -173,6 +214,12 @@ impl RunArgs {
             label_foreign_nodes: self.label_foreign_nodes,
             kops_labels: self.kops_labels,
             copied_prefixes: prefixes.filter(|prefix| !prefix.is_empty()).map(str::to_owned).collect(),
+            serve_balancers: self.controllers.includes(Controller::Service),
+            balancer_class: network.load_balancer_class.as_deref().and_then(given),
+            cluster_name: given(&network.cluster_name).unwrap_or_else(|| Settings::default().cluster_name),
+            cluster_id: network.cluster_id.as_deref().and_then(given),
+            manage_routes: self.controllers.includes(Controller::Route) && network.configure_cloud_routes,
+            cluster_cidrs: network.cluster_cidr.0.clone(),
             period,
             address_period: self.node_status_update_frequency.unwrap_or(period * 10),
             deletion_grace: self.node_deletion_grace,

@@ -12,9 +12,9 @@ struct Idle {
 
 const IDLE: &[Idle] = &[
     Idle {
-        reason: "load balancers and routes are not managed",
-        with_value: "cluster-name cluster-cidr route-reconciliation-period concurrent-service-syncs",
-        booleans: "configure-cloud-routes",
+        reason: "Services and routes are written concurrently, on each change and every --cloud-sync-period",
+        with_value: "route-reconciliation-period concurrent-service-syncs",
+        booleans: "",
     },
     Idle {
         reason: "Nodes are written concurrently, on each change and every --cloud-sync-period",

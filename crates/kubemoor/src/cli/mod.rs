@@ -9,7 +9,6 @@ use std::ffi::OsString;
 use clap::{Parser, Subcommand};
 
 pub use self::args::{RunArgs, ServingArgs};
-pub use self::controllers::Controller;
 
 #[derive(Parser)]
 #[command(name = "kubemoor", bin_name = "kubemoor", version, about, propagate_version = true)]

@@ -23,7 +23,12 @@ fn the_hetzner_chart_s_arguments_run_with_no_election() {
     );
     assert_eq!(args.cloud.cloud_provider, ProviderName::Hcloud);
     assert!(args.election.options(String::new()).unwrap().is_none());
-    assert_eq!(ignored.len(), 7);
+    assert_eq!(ignored.len(), 5);
+    let settings = args.settings();
+    assert_eq!(
+        (settings.manage_routes, settings.cluster_cidrs),
+        (false, vec!["10.244.0.0/16".parse().unwrap()])
+    );
 }
 
 #[test]
@@ -90,6 +95,8 @@ fn mistakes_are_refused_by_name() {
         ("--controllers=cloud-nod", "cloud-nod"),
         ("--cloud-sync-period=30", "with a unit"),
         ("--cloud-sync-period=0", "at least"),
+        ("--cluster-cidr=10.244.0.0", "expected CIDRs"),
+        ("--cluster-id=a/b", "letters, digits"),
         ("--topology-label=fill", "--topology-labels"),
     ] {
         let error = try_run(&format!("--cloud-provider=proxmox {flag}")).err().unwrap().to_string();

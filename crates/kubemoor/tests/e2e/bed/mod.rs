@@ -3,6 +3,7 @@
 mod controller;
 mod programs;
 mod seen;
+mod services;
 
 use std::path::PathBuf;
 use std::time::Duration;

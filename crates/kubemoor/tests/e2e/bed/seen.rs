@@ -15,6 +15,8 @@ pub struct Seen {
     pub whole_taints: Vec<String>,
     /// As `InternalIP 192.0.2.1`.
     pub addresses: Vec<String>,
+    /// `NetworkUnavailable`, as `False RouteCreated`; empty if there is none.
+    pub network_unavailable: String,
     /// Of `CloudSynced`; the reason is empty if there is none.
     pub is_synced: bool,
     pub reason: String,
@@ -24,6 +26,9 @@ pub struct Seen {
 impl From<Node> for Seen {
     fn from(node: Node) -> Self {
         let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let network = status.conditions.iter().flatten().find(|one| one.type_ == "NetworkUnavailable");
+        let network_unavailable =
+            network.map(|one| format!("{} {}", one.status, one.reason.as_deref().unwrap_or_default()));
         let condition = status
             .conditions
             .into_iter()
@@ -46,6 +51,7 @@ impl From<Node> for Seen {
                 .flatten()
                 .map(|one| format!("{} {}", one.type_, one.address))
                 .collect(),
+            network_unavailable: network_unavailable.unwrap_or_default(),
             is_synced: condition.status == "True",
             reason: condition.reason.unwrap_or_default(),
             message: condition.message.unwrap_or_default(),

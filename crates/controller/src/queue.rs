@@ -2,9 +2,9 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use jiff::Timestamp;
 
-/// The Nodes to plan, now or at a time. Each is in it once, and new Nodes go first.
+/// The objects to plan, now or at a time. Each is in it once, and urgent ones go first.
 #[derive(Default)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     urgent: VecDeque<String>,
     normal: VecDeque<String>,
     members: HashSet<String>,
@@ -20,7 +20,7 @@ impl Queue {
         }
     }
 
-    /// Replaces the Node's alarm.
+    /// Replaces the object's alarm.
     pub fn set_alarm(&mut self, name: &str, at: Option<Timestamp>) {
         if let Some((name, old)) = self.alarm_times.remove_entry(name) {
             self.alarms.remove(&(old, name));
@@ -46,7 +46,7 @@ impl Queue {
         self.members.is_empty()
     }
 
-    /// When `pop` will next return a Node.
+    /// When `pop` will next return a name.
     pub fn next_due(&self, now: Timestamp) -> Option<Timestamp> {
         if self.members.is_empty() { self.alarms.first().map(|(at, _)| *at) } else { Some(now) }
     }

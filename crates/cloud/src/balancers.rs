@@ -1,0 +1,57 @@
+//! What a cloud with load balancers offers.
+//!
+//! The controller keeps the state. It reads with [`Balancers::survey`], plans with [`Survey::plan`], runs
+//! the steps in order, and surveys again, until a plan has no steps. Every trigger takes this one path.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kubemoor_core::cloud::{CloudChange, CloudError, WriteError};
+use kubemoor_core::cluster::Service;
+use kubemoor_core::services::{Assessment, Identity, Request};
+
+#[async_trait]
+pub trait Balancers: Send + Sync {
+    /// Reads all that is needed to plan these Services, in as few calls as their number allows.
+    async fn survey(&self, request: &SurveyRequest) -> Result<Arc<dyn Survey>, CloudError>;
+}
+
+pub struct SurveyRequest {
+    pub services: Vec<Service>,
+    pub identity: Identity,
+    /// The periodic survey, from which no step is ever run. It may take slow facts from a cache.
+    pub is_routine: bool,
+    pub period: Duration,
+}
+
+/// What the cloud held for some Services.
+pub trait Survey: Send + Sync {
+    /// A pure function, for one of the Services that were surveyed.
+    fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>);
+}
+
+/// A change, and the write that makes it. Nothing happens until the write is awaited.
+pub struct Step {
+    pub change: CloudChange,
+    pub write: Pin<Box<dyn Future<Output = Result<Written, WriteError>> + Send>>,
+}
+
+/// How an accepted write leaves the balancer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Written {
+    /// Ready for the next step.
+    Done,
+    /// Locked while the cloud works. The remaining steps are dropped, and planned again later.
+    Pending,
+}
+
+impl Step {
+    pub fn new(
+        change: CloudChange,
+        write: impl Future<Output = Result<Written, WriteError>> + Send + 'static,
+    ) -> Self {
+        Self { change, write: Box::pin(write) }
+    }
+}

@@ -1,0 +1,24 @@
+use kubemoor_core::cluster::Condition;
+use kubemoor_core::keys;
+use serde::Deserialize;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WireCondition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    reason: String,
+    message: String,
+}
+
+/// `True`, `False` or `Unknown`.
+pub(super) fn status_of<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a str> {
+    conditions.iter().find(|condition| condition.kind == kind).map(|condition| condition.status.as_str())
+}
+
+pub(super) fn cloud_synced(conditions: Vec<WireCondition>) -> Option<Condition> {
+    let WireCondition { status, reason, message, .. } =
+        conditions.into_iter().find(|condition| condition.kind == keys::CONDITION)?;
+    Some(Condition { synced: status == "True", reason, message })
+}

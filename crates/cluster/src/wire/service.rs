@@ -1,0 +1,133 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kubemoor_core::cluster::{Family, Ingress, Protocol, Service, ServicePort, ServiceSpec};
+use kubemoor_core::keys;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::Wire;
+use super::condition::{WireCondition, cloud_synced};
+
+/// A copy of the whole object, which nothing here reads.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct WireService {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<IgnoredAny>,
+    finalizers: Vec<String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    #[serde(rename = "type")]
+    kind: String,
+    load_balancer_class: Option<String>,
+    ports: Vec<Port>,
+    ip_families: Vec<Family>,
+    #[serde(rename = "loadBalancerIP")]
+    load_balancer_ip: String,
+    load_balancer_source_ranges: Vec<String>,
+    health_check_node_port: u16,
+    session_affinity: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    name: String,
+    protocol: Protocol,
+    port: u16,
+    node_port: u16,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    load_balancer: BalancerStatus,
+    conditions: Vec<WireCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BalancerStatus {
+    ingress: Vec<WireIngress>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireIngress {
+    ip: String,
+    ip_mode: String,
+    hostname: String,
+}
+
+impl Wire for WireService {
+    const KIND: &str = "Service";
+    const PLURAL: &str = "services";
+    type Model = Service;
+
+    fn identity(&self) -> (String, &str) {
+        (format!("{}/{}", self.metadata.namespace, self.metadata.name), &self.metadata.resource_version)
+    }
+
+    fn reduce(self) -> Service {
+        let Self { mut metadata, spec, status } = self;
+        metadata.annotations.remove(LAST_APPLIED);
+        let ingress = status.load_balancer.ingress.into_iter().map(|wire| match wire.ip.parse() {
+            Ok(ip) => Ingress::Ip { ip, is_proxy: wire.ip_mode == "Proxy" },
+            Err(_) => Ingress::Hostname(wire.hostname),
+        });
+        Service {
+            namespace: metadata.namespace,
+            name: metadata.name,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            has_finalizer: metadata.finalizers.iter().any(|finalizer| finalizer == keys::BALANCER_FINALIZER),
+            annotations: metadata.annotations,
+            spec: spec.reduce(),
+            ingress: ingress.collect(),
+            condition: cloud_synced(status.conditions),
+        }
+    }
+}
+
+impl Spec {
+    fn reduce(self) -> ServiceSpec {
+        let allocated = |port: u16| (port != 0).then_some(port);
+        let ports = self.ports.into_iter().map(|Port { name, protocol, port, node_port }| ServicePort {
+            name,
+            protocol,
+            port,
+            node_port: allocated(node_port),
+        });
+        ServiceSpec {
+            is_load_balancer: self.kind == "LoadBalancer",
+            class: self.load_balancer_class,
+            ports: ports.collect(),
+            families: self.ip_families,
+            load_balancer_ip: Some(self.load_balancer_ip.trim().to_owned()).filter(|ip| !ip.is_empty()),
+            source_ranges: self.load_balancer_source_ranges,
+            health_check_node_port: allocated(self.health_check_node_port),
+            has_client_ip_affinity: self.session_affinity == "ClientIP",
+        }
+    }
+}

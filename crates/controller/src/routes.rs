@@ -1,0 +1,144 @@
+//! The work on routes: read the table, plan, write, and read again.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use kubemoor_cloud::{Router, Step, Written};
+use kubemoor_core::cloud::{Attempts, CloudError};
+use kubemoor_core::routes::{self, Memory, RoutePlan, RouteTable, Routing};
+use kubemoor_core::{Code, Finding, Settings, World};
+
+use crate::clouds::Offer;
+use crate::scribe::Scribe;
+use crate::steps::{self, Tried};
+
+pub(crate) struct RouteWork {
+    scribe: Scribe,
+    table: Option<RouteTable>,
+    /// Whether the table has just been read. Nothing is written on the word of an older one.
+    is_fresh: bool,
+    is_busy: bool,
+    is_due: bool,
+    memory: Memory,
+    attempts: Attempts,
+    read_at: Timestamp,
+    /// When to read, if before the next period.
+    read_by: Option<Timestamp>,
+    findings: Vec<Finding>,
+}
+
+pub(crate) enum RouteOutcome {
+    Read(Result<RouteTable, Finding>),
+    Written(Tried),
+}
+
+/// What one look at the routes sets in motion.
+#[derive(Default)]
+pub(crate) struct RouteStep {
+    pub task: Option<BoxFuture<'static, RouteOutcome>>,
+    /// The Nodes whose entry in the world has changed.
+    pub changed: Vec<String>,
+    pub needs_inventory: bool,
+}
+
+impl RouteWork {
+    pub fn new(scribe: Scribe) -> Self {
+        let (table, memory, attempts, read_at, findings) = Default::default();
+        let (is_fresh, is_busy, is_due) = Default::default();
+        Self { scribe, table, is_fresh, is_busy, is_due, memory, attempts, read_at, read_by: None, findings }
+    }
+
+    pub fn wake(&mut self) {
+        self.is_due = true;
+    }
+
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    pub fn next_due(&self, router: &Offer<dyn Router>, settings: &Settings) -> Option<Timestamp> {
+        let routine = self.read_at + settings.period.max(router.pause);
+        let can_read = !self.is_busy && !settings.cluster_cidrs.is_empty();
+        can_read.then(|| self.read_by.map_or(routine, |soon| soon.min(routine)))
+    }
+
+    pub fn step(
+        &mut self,
+        world: &mut World,
+        router: &Offer<dyn Router>,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> RouteStep {
+        if settings.cluster_cidrs.is_empty() {
+            let fix = "give --cluster-cidr, or turn routes off with --configure-cloud-routes=false";
+            self.findings = vec![Finding::new(
+                Code::ConfigSuspect,
+                "routes are not managed, as there is no --cluster-cidr",
+                fix,
+            )];
+        }
+        let is_due = !self.is_busy && std::mem::take(&mut self.is_due);
+        let mut step = is_due.then(|| self.plan(world, router, settings, now)).flatten().unwrap_or_default();
+        if step.task.is_none() && self.next_due(router, settings).is_some_and(|due| due <= now) {
+            (self.read_at, self.read_by) = (now, None);
+            let (api, title) = (Arc::clone(&router.api), router.profile.title.clone());
+            let unreadable =
+                move |error: CloudError| error.finding(&title).with("effect", "routes are left as they are");
+            step.task = Some(async move { RouteOutcome::Read(api.read().await.map_err(unreadable)) }.boxed());
+        }
+        self.is_busy |= step.task.is_some();
+        step
+    }
+
+    fn plan(
+        &mut self,
+        world: &mut World,
+        router: &Offer<dyn Router>,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Option<RouteStep> {
+        let account = world.accounts.iter().find(|account| account.profile.id == router.profile.id)?;
+        let routing =
+            Routing { account, table: self.table.as_ref()?, memory: &self.memory, attempts: &self.attempts };
+        let mut plan = routes::plan(world, settings, &routing, now);
+        self.memory.remember(&plan);
+        self.attempts.keep_only(&plan.described);
+        self.findings = std::mem::take(&mut plan.findings);
+
+        let (is_fresh, has_work) = (std::mem::take(&mut self.is_fresh), !plan.triage.runnable.is_empty());
+        self.read_by = if has_work { Some(now) } else { plan.triage.retry_at };
+        let task = (has_work && is_fresh).then(|| self.write(router, &plan));
+        let before = std::mem::replace(&mut world.routes, plan.nodes);
+        let changed = world.routes.iter().filter(|(name, routes)| before.get(*name) != Some(routes));
+        let changed = changed.map(|(name, _)| name.clone()).collect();
+        Some(RouteStep { task, changed, needs_inventory: plan.needs_inventory })
+    }
+
+    fn write(&self, router: &Offer<dyn Router>, plan: &RoutePlan) -> BoxFuture<'static, RouteOutcome> {
+        let step = |&at: &usize| {
+            let (api, change) = (Arc::clone(&router.api), plan.changes.get(at)?.clone());
+            let write = async move { api.write(&change).await.map(|()| Written::Done) };
+            Some(Step::new(plan.described.get(at)?.clone(), write))
+        };
+        let (scribe, steps) = (self.scribe.clone(), plan.triage.runnable.iter().filter_map(step).collect());
+        async move { RouteOutcome::Written(steps::take(&scribe, "routes", steps).await) }.boxed()
+    }
+
+    pub fn finish(&mut self, outcome: RouteOutcome, settings: &Settings, now: Timestamp) {
+        self.is_busy = false;
+        self.table = None;
+        match outcome {
+            RouteOutcome::Read(Ok(table)) => {
+                self.memory.observe(&table, now);
+                (self.table, self.is_fresh, self.is_due) = (Some(table), true, true);
+            }
+            RouteOutcome::Read(Err(finding)) => self.findings = vec![finding],
+            RouteOutcome::Written(tried) => {
+                tried.record(&mut self.attempts, settings.period, now);
+                self.read_by = Some(now);
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Carries out one Service's plan. It decides nothing.
+
+use kubemoor_cloud::Step;
+use kubemoor_cluster::{ApiError, Event, Subject};
+use kubemoor_core::cluster::Service;
+use kubemoor_core::nodes::Notice;
+use kubemoor_core::services::ServicePlan;
+use kubemoor_core::{Code, Finding, abridged};
+
+use crate::scribe::Scribe;
+use crate::steps::{self, Tried};
+
+pub(super) struct Job {
+    service: Service,
+    pub lock: Option<String>,
+    work: Work,
+}
+
+enum Work {
+    Cloud {
+        steps: Vec<Step>,
+        begins_release: bool,
+    },
+    /// `news` are the Findings that have had no Event yet.
+    Cluster {
+        plan: ServicePlan,
+        news: Vec<Finding>,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Executed {
+    pub(super) key: String,
+    pub(super) uid: String,
+    /// Set after work in the cloud.
+    pub(super) tried: Option<Tried>,
+    /// The version that the API server showed.
+    pub(super) latest: Option<Service>,
+    pub(super) error: Option<ApiError>,
+    /// The Findings that need no further Event.
+    pub(super) announced: Vec<Code>,
+}
+
+impl Job {
+    pub fn in_cloud(service: &Service, lock: Option<String>, steps: Vec<Step>, begins_release: bool) -> Self {
+        Self { service: service.clone(), lock, work: Work::Cloud { steps, begins_release } }
+    }
+
+    pub fn in_cluster(service: &Service, plan: ServicePlan, news: Vec<Finding>) -> Self {
+        Self { service: service.clone(), lock: None, work: Work::Cluster { plan, news } }
+    }
+
+    pub async fn execute(self, scribe: Scribe) -> Executed {
+        let Self { service, work, .. } = self;
+        let subject = Subject::from(&service);
+        let tell = async |reason: &str, message: &str| {
+            scribe.announce(&subject, Event { is_warning: false, reason, message }).await;
+        };
+        let mut done = Executed { key: service.key(), uid: service.uid.clone(), ..Executed::default() };
+        match work {
+            Work::Cloud { steps, begins_release } => {
+                if begins_release {
+                    tell("DeletingLoadBalancer", "Deleting load balancer").await;
+                }
+                let tried = steps::take(&scribe, &done.key, steps).await;
+                if service.wants_balancer() && !service.ingress.is_empty() && tried.done().next().is_some() {
+                    let message = format!("Updated load balancer: {}", abridged(tried.done()));
+                    tell("UpdatedLoadBalancer", &message).await;
+                }
+                done.tried = Some(tried);
+            }
+            Work::Cluster { plan, news } => {
+                if !plan.patch.is_empty() {
+                    match scribe.count("service", scribe.writer.patch_service(&service, &plan.patch).await) {
+                        Ok(latest) => done.latest = Some(latest),
+                        Err(error) => done.error = Some(error),
+                    }
+                }
+                for Notice { reason, message } in plan.notices.iter().filter(|_| done.error.is_none()) {
+                    tracing::info!(service = done.key, "{message}");
+                    tell(reason, message).await;
+                }
+                if matches!(done.error, None | Some(ApiError::Forbidden(_) | ApiError::Refused(_))) {
+                    done.announced = scribe.announce_findings(&subject, news).await;
+                }
+            }
+        }
+        done
+    }
+}

@@ -1,0 +1,131 @@
+//! When the cloud's balancers are read: all of them each period, and in between those that need it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kubemoor_cloud::{Balancers, Survey, SurveyRequest};
+use kubemoor_core::cluster::Service;
+use kubemoor_core::services::Identity;
+use kubemoor_core::{Finding, World};
+
+use crate::clouds::Offer;
+
+/// Services that need a survey within this time of each other share one.
+const GATHERING: Duration = Duration::from_millis(25);
+/// Surveys under way at once, the routine one apart.
+const CONCURRENT_SURVEYS: usize = 2;
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Surveys {
+    wanted: BTreeSet<String>,
+    wanted_since: Timestamp,
+    /// The Services in a survey other than the routine one.
+    awaited: BTreeSet<String>,
+    under_way: usize,
+    is_routine_under_way: bool,
+    routine_at: Option<Timestamp>,
+    /// While surveys fail: when the last did, and how many in a row.
+    failures: Option<(Timestamp, u32)>,
+}
+
+/// The Services of one survey.
+pub(super) struct Batch {
+    keys: Vec<String>,
+    is_routine: bool,
+    began: Timestamp,
+}
+
+pub(crate) struct Surveyed {
+    keys: Vec<String>,
+    /// As they were when the survey began.
+    pub(super) services: Vec<Service>,
+    pub(super) is_routine: bool,
+    pub(super) began: Timestamp,
+    pub(super) outcome: Result<Arc<dyn Survey>, Finding>,
+}
+
+impl Surveys {
+    pub fn want(&mut self, key: &str, now: Timestamp) {
+        if self.wanted.is_empty() {
+            self.wanted_since = now;
+        }
+        if !self.awaited.contains(key) {
+            self.wanted.insert(key.to_owned());
+        }
+    }
+
+    pub fn forget(&mut self, key: &str) {
+        self.wanted.remove(key);
+    }
+
+    fn wanted_due(&self, pace: Duration) -> Option<Timestamp> {
+        let retry = |(failed, count): (Timestamp, u32)| {
+            failed + FIRST_RETRY.saturating_mul(2u32.saturating_pow(count - 1)).min(pace)
+        };
+        let due = (self.wanted_since + GATHERING).max(self.failures.map(retry).unwrap_or_default());
+        (!self.wanted.is_empty() && self.under_way < CONCURRENT_SURVEYS).then_some(due)
+    }
+
+    fn routine_due(&self, pace: Duration) -> Option<Timestamp> {
+        self.routine_at.filter(|_| !self.is_routine_under_way).map(|last| last + pace)
+    }
+
+    pub fn next_due(&self, pace: Duration) -> Option<Timestamp> {
+        self.wanted_due(pace).into_iter().chain(self.routine_due(pace)).min()
+    }
+
+    /// `all` are the Services that a routine survey would cover; `pace` is the time between two.
+    pub fn next_batch<'a>(
+        &mut self,
+        all: impl Iterator<Item = &'a String>,
+        pace: Duration,
+        now: Timestamp,
+    ) -> Option<Batch> {
+        self.routine_at.get_or_insert(now);
+        if self.wanted_due(pace).is_some_and(|due| due <= now) {
+            let keys: Vec<_> = std::mem::take(&mut self.wanted).into_iter().collect();
+            self.awaited.extend(keys.iter().cloned());
+            self.under_way += 1;
+            return Some(Batch { keys, is_routine: false, began: now });
+        }
+        self.routine_due(pace).filter(|&due| due <= now)?;
+        self.routine_at = Some(now);
+        let is_covered = |key: &&String| self.wanted.contains(*key) || self.awaited.contains(*key);
+        let keys: Vec<_> = all.filter(|key| !is_covered(key)).cloned().collect();
+        self.is_routine_under_way = !keys.is_empty();
+        self.is_routine_under_way.then_some(Batch { keys, is_routine: true, began: now })
+    }
+
+    pub fn finish(&mut self, surveyed: &Surveyed, now: Timestamp) {
+        if surveyed.is_routine {
+            self.is_routine_under_way = false;
+        } else {
+            self.under_way -= 1;
+            surveyed.keys.iter().for_each(|key| _ = self.awaited.remove(key));
+        }
+        let count = self.failures.map_or(0, |(_, count)| count).saturating_add(1);
+        self.failures = surveyed.outcome.is_err().then_some((now, count));
+    }
+}
+
+impl Batch {
+    pub fn take(
+        self,
+        world: &World,
+        cloud: &Offer<dyn Balancers>,
+        identity: Identity,
+        period: Duration,
+    ) -> impl Future<Output = Surveyed> + use<> {
+        let Self { keys, is_routine, began } = self;
+        let services = keys.iter().filter_map(|key| world.cluster.services.get(key).cloned()).collect();
+        let request = SurveyRequest { services, identity, is_routine, period };
+        let (api, title) = (Arc::clone(&cloud.api), cloud.profile.title.clone());
+        async move {
+            let outcome = api.survey(&request).await.map_err(|error| error.finding(&title));
+            Surveyed { keys, services: request.services, is_routine, began, outcome }
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! One Service's round: survey, plan, write, and survey again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kubemoor_cloud::{Step, Survey};
+use kubemoor_cluster::ApiError;
+use kubemoor_core::cloud::Attempts;
+use kubemoor_core::cluster::Service;
+use kubemoor_core::services::{self, Duty, Progress, Request, ServicePlan};
+use kubemoor_core::{Finding, Settings};
+
+use super::executor::{Executed, Job};
+use super::surveys::Surveyed;
+use crate::report::{About, Told};
+use crate::scribe::refusal;
+
+/// How many periods a Service that needs nothing is judged by its last survey while the cloud fails.
+const OUTAGE_TOLERANCE: u32 = 10;
+/// The shortest pause before a pending balancer is read again.
+const FIRST_POLL: Duration = Duration::from_millis(250);
+/// Writes to the Service that follow each other at once. More without coming to rest means trouble.
+const FREE_PATCHES: u32 = 4;
+
+#[derive(Default)]
+pub(super) struct Tracked {
+    pub told: Told,
+    reading: Option<Reading>,
+    /// Why the latest survey failed.
+    failure: Option<Finding>,
+    /// When the last write to the cloud ended. A survey that began earlier is worthless.
+    written_at: Timestamp,
+    attempts: Attempts,
+    awaited_since: Option<Timestamp>,
+    has_told_of_release: bool,
+    /// The API server's answer to the last write, if it was no.
+    refusal: Option<Finding>,
+    patches: u32,
+    not_before: Timestamp,
+}
+
+struct Reading {
+    survey: Arc<dyn Survey>,
+    began: Timestamp,
+    ended: Timestamp,
+    /// Only the first plan from a survey that was asked for leads to writes.
+    allows_writes: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Decision {
+    pub job: Option<Job>,
+    pub needs_survey: bool,
+    pub wake_at: Option<Timestamp>,
+}
+
+/// Whether the two ask the same of the cloud.
+fn ask_the_same(a: &Service, b: &Service) -> bool {
+    (&a.uid, a.deleting, &a.spec, &a.annotations) == (&b.uid, b.deleting, &b.spec, &b.annotations)
+}
+
+impl Tracked {
+    pub fn new(service: &Service) -> Self {
+        Self { told: Told::before(service.condition.as_ref()), ..Self::default() }
+    }
+
+    pub fn follow(&mut self, before: &Service, now: &Service) {
+        if !ask_the_same(before, now) {
+            (self.reading, self.attempts, self.has_told_of_release) = Default::default();
+        }
+    }
+
+    pub fn take_survey(&mut self, surveyed: &Surveyed, asked: &Service, service: &Service, now: Timestamp) {
+        let newest = self.reading.as_ref().map_or(self.written_at, |reading| reading.began);
+        match &surveyed.outcome {
+            Err(failure) => self.failure = Some(failure.clone()),
+            Ok(survey) if surveyed.began >= newest && ask_the_same(asked, service) => {
+                let (survey, began) = (Arc::clone(survey), surveyed.began);
+                self.reading =
+                    Some(Reading { survey, began, ended: now, allows_writes: !surveyed.is_routine });
+                self.failure = None;
+            }
+            Ok(_) => self.failure = None,
+        }
+    }
+
+    /// `is_free_since` tells whether no other Service has held a lock since a time.
+    pub fn decide(
+        &mut self,
+        key: &str,
+        request: &Request<'_, '_>,
+        settings: &Settings,
+        is_free_since: impl Fn(&str, Timestamp) -> bool,
+    ) -> Decision {
+        let Request { service, duty, now, .. } = *request;
+        if self.not_before > now {
+            return Decision { wake_at: Some(self.not_before), ..Decision::default() };
+        }
+        if let Some(claim) = services::claim(service, duty, settings) {
+            return Decision { job: self.publish(key, service, claim), ..Decision::default() };
+        }
+        let Some(reading) = &mut self.reading else {
+            let job = self.publish_failure(key, service);
+            return Decision { job, needs_survey: true, wake_at: None };
+        };
+        let (began, ended, is_fresh) =
+            (reading.began, reading.ended, std::mem::take(&mut reading.allows_writes));
+        let (assessment, steps) = reading.survey.plan(request);
+        let changes: Vec<_> = steps.iter().map(|step| step.change.clone()).collect();
+        if assessment.awaits.is_none() {
+            self.attempts.keep_only(&changes);
+        }
+        let triage = self.attempts.triage(&changes, now);
+        let is_current = assessment.lock.as_ref().is_none_or(|lock| is_free_since(lock, began));
+        let has_work = !triage.runnable.is_empty();
+        if has_work && is_fresh && is_current {
+            let runnable = steps.into_iter().enumerate().filter(|(at, _)| triage.runnable.contains(at));
+            let job = self.write(request, assessment.lock, runnable.map(|(_, step)| step).collect());
+            return Decision { job: Some(job), ..Decision::default() };
+        }
+
+        self.awaited_since = assessment.awaits.as_ref().map(|_| self.awaited_since.unwrap_or(now));
+        let awaited = self.awaited_since.map(|since| now.duration_since(since).unsigned_abs());
+        // The longer it has taken, the less often it is asked after.
+        let poll_at = self.awaited_since.map(|since| {
+            ended + (ended.duration_since(since).unsigned_abs() / 4).max(FIRST_POLL).min(settings.period)
+        });
+        // A finalizer comes off only on a new survey's word.
+        let is_unconfirmed = duty == Duty::Release && !(is_fresh && is_current);
+        let progress = Progress { changes: &changes, triage: &triage, awaited: awaited.unwrap_or_default() };
+        let plan = services::conclude((service, duty), &assessment, &progress, settings);
+        let must_wait = !is_current || (is_unconfirmed && plan.patch.has_finalizer.is_some());
+        let needs_survey = has_work || must_wait || poll_at.is_some_and(|due| due <= now);
+        let is_outdated = needs_survey || began + settings.period * OUTAGE_TOLERANCE < now;
+        let job = match self.failure.is_some() && is_outdated {
+            true => self.publish_failure(key, service),
+            false if must_wait => None,
+            false => self.publish(key, service, plan),
+        };
+        let wake_at = poll_at.into_iter().chain(triage.retry_at).filter(|&due| due > now).min();
+        Decision { job, needs_survey, wake_at }
+    }
+
+    fn write(&mut self, request: &Request<'_, '_>, lock: Option<String>, steps: Vec<Step>) -> Job {
+        let begins_release =
+            request.duty == Duty::Release && !std::mem::replace(&mut self.has_told_of_release, true);
+        (self.reading, self.awaited_since) = (None, None);
+        Job::in_cloud(request.service, lock, steps, begins_release)
+    }
+
+    fn publish_failure(&mut self, key: &str, service: &Service) -> Option<Job> {
+        let plan = services::unassessed(service, self.failure.clone()?);
+        self.publish(key, service, plan)
+    }
+
+    fn publish(&mut self, key: &str, service: &Service, mut plan: ServicePlan) -> Option<Job> {
+        if plan.patch.is_empty() {
+            (self.patches, self.refusal) = (0, None);
+        }
+        if let Some(refusal) = &self.refusal {
+            plan.findings.get_or_insert_default().insert(0, refusal.clone());
+        }
+        let news = plan.findings.as_ref().map(|findings| self.told.update(About::Service(key), findings));
+        let news = news.unwrap_or_default();
+        (!plan.patch.is_empty() || !news.is_empty()).then(|| Job::in_cluster(service, plan, news))
+    }
+
+    pub fn finish_job(&mut self, executed: Executed, period: Duration, now: Timestamp) {
+        self.told.announced.extend(executed.announced);
+        if let Some(tried) = executed.tried {
+            tried.record(&mut self.attempts, period, now);
+            (self.reading, self.written_at) = (None, now);
+            return;
+        }
+        self.patches = self.patches.saturating_add(1);
+        self.refusal = match &executed.error {
+            Some(ApiError::Forbidden(cause) | ApiError::Refused(cause)) => Some(refusal("Service", cause)),
+            _ => None,
+        };
+        // The role has no `get`, so after a conflict it is the watch that brings the new version.
+        let free = if executed.error.is_some() { 0 } else { FREE_PATCHES };
+        if let Some(excess) = self.patches.checked_sub(free) {
+            self.not_before =
+                now + Duration::from_millis(25).saturating_mul(2u32.saturating_pow(excess)).min(period);
+        }
+    }
+}

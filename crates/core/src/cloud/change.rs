@@ -1,0 +1,221 @@
+//! Writes to a cloud, and when to try one again.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{CloudError, Unknown};
+
+/// Tries that pass without a word, as long as the cloud has not said no.
+const QUIET_TRIES: u32 = 3;
+/// The longest pause between two tries, in periods.
+const SLOWEST_RETRY: u32 = 10;
+
+/// One write to a cloud.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CloudChange {
+    /// In the imperative: `add Node a as a target`. It also tells one change from another.
+    pub summary: String,
+    pub is_destructive: bool,
+    /// Whether the changes after it must wait until it is made.
+    pub gates_rest: bool,
+    /// The one Node that it concerns.
+    pub node: Option<String>,
+}
+
+impl CloudChange {
+    pub fn new(summary: impl AsRef<str>) -> Self {
+        Self {
+            summary: crate::printable(summary.as_ref()),
+            is_destructive: false,
+            gates_rest: false,
+            node: None,
+        }
+    }
+
+    #[must_use]
+    pub fn destructive(self) -> Self {
+        Self { is_destructive: true, ..self }
+    }
+
+    #[must_use]
+    pub fn gating(self) -> Self {
+        Self { gates_rest: true, ..self }
+    }
+
+    #[must_use]
+    pub fn for_node(self, node: &str) -> Self {
+        Self { node: Some(node.to_owned()), ..self }
+    }
+}
+
+/// Why a write did not take place, sorted by what to do next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WriteError {
+    /// The object is busy, or not as it was read. Read again and plan again.
+    Stale(String),
+    /// The cloud understood and said no. The other changes go ahead.
+    Refused(Box<Unknown>),
+    /// The write may have happened, so read before repeating it.
+    Failed(CloudError),
+}
+
+impl WriteError {
+    pub fn cause(&self) -> String {
+        crate::printable(match self {
+            Self::Stale(answer) => answer,
+            Self::Refused(why) => &why.cause,
+            Self::Failed(error) => &error.detail,
+        })
+    }
+}
+
+impl From<CloudError> for WriteError {
+    fn from(error: CloudError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// The tries at the changes that one object still needs.
+#[derive(Clone, Debug, Default)]
+pub struct Attempts(BTreeMap<String, Attempt>);
+
+#[derive(Clone, Debug)]
+struct Attempt {
+    count: u32,
+    retry_at: Timestamp,
+    /// `None`: the cloud accepted it.
+    error: Option<WriteError>,
+}
+
+/// A list of changes, sorted by what can be done about each now. Numbers are positions in the list.
+#[derive(Debug, Default)]
+pub struct Triage {
+    pub runnable: Vec<usize>,
+    /// The changes that a person should hear of, whether or not they are tried again now.
+    pub obstacles: Vec<(usize, Unknown)>,
+    /// Whether a change is yet to be made that nothing is known against.
+    pub is_under_way: bool,
+    pub retry_at: Option<Timestamp>,
+}
+
+impl Attempts {
+    pub fn record(
+        &mut self,
+        change: &CloudChange,
+        error: Option<WriteError>,
+        period: Duration,
+        now: Timestamp,
+    ) {
+        if change.is_destructive && error.is_none() {
+            // It may have made room for what was refused.
+            let refused = self.0.values_mut().filter(|one| matches!(one.error, Some(WriteError::Refused(_))));
+            refused.for_each(|attempt| attempt.retry_at = now);
+        }
+        let count = self.0.get(&change.summary).map_or(0, |attempt| attempt.count).saturating_add(1);
+        let doubling = |first: Duration, step: u32| first.saturating_mul(2u32.saturating_pow(step));
+        let pause = match &error {
+            None if count < QUIET_TRIES => Duration::ZERO,
+            None => doubling(period, count - QUIET_TRIES),
+            Some(WriteError::Stale(_)) => doubling(Duration::from_millis(250), count - 1).min(period),
+            Some(WriteError::Failed(_)) => doubling(Duration::from_secs(1), count - 1).min(period),
+            Some(WriteError::Refused(_)) => doubling(period, count - 1),
+        };
+        let retry_at = now + pause.min(period * SLOWEST_RETRY);
+        self.0.insert(change.summary.clone(), Attempt { count, retry_at, error });
+    }
+
+    /// Forgets the changes that are no longer needed.
+    pub fn keep_only(&mut self, changes: &[CloudChange]) {
+        self.0.retain(|summary, _| changes.iter().any(|change| change.summary == *summary));
+    }
+
+    pub fn triage(&self, changes: &[CloudChange], now: Timestamp) -> Triage {
+        let mut triage = Triage::default();
+        let mut is_behind_obstacle = false;
+        for (at, change) in changes.iter().enumerate() {
+            let attempt = self.0.get(&change.summary);
+            let obstacle = attempt.and_then(Attempt::obstacle);
+            triage.is_under_way |= obstacle.is_none() && !is_behind_obstacle;
+            is_behind_obstacle |= obstacle.is_some() && change.gates_rest;
+            triage.obstacles.extend(obstacle.map(|why| (at, why)));
+            let Some(retry_at) = attempt.map(|attempt| attempt.retry_at).filter(|&due| due > now) else {
+                triage.runnable.push(at);
+                continue;
+            };
+            triage.retry_at = Some(triage.retry_at.map_or(retry_at, |earlier| earlier.min(retry_at)));
+            if change.gates_rest {
+                break;
+            }
+        }
+        triage
+    }
+}
+
+impl Attempt {
+    fn obstacle(&self) -> Option<Unknown> {
+        Some(*match &self.error {
+            Some(WriteError::Refused(why)) => why.clone(),
+            _ if self.count < QUIET_TRIES => return None,
+            Some(WriteError::Stale(answer)) => {
+                Unknown::because(answer, "find what else keeps changing it; Kubemoor keeps trying")
+            }
+            Some(WriteError::Failed(error)) => Unknown::because(&error.detail, error.finding("").fix),
+            None => Unknown::because(
+                "the cloud accepts the change, but does not keep it",
+                "stop any other controller or tool that manages the same object",
+            ),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PERIOD: Duration = Duration::from_secs(30);
+    const START: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn refusal() -> Option<WriteError> {
+        Some(WriteError::Refused(Unknown::because("no", "ask")))
+    }
+
+    #[test]
+    fn a_refused_change_holds_up_only_what_it_gates() {
+        let changes = [CloudChange::new("a"), CloudChange::new("b").gating(), CloudChange::new("c")];
+        let mut attempts = Attempts::default();
+        attempts.record(&changes[0], refusal(), PERIOD, START);
+        let triage = attempts.triage(&changes, START);
+        assert_eq!((triage.runnable, triage.is_under_way), (vec![1, 2], true));
+
+        attempts.record(&changes[1], refusal(), PERIOD, START);
+        let triage = attempts.triage(&changes, START);
+        assert_eq!((triage.runnable.len(), triage.obstacles.len(), triage.is_under_way), (0, 2, false));
+
+        let retry = attempts.triage(&changes, triage.retry_at.unwrap());
+        assert_eq!((retry.runnable, retry.obstacles.len(), retry.is_under_way), (vec![0, 1, 2], 2, false));
+    }
+
+    #[test]
+    fn a_change_that_never_sticks_is_told_of_and_slowed_down() {
+        let changes = [CloudChange::new("a")];
+        let (mut attempts, mut now, mut writes) = (Attempts::default(), START, 0);
+        while now < START + Duration::from_secs(3600) {
+            attempts.record(&changes[0], None, PERIOD, now);
+            writes += 1;
+            now = attempts.triage(&changes, now).retry_at.unwrap_or(now);
+        }
+        assert!(writes < 20, "{writes}");
+        assert!(attempts.triage(&changes, now).obstacles[0].1.cause.contains("does not keep"));
+    }
+
+    #[test]
+    fn a_removal_gives_refused_changes_another_try() {
+        let changes = [CloudChange::new("add")];
+        let mut attempts = Attempts::default();
+        attempts.record(&changes[0], refusal(), PERIOD, START);
+        attempts.record(&CloudChange::new("remove").destructive(), None, PERIOD, START);
+        assert_eq!(attempts.triage(&changes, START).runnable, [0]);
+    }
+}

@@ -1,0 +1,189 @@
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+
+use super::Condition;
+use crate::{Code, Finding, Severity, keys};
+
+/// A Service that has a load balancer, or had one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Service {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub created: Timestamp,
+    pub deleting: bool,
+    pub has_finalizer: bool,
+    pub annotations: BTreeMap<String, String>,
+    pub spec: ServiceSpec,
+    pub ingress: Vec<Ingress>,
+    /// The `CloudSynced` condition.
+    pub condition: Option<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ServiceSpec {
+    pub is_load_balancer: bool,
+    pub class: Option<String>,
+    pub ports: Vec<ServicePort>,
+    /// The primary one first.
+    pub families: Vec<Family>,
+    pub load_balancer_ip: Option<String>,
+    pub source_ranges: Vec<String>,
+    /// Set exactly when `externalTrafficPolicy` is `Local`.
+    pub health_check_node_port: Option<u16>,
+    pub has_client_ip_affinity: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServicePort {
+    /// Empty if the Service has one port and gives it none.
+    pub name: String,
+    pub protocol: Protocol,
+    pub port: u16,
+    pub node_port: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+pub enum Family {
+    #[serde(rename = "IPv4")]
+    V4,
+    #[serde(rename = "IPv6")]
+    V6,
+}
+
+/// An entry of `status.loadBalancer.ingress`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ingress {
+    /// With `is_proxy`, traffic from inside the cluster goes through the balancer too.
+    Ip {
+        ip: IpAddr,
+        is_proxy: bool,
+    },
+    Hostname(String),
+}
+
+impl Protocol {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+            Self::Sctp => "SCTP",
+        }
+    }
+}
+
+impl Family {
+    pub const fn of(ip: IpAddr) -> Self {
+        if ip.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::V4 { "IPv4" } else { "IPv6" })
+    }
+}
+
+impl fmt::Display for Ingress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip { ip, .. } => ip.fmt(f),
+            Self::Hostname(name) => f.write_str(name),
+        }
+    }
+}
+
+impl Service {
+    /// `namespace/name`.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    /// Whether it asks for a load balancer, of any class.
+    pub fn wants_balancer(&self) -> bool {
+        self.spec.is_load_balancer && !self.deleting
+    }
+
+    /// The name that the Go library gives its balancer.
+    pub fn default_balancer_name(&self) -> String {
+        std::iter::once('a').chain(self.uid.chars().filter(|&c| c != '-')).take(32).collect()
+    }
+
+    /// Who may connect. Empty means everyone.
+    pub fn source_ranges(&self) -> Result<Vec<IpNet>, Finding> {
+        let annotated = self.annotation(keys::SOURCE_RANGES).unwrap_or_default().split(',');
+        let entries: Vec<&str> = match &self.spec.source_ranges {
+            ranges if ranges.is_empty() => annotated.collect(),
+            ranges => ranges.iter().map(String::as_str).collect(),
+        };
+        let parse = |entry: &str| {
+            entry.parse::<IpNet>().map(|range| range.trunc()).map_err(|_| {
+                let message = format!("source range {entry:?} is not a CIDR");
+                Finding::new(Code::AnnotationInvalid, message, "write it like 192.0.2.0/24")
+                    .at(Severity::Error)
+            })
+        };
+        entries.into_iter().map(str::trim).filter(|entry| !entry.is_empty()).map(parse).collect()
+    }
+}
+
+/// The cluster's Services that have a load balancer or had one, whoever serves them.
+#[derive(Debug, Default)]
+pub struct Services {
+    by_key: BTreeMap<String, Service>,
+    keys_by_uid: HashMap<String, String>,
+    /// The UID of `default/kubernetes`, which stands for the cluster.
+    pub api_service_uid: Option<String>,
+}
+
+impl Services {
+    pub fn get(&self, key: &str) -> Option<&Service> {
+        self.by_key.get(key)
+    }
+
+    pub fn by_uid(&self, uid: &str) -> Option<&Service> {
+        self.get(self.keys_by_uid.get(uid)?)
+    }
+
+    /// In order of key.
+    pub fn iter(&self) -> impl Iterator<Item = &Service> {
+        self.by_key.values()
+    }
+
+    /// Takes in any Service, and keeps those that matter.
+    pub fn upsert(&mut self, service: Service) {
+        let key = service.key();
+        self.remove(&key);
+        if key == "default/kubernetes" {
+            self.api_service_uid = Some(service.uid.clone());
+        }
+        if service.spec.is_load_balancer || service.has_finalizer {
+            self.keys_by_uid.insert(service.uid.clone(), key.clone());
+            self.by_key.insert(key, service);
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        if let Some(service) = self.by_key.remove(key) {
+            self.keys_by_uid.remove(&service.uid);
+        }
+    }
+}

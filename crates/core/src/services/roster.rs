@@ -1,0 +1,80 @@
+//! The Nodes as every load balancer sees them.
+
+use crate::cloud::{AccountView, Instance, Reference};
+use crate::cluster::Node;
+use crate::{World, keys, nodes};
+
+/// Every Node, in order of name. It is made once for all the Services that are planned together.
+#[derive(Debug, Default)]
+pub struct Roster<'w> {
+    pub candidates: Vec<Candidate<'w>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'w> {
+    pub node: &'w Node,
+    /// Why Kubernetes' own rules keep it out of every balancer.
+    pub exclusion: Option<&'static str>,
+    pub backing: Backing<'w>,
+}
+
+/// What stands behind a Node.
+#[derive(Clone, Copy, Debug)]
+pub enum Backing<'w> {
+    Listed(&'w AccountView, &'w Instance),
+    /// Its provider ID is this cloud's, but no inventory shows the instance. That proves nothing.
+    Unlisted,
+    /// It has no provider ID yet.
+    Unbound,
+    Foreign,
+}
+
+impl<'w> Roster<'w> {
+    pub fn of(world: &'w World) -> Self {
+        let candidate = |node| Candidate { node, exclusion: exclusion(node), backing: backing(world, node) };
+        Self { candidates: world.cluster.nodes().map(candidate).collect() }
+    }
+}
+
+impl Candidate<'_> {
+    /// Whether `instance` is this Node's, or could turn out to be.
+    pub fn could_be(&self, instance: &Instance) -> bool {
+        match self.backing {
+            Backing::Listed(_, own) => std::ptr::eq(own, instance),
+            Backing::Unlisted => false,
+            Backing::Unbound | Backing::Foreign => {
+                let short = |name: &str| name.split('.').next().unwrap_or_default().to_lowercase();
+                instance.uuid.is_some_and(|uuid| self.node.system_uuid == Some(uuid))
+                    || short(&instance.name) == short(&self.node.name)
+                    || self.node.claimed_ips().iter().any(|ip| instance.ips.contains(ip))
+            }
+        }
+    }
+}
+
+fn exclusion(node: &Node) -> Option<&'static str> {
+    // Go's spellings of false; any other value excludes, the empty one too.
+    let excludes = |value| !matches!(value, "0" | "f" | "F" | "false" | "False" | "FALSE");
+    if node.deleting {
+        Some("it is being deleted")
+    } else if node.has_taint(keys::AUTOSCALER_TAINT) {
+        Some("the autoscaler is about to delete it")
+    } else if node.label(keys::EXCLUDE_FROM_BALANCERS).is_some_and(excludes) {
+        Some("it has the label node.kubernetes.io/exclude-from-external-load-balancers")
+    } else {
+        None
+    }
+}
+
+fn backing<'w>(world: &'w World, node: &Node) -> Backing<'w> {
+    let listed = |account| Some(Backing::Listed(account, nodes::bound_instance(account, node)?));
+    let is_served = |account: &AccountView| {
+        account.reference(node).is_some_and(|reference| !matches!(reference, Reference::Unserved(_)))
+    };
+    match world.accounts.iter().find_map(listed) {
+        Some(backing) => backing,
+        None if node.provider_id.is_none() => Backing::Unbound,
+        None if world.accounts.iter().any(is_served) => Backing::Unlisted,
+        None => Backing::Foreign,
+    }
+}

@@ -1,0 +1,88 @@
+//! How each Node stands with a balancer, and the Findings that follow.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use crate::cluster::{Node, Service};
+use crate::{Code, Finding, abridged};
+
+#[derive(Clone, Debug)]
+pub struct TargetRow<'w> {
+    pub node: &'w Node,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Target(Health),
+    /// It should be a target, and a change makes it one.
+    Missing,
+    /// It is not meant to be one, for this reason.
+    Excluded(Cow<'static, str>),
+    /// It should be one and cannot.
+    LeftOut {
+        why: Cow<'static, str>,
+        fix: &'static str,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Healthy,
+    Unhealthy,
+    /// There is no check, or no result yet.
+    Unknown,
+}
+
+pub(super) fn findings(service: &Service, rows: &[TargetRow<'_>]) -> Vec<Finding> {
+    let is_served = |row: &TargetRow<'_>| matches!(row.standing, Standing::Target(_) | Standing::Missing);
+    let absence = if rows.iter().any(is_served) { left_out(rows) } else { Some(unavailable(rows)) };
+    absence.into_iter().chain(unhealthy(service, rows)).collect()
+}
+
+/// A Node that awaits initialisation tells of that itself, and most are through it in a moment.
+fn left_out(rows: &[TargetRow<'_>]) -> Option<Finding> {
+    let missed = || rows.iter().filter(|row| row.fix().is_some() && !row.node.is_uninitialized());
+    let fix = missed().find_map(TargetRow::fix)?;
+    let finding = Finding::new(Code::TargetLeftOut, "the load balancer does not serve every Node", fix);
+    Some(with_reasons(finding, missed()))
+}
+
+fn unavailable(rows: &[TargetRow<'_>]) -> Finding {
+    let fix = rows.iter().find_map(TargetRow::fix).unwrap_or(
+        "add a Node that may be a target, or take the exclusion off one; the address stays meanwhile",
+    );
+    with_reasons(Finding::new(Code::UnAvailableLoadBalancer, "no Node can be a target", fix), rows.iter())
+}
+
+fn with_reasons<'a>(finding: Finding, rows: impl Iterator<Item = &'a TargetRow<'a>>) -> Finding {
+    const MOST_REASONS: usize = 12;
+    let mut nodes_by_reason = BTreeMap::<&str, Vec<&str>>::new();
+    for row in rows {
+        if let Standing::Excluded(why) | Standing::LeftOut { why, .. } = &row.standing {
+            nodes_by_reason.entry(why).or_default().push(&row.node.name);
+        }
+    }
+    let reasons = nodes_by_reason.into_iter().take(MOST_REASONS);
+    reasons.fold(finding, |finding, (why, nodes)| finding.with(abridged(nodes), why))
+}
+
+fn unhealthy(service: &Service, rows: &[TargetRow<'_>]) -> Option<Finding> {
+    let having = |health| rows.iter().filter(move |row| row.standing == Standing::Target(health));
+    let are_all_down = having(Health::Healthy).chain(having(Health::Unknown)).next().is_none();
+    let is_local = service.spec.health_check_node_port.is_some();
+    // Under the Local policy, a Node without a pod is meant to fail the check.
+    having(Health::Unhealthy).next().filter(|_| are_all_down || !is_local)?;
+    let message =
+        format!("{} the health check", if are_all_down { "every target fails" } else { "targets fail" });
+    let fix =
+        "check that the Service has ready pods, and that no firewall keeps the balancer from the node ports";
+    let names = abridged(having(Health::Unhealthy).map(|row| &row.node.name));
+    Some(Finding::new(Code::TargetUnhealthy, message, fix).with("unhealthy", names))
+}
+
+impl TargetRow<'_> {
+    fn fix(&self) -> Option<&'static str> {
+        if let Standing::LeftOut { fix, .. } = self.standing { Some(fix) } else { None }
+    }
+}

@@ -1,0 +1,141 @@
+//! Services in the namespace `default`.
+
+use std::collections::BTreeMap;
+
+use anyhow::ensure;
+use k8s_openapi::api::core::v1::Service;
+use kube::Api;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kubemoor_testbed::eventually;
+use serde_json::{Value, json};
+
+use super::{Bed, PATIENCE};
+
+pub struct Services<'a> {
+    bed: &'a Bed,
+    pub api: Api<Service>,
+}
+
+/// What a test looks at in a Service.
+#[derive(Debug, PartialEq)]
+pub struct SeenService {
+    pub uid: String,
+    pub annotations: BTreeMap<String, String>,
+    pub has_finalizer: bool,
+    pub node_ports: Vec<u16>,
+    pub health_check_node_port: u16,
+    /// As `192.0.2.1 VIP`, or a host name.
+    pub ingress: Vec<String>,
+    /// Of `CloudSynced`; the reason is empty if there is none.
+    pub is_synced: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl From<Service> for SeenService {
+    fn from(service: Service) -> Self {
+        let (spec, status) = (service.spec.unwrap_or_default(), service.status.unwrap_or_default());
+        let condition = status.conditions.into_iter().flatten().find(|one| one.type_ == "CloudSynced");
+        let ingress = status.load_balancer.and_then(|balancer| balancer.ingress).into_iter().flatten();
+        let port = |port: Option<i32>| u16::try_from(port.unwrap_or(0)).unwrap();
+        Self {
+            uid: service.metadata.uid.unwrap_or_default(),
+            annotations: service.metadata.annotations.unwrap_or_default(),
+            has_finalizer: (service.metadata.finalizers.iter().flatten())
+                .any(|finalizer| finalizer == "service.kubernetes.io/load-balancer-cleanup"),
+            node_ports: spec.ports.iter().flatten().map(|one| port(one.node_port)).collect(),
+            health_check_node_port: port(spec.health_check_node_port),
+            ingress: ingress
+                .filter_map(|one| {
+                    one.ip.zip(one.ip_mode).map(|(ip, mode)| format!("{ip} {mode}")).or(one.hostname)
+                })
+                .collect(),
+            is_synced: condition.as_ref().is_some_and(|condition| condition.status == "True"),
+            reason: condition.as_ref().map(|condition| condition.reason.clone()).unwrap_or_default(),
+            message: condition.map(|condition| condition.message).unwrap_or_default(),
+        }
+    }
+}
+
+impl Bed {
+    pub fn services(&self) -> Services<'_> {
+        Services { bed: self, api: Api::default_namespaced(self.cluster.client()) }
+    }
+}
+
+impl Services<'_> {
+    /// A LoadBalancer on port 80, apart from what the fields of `spec` say.
+    pub async fn add(&self, name: &str, annotations: Value, spec: Value) -> SeenService {
+        let mut service = json!({
+            "metadata": { "name": name, "annotations": annotations },
+            "spec": { "type": "LoadBalancer", "ports": [{ "name": "http", "port": 80 }] },
+        });
+        for (field, value) in spec.as_object().unwrap() {
+            service["spec"][field] = value.clone();
+        }
+        let service = serde_json::from_value(service).unwrap();
+        self.api.create(&PostParams::default(), &service).await.unwrap().into()
+    }
+
+    pub async fn edit(&self, name: &str, patch: Value) {
+        self.api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
+    }
+
+    pub async fn annotate(&self, name: &str, annotations: Value) {
+        self.edit(name, json!({ "metadata": { "annotations": annotations } })).await;
+    }
+
+    pub async fn wipe_status(&self, name: &str) {
+        let patch = Patch::Merge(json!({ "status": { "loadBalancer": null, "conditions": null } }));
+        self.api.patch_status(name, &PatchParams::default(), &patch).await.unwrap();
+    }
+
+    pub async fn get(&self, name: &str) -> SeenService {
+        self.api.get(name).await.unwrap().into()
+    }
+
+    pub async fn until(&self, name: &str, what: &str, holds: impl Fn(&SeenService) -> bool) -> SeenService {
+        let check = async || {
+            let seen = SeenService::from(self.api.get(name).await?);
+            ensure!(holds(&seen), "{seen:#?}");
+            Ok(seen)
+        };
+        eventually(&format!("Service {name}: {what}"), PATIENCE, check).await
+    }
+
+    /// Waits until the Service has an address and nothing to complain of.
+    pub async fn synced(&self, name: &str) -> SeenService {
+        let is_done = |seen: &SeenService| seen.has_finalizer && !seen.ingress.is_empty();
+        self.until(name, "synced", |seen| seen.is_synced && seen.reason == "Synced" && is_done(seen)).await
+    }
+
+    /// Waits for a Finding with all of `words`, in the condition and as an Event.
+    pub async fn finding(&self, name: &str, code: &str, words: &[&str]) -> SeenService {
+        let holds = |seen: &SeenService| {
+            (seen.reason == code || seen.message.contains(&format!("Also {code}: ")))
+                && words.iter().all(|word| seen.message.contains(word))
+        };
+        let seen = self.until(name, &format!("{code} with {words:?}"), holds).await;
+        self.bed.event(name, code).await;
+        seen
+    }
+
+    pub async fn begin_deleting(&self, name: &str) {
+        self.api.delete(name, &DeleteParams::default()).await.unwrap();
+    }
+
+    pub async fn gone(&self, name: &str) {
+        let check = async || {
+            let seen = self.api.get_opt(name).await?.map(SeenService::from);
+            ensure!(seen.is_none(), "{seen:#?}");
+            Ok(())
+        };
+        eventually(&format!("Service {name} to be deleted"), PATIENCE, check).await;
+    }
+
+    /// Deletes the Service, and waits until it has been let go.
+    pub async fn delete(&self, name: &str) {
+        self.begin_deleting(name).await;
+        self.gone(name).await;
+    }
+}
