@@ -104,7 +104,7 @@ impl RouteWork {
             Routing { account, table: self.table.as_ref()?, memory: &self.memory, attempts: &self.attempts };
         let mut plan = routes::plan(world, settings, &routing, now);
         self.memory.remember(&plan);
-        self.attempts.keep_only(&plan.described);
+        self.attempts.keep_only(&plan.described, now);
         self.findings = std::mem::take(&mut plan.findings);
 
         let (is_fresh, has_work) = (std::mem::take(&mut self.is_fresh), !plan.triage.runnable.is_empty());

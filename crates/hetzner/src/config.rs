@@ -7,6 +7,8 @@ use kubemoor_cloud::config::{Place, Sources, closest, parse_bool, parse_duration
 use kubemoor_cloud::http::Endpoint;
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::balancers::{Options, annotations};
+
 const DEFAULT_ROBOT_CACHE: Duration = Duration::from_secs(300);
 
 const READ_VARIABLES: &[&str] = &[
@@ -15,6 +17,8 @@ const READ_VARIABLES: &[&str] = &[
     "HCLOUD_ENDPOINT",
     "HCLOUD_DEBUG",
     "HCLOUD_NETWORK",
+    "HCLOUD_NETWORK_ROUTES_ENABLED",
+    "HCLOUD_LOAD_BALANCERS_ENABLED",
     "HCLOUD_INSTANCES_ADDRESS_FAMILY",
     "HCLOUD_INSTANCES_ZONE_LABEL_ENABLED",
     "HCLOUD_METRICS_ENABLED",
@@ -34,8 +38,6 @@ const READ_VARIABLES: &[&str] = &[
 const IDLE_VARIABLES: &[(&str, &str)] = &[
     ("HCLOUD_SERVER_CACHE_", "the inventory is refreshed every --cloud-sync-period"),
     ("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "the metadata service is never called"),
-    ("HCLOUD_NETWORK_ROUTES_ENABLED", "routes are not managed"),
-    ("HCLOUD_LOAD_BALANCERS_", "load balancers are not managed"),
 ];
 
 pub struct Config {
@@ -45,6 +47,9 @@ pub struct Config {
     pub network: Option<String>,
     pub family: AddressFamily,
     pub zone_labels: bool,
+    pub routes: bool,
+    /// What a Service gets unless it says otherwise. `None` turns load balancers off.
+    pub(crate) balancers: Option<Options>,
     pub robot: Option<RobotConfig>,
 }
 
@@ -115,12 +120,17 @@ impl Config {
             });
         let zone_labels = flag(sources, "HCLOUD_INSTANCES_ZONE_LABEL_ENABLED", true);
         let robot = flag(sources, "ROBOT_ENABLED", false).then(|| RobotConfig::read(sources)).flatten();
+        let routes = flag(sources, "HCLOUD_NETWORK_ROUTES_ENABLED", true);
+        let balancers =
+            flag(sources, "HCLOUD_LOAD_BALANCERS_ENABLED", true).then(|| balancer_defaults(sources));
         let config = Self {
             token: token?,
             endpoint: endpoint?,
             network: sources.environment.get("HCLOUD_NETWORK").map(str::to_owned),
             family: family.unwrap_or(AddressFamily::Ipv4),
             zone_labels,
+            routes,
+            balancers,
             robot,
         };
         (!sources.has_errors()).then_some(config)
@@ -151,6 +161,21 @@ impl RobotConfig {
     }
 }
 
+fn balancer_defaults(sources: &mut Sources) -> Options {
+    let mut defaults = Options::default();
+    for (variable, row) in annotations::variables() {
+        let outcome = sources.environment.get(&variable).map(|text| (row.set)(&mut defaults, text));
+        if let Some(Err(problem)) = outcome {
+            sources.error(&Place::named(&variable), problem, "correct or unset the variable");
+        }
+    }
+    if defaults.location.is_some() && defaults.network_zone.is_some() {
+        let place = Place::named("HCLOUD_LOAD_BALANCERS_NETWORK_ZONE");
+        sources.warn(&place, "it yields to HCLOUD_LOAD_BALANCERS_LOCATION", "unset one of the two");
+    }
+    defaults
+}
+
 fn token(sources: &mut Sources) -> Option<SecretString> {
     let token = secret(sources, "HCLOUD_TOKEN")?;
     let length = token.expose_secret().len();
@@ -167,10 +192,13 @@ fn token(sources: &mut Sources) -> Option<SecretString> {
 
 /// Kubernetes adds variables for every Service, so only near misses are worth a word.
 fn warn_of_slips(sources: &mut Sources) {
-    for name in sources.environment.clone().names().filter(|name| !READ_VARIABLES.contains(name)) {
+    let of_balancers: Vec<_> = annotations::variables().map(|(variable, _)| variable).collect();
+    let known: Vec<_> =
+        READ_VARIABLES.iter().copied().chain(of_balancers.iter().map(String::as_str)).collect();
+    for name in sources.environment.clone().names().filter(|name| !known.contains(name)) {
         let is_ours = ["HCLOUD", "ROBOT"].iter().any(|prefix| name.to_ascii_uppercase().starts_with(prefix));
-        if is_ours && closest(name, READ_VARIABLES.iter().copied()).is_some() {
-            sources.warn_unknown(&Place::named(name), "variable", name, READ_VARIABLES.iter().copied());
+        if is_ours && closest(name, known.iter().copied()).is_some() {
+            sources.warn_unknown(&Place::named(name), "variable", name, known.iter().copied());
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The Hetzner provider: one account for the Cloud project, and one for Robot if it is enabled.
 
+mod balancers;
 mod cloud;
 pub mod config;
 mod provider_id;

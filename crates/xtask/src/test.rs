@@ -14,7 +14,7 @@ const TEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also run the tests with a real kubelet and real OpenStack (needs root)
+    /// Also run the tests with a real kubelet, real OpenStack and Hetzner's client (needs root)
     #[arg(long)]
     all: bool,
 
@@ -52,6 +52,7 @@ async fn prepare(args: &Args) -> Result<()> {
         apt::install_venv_if_missing().await?;
         tools::install(&[Tool::Kubelet]).await?;
         OpenStack::install().await?;
+        tools::hcloud::install().await?;
     }
     tools::install(Tool::CONTROL_PLANE).await?;
     cargo::build(args.cargo_test(&["--no-run"])).await

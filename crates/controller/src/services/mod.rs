@@ -144,7 +144,15 @@ impl ServiceWork {
             let Some(key) = is_plan_due(self).then(|| self.queue.pop(now)).flatten() else { break };
             let Some(service) = world.cluster.services.get(&key) else { continue };
             let Some(duty) = Duty::towards(service, settings) else { continue };
-            let request = Request { service, duty, identity: &identity, roster: &roster, world, now };
+            let request = Request {
+                service,
+                duty,
+                identity: &identity,
+                roster: &roster,
+                refused_nodes: &[],
+                world,
+                now,
+            };
             if let Some(job) = self.plan(&key, &request, settings) {
                 self.jobs.insert(key, job.lock.clone());
                 let executed = job.execute(self.scribe.clone());

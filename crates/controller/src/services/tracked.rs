@@ -106,10 +106,11 @@ impl Tracked {
         };
         let (began, ended, is_fresh) =
             (reading.began, reading.ended, std::mem::take(&mut reading.allows_writes));
-        let (assessment, steps) = reading.survey.plan(request);
+        let (assessment, steps) =
+            reading.survey.plan(&Request { refused_nodes: &self.attempts.refused_nodes(), ..*request });
         let changes: Vec<_> = steps.iter().map(|step| step.change.clone()).collect();
         if assessment.awaits.is_none() {
-            self.attempts.keep_only(&changes);
+            self.attempts.keep_only(&changes, now);
         }
         let triage = self.attempts.triage(&changes, now);
         let is_current = assessment.lock.as_ref().is_none_or(|lock| is_free_since(lock, began));

@@ -87,6 +87,7 @@ struct Attempt {
     retry_at: Timestamp,
     /// `None`: the cloud accepted it.
     error: Option<WriteError>,
+    node: Option<String>,
 }
 
 /// A list of changes, sorted by what can be done about each now. Numbers are positions in the list.
@@ -110,7 +111,7 @@ impl Attempts {
     ) {
         if change.is_destructive && error.is_none() {
             // It may have made room for what was refused.
-            let refused = self.0.values_mut().filter(|one| matches!(one.error, Some(WriteError::Refused(_))));
+            let refused = self.0.values_mut().filter(|attempt| attempt.is_refused());
             refused.for_each(|attempt| attempt.retry_at = now);
         }
         let count = self.0.get(&change.summary).map_or(0, |attempt| attempt.count).saturating_add(1);
@@ -123,12 +124,23 @@ impl Attempts {
             Some(WriteError::Refused(_)) => doubling(period, count - 1),
         };
         let retry_at = now + pause.min(period * SLOWEST_RETRY);
-        self.0.insert(change.summary.clone(), Attempt { count, retry_at, error });
+        self.0.insert(change.summary.clone(), Attempt { count, retry_at, error, node: change.node.clone() });
     }
 
-    /// Forgets the changes that are no longer needed.
-    pub fn keep_only(&mut self, changes: &[CloudChange]) {
-        self.0.retain(|summary, _| changes.iter().any(|change| change.summary == *summary));
+    /// Forgets the changes that are no longer needed. A refusal is remembered for as long as it holds.
+    pub fn keep_only(&mut self, changes: &[CloudChange], now: Timestamp) {
+        self.0.retain(|summary, attempt| {
+            (attempt.is_refused() && attempt.retry_at > now)
+                || changes.iter().any(|change| change.summary == *summary)
+        });
+    }
+
+    pub fn refused_nodes(&self) -> Vec<String> {
+        self.0
+            .values()
+            .filter(|attempt| attempt.is_refused())
+            .filter_map(|attempt| attempt.node.clone())
+            .collect()
     }
 
     pub fn triage(&self, changes: &[CloudChange], now: Timestamp) -> Triage {
@@ -154,6 +166,10 @@ impl Attempts {
 }
 
 impl Attempt {
+    fn is_refused(&self) -> bool {
+        matches!(self.error, Some(WriteError::Refused(_)))
+    }
+
     fn obstacle(&self) -> Option<Unknown> {
         Some(*match &self.error {
             Some(WriteError::Refused(why)) => why.clone(),

@@ -157,11 +157,13 @@ impl<'a> Planner<'a> {
         if let Some(instance) = inventory.instances().iter().find(|one| one.addresses.contains(&hop)) {
             return Some(foreign(format!("{} {:?}", account.profile.noun, instance.name)));
         }
-        if !inventory.gaps.is_empty() {
-            return Some(Keep::Foreign("the inventory is incomplete, so its next hop may exist".to_owned()));
+        if memory.first_seen.get(&route).is_none_or(|&since| inventory.taken_at < since) {
+            return Some(Keep::Undecided);
         }
-        let is_newer = memory.first_seen.get(&route).is_some_and(|&since| inventory.taken_at >= since);
-        (!is_newer).then_some(Keep::Undecided)
+        let is_whole =
+            inventory.gaps.is_empty() && table.attached.iter().all(|id| inventory.instance(id).is_some());
+        (!is_whole)
+            .then(|| Keep::Foreign("the inventory is incomplete, so its next hop may exist".to_owned()))
     }
 
     fn serve(&mut self, node: &Node) {

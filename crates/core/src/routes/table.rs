@@ -19,6 +19,8 @@ pub struct RouteTable {
     pub skip_advice: &'static str,
     /// Everything that holds an address in those subnets. `None` where the inventory tells.
     pub ports: Option<Vec<Port>>,
+    /// The IDs of the instances in those subnets. An inventory that lacks one proves nothing.
+    pub attached: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -60,6 +60,8 @@ pub struct Request<'a, 'w> {
     pub duty: Duty,
     pub identity: &'a Identity,
     pub roster: &'a Roster<'w>,
+    /// The Nodes that the cloud has lately refused as targets. Where places are few, they come last.
+    pub refused_nodes: &'a [String],
     pub world: &'w World,
     pub now: Timestamp,
 }

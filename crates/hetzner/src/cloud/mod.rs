@@ -1,59 +1,41 @@
 //! A Hetzner Cloud project as an [`Account`].
 
-mod api;
+pub(crate) mod api;
 mod describe;
 mod kops;
+pub(crate) mod network;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use kubemoor_cloud::{Account, Cached, Observer, async_trait};
-use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Listing, Profile, Scope, Sighting};
-use tokio::sync::Mutex;
+use kubemoor_cloud::{Account, Balancers, Observer, Router, async_trait};
+use kubemoor_core::cloud::{CloudError, Demand, Listing, Profile, Scope, Sighting};
 
-use self::api::Api;
+use self::api::{Api, Listed, Network};
 use self::describe::CloudDialect;
+use self::network::ClusterNetwork;
+use crate::balancers::LoadBalancers;
 use crate::config::Config;
 
 const ACCOUNT_ID: &str = "hcloud";
-/// How many periods the network's ID is kept. It changes only if the network is made anew.
-const NETWORK_PERIODS: u32 = 20;
 
 pub(crate) struct Project {
-    api: Api,
+    api: Arc<Api>,
     dialect: Arc<CloudDialect>,
-    network: Option<String>,
-    network_id: Mutex<Option<Cached<u64>>>,
+    network: Option<Arc<ClusterNetwork>>,
+    has_routes: bool,
+    balancers: Option<Arc<dyn Balancers>>,
 }
 
 impl Project {
     pub fn new(config: &Config, observer: &Arc<dyn Observer>) -> Result<Self, String> {
-        let dialect = CloudDialect { family: config.family, zone_labels: config.zone_labels };
-        Ok(Self {
-            api: Api::new(config, observer)?,
-            dialect: Arc::new(dialect),
-            network: config.network.clone(),
-            network_id: Mutex::new(None),
-        })
-    }
-
-    /// `is_in_use` tells whether any server is in a network; if none is, its ID may be out of date.
-    async fn network_id(
-        &self,
-        max_age: Duration,
-        is_in_use: impl Fn(u64) -> bool,
-    ) -> Result<Option<u64>, CloudError> {
-        let Some(network) = &self.network else { return Ok(None) };
-        let mut cached = self.network_id.lock().await;
-        if let Some(id) = cached.as_ref().filter(|id| id.age() < max_age && is_in_use(id.value)) {
-            return Ok(Some(id.value));
-        }
-        let id = self.api.find_network(network).await?.ok_or_else(|| {
-            CloudError::new(ErrorKind::Misconfigured, format!("the project has no network {network:?}"))
-                .with_fix("correct HCLOUD_NETWORK, or check that the token is for the cluster's project")
-        })?;
-        *cached = Some(Cached::new(id));
-        Ok(Some(id))
+        let api = Arc::new(Api::new(config, observer)?);
+        let dialect = Arc::new(CloudDialect { family: config.family, zone_labels: config.zone_labels });
+        let network = config.network.as_deref().map(|network| Arc::new(ClusterNetwork::new(&api, network)));
+        let balancers = (config.balancers.clone()).map(|defaults| {
+            Arc::new(LoadBalancers::new(&api, network.clone(), defaults)) as Arc<dyn Balancers>
+        });
+        Ok(Self { api, dialect, network, has_routes: config.routes, balancers })
     }
 }
 
@@ -72,10 +54,15 @@ impl Account for Project {
     }
 
     async fn list(&self, demand: &Demand) -> Result<Listing, CloudError> {
-        let (servers, gaps) = self.api.servers().await?;
-        let is_in_use =
-            |id| servers.iter().any(|server| server.private_net.iter().any(|net| net.network == id));
-        let network = self.network_id(demand.period * NETWORK_PERIODS, is_in_use).await?;
+        let Listed { items: servers, gaps, .. } = self.api.servers().await?;
+        // If no server is in it, its ID may be out of date.
+        let is_in_use = |network: &Network| {
+            servers.iter().any(|server| server.private_net.iter().any(|net| net.network == network.id))
+        };
+        let network = match &self.network {
+            Some(network) => Some(network.recent(demand.period, is_in_use).await?.id),
+            None => None,
+        };
         let instances = servers.into_iter().map(|server| self.dialect.instance(server, network)).collect();
         let scope = Scope::Anonymous { prefix: "hcloud/project-of-".to_owned() };
         Ok(Listing { gaps, ..Listing::new(scope, instances) })
@@ -90,5 +77,13 @@ impl Account for Project {
 
     fn pause(&self) -> Duration {
         self.api.pause()
+    }
+
+    fn balancers(&self) -> Option<Arc<dyn Balancers>> {
+        self.balancers.clone()
+    }
+
+    fn router(&self) -> Option<Arc<dyn Router>> {
+        Some(self.network.clone().filter(|_| self.has_routes)?)
     }
 }

@@ -4,6 +4,7 @@
 
 mod cache;
 mod conda;
+pub mod hcloud;
 mod release;
 #[cfg(test)]
 mod tests;

@@ -1,12 +1,17 @@
+pub mod balancers;
 mod cloud;
 mod robot;
+mod routes;
 
+use std::fmt::Debug;
+
+use anyhow::ensure;
 use kubemoor_sim::HetznerSim;
-use kubemoor_sim::hetzner::Hetzner;
+use kubemoor_sim::hetzner::{Hetzner, Project};
 use kubemoor_testbed::fixtures::NodeBuilder;
-use kubemoor_testbed::rbac;
+use kubemoor_testbed::{eventually, rbac};
 
-use crate::bed::{Bed, Launch, with_volumes};
+use crate::bed::{Bed, Launch, PATIENCE, with_volumes};
 
 /// Servers `node-1` and on, from ID 1001.
 async fn start(servers: u16) -> (Bed, HetznerSim) {
@@ -20,6 +25,16 @@ pub fn launch(bed: &Bed, sim: &HetznerSim) -> Launch {
     sim.cloud_env()
         .into_iter()
         .fold(Launch::new(bed, "hcloud"), |launch, (name, value)| launch.env(name, value))
+}
+
+/// Waits until `look` finds the project as `expected`.
+async fn until<T: PartialEq + Debug>(sim: &HetznerSim, expected: T, look: impl Fn(&mut Project) -> T) {
+    let check = async || {
+        let seen = sim.edit(|hetzner| look(hetzner.project()));
+        ensure!(seen == expected, "it has {seen:#?}");
+        Ok(())
+    };
+    eventually(&format!("the project to have {expected:?}"), PATIENCE, check).await;
 }
 
 fn joining(name: &str) -> NodeBuilder {

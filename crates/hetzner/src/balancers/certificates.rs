@@ -1,0 +1,131 @@
+//! Uploaded certificates are looked up; managed ones are ordered, replaced and deleted.
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::services::Duty;
+use kubemoor_core::{Code, Finding, abridged};
+use serde_json::json;
+
+use super::diff::Diff;
+use super::model::Certificate;
+use super::options::ListenerOptions;
+use super::ownership::{self, CLUSTER_LABEL, GO_SERVICE_LABEL};
+use crate::cloud::api::Write;
+
+/// How many periods pass before a failed order is placed again. The CA allows five failures an hour.
+const REORDER_PERIODS: u32 = 30;
+const STAGING_LABEL: &str = "HC-Use-Staging-CA";
+
+fn look_up<'a>(diff: &Diff<'a, '_>, id_or_name: &str) -> Option<&'a Certificate> {
+    let all = || diff.holdings.certificates.iter();
+    all().find(|one| id_or_name.parse() == Ok(one.id)).or_else(|| all().find(|one| one.name == id_or_name))
+}
+
+fn names_uploaded(port: &ListenerOptions) -> bool {
+    port.protocol == Some("https") && !port.has_managed_certificate
+}
+
+pub(super) fn check(diff: &mut Diff<'_, '_>) {
+    let ports = diff.wishes.ports.iter().filter(|(_, port)| names_uploaded(port));
+    if let Some(name) =
+        ports.flat_map(|(_, port)| &port.certificates).find(|name| look_up(diff, name).is_none())
+    {
+        let message = format!("the project has no certificate {name:?}");
+        let existing = abridged(diff.holdings.certificates.iter().map(|one| &one.name));
+        let fix = "upload it, or correct http-certificates";
+        diff.report(Finding::new(Code::BalancerMisconfigured, message, fix).with("it has", existing));
+    }
+}
+
+/// The certificates of an `https` port, in order. Empty if it is to keep what it has.
+pub(super) fn of_port(
+    diff: &Diff<'_, '_>,
+    port: &ListenerOptions,
+    managed: Option<&Certificate>,
+) -> Vec<u64> {
+    let mut ids: Vec<_> = match names_uploaded(port) {
+        true => port.certificates.iter().filter_map(|name| look_up(diff, name)).map(|one| one.id).collect(),
+        false => managed.filter(|one| one.issuance() == "completed").map(|one| one.id).into_iter().collect(),
+    };
+    ids.sort_unstable();
+    ids.dedup();
+    ids
+}
+
+/// The managed certificates that were ordered for this Service.
+fn own<'a>(diff: &Diff<'a, '_>) -> impl Iterator<Item = &'a Certificate> + use<'a> {
+    let (uid, cluster) = (&diff.request.service.uid, &diff.request.identity.id);
+    diff.holdings.certificates.iter().filter(move |one| {
+        one.status.is_some()
+            && one.labels.get(GO_SERVICE_LABEL) == Some(uid)
+            && one.labels.get(CLUSTER_LABEL).is_none_or(|marked| marked == cluster)
+    })
+}
+
+/// Returns the managed certificate for the domains that are asked for, whether or not it is issued.
+pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a Certificate> {
+    let options = &diff.wishes.options;
+    if !diff.wishes.wants_managed_certificate() {
+        return None;
+    }
+    let fits = |one: &&Certificate| {
+        let mut domains: Vec<_> = one.domain_names.iter().map(|domain| domain.to_ascii_lowercase()).collect();
+        domains.sort();
+        domains == options.certificate_domains
+            && one.labels.contains_key(STAGING_LABEL) == options.uses_staging_ca
+    };
+    let Some(certificate) = own(diff).filter(fits).min_by_key(|one| one.issuance() != "completed") else {
+        order(diff);
+        return None;
+    };
+    match (certificate.issuance(), &certificate.status) {
+        ("pending", _) => diff.plan.assessment.awaits = Some(being_issued(certificate)),
+        ("failed", Some(status)) => {
+            let [code, text] =
+                ["code", "message"].map(|field| status.error[field].as_str().unwrap_or_default());
+            let message =
+                format!("no certificate can be issued for {}", abridged(&options.certificate_domains));
+            let fix = "check that the domains' zones are in Hetzner DNS and delegated to it; it is ordered again in time";
+            diff.report(
+                Finding::new(Code::CertificateFailed, message, fix).with("cause", format!("{code}: {text}")),
+            );
+            if certificate.created + diff.holdings.period * REORDER_PERIODS <= diff.request.now {
+                return None;
+            }
+        }
+        _ => {}
+    }
+    Some(certificate)
+}
+
+fn being_issued(certificate: &Certificate) -> String {
+    format!("certificate {:?} is being issued", certificate.name)
+}
+
+fn order(diff: &mut Diff<'_, '_>) {
+    let (options, uid) = (&diff.wishes.options, &diff.request.service.uid);
+    let stem = options.certificate_name.clone().unwrap_or_else(|| format!("ccm-managed-certificate-{uid}"));
+    // The certificate that it replaces serves until it is issued, and keeps its name.
+    let numbered = (2..).map(|number| format!("{stem}-{number}"));
+    let is_free = |name: &String| diff.holdings.certificates.iter().all(|other| other.name != *name);
+    let name = std::iter::once(stem.clone()).chain(numbered).find(is_free);
+    let mut labels = ownership::marks(diff.request);
+    labels.extend(options.uses_staging_ca.then(|| (STAGING_LABEL.to_owned(), "true".to_owned())));
+    let body = json!({ "name": name, "type": "managed", "domain_names": options.certificate_domains, "labels": labels });
+    let change =
+        CloudChange::new(format!("order a certificate for {}", abridged(&options.certificate_domains)));
+    diff.write(change, Write::create("create_certificate", "certificates", body).unawaited());
+}
+
+/// Deletes the Service's managed certificates, apart from `wanted` and those that are in use.
+pub(super) fn clean_up(diff: &mut Diff<'_, '_>, wanted: Option<&Certificate>) {
+    let is_spare =
+        |one: &&Certificate| one.used_by.is_empty() && wanted.is_none_or(|wanted| wanted.id != one.id);
+    for certificate in own(diff).filter(is_spare) {
+        if certificate.issuance() != "pending" {
+            let change = CloudChange::new(format!("delete certificate {:?}", certificate.name)).destructive();
+            diff.write(change, Write::delete("delete_certificate", "certificates", certificate.id));
+        } else if diff.request.duty == Duty::Release {
+            diff.plan.assessment.awaits = Some(being_issued(certificate));
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Hetzner's load balancers: a survey, a pure diff, and the writes that it yields.
+
+pub(crate) mod annotations;
+mod certificates;
+mod diff;
+mod listeners;
+mod model;
+mod options;
+mod ownership;
+mod release;
+mod selector;
+mod settings;
+mod targets;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use kubemoor_cloud::{Balancers, Cached, Step, Survey, SurveyRequest, Written, async_trait};
+use kubemoor_core::Finding;
+use kubemoor_core::cloud::CloudError;
+use kubemoor_core::cluster::Service;
+use kubemoor_core::services::{Assessment, Request};
+
+use self::diff::Holdings;
+use self::model::{Balancer, Certificate};
+pub(crate) use self::options::Options;
+use self::ownership::{GO_SERVICE_LABEL, SERVICE_LABEL, wanted_name};
+use crate::cloud::api::{Api, Listed};
+use crate::cloud::network::ClusterNetwork;
+
+/// How many periods routine surveys keep the list of certificates.
+const CERTIFICATE_PERIODS: u32 = 10;
+/// What it costs to find one Service's balancer by its two labels and its name.
+const CALLS_PER_SERVICE: usize = 3;
+
+pub(crate) struct LoadBalancers {
+    api: Arc<Api>,
+    network: Option<Arc<ClusterNetwork>>,
+    defaults: Options,
+    /// What the last whole list cost.
+    pages: AtomicU32,
+    certificates: Mutex<Option<Cached<Arc<[Certificate]>>>>,
+}
+
+struct ProjectSurvey {
+    api: Arc<Api>,
+    holdings: Holdings,
+}
+
+impl LoadBalancers {
+    pub fn new(api: &Arc<Api>, network: Option<Arc<ClusterNetwork>>, defaults: Options) -> Self {
+        Self {
+            api: Arc::clone(api),
+            network,
+            defaults,
+            pages: AtomicU32::new(1),
+            certificates: Mutex::default(),
+        }
+    }
+
+    async fn list(&self, filter: Option<(&str, &str)>) -> Result<Listed<Balancer>, CloudError> {
+        self.api.list("list_load_balancers", "load_balancers", filter).await
+    }
+
+    /// The balancers that these Services own or name, and the entries that could not be read.
+    async fn balancers(&self, services: &[Service]) -> Result<(Vec<Balancer>, Vec<Finding>), CloudError> {
+        if self.pages.load(Ordering::Relaxed) as usize <= services.len() * CALLS_PER_SERVICE {
+            let Listed { mut items, gaps, pages, has_shrunk } = self.list(None).await?;
+            self.pages.store(pages, Ordering::Relaxed);
+            if !has_shrunk {
+                let uids: HashSet<_> = services.iter().map(|service| service.uid.as_str()).collect();
+                let names: HashSet<_> = services.iter().map(wanted_name).collect();
+                items.retain(|one| {
+                    names.contains(&one.name) || ownership::owners(one).any(|uid| uids.contains(uid))
+                });
+                items.shrink_to_fit();
+                return Ok((items, gaps));
+            }
+        }
+        let (mut balancers, mut gaps) = (Vec::<Balancer>::new(), Vec::new());
+        for service in services {
+            let [ours, theirs] =
+                [SERVICE_LABEL, GO_SERVICE_LABEL].map(|key| format!("{key}={}", service.uid));
+            for (parameter, value) in
+                [("label_selector", ours), ("label_selector", theirs), ("name", wanted_name(service))]
+            {
+                let listed = self.list(Some((parameter, &value))).await?;
+                balancers.extend(listed.items);
+                gaps.extend(listed.gaps);
+            }
+        }
+        balancers.sort_by_key(|balancer| balancer.id);
+        balancers.dedup_by_key(|balancer| balancer.id);
+        Ok((balancers, gaps))
+    }
+
+    async fn certificates(&self, request: &SurveyRequest) -> Result<Arc<[Certificate]>, CloudError> {
+        let slot = || self.certificates.lock().unwrap_or_else(PoisonError::into_inner);
+        let may_await_one = |service: &Service| {
+            service.annotations.keys().any(|key| key.contains("certificate"))
+                && service.condition.as_ref().is_none_or(|condition| !condition.synced)
+        };
+        let may_recall = request.is_routine && !request.services.iter().any(may_await_one);
+        let recalled =
+            slot().clone().filter(|last| may_recall && last.age() < request.period * CERTIFICATE_PERIODS);
+        if let Some(last) = recalled {
+            return Ok(last.value);
+        }
+        let began = tokio::time::Instant::now();
+        let certificates: Arc<[_]> =
+            self.api.list("list_certificates", "certificates", None).await?.items.into();
+        let (listed, mut slot) = (Cached::read_at(Arc::clone(&certificates), began), slot());
+        if slot.as_ref().is_none_or(|last| last.age() >= listed.age()) {
+            *slot = Some(listed);
+        }
+        Ok(certificates)
+    }
+}
+
+#[async_trait]
+impl Balancers for LoadBalancers {
+    async fn survey(&self, request: &SurveyRequest) -> Result<Arc<dyn Survey>, CloudError> {
+        let ((balancers, gaps), certificates) =
+            tokio::try_join!(self.balancers(&request.services), self.certificates(request))?;
+        // A subnet that was made a moment ago must not count as missing.
+        let names_subnet =
+            |service: &Service| service.annotations.keys().any(|key| key.contains("/private-"));
+        let may_recall = request.is_routine || !request.services.iter().any(names_subnet);
+        let network = match &self.network {
+            Some(network) => Some(network.recent(request.period, |_| may_recall).await?),
+            None => None,
+        };
+        let (defaults, period) = (self.defaults.clone(), request.period);
+        let holdings = Holdings { balancers, gaps, certificates, network, defaults, period };
+        Ok(Arc::new(ProjectSurvey { api: Arc::clone(&self.api), holdings }))
+    }
+}
+
+impl Survey for ProjectSurvey {
+    fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
+        let diff = diff::plan(&self.holdings, request);
+        let steps = diff.writes.into_iter().map(|(change, write)| {
+            let api = Arc::clone(&self.api);
+            Step::new(change, async move { api.write(&write).await.map(|()| Written::Done) })
+        });
+        (diff.assessment, steps.collect())
+    }
+}

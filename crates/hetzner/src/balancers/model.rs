@@ -1,0 +1,190 @@
+//! Load balancers and certificates, as the API shows them.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use kubemoor_cloud::lenient::{or_default, scalar};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub(super) type Labels = BTreeMap<String, String>;
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Balancer {
+    pub id: u64,
+    pub name: String,
+    pub labels: Labels,
+    pub load_balancer_type: BalancerType,
+    pub location: Location,
+    pub algorithm: Algorithm,
+    pub protection: Protection,
+    pub public_net: PublicNet,
+    #[serde(default, deserialize_with = "or_default")]
+    pub private_net: Vec<PrivateNet>,
+    /// Kept as JSON, as a listener is compared with the very body that would be sent.
+    #[serde(rename = "services", default, deserialize_with = "or_default")]
+    pub listeners: Vec<Value>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub targets: Vec<Target>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct BalancerType {
+    pub id: u64,
+    pub name: String,
+    pub max_targets: usize,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Location {
+    pub id: u64,
+    pub name: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub network_zone: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Algorithm {
+    #[serde(rename = "type")]
+    pub kind: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Protection {
+    pub delete: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct PublicNet {
+    pub enabled: bool,
+    #[serde(default, deserialize_with = "or_default")]
+    pub ipv4: PublicIp,
+    #[serde(default, deserialize_with = "or_default")]
+    pub ipv6: PublicIp,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PublicIp {
+    #[serde(deserialize_with = "scalar")]
+    pub ip: Option<IpAddr>,
+    pub dns_ptr: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct PrivateNet {
+    pub network: u64,
+    #[serde(default, deserialize_with = "scalar")]
+    pub ip: Option<IpAddr>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Target {
+    server: Option<ServerRef>,
+    ip: Option<PublicIp>,
+    #[serde(deserialize_with = "or_default")]
+    pub use_private_ip: bool,
+    #[serde(deserialize_with = "or_default")]
+    pub health_status: Vec<PortHealth>,
+    /// The servers that a label selector stands for.
+    #[serde(deserialize_with = "or_default")]
+    pub targets: Vec<Target>,
+}
+
+#[derive(Debug, Deserialize)]
+struct ServerRef {
+    id: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct PortHealth {
+    pub listen_port: u16,
+    pub status: PortStatus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum PortStatus {
+    Healthy,
+    Unhealthy,
+    #[serde(other)]
+    Unknown,
+}
+
+/// What a target sends traffic to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Destination {
+    Server(u64),
+    Ip(IpAddr),
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Certificate {
+    pub id: u64,
+    pub name: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub labels: Labels,
+    #[serde(default, deserialize_with = "or_default")]
+    pub domain_names: Vec<String>,
+    pub created: Timestamp,
+    /// An uploaded certificate has none.
+    pub status: Option<CertificateStatus>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub used_by: Vec<Value>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct CertificateStatus {
+    #[serde(default, deserialize_with = "or_default")]
+    pub issuance: String,
+    #[serde(default)]
+    pub error: Value,
+}
+
+impl Balancer {
+    pub fn title(&self) -> String {
+        format!("load balancer {:?} ({})", self.name, self.id)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    /// The listeners, each with its port.
+    pub fn ports(&self) -> impl Iterator<Item = (u16, &Value)> {
+        let port = |listener: &Value| u16::try_from(listener["listen_port"].as_u64()?).ok();
+        self.listeners.iter().filter_map(move |listener| Some((port(listener)?, listener)))
+    }
+
+    /// Where traffic goes, through label selectors too.
+    pub fn destinations(&self) -> impl Iterator<Item = Destination> {
+        let all = self.targets.iter().flat_map(|target| std::iter::once(target).chain(&target.targets));
+        all.filter_map(Target::destination)
+    }
+}
+
+impl Target {
+    /// `None` for a label selector.
+    pub fn destination(&self) -> Option<Destination> {
+        let server = self.server.as_ref().map(|server| Destination::Server(server.id));
+        server.or_else(|| self.ip.as_ref()?.ip.map(Destination::Ip))
+    }
+}
+
+impl std::fmt::Display for Destination {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Server(id) => write!(f, "server {id}"),
+            Self::Ip(ip) => ip.fmt(f),
+        }
+    }
+}
+
+impl Certificate {
+    /// `pending`, `completed` or `failed`. An uploaded certificate is complete.
+    pub fn issuance(&self) -> &str {
+        self.status.as_ref().map_or("completed", |status| &status.issuance)
+    }
+}

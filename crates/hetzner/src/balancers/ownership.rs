@@ -1,0 +1,214 @@
+//! Whose a balancer is, and the labels that say so.
+//!
+//! The labels are a stored format: every later release must read them.
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::cluster::Service;
+use kubemoor_core::services::Request;
+use kubemoor_core::{Code, Finding, abridged, keys};
+use serde_json::json;
+
+use super::diff::Diff;
+use super::model::{Balancer, Destination, Labels};
+use super::targets;
+use crate::cloud::api::Write;
+
+/// The Go controller's mark. A balancer goes with its Service only if this names it.
+pub(super) const GO_SERVICE_LABEL: &str = "hcloud-ccm/service-uid";
+pub(super) const SERVICE_LABEL: &str = "kubemoor.dev/service-uid";
+pub(super) const CLUSTER_LABEL: &str = "kubemoor.dev/cluster";
+/// Under `keep-foreign`, each listener and target that Kubemoor added has a label with this prefix.
+const PART_PREFIX: &str = "kubemoor.dev/has-";
+
+pub(super) enum Found<'a> {
+    Nothing,
+    Own(&'a Balancer),
+    /// It has the name that is asked for, and may be adopted.
+    Free(&'a Balancer),
+    /// What has that name is not to be touched.
+    Taken(Finding),
+    Several(Vec<&'a Balancer>),
+}
+
+/// Listeners and targets.
+#[derive(Default)]
+pub(super) struct Parts {
+    pub ports: Vec<u16>,
+    pub destinations: Vec<Destination>,
+}
+
+impl<'a> Found<'a> {
+    pub fn balancer(&self) -> Option<&'a Balancer> {
+        match self {
+            Self::Own(balancer) | Self::Free(balancer) => Some(balancer),
+            Self::Several(all) => all.first().copied(),
+            Self::Nothing | Self::Taken(_) => None,
+        }
+    }
+}
+
+pub(super) fn wanted_name(service: &Service) -> String {
+    let name = service.annotation("load-balancer.hetzner.cloud/name").map(str::trim);
+    name.filter(|name| !name.is_empty()).map_or_else(|| service.default_balancer_name(), str::to_owned)
+}
+
+/// The UIDs of the Services that the balancer is labelled with.
+pub(super) fn owners(balancer: &Balancer) -> impl Iterator<Item = &str> {
+    [SERVICE_LABEL, GO_SERVICE_LABEL].into_iter().filter_map(|key| balancer.label(key))
+}
+
+pub(super) fn named<'a>(diff: &Diff<'a, '_>) -> Option<&'a Balancer> {
+    let name = wanted_name(diff.request.service);
+    diff.holdings.balancers.iter().find(|balancer| balancer.name == name)
+}
+
+pub(super) fn find<'a>(diff: &Diff<'a, '_>) -> Found<'a> {
+    let request = diff.request;
+    let is_own = |balancer: &&Balancer| owners(balancer).any(|uid| uid == request.service.uid);
+    let own: Vec<_> = diff.holdings.balancers.iter().filter(is_own).collect();
+    match own[..] {
+        // A cluster that was restored from another's backup has the same Service UIDs.
+        [balancer] => return of_other_cluster(request, balancer).map_or(Found::Own(balancer), Found::Taken),
+        [_, _, ..] => return Found::Several(own),
+        [] => {}
+    }
+    let balancer = named(diff);
+    let objection = balancer.and_then(|balancer| objection(diff, balancer)).or_else(|| older_claim(request));
+    objection.map(Found::Taken).or(balancer.map(Found::Free)).unwrap_or(Found::Nothing)
+}
+
+fn taken(title: &str, whose: &str, fix: impl AsRef<str>) -> Finding {
+    Finding::new(Code::BalancerTaken, format!("{title} is left alone, as it {whose}"), fix)
+}
+
+pub(super) fn of_other_cluster(request: &Request<'_, '_>, balancer: &Balancer) -> Option<Finding> {
+    let cluster = balancer.label(CLUSTER_LABEL).filter(|cluster| *cluster != request.identity.id)?;
+    let fix = format!(
+        "choose another name; if this cluster replaces that one, give --cluster-id={cluster} or remove the label {CLUSTER_LABEL}"
+    );
+    Some(
+        taken(&balancer.title(), "belongs to another cluster", fix)
+            .with("this cluster", &request.identity.id),
+    )
+}
+
+fn objection(diff: &Diff<'_, '_>, balancer: &Balancer) -> Option<Finding> {
+    let request = diff.request;
+    if let Some(owner) = owners(balancer).find_map(|uid| request.world.cluster.services.by_uid(uid)) {
+        return Some(taken(
+            &balancer.title(),
+            &format!("belongs to Service {}", owner.key()),
+            "choose another name",
+        ));
+    }
+    if balancer.label(CLUSTER_LABEL).is_some() {
+        return of_other_cluster(request, balancer);
+    }
+    let is_a_node = |destination| {
+        request.roster.candidates.iter().any(|one| targets::could_be(request, one, destination))
+    };
+    let serves_only_others =
+        balancer.destinations().next().is_some() && !balancer.destinations().any(is_a_node);
+    let fix = format!(
+        "choose another name; or, if it is free to take, annotate the Service with {}=true",
+        keys::ADOPT
+    );
+    (serves_only_others && !diff.wishes.options.adopts).then(|| {
+        taken(&balancer.title(), "serves no Node of this cluster", fix)
+            .with("its targets", abridged(balancer.destinations()))
+    })
+}
+
+/// Of two Services that ask for one name, the older gets it, whichever is planned first.
+fn older_claim(request: &Request<'_, '_>) -> Option<Finding> {
+    let (service, name) = (request.service, wanted_name(request.service));
+    let older = request.world.cluster.services.iter().find(|other| {
+        (other.created, &other.uid) < (service.created, &service.uid)
+            && other.wants_balancer()
+            && other.spec.class == service.spec.class
+            && wanted_name(other) == name
+    })?;
+    Some(taken(
+        &format!("load balancer {name:?}"),
+        &format!("belongs to Service {}", older.key()),
+        "choose another name",
+    ))
+}
+
+pub(super) fn several(all: &[&Balancer]) -> Finding {
+    let fix = format!("delete all but one, or take {GO_SERVICE_LABEL} and {SERVICE_LABEL} off the others");
+    Finding::new(Code::BalancerMisconfigured, "several load balancers carry this Service's UID", fix)
+        .with("they are", abridged(all.iter().map(|balancer| balancer.title())))
+}
+
+/// The labels of whatever is made for a Service.
+pub(super) fn marks(request: &Request<'_, '_>) -> Labels {
+    let (uid, cluster) = (&request.service.uid, &request.identity.id);
+    let marks = [(GO_SERVICE_LABEL, uid), (SERVICE_LABEL, uid), (CLUSTER_LABEL, cluster)];
+    marks.into_iter().map(|(key, value)| (key.to_owned(), value.clone())).collect()
+}
+
+pub(super) fn listener_mark(port: u16) -> String {
+    format!("{PART_PREFIX}listener-{port}")
+}
+
+pub(super) fn target_mark(destination: Destination) -> String {
+    match destination {
+        Destination::Server(id) => format!("{PART_PREFIX}target-{id}"),
+        Destination::Ip(ip) => format!("{PART_PREFIX}target-{}-ip", ip.to_string().replace(':', "-")),
+    }
+}
+
+/// Whether a listener or target that is not wanted may be removed.
+pub(super) fn may_remove(diff: &Diff<'_, '_>, balancer: &Balancer, mark: &str) -> bool {
+    !diff.wishes.options.keeps_foreign || balancer.labels.contains_key(mark)
+}
+
+/// Puts the write of the name and labels before all others, so that nothing is changed unmarked.
+pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &Balancer, wanted: &Parts) {
+    let present: Vec<_> = balancer
+        .ports()
+        .map(|(port, _)| listener_mark(port))
+        .chain(balancer.destinations().map(target_mark))
+        .collect();
+    let keeps_foreign = diff.wishes.options.keeps_foreign;
+    let mut labels = balancer.labels.clone();
+    labels.retain(|key, _| !key.starts_with(PART_PREFIX) || (keeps_foreign && present.contains(key)));
+    if keeps_foreign {
+        let ports = wanted.ports.iter().copied().map(listener_mark);
+        labels.extend(
+            ports.chain(wanted.destinations.iter().copied().map(target_mark)).map(|key| (key, String::new())),
+        );
+    }
+    // A dead Service's UID stays: it is what keeps the balancer from going with this one.
+    let stale = labels.remove_entry(GO_SERVICE_LABEL);
+    labels.extend(marks(diff.request).into_iter().chain(stale));
+
+    if let Some(name) = diff.wishes.options.name.as_ref().filter(|name| **name != balancer.name) {
+        match named(diff) {
+            Some(other) => diff.report(taken(&other.title(), "is not this Service's", "choose another name")),
+            None => diff.write(
+                CloudChange::new(format!("rename it to {name:?}")),
+                update(balancer, json!({ "name": name })),
+            ),
+        }
+    }
+    if labels != balancer.labels {
+        let change = CloudChange::new(format!("mark {} as this Service's", balancer.title())).gating();
+        diff.plan.writes.insert(0, (change, update(balancer, json!({ "labels": labels }))));
+    }
+}
+
+/// Takes Kubemoor's labels off a balancer that stays, so that another cluster can adopt it.
+pub(super) fn unmark(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
+    let mut labels = balancer.labels.clone();
+    labels.retain(|key, _| !(key.starts_with(PART_PREFIX) || key == SERVICE_LABEL || key == CLUSTER_LABEL));
+    if labels != balancer.labels {
+        let change = CloudChange::new(format!("take the marks off {}", balancer.title()));
+        diff.write(change, update(balancer, json!({ "labels": labels })));
+    }
+}
+
+fn update(balancer: &Balancer, body: serde_json::Value) -> Write {
+    Write::update("update_load_balancer", "load_balancers", balancer.id, body)
+}

@@ -1,0 +1,60 @@
+//! Cleaning up after a Service.
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::{Code, Finding};
+
+use super::diff::Diff;
+use super::model::Balancer;
+use super::ownership::{self, Found, GO_SERVICE_LABEL, listener_mark, may_remove, target_mark};
+use super::{certificates, listeners, targets};
+use crate::cloud::api::Write;
+
+pub(super) fn plan<'a>(diff: &mut Diff<'a, '_>, found: &Found<'a>) {
+    match found {
+        Found::Own(balancer) | Found::Free(balancer) => let_go(diff, balancer),
+        Found::Several(all) => {
+            let request = diff.request;
+            let ours = all.iter().filter(|balancer| ownership::of_other_cluster(request, balancer).is_none());
+            ours.for_each(|balancer| let_go(diff, balancer));
+        }
+        Found::Taken(why) => diff.report(left_behind(&why.message)),
+        Found::Nothing => {}
+    }
+    certificates::clean_up(diff, None);
+}
+
+fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
+    let is_its_own = balancer.label(GO_SERVICE_LABEL) == Some(&diff.request.service.uid);
+    let is_shared = balancer.ports().any(|(port, _)| !may_remove(diff, balancer, &listener_mark(port)));
+    let reason = if is_shared {
+        remove_own_parts(diff, balancer);
+        "it has listeners that Kubemoor did not add"
+    } else if balancer.protection.delete {
+        "it is protected from deletion"
+    } else if !is_its_own && !diff.wishes.options.deletes_adopted {
+        "it was not made for this Service, which lacks kubemoor.dev/delete-balancer=true"
+    } else {
+        let change = CloudChange::new(format!("delete {}", balancer.title())).destructive();
+        return diff.write(change, Write::delete("delete_load_balancer", "load_balancers", balancer.id));
+    };
+    // The marks say what is left to remove, so they go last.
+    if diff.plan.writes.is_empty() {
+        ownership::unmark(diff, balancer);
+    }
+    diff.report(left_behind(&format!("{} stays, as {reason}", balancer.title())));
+}
+
+fn remove_own_parts(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
+    for (port, _) in balancer.ports().filter(|(port, _)| balancer.labels.contains_key(&listener_mark(*port)))
+    {
+        listeners::remove(diff, balancer, port);
+    }
+    for destination in balancer.destinations().filter(|one| balancer.labels.contains_key(&target_mark(*one)))
+    {
+        diff.plan.writes.push(targets::removal(balancer, destination));
+    }
+}
+
+fn left_behind(message: &str) -> Finding {
+    Finding::new(Code::BalancerLeftBehind, message, "delete it at Hetzner if nothing else needs it")
+}

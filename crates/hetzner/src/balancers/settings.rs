@@ -1,0 +1,174 @@
+//! The balancer itself: creation, type, algorithm, network and public interface.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::{Address, Code, Finding, abridged};
+use serde_json::json;
+
+use super::diff::Diff;
+use super::listeners::without_nulls;
+use super::model::Balancer;
+use super::ownership;
+use crate::cloud::api::{Network, Write};
+
+fn misconfigured(message: impl AsRef<str>, fix: &str) -> Finding {
+    Finding::new(Code::BalancerMisconfigured, message, fix)
+}
+
+/// Reports what the cloud would refuse only after a working balancer had been taken apart for it.
+pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
+    let options = &diff.wishes.options;
+    match diff.holdings.network.as_deref() {
+        Some(network) => check_private_address(diff, network, balancer),
+        None if options.uses_private_ips || options.private_ip.is_some() => {
+            diff.report(misconfigured(
+                "private IPs are asked for, but there is no network",
+                "set HCLOUD_NETWORK",
+            ));
+        }
+        None => {}
+    }
+    let Some(Balancer { location, .. }) = balancer else { return };
+    // A default that has changed since is no complaint against the Service.
+    let defaults = &diff.holdings.defaults;
+    let elsewhere = match (&options.location, &options.network_zone) {
+        (Some(wanted), _) if options.location != defaults.location => {
+            (!is_named(wanted, location.id, &location.name)).then_some(wanted)
+        }
+        (None, Some(zone)) if options.network_zone != defaults.network_zone => {
+            (*zone != location.network_zone).then_some(zone)
+        }
+        _ => None,
+    };
+    if let Some(wanted) = elsewhere {
+        let message = format!("the load balancer is in {}, and cannot move to {wanted}", location.name);
+        let fix = "put the annotation back, or make the Service anew, which changes its address";
+        diff.report(Finding::new(Code::SettingImmutable, message, fix));
+    }
+}
+
+fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: Option<&Balancer>) {
+    let options = &diff.wishes.options;
+    let attached = balancer.and_then(|own| own.private_net.iter().find(|net| net.network == network.id)?.ip);
+    let (ip, subnet) = (options.private_ip.map(IpAddr::V4), options.private_subnet.map(IpNet::V4));
+    if attached.is_some() && (ip.is_none() || ip == attached) {
+        let is_annotated = options.private_subnet != diff.holdings.defaults.private_subnet;
+        if let Some((subnet, own)) =
+            subnet.zip(attached).filter(|(subnet, own)| is_annotated && !subnet.contains(own))
+        {
+            let message = format!("the load balancer has {own}, and does not move to {subnet} by itself");
+            diff.report(Finding::new(
+                Code::SettingImmutable,
+                message,
+                "set private-ipv4 to an address in that subnet",
+            ));
+        }
+        return;
+    }
+    let fits =
+        |own: IpNet| subnet.is_none_or(|subnet| subnet == own) && ip.is_none_or(|ip| own.contains(&ip));
+    if (ip.is_some() || subnet.is_some()) && !network.cloud_subnets().any(fits) {
+        let message =
+            format!("network {:?} has no subnet for the private address that is asked for", network.name);
+        let finding = misconfigured(message, "correct private-ipv4 or private-subnet-ip-range");
+        diff.report(finding.with("its subnets", abridged(network.cloud_subnets())));
+    }
+    let Some(address) = ip.map(Address::internal) else { return };
+    let inventories = diff.request.world.accounts.iter().filter_map(|account| account.inventory.as_ref());
+    if let Some(holder) =
+        inventories.flat_map(|all| all.instances()).find(|one| one.addresses.contains(&address))
+    {
+        diff.report(misconfigured(
+            format!("server {:?} has {}", holder.name, address.value),
+            "correct private-ipv4",
+        ));
+    }
+}
+
+fn is_named(id_or_name: &str, id: u64, name: &str) -> bool {
+    id_or_name.eq_ignore_ascii_case(name) || id_or_name.parse() == Ok(id)
+}
+
+/// It is made bare. Listeners and targets then come the way that they do for any other balancer.
+pub(super) fn create(diff: &mut Diff<'_, '_>) {
+    let options = &diff.wishes.options;
+    diff.plan.assessment.ingress = Some(Vec::new());
+    let Some(place) = options.location.as_ref().or(options.network_zone.as_ref()) else {
+        let fix = "annotate the Service with load-balancer.hetzner.cloud/location, or set HCLOUD_LOAD_BALANCERS_LOCATION";
+        return diff.report(misconfigured("a new load balancer needs a location or a network zone", fix));
+    };
+    let (name, kind) =
+        (ownership::wanted_name(diff.request.service), options.kind.as_deref().unwrap_or("lb11"));
+    // A request to create can name neither an address nor a subnet.
+    let can_attach = options.private_ip.is_none() && options.private_subnet.is_none();
+    let body = json!({
+        "name": name,
+        "load_balancer_type": kind.to_ascii_lowercase(),
+        (if options.location.is_some() { "location" } else { "network_zone" }): place.to_ascii_lowercase(),
+        "algorithm": { "type": options.algorithm },
+        "labels": ownership::marks(diff.request),
+        "public_interface": options.is_private_only != Some(true),
+        "network": diff.holdings.network.as_ref().filter(|_| can_attach).map(|network| network.id),
+    });
+    let change = CloudChange::new(format!("create load balancer {name:?}, an {kind} in {place}"));
+    diff.write(change, Write::create("create_load_balancer", "load_balancers", without_nulls(body)));
+}
+
+/// What must be right before listeners and targets are touched.
+pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
+    let (options, own_type) = (&diff.wishes.options, &balancer.load_balancer_type);
+    if let Some(kind) = options.kind.as_ref().filter(|kind| !is_named(kind, own_type.id, &own_type.name)) {
+        let change = CloudChange::new(format!("change the type from {} to {kind}", own_type.name));
+        diff.act(balancer, change, "change_type", json!({ "load_balancer_type": kind.to_ascii_lowercase() }));
+    }
+    if options.is_private_only == Some(false) && !balancer.public_net.enabled {
+        diff.act(
+            balancer,
+            CloudChange::new("switch the public interface on"),
+            "enable_public_interface",
+            json!({}),
+        );
+    }
+    let Some(network) = &diff.holdings.network else { return };
+    let ip = options.private_ip.map(IpAddr::V4);
+    let mut is_attached = false;
+    for net in &balancer.private_net {
+        if net.network == network.id && ip.is_none_or(|ip| net.ip == Some(ip)) {
+            is_attached = true;
+        } else if net.network != network.id && options.keeps_foreign {
+            return;
+        } else {
+            let change =
+                CloudChange::new(format!("detach it from network {}", net.network)).destructive().gating();
+            diff.act(balancer, change, "detach_from_network", json!({ "network": net.network }));
+        }
+    }
+    if !is_attached {
+        let at = ip.map(|ip| format!(" as {ip}")).unwrap_or_default();
+        let change = CloudChange::new(format!("attach it to network {:?}{at}", network.name));
+        let body = json!({ "network": network.id, "ip": ip, "ip_range": options.private_subnet });
+        let change = CloudChange { gates_rest: options.uses_private_ips, ..change };
+        diff.act(balancer, change, "attach_to_network", without_nulls(body));
+    }
+}
+
+/// What traffic does not wait for, and what needs the targets to be private first.
+pub(super) fn finish(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
+    let (options, public) = (&diff.wishes.options, &balancer.public_net);
+    if let Some(algorithm) = options.algorithm.filter(|algorithm| *algorithm != balancer.algorithm.kind) {
+        let change = CloudChange::new(format!("change the algorithm to {algorithm}"));
+        diff.act(balancer, change, "change_algorithm", json!({ "type": algorithm }));
+    }
+    for (address, wanted) in [(&public.ipv4, &options.ipv4_ptr), (&public.ipv6, &options.ipv6_ptr)] {
+        if let Some((ip, name)) = address.ip.zip(wanted.as_ref()).filter(|_| address.dns_ptr != *wanted) {
+            let change = CloudChange::new(format!("point the PTR record of {ip} at {name}"));
+            diff.act(balancer, change, "change_dns_ptr", json!({ "ip": ip, "dns_ptr": name }));
+        }
+    }
+    if options.is_private_only == Some(true) && public.enabled {
+        let change = CloudChange::new("switch the public interface off").destructive();
+        diff.act(balancer, change, "disable_public_interface", json!({}));
+    }
+}

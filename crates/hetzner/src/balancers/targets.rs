@@ -1,0 +1,199 @@
+//! One target for each eligible Node, as far as the balancer has room.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use kubemoor_core::cloud::{CloudChange, Instance};
+use kubemoor_core::cluster::{Family, Node};
+use kubemoor_core::services::{Backing, Candidate, Health, Request, Standing, TargetRow};
+use kubemoor_core::{Address, AddressKind};
+use serde_json::{Value, json};
+
+use super::diff::Diff;
+use super::model::{Balancer, Destination, PortStatus, Target};
+use super::options::Options;
+use super::ownership::{may_remove, target_mark};
+use crate::cloud::api::Write;
+use crate::provider_id::ProviderId;
+
+fn provider_id(node: &Node) -> Option<ProviderId> {
+    ProviderId::parse(node.provider_id.as_deref()?)
+}
+
+/// Whether a target is this Node's, or could be for all that is known.
+pub(super) fn could_be(
+    request: &Request<'_, '_>,
+    candidate: &Candidate<'_>,
+    destination: Destination,
+) -> bool {
+    match (provider_id(candidate.node), destination, candidate.backing) {
+        (Some(ProviderId::Cloud(own)), ..) => destination == Destination::Server(own),
+        (Some(ProviderId::Robot(_)), Destination::Server(_), _) => false,
+        (_, Destination::Ip(ip), Backing::Listed(_, instance)) if instance.ips.contains(&ip) => true,
+        (_, Destination::Ip(ip), _) => candidate.node.claimed_ips().contains(&ip),
+        (_, Destination::Server(id), _) => {
+            let inventories = request.world.accounts.iter().filter_map(|account| account.inventory.as_ref());
+            inventories
+                .filter_map(|inventory| inventory.instance(&id.to_string()))
+                .any(|one| candidate.could_be(one))
+        }
+    }
+}
+
+fn left_out(why: &'static str, fix: &'static str) -> Standing {
+    Standing::LeftOut { why: why.into(), fix }
+}
+
+/// Where the balancer should send a Node's traffic, or why nowhere.
+fn destination(options: &Options, candidate: &Candidate<'_>) -> Result<Destination, Standing> {
+    let node = candidate.node;
+    if let Some(why) = candidate.exclusion {
+        return Err(Standing::Excluded(why.into()));
+    }
+    if !options.node_selector.iter().all(|requirement| requirement.holds(node.label(&requirement.key))) {
+        return Err(Standing::Excluded("it does not match the node-selector annotation".into()));
+    }
+    let instance = if let Backing::Listed(_, instance) = candidate.backing { Some(instance) } else { None };
+    match provider_id(node) {
+        Some(ProviderId::Cloud(id)) => {
+            instance.and_then(|server| unreachable(options, server)).map_or(Ok(Destination::Server(id)), Err)
+        }
+        Some(ProviderId::Robot(_)) => {
+            let private =
+                node.ips(AddressKind::InternalIp, Family::V4).next().filter(|_| options.uses_private_ips);
+            let public = instance.and_then(|server| server.ips.iter().copied().find(IpAddr::is_ipv4));
+            private.or(public).map(Destination::Ip).ok_or(left_out(
+                "Robot does not give its IPv4 address",
+                "check ROBOT_ENABLED and the Robot credentials; or use private IPs, with --node-ip on the vSwitch",
+            ))
+        }
+        None if node.provider_id.is_some() => Err(Standing::Excluded("it is not a Hetzner server".into())),
+        None | Some(ProviderId::Malformed) => {
+            Err(left_out("it has no usable provider ID", "see the Node's own CloudSynced condition"))
+        }
+    }
+}
+
+/// Known before the cloud is asked, so that no working target is removed for one that it would refuse.
+fn unreachable(options: &Options, server: &Instance) -> Option<Standing> {
+    let is_in_network = |ip: &IpAddr| server.addresses.contains(&Address::internal(*ip));
+    let is_public = |ip: &IpAddr| matches!(ip, IpAddr::V4(v4) if !v4.is_private()) && !is_in_network(ip);
+    match options.uses_private_ips {
+        true => (!server.ips.iter().any(is_in_network)).then(|| {
+            left_out("its server is not in the network", "attach the server to the network in HCLOUD_NETWORK")
+        }),
+        false => (!server.ips.iter().any(is_public)).then(|| {
+            left_out("its server has no public IPv4 address", "set use-private-ip, or give the server one")
+        }),
+    }
+}
+
+/// Returns the destinations that are wanted.
+pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) -> Vec<Destination> {
+    let (request, options) = (diff.request, &diff.wishes.options);
+    let present: BTreeMap<_, _> =
+        balancer.targets.iter().filter_map(|one| Some((one.destination()?, one))).collect();
+    let mut nodes: Vec<_> =
+        request.roster.candidates.iter().map(|one| (one, destination(options, one))).collect();
+    nodes.sort_by_key(|(candidate, _)| request.refused_nodes.contains(&candidate.node.name));
+    let wanted: BTreeSet<_> = nodes.iter().filter_map(|(_, wanted)| wanted.as_ref().ok().copied()).collect();
+
+    // A Node that should be served, and cannot be placed just now, loses nothing.
+    let undecided: Vec<_> =
+        nodes.iter().filter(|(_, why)| matches!(why, Err(Standing::LeftOut { .. }))).collect();
+    let is_in_doubt = |destination| {
+        undecided.iter().any(|(candidate, _)| {
+            let is_unknown = match destination {
+                Destination::Ip(_) => matches!(candidate.backing, Backing::Unlisted),
+                Destination::Server(_) => {
+                    matches!(candidate.backing, Backing::Unbound)
+                        && !request.world.accounts.iter().all(|one| one.is_up())
+                }
+            };
+            is_unknown || could_be(request, candidate, destination)
+        })
+    };
+    let is_a_node =
+        |destination| nodes.iter().any(|(candidate, _)| could_be(request, candidate, destination));
+    let is_spare = |&destination: &Destination| {
+        !wanted.contains(&destination)
+            && !is_in_doubt(destination)
+            && (may_remove(diff, balancer, &target_mark(destination)) || is_a_node(destination))
+    };
+    let spare: Vec<_> = present.keys().copied().filter(is_spare).collect();
+
+    let kind = &balancer.load_balancer_type;
+    let free_now = kind.max_targets.saturating_sub(balancer.destinations().count());
+    let (mut additions, mut switches, mut served) = (Vec::new(), Vec::new(), Vec::new());
+    let mut rows = Vec::with_capacity(nodes.len());
+    for (Candidate { node, .. }, destination) in nodes {
+        let standing = match destination.map(|destination| (destination, present.get(&destination))) {
+            Err(standing) => standing,
+            Ok((_, None)) if additions.len() >= free_now + spare.len() => left_out(
+                "the load balancer is full",
+                "choose a larger type, or fewer Nodes with node-selector",
+            ),
+            Ok((destination, target)) => {
+                let is_private = options.uses_private_ips && matches!(destination, Destination::Server(_));
+                let add = || addition(balancer, node, destination, is_private);
+                match target {
+                    None => additions.push(add()),
+                    Some(target) if target.use_private_ip != is_private => {
+                        switches.extend([removal(balancer, destination), add()])
+                    }
+                    Some(_) => {}
+                }
+                served.push(destination);
+                target.map_or(Standing::Missing, |target| Standing::Target(health(target, ports)))
+            }
+        };
+        rows.push(TargetRow { node, standing });
+    }
+
+    // New targets come before old ones go, as far as there is room.
+    let later = additions.split_off(free_now.min(additions.len()));
+    let removals = spare.into_iter().map(|destination| removal(balancer, destination));
+    diff.plan.writes.extend(additions.into_iter().chain(removals).chain(later).chain(switches));
+    rows.sort_by_key(|row| &row.node.name);
+    diff.plan.assessment.targets = Some(rows);
+    served
+}
+
+fn health(target: &Target, ports: &[u16]) -> Health {
+    let mut statuses =
+        target.health_status.iter().filter(|one| ports.contains(&one.listen_port)).map(|one| one.status);
+    if statuses.clone().any(|status| status == PortStatus::Unhealthy) {
+        Health::Unhealthy
+    } else if statuses.any(|status| status == PortStatus::Healthy) {
+        Health::Healthy
+    } else {
+        Health::Unknown
+    }
+}
+
+fn body(destination: Destination) -> Value {
+    match destination {
+        Destination::Server(id) => json!({ "type": "server", "server": { "id": id } }),
+        Destination::Ip(ip) => json!({ "type": "ip", "ip": { "ip": ip } }),
+    }
+}
+
+fn addition(
+    balancer: &Balancer,
+    node: &Node,
+    destination: Destination,
+    is_private: bool,
+) -> (CloudChange, Write) {
+    let mut body = body(destination);
+    if is_private {
+        body["use_private_ip"] = true.into();
+    }
+    let change =
+        CloudChange::new(format!("add Node {} ({destination}) as a target", node.name)).for_node(&node.name);
+    (change, Write::action("add_target", "load_balancers", balancer.id, body))
+}
+
+pub(super) fn removal(balancer: &Balancer, destination: Destination) -> (CloudChange, Write) {
+    let change = CloudChange::new(format!("remove the target {destination}")).destructive();
+    (change, Write::action("remove_target", "load_balancers", balancer.id, body(destination)))
+}

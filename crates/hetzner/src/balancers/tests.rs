@@ -1,0 +1,219 @@
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kubemoor_core::cluster::{Node, Protocol, Service, ServicePort, ServiceSpec};
+use kubemoor_core::services::{Duty, Identity, Request, Roster};
+use kubemoor_core::{Code, World};
+use serde_json::{Value, json};
+
+use super::Options;
+use super::annotations::{PORT_PREFIX, TABLE, port_rows, variables};
+use super::diff::{self, Holdings};
+
+/// A Service with one port, a Node, and a project that has at most one balancer.
+#[derive(Clone)]
+struct Case {
+    service: Service,
+    balancer: Option<Value>,
+    duty: Duty,
+}
+
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    writes: Vec<(String, Value)>,
+    ingress: String,
+    codes: Vec<Code>,
+    has_error: bool,
+}
+
+impl Case {
+    /// The balancer is as the Service wants it.
+    fn settled() -> Self {
+        let port =
+            ServicePort { name: "web".into(), protocol: Protocol::Tcp, port: 443, node_port: Some(30443) };
+        let spec = ServiceSpec { is_load_balancer: true, ports: vec![port], ..ServiceSpec::default() };
+        let balancer = json!({
+            "id": 1, "name": "auid",
+            "labels": { "hcloud-ccm/service-uid": "uid", "kubemoor.dev/service-uid": "uid", "kubemoor.dev/cluster": "us" },
+            "load_balancer_type": { "id": 1, "name": "lb11", "max_targets": 25 },
+            "location": { "id": 1, "name": "fsn1", "network_zone": "eu-central" },
+            "algorithm": { "type": "round_robin" },
+            "protection": { "delete": false },
+            "public_net": { "enabled": true, "ipv4": { "ip": "192.0.2.9" }, "ipv6": { "ip": "2001:db8::9" } },
+            "private_net": [{ "network": 9, "ip": "10.0.0.9" }],
+            "services": [{
+                "listen_port": 443, "destination_port": 30443, "protocol": "tcp", "proxyprotocol": false,
+                "health_check": { "protocol": "tcp", "port": 30443, "interval": 15, "timeout": 10, "retries": 3 },
+            }],
+            "targets": [{ "type": "server", "server": { "id": 7 }, "use_private_ip": false }],
+        });
+        Self {
+            service: Service { uid: "uid".into(), spec, ..Service::default() },
+            balancer: Some(balancer),
+            duty: Duty::Serve,
+        }
+    }
+
+    fn with(mut self, name: &str, value: &str) -> Self {
+        let key = if name.contains('/') { name.to_owned() } else { format!("{}{name}", TABLE.prefix) };
+        self.service.annotations.insert(key, value.to_owned());
+        self
+    }
+
+    fn having(mut self, pointer: &str, value: Value) -> Self {
+        *self.balancer.as_mut().unwrap().pointer_mut(pointer).unwrap() = value;
+        self
+    }
+
+    fn plan(&self) -> Outcome {
+        let mut world = World::default();
+        let node = Node { name: "a".into(), provider_id: Some("hcloud://7".into()), ..Node::default() };
+        world.cluster.upsert(node, Timestamp::UNIX_EPOCH);
+        let certificate = |id, name| json!({ "id": id, "name": name, "created": "2026-01-01T00:00:00Z" });
+        let certificates: Vec<_> =
+            serde_json::from_value(json!([certificate(1, "shop"), certificate(4711, "blog")])).unwrap();
+        let network =
+            json!({ "id": 9, "subnets": [{ "ip_range": "10.0.0.0/24" }, { "ip_range": "10.0.1.0/24" }] });
+        let holdings = Holdings {
+            balancers: self.balancer.iter().map(|one| serde_json::from_value(one.clone()).unwrap()).collect(),
+            gaps: Vec::new(),
+            certificates: certificates.into(),
+            network: Some(std::sync::Arc::new(serde_json::from_value(network).unwrap())),
+            defaults: Options::default(),
+            period: Duration::from_secs(30),
+        };
+        let request = Request {
+            service: &self.service,
+            duty: self.duty,
+            identity: &Identity { name: "kubernetes".into(), id: "us".into() },
+            roster: &Roster::of(&world),
+            refused_nodes: &[],
+            world: &world,
+            now: Timestamp::UNIX_EPOCH,
+        };
+        let diff::Plan { assessment, writes } = diff::plan(&holdings, &request);
+        Outcome {
+            writes: writes.into_iter().map(|(change, write)| (change.summary, write.body)).collect(),
+            ingress: format!("{:?}", assessment.ingress),
+            codes: assessment.findings.iter().map(|finding| finding.code).collect(),
+            has_error: assessment.has_error(),
+        }
+    }
+
+    fn check(&self) -> Value {
+        self.plan().writes[0].1["health_check"].clone()
+    }
+}
+
+/// Between them, these give every annotation something to change.
+fn backgrounds() -> Vec<Case> {
+    let settled = Case::settled();
+    let secure = settled.clone().with("protocol", "https").with("health-check-protocol", "http");
+    let unmarked = settled.clone().having("/labels", json!({}));
+    vec![
+        Case { balancer: None, ..settled.clone() },
+        settled.clone().having("/private_net", json!([])),
+        settled.clone().with("use-private-ip", "true"),
+        settled.clone().having("/targets/0/server/id", json!(8)),
+        secure
+            .clone()
+            .with("http-certificates", "shop")
+            .with("http-managed-certificate-domains", "example.net"),
+        secure.with("certificate-type", "managed").with("http-managed-certificate-domains", "example.net"),
+        unmarked.clone().having("/targets/0/server/id", json!(8)),
+        Case { duty: Duty::Release, ..unmarked },
+        settled,
+    ]
+}
+
+fn has_effect(key: &str, value: &str) -> bool {
+    backgrounds().into_iter().any(|case| {
+        let (without, with) = (case.plan(), case.with(key, value).plan());
+        !with.has_error && (with.writes, with.ingress) != (without.writes, without.ingress)
+    })
+}
+
+#[test]
+fn every_annotation_has_an_effect_but_the_three_that_never_had_one() {
+    let idle: Vec<_> =
+        TABLE.rows.iter().filter(|row| !has_effect(row.name, row.example)).map(|row| row.name).collect();
+    assert_eq!(idle, ["id", "ipv4", "ipv6"]);
+    assert_eq!(TABLE.rows.iter().filter(|row| !row.name.contains('/')).count(), 39);
+    assert_eq!(variables().count(), 13);
+    for row in port_rows() {
+        assert!(has_effect(&format!("{PORT_PREFIX}web.{}", row.name), row.example), "{}", row.name);
+    }
+}
+
+#[test]
+fn the_manual_has_the_table_and_the_variables() {
+    let manual = include_str!("../../../../docs/hetzner-load-balancers.md");
+    assert!(manual.contains(&TABLE.markdown()), "it should have:\n{}", TABLE.markdown());
+    for (variable, _) in variables() {
+        assert!(
+            manual.contains(&format!("`{}`", variable.trim_start_matches("HCLOUD_LOAD_BALANCERS_"))),
+            "{variable}"
+        );
+    }
+}
+
+#[test]
+fn a_settled_balancer_needs_nothing_and_a_bad_value_changes_nothing() {
+    let settled = Case::settled().plan();
+    assert_eq!((settled.writes, settled.codes), (vec![], vec![]));
+    for row in
+        TABLE.rows.iter().filter(|row| !["id", "ipv4", "ipv6", "http-certificates"].contains(&row.name))
+    {
+        let outcome = Case::settled().having("/targets", json!([])).with(row.name, "no\tway").plan();
+        assert_eq!((outcome.writes, outcome.codes), (vec![], vec![Code::AnnotationInvalid]), "{}", row.name);
+    }
+}
+
+#[test]
+fn a_bad_value_does_not_stop_a_deletion_but_a_doubt_about_foreign_listeners_keeps_the_balancer() {
+    let leaving = Case { duty: Duty::Release, ..Case::settled() };
+    assert!(leaving.clone().with("protocol", "udp").plan().writes[0].0.starts_with("delete"));
+    let kept = leaving.with("kubemoor.dev/keep-foreign", "ture").plan();
+    assert!(
+        kept.codes == [Code::BalancerLeftBehind]
+            && kept.writes.iter().all(|(what, _)| what.contains("marks off"))
+    );
+}
+
+#[test]
+fn a_restored_copy_of_the_cluster_does_not_touch_the_original_s_balancer() {
+    let copy =
+        Case::settled().having("/labels/kubemoor.dev~1cluster", json!("them")).having("/targets", json!([]));
+    assert_eq!((copy.plan().writes, copy.plan().codes), (vec![], vec![Code::BalancerTaken]));
+    assert_eq!(Case { duty: Duty::Release, ..copy }.plan().writes, []);
+}
+
+#[test]
+fn the_health_check_follows_the_listener_once_it_is_tuned_and_keeps_its_timeout_within_its_interval() {
+    let http = Case::settled().with("protocol", "http");
+    assert_eq!(http.check()["protocol"], "tcp");
+    let tuned = http.clone().with("health-check-interval", "5").check();
+    assert_eq!(
+        tuned,
+        json!({ "protocol": "http", "port": 30443, "interval": 5, "timeout": 5, "retries": 3 })
+    );
+    assert_eq!(http.clone().with("health-check-protocol", "HTTPS").check()["http"], json!({ "tls": true }));
+    assert_eq!(http.with("health-check-http-path", "/ready").plan().codes, [Code::SettingUnsupported]);
+}
+
+#[test]
+fn new_targets_come_before_old_ones_go_unless_there_is_no_room() {
+    let replaced = Case::settled().having("/targets/0/server/id", json!(8));
+    let verbs =
+        |case: &Case| case.plan().writes.iter().map(|(what, _)| what[..3].to_owned()).collect::<Vec<_>>();
+    assert_eq!(verbs(&replaced), ["add", "rem"]);
+    assert_eq!(verbs(&replaced.having("/load_balancer_type/max_targets", json!(1))), ["rem", "add"]);
+}
+
+#[test]
+fn a_slip_in_a_port_s_annotation_is_named() {
+    for key in ["port-444.protocol", "port-443.protocl", "port-443.location", "port-443"] {
+        let outcome = Case::settled().with(&format!("kubemoor.dev/{key}"), "http").plan();
+        assert_eq!((outcome.writes, outcome.codes), (vec![], vec![Code::AnnotationUnknown]), "{key}");
+    }
+}

@@ -1,0 +1,145 @@
+//! Writes, and waiting for the actions that they start.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kubemoor_cloud::http::{Method, StatusCode};
+use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::{Mutex, watch};
+
+use super::Api;
+use super::errors::{Problem, body, write_error};
+
+const ACTION_DEADLINE: Duration = Duration::from_secs(120);
+const FIRST_POLL: Duration = Duration::from_millis(150);
+const SLOWEST_POLL: Duration = Duration::from_millis(600);
+const IDS_PER_POLL: usize = 25;
+
+/// One write to the API.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Write {
+    operation: &'static str,
+    method: Method,
+    path: Vec<String>,
+    pub body: Value,
+    /// Whether it counts as made only when its action has ended.
+    is_awaited: bool,
+}
+
+/// The actions that are awaited. One poll asks after all of them.
+#[derive(Default)]
+pub(super) struct Actions {
+    /// By ID, each with its end if that is known.
+    awaited: watch::Sender<BTreeMap<u64, Option<Action>>>,
+    poller: Mutex<()>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Action {
+    id: u64,
+    status: String,
+    error: Option<Problem>,
+}
+
+impl Write {
+    pub fn create(operation: &'static str, collection: &str, body: Value) -> Self {
+        Self { operation, method: Method::POST, path: vec![collection.to_owned()], body, is_awaited: true }
+    }
+
+    pub fn update(operation: &'static str, collection: &str, id: u64, body: Value) -> Self {
+        let path = vec![collection.to_owned(), id.to_string()];
+        Self { operation, method: Method::PUT, path, body, is_awaited: true }
+    }
+
+    pub fn delete(operation: &'static str, collection: &str, id: u64) -> Self {
+        Self { method: Method::DELETE, ..Self::update(operation, collection, id, Value::Null) }
+    }
+
+    pub fn action(command: &'static str, collection: &str, id: u64, body: Value) -> Self {
+        let path = vec![collection.to_owned(), id.to_string(), "actions".to_owned(), command.to_owned()];
+        Self { operation: command, method: Method::POST, path, body, is_awaited: true }
+    }
+
+    /// For an action that takes minutes, and whose object shows how it ends.
+    #[must_use]
+    pub fn unawaited(self) -> Self {
+        Self { is_awaited: false, ..self }
+    }
+}
+
+impl Api {
+    pub async fn write(&self, write: &Write) -> Result<(), WriteError> {
+        #[derive(Deserialize)]
+        struct Started {
+            action: Option<Action>,
+        }
+        let path: Vec<_> = write.path.iter().map(String::as_str).collect();
+        let answer = self.call(write.operation, write.method.clone(), &path, &[], &write.body).await?;
+        let action = match answer.status {
+            StatusCode::NO_CONTENT => None,
+            StatusCode::OK | StatusCode::CREATED => answer.json::<Started>()?.action,
+            _ => return Err(write_error(&answer)),
+        };
+        let Some(action) = action.filter(|_| write.is_awaited) else { return Ok(()) };
+        let Action { id, error, .. } =
+            if action.status == "running" { self.end_of(action.id).await? } else { action };
+        error.map_or(Ok(()), |error| Err(error.refusal(format!("action {id} ended with {}", error.text()))))
+    }
+
+    async fn end_of(&self, id: u64) -> Result<Action, CloudError> {
+        let awaited = &self.actions.awaited;
+        awaited.send_modify(|awaited| _ = awaited.insert(id, None));
+        let mut news = awaited.subscribe();
+        let ended =
+            async { _ = news.wait_for(|awaited| awaited.get(&id).is_some_and(Option::is_some)).await };
+        let mut failure = CloudError::new(
+            ErrorKind::BadAnswer,
+            format!("an action has not ended within {ACTION_DEADLINE:?}"),
+        );
+        tokio::select! {
+            () = ended => {}
+            () = tokio::time::sleep(ACTION_DEADLINE) => {}
+            error = self.keep_polling() => failure = error,
+        }
+        let mut action = None;
+        awaited.send_modify(|awaited| action = awaited.remove(&id).flatten());
+        action.ok_or(failure)
+    }
+
+    /// Whoever holds the lock polls for all. When its own action has ended, the next takes over.
+    async fn keep_polling(&self) -> CloudError {
+        let _turn = self.actions.poller.lock().await;
+        let mut pause = FIRST_POLL;
+        loop {
+            tokio::time::sleep(pause).await;
+            pause = pause.mul_f32(1.5).min(SLOWEST_POLL);
+            if let Err(error) = self.poll().await {
+                return error;
+            }
+        }
+    }
+
+    async fn poll(&self) -> Result<(), CloudError> {
+        #[derive(Deserialize)]
+        struct Many {
+            actions: Vec<Action>,
+        }
+        let awaited = &self.actions.awaited;
+        let ids: Vec<_> =
+            awaited.borrow().iter().filter(|(_, end)| end.is_none()).map(|(id, _)| id.to_string()).collect();
+        let mut ended = Vec::new();
+        for ids in ids.chunks(IDS_PER_POLL) {
+            let query: Vec<_> = ids.iter().map(|id| ("id", id.as_str())).collect();
+            let Many { actions } = body(&self.get("list_actions", &["actions"], &query).await?)?;
+            ended.extend(actions.into_iter().filter(|action| action.status != "running"));
+        }
+        awaited.send_modify(|awaited| {
+            ended
+                .into_iter()
+                .for_each(|action| _ = awaited.entry(action.id).and_modify(|end| *end = Some(action)));
+        });
+        Ok(())
+    }
+}

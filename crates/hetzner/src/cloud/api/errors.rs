@@ -1,0 +1,87 @@
+//! Hetzner's errors, which are told apart by code, as their statuses are shared.
+
+use kubemoor_cloud::http::{Answer, StatusCode};
+use kubemoor_core::cloud::{CloudError, ErrorKind, Unknown, WriteError};
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Deserialize)]
+struct ErrorBody {
+    error: Problem,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct Problem {
+    code: String,
+    #[serde(default)]
+    message: String,
+    #[serde(default)]
+    details: Value,
+}
+
+impl Problem {
+    pub fn text(&self) -> String {
+        let fields = self.details["fields"].as_array().into_iter().flatten().map(|field| {
+            let messages = field["messages"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            format!(
+                " ({}: {})",
+                field["name"].as_str().unwrap_or_default(),
+                messages.collect::<Vec<_>>().join(" ")
+            )
+        });
+        format!("{}: {}{}", self.code, self.message, fields.collect::<String>())
+    }
+
+    /// `answer` is the text to show.
+    pub fn refusal(&self, answer: String) -> WriteError {
+        let fix = match self.code.as_str() {
+            "missing_ipv4" => "give the server a public IPv4 address, or use private IPs",
+            "server_not_attached_to_network" => "attach the server to the network in HCLOUD_NETWORK",
+            "ip_not_owned" => "the Robot server must belong to the owner of the Cloud project",
+            "resource_limit_exceeded" => "choose a larger type, or ask Hetzner for a higher limit",
+            "forbidden" | "token_readonly" => {
+                "if it names a limit, make room; otherwise use a token that may write"
+            }
+            "resource_locked" => "ask Hetzner's support why it is locked",
+            "resource_unavailable" | "robot_unavailable" | "action_failed" => "wait; Kubemoor keeps trying",
+            _ => "correct the setting that the answer names; Kubemoor keeps trying",
+        };
+        WriteError::Refused(Unknown::because(answer, fix))
+    }
+}
+
+pub(super) fn is_not_found(answer: &Answer) -> bool {
+    answer.status == StatusCode::NOT_FOUND
+        && answer.json::<ErrorBody>().is_ok_and(|body| body.error.code == "not_found")
+}
+
+pub(super) fn body<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, CloudError> {
+    if answer.status == StatusCode::OK { answer.json() } else { Err(failure(answer)) }
+}
+
+fn failure(answer: &Answer) -> CloudError {
+    match answer.json::<ErrorBody>() {
+        Err(_) => answer.error(None),
+        Ok(ErrorBody { error }) if error.code == "maintenance" => {
+            answer.error_of(ErrorKind::BadAnswer, &error.text())
+        }
+        Ok(ErrorBody { error }) => answer.error(Some(&error.text())),
+    }
+}
+
+pub(super) fn write_error(answer: &Answer) -> WriteError {
+    let failure = failure(answer);
+    let Ok(ErrorBody { error }) = answer.json() else { return WriteError::Failed(failure) };
+    match error.code.as_str() {
+        "conflict"
+        | "locked"
+        | "not_found"
+        | "uniqueness_error"
+        | "target_already_defined"
+        | "load_balancer_target_not_found"
+        | "load_balancer_already_attached" => WriteError::Stale(failure.detail),
+        "maintenance" | "unauthorized" | "rate_limit_exceeded" => WriteError::Failed(failure),
+        code if answer.status.is_server_error() && code != "robot_unavailable" => WriteError::Failed(failure),
+        _ => error.refusal(failure.detail),
+    }
+}

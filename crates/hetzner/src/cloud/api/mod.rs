@@ -1,0 +1,180 @@
+//! A thin slice of the Hetzner Cloud API, paced by its rate limit headers.
+
+mod actions;
+mod errors;
+mod networks;
+mod servers;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use kubemoor_cloud::http::{
+    Answer, Endpoint, Http, HttpOptions, Method, StatusCode, Tls, header, secret_header,
+};
+use kubemoor_cloud::{Observer, ReportedBudget, lenient};
+use kubemoor_core::Finding;
+use kubemoor_core::cloud::{CloudError, ErrorKind};
+use secrecy::SecretString;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use self::actions::Actions;
+pub(crate) use self::actions::Write;
+use self::errors::body;
+pub(crate) use self::networks::Network;
+pub(crate) use self::servers::Server;
+use crate::config::Config;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_PAGES: u32 = 2000;
+/// How often a call waits for the budget to refill and tries again.
+const RATE_LIMIT_RETRIES: u32 = 2;
+const MAX_BUDGET_WAIT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Api {
+    http: Http,
+    endpoint: Endpoint,
+    token: SecretString,
+    budget: Mutex<Option<ReportedBudget>>,
+    /// What the last list of servers cost.
+    server_pages: AtomicU32,
+    actions: Actions,
+}
+
+pub(crate) struct Listed<T> {
+    pub items: Vec<T>,
+    /// The entries that could not be read.
+    pub gaps: Vec<Finding>,
+    pub pages: u32,
+    /// Pages are cut by position, so an entry that goes in mid-list hides another.
+    pub has_shrunk: bool,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    meta: Meta,
+}
+
+#[derive(Deserialize)]
+struct Meta {
+    pagination: Pagination,
+}
+
+#[derive(Deserialize)]
+struct Pagination {
+    next_page: Option<u32>,
+    total_entries: Option<u64>,
+}
+
+impl Api {
+    pub fn new(config: &Config, observer: &Arc<dyn Observer>) -> Result<Self, String> {
+        let tls = Tls::for_scheme(config.endpoint.is_https());
+        let options =
+            HttpOptions { account: super::ACCOUNT_ID.to_owned(), timeout: TIMEOUT, tls, secrets: Vec::new() };
+        Ok(Self {
+            http: Http::new(options, observer)?,
+            endpoint: config.endpoint.clone(),
+            token: config.token.clone(),
+            budget: Mutex::new(None),
+            server_pages: AtomicU32::new(1),
+            actions: Actions::default(),
+        })
+    }
+
+    /// Every page of a collection. One that shrinks meanwhile is taken once more.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        collection: &str,
+        filter: Option<(&str, &str)>,
+    ) -> Result<Listed<T>, CloudError> {
+        let listed = self.pages(operation, collection, filter).await?;
+        if listed.has_shrunk { self.pages(operation, collection, filter).await } else { Ok(listed) }
+    }
+
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        collection: &str,
+        filter: Option<(&str, &str)>,
+    ) -> Result<Listed<T>, CloudError> {
+        let mut listed = Listed { items: Vec::new(), gaps: Vec::new(), pages: 1, has_shrunk: false };
+        let (noun, mut total) = (collection.trim_end_matches('s').replace('_', " "), None);
+        loop {
+            let number = listed.pages.to_string();
+            let query: Vec<_> =
+                [("page", &*number), ("per_page", "50"), ("sort", "id")].into_iter().chain(filter).collect();
+            let answer = self.get(operation, &[collection], &query).await?;
+            let Pagination { next_page, total_entries } = body::<Page>(&answer)?.meta.pagination;
+            let members: HashMap<&str, &RawValue> = answer.json()?;
+            let entries =
+                members.get(collection).and_then(|raw| serde_json::from_str::<Vec<_>>(raw.get()).ok());
+            let lacking =
+                || answer.error_of(ErrorKind::BadAnswer, &format!("it has no list of {collection}"));
+            listed.items.extend(lenient::each::<T>(&entries.ok_or_else(lacking)?, &noun, &mut listed.gaps));
+            listed.has_shrunk |=
+                total_entries.is_some() && total_entries < std::mem::replace(&mut total, total_entries);
+            match next_page {
+                None => return Ok(listed),
+                Some(next) if listed.pages < next && next <= MAX_PAGES => listed.pages = next,
+                Some(_) => return Err(answer.error_of(ErrorKind::BadAnswer, "its pages do not end")),
+            }
+        }
+    }
+
+    pub fn pause(&self) -> Duration {
+        self.budget().map_or(Duration::ZERO, |budget| budget.pause(self.server_pages.load(Ordering::Relaxed)))
+    }
+
+    fn budget(&self) -> Option<ReportedBudget> {
+        *self.budget.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn get(
+        &self,
+        operation: &'static str,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<Answer, CloudError> {
+        self.call(operation, Method::GET, path, query, &Value::Null).await
+    }
+
+    /// A call that the rate limit turns away has had no effect, so a write too may be repeated.
+    async fn call(
+        &self,
+        operation: &'static str,
+        method: Method,
+        path: &[&str],
+        query: &[(&str, &str)],
+        json: &Value,
+    ) -> Result<Answer, CloudError> {
+        let mut retries = 0;
+        loop {
+            if let Some(wait) = self.budget().map(|budget| budget.wait()).filter(|wait| !wait.is_zero()) {
+                tokio::time::sleep(wait.min(MAX_BUDGET_WAIT)).await;
+            }
+            let request = self.http.request(method.clone(), self.endpoint.url(path)).query(query);
+            let request = request.header(header::AUTHORIZATION, secret_header("Bearer ", &self.token)?);
+            let answer =
+                self.http.send(operation, if json.is_null() { request } else { request.json(json) }).await?;
+            let is_limited = answer.status == StatusCode::TOO_MANY_REQUESTS;
+            let number = |name| answer.header(name).and_then(|value| value.trim().parse().ok());
+            // Actions are read on a budget of their own.
+            let reported =
+                number("ratelimit-limit").zip(number("ratelimit-remaining")).filter(|_| path != ["actions"]);
+            let Some((limit, remaining)) = reported else { return Ok(answer) };
+            let remaining = if is_limited { 0 } else { remaining };
+            *self.budget.lock().unwrap_or_else(PoisonError::into_inner) =
+                Some(ReportedBudget::new(limit, remaining));
+            self.http.report_budget(remaining, limit);
+            if !is_limited || retries == RATE_LIMIT_RETRIES {
+                return Ok(answer);
+            }
+            retries += 1;
+        }
+    }
+}

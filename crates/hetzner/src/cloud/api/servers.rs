@@ -1,0 +1,78 @@
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::atomic::Ordering;
+
+use ipnet::Ipv6Net;
+use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_core::cloud::CloudError;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::errors::{body, is_not_found};
+use super::{Api, Listed};
+
+#[derive(Deserialize)]
+pub(crate) struct Server {
+    pub id: u64,
+    pub name: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub status: String,
+    pub server_type: Option<Named>,
+    pub location: Option<Named>,
+    pub placement_group: Option<Named>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub public_net: PublicNet,
+    #[serde(default, deserialize_with = "or_default")]
+    pub private_net: Vec<PrivateNet>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Named {
+    pub name: String,
+}
+
+#[derive(Default, Deserialize)]
+pub(crate) struct PublicNet {
+    pub ipv4: Option<PublicIp<IpAddr>>,
+    pub ipv6: Option<PublicIp<Ipv6Net>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "T: std::str::FromStr")]
+pub(crate) struct PublicIp<T> {
+    #[serde(default = "Option::default", deserialize_with = "scalar")]
+    pub ip: Option<T>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct PrivateNet {
+    pub network: u64,
+    #[serde(default, deserialize_with = "scalar")]
+    pub ip: Option<IpAddr>,
+}
+
+impl Api {
+    pub async fn servers(&self) -> Result<Listed<Server>, CloudError> {
+        let listed = self.list("list_servers", "servers", None).await?;
+        self.server_pages.store(listed.pages, Ordering::Relaxed);
+        Ok(listed)
+    }
+
+    pub async fn has_server(&self, id: &str) -> Result<bool, CloudError> {
+        #[derive(Deserialize)]
+        struct One {
+            server: Identified,
+        }
+        #[derive(Deserialize)]
+        struct Identified {
+            id: IgnoredAny,
+        }
+        let answer = self.get("get_server", &["servers", id], &[]).await?;
+        if is_not_found(&answer) {
+            return Ok(false);
+        }
+        body(&answer).map(|One { server: Identified { id: IgnoredAny } }| true)
+    }
+}

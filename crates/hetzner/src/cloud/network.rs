@@ -1,0 +1,86 @@
+//! The network in `HCLOUD_NETWORK`, and its routes.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use kubemoor_cloud::{Cached, Router, async_trait};
+use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
+use kubemoor_core::routes::{RouteChange, RouteTable};
+use serde_json::json;
+
+use super::api::{Api, Network, Write};
+
+/// How many periods a reading is kept. The ID changes only if the network is made anew.
+const NETWORK_PERIODS: u32 = 20;
+
+pub(crate) struct ClusterNetwork {
+    api: Arc<Api>,
+    id_or_name: String,
+    last: Mutex<Option<Cached<Arc<Network>>>>,
+}
+
+impl ClusterNetwork {
+    pub fn new(api: &Arc<Api>, id_or_name: &str) -> Self {
+        Self { api: Arc::clone(api), id_or_name: id_or_name.to_owned(), last: Mutex::default() }
+    }
+
+    /// The last reading, if it is recent and `is_good_enough`; else a new one.
+    pub async fn recent(
+        &self,
+        period: Duration,
+        is_good_enough: impl Fn(&Network) -> bool,
+    ) -> Result<Arc<Network>, CloudError> {
+        match self.last().filter(|last| last.age() < period * NETWORK_PERIODS && is_good_enough(&last.value))
+        {
+            Some(last) => Ok(last.value),
+            None => self.fetch().await,
+        }
+    }
+
+    fn last(&self) -> Option<Cached<Arc<Network>>> {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    async fn fetch(&self) -> Result<Arc<Network>, CloudError> {
+        let network = self.api.find_network(&self.id_or_name).await?.map(Arc::new).ok_or_else(|| {
+            CloudError::new(
+                ErrorKind::Misconfigured,
+                format!("the project has no network {:?}", self.id_or_name),
+            )
+            .with_fix("correct HCLOUD_NETWORK, or check that the token is for the cluster's project")
+        })?;
+        *self.last.lock().unwrap_or_else(PoisonError::into_inner) = Some(Cached::new(Arc::clone(&network)));
+        Ok(network)
+    }
+}
+
+#[async_trait]
+impl Router for ClusterNetwork {
+    async fn read(&self) -> Result<RouteTable, CloudError> {
+        let network = self.fetch().await?;
+        Ok(RouteTable {
+            title: format!("network {:?}", network.name),
+            routes: network.routes().collect(),
+            subnets: network.cloud_subnets().collect(),
+            skip_advice: "Hetzner routes only IPv4, and only to Cloud servers in the network; for a Robot server \
+                          or for IPv6, let the CNI tunnel",
+            ports: None,
+            attached: network.servers.iter().map(u64::to_string).collect(),
+        })
+    }
+
+    async fn write(&self, change: &RouteChange) -> Result<(), WriteError> {
+        let (command, route) = match change {
+            RouteChange::Add(route) => ("add_route", route),
+            RouteChange::Remove(route) => ("delete_route", route),
+            // A server may send from any address, so the table shows no ports.
+            RouteChange::Allow { .. } | RouteChange::Revoke { .. } => return Ok(()),
+        };
+        let network = match self.last() {
+            Some(last) => last.value,
+            None => self.fetch().await?,
+        };
+        let body = json!({ "destination": route.destination, "gateway": route.next_hop });
+        self.api.write(&Write::action(command, "networks", network.id, body)).await
+    }
+}

@@ -1,0 +1,100 @@
+use kubemoor_sim::Fault;
+use kubemoor_sim::hetzner::{NETWORK_ID, NETWORK_NAME, Network, RobotServer, Route, Subnet};
+
+use super::*;
+
+fn routing(bed: &Bed, sim: &HetznerSim) -> Launch {
+    launch(bed, sim).env("HCLOUD_NETWORK", NETWORK_NAME).arg("--cluster-cidr=10.244.0.0/16")
+}
+
+fn edit<T>(sim: &HetznerSim, change: impl FnOnce(&mut Network) -> T) -> T {
+    sim.edit(|hetzner| change(hetzner.project().networks.get_mut(&NETWORK_ID).unwrap()))
+}
+
+/// Server `n` has the address 198.19.0.`n + 1`.
+fn route(third_octet: u8, server: u8) -> Route {
+    Route::new(&format!("10.244.{third_octet}.0/24"), &format!("198.19.0.{}", server + 1))
+}
+
+async fn has_routes(sim: &HetznerSim, expected: &[Route]) {
+    let routes = |project: &mut Project| project.networks[&NETWORK_ID].routes.iter().cloned().collect();
+    until(sim, expected.iter().cloned().collect::<std::collections::BTreeSet<_>>(), routes).await;
+}
+
+fn with_pods(n: u8) -> NodeBuilder {
+    joining(&format!("node-{n}")).pod_cidr(format!("10.244.{n}.0/24"))
+}
+
+async fn routed(bed: &Bed, name: &str) {
+    bed.until(name, "routed", |node| node.network_unavailable == "False RouteCreated" && node.is_synced)
+        .await;
+}
+
+#[tokio::test]
+async fn routes_follow_the_nodes_are_restored_and_leave_those_of_others_alone() {
+    let (bed, sim) = start(4).await;
+    let (outside, of_other_cluster) = (Route::new("10.9.0.0/24", "198.19.0.99"), route(40, 4));
+    // One leads to the wrong Node, and one to no server at all.
+    edit(&sim, |network| {
+        network.routes = vec![outside.clone(), of_other_cluster.clone(), route(1, 2), route(50, 50)]
+    });
+    bed.add(with_pods(1)).await;
+    bed.add(with_pods(2)).await;
+    let kubemoor = routing(&bed, &sim).start();
+    let all = [outside, of_other_cluster, route(1, 1), route(2, 2)];
+    has_routes(&sim, &all).await;
+    routed(&bed, "node-1").await;
+    routed(&bed, "node-2").await;
+
+    kubemoor.periods(2).await;
+    let (node_writes, cloud_writes) = (bed.writes(), sim.calls().writes);
+    edit(&sim, |network| network.routes.retain(|one| *one != route(1, 1)));
+    has_routes(&sim, &all).await;
+    kubemoor.periods(2).await;
+    assert_eq!(bed.writes(), node_writes, "a route that is restored at once concerns no Node");
+    sim.inject(Fault::empty_list().path("/servers"));
+    kubemoor.periods(4).await;
+    sim.clear_faults();
+    assert_eq!(sim.calls().writes, cloud_writes + 1);
+
+    // Its server lives on, but the route is known to be ours.
+    bed.nodes.delete("node-2", &Default::default()).await.unwrap();
+    has_routes(&sim, &all[..3]).await;
+}
+
+#[tokio::test]
+async fn a_node_that_gets_no_route_says_why_and_holds_up_no_other() {
+    let (bed, sim) = start(5).await;
+    sim.edit(|hetzner| hetzner.robot.servers.insert(7, RobotServer::new("metal").ipv4("203.0.113.7")));
+    edit(&sim, |network| {
+        network.subnets = vec![Subnet::cloud("198.19.0.0/24"), Subnet::vswitch("198.19.1.0/24")];
+        (network.routes, network.max_routes) = (vec![route(1, 5)], 3);
+    });
+    bed.add(with_pods(1)).await;
+    bed.add(with_pods(2)).await;
+    bed.add(joining("node-3").pod_cidr("10.3.0.0/24")).await;
+    bed.add(joining("metal").address("InternalIP", "198.19.1.7").pod_cidr("10.244.7.0/24")).await;
+    let kubemoor = sim
+        .robot_env()
+        .into_iter()
+        .fold(routing(&bed, &sim), |launch, (name, value)| launch.env(name, value))
+        .start();
+
+    routed(&bed, "node-2").await;
+    let blocked = bed.finding("node-1", "RouteBlocked", &["server \"node-5\", which is no Node"]).await;
+    assert_eq!(blocked.network_unavailable, "True NoRouteCreated");
+    assert_eq!(bed.finding("metal", "RouteSkipped", &["Robot"]).await.network_unavailable, "");
+    bed.finding("node-3", "ClusterCIDRMisconfigured", &["10.3.0.0/24"]).await;
+    bed.until("node-3", "routed", |node| node.network_unavailable == "False RouteCreated").await;
+    bed.add(with_pods(4)).await;
+    let refused = bed.finding("node-4", "FailedToCreateRoute", &["route limit reached"]).await;
+    assert_eq!(refused.network_unavailable, "True NoRouteCreated");
+
+    edit(&sim, |network| network.max_routes = 100);
+    sim.inject(Fault::status(403).path("delete_route"));
+    sim.edit(|hetzner| hetzner.project().servers.remove(&1005));
+    kubemoor.logs("FailedToDeleteRoute").await;
+    sim.clear_faults();
+    routed(&bed, "node-1").await;
+    routed(&bed, "node-4").await;
+}
