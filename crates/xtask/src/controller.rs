@@ -11,10 +11,14 @@ use kubemoor_testbed::{ControlPlane, Program, User, rbac};
 /// The reason of the Event that a Node gets when it is initialised.
 pub const INITIALISED_EVENT: &str = "Synced";
 
-/// A ServiceAccount with the narrowest role of the Go controllers, which may also read volumes.
+/// A ServiceAccount with the narrowest role of the Go controllers, and what volumes and NodeGroups need.
 pub async fn account(cluster: &ControlPlane) -> Result<User> {
-    let volumes = rbac::rule("", "persistentvolumes", &["list", "watch"]);
-    cluster.user("controller", rbac::proxmox_ccm().into_iter().chain([volumes])).await
+    let more = [
+        rbac::rule("", "persistentvolumes", &["list", "watch"]),
+        rbac::rule("kubemoor.dev", "nodegroups", &["list", "watch"]),
+        rbac::rule("kubemoor.dev", "nodegroups/status", &["patch"]),
+    ];
+    cluster.user("controller", rbac::proxmox_ccm().into_iter().chain(more)).await
 }
 
 /// `kubemoor run`, still without a cloud.

@@ -5,6 +5,7 @@ mod bench;
 mod cargo;
 mod controller;
 mod demo;
+mod group;
 mod interrupt;
 mod isolation;
 mod output;

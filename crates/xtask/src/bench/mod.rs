@@ -5,6 +5,7 @@
 mod burst;
 mod cloud;
 pub mod floor;
+mod group_edit;
 mod observer;
 mod report;
 mod rest;
@@ -38,13 +39,30 @@ pub struct Args {
     /// Measure only on this cloud (may be repeated)
     #[arg(long = "cloud", value_name = "CLOUD")]
     clouds: Vec<Cloud>,
+
+    /// Run only this scenario (may be repeated)
+    #[arg(long = "scenario", value_name = "SCENARIO")]
+    scenarios: Vec<Scenario>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Scenario {
+    /// Many new Nodes at once, timed against the floor
+    Burst,
+    /// Nothing but heartbeats
+    Rest,
+    /// One edit to a NodeGroup of all Nodes
+    GroupEdit,
 }
 
 impl Args {
     fn clouds(&self) -> impl Iterator<Item = Cloud> {
-        let is_chosen = |cloud: &Cloud| self.clouds.is_empty() || self.clouds.contains(cloud);
-        Cloud::value_variants().iter().copied().filter(is_chosen)
+        chosen_or_all(&self.clouds)
     }
+}
+
+fn chosen_or_all<T: ValueEnum + Copy + PartialEq>(chosen: &[T]) -> impl Iterator<Item = T> {
+    T::value_variants().iter().copied().filter(move |one| chosen.is_empty() || chosen.contains(one))
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -65,7 +83,12 @@ async fn prepare() -> Result<()> {
 
 async fn measure(args: &Args) -> Result<Report> {
     let mut report = Report::default();
-    burst::measure(args, &mut report).await?;
-    rest::measure(args, &mut report).await?;
+    for scenario in chosen_or_all(&args.scenarios) {
+        match scenario {
+            Scenario::Burst => burst::measure(args, &mut report).await?,
+            Scenario::Rest => rest::measure(args, &mut report).await?,
+            Scenario::GroupEdit => group_edit::measure(args, &mut report).await?,
+        }
+    }
     Ok(report)
 }

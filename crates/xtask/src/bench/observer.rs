@@ -17,7 +17,7 @@ use crate::controller::INITIALISED_EVENT;
 type Watch<K> = BoxStream<'static, kube::Result<WatchEvent<K>>>;
 
 pub struct Observer {
-    labelled_nodes: Watch<PartialObjectMeta<Node>>,
+    initialised: Labelled,
     events: Watch<Event>,
 }
 
@@ -28,35 +28,48 @@ pub struct Observed {
     pub events: HashMap<String, Event>,
 }
 
+/// The Nodes that come to match a label selector.
+pub struct Labelled {
+    /// The resource version that the watch began at.
+    since: String,
+    nodes: Watch<PartialObjectMeta<Node>>,
+}
+
+impl Labelled {
+    /// Returns once the watch is open.
+    pub async fn watch(client: Client, selector: &str) -> Result<Self> {
+        let nodes = Api::<Node>::all(client);
+        let list = nodes.list_metadata(&ListParams::default().limit(1)).await?;
+        let since = list.metadata.resource_version.context("the list has no version")?;
+        let nodes = nodes.watch_metadata(&WatchParams::default().labels(selector), &since).await?.boxed();
+        Ok(Self { since, nodes })
+    }
+
+    /// Returns the moment at which there are `count` of them.
+    pub async fn finish(mut self, count: usize) -> Result<Instant> {
+        let mut names = HashSet::new();
+        while names.len() < count {
+            let node = next_added(&mut self.nodes).await;
+            names.insert(node.with_context(|| format!("after {} labelled Nodes", names.len()))?.name_any());
+        }
+        Ok(Instant::now())
+    }
+}
+
 impl Observer {
     /// Returns once both watches are open.
     pub async fn start(client: Client) -> Result<Self> {
-        let (nodes, events) = (Api::<Node>::all(client.clone()), Api::<Event>::default_namespaced(client));
-        let list = nodes.list_metadata(&ListParams::default().limit(1)).await?;
-        let now = list.metadata.resource_version.context("the list has no version")?;
-
         // The labels come in the write that lifts the taint, so the server can hold back all other changes.
         let [zone_label, _] = Topology::Zone.keys();
-        let labelled = WatchParams::default().labels(zone_label);
+        let initialised = Labelled::watch(client.clone(), zone_label).await?;
         let announcing = WatchParams::default().fields(&format!("reason={INITIALISED_EVENT}"));
-        Ok(Self {
-            labelled_nodes: nodes.watch_metadata(&labelled, &now).await?.boxed(),
-            events: events.watch(&announcing, &now).await?.boxed(),
-        })
+        let events = Api::<Event>::default_namespaced(client).watch(&announcing, &initialised.since).await?;
+        Ok(Self { initialised, events: events.boxed() })
     }
 
     /// Waits until `count` Nodes have their labels and their Event.
     pub async fn finish(mut self, count: usize) -> Result<Observed> {
-        let initialised = async {
-            let mut names = HashSet::new();
-            while names.len() < count {
-                let node = next_added(&mut self.labelled_nodes).await;
-                names.insert(
-                    node.with_context(|| format!("after {} initialised Nodes", names.len()))?.name_any(),
-                );
-            }
-            anyhow::Ok(Instant::now())
-        };
+        let initialised = self.initialised.finish(count);
         let announced = async {
             let mut events = HashMap::new();
             while events.len() < count {

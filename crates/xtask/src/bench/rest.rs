@@ -47,13 +47,12 @@ pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
 
 async fn watch(cloud: Cloud, nodes: u16) -> Result<Rest> {
     let rig = Rig::start(ControlPlane::builder().audit(), cloud, nodes).await?;
-    let writes = || anyhow::Ok(rig.cluster.requests(&rig.account)?.writes().except("leases"));
     rig.create_nodes().await?;
     let observer = Observer::start(rig.cluster.client()).await?;
     let kubemoor = rig.spawn(rig.kubemoor()?.flag("--cloud-sync-period", format!("{SYNC_PERIOD:?}")))?;
     supervise(&kubemoor, observer.finish(nodes.into())).await?;
 
-    let (before, listings_before, start) = (writes()?, rig.fleet.listings(), Instant::now());
+    let (before, listings_before, start) = (rig.writes()?, rig.fleet.listings(), Instant::now());
     let listings = || rig.fleet.listings() - listings_before;
     let names: Vec<_> = rig.verified_nodes().await?.iter().map(ResourceExt::name_any).collect();
     // Listings are counted, not periods, as a cloud's rate budget may stretch those.
@@ -64,7 +63,7 @@ async fn watch(cloud: Cloud, nodes: u16) -> Result<Rest> {
         listings: listings(),
         heartbeats,
         writes_before: before.len(),
-        writes: writes()?.since(&before),
+        writes: rig.writes()?.since(&before),
         peak_mib: mebibytes(kubemoor.peak_memory()?),
     })
 }

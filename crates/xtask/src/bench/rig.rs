@@ -1,13 +1,13 @@
 //! The fresh cluster and cloud that each run gets.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::ListParams;
-use kubemoor_testbed::{ControlPlane, ControlPlaneBuilder, Process, Program, User};
+use kubemoor_testbed::{ControlPlane, ControlPlaneBuilder, Process, Program, Requests, User};
 
 use super::cloud::{Cloud, Fleet};
 use crate::{cargo, controller};
@@ -16,6 +16,10 @@ use crate::{cargo, controller};
 pub const KUBELET_CONCURRENCY: usize = 64;
 /// The longest that one step of a run may take.
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(280);
+/// A process is idle once it has used no CPU time and made no cloud call for this long.
+const IDLE_SPAN: Duration = Duration::from_secs(1);
+/// What Kubemoor logs when it begins to work.
+pub const LEADER_LINE: &str = "became the leader";
 
 pub struct Rig {
     pub fleet: Fleet,
@@ -45,6 +49,25 @@ impl Rig {
         let client = self.cluster.client();
         let creations = stream::iter(&self.fleet.nodes).map(|node| node.create(&client));
         creations.buffer_unordered(KUBELET_CONCURRENCY).try_for_each(async |_| Ok(())).await
+    }
+
+    pub async fn wait_until_idle(&self, process: &Process, ready_line: &str) -> Result<()> {
+        let (mut last_work, mut since) = (None, Instant::now());
+        let is_idle = async || {
+            ensure!(process.log().contains(ready_line), "it has not logged {ready_line:?}");
+            let work = Some((process.cpu_time()?, self.fleet.calls().total));
+            if work != last_work {
+                (last_work, since) = (work, Instant::now());
+            }
+            ensure!(since.elapsed() >= IDLE_SPAN, "it is still at work");
+            Ok(())
+        };
+        process.wait_until("the process to be idle", STEP_TIMEOUT, is_idle).await
+    }
+
+    /// The measured process's writes, but for the Lease's. The control plane needs an audit log.
+    pub fn writes(&self) -> Result<Requests> {
+        Ok(self.cluster.requests(&self.account)?.writes().except("leases"))
     }
 
     /// Reads all Nodes back, and fails unless each is initialised.

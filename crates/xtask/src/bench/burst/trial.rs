@@ -3,21 +3,18 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures::future::try_join;
 use kubemoor_sim::Calls;
-use kubemoor_testbed::{ControlPlane, Process, Program};
+use kubemoor_testbed::{ControlPlane, Program};
 
 use crate::bench::cloud::Cloud;
 use crate::bench::floor;
 use crate::bench::observer::Observer;
 use crate::bench::report::mebibytes;
-use crate::bench::rig::{Rig, STEP_TIMEOUT, supervise};
+use crate::bench::rig::{LEADER_LINE, Rig, supervise};
 use crate::bench::script::{self, Script};
 use crate::output::note;
-
-/// A process is idle once it has used no CPU time and made no cloud call for this long.
-const IDLE_SPAN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub enum Arrival {
@@ -71,7 +68,7 @@ impl Trial {
             }
             Arrival::Joining => {
                 let process = rig.spawn(program)?;
-                wait_until_idle(&rig, &process, contender.ready_line()).await?;
+                rig.wait_until_idle(&process, contender.ready_line()).await?;
                 let observer = Observer::start(rig.cluster.client()).await?;
                 let start = Instant::now();
                 let burst = try_join(rig.create_nodes(), observer.finish(self.nodes.into()));
@@ -91,20 +88,6 @@ impl Trial {
     }
 }
 
-async fn wait_until_idle(rig: &Rig, process: &Process, ready_line: &str) -> Result<()> {
-    let (mut last_work, mut since) = (None, Instant::now());
-    let is_idle = async || {
-        ensure!(process.log().contains(ready_line), "it has not logged {ready_line:?}");
-        let work = Some((process.cpu_time()?, rig.fleet.calls().total));
-        if work != last_work {
-            (last_work, since) = (work, Instant::now());
-        }
-        ensure!(since.elapsed() >= IDLE_SPAN, "it is still at work");
-        Ok(())
-    };
-    process.wait_until("the process to be idle", STEP_TIMEOUT, is_idle).await
-}
-
 impl Contender<'_> {
     fn program(self, rig: &Rig) -> Result<Program> {
         match self {
@@ -115,7 +98,7 @@ impl Contender<'_> {
 
     fn ready_line(self) -> &'static str {
         match self {
-            Self::Kubemoor => "became the leader",
+            Self::Kubemoor => LEADER_LINE,
             Self::Floor { .. } => floor::READY_LINE,
         }
     }
