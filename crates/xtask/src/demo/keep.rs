@@ -58,6 +58,7 @@ fn invite(stage: &Stage, kubeconfig: &Path) -> Result<()> {
         r#""$kubectl" get nodes -L topology.kubernetes.io/zone,node.kubernetes.io/instance-type"#.to_owned(),
         format!(r#""$kubectl" describe node {STRANGER}"#),
         r#""$kubectl" label node worker-2 topology.kubernetes.io/zone-   # Kubemoor puts it back"#.to_owned(),
+        r#""$kubectl" get nodegroups"#.to_owned(),
         r#""$kubectl" get events"#.to_owned(),
         format!("tail -f {}", shell_word(&stage.log())),
     ] {

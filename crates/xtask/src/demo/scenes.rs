@@ -5,8 +5,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Api;
 use kube::api::ListParams;
+use kube::{Api, ResourceExt};
 use kubemoor_core::Code;
 use kubemoor_core::keys::{self, Topology};
 use kubemoor_sim::proxmox::Vm;
@@ -16,6 +16,7 @@ use super::finding;
 use super::narrator::Style;
 use super::stage::{SYNC_PERIOD, Stage};
 use crate::controller::{condition, ensure_initialised, provider_id, taints, topology};
+use crate::group;
 use crate::table::Table;
 
 pub struct Scene {
@@ -27,6 +28,7 @@ pub struct Scene {
 pub const SCENES: &[Scene] = &[
     Scene { title: "Nodes join and are initialised", play: |stage| Box::pin(nodes_join(stage)) },
     Scene { title: "A VM migrates, and its zone follows", play: |stage| Box::pin(vm_migrates(stage)) },
+    Scene { title: "A NodeGroup's labels and taint arrive", play: |stage| Box::pin(group_arrives(stage)) },
     Scene { title: "A Node that matches no VM is explained", play: |stage| Box::pin(stranger_joins(stage)) },
 ];
 
@@ -43,6 +45,12 @@ const MACHINES: [Machine; 3] = [
     Machine { vmid: 101, name: "worker-1", host: "pve-1", ip: "192.0.2.11", cores: 4, memory_gib: 8 },
     Machine { vmid: 102, name: "worker-2", host: "pve-2", ip: "192.0.2.12", cores: 4, memory_gib: 8 },
     Machine { vmid: 103, name: "worker-3", host: "pve-3", ip: "192.0.2.13", cores: 8, memory_gib: 32 },
+];
+const GROUP: &str = "db";
+const GROUP_SPEC: [&str; 3] = [
+    "selector: {tags: [db]}",
+    r#"labels: {node-role.kubernetes.io/db: ""}"#,
+    "taints: [{key: dedicated, value: db, effect: NoSchedule}]",
 ];
 const POD: &str = "web";
 /// The Node that has no VM.
@@ -115,6 +123,28 @@ async fn vm_migrates(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
+async fn group_arrives(stage: &Stage) -> Result<()> {
+    let [.., Machine { vmid, name, .. }] = MACHINES;
+    let tagged = stage.cloud.edit(|cloud| cloud.vms.get_mut(&vmid).map(|vm| vm.tags.push(GROUP.into())));
+    tagged.with_context(|| format!("there is no VM {vmid}"))?;
+    stage.narrator.say(&format!("VM {vmid} gets the Proxmox tag {GROUP:?}, and this is applied:"));
+    stage.narrator.gap();
+    group::manifest(GROUP, &GROUP_SPEC).lines().for_each(|line| stage.narrator.command(line));
+    let client = stage.cluster.client();
+    group::apply(&client, GROUP, &GROUP_SPEC).await?;
+
+    let nodes = stage.until("the group to reach its Node", async || {
+        let members = group::status(&client, GROUP).await?.members;
+        ensure!(members == [name], "its members are {members:?}");
+        let nodes = stage.nodes().list(&ListParams::default()).await?.items;
+        ensure!(nodes.iter().any(|node| role(node).is_some()), "no Node has the role");
+        Ok(nodes)
+    });
+    stage.narrator.table(&role_table(&nodes.await?));
+    stage.narrator.confirm("The running Node has a role, which no kubelet may give itself.");
+    Ok(())
+}
+
 async fn stranger_joins(stage: &Stage) -> Result<()> {
     let stranger = NodeBuilder::new(STRANGER).uninitialized().provided_node_ip("192.0.2.99");
     stranger.create(&stage.cluster.client()).await?;
@@ -153,6 +183,21 @@ fn refusal(pod: Pod) -> Result<String> {
     let message = scheduled.and_then(|condition| condition.message).context("it has said nothing")?;
     ensure!(message.contains("taint"), "it says: {message}");
     Ok(message.split_inclusive(". ").next().unwrap_or(&message).to_owned())
+}
+
+fn role(node: &Node) -> Option<&str> {
+    node.labels().keys().find_map(|key| key.strip_prefix("node-role.kubernetes.io/"))
+}
+
+fn role_table(nodes: &[Node]) -> Table<3> {
+    let rows = nodes.iter().map(|node| {
+        let taint = taints(node).first().map(|taint| {
+            format!("{}={}:{}", taint.key, taint.value.as_deref().unwrap_or_default(), taint.effect)
+        });
+        [node.metadata.name.as_deref(), role(node), taint.as_deref()]
+            .map(|cell| cell.unwrap_or("-").to_owned())
+    });
+    Table::new(["NODE", "ROLE", "TAINT"], rows)
 }
 
 fn node_table(nodes: &[Node]) -> Table<7> {

@@ -12,7 +12,7 @@ use kubemoor_sim::proxmox::{Cluster, Version};
 use kubemoor_testbed::{ControlPlane, Process, wait_for};
 
 use super::narrator::Narrator;
-use crate::controller;
+use crate::{controller, group};
 
 pub const SYNC_PERIOD: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -27,9 +27,10 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// Starts an empty cluster and an empty cloud. Kubemoor, at `binary`, waits for its cue.
+    /// Starts a cluster with only the CRD, and an empty cloud. Kubemoor, at `binary`, waits for its cue.
     pub async fn set(binary: PathBuf) -> Result<Self> {
         let cluster = ControlPlane::builder().scheduler().start().await?;
+        group::install_crd(&cluster.client(), &binary).await?;
         let cloud = ProxmoxSim::start(Cluster::new(Version::Pve9)).await?;
         Ok(Self { kubemoor: None, binary, cloud, cluster, narrator: Narrator::new() })
     }
