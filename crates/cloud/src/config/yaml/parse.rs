@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
-use super::{Value, Yaml};
+use super::{Value, Yaml, pasted};
 use crate::config::{Place, Sources};
 
 const MAX_DEPTH: usize = 32;
@@ -39,6 +39,7 @@ pub(super) fn document(text: &str, file: &Place, sources: &mut Sources) -> Optio
 
 /// Every document that holds anything.
 pub(super) fn documents(text: &str, file: &Place, sources: &mut Sources) -> Option<Vec<Yaml>> {
+    let text = &*pasted::mend(text);
     let events = Parser::new_from_str(text);
     let mut builder = Builder { events, text, file, sources, anchors: HashMap::new(), values: 0 };
     builder.roots().map_err(|Problem { line, message, fix }| sources.error(&file.at(line), message, fix)).ok()

@@ -130,3 +130,9 @@ async fn powershell_s_output_and_kops_json_read_like_clean_yaml() {
     let json = serde_json::to_vec_pretty(&serde_saphyr::from_multiple::<Value>(CLUSTER).unwrap()).unwrap();
     assert_eq!([import(&[], utf16).await.ok(), import(&[], json).await.ok()], [&*clean; 2]);
 }
+
+#[tokio::test]
+async fn yaml_that_was_copied_from_a_web_page_reads_like_clean_yaml() {
+    let pasted = format!("```yaml\n{}```\n", CLUSTER.replace(' ', "\u{a0}"));
+    assert_eq!(import(&[], pasted).await.ok(), import(&[], CLUSTER).await.ok());
+}
