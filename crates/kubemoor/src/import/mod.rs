@@ -3,13 +3,14 @@
 mod convert;
 mod documents;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
 use kubemoor_cloud::config::{Environment, Place, Sources};
 use kubemoor_core::groups::NodeGroupSpec;
+use kubemoor_core::label;
 use serde::Serialize;
 
 use self::documents::Documents;
@@ -69,24 +70,36 @@ pub fn kops(args: &KopsArgs) -> ExitCode {
 }
 
 fn manifests(sources: &mut Sources, documents: &Documents, args: &KopsArgs) -> Vec<Manifest> {
-    let mut groups = Vec::new();
-    for group in &documents.groups {
-        let Some(imported) = convert::instance_group(sources, group, documents, args) else { continue };
-        if groups.iter().any(|other: &convert::Imported| other.spec.selector == imported.spec.selector) {
-            sources.error(&group.place, format!("InstanceGroup {} comes twice", imported.name), "remove one");
+    let groups: Vec<_> = (documents.groups.iter())
+        .filter_map(|group| Some((convert::instance_group(sources, group, documents, args)?, &group.place)))
+        .collect();
+    let clusters: BTreeSet<_> = groups.iter().map(|(group, _)| &group.cluster).collect();
+    let has_several_clusters = clusters.len() > 1;
+
+    // Of two objects with one name, `kubectl apply` would silently keep the last.
+    let mut taken = BTreeMap::new();
+    let mut manifests = Vec::new();
+    for (convert::Imported { name: own_name, cluster, spec }, place) in groups {
+        let full_name = if has_several_clusters { format!("{own_name}.{cluster}") } else { own_name.clone() };
+        let name = object_name(&full_name);
+        match taken.insert(name.clone(), full_name.clone()) {
+            Some(other) if other == full_name => {
+                sources.error(place, format!("InstanceGroup {own_name} comes twice"), "remove one");
+            }
+            _ if !label::is_dns_subdomain(&name) => {
+                let message = format!("no NodeGroup can be named after InstanceGroup {own_name}");
+                sources.error(place, message, "name it with at most 253 ASCII letters, digits and '-'");
+            }
+            Some(other) => {
+                let fix = "import one of them by itself, and rename its NodeGroup";
+                sources.error(place, format!("{other} and {full_name} would both be NodeGroup {name}"), fix);
+            }
+            None => {}
         }
-        groups.push(imported);
+        let metadata = Metadata { name };
+        manifests.push(Manifest { api_version: "kubemoor.dev/v1alpha1", kind: "NodeGroup", metadata, spec });
     }
-    let has_several_clusters = groups.iter().map(|group| &group.cluster).collect::<BTreeSet<_>>().len() > 1;
-    let manifest = |convert::Imported { name, cluster, spec }| Manifest {
-        api_version: "kubemoor.dev/v1alpha1",
-        kind: "NodeGroup",
-        metadata: Metadata {
-            name: object_name(&if has_several_clusters { format!("{name}.{cluster}") } else { name }),
-        },
-        spec,
-    };
-    groups.into_iter().map(manifest).collect()
+    manifests
 }
 
 /// kOps takes names that Kubernetes does not.

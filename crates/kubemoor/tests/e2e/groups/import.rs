@@ -114,6 +114,8 @@ async fn a_bad_document_is_reported_with_its_line_and_nothing_is_printed() {
         ("kind: InstanceGruop\n".to_owned(), "did you mean InstanceGroup"),
         ("NAME ROLE MACHINETYPE\n".to_owned(), "input:71: this document has no kind"),
         (CLUSTER.to_owned(), "games comes twice"),
+        (lone_group("  role: Node\n").replace("Big_Nodes", "Games"), "would both be NodeGroup games"),
+        (lone_group("  role: Node\n").replace("Big_Nodes", "узлы"), "input:71: no NodeGroup can be named"),
     ] {
         let ran = import(&[], format!("{CLUSTER}---\n{bad}")).await;
         assert!(ran.code == 2 && ran.out.is_empty() && ran.err.contains(complaint), "{complaint}: {ran:#?}");
