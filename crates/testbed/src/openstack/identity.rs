@@ -1,7 +1,7 @@
 //! The ways to log in.
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::project::ROLES;
 use super::session::{Session, text};
@@ -56,9 +56,16 @@ impl Project {
 
     /// Creates an application credential with all of the user's roles.
     pub async fn create_application_credential(&self) -> Result<ApplicationCredential> {
+        self.create_application_credential_with(&ROLES).await
+    }
+
+    /// Creates an application credential with only these roles, which the user's own must imply.
+    pub async fn create_application_credential_with(&self, roles: &[&str]) -> Result<ApplicationCredential> {
         let name = unique_name("credential")?;
+        let fields =
+            json!({"name": name, "roles": Value::from_iter(roles.iter().map(|name| json!({"name": name})))});
         let user = format!("{}/users/{}", self.cloud.endpoints.keystone, self.user.id);
-        let created = self.session.create(&user, "application_credential", json!({"name": name})).await?;
+        let created = self.session.create(&user, "application_credential", fields).await?;
         Ok(ApplicationCredential { id: text(&created, "/id")?, name, secret: text(&created, "/secret")? })
     }
 

@@ -50,6 +50,33 @@ async fn nodes_of_real_servers_are_initialised_kept_true_and_deleted_on_proof() 
 
 #[tokio::test]
 #[ignore = "needs root: cargo xtask test --all"]
+async fn the_reader_role_is_enough_for_nodes() {
+    let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
+    let project = cloud.create_project("reader").await.unwrap();
+    let (_web, db) =
+        (project.server("web").create().await.unwrap(), project.server("db").create().await.unwrap());
+    let credential = project.create_application_credential_with(&["reader"]).await.unwrap();
+    let config = format!(
+        "[Global]\nauth-url={}\napplication-credential-id={}\napplication-credential-secret=\"{}\"\nregion=RegionOne\n",
+        cloud.auth_url(),
+        credential.id,
+        credential.secret
+    );
+    for name in ["web", "db"] {
+        bed.add(NodeBuilder::new(name).uninitialized()).await;
+    }
+    let kubemoor = bed.launch("openstack", &config).start();
+    bed.synced("web").await;
+    assert_eq!(bed.synced("db").await.topology(), ["RegionOne", "nova", "m1.small"]);
+
+    bed.set_ready("db", Ready::Unknown).await;
+    project.delete_server(&db).await.unwrap();
+    bed.gone("db").await;
+    assert!(!kubemoor.answers("/metrics", None, 200).await.contains("status=\"403"), "a call is forbidden");
+}
+
+#[tokio::test]
+#[ignore = "needs root: cargo xtask test --all"]
 async fn every_login_method_works_on_real_keystone() {
     let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
     let demo = cloud.demo();
