@@ -1,58 +1,45 @@
-//! IPv4 ranges.
+//! IPv4 ranges as Hetzner reads them.
 
 use std::net::Ipv4Addr;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Cidr {
-    first: u32,
-    last: u32,
-}
+use ipnet::{Ipv4AddrRange, Ipv4Net};
 
-const RFC_1918: [Cidr; 3] = [
-    Cidr::new(Ipv4Addr::new(10, 0, 0, 0), 8),
-    Cidr::new(Ipv4Addr::new(172, 16, 0, 0), 12),
-    Cidr::new(Ipv4Addr::new(192, 168, 0, 0), 16),
-];
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Cidr(Ipv4Net);
 
 impl Cidr {
-    pub const EVERYTHING: Self = Self::new(Ipv4Addr::UNSPECIFIED, 0);
-
-    const fn new(address: Ipv4Addr, prefix_length: u8) -> Self {
-        let host_bits = (u32::MAX as u64 >> prefix_length) as u32;
-        Self { first: address.to_bits() & !host_bits, last: address.to_bits() | host_bits }
-    }
+    pub const EVERYTHING: Self = Self(Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 0));
 
     /// A range in CIDR notation, with no host bits set.
     pub fn parse(text: &str) -> Option<Self> {
-        let (address, prefix_length) = text.split_once('/')?;
-        let address = address.parse().ok()?;
-        let range = Self::new(address, prefix_length.parse().ok().filter(|&length| length <= 32)?);
-        (range.first == address.to_bits()).then_some(range)
+        text.parse().ok().filter(|range: &Ipv4Net| *range == range.trunc()).map(Self)
     }
 
     pub fn contains(self, address: Ipv4Addr) -> bool {
-        (self.first..=self.last).contains(&address.to_bits())
+        self.0.contains(&address)
     }
 
     pub fn overlaps(self, other: Self) -> bool {
-        self.first <= other.last && other.first <= self.last
+        self.0.contains(&other.0) || other.0.contains(&self.0)
     }
 
+    /// No range reaches from one private block to another.
     pub fn is_private(self) -> bool {
-        RFC_1918.iter().any(|block| block.first <= self.first && self.last <= block.last)
+        self.0.network().is_private() && self.0.broadcast().is_private()
     }
 
     /// The address that a gateway takes.
     pub fn first_host(self) -> Ipv4Addr {
-        Ipv4Addr::from_bits(self.first | 1)
+        Ipv4Addr::from_bits(self.0.network().to_bits() | 1)
     }
 
     /// All addresses but the network's and the broadcast address.
     pub fn hosts(self) -> impl Iterator<Item = Ipv4Addr> {
-        (self.first.saturating_add(1)..self.last).map(Ipv4Addr::from_bits)
+        Ipv4AddrRange::new(self.0.network(), self.0.broadcast())
+            .filter(move |&address| self.has_host(address))
     }
 
     pub fn has_host(self, address: Ipv4Addr) -> bool {
-        self.first < address.to_bits() && address.to_bits() < self.last
+        self.0.network() < address && address < self.0.broadcast()
     }
 }

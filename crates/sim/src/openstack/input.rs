@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::cidr::Cidr;
+use super::cidr;
 
 /// The length of the databases' text columns.
 const MAX_TEXT: usize = 255;
@@ -89,9 +89,9 @@ fn check(name: &'static str, value: &Value, kind: Kind, version: u32) -> Result<
         }
         (Kind::Uuid, _) => (text_is(&is_uuid), "UUID format".into()),
         (Kind::Ip, _) => (text_is(&|text| text.parse::<IpAddr>().is_ok()), "IPv4 or IPv6 format".into()),
-        (Kind::Cidr, _) => (text_is(&|text| Cidr::parse(text).is_some()), "CIDR format".into()),
+        (Kind::Cidr, _) => (text_is(&|text| cidr::parse(text).is_some()), "CIDR format".into()),
         (Kind::IpOrCidr, _) => {
-            (text_is(&|text| Cidr::parse_or_address(text).is_some()), "an address or a CIDR".into())
+            (text_is(&|text| cidr::parse_or_address(text).is_some()), "an address or a CIDR".into())
         }
         (Kind::OneOf(choices), _) => {
             let known = choices.iter().filter(|(_, since)| *since <= version);

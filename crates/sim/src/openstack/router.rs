@@ -126,7 +126,7 @@ impl Region {
         let network_id = self.network_id("private", PROJECT_ID);
         let subnet = Subnet::new("private-subnet", &network_id, cidr);
         self.subnets.retain(|_, old| {
-            let is_inside = subnet.range().zip(old.range()).is_some_and(|(new, old)| new.contains(old));
+            let is_inside = subnet.range().zip(old.range()).is_some_and(|(new, old)| new.contains(&old));
             old.network_id != network_id || !is_inside
         });
         let subnet_id = self.add_subnet(subnet);

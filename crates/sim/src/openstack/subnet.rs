@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::Region;
-use super::cidr::Cidr;
+use super::cidr;
 use super::keystone::Caller;
 use crate::ids;
 
@@ -53,11 +54,11 @@ impl Subnet {
 
     /// Whether the address is in its range.
     pub fn holds(&self, ip: &str) -> bool {
-        self.range().zip(Cidr::parse_or_address(ip)).is_some_and(|(range, ip)| range.contains(ip))
+        self.range().zip(cidr::parse_or_address(ip)).is_some_and(|(range, ip)| range.contains(&ip))
     }
 
-    pub(super) fn range(&self) -> Option<Cidr> {
-        Cidr::parse(&self.cidr)
+    pub(super) fn range(&self) -> Option<IpNet> {
+        cidr::parse(&self.cidr)
     }
 
     pub(super) fn is_ipv6(&self) -> bool {
@@ -66,7 +67,7 @@ impl Subnet {
 
     /// The gateway's address, then those that may be allocated.
     pub(super) fn hosts(&self) -> Option<impl DoubleEndedIterator<Item = IpAddr> + use<>> {
-        self.range().map(Cidr::hosts)
+        self.range().map(cidr::hosts)
     }
 
     pub(super) fn gateway(&self) -> Option<String> {
@@ -113,9 +114,9 @@ impl Region {
     /// Adds a /24 or a /64 around an address that no subnet of the network holds.
     pub(super) fn cover(&mut self, network_id: &str, ip: &str) {
         if self.subnet_holding(network_id, ip).is_none()
-            && let Some(range) = Cidr::parse(&format!("{ip}/{}", if is_ipv6(ip) { 64 } else { 24 }))
+            && let Some(range) = cidr::parse(&format!("{ip}/{}", if is_ipv6(ip) { 64 } else { 24 }))
         {
-            self.add_subnet(Subnet::new("", network_id, &range.without_host_bits().to_string()));
+            self.add_subnet(Subnet::new("", network_id, &range.trunc().to_string()));
         }
     }
 

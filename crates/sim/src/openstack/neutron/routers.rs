@@ -9,7 +9,7 @@ use super::list::{self, Resource, find};
 use super::{Call, Error, fixed_ips, standard_attributes};
 use crate::http::Reply;
 use crate::json::{Object, wrap};
-use crate::openstack::cidr::Cidr;
+use crate::openstack::cidr;
 use crate::openstack::input::{Flaw, Input, Kind, Schema, optional, required};
 use crate::openstack::router::GATEWAY_OWNER;
 use crate::openstack::{ExtraRoute, Region, Router};
@@ -121,8 +121,7 @@ fn store(region: &mut Region, call: &Call, router: Router) -> Result<(), Error> 
 
 fn requested_routes(body: &Value) -> Result<Vec<ExtraRoute>, Error> {
     let canonical = |entry: &Value| {
-        let destination =
-            Cidr::parse(entry.text("destination")).filter(|range| *range == range.without_host_bits());
+        let destination = cidr::parse(entry.text("destination")).filter(|range| *range == range.trunc());
         match destination.zip(entry.read::<IpAddr>("nexthop")) {
             Some((destination, nexthop)) => {
                 Ok(ExtraRoute::new(&destination.to_string(), &nexthop.to_string()))

@@ -9,7 +9,7 @@ use super::list::{self, Resource, find};
 use super::{Call, Error, standard_attributes};
 use crate::http::Reply;
 use crate::json::Object;
-use crate::openstack::cidr::Cidr;
+use crate::openstack::cidr;
 use crate::openstack::input::{Attribute, Input, Kind, optional, required};
 use crate::openstack::security_group::DEFAULT_GROUP;
 use crate::openstack::subnet::is_ipv6;
@@ -55,7 +55,7 @@ impl Resource for Rule {
 
     fn render(&self, id: &str, region: &Region) -> Value {
         let group = region.security_groups.get(&self.group_id);
-        let range = self.remote_ip_prefix.as_deref().and_then(Cidr::parse_or_address);
+        let range = self.remote_ip_prefix.as_deref().and_then(cidr::parse_or_address);
         let mut body = standard_attributes(id, group.map_or("", |group| &group.project_id), self.created);
         body.merge(json!({
             "security_group_id": self.group_id,
@@ -65,7 +65,7 @@ impl Resource for Rule {
             "port_range_min": self.port_min,
             "port_range_max": self.port_max,
             "remote_ip_prefix": self.remote_ip_prefix,
-            "normalized_cidr": range.map(|range| range.without_host_bits().to_string()),
+            "normalized_cidr": range.map(|range| range.trunc().to_string()),
             "remote_group_id": self.remote_group_id,
             "remote_address_group_id": null,
             "belongs_to_default_sg": group.is_some_and(|group| group.name == DEFAULT_GROUP),
@@ -89,7 +89,7 @@ pub(super) fn create(region: &mut Region, call: &Call) -> Result<Reply, Error> {
         protocol,
         port_min: body.read("port_range_min"),
         port_max: body.read("port_range_max"),
-        remote_ip_prefix: Cidr::parse_or_address(body.text("remote_ip_prefix"))
+        remote_ip_prefix: cidr::parse_or_address(body.text("remote_ip_prefix"))
             .map(|range| range.to_string()),
         remote_group_id: body.read("remote_group_id"),
         description: Some(body.text("description").into()),

@@ -6,7 +6,7 @@ use super::change::{apply_meta, change, listener_mut, mark_new};
 use super::view::{BALANCERS, LISTENERS, POOLS};
 use super::{Call, Error, driver, schema};
 use crate::http::Reply;
-use crate::openstack::cidr::Cidr;
+use crate::openstack::cidr;
 use crate::openstack::input::Input;
 use crate::openstack::provisioning::{PENDING_DELETE, PENDING_UPDATE};
 use crate::openstack::subnet::is_ipv6;
@@ -120,8 +120,8 @@ fn apply(region: &Region, owner: &LoadBalancer, listener: &mut Listener, body: &
 
 /// They come back without host bits, and not in the order given.
 fn allowed_cidrs(owner: &LoadBalancer, body: &Value) -> Result<Vec<String>, Error> {
-    let ranges = body.entries("allowed_cidrs").iter().filter_map(|entry| Cidr::parse(entry.as_str()?));
-    let mut cidrs: Vec<_> = ranges.map(|range| range.without_host_bits().to_string()).collect();
+    let ranges = body.entries("allowed_cidrs").iter().filter_map(|entry| cidr::parse(entry.as_str()?));
+    let mut cidrs: Vec<_> = ranges.map(|range| range.trunc().to_string()).collect();
     cidrs.sort_unstable();
     cidrs.dedup();
     if let Some(cidr) =
