@@ -1,15 +1,13 @@
 //! The floor: the least that a client can do to initialise Nodes. It has no cloud, no Lease and no plan.
 
 use std::path::PathBuf;
-use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
-use futures::TryStreamExt;
-use kube::api::{ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams};
+use anyhow::Result;
+use kube::api::{ListParams, Patch, PatchParams, PostParams, WatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
 use kube::{Client, Config};
@@ -20,6 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::additions::{self, EVENTS, NODES, Watch};
 use super::rig::Rig;
 use super::script::{Script, Writes};
 use crate::output::note;
@@ -27,8 +26,6 @@ use crate::output::note;
 /// What the floor logs once it has listed the Nodes and watches them.
 pub const READY_LINE: &str = "watching the Nodes";
 const DEADLINE: Duration = Duration::from_secs(60);
-const NODES: &str = "/api/v1/nodes";
-const EVENTS: &str = "/api/v1/namespaces/default/events";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -92,19 +89,21 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     // One answer from the server's cache is the fastest list.
     let list = Request::new(NODES).list(&ListParams::default().match_any())?;
     let list: NodeList = timeout(DEADLINE, client.request(list)).await??;
-    let watch = Request::new(NODES).watch(&WatchParams::default(), &list.metadata.resource_version)?;
-    let mut changes = pin!(timeout(DEADLINE, client.request_events::<Node>(watch)).await??);
+    let watch = Watch {
+        client: client.clone(),
+        collection: NODES,
+        params: WatchParams::default(),
+        only_metadata: false,
+        version_of: |node: &Node| Some(node.metadata.resource_version.clone()),
+    };
+    let mut joining = timeout(DEADLINE, watch.additions(list.metadata.resource_version)).await??;
     note(READY_LINE);
 
     let mut jobs = JoinSet::new();
     list.items.into_iter().for_each(|node| begin(&mut jobs, node));
     loop {
         tokio::select! {
-            change = changes.try_next() => match change?.context("the watch ended")? {
-                WatchEvent::Added(node) => begin(&mut jobs, node),
-                WatchEvent::Error(status) => bail!("the watch failed: {}", status.message),
-                WatchEvent::Modified(_) | WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {}
-            },
+            node = additions::next(&mut joining) => begin(&mut jobs, node?),
             Some(job) = jobs.join_next() => job??,
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! A scenario is a module whose `measure` adds its figures and verdicts to the [`Report`].
 
+mod additions;
 mod burst;
 mod cloud;
 pub mod floor;

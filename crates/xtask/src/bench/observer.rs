@@ -3,22 +3,20 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use futures::future::try_join;
-use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{Event, Node};
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::api::{ListParams, WatchParams};
 use kube::core::PartialObjectMeta;
 use kube::{Api, Client, ResourceExt};
 use kubemoor_core::keys::Topology;
 
+use super::additions::{self, Additions, EVENTS, NODES, Watch};
 use crate::controller::INITIALISED_EVENT;
-
-type Watch<K> = BoxStream<'static, kube::Result<WatchEvent<K>>>;
 
 pub struct Observer {
     initialised: Labelled,
-    events: Watch<Event>,
+    events: Additions<Event>,
 }
 
 pub struct Observed {
@@ -32,24 +30,25 @@ pub struct Observed {
 pub struct Labelled {
     /// The resource version that the watch began at.
     since: String,
-    nodes: Watch<PartialObjectMeta<Node>>,
+    nodes: Additions<PartialObjectMeta<Node>>,
 }
 
 impl Labelled {
     /// Returns once the watch is open.
     pub async fn watch(client: Client, selector: &str) -> Result<Self> {
-        let nodes = Api::<Node>::all(client);
-        let list = nodes.list_metadata(&ListParams::default().limit(1)).await?;
+        let list = Api::<Node>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await?;
         let since = list.metadata.resource_version.context("the list has no version")?;
-        let nodes = nodes.watch_metadata(&WatchParams::default().labels(selector), &since).await?.boxed();
-        Ok(Self { since, nodes })
+        let params = WatchParams::default().labels(selector);
+        let version_of = ResourceExt::resource_version;
+        let watch = Watch { client, collection: NODES, params, only_metadata: true, version_of };
+        Ok(Self { nodes: watch.additions(since.clone()).await?, since })
     }
 
     /// Returns the moment at which there are `count` of them.
     pub async fn finish(mut self, count: usize) -> Result<Instant> {
         let mut names = HashSet::new();
         while names.len() < count {
-            let node = next_added(&mut self.nodes).await;
+            let node = additions::next(&mut self.nodes).await;
             names.insert(node.with_context(|| format!("after {} labelled Nodes", names.len()))?.name_any());
         }
         Ok(Instant::now())
@@ -62,9 +61,10 @@ impl Observer {
         // The labels come in the write that lifts the taint, so the server can hold back all other changes.
         let [zone_label, _] = Topology::Zone.keys();
         let initialised = Labelled::watch(client.clone(), zone_label).await?;
-        let announcing = WatchParams::default().fields(&format!("reason={INITIALISED_EVENT}"));
-        let events = Api::<Event>::default_namespaced(client).watch(&announcing, &initialised.since).await?;
-        Ok(Self { initialised, events: events.boxed() })
+        let params = WatchParams::default().fields(&format!("reason={INITIALISED_EVENT}"));
+        let version_of = ResourceExt::resource_version;
+        let watch = Watch { client, collection: EVENTS, params, only_metadata: false, version_of };
+        Ok(Self { events: watch.additions(initialised.since.clone()).await?, initialised })
     }
 
     /// Waits until `count` Nodes have their labels and their Event.
@@ -73,7 +73,7 @@ impl Observer {
         let announced = async {
             let mut events = HashMap::new();
             while events.len() < count {
-                let event = next_added(&mut self.events).await;
+                let event = additions::next(&mut self.events).await;
                 let event = event.with_context(|| format!("after {} Events", events.len()))?;
                 events.insert(event.involved_object.name.clone().context("an Event names no Node")?, event);
             }
@@ -81,15 +81,5 @@ impl Observer {
         };
         let (all_initialised, (all_announced, events)) = try_join(initialised, announced).await?;
         Ok(Observed { all_initialised, all_announced, events })
-    }
-}
-
-async fn next_added<K>(watch: &mut Watch<K>) -> Result<K> {
-    loop {
-        match watch.try_next().await?.context("the watch ended")? {
-            WatchEvent::Added(object) => return Ok(object),
-            WatchEvent::Error(status) => bail!("the watch failed: {}", status.message),
-            WatchEvent::Modified(_) | WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {}
-        }
     }
 }
