@@ -11,8 +11,14 @@ use crate::table::Table;
 
 const RATIO_LIMIT: f64 = 1.5;
 const PROXMOX_CALLS_A_NODE: f64 = 1.2;
-const LIST_ROUTES: [&str; 5] =
-    ["GET /servers", "GET /servers/detail", "GET /flavors/detail", "GET /ports", "GET /networks"];
+const LIST_ROUTES: [&str; 6] = [
+    "GET /servers",
+    "GET /servers/detail",
+    "GET /flavors/detail",
+    "GET /os-availability-zone",
+    "GET /ports",
+    "GET /networks",
+];
 
 /// All runs of one trial.
 pub struct Series {
