@@ -11,9 +11,11 @@ use kubemoor_testbed::{ControlPlane, Program, User, rbac};
 /// The reason of the Event that a Node gets when it is initialised.
 pub const INITIALISED_EVENT: &str = "Synced";
 
-/// A ServiceAccount with the narrowest role of the Go controllers, and what volumes and NodeGroups need.
+/// A ServiceAccount with the narrowest role of the Go controllers, and what its other features need.
 pub async fn account(cluster: &ControlPlane) -> Result<User> {
     let more = [
+        rbac::rule("", "services", &["list", "watch"]),
+        rbac::rule("", "services/status", &["patch"]),
         rbac::rule("", "persistentvolumes", &["list", "watch"]),
         rbac::rule("kubemoor.dev", "nodegroups", &["list", "watch"]),
         rbac::rule("kubemoor.dev", "nodegroups/status", &["patch"]),

@@ -9,6 +9,7 @@ mod group;
 mod interrupt;
 mod isolation;
 mod output;
+mod service;
 mod table;
 mod test;
 

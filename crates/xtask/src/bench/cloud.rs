@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kubemoor_sim::hetzner::{self, Hetzner};
 use kubemoor_sim::openstack::OpenStack;
 use kubemoor_sim::proxmox::{Cluster, Version, Vm};
@@ -96,6 +96,11 @@ impl Fleet {
                 .arg("--cloud-provider=openstack")
                 .flag("--cloud-config", dir.write("cloud.conf", sim.cloud_config())?),
         })
+    }
+
+    pub fn hetzner(&self) -> Result<&HetznerSim> {
+        let Simulator::Hetzner(sim) = &self.simulator else { bail!("this cloud is not Hetzner") };
+        Ok(sim)
     }
 
     pub fn calls(&self) -> Calls {

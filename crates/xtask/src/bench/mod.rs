@@ -3,6 +3,7 @@
 //! A scenario is a module whose `measure` adds its figures and verdicts to the [`Report`].
 
 mod additions;
+mod balancers;
 mod burst;
 mod cloud;
 pub mod floor;
@@ -54,6 +55,8 @@ enum Scenario {
     Rest,
     /// One edit to a NodeGroup of all Nodes
     GroupEdit,
+    /// A Node joins ten load balancers on Hetzner, and then all rests
+    Balancers,
 }
 
 impl Args {
@@ -88,6 +91,7 @@ async fn measure(args: &Args) -> Result<Report> {
         match scenario {
             Scenario::Burst => burst::measure(args, &mut report).await?,
             Scenario::Rest => rest::measure(args, &mut report).await?,
+            Scenario::Balancers => balancers::measure(args, &mut report).await?,
             Scenario::GroupEdit => group_edit::measure(args, &mut report).await?,
         }
     }

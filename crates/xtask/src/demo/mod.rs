@@ -1,5 +1,6 @@
 //! `cargo xtask demo`
 
+mod balancer;
 mod finding;
 mod keep;
 mod narrator;

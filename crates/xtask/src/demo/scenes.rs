@@ -12,9 +12,9 @@ use kubemoor_core::keys::{self, Topology};
 use kubemoor_sim::proxmox::Vm;
 use kubemoor_testbed::fixtures::{NodeBuilder, PodBuilder};
 
-use super::finding;
 use super::narrator::Style;
 use super::stage::{SYNC_PERIOD, Stage};
+use super::{balancer, finding};
 use crate::controller::{condition, ensure_initialised, provider_id, taints, topology};
 use crate::group;
 use crate::table::Table;
@@ -30,6 +30,7 @@ pub const SCENES: &[Scene] = &[
     Scene { title: "A VM migrates, and its zone follows", play: |stage| Box::pin(vm_migrates(stage)) },
     Scene { title: "A NodeGroup's labels and taint arrive", play: |stage| Box::pin(group_arrives(stage)) },
     Scene { title: "A Node that matches no VM is explained", play: |stage| Box::pin(stranger_joins(stage)) },
+    Scene { title: "A deleted load balancer target returns", play: |stage| Box::pin(balancer::play(stage)) },
 ];
 
 struct Machine {
@@ -80,7 +81,7 @@ async fn nodes_join(stage: &mut Stage) -> Result<()> {
     stage.narrator.say(&format!("Pod {POD} is Pending: {}", refusal.await?));
     stage.narrator.pause().await;
 
-    stage.start_kubemoor().await?;
+    stage.start_kubemoor()?;
     let start = Instant::now();
     let nodes = stage.until("the Nodes to be initialised", async || {
         let nodes = stage.nodes().list(&ListParams::default()).await?.items;

@@ -1,4 +1,4 @@
-use kubemoor_sim::hetzner::{NETWORK_ID, NETWORK_NAME, RobotServer, Subnet};
+use kubemoor_sim::hetzner::{NETWORK_ID, NETWORK_NAME, RobotServer, Server, Subnet};
 
 use super::*;
 
@@ -60,7 +60,7 @@ async fn refused_surplus_excluded_and_unhealthy_nodes_are_named_while_the_others
     sim.edit(|hetzner| {
         hetzner.load_balancer_types.get_mut("lb11").unwrap().max_targets = 3;
         hetzner.project().servers.get_mut(&1002).unwrap().location = "ash".into();
-        hetzner.project().servers.get_mut(&1004).unwrap().ipv4 = None;
+        hetzner.project().servers.insert(1004, Server::new("node-4").ipv6("2001:db8:4::/64"));
     });
     let (services, _kubemoor) = (bed.services(), serving(&bed, &sim).start());
     add_named(&bed, "web").await;

@@ -1,0 +1,187 @@
+//! The scenario of 100 servers, ten load balancers and routes on Hetzner: one Node joins, and then all rests.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use kubemoor_sim::hetzner::{LoadBalancer, NETWORK_ID, Project, Route, Target};
+use kubemoor_sim::{Calls, HetznerSim};
+use kubemoor_testbed::{ControlPlane, Process};
+use serde_json::json;
+
+use super::Args;
+use super::cloud::Cloud;
+use super::report::{Report, Verdict};
+use super::rig::{LEADER_LINE, Rig, STEP_TIMEOUT, supervise};
+use super::spread::Spread;
+use crate::output::note;
+use crate::service;
+use crate::table::Table;
+
+const SERVERS: u16 = 100;
+const SERVICES: u64 = 10;
+/// How long the cloud takes to add a target.
+const ACTION_TIME: Duration = Duration::from_millis(500);
+/// Enough for the slowest cache to expire twice.
+const REST_PERIODS: u64 = 40;
+const REST_PERIOD: Duration = Duration::from_millis(500);
+/// At the default `--cloud-sync-period`.
+const PERIODS_AN_HOUR: f64 = 120.0;
+const HOURLY_BUDGET: f64 = 3600.0;
+
+struct Join {
+    /// From the Node's creation until it is a target of all, less the cloud's own time.
+    delay: Duration,
+    calls: Calls,
+}
+
+pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
+    if args.clouds().all(|cloud| cloud != Cloud::Hcloud) {
+        return Ok(());
+    }
+    let (mut joins, mut rest) = (Vec::new(), Calls::default());
+    for run in 1..=args.runs {
+        let rig = Rig::start(ControlPlane::builder(), Cloud::Hcloud, SERVERS).await?;
+        let join = join(&rig).await.context("a Node joins ten load balancers")?;
+        note(format!("Hetzner, a Node joins: {:.2?} and {:?}", join.delay, join.calls.by_route));
+        joins.push(join);
+        if run == args.runs {
+            rest = calls_at_rest(&rig).await.context("load balancers at rest")?;
+            note(format!("Hetzner, load balancers at rest: {:?}", rest.by_route));
+        }
+    }
+
+    let spread = |figure: fn(&Join) -> f64| Spread::of(joins.iter().map(figure));
+    let (delay, calls) = (spread(|join| join.delay.as_secs_f64()), spread(|join| join.calls.total as f64));
+    let writes = spread(|join| join.calls.writes as f64);
+    let share = 100.0 * rest.total as f64 / REST_PERIODS as f64 * PERIODS_AN_HOUR / HOURLY_BUDGET;
+    let range = |spread: &Spread| format!("{} ({}–{})", spread.median, spread.least, spread.most);
+    let heading = ["Join, s", "Calls", "Writes", "Hourly budget at rest", "Writes at rest"];
+    let row =
+        [delay.to_string(), range(&calls), range(&writes), format!("{share:.1}%"), rest.writes.to_string()];
+    report.add_table("100 servers, ten load balancers and routes on Hetzner", &Table::new(heading, [row]));
+
+    let is_one_each = writes.least == SERVICES as f64 && writes.most == SERVICES as f64;
+    let verdicts = [
+        (
+            "Within 1 s of the cloud's own time",
+            "a Node joins",
+            format!("{:.2} s", delay.most),
+            delay.most <= 1.0,
+        ),
+        (
+            "Ten writes and at most 30 calls",
+            "a Node joins",
+            format!("{} writes, {} calls", writes.most, calls.most),
+            is_one_each && calls.most <= 30.0,
+        ),
+        ("At most 15% of the budget", "balancers at rest", format!("{share:.1}%"), share <= 15.0),
+        ("No cloud writes", "balancers at rest", rest.writes.to_string(), rest.writes == 0),
+    ];
+    report.add_verdicts(verdicts.map(|(target, case, measured, is_met)| Verdict {
+        target: target.to_owned(),
+        case: format!("Hetzner, {case}"),
+        measured,
+        is_met,
+    }));
+    Ok(())
+}
+
+fn service_names() -> impl Iterator<Item = String> {
+    (1..=SERVICES).map(|n| format!("web-{n}"))
+}
+
+fn pod_cidr(index: usize) -> String {
+    format!("10.244.{index}.0/24")
+}
+
+fn edit<T>(sim: &HetznerSim, change: impl FnOnce(&mut Project) -> T) -> T {
+    sim.edit(|hetzner| change(hetzner.project()))
+}
+
+fn start(rig: &Rig, period: Duration) -> Result<Process> {
+    let program = rig.kubemoor()?.args(["--cluster-cidr=10.244.0.0/16"]);
+    rig.spawn(program.flag("--cloud-sync-period", format!("{period:?}")))
+}
+
+async fn join(rig: &Rig) -> Result<Join> {
+    let (sim, client) = (rig.fleet.hetzner()?, rig.cluster.client());
+    let (last_id, last_server) =
+        edit(sim, |project| project.servers.pop_last()).context("there is no server")?;
+    edit(sim, serve_all);
+    let (last_node, others) = rig.fleet.nodes.split_last().context("there is no Node")?;
+    for (index, node) in others.iter().enumerate() {
+        node.clone().pod_cidr(pod_cidr(index)).create(&client).await?;
+    }
+    for name in service_names() {
+        service::create(&client, &name).await?;
+    }
+    // No listing falls due, so any call is the join's.
+    let kubemoor = start(rig, Duration::from_secs(3600))?;
+    for name in service_names() {
+        kubemoor
+            .wait_until("the Services", STEP_TIMEOUT, async || service::address(&client, &name).await)
+            .await?;
+    }
+    rig.wait_until_idle(&kubemoor, LEADER_LINE).await?;
+
+    let last_name = last_server.name.clone();
+    edit(sim, |project| {
+        project.servers.insert(last_id, last_server);
+        project.actions.duration = ACTION_TIME;
+    });
+    sim.reset_calls();
+    let began = Instant::now();
+    last_node.create(&client).await?;
+    let is_target = |project: &mut Project| {
+        project.load_balancers.values().all(|one| one.server_targets().contains(&last_id))
+    };
+    supervise(&kubemoor, until(|| edit(sim, is_target))).await?;
+    let delay = began.elapsed().saturating_sub(ACTION_TIME);
+    rig.wait_until_idle(&kubemoor, LEADER_LINE).await?;
+    let calls = sim.calls();
+
+    // Its route is no part of the join that is measured, but it is of the rest.
+    let cidr = pod_cidr(others.len());
+    let patch = Patch::Merge(json!({"spec": {"podCIDR": cidr, "podCIDRs": [cidr]}}));
+    Api::<Node>::all(client).patch(&last_name, &PatchParams::default(), &patch).await?;
+    let is_routed =
+        |project: &mut Project| project.networks.values().any(|one| one.routes.len() == usize::from(SERVERS));
+    supervise(&kubemoor, until(|| edit(sim, is_routed))).await?;
+    kubemoor.signal(kubemoor_testbed::Signal::TERM)?;
+    ensure!(kubemoor.wait(STEP_TIMEOUT).await?.success(), "{}", kubemoor.log_tail());
+    Ok(Join { delay, calls })
+}
+
+/// Balancers and routes for the servers that exist, as another controller left them.
+fn serve_all(project: &mut Project) {
+    let targets: Vec<_> = project.servers.keys().map(|&id| Target::server(id)).collect();
+    for name in service_names() {
+        project.add_load_balancer(LoadBalancer {
+            targets: targets.clone(),
+            ..LoadBalancer::new(&name).of_type("lb31")
+        });
+    }
+    let hops = project.servers.values().flat_map(|server| &server.private_nets);
+    let routes = hops.enumerate().map(|(index, net)| Route::new(&pod_cidr(index), &net.ip)).collect();
+    project.networks.entry(NETWORK_ID).and_modify(|network| network.routes = routes);
+}
+
+async fn calls_at_rest(rig: &Rig) -> Result<Calls> {
+    let (sim, kubemoor) = (rig.fleet.hetzner()?, start(rig, REST_PERIOD)?);
+    for periods in [4, REST_PERIODS] {
+        sim.reset_calls();
+        supervise(&kubemoor, until(|| rig.fleet.listings() >= periods)).await?;
+    }
+    Ok(sim.calls())
+}
+
+async fn until(holds: impl Fn() -> bool) -> Result<()> {
+    let mut looks = tokio::time::interval(Duration::from_millis(5));
+    while !holds() {
+        looks.tick().await;
+    }
+    Ok(())
+}
