@@ -193,6 +193,9 @@ impl ControlLoop {
     fn tend_network(&mut self, now: Timestamp) -> Option<Timestamp> {
         let (balancers, router) =
             (self.balancers(), self.clouds.router().filter(|_| self.settings.manage_routes));
+        if router.is_none() {
+            self.routes.retire(&mut self.world).for_each(|node| self.nodes.wake(&node));
+        }
         if (balancers.is_none() && router.is_none()) || !self.world.has_asked_clouds() {
             return None;
         }

@@ -16,7 +16,8 @@ use crate::steps::{self, Tried};
 
 pub(crate) struct RouteWork {
     scribe: Scribe,
-    table: Option<RouteTable>,
+    /// `None` after a write.
+    table: Option<Result<RouteTable, Finding>>,
     /// Whether the table has just been read. Nothing is written on the word of an older one.
     is_fresh: bool,
     is_busy: bool,
@@ -52,6 +53,12 @@ impl RouteWork {
 
     pub fn wake(&mut self) {
         self.is_due = true;
+    }
+
+    /// Takes back what was said, once the configuration names no table. Returns the Nodes that it was said of.
+    pub fn retire(&mut self, world: &mut World) -> impl Iterator<Item = String> + use<> {
+        (self.table, self.findings) = Default::default();
+        std::mem::take(&mut world.routes).into_keys()
     }
 
     pub fn findings(&self) -> &[Finding] {
@@ -100,9 +107,13 @@ impl RouteWork {
         now: Timestamp,
     ) -> Option<RouteStep> {
         let account = world.accounts.iter().find(|account| account.profile.id == router.profile.id)?;
-        let routing =
-            Routing { account, table: self.table.as_ref()?, memory: &self.memory, attempts: &self.attempts };
-        let mut plan = routes::plan(world, settings, &routing, now);
+        let mut plan = match self.table.as_ref()? {
+            Ok(table) => {
+                let routing = Routing { account, table, memory: &self.memory, attempts: &self.attempts };
+                routes::plan(world, settings, &routing, now)
+            }
+            Err(cause) => routes::unreadable(world, cause),
+        };
         self.memory.remember(&plan);
         self.attempts.keep_only(&plan.described, now);
         self.findings = std::mem::take(&mut plan.findings);
@@ -130,11 +141,10 @@ impl RouteWork {
         self.is_busy = false;
         self.table = None;
         match outcome {
-            RouteOutcome::Read(Ok(table)) => {
-                self.memory.observe(&table, now);
+            RouteOutcome::Read(table) => {
+                table.iter().for_each(|table| self.memory.observe(table, now));
                 (self.table, self.is_fresh, self.is_due) = (Some(table), true, true);
             }
-            RouteOutcome::Read(Err(finding)) => self.findings = vec![finding],
             RouteOutcome::Written(tried) => {
                 tried.record(&mut self.attempts, settings.period, now);
                 self.read_by = Some(now);

@@ -88,6 +88,7 @@ impl NodeWork {
         world.cluster.remove(name);
         world.reads.forget_node(name);
         world.refused_writes.remove(name);
+        world.routes.remove(name);
         self.tracked.remove(name);
         self.dependants.remove(name);
         self.queue.set_alarm(name, None);

@@ -172,11 +172,11 @@ impl ServiceWork {
     fn plan(&mut self, key: &str, request: &Request<'_, '_>, settings: &Settings) -> Option<Job> {
         // One that is being written is planned again afterwards in any case.
         let tracked = self.tracked.get_mut(key).filter(|_| !self.jobs.contains_key(key))?;
-        let is_free_since = |lock: &str, since: Timestamp| {
-            !self.jobs.values().any(|held| held.as_deref() == Some(lock))
-                && self.unlocked_at.get(lock).is_none_or(|&unlocked| unlocked <= since)
+        let free_since = |lock: &str| {
+            let is_held = self.jobs.values().any(|held| held.as_deref() == Some(lock));
+            (!is_held).then(|| self.unlocked_at.get(lock).copied().unwrap_or_default())
         };
-        let decision = tracked.decide(key, request, settings, is_free_since);
+        let decision = tracked.decide(key, request, settings, free_since);
         self.queue.set_alarm(key, decision.wake_at);
         if decision.needs_survey {
             self.surveys.want(key, request.now);

@@ -20,6 +20,8 @@ use crate::scribe::refusal;
 const OUTAGE_TOLERANCE: u32 = 10;
 /// The shortest pause before a pending balancer is read again.
 const FIRST_POLL: Duration = Duration::from_millis(250);
+/// For how long a survey may lead to writes, should its Service have had to queue.
+const FRESHNESS: Duration = Duration::from_secs(5);
 /// Writes to the Service that follow each other at once. More without coming to rest means trouble.
 const FREE_PATCHES: u32 = 4;
 
@@ -85,13 +87,13 @@ impl Tracked {
         }
     }
 
-    /// `is_free_since` tells whether no other Service has held a lock since a time.
+    /// `free_since` tells when a lock was last let go, or `None` while another Service holds it.
     pub fn decide(
         &mut self,
         key: &str,
         request: &Request<'_, '_>,
         settings: &Settings,
-        is_free_since: impl Fn(&str, Timestamp) -> bool,
+        free_since: impl Fn(&str) -> Option<Timestamp>,
     ) -> Decision {
         let Request { service, duty, now, .. } = *request;
         if self.not_before > now {
@@ -104,18 +106,25 @@ impl Tracked {
             let job = self.publish_failure(key, service);
             return Decision { job, needs_survey: true, wake_at: None };
         };
-        let (began, ended, is_fresh) =
-            (reading.began, reading.ended, std::mem::take(&mut reading.allows_writes));
+        let (began, ended) = (reading.began, reading.ended);
+        let is_fresh = std::mem::take(&mut reading.allows_writes) && now <= ended + FRESHNESS;
         let (assessment, steps) =
             reading.survey.plan(&Request { refused_nodes: &self.attempts.refused_nodes(), ..*request });
+        match assessment.lock.as_deref().map(free_since) {
+            Some(None) => return Decision { wake_at: Some(now + FIRST_POLL), ..Decision::default() },
+            Some(Some(unlocked)) if unlocked > began => {
+                self.reading = None;
+                return Decision { needs_survey: true, ..Decision::default() };
+            }
+            _ => {}
+        }
         let changes: Vec<_> = steps.iter().map(|step| step.change.clone()).collect();
         if assessment.awaits.is_none() {
             self.attempts.keep_only(&changes, now);
         }
         let triage = self.attempts.triage(&changes, now);
-        let is_current = assessment.lock.as_ref().is_none_or(|lock| is_free_since(lock, began));
         let has_work = !triage.runnable.is_empty();
-        if has_work && is_fresh && is_current {
+        if has_work && is_fresh {
             let runnable = steps.into_iter().enumerate().filter(|(at, _)| triage.runnable.contains(at));
             let job = self.write(request, assessment.lock, runnable.map(|(_, step)| step).collect());
             return Decision { job: Some(job), ..Decision::default() };
@@ -127,11 +136,10 @@ impl Tracked {
         let poll_at = self.awaited_since.map(|since| {
             ended + (ended.duration_since(since).unsigned_abs() / 4).max(FIRST_POLL).min(settings.period)
         });
-        // A finalizer comes off only on a new survey's word.
-        let is_unconfirmed = duty == Duty::Release && !(is_fresh && is_current);
         let progress = Progress { changes: &changes, triage: &triage, awaited: awaited.unwrap_or_default() };
         let plan = services::conclude((service, duty), &assessment, &progress, settings);
-        let must_wait = !is_current || (is_unconfirmed && plan.patch.has_finalizer.is_some());
+        // A finalizer comes off only on a new survey's word.
+        let must_wait = !is_fresh && plan.patch.has_finalizer.is_some();
         let needs_survey = has_work || must_wait || poll_at.is_some_and(|due| due <= now);
         let is_outdated = needs_survey || began + settings.period * OUTAGE_TOLERANCE < now;
         let job = match self.failure.is_some() && is_outdated {

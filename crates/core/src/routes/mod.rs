@@ -98,6 +98,17 @@ pub fn plan(world: &World, settings: &Settings, routing: &Routing<'_>, now: Time
     planner.finish(now)
 }
 
+/// The plan while the table cannot be read. Only a Node that still needs its route is told.
+pub fn unreadable(world: &World, cause: &Finding) -> RoutePlan {
+    let routes = |node: &Node| match node.is_routed {
+        Some(true) => world.routes.get(&node.name).cloned().unwrap_or_default(),
+        _ => NodeRoutes { is_routed: None, findings: vec![cause.clone()] },
+    };
+    let nodes = world.cluster.nodes().filter(|node| !node.pod_cidrs.is_empty());
+    let nodes = nodes.map(|node| (node.name.clone(), routes(node))).collect();
+    RoutePlan { nodes, findings: vec![cause.clone()], ..RoutePlan::default() }
+}
+
 fn next_hop(table: &RouteTable, node: &Node, cidr: IpNet) -> Option<IpAddr> {
     let mut ips = node.ips(AddressKind::InternalIp, Family::of(cidr.addr()));
     ips.find(|ip| table.subnets.iter().any(|subnet| subnet.contains(ip)))

@@ -1,4 +1,4 @@
-//! The Node planner against a model of a cloud, with time as a variable.
+//! The planners against a model of a cloud, with time as a variable.
 
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test")]
 
@@ -6,4 +6,5 @@ mod catalogue;
 mod groups;
 mod model;
 mod properties;
+mod routes;
 mod rules;

@@ -101,7 +101,7 @@ pub fn in_service(n: u8, readiness: Readiness) -> Node {
     Node { provider_id: Some(format!("toy://{n}")), taints: Vec::new(), readiness, ..joining(n) }
 }
 
-fn profile(id: &str) -> Profile {
+pub fn profile(id: &str) -> Profile {
     Profile {
         id: id.to_owned(),
         title: id.to_owned(),

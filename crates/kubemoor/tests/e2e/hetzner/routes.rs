@@ -57,6 +57,13 @@ async fn routes_follow_the_nodes_are_restored_and_leave_those_of_others_alone() 
     sim.clear_faults();
     assert_eq!(sim.calls().writes, cloud_writes + 1);
 
+    sim.inject(Fault::status(500).path("/networks"));
+    bed.add(with_pods(3)).await;
+    bed.finding("node-3", "CloudBadAnswer", &["routes are left as they are"]).await;
+    sim.clear_faults();
+    routed(&bed, "node-3").await;
+    bed.nodes.delete("node-3", &Default::default()).await.unwrap();
+
     // Its server lives on, but the route is known to be ours.
     bed.nodes.delete("node-2", &Default::default()).await.unwrap();
     has_routes(&sim, &all[..3]).await;
