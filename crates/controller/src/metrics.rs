@@ -58,12 +58,7 @@ pub(crate) struct AccountSnapshot {
 }
 
 fn account(id: &str) -> Labels<1> {
-    [("account", escaped(id))]
-}
-
-/// The encoder writes label values as they are, and these come from users' files.
-fn escaped(value: &str) -> String {
-    value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+    [("account", id.to_owned())]
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -104,7 +99,7 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn set_leader(&self, lease: &str, is_leader: bool) {
-        self.leader.get_or_create(&[("name", escaped(lease))]).set(is_leader.into());
+        self.leader.get_or_create(&[("name", lease.to_owned())]).set(is_leader.into());
     }
 
     pub(crate) fn count_write(&self, kind: &str, is_ok: bool) {
@@ -152,7 +147,7 @@ impl Observer for Metrics {
         let status = status.map_or("none".to_owned(), |status| status.to_string());
         self.calls
             .get_or_create(&[
-                ("account", escaped(id)),
+                ("account", id.to_owned()),
                 ("operation", operation.to_owned()),
                 ("status", status),
             ])
