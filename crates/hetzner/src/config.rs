@@ -164,7 +164,11 @@ impl RobotConfig {
 fn balancer_defaults(sources: &mut Sources) -> Options {
     let mut defaults = Options::default();
     for (variable, row) in annotations::variables() {
-        let outcome = sources.environment.get(&variable).map(|text| (row.set)(&mut defaults, text));
+        // To the Go controller, a time or count of zero is none.
+        let is_set =
+            |text: &&str| !(variable.contains("HEALTH_CHECK") && parse_duration(text) == Ok(Duration::ZERO));
+        let outcome =
+            sources.environment.get(&variable).filter(is_set).map(|text| (row.set)(&mut defaults, text));
         if let Some(Err(problem)) = outcome {
             sources.error(&Place::named(&variable), problem, "correct or unset the variable");
         }
@@ -282,6 +286,20 @@ mod tests {
                 && said[4].contains("did you mean \"HCLOUD_TOKEN\"")
                 && !said.concat().contains("s3cret")
         );
+    }
+
+    #[test]
+    fn load_balancer_variables_are_checked_like_annotations_and_a_zero_is_none() {
+        let with = |name, value| read(&[("HCLOUD_TOKEN", TOKEN), (name, value)]);
+        let defaults = |name, value| with(name, value).0.unwrap().balancers;
+        assert_eq!(
+            defaults("HCLOUD_LOAD_BALANCERS_HEALTH_CHECK_RETRIES", "2").unwrap().listener.check.retries,
+            Some(2)
+        );
+        assert_eq!(defaults("HCLOUD_LOAD_BALANCERS_HEALTH_CHECK_TIMEOUT", "0s"), Some(Options::default()));
+        assert_eq!(defaults("HCLOUD_LOAD_BALANCERS_ENABLED", "false"), None);
+        assert!(with("HCLOUD_LOAD_BALANCERS_ALGORITHM_TYPE", "random").1[0].contains("expected round_robin"));
+        assert!(with("HCLOUD_LOAD_BALANCER_LOCATION", "fsn1").1[0].contains("did you mean"));
     }
 
     #[test]

@@ -14,13 +14,14 @@ use kubemoor_cloud::Balancers;
 use kubemoor_cluster::{ApiError, Change, is_older};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{Duty, Identity, Request, Roster};
-use kubemoor_core::{Code, Finding, Settings, World};
+use kubemoor_core::{Code, Finding, Settings, Severity, World};
 
 use self::executor::{Executed, Job};
 use self::surveys::{Surveyed, Surveys};
 use self::tracked::Tracked;
 use crate::clouds::Offer;
 use crate::queue::Queue;
+use crate::report::{self, About};
 use crate::scribe::Scribe;
 
 /// Services being written at once, in the cluster or the cloud.
@@ -110,7 +111,14 @@ impl ServiceWork {
     }
 
     fn untrack(&mut self, key: &str) {
-        if self.tracked.remove(key).is_some() {
+        if let Some(tracked) = self.tracked.remove(key) {
+            if !tracked.is_released {
+                let message =
+                    "the Service lost its finalizer, so any load balancer that it had is left behind";
+                let finding =
+                    Finding::new(Code::BalancerLeftBehind, message, "`kubemoor doctor` lists such balancers");
+                report::log_changes(About::Service(key), &[], &[finding.at(Severity::Warning)]);
+            }
             self.queue.set_alarm(key, None);
             self.surveys.forget(key);
         }

@@ -28,6 +28,8 @@ const FREE_PATCHES: u32 = 4;
 #[derive(Default)]
 pub(super) struct Tracked {
     pub told: Told,
+    /// Whether the cloud has been cleaned up, or has yet to be written to.
+    pub is_released: bool,
     reading: Option<Reading>,
     /// Why the latest survey failed.
     failure: Option<Finding>,
@@ -64,7 +66,11 @@ fn ask_the_same(a: &Service, b: &Service) -> bool {
 
 impl Tracked {
     pub fn new(service: &Service) -> Self {
-        Self { told: Told::before(service.condition.as_ref()), ..Self::default() }
+        Self {
+            told: Told::before(service.condition.as_ref()),
+            is_released: !service.has_finalizer,
+            ..Self::default()
+        }
     }
 
     pub fn follow(&mut self, before: &Service, now: &Service) {
@@ -164,6 +170,9 @@ impl Tracked {
     }
 
     fn publish(&mut self, key: &str, service: &Service, mut plan: ServicePlan) -> Option<Job> {
+        if let Some(has_finalizer) = plan.patch.has_finalizer {
+            self.is_released = !has_finalizer;
+        }
         if plan.patch.is_empty() {
             (self.patches, self.refusal) = (0, None);
         }

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 pub use self::table::{Port, Route, RouteChange, RouteTable};
 use crate::cloud::{AccountView, Attempts, CloudChange, Triage};
 use crate::cluster::{Family, Node};
+use crate::index::Clue;
 use crate::{Address, AddressKind, Code, Finding, Settings, World, abridged};
 
 /// What the Node planner writes on a Node for its routes.
@@ -164,8 +165,8 @@ impl<'a> Planner<'a> {
             return self.port(route.next_hop).map(|port| foreign(format!("port {}", port.id)));
         }
         let Some(inventory) = &account.inventory else { return Some(Keep::Undecided) };
-        let hop = Address::internal(route.next_hop);
-        if let Some(instance) = inventory.instances().iter().find(|one| one.addresses.contains(&hop)) {
+        let mut holders = inventory.find(&Clue::Ip(route.next_hop));
+        if let Some(instance) = holders.find(|one| table.attached.contains(&one.id)) {
             return Some(foreign(format!("{} {:?}", account.profile.noun, instance.name)));
         }
         if memory.first_seen.get(&route).is_none_or(|&since| inventory.taken_at < since) {

@@ -56,15 +56,22 @@ fn unavailable(rows: &[TargetRow<'_>]) -> Finding {
 }
 
 fn with_reasons<'a>(finding: Finding, rows: impl Iterator<Item = &'a TargetRow<'a>>) -> Finding {
-    const MOST_REASONS: usize = 12;
+    const NAMES_PER_LINE: usize = 8;
+    const MOST_LINES: usize = 25;
     let mut nodes_by_reason = BTreeMap::<&str, Vec<&str>>::new();
     for row in rows {
         if let Standing::Excluded(why) | Standing::LeftOut { why, .. } = &row.standing {
             nodes_by_reason.entry(why).or_default().push(&row.node.name);
         }
     }
-    let reasons = nodes_by_reason.into_iter().take(MOST_REASONS);
-    reasons.fold(finding, |finding, (why, nodes)| finding.with(abridged(nodes), why))
+    // Each reason gets its share of the lines, and its last line counts the Nodes that remain.
+    let share = (MOST_LINES / nodes_by_reason.len().max(1)).max(1);
+    let lines = nodes_by_reason.iter().flat_map(|(why, nodes)| {
+        let (listed, rest) =
+            nodes.split_at(((nodes.len() - 1) / NAMES_PER_LINE).min(share - 1) * NAMES_PER_LINE);
+        listed.chunks(NAMES_PER_LINE).chain([rest]).map(move |names| (abridged(names), why))
+    });
+    lines.take(MOST_LINES).fold(finding, |finding, (names, why)| finding.with(names, why))
 }
 
 fn unhealthy(service: &Service, rows: &[TargetRow<'_>]) -> Option<Finding> {
@@ -84,5 +91,22 @@ fn unhealthy(service: &Service, rows: &[TargetRow<'_>]) -> Option<Finding> {
 impl TargetRow<'_> {
     fn fix(&self) -> Option<&'static str> {
         if let Standing::LeftOut { fix, .. } = self.standing { Some(fix) } else { None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_node_that_is_left_out_is_named_up_to_a_bound() {
+        let said = |count: usize| {
+            let nodes: Vec<_> =
+                (1..=count).map(|n| Node { name: format!("n{n}"), ..Node::default() }).collect();
+            let row = |node| TargetRow { node, standing: Standing::Excluded("no".into()) };
+            findings(&Service::default(), &nodes.iter().map(row).collect::<Vec<_>>())[0].to_string()
+        };
+        assert!(said(16).contains("n8: no; n9, ") && said(16).contains("n16: no. Fix"));
+        assert!(said(5000).contains("n200 and 4800 more: no"));
     }
 }

@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use kubemoor_cloud::annotations::{Annotation, Table, boolean, one_of, parsed};
 use kubemoor_core::keys;
 
-use super::values::{domains, host, name, protocol, seconds, some_list, status_codes, word};
+use super::values::{domains, host, name, protocol, seconds, some_list, status_codes, unless_empty, word};
 use super::{Options, selector};
 
 pub(super) const PORT_PREFIX: &str = "kubemoor.dev/port-";
@@ -109,13 +109,16 @@ const ROWS: &[Annotation<Options>] = &[
         name: "private-ipv4",
         example: "10.0.1.5",
         effect: "The balancer's address in the network. A change drops private targets for a moment",
-        set: |o, v| parsed(v, "expected an IPv4 address").map(|v| o.private_ip = Some(v)),
+        set: |o, v| unless_empty(v, "expected an IPv4 address").map(|v| o.private_ip = v),
     },
     Annotation {
         name: "private-subnet-ip-range",
         example: "10.0.1.0/24",
         effect: "The subnet to attach to. Only when attaching",
-        set: |o, v| parsed::<Ipv4Net>(v, "expected an IPv4 CIDR").map(|v| o.private_subnet = Some(v.trunc())),
+        set: |o, v| {
+            unless_empty::<Ipv4Net>(v, "expected an IPv4 CIDR")
+                .map(|v| o.private_subnet = v.map(|net| net.trunc()))
+        },
     },
     Annotation {
         name: "ipv4-rdns",
@@ -155,7 +158,7 @@ const ROWS: &[Annotation<Options>] = &[
         name: "http-managed-certificate-acme-staging",
         example: "true",
         effect: "Orders from the staging CA. For Hetzner's own use",
-        set: |o, v| boolean(v).map(|v| o.uses_staging_ca = v),
+        set: |o, v| boolean(if v.is_empty() { "false" } else { v }).map(|v| o.uses_staging_ca = v),
     },
     Annotation {
         name: "protocol",
@@ -256,9 +259,9 @@ const ROWS: &[Annotation<Options>] = &[
         set: |o, v| {
             v.parse()
                 .ok()
-                .filter(|count| *count <= 5)
+                .filter(|count| (1..=5).contains(count))
                 .map(|v| o.listener.check.retries = Some(v))
-                .ok_or("expected a number up to 5")
+                .ok_or("expected a number from 1 to 5")
         },
     },
     Annotation {

@@ -77,22 +77,24 @@ pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a Certificate> {
         order(diff);
         return None;
     };
-    match (certificate.issuance(), &certificate.status) {
-        ("pending", _) => diff.plan.assessment.awaits = Some(being_issued(certificate)),
-        ("failed", Some(status)) => {
-            let [code, text] =
-                ["code", "message"].map(|field| status.error[field].as_str().unwrap_or_default());
-            let message =
-                format!("no certificate can be issued for {}", abridged(&options.certificate_domains));
-            let fix = "check that the domains' zones are in Hetzner DNS and delegated to it; it is ordered again in time";
-            diff.report(
-                Finding::new(Code::CertificateFailed, message, fix).with("cause", format!("{code}: {text}")),
-            );
-            if certificate.created + diff.holdings.period * REORDER_PERIODS <= diff.request.now {
-                return None;
-            }
+    let status = certificate.status.as_ref()?;
+    if status.issuance == "pending" {
+        diff.plan.assessment.awaits = Some(being_issued(certificate));
+    } else if status.issuance == "failed" || status.renewal == "failed" {
+        let [code, text] = ["code", "message"].map(|field| status.error[field].as_str().unwrap_or_default());
+        let verb = if status.issuance == "failed" { "issued" } else { "renewed" };
+        let message =
+            format!("the certificate for {} cannot be {verb}", abridged(&options.certificate_domains));
+        let fix = "check that the domains' zones are in Hetzner DNS and delegated to it; it is ordered again in time";
+        diff.report(
+            Finding::new(Code::CertificateFailed, message, fix).with("cause", format!("{code}: {text}")),
+        );
+        if !certificate.used_by.is_empty() {
+            let change = CloudChange::new(format!("retry certificate {:?}", certificate.name));
+            diff.write(change, Write::action("retry", "certificates", certificate.id, json!({})));
+        } else if certificate.created + diff.holdings.period * REORDER_PERIODS <= diff.request.now {
+            return None;
         }
-        _ => {}
     }
     Some(certificate)
 }

@@ -23,11 +23,18 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, managed: Option
     let is_servable =
         |(port, _): &&(&ServicePort, _)| port.protocol == Protocol::Tcp && port.node_port.is_some();
     let mut wanted: Vec<_> = diff.wishes.ports.iter().filter(is_servable).collect();
+    let present = |port: &ServicePort| {
+        balancer.ports().find(|(own, _)| *own == port.port).map_or(&Value::Null, |(_, listener)| listener)
+    };
+    // Port 80 keeps its listener until there is one to redirect to.
+    let can_redirect = |port: &ServicePort, own: &ListenerOptions| {
+        let has_certificate =
+            present(port)["protocol"] == "https" || !certificates::of_port(diff, own, managed).is_empty();
+        own.protocol == Some("https") && port.port != REDIRECTED_PORT && has_certificate
+    };
     let redirecting = wanted
         .iter()
-        .filter(|(port, own)| {
-            own.redirects_http == Some(true) && own.protocol == Some("https") && port.port != REDIRECTED_PORT
-        })
+        .filter(|(port, own)| own.redirects_http == Some(true) && can_redirect(port, own))
         .map(|(port, _)| port.port)
         .min_by_key(|&port| port != 443);
     wanted.retain(|(port, _)| redirecting.is_none() || port.port != REDIRECTED_PORT);
@@ -39,14 +46,11 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, managed: Option
             remove(diff, balancer, port);
         }
     }
-    let present = |port: &ServicePort| {
-        balancer.ports().find(|(own, _)| *own == port.port).map(|(_, listener)| listener)
-    };
-    wanted.sort_by_key(|(port, _)| present(port).is_none());
+    wanted.sort_by_key(|(port, _)| present(port).is_null());
     for (port, options) in wanted {
         let redirects = options.redirects_http.map(|_| redirecting == Some(port.port));
         let options = ListenerOptions { redirects_http: redirects, ..options.clone() };
-        let present = present(port).unwrap_or(&Value::Null);
+        let present = present(port);
         if let Some(listener) = listener(diff, port, &options, present, managed) {
             reconcile(diff, balancer, port.port, listener, present);
         }
@@ -106,28 +110,40 @@ fn listener(
         }
         http["certificates"] = (!certificates.is_empty()).then_some(certificates).into();
         http["redirect_http"] = options.redirects_http.into();
+    } else if present["protocol"] == "https" {
+        (http["certificates"], http["redirect_http"]) = (json!([]), false.into());
     }
-    // kube-proxy's check does not speak the PROXY protocol.
+    // A check may begin with the PROXY header too, which kube-proxy would not understand.
     let local_port = diff.request.service.spec.health_check_node_port.filter(|_| !uses_proxy_protocol);
     let check =
         health_check(&options.check, (protocol, port.node_port?), local_port, &present["health_check"]);
-    let CheckOptions { domain, path, status_codes, .. } = &options.check;
-    if check["protocol"] == "tcp"
-        && options.check.protocol.is_none()
-        && (domain.is_some() || path.is_some() || status_codes.is_some())
+    if options.check.protocol.is_none()
+        && options.check.has_http_settings()
+        && !is_own_http_check(&options.check, protocol)
     {
-        let message =
-            format!("port {} is checked by TCP, so the settings of an HTTP check do nothing", port.port);
+        let message = format!("the settings of an HTTP check do nothing on port {}", port.port);
         diff.report(Finding::new(Code::SettingUnsupported, message, "set health-check-protocol to http"));
     }
-    Some(without_nulls(json!({
+    let mut body = without_nulls(json!({
         "listen_port": port.port,
         "destination_port": port.node_port,
         "protocol": protocol,
         "proxyprotocol": uses_proxy_protocol,
         "http": (protocol != "tcp").then_some(http),
         "health_check": check,
-    })))
+    }));
+    // Hetzner's own clients never leave it out.
+    if body["health_check"]["protocol"] == "http" && body["health_check"]["http"].is_null() {
+        body["health_check"]["http"] = json!({});
+    }
+    Some(body)
+}
+
+/// As with the Go controller, a check follows its listener's protocol once its port or timing is set.
+fn is_own_http_check(options: &CheckOptions, listens: &str) -> bool {
+    let is_tuned =
+        options.port.is_some() || options.interval.or(options.timeout).or(options.retries).is_some();
+    options.protocol.unwrap_or(if is_tuned { listens } else { "tcp" }) != "tcp"
 }
 
 fn health_check(
@@ -136,15 +152,15 @@ fn health_check(
     local_port: Option<u16>,
     present: &Value,
 ) -> Value {
-    let is_chosen = options.protocol.is_some() || options.port.is_some();
-    let is_tuned = is_chosen || options.interval.or(options.timeout).or(options.retries).is_some();
+    let is_http = is_own_http_check(options, listens);
+    let is_chosen =
+        options.protocol.is_some() || options.port.is_some() || (is_http && options.has_http_settings());
     let mut check = match local_port.filter(|_| !is_chosen) {
         Some(port) => {
-            json!({ "protocol": "http", "port": port, "http": { "path": LOCAL_CHECK_PATH, "tls": false } })
+            let http = json!({ "path": LOCAL_CHECK_PATH, "tls": false, "status_codes": ["2??", "3??"] });
+            json!({ "protocol": "http", "port": port, "http": http })
         }
         None => {
-            // As with the Go controller, a check follows its listener's protocol once anything of it is set.
-            let protocol = options.protocol.unwrap_or(if is_tuned { listens } else { "tcp" });
             let port = options.port.unwrap_or(node_port);
             let was_local = present["port"] != port && present["http"]["path"] == LOCAL_CHECK_PATH;
             let http = json!({
@@ -153,7 +169,6 @@ fn health_check(
                 "status_codes": options.status_codes,
                 "tls": options.uses_tls.or(options.protocol.map(|chosen| chosen == "https")),
             });
-            let is_http = protocol != "tcp";
             json!({ "protocol": if is_http { "http" } else { "tcp" }, "port": port, "http": is_http.then_some(http) })
         }
     };

@@ -16,6 +16,7 @@ mod tests;
 mod values;
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -66,7 +67,7 @@ impl LoadBalancers {
         self.api.list("list_load_balancers", "load_balancers", filter).await
     }
 
-    /// The balancers that these Services own or name, and the entries that could not be read.
+    /// The balancers that these Services own, name or want the address of, and the entries that could not be read.
     async fn balancers(&self, services: &[Service]) -> Result<(Vec<Balancer>, Vec<Finding>), CloudError> {
         if self.pages.load(Ordering::Relaxed) as usize <= services.len() * CALLS_PER_SERVICE {
             let Listed { mut items, gaps, pages, has_shrunk } = self.list(None).await?;
@@ -74,8 +75,11 @@ impl LoadBalancers {
             if !has_shrunk {
                 let uids: HashSet<_> = services.iter().map(|service| service.uid.as_str()).collect();
                 let names: HashSet<_> = services.iter().map(wanted_name).collect();
+                let private_ips: HashSet<_> = services.iter().filter_map(private_ip).collect();
                 items.retain(|one| {
-                    names.contains(&one.name) || ownership::owners(one).any(|uid| uids.contains(uid))
+                    names.contains(&one.name)
+                        || ownership::owners(one).any(|uid| uids.contains(uid))
+                        || one.private_net.iter().filter_map(|net| net.ip).any(|ip| private_ips.contains(&ip))
                 });
                 items.shrink_to_fit();
                 return Ok((items, gaps));
@@ -119,6 +123,10 @@ impl LoadBalancers {
         }
         Ok(certificates)
     }
+}
+
+fn private_ip(service: &Service) -> Option<IpAddr> {
+    service.annotation("load-balancer.hetzner.cloud/private-ipv4")?.trim().parse().ok()
 }
 
 #[async_trait]

@@ -139,6 +139,8 @@ pub(super) struct Certificate {
 pub(super) struct CertificateStatus {
     #[serde(default, deserialize_with = "or_default")]
     pub issuance: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub renewal: String,
     #[serde(default)]
     pub error: Value,
 }

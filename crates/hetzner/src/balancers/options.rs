@@ -66,6 +66,12 @@ pub(crate) struct CheckOptions {
     pub status_codes: Option<Vec<String>>,
 }
 
+impl CheckOptions {
+    pub fn has_http_settings(&self) -> bool {
+        self.domain.is_some() || self.path.is_some() || self.status_codes.is_some()
+    }
+}
+
 /// The options of a Service, and of each of its ports.
 pub(super) struct Wishes<'a> {
     pub options: Options,

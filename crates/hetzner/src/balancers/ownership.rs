@@ -52,7 +52,7 @@ pub(super) fn wanted_name(service: &Service) -> String {
     name.filter(|name| !name.is_empty()).map_or_else(|| service.default_balancer_name(), str::to_owned)
 }
 
-/// The UIDs of the Services that the balancer is labelled with.
+/// The UIDs of the Services that the balancer is labelled with, its present user first.
 pub(super) fn owners(balancer: &Balancer) -> impl Iterator<Item = &str> {
     [SERVICE_LABEL, GO_SERVICE_LABEL].into_iter().filter_map(|key| balancer.label(key))
 }
@@ -64,7 +64,12 @@ pub(super) fn named<'a>(diff: &Diff<'a, '_>) -> Option<&'a Balancer> {
 
 pub(super) fn find<'a>(diff: &Diff<'a, '_>) -> Found<'a> {
     let request = diff.request;
-    let is_own = |balancer: &&Balancer| owners(balancer).any(|uid| uid == request.service.uid);
+    // One that this Service left behind may have been adopted since.
+    let is_own = |balancer: &&Balancer| {
+        let is_live =
+            |uid: &&str| *uid == request.service.uid || request.world.cluster.services.by_uid(uid).is_some();
+        owners(balancer).find(is_live) == Some(&request.service.uid)
+    };
     let own: Vec<_> = diff.holdings.balancers.iter().filter(is_own).collect();
     match own[..] {
         // A cluster that was restored from another's backup has the same Service UIDs.
@@ -176,13 +181,16 @@ pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &Balancer, wanted: &Parts)
     labels.retain(|key, _| !key.starts_with(PART_PREFIX) || (keeps_foreign && present.contains(key)));
     if keeps_foreign {
         let ports = wanted.ports.iter().copied().map(listener_mark);
-        labels.extend(
-            ports.chain(wanted.destinations.iter().copied().map(target_mark)).map(|key| (key, String::new())),
-        );
+        let parts = ports.chain(wanted.destinations.iter().copied().map(target_mark));
+        // On another's balancer, what is there already is the other's.
+        let is_its_own = balancer.label(GO_SERVICE_LABEL) == Some(&diff.request.service.uid);
+        labels
+            .extend(parts.filter(|key| is_its_own || !present.contains(key)).map(|key| (key, String::new())));
     }
-    // A dead Service's UID stays: it is what keeps the balancer from going with this one.
-    let stale = labels.remove_entry(GO_SERVICE_LABEL);
-    labels.extend(marks(diff.request).into_iter().chain(stale));
+    // The Go label decides whether the balancer goes with the Service, so a dead Service's UID stays.
+    let mut marks = marks(diff.request);
+    marks.retain(|key, _| key != GO_SERVICE_LABEL || !(keeps_foreign || labels.contains_key(key)));
+    labels.extend(marks);
 
     if let Some(name) = diff.wishes.options.name.as_ref().filter(|name| **name != balancer.name) {
         match named(diff) {

@@ -4,7 +4,7 @@ use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::{Code, Finding};
 
 use super::diff::Diff;
-use super::model::Balancer;
+use super::model::{Balancer, Target};
 use super::ownership::{self, Found, GO_SERVICE_LABEL, listener_mark, may_remove, target_mark};
 use super::{certificates, listeners, targets};
 use crate::cloud::api::Write;
@@ -27,7 +27,6 @@ fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
     let is_its_own = balancer.label(GO_SERVICE_LABEL) == Some(&diff.request.service.uid);
     let is_shared = balancer.ports().any(|(port, _)| !may_remove(diff, balancer, &listener_mark(port)));
     let reason = if is_shared {
-        remove_own_parts(diff, balancer);
         "it has listeners that Kubemoor did not add"
     } else if balancer.protection.delete {
         "it is protected from deletion"
@@ -37,6 +36,7 @@ fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
         let change = CloudChange::new(format!("delete {}", balancer.title())).destructive();
         return diff.write(change, Write::delete("delete_load_balancer", "load_balancers", balancer.id));
     };
+    remove_own_parts(diff, balancer);
     // The marks say what is left to remove, so they go last.
     if diff.plan.writes.is_empty() {
         ownership::unmark(diff, balancer);
@@ -44,13 +44,14 @@ fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
     diff.report(left_behind(&format!("{} stays, as {reason}", balancer.title())));
 }
 
+/// Only under `keep-foreign` does a balancer have marks for its parts.
 fn remove_own_parts(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
     for (port, _) in balancer.ports().filter(|(port, _)| balancer.labels.contains_key(&listener_mark(*port)))
     {
         listeners::remove(diff, balancer, port);
     }
-    for destination in balancer.destinations().filter(|one| balancer.labels.contains_key(&target_mark(*one)))
-    {
+    let destinations = balancer.targets.iter().filter_map(Target::destination);
+    for destination in destinations.filter(|one| balancer.labels.contains_key(&target_mark(*one))) {
         diff.plan.writes.push(targets::removal(balancer, destination));
     }
 }

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use kubemoor_core::cloud::CloudChange;
-use kubemoor_core::{Address, Code, Finding, abridged};
+use kubemoor_core::cloud::{CloudChange, Instance, Inventory};
+use kubemoor_core::{Code, Finding, abridged};
 use serde_json::json;
 
 use super::diff::Diff;
@@ -30,7 +30,12 @@ pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
         }
         None => {}
     }
-    let Some(Balancer { location, .. }) = balancer else { return };
+    let Some(Balancer { location, public_net, .. }) = balancer else { return };
+    if !public_net.enabled && options.is_private_only.is_none() && !options.uses_private_ips {
+        let message =
+            "the public interface is off, so the load balancer cannot reach its targets' public IPs";
+        diff.report(misconfigured(message, "set use-private-ip to true, or disable-public-network to false"));
+    }
     // A default that has changed since is no complaint against the Service.
     let defaults = &diff.holdings.defaults;
     let elsewhere = match (&options.location, &options.network_zone) {
@@ -75,15 +80,23 @@ fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: O
         let finding = misconfigured(message, "correct private-ipv4 or private-subnet-ip-range");
         diff.report(finding.with("its subnets", abridged(network.cloud_subnets())));
     }
-    let Some(address) = ip.map(Address::internal) else { return };
+    let Some(ip) = ip else { return };
     let inventories = diff.request.world.accounts.iter().filter_map(|account| account.inventory.as_ref());
-    if let Some(holder) =
-        inventories.flat_map(|all| all.instances()).find(|one| one.addresses.contains(&address))
-    {
-        diff.report(misconfigured(
-            format!("server {:?} has {}", holder.name, address.value),
-            "correct private-ipv4",
-        ));
+    let is_attached = |server: &&Instance| server.id.parse().is_ok_and(|id| network.servers.contains(&id));
+    let server = inventories
+        .flat_map(Inventory::instances)
+        .filter(|server| server.ips.contains(&ip))
+        .find(is_attached);
+    let holds = |other: &&Balancer| {
+        other.private_net.iter().any(|net| net.network == network.id && net.ip == Some(ip))
+    };
+    let holder = (server.map(|server| format!("server {:?}", server.name)))
+        .or_else(|| diff.holdings.balancers.iter().find(holds).map(Balancer::title))
+        .or_else(|| {
+            network.gateways().any(|gateway| gateway == ip).then(|| "the network's gateway".to_owned())
+        });
+    if let Some(holder) = holder {
+        diff.report(misconfigured(format!("{holder} has {ip}"), "correct private-ipv4"));
     }
 }
 
@@ -126,7 +139,7 @@ pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
     if options.is_private_only == Some(false) && !balancer.public_net.enabled {
         diff.act(
             balancer,
-            CloudChange::new("switch the public interface on"),
+            CloudChange::new("switch the public interface on").gating(),
             "enable_public_interface",
             json!({}),
         );

@@ -113,12 +113,10 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) 
             is_unknown || could_be(request, candidate, destination)
         })
     };
-    let is_a_node =
-        |destination| nodes.iter().any(|(candidate, _)| could_be(request, candidate, destination));
     let is_spare = |&destination: &Destination| {
         !wanted.contains(&destination)
             && !is_in_doubt(destination)
-            && (may_remove(diff, balancer, &target_mark(destination)) || is_a_node(destination))
+            && may_remove(diff, balancer, &target_mark(destination))
     };
     let spare: Vec<_> = present.keys().copied().filter(is_spare).collect();
 
@@ -139,7 +137,8 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) 
                 match target {
                     None => additions.push(add()),
                     Some(target) if target.use_private_ip != is_private => {
-                        switches.extend([removal(balancer, destination), add()])
+                        let (change, write) = add();
+                        switches.extend([removal(balancer, destination), (change.gating(), write)]);
                     }
                     Some(_) => {}
                 }
@@ -150,6 +149,10 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) 
         rows.push(TargetRow { node, standing });
     }
 
+    // A switch takes a target out first, so none begins while one has yet to come back.
+    if !additions.is_empty() {
+        switches.clear();
+    }
     // New targets come before old ones go, as far as there is room.
     let later = additions.split_off(free_now.min(additions.len()));
     let removals = spare.into_iter().map(|destination| removal(balancer, destination));

@@ -10,11 +10,14 @@ use super::Options;
 use super::annotations::{PORT_PREFIX, TABLE, port_rows, variables};
 use super::diff::{self, Holdings};
 
-/// A Service with one port, a Node, and a project that has at most one balancer.
+/// A Service with one port, its Nodes, and a project that has at most one balancer.
 #[derive(Clone)]
 struct Case {
     service: Service,
     balancer: Option<Value>,
+    certificate: Option<Value>,
+    /// Those that are Nodes.
+    servers: Vec<u64>,
     duty: Duty,
 }
 
@@ -50,6 +53,8 @@ impl Case {
         Self {
             service: Service { uid: "uid".into(), spec, ..Service::default() },
             balancer: Some(balancer),
+            certificate: None,
+            servers: vec![7],
             duty: Duty::Serve,
         }
     }
@@ -67,13 +72,19 @@ impl Case {
 
     fn plan(&self) -> Outcome {
         let mut world = World::default();
-        let node = Node { name: "a".into(), provider_id: Some("hcloud://7".into()), ..Node::default() };
-        world.cluster.upsert(node, Timestamp::UNIX_EPOCH);
+        for id in &self.servers {
+            let node = Node {
+                name: format!("n{id}"),
+                provider_id: Some(format!("hcloud://{id}")),
+                ..Node::default()
+            };
+            world.cluster.upsert(node, Timestamp::UNIX_EPOCH);
+        }
         let certificate = |id, name| json!({ "id": id, "name": name, "created": "2026-01-01T00:00:00Z" });
-        let certificates: Vec<_> =
-            serde_json::from_value(json!([certificate(1, "shop"), certificate(4711, "blog")])).unwrap();
-        let network =
-            json!({ "id": 9, "subnets": [{ "ip_range": "10.0.0.0/24" }, { "ip_range": "10.0.1.0/24" }] });
+        let all =
+            [certificate(1, "shop"), certificate(4711, "blog")].into_iter().chain(self.certificate.clone());
+        let certificates: Vec<_> = serde_json::from_value(all.collect()).unwrap();
+        let network = json!({ "id": 9, "subnets": [{ "ip_range": "10.0.0.0/24", "gateway": "10.0.0.1" }, { "ip_range": "10.0.1.0/24" }] });
         let holdings = Holdings {
             balancers: self.balancer.iter().map(|one| serde_json::from_value(one.clone()).unwrap()).collect(),
             gaps: Vec::new(),
@@ -98,6 +109,10 @@ impl Case {
             codes: assessment.findings.iter().map(|finding| finding.code).collect(),
             has_error: assessment.has_error(),
         }
+    }
+
+    fn summaries(&self) -> Vec<String> {
+        self.plan().writes.into_iter().map(|(summary, _)| summary).collect()
     }
 
     fn check(&self) -> Value {
@@ -195,7 +210,7 @@ fn the_health_check_follows_the_listener_once_it_is_tuned_and_keeps_its_timeout_
     let tuned = http.clone().with("health-check-interval", "5").check();
     assert_eq!(
         tuned,
-        json!({ "protocol": "http", "port": 30443, "interval": 5, "timeout": 5, "retries": 3 })
+        json!({ "protocol": "http", "http": {}, "port": 30443, "interval": 5, "timeout": 5, "retries": 3 })
     );
     assert_eq!(http.clone().with("health-check-protocol", "HTTPS").check()["http"], json!({ "tls": true }));
     assert_eq!(http.with("health-check-http-path", "/ready").plan().codes, [Code::SettingUnsupported]);
@@ -216,4 +231,58 @@ fn a_slip_in_a_port_s_annotation_is_named() {
         let outcome = Case::settled().with(&format!("kubemoor.dev/{key}"), "http").plan();
         assert_eq!((outcome.writes, outcome.codes), (vec![], vec![Code::AnnotationUnknown]), "{key}");
     }
+}
+
+#[test]
+fn a_working_target_is_not_taken_out_for_one_that_cannot_come_in() {
+    let dark = Case::settled()
+        .having("/public_net/enabled", json!(false))
+        .having("/targets/0/use_private_ip", json!(true));
+    assert_eq!((dark.summaries(), dark.plan().codes), (vec![], vec![Code::BalancerMisconfigured]));
+    let half_way = Case { servers: vec![6, 7], ..Case::settled().with("use-private-ip", "true") };
+    assert_eq!(half_way.summaries(), ["add Node n6 (server 6) as a target"]);
+    assert_eq!(Case::settled().with("private-ipv4", "10.0.0.1").summaries(), [""; 0]);
+}
+
+#[test]
+fn on_another_s_balancer_what_was_there_is_never_claimed_or_removed() {
+    let guest = Case::settled().with("kubemoor.dev/keep-foreign", "true").having("/labels", json!({}));
+    let marks = json!({ "kubemoor.dev/service-uid": "uid", "kubemoor.dev/cluster": "us" });
+    assert_eq!(guest.plan().writes[0].1["labels"], marks);
+    assert_eq!(guest.clone().having("/labels", marks).with("node-selector", "none").summaries(), [""; 0]);
+
+    let behind_selector = json!([{ "type": "label_selector", "targets": [{ "server": { "id": 7 } }] }]);
+    let marks = json!({ "kubemoor.dev/service-uid": "uid", "kubemoor.dev/has-target-7": "" });
+    let leaving =
+        Case { duty: Duty::Release, ..guest.having("/labels", marks).having("/targets", behind_selector) };
+    assert!(leaving.summaries()[0].starts_with("take the marks off"));
+}
+
+#[test]
+fn the_local_check_replaces_old_statuses_and_yields_to_a_check_that_was_described() {
+    let mut local = Case::settled().with("protocol", "http").with("health-check-interval", "20s");
+    local.service.spec.health_check_node_port = Some(31000);
+    assert_eq!(
+        (&local.check()["port"], &local.check()["http"]["status_codes"]),
+        (&json!(31000), &json!(["2??", "3??"]))
+    );
+    assert_eq!(local.with("http-status-codes", "401").check()["port"], 30443);
+}
+
+#[test]
+fn port_80_serves_until_it_can_redirect_and_a_failed_renewal_is_told_and_retried() {
+    let mut case = Case::settled().having("/services/0/listen_port", json!(80));
+    case.service.spec.ports.push(ServicePort { port: 80, ..case.service.spec.ports[0].clone() });
+    let case =
+        case.with("protocol", "https").with("http-redirect-http", "true").with("certificate-type", "managed");
+    let case = case.with("http-managed-certificate-domains", "example.com");
+    assert_eq!(case.summaries(), ["order a certificate for example.com"]);
+
+    let certificate = json!({
+        "id": 2, "name": "own", "created": "2026-01-01T00:00:00Z", "domain_names": ["example.com"], "used_by": [{}],
+        "labels": { "hcloud-ccm/service-uid": "uid" }, "status": { "issuance": "completed", "renewal": "failed" },
+    });
+    let issued = Case { certificate: Some(certificate), ..case };
+    assert_eq!(issued.summaries()[..2], ["retry certificate \"own\"", "remove the listener on port 80"]);
+    assert_eq!(issued.plan().codes, [Code::CertificateFailed]);
 }

@@ -1,12 +1,17 @@
 //! The syntax of annotation values.
 
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 
-use kubemoor_cloud::annotations::{list, one_of, text};
+use kubemoor_cloud::annotations::{list, one_of, parsed, text};
 use kubemoor_cloud::config::parse_duration;
 use kubemoor_core::label;
 
 type Parsed<T> = Result<T, &'static str>;
+
+pub(super) fn unless_empty<T: FromStr>(value: &str, expected: &'static str) -> Parsed<Option<T>> {
+    (!value.is_empty()).then(|| parsed(value, expected)).transpose()
+}
 
 pub(super) fn name(value: &str) -> Parsed<Option<String>> {
     let is_valid = value.chars().count() <= 128 && !value.contains(char::is_control);

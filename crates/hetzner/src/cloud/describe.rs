@@ -37,6 +37,12 @@ impl CloudDialect {
         let private =
             server.private_net.iter().find(|net| Some(net.network) == network).and_then(|net| net.ip);
 
+        let aliases = server
+            .private_net
+            .iter()
+            .flat_map(|net| &net.alias_ips)
+            .filter_map(|ip| ip.parse::<IpAddr>().ok());
+
         let mut addresses = vec![Address::hostname(&server.name)];
         addresses.extend(public.clone().filter(|&ip| self.family.includes(ip)).map(Address::external));
         addresses.extend(private.map(Address::internal));
@@ -61,7 +67,7 @@ impl CloudDialect {
             },
             instance_type: server.server_type.and_then(|kind| label::to_value(&kind.name)),
             labels: vec![CloudLabel::new(PROVIDED_BY_LABEL, "cloud", LabelRule::Fill)],
-            ips: public.chain(server.private_net.iter().filter_map(|net| net.ip)).collect(),
+            ips: public.chain(server.private_net.iter().filter_map(|net| net.ip)).chain(aliases).collect(),
             name: server.name,
             region,
             zone,

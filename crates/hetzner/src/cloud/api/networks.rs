@@ -28,6 +28,8 @@ struct Subnet {
     kind: String,
     #[serde(default, deserialize_with = "scalar")]
     ip_range: Option<IpNet>,
+    #[serde(default, deserialize_with = "scalar")]
+    gateway: Option<IpAddr>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -42,6 +44,10 @@ impl Network {
     /// Those that servers and load balancers can be in. Behind a vSwitch there can be no gateway.
     pub fn cloud_subnets(&self) -> impl Iterator<Item = IpNet> {
         self.subnets.iter().filter(|subnet| subnet.kind != "vswitch").filter_map(|subnet| subnet.ip_range)
+    }
+
+    pub fn gateways(&self) -> impl Iterator<Item = IpAddr> {
+        self.subnets.iter().filter_map(|subnet| subnet.gateway)
     }
 
     pub fn routes(&self) -> impl Iterator<Item = Route> {

@@ -51,6 +51,8 @@ pub(crate) struct PrivateNet {
     pub network: u64,
     #[serde(default, deserialize_with = "scalar")]
     pub ip: Option<IpAddr>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub alias_ips: Vec<String>,
 }
 
 impl Api {

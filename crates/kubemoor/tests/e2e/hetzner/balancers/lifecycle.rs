@@ -36,6 +36,14 @@ async fn a_service_gets_its_balancer_rests_is_repaired_and_takes_it_along() {
     assert_eq!(sim.edit(|hetzner| names(hetzner.project())), [""; 0]);
     bed.event("web", "DeletingLoadBalancer").await;
     bed.event("web", "DeletedLoadBalancer").await;
+    assert!(!kubemoor.process.log().contains("left behind"));
+
+    add_named(&bed, "forced").await;
+    services.synced("forced").await;
+    services
+        .edit("forced", json!({ "metadata": { "finalizers": null }, "spec": { "type": "ClusterIP" } }))
+        .await;
+    kubemoor.logs("lost its finalizer").await;
 }
 
 #[tokio::test]
