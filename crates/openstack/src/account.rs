@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use kubemoor_cloud::{Account, async_trait};
+use kubemoor_cloud::{Account, Balancers, Router, async_trait};
 use kubemoor_core::cloud::{
     CloudError, Demand, Instance, Listing, Power, Profile, Scope, Sighting, Traits, Unknown,
 };
@@ -13,18 +13,22 @@ use tokio::sync::Mutex;
 use crate::addresses::{self, Attachments};
 use crate::api::nova::Server;
 use crate::api::{Api, Service, Session, Token};
+use crate::balancers::Octavia;
 use crate::config::Config;
 use crate::dialect::OpenStackDialect;
+use crate::router::NeutronRouter;
 use crate::vocabulary::Vocabulary;
 
 pub(crate) struct Region {
     id: String,
-    api: Api,
+    api: Arc<Api>,
     config: Arc<Config>,
     dialect: Arc<OpenStackDialect>,
     /// Known from the first login; an application credential does not say.
     project_name: OnceLock<String>,
     vocabulary: Mutex<Vocabulary>,
+    balancers: Option<Arc<dyn Balancers>>,
+    router: Option<Arc<dyn Router>>,
 }
 
 fn cell_is_down() -> Box<Unknown> {
@@ -37,8 +41,15 @@ fn cell_is_down() -> Box<Unknown> {
 impl Region {
     pub fn new(session: &Arc<Session>, config: &Arc<Config>, region: Option<String>) -> Self {
         let id = region.as_ref().map_or("openstack".to_owned(), |region| format!("openstack/{region}"));
+        let api = Arc::new(Api::new(session, &id, region.clone()));
+        // The IDs in [LoadBalancer] and [Route] hold in one region only.
+        let is_first = region.as_ref() == config.regions.first();
+        let serves_balancers = is_first && config.balancing.is_enabled;
+        let router_id = config.router_id.as_ref().filter(|_| is_first);
         Self {
-            api: Api::new(session, &id, region.clone()),
+            balancers: serves_balancers.then(|| Arc::new(Octavia::new(&api, config, &id)) as _),
+            router: router_id.map(|id| Arc::new(NeutronRouter::new(&api, id)) as _),
+            api,
             id,
             config: Arc::clone(config),
             dialect: Arc::new(OpenStackDialect { region, writes_region: config.regional_provider_ids }),
@@ -166,5 +177,13 @@ impl Account for Region {
             Some(Server { name: None, .. }) => Sighting::Unreadable(cell_is_down()),
             Some(server) => Sighting::Present { uuid: Uuid::parse(&server.id) },
         })
+    }
+
+    fn balancers(&self) -> Option<Arc<dyn Balancers>> {
+        self.balancers.clone()
+    }
+
+    fn router(&self) -> Option<Arc<dyn Router>> {
+        self.router.clone()
     }
 }

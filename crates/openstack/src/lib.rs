@@ -3,9 +3,11 @@
 mod account;
 mod addresses;
 mod api;
+mod balancers;
 pub mod config;
 mod dialect;
 mod kops;
+mod router;
 mod vocabulary;
 
 use std::path::PathBuf;

@@ -7,6 +7,8 @@ use kubemoor_core::cloud::{CloudError, ErrorKind};
 pub enum Service {
     Compute,
     Network,
+    LoadBalancer,
+    KeyManager,
 }
 
 impl Service {
@@ -15,6 +17,8 @@ impl Service {
         match self {
             Self::Compute => ("compute", "v2.1"),
             Self::Network => ("network", "v2.0"),
+            Self::LoadBalancer => ("load-balancer", "v2.0"),
+            Self::KeyManager => ("key-manager", "v1"),
         }
     }
 }

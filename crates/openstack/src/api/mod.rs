@@ -1,16 +1,20 @@
-//! A thin slice of Keystone, Nova and Neutron.
+//! A thin slice of Keystone, Nova, Neutron, Octavia and Barbican.
 
+mod barbican;
 mod catalog;
 mod keystone;
+pub mod networking;
 pub mod neutron;
 pub mod nova;
+pub mod octavia;
 mod session;
+mod write;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use kubemoor_cloud::http::{Answer, Http, Method, StatusCode};
+use kubemoor_cloud::http::{Answer, Endpoint, Http, Method, RequestBuilder, StatusCode};
 use kubemoor_cloud::lenient;
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
@@ -18,11 +22,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tokio::sync::Mutex;
 use url::Url;
 
 pub use self::catalog::Service;
 pub use self::keystone::Token;
 pub use self::session::Session;
+pub use self::write::{Kind, Write};
 
 const MAX_PAGES: usize = 1000;
 
@@ -33,9 +39,11 @@ pub struct Api {
     region: Option<String>,
     /// Which of Nova's microversions is in use.
     microversion: AtomicUsize,
+    /// Many Services change the same ports. Taking turns spares them each other's revision conflicts.
+    edit_turns: [Mutex<()>; 16],
 }
 
-/// A read from a service in the catalog.
+/// A call to a service in the catalog.
 #[derive(Clone, Copy)]
 struct Call<'a> {
     operation: &'static str,
@@ -51,10 +59,48 @@ struct Link {
     href: String,
 }
 
-/// Each service wraps its error in a key of its own.
+/// What a service says of an error. An answer without one may be a proxy's.
+struct Fault {
+    message: String,
+    /// Only Neutron gives one.
+    kind: String,
+}
+
+impl<'a> Call<'a> {
+    fn new(service: Service, operation: &'static str, path: &'a [&'a str]) -> Self {
+        Self { operation, service, path, query: &[], microversion: None }
+    }
+
+    fn query(self, query: &'a [(&'a str, &'a str)]) -> Self {
+        Self { query, ..self }
+    }
+}
+
+impl Fault {
+    /// Octavia and Barbican give the text at the top. The others wrap it in a key of their own.
+    fn of(answer: &Answer) -> Option<Self> {
+        let body: HashMap<String, Value> = answer.json().ok().filter(|_| !answer.status.is_success())?;
+        let bare =
+            ["faultstring", "description"].into_iter().find_map(|key| Some((body.get(key)?.as_str()?, None)));
+        let wrapped = |wrapper| Some((Value::get(wrapper, "message")?.as_str()?, wrapper["type"].as_str()));
+        let (message, kind) = bare.or_else(|| body.values().find_map(wrapped))?;
+        Some(Self { message: message.to_owned(), kind: kind.unwrap_or_default().to_owned() })
+    }
+
+    /// Whether the service itself answers 404.
+    fn is_not_found(answer: &Answer) -> bool {
+        answer.status == StatusCode::NOT_FOUND && Self::of(answer).is_some()
+    }
+}
+
 fn error(answer: &Answer) -> CloudError {
-    let body: HashMap<String, Value> = answer.json().unwrap_or_default();
-    answer.error(body.values().find_map(|wrapper| wrapper["message"].as_str()))
+    answer.error(Fault::of(answer).as_ref().map(|fault| fault.message.as_str()))
+}
+
+/// The one object in an answer, which stands under `key`.
+fn member<T: DeserializeOwned>(answer: &Answer, key: &str) -> Result<T, CloudError> {
+    let missing = || answer.error_of(ErrorKind::BadAnswer, &format!("it has no {key}"));
+    body::<HashMap<String, T>>(answer)?.remove(key).ok_or_else(missing)
 }
 
 fn body<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, CloudError> {
@@ -68,6 +114,7 @@ impl Api {
             http: session.http().for_account(account),
             region,
             microversion: AtomicUsize::new(0),
+            edit_turns: Default::default(),
         }
     }
 
@@ -75,25 +122,52 @@ impl Api {
         self.session.token(None).await
     }
 
-    /// A token can be revoked before it expires, so a 401 earns one new login.
+    pub fn endpoint(&self, token: &Token, service: Service) -> Result<Endpoint, CloudError> {
+        token.catalog.endpoint(service, self.session.interface(), self.region.as_deref())
+    }
+
     async fn get(&self, call: Call<'_>) -> Result<Answer, CloudError> {
+        self.send(Method::GET, call, |request| request).await
+    }
+
+    /// A token can be revoked before it expires, so a 401 earns one new login.
+    async fn send(
+        &self,
+        method: Method,
+        call: Call<'_>,
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Answer, CloudError> {
+        let request = |token: &Token| {
+            let url = self.endpoint(token, call.service)?.url(call.path);
+            let mut request = self.http.request(method.clone(), url).query(call.query);
+            if let Some(version) = call.microversion {
+                request = request.header("X-OpenStack-Nova-API-Version", version);
+            }
+            Ok::<_, CloudError>(complete(request.header("X-Auth-Token", token.header.clone())))
+        };
         let token = self.token().await?;
-        match self.get_with(call, &token).await? {
+        match self.http.send(call.operation, request(&token)?).await? {
             refused if refused.status == StatusCode::UNAUTHORIZED => {
-                self.get_with(call, &*self.session.token(Some(&token)).await?).await
+                let token = self.session.token(Some(&token)).await?;
+                self.http.send(call.operation, request(&token)?).await
             }
             answer => Ok(answer),
         }
     }
 
-    async fn get_with(&self, call: Call<'_>, token: &Token) -> Result<Answer, CloudError> {
-        let endpoint =
-            token.catalog.endpoint(call.service, self.session.interface(), self.region.as_deref())?;
-        let mut request = self.http.request(Method::GET, endpoint.url(call.path)).query(call.query);
-        if let Some(version) = call.microversion {
-            request = request.header("X-OpenStack-Nova-API-Version", version);
+    /// For a list in which a missing entry would lead to a wrong write.
+    async fn whole_list<T: DeserializeOwned>(
+        &self,
+        call: Call<'_>,
+        collection: &str,
+        first: Option<Answer>,
+    ) -> Result<Vec<T>, CloudError> {
+        let mut gaps = Vec::new();
+        let items = self.list(call, collection, first, &mut gaps).await?;
+        match gaps.pop() {
+            None => Ok(items),
+            Some(gap) => Err(CloudError::new(ErrorKind::BadAnswer, gap.message).with_fix(gap.fix)),
         }
-        self.http.send(call.operation, request.header("X-Auth-Token", token.header.clone())).await
     }
 
     /// Reads a paged collection, whose first page is `first` if that has been asked for already.

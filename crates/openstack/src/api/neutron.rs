@@ -1,4 +1,4 @@
-//! Ports and networks.
+//! Ports and networks, as far as they give a Node its addresses.
 
 use std::net::IpAddr;
 

@@ -8,6 +8,8 @@ use std::str::Chars;
 pub(super) struct Entry {
     pub line: usize,
     pub section: String,
+    /// The name in `[Section "name"]`, in its own case.
+    pub subsection: Option<String>,
     /// `None` for the header itself.
     pub key: Option<String>,
     /// `None` for a key with no `=`.
@@ -32,9 +34,10 @@ pub(super) fn parse(text: &str) -> Result<Vec<Entry>, SyntaxError> {
     loop {
         scanner.skip_blanks();
         let line = scanner.line;
-        let entry = |section: &String, key| Entry {
+        let entry = |(section, subsection): &(String, Option<String>), key| Entry {
             line,
             section: section.clone(),
+            subsection: subsection.clone(),
             key,
             value: None,
             may_be_cut: false,
@@ -108,19 +111,19 @@ impl Scanner<'_> {
     }
 
     /// `[Name]` or `[Name "subsection"]`.
-    fn header(&mut self) -> Result<String, SyntaxError> {
+    fn header(&mut self) -> Result<(String, Option<String>), SyntaxError> {
         self.chars.next();
         self.skip_blanks();
         let name = self.name()?;
         self.skip_blanks();
-        let has_empty_subsection = self.chars.next_if_eq(&'"').is_some() && self.quoted()?.is_empty();
+        let subsection = self.chars.next_if_eq(&'"').map(|_| self.quoted()).transpose()?;
         self.skip_blanks();
-        if has_empty_subsection || self.chars.next_if_eq(&']').is_none() {
+        if subsection.as_deref() == Some("") || self.chars.next_if_eq(&']').is_none() {
             return Err(
                 self.error("the section header is malformed", "write [Section] or [Section \"name\"]")
             );
         }
-        Ok(name)
+        Ok((name, subsection))
     }
 
     /// The text up to the closing quote.

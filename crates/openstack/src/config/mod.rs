@@ -1,9 +1,11 @@
 //! The configuration of openstack-cloud-controller-manager.
 
+mod balancing;
 mod clouds_yaml;
 mod gcfg;
 mod login;
 mod settings;
+pub(crate) mod syntax;
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,6 +14,7 @@ use ipnet::IpNet;
 use kubemoor_cloud::config::{Place, Sources, parse_bool, parse_network, split_list};
 use kubemoor_cloud::http::{Endpoint, Tls};
 
+pub use self::balancing::{Balancing, MonitorTiming, Placement};
 pub use self::login::{Domain, Login, Method, Named, Scope};
 use self::settings::Settings;
 
@@ -29,6 +32,9 @@ pub struct Config {
     pub tls: Tls,
     pub timeout: Duration,
     pub networking: Networking,
+    pub balancing: Balancing,
+    /// The router that holds the pods' routes.
+    pub router_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,6 +71,8 @@ impl Config {
         let timeout = settings.duration(sources, "request-timeout").filter(|timeout| !timeout.is_zero());
         let config = Self {
             tls: tls(sources, &settings),
+            balancing: Balancing::read(sources, &settings),
+            router_id: settings.text("router-id"),
             auth_url: auth_url?,
             login: login?,
             regions: regions(&settings),

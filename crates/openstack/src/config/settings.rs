@@ -10,7 +10,9 @@ use super::gcfg::{self, Entry};
 
 const CLASS_KEYS: &str = "floating-network-id floating-subnet-id floating-subnet floating-subnet-tags network-id subnet-id member-subnet-id";
 
-/// Each section with its keys, including those that only the load balancer and route controllers read.
+const CLASS_SECTION: &str = "loadbalancerclass";
+
+/// Each section with its keys.
 const SECTIONS: &[(&str, &[&str])] = &[
     (
         "global",
@@ -35,7 +37,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
             "default-tls-container-ref container-store max-shared-lb provider-requires-serial-api-calls",
         ],
     ),
-    ("loadbalancerclass", &[CLASS_KEYS]),
+    (CLASS_SECTION, &[CLASS_KEYS]),
 ];
 
 /// The Cinder CSI driver often shares the file.
@@ -50,27 +52,49 @@ const MISNOMERS: [(&str, &str); 5] = [
     ("region-name", "region"),
 ];
 
-/// Keys are unique across the sections that Nodes need, so they are looked up by name alone.
+/// Keys are unique across the sections, classes apart, so they are looked up by name alone.
 pub(super) struct Settings {
     /// The `[Global]` header, for what is missing.
     pub start: Place,
     values: BTreeMap<String, Vec<(Option<String>, Place)>>,
+    /// Each `[LoadBalancerClass "name"]`.
+    pub classes: BTreeMap<String, Settings>,
 }
 
 impl Settings {
+    fn new(start: Place) -> Self {
+        Self { start, values: BTreeMap::new(), classes: BTreeMap::new() }
+    }
+
     pub fn read(sources: &mut Sources, path: &Path, named_at: &Place) -> Option<Self> {
         let file = Place::file(path);
         let entries = gcfg::parse(&sources.read(path, named_at)?);
         let entries =
             entries.map_err(|error| sources.error(&file.at(error.line), error.problem, error.fix)).ok()?;
         let start = entries.iter().find(|entry| entry.section == "global").map_or(1, |entry| entry.line);
-        let mut settings = Self { start: file.at(start), values: BTreeMap::new() };
+        let mut settings = Self::new(file.at(start));
         for entry in entries {
             let place = file.at(entry.line);
+            let owner = match (entry.section == CLASS_SECTION, &entry.subsection) {
+                (false, _) => &mut settings,
+                (true, Some(name)) => {
+                    settings.classes.entry(name.clone()).or_insert_with(|| Self::new(place.clone()))
+                }
+                (true, None) => {
+                    if entry.key.is_none() {
+                        sources.warn(
+                            &place,
+                            "a class with no name is ignored",
+                            "write [LoadBalancerClass \"name\"]",
+                        );
+                    }
+                    continue;
+                }
+            };
             if is_known(sources, &entry, &place)
                 && let Some(key) = entry.key
             {
-                settings.values.entry(key).or_default().push((entry.value, place));
+                owner.values.entry(key).or_default().push((entry.value, place));
             }
         }
         Some(settings)
@@ -109,12 +133,16 @@ impl Settings {
     }
 
     pub fn flag(&self, sources: &mut Sources, key: &str) -> bool {
+        self.flag_or(sources, key, false)
+    }
+
+    pub fn flag_or(&self, sources: &mut Sources, key: &str, default: bool) -> bool {
         let is_bare =
             self.values.get(key).and_then(|values| values.last()).is_some_and(|(value, _)| value.is_none());
         is_bare
             || self
                 .parsed(sources, key, |text| parse_bool(text).ok_or("expected true or false"))
-                .unwrap_or(false)
+                .unwrap_or(default)
     }
 
     pub fn duration(&self, sources: &mut Sources, key: &str) -> Option<std::time::Duration> {

@@ -1,0 +1,24 @@
+//! Whether a certificate exists.
+
+use kubemoor_cloud::http::StatusCode;
+use kubemoor_core::cloud::CloudError;
+
+use super::{Api, Call, Fault, Service, error};
+
+impl Api {
+    /// Asks the catalog's Barbican, and never the host in the reference: the token must not go there.
+    pub async fn has_certificate(&self, reference: &str) -> Result<bool, CloudError> {
+        let mut segments = reference.trim_end_matches('/').rsplit('/');
+        let (Some(id), Some(collection @ ("containers" | "secrets"))) = (segments.next(), segments.next())
+        else {
+            return Ok(false);
+        };
+        let answer = self.get(Call::new(Service::KeyManager, "get_certificate", &[collection, id])).await?;
+        match answer.status {
+            // Octavia may be allowed to read what this user is not.
+            StatusCode::OK | StatusCode::FORBIDDEN => Ok(true),
+            _ if Fault::is_not_found(&answer) => Ok(false),
+            _ => Err(error(&answer)),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! What load balancers and routes need of Neutron.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_core::cloud::CloudError;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Api, Call, Fault, Service, body, member};
+
+type Query<'a> = &'a [(&'a str, &'a str)];
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Port {
+    pub id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub network_id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub device_id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub device_owner: String,
+    #[serde(deserialize_with = "or_default")]
+    pub fixed_ips: Vec<FixedIp>,
+    #[serde(deserialize_with = "or_default")]
+    pub security_groups: Vec<String>,
+    port_security_enabled: Option<bool>,
+    allowed_address_pairs: Option<Vec<Value>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct FixedIp {
+    pub ip_address: IpAddr,
+    #[serde(default, deserialize_with = "or_default")]
+    pub subnet_id: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Subnet {
+    pub id: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub name: String,
+    pub network_id: String,
+    pub cidr: IpNet,
+    #[serde(default, deserialize_with = "or_default")]
+    pub tags: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct ExternalNetwork {
+    pub id: String,
+    /// Including those that the project cannot see.
+    #[serde(default, deserialize_with = "or_default")]
+    pub subnets: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct FloatingIp {
+    pub id: String,
+    #[serde(rename = "floating_ip_address")]
+    pub address: IpAddr,
+    #[serde(rename = "floating_network_id")]
+    pub network_id: String,
+    pub port_id: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub description: String,
+    pub revision_number: Option<u64>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct SecurityGroup {
+    pub id: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub name: String,
+    #[serde(default, rename = "security_group_rules", deserialize_with = "or_default")]
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Rule {
+    pub id: String,
+    pub direction: String,
+    pub ethertype: String,
+    #[serde(deserialize_with = "scalar")]
+    pub protocol: Option<String>,
+    pub port_range_min: Option<u16>,
+    pub port_range_max: Option<u16>,
+    pub remote_ip_prefix: Option<String>,
+    pub remote_group_id: Option<String>,
+    pub remote_address_group_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Router {
+    #[serde(default, deserialize_with = "or_default")]
+    pub name: String,
+    /// `None` without the extension `extraroute`.
+    pub routes: Option<Vec<Value>>,
+}
+
+/// A CIDR, or one address as a network of its own.
+pub fn network_of(text: &str) -> Option<IpNet> {
+    kubemoor_cloud::config::parse_network(text).or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+}
+
+impl Port {
+    pub fn is_secured(&self) -> bool {
+        self.port_security_enabled != Some(false)
+    }
+
+    /// The other addresses that it may send from. `None` if Neutron does not restrict them.
+    pub fn allowed(&self) -> Option<Vec<IpNet>> {
+        let pairs = self.allowed_address_pairs.as_ref().filter(|_| self.is_secured())?;
+        Some(pairs.iter().filter_map(|pair| network_of(pair["ip_address"].as_str()?)).collect())
+    }
+
+    pub fn subnet_of(&self, ip: IpAddr) -> Option<&str> {
+        self.fixed_ips.iter().find(|fixed| fixed.ip_address == ip).map(|fixed| fixed.subnet_id.as_str())
+    }
+}
+
+fn with_fields<'a>(query: Query<'a>, fields: &'a str) -> Vec<(&'a str, &'a str)> {
+    query.iter().copied().chain(fields.split(' ').map(|field| ("fields", field))).collect()
+}
+
+impl Api {
+    pub async fn secured_ports(&self, query: Query<'_>) -> Result<Vec<Port>, CloudError> {
+        let fields = "id network_id device_id device_owner fixed_ips security_groups port_security_enabled allowed_address_pairs";
+        self.neutron_list("list_ports", "ports", &with_fields(query, fields)).await
+    }
+
+    pub async fn subnets(&self, query: Query<'_>) -> Result<Vec<Subnet>, CloudError> {
+        self.neutron_list("list_subnets", "subnets", &with_fields(query, "id name network_id cidr tags"))
+            .await
+    }
+
+    pub async fn external_networks(&self) -> Result<Vec<ExternalNetwork>, CloudError> {
+        self.neutron_list(
+            "list_networks",
+            "networks",
+            &with_fields(&[("router:external", "true")], "id subnets"),
+        )
+        .await
+    }
+
+    pub async fn floating_ips(&self, query: Query<'_>) -> Result<Vec<FloatingIp>, CloudError> {
+        self.extension_list("list_floatingips", "floatingips", query).await
+    }
+
+    pub async fn security_groups(&self, query: Query<'_>) -> Result<Vec<SecurityGroup>, CloudError> {
+        self.extension_list("list_security_groups", "security-groups", query).await
+    }
+
+    /// `None` if Neutron knows no such router.
+    pub async fn router(&self, id: &str) -> Result<Option<Router>, CloudError> {
+        let answer = self.get(Call::new(Service::Network, "get_router", &["routers", id])).await?;
+        if Fault::is_not_found(&answer) { Ok(None) } else { member(&answer, "router").map(Some) }
+    }
+
+    pub async fn has_extension(&self, alias: &str) -> Result<bool, CloudError> {
+        let answer = self.get(Call::new(Service::Network, "get_extension", &["extensions", alias])).await?;
+        if Fault::is_not_found(&answer) { Ok(false) } else { body::<Value>(&answer).map(|_| true) }
+    }
+
+    async fn neutron_list<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        collection: &str,
+        query: Query<'_>,
+    ) -> Result<Vec<T>, CloudError> {
+        self.whole_list(Call::new(Service::Network, operation, &[collection]).query(query), collection, None)
+            .await
+    }
+
+    /// A collection that only an extension brings is empty without it.
+    async fn extension_list<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        path: &str,
+        query: Query<'_>,
+    ) -> Result<Vec<T>, CloudError> {
+        let segments = [path];
+        let call = Call::new(Service::Network, operation, &segments).query(query);
+        match self.get(call).await? {
+            answer if Fault::is_not_found(&answer) => Ok(Vec::new()),
+            answer => self.whole_list(call, &path.replace('-', "_"), Some(answer)).await,
+        }
+    }
+}

@@ -1,0 +1,340 @@
+//! Octavia's objects, and the calls that read them.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use kubemoor_cloud::http::{Endpoint, Method, StatusCode};
+use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_core::cloud::{CloudError, ErrorKind};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::catalog::is_version;
+use super::{Api, Call, Fault, Service, error, member};
+
+/// The minor part of Octavia's highest version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32);
+
+impl Version {
+    pub const TIMEOUTS: Self = Self(1);
+    pub const TAGS: Self = Self(5);
+    pub const FLAVORS: Self = Self(6);
+    pub const ALLOWED_CIDRS: Self = Self(12);
+    pub const ZONES: Self = Self(14);
+    pub const HTTP_MONITORS_FOR_UDP: Self = Self(16);
+    pub const PROXY_V2: Self = Self(22);
+    pub const SCTP: Self = Self(23);
+    pub const ADDITIONAL_VIPS: Self = Self(26);
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Balancer {
+    pub id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub name: String,
+    #[serde(deserialize_with = "or_default")]
+    pub project_id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub tags: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub provisioning_status: String,
+    #[serde(deserialize_with = "or_default")]
+    pub provider: String,
+    pub flavor_id: Option<String>,
+    pub availability_zone: Option<String>,
+    #[serde(deserialize_with = "scalar")]
+    vip_address: Option<IpAddr>,
+    #[serde(deserialize_with = "or_default")]
+    pub vip_port_id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub vip_subnet_id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub vip_network_id: String,
+    #[serde(deserialize_with = "or_default")]
+    additional_vips: Vec<AdditionalVip>,
+    #[serde(deserialize_with = "or_default")]
+    pub listeners: Vec<Reference>,
+    #[serde(deserialize_with = "or_default")]
+    pub pools: Vec<Reference>,
+    #[serde(deserialize_with = "scalar")]
+    pub created_at: Option<DateTime>,
+    #[serde(deserialize_with = "scalar")]
+    updated_at: Option<DateTime>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct AdditionalVip {
+    #[serde(deserialize_with = "scalar")]
+    ip_address: Option<IpAddr>,
+    #[serde(deserialize_with = "or_default")]
+    subnet_id: String,
+    port_id: Option<String>,
+}
+
+/// An address of a balancer.
+#[derive(Clone, Copy, Debug)]
+pub struct Vip<'a> {
+    pub address: IpAddr,
+    pub subnet_id: &'a str,
+    pub port_id: &'a str,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Reference {
+    pub id: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Listener {
+    pub id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub name: String,
+    #[serde(deserialize_with = "or_default")]
+    pub tags: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub provisioning_status: String,
+    pub protocol: String,
+    pub protocol_port: u16,
+    pub default_pool_id: Option<String>,
+    pub connection_limit: Option<i64>,
+    #[serde(deserialize_with = "or_default")]
+    allowed_cidrs: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub insert_headers: BTreeMap<String, Value>,
+    pub default_tls_container_ref: Option<String>,
+    timeout_client_data: Option<u32>,
+    timeout_member_data: Option<u32>,
+    timeout_member_connect: Option<u32>,
+    timeout_tcp_inspect: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pool {
+    pub id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub name: String,
+    #[serde(deserialize_with = "or_default")]
+    pub tags: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub provisioning_status: String,
+    pub protocol: String,
+    #[serde(deserialize_with = "or_default")]
+    pub lb_algorithm: String,
+    pub session_persistence: Value,
+    pub healthmonitor_id: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub listeners: Vec<Reference>,
+    #[serde(deserialize_with = "or_default")]
+    pub members: Vec<Reference>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Member {
+    pub id: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub name: String,
+    pub address: IpAddr,
+    pub protocol_port: u16,
+    pub subnet_id: Option<String>,
+    pub monitor_port: Option<u16>,
+    pub monitor_address: Option<String>,
+    pub weight: Option<u32>,
+    pub backup: Option<bool>,
+    pub admin_state_up: Option<bool>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub provisioning_status: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub operating_status: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Monitor {
+    pub id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub provisioning_status: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub delay: u32,
+    pub timeout: u32,
+    pub max_retries: u32,
+    #[serde(deserialize_with = "or_default")]
+    pub max_retries_down: u32,
+    pub url_path: Option<String>,
+}
+
+/// The answer to a read by ID.
+pub enum Lookup {
+    Found(Box<Balancer>),
+    Gone,
+    /// It exists, in a project that this user may not read.
+    Forbidden,
+}
+
+impl Balancer {
+    pub fn title(&self) -> String {
+        format!("load balancer {:?} ({})", self.name, self.id)
+    }
+
+    /// Whether Octavia is working on it, and takes no change.
+    pub fn is_pending(&self) -> bool {
+        self.provisioning_status != "ACTIVE" && !self.is_broken()
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.provisioning_status == "ERROR"
+    }
+
+    pub fn changed_at(&self) -> Option<Timestamp> {
+        Offset::UTC.to_timestamp(self.updated_at.or(self.created_at)?).ok()
+    }
+
+    pub fn vips(&self) -> impl Iterator<Item = Vip<'_>> {
+        let first = self.vip_address.map(|address| Vip {
+            address,
+            subnet_id: &self.vip_subnet_id,
+            port_id: &self.vip_port_id,
+        });
+        first.into_iter().chain(self.additional_vips.iter().filter_map(|vip| {
+            let port_id = vip.port_id.as_ref().unwrap_or(&self.vip_port_id);
+            Some(Vip { address: vip.ip_address?, subnet_id: &vip.subnet_id, port_id })
+        }))
+    }
+}
+
+impl Listener {
+    /// Each timeout's field and Octavia's default, in milliseconds.
+    pub const TIMEOUTS: [(&str, u32); 4] = [
+        ("timeout_client_data", 50_000),
+        ("timeout_member_data", 50_000),
+        ("timeout_member_connect", 5_000),
+        ("timeout_tcp_inspect", 0),
+    ];
+
+    /// In the order of [`Self::TIMEOUTS`].
+    pub fn timeouts(&self) -> [Option<u32>; 4] {
+        [
+            self.timeout_client_data,
+            self.timeout_member_data,
+            self.timeout_member_connect,
+            self.timeout_tcp_inspect,
+        ]
+    }
+
+    pub fn allowed(&self) -> impl Iterator<Item = IpNet> {
+        self.allowed_cidrs.iter().filter_map(|cidr| kubemoor_cloud::config::parse_network(cidr))
+    }
+
+    /// Listeners of one transport share its ports.
+    pub fn transport(&self) -> &str {
+        if matches!(self.protocol.as_str(), "UDP" | "SCTP") { &self.protocol } else { "TCP" }
+    }
+}
+
+/// The catalog's URL up to the version, where the list of versions is.
+fn root(endpoint: &Endpoint) -> url::Url {
+    let segments: Vec<_> = endpoint.segments().take_while(|segment| !is_version(segment)).collect();
+    let mut url = endpoint.url(&[]);
+    url.set_path(&segments.iter().flat_map(|segment| [segment, "/"]).collect::<String>());
+    url
+}
+
+impl Api {
+    pub async fn octavia_version(&self) -> Result<Version, CloudError> {
+        let token = self.token().await?;
+        let request = self.http.request(Method::GET, root(&self.endpoint(&token, Service::LoadBalancer)?));
+        let answer = self
+            .http
+            .send("get_octavia_versions", request.header("X-Auth-Token", token.header.clone()))
+            .await?;
+        match answer.status {
+            StatusCode::OK | StatusCode::MULTIPLE_CHOICES => {}
+            // Some gateways do not serve the list. To ask for too much earns a refusal that says so,
+            // while to ask for too little would drop the source ranges.
+            StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => return Ok(Version(u32::MAX)),
+            _ => return Err(error(&answer)),
+        }
+        let document: Value = answer.json()?;
+        let minor = |version: &Value| version["id"].as_str()?.strip_prefix("v2.")?.parse().ok();
+        let highest = document["versions"].as_array().into_iter().flatten().filter_map(minor).max();
+        highest.map(Version).ok_or_else(|| answer.error_of(ErrorKind::BadAnswer, "it lists no version 2"))
+    }
+
+    pub async fn balancer(&self, id: &str) -> Result<Lookup, CloudError> {
+        let path = ["lbaas", "loadbalancers", id];
+        let answer = self.get(Call::new(Service::LoadBalancer, "get_loadbalancer", &path)).await?;
+        match (answer.status, Fault::of(&answer)) {
+            // A wrong path is answered in the same form, but without the ID.
+            (StatusCode::NOT_FOUND, Some(fault)) if fault.message.contains(id) => Ok(Lookup::Gone),
+            (StatusCode::FORBIDDEN, Some(_)) => Ok(Lookup::Forbidden),
+            _ => Ok(match member::<Box<Balancer>>(&answer, "loadbalancer")? {
+                balancer if balancer.provisioning_status == "DELETED" => Lookup::Gone,
+                balancer => Lookup::Found(balancer),
+            }),
+        }
+    }
+
+    pub async fn balancers(&self, query: &[(&str, &str)]) -> Result<Vec<Balancer>, CloudError> {
+        let mut all: Vec<Balancer> = self.octavia_list("list_loadbalancers", "loadbalancers", query).await?;
+        all.retain(|balancer| balancer.provisioning_status != "DELETED");
+        Ok(all)
+    }
+
+    pub async fn listeners(&self, query: &[(&str, &str)]) -> Result<Vec<Listener>, CloudError> {
+        self.octavia_list("list_listeners", "listeners", query).await
+    }
+
+    pub async fn pools(&self, query: &[(&str, &str)]) -> Result<Vec<Pool>, CloudError> {
+        self.octavia_list("list_pools", "pools", query).await
+    }
+
+    pub async fn monitors(&self, query: &[(&str, &str)]) -> Result<Vec<Monitor>, CloudError> {
+        self.octavia_list("list_healthmonitors", "healthmonitors", query).await
+    }
+
+    /// None, if the pool has gone since it was listed.
+    pub async fn members(&self, pool: &str) -> Result<Vec<Member>, CloudError> {
+        let path = ["lbaas", "pools", pool, "members"];
+        let call = Call::new(Service::LoadBalancer, "list_members", &path);
+        match self.get(call).await? {
+            answer if Fault::is_not_found(&answer) => Ok(Vec::new()),
+            answer => self.whole_list(call, "members", Some(answer)).await,
+        }
+    }
+
+    async fn octavia_list<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        collection: &str,
+        query: &[(&str, &str)],
+    ) -> Result<Vec<T>, CloudError> {
+        let path = ["lbaas", collection];
+        self.whole_list(Call::new(Service::LoadBalancer, operation, &path).query(query), collection, None)
+            .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_versions_are_listed_above_the_version_in_the_url() {
+        for (url, expected) in [
+            ("https://c.example:9876/v2.0", "https://c.example:9876/"),
+            ("https://c.example/load-balancer/v2", "https://c.example/load-balancer/"),
+        ] {
+            assert_eq!(root(&url.parse().unwrap()).as_str(), expected);
+        }
+    }
+}

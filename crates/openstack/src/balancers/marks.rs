@@ -1,0 +1,152 @@
+//! The names, tags and descriptions that say whose an object is. They are a stored format, and all
+//! but the cluster's mark are the Go controller's.
+
+use kubemoor_core::cluster::Service;
+use kubemoor_core::services::Identity;
+
+/// The Go controller counts the tags that begin so as the Services on a balancer.
+const SERVICE_PREFIX: &str = "kube_service_";
+const CLUSTER_PREFIX: &str = "kubemoor.dev/cluster=";
+const FLOATING_PREFIX: &str = "Floating IP for Kubernetes external service ";
+const MAX_BYTES: usize = 255;
+
+/// One Service's marks.
+pub(super) struct Marks {
+    /// The balancer's name, which is also the Service's tag.
+    pub name: String,
+    /// The cluster's tag.
+    pub cluster: String,
+    /// The name that the oldest Go controllers gave.
+    pub legacy_name: String,
+    pub security_group: String,
+    /// What `name` ends in, whatever the cluster is called.
+    suffix: String,
+    key: String,
+    cluster_name: String,
+}
+
+/// Which cluster has marked an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mark<'a> {
+    Ours,
+    /// With that cluster's ID.
+    Foreign(&'a str),
+    Unmarked,
+}
+
+fn cut(mut text: String, bytes: usize) -> String {
+    text.truncate(text.floor_char_boundary(bytes));
+    text
+}
+
+pub(super) fn is_service_name(name: &str) -> bool {
+    name.starts_with(SERVICE_PREFIX)
+}
+
+pub(super) fn is_reserved(tag: &str) -> bool {
+    is_service_name(tag) || tag.starts_with(CLUSTER_PREFIX)
+}
+
+/// The `namespace/name` in a balancer's name or a tag. Neither part can have an underscore.
+pub(super) fn service_in(name: &str) -> Option<String> {
+    let (rest, service) = name.strip_prefix(SERVICE_PREFIX)?.rsplit_once('_')?;
+    Some(format!("{}/{service}", rest.rsplit_once('_')?.1))
+}
+
+impl Marks {
+    pub fn new(service: &Service, identity: &Identity) -> Self {
+        let Service { namespace, name, uid, .. } = service;
+        let suffix = format!("_{namespace}_{name}");
+        Self {
+            name: cut(format!("{SERVICE_PREFIX}{}{suffix}", identity.name), MAX_BYTES),
+            cluster: cut(format!("{CLUSTER_PREFIX}{}", identity.id), MAX_BYTES),
+            legacy_name: service.default_balancer_name(),
+            security_group: cut(format!("lb-sg-{uid}-{namespace}-{name}"), MAX_BYTES),
+            suffix,
+            key: service.key(),
+            cluster_name: identity.name.clone(),
+        }
+    }
+
+    /// Whether a name or tag is this Service's, also under an earlier `--cluster-name`.
+    pub fn is_own(&self, name: &str) -> bool {
+        name == self.name || (is_service_name(name) && name.ends_with(&self.suffix))
+    }
+
+    /// `role` is `listener`, `pool` or `monitor`; `index` is the port's.
+    pub fn child_name(&self, role: &str, index: usize) -> String {
+        cut(format!("{role}_{index}_{}", self.name), MAX_BYTES)
+    }
+
+    pub fn mark_in<'a>(&self, tags: &'a [String]) -> Mark<'a> {
+        let other =
+            tags.iter().filter(|tag| **tag != self.cluster).find_map(|tag| tag.strip_prefix(CLUSTER_PREFIX));
+        match other {
+            Some(id) => Mark::Foreign(id),
+            None if tags.contains(&self.cluster) => Mark::Ours,
+            None => Mark::Unmarked,
+        }
+    }
+
+    pub fn balancer_description(&self) -> String {
+        cut(format!("Kubernetes external service {} from cluster {}", self.key, self.cluster_name), MAX_BYTES)
+    }
+
+    pub fn group_description(&self) -> String {
+        cut(
+            format!("Security Group for {} Service LoadBalancer in cluster {}", self.key, self.cluster_name),
+            MAX_BYTES,
+        )
+    }
+
+    /// The mark is in the description, because a tag would take a second call that might never be made.
+    pub fn floating_description(&self) -> String {
+        let mark = format!(" ({})", self.cluster);
+        let text = format!("{FLOATING_PREFIX}{} from cluster {}", self.key, self.cluster_name);
+        cut(text, MAX_BYTES.saturating_sub(mark.len())) + &mark
+    }
+
+    /// Neither Kubemoor nor the Go controller deletes a floating IP that is described so.
+    pub fn kept_description(&self) -> String {
+        cut(format!("Kept from Kubernetes Service {} in cluster {}", self.key, self.cluster_name), MAX_BYTES)
+    }
+
+    /// The Service and the cluster for which a floating IP was made.
+    pub fn floating_origin<'a>(&self, description: &'a str) -> Option<(&'a str, Mark<'a>)> {
+        let key = description.strip_prefix(FLOATING_PREFIX)?.split(' ').next()?;
+        let mark = match description.rfind(CLUSTER_PREFIX).and_then(|at| description[at..].strip_suffix(')'))
+        {
+            Some(tag) if tag == self.cluster => Mark::Ours,
+            Some(tag) => Mark::Foreign(tag.trim_start_matches(CLUSTER_PREFIX)),
+            None => Mark::Unmarked,
+        };
+        Some((key, mark))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn marks(cluster_name: &str, id: &str) -> Marks {
+        let service = Service { namespace: "shop".into(), name: "web".into(), ..Service::default() };
+        Marks::new(&service, &Identity { name: cluster_name.into(), id: id.into() })
+    }
+
+    #[test]
+    fn a_name_tells_its_service_whatever_the_cluster_is_called() {
+        let name = marks("a_b", "1").name;
+        assert_eq!((&*name, service_in(&name).as_deref()), ("kube_service_a_b_shop_web", Some("shop/web")));
+        assert!(marks("renamed", "1").is_own(&name) && !marks("a", "1").is_own("kube_service_a_my-shop_web"));
+    }
+
+    #[test]
+    fn a_floating_ip_keeps_its_mark_when_its_description_is_cut() {
+        let ours = marks(&"é".repeat(200), "1");
+        let description = ours.floating_description();
+        assert!(description.len() <= MAX_BYTES && ours.name.len() <= MAX_BYTES);
+        assert_eq!(ours.floating_origin(&description), Some(("shop/web", Mark::Ours)));
+        assert_eq!(marks("a", "2").floating_origin(&description), Some(("shop/web", Mark::Foreign("1"))));
+        assert_eq!(ours.floating_origin(&ours.kept_description()), None);
+    }
+}

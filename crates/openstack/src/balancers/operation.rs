@@ -1,0 +1,68 @@
+//! The writes that a plan is made of. Each holds all that its calls need.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use crate::api::Kind;
+
+#[derive(Debug)]
+pub(super) enum Operation {
+    /// Tries each set of fields in turn, until one is not refused.
+    Create(Kind, Vec<Value>),
+    Update {
+        kind: Kind,
+        id: String,
+        fields: Value,
+        revision: Option<u64>,
+    },
+    Delete {
+        kind: Kind,
+        id: String,
+        revision: Option<u64>,
+    },
+    DeleteWithChildren {
+        balancer: String,
+    },
+    /// With a batch, the change is made by itself only if the batch is refused.
+    Member {
+        pool: String,
+        change: MemberChange,
+        batch: Option<Arc<Batch>>,
+        ends_batch: bool,
+    },
+    SetGroup {
+        port: String,
+        group: String,
+        is_wanted: bool,
+    },
+}
+
+#[derive(Debug)]
+pub(super) enum MemberChange {
+    Add(Value),
+    Update { id: String, fields: Value },
+    Remove { id: String },
+}
+
+/// All the members that a pool should have. The first of its changes to run sends them, for all.
+#[derive(Debug)]
+pub(super) struct Batch {
+    pub members: Vec<Value>,
+    pub was_accepted: OnceCell<bool>,
+}
+
+impl Operation {
+    pub fn create(kind: Kind, fields: Value) -> Self {
+        Self::Create(kind, vec![fields])
+    }
+
+    pub fn update(kind: Kind, id: &str, fields: Value) -> Self {
+        Self::Update { kind, id: id.to_owned(), fields, revision: None }
+    }
+
+    pub fn delete(kind: Kind, id: &str) -> Self {
+        Self::Delete { kind, id: id.to_owned(), revision: None }
+    }
+}

@@ -1,0 +1,86 @@
+//! A Service that has no balancer yet.
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::{Finding, abridged};
+use serde_json::{Value, json};
+
+use super::ownership::with_tags;
+use super::shape::{Frontend, Shape, too_old, unsupported};
+use super::targets::Targets;
+use super::{Context, Plan, misconfigured, placement};
+use crate::api::Kind;
+use crate::api::octavia::Version;
+use crate::balancers::operation::Operation;
+
+pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Finding> {
+    let has_had_one = cx.options.address.is_some() || !cx.service.ingress.is_empty();
+    // An ID that never worked is a slip, and a new public address is not what was asked for.
+    if let Some(id) = cx.options.balancer_id.as_ref().filter(|_| !has_had_one) {
+        let fix = "correct the annotation load-balancer-id, or remove it to get a new load balancer";
+        return Err(misconfigured(format!("load balancer {id} does not exist"), fix));
+    }
+    let placement::NewVips { fields: mut bare, families } = placement::place(cx, plan)?;
+    let shape = Shape::of(cx, &cx.config.provider, families, plan)?;
+    bare["name"] = json!(cx.marks.name);
+    bare["description"] = cx.marks.balancer_description().into();
+    bare["provider"] = json!(cx.config.provider);
+    if cx.has(Version::TAGS) {
+        bare["tags"] =
+            with_tags(vec![cx.marks.name.clone(), cx.marks.cluster.clone()], &cx.options.balancer_tags)
+                .into();
+    }
+    for (field, value) in flavor_and_zone(cx, shape.is_ovn, plan) {
+        bare[field] = json!(value);
+    }
+
+    // When Octavia refuses what is nested, it leaks the port that it has made. So members, which it
+    // refuses most, come later; and nothing is nested if that port would hold the address asked for.
+    let has_fixed_address =
+        bare.get("vip_address").is_some() || bare.pointer("/additional_vips/0/ip_address").is_some();
+    let nested = (!cx.config.needs_serial_calls && !has_fixed_address).then(|| {
+        let mut nested = bare.clone();
+        nested["listeners"] =
+            shape.frontends.iter().map(|frontend| nested_listener(cx, &shape, frontend)).collect();
+        nested
+    });
+    let summary = format!("create load balancer {:?} for {}", cx.marks.name, abridged(&shape.frontends));
+    plan.push(
+        CloudChange::new(summary).gating(),
+        Operation::Create(Kind::Balancer, nested.into_iter().chain([bare]).collect()),
+    );
+    plan.assessment.targets = Some(Targets::of(cx, &shape, std::iter::empty()).rows);
+    plan.assessment.ingress = cx.options.address.map(|_| Vec::new());
+    Ok(())
+}
+
+fn nested_listener(cx: &Context<'_, '_>, shape: &Shape, frontend: &Frontend) -> Value {
+    let mut listener = shape.new_listener(cx, frontend);
+    listener["default_pool"] = shape.new_pool(cx, frontend);
+    if let Some(monitor) = frontend.new_monitor(cx) {
+        listener["default_pool"]["healthmonitor"] = monitor;
+    }
+    listener
+}
+
+/// Those of the two that Octavia can take. The other is a Finding.
+pub(super) fn flavor_and_zone<'a>(
+    cx: &'a Context<'_, '_>,
+    is_ovn: bool,
+    plan: &mut Plan<'_>,
+) -> Vec<(&'static str, &'a String)> {
+    let mut fields = Vec::new();
+    for (field, setting, annotated, configured, since) in [
+        ("flavor_id", "flavor-id", &cx.options.flavor_id, &cx.config.flavor_id, Version::FLAVORS),
+        ("availability_zone", "availability-zone", &cx.options.zone, &cx.config.zone, Version::ZONES),
+    ] {
+        let Some(value) = annotated.as_ref().or(configured.as_ref()) else { continue };
+        if is_ovn {
+            plan.note(unsupported(format!("provider ovn has no {setting}"), "remove it"));
+        } else if !cx.has(since) {
+            plan.note(too_old(setting, since));
+        } else {
+            fields.push((field, value));
+        }
+    }
+    fields
+}

@@ -1,0 +1,315 @@
+//! The floating IP on a balancer's IPv4 address.
+
+use std::net::IpAddr;
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::cluster::{Family, Ingress};
+use kubemoor_core::{Code, Finding, Severity};
+use serde_json::{Value, json};
+
+use super::members::without_nulls;
+use super::{Context, Plan};
+use crate::api::Kind;
+use crate::api::networking::{ExternalNetwork, FloatingIp, Subnet};
+use crate::api::octavia::{Balancer, Vip};
+use crate::balancers::marks::{self, Mark};
+use crate::balancers::operation::Operation;
+use crate::config::Placement;
+
+type Change = (CloudChange, Operation);
+
+#[derive(Default)]
+pub(super) struct Floating {
+    /// The IPv4 address to publish, if there is one yet.
+    pub address: Option<IpAddr>,
+    /// What makes the balancer internal.
+    pub withdrawals: Vec<Change>,
+    /// What gives it its address, or another.
+    pub grants: Vec<Change>,
+}
+
+fn unavailable(message: impl AsRef<str>, fix: &str) -> Finding {
+    Finding::new(Code::FloatingIpUnavailable, message, fix)
+}
+
+impl<'a> Context<'a, '_> {
+    pub fn floating_ips_on(&self, balancer: &Balancer) -> Vec<&'a FloatingIp> {
+        let is_on_it = |floating: &&FloatingIp| {
+            balancer.vips().any(|vip| floating.port_id.as_deref() == Some(vip.port_id))
+        };
+        self.neutron.floating_ips.iter().filter(is_on_it).collect()
+    }
+
+    pub fn has_floating_ip(&self, balancer: &Balancer) -> bool {
+        !self.floating_ips_on(balancer).is_empty()
+    }
+
+    pub fn was_published(&self, address: IpAddr) -> bool {
+        let is_it = |entry: &Ingress| matches!(entry, Ingress::Ip { ip, .. } if *ip == address);
+        self.options.address == Some(address) || self.service.ingress.iter().any(is_it)
+    }
+
+    /// Whether a floating IP was allocated for this Service, or for a former one that it shared a balancer
+    /// with. `on` is the balancer that it is attached to; without one, it must be detached.
+    pub fn is_ours(&self, floating: &FloatingIp, on: Option<&Balancer>) -> bool {
+        let Some((key, mark)) = self.marks.floating_origin(&floating.description) else { return false };
+        let is_known = on.is_some() || self.was_published(floating.address);
+        let is_inherited = !self.is_live(key) && self.requested_address() != Some(floating.address);
+        let is_founders =
+            || on.and_then(|balancer| marks::service_in(&balancer.name)).as_deref() == Some(key);
+        match mark {
+            _ if on.is_none() && floating.port_id.is_some() => false,
+            Mark::Foreign(_) => false,
+            Mark::Ours => key == self.service.key() || (is_known && is_inherited),
+            // Another cluster's Go controller writes the very same description.
+            Mark::Unmarked => is_known && (key == self.service.key() || (is_inherited && is_founders())),
+        }
+    }
+
+    /// Those of ours that lead nowhere: after a change of address, or the loss of the balancer.
+    pub fn spare_floating_ips(&self) -> Vec<&'a FloatingIp> {
+        self.neutron.floating_ips.iter().filter(|floating| self.is_ours(floating, None)).collect()
+    }
+}
+
+/// The VIP that a floating IP leads to. There is none for a Service that is served over IPv6 alone.
+fn ipv4_vip<'b>(cx: &Context<'_, '_>, balancer: &'b Balancer) -> Option<Vip<'b>> {
+    let is_ipv6_only = cx.families() == [Family::V6] && balancer.vips().any(|vip| vip.address.is_ipv6());
+    balancer.vips().find(|vip| vip.address.is_ipv4()).filter(|_| !is_ipv6_only)
+}
+
+/// A guest uses the floating IP that is there, and gives the balancer none.
+pub(super) fn lack_for_guest(cx: &Context<'_, '_>, balancer: &Balancer) -> Option<Finding> {
+    ipv4_vip(cx, balancer).filter(|_| !cx.has_floating_ip(balancer))?;
+    let message = format!("{} has no floating IP, and is not this Service's to expose", balancer.title());
+    Some(unavailable(message, "attach one to its VIP port, or remove the annotation load-balancer-id"))
+}
+
+pub(super) fn plan(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Floating {
+    let Some(vip) = ipv4_vip(cx, balancer) else { return Floating::default() };
+    let (attached, spare) = (cx.floating_ips_on(balancer), cx.spare_floating_ips());
+    let requested = cx.requested_address().filter(IpAddr::is_ipv4);
+    let rank =
+        |floating: &&FloatingIp| (requested != Some(floating.address), !cx.was_published(floating.address));
+    let current = attached.iter().copied().min_by_key(rank);
+    let mut floating = Floating { address: current.map(|floating| floating.address), ..Floating::default() };
+
+    if !cx.owns(balancer) {
+        plan.assessment.findings.extend(lack_for_guest(cx, balancer));
+        if let Some(address) = requested.filter(|address| current.is_some_and(|own| own.address != *address))
+        {
+            let message =
+                format!("spec.loadBalancerIP is {address}, but a guest has the address of the load balancer");
+            plan.note(Finding::new(Code::SettingUnsupported, message, "remove it"));
+        }
+        return floating;
+    }
+    if cx.options.is_internal {
+        let of_balancer = attached.iter().map(|floating| give_up(cx, floating, Some(balancer)));
+        floating.withdrawals =
+            of_balancer.chain(spare.iter().map(|floating| give_up(cx, floating, None))).collect();
+        return Floating { address: Some(vip.address), ..floating };
+    }
+
+    let former = spare.iter().copied().min_by_key(rank);
+    let outcome = match (requested, current) {
+        (Some(address), _) if floating.address != requested => switch(cx, (balancer, vip), address, current),
+        (_, Some(current)) => {
+            note_other_network(cx, current, requested.is_some(), plan);
+            let replaced = attached.iter().filter(|other| requested.is_some() && other.id != current.id);
+            let replaced = replaced.map(|floating| give_up(cx, floating, Some(balancer)));
+            Ok(replaced.chain(spare.iter().map(|floating| give_up(cx, floating, None))).collect())
+        }
+        _ => former
+            .map_or_else(|| allocate(cx, Some(vip), None), |former| Ok(attach(former, vip)))
+            .map(|change| vec![change]),
+    };
+    match outcome {
+        Ok(changes) => floating.grants = changes,
+        Err(finding) => {
+            // With no external network at all, the VIP is the best that there is.
+            floating.address =
+                floating.address.or((finding.severity < Severity::Error).then_some(vip.address));
+            floating.grants.extend(former.filter(|_| current.is_none()).map(|former| attach(former, vip)));
+            plan.note(finding);
+        }
+    }
+    floating
+}
+
+/// Moves to the address in `spec.loadBalancerIP`. The old one is only detached until the new one works.
+fn switch(
+    cx: &Context<'_, '_>,
+    (balancer, vip): (&Balancer, Vip<'_>),
+    address: IpAddr,
+    current: Option<&FloatingIp>,
+) -> Result<Vec<Change>, Finding> {
+    let Some(wanted) = cx.neutron.floating_ips.iter().find(|floating| floating.address == address) else {
+        let change = allocate(cx, current.is_none().then_some(vip), Some(address));
+        return change.map(|change| vec![change]).map_err(|finding| finding.at(Severity::Error));
+    };
+    let holder = match (&wanted.port_id, cx.marks.floating_origin(&wanted.description)) {
+        (Some(port), _) => Some(format!("is in use on port {port}")),
+        (_, Some((key, Mark::Foreign(id)))) => {
+            Some(format!("is described as that of Service {key} in cluster {id}"))
+        }
+        (_, Some((key, Mark::Ours))) if key != cx.service.key() && cx.is_live(key) => {
+            Some(format!("is described as that of Service {key}"))
+        }
+        _ => None,
+    };
+    if let Some(holder) = holder {
+        return Err(unavailable(
+            format!("floating IP {address} {holder}"),
+            "free it, or change spec.loadBalancerIP",
+        ));
+    }
+    // A port takes one floating IP from each network. One from another network may prove unreachable,
+    // so there the old one stays until that is known.
+    let in_the_way =
+        cx.floating_ips_on(balancer).into_iter().filter(|old| old.network_id == wanted.network_id);
+    let detach = |old: &FloatingIp| {
+        let change = CloudChange::new(format!("detach floating IP {}", old.address)).destructive().gating();
+        (change, update(old, json!({"port_id": null})))
+    };
+    Ok(in_the_way.map(detach).chain([attach(wanted, vip)]).collect())
+}
+
+/// With the revision, because Neutron would take an address from its new holder without a word.
+fn update(floating: &FloatingIp, fields: Value) -> Operation {
+    Operation::Update {
+        kind: Kind::FloatingIp,
+        id: floating.id.clone(),
+        fields,
+        revision: floating.revision_number,
+    }
+}
+
+fn attach(floating: &FloatingIp, vip: Vip<'_>) -> Change {
+    let fields = json!({"port_id": vip.port_id, "fixed_ip_address": vip.address});
+    (CloudChange::new(format!("attach floating IP {}", floating.address)), update(floating, fields))
+}
+
+/// Deletes a floating IP if it is ours and not to be kept, and else detaches it.
+pub(super) fn give_up(cx: &Context<'_, '_>, floating: &FloatingIp, on: Option<&Balancer>) -> Change {
+    let address = floating.address;
+    let (summary, operation) = match (cx.is_ours(floating, on), cx.options.keeps_floating_ip) {
+        (true, false) => {
+            let (id, revision) = (floating.id.clone(), floating.revision_number);
+            (
+                format!("delete floating IP {address}"),
+                Operation::Delete { kind: Kind::FloatingIp, id, revision },
+            )
+        }
+        (true, true) => {
+            let fields = json!({"port_id": null, "description": cx.marks.kept_description()});
+            (format!("detach floating IP {address} and keep it"), update(floating, fields))
+        }
+        (false, _) => (format!("detach floating IP {address}"), update(floating, json!({"port_id": null}))),
+    };
+    (CloudChange::new(summary).destructive(), operation)
+}
+
+/// Keeps an address that stays in use from being deleted with the balancer's last Service.
+pub(super) fn keep_in_place(cx: &Context<'_, '_>, floating: &FloatingIp) -> Change {
+    let change = CloudChange::new(format!("describe floating IP {} as kept", floating.address));
+    (change, update(floating, json!({"description": cx.marks.kept_description()})))
+}
+
+fn note_other_network(cx: &Context<'_, '_>, current: &FloatingIp, is_requested: bool, plan: &mut Plan<'_>) {
+    let network = cx.own_placements(true).find_map(|placement| placement.floating_network_id.as_ref());
+    let subnet = cx.own_placements(true).find_map(|placement| placement.floating_subnet_id.as_ref());
+    let subnet = subnet.and_then(|id| cx.neutron.layout.subnet(id));
+    let is_elsewhere = network.is_some_and(|id| *id != current.network_id)
+        || subnet.is_some_and(|subnet| !subnet.cidr.contains(&current.address));
+    if is_elsewhere && !is_requested {
+        let message = format!(
+            "floating IP {} is not from the network or subnet that the Service names",
+            current.address
+        );
+        let fix = "put the setting back; or delete the floating IP, and a new one is allocated";
+        plan.note(Finding::new(Code::SettingImmutable, message, fix));
+    }
+}
+
+fn allocate(cx: &Context<'_, '_>, vip: Option<Vip<'_>>, address: Option<IpAddr>) -> Result<Change, Finding> {
+    let fields = |(network_id, subnet_id)| {
+        without_nulls(json!({
+            "floating_network_id": network_id,
+            "subnet_id": subnet_id,
+            "floating_ip_address": address,
+            "port_id": vip.map(|vip| vip.port_id),
+            "fixed_ip_address": vip.map(|vip| vip.address),
+            "description": cx.marks.floating_description(),
+        }))
+    };
+    let choices = sources(cx, address)?.into_iter().map(fields).collect();
+    let summary = address
+        .map_or("allocate a floating IP".to_owned(), |address| format!("allocate floating IP {address}"));
+    Ok((CloudChange::new(summary), Operation::Create(Kind::FloatingIp, choices)))
+}
+
+/// The networks, and subnets of them, to ask for a floating IP in turn. There is at least one.
+fn sources<'a>(
+    cx: &'a Context<'_, '_>,
+    address: Option<IpAddr>,
+) -> Result<Vec<(&'a str, Option<&'a str>)>, Finding> {
+    let layout = &cx.neutron.layout;
+    let may_have_ipv4 = |network: &&ExternalNetwork| {
+        network.subnets.iter().any(|id| layout.subnet(id).is_none_or(|subnet| subnet.cidr.addr().is_ipv4()))
+    };
+    let networks: Vec<&str> = match cx
+        .placements(true)
+        .find_map(|placement| placement.floating_network_id.as_ref())
+    {
+        Some(id) => vec![id],
+        None => layout.external_networks.iter().filter(may_have_ipv4).map(|network| &*network.id).collect(),
+    };
+    if networks.is_empty() {
+        let finding = unavailable(
+            "the cloud shows no external network, so the VIP is published",
+            "set floating-network-id, or make the Service internal",
+        );
+        return Err(finding.at(Severity::Warning));
+    }
+    let subnets = |fits: &dyn Fn(&Subnet) -> bool| -> Vec<_> {
+        let all = networks.iter().flat_map(|network| layout.subnets_of(network, Family::V4));
+        all.filter(|subnet| fits(subnet)).map(|subnet| (&*subnet.network_id, Some(&*subnet.id))).collect()
+    };
+    let holding = subnets(&|subnet| address.is_some_and(|address| subnet.cidr.contains(&address)));
+    if !holding.is_empty() {
+        return Ok(holding);
+    }
+    let names_subnet = |placement: &&Placement| {
+        placement.floating_subnet_id.is_some()
+            || placement.floating_subnet_name.is_some()
+            || placement.floating_subnet_tags.is_some()
+    };
+    let chosen = match cx.placements(true).find(names_subnet).filter(|_| address.is_none()) {
+        None => networks.iter().map(|network| (*network, None)).collect(),
+        // The project may be unable to see it, and still be allowed to use it.
+        Some(Placement { floating_subnet_id: Some(id), .. }) => {
+            let listed = |network: &&str| {
+                layout
+                    .external_networks
+                    .iter()
+                    .any(|known| known.id == *network && known.subnets.contains(id))
+            };
+            networks.iter().copied().filter(listed).map(|network| (network, Some(&**id))).collect()
+        }
+        Some(Placement { floating_subnet_name: name, floating_subnet_tags: tags, .. }) => {
+            subnets(&|subnet| {
+                name.iter().all(|name| name.matches(&subnet.name))
+                    && tags.iter().all(|tags| tags.matches(&subnet.tags))
+            })
+        }
+    };
+    let fix = "correct floating-subnet-id, floating-subnet or floating-subnet-tags";
+    match chosen.is_empty() {
+        true => {
+            Err(unavailable("no subnet of the floating network fits", fix)
+                .with("networks", networks.join(", ")))
+        }
+        false => Ok(chosen),
+    }
+}

@@ -1,0 +1,181 @@
+//! The security group that lets a balancer reach the node ports.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use ipnet::IpNet;
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::cluster::Family;
+use serde_json::json;
+
+use super::placement::member_subnet;
+use super::shape::Shape;
+use super::targets::Target;
+use super::{Context, Plan};
+use crate::api::Kind;
+use crate::api::networking::{Port, Rule, SecurityGroup, network_of};
+use crate::api::octavia::Balancer;
+use crate::balancers::operation::Operation;
+
+/// A rule that lets one range reach one port.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Opening {
+    protocol: String,
+    port: u16,
+    from: IpNet,
+}
+
+impl fmt::Display for Opening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} to node port {}/{}", self.from, self.port, self.protocol)
+    }
+}
+
+fn everywhere(family: Family) -> IpNet {
+    if family == Family::V4 { IpNet::V4(Default::default()) } else { IpNet::V6(Default::default()) }
+}
+
+impl Opening {
+    fn of(rule: &Rule) -> Option<Self> {
+        let is_by_range = rule.remote_group_id.is_none() && rule.remote_address_group_id.is_none();
+        let port = rule.port_range_min.filter(|_| rule.direction == "ingress" && is_by_range)?;
+        let from = match &rule.remote_ip_prefix {
+            Some(prefix) => network_of(prefix)?,
+            None => everywhere(if rule.ethertype == "IPv6" { Family::V6 } else { Family::V4 }),
+        };
+        let protocol = match rule.protocol.as_deref()? {
+            "6" => "tcp".to_owned(),
+            "17" => "udp".to_owned(),
+            "132" => "sctp".to_owned(),
+            name => name.to_ascii_lowercase(),
+        };
+        (rule.port_range_max == Some(port)).then_some(Self { protocol, port, from })
+    }
+}
+
+impl<'a> Context<'a, '_> {
+    /// More than one, if a creation was repeated. One that is in use comes first.
+    fn groups(&self) -> Vec<&'a SecurityGroup> {
+        let mut groups: Vec<_> =
+            self.neutron.groups.iter().filter(|group| group.name == self.marks.security_group).collect();
+        groups.sort_by_cached_key(|group| (self.ports_in(group).next().is_none(), &group.id));
+        groups
+    }
+
+    fn ports_in(&self, group: &SecurityGroup) -> impl Iterator<Item = &'a Port> {
+        self.neutron.ports.all.iter().filter(|port| port.security_groups.contains(&group.id))
+    }
+}
+
+pub(super) fn plan(
+    cx: &Context<'_, '_>,
+    balancer: &Balancer,
+    shape: &Shape,
+    targets: &[Target<'_>],
+    plan: &mut Plan<'_>,
+) {
+    if !cx.config.manages_security_groups {
+        return remove_all(cx, plan);
+    }
+    let groups = cx.groups();
+    let Some((group, twins)) = groups.split_first() else {
+        let fields = json!({"name": cx.marks.security_group, "description": cx.marks.group_description()});
+        let summary = format!("create security group {:?}, and then its rules", cx.marks.security_group);
+        return plan.push(CloudChange::new(summary), Operation::create(Kind::SecurityGroup, fields));
+    };
+    plan_rules(group, &openings(cx, balancer, shape, targets), plan);
+
+    let mut wanted = BTreeSet::new();
+    for &Target { node, address } in targets {
+        let is_on_member_subnet =
+            |port: &Port| port.subnet_of(address) == member_subnet(cx, balancer, address);
+        let Some(port) = cx.port_of(node, address, is_on_member_subnet).filter(|port| port.is_secured())
+        else {
+            continue;
+        };
+        if wanted.insert(&port.id) && !port.security_groups.contains(&group.id) {
+            let change =
+                CloudChange::new(format!("add the security group to port {} of Node {}", port.id, node.name));
+            let operation =
+                Operation::SetGroup { port: port.id.clone(), group: group.id.clone(), is_wanted: true };
+            plan.push(change.for_node(&node.name), operation);
+        }
+    }
+    cx.ports_in(group).filter(|port| !wanted.contains(&port.id)).for_each(|port| take_off(group, port, plan));
+    twins.iter().for_each(|twin| remove(cx, twin, plan));
+}
+
+fn openings(
+    cx: &Context<'_, '_>,
+    balancer: &Balancer,
+    shape: &Shape,
+    targets: &[Target<'_>],
+) -> BTreeSet<Opening> {
+    let subnet_ids: BTreeSet<_> =
+        targets.iter().filter_map(|target| member_subnet(cx, balancer, target.address)).collect();
+    let subnets: Vec<_> =
+        subnet_ids.iter().filter_map(|id| cx.neutron.layout.subnet(id)).map(|subnet| subnet.cidr).collect();
+    // OVN keeps the client's address, so it is here that source ranges are enforced.
+    let clients = match (shape.is_ovn, &shape.source_ranges[..]) {
+        (false, _) => subnets.clone(),
+        (true, []) => shape.families.iter().copied().map(everywhere).collect(),
+        (true, ranges) => ranges.to_vec(),
+    };
+    let mut openings = BTreeSet::new();
+    let mut open = |protocol: &str, port: Option<u16>, ranges: &[IpNet]| {
+        let opening = |&from| Some(Opening { protocol: protocol.to_ascii_lowercase(), port: port?, from });
+        openings.extend(ranges.iter().filter_map(opening));
+    };
+    for frontend in &shape.frontends {
+        open(frontend.transport.as_str(), frontend.node_port, &clients);
+        // OVN's checks come from the members' own subnet.
+        if frontend.monitor_kind.is_some() && !shape.source_ranges.is_empty() {
+            open(frontend.transport.as_str(), frontend.node_port, &subnets);
+        }
+    }
+    open("tcp", cx.service.spec.health_check_node_port, &subnets);
+    openings
+}
+
+/// The egress rules that Neutron gives a new group go too: they would widen what the Nodes may send.
+fn plan_rules(group: &SecurityGroup, wanted: &BTreeSet<Opening>, plan: &mut Plan<'_>) {
+    let present: BTreeSet<_> = group.rules.iter().filter_map(Opening::of).collect();
+    for opening in wanted.difference(&present) {
+        let fields = json!({
+            "security_group_id": group.id,
+            "direction": "ingress",
+            "ethertype": Family::of(opening.from.addr()).to_string(),
+            "protocol": opening.protocol,
+            "port_range_min": opening.port,
+            "port_range_max": opening.port,
+            "remote_ip_prefix": opening.from,
+        });
+        plan.push(CloudChange::new(format!("allow {opening}")), Operation::create(Kind::Rule, fields));
+    }
+    for rule in &group.rules {
+        let summary = match Opening::of(rule) {
+            Some(opening) if wanted.contains(&opening) => continue,
+            Some(opening) => format!("stop allowing {opening}"),
+            None => format!("remove {} rule {} from the security group", rule.direction, rule.id),
+        };
+        plan.push(CloudChange::new(summary).destructive(), Operation::delete(Kind::Rule, &rule.id));
+    }
+}
+
+pub(super) fn remove_all(cx: &Context<'_, '_>, plan: &mut Plan<'_>) {
+    cx.groups().into_iter().for_each(|group| remove(cx, group, plan));
+}
+
+fn remove(cx: &Context<'_, '_>, group: &SecurityGroup, plan: &mut Plan<'_>) {
+    cx.ports_in(group).for_each(|port| take_off(group, port, plan));
+    let change = CloudChange::new(format!("delete security group {:?} ({})", group.name, group.id));
+    plan.push(change.destructive(), Operation::delete(Kind::SecurityGroup, &group.id));
+}
+
+fn take_off(group: &SecurityGroup, port: &Port, plan: &mut Plan<'_>) {
+    let change = CloudChange::new(format!("take security group {} off port {}", group.id, port.id));
+    plan.push(
+        change.destructive(),
+        Operation::SetGroup { port: port.id.clone(), group: group.id.clone(), is_wanted: false },
+    );
+}

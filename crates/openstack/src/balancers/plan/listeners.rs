@@ -1,0 +1,216 @@
+//! A Service's listeners, and the pool and monitor behind each.
+
+use std::collections::BTreeSet;
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::{Code, Finding, abridged};
+use serde_json::{Map, Value, json};
+
+use super::ownership::{Share, with_tags};
+use super::shape::{FORWARDED_FOR, Frontend, HEALTH_PATH, Shape};
+use super::targets::Target;
+use super::{Context, Plan, members};
+use crate::api::Kind;
+use crate::api::octavia::{Listener, Monitor, Version};
+use crate::balancers::operation::Operation;
+use crate::balancers::snapshot::Backend;
+use crate::config::MonitorTiming;
+
+pub(super) fn plan(
+    cx: &Context<'_, '_>,
+    share: &Share<'_>,
+    shape: &Shape,
+    targets: &[Target<'_>],
+    plan: &mut Plan<'_>,
+) {
+    let fits = |frontend: &Frontend, listener: &Listener| {
+        frontend.is_on_port_of(listener) && listener.protocol == frontend.listener_protocol
+    };
+    // Removals come first: a port takes only one of TCP, HTTP and TLS.
+    remove(share, |listener| !shape.frontends.iter().any(|frontend| fits(frontend, listener)), plan);
+    for frontend in &shape.frontends {
+        if let Some(clash) = clash(share, frontend) {
+            plan.note(clash);
+        } else if let Some(listener) = share.listeners.iter().find(|listener| fits(frontend, listener)) {
+            update_listener(cx, share, shape, (frontend, listener), plan);
+            match share.tree.backend(listener) {
+                Some(backend) if backend.pool.protocol == frontend.pool_protocol => {
+                    update_backend(cx, share, shape, (frontend, backend), targets, plan);
+                }
+                other => {
+                    other.inspect(|backend| remove_pool(backend, plan));
+                    let mut fields = shape.new_pool(cx, frontend);
+                    fields["listener_id"] = json!(listener.id);
+                    let summary =
+                        format!("add a {} pool to {frontend}, and then its members", frontend.pool_protocol);
+                    plan.push(CloudChange::new(summary), Operation::create(Kind::Pool, fields));
+                }
+            }
+        } else {
+            let mut fields = shape.new_listener(cx, frontend);
+            fields["loadbalancer_id"] = json!(share.balancer.id);
+            let summary =
+                format!("add a {} listener on {frontend}, and then its pool", frontend.listener_protocol);
+            plan.push(CloudChange::new(summary), Operation::create(Kind::Listener, fields));
+        }
+    }
+}
+
+/// Another's listener on a port that the Service wants.
+pub(super) fn clash(share: &Share<'_>, frontend: &Frontend) -> Option<Finding> {
+    let is_foreign = |listener: &&Listener| share.listeners.iter().all(|own| own.id != listener.id);
+    let other =
+        share.tree.listeners.iter().filter(is_foreign).find(|listener| frontend.is_on_port_of(listener))?;
+    let message = format!("{frontend} of {} is in use", share.balancer.title());
+    let finding = Finding::new(Code::BalancerTaken, message, "choose another port, or another load balancer");
+    Some(finding.with(
+        format!("listener {:?}", other.name),
+        format!("is not this Service's; its tags: {}", abridged(&other.tags)),
+    ))
+}
+
+/// Removes the chosen listeners, each after its pool, and the pools that have no listener.
+pub(super) fn remove(share: &Share<'_>, is_chosen: impl Fn(&Listener) -> bool, plan: &mut Plan<'_>) {
+    for listener in share.listeners.iter().filter(|listener| is_chosen(listener)) {
+        let is_only_user =
+            |backend: &&Backend| backend.pool.listeners.iter().all(|user| user.id == listener.id);
+        share.tree.backend(listener).filter(is_only_user).inspect(|backend| remove_pool(backend, plan));
+        remove_listener(listener, plan);
+    }
+    share.orphans.iter().for_each(|backend| remove_pool(backend, plan));
+}
+
+pub(super) fn remove_listener(listener: &Listener, plan: &mut Plan<'_>) {
+    let summary = format!(
+        "remove the {} listener on port {} ({})",
+        listener.protocol, listener.protocol_port, listener.id
+    );
+    plan.push(CloudChange::new(summary).destructive(), Operation::delete(Kind::Listener, &listener.id));
+}
+
+pub(super) fn remove_pool(Backend { pool, .. }: &Backend, plan: &mut Plan<'_>) {
+    let summary = format!("remove {} pool {:?} ({})", pool.protocol, pool.name, pool.id);
+    plan.push(CloudChange::new(summary).destructive(), Operation::delete(Kind::Pool, &pool.id));
+}
+
+pub(super) fn remove_monitor(monitor: &Monitor, plan: &mut Plan<'_>) {
+    let summary = format!("remove the {} monitor {}", monitor.kind, monitor.id);
+    plan.push(CloudChange::new(summary).destructive(), Operation::delete(Kind::Monitor, &monitor.id));
+}
+
+/// An object in ERROR may still carry traffic, so a person decides whether it goes.
+fn is_broken(status: &str, (noun, id): (&str, &str), frontend: &Frontend, plan: &mut Plan<'_>) -> bool {
+    if status == "ERROR" {
+        let fix = format!("have the cloud's operators repair it, or delete {noun} {id}: it is made anew");
+        plan.note(Finding::new(Code::BalancerFailed, format!("the {noun} of {frontend} is in ERROR"), fix));
+    }
+    status == "ERROR"
+}
+
+fn update(kind: Kind, id: &str, what: String, fields: Map<String, Value>, plan: &mut Plan<'_>) {
+    if !fields.is_empty() {
+        let values = abridged(fields.iter().map(|(field, value)| format!("{field}={value}")));
+        plan.push(
+            CloudChange::new(format!("update the {what}: {values}")),
+            Operation::update(kind, id, fields.into()),
+        );
+    }
+}
+
+fn update_listener(
+    cx: &Context<'_, '_>,
+    share: &Share<'_>,
+    shape: &Shape,
+    (frontend, listener): (&Frontend, &Listener),
+    plan: &mut Plan<'_>,
+) {
+    if is_broken(&listener.provisioning_status, ("listener", &listener.id), frontend, plan) {
+        return;
+    }
+    let mut fields = Map::new();
+    let mut set = |field: &str, value| _ = fields.insert(field.to_owned(), value);
+    if let Some(tags) = cx.retagged(share.balancer, &listener.tags, &cx.options.listener_tags) {
+        set("tags", tags.into());
+    }
+    if listener.connection_limit.unwrap_or(-1) != cx.options.connection_limit {
+        set("connection_limit", cx.options.connection_limit.into());
+    }
+    for ((field, wanted), present) in shape.timeouts(cx).zip(listener.timeouts()) {
+        if present != Some(wanted) {
+            set(field, wanted.into());
+        }
+    }
+    let wanted = || shape.source_ranges.iter().copied();
+    let are_both_open = shape.is_open(wanted()) && shape.is_open(listener.allowed());
+    if shape.filters_sources
+        && !are_both_open
+        && BTreeSet::from_iter(wanted()) != listener.allowed().collect()
+    {
+        set("allowed_cidrs", json!(shape.source_ranges));
+    }
+    if frontend.certificate.is_some() && frontend.certificate != listener.default_tls_container_ref {
+        set("default_tls_container_ref", json!(frontend.certificate));
+    }
+    let is_on = |value: &Value| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case("true"));
+    if listener.insert_headers.get(FORWARDED_FOR).is_some_and(is_on) != frontend.forwards_client_address {
+        let mut headers = listener.insert_headers.clone();
+        headers.remove(FORWARDED_FOR);
+        headers.extend(frontend.forwards_client_address.then(|| (FORWARDED_FOR.to_owned(), json!("true"))));
+        set("insert_headers", json!(headers));
+    }
+    update(Kind::Listener, &listener.id, format!("listener of {frontend}"), fields, plan);
+}
+
+fn update_backend(
+    cx: &Context<'_, '_>,
+    share: &Share<'_>,
+    shape: &Shape,
+    (frontend, backend): (&Frontend, &Backend),
+    targets: &[Target<'_>],
+    plan: &mut Plan<'_>,
+) {
+    let pool = &backend.pool;
+    if is_broken(&pool.provisioning_status, ("pool", &pool.id), frontend, plan) {
+        return;
+    }
+    let mut fields = Map::new();
+    if pool.lb_algorithm != shape.algorithm {
+        fields.insert("lb_algorithm".to_owned(), shape.algorithm.into());
+    }
+    let is_sticky = cx.service.spec.has_client_ip_affinity;
+    if (pool.session_persistence["type"] == "SOURCE_IP") != is_sticky {
+        fields
+            .insert("session_persistence".to_owned(), is_sticky.then(|| json!({"type": "SOURCE_IP"})).into());
+    }
+    let tags = with_tags(pool.tags.clone(), &cx.options.pool_tags);
+    if cx.has(Version::TAGS) && tags != pool.tags {
+        fields.insert("tags".to_owned(), tags.into());
+    }
+    update(Kind::Pool, &pool.id, format!("pool of {frontend}"), fields, plan);
+
+    // While the members change the port that is checked, no monitor may ask the wrong one.
+    let fitting = backend.monitor.as_ref().filter(|monitor| frontend.monitor_kind == Some(&monitor.kind));
+    backend.monitor.iter().filter(|_| fitting.is_none()).for_each(|monitor| remove_monitor(monitor, plan));
+    members::plan(cx, (share.balancer, backend), frontend, targets, plan);
+    if let Some(monitor) = fitting {
+        update_monitor(cx, frontend, monitor, plan);
+    } else if let Some((mut fields, kind)) = frontend.new_monitor(cx).zip(frontend.monitor_kind) {
+        fields["pool_id"] = json!(pool.id);
+        plan.push(
+            CloudChange::new(format!("add a {kind} monitor to {frontend}")),
+            Operation::create(Kind::Monitor, fields),
+        );
+    }
+}
+
+fn update_monitor(cx: &Context<'_, '_>, frontend: &Frontend, monitor: &Monitor, plan: &mut Plan<'_>) {
+    let Monitor { delay, timeout, max_retries, max_retries_down, .. } = *monitor;
+    let is_right = cx.options.monitor == MonitorTiming { delay, timeout, max_retries, max_retries_down }
+        && (monitor.kind != "HTTP" || monitor.url_path.as_deref() == Some(HEALTH_PATH));
+    if !is_broken(&monitor.provisioning_status, ("monitor", &monitor.id), frontend, plan)
+        && !is_right
+        && let Some(Value::Object(fields)) = frontend.monitor_settings(cx)
+    {
+        update(Kind::Monitor, &monitor.id, format!("monitor of {frontend}"), fields, plan);
+    }
+}

@@ -1,0 +1,96 @@
+//! The members of one pool.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::cluster::Family;
+use serde_json::{Value, json};
+
+use super::placement::member_subnet;
+use super::shape::Frontend;
+use super::targets::Target;
+use super::{Context, Plan};
+use crate::api::octavia::{Balancer, Member};
+use crate::balancers::operation::{Batch, MemberChange, Operation};
+use crate::balancers::snapshot::Backend;
+
+pub(super) fn plan(
+    cx: &Context<'_, '_>,
+    (balancer, backend): (&Balancer, &Backend),
+    frontend: &Frontend,
+    targets: &[Target<'_>],
+    plan: &mut Plan<'_>,
+) {
+    let mut surplus: HashMap<_, _> =
+        backend.members.iter().map(|member| ((member.address, member.protocol_port), member)).collect();
+    let served =
+        targets.iter().filter(|target| frontend.member_families.contains(&Family::of(target.address)));
+    let (mut changes, mut kept, mut added) = (Vec::new(), Vec::new(), Vec::new());
+    for (&Target { node, address }, port) in served.filter_map(|target| Some((target, frontend.node_port?))) {
+        let (name, at) = (&node.name, std::net::SocketAddr::new(address, port));
+        let Some(member) = surplus.remove(&(address, port)) else {
+            let fields = without_nulls(json!({
+                "name": name,
+                "address": address,
+                "protocol_port": port,
+                "subnet_id": member_subnet(cx, balancer, address),
+                "monitor_port": frontend.monitor_port,
+            }));
+            added.push(fields.clone());
+            let change = CloudChange::new(format!("add Node {name} ({at}) to {frontend}"));
+            changes.push((change.for_node(name), MemberChange::Add(fields)));
+            continue;
+        };
+        kept.push(member);
+        if member.monitor_port != frontend.monitor_port {
+            let checked = frontend.monitor_port.unwrap_or(port);
+            let change =
+                CloudChange::new(format!("check Node {name} ({at}) of {frontend} on port {checked}"));
+            let fields = json!({"monitor_port": frontend.monitor_port});
+            changes.push((change.for_node(name), MemberChange::Update { id: member.id.clone(), fields }));
+        }
+    }
+    for member in
+        backend.members.iter().filter(|member| surplus.contains_key(&(member.address, member.protocol_port)))
+    {
+        let at = std::net::SocketAddr::new(member.address, member.protocol_port);
+        let change = CloudChange::new(format!("remove member {:?} ({at}) from {frontend}", member.name));
+        changes.push((
+            change.destructive().for_node(&member.name),
+            MemberChange::Remove { id: member.id.clone() },
+        ));
+    }
+
+    let count = changes.len();
+    let batch = (count > 1 && !cx.config.needs_serial_calls).then(|| {
+        let members = kept.into_iter().map(|member| restated(member, frontend)).chain(added).collect();
+        Arc::new(Batch { members, was_accepted: Default::default() })
+    });
+    for (at, (described, change)) in changes.into_iter().enumerate() {
+        let (pool, batch) = (backend.pool.id.clone(), batch.clone());
+        plan.push(described, Operation::Member { pool, change, batch, ends_batch: at + 1 == count });
+    }
+}
+
+/// A batch resets what it leaves out, which would undo a person's draining of the member.
+fn restated(member: &Member, frontend: &Frontend) -> Value {
+    without_nulls(json!({
+        "name": member.name,
+        "address": member.address,
+        "protocol_port": member.protocol_port,
+        "subnet_id": member.subnet_id,
+        "monitor_port": frontend.monitor_port,
+        "monitor_address": member.monitor_address,
+        "weight": member.weight,
+        "backup": member.backup,
+        "admin_state_up": member.admin_state_up,
+    }))
+}
+
+pub(super) fn without_nulls(mut fields: Value) -> Value {
+    if let Some(fields) = fields.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    fields
+}

@@ -1,0 +1,151 @@
+//! The pure comparison of one Service with a [`Snapshot`].
+
+mod creation;
+mod floating;
+mod groups;
+mod listeners;
+mod members;
+mod ownership;
+mod placement;
+mod release;
+mod serve;
+mod shape;
+mod targets;
+
+use kubemoor_core::cloud::{CloudChange, CloudError};
+use kubemoor_core::cluster::Service;
+use kubemoor_core::services::{Assessment, Duty, Request};
+use kubemoor_core::{Code, Finding};
+
+use super::annotations::{self, Options};
+use super::marks::Marks;
+use super::operation::Operation;
+use super::snapshot::{Neutron, Snapshot, Tree};
+use crate::api::octavia::{Balancer, Version};
+use crate::config::Balancing;
+
+#[derive(Debug, Default)]
+pub(super) struct Plan<'w> {
+    pub assessment: Assessment<'w>,
+    pub changes: Vec<(CloudChange, Operation)>,
+}
+
+/// All that a plan is made from.
+struct Context<'a, 'w> {
+    request: &'a Request<'a, 'w>,
+    service: &'a Service,
+    config: &'a Balancing,
+    snapshot: &'a Snapshot,
+    neutron: &'a Neutron,
+    marks: Marks,
+    options: Options,
+}
+
+/// Why nothing is changed for now.
+enum Halt {
+    /// What is being waited for.
+    Wait(String),
+    Error(Finding),
+}
+
+pub(super) fn plan<'w>(request: &Request<'_, 'w>, snapshot: &Snapshot, config: &Balancing) -> Plan<'w> {
+    let Request { service, duty, identity, .. } = *request;
+    let (marks, (options, findings)) = (Marks::new(service, identity), Options::of(service, config));
+    let mut plan = Plan::default();
+    if duty == Duty::Serve {
+        plan.assessment.findings = findings;
+    }
+    if plan.assessment.has_error() {
+        return plan;
+    }
+    let outcome = match &snapshot.neutron {
+        None => {
+            let related = snapshot.related(&marks, options.balancer_id.as_deref());
+            related
+                .first()
+                .inspect(|balancer| plan.concerns(balancer))
+                .map_or(Ok(()), |balancer| Err(pending(balancer)))
+        }
+        Some(neutron) => {
+            let context = Context { request, service, config, snapshot, neutron, marks, options };
+            match duty {
+                Duty::Serve => serve::plan(&context, &mut plan),
+                Duty::Release => release::plan(&context, &mut plan),
+            }
+        }
+    };
+    if let Err(halt) = outcome {
+        plan.changes.clear();
+        plan.assessment.ingress = None;
+        plan.assessment.annotations.clear();
+        match halt {
+            Halt::Wait(cause) => plan.assessment.awaits = Some(cause),
+            Halt::Error(finding) => plan.note(finding),
+        }
+    }
+    plan
+}
+
+/// A Service that never had a balancer can go.
+pub(super) fn without_octavia<'w>(request: &Request<'_, 'w>, cause: &CloudError) -> Assessment<'w> {
+    let has_had_one =
+        request.service.annotation(annotations::ADDRESS).is_some() || !request.service.ingress.is_empty();
+    let fix = "check region and os-endpoint-type; if the cloud has no Octavia, set enabled = false in [LoadBalancer]";
+    let finding = Finding::new(Code::BalancerMisconfigured, "Octavia cannot be found", fix)
+        .with("cause", &cause.detail);
+    let findings = (request.duty == Duty::Serve || has_had_one).then_some(finding).into_iter().collect();
+    Assessment { findings, ..Assessment::default() }
+}
+
+fn pending(balancer: &Balancer) -> Halt {
+    Halt::Wait(format!("it is {}", balancer.provisioning_status))
+}
+
+fn misconfigured(message: impl AsRef<str>, fix: &str) -> Finding {
+    Finding::new(Code::BalancerMisconfigured, message, fix)
+}
+
+impl From<Finding> for Halt {
+    fn from(finding: Finding) -> Self {
+        Self::Error(finding)
+    }
+}
+
+impl Plan<'_> {
+    fn push(&mut self, change: CloudChange, operation: Operation) {
+        self.changes.push((change, operation));
+    }
+
+    fn note(&mut self, finding: Finding) {
+        self.assessment.findings.push(finding);
+    }
+
+    fn concerns(&mut self, balancer: &Balancer) {
+        (self.assessment.balancer, self.assessment.lock) =
+            (Some(balancer.title()), Some(balancer.id.clone()));
+    }
+
+    fn annotate(&mut self, key: &str, value: Option<String>) {
+        self.assessment.annotations.push((key.to_owned(), value));
+    }
+}
+
+impl<'a> Context<'a, '_> {
+    fn has(&self, feature: Version) -> bool {
+        self.snapshot.version >= feature
+    }
+
+    fn tree(&self, balancer: &Balancer) -> Result<&'a Tree, Halt> {
+        match self.snapshot.trees.get(&balancer.id) {
+            Some(Ok(tree)) => Ok(tree),
+            Some(Err(error)) => Err(error.finding("Octavia").into()),
+            None if balancer.is_pending() => Err(pending(balancer)),
+            None => Err(Halt::Wait(
+                "its listeners, pools and members do not fit together as they are listed".to_owned(),
+            )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,242 @@
+//! Which balancer is a Service's, and which parts of it.
+
+use kubemoor_core::cluster::Service;
+use kubemoor_core::services::{Backing, Candidate};
+use kubemoor_core::{Code, Finding, abridged, keys};
+
+use super::targets::is_server_of;
+use super::{Context, Halt, misconfigured};
+use crate::api::networking::Port;
+use crate::api::octavia::{Balancer, Listener, Member, Version};
+use crate::balancers::marks::{self, Mark};
+use crate::balancers::snapshot::{Backend, Tree};
+
+/// Where the search for a Service's balancer ends.
+pub(super) enum Search<'a> {
+    Found(&'a Balancer),
+    Nothing,
+    /// There is one, but the Service may not have it.
+    Denied(Finding),
+}
+
+/// Whom a balancer serves.
+enum Use {
+    ThisCluster,
+    Nobody,
+    Others(Finding),
+}
+
+/// The part of a balancer that is one Service's.
+pub(super) struct Share<'a> {
+    pub balancer: &'a Balancer,
+    pub tree: &'a Tree,
+    pub listeners: Vec<&'a Listener>,
+    /// Its pools that have lost their listener.
+    pub orphans: Vec<&'a Backend>,
+}
+
+pub(super) fn search<'a>(cx: &Context<'a, '_>) -> Result<Search<'a>, Halt> {
+    let named_id = cx.options.balancer_id.as_deref();
+    if let Some(id) = named_id.filter(|id| cx.snapshot.foreign_ids.contains(*id)) {
+        let message = format!("load balancer {id} is in another project");
+        return Ok(Search::Denied(misconfigured(
+            message,
+            "correct or remove the annotation load-balancer-id",
+        )));
+    }
+    if let Some(balancer) = named_id.and_then(|id| cx.snapshot.balancer(id)) {
+        return Ok(match judge(cx, balancer)? {
+            Use::Others(finding) => Search::Denied(finding),
+            Use::ThisCluster | Use::Nobody => Search::Found(balancer),
+        });
+    }
+
+    let mut by_name = cx.snapshot.related(&cx.marks, None);
+    by_name.retain(|balancer| balancer.name == cx.marks.name || balancer.name == cx.marks.legacy_name);
+    let marked =
+        |mark| by_name.iter().copied().filter(move |balancer| cx.marks.mark_in(&balancer.tags) == mark);
+    // Of twins, the one that may be in use comes first, then the older.
+    let rank = |balancer: &&Balancer| {
+        (balancer.provisioning_status == "PENDING_DELETE", !cx.has_floating_ip(balancer))
+    };
+    if let Some(balancer) = marked(Mark::Ours).min_by_key(rank) {
+        return Ok(Search::Found(balancer));
+    }
+    let (mut serving, mut vacant, mut denial) = (Vec::new(), Vec::new(), None);
+    for balancer in marked(Mark::Unmarked).filter(|balancer| balancer.provisioning_status != "PENDING_DELETE")
+    {
+        match judge(cx, balancer)? {
+            Use::ThisCluster => serving.push(balancer),
+            Use::Nobody => vacant.push(balancer),
+            Use::Others(finding) => denial = Some(finding),
+        }
+    }
+    Ok(match if serving.is_empty() { &vacant[..] } else { &serving[..] } {
+        [] => denial.map_or(Search::Nothing, Search::Denied),
+        [only] => Search::Found(only),
+        several => {
+            let fix = "name the right one in the annotation load-balancer-id, and delete the others";
+            let finding = misconfigured(format!("several load balancers are named {:?}", cx.marks.name), fix);
+            Search::Denied(finding.with("IDs", abridged(several.iter().map(|balancer| &balancer.id))))
+        }
+    })
+}
+
+/// The other balancers that carry both this cluster's mark and the Service's tag: one that it has
+/// moved away from, or the twin from a creation that was repeated.
+pub(super) fn former<'a>(cx: &Context<'a, '_>, current: Option<&Balancer>) -> Vec<&'a Balancer> {
+    let mut all = cx.snapshot.related(&cx.marks, cx.options.balancer_id.as_deref());
+    all.retain(|balancer| {
+        cx.marks.mark_in(&balancer.tags) == Mark::Ours
+            && balancer.tags.contains(&cx.marks.name)
+            && current.is_none_or(|current| current.id != balancer.id)
+    });
+    all
+}
+
+fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
+    let taken = |what: &str, fix: &str| {
+        Finding::new(Code::BalancerTaken, format!("{} {what}", balancer.title()), fix)
+    };
+    match cx.marks.mark_in(&balancer.tags) {
+        Mark::Ours => return Ok(Use::ThisCluster),
+        Mark::Foreign(id) => {
+            let fix = "remove the annotation load-balancer-id; or, if this is that cluster rebuilt, give its ID as --cluster-id";
+            return Ok(Use::Others(taken("is another cluster's", fix).with("its cluster", id)));
+        }
+        Mark::Unmarked if cx.options.adopts => return Ok(Use::ThisCluster),
+        Mark::Unmarked => {}
+    }
+
+    let candidates = || cx.request.roster.candidates.iter();
+    let mut strangers = Vec::new();
+    for member in cx.tree(balancer)?.pools.iter().flat_map(|backend| &backend.members) {
+        let server = server_port(cx, balancer, member);
+        let is_member = |candidate: &Candidate<'_>| match (server, candidate.backing) {
+            (Some(port), _) if is_server_of(candidate.node, &port.device_id) => true,
+            // The address alone says little where networks overlap, so it counts only if nothing else can.
+            (Some(_), Backing::Listed(..) | Backing::Unlisted) => false,
+            (Some(_), _) if candidate.node.is_uninitialized() => false,
+            _ => candidate.node.claimed_ips().contains(&member.address),
+        };
+        if candidates().any(is_member) {
+            return Ok(Use::ThisCluster);
+        }
+        strangers.extend(server.map(|port| (member.address, &port.device_id)));
+    }
+    strangers.sort_unstable();
+    strangers.dedup();
+    if strangers.is_empty() {
+        return Ok(Use::Nobody);
+    }
+
+    let account = cx.request.world.accounts.iter().find(|account| account.profile.id == cx.snapshot.account);
+    let inventory = account.and_then(|account| account.inventory.as_ref());
+    let could_be_one = |candidate: &&Candidate<'_>| {
+        let could_be = |id: &str| {
+            let server = inventory.and_then(|inventory| inventory.instance(id));
+            server.is_none_or(|server| server.unreadable.is_some() || candidate.could_be(server))
+        };
+        matches!(candidate.backing, Backing::Unbound) && strangers.iter().any(|(_, id)| could_be(id))
+    };
+    if let Some(candidate) = candidates().find(could_be_one) {
+        let name = &candidate.node.name;
+        return Err(Halt::Wait(format!(
+            "whose it is cannot be told until Node {name} is matched to its server"
+        )));
+    }
+    let fix = format!(
+        "give the clusters different --cluster-name values; or, to take it, annotate the Service with {}=true",
+        keys::ADOPT
+    );
+    let servers = abridged(strangers.iter().map(|(address, id)| format!("{address} (server {id})")));
+    Ok(Use::Others(
+        taken("serves only servers that are no Nodes of this cluster", &fix).with("members", servers),
+    ))
+}
+
+/// The port of the live server that a member leads to.
+fn server_port<'a>(cx: &Context<'a, '_>, balancer: &Balancer, member: &Member) -> Option<&'a Port> {
+    let mut holders =
+        cx.neutron.ports.holding(member.address).filter(|port| port.device_owner.starts_with("compute:"));
+    let subnet_id = member.subnet_id.as_ref().unwrap_or(&balancer.vip_subnet_id);
+    let on_subnet = holders.clone().find(|port| port.subnet_of(member.address) == Some(subnet_id));
+    // A member may also be reached through a router, but not if its own subnet has that address.
+    let is_routed =
+        cx.neutron.layout.subnet(subnet_id).is_none_or(|subnet| !subnet.cidr.contains(&member.address));
+    on_subnet.or_else(|| holders.next().filter(|_| is_routed))
+}
+
+impl<'a> Context<'a, '_> {
+    /// Whether the balancer was made for this Service. Any other Service on it is a guest.
+    pub fn owns(&self, balancer: &Balancer) -> bool {
+        self.is_own_tag(balancer, &balancer.name) || balancer.name == self.marks.legacy_name
+    }
+
+    /// A tag under another cluster name is this Service's from before a renaming, unless the balancer has both.
+    pub fn is_own_tag(&self, balancer: &Balancer, tag: &str) -> bool {
+        let has = |tag: &str| balancer.tags.iter().any(|own| own == tag);
+        tag == self.marks.name || (self.marks.is_own(tag) && !(has(tag) && has(&self.marks.name)))
+    }
+
+    pub fn has_joined(&self, balancer: &Balancer) -> bool {
+        self.owns(balancer) || balancer.tags.iter().any(|tag| self.is_own_tag(balancer, tag))
+    }
+
+    /// The tags of the other Services on a balancer.
+    pub fn sharers<'b>(&self, balancer: &'b Balancer) -> Vec<&'b String> {
+        balancer
+            .tags
+            .iter()
+            .filter(|tag| marks::is_service_name(tag) && !self.is_own_tag(balancer, tag))
+            .collect()
+    }
+
+    pub fn is_live(&self, key: &str) -> bool {
+        self.request.world.cluster.services.get(key).is_some_and(Service::wants_balancer)
+    }
+
+    /// `tags` with the Service's own under its present name, and with `extra`. `None` if nothing changes.
+    pub fn retagged(&self, balancer: &Balancer, tags: &[String], extra: &[String]) -> Option<Vec<String>> {
+        let is_outdated =
+            |tag: &str| tag.is_empty() || (tag != self.marks.name && self.is_own_tag(balancer, tag));
+        let kept = tags.iter().filter(|tag| !is_outdated(tag)).cloned().collect();
+        let wanted = with_tags(kept, [&self.marks.name].into_iter().chain(extra));
+        (self.has(Version::TAGS) && wanted != tags).then_some(wanted)
+    }
+
+    pub fn share(&self, balancer: &'a Balancer) -> Result<Share<'a>, Halt> {
+        let tree = self.tree(balancer)?;
+        let has_own_name =
+            |name: &str| name.splitn(3, '_').nth(2).is_some_and(|rest| self.is_own_tag(balancer, rest));
+        let is_own = |listener: &&Listener| match listener.tags.iter().any(|tag| marks::is_service_name(tag))
+        {
+            true => listener.tags.iter().any(|tag| self.is_own_tag(balancer, tag)),
+            false => has_own_name(&listener.name) || (listener.tags.is_empty() && self.owns(balancer)),
+        };
+        let is_orphan =
+            |backend: &&Backend| backend.pool.listeners.is_empty() && has_own_name(&backend.pool.name);
+        let (listeners, orphans) =
+            (tree.listeners.iter().filter(is_own).collect(), tree.pools.iter().filter(is_orphan).collect());
+        Ok(Share { balancer, tree, listeners, orphans })
+    }
+}
+
+impl<'a> Share<'a> {
+    pub fn backends(&self) -> impl Iterator<Item = &'a Backend> {
+        self.listeners.iter().filter_map(|listener| self.tree.backend(listener))
+    }
+}
+
+/// Adds those of `more` that are missing.
+pub(super) fn with_tags<'t>(
+    mut tags: Vec<String>,
+    more: impl IntoIterator<Item = &'t String>,
+) -> Vec<String> {
+    for tag in more {
+        if !tags.contains(tag) {
+            tags.push(tag.clone());
+        }
+    }
+    tags
+}

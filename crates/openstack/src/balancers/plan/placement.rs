@@ -1,0 +1,250 @@
+//! The subnets of a balancer's addresses and of its members.
+
+use std::net::IpAddr;
+
+use kubemoor_cloud::annotations::invalid;
+use kubemoor_core::cluster::Family;
+use kubemoor_core::{Code, Finding, abridged};
+use serde_json::{Value, json};
+
+use super::shape::{too_old, unsupported};
+use super::targets::address_of;
+use super::{Context, Plan, misconfigured};
+use crate::api::networking::Subnet;
+use crate::api::octavia::{Balancer, Version};
+use crate::config::Placement;
+
+/// The addresses of a new balancer.
+pub(super) struct NewVips {
+    pub fields: Value,
+    pub families: Vec<Family>,
+}
+
+impl Context<'_, '_> {
+    pub fn class(&self) -> Option<&Placement> {
+        self.config.classes.get(self.options.class.as_ref()?)
+    }
+
+    /// What the Service itself says of placement, the stronger first.
+    pub fn own_placements(&self, class_wins: bool) -> impl Iterator<Item = &Placement> {
+        let (class, annotated) = (self.class(), Some(&self.options.placement));
+        if class_wins { [class, annotated] } else { [annotated, class] }.into_iter().flatten()
+    }
+
+    pub fn placements(&self, class_wins: bool) -> impl Iterator<Item = &Placement> {
+        self.own_placements(class_wins).chain([&self.config.placement])
+    }
+
+    pub fn requested_address(&self) -> Option<IpAddr> {
+        self.service.spec.load_balancer_ip.as_ref()?.trim().parse().ok()
+    }
+
+    /// `spec.loadBalancerIP`, where it does not name a floating IP.
+    fn requested_vip(&self) -> Option<IpAddr> {
+        self.requested_address().filter(|ip| ip.is_ipv6() || self.options.is_internal)
+    }
+
+    fn configured_member_subnet(&self) -> Option<&String> {
+        self.placements(false).find_map(|placement| placement.member_subnet_id.as_ref())
+    }
+
+    fn node_addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
+        self.request.roster.candidates.iter().filter_map(move |candidate| address_of(candidate.node, family))
+    }
+}
+
+fn names_vip(placement: &&Placement) -> bool {
+    placement.subnet_id.is_some() || placement.network_id.is_some()
+}
+
+fn no_such_subnet(key: &str, id: &str) -> Finding {
+    misconfigured(
+        format!("{key} is {id}, and the project sees no such subnet"),
+        "correct it in the annotation, the class or cloud.conf",
+    )
+}
+
+/// What is wrong whether or not the balancer exists.
+pub(super) fn check(cx: &Context<'_, '_>) -> Result<(), Finding> {
+    if let Some(name) = cx.options.class.as_ref().filter(|_| cx.class().is_none()) {
+        let finding = misconfigured(
+            format!("cloud.conf has no [LoadBalancerClass {name:?}]"),
+            "add it, or correct the annotation class",
+        );
+        return Err(finding.with("classes", abridged(cx.config.classes.keys())));
+    }
+    if let Some(text) = cx
+        .service
+        .spec
+        .load_balancer_ip
+        .as_ref()
+        .filter(|text| !text.is_empty() && cx.requested_address().is_none())
+    {
+        return Err(invalid(
+            format!("spec.loadBalancerIP {text:?} is not an IP address"),
+            "correct or remove it",
+        ));
+    }
+    match cx.configured_member_subnet() {
+        Some(id) if cx.neutron.layout.subnet(id).is_none() => Err(no_such_subnet("member-subnet-id", id)),
+        _ => Ok(()),
+    }
+}
+
+/// The subnet for a new member with this address.
+pub(super) fn member_subnet<'a>(
+    cx: &'a Context<'_, '_>,
+    balancer: &'a Balancer,
+    address: IpAddr,
+) -> Option<&'a str> {
+    let (layout, family) = (&cx.neutron.layout, Family::of(address));
+    let configured = cx.configured_member_subnet().or(cx.config.placement.subnet_id.as_ref());
+    let vip = balancer.vips().find(|vip| Family::of(vip.address) == family);
+    let id =
+        configured.map(String::as_str).or(vip.map(|vip| vip.subnet_id)).unwrap_or(&balancer.vip_subnet_id);
+    match layout.subnet(id) {
+        // A setting names one subnet, and a dual-stack network has two.
+        Some(other) if Family::of(other.cidr.addr()) != family => {
+            let sibling =
+                layout.subnets_of(&other.network_id, family).find(|subnet| subnet.cidr.contains(&address));
+            sibling.map(|subnet| subnet.id.as_str()).or(vip.map(|vip| vip.subnet_id))
+        }
+        _ => Some(id),
+    }
+}
+
+pub(super) fn place(cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> Result<NewVips, Finding> {
+    let primary = cx.primary_family();
+    let requested = |family| cx.requested_vip().filter(|ip| Family::of(*ip) == family);
+    let mut vips = NewVips { fields: json!({}), families: vec![primary] };
+    if let Some(address) = requested(primary) {
+        vips.fields["vip_address"] = json!(address);
+    }
+    let secondary = cx.families().get(1).copied();
+    if let Some(port_id) = &cx.options.port_id {
+        vips.fields["vip_port_id"] = json!(port_id);
+        return Ok(vips);
+    }
+
+    let (network_id, named) = vip_network(cx)?;
+    // Among a network's subnets: the one with the address that is asked for, the one named, the Nodes'.
+    let choose = |family| {
+        let on_network = || cx.neutron.layout.subnets_of(network_id, family);
+        let holding = |ip: IpAddr| on_network().find(|subnet| subnet.cidr.contains(&ip));
+        let named = named.filter(|subnet| Family::of(subnet.cidr.addr()) == family);
+        let of_nodes = || cx.node_addresses(family).find_map(holding);
+        requested(family).and_then(holding).or(named).or_else(of_nodes).or_else(|| on_network().next())
+    };
+    match choose(primary) {
+        Some(subnet) => vips.fields["vip_subnet_id"] = json!(subnet.id),
+        // Octavia may see subnets that the project does not.
+        None if named.is_none() && primary == Family::V4 => vips.fields["vip_network_id"] = json!(network_id),
+        None => {
+            let message = format!("network {network_id} has no {primary} subnet for the load balancer");
+            return Err(misconfigured(
+                message,
+                "name another with subnet-id, or change the Service's ipFamilies",
+            ));
+        }
+    }
+    match secondary.map(|family| (family, choose(family))) {
+        None => {}
+        Some(_) if !cx.has(Version::ADDITIONAL_VIPS) => {
+            plan.note(too_old("a second IP family", Version::ADDITIONAL_VIPS))
+        }
+        Some((family, None)) => {
+            plan.note(unsupported(
+                format!("network {network_id} has no {family} subnet"),
+                "add one, or make the Service single-stack",
+            ));
+        }
+        Some((family, Some(subnet))) => {
+            let vip = super::members::without_nulls(
+                json!({"subnet_id": subnet.id, "ip_address": requested(family)}),
+            );
+            vips.fields["additional_vips"] = json!([vip]);
+            vips.families.push(family);
+        }
+    }
+    Ok(vips)
+}
+
+/// The network for a new balancer, and the subnet of it that a setting or a Node points to.
+fn vip_network<'a>(cx: &'a Context<'_, '_>) -> Result<(&'a str, Option<&'a Subnet>), Finding> {
+    let layout = &cx.neutron.layout;
+    let subnet = match cx.placements(!cx.options.is_internal).find(names_vip) {
+        Some(Placement { subnet_id: Some(id), .. }) => {
+            layout.subnet(id).ok_or_else(|| no_such_subnet("subnet-id", id))?
+        }
+        Some(Placement { network_id: Some(id), .. }) => return Ok((id, None)),
+        _ => {
+            let mut candidates: Vec<_> = cx.request.roster.candidates.iter().collect();
+            candidates.sort_by_key(|candidate| {
+                candidate.exclusion.is_some() || !cx.options.node_selector.selects(candidate.node)
+            });
+            let of_node = candidates.iter().find_map(|candidate| {
+                let address = address_of(candidate.node, cx.primary_family())?;
+                let port =
+                    cx.port_of(candidate.node, address, |_| cx.neutron.ports.holding(address).count() == 1)?;
+                layout.subnet(port.subnet_of(address)?)
+            });
+            let message = format!(
+                "no subnet is configured, and no Node has an {} address that shows one",
+                cx.primary_family()
+            );
+            of_node.ok_or_else(|| {
+                misconfigured(message, "wait for a Node to be initialised, or set subnet-id")
+            })?
+        }
+    };
+    Ok((&subnet.network_id, Some(subnet)))
+}
+
+pub(super) fn immutable(setting: &str, wanted: &str, present: &str) -> Finding {
+    let message = format!("{setting} is {wanted}, but the load balancer was made with {present}");
+    Finding::new(Code::SettingImmutable, message, "put it back, or delete the load balancer: it is made anew")
+}
+
+/// A changed default in the config is meant for new balancers, so only the Service's own word counts.
+pub(super) fn note_what_cannot_change(
+    cx: &Context<'_, '_>,
+    balancer: &Balancer,
+    is_ovn: bool,
+    plan: &mut Plan<'_>,
+) {
+    let options = &cx.options;
+    let placement =
+        cx.own_placements(!options.is_internal).find(names_vip).filter(|_| options.port_id.is_none());
+    let has_subnet = |id: &&String| balancer.vips().any(|vip| vip.subnet_id == *id);
+    let subnet_id = placement.and_then(|placement| placement.subnet_id.as_ref());
+    let network_id =
+        placement.and_then(|placement| placement.network_id.as_ref()).filter(|_| subnet_id.is_none());
+    let (flavor_id, zone) = (options.flavor_id.as_ref(), options.zone.as_ref());
+    for (setting, wanted, present) in [
+        ("subnet-id", subnet_id.filter(|id| !has_subnet(id)), Some(&balancer.vip_subnet_id)),
+        ("network-id", network_id, Some(&balancer.vip_network_id)),
+        ("port-id", options.port_id.as_ref(), Some(&balancer.vip_port_id)),
+        ("flavor-id", flavor_id.filter(|_| !is_ovn && cx.has(Version::FLAVORS)), balancer.flavor_id.as_ref()),
+        (
+            "availability-zone",
+            zone.filter(|_| !is_ovn && cx.has(Version::ZONES)),
+            balancer.availability_zone.as_ref(),
+        ),
+    ] {
+        if let Some(wanted) = wanted.filter(|wanted| Some(*wanted) != present) {
+            plan.note(immutable(setting, wanted, present.map_or("none", String::as_str)));
+        }
+    }
+    let addresses = || abridged(balancer.vips().map(|vip| vip.address));
+    if let Some(address) = cx.requested_vip().filter(|ip| balancer.vips().all(|vip| vip.address != *ip)) {
+        plan.note(immutable("spec.loadBalancerIP", &address.to_string(), &addresses()));
+    }
+    if let Some(family) =
+        cx.families().iter().find(|family| balancer.vips().all(|vip| Family::of(vip.address) != **family))
+    {
+        let fix = "make the Service single-stack; or, with Octavia 2.26 and such a subnet on its network, delete the load balancer: it is made anew";
+        let message =
+            format!("the load balancer has no {family} address, and can get one only when it is made");
+        plan.note(Finding::new(Code::SettingImmutable, message, fix).with("addresses", addresses()));
+    }
+}

@@ -1,0 +1,140 @@
+//! A Service that no longer wants its balancer.
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::{Code, Finding, Severity, abridged};
+use serde_json::json;
+
+use super::ownership::{self, Search};
+use super::{Context, Halt, Plan, floating, groups, listeners, pending};
+use crate::api::Kind;
+use crate::api::octavia::Balancer;
+use crate::balancers::annotations::{self, DELETE_BALANCER};
+use crate::balancers::marks;
+use crate::balancers::operation::Operation;
+
+pub(super) fn plan(cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> Result<(), Halt> {
+    let (current, is_denied) = match ownership::search(cx)? {
+        Search::Found(balancer) => (Some(balancer), false),
+        Search::Nothing => (None, false),
+        Search::Denied(why) => {
+            plan.note(
+                Finding { code: Code::BalancerLeftBehind, fix: "nothing".to_owned(), ..why }
+                    .at(Severity::Info),
+            );
+            (None, true)
+        }
+    };
+    // One at a time, as each has its own lock. The others' turn comes when this one needs nothing more.
+    for balancer in current.into_iter().chain(ownership::former(cx, current)).filter(|one| cx.has_joined(one))
+    {
+        if plan.changes.is_empty() {
+            plan.concerns(balancer);
+            leave(cx, balancer, plan)?;
+        }
+    }
+    if let Some(balancer) = current.filter(|_| plan.changes.is_empty()) {
+        let message = format!("{} stays", balancer.title());
+        let why = reason_to_keep(cx, balancer).unwrap_or_else(|| "this Service is not on it".to_owned());
+        plan.note(
+            Finding::new(Code::BalancerLeftBehind, message, "delete it if it is not needed")
+                .with("cause", why),
+        );
+    }
+
+    // These are found without the balancer, so they cannot leak if it went first.
+    plan.changes.extend(cx.spare_floating_ips().into_iter().map(|spare| floating::give_up(cx, spare, None)));
+    groups::remove_all(cx, plan);
+
+    plan.annotate(annotations::ADDRESS, None);
+    // A guest's annotation is a person's, and holds again when the Service is next a LoadBalancer.
+    if !is_denied && current.is_none_or(|balancer| cx.owns(balancer)) {
+        plan.annotate(annotations::ID, None);
+    }
+    Ok(())
+}
+
+/// Why a balancer outlives this Service, if it does.
+pub(super) fn reason_to_keep(cx: &Context<'_, '_>, balancer: &Balancer) -> Option<String> {
+    let sharers = cx.sharers(balancer);
+    // Its owner may have lost its tag, or be about to restore it.
+    let owner = marks::service_in(&balancer.name).filter(|key| !cx.owns(balancer) && cx.is_live(key));
+    if !sharers.is_empty() {
+        Some(format!("other Services use it: {}", abridged(sharers)))
+    } else if let Some(owner) = owner {
+        Some(format!("it is Service {owner}'s"))
+    } else if !marks::is_service_name(&balancer.name) && !cx.options.deletes_any_balancer {
+        Some(format!("its name is not a controller's, and the Service lacks {DELETE_BALANCER}=true"))
+    } else {
+        None
+    }
+}
+
+/// Deletes a balancer, or only what is this Service's on it.
+pub(super) fn leave(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Result<(), Halt> {
+    if balancer.is_pending() {
+        return Err(pending(balancer));
+    }
+    if reason_to_keep(cx, balancer).is_none() {
+        delete(cx, balancer, plan)
+    } else {
+        withdraw(cx, balancer, plan)
+    }
+}
+
+fn delete(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Result<(), Halt> {
+    // Without the balancer, one that the Go controller made could no longer be told from another cluster's.
+    for floating in
+        cx.floating_ips_on(balancer).into_iter().filter(|floating| cx.is_ours(floating, Some(balancer)))
+    {
+        let (change, operation) = floating::give_up(cx, floating, Some(balancer));
+        plan.push(change.gating(), operation);
+    }
+    // In ERROR, Octavia lets no child be deleted by itself.
+    let operation = if cx.config.deletes_in_cascade || balancer.is_broken() {
+        Operation::DeleteWithChildren { balancer: balancer.id.clone() }
+    } else {
+        let tree = cx.tree(balancer)?;
+        tree.pools
+            .iter()
+            .filter_map(|backend| backend.monitor.as_ref())
+            .for_each(|one| listeners::remove_monitor(one, plan));
+        tree.pools.iter().for_each(|backend| listeners::remove_pool(backend, plan));
+        tree.listeners.iter().for_each(|listener| listeners::remove_listener(listener, plan));
+        Operation::delete(Kind::Balancer, &balancer.id)
+    };
+    plan.push(CloudChange::new(format!("delete {}", balancer.title())).destructive(), operation);
+    Ok(())
+}
+
+fn withdraw(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Result<(), Halt> {
+    let (share, changes_before) = (cx.share(balancer)?, plan.changes.len());
+    listeners::remove(&share, |_| true, plan);
+    // The tag goes last: without it, a guest's listeners would not be looked for.
+    plan.changes.iter_mut().skip(changes_before).for_each(|(change, _)| change.gates_rest = true);
+    let is_last = cx.sharers(balancer).is_empty();
+    let goes = |tag: &String| cx.is_own_tag(balancer, tag) || (is_last && *tag == cx.marks.cluster);
+    if balancer.tags.iter().any(goes) {
+        let tags: Vec<_> = balancer.tags.iter().filter(|tag| !goes(tag)).collect();
+        let change = CloudChange::new(format!("take the Service's tag off {}", balancer.title()));
+        plan.push(change, Operation::update(Kind::Balancer, &balancer.id, json!({"tags": tags})));
+    }
+    if balancer.is_broken() && plan.changes.len() > changes_before {
+        let message =
+            format!("{} is in ERROR, so the Service's listeners cannot be taken off it", balancer.title());
+        return Err(Finding::new(
+            Code::BalancerFailed,
+            message,
+            "ask the cloud's operators to fail it over, or delete it",
+        )
+        .into());
+    }
+    if cx.options.keeps_floating_ip {
+        let ours =
+            cx.floating_ips_on(balancer).into_iter().filter(|floating| cx.is_ours(floating, Some(balancer)));
+        plan.changes.splice(
+            changes_before..changes_before,
+            ours.map(|floating| floating::keep_in_place(cx, floating)),
+        );
+    }
+    Ok(())
+}

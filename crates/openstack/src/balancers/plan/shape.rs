@@ -1,0 +1,323 @@
+//! The listeners, pools and monitors that a Service asks for, as far as its provider can give them.
+
+use std::fmt;
+
+use ipnet::IpNet;
+use kubemoor_core::cluster::{Family, Protocol, ServicePort};
+use kubemoor_core::{Code, Finding, Severity};
+use serde_json::{Value, json};
+
+use super::ownership::with_tags;
+use super::{Context, Plan, misconfigured};
+use crate::api::octavia::{Listener, Version};
+
+pub(super) const HEALTH_PATH: &str = "/healthz";
+pub(super) const FORWARDED_FOR: &str = "X-Forwarded-For";
+
+pub(super) struct Shape {
+    pub is_ovn: bool,
+    /// Of the balancer's addresses.
+    pub families: Vec<Family>,
+    pub frontends: Vec<Frontend>,
+    /// Who may connect, within `families`. Empty is everyone.
+    pub source_ranges: Vec<IpNet>,
+    /// Whether the listeners can enforce those.
+    pub filters_sources: bool,
+    pub has_timeouts: bool,
+    pub algorithm: &'static str,
+}
+
+/// One port of the Service.
+pub(super) struct Frontend {
+    pub index: usize,
+    pub transport: Protocol,
+    pub port: u16,
+    pub node_port: Option<u16>,
+    pub listener_protocol: &'static str,
+    pub pool_protocol: &'static str,
+    pub certificate: Option<String>,
+    pub forwards_client_address: bool,
+    pub monitor_kind: Option<&'static str>,
+    /// Where the monitor asks, if not on the node port.
+    pub monitor_port: Option<u16>,
+    pub member_families: Vec<Family>,
+}
+
+impl fmt::Display for Frontend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "port {}/{}", self.port, self.transport.as_str())
+    }
+}
+
+pub(super) fn unsupported(message: impl AsRef<str>, fix: &str) -> Finding {
+    Finding::new(Code::SettingUnsupported, message, fix)
+}
+
+pub(super) fn too_old(setting: &str, needed: Version) -> Finding {
+    unsupported(
+        format!("{setting} needs Octavia 2.{}", needed.0),
+        "remove it, or ask the cloud's operators for a newer Octavia",
+    )
+}
+
+impl Context<'_, '_> {
+    /// The Service's, the primary one first.
+    pub fn families(&self) -> &[Family] {
+        if self.service.spec.families.is_empty() { &[Family::V4] } else { &self.service.spec.families }
+    }
+
+    pub fn primary_family(&self) -> Family {
+        self.families().first().copied().unwrap_or(Family::V4)
+    }
+}
+
+impl Shape {
+    pub fn of(
+        cx: &Context<'_, '_>,
+        provider: &str,
+        families: Vec<Family>,
+        plan: &mut Plan<'_>,
+    ) -> Result<Self, Finding> {
+        let is_ovn = provider == "ovn";
+        check_protocols(cx, is_ovn).map_err(|finding| finding.at(Severity::Error))?;
+        let frontend = |(index, port)| Frontend::of(cx, is_ovn, &families, index, port);
+        let shape = Self {
+            is_ovn,
+            frontends: cx.service.spec.ports.iter().enumerate().map(frontend).collect(),
+            source_ranges: source_ranges(cx, &families)?,
+            filters_sources: !is_ovn && cx.has(Version::ALLOWED_CIDRS),
+            has_timeouts: !is_ovn && cx.has(Version::TIMEOUTS),
+            algorithm: match (is_ovn, cx.options.method) {
+                (false, method) => method.unwrap_or("ROUND_ROBIN"),
+                (true, Some("SOURCE_IP")) => "SOURCE_IP",
+                (true, _) => "SOURCE_IP_PORT",
+            },
+            families,
+        };
+        shape.check_certificate(cx)?;
+        shape.note_what_is_ignored(cx, provider, plan);
+        Ok(shape)
+    }
+
+    /// Before the old listener makes way for one that would be refused.
+    fn check_certificate(&self, cx: &Context<'_, '_>) -> Result<(), Finding> {
+        let Some(reference) = self.frontends.iter().find_map(|frontend| frontend.certificate.as_ref()) else {
+            return Ok(());
+        };
+        let fix =
+            "correct default-tls-container-ref; if it is not in Barbican, set container-store = external";
+        match cx.snapshot.certificates.get(reference) {
+            None | Some(Ok(true)) => Ok(()),
+            Some(Ok(false)) => {
+                Err(misconfigured(format!("Barbican has no container or secret {reference}"), fix))
+            }
+            Some(Err(error)) => {
+                Err(misconfigured(format!("certificate {reference} cannot be looked up"), fix)
+                    .with("cause", &error.detail))
+            }
+        }
+    }
+
+    fn note_what_is_ignored(&self, cx: &Context<'_, '_>, provider: &str, plan: &mut Plan<'_>) {
+        let options = &cx.options;
+        let has_timeouts = options.timeouts.iter().any(Option::is_some);
+        let has_tags = [&options.balancer_tags, &options.listener_tags, &options.pool_tags]
+            .iter()
+            .any(|tags| !tags.is_empty());
+        let is_guarded = self.filters_sources || (self.is_ovn && cx.config.manages_security_groups);
+        if !is_guarded && !self.is_open(self.source_ranges.iter().copied()) {
+            let finding = match self.is_ovn {
+                true => unsupported(
+                    "provider ovn cannot enforce source ranges",
+                    "set manage-security-groups = true",
+                ),
+                false => too_old("a source range", Version::ALLOWED_CIDRS),
+            };
+            plan.note(finding.with("effect", "the load balancer lets everyone in"));
+        }
+        if has_timeouts && !self.has_timeouts {
+            plan.note(unsupported(
+                format!("provider {provider} has no timeouts here"),
+                "remove the timeout annotations",
+            ));
+        }
+        if let Some(method) = options.method.filter(|method| *method != self.algorithm) {
+            let message =
+                format!("provider {provider} has no lb-method {method}, so {} is used", self.algorithm);
+            plan.note(unsupported(message, "set lb-method to SOURCE_IP_PORT or SOURCE_IP"));
+        }
+        if has_tags && !cx.has(Version::TAGS) {
+            plan.note(too_old("a tag", Version::TAGS));
+        }
+        if let Some(frontend) = self.frontends.iter().find(|frontend| frontend.node_port.is_none()) {
+            let message = format!("{frontend} has no node port, so it gets no members");
+            plan.note(unsupported(
+                message,
+                "set allocateLoadBalancerNodePorts to true, or give it a nodePort",
+            ));
+        }
+    }
+
+    /// Whether a list of ranges lets everyone in. The Go controller writes that as `0.0.0.0/0`.
+    pub fn is_open(&self, ranges: impl Iterator<Item = IpNet>) -> bool {
+        let ranges: Vec<_> = ranges.collect();
+        let covers = |family: &Family| {
+            ranges.iter().any(|range| range.prefix_len() == 0 && Family::of(range.addr()) == *family)
+        };
+        ranges.is_empty() || self.families.iter().all(covers)
+    }
+
+    pub fn timeouts(&self, cx: &Context<'_, '_>) -> impl Iterator<Item = (&'static str, u32)> {
+        let all = Listener::TIMEOUTS.into_iter().zip(cx.options.timeouts);
+        all.filter(|_| self.has_timeouts).map(|((field, default), wanted)| (field, wanted.unwrap_or(default)))
+    }
+
+    pub fn new_listener(&self, cx: &Context<'_, '_>, frontend: &Frontend) -> Value {
+        let mut fields = json!({
+            "name": cx.marks.child_name("listener", frontend.index),
+            "protocol": frontend.listener_protocol,
+            "protocol_port": frontend.port,
+            "connection_limit": cx.options.connection_limit,
+        });
+        self.timeouts(cx).for_each(|(field, value)| fields[field] = value.into());
+        if cx.has(Version::TAGS) {
+            fields["tags"] = with_tags(vec![cx.marks.name.clone()], &cx.options.listener_tags).into();
+        }
+        if self.filters_sources && !self.source_ranges.is_empty() {
+            fields["allowed_cidrs"] = json!(self.source_ranges);
+        }
+        if let Some(reference) = &frontend.certificate {
+            fields["default_tls_container_ref"] = json!(reference);
+        }
+        if frontend.forwards_client_address {
+            fields["insert_headers"] = json!({FORWARDED_FOR: "true"});
+        }
+        fields
+    }
+
+    pub fn new_pool(&self, cx: &Context<'_, '_>, frontend: &Frontend) -> Value {
+        let mut fields = json!({
+            "name": cx.marks.child_name("pool", frontend.index),
+            "protocol": frontend.pool_protocol,
+            "lb_algorithm": self.algorithm,
+        });
+        if cx.service.spec.has_client_ip_affinity {
+            fields["session_persistence"] = json!({"type": "SOURCE_IP"});
+        }
+        if cx.has(Version::TAGS) && !cx.options.pool_tags.is_empty() {
+            fields["tags"] = with_tags(Vec::new(), &cx.options.pool_tags).into();
+        }
+        fields
+    }
+}
+
+impl Frontend {
+    fn of(cx: &Context<'_, '_>, is_ovn: bool, families: &[Family], index: usize, port: &ServicePort) -> Self {
+        let (options, is_tcp, plain) = (&cx.options, port.protocol == Protocol::Tcp, port.protocol.as_str());
+        let certificate = options.certificate.clone().filter(|_| is_tcp);
+        let forwards_client_address = options.forwards_client_address && is_tcp;
+        let (listener_protocol, pool_protocol) = match (&certificate, forwards_client_address) {
+            (Some(_), _) => ("TERMINATED_HTTPS", "HTTP"),
+            (None, true) => ("HTTP", "HTTP"),
+            (None, false) => (plain, plain),
+        };
+
+        let health_port = cx.service.spec.health_check_node_port;
+        // Under the Local policy, only a monitor keeps traffic from the Nodes that have no pod.
+        let has_monitor = options.has_monitor.unwrap_or(cx.config.creates_monitors || health_port.is_some());
+        let can_use_http = !is_ovn && (is_tcp || cx.has(Version::HTTP_MONITORS_FOR_UDP));
+        let monitor_port = health_port.filter(|_| has_monitor && can_use_http);
+        let monitor_kind = match port.protocol {
+            _ if monitor_port.is_some() => Some("HTTP"),
+            Protocol::Udp => Some("UDP-CONNECT"),
+            Protocol::Sctp if is_ovn => None,
+            _ => Some(plain),
+        };
+
+        // A proxy translates between the families. What only forwards packets needs members of each.
+        let mut member_families: Vec<_> =
+            cx.families().iter().copied().filter(|family| families.contains(family)).collect();
+        if (is_tcp && !is_ovn) || member_families.is_empty() {
+            member_families = vec![cx.primary_family()];
+        }
+        Self {
+            index,
+            transport: port.protocol,
+            port: port.port,
+            node_port: port.node_port,
+            listener_protocol,
+            pool_protocol: options.proxy.filter(|_| is_tcp).unwrap_or(pool_protocol),
+            certificate,
+            forwards_client_address,
+            monitor_kind: monitor_kind.filter(|_| has_monitor),
+            monitor_port,
+            member_families,
+        }
+    }
+
+    pub fn is_on_port_of(&self, listener: &Listener) -> bool {
+        listener.protocol_port == self.port && listener.transport() == self.transport.as_str()
+    }
+
+    /// The fields that can change. `None` if the port has no monitor.
+    pub fn monitor_settings(&self, cx: &Context<'_, '_>) -> Option<Value> {
+        let timing = cx.options.monitor;
+        let mut fields = json!({
+            "delay": timing.delay,
+            "timeout": timing.timeout,
+            "max_retries": timing.max_retries,
+            "max_retries_down": timing.max_retries_down,
+        });
+        if self.monitor_kind? == "HTTP" {
+            for (field, value) in
+                [("url_path", HEALTH_PATH), ("http_method", "GET"), ("expected_codes", "200")]
+            {
+                fields[field] = value.into();
+            }
+        }
+        Some(fields)
+    }
+
+    pub fn new_monitor(&self, cx: &Context<'_, '_>) -> Option<Value> {
+        let mut fields = self.monitor_settings(cx)?;
+        fields["name"] = cx.marks.child_name("monitor", self.index).into();
+        fields["type"] = self.monitor_kind.into();
+        Some(fields)
+    }
+}
+
+/// To serve these in another way would break the Service's clients or its pods.
+fn check_protocols(cx: &Context<'_, '_>, is_ovn: bool) -> Result<(), Finding> {
+    let options = &cx.options;
+    let uses = |protocol| cx.service.spec.ports.iter().any(|port| port.protocol == protocol);
+    let needs_proxy = [
+        ("default-tls-container-ref", options.certificate.is_some()),
+        ("proxy-protocol", options.proxy.is_some()),
+        ("x-forwarded-for", options.forwards_client_address),
+    ];
+    if let Some((name, _)) = needs_proxy.iter().find(|(_, is_on)| *is_on && is_ovn && uses(Protocol::Tcp)) {
+        Err(unsupported(
+            format!("provider ovn only forwards packets, so it cannot do {name}"),
+            "remove it, or use lb-provider = amphora",
+        ))
+    } else if options.proxy == Some("PROXYV2") && !cx.has(Version::PROXY_V2) {
+        Err(too_old("proxy-protocol v2", Version::PROXY_V2))
+    } else if uses(Protocol::Sctp) && !cx.has(Version::SCTP) {
+        Err(too_old("an SCTP port", Version::SCTP))
+    } else {
+        Ok(())
+    }
+}
+
+fn source_ranges(cx: &Context<'_, '_>, families: &[Family]) -> Result<Vec<IpNet>, Finding> {
+    let all = cx.service.source_ranges()?;
+    let mut usable: Vec<_> =
+        all.iter().copied().filter(|range| families.contains(&Family::of(range.addr()))).collect();
+    usable.sort_unstable();
+    usable.dedup();
+    // To Octavia, no range at all means everyone.
+    match usable.is_empty() && !all.is_empty() {
+        true => Err(misconfigured("no source range is of the load balancer's IP family", "add one that is")),
+        false => Ok(usable),
+    }
+}

@@ -1,0 +1,153 @@
+//! Which Nodes are members, under which addresses, and how each of them stands.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+
+use kubemoor_core::cloud::Reference;
+use kubemoor_core::cluster::{Family, Node};
+use kubemoor_core::services::{Backing, Candidate, Health, Standing, TargetRow};
+use kubemoor_core::{AddressKind, Uuid};
+
+use super::Context;
+use super::shape::Shape;
+use crate::api::networking::Port;
+use crate::api::octavia::Member;
+use crate::balancers::snapshot::Backend;
+
+/// An address of a Node that the pools should have.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'w> {
+    pub node: &'w Node,
+    pub address: IpAddr,
+}
+
+pub(super) struct Targets<'w> {
+    pub wanted: Vec<Target<'w>>,
+    pub rows: Vec<TargetRow<'w>>,
+}
+
+/// What may be done for a Node.
+enum Admission {
+    Welcome,
+    /// It stays if it is a member, and is not made one.
+    Tolerated(Standing),
+    Barred(Standing),
+}
+
+pub(super) fn address_of(node: &Node, family: Family) -> Option<IpAddr> {
+    node.ips(AddressKind::InternalIp, family).chain(node.ips(AddressKind::ExternalIp, family)).next()
+}
+
+/// It needs no inventory, so that a partial one changes nothing.
+pub(super) fn is_server_of(node: &Node, server_id: &str) -> bool {
+    let named = node.provider_id.as_deref().and_then(|id| Uuid::parse(id.rsplit('/').next()?));
+    named.or(node.system_uuid).is_some_and(|own| Uuid::parse(server_id) == Some(own))
+}
+
+impl<'a> Context<'a, '_> {
+    /// The port of the Node's own server that holds `address`; failing that, one that `fits`.
+    pub fn port_of(&self, node: &Node, address: IpAddr, fits: impl Fn(&Port) -> bool) -> Option<&'a Port> {
+        let mut holders = self.neutron.ports.holding(address);
+        holders
+            .clone()
+            .find(|port| is_server_of(node, &port.device_id))
+            .or_else(|| holders.find(|port| fits(port)))
+    }
+
+    fn admission(&self, candidate: &Candidate<'_>) -> Admission {
+        let accounts = &self.request.world.accounts;
+        let elsewhere = || Standing::LeftOut {
+            why: "it is in another region than the load balancer".into(),
+            fix: "keep such Nodes out with node-selector; balancers are made in the first region",
+        };
+        let own_account = accounts.iter().find(|account| account.profile.id == self.snapshot.account);
+        let is_of_other_region = || {
+            let reference = own_account.and_then(|account| account.reference(candidate.node));
+            matches!(reference, Some(Reference::Unserved(_)))
+        };
+        if let Some(why) = candidate.exclusion {
+            return Admission::Barred(Standing::Excluded(why.into()));
+        }
+        if !self.options.node_selector.selects(candidate.node) {
+            return Admission::Barred(Standing::Excluded("node-selector does not select it".into()));
+        }
+        match candidate.backing {
+            Backing::Listed(account, _) if account.profile.id != self.snapshot.account => {
+                Admission::Barred(elsewhere())
+            }
+            Backing::Unlisted if is_of_other_region() => Admission::Barred(elsewhere()),
+            Backing::Unlisted | Backing::Unbound if accounts.len() > 1 => {
+                Admission::Tolerated(Standing::LeftOut {
+                    why: "its region is not known".into(),
+                    fix: "see the Node's CloudSynced condition",
+                })
+            }
+            _ => Admission::Welcome,
+        }
+    }
+}
+
+/// The Go controller's serial mode names a member `member_<node>_<address>_<port>`.
+fn node_name(member: &Member) -> &str {
+    member.name.strip_prefix("member_").and_then(|rest| rest.split('_').next()).unwrap_or(&member.name)
+}
+
+impl<'w> Targets<'w> {
+    /// `backends` are the pools that the Service has now.
+    pub fn of<'b>(cx: &Context<'_, 'w>, shape: &Shape, backends: impl Iterator<Item = &'b Backend>) -> Self {
+        let (mut by_address, mut by_node) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+        for member in backends.flat_map(|backend| &backend.members) {
+            by_address.entry(member.address).or_default().push(member);
+            by_node.insert((node_name(member), member.address.is_ipv4()), member.address);
+        }
+        let is_served = |family: &Family| {
+            shape.frontends.iter().any(|frontend| frontend.member_families.contains(family))
+        };
+        let families: Vec<_> = cx.families().iter().copied().filter(is_served).collect();
+
+        let (mut wanted, mut rows, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        for candidate in &cx.request.roster.candidates {
+            let node = candidate.node;
+            // A Node that has lost its address has not lost its pods.
+            let address = |&family: &Family| {
+                address_of(node, family)
+                    .or_else(|| by_node.get(&(&*node.name, family == Family::V4)).copied())
+            };
+            let addresses: Vec<_> = families.iter().filter_map(address).collect();
+            let members: Vec<_> =
+                addresses.iter().filter_map(|address| by_address.get(address)).flatten().copied().collect();
+            let standing = match cx.admission(candidate) {
+                Admission::Barred(standing) => standing,
+                Admission::Tolerated(standing) if members.is_empty() => standing,
+                _ if addresses.is_empty() => Standing::LeftOut {
+                    why: format!("it has no {} address", cx.primary_family()).into(),
+                    fix: "see the Node's CloudSynced condition, or change the Service's ipFamilies",
+                },
+                _ => {
+                    // Octavia refuses an address twice in a pool.
+                    let new = addresses.into_iter().filter(|address| seen.insert(*address));
+                    wanted.extend(new.map(|address| Target { node, address }));
+                    standing(&members)
+                }
+            };
+            rows.push(TargetRow { node, standing });
+        }
+        Self { wanted, rows }
+    }
+}
+
+fn standing(members: &[&Member]) -> Standing {
+    let any = |status: &str| members.iter().any(|member| member.operating_status == status);
+    if members.is_empty() {
+        Standing::Missing
+    } else if members.iter().any(|member| member.provisioning_status == "ERROR") {
+        Standing::LeftOut {
+            why: "Octavia could not set up its member, which is in ERROR".into(),
+            fix: "check that Octavia can reach the member's subnet, and delete the member: it is added again",
+        }
+    } else if any("ERROR") {
+        Standing::Target(Health::Unhealthy)
+    } else {
+        Standing::Target(if any("ONLINE") { Health::Healthy } else { Health::Unknown })
+    }
+}

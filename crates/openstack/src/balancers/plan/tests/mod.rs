@@ -1,0 +1,256 @@
+//! The planner on snapshots that are written out here. Each test changes one thing in a settled scene.
+
+mod ownership;
+mod settings;
+mod variants;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kubemoor_cloud::config::Sources;
+use kubemoor_core::cluster::{Node, Protocol, ServicePort, ServiceSpec};
+use kubemoor_core::services::{Identity, Roster};
+use kubemoor_core::{Address, World};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::balancers::annotations::TABLE;
+use crate::balancers::snapshot::{Backend, Layout, Ports};
+use crate::config::Config;
+
+const NAME: &str = "kube_service_kubernetes_shop_web";
+const MARK: &str = "kubemoor.dev/cluster=ours";
+const GO_DESCRIPTION: &str = "Floating IP for Kubernetes external service shop/web from cluster kubernetes";
+const BALANCER: &str = "1b1b1b1b-0000-4000-8000-000000000001";
+const SERVER: &str = "5e5e5e5e-0000-4000-8000-000000000001";
+const OTHER_SERVER: &str = "5e5e5e5e-0000-4000-8000-000000000002";
+
+fn subnet(suffix: &str) -> String {
+    format!("5b5b5b5b-0000-4000-8000-0000000000{suffix}")
+}
+
+fn network(suffix: &str) -> String {
+    format!("4e4e4e4e-0000-4000-8000-0000000000{suffix}")
+}
+
+/// The cluster and the cloud. The first balancer has the one listener and pool.
+#[derive(Clone)]
+struct Scene {
+    /// The body of `[LoadBalancer]`.
+    config: String,
+    service: Service,
+    other_services: Vec<Service>,
+    nodes: Vec<Node>,
+    version: u32,
+    balancers: Value,
+    listener: Value,
+    pool: Value,
+    members: Value,
+    monitor: Value,
+    floating_ips: Value,
+    ports: Value,
+    has_external_networks: bool,
+}
+
+/// What a plan comes to.
+#[derive(Debug)]
+struct Outcome {
+    summaries: Vec<String>,
+    /// All that would be sent.
+    calls: String,
+    ingress: Option<Vec<String>>,
+    /// As `Code: text`, one a line.
+    said: String,
+    awaits: Option<String>,
+}
+
+fn parse<T: DeserializeOwned>(value: &Value) -> T {
+    serde_json::from_value(value.clone()).unwrap()
+}
+
+fn port(id: &str, server: &str, ip: &str, subnet_suffix: &str) -> Value {
+    let fixed = json!([{"ip_address": ip, "subnet_id": subnet(subnet_suffix)}]);
+    json!({"id": id, "device_id": server, "device_owner": "compute:nova", "fixed_ips": fixed})
+}
+
+fn node(name: &str, server: Option<&str>, ip: Option<&str>) -> Node {
+    Node {
+        name: name.into(),
+        provider_id: server.map(|id| format!("openstack:///{id}")),
+        addresses: ip.map(|ip| Address::internal(ip.parse().unwrap())).into_iter().collect(),
+        ..Node::default()
+    }
+}
+
+/// A Service whose balancer needs nothing.
+fn settled() -> Scene {
+    let ports =
+        vec![ServicePort { name: String::new(), protocol: Protocol::Tcp, port: 80, node_port: Some(30080) }];
+    let spec = ServiceSpec { is_load_balancer: true, ports, ..ServiceSpec::default() };
+    Scene {
+        config: String::new(),
+        service: Service {
+            namespace: "shop".into(),
+            name: "web".into(),
+            uid: "u-1".into(),
+            spec,
+            ..Service::default()
+        },
+        other_services: Vec::new(),
+        nodes: vec![node("a", Some(SERVER), Some("192.0.2.10"))],
+        version: 30,
+        balancers: json!([{
+            "id": BALANCER, "name": NAME, "tags": [NAME, MARK], "provisioning_status": "ACTIVE", "provider": "amphora",
+            "vip_address": "192.0.2.200", "vip_port_id": "vip", "vip_subnet_id": subnet("01"),
+            "vip_network_id": network("01"), "created_at": "2026-01-01T00:00:00",
+        }]),
+        listener: json!({
+            "id": "listener", "tags": [NAME], "protocol": "TCP", "protocol_port": 80, "default_pool_id": "pool",
+            "timeout_client_data": 50000, "timeout_member_data": 50000, "timeout_member_connect": 5000,
+            "timeout_tcp_inspect": 0,
+        }),
+        pool: json!({"id": "pool", "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN", "listeners": [{"id": "listener"}]}),
+        members: json!([{"id": "member", "name": "a", "address": "192.0.2.10", "protocol_port": 30080}]),
+        monitor: Value::Null,
+        floating_ips: json!([{
+            "id": "floating", "floating_ip_address": "203.0.113.9", "floating_network_id": network("e1"),
+            "port_id": "vip", "description": GO_DESCRIPTION,
+        }]),
+        ports: json!([port("port-a", SERVER, "192.0.2.10", "01")]),
+        has_external_networks: true,
+    }
+}
+
+/// A Service with nothing in the cloud yet.
+fn fresh() -> Scene {
+    Scene { balancers: json!([]), floating_ips: json!([]), ..settled() }
+}
+
+impl Scene {
+    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    fn annotated(self, name: &str, value: &str) -> Self {
+        let key = if name.contains('/') { name.to_owned() } else { format!("{}{name}", TABLE.prefix) };
+        self.with(|scene| _ = scene.service.annotations.insert(key, value.to_owned()))
+    }
+
+    fn configured(self, lines: &str) -> Self {
+        Self { config: format!("{}\n{lines}", self.config), ..self }
+    }
+
+    fn deleted(self) -> Self {
+        self.with(|scene| scene.service.deleting = true)
+    }
+
+    fn unmarked(self) -> Self {
+        self.with(|scene| scene.balancers[0]["tags"] = json!([NAME]))
+    }
+
+    fn balancing(&self) -> Balancing {
+        let login = "auth-url = https://keystone.example\nuser-id = u\npassword = p\ntenant-id = t";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("[Global]\n{login}\n[LoadBalancer]\n{}\n", self.config)).unwrap();
+        let mut sources = Sources::new([("HOME", "/nonexistent")].into_iter().collect());
+        let config = Config::read(&mut sources, Some(file.path()));
+        let (errors, warnings, _) = sources.into_parts();
+        assert!(errors.is_empty() && warnings.is_empty(), "{errors:?} {warnings:?}");
+        config.unwrap().balancing
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let layout = |suffix, name, cidr, tags: &[&str]| json!({"id": subnet(suffix), "network_id": network(suffix), "name": name, "cidr": cidr, "tags": tags});
+        let subnets = json!([
+            layout("01", "nodes", "192.0.2.0/24", &[]),
+            layout("02", "side", "198.51.100.0/24", &[]),
+            layout("03", "twin", "192.0.2.0/24", &[]),
+            layout("e1", "public", "203.0.113.0/24", &[]),
+            layout("e2", "dmz-1", "198.18.0.0/24", &["dmz"]),
+        ]);
+        let external = |suffix| parse(&json!({"id": network(suffix), "subnets": [subnet(suffix)]}));
+        let external_networks =
+            ["e1", "e2"].into_iter().filter(|_| self.has_external_networks).map(external).collect();
+        let balancers: Vec<Balancer> = parse(&self.balancers);
+        let backend =
+            Backend { pool: parse(&self.pool), members: parse(&self.members), monitor: parse(&self.monitor) };
+        let trees = [Tree { listeners: vec![parse(&self.listener)], pools: vec![backend] }, Tree::default()];
+        Snapshot {
+            account: "openstack".into(),
+            period: Duration::from_secs(30),
+            version: Version(self.version),
+            trees: balancers.iter().map(|balancer| balancer.id.clone()).zip(trees.map(Ok)).collect(),
+            balancers,
+            foreign_ids: Default::default(),
+            certificates: Default::default(),
+            neutron: Some(Neutron {
+                layout: Arc::new(Layout { subnets: parse(&subnets), external_networks }),
+                floating_ips: parse(&self.floating_ips),
+                groups: Vec::new(),
+                ports: Ports::new(parse(&self.ports)),
+            }),
+        }
+    }
+
+    fn plan(&self) -> Outcome {
+        let (mut world, now) = (World::default(), "2026-01-01T00:01:00Z".parse::<Timestamp>().unwrap());
+        self.nodes.iter().for_each(|node| _ = world.cluster.upsert(node.clone(), now));
+        self.other_services
+            .iter()
+            .chain([&self.service])
+            .for_each(|one| world.cluster.services.upsert(one.clone()));
+        let request = Request {
+            service: &self.service,
+            duty: if self.service.deleting { Duty::Release } else { Duty::Serve },
+            identity: &Identity { name: "kubernetes".into(), id: "ours".into() },
+            roster: &Roster::of(&world),
+            refused_nodes: &[],
+            world: &world,
+            now,
+        };
+        let Plan { assessment, changes } = plan(&request, &self.snapshot(), &self.balancing());
+        Outcome {
+            summaries: changes.iter().map(|(change, _)| change.summary.clone()).collect(),
+            calls: changes.iter().map(|(_, operation)| format!("{operation:?}\n")).collect(),
+            ingress: assessment.ingress.map(|entries| entries.iter().map(ToString::to_string).collect()),
+            said: assessment
+                .findings
+                .iter()
+                .map(|finding| format!("{}: {finding}\n", finding.code))
+                .collect(),
+            awaits: assessment.awaits,
+        }
+    }
+
+    /// The plan has exactly these changes, each given by how its summary begins.
+    #[track_caller]
+    fn does(&self, expected: &[&str]) -> Outcome {
+        let outcome = self.plan();
+        let agree = outcome.summaries.iter().zip(expected).all(|(summary, start)| summary.starts_with(start));
+        assert!(agree && outcome.summaries.len() == expected.len(), "{outcome:#?}");
+        outcome
+    }
+
+    /// The plan changes nothing, not even the status, and says this.
+    #[track_caller]
+    fn halts(&self, words: &str) {
+        let outcome = self.does(&[]);
+        assert!(outcome.said.contains(words) && outcome.ingress.is_none(), "{outcome:#?}");
+    }
+}
+
+impl Outcome {
+    #[track_caller]
+    fn says(&self, words: &str) {
+        assert!(self.said.contains(words), "{self:#?}");
+    }
+}
+
+#[test]
+fn a_settled_service_needs_nothing() {
+    let outcome = settled().does(&[]);
+    assert_eq!((outcome.ingress.unwrap(), &*outcome.said), (vec!["203.0.113.9".to_owned()], ""));
+}

@@ -1,0 +1,338 @@
+//! Reads what the plans for some Services need: by filter for a few, from the project's lists for many.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use kubemoor_cloud::{Cached, SurveyRequest};
+use kubemoor_core::cloud::{CloudError, ErrorKind};
+use tokio::sync::Mutex;
+
+use super::annotations::Options;
+use super::marks::{Mark, Marks};
+use super::snapshot::{Backend, Layout, Neutron, Ports, Snapshot, Tree};
+use crate::api::octavia::{Balancer, Listener, Lookup, Monitor, Pool, Version};
+use crate::api::{Api, Token};
+use crate::config::Config;
+
+/// Up to this many Services, filtered reads are cheaper for the cloud than whole lists.
+const FEW: usize = 3;
+const CONCURRENT_READS: usize = 8;
+/// How many periods Octavia's version is kept.
+const VERSION_PERIODS: u32 = 120;
+/// How many periods the networks are kept, for routine surveys.
+const LAYOUT_PERIODS: u32 = 10;
+
+pub(super) struct Surveyor {
+    api: Arc<Api>,
+    config: Arc<Config>,
+    account: String,
+    version: Mutex<Option<Cached<Version>>>,
+    layout: Mutex<Option<Cached<Arc<Layout>>>>,
+}
+
+/// A Service, as far as it decides what is read.
+struct Subject {
+    marks: Marks,
+    options: Options,
+    wants_balancer: bool,
+}
+
+/// One survey under way.
+struct Round<'a> {
+    api: &'a Api,
+    /// An admin's lists cover every project without it.
+    project: (&'static str, &'a str),
+    subjects: Vec<Subject>,
+}
+
+#[derive(Default)]
+struct Children {
+    listeners: HashMap<String, Listener>,
+    pools: HashMap<String, Pool>,
+    monitors: HashMap<String, Monitor>,
+}
+
+/// The outcomes, in order.
+async fn several<T>(reads: Vec<impl Future<Output = T>>) -> Vec<T> {
+    stream::iter(reads).buffered(CONCURRENT_READS).collect().await
+}
+
+impl Surveyor {
+    pub fn new(api: &Arc<Api>, config: &Arc<Config>, account: &str) -> Self {
+        let (api, config, account) = (Arc::clone(api), Arc::clone(config), account.to_owned());
+        Self { api, config, account, version: Mutex::default(), layout: Mutex::default() }
+    }
+
+    pub async fn read(&self, token: &Token, request: &SurveyRequest) -> Result<Snapshot, CloudError> {
+        let project = token.project.as_ref().ok_or_else(|| {
+            CloudError::new(ErrorKind::Misconfigured, "the login names no project").with_fix("set tenant-id")
+        })?;
+        let config = &self.config.balancing;
+        let subjects = request.services.iter().map(|service| Subject {
+            marks: Marks::new(service, &request.identity),
+            options: Options::of(service, config).0,
+            wants_balancer: service.wants_balancer(),
+        });
+        let round =
+            Round { api: &self.api, project: ("project_id", &project.id), subjects: subjects.collect() };
+        let mut snapshot = Snapshot {
+            account: self.account.clone(),
+            period: request.period,
+            version: self.version(request).await?,
+            balancers: Vec::new(),
+            foreign_ids: HashSet::new(),
+            trees: HashMap::new(),
+            certificates: HashMap::new(),
+            neutron: None,
+        };
+        round.find_balancers(&mut snapshot).await?;
+        if round.subjects.iter().all(|subject| subject.is_waiting(&snapshot)) {
+            return Ok(snapshot);
+        }
+
+        let (trees, layout, neutron) = futures::join!(
+            round.trees(&snapshot),
+            self.layout(request),
+            round.neutron(&snapshot, config.manages_security_groups)
+        );
+        (snapshot.trees, snapshot.neutron) = (trees?, Some(Neutron { layout: layout?, ..neutron? }));
+        if config.certificates_are_in_barbican {
+            snapshot.certificates = round.certificates(&snapshot).await;
+        }
+        Ok(snapshot)
+    }
+
+    /// A failure never stands for an old version, with which source ranges would be dropped.
+    async fn version(&self, request: &SurveyRequest) -> Result<Version, CloudError> {
+        let mut slot = self.version.lock().await;
+        let known = slot.as_ref().map(|cached| cached.value);
+        if let Some(known) =
+            known.filter(|_| !Cached::is_due(slot.as_ref(), request.period * VERSION_PERIODS))
+        {
+            return Ok(known);
+        }
+        let version = self.api.octavia_version().await.or_else(|error| known.ok_or(error))?;
+        Ok(slot.insert(Cached::new(version)).value)
+    }
+
+    async fn layout(&self, request: &SurveyRequest) -> Result<Arc<Layout>, CloudError> {
+        let is_usable =
+            |cached: &Cached<_>| request.is_routine && cached.age() < request.period * LAYOUT_PERIODS;
+        if let Some(cached) = self.layout.lock().await.clone().filter(is_usable) {
+            return Ok(cached.value);
+        }
+        // With no project: shared and external subnets are another's.
+        let (subnets, external_networks) =
+            futures::try_join!(self.api.subnets(&[]), self.api.external_networks())?;
+        let layout = Arc::new(Layout { subnets, external_networks });
+        *self.layout.lock().await = Some(Cached::new(Arc::clone(&layout)));
+        Ok(layout)
+    }
+}
+
+impl Subject {
+    fn related<'s>(&self, snapshot: &'s Snapshot) -> Vec<&'s Balancer> {
+        snapshot.related(&self.marks, self.options.balancer_id.as_deref())
+    }
+
+    fn mark_on<'b>(&self, balancer: &'b Balancer) -> Mark<'b> {
+        self.marks.mark_in(&balancer.tags)
+    }
+
+    fn is_waiting(&self, snapshot: &Snapshot) -> bool {
+        matches!(self.related(snapshot)[..], [only] if only.is_pending() && self.mark_on(only) == Mark::Ours)
+    }
+
+    /// Whether a balancer may have to be placed or adopted, which takes the ports.
+    fn is_unsettled(&self, snapshot: &Snapshot) -> bool {
+        let related = self.related(snapshot);
+        let is_settled = |balancer: &&Balancer| {
+            self.mark_on(balancer) == Mark::Ours
+                && (self.marks.is_own(&balancer.name)
+                    || self.options.balancer_id.as_ref() == Some(&balancer.id))
+        };
+        related.iter().any(|balancer| self.mark_on(balancer) == Mark::Unmarked)
+            || !related.iter().any(is_settled)
+    }
+}
+
+impl Round<'_> {
+    fn is_few(&self) -> bool {
+        self.subjects.len() <= FEW
+    }
+
+    async fn add_listed(
+        &self,
+        snapshot: &mut Snapshot,
+        filters: Vec<(&str, &str)>,
+    ) -> Result<(), CloudError> {
+        let read = |filter| async move { self.api.balancers(&[self.project, filter]).await };
+        for listed in several(filters.into_iter().map(read).collect()).await {
+            snapshot.balancers.extend(listed?);
+        }
+        Ok(())
+    }
+
+    async fn find_balancers(&self, snapshot: &mut Snapshot) -> Result<(), CloudError> {
+        if !self.is_few() {
+            snapshot.balancers = self.api.balancers(&[self.project]).await?;
+        } else if snapshot.version >= Version::TAGS {
+            let by_tag = self.subjects.iter().map(|subject| ("tags", &*subject.marks.name)).collect();
+            self.add_listed(snapshot, by_tag).await?;
+        }
+
+        // Only a direct read proves that a balancer is gone.
+        let named = self.subjects.iter().filter_map(|subject| subject.options.balancer_id.as_deref());
+        let unlisted: BTreeSet<_> = named.filter(|id| snapshot.balancer(id).is_none()).collect();
+        let lookups = several(unlisted.iter().map(|id| self.api.balancer(id)).collect()).await;
+        for (id, lookup) in unlisted.into_iter().zip(lookups) {
+            match lookup? {
+                Lookup::Found(balancer) if balancer.project_id == self.project.1 => {
+                    snapshot.balancers.push(*balancer)
+                }
+                Lookup::Found(_) | Lookup::Forbidden => _ = snapshot.foreign_ids.insert(id.to_owned()),
+                Lookup::Gone => {}
+            }
+        }
+
+        if self.is_few() {
+            let is_found = |subject: &Subject| {
+                subject.is_waiting(snapshot)
+                    || subject.options.balancer_id.as_ref().is_some_and(|id| snapshot.balancer(id).is_some())
+            };
+            let unfound = self.subjects.iter().filter(|subject| !is_found(subject));
+            let by_name = unfound
+                .flat_map(|Subject { marks, .. }| [("name", &*marks.name), ("name", &*marks.legacy_name)])
+                .collect();
+            self.add_listed(snapshot, by_name).await?;
+        }
+        snapshot.balancers.sort_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
+        snapshot.balancers.dedup_by(|a, b| a.id == b.id);
+        Ok(())
+    }
+
+    async fn trees(
+        &self,
+        snapshot: &Snapshot,
+    ) -> Result<HashMap<String, Result<Tree, CloudError>>, CloudError> {
+        let mut balancers = HashMap::new();
+        for subject in &self.subjects {
+            let is_needed = |balancer: &&Balancer| match subject.mark_on(balancer) {
+                Mark::Ours => !balancer.is_pending(),
+                Mark::Foreign(_) => false,
+                // Its members tell whose it is.
+                Mark::Unmarked => true,
+            };
+            balancers
+                .extend(subject.related(snapshot).into_iter().filter(is_needed).map(|one| (&one.id, one)));
+        }
+        let of_project =
+            if self.is_few() || balancers.is_empty() { None } else { Some(self.children(None).await?) };
+        let trees =
+            several(balancers.values().map(|balancer| self.tree(balancer, of_project.as_ref())).collect())
+                .await;
+        Ok(balancers
+            .into_keys()
+            .zip(trees)
+            .filter_map(|(id, tree)| Some((id.clone(), tree.transpose()?)))
+            .collect())
+    }
+
+    /// Those of one balancer, or of the whole project.
+    async fn children(&self, balancer: Option<&str>) -> Result<Children, CloudError> {
+        let query: Vec<_> =
+            [self.project].into_iter().chain(balancer.map(|id| ("loadbalancer_id", id))).collect();
+        let (listeners, pools) = futures::try_join!(self.api.listeners(&query), self.api.pools(&query))?;
+        let monitored = pools.iter().filter(|pool| pool.healthmonitor_id.is_some());
+        let mut queries: Vec<_> = monitored.map(|pool| vec![self.project, ("pool_id", &*pool.id)]).collect();
+        if queries.len() > FEW {
+            queries = vec![vec![self.project]];
+        }
+        let mut monitors = HashMap::new();
+        for listed in several(queries.iter().map(|query| self.api.monitors(query)).collect()).await {
+            monitors.extend(listed?.into_iter().map(|monitor| (monitor.id.clone(), monitor)));
+        }
+        Ok(Children {
+            listeners: listeners.into_iter().map(|listener| (listener.id.clone(), listener)).collect(),
+            pools: pools.into_iter().map(|pool| (pool.id.clone(), pool)).collect(),
+            monitors,
+        })
+    }
+
+    /// `None` if one object names another that is not listed: the balancer changed while it was read.
+    async fn tree(
+        &self,
+        balancer: &Balancer,
+        of_project: Option<&Children>,
+    ) -> Result<Option<Tree>, CloudError> {
+        let own;
+        let children = match of_project {
+            Some(children) => children,
+            None => {
+                own = self.children(Some(&balancer.id)).await?;
+                &own
+            }
+        };
+        let listeners: Option<Vec<_>> =
+            balancer.listeners.iter().map(|one| children.listeners.get(&one.id).cloned()).collect();
+        let pools: Option<Vec<_>> = balancer.pools.iter().map(|one| children.pools.get(&one.id)).collect();
+        let Some((listeners, pools)) = listeners.zip(pools) else { return Ok(None) };
+
+        let mut tree = Tree { listeners, pools: Vec::new() };
+        let members = several(pools.iter().map(|pool| self.api.members(&pool.id)).collect()).await;
+        for (pool, members) in pools.into_iter().zip(members) {
+            let members = members?;
+            let monitor = pool.healthmonitor_id.as_ref().and_then(|id| children.monitors.get(id)).cloned();
+            if members.len() < pool.members.len() || monitor.is_some() != pool.healthmonitor_id.is_some() {
+                return Ok(None);
+            }
+            tree.pools.push(Backend { pool: pool.clone(), members, monitor });
+        }
+        let is_whole =
+            |listener: &Listener| listener.default_pool_id.is_none() || tree.backend(listener).is_some();
+        Ok(tree.listeners.iter().all(is_whole).then_some(tree))
+    }
+
+    async fn neutron(&self, snapshot: &Snapshot, manages_groups: bool) -> Result<Neutron, CloudError> {
+        let names = self
+            .subjects
+            .iter()
+            .filter(|_| self.is_few())
+            .map(|subject| ("name", &*subject.marks.security_group));
+        let (of_project, by_name) =
+            ([self.project], [self.project].into_iter().chain(names).collect::<Vec<_>>());
+        // A detached floating IP is known by its description and address, so no one filter finds them all.
+        let (floating_ips, groups) =
+            futures::join!(self.api.floating_ips(&of_project), self.api.security_groups(&by_name));
+        let mut groups = match groups {
+            Err(error) if error.kind == ErrorKind::Forbidden && !manages_groups => Vec::new(),
+            groups => groups?,
+        };
+        groups.retain(|group| self.subjects.iter().any(|subject| subject.marks.security_group == group.name));
+        let needs_ports = manages_groups
+            || !groups.is_empty()
+            || self.subjects.iter().any(|subject| subject.is_unsettled(snapshot));
+        let ports = if needs_ports { self.api.secured_ports(&of_project).await? } else { Vec::new() };
+        // Every balancer and every Node has a port, and no member may pass for dead on a short list.
+        if needs_ports && ports.is_empty() && !snapshot.balancers.is_empty() {
+            return Err(CloudError::new(
+                ErrorKind::BadAnswer,
+                "Neutron lists no port, though the project has some",
+            ));
+        }
+        Ok(Neutron { layout: Arc::default(), floating_ips: floating_ips?, groups, ports: Ports::new(ports) })
+    }
+
+    async fn certificates(&self, snapshot: &Snapshot) -> HashMap<String, Result<bool, CloudError>> {
+        let listeners = snapshot.trees.values().flatten().flat_map(|tree| &tree.listeners);
+        let in_use: HashSet<_> =
+            listeners.filter_map(|listener| listener.default_tls_container_ref.as_ref()).collect();
+        let served = self.subjects.iter().filter(|subject| subject.wants_balancer);
+        let wanted = served.filter_map(|subject| subject.options.certificate.as_ref());
+        let new: BTreeSet<_> = wanted.filter(|reference| !in_use.contains(reference)).collect();
+        let answers =
+            several(new.iter().map(|reference| self.api.has_certificate(reference)).collect()).await;
+        new.into_iter().cloned().zip(answers).collect()
+    }
+}

@@ -1,0 +1,178 @@
+//! Values that `cloud.conf` and the annotations write alike.
+
+use kubemoor_cloud::annotations::{list, one_of};
+use kubemoor_core::cluster::Node;
+use kubemoor_core::{Uuid, glob};
+use regex::Regex;
+
+/// Not Kubernetes' selector: `k=v,k2`, where a key with no value only has to exist.
+#[derive(Clone, Debug, Default)]
+pub struct NodeSelector(Vec<(String, String)>);
+
+/// A glob, or after `~` a regular expression. A leading `!` negates either.
+#[derive(Clone, Debug)]
+pub struct NamePattern {
+    is_negated: bool,
+    form: Form,
+}
+
+#[derive(Clone, Debug)]
+enum Form {
+    Glob(String),
+    Regex(Regex),
+}
+
+/// Any of the tags; after `&`, all of them. After `!`, not all; after `!&`, none.
+#[derive(Clone, Debug)]
+pub struct TagFilter {
+    is_negated: bool,
+    is_strict: bool,
+    tags: Vec<String>,
+}
+
+fn strip(text: &str, sign: char) -> (bool, &str) {
+    text.strip_prefix(sign).map_or((false, text), |rest| (true, rest))
+}
+
+impl NodeSelector {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let term = |term: &String| {
+            let (key, value) = term.split_once('=').unwrap_or((term, ""));
+            let (key, value) = (key.trim(), value.trim());
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+            (!key.is_empty() && key.chars().chain(value.chars()).all(is_plain))
+                .then(|| (key.to_owned(), value.to_owned()))
+                .ok_or("expected key=value or key, joined by commas")
+        };
+        list(text).iter().map(term).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn selects(&self, node: &Node) -> bool {
+        self.0
+            .iter()
+            .all(|(key, wanted)| node.label(key).is_some_and(|own| wanted.is_empty() || own == wanted))
+    }
+}
+
+impl NamePattern {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let (is_negated, rest) = strip(text, '!');
+        let form = match strip(rest, '~') {
+            (false, pattern) => Form::Glob(pattern.to_owned()),
+            (true, pattern) => Form::Regex(
+                Regex::new(&format!("^(?:{pattern})$"))
+                    .map_err(|_| "expected a regular expression after ~")?,
+            ),
+        };
+        Ok(Self { is_negated, form })
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.is_negated
+            != match &self.form {
+                Form::Glob(pattern) => glob::matches(pattern, name),
+                Form::Regex(pattern) => pattern.is_match(name),
+            }
+    }
+}
+
+impl TagFilter {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let (is_negated, rest) = strip(text, '!');
+        let (is_strict, rest) = strip(rest, '&');
+        let tags = list(rest);
+        if tags.is_empty() {
+            Err("expected tags, joined by commas")
+        } else {
+            Ok(Self { is_negated, is_strict, tags })
+        }
+    }
+
+    pub fn matches(&self, own: &[String]) -> bool {
+        let mut present = self.tags.iter().map(|tag| own.contains(tag));
+        let holds =
+            if self.is_negated == self.is_strict { present.any(|is| is) } else { present.all(|is| is) };
+        holds != self.is_negated
+    }
+}
+
+pub fn id(text: &str) -> Result<String, &'static str> {
+    Uuid::parse(text).map(|uuid| uuid.to_string()).ok_or("expected a UUID")
+}
+
+pub fn method(text: &str) -> Result<&'static str, &'static str> {
+    let methods = ["ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP", "SOURCE_IP_PORT"];
+    one_of(text, &methods, "expected ROUND_ROBIN, LEAST_CONNECTIONS, SOURCE_IP or SOURCE_IP_PORT")
+}
+
+/// Decimal, or hexadecimal after `0x`; and small enough for Octavia's database.
+pub fn count(text: &str) -> Result<u32, &'static str> {
+    let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |digits| (digits, 16));
+    let number = i32::from_str_radix(digits, radix).ok();
+    number.and_then(|number| u32::try_from(number).ok()).ok_or("expected a whole number, with no unit")
+}
+
+pub fn retries(text: &str) -> Result<u32, &'static str> {
+    count(text).ok().filter(|count| (1..=10).contains(count)).ok_or("expected a number from 1 to 10")
+}
+
+pub fn host_name(text: &str) -> Result<String, &'static str> {
+    let is_label = |label: &str| {
+        let is_plain = label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        is_plain && !label.is_empty() && !label.starts_with('-') && !label.ends_with('-')
+    };
+    let name = text.trim_end_matches('.');
+    let is_name =
+        name.len() <= 253 && name.split('.').all(is_label) && name.parse::<std::net::IpAddr>().is_err();
+    is_name.then(|| name.to_ascii_lowercase()).ok_or("expected a DNS name")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_pattern_covers_the_whole_name() {
+        let cases = [
+            ("ext-*", true),
+            ("ext", false),
+            ("!ext-?", false),
+            ("~ext-[0-9]", true),
+            ("~x|ext", false),
+            ("!~a.*", true),
+        ];
+        for (pattern, expected) in cases {
+            assert_eq!(NamePattern::parse(pattern).unwrap().matches("ext-1"), expected, "{pattern}");
+        }
+        assert!(NamePattern::parse("~(").is_err());
+    }
+
+    #[test]
+    fn tag_filters_mean_what_neutrons_do() {
+        let subnets = [vec![], vec!["a".to_owned()], vec!["a".to_owned(), "b".to_owned()]];
+        for (filter, expected) in [
+            ("a,b", [false, true, true]),
+            ("&a,b", [false, false, true]),
+            ("!a,b", [true, true, false]),
+            ("!&a, b", [true, false, false]),
+        ] {
+            assert_eq!(
+                subnets.each_ref().map(|tags| TagFilter::parse(filter).unwrap().matches(tags)),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn kubernetes_selector_syntax_is_refused_and_not_misread() {
+        let node = Node { labels: [("env".to_owned(), "prod".to_owned())].into(), ..Node::default() };
+        for (text, expected) in
+            [("", true), ("env", true), (" env = prod ,", true), ("env=dev", false), ("env,gpu", false)]
+        {
+            assert_eq!(NodeSelector::parse(text).unwrap().selects(&node), expected, "{text}");
+        }
+        for text in ["env!=dev", "env==prod", "!env", "env in (a)", "=a"] {
+            assert!(NodeSelector::parse(text).is_err(), "{text}");
+        }
+    }
+}
