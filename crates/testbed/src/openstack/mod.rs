@@ -2,6 +2,7 @@
 //!
 //! The calls here share no code with the product's client, so that each checks the other.
 
+mod calls;
 mod identity;
 mod project;
 mod server;
@@ -15,6 +16,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use tokio::process::Command;
 
+pub use self::calls::Calls;
 pub use self::identity::{Account, ApplicationCredential, Trust};
 pub use self::project::Project;
 pub use self::server::{Server, ServerBuilder};

@@ -23,6 +23,8 @@ pub struct Project {
     pub user: Account,
     /// The ID of its network, `private`.
     pub network: String,
+    /// The ID of the router between that network and `public`.
+    pub router: String,
     cloud_conf: PathBuf,
     pub(super) session: Session,
     pub(super) cloud: Arc<Cloud>,
@@ -39,6 +41,7 @@ impl Project {
         Ok(Self {
             id: cloud.seed.project.clone(),
             network: cloud.seed.network.clone(),
+            router: cloud.seed.router.clone(),
             cloud_conf: cloud.dir.join("cloud.conf"),
             session: Session::log_in(&cloud.endpoints, &name, &password).await?,
             user: Account { id: cloud.seed.user.clone(), name: name.clone(), password },
@@ -64,7 +67,7 @@ impl Project {
         let network = Network::create(&cloud, &session).await?;
         let cloud_conf = cloud.dir.join(format!("{name}.cloud.conf"));
         std::fs::write(&cloud_conf, render_cloud_conf(&cloud, &user, &network))?;
-        Ok(Self { id, name, user, network: network.id, cloud_conf, session, cloud })
+        Ok(Self { id, name, user, network: network.id, router: network.router, cloud_conf, session, cloud })
     }
 }
 

@@ -16,6 +16,7 @@ pub(super) struct Endpoints {
     pub(super) keystone: String,
     pub(super) nova: String,
     pub(super) neutron: String,
+    pub(super) octavia: String,
 }
 
 /// A user, logged in to the project of the same name.

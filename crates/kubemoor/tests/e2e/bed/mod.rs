@@ -50,6 +50,11 @@ impl Bed {
         Self::on(ControlPlane::builder().audit().scheduler().start().await.unwrap(), rules).await
     }
 
+    pub async fn dual_stack(rules: Vec<PolicyRule>) -> Self {
+        let ranges = "--service-cluster-ip-range=198.19.240.0/20,2001:db8:f::/112";
+        Self::on(ControlPlane::builder().audit().api_server_flag(ranges).start().await.unwrap(), rules).await
+    }
+
     async fn on(cluster: ControlPlane, rules: Vec<PolicyRule>) -> Self {
         let user = cluster.user("kubemoor", rules).await.unwrap();
         Self { nodes: Api::all(cluster.client()), cluster, user }

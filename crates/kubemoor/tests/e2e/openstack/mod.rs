@@ -1,7 +1,11 @@
+mod balancers;
 mod deletion;
 mod login;
 mod nodes;
 mod real;
+mod real_network;
+mod rig;
+mod routes;
 
 use kubemoor_sim::OpenStackSim;
 use kubemoor_sim::openstack::{OpenStack, Server};

@@ -1,0 +1,107 @@
+use kubemoor_sim::openstack::Subnet;
+
+use super::*;
+
+#[tokio::test]
+async fn the_floating_ip_follows_the_service() {
+    let rig = Rig::start().await;
+    rig.region(|region| region.add_floating_ip(FloatingIp::new(&rig.net.external_network_id, "203.0.113.9")));
+    let (services, _kubemoor) = (rig.bed.services(), rig.run(""));
+    let first = rig.serve("web", json!({}), json!({})).await;
+    let ask_for = async |name, address: Value| {
+        services.edit(name, json!({ "spec": { "loadBalancerIP": address } })).await
+    };
+
+    ask_for("web", json!("203.0.113.7")).await;
+    let seen = services.finding("web", "SyncLoadBalancerFailed", &["203.0.113.7", "already has"]).await;
+    assert_eq!(seen.ingress, [format!("{first} VIP")]);
+    ask_for("web", json!("203.0.113.9")).await;
+    rig.is_published_at("web", "203.0.113.9 VIP").await;
+    assert_eq!(rig.region(floating_ips), ["203.0.113.9"]);
+
+    services.add("rival", json!({}), json!({ "loadBalancerIP": "203.0.113.9" })).await;
+    services.finding("rival", "FloatingIpUnavailable", &["is in use"]).await;
+    services.delete("rival").await;
+
+    ask_for("web", Value::Null).await;
+    rig.annotate("web", json!({ INTERNAL: "true" })).await;
+    rig.is_published_at("web", &format!("{} VIP", rig.balancer("web").vip.address)).await;
+    assert_eq!(rig.region(floating_ips), ["203.0.113.9 detached"]);
+
+    // An address that was kept is not deleted with the next Service either.
+    rig.annotate("web", json!({ INTERNAL: null, "keep-floatingip": "true" })).await;
+    let kept =
+        services.until("web", "a new address", |seen| seen.annotations[ADDRESS].starts_with("203.")).await;
+    let kept = &kept.annotations[ADDRESS];
+    services.delete("web").await;
+    assert_eq!(&rig.serve("web", json!({}), json!({ "loadBalancerIP": kept })).await, kept);
+    services.delete("web").await;
+    assert_eq!(rig.region(floating_ips), [format!("{kept} detached"), "203.0.113.9 detached".to_owned()]);
+}
+
+#[tokio::test]
+async fn classes_and_annotations_place_the_addresses() {
+    let rig = Rig::start().await;
+    let net = &rig.net;
+    let side = rig.region(|region| {
+        region.add_subnet(
+            Subnet::new("dmz-1", &net.external_network_id, "198.18.1.0/24").tag("edge").exhausted(),
+        );
+        region.add_subnet(Subnet::new("dmz-2", &net.external_network_id, "198.18.2.0/24").tag("edge"));
+        region.add_subnet(Subnet::new("dmz-3", &net.external_network_id, "198.18.3.0/24"));
+        let side = region.add_subnet(Subnet::new("side", &net.network_id, "198.51.100.0/24"));
+        region.connect(&net.router_id, &side);
+        side
+    });
+    let config = format!(
+        "subnet-id = {}\nfloating-subnet-id = {}\n[LoadBalancerClass \"Dmz\"]\nsubnet-id = {side}\nfloating-subnet = dmz-*\nfloating-subnet-tags = edge",
+        net.subnet_id, net.external_subnet_id
+    );
+    let (services, _kubemoor) = (rig.bed.services(), rig.run(&config));
+    assert!(rig.serve("plain", json!({}), json!({})).await.starts_with("203.0.113."));
+
+    services.add("dmz", prefixed(json!({ "class": "dmz" })), json!({})).await;
+    services.finding("dmz", "BalancerMisconfigured", &["classes: Dmz"]).await;
+    rig.annotate("dmz", json!({ "class": "Dmz" })).await;
+    assert!(services.synced("dmz").await.annotations[ADDRESS].starts_with("198.18.2."));
+    rig.has_members("dmz", &[A, B]).await;
+    let balancer = rig.balancer("dmz");
+    assert_eq!(
+        (&balancer.vip.subnet_id, balancer.pools[0].members[0].subnet_id.as_ref()),
+        (&side, Some(&net.subnet_id))
+    );
+
+    let inside = json!({ INTERNAL: "true", "subnet-id": side });
+    assert_eq!(
+        rig.serve("inside", inside, json!({ "loadBalancerIP": "198.51.100.7" })).await,
+        "198.51.100.7"
+    );
+    rig.annotate("inside", json!({ "subnet-id": net.subnet_id })).await;
+    services.finding("inside", "SettingImmutable", &["subnet-id", &side]).await;
+}
+
+#[tokio::test]
+async fn a_dual_stack_service_gets_an_address_of_each_family() {
+    let rig = Rig::on(Bed::dual_stack(rbac::openstack_ccm()).await).await;
+    let server = join(&rig.bed, &rig.sim, Server::new("a").ip(A).ip("2001:db8::a")).await;
+    let (services, kubemoor) = (rig.bed.services(), rig.run("manage-security-groups = true"));
+    rig.bed.synced("a").await;
+    let ports = json!([{ "name": "web", "port": 80 }, { "name": "dns", "port": 53, "protocol": "UDP" }]);
+    let spec =
+        json!({ "ipFamilyPolicy": "RequireDualStack", "ipFamilies": ["IPv6", "IPv4"], "ports": ports });
+    let address = rig.serve("both", json!({}), spec).await;
+    rig.serves("both", &["TCP 80 -> TCP 2001:db8::a".to_owned(), format!("UDP 53 -> UDP {A} 2001:db8::a")])
+        .await;
+    let vip = rig.balancer("both").vip.address;
+    assert!(address.starts_with("203.0.113.") && vip.starts_with("2001:db8:"));
+    assert_eq!(services.get("both").await.ingress, [format!("{vip} VIP"), format!("{address} VIP")]);
+    assert!(rig.region(|region| {
+        region.ports.of_device(&server).iter().all(|id| region.ports.all()[id].security_groups.len() == 2)
+    }));
+
+    assert!(rig.serve("six", json!({}), json!({ "ipFamilies": ["IPv6"] })).await.starts_with("2001:db8:"));
+    assert_eq!(rig.region(floating_ips), [address]);
+    rig.assert_at_rest(&kubemoor).await;
+    services.edit("six", json!({ "spec": { "ipFamilyPolicy": "PreferDualStack" } })).await;
+    services.finding("six", "SettingImmutable", &["no IPv4 address"]).await;
+}
