@@ -21,6 +21,8 @@ pub(super) struct Snapshot {
     pub balancers: Vec<Balancer>,
     /// The IDs that Services name and that are another project's.
     pub foreign_ids: HashSet<String>,
+    /// Those that could not be looked up, which holds up no other Service.
+    pub unreadable_ids: HashMap<String, CloudError>,
     /// By balancer ID. One whose children did not fit together is missing, as is one that was not read.
     pub trees: HashMap<String, Result<Tree, CloudError>>,
     /// Whether each reference exists, of those that a listener is yet to get.

@@ -82,6 +82,7 @@ impl Surveyor {
             version: self.version(request).await?,
             balancers: Vec::new(),
             foreign_ids: HashSet::new(),
+            unreadable_ids: HashMap::new(),
             trees: HashMap::new(),
             certificates: HashMap::new(),
             neutron: None,
@@ -187,12 +188,13 @@ impl Round<'_> {
         let unlisted: BTreeSet<_> = named.filter(|id| snapshot.balancer(id).is_none()).collect();
         let lookups = several(unlisted.iter().map(|id| self.api.balancer(id)).collect()).await;
         for (id, lookup) in unlisted.into_iter().zip(lookups) {
-            match lookup? {
-                Lookup::Found(balancer) if balancer.project_id == self.project.1 => {
+            match lookup {
+                Ok(Lookup::Found(balancer)) if balancer.project_id == self.project.1 => {
                     snapshot.balancers.push(*balancer)
                 }
-                Lookup::Found(_) | Lookup::Forbidden => _ = snapshot.foreign_ids.insert(id.to_owned()),
-                Lookup::Gone => {}
+                Ok(Lookup::Found(_) | Lookup::Forbidden) => _ = snapshot.foreign_ids.insert(id.to_owned()),
+                Ok(Lookup::Gone) => {}
+                Err(error) => _ = snapshot.unreadable_ids.insert(id.to_owned(), error),
             }
         }
 

@@ -152,6 +152,11 @@ async fn a_real_balancer_is_made_updated_shared_repaired_and_deleted() {
     let shared = ["TCP 80 from none to a b, monitor none", "UDP 53 from none to a b, monitor none"];
     real.sees(Real::listeners, &shared).await;
     assert_eq!(services.synced("guest").await.ingress, web.ingress);
+    for pool in octavia.list("pools").await.unwrap() {
+        let members = octavia.list(&format!("pools/{}/members", text(&pool["id"]))).await.unwrap();
+        assert!(pool["session_persistence"].is_null(), "{pool}");
+        assert!(members.iter().all(|member| member["monitor_port"].is_null()), "{members:?}");
+    }
     assert_at_rest(&kubemoor).await;
 
     let pool = octavia.list("pools").await.unwrap().remove(0);

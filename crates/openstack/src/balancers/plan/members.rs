@@ -26,7 +26,8 @@ pub(super) fn plan(
         backend.members.iter().map(|member| ((member.address, member.protocol_port), member)).collect();
     let served =
         targets.iter().filter(|target| frontend.member_families.contains(&Family::of(target.address)));
-    let (mut changes, mut kept, mut added) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut changes, mut doubtful) = (Vec::new(), Vec::new());
+    let (mut kept, mut added) = (Vec::new(), Vec::new());
     for (&Target { node, address }, port) in served.filter_map(|target| Some((target, frontend.node_port?))) {
         let (name, at) = (&node.name, std::net::SocketAddr::new(address, port));
         let Some(member) = surplus.remove(&(address, port)) else {
@@ -37,9 +38,14 @@ pub(super) fn plan(
                 "subnet_id": member_subnet(cx, balancer, address),
                 "monitor_port": frontend.monitor_port,
             }));
-            added.push(fields.clone());
-            let change = CloudChange::new(format!("add Node {name} ({at}) to {frontend}"));
-            changes.push((change.for_node(name), MemberChange::Add(fields)));
+            let change = CloudChange::new(format!("add Node {name} ({at}) to {frontend}")).for_node(name);
+            // One that was refused would spoil the batch for the others.
+            if cx.request.refused_nodes.contains(name) {
+                doubtful.push((change, MemberChange::Add(fields)));
+            } else {
+                added.push(fields.clone());
+                changes.push((change, MemberChange::Add(fields)));
+            }
             continue;
         };
         kept.push(member);
@@ -67,8 +73,8 @@ pub(super) fn plan(
         let members = kept.into_iter().map(|member| restated(member, frontend)).chain(added).collect();
         Arc::new(Batch { members, was_accepted: Default::default() })
     });
-    for (at, (described, change)) in changes.into_iter().enumerate() {
-        let (pool, batch) = (backend.pool.id.clone(), batch.clone());
+    for (at, (described, change)) in changes.into_iter().chain(doubtful).enumerate() {
+        let (pool, batch) = (backend.pool.id.clone(), batch.clone().filter(|_| at < count));
         plan.push(described, Operation::Member { pool, change, batch, ends_batch: at + 1 == count });
     }
 }

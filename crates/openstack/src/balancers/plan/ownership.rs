@@ -37,6 +37,9 @@ pub(super) struct Share<'a> {
 
 pub(super) fn search<'a>(cx: &Context<'a, '_>) -> Result<Search<'a>, Halt> {
     let named_id = cx.options.balancer_id.as_deref();
+    if let Some(error) = named_id.and_then(|id| cx.snapshot.unreadable_ids.get(id)) {
+        return Err(error.finding("Octavia").into());
+    }
     if let Some(id) = named_id.filter(|id| cx.snapshot.foreign_ids.contains(*id)) {
         let message = format!("load balancer {id} is in another project");
         return Ok(Search::Denied(misconfigured(
@@ -112,12 +115,13 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
     let mut strangers = Vec::new();
     for member in cx.tree(balancer)?.pools.iter().flat_map(|backend| &backend.members) {
         let server = server_port(cx, balancer, member);
+        let is_on_other_network = server.is_none() && server_ports(cx, member).next().is_some();
         let is_member = |candidate: &Candidate<'_>| match (server, candidate.backing) {
             (Some(port), _) if is_server_of(candidate.node, &port.device_id) => true,
             // The address alone says little where networks overlap, so it counts only if nothing else can.
             (Some(_), Backing::Listed(..) | Backing::Unlisted) => false,
             (Some(_), _) if candidate.node.is_uninitialized() => false,
-            _ => candidate.node.claimed_ips().contains(&member.address),
+            _ => !is_on_other_network && candidate.node.claimed_ips().contains(&member.address),
         };
         if candidates().any(is_member) {
             return Ok(Use::ThisCluster);
@@ -155,10 +159,14 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
     ))
 }
 
+/// The ports of live servers that have a member's address, on whatever network.
+fn server_ports<'a>(cx: &Context<'a, '_>, member: &Member) -> impl Iterator<Item = &'a Port> + Clone {
+    cx.neutron.ports.holding(member.address).filter(|port| port.device_owner.starts_with("compute:"))
+}
+
 /// The port of the live server that a member leads to.
 fn server_port<'a>(cx: &Context<'a, '_>, balancer: &Balancer, member: &Member) -> Option<&'a Port> {
-    let mut holders =
-        cx.neutron.ports.holding(member.address).filter(|port| port.device_owner.starts_with("compute:"));
+    let mut holders = server_ports(cx, member);
     let subnet_id = member.subnet_id.as_ref().unwrap_or(&balancer.vip_subnet_id);
     let on_subnet = holders.clone().find(|port| port.subnet_of(member.address) == Some(subnet_id));
     // A member may also be reached through a router, but not if its own subnet has that address.

@@ -123,6 +123,12 @@ pub(super) fn place(cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> Result<NewVips
     let secondary = cx.families().get(1).copied();
     if let Some(port_id) = &cx.options.port_id {
         vips.fields["vip_port_id"] = json!(port_id);
+        // Octavia does not choose among a port's addresses.
+        let on_port = cx.neutron.ports.all.iter().filter(|port| port.id == *port_id);
+        let mut fixed = on_port.flat_map(|port| &port.fixed_ips).filter(|_| requested(primary).is_none());
+        if let Some(fixed) = fixed.find(|fixed| Family::of(fixed.ip_address) == primary) {
+            vips.fields["vip_subnet_id"] = json!(fixed.subnet_id);
+        }
         return Ok(vips);
     }
 

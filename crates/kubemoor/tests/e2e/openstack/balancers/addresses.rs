@@ -1,4 +1,4 @@
-use kubemoor_sim::openstack::Subnet;
+use kubemoor_sim::openstack::{PROJECT_ID, Port, Subnet};
 
 use super::*;
 
@@ -78,6 +78,13 @@ async fn classes_and_annotations_place_the_addresses() {
     );
     rig.annotate("inside", json!({ "subnet-id": net.subnet_id })).await;
     services.finding("inside", "SettingImmutable", &["subnet-id", &side]).await;
+
+    let port = Port::new(&net.network_id, PROJECT_ID, &["192.0.2.77", "198.51.100.77"]);
+    let port = rig.region(|region| region.ports.add(port));
+    assert_eq!(
+        rig.serve("pinned", json!({ INTERNAL: "true", "port-id": port }), json!({})).await,
+        "192.0.2.77"
+    );
 }
 
 #[tokio::test]

@@ -41,6 +41,11 @@ async fn a_stuck_or_broken_balancer_says_so_and_delays_no_other() {
     assert_eq!(rig.sim.calls().to("POST /lbaas/loadbalancers"), 2);
     rig.serve("web", json!({}), json!({})).await;
 
+    let unreadable = "1b1b1b1b-0000-4000-8000-000000000002";
+    rig.sim.octavia().inject(Fault::html(404).path(unreadable));
+    services.add("lost", json!({ ID: unreadable, ADDRESS: "203.0.113.9" }), json!({})).await;
+    services.finding("lost", "CloudBadAnswer", &["HTML page"]).await;
+
     rig.region(|region| balancer_of(region, "stuck").hold("PENDING_UPDATE"));
     rig.join("c", C).await;
     rig.has_members("web", &[A, B, C]).await;

@@ -4,7 +4,7 @@ use super::*;
 async fn a_balancer_is_made_follows_its_service_is_repaired_and_goes() {
     let rig = Rig::start().await;
     let (services, kubemoor) = (rig.bed.services(), rig.run(""));
-    rig.bed.synced("b").await;
+    tokio::join!(rig.bed.synced("a"), rig.bed.synced("b"));
     let ports =
         json!({ "ports": [{ "name": "web", "port": 80 }, { "name": "dns", "port": 53, "protocol": "UDP" }] });
     let address = rig.serve("web", json!({}), ports).await;

@@ -185,6 +185,7 @@ impl Scene {
             trees: balancers.iter().map(|balancer| balancer.id.clone()).zip(trees.map(Ok)).collect(),
             balancers,
             foreign_ids: Default::default(),
+            unreadable_ids: Default::default(),
             certificates: Default::default(),
             neutron: Some(Neutron {
                 layout: Arc::new(Layout { subnets: parse(&subnets), external_networks }),
@@ -207,7 +208,7 @@ impl Scene {
             duty: if self.service.deleting { Duty::Release } else { Duty::Serve },
             identity: &Identity { name: "kubernetes".into(), id: "ours".into() },
             roster: &Roster::of(&world),
-            refused_nodes: &[],
+            refused_nodes: &["refused".to_owned()],
             world: &world,
             now,
         };

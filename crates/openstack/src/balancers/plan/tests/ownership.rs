@@ -21,6 +21,14 @@ fn an_address_that_a_node_has_on_another_network_does_not_make_a_balancer_ours()
         scene.ports = json!([scene.ports[0], port("theirs", OTHER_SERVER, "192.0.2.10", "03")]);
     });
     theirs.halts("BalancerTaken");
+    // Nor does it when that member of theirs is dead, and another lives.
+    let with_dead_member = theirs.clone().with(|scene| {
+        let mut live = scene.members[0].clone();
+        live["address"] = json!("192.0.2.77");
+        scene.members = json!([scene.members[0], live]);
+        scene.ports[1] = port("theirs", OTHER_SERVER, "192.0.2.77", "03");
+    });
+    with_dead_member.halts("BalancerTaken");
     theirs.deleted().does(&[]).says("BalancerLeftBehind");
 }
 

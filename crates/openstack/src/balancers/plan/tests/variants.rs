@@ -38,6 +38,15 @@ fn a_batch_restates_what_a_person_set_on_the_members_that_stay() {
 }
 
 #[test]
+fn a_node_that_was_refused_comes_last_and_is_in_no_batch() {
+    let joining = [("refused", "192.0.2.99"), ("x", "192.0.2.11"), ("y", "192.0.2.12")];
+    let scene =
+        settled().with(|scene| scene.nodes.extend(joining.map(|(name, ip)| node(name, None, Some(ip)))));
+    let calls = scene.does(&["add Node x", "add Node y", "add Node refused"]).calls;
+    assert_eq!((calls.matches("192.0.2.99").count(), calls.matches("Batch").count()), (1, 2), "{calls}");
+}
+
+#[test]
 fn the_monitor_never_asks_on_the_wrong_port_while_the_policy_changes() {
     let monitor =
         json!({"id": "m", "type": "TCP", "delay": 5, "timeout": 3, "max_retries": 1, "max_retries_down": 3});
