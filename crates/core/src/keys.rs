@@ -22,6 +22,8 @@ pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source
 pub const SERVED_CLASS: &str = "kubemoor.dev/load-balancer-class";
 /// The annotation by which a Service takes an unmarked balancer that serves none of the cluster's Nodes.
 pub const ADOPT: &str = "kubemoor.dev/adopt";
+/// The annotation by which a Service takes along a balancer that the Go controller would have left behind.
+pub const DELETE_BALANCER: &str = "kubemoor.dev/delete-balancer";
 /// The condition that carries the Findings of a Node or a Service.
 pub const CONDITION: &str = "CloudSynced";
 /// The annotation that records what Kubemoor set on a Node.

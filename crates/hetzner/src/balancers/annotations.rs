@@ -295,7 +295,7 @@ const ROWS: &[Annotation<Options>] = &[
         set: |o, v| boolean(v).map(|v| o.adopts = v),
     },
     Annotation {
-        name: "kubemoor.dev/delete-balancer",
+        name: keys::DELETE_BALANCER,
         example: "true",
         effect: "Deletes a balancer with the Service even though it was adopted under a dead Service's UID",
         set: |o, v| boolean(v).map(|v| o.deletes_adopted = v),

@@ -15,7 +15,7 @@ impl Api {
         };
         let answer = self.get(Call::new(Service::KeyManager, "get_certificate", &[collection, id])).await?;
         match answer.status {
-            // Octavia may be allowed to read what this user is not.
+            // It exists. Whether Octavia can use it is tried before anything depends on it.
             StatusCode::OK | StatusCode::FORBIDDEN => Ok(true),
             _ if Fault::is_not_found(&answer) => Ok(false),
             _ => Err(error(&answer)),

@@ -12,7 +12,6 @@ use crate::config::{Balancing, MonitorTiming, Placement};
 
 pub(super) const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
 pub(super) const ADDRESS: &str = "loadbalancer.openstack.org/load-balancer-address";
-pub(super) const DELETE_BALANCER: &str = "kubemoor.dev/delete-balancer";
 /// An empty value of these overrides the config. Elsewhere it is a template's way of saying nothing.
 const MAY_BE_EMPTY: [&str; 2] = ["/default-tls-container-ref", "/node-selector"];
 
@@ -90,12 +89,21 @@ impl Options {
     }
 }
 
+/// For what drops an address or breaks connections when it comes on. To the Go controller `True` is
+/// false, so a Service may have run with it for years.
+fn switch(value: &str) -> Result<bool, &'static str> {
+    boolean(value)
+        .ok()
+        .filter(|&is_on| !is_on || value == "true")
+        .ok_or("expected true or false, in lower case")
+}
+
 fn proxy(value: &str) -> Result<Option<&'static str>, &'static str> {
-    match (value.to_ascii_lowercase().as_str(), boolean(value)) {
+    match (value, switch(value)) {
         ("v1", _) | (_, Ok(true)) => Ok(Some("PROXY")),
         ("v2", _) => Ok(Some("PROXYV2")),
         (_, Ok(false)) => Ok(None),
-        _ => Err("expected true, false, v1 or v2"),
+        _ => Err("expected true, false, v1 or v2, in lower case"),
     }
 }
 
@@ -126,7 +134,7 @@ pub(super) const TABLE: Table<Options> = Table {
     rows: &[
         row("service.beta.kubernetes.io/openstack-internal-load-balancer", "true",
             "No floating IP. It can be switched later, but cannot undo `internal-lb`",
-            |o, v| boolean(v).map(|v| o.is_internal |= v)),
+            |o, v| switch(v).map(|v| o.is_internal |= v)),
         row("class", "dmz",
             "Uses that `[LoadBalancerClass]`. Unrelated to `spec.loadBalancerClass`",
             |o, v| parsed(v, "").map(|v| o.class = Some(v))),
@@ -186,7 +194,7 @@ pub(super) const TABLE: Table<Options> = Table {
             |o, v| proxy(v).map(|v| o.proxy = v)),
         row("x-forwarded-for", "true",
             "TCP ports become HTTP, and add that header. Not with `proxy-protocol`",
-            |o, v| boolean(v).map(|v| o.forwards_client_address = v)),
+            |o, v| switch(v).map(|v| o.forwards_client_address = v)),
         row("default-tls-container-ref", "https://barbican.example/v1/containers/ce57",
             "Every TCP port ends TLS with this container or secret. Empty turns the config's off",
             |o, v| { o.certificate = text(v); Ok(()) }),
@@ -229,7 +237,7 @@ pub(super) const TABLE: Table<Options> = Table {
         row(keys::ADOPT, "true",
             "Takes an unmarked balancer whose members are live servers, none of them this cluster's Nodes",
             |o, v| boolean(v).map(|v| o.adopts = v)),
-        row(DELETE_BALANCER, "true",
+        row(keys::DELETE_BALANCER, "true",
             "A balancer that no controller named is deleted with this Service, if no other Service is on it",
             |o, v| boolean(v).map(|v| o.deletes_any_balancer = v)),
     ],

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use kubemoor_cloud::annotations::one_of;
 use kubemoor_cloud::config::Sources;
 
 use super::settings::Settings;
@@ -60,7 +59,11 @@ impl Balancing {
             sources.warn(place, "lb-version is ignored: only Octavia's v2 is spoken", "remove it");
         }
         let suffix = settings.parsed(sources, "ingress-hostname-suffix", syntax::host_name);
-        let store = |text: &str| one_of(text, &["barbican", "external"], "expected barbican or external");
+        let is_store = |text: &str, name| text.trim().eq_ignore_ascii_case(name);
+        let other_store = settings.get("container-store").filter(|(store, _)| !is_store(store, "barbican"));
+        if let Some((_, place)) = other_store.filter(|(store, _)| !is_store(store, "external")) {
+            sources.warn(place, "this container-store counts as external", "write barbican or external");
+        }
         let class = |(name, class): (&String, &Settings)| (name.clone(), Placement::read(sources, class));
         Self {
             classes: settings.classes.iter().map(class).collect(),
@@ -79,8 +82,7 @@ impl Balancing {
             hostname_suffix: (settings.flag(sources, "enable-ingress-hostname"))
                 .then(|| suffix.unwrap_or_else(|| "nip.io".to_owned())),
             certificate: settings.text("default-tls-container-ref"),
-            certificates_are_in_barbican: settings.parsed(sources, "container-store", store)
-                != Some("external"),
+            certificates_are_in_barbican: other_store.is_none(),
             most_sharers: settings.parsed(sources, "max-shared-lb", syntax::count).unwrap_or(2) as usize,
             needs_serial_calls: settings.flag(sources, "provider-requires-serial-api-calls"),
         }

@@ -4,7 +4,7 @@ use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::{Finding, abridged};
 use serde_json::{Value, json};
 
-use super::ownership::with_tags;
+use super::ownership::{former, with_tags};
 use super::shape::{Frontend, Shape, too_old, unsupported};
 use super::targets::Targets;
 use super::{Context, Plan, misconfigured, placement};
@@ -14,8 +14,9 @@ use crate::balancers::operation::Operation;
 
 pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Finding> {
     let has_had_one = cx.options.address.is_some() || !cx.service.ingress.is_empty();
+    let has_lost_one = has_had_one && former(cx, None).is_empty();
     // An ID that never worked is a slip, and a new public address is not what was asked for.
-    if let Some(id) = cx.options.balancer_id.as_ref().filter(|_| !has_had_one) {
+    if let Some(id) = cx.options.balancer_id.as_ref().filter(|_| !has_lost_one) {
         let fix = "correct the annotation load-balancer-id, or remove it to get a new load balancer";
         return Err(misconfigured(format!("load balancer {id} does not exist"), fix));
     }

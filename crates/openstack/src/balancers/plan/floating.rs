@@ -111,14 +111,17 @@ pub(super) fn plan(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_
         return Floating { address: Some(vip.address), ..floating };
     }
 
-    let former = spare.iter().copied().min_by_key(rank);
+    let is_loose =
+        |floating: &&FloatingIp| cx.was_published(floating.address) && holder(cx, floating).is_none();
+    let former =
+        cx.neutron.floating_ips.iter().find(is_loose).or_else(|| spare.iter().copied().min_by_key(rank));
     let outcome = match (requested, current) {
         (Some(address), _) if floating.address != requested => switch(cx, (balancer, vip), address, current),
         (_, Some(current)) => {
             note_other_network(cx, current, requested.is_some(), plan);
             let replaced = attached.iter().filter(|other| requested.is_some() && other.id != current.id);
-            let replaced = replaced.map(|floating| give_up(cx, floating, Some(balancer)));
-            Ok(replaced.chain(spare.iter().map(|floating| give_up(cx, floating, None))).collect())
+            let all = replaced.map(|old| (old, Some(balancer))).chain(spare.iter().map(|old| (old, None)));
+            Ok(all.map(|(old, on)| retire(cx, old, on)).collect())
         }
         _ => former
             .map_or_else(|| allocate(cx, Some(vip), None), |former| Ok(attach(former, vip)))
@@ -148,17 +151,7 @@ fn switch(
         let change = allocate(cx, current.is_none().then_some(vip), Some(address));
         return change.map(|change| vec![change]).map_err(|finding| finding.at(Severity::Error));
     };
-    let holder = match (&wanted.port_id, cx.marks.floating_origin(&wanted.description)) {
-        (Some(port), _) => Some(format!("is in use on port {port}")),
-        (_, Some((key, Mark::Foreign(id)))) => {
-            Some(format!("is described as that of Service {key} in cluster {id}"))
-        }
-        (_, Some((key, Mark::Ours))) if key != cx.service.key() && cx.is_live(key) => {
-            Some(format!("is described as that of Service {key}"))
-        }
-        _ => None,
-    };
-    if let Some(holder) = holder {
+    if let Some(holder) = holder(cx, wanted) {
         return Err(unavailable(
             format!("floating IP {address} {holder}"),
             "free it, or change spec.loadBalancerIP",
@@ -173,6 +166,36 @@ fn switch(
         (change, update(old, json!({"port_id": null})))
     };
     Ok(in_the_way.map(detach).chain([attach(wanted, vip)]).collect())
+}
+
+/// Why a floating IP is not free for this Service.
+fn holder(cx: &Context<'_, '_>, floating: &FloatingIp) -> Option<String> {
+    let is_requested = cx.requested_address() == Some(floating.address);
+    match (&floating.port_id, cx.marks.floating_origin(&floating.description)) {
+        (Some(port), _) => Some(format!("is in use on port {port}")),
+        (_, Some((key, Mark::Foreign(id)))) => {
+            Some(format!("is described as that of Service {key} in cluster {id}"))
+        }
+        // The Go controller leaves its description on an address that is kept and used again.
+        (_, Some((_, Mark::Unmarked))) if is_requested => None,
+        (_, Some((key, _))) if key != cx.service.key() && cx.is_live(key) => {
+            Some(format!("is described as that of Service {key}"))
+        }
+        _ => None,
+    }
+}
+
+/// Gives up an address that another has replaced. One from the Go controller's time is kept: that
+/// ignored `spec.loadBalancerIP`, so the move may be no one's wish.
+fn retire(cx: &Context<'_, '_>, floating: &FloatingIp, on: Option<&Balancer>) -> Change {
+    let is_unmarked = matches!(cx.marks.floating_origin(&floating.description), Some((_, Mark::Unmarked)));
+    if is_unmarked && cx.is_ours(floating, on) { keep(cx, floating) } else { give_up(cx, floating, on) }
+}
+
+fn keep(cx: &Context<'_, '_>, floating: &FloatingIp) -> Change {
+    let change = CloudChange::new(format!("detach floating IP {} and keep it", floating.address));
+    let fields = json!({"port_id": null, "description": cx.marks.kept_description()});
+    (change.destructive(), update(floating, fields))
 }
 
 /// With the revision, because Neutron would take an address from its new holder without a word.
@@ -201,10 +224,7 @@ pub(super) fn give_up(cx: &Context<'_, '_>, floating: &FloatingIp, on: Option<&B
                 Operation::Delete { kind: Kind::FloatingIp, id, revision },
             )
         }
-        (true, true) => {
-            let fields = json!({"port_id": null, "description": cx.marks.kept_description()});
-            (format!("detach floating IP {address} and keep it"), update(floating, fields))
-        }
+        (true, true) => return keep(cx, floating),
         (false, _) => (format!("detach floating IP {address}"), update(floating, json!({"port_id": null}))),
     };
     (CloudChange::new(summary).destructive(), operation)

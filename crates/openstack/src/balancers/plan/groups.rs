@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use ipnet::IpNet;
+use kubemoor_core::abridged;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::Family;
 use serde_json::json;
 
+use super::ownership::Share;
 use super::placement::member_subnet;
-use super::shape::Shape;
+use super::shape::{Shape, unsupported};
 use super::targets::Target;
 use super::{Context, Plan};
 use crate::api::Kind;
 use crate::api::networking::{Port, Rule, SecurityGroup, network_of};
-use crate::api::octavia::Balancer;
 use crate::balancers::operation::Operation;
 
 /// A rule that lets one range reach one port.
@@ -67,30 +68,35 @@ impl<'a> Context<'a, '_> {
     }
 }
 
+/// Returns whether the group lets in no more than it should.
 pub(super) fn plan(
     cx: &Context<'_, '_>,
-    balancer: &Balancer,
+    share: &Share<'_>,
     shape: &Shape,
     targets: &[Target<'_>],
     plan: &mut Plan<'_>,
-) {
+) -> bool {
     if !cx.config.manages_security_groups {
-        return remove_all(cx, plan);
+        remove_all(cx, plan);
+        return true;
     }
-    let groups = cx.groups();
+    let (balancer, groups) = (share.balancer, cx.groups());
     let Some((group, twins)) = groups.split_first() else {
         let fields = json!({"name": cx.marks.security_group, "description": cx.marks.group_description()});
         let summary = format!("create security group {:?}, and then its rules", cx.marks.security_group);
-        return plan.push(CloudChange::new(summary), Operation::create(Kind::SecurityGroup, fields));
+        plan.push(CloudChange::new(summary), Operation::create(Kind::SecurityGroup, fields));
+        return true;
     };
-    plan_rules(group, &openings(cx, balancer, shape, targets), plan);
+    let openings = openings(cx, share, shape, targets);
+    plan_rules(group, &openings, plan);
 
-    let mut wanted = BTreeSet::new();
+    let (mut wanted, mut unguarded) = (BTreeSet::new(), Vec::new());
     for &Target { node, address } in targets {
         let is_on_member_subnet =
             |port: &Port| port.subnet_of(address) == member_subnet(cx, balancer, address);
         let Some(port) = cx.port_of(node, address, is_on_member_subnet).filter(|port| port.is_secured())
         else {
+            unguarded.push(&node.name);
             continue;
         };
         if wanted.insert(&port.id) && !port.security_groups.contains(&group.id) {
@@ -101,18 +107,35 @@ pub(super) fn plan(
             plan.push(change.for_node(&node.name), operation);
         }
     }
-    cx.ports_in(group).filter(|port| !wanted.contains(&port.id)).for_each(|port| take_off(group, port, plan));
+    if shape.is_ovn && !unguarded.is_empty() && !shape.is_open(shape.source_ranges.iter().copied()) {
+        let message =
+            "provider ovn cannot enforce source ranges on Nodes that have no port with port security";
+        let finding = unsupported(message, "turn port security on, or keep them out with node-selector");
+        plan.note(finding.with("Nodes", abridged(unguarded)));
+    }
+    // A Node that is on its way out still gets connections, until its last member is gone.
+    let members: BTreeSet<_> =
+        share.backends().flat_map(|backend| &backend.members).map(|one| one.address).collect();
+    let is_spare = |port: &&Port| {
+        !wanted.contains(&port.id) && port.fixed_ips.iter().all(|fixed| !members.contains(&fixed.ip_address))
+    };
+    cx.ports_in(group).filter(is_spare).for_each(|port| take_off(group, port, plan));
     twins.iter().for_each(|twin| remove(cx, twin, plan));
+    let mut inbound = group.rules.iter().filter(|rule| rule.direction == "ingress");
+    inbound.all(|rule| Opening::of(rule).is_some_and(|opening| openings.contains(&opening)))
 }
 
 fn openings(
     cx: &Context<'_, '_>,
-    balancer: &Balancer,
+    share: &Share<'_>,
     shape: &Shape,
     targets: &[Target<'_>],
 ) -> BTreeSet<Opening> {
-    let subnet_ids: BTreeSet<_> =
-        targets.iter().filter_map(|target| member_subnet(cx, balancer, target.address)).collect();
+    // A member keeps the subnet that it was made with, and is reached from there.
+    let of_members =
+        share.backends().flat_map(|backend| &backend.members).filter_map(|one| one.subnet_id.as_deref());
+    let of_new = targets.iter().filter_map(|target| member_subnet(cx, share.balancer, target.address));
+    let subnet_ids: BTreeSet<_> = of_members.chain(of_new).collect();
     let subnets: Vec<_> =
         subnet_ids.iter().filter_map(|id| cx.neutron.layout.subnet(id)).map(|subnet| subnet.cidr).collect();
     // OVN keeps the client's address, so it is here that source ranges are enforced.

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::ownership::{Share, with_tags};
 use super::shape::{FORWARDED_FOR, Frontend, HEALTH_PATH, Shape};
 use super::targets::Target;
+use super::trial::{self, Trial};
 use super::{Context, Plan, members};
 use crate::api::Kind;
 use crate::api::octavia::{Listener, Monitor, Version};
@@ -26,8 +27,16 @@ pub(super) fn plan(
     let fits = |frontend: &Frontend, listener: &Listener| {
         frontend.is_on_port_of(listener) && listener.protocol == frontend.listener_protocol
     };
+    let proof = match trial::plan(cx, share, shape, plan) {
+        Trial::Undecided => return,
+        Trial::Passed(listener) => Some(&listener.id),
+        Trial::Unneeded => None,
+    };
+    let is_spare = |listener: &Listener| {
+        proof != Some(&listener.id) && !shape.frontends.iter().any(|frontend| fits(frontend, listener))
+    };
     // Removals come first: a port takes only one of TCP, HTTP and TLS.
-    remove(share, |listener| !shape.frontends.iter().any(|frontend| fits(frontend, listener)), plan);
+    remove(share, is_spare, plan);
     for frontend in &shape.frontends {
         if let Some(clash) = clash(share, frontend) {
             plan.note(clash);
@@ -117,6 +126,13 @@ fn update(kind: Kind, id: &str, what: String, fields: Map<String, Value>, plan: 
     }
 }
 
+/// Whether the listener lets in those whom the Service names, as far as listeners can.
+pub(super) fn has_source_ranges(shape: &Shape, listener: &Listener) -> bool {
+    let wanted = || shape.source_ranges.iter().copied();
+    let are_both_open = shape.is_open(wanted()) && shape.is_open(listener.allowed());
+    !shape.filters_sources || are_both_open || BTreeSet::from_iter(wanted()) == listener.allowed().collect()
+}
+
 fn update_listener(
     cx: &Context<'_, '_>,
     share: &Share<'_>,
@@ -140,12 +156,7 @@ fn update_listener(
             set(field, wanted.into());
         }
     }
-    let wanted = || shape.source_ranges.iter().copied();
-    let are_both_open = shape.is_open(wanted()) && shape.is_open(listener.allowed());
-    if shape.filters_sources
-        && !are_both_open
-        && BTreeSet::from_iter(wanted()) != listener.allowed().collect()
-    {
+    if !has_source_ranges(shape, listener) {
         set("allowed_cidrs", json!(shape.source_ranges));
     }
     if frontend.certificate.is_some() && frontend.certificate != listener.default_tls_container_ref {

@@ -11,6 +11,7 @@ mod release;
 mod serve;
 mod shape;
 mod targets;
+mod trial;
 
 use kubemoor_core::cloud::{CloudChange, CloudError};
 use kubemoor_core::cluster::Service;

@@ -1,7 +1,7 @@
 //! Which balancer is a Service's, and which parts of it.
 
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{Backing, Candidate};
+use kubemoor_core::services::{Backing, Candidate, Duty};
 use kubemoor_core::{Code, Finding, abridged, keys};
 
 use super::targets::is_server_of;
@@ -181,10 +181,27 @@ impl<'a> Context<'a, '_> {
         self.is_own_tag(balancer, &balancer.name) || balancer.name == self.marks.legacy_name
     }
 
-    /// A tag under another cluster name is this Service's from before a renaming, unless the balancer has both.
+    /// A tag under another cluster name is this Service's from before a renaming, unless the balancer has both,
+    /// or its listeners lead to none of our Nodes: then it is a namesake's in another cluster.
     pub fn is_own_tag(&self, balancer: &Balancer, tag: &str) -> bool {
         let has = |tag: &str| balancer.tags.iter().any(|own| own == tag);
-        tag == self.marks.name || (self.marks.is_own(tag) && !(has(tag) && has(&self.marks.name)))
+        tag == self.marks.name
+            || (self.marks.is_own(tag)
+                && !(has(tag) && has(&self.marks.name))
+                && !self.leads_elsewhere(balancer, tag))
+    }
+
+    fn leads_elsewhere(&self, balancer: &Balancer, tag: &str) -> bool {
+        let is_adopting = self.options.adopts && self.request.duty == Duty::Serve;
+        let (Some(Ok(tree)), false) = (self.snapshot.trees.get(&balancer.id), is_adopting) else {
+            return false;
+        };
+        let tagged = tree.listeners.iter().filter(|listener| listener.tags.iter().any(|own| own == tag));
+        let members =
+            tagged.filter_map(|listener| tree.backend(listener)).flat_map(|backend| &backend.members);
+        let addresses: Vec<_> = members.map(|member| member.address).collect();
+        let mut of_nodes = self.request.roster.candidates.iter().flat_map(|one| one.node.claimed_ips());
+        !addresses.is_empty() && !of_nodes.any(|ip| addresses.contains(&ip))
     }
 
     pub fn has_joined(&self, balancer: &Balancer) -> bool {

@@ -100,8 +100,16 @@ pub(super) fn member_subnet<'a>(
     let (layout, family) = (&cx.neutron.layout, Family::of(address));
     let configured = cx.configured_member_subnet().or(cx.config.placement.subnet_id.as_ref());
     let vip = balancer.vips().find(|vip| Family::of(vip.address) == family);
-    let id =
-        configured.map(String::as_str).or(vip.map(|vip| vip.subnet_id)).unwrap_or(&balancer.vip_subnet_id);
+    // A port that a person made for the VIP says nothing of where the Nodes are.
+    let of_node = cx.options.port_id.as_ref().and_then(|_| {
+        let holding: Vec<_> = layout.subnets.iter().filter(|subnet| subnet.cidr.contains(&address)).collect();
+        if let [only] = holding[..] { Some(&only.id) } else { None }
+    });
+    let id = configured
+        .or(of_node)
+        .map(String::as_str)
+        .or(vip.map(|vip| vip.subnet_id))
+        .unwrap_or(&balancer.vip_subnet_id);
     match layout.subnet(id) {
         // A setting names one subnet, and a dual-stack network has two.
         Some(other) if Family::of(other.cidr.addr()) != family => {

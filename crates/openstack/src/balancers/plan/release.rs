@@ -1,6 +1,7 @@
 //! A Service that no longer wants its balancer.
 
 use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::keys::DELETE_BALANCER;
 use kubemoor_core::{Code, Finding, Severity, abridged};
 use serde_json::json;
 
@@ -8,7 +9,7 @@ use super::ownership::{self, Search};
 use super::{Context, Halt, Plan, floating, groups, listeners, pending};
 use crate::api::Kind;
 use crate::api::octavia::Balancer;
-use crate::balancers::annotations::{self, DELETE_BALANCER};
+use crate::balancers::annotations;
 use crate::balancers::marks;
 use crate::balancers::operation::Operation;
 

@@ -48,11 +48,15 @@ pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), 
 
     // An address is taken away first and given last, so that nothing is open before it is guarded.
     let Floating { address, withdrawals, grants } = floating::plan(cx, balancer, plan);
-    plan.changes.extend(withdrawals);
+    plan.changes.extend(withdrawals.into_iter().map(|(change, operation)| (change.gating(), operation)));
     let targets = Targets::of(cx, &shape, share.backends());
-    groups::plan(cx, balancer, &shape, &targets.wanted, plan);
+    let is_group_tight = groups::plan(cx, &share, &shape, &targets.wanted, plan);
     listeners::plan(cx, &share, &shape, &targets.wanted, plan);
-    plan.changes.extend(grants);
+    let is_guarded = (is_group_tight || !shape.is_ovn)
+        && share.listeners.iter().all(|listener| listeners::has_source_ranges(&shape, listener));
+    if is_guarded || shape.is_open(shape.source_ranges.iter().copied()) {
+        plan.changes.extend(grants);
+    }
     plan.assessment.targets = Some(targets.rows);
     publish(cx, balancer, address, plan);
     if plan.changes.is_empty() && !plan.assessment.has_error() {
@@ -190,7 +194,8 @@ fn leave_former(cx: &Context<'_, '_>, current: &Balancer, plan: &mut Plan<'_>) -
         if goes && (cx.has_floating_ip(former) || !is_twin) {
             let message =
                 format!("{} is no longer in use, and stays until the Service is deleted", former.title());
-            plan.note(Finding::new(Code::BalancerLeftBehind, message, "delete it if it is not needed"));
+            let finding = Finding::new(Code::BalancerLeftBehind, message, "delete it if it is not needed");
+            plan.note(finding.with("effect", "it forwards traffic as it last did").at(Severity::Warning));
         } else if cx.snapshot.trees.get(&former.id).is_some_and(Result::is_ok)
             && (goes || !former.is_broken())
         {

@@ -106,7 +106,11 @@ async fn a_port_switches_between_tcp_http_tls_and_proxy() {
     rig.annotate("web", json!({ "default-tls-container-ref": format!("{certificate}0") })).await;
     services.finding("web", "BalancerMisconfigured", &["Barbican has no"]).await;
     assert_eq!(listeners(&rig.balancer("web")), http);
+    rig.sim.inject(Fault::status(400).method("POST").path("/listeners"));
     rig.annotate("web", json!({ "default-tls-container-ref": certificate })).await;
+    services.finding("web", "SyncLoadBalancerFailed", &["try the certificate"]).await;
+    assert_eq!(listeners(&rig.balancer("web")), http);
+    rig.sim.clear_faults();
     rig.serves("web", &[format!("TERMINATED_HTTPS 80 -> HTTP {A} {B}")]).await;
     rig.is_published_at("web", &format!("{address} Proxy")).await;
 

@@ -1,6 +1,7 @@
 //! The planner on snapshots that are written out here. Each test changes one thing in a settled scene.
 
 mod ownership;
+mod safety;
 mod settings;
 mod variants;
 
@@ -51,6 +52,7 @@ struct Scene {
     monitor: Value,
     floating_ips: Value,
     ports: Value,
+    groups: Value,
     has_external_networks: bool,
 }
 
@@ -119,6 +121,7 @@ fn settled() -> Scene {
             "port_id": "vip", "description": GO_DESCRIPTION,
         }]),
         ports: json!([port("port-a", SERVER, "192.0.2.10", "01")]),
+        groups: json!([]),
         has_external_networks: true,
     }
 }
@@ -190,7 +193,7 @@ impl Scene {
             neutron: Some(Neutron {
                 layout: Arc::new(Layout { subnets: parse(&subnets), external_networks }),
                 floating_ips: parse(&self.floating_ips),
-                groups: Vec::new(),
+                groups: parse(&self.groups),
                 ports: Ports::new(parse(&self.ports)),
             }),
         }

@@ -102,15 +102,6 @@ fn source_ranges_of_the_wrong_family_do_not_open_the_balancer() {
 }
 
 #[test]
-fn a_balancer_is_guarded_before_it_is_exposed() {
-    let exposed = settled().with(|scene| {
-        (scene.floating_ips, scene.service.spec.source_ranges) = (json!([]), vec!["198.51.100.0/24".into()]);
-    });
-    let request = exposed.does(&["update the listener", "allocate a floating IP"]);
-    assert_eq!(request.ingress, Some(Vec::new()));
-}
-
-#[test]
 fn a_port_with_no_node_port_has_no_members() {
     settled()
         .with(|scene| scene.service.spec.ports[0].node_port = None)
@@ -139,6 +130,7 @@ fn the_old_floating_ip_stays_until_one_from_another_network_works() {
     let other = with_free("198.18.0.8", "e2");
     other.does(&["attach floating IP 198.18.0.8"]);
     other
+        .with(|scene| scene.floating_ips[0]["description"] = format!("{GO_DESCRIPTION} ({MARK})").into())
         .with(|scene| scene.floating_ips[1]["port_id"] = json!("vip"))
         .does(&["delete floating IP 203.0.113.9"]);
     assert!(

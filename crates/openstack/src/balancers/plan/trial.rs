@@ -1,0 +1,64 @@
+//! A certificate is tried on a listener of its own before a working listener makes way for it.
+//!
+//! Only Octavia can tell whether it may read a certificate and use its format.
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::{Code, Finding};
+
+use super::ownership::Share;
+use super::shape::Shape;
+use super::{Context, Plan};
+use crate::api::Kind;
+use crate::api::octavia::Listener;
+use crate::balancers::operation::Operation;
+
+pub(super) enum Trial<'a> {
+    Unneeded,
+    /// Listeners must stay as they are.
+    Undecided,
+    /// This listener is the proof, and stays until one of the Service's own has the certificate.
+    Passed(&'a Listener),
+}
+
+pub(super) fn plan<'a>(
+    cx: &Context<'_, '_>,
+    share: &Share<'a>,
+    shape: &Shape,
+    plan: &mut Plan<'_>,
+) -> Trial<'a> {
+    let secure = || shape.frontends.iter().filter(|frontend| frontend.certificate.is_some());
+    let Some(first) = secure().next() else { return Trial::Unneeded };
+    let is_on_a_port = |listener: &Listener| secure().any(|frontend| frontend.is_on_port_of(listener));
+    let own = || share.listeners.iter().copied();
+    let holders = || own().filter(|listener| listener.default_tls_container_ref == first.certificate);
+    let is_at_stake =
+        |listener: &Listener| is_on_a_port(listener) && listener.protocol != first.listener_protocol;
+    if holders().any(is_on_a_port) || !own().any(is_at_stake) {
+        return Trial::Unneeded;
+    }
+    match holders().next() {
+        Some(trial) if trial.provisioning_status != "ERROR" => return Trial::Passed(trial),
+        Some(trial) => {
+            let fix = format!(
+                "correct default-tls-container-ref; to try the same again, delete listener {}",
+                trial.id
+            );
+            plan.note(Finding::new(
+                Code::BalancerFailed,
+                "a listener with the certificate ends in ERROR",
+                fix,
+            ));
+        }
+        None => {
+            let is_free = |&port: &u16| share.tree.listeners.iter().all(|other| other.protocol_port != port);
+            let mut fields = shape.new_listener(cx, first);
+            fields["name"] = cx.marks.child_name("trial", first.index).into();
+            fields["protocol_port"] = (1..=u16::MAX).rev().find(is_free).into();
+            fields["admin_state_up"] = false.into();
+            fields["loadbalancer_id"] = share.balancer.id.as_str().into();
+            let change = CloudChange::new("try the certificate on a listener that is switched off");
+            plan.push(change, Operation::create(Kind::Listener, fields));
+        }
+    }
+    Trial::Undecided
+}
