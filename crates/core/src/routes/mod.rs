@@ -252,7 +252,8 @@ fn skipped(table: &RouteTable, cidr: IpNet) -> Finding {
     .with("subnets", abridged(&table.subnets))
 }
 
-fn outside(cidr: IpNet, cluster_cidrs: &[IpNet]) -> Finding {
+/// The Finding for a pod CIDR that none of `cluster_cidrs` holds.
+pub fn outside(cidr: IpNet, cluster_cidrs: &[IpNet]) -> Finding {
     let message = format!("pod CIDR {cidr} lies outside --cluster-cidr, so its route is never removed");
     Finding::new(
         Code::ClusterCIDRMisconfigured,
