@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use super::access::{Acl, Ticket, Token, User};
+use super::storage::Storage;
 use super::vm::Vm;
 use crate::ids;
 
@@ -32,6 +33,8 @@ pub struct Cluster {
     pub hosts: BTreeMap<String, Host>,
     /// VMs, templates and containers by VMID.
     pub vms: BTreeMap<u32, Vm>,
+    /// Storages by ID.
+    pub storages: BTreeMap<String, Storage>,
     /// Users by `name@realm`.
     pub users: BTreeMap<String, User>,
     /// API tokens by `name@realm!token`.
@@ -54,13 +57,18 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The cluster `lab`: hosts `pve-1` to `pve-3`, no VMs, and the default token and user.
+    /// The cluster `lab`: hosts `pve-1` to `pve-3`, no VMs, the storages of a new installation, and the default token and user.
     pub fn new(version: Version) -> Self {
         Self {
             name: "lab".into(),
             version,
             hosts: (1..=3).map(|n| (format!("pve-{n}"), Host::new(&format!("198.51.100.{n}")))).collect(),
             vms: BTreeMap::new(),
+            storages: [
+                ("local".into(), Storage::new("dir", &["backup", "iso", "vztmpl"])),
+                ("local-lvm".into(), Storage::new("lvmthin", &["images", "rootdir"])),
+            ]
+            .into(),
             users: [(super::USERNAME.into(), User::new(super::PASSWORD, Acl::controller()))].into(),
             tokens: [(super::TOKEN_ID.into(), Token::new(super::TOKEN_SECRET, Acl::controller()))].into(),
             ha_groups: BTreeMap::new(),

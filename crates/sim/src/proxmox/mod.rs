@@ -3,12 +3,14 @@
 mod access;
 mod api;
 mod cluster;
+mod storage;
 mod vm;
 
 use std::io;
 
 pub use access::{Acl, Grant, Token, User};
 pub use cluster::{Cluster, HaGroup, HaRule, HaRuleKind, Host, HostState, Version};
+pub use storage::Storage;
 pub use vm::{Agent, GuestInterface, GuestKind, Hardware, Nic, Power, Smbios, Vm};
 
 use crate::{Endpoint, Options, Sim};

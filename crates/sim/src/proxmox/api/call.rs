@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::auth::Caller;
 use super::error::Error;
 use crate::http::{PathParams, Query, Request};
-use crate::proxmox::Cluster;
+use crate::proxmox::{Cluster, Host};
 
 pub(super) struct Call {
     pub caller: Caller,
@@ -62,6 +62,20 @@ impl Call {
             )),
             value => Ok(value),
         }
+    }
+
+    /// The host in the path, which the call is passed on to.
+    pub fn relay<'c>(&self, cluster: &'c Cluster) -> Result<&'c Host, Error> {
+        let name = self.path.get("node");
+        let host = cluster.hosts.get(name).ok_or_else(|| {
+        Error::died(&format!(
+            "hostname lookup '{name}' failed - failed to get address info for: {name}: Name or service not known"
+        ))
+    })?;
+        if !host.is_online() {
+            return Err(Error::host_unreachable());
+        }
+        Ok(host)
     }
 
     /// Demands `Sys.Audit` on `/`.

@@ -7,6 +7,7 @@ mod error;
 mod ha;
 mod permissions;
 mod qemu;
+mod storage;
 
 use serde_json::{Value, json};
 
@@ -36,6 +37,8 @@ static ROUTES: &[Route<(Version, Handler)>] = {
         Route::get("/nodes/{node}/qemu/{vmid}/config", (Always, qemu::config)),
         Route::get("/nodes/{node}/qemu/{vmid}/status/current", (Always, qemu::status)),
         Route::get("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", (Always, qemu::interfaces)),
+        Route::get("/nodes/{node}/storage", (Always, storage::list)),
+        Route::get("/nodes/{node}/storage/{storage}/status", (Always, storage::status)),
     ]
 };
 

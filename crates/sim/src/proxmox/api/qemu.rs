@@ -30,15 +30,7 @@ fn locate<'c>(
     }
 
     let name = call.path.get("node");
-    let host = cluster.hosts.get(name).ok_or_else(|| {
-        Error::died(&format!(
-            "hostname lookup '{name}' failed - failed to get address info for: {name}: Name or service not known"
-        ))
-    })?;
-    if !host.is_online() {
-        return Err(Error::host_unreachable());
-    }
-
+    let host = call.relay(cluster)?;
     call.accept(parameters)?;
     let vmid = vmid?;
     let vm = vm.filter(|vm| vm.host == name && vm.kind != GuestKind::Container).ok_or_else(|| {

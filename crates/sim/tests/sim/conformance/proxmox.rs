@@ -41,7 +41,11 @@ impl Description {
         let mut schema = to_json_schema(&operation["returns"]);
         let object = if schema["type"] == "array" { &mut schema["items"] } else { &mut schema };
         if let Some(properties) = object.get_mut("properties").and_then(Value::as_object_mut) {
-            for name in difference["returns_only_in_9"].as_array().into_iter().flatten() {
+            // PVE 8 sends the same status of a storage, but describes none of it.
+            let is_undescribed = template.ends_with("{storage}/status");
+            for name in
+                difference["returns_only_in_9"].as_array().into_iter().flatten().filter(|_| !is_undescribed)
+            {
                 properties.remove(name.as_str().unwrap());
             }
             for name in
@@ -110,7 +114,10 @@ async fn varied_cluster(version: Version) -> (ProxmoxSim, Api) {
         pve.ha_groups.insert("rack".into(), HaGroup::new(&["pve-1"]));
         pve.ha_rules.insert("near".into(), HaRule::node_affinity(&["pve-1"], &[200]));
         pve.ha_rules.insert("apart".into(), HaRule { disabled: true, ..HaRule::keep_apart(&[100, 200]) });
-        pve.set_acl(Acl::controller().grant("/pool", &["Pool.Audit"]));
+        pve.set_acl(
+            Acl::controller().grant("/pool", &["Pool.Audit"]).grant("/storage", &["Datastore.Audit"]),
+        );
+        pve.storages.get_mut("local").unwrap().disabled = true;
     });
     (sim, api)
 }
@@ -125,7 +132,10 @@ async fn every_route_exists_in_its_version_and_answers_as_described() {
             let vmids: &[&str] =
                 if template.contains("/agent/") { &["100", "200"] } else { &["100", "200", "201"] };
             for vmid in vmids {
-                let path = template.replace("{node}", "pve-1").replace("{vmid}", vmid);
+                let path = template
+                    .replace("{node}", "pve-1")
+                    .replace("{vmid}", vmid)
+                    .replace("{storage}", "local-lvm");
                 let answer = match method {
                     "GET" => api.get(&path).await,
                     _ => api.post(&path, &json!({"username": USERNAME, "password": PASSWORD})).await,
