@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use kubemoor_core::World;
 use kubemoor_core::cloud::{CloudChange, CloudError, WriteError};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{Assessment, Identity, Request};
@@ -16,6 +17,22 @@ use kubemoor_core::services::{Assessment, Identity, Request};
 pub trait Balancers: Send + Sync {
     /// Reads all that is needed to plan these Services, in as few calls as their number allows.
     async fn survey(&self, request: &SurveyRequest) -> Result<Arc<dyn Survey>, CloudError>;
+
+    /// The balancers that are this cluster's and belong to none of its Services. `None`: it cannot tell.
+    async fn leaked(&self, _world: &World, _identity: &Identity) -> Option<Result<Vec<Leak>, CloudError>> {
+        None
+    }
+}
+
+/// A balancer that no Service accounts for.
+#[derive(Clone, Debug)]
+pub struct Leak {
+    /// For messages: `load balancer "web" (4711)`.
+    pub balancer: String,
+    /// What shows that it is this cluster's.
+    pub evidence: String,
+    /// The command that deletes it.
+    pub removal: String,
 }
 
 pub struct SurveyRequest {

@@ -9,10 +9,12 @@ pub mod http;
 pub mod lenient;
 mod observer;
 mod provider;
+mod storages;
 
 pub use async_trait::async_trait;
-pub use balancers::{Balancers, Step, Survey, SurveyRequest, Written};
+pub use balancers::{Balancers, Leak, Step, Survey, SurveyRequest, Written};
 pub use budget::{Allowance, ReportedBudget};
 pub use cached::Cached;
 pub use observer::{Observer, Unobserved};
-pub use provider::{Account, Loaded, Provider, Router};
+pub use provider::{Account, Loaded, Provider, Router, read_directly};
+pub use storages::Storages;

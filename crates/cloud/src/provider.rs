@@ -2,11 +2,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kubemoor_core::cloud::{CloudError, Demand, Listing, Profile, Sighting, WriteError};
+use kubemoor_core::cloud::{
+    CloudError, Demand, Listing, Profile, ReadRequest, Sighting, Verdict, WriteError,
+};
 use kubemoor_core::routes::{RouteChange, RouteTable};
 
 use crate::config::{Diagnostic, Environment, Invalid, Sources, WatchedFiles};
-use crate::{Balancers, Observer};
+use crate::{Balancers, Observer, Storages};
 
 /// A kind of cloud. It turns its configuration into accounts, again whenever a file changes.
 pub trait Provider: Send + Sync {
@@ -39,6 +41,22 @@ pub trait Account: Send + Sync {
     fn router(&self) -> Option<Arc<dyn Router>> {
         None
     }
+
+    /// `None` if no CSI driver's storage can be looked at.
+    fn storages(&self) -> Option<Arc<dyn Storages>> {
+        None
+    }
+}
+
+/// Asks for the subject and, if it seems gone, for the witness.
+pub async fn read_directly(account: &dyn Account, request: &ReadRequest) -> Verdict {
+    let subject = account.look_up(&request.subject.id).await;
+    let seems_gone = subject.as_ref().is_ok_and(|sighting| request.subject.absence(sighting).is_some());
+    let witness = match request.witness.as_ref().filter(|_| seems_gone) {
+        Some(witness) => Some(account.look_up(&witness.id).await),
+        None => None,
+    };
+    request.judge(subject, witness)
 }
 
 /// One route table. Its writes come one after another.

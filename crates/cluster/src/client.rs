@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ const USER_AGENT: &str = concat!("kubemoor/", env!("CARGO_PKG_VERSION"));
 pub struct ConnectOptions {
     /// Without one: `KUBECONFIG`, `~/.kube/config`, or the pod's service account.
     pub kubeconfig: Option<PathBuf>,
+    /// In place of the kubeconfig's current context.
+    pub context: Option<String>,
     /// Replaces the API server's address.
     pub server: Option<String>,
     pub rate_limit: Option<RateLimit>,
@@ -37,20 +39,12 @@ pub struct Cluster {
 impl Cluster {
     /// Reads the credentials. It calls nothing, so it works while the API server is down.
     pub async fn connect(options: &ConnectOptions) -> Result<Self, String> {
-        let mut config = match &options.kubeconfig {
-            Some(path) => {
-                // The parser's own message quotes the file, tokens and all.
-                let unusable = |error| match error {
-                    kube::config::KubeconfigError::Parse(_) => format!("{} is not a valid kubeconfig", path.display()),
-                    error => format!("cannot use {}: {error}", path.display()),
-                };
-                let file = Kubeconfig::read_from(path).map_err(unusable)?;
-                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(unusable)?
-            }
-            None => Config::infer().await.map_err(|_| {
+        let mut config = match (&options.kubeconfig, &options.context) {
+            (None, None) => Config::infer().await.map_err(|_| {
                 "found no Kubernetes credentials: pass --kubeconfig, set KUBECONFIG to a valid file, or run in a pod \
                  with a service account"
             })?,
+            (path, context) => from_kubeconfig(path.as_deref(), context.clone()).await?,
         };
         if let Some(server) = &options.server {
             let url = if server.contains("://") { server.clone() } else { format!("https://{server}") };
@@ -77,6 +71,25 @@ impl Cluster {
         };
         tokio::time::sleep(wait).await;
     }
+}
+
+async fn from_kubeconfig(path: Option<&Path>, context: Option<String>) -> Result<Config, String> {
+    let name = path.map_or("the kubeconfig".to_owned(), |path| path.display().to_string());
+    // The parser's own message quotes the file, tokens and all.
+    let unusable = |error| match error {
+        kube::config::KubeconfigError::Parse(_) => format!("{name} is not a valid kubeconfig"),
+        error => format!("cannot use {name}: {error}"),
+    };
+    let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(unusable)?;
+    let contexts = || file.contexts.iter().map(|context| &context.name);
+    if let Some(context) = context.as_ref().filter(|wanted| contexts().all(|name| name != *wanted)) {
+        return Err(format!(
+            "{name} has no context {context:?}; it has {}",
+            kubemoor_core::abridged(contexts())
+        ));
+    }
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)
 }
 
 pub(crate) async fn with_deadline<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {

@@ -1,18 +1,21 @@
 //! Kubernetes: watches reduced to the model, writes, Events and the Lease.
 //!
-//! Every verb used here is in the roles that the Go controllers were given, apart from those on
+//! Every verb that `run` uses is in the roles that the Go controllers were given, apart from those on
 //! PersistentVolumes and NodeGroups, and reviewing who may read the metrics.
 
 mod client;
+mod dump;
 mod error;
 mod lease;
 mod patches;
 mod review;
+mod snapshot;
 mod watch;
 mod wire;
 mod writer;
 
 pub use client::{Cluster, ConnectOptions, RateLimit};
+pub use dump::{DUMP_COMMAND, Dump, DumpError};
 pub use error::ApiError;
 pub use lease::{ElectionOptions, Elector, Leadership};
 pub use review::Access;

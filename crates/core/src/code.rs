@@ -23,7 +23,7 @@ impl Severity {
 
 macro_rules! codes {
     ($($(#[$doc:meta])* $name:ident: $severity:ident,)*) => {
-        /// The stable name of a kind of Finding. `docs/findings.md` describes each.
+        /// The stable name of a kind of Finding. Each has a page under `docs/findings`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Code { $($(#[$doc])* $name,)* }
 
@@ -179,6 +179,52 @@ codes! {
     RouteSkipped: Warning,
     /// A pod CIDR lies outside `--cluster-cidr`.
     ClusterCIDRMisconfigured: Warning,
+    /// No cloud controller runs.
+    ControllerDown: Error,
+    /// Two controllers do the same work with no Lease between them.
+    ControllerDuplicated: Error,
+    /// The controller's service account lacks a permission.
+    PermissionMissing: Error,
+    /// The installed controller's configuration cannot be used.
+    ConfigInvalid: Error,
+    /// The credentials work, and see no instance at all.
+    InventoryEmpty: Error,
+    /// A Node keeps its `uninitialized` taint, though Kubemoor knows of no obstacle.
+    NodeUninitialized: Error,
+    /// A Node registered without asking for a cloud controller.
+    KubeletNotExternal: Warning,
+    /// A Node lacks its region, zone or instance type.
+    LabelsMissing: Warning,
+    /// A Node's region, zone or instance type is no longer its instance's.
+    LabelsOutdated: Warning,
+    /// Nothing gives a kOps Node the labels of its instance group.
+    KopsLabelsMissing: Warning,
+    /// No Node can take a pod.
+    PodUnschedulable: Error,
+    /// A claim waits for a class that cannot give it a volume.
+    ClaimPending: Error,
+    /// A StorageClass names a storage that does not exist.
+    StorageNotFound: Error,
+    /// The storage is disabled, inactive, or not for VM disks.
+    StorageUnusable: Error,
+    /// The storage has no room for a volume.
+    StorageFull: Error,
+    /// The credentials may not see the storage.
+    StorageForbidden: Error,
+    /// A StorageClass has a capacity of 0 in every zone.
+    StorageCapacityZero: Error,
+    /// A Service has waited long for its load balancer.
+    BalancerMissing: Error,
+    /// A Node should be a target of a load balancer, and is not.
+    TargetMissing: Warning,
+    /// A load balancer differs from its Service.
+    BalancerDrifted: Warning,
+    /// A load balancer of this cluster belongs to no Service.
+    BalancerLeaked: Warning,
+    /// A Node's pod CIDR has no route.
+    RouteMissing: Error,
+    /// A route in the cluster's range belongs to no Node.
+    RouteLeaked: Warning,
 }
 
 impl fmt::Display for Code {

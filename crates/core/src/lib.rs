@@ -7,6 +7,7 @@ mod address;
 pub mod cloud;
 pub mod cluster;
 mod code;
+pub mod controllers;
 mod finding;
 pub mod glob;
 pub mod groups;
@@ -17,6 +18,7 @@ pub mod label;
 pub mod nodes;
 pub mod routes;
 pub mod services;
+pub mod snapshot;
 mod uuid;
 mod world;
 

@@ -2,6 +2,7 @@
 
 mod cli;
 mod import;
+mod inquiry;
 mod logging;
 mod output;
 mod providers;
@@ -18,6 +19,10 @@ fn main() -> ExitCode {
         cli::parse(std::env::args_os()).unwrap_or_else(|error| error.exit());
     match command {
         Command::Run(args) => run::main(&args, &ignored),
+        Command::Doctor(args) => inquiry::doctor(&args),
+        Command::Explain(args) => inquiry::explain(&args),
+        Command::Plan(args) => inquiry::plan(&args),
+        Command::Completions { shell } => output::print(&cli::completions(shell)),
         Command::Crds => output::print(kubemoor_cluster::CRDS),
         Command::Import(Import::Kops(args)) => import::kops(&args),
     }

@@ -1,10 +1,12 @@
 //! The one place that knows every cloud.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use kubemoor_cloud::Provider;
 use kubemoor_cloud::config::{Environment, Sources};
+use kubemoor_cloud::http::Endpoint;
+use kubemoor_doctor::KnownCloud;
 use kubemoor_hetzner::Hetzner;
 use kubemoor_hetzner::config::ProcessOptions;
 use kubemoor_openstack::OpenStack;
@@ -18,6 +20,22 @@ pub enum ProviderName {
     Openstack,
 }
 
+pub const KNOWN_CLOUDS: &[KnownCloud] = &[
+    KnownCloud {
+        names: &["proxmox"],
+        schemes: &["proxmox"],
+        has_network: false,
+        csi_driver: Some(kubemoor_proxmox::CSI_DRIVER),
+    },
+    KnownCloud {
+        names: &["hcloud", "hetzner"],
+        schemes: &["hcloud", "hrobot"],
+        has_network: true,
+        csi_driver: None,
+    },
+    KnownCloud { names: &["openstack"], schemes: &["openstack"], has_network: true, csi_driver: None },
+];
+
 /// A provider, with what the Go program that it replaces did beyond talking to its cloud.
 pub struct Wiring {
     pub provider: Box<dyn Provider>,
@@ -28,6 +46,21 @@ pub struct Wiring {
 }
 
 impl ProviderName {
+    /// Where a configuration would send its credentials. It calls nothing.
+    pub fn endpoints(self, config_file: Option<&Path>, environment: &Environment) -> Vec<Endpoint> {
+        let sources = &mut Sources::new(environment.clone());
+        let endpoints = match self {
+            Self::Proxmox => kubemoor_proxmox::config::Config::read(sources, config_file)
+                .map(|config| config.clusters.into_iter().flat_map(|cluster| cluster.endpoints).collect()),
+            Self::Hcloud => kubemoor_hetzner::config::Config::read(sources).map(|config| {
+                [config.endpoint].into_iter().chain(config.robot.map(|robot| robot.endpoint)).collect()
+            }),
+            Self::Openstack => kubemoor_openstack::config::Config::read(sources, config_file)
+                .map(|config| vec![config.auth_url]),
+        };
+        endpoints.unwrap_or_default()
+    }
+
     pub fn wire(self, config_file: Option<PathBuf>, environment: &Environment) -> Wiring {
         let plain =
             |provider| Wiring { provider, log_calls: false, plain_metrics_address: None, idle: Vec::new() };

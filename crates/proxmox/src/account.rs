@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kubemoor_cloud::{Account, async_trait};
+use kubemoor_cloud::{Account, Storages, async_trait};
 use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Listing, Profile, Sighting, Unknown};
 use tokio::sync::Mutex;
 
@@ -10,9 +10,11 @@ use crate::api::{Api, Resource};
 use crate::config::{Cluster, Features, Login};
 use crate::dialect::ProxmoxDialect;
 use crate::inventory::Collector;
+use crate::storage::ClusterStorages;
 
 pub(crate) struct ClusterAccount {
-    api: Api,
+    api: Arc<Api>,
+    storages: Arc<ClusterStorages>,
     profile: Profile,
     collector: Mutex<Collector>,
 }
@@ -45,7 +47,12 @@ impl ClusterAccount {
             ),
             dialect: Arc::new(ProxmoxDialect { region, features }),
         };
-        Self { api, profile, collector: Mutex::new(collector) }
+        let api = Arc::new(api);
+        let storages = ClusterStorages {
+            api: Arc::clone(&api),
+            grant_command: grant_command(&cluster.login, "/storage"),
+        };
+        Self { api, storages: Arc::new(storages), profile, collector: Mutex::new(collector) }
     }
 
     /// A host that has lost the cluster's VM list, or its quorum, calls an ID free that is not.
@@ -73,6 +80,10 @@ impl Account for ClusterAccount {
 
     async fn list(&self, demand: &Demand) -> Result<Listing, CloudError> {
         self.collector.lock().await.collect(&self.api, demand).await
+    }
+
+    fn storages(&self) -> Option<Arc<dyn Storages>> {
+        Some(self.storages.clone())
     }
 
     async fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {

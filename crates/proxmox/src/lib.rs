@@ -5,6 +5,7 @@ pub mod api;
 pub mod config;
 mod dialect;
 mod inventory;
+mod storage;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use kubemoor_cloud::{Account, Observer, Provider};
 use crate::account::ClusterAccount;
 use crate::api::Api;
 use crate::config::Config;
+pub use crate::storage::CSI_DRIVER;
 
 /// Proxmox VE, configured by the Go controller's YAML file.
 pub struct Proxmox {

@@ -15,7 +15,11 @@ const MAX_DIAGNOSTICS: usize = 20;
 
 /// The process's variables, as a value so that tests need not change their own.
 #[derive(Clone, Default)]
-pub struct Environment(BTreeMap<String, String>);
+pub struct Environment {
+    variables: BTreeMap<String, String>,
+    /// A pod's files, in place of this machine's.
+    files: Option<BTreeMap<PathBuf, Vec<u8>>>,
+}
 
 impl Environment {
     pub fn of_process() -> Self {
@@ -23,19 +27,38 @@ impl Environment {
         std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect()
     }
 
+    /// With these files and no others: a config from a cluster must not get a local file sent to its URL.
+    #[must_use]
+    pub fn confined_to(self, files: BTreeMap<PathBuf, Vec<u8>>) -> Self {
+        Self { files: Some(files), ..self }
+    }
+
+    /// Whether a pod has a file mounted there.
+    pub fn has_mounted(&self, path: &Path) -> bool {
+        self.files.as_ref().is_some_and(|files| files.contains_key(path))
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let Some(files) = &self.files else { return read_bounded(path) };
+        files.get(path).cloned().ok_or_else(|| io::Error::other("the pod has it from no Secret or ConfigMap"))
+    }
+
     /// Trimmed. An empty variable counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+        self.variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.variables.keys().map(String::as_str)
     }
 }
 
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+        Self {
+            variables: pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            files: None,
+        }
     }
 }
 
@@ -94,7 +117,7 @@ impl Sources {
 
     /// The text of a file, which the setting at `named_at` names.
     pub fn read(&mut self, path: &Path, named_at: &Place) -> Option<String> {
-        let content = read_bounded(path);
+        let content = self.environment.read(path);
         self.files.0.insert(path.to_owned(), digest(&content));
         self.decode(content, &Place::file(path), named_at)
     }
@@ -145,7 +168,8 @@ impl Sources {
 
     /// Whether an optional file is there. Its coming counts as a change.
     pub fn exists(&mut self, path: &Path) -> bool {
-        let exists = path.exists();
+        let exists =
+            self.environment.files.as_ref().map_or_else(|| path.exists(), |files| files.contains_key(path));
         if !exists {
             self.files.0.insert(path.to_owned(), digest(&Err(io::ErrorKind::NotFound.into())));
         }

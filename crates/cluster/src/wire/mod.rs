@@ -3,8 +3,14 @@
 
 mod condition;
 mod group;
+mod lease;
+mod meta;
 mod node;
+mod pod;
+mod pod_spec;
+mod rbac;
 mod service;
+mod storage;
 mod volume;
 
 use std::borrow::Cow;
@@ -16,11 +22,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::group::WireGroup;
+pub(crate) use self::lease::WireLease;
 pub(crate) use self::node::WireNode;
+pub(crate) use self::pod::{WireDaemonSet, WireDeployment, WirePod};
+pub(crate) use self::rbac::{WireBinding, WireClusterBinding, WireClusterRole, WireRole};
 pub(crate) use self::service::WireService;
+pub(crate) use self::storage::{WireCapacity, WireClaim, WireClass};
 pub(crate) use self::volume::WireVolume;
 
-/// A kind that is watched across the cluster, as it comes over the wire.
+/// A kind that is read across the cluster, as it comes over the wire.
 pub(crate) trait Wire: DeserializeOwned + 'static {
     const GROUP: &str = "";
     const VERSION: &str = "v1";
@@ -32,6 +42,31 @@ pub(crate) trait Wire: DeserializeOwned + 'static {
     fn identity(&self) -> (String, &str);
     fn reduce(self) -> Self::Model;
 }
+
+/// Declares a kind that is decoded as another one is, and perhaps then adjusted.
+macro_rules! alike {
+    ($name:ident, $other:ty, $kind:literal, $plural:literal $(, $adjust:expr)?) => {
+        #[derive(serde::Deserialize)]
+        #[serde(transparent)]
+        pub(crate) struct $name($other);
+
+        impl Wire for $name {
+            const GROUP: &str = <$other>::GROUP;
+            const KIND: &str = $kind;
+            const PLURAL: &str = $plural;
+            type Model = <$other as Wire>::Model;
+
+            fn identity(&self) -> (String, &str) {
+                self.0.identity()
+            }
+
+            fn reduce(self) -> Self::Model {
+                $(($adjust))?(self.0.reduce())
+            }
+        }
+    };
+}
+use alike;
 
 /// A model value that kube can list and watch.
 pub(crate) struct Reduced<W: Wire> {

@@ -54,7 +54,7 @@ struct Affinity {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Selector {
+pub(super) struct Selector {
     node_selector_terms: Vec<WireTerm>,
 }
 
@@ -79,6 +79,16 @@ fn requirements(wire: Vec<WireRequirement>) -> Vec<Requirement> {
         .collect()
 }
 
+impl Selector {
+    pub fn terms(self) -> Vec<Term> {
+        let term = |term: WireTerm| Term {
+            labels: requirements(term.match_expressions),
+            name: requirements(term.match_fields),
+        };
+        self.node_selector_terms.into_iter().map(term).collect()
+    }
+}
+
 impl Wire for WireVolume {
     const KIND: &str = "PersistentVolume";
     const PLURAL: &str = "persistentvolumes";
@@ -92,13 +102,7 @@ impl Wire for WireVolume {
     fn reduce(self) -> Option<Volume> {
         // A new volume has its claim before its phase says so.
         let claim = self.spec.claim_ref.filter(|_| !matches!(&*self.status.phase, "Released" | "Failed"))?;
-        let terms = self.spec.node_affinity.required.node_selector_terms.into_iter();
-        let terms: Vec<_> = terms
-            .map(|term| Term {
-                labels: requirements(term.match_expressions),
-                name: requirements(term.match_fields),
-            })
-            .collect();
+        let terms = self.spec.node_affinity.required.terms();
         (!terms.is_empty()).then(|| Volume {
             name: self.metadata.name,
             claim: format!("{}/{}", claim.namespace, claim.name),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::{Account, Balancers, Router};
+use kubemoor_cloud::{Account, Balancers, Router, read_directly};
 use kubemoor_core::cloud::{
     CloudError, Demand, ErrorKind, Inventory, Listing, Profile, ReadRequest, Verdict,
 };
@@ -202,14 +202,7 @@ impl Clouds {
         let (account, slots) = (Arc::clone(&runner.account), Arc::clone(&runner.read_slots));
         Some(async move {
             let _slot = slots.acquire().await;
-            let subject = account.look_up(&request.subject.id).await;
-            let seems_gone =
-                subject.as_ref().is_ok_and(|sighting| request.subject.absence(sighting).is_some());
-            let witness = match request.witness.as_ref().filter(|_| seems_gone) {
-                Some(witness) => Some(account.look_up(&witness.id).await),
-                None => None,
-            };
-            Read { verdict: request.judge(subject, witness), request, account }
+            Read { verdict: read_directly(&*account, &request).await, request, account }
         })
     }
 

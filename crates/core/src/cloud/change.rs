@@ -18,6 +18,8 @@ pub struct CloudChange {
     /// In the imperative: `add Node a as a target`. It also tells one change from another.
     pub summary: String,
     pub is_destructive: bool,
+    /// It only puts Kubemoor's marks on an object, so its absence is no fault.
+    pub is_marking: bool,
     /// Whether the changes after it must wait until it is made.
     pub gates_rest: bool,
     /// The one Node that it concerns.
@@ -29,6 +31,7 @@ impl CloudChange {
         Self {
             summary: crate::printable(summary.as_ref()),
             is_destructive: false,
+            is_marking: false,
             gates_rest: false,
             node: None,
         }
@@ -37,6 +40,11 @@ impl CloudChange {
     #[must_use]
     pub fn destructive(self) -> Self {
         Self { is_destructive: true, ..self }
+    }
+
+    #[must_use]
+    pub fn marking(self) -> Self {
+        Self { is_marking: true, ..self }
     }
 
     #[must_use]

@@ -7,6 +7,7 @@ mod error;
 mod instance;
 mod inventory;
 mod reads;
+mod storage;
 
 pub use account::{AccountView, AddressOffer, Dialect, Profile, Reference};
 pub use change::{Attempts, CloudChange, Triage, WriteError};
@@ -15,3 +16,4 @@ pub use error::{CloudError, ErrorKind};
 pub use instance::{CloudLabel, Instance, LabelRule, Power, Traits, Unknown};
 pub use inventory::{Inventory, Listing, Scope};
 pub use reads::{DirectReads, ReadRequest, Sighting, Streak, Target, Verdict};
+pub use storage::{StorageReport, StorageState, ZoneStorage};

@@ -34,4 +34,23 @@ impl Condition {
             |code: &Code| self.reason == code.as_str() || self.message.contains(&format!("\nAlso {code}: "));
         Code::ALL.iter().copied().filter(mentions).collect()
     }
+
+    /// The Findings that it tells of, read back. It does not say how grave each is, only whether any is.
+    pub fn findings(&self) -> Vec<Finding> {
+        let mut parts = self.message.split("\nAlso ");
+        let first = parts.next().map(|text| (&*self.reason, text));
+        let all = first.into_iter().chain(parts.filter_map(|part| part.split_once(": ")));
+        all.filter_map(|(code, text)| {
+            let code = *Code::ALL.iter().find(|known| known.as_str() == code)?;
+            let (text, fix) = text.rsplit_once(". Fix: ").unwrap_or((text, ""));
+            let (message, evidence) = text.split_once(" — ").unwrap_or((text, ""));
+            let mut finding = Finding::new(code, message, fix);
+            for piece in evidence.split("; ").filter(|piece| !piece.is_empty()) {
+                let (subject, observation) = piece.split_once(": ").unwrap_or(("", piece));
+                finding = finding.with(subject, observation);
+            }
+            Some(if self.synced { finding.at(Severity::Info) } else { finding })
+        })
+        .collect()
+    }
 }

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::fmt;
 
 /// The bound PersistentVolumes that only some Nodes can use.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,21 +28,21 @@ pub struct Volume {
 }
 
 /// Requirements that must all hold.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Term {
     pub labels: Vec<Requirement>,
     /// On `metadata.name`, the only field that Kubernetes allows.
     pub name: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Requirement {
     pub key: String,
     pub operator: Operator,
     pub values: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 pub enum Operator {
     In,
     NotIn,
@@ -56,12 +57,23 @@ pub enum Operator {
 impl Volume {
     /// Whether a Node of this name, with the labels that `label` returns, can use the volume.
     pub fn admits<'a>(&self, name: &str, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.terms.iter().any(|term| {
-            let is_empty = term.labels.is_empty() && term.name.is_empty();
-            !is_empty
-                && term.labels.iter().all(|requirement| requirement.holds(label(&requirement.key)))
-                && term.name.iter().all(|requirement| requirement.holds(Some(name)))
-        })
+        self.terms.iter().any(|term| term.admits(name, &label))
+    }
+}
+
+impl Term {
+    /// An empty term admits no Node.
+    pub fn admits<'a>(&self, name: &str, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        !(self.labels.is_empty() && self.name.is_empty())
+            && self.labels.iter().all(|requirement| requirement.holds(label(&requirement.key)))
+            && self.name.iter().all(|requirement| requirement.holds(Some(name)))
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.key, self.operator)?;
+        if self.values.is_empty() { Ok(()) } else { write!(f, " {:?}", self.values) }
     }
 }
 

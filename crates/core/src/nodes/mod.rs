@@ -19,7 +19,7 @@ use self::draft::{ConditionPolicy, Draft};
 pub(crate) use self::matching::bound_instance;
 use self::matching::{Location, Match};
 pub use self::plan::{NodePlan, Notice, SpecChange, StatusChange};
-use crate::cloud::{AccountView, Power};
+use crate::cloud::{AccountView, Instance, Power};
 use crate::cluster::{Node, Taint};
 use crate::{Settings, Severity, World, keys};
 
@@ -54,6 +54,26 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
         draft.remove_taints(|taint| taint.key == keys::SHUTDOWN_TAINT);
     }
     draft.finish()
+}
+
+/// The instance that a Node is taken to be.
+pub struct Identified<'a> {
+    pub account: &'a AccountView,
+    pub instance: &'a Instance,
+    /// For messages: `VM 100 (web) in Proxmox cluster "lab"`.
+    pub title: String,
+    /// What the match rests on: `system UUID`.
+    pub basis: String,
+}
+
+/// The match that [`plan`] goes by.
+pub fn identify<'a>(world: &'a World, node: &Node) -> Option<Identified<'a>> {
+    let location = match node.built_in_provider() {
+        Some(_) => matching::by_uuid(world, node, node.system_uuid)?,
+        None => matching::locate(world, node),
+    };
+    let Location::Found(found @ Match { account, instance, basis }) = location else { return None };
+    Some(Identified { account, instance, title: found.to_string(), basis: basis.to_string() })
 }
 
 fn plan_foreign(draft: &mut Draft<'_>) {

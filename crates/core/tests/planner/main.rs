@@ -2,7 +2,6 @@
 
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test")]
 
-mod catalogue;
 mod groups;
 mod model;
 mod properties;

@@ -7,9 +7,9 @@ use clap::{ArgAction, Args};
 use ipnet::IpNet;
 use kubemoor_cloud::config::{parse_bool, parse_duration, parse_network, split_list};
 use kubemoor_cluster::{ConnectOptions, ElectionOptions, RateLimit};
+use kubemoor_core::controllers::{Controller, Controllers};
 use kubemoor_core::{Settings, TopologyMode, label};
 
-use super::controllers::{Controller, Controllers};
 use crate::logging::Format;
 use crate::providers::ProviderName;
 
@@ -17,7 +17,29 @@ use crate::providers::ProviderName;
 pub struct RunArgs {
     #[command(flatten)]
     pub cloud: CloudArgs,
+    #[command(flatten)]
+    planning: PlanningArgs,
+    #[command(flatten)]
+    pub kubernetes: KubernetesArgs,
+    #[command(flatten)]
+    pub election: ElectionArgs,
+    #[command(flatten)]
+    pub serving: ServingArgs,
 
+    /// The format of the log
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true, help_heading = "Logging")]
+    pub logging_format: Format,
+    /// From 5 on, every cloud call is logged
+    #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value = "0", help_heading = "Logging")]
+    pub verbosity: u32,
+}
+
+/// The flags that shape a plan.
+#[derive(Args)]
+pub struct PlanningArgs {
+    /// How often the cloud is listed; stretched only when its rate budget requires
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = period, help_heading = "Cloud")]
+    cloud_sync_period: Duration,
     /// Which controllers run: `*`, names, and `-name` to leave one out [cloud-node, cloud-node-lifecycle, service, route]
     #[arg(
         long,
@@ -62,19 +84,6 @@ pub struct RunArgs {
 
     #[command(flatten)]
     network: NetworkArgs,
-    #[command(flatten)]
-    pub kubernetes: KubernetesArgs,
-    #[command(flatten)]
-    pub election: ElectionArgs,
-    #[command(flatten)]
-    pub serving: ServingArgs,
-
-    /// The format of the log
-    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true, help_heading = "Logging")]
-    pub logging_format: Format,
-    /// From 5 on, every cloud call is logged
-    #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value = "0", help_heading = "Logging")]
-    pub verbosity: u32,
 }
 
 #[derive(Args)]
@@ -86,9 +95,6 @@ pub struct CloudArgs {
     /// Proxmox's config.yaml or OpenStack's cloud.conf. Hetzner reads HCLOUD_* variables
     #[arg(long, value_name = "FILE")]
     cloud_config: Option<std::ffi::OsString>,
-    /// How often the cloud is listed; stretched only when its rate budget requires
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = period)]
-    cloud_sync_period: Duration,
 }
 
 #[derive(Args)]
@@ -198,13 +204,19 @@ fn cluster_id(text: &str) -> Result<String, &'static str> {
 }
 
 /// Templates write an unused flag as `--flag=`.
-fn path_unless_empty(path: Option<&std::ffi::OsString>) -> Option<PathBuf> {
+pub fn path_unless_empty(path: Option<&std::ffi::OsString>) -> Option<PathBuf> {
     path.filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 impl RunArgs {
     pub fn settings(&self) -> Settings {
-        let (period, network) = (self.cloud.cloud_sync_period, &self.network);
+        self.planning.settings()
+    }
+}
+
+impl PlanningArgs {
+    pub fn settings(&self) -> Settings {
+        let (period, network) = (self.cloud_sync_period, &self.network);
         let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let prefixes = self.copy_cloud_labels.iter().map(|prefix| prefix.trim());
         Settings {
@@ -242,6 +254,7 @@ impl KubernetesArgs {
             .map(|qps| Duration::from_secs_f64((1.0 / qps).min(3600.0)));
         ConnectOptions {
             kubeconfig: path_unless_empty(self.kubeconfig.as_ref()),
+            context: None,
             server: self.master.clone().filter(|server| !server.is_empty()),
             rate_limit: interval
                 .map(|interval| RateLimit { interval, burst: self.kube_api_burst.max(1).into() }),

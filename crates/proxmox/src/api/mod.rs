@@ -2,6 +2,7 @@
 
 mod model;
 mod session;
+mod storage;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use serde_json::value::RawValue;
 use self::model::{AgentReply, ErrorBody, HaEntry, StatusEntry};
 pub use self::model::{HaGroup, Interface, Resource, VmConfig};
 use self::session::Session;
+pub use self::storage::StorageStatus;
 use crate::config::Cluster;
 
 pub struct Api {

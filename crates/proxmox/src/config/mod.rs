@@ -12,6 +12,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 pub use self::features::{Features, Networks};
 
+/// The Go programs have no key for a CA, so their users mount it here.
+const SYSTEM_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const CLUSTER_KEYS: &[&str] = &[
     "url",
     "urls",
@@ -95,6 +97,8 @@ impl Cluster {
             if tls.insecure {
                 sources.warn(place, "ca_file has no effect while insecure is true", "remove insecure");
             }
+        } else if sources.environment.has_mounted(Path::new(SYSTEM_BUNDLE)) {
+            tls.trust_file(sources, Path::new(SYSTEM_BUNDLE), &entry.place);
         }
         Some(Self { place: entry.place.clone(), region: region?, endpoints, tls, login: login? })
     }

@@ -1,3 +1,5 @@
+//! The parts of a cloud controller manager, which `--controllers` turns on and off.
+
 use std::str::FromStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

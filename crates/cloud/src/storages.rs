@@ -1,0 +1,14 @@
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use kubemoor_core::cloud::{CloudError, StorageReport};
+
+/// What a cloud can tell of the storage behind a CSI driver's classes. It only reads.
+#[async_trait]
+pub trait Storages: Send + Sync {
+    /// The driver's name, which is the `provisioner` of its StorageClasses.
+    fn driver(&self) -> &'static str;
+
+    /// A report for each class, given by its parameters, on every zone.
+    async fn inspect(&self, classes: &[&BTreeMap<String, String>]) -> Result<Vec<StorageReport>, CloudError>;
+}

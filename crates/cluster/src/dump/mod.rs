@@ -1,0 +1,70 @@
+//! Reads what `kubectl get -o yaml` or `-o json` printed, one object at a time.
+//!
+//! Both formats are cut into objects in JSON, which the decoders for the API server's answers then read.
+
+mod json;
+mod objects;
+mod text;
+mod yaml;
+
+use std::io::Read;
+
+use kubemoor_core::printable;
+use kubemoor_core::snapshot::Snapshot;
+
+use self::objects::Objects;
+use self::text::{Meter, Start};
+
+/// Makes a dump that has all that is checked, and no Secret.
+pub const DUMP_COMMAND: &str = "kubectl get nodes,services,pods,deployments,daemonsets,pv,pvc,storageclasses,\
+                                csistoragecapacities,leases,roles,rolebindings,clusterroles,clusterrolebindings \
+                                --all-namespaces -o json > dump.json";
+
+/// Why a dump cannot be used. It quotes no value, as a dump may hold Secrets.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {}\n  to make a good dump, run:\n  {DUMP_COMMAND}", printable(.place), printable(.problem))]
+pub struct DumpError {
+    place: String,
+    problem: String,
+}
+
+/// A line, counted from 1, and what is wrong there.
+struct Problem(usize, String);
+
+impl Problem {
+    fn cut_short(line: usize) -> Self {
+        Self(line, "the dump is cut short".to_owned())
+    }
+}
+
+/// The objects of one or more dumps.
+#[derive(Default)]
+pub struct Dump {
+    objects: Objects,
+    names: Vec<String>,
+}
+
+impl Dump {
+    /// `name` is what errors call the input.
+    pub fn read(&mut self, name: &str, input: impl Read) -> Result<(), DumpError> {
+        self.names.push(name.to_owned());
+        let meter = Meter::default();
+        let outcome = match text::open(input, &meter) {
+            Ok((Start::Json, text)) => json::read(text, &meter, &mut self.objects),
+            Ok((Start::Yaml, text)) => yaml::read(text, &meter, &mut self.objects),
+            Err(problem) => return Err(DumpError { place: name.to_owned(), problem }),
+        };
+        // To a parser, input that failed or ran past the limit merely ends.
+        let problem = meter.take_problem().or(outcome.err());
+        problem.map_or(Ok(()), |Problem(line, problem)| {
+            Err(DumpError { place: format!("{name}:{line}"), problem })
+        })
+    }
+
+    pub fn finish(self) -> Result<Snapshot, DumpError> {
+        self.objects.finish().map_err(|problem| DumpError { place: self.names.join(", "), problem })
+    }
+}
+
+#[cfg(test)]
+mod tests;

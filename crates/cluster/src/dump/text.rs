@@ -1,0 +1,144 @@
+//! Turns the input into UTF-8, tells what it is, and holds each object to the limit.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::Problem;
+
+/// Ten times what etcd stores, as kubectl indents.
+pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
+const SNIFFED_BYTES: u64 = 4096;
+
+pub(super) enum Start {
+    Json,
+    Yaml,
+}
+
+/// How far the text has been read.
+#[derive(Default)]
+pub(super) struct Meter {
+    line_ends: Cell<usize>,
+    object_bytes: Cell<usize>,
+    problem: RefCell<Option<Problem>>,
+}
+
+/// The bytes of valid UTF-8. They end early if the meter has a problem.
+pub(super) struct Text<'a, R> {
+    input: BufReader<R>,
+    meter: &'a Meter,
+}
+
+impl Meter {
+    pub fn line(&self) -> usize {
+        self.line_ends.get() + 1
+    }
+
+    pub fn next_object(&self) {
+        self.object_bytes.set(0);
+    }
+
+    pub fn take_problem(&self) -> Option<Problem> {
+        self.problem.take()
+    }
+
+    #[cold]
+    pub fn fail(&self, problem: Problem) {
+        self.problem.borrow_mut().get_or_insert(problem);
+    }
+
+    pub fn too_large(&self) -> Problem {
+        Problem(self.line(), format!("an object is larger than {} MiB", MAX_OBJECT_BYTES >> 20))
+    }
+}
+
+fn peek(mut input: impl Read) -> Result<(Vec<u8>, impl Read), String> {
+    let mut head = Vec::new();
+    input
+        .by_ref()
+        .take(SNIFFED_BYTES)
+        .read_to_end(&mut head)
+        .map_err(|error| format!("cannot read it: {error}"))?;
+    Ok((head.clone(), Cursor::new(head).chain(input)))
+}
+
+pub(super) fn open(input: impl Read, meter: &Meter) -> Result<(Start, Text<'_, impl Read>), String> {
+    let (head, input) = peek(input)?;
+    let encoding = match head[..] {
+        [0x1f, 0x8b, ..] => return Err("it is compressed; unpack it with gunzip".to_owned()),
+        [1..=255, 0, ..] => UTF_16LE,
+        [0, 1..=255, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    let (head, input) =
+        peek(decoder.encoding(Some(encoding)).bom_override(true).strip_bom(true).build(input))?;
+    let start = start(&String::from_utf8_lossy(&head))?;
+    Ok((start, Text { input: BufReader::with_capacity(1 << 16, input), meter }))
+}
+
+fn start(head: &str) -> Result<Start, &'static str> {
+    let head = head.trim_start();
+    let words: Vec<_> = head.lines().next().unwrap_or_default().split_whitespace().collect();
+    match words[..] {
+        [] | ["No", "resources", "found", ..] => Err("it is empty"),
+        _ if head.contains('\0') => Err("it is not text"),
+        ["Name:", ..] => {
+            Err("it is what `kubectl describe` prints, which is for people and leaves out too much")
+        }
+        ["NAME" | "NAMESPACE", ..] => Err("it is a table, which `kubectl get` prints when it is given no -o"),
+        ["error:" | "Error" | "Unable", ..] | ["The", "connection", ..] => {
+            Err("it is an error message of kubectl")
+        }
+        _ if head.starts_with(['{', '[']) => Ok(Start::Json),
+        _ => Ok(Start::Yaml),
+    }
+}
+
+impl<R: Read> Text<'_, R> {
+    #[inline]
+    fn byte(&mut self) -> Option<u8> {
+        let meter = self.meter;
+        if meter.object_bytes.get() > MAX_OBJECT_BYTES {
+            meter.fail(meter.too_large());
+            return None;
+        }
+        let buffer = self.input.fill_buf();
+        let byte = *buffer
+            .map_err(|error| meter.fail(Problem(meter.line(), format!("cannot read on: {error}"))))
+            .ok()?
+            .first()?;
+        self.input.consume(1);
+        meter.object_bytes.update(|bytes| bytes + 1);
+        meter.line_ends.update(|ends| ends + usize::from(byte == b'\n'));
+        Some(byte)
+    }
+
+    /// Without byte order marks, which files that were joined have in their midst.
+    pub fn chars(mut self) -> impl Iterator<Item = char> {
+        let chars = std::iter::from_fn(move || {
+            let first = self.byte()?;
+            if first.is_ascii() {
+                return Some(char::from(first));
+            }
+            let mut bytes = [first; 4];
+            let bytes = bytes.get_mut(..first.leading_ones() as usize)?;
+            for byte in &mut bytes[1..] {
+                *byte = self.byte()?;
+            }
+            str::from_utf8(bytes).ok()?.chars().next()
+        });
+        chars.filter(|&c| c != '\u{feff}')
+    }
+}
+
+/// One byte at a time, as the JSON parser asks, so that the meter is never ahead of it.
+impl<R: Read> Read for Text<'_, R> {
+    #[inline]
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(slot) = buffer.first_mut() else { return Ok(0) };
+        Ok(self.byte().map(|byte| *slot = byte).map_or(0, |()| 1))
+    }
+}

@@ -1,0 +1,200 @@
+//! Cuts YAML into objects in JSON, from the parser's events, so that a List is never held whole.
+
+use std::collections::HashMap;
+use std::io::Read;
+
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
+
+use super::Problem;
+use super::objects::{Document, Objects};
+use super::text::{MAX_OBJECT_BYTES, Meter, Text};
+
+const MAX_DEPTH: usize = 100;
+/// Under these keys Kubernetes has only text, so an unquoted `true` or `1` is that.
+const TEXT_KEYS: [&str; 12] = [
+    "labels",
+    "annotations",
+    "nodeSelector",
+    "matchLabels",
+    "parameters",
+    "name",
+    "namespace",
+    "value",
+    "values",
+    "args",
+    "resourceVersion",
+    "nodeInfo",
+];
+
+struct Cutter<'a, I> {
+    events: I,
+    meter: &'a Meter,
+    /// Of the latest event.
+    line: usize,
+    anchors: HashMap<usize, Vec<u8>>,
+    anchored_bytes: usize,
+}
+
+pub(super) fn read(text: Text<'_, impl Read>, meter: &Meter, objects: &mut Objects) -> Result<(), Problem> {
+    let events = Parser::new_from_iter(text.chars());
+    let mut cutter = Cutter { events, meter, line: 1, anchors: HashMap::new(), anchored_bytes: 0 };
+    while let Some(first) = cutter.next()? {
+        match first {
+            Event::MappingStart(..) => cutter.document(objects)?,
+            first => cutter.items(&first, objects, &Document::default())?,
+        }
+        meter.next_object();
+        (cutter.anchors, cutter.anchored_bytes) = Default::default();
+    }
+    Ok(())
+}
+
+fn is_null(event: &Event<'_>) -> bool {
+    matches!(event, Event::Scalar(text, ScalarStyle::Plain, ..) if matches!(&**text, "" | "~" | "null"))
+}
+
+fn push_text(json: &mut Vec<u8>, text: &str) {
+    // Writing to memory cannot fail.
+    _ = serde_json::to_writer(json, text);
+}
+
+impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I> {
+    fn problem(&self, what: &str) -> Problem {
+        Problem(self.line, what.to_owned())
+    }
+
+    /// The next event that begins a value; `None` at the end of a collection or of the text.
+    fn next(&mut self) -> Result<Option<Event<'static>>, Problem> {
+        for event in &mut self.events {
+            let (event, span) = event.map_err(|error| {
+                Problem(
+                    error.marker().line(),
+                    format!("this is cut short, or is not valid YAML: {}", error.info()),
+                )
+            })?;
+            self.line = span.start.line();
+            match event {
+                Event::Scalar(..) | Event::Alias(_) | Event::SequenceStart(..) | Event::MappingStart(..) => {
+                    return Ok(Some(event));
+                }
+                Event::SequenceEnd | Event::MappingEnd => break,
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// A mapping's next key, and the event that begins its value.
+    fn next_member(&mut self) -> Result<Option<(String, Event<'static>)>, Problem> {
+        match self.next()? {
+            None => Ok(None),
+            Some(Event::Scalar(key, ..)) if key != "<<" => {
+                Ok(self.next()?.map(|first| (key.into_owned(), first)))
+            }
+            Some(_) => Err(self.problem("this key is not plain text, as all that kubectl prints are")),
+        }
+    }
+
+    fn document(&mut self, objects: &mut Objects) -> Result<(), Problem> {
+        let (mut document, mut line) = (Document::default(), self.line);
+        while let Some((key, first)) = self.next_member()? {
+            // Dumps that were joined with no `---` between them are one mapping with repeated keys.
+            if document.has_member(&key) {
+                objects.close(&std::mem::take(&mut document)).map_err(|what| Problem(line, what))?;
+                self.meter.next_object();
+                line = self.line;
+            }
+            if key == "items" {
+                document.is_list = true;
+                self.items(&first, objects, &document)?;
+            } else if !is_null(&first) {
+                document.add_member(&key, &self.json(first, TEXT_KEYS.contains(&&*key))?);
+            }
+        }
+        // kubectl prints a List's kind after its items.
+        if document.is_list && !document.has_member("kind") {
+            return Err(Problem::cut_short(self.meter.line()));
+        }
+        objects.close(&document).map_err(|what| Problem(line, what))
+    }
+
+    fn items(&mut self, first: &Event<'_>, objects: &mut Objects, list: &Document) -> Result<(), Problem> {
+        match first {
+            Event::SequenceStart(..) => {}
+            _ if is_null(first) => return Ok(()),
+            _ => return Err(self.problem("this is no Kubernetes object or list")),
+        }
+        while let Some(first) = self.next()? {
+            let line = self.line;
+            objects.add(&self.json(first, false)?, list).map_err(|what| Problem(line, what))?;
+            self.meter.next_object();
+        }
+        Ok(())
+    }
+
+    fn json(&mut self, first: Event<'static>, is_text: bool) -> Result<String, Problem> {
+        let mut json = Vec::new();
+        self.write(&mut json, first, is_text, 0)?;
+        String::from_utf8(json).map_err(|_| self.problem("this is not text"))
+    }
+
+    fn write(
+        &mut self,
+        json: &mut Vec<u8>,
+        first: Event<'static>,
+        is_text: bool,
+        depth: usize,
+    ) -> Result<(), Problem> {
+        if depth > MAX_DEPTH {
+            return Err(self.problem(&format!("this nests deeper than {MAX_DEPTH} levels")));
+        }
+        let (start, anchor) = (json.len(), first.anchor_id());
+        match first {
+            Event::Alias(id) => json.extend(self.anchors.get(&id).map_or(&b"null"[..], Vec::as_slice)),
+            Event::Scalar(text, ScalarStyle::Plain, ..) if !is_text && is_typed(&text) => {
+                json.extend(text.bytes())
+            }
+            Event::Scalar(text, ..) => push_text(json, &text),
+            Event::SequenceStart(..) => {
+                json.push(b'[');
+                while let Some(first) = self.next()? {
+                    json.extend((json.len() > start + 1).then_some(b','));
+                    self.write(json, first, is_text, depth + 1)?;
+                }
+                json.push(b']');
+            }
+            _ => {
+                json.push(b'{');
+                while let Some((key, first)) = self.next_member()? {
+                    // To Kubernetes, null is a field that is left out, or a label with no value.
+                    if is_null(&first) && !is_text {
+                        continue;
+                    }
+                    json.extend((json.len() > start + 1).then_some(b','));
+                    push_text(json, &key);
+                    json.push(b':');
+                    match is_null(&first) {
+                        true => push_text(json, ""),
+                        false => self.write(json, first, is_text || TEXT_KEYS.contains(&&*key), depth + 1)?,
+                    }
+                }
+                json.push(b'}');
+            }
+        }
+        if let Some(anchor) = anchor {
+            self.anchored_bytes += json.len() - start;
+            self.anchors.insert(anchor, json[start..].to_vec());
+        }
+        // Aliases can multiply a small text.
+        if json.len().max(self.anchored_bytes) > MAX_OBJECT_BYTES {
+            Err(self.meter.too_large())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// No field that is read is a fraction.
+fn is_typed(plain: &str) -> bool {
+    matches!(plain, "true" | "false") || plain.parse::<i64>().is_ok_and(|number| number.to_string() == plain)
+}

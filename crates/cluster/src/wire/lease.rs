@@ -1,0 +1,38 @@
+use jiff::Timestamp;
+use kubemoor_core::snapshot::Lease;
+use serde::Deserialize;
+
+use super::Wire;
+use super::meta::Named;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct WireLease {
+    metadata: Named,
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    holder_identity: String,
+    renew_time: Option<Timestamp>,
+    lease_duration_seconds: u32,
+}
+
+impl Wire for WireLease {
+    const GROUP: &str = "coordination.k8s.io";
+    const KIND: &str = "Lease";
+    const PLURAL: &str = "leases";
+    type Model = Lease;
+
+    fn identity(&self) -> (String, &str) {
+        self.metadata.identity()
+    }
+
+    fn reduce(self) -> Lease {
+        let Self { metadata: Named { namespace, name }, spec } = self;
+        let (holder, renewed) = (spec.holder_identity, spec.renew_time.unwrap_or_default());
+        Lease { namespace, name, holder, renewed, seconds: spec.lease_duration_seconds }
+    }
+}

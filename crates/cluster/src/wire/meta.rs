@@ -1,0 +1,15 @@
+use serde::Deserialize;
+
+/// The metadata of a kind that is listed once and never watched.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Named {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Named {
+    pub fn identity(&self) -> (String, &str) {
+        (format!("{}/{}", self.namespace, self.name), "")
+    }
+}

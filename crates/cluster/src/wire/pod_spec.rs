@@ -1,0 +1,211 @@
+//! The spec of a pod or of a template: where it may run, and whether it is a controller.
+
+use std::collections::BTreeMap;
+
+use kubemoor_core::snapshot::{Container, Mount, Placement, Program, Source, Store, Toleration, Variable};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::volume::Selector;
+
+/// A longer word is not expanded, so that variables cannot multiply a manifest.
+const MAX_EXPANDED_BYTES: usize = 4096;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodSpec {
+    pub node_name: Option<String>,
+    service_account_name: Option<String>,
+    node_selector: BTreeMap<String, String>,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+    containers: Vec<WireContainer>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeAffinity {
+    required_during_scheduling_ignored_during_execution: Selector,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireContainer {
+    image: String,
+    command: Vec<String>,
+    args: Vec<String>,
+    env: Vec<Env>,
+    env_from: Vec<EnvFrom>,
+    volume_mounts: Vec<VolumeMount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Env {
+    name: String,
+    value: String,
+    value_from: Option<Sources>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct EnvFrom {
+    prefix: String,
+    secret_ref: Option<Reference>,
+    config_map_ref: Option<Reference>,
+}
+
+/// What a variable, or a part of a projected volume, comes from.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Sources {
+    #[serde(alias = "secretKeyRef")]
+    secret: Option<Reference>,
+    #[serde(alias = "configMapKeyRef")]
+    config_map: Option<Reference>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    #[serde(alias = "secretName", alias = "claimName")]
+    name: String,
+    key: String,
+    items: Vec<Item>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Item {
+    key: String,
+    path: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeMount {
+    name: String,
+    mount_path: String,
+    sub_path: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    secret: Option<Reference>,
+    config_map: Option<Reference>,
+    projected: Projected,
+    persistent_volume_claim: Option<Reference>,
+    ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Projected {
+    sources: Option<Vec<Sources>>,
+}
+
+fn either<'a>(secret: &'a Option<Reference>, map: &'a Option<Reference>) -> Option<(Source, &'a Reference)> {
+    let of = |store, one: &'a Reference| (Source { store, name: one.name.clone() }, one);
+    secret.as_ref().map(|one| of(Store::Secret, one)).or_else(|| Some(of(Store::ConfigMap, map.as_ref()?)))
+}
+
+impl PodSpec {
+    pub fn placement(self) -> Placement {
+        let affinity = self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        Placement { selector: self.node_selector, affinity: affinity.terms(), tolerations: self.tolerations }
+    }
+
+    pub fn claims(&self, pod: &str) -> Vec<String> {
+        let claim = |volume: &Volume| match &volume.persistent_volume_claim {
+            Some(claim) => Some(claim.name.clone()),
+            None => volume.ephemeral.map(|_| format!("{pod}-{}", volume.name)),
+        };
+        self.volumes.iter().filter_map(claim).collect()
+    }
+
+    pub fn program(&self) -> Option<Program> {
+        let controller = self.containers.iter().find(|container| container.is_cloud_controller());
+        // A driver's own container is the one with the cloud's config; the others are sidecars.
+        let drivers = self.containers.iter().filter(|container| container.image.contains("csi"));
+        let container = controller.or_else(|| drivers.min_by_key(|one| !one.mentions("--cloud-config")))?;
+        Some(Program {
+            is_cloud_controller: controller.is_some(),
+            service_account: self.service_account_name.clone().unwrap_or_else(|| "default".to_owned()),
+            container: container.reduce(&self.volumes),
+        })
+    }
+}
+
+impl WireContainer {
+    fn mentions(&self, text: &str) -> bool {
+        self.command.iter().chain(&self.args).any(|word| word.contains(text))
+    }
+
+    /// The API server, the autoscaler and others take `--cloud-provider` too.
+    fn is_cloud_controller(&self) -> bool {
+        let is_named = |name: &str| self.image.contains(name) || self.mentions(name);
+        let is_other_command =
+            self.args.iter().any(|word| matches!(&**word, "csi" | "doctor" | "plan" | "explain"));
+        let is_controller = is_named("cloud-controller") || self.image.contains("kubemoor");
+        is_controller
+            && (self.mentions("--cloud-provider") || self.mentions("--cloud_provider"))
+            && !is_other_command
+    }
+
+    fn reduce(&self, volumes: &[Volume]) -> Container {
+        let bulk = self.env_from.iter().filter_map(|from| {
+            let (source, _) = either(&from.secret_ref, &from.config_map_ref)?;
+            Some(Variable::All { prefix: from.prefix.clone(), source })
+        });
+        let single =
+            self.env.iter().filter_map(|Env { name, value, value_from }| match value_from {
+                None => Some(Variable::Literal { name: name.clone(), value: value.clone() }),
+                Some(from) => either(&from.secret, &from.config_map).map(|(source, reference)| {
+                    Variable::Key { name: name.clone(), source, key: reference.key.clone() }
+                }),
+            });
+        let mounts = self.volume_mounts.iter().flat_map(|mount| {
+            let volume = volumes.iter().find(|volume| volume.name == mount.name);
+            volume.into_iter().flat_map(Volume::sources).map(|(source, reference)| Mount {
+                source,
+                path: mount.mount_path.clone(),
+                sub_path: mount.sub_path.clone(),
+                items: reference.items.iter().map(|item| (item.key.clone(), item.path.clone())).collect(),
+            })
+        });
+        // Some manifests hand the whole command line to a shell.
+        let words = self.command.iter().chain(&self.args).flat_map(|word| word.split_whitespace());
+        Container {
+            image: self.image.clone(),
+            words: words.filter(|word| *word != "\\").map(|word| self.expand(word)).collect(),
+            variables: bulk.chain(single).collect(),
+            mounts: mounts.collect(),
+        }
+    }
+
+    fn expand(&self, word: &str) -> String {
+        let literals =
+            self.env.iter().filter(|env| env.value_from.is_none() && env.value.len() < MAX_EXPANDED_BYTES);
+        literals.rev().fold(word.to_owned(), |word, env| match word.len() < MAX_EXPANDED_BYTES {
+            true => word.replace(&format!("$({})", env.name), &env.value),
+            false => word,
+        })
+    }
+}
+
+impl Volume {
+    fn sources(&self) -> impl Iterator<Item = (Source, &Reference)> {
+        let parts =
+            self.projected.sources.iter().flatten().filter_map(|part| either(&part.secret, &part.config_map));
+        either(&self.secret, &self.config_map).into_iter().chain(parts)
+    }
+}

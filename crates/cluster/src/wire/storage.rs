@@ -1,0 +1,131 @@
+use std::collections::BTreeMap;
+
+use kubemoor_core::cluster::{Operator, Requirement, Term};
+use kubemoor_core::snapshot::{Capacity, Claim, StorageClass};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Wire;
+use super::meta::Named;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct WireClass {
+    metadata: Named,
+    provisioner: String,
+    parameters: BTreeMap<String, String>,
+    allowed_topologies: Vec<Topology>,
+    volume_binding_mode: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Topology {
+    match_labels: BTreeMap<String, String>,
+    match_label_expressions: Vec<Expression>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Expression {
+    key: String,
+    values: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct WireClaim {
+    metadata: Named,
+    spec: ClaimSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimSpec {
+    storage_class_name: Option<String>,
+    volume_name: Option<String>,
+    resources: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct WireCapacity {
+    metadata: Named,
+    storage_class_name: String,
+    node_topology: Topology,
+    capacity: Value,
+    maximum_volume_size: Value,
+}
+
+/// A quantity may be written as a number.
+fn quantity(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))
+}
+
+impl Wire for WireClass {
+    const GROUP: &str = "storage.k8s.io";
+    const KIND: &str = "StorageClass";
+    const PLURAL: &str = "storageclasses";
+    type Model = StorageClass;
+
+    fn identity(&self) -> (String, &str) {
+        self.metadata.identity()
+    }
+
+    fn reduce(self) -> StorageClass {
+        let requirement = |Expression { key, values }| Requirement { key, operator: Operator::In, values };
+        let term = |topology: Topology| Term {
+            labels: topology.match_label_expressions.into_iter().map(requirement).collect(),
+            name: Vec::new(),
+        };
+        StorageClass {
+            name: self.metadata.name,
+            provisioner: self.provisioner,
+            parameters: self.parameters,
+            topologies: self.allowed_topologies.into_iter().map(term).collect(),
+            waits_for_pod: self.volume_binding_mode == "WaitForFirstConsumer",
+        }
+    }
+}
+
+impl Wire for WireClaim {
+    const KIND: &str = "PersistentVolumeClaim";
+    const PLURAL: &str = "persistentvolumeclaims";
+    type Model = Claim;
+
+    fn identity(&self) -> (String, &str) {
+        self.metadata.identity()
+    }
+
+    fn reduce(self) -> Claim {
+        let Self { metadata: Named { namespace, name }, spec } = self;
+        Claim {
+            namespace,
+            name,
+            class: spec.storage_class_name.filter(|class| !class.is_empty()),
+            volume: spec.volume_name.filter(|volume| !volume.is_empty()),
+            size: quantity(&spec.resources["requests"]["storage"]).unwrap_or_default(),
+        }
+    }
+}
+
+impl Wire for WireCapacity {
+    const GROUP: &str = "storage.k8s.io";
+    const KIND: &str = "CSIStorageCapacity";
+    const PLURAL: &str = "csistoragecapacities";
+    type Model = Capacity;
+
+    fn identity(&self) -> (String, &str) {
+        self.metadata.identity()
+    }
+
+    fn reduce(self) -> Capacity {
+        // The scheduler prefers the largest volume to the total, and takes neither as no room.
+        let quantity = quantity(&self.maximum_volume_size).or_else(|| quantity(&self.capacity));
+        Capacity {
+            class: self.storage_class_name,
+            topology: self.node_topology.match_labels,
+            quantity: quantity.unwrap_or_else(|| "0".to_owned()),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! `plan`: the planners' writes, in words.
+
+use std::collections::BTreeMap;
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::cluster::{ConditionChange, Node, Taint};
+use kubemoor_core::nodes::NodePlan;
+use kubemoor_core::services::ServicePatch;
+use kubemoor_core::{abridged, keys};
+
+use crate::case::Case;
+use crate::checks;
+use crate::report::{Action, Change, Form};
+use crate::study::{NodeStudy, ServiceStudy};
+use crate::{Object, Report};
+
+impl Case {
+    /// What `run` would change, and what it would then report.
+    pub fn plan(mut self) -> Report {
+        let mut report = checks::begin(&self);
+        report.form = Form::Plan;
+        let nodes = self.study_nodes();
+        for study in &nodes {
+            report.changes.extend(of_node(study));
+            checks::add_planned(&self, &mut report, &study.node.into(), &study.plan.findings);
+        }
+        for (group, status, finding) in self.study_groups(&nodes) {
+            let object = Object::new("NodeGroup", "", &group.name);
+            let mut list = List::of(object.clone());
+            if group.status.as_ref() != Some(&status) {
+                list.mark(Action::Update, format!("status: {} members", status.member_count));
+            }
+            report.changes.extend(list.changes);
+            checks::add_planned(&self, &mut report, &object, finding.as_slice());
+        }
+
+        // Targets and routes follow from the Nodes as they will be.
+        let outcomes: Vec<_> =
+            nodes.iter().map(|one| (one.node.name.clone(), one.plan.applied_to(one.node))).collect();
+        for (name, outcome) in outcomes {
+            match outcome {
+                Some(node) => _ = self.world.cluster.upsert(node, jiff::Timestamp::UNIX_EPOCH),
+                None => self.world.cluster.remove(&name),
+            }
+        }
+        self.plan_routes();
+        for change in &self.routes.described {
+            let object = change.node.as_ref().map(|node| Object::new("Node", "", node));
+            report.changes.push(in_cloud(object, change));
+        }
+        for study in self.study_services() {
+            report.changes.extend(of_service(&study));
+            let findings = study.conclusion.findings.as_deref().unwrap_or_default();
+            checks::add_planned(&self, &mut report, &study.service.into(), findings);
+        }
+        checks::note_planner_coverage(&self, &mut report);
+        report
+    }
+}
+
+/// The changes to one object.
+struct List {
+    object: Object,
+    changes: Vec<Change>,
+}
+
+impl List {
+    fn of(object: Object) -> Self {
+        Self { object, changes: Vec::new() }
+    }
+
+    fn push(&mut self, action: Action, summary: String) -> &mut Change {
+        let object = Some(self.object.clone());
+        self.changes.push_mut(Change {
+            object,
+            action,
+            summary,
+            is_destructive: false,
+            is_bookkeeping: false,
+        })
+    }
+
+    fn mark(&mut self, action: Action, summary: String) {
+        self.push(action, summary).is_bookkeeping = true;
+    }
+
+    fn edits(
+        &mut self,
+        noun: &str,
+        present: &BTreeMap<String, String>,
+        edits: &BTreeMap<String, Option<String>>,
+    ) {
+        for (key, value) in edits {
+            let (action, summary) = match (present.get(key), value) {
+                (None, value) => {
+                    (Action::Add, format!("{noun} {key}={}", value.as_deref().unwrap_or_default()))
+                }
+                (Some(old), Some(new)) => (Action::Update, format!("{noun} {key}: {old} -> {new}")),
+                (Some(old), None) => (Action::Remove, format!("{noun} {key}={old}")),
+            };
+            match [keys::MANAGED, keys::ACCOUNT, keys::SERVED_CLASS].contains(&&**key) {
+                true => self.mark(action, format!("{noun} {key}")),
+                false => self.push(action, summary).is_destructive = action == Action::Remove,
+            }
+        }
+    }
+
+    fn condition(&mut self, is_present: bool, change: Option<&ConditionChange>) {
+        let action = if is_present { Action::Update } else { Action::Add };
+        match change {
+            Some(ConditionChange::Set(new)) => {
+                self.mark(action, format!("condition {}: {}", keys::CONDITION, new.reason))
+            }
+            Some(ConditionChange::Remove) => {
+                self.mark(Action::Remove, format!("condition {}", keys::CONDITION))
+            }
+            None => {}
+        }
+    }
+
+    fn addresses(&mut self, node: &Node, plan: &NodePlan) {
+        let Some(wanted) = &plan.status.addresses else { return };
+        for address in wanted.iter().filter(|address| !node.addresses.contains(address)) {
+            self.push(Action::Add, format!("address {address}"));
+        }
+        for address in node.addresses.iter().filter(|address| !wanted.contains(address)) {
+            self.push(Action::Remove, format!("address {address}")).is_destructive = true;
+        }
+        // The first address of a type is the one that counts.
+        let kept = wanted.iter().filter(|address| node.addresses.contains(address));
+        if !kept.eq(node.addresses.iter().filter(|address| wanted.contains(address))) {
+            self.push(Action::Update, format!("order of addresses: {}", abridged(wanted)));
+        }
+    }
+
+    fn taints(&mut self, present: &[Taint], wanted: &[Taint]) {
+        for taint in wanted.iter().filter(|taint| !present.contains(taint)) {
+            self.push(Action::Add, format!("taint {taint}")).is_destructive = taint.effect == "NoExecute";
+        }
+        for taint in present.iter().filter(|taint| !wanted.contains(taint)) {
+            self.push(Action::Remove, format!("taint {taint}"));
+        }
+    }
+}
+
+pub(crate) fn of_node(&NodeStudy { node, ref plan }: &NodeStudy<'_>) -> Vec<Change> {
+    let mut list = List::of(node.into());
+    if plan.delete {
+        let summary = "delete the Node, once a second read agrees that its instance is gone";
+        list.push(Action::Remove, summary.to_owned()).is_destructive = true;
+        return list.changes;
+    }
+    if let Some(id) = &plan.spec.provider_id {
+        list.push(Action::Add, format!("provider ID {id}, which can never be changed"));
+    }
+    list.addresses(node, plan);
+    list.edits("label", &node.labels, &plan.spec.labels);
+    list.taints(&node.taints, plan.spec.taints.as_deref().unwrap_or(&node.taints));
+    list.edits("annotation", &node.annotations, &plan.spec.annotations);
+    if let Some(is_routed) = plan.status.is_routed {
+        let status = if is_routed { "False" } else { "True" };
+        list.push(Action::Update, format!("condition {}: {status}", keys::NETWORK_UNAVAILABLE));
+    }
+    list.condition(node.condition.is_some(), plan.status.condition.as_ref());
+    list.changes
+}
+
+pub(crate) fn of_service(study: &ServiceStudy<'_>) -> Vec<Change> {
+    let service = study.service;
+    let mut list = List::of(service.into());
+    let write = |list: &mut List, patch: &ServicePatch| {
+        list.edits("annotation", &service.annotations, &patch.annotations);
+        if let Some(ingress) = &patch.ingress {
+            let summary = format!("ingress: {} -> {}", abridged(&service.ingress), abridged(ingress));
+            let is_lost = |old: &_| ingress.iter().all(|new| new.to_string() != ToString::to_string(old));
+            list.push(Action::Update, summary).is_destructive = service.ingress.iter().any(is_lost);
+        }
+        list.condition(service.condition.is_some(), patch.condition.as_ref());
+        if let Some(has) = patch.has_finalizer {
+            list.push(
+                if has { Action::Add } else { Action::Remove },
+                format!("finalizer {}", keys::BALANCER_FINALIZER),
+            );
+        }
+    };
+    study.claim.iter().for_each(|claim| write(&mut list, &claim.patch));
+    list.changes.extend(study.changes.iter().map(|change| in_cloud(Some(service.into()), change)));
+    write(&mut list, &study.conclusion.patch);
+    list.changes
+}
+
+fn in_cloud(object: Option<Object>, change: &CloudChange) -> Change {
+    let action = match change.summary.split(' ').next() {
+        Some("add" | "create" | "allow") => Action::Add,
+        Some("remove" | "delete" | "stop") => Action::Remove,
+        _ => Action::Update,
+    };
+    let summary = format!("in the cloud: {}", change.summary);
+    Change {
+        object,
+        action,
+        summary,
+        is_destructive: change.is_destructive,
+        is_bookkeeping: change.is_marking,
+    }
+}

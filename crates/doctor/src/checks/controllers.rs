@@ -1,0 +1,211 @@
+//! Whether exactly one cloud controller is at work.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use kubemoor_core::controllers::Controller;
+use kubemoor_core::snapshot::Lease;
+use kubemoor_core::{Code, Finding, Severity, abridged};
+
+use crate::case::Case;
+use crate::object::counted;
+use crate::{Installation, Object, Report};
+
+/// The Leases that the Go controllers' charts and Kubemoor's take.
+const USUAL_LEASES: [&str; 3] = ["cloud-controller-manager", "cloud-controller-manager-proxmox", "kubemoor"];
+/// How far the clocks of two machines may differ.
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(15);
+
+/// What the other checks need to know of the controller.
+pub(super) struct Control {
+    pub is_running: bool,
+    pub is_kubemoor: bool,
+    /// The entry that says why it cannot do its work.
+    pub fault: Option<usize>,
+}
+
+/// Something at work: an installation, or the holder of a Lease that none of them takes.
+struct Runner<'a> {
+    title: String,
+    installation: Option<&'a Installation<'a>>,
+}
+
+pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Report) -> Control {
+    let controllers: Vec<_> = installed.iter().filter(|one| one.provider().is_some()).collect();
+    let is_ours = |one: &&Installation<'_>| one.provider().and_then(|name| case.cloud_named(name)).is_some();
+    let (ours, others): (Vec<_>, Vec<_>) = controllers.iter().copied().partition(is_ours);
+    let leases = Leases::of(case, &controllers);
+    let runners = runners(&ours, &others, &leases);
+
+    let is_running = !runners.is_empty();
+    let is_kubemoor = match runners.iter().find_map(|runner| runner.installation) {
+        Some(installation) => installation.is_kubemoor(),
+        None => case.world.cluster.nodes().any(|node| node.condition.is_some()),
+    };
+    let mut control = Control { is_running, is_kubemoor, fault: None };
+    if is_running {
+        report
+            .checked
+            .push(format!("the controller runs: {}", abridged(runners.iter().map(|one| &one.title))));
+        duplicates(case, &runners).into_iter().for_each(|finding| _ = report.add(None, finding, None));
+    }
+    let is_served = |one: &Installation<'_>| {
+        runners
+            .iter()
+            .any(|runner| runner.installation.is_none_or(|other| other.provider() == one.provider()))
+    };
+    let mut reported = BTreeSet::new();
+    for installation in ours.iter().filter(|one| !is_served(one) && reported.insert(one.provider())) {
+        let own = installation.pods.iter().map(|&pod| Object::from(pod)).chain([installation.object.clone()]);
+        let cause = own.filter_map(|object| report.gravest(&object)).next();
+        let at = report.add(Some(installation.object.clone()), down(installation), cause);
+        control.fault.get_or_insert(at);
+    }
+    let has_built_in = case.world.cluster.nodes().any(|node| node.built_in_provider().is_some());
+    control.is_running |= others.iter().any(|one| one.running() > 0);
+    if ours.is_empty() && !control.is_running && !has_built_in {
+        control.fault = absent(case, &leases, report);
+    }
+    control
+}
+
+struct Leases<'a> {
+    all: Vec<&'a Lease>,
+    /// The time of the snapshot, by the cluster's clocks unless ours is earlier.
+    taken_at: Timestamp,
+}
+
+impl<'a> Leases<'a> {
+    fn of(case: &'a Case, controllers: &[&Installation<'_>]) -> Self {
+        let newest = case.snapshot.leases.iter().map(|lease| lease.renewed).max();
+        let matters = |lease: &&Lease| {
+            USUAL_LEASES.contains(&&*lease.name) || controllers.iter().any(|one| takes(one, lease))
+        };
+        let all = case.snapshot.leases.iter().filter(matters).collect();
+        Self { all, taken_at: newest.unwrap_or(case.now).min(case.now) }
+    }
+
+    fn held(&self) -> impl Iterator<Item = &'a Lease> {
+        self.all.iter().copied().filter(|lease| {
+            let life = SignedDuration::from_secs(lease.seconds.into()) + CLOCK_SLACK;
+            !lease.holder.is_empty() && self.taken_at.duration_since(lease.renewed) <= life
+        })
+    }
+}
+
+fn takes(installation: &Installation<'_>, lease: &Lease) -> bool {
+    installation.lease() == Some((&lease.namespace, &lease.name))
+}
+
+fn runners<'a>(
+    ours: &[&'a Installation<'a>],
+    others: &[&Installation<'_>],
+    leases: &Leases<'_>,
+) -> Vec<Runner<'a>> {
+    let running: Vec<_> = ours.iter().copied().filter(|one| one.running() > 0).collect();
+    let is_unexplained = |lease: &&Lease| !running.iter().chain(others).any(|one| takes(one, lease));
+    let holders = leases.held().filter(is_unexplained).map(|lease| {
+        // A holder calls itself `<host name>_<UUID>`.
+        let host = lease.holder.split('_').next().unwrap_or_default();
+        Runner {
+            title: format!("Lease {}/{} is held by {host}", lease.namespace, lease.name),
+            installation: None,
+        }
+    });
+    let installations =
+        running.iter().map(|&one| Runner { title: one.object.to_string(), installation: Some(one) });
+    installations.chain(holders).collect()
+}
+
+fn duplicates(case: &Case, runners: &[Runner<'_>]) -> Option<Finding> {
+    let clouds: BTreeSet<_> =
+        case.world.cluster.nodes().filter_map(|node| Some(case.cloud_of(node)?.names)).collect();
+    let collide = |a: &Runner<'_>, b: &Runner<'_>| match (a.installation, b.installation) {
+        (Some(a), Some(b)) => do_the_same(case, a, b) && (a.lease().is_none() || a.lease() != b.lease()),
+        (Some(one), None) | (None, Some(one)) => clouds.len() <= 1 && one.runs(Controller::Node),
+        (None, None) => clouds.len() <= 1,
+    };
+    let is_doubled = |one: &Installation<'_>| one.lease().is_none() && one.running() > 1;
+    let involved = runners.iter().enumerate().filter(|&(at, runner)| {
+        runner.installation.is_some_and(is_doubled)
+            || runners.iter().enumerate().any(|(other_at, other)| other_at != at && collide(runner, other))
+    });
+    let finding = Finding::new(
+        Code::ControllerDuplicated,
+        "more than one cloud controller is at work, and they undo each other's changes",
+        "stop all but one, or give them --leader-elect=true and the same --leader-elect-resource-name",
+    );
+    let finding = involved.fold(finding, |finding, (_, runner)| match runner.installation {
+        None => finding.with("one", &runner.title),
+        Some(one) => {
+            let lease = one
+                .lease()
+                .map_or("no Lease".to_owned(), |(namespace, name)| format!("Lease {namespace}/{name}"));
+            finding
+                .with("one", format!("{}, with {} and {lease}", runner.title, counted(one.running(), "pod")))
+        }
+    });
+    (!finding.evidence.is_empty()).then_some(finding)
+}
+
+fn do_the_same(case: &Case, a: &Installation<'_>, b: &Installation<'_>) -> bool {
+    let cloud = |one: &Installation<'_>| case.cloud_named(one.provider()?);
+    let Some((cloud, _)) = cloud(a).zip(cloud(b)).filter(|(a, b)| a.names == b.names) else { return false };
+    let both = |controller| a.runs(controller) && b.runs(controller);
+    let [class_a, class_b] = [a, b].map(|one| one.program.container.flag("load-balancer-class"));
+    both(Controller::Node)
+        || both(Controller::NodeLifecycle)
+        || (cloud.has_network
+            && (both(Controller::Route) || (both(Controller::Service) && class_a == class_b)))
+}
+
+fn down(installation: &Installation<'_>) -> Finding {
+    let object = &installation.object;
+    let kubectl = |verb: &str, target: &Object| {
+        format!("kubectl -n {} {verb} {}/{}", target.namespace, target.kind.to_lowercase(), target.name)
+    };
+    let fix = match installation.pods.first() {
+        _ if installation.is_switched_off() => format!("run: {} --replicas=1", kubectl("scale", object)),
+        Some(&pod) if pod.trouble.as_deref() == Some("CrashLoopBackOff") => {
+            format!("to see why, run: {} --previous", kubectl("logs", &pod.into()))
+        }
+        Some(&pod) => format!("to see why, run: {}", kubectl("describe", &pod.into())),
+        None => format!("to see why, run: {}", kubectl("describe", object)),
+    };
+    let finding =
+        Finding::new(Code::ControllerDown, format!("the cloud controller, {object}, does not run"), fix);
+    let states = installation
+        .pods
+        .iter()
+        .map(|pod| format!("{} is {}", pod.name, pod.trouble.as_ref().unwrap_or(&pod.phase)));
+    match installation.is_switched_off() {
+        true => finding.with("replicas", "0"),
+        false => finding.with("pods", abridged(states)),
+    }
+}
+
+/// Nothing is installed, as far as can be seen. A controller may run elsewhere with no Lease, so that is
+/// a Finding only when the pods of the system are in view, or something shows that work is left undone.
+fn absent(case: &Case, leases: &Leases<'_>, report: &mut Report) -> Option<usize> {
+    let snapshot = &case.snapshot;
+    let sees_system = snapshot.pods.iter().any(|pod| pod.namespace == "kube-system");
+    let is_needed = case.world.cluster.nodes().any(|node| node.is_uninitialized());
+    let hidden = (snapshot.pods.unread().map(|why| why.explain("pods"))).or_else(|| {
+        Some(snapshot.leases.unread()?.explain("leases")).filter(|_| !(sees_system && is_needed))
+    });
+    if hidden.is_some() || !(sees_system || is_needed || !leases.all.is_empty()) {
+        report.skip(
+            "whether a controller runs",
+            hidden.unwrap_or_else(|| "it has no pod and no Lease here".to_owned()),
+        );
+        return None;
+    }
+    let fix = "install Kubemoor, or start the controller that was there";
+    let mut finding =
+        Finding::new(Code::ControllerDown, "no cloud controller runs", fix).with("pods", "none is one");
+    for lease in &leases.all {
+        let state = if lease.holder.is_empty() { "was released" } else { "has expired" };
+        finding = finding.with("Lease", format!("{}/{} {state}", lease.namespace, lease.name));
+    }
+    Some(report.add(None, finding.at(if is_needed { Severity::Error } else { Severity::Warning }), None))
+}

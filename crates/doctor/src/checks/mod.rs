@@ -1,0 +1,160 @@
+//! `doctor`: the planners' Findings, and those that take a wider view. Causes are looked for first.
+
+mod controllers;
+mod network;
+mod nodes;
+mod patch;
+mod permissions;
+pub(crate) mod pods;
+pub(crate) mod storage;
+
+use kubemoor_core::cluster::Condition;
+use kubemoor_core::services::Duty;
+use kubemoor_core::snapshot::Unread;
+use kubemoor_core::{Code, Finding, Severity};
+
+use crate::case::{Asked, Case};
+use crate::object::counted;
+use crate::study::Study;
+use crate::{Installation, Object, Report};
+
+/// What only the running controller can know: its own credentials, and how its writes fared.
+const KNOWN_TO_CONTROLLER_ALONE: &[Code] = &[
+    Code::CloudUnreachable,
+    Code::CloudTlsFailed,
+    Code::CloudUnauthorized,
+    Code::CloudForbidden,
+    Code::CloudRateLimited,
+    Code::CloudBadAnswer,
+    Code::CloudMisconfigured,
+    Code::WriteFailed,
+    Code::VolumesUnreadable,
+    Code::SyncLoadBalancerFailed,
+    Code::UpdateLoadBalancerFailed,
+    Code::DeleteLoadBalancerFailed,
+    Code::FailedToCreateRoute,
+];
+
+impl Case {
+    pub fn diagnose(&self) -> Report {
+        diagnose(self, &self.study(), None)
+    }
+}
+
+/// A pod that is the `focus` is reported even if the cloud has no part in its waiting.
+pub(crate) fn diagnose(case: &Case, study: &Study<'_>, focus: Option<&Object>) -> Report {
+    let mut report = begin(case);
+    note_planner_coverage(case, &mut report);
+    let installed = Installation::all(&case.snapshot);
+    pods::check_cloud_controllers(case, &installed, &mut report);
+    let mut control = controllers::check(case, &installed, &mut report);
+    control.fault = control.fault.or(permissions::check(case, &installed, &mut report));
+    nodes::check(case, study, &control, &mut report);
+    for (group, _, finding) in case.study_groups(&study.nodes) {
+        add_planned(case, &mut report, &Object::new("NodeGroup", "", &group.name), finding.as_slice());
+    }
+    network::check(case, study, (&installed, &control), &mut report);
+    storage::check(case, study, &mut report);
+    pods::check_others(case, study, focus, &mut report);
+    report
+}
+
+/// Begins with the Findings about whole clouds, so that each has the same position as in the case.
+pub(crate) fn begin(case: &Case) -> Report {
+    let mut report = Report::default();
+    case.findings.iter().for_each(|finding| _ = report.add(None, finding.clone(), None));
+    report
+}
+
+/// The position of the cloud's own Finding that this one repeats.
+fn repeated(case: &Case, finding: &Finding) -> Option<usize> {
+    case.findings.iter().position(|root| (root.code, &root.message) == (finding.code, &finding.message))
+}
+
+/// That NodeGroups are hidden from the person who asks says nothing of the controller.
+fn is_about_the_reader(case: &Case, finding: &Finding) -> bool {
+    finding.code == Code::NodeGroupsUnreadable
+        && matches!(case.snapshot.groups.unread(), Some(Unread::Forbidden | Unread::NotDumped))
+}
+
+pub(crate) fn add_planned(case: &Case, report: &mut Report, object: &Object, findings: &[Finding]) {
+    for finding in findings.iter().filter(|finding| !is_about_the_reader(case, finding)) {
+        report.add(Some(object.clone()), finding.clone(), repeated(case, finding));
+    }
+}
+
+/// Adds what a running Kubemoor has written on the object. `planned` is `None` if nothing could be planned.
+fn add_told(
+    report: &mut Report,
+    object: &Object,
+    condition: Option<&Condition>,
+    planned: Option<&[Finding]>,
+) {
+    let is_news = |told: &Finding| {
+        planned.is_none_or(|planned| {
+            KNOWN_TO_CONTROLLER_ALONE.contains(&told.code) && planned.iter().all(|own| own.code != told.code)
+        })
+    };
+    for finding in condition.into_iter().flat_map(Condition::findings).filter(is_news) {
+        report.add(
+            Some(object.clone()),
+            finding.with("source", "the controller, in the condition CloudSynced"),
+            None,
+        );
+    }
+}
+
+/// Says how far the planners could see.
+pub(crate) fn note_planner_coverage(case: &Case, report: &mut Report) {
+    report.checked.extend(case.remarks.iter().cloned());
+    let nodes = counted(case.world.cluster.nodes().count(), "Node");
+    match case.snapshot.nodes.unread() {
+        Some(why) => report.skip("Nodes", why.explain("nodes")),
+        None if case.world.accounts.iter().any(|account| account.is_up()) => {
+            report.checked.push(format!("{nodes}: instance, provider ID, labels, addresses and taints"));
+        }
+        None => report.checked.push(format!("{nodes}: provider ID, labels, taints and conditions")),
+    }
+    if !case.has_cloud() {
+        let how = "give --credentials-from-cluster, or --cloud-provider and its configuration";
+        return report.skip("the cloud", how);
+    }
+    for account in &case.world.accounts {
+        let (title, instances) =
+            (&account.profile.title, counted(account.instance_count(), account.profile.noun));
+        match account.is_up() {
+            true => report.checked.push(format!("{title}: it takes the credentials, which see {instances}")),
+            false => {
+                report.skip(&format!("the {}s of {title}", account.profile.noun), "they cannot be listed")
+            }
+        }
+    }
+    match case.snapshot.groups.unread() {
+        None => report.checked.push(counted(case.world.groups.by_name.len(), "NodeGroup")),
+        Some(Unread::NotInstalled) => {}
+        Some(why) => report.skip("NodeGroups", why.explain("nodegroups")),
+    }
+    match &case.survey {
+        Asked::NotApplicable => {}
+        Asked::Skipped(why) => report.skip("load balancers", why),
+        Asked::Answered(_) => {
+            let services = case.world.cluster.services.iter();
+            let ours = services.filter(|one| Duty::towards(one, &case.settings).is_some());
+            report.checked.push(format!("the load balancers of {}", counted(ours.count(), "Service")));
+        }
+    }
+    match &case.table {
+        Asked::NotApplicable => {}
+        Asked::Skipped(why) => report.skip("routes", why),
+        Asked::Answered((_, table)) => {
+            report.checked.push(format!("{} in {}", counted(table.routes.len(), "route"), table.title))
+        }
+    }
+    if matches!(case.survey, Asked::Answered(_)) || matches!(case.table, Asked::Answered(_)) {
+        report.skip("whether the credentials may write", "only a write would tell");
+    }
+}
+
+fn has_error(findings: &[Finding]) -> bool {
+    findings.iter().any(|finding| finding.severity == Severity::Error)
+}

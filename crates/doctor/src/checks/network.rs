@@ -1,0 +1,196 @@
+//! Load balancers and routes: what the planners would change is drift that no controller has repaired.
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::cluster::Service;
+use kubemoor_core::controllers::Controller;
+use kubemoor_core::routes::{self, RouteChange};
+use kubemoor_core::services::{Duty, Standing};
+use kubemoor_core::{Code, Finding, abridged};
+
+use super::controllers::Control;
+use super::{add_planned, add_told, has_error};
+use crate::case::{Asked, Case};
+use crate::study::{ServiceStudy, Study};
+use crate::{Installation, Object, Report};
+
+/// How many periods a running controller has to give a Service its address.
+const GRACE_PERIODS: u32 = 10;
+const REPAIR: &str = "run Kubemoor, which repairs drift; the Go controller does so only when it restarts";
+
+pub(super) fn check(
+    case: &Case,
+    study: &Study<'_>,
+    (installed, control): (&[Installation<'_>], &Control),
+    report: &mut Report,
+) {
+    for study in &study.services {
+        let (object, findings) =
+            (study.service.into(), study.conclusion.findings.as_deref().unwrap_or_default());
+        add_planned(case, report, &object, findings);
+        add_told(report, &object, study.service.condition.as_ref(), Some(findings));
+        if study.duty == Duty::Serve && !has_error(findings) {
+            let refusal =
+                report.gravest(&object).filter(|&at| !findings.contains(&report.entries[at].finding));
+            for finding in drift(case, study, control) {
+                report.add(Some(object.clone()), finding, refusal);
+            }
+        }
+    }
+    if !matches!(case.survey, Asked::Answered(_)) {
+        unsurveyed(case, control, report);
+    }
+    leaked_balancers(case, report);
+    match case.table {
+        Asked::Answered(_) => route_drift(case, report),
+        _ => cluster_cidr(case, installed, report),
+    }
+}
+
+fn is_overdue(case: &Case, service: &Service, control: &Control) -> bool {
+    let is_at_work = control.is_running && control.fault.is_none();
+    !is_at_work || case.is_older_than(service.created, case.settings.period * GRACE_PERIODS)
+}
+
+fn drift(case: &Case, study: &ServiceStudy<'_>, control: &Control) -> Vec<Finding> {
+    let ServiceStudy { service, assessment, changes, .. } = study;
+    let Some(balancer) = assessment.balancer.as_ref().filter(|_| !service.ingress.is_empty()) else {
+        let state = match (&assessment.balancer, &assessment.awaits) {
+            (None, _) => "it has no load balancer for this Service".to_owned(),
+            (Some(balancer), None) => format!("it has {balancer}"),
+            (Some(balancer), Some(state)) => format!("it is still working on {balancer}: {state}"),
+        };
+        let is_lost = !service.ingress.is_empty();
+        let finding = no_balancer(service).with("the cloud", state);
+        return (is_lost || is_overdue(case, service, control)).then_some(finding).into_iter().collect();
+    };
+    let rows = assessment.targets.iter().flatten();
+    let missing: Vec<_> =
+        rows.filter(|row| row.standing == Standing::Missing).map(|row| &row.node.name).collect();
+    let targets = (!missing.is_empty()).then(|| {
+        let message =
+            format!("{balancer} of Service {} lacks Nodes that should be its targets", service.key());
+        Finding::new(Code::TargetMissing, message, REPAIR).with("missing", abridged(&missing)).with(
+            "cause",
+            "nothing rules them out: they were removed in the cloud, or the controller passed them over",
+        )
+    });
+    let is_drift = |change: &&CloudChange| {
+        !change.is_marking && change.node.as_ref().is_none_or(|node| !missing.contains(&node))
+    };
+    let others: Vec<_> = changes.iter().filter(is_drift).map(|change| &change.summary).collect();
+    let settings = (!others.is_empty() && assessment.awaits.is_none()).then(|| {
+        let message = format!("{balancer} differs from what Service {} asks for", service.key());
+        Finding::new(Code::BalancerDrifted, message, REPAIR).with("Kubemoor would", abridged(others))
+    });
+    targets.into_iter().chain(settings).collect()
+}
+
+fn no_balancer(service: &Service) -> Finding {
+    let state =
+        if service.ingress.is_empty() { "has no address" } else { "has an address, but no load balancer" };
+    let fix = format!(
+        "to see the controller's Events, run: kubectl -n {} describe service {}",
+        service.namespace, service.name
+    );
+    Finding::new(Code::BalancerMissing, format!("Service {} {state}", service.key()), fix)
+}
+
+/// Without the cloud, only the finalizer shows that a Service is a cloud controller's and not, say, MetalLB's.
+fn unsurveyed(case: &Case, control: &Control, report: &mut Report) {
+    if let Some(why) = case.snapshot.services.unread().filter(|_| !case.has_cloud()) {
+        report.skip("Services", why.explain("services"));
+    }
+    let outage = case
+        .findings
+        .iter()
+        .position(|root| matches!(&case.survey, Asked::Skipped(why) if *why == root.message));
+    for service in case.world.cluster.services.iter() {
+        let object = Object::from(service);
+        add_told(report, &object, service.condition.as_ref(), None);
+        let is_ours = Duty::towards(service, &case.settings) == Some(Duty::Serve) && service.has_finalizer;
+        let is_waiting = is_ours && service.ingress.is_empty() && is_overdue(case, service, control);
+        if is_waiting && report.gravest(&object).is_none() {
+            report.add(Some(object), no_balancer(service), outage.or(control.fault));
+        }
+    }
+}
+
+fn leaked_balancers(case: &Case, report: &mut Report) {
+    match &case.leaks {
+        Asked::NotApplicable => {}
+        Asked::Skipped(why) => report.skip("leaked load balancers", why),
+        Asked::Answered(leaks) => {
+            report.checked.push("load balancers that belong to no Service".to_owned());
+            for leak in leaks {
+                let message = format!("{} belongs to no Service, and may still be billed", leak.balancer);
+                let finding = Finding::new(
+                    Code::BalancerLeaked,
+                    message,
+                    format!("if it is not needed, run: {}", leak.removal),
+                );
+                report.add(None, finding.with("evidence", &leak.evidence), None);
+            }
+        }
+    }
+}
+
+fn route_drift(case: &Case, report: &mut Report) {
+    let mut stale = Vec::new();
+    for (change, described) in case.routes.changes.iter().zip(&case.routes.described) {
+        let node = described.node.as_ref().and_then(|name| case.world.cluster.node(name));
+        match (change, node) {
+            (RouteChange::Remove(route), _) => stale.push(route),
+            (RouteChange::Add(_) | RouteChange::Allow { .. }, Some(node)) if !node.is_uninitialized() => {
+                let message = format!("the pods of Node {} cannot be reached from other Nodes", node.name);
+                let fix =
+                    "run Kubemoor; if the CNI tunnels between Nodes, give --configure-cloud-routes=false";
+                let finding =
+                    Finding::new(Code::RouteMissing, message, fix).with("Kubemoor would", &described.summary);
+                let refusal = report
+                    .gravest(&node.into())
+                    .filter(|&at| report.entries[at].finding.code == Code::FailedToCreateRoute);
+                report.add(Some(node.into()), finding, refusal);
+            }
+            _ => {}
+        }
+    }
+    if !stale.is_empty() {
+        let finding = Finding::new(
+            Code::RouteLeaked,
+            "routes inside --cluster-cidr belong to no Node",
+            "run Kubemoor, which removes them",
+        );
+        report.add(None, finding.with("routes", abridged(stale)), None);
+    }
+}
+
+/// With the route table, the planner says this itself.
+fn cluster_cidr(case: &Case, installed: &[Installation<'_>], report: &mut Report) {
+    let cidrs = &case.settings.cluster_cidrs;
+    let routes_pods = |one: &Installation<'_>| {
+        one.provider()
+            .and_then(|name| case.cloud_named(name))
+            .is_none_or(|cloud| cloud.has_network && one.runs(Controller::Route))
+    };
+    let has_no_router = case.has_cloud() && matches!(case.table, Asked::NotApplicable);
+    if cidrs.is_empty() || !case.settings.manage_routes || has_no_router || !installed.iter().all(routes_pods)
+    {
+        return;
+    }
+    report.checked.push(format!("pod CIDRs against --cluster-cidr={}", abridged(cidrs)));
+    for node in case.world.cluster.nodes().filter(|node| {
+        !node.condition.iter().any(|one| one.codes().contains(&Code::ClusterCIDRMisconfigured))
+    }) {
+        // A family with no cluster CIDR is one that this cloud does not route.
+        let is_routed =
+            |cidr: &&ipnet::IpNet| cidrs.iter().any(|own| own.addr().is_ipv4() == cidr.addr().is_ipv4());
+        for cidr in node
+            .pod_cidrs
+            .iter()
+            .filter(is_routed)
+            .filter(|cidr| !cidrs.iter().any(|own| own.contains(*cidr)))
+        {
+            report.add(Some(node.into()), routes::outside(*cidr, cidrs), None);
+        }
+    }
+}

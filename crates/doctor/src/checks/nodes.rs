@@ -1,0 +1,231 @@
+//! Nodes: the planner's Findings, and the work that it would do and no controller has done.
+
+use kubemoor_core::cluster::{Marks, Node};
+use kubemoor_core::keys::{self, Topology};
+use kubemoor_core::nodes::{self, Identified};
+use kubemoor_core::snapshot::Unread;
+use kubemoor_core::{Code, Finding, Severity, abridged};
+
+use super::controllers::Control;
+use super::{add_planned, add_told, has_error};
+use crate::case::Case;
+use crate::study::{NodeStudy, Study};
+use crate::{Object, Report};
+
+/// How many periods a running controller has to initialise a Node.
+const GRACE_PERIODS: u32 = 2;
+const NOT_LISTED: [Code; 4] =
+    [Code::InstanceNotFound, Code::InstanceMissing, Code::InstanceHidden, Code::DeletionUnproven];
+const ONLY_WHILE_TAINTED: &str = "the Go controller sets them only while a Node has the \"uninitialized\" taint, and logs nothing afterwards";
+
+pub(super) fn check(case: &Case, study: &Study<'_>, control: &Control, report: &mut Report) {
+    let empty = empty_inventory(case, study).map(|finding| report.add(None, finding, None));
+    let are_most_unbound =
+        2 * study.nodes.iter().filter(|one| is_unbound(one.node)).count() > study.nodes.len();
+    for study @ NodeStudy { node, plan } in &study.nodes {
+        let object = Object::from(*node);
+        match empty.zip(plan.findings.first().filter(|finding| NOT_LISTED.contains(&finding.code))) {
+            Some((cause, finding)) => _ = report.add(Some(object.clone()), finding.clone(), Some(cause)),
+            None => add_planned(case, report, &object, &plan.findings),
+        }
+        add_told(report, &object, node.condition.as_ref(), case.has_cloud().then_some(&plan.findings));
+        let is_foreign = node.provider_id.is_some() && case.cloud_of(node).is_none();
+        if node.deleting || (is_foreign && plan.spec.labels.is_empty()) {
+            continue;
+        }
+        let found = nodes::identify(&case.world, node);
+        if node.is_uninitialized() {
+            let is_explained =
+                has_error(&plan.findings) || (!case.has_cloud() && report.gravest(&object).is_some());
+            if !is_explained
+                && let Some((finding, cause)) = uninitialized(case, node, found.as_ref(), control)
+            {
+                let told = report
+                    .gravest(&object)
+                    .filter(|&at| report.entries[at].finding.severity == Severity::Error);
+                report.add(Some(object), finding, told.or(cause));
+            }
+            continue;
+        }
+        let findings = match &found {
+            Some(found) => vec![
+                missing_labels(study, found),
+                outdated_labels(study, found),
+                not_external(node).map(|finding| finding.with("it is", &found.title)),
+                kops_labels(case, study, found),
+            ],
+            None if case.has_cloud() => Vec::new(),
+            None => unseen(node, are_most_unbound && control.is_running).into(),
+        };
+        findings
+            .into_iter()
+            .flatten()
+            .for_each(|finding| _ = report.add(Some(object.clone()), finding, None));
+    }
+}
+
+fn empty_inventory(case: &Case, study: &Study<'_>) -> Option<Finding> {
+    let accounts = &case.world.accounts;
+    let mut findings = study.nodes.iter().flat_map(|one| &one.plan.findings);
+    let is_felt =
+        findings.any(|finding| NOT_LISTED.contains(&finding.code) && finding.severity > Severity::Info);
+    let are_empty = accounts.iter().all(|account| account.is_up() && account.instance_count() == 0);
+    let profile = &accounts.first().filter(|_| are_empty && is_felt)?.profile;
+    let titles = abridged(accounts.iter().map(|account| &account.profile.title));
+    let message = format!("the credentials work, but see no {} in {titles}", profile.noun);
+    Some(Finding::new(Code::InventoryEmpty, message, &profile.scope_advice))
+}
+
+/// With the entry that is its cause, if it is not a root itself.
+fn uninitialized(
+    case: &Case,
+    node: &Node,
+    found: Option<&Identified<'_>>,
+    control: &Control,
+) -> Option<(Finding, Option<usize>)> {
+    let stuck = format!("Node {} keeps its \"uninitialized\" taint", node.name);
+    // Where the UUID is certain, the Go controller takes a name that merely begins with the Node's.
+    let is_misnamed = |found: &&Identified<'_>| match found.account.profile.uuid_is_certain {
+        true => !found.instance.name.starts_with(&node.name),
+        false => found.instance.name != node.name,
+    };
+    if let Some(found) =
+        found.filter(is_misnamed).filter(|_| node.provider_id.is_none() && !control.is_kubemoor)
+    {
+        let noun = found.account.profile.noun;
+        let fix = format!(
+            "run Kubemoor, which needs no name; or rename the {noun}, or start the kubelet with --provider-id"
+        );
+        let finding =
+            Finding::new(Code::NodeUninitialized, format!("{stuck}, as no {noun} has its name"), fix)
+                .with("it is", format!("{}, by {}", found.title, found.basis))
+                .with("cause", format!("the Go controller looks for a Node's {noun} by name"));
+        return Some((finding, None));
+    }
+    let is_at_work = control.is_running && control.fault.is_none();
+    if is_at_work && !case.is_older_than(node.created, case.settings.period * GRACE_PERIODS) {
+        return None;
+    }
+    let finding = match found {
+        Some(found) => Finding::new(
+            Code::NodeUninitialized,
+            stuck,
+            "read the controller's log; Kubemoor would initialise it",
+        )
+        .with("it is", format!("{}, by {}", found.title, found.basis)),
+        None if case.has_cloud() => Finding::new(
+            Code::NodeUninitialized,
+            stuck,
+            "read the log of the controller that initialises Nodes",
+        ),
+        None => Finding::new(
+            Code::NodeUninitialized,
+            stuck,
+            "to learn why, run: kubemoor doctor --credentials-from-cluster",
+        ),
+    };
+    Some((finding, control.fault))
+}
+
+fn missing_labels(NodeStudy { node, plan }: &NodeStudy<'_>, found: &Identified<'_>) -> Option<Finding> {
+    // Labels wait for the provider ID, but the instance's values are worth knowing all the same.
+    let is_withheld = plan.findings.iter().any(|finding| finding.code == Code::ProviderIdWithheld);
+    let missing = Topology::ALL.into_iter().filter_map(|topology| {
+        let [key, _] = topology.keys();
+        let planned = plan.spec.labels.get(key).and_then(Option::as_deref);
+        let value = planned.or(found.instance.topology(topology).filter(|_| is_withheld))?;
+        node.label(key).is_none().then(|| format!("{key}={value}"))
+    });
+    let missing = Some(missing.collect::<Vec<_>>()).filter(|missing| !missing.is_empty())?;
+    let fix =
+        format!("let Kubemoor add them, or run: kubectl label node {} {}", node.name, missing.join(" "));
+    let finding = Finding::new(
+        Code::LabelsMissing,
+        format!("Node {} lacks labels that say where and what it is", node.name),
+        fix,
+    );
+    Some(finding.with("missing", missing.join(", ")).with("cause", ONLY_WHILE_TAINTED))
+}
+
+fn outdated_labels(NodeStudy { node, plan }: &NodeStudy<'_>, found: &Identified<'_>) -> Option<Finding> {
+    let message = format!(
+        "Node {} has labels that are no longer true of its {}",
+        node.name, found.account.profile.noun
+    );
+    let mut finding = Finding::new(Code::LabelsOutdated, message, "run Kubemoor, which follows the instance");
+    for topology in Topology::ALL {
+        let [key, _] = topology.keys();
+        if let Some((actual, Some(wanted))) = node.label(key).zip(plan.spec.labels.get(key)) {
+            finding = finding.with(topology.noun(), format!("{key} is {actual:?}, and should be {wanted:?}"));
+        }
+    }
+    (!finding.evidence.is_empty()).then(|| finding.with("cause", ONLY_WHILE_TAINTED))
+}
+
+fn is_unbound(node: &Node) -> bool {
+    node.provider_id.is_none() && !node.is_uninitialized()
+}
+
+/// Only a kubelet with the flag publishes its `--node-ip`.
+fn not_external(node: &Node) -> Option<Finding> {
+    (is_unbound(node) && node.annotation(keys::PROVIDED_NODE_IP).is_none()).then(|| {
+        Finding::new(
+            Code::KubeletNotExternal,
+            format!("Node {} has neither a provider ID nor the \"uninitialized\" taint", node.name),
+            "start its kubelet with --cloud-provider=external; a Go controller also needs the Node to register again",
+        )
+        .with("cause", "its kubelet ran without --cloud-provider=external, or the taint was taken off by hand")
+    })
+}
+
+/// For a Node whose cloud was not asked. One with no provider ID may be bare metal, which is no fault.
+fn unseen(node: &Node, is_suspect: bool) -> [Option<Finding>; 2] {
+    let asked_for_a_controller =
+        node.provider_id.is_some() || node.annotation(keys::PROVIDED_NODE_IP).is_some();
+    let keys = [Topology::Region, Topology::Zone].map(|topology| topology.keys()[0]);
+    // Kubemoor vouches for a Node in a cloud that has neither.
+    let is_bare = keys.iter().all(|key| node.label(key).is_none()) && node.condition.is_none();
+    let labels = (is_bare && (asked_for_a_controller || is_suspect)).then(|| {
+        let fix = "for their values, run: kubemoor doctor --credentials-from-cluster";
+        Finding::new(
+            Code::LabelsMissing,
+            format!("Node {} lacks labels that say where it is", node.name),
+            fix,
+        )
+        .with("missing", keys.join(", "))
+        .with("cause", ONLY_WHILE_TAINTED)
+    });
+    let kubelet = not_external(node).map(|finding| match is_suspect {
+        true => finding,
+        false => {
+            finding.with("note", "that is as it should be on a machine outside the cloud").at(Severity::Info)
+        }
+    });
+    [labels, kubelet]
+}
+
+fn kops_labels(
+    case: &Case,
+    NodeStudy { node, plan }: &NodeStudy<'_>,
+    found: &Identified<'_>,
+) -> Option<Finding> {
+    let server = found.instance.traits.kops.as_ref()?;
+    let are_groups_known =
+        matches!(case.snapshot.groups.unread(), None | Some(Unread::NotInstalled | Unread::NotDumped));
+    let carries_none = server.labels.iter().all(|(key, _)| key.starts_with("node-role.kubernetes.io/"))
+        && server.findings.is_empty();
+    let marks = Marks::parse(node.annotation(keys::MANAGED));
+    let has_some = node.label("kops.k8s.io/instancegroup").is_some()
+        || marks.assigned.values().any(|one| one.group.is_some());
+    let is_planned =
+        case.settings.describe_nodes && case.settings.kops_labels && plan.membership.groups.is_empty();
+    (are_groups_known && carries_none && is_planned && !has_some).then(|| {
+        let crds = if case.snapshot.groups.is_known() { "" } else { "kubemoor crds | kubectl apply -f - && " };
+        let name = if server.cluster.is_empty() { String::new() } else { format!(" --name {}", server.cluster) };
+        let fix = format!("run Kubemoor, and to import the groups, run: {crds}kops get{name} -o yaml | kubemoor import kops - | kubectl apply -f -");
+        Finding::new(Code::KopsLabelsMissing, format!("Node {} gets no labels from its kOps instance group", node.name), fix)
+            .with("instance group", &server.group)
+            .with(found.account.profile.noun, "it carries none of the group's labels, as kOps writes them only when it makes one")
+            .with("NodeGroups", "none selects it")
+    })
+}

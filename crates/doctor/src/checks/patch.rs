@@ -1,0 +1,86 @@
+//! The change to a workload that lets its pods onto the Nodes that come closest.
+
+use kubemoor_core::label;
+use kubemoor_core::snapshot::{Misfit, Owner, Placement};
+use serde_json::{Map, Value, json};
+
+const SPEC: &str = "/spec/template/spec";
+const GENERAL: &str = "change its nodeSelector, affinity or tolerations, or the Nodes' labels and taints";
+
+pub(super) fn remedy(
+    namespace: &str,
+    owner: Option<&Owner>,
+    placement: &Placement,
+    misfits: &[Misfit<'_>],
+) -> String {
+    let Some((selector, tolerations)) = edits(misfits) else { return GENERAL.to_owned() };
+    let is_patchable = |owner: &&Owner| {
+        matches!(&*owner.kind, "Deployment" | "DaemonSet" | "StatefulSet")
+            && [namespace, &owner.name].into_iter().all(label::is_dns_subdomain)
+    };
+    let remedy = match owner.filter(is_patchable) {
+        Some(Owner { kind, name }) => {
+            let patch = Value::from(operations(placement, selector, tolerations));
+            format!(
+                "run: kubectl -n {namespace} patch {} {name} --type=json -p '{patch}'",
+                kind.to_lowercase()
+            )
+        }
+        None => {
+            let mut spec = json!({"nodeSelector": selector, "tolerations": tolerations});
+            spec.as_object_mut()
+                .into_iter()
+                .for_each(|parts| parts.retain(|_, part| *part != json!({}) && *part != json!([])));
+            format!("make the pod anew, with this merged into its spec: {spec}")
+        }
+    };
+    // Half a command is worse than none.
+    if kubemoor_core::printable(&remedy) == remedy { remedy } else { GENERAL.to_owned() }
+}
+
+/// The selector's new values (`null` removes one), and the tolerations to add. `None` if that is no cure.
+fn edits(misfits: &[Misfit<'_>]) -> Option<(Map<String, Value>, Vec<Value>)> {
+    let (mut selector, mut tolerations) = (Map::new(), Vec::new());
+    for misfit in misfits {
+        match *misfit {
+            // Distributions differ in these; any other label is someone's choice.
+            Misfit::Selector { key, actual, .. }
+                if key.starts_with("node-role.kubernetes.io/")
+                    && label::is_valid_key(key)
+                    && actual.is_none_or(label::is_valid_value) =>
+            {
+                selector.insert(key.to_owned(), actual.into());
+            }
+            Misfit::Taint(taint)
+                if !tells_of_a_fault(&taint.key)
+                    && label::is_valid_key(&taint.key)
+                    && label::is_valid_value(&taint.effect) =>
+            {
+                tolerations.push(json!({"key": taint.key, "operator": "Exists", "effect": taint.effect}));
+            }
+            _ => return None,
+        }
+    }
+    Some((selector, tolerations))
+}
+
+/// A new Node is not ready until its cloud controller has run, so that taint is one to tolerate.
+fn tells_of_a_fault(key: &str) -> bool {
+    key == kubemoor_core::keys::SHUTDOWN_TAINT
+        || (key.starts_with("node.kubernetes.io/") && key != "node.kubernetes.io/not-ready")
+}
+
+/// A JSON patch, as any other kind would replace the tolerations that are there.
+fn operations(placement: &Placement, selector: Map<String, Value>, tolerations: Vec<Value>) -> Vec<Value> {
+    let add = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
+    let on_selector = selector.into_iter().map(|(key, value)| {
+        let path = format!("{SPEC}/nodeSelector/{}", key.replace('/', "~1"));
+        if value.is_null() { json!({"op": "remove", "path": path}) } else { add(path, value) }
+    });
+    let has_list = placement.tolerations.iter().any(|toleration| !toleration.is_default());
+    let on_tolerations = match has_list || tolerations.is_empty() {
+        true => tolerations.into_iter().map(|one| add(format!("{SPEC}/tolerations/-"), one)).collect(),
+        false => vec![add(format!("{SPEC}/tolerations"), tolerations.into())],
+    };
+    on_selector.chain(on_tolerations).collect()
+}

@@ -1,0 +1,119 @@
+//! Whether RBAC lets the controller do its work. Roles are read, as asking the API server about
+//! another account takes a permission that a read-only role lacks.
+
+use kubemoor_core::controllers::Controller;
+use kubemoor_core::snapshot::{Permission, ServiceAccount};
+use kubemoor_core::{Code, Finding, Severity, abridged};
+
+use crate::case::{Case, KnownCloud};
+use crate::{Installation, Report};
+
+/// Returns the entry for a lack that keeps the controller from its work on Nodes.
+pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Report) -> Option<usize> {
+    const WHAT: &str = "the controller's permissions";
+    let snapshot = &case.snapshot;
+    let ours = installed.iter().filter(|one| !one.is_switched_off());
+    let ours: Vec<_> = ours.filter_map(|one| Some((one, case.cloud_named(one.provider()?)?))).collect();
+    let unread = [
+        (snapshot.cluster_roles.unread(), "clusterroles"),
+        (snapshot.cluster_bindings.unread(), "clusterrolebindings"),
+        (snapshot.roles.unread(), "roles"),
+        (snapshot.bindings.unread(), "rolebindings"),
+    ];
+    let obstacle = match ours.is_empty() {
+        true => Some("its pod is not in view".to_owned()),
+        false => unread.into_iter().find_map(|(why, plural)| Some(why?.explain(plural))),
+    };
+    if let Some(why) = obstacle {
+        report.skip(WHAT, why);
+        return None;
+    }
+    let mut fault = None;
+    for (installation, cloud) in ours {
+        if installation.program.container.flag("kubeconfig").is_some() {
+            report.skip(WHAT, format!("{} has a kubeconfig of its own", installation.object));
+            continue;
+        }
+        let account = ServiceAccount {
+            namespace: &installation.object.namespace,
+            name: &installation.program.service_account,
+        };
+        let mut missing = needs(installation, cloud);
+        missing.retain(|permission| !snapshot.allows(account, permission));
+        report
+            .checked
+            .push(format!("the permissions of service account {}/{}", account.namespace, account.name));
+        if missing.is_empty() {
+            continue;
+        }
+        let finding = lacking(installation, account, &missing);
+        let stops_nodes = |one: &Permission<'_>| {
+            one.verb != "delete" && (one.resource.starts_with("nodes") || one.resource == "leases")
+        };
+        let is_fault = finding.severity == Severity::Error && missing.iter().any(stops_nodes);
+        let at = report.add(Some(installation.object.clone()), finding, None);
+        fault = fault.or(is_fault.then_some(at));
+    }
+    fault
+}
+
+fn needs<'a>(installation: &Installation<'a>, cloud: &KnownCloud) -> Vec<Permission<'a>> {
+    let serves = cloud.has_network && installation.runs(Controller::Service);
+    let cluster_wide: [(bool, &str, &[&str]); 6] = [
+        (true, "nodes", &["get", "list", "watch", "patch"]),
+        (installation.runs(Controller::NodeLifecycle), "nodes", &["delete"]),
+        (true, "nodes/status", &["patch"]),
+        (true, "events", &["create"]),
+        (serves, "services", &["list", "watch"]),
+        (serves, "services/status", &["patch"]),
+    ];
+    let needed =
+        cluster_wide.into_iter().filter(|(is_needed, ..)| *is_needed).flat_map(|(_, resource, verbs)| {
+            verbs.iter().map(move |verb| Permission { verb, group: "", resource, namespace: "", name: "" })
+        });
+    let on_lease = installation.lease().into_iter().flat_map(|(namespace, name)| {
+        let (group, resource) = ("coordination.k8s.io", "leases");
+        [("get", name), ("create", ""), ("update", name)].map(|(verb, name)| Permission {
+            verb,
+            group,
+            resource,
+            namespace,
+            name,
+        })
+    });
+    needed.chain(on_lease).collect()
+}
+
+fn lacking(
+    installation: &Installation<'_>,
+    account: ServiceAccount<'_>,
+    missing: &[Permission<'_>],
+) -> Finding {
+    let ServiceAccount { namespace, name } = account;
+    // One command takes one list of verbs, so each resource gets a role of its own.
+    let by_resource = missing.chunk_by(|a, b| a.resource == b.resource);
+    let verbs = |group: &[Permission<'_>]| group.iter().map(|one| one.verb).collect::<Vec<_>>().join(",");
+    let grant = |group: &[Permission<'_>]| {
+        let resource = group.first().map_or("", |one| one.resource);
+        let role = format!("{name}-{}", resource.replace('/', "-"));
+        format!(
+            "kubectl create clusterrole {role} --verb={} --resource={resource} && \
+             kubectl create clusterrolebinding {role} --clusterrole={role} --serviceaccount={namespace}:{name}",
+            verbs(group)
+        )
+    };
+    let message = format!("service account {namespace}/{name} lacks permissions that the controller needs");
+    let mut finding =
+        Finding::new(Code::PermissionMissing, message, "add them to its role, or run the commands above");
+    finding = finding.with(
+        "missing",
+        abridged(by_resource.clone().map(|group| format!("{} on {}", verbs(group), group[0].resource))),
+    );
+    finding = by_resource
+        .fold(finding, |finding, group| finding.with("to grant", format!("run: {}", grant(group))));
+    if installation.switch("use-service-account-credentials") == Some(true) && !installation.is_kubemoor() {
+        let note = "the Go controller acts as other accounts, so this matters once Kubemoor takes over";
+        return finding.with("note", note).at(Severity::Info);
+    }
+    finding
+}

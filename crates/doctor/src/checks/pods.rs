@@ -1,0 +1,209 @@
+//! Pods that wait for a Node. An ordinary one is reported only as the effect of another Finding.
+
+use std::collections::HashMap;
+
+use kubemoor_core::cluster::{Node, Volume, Volumes};
+use kubemoor_core::keys::{self, Topology};
+use kubemoor_core::snapshot::{Claim, Misfit, Owner, Placement, Pod};
+use kubemoor_core::{Code, Finding, abridged};
+
+use super::patch;
+use crate::case::Case;
+use crate::object::counted;
+use crate::study::{NodeStudy, Study};
+use crate::{Installation, Object, Report};
+
+/// The taints that go once a Node is initialised, and its network has started.
+const STARTING_TAINTS: [&str; 3] =
+    [keys::UNINITIALIZED_TAINT, "node.kubernetes.io/not-ready", "node.kubernetes.io/network-unavailable"];
+const SHOWN_GROUPS: usize = 3;
+
+/// Nodes that the same things keep a pod off.
+pub(crate) struct Fit<'a> {
+    pub misfits: Vec<Misfit<'a>>,
+    pub nodes: Vec<&'a str>,
+}
+
+/// The closest first. A label with another value is a nearer miss than one that is absent.
+pub(crate) fn fits<'a>(case: &'a Case, placement: &'a Placement) -> Vec<Fit<'a>> {
+    let mut by_reasons = HashMap::<Vec<String>, Fit<'a>>::new();
+    for node in case.world.cluster.nodes().filter(|node| !node.deleting) {
+        let misfits = placement.misfits(node);
+        let reasons = misfits.iter().map(Misfit::to_string).collect();
+        by_reasons.entry(reasons).or_insert(Fit { misfits, nodes: Vec::new() }).nodes.push(&node.name);
+    }
+    let mut fits: Vec<_> = by_reasons.into_values().collect();
+    fits.sort_by_key(|Fit { misfits, nodes }| {
+        let absent = misfits.iter().filter_map(Misfit::absent_label).count();
+        let on_labels = misfits.iter().filter(|misfit| !matches!(misfit, Misfit::Taint(_))).count();
+        (absent, on_labels, misfits.len(), nodes.first().copied())
+    });
+    fits
+}
+
+/// `None` if some Node admits it.
+fn misplaced(case: &Case, object: &Object, placement: &Placement, owner: Option<&Owner>) -> Option<Finding> {
+    let fits = fits(case, placement);
+    let closest = fits.first().filter(|fit| !fit.misfits.is_empty())?;
+    let fix = patch::remedy(&object.namespace, owner, placement, &closest.misfits);
+    let mut finding = Finding::new(Code::PodUnschedulable, format!("no Node can take {object}"), fix);
+    for Fit { misfits, nodes } in fits.iter().take(SHOWN_GROUPS) {
+        let names = abridged(nodes);
+        for (at, misfit) in misfits.iter().enumerate() {
+            finding = finding.with(if at == 0 { &names } else { "and there" }, misfit.to_string());
+        }
+    }
+    Some(finding)
+}
+
+/// These come first, as all else may wait for them. A DaemonSet that fits no Node has no pod to look at.
+pub(super) fn check_cloud_controllers(case: &Case, installed: &[Installation<'_>], report: &mut Report) {
+    for installation in installed.iter().filter(|one| !one.is_switched_off()) {
+        let is_controller = installation.program.is_cloud_controller;
+        for &pod in installation.pods.iter().filter(|_| is_controller) {
+            let finding =
+                pod.placement.as_ref().and_then(|own| misplaced(case, &pod.into(), own, pod.owner.as_ref()));
+            finding.into_iter().for_each(|finding| _ = report.add(Some(pod.into()), finding, None));
+        }
+        let podless =
+            installation.workload.filter(|_| installation.pods.is_empty() && installation.running() == 0);
+        // A driver's DaemonSet may well be for a kind of Node that the cluster lacks.
+        if let Some(workload) = podless.filter(|workload| is_controller || workload.replicas.is_some()) {
+            let owner = Owner { kind: workload.kind.to_owned(), name: workload.name.clone() };
+            let finding = misplaced(case, &installation.object, &workload.placement, Some(&owner));
+            finding.into_iter().for_each(|finding| _ = report.add(Some(workload.into()), finding, None));
+        }
+    }
+}
+
+/// A Node that has a Finding, as it would be without it.
+struct Cured<'a> {
+    actual: &'a Node,
+    cured: Node,
+    /// It is not known which region and zone it would get.
+    is_unplaced: bool,
+    entry: usize,
+}
+
+fn cured<'a>(study: &Study<'a>, report: &Report) -> Vec<Cured<'a>> {
+    let cure = |study: &NodeStudy<'a>| {
+        let (actual, entry) = (study.node, report.gravest(&study.node.into())?);
+        let mut cured = study.planned();
+        if actual.is_uninitialized() {
+            cured.taints.retain(|taint| !STARTING_TAINTS.contains(&&*taint.key));
+        }
+        let lacks_labels =
+            actual.is_uninitialized() || report.entries[entry].finding.code == Code::LabelsMissing;
+        let is_unplaced = lacks_labels && cured.label(Topology::Zone.keys()[0]).is_none();
+        Some(Cured { actual, cured, is_unplaced, entry })
+    };
+    study.nodes.iter().filter_map(cure).collect()
+}
+
+/// What a placement comes to, for all the pods that share it.
+#[derive(Clone, Copy)]
+struct Outlook {
+    has_room: bool,
+    /// The entry of a Node that would take the pod but for its Finding.
+    blocked_by: Option<usize>,
+    /// A Node has the label of a role, with another value than is asked for.
+    has_role_slip: bool,
+}
+
+fn outlook(case: &Case, cured: &[Cured<'_>], placement: &Placement, volumes: &[&Volume]) -> Outlook {
+    let reaches = |node: &Node| volumes.iter().all(|volume| volume.admits(&node.name, |key| node.label(key)));
+    let admits = |node: &Node| placement.misfits(node).is_empty() && reaches(node);
+    let is_topology = |key: &str| Topology::ALL.iter().any(|topology| topology.keys().contains(&key));
+    let would_admit = |one: &Cured<'_>| match one.is_unplaced {
+        true => {
+            placement.misfits(&one.cured).iter().all(|misfit| misfit.absent_label().is_some_and(is_topology))
+        }
+        false => admits(&one.cured),
+    };
+    let is_slip = |key: &String| {
+        key.starts_with("node-role.kubernetes.io/")
+            && case.world.cluster.nodes().any(|node| node.label(key).is_some())
+            && case.world.cluster.nodes().all(|node| node.labels.get(key) != placement.selector.get(key))
+    };
+    Outlook {
+        has_room: case.world.cluster.nodes().any(admits),
+        blocked_by: cured.iter().find(|one| would_admit(one) && !admits(one.actual)).map(|one| one.entry),
+        has_role_slip: placement.selector.keys().any(is_slip),
+    }
+}
+
+/// The claims, by namespace and name.
+pub(crate) struct Claims<'a>(HashMap<(&'a str, &'a str), &'a Claim>);
+
+impl<'a> Claims<'a> {
+    pub fn of(case: &'a Case) -> Self {
+        Self(case.snapshot.claims.iter().map(|claim| ((&*claim.namespace, &*claim.name), claim)).collect())
+    }
+
+    pub fn get(&self, pod: &'a Pod, name: &'a str) -> Option<&'a Claim> {
+        self.0.get(&(&*pod.namespace, name)).copied()
+    }
+}
+
+/// The claim's volume, if only some Nodes can use it.
+pub(crate) fn volume_of<'a>(case: &'a Case, claim: &Claim) -> Option<&'a Volume> {
+    let Volumes::Known(volumes) = &case.world.cluster.volumes else { return None };
+    volumes.get(claim.volume.as_ref()?)
+}
+
+pub(super) fn check_others(case: &Case, study: &Study<'_>, focus: Option<&Object>, report: &mut Report) {
+    if let Some(why) = case.snapshot.pods.unread() {
+        return report.skip("Pending pods", why.explain("pods"));
+    }
+    let waiting = || case.snapshot.pods.iter().filter_map(|pod| Some((pod, pod.placement.as_deref()?)));
+    report.checked.push(format!(
+        "{}, of which {} wait for a Node",
+        counted(case.snapshot.pods.iter().count(), "pod"),
+        waiting().count()
+    ));
+    let (cured, claims, mut outlooks) = (cured(study, report), Claims::of(case), HashMap::new());
+    for (pod, placement) in waiting() {
+        let object = Object::from(pod);
+        if report.gravest(&object).is_some() {
+            continue;
+        }
+        let own: Vec<_> = pod.claims.iter().filter_map(|name| claims.get(pod, name)).collect();
+        let volumes: Vec<_> = own.iter().filter_map(|claim| volume_of(case, claim)).collect();
+        let key = (placement, volumes.iter().map(|volume| &volume.terms).collect::<Vec<_>>());
+        let outlook = *outlooks.entry(key).or_insert_with(|| outlook(case, &cured, placement, &volumes));
+        let is_stuck = !outlook.has_room || pod.unschedulable.is_some();
+        let cause = (own.iter().find_map(|&claim| report.gravest(&claim.into())))
+            .or(outlook.blocked_by.filter(|_| is_stuck));
+
+        let is_focus = focus == Some(&object);
+        let is_driver =
+            pod.program.is_some() && pod.owner.as_ref().is_none_or(|owner| owner.kind != "DaemonSet");
+        let pending = |fix: &str| {
+            let finding = Finding::new(Code::PodUnschedulable, format!("{object} is Pending"), fix);
+            pod.unschedulable.iter().fold(finding, |finding, words| finding.with("the scheduler", words))
+        };
+        let finding = match cause {
+            Some(at) => {
+                let root = report.entries[at].object.as_ref().map(Object::to_string).unwrap_or_default();
+                Some(pending("repair its cause").with("it waits for", root))
+            }
+            None if is_focus || is_driver || outlook.has_role_slip => {
+                misplaced(case, &object, placement, pod.owner.as_ref()).or_else(|| {
+                    (is_focus && is_stuck && case.snapshot.nodes.is_known())
+                        .then(|| unexplained(&volumes, outlook, pending))
+                })
+            }
+            None => None,
+        };
+        finding.into_iter().for_each(|finding| _ = report.add(Some(object.clone()), finding, cause));
+    }
+}
+
+/// Its selector and tolerations let it onto some Node.
+fn unexplained(volumes: &[&Volume], outlook: Outlook, pending: impl Fn(&str) -> Finding) -> Finding {
+    match volumes {
+        [_, ..] if !outlook.has_room => pending("bring back a Node where its volumes are, or move them")
+            .with("no Node that may take it reaches", abridged(volumes.iter().map(|volume| &volume.name))),
+        _ => pending("the cloud has no part in this, so go by the scheduler's words"),
+    }
+}

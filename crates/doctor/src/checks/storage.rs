@@ -1,0 +1,171 @@
+//! StorageClasses that can give no volume, and the claims that wait for them.
+
+use std::collections::BTreeSet;
+
+use kubemoor_core::cloud::{StorageReport, StorageState, ZoneStorage};
+use kubemoor_core::cluster::Node;
+use kubemoor_core::keys::Topology;
+use kubemoor_core::snapshot::{Capacity, Claim, StorageClass};
+use kubemoor_core::{Code, Finding, abridged};
+
+use crate::case::Case;
+use crate::object::counted;
+use crate::study::Study;
+use crate::{Object, Report};
+
+pub(super) fn check(case: &Case, study: &Study<'_>, report: &mut Report) {
+    if let Some(why) = case.snapshot.classes.unread() {
+        return report.skip("StorageClasses", why.explain("storageclasses"));
+    }
+    let is_known =
+        |class: &&StorageClass| case.clouds.iter().any(|cloud| cloud.csi_driver == Some(&class.provisioner));
+    let classes: Vec<_> = case.snapshot.classes.iter().filter(is_known).collect();
+    if classes.is_empty() {
+        return;
+    }
+    match case.snapshot.capacities.unread() {
+        Some(why) => report.skip("published capacity", why.explain("csistoragecapacities")),
+        None => report
+            .checked
+            .push(format!("the published capacity of {}", counted(classes.len(), "StorageClass"))),
+    }
+    let nodes: Vec<_> = study.nodes.iter().map(|one| one.planned()).collect();
+    for class in classes {
+        let Some(finding) = judge(case, class, &nodes, report) else { continue };
+        let cause = report.add(Some(class.into()), finding, None);
+        for claim in waiting_claims(case, class) {
+            let object = Object::from(claim);
+            let message = format!("{object} waits for a volume of StorageClass {}", class.name);
+            report.add(
+                Some(object),
+                Finding::new(Code::ClaimPending, message, "repair the class, or use another"),
+                Some(cause),
+            );
+        }
+    }
+}
+
+fn waiting_claims<'a>(case: &'a Case, class: &StorageClass) -> impl Iterator<Item = &'a Claim> {
+    case.snapshot
+        .claims
+        .iter()
+        .filter(|claim| claim.volume.is_none() && claim.class.as_ref() == Some(&class.name))
+}
+
+pub(crate) fn capacities<'a>(case: &'a Case, class: &StorageClass) -> Vec<&'a Capacity> {
+    case.snapshot.capacities.iter().filter(|capacity| capacity.class == class.name).collect()
+}
+
+fn judge(case: &Case, class: &StorageClass, nodes: &[Node], report: &mut Report) -> Option<Finding> {
+    let published = capacities(case, class);
+    let is_zero = !published.is_empty() && published.iter().all(|capacity| capacity.is_zero());
+    let zero = format!("0 in every zone ({})", published.len());
+    let unexplained = |fix: &str| {
+        let message = format!("StorageClass {} has a capacity of 0 in every zone", class.name);
+        let finding = Finding::new(Code::StorageCapacityZero, message, fix);
+        is_zero.then(|| {
+            finding.with(
+                "parameters",
+                abridged(
+                    class
+                        .parameters
+                        .iter()
+                        .filter(|(key, _)| !key.contains('/'))
+                        .map(|(key, value)| format!("{key}={value}")),
+                ),
+            )
+        })
+    };
+    let Some(reports @ [StorageReport { name, .. }, ..]) = case.storage.get(&class.name).map(Vec::as_slice)
+    else {
+        return unexplained(
+            "its storage may not exist; to learn why, run: kubemoor doctor --credentials-from-cluster",
+        );
+    };
+
+    let zones = zones_in_use(class, reports, nodes);
+    let what = format!("storage {name:?} of StorageClass {}", class.name);
+    // A zone that works speaks for the class; failing that, the rarest fault, as the rest may be by design.
+    let rank = |zone: &&&ZoneStorage| match zone.state {
+        StorageState::Usable { .. } => (0, 0),
+        StorageState::Unknown(_) => (1, 0),
+        StorageState::Full { .. } => (2, 0),
+        StorageState::Unusable { .. } => (3, zones.iter().filter(|other| other.state == zone.state).count()),
+        StorageState::Forbidden { .. } => (4, 0),
+        StorageState::Missing => (5, 0),
+    };
+    let is_felt = is_zero || (published.is_empty() && waiting_claims(case, class).next().is_some());
+    let names = format!("StorageClass {} names storage {name:?}", class.name);
+    let mut finding = match &zones.iter().min_by_key(rank)?.state {
+        StorageState::Usable { .. } => {
+            report.checked.push(what);
+            return unexplained(
+                "the storage has room, so read the CSI controller's log, and check its credentials",
+            );
+        }
+        StorageState::Unknown(error) => {
+            report.skip(&what, &error.detail);
+            return unexplained("check the hosts, and read the CSI controller's log");
+        }
+        // A cloud controller's credentials need no sight of storages.
+        StorageState::Forbidden { why, fix } if !is_felt => {
+            report.skip(&what, format!("the credentials may not see it, as {why}; {fix}"));
+            return None;
+        }
+        StorageState::Forbidden { fix, .. } => Finding::new(
+            Code::StorageForbidden,
+            format!("{names}, which the credentials may not see"),
+            format!("if they are the CSI driver's too, that is the cause; either way, {fix}"),
+        ),
+        StorageState::Missing => {
+            let fix = "make the class anew with a `storage` that exists, as its parameters cannot be changed";
+            Finding::new(Code::StorageNotFound, format!("{names}, which does not exist"), fix)
+        }
+        StorageState::Unusable { fix, .. } => {
+            Finding::new(Code::StorageUnusable, format!("{names}, which cannot take volumes"), fix)
+        }
+        StorageState::Full { .. } => Finding::new(
+            Code::StorageFull,
+            format!("{names}, which is full"),
+            "free some space on it, or enlarge it",
+        ),
+    };
+    if finding.code != Code::StorageNotFound {
+        for state in zones.iter().map(|zone| describe(&zone.state)).collect::<BTreeSet<_>>() {
+            let alike = zones.iter().filter(|zone| describe(&zone.state) == state);
+            finding = finding.with(abridged(alike.map(|zone| &zone.zone)), state);
+        }
+    }
+    let alternatives: BTreeSet<_> = reports.iter().flat_map(|report| &report.alternatives).collect();
+    if finding.code == Code::StorageNotFound || !alternatives.is_empty() {
+        finding = finding.with("usable storages", abridged(alternatives));
+    }
+    Some(if is_zero { finding.with("capacity", zero) } else { finding })
+}
+
+/// The zones of the Nodes that the class allows; all zones if no Node says where it is.
+fn zones_in_use<'a>(
+    class: &StorageClass,
+    reports: &'a [StorageReport],
+    nodes: &[Node],
+) -> Vec<&'a ZoneStorage> {
+    let is_allowed = |node: &&Node| {
+        class.topologies.is_empty()
+            || class.topologies.iter().any(|term| term.admits(&node.name, |key| node.label(key)))
+    };
+    let used: BTreeSet<_> =
+        nodes.iter().filter(is_allowed).filter_map(|node| node.label(Topology::Zone.keys()[0])).collect();
+    let all = reports.iter().flat_map(|report| &report.zones);
+    let (in_use, idle): (Vec<_>, Vec<_>) = all.partition(|zone| used.contains(&*zone.zone));
+    if in_use.is_empty() { idle } else { in_use }
+}
+
+pub(crate) fn describe(state: &StorageState) -> String {
+    match state {
+        StorageState::Usable { free_bytes } => format!("{} GiB are free", free_bytes >> 30),
+        StorageState::Missing => "it does not exist".to_owned(),
+        StorageState::Full { total_bytes } => format!("its {} GiB are used up", total_bytes >> 30),
+        StorageState::Unusable { why, .. } | StorageState::Forbidden { why, .. } => why.clone(),
+        StorageState::Unknown(error) => format!("it cannot be read: {error}"),
+    }
+}

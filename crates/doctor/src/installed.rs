@@ -1,0 +1,85 @@
+//! The cloud controllers and CSI drivers that are installed in the cluster.
+
+use std::collections::BTreeMap;
+
+use kubemoor_cloud::config::parse_bool;
+use kubemoor_core::controllers::{Controller, Controllers};
+use kubemoor_core::snapshot::{Pod, Program, Snapshot, Workload};
+
+use crate::Object;
+
+/// A workload with its pods, or a pod that stands alone.
+pub struct Installation<'s> {
+    pub object: Object,
+    pub program: &'s Program,
+    pub(crate) workload: Option<&'s Workload>,
+    pub(crate) pods: Vec<&'s Pod>,
+}
+
+impl<'s> Installation<'s> {
+    /// Those that run come first.
+    pub fn all(snapshot: &'s Snapshot) -> Vec<Self> {
+        let mut found = BTreeMap::new();
+        for workload in snapshot.workloads() {
+            let Some(program) = workload.program.as_deref() else { continue };
+            let object = Object::from(workload);
+            found
+                .insert(object.clone(), Self { object, program, workload: Some(workload), pods: Vec::new() });
+        }
+        for pod in snapshot.pods.iter() {
+            let Some(program) = pod.program.as_deref() else { continue };
+            // The owner of a static pod is its Node.
+            let owner = pod.owner.as_ref().filter(|owner| owner.kind != "Node");
+            let object = owner
+                .map_or_else(|| pod.into(), |owner| Object::new(&owner.kind, &pod.namespace, &owner.name));
+            let alone = || Self { object: object.clone(), program, workload: None, pods: Vec::new() };
+            found.entry(object.clone()).or_insert_with(alone).pods.push(pod);
+        }
+        let mut found: Vec<_> = found.into_values().collect();
+        found.sort_by_key(|one| (one.running() == 0, one.is_switched_off()));
+        found
+    }
+
+    /// A cloud controller's `--cloud-provider`.
+    pub fn provider(&self) -> Option<&'s str> {
+        self.program.container.flag("cloud-provider").filter(|_| self.program.is_cloud_controller)
+    }
+
+    pub(crate) fn is_kubemoor(&self) -> bool {
+        self.program.container.image.contains("kubemoor")
+    }
+
+    pub(crate) fn is_switched_off(&self) -> bool {
+        self.workload.is_some_and(|workload| workload.replicas == Some(0))
+    }
+
+    pub(crate) fn running(&self) -> usize {
+        match self.workload.filter(|_| self.pods.is_empty()) {
+            Some(workload) => workload.ready as usize,
+            None => self.pods.iter().filter(|pod| pod.is_running()).count(),
+        }
+    }
+
+    pub(crate) fn switch(&self, flag: &str) -> Option<bool> {
+        self.program.container.flag(flag).and_then(parse_bool)
+    }
+
+    /// The namespace and name of its Lease. `None` if it takes none.
+    pub(crate) fn lease(&self) -> Option<(&'s str, &'s str)> {
+        let flag = |name| self.program.container.flag(name);
+        self.switch("leader-elect").unwrap_or(true).then(|| {
+            (
+                flag("leader-elect-resource-namespace").unwrap_or("kube-system"),
+                flag("leader-elect-resource-name").unwrap_or("cloud-controller-manager"),
+            )
+        })
+    }
+
+    pub(crate) fn runs(&self, controller: Controller) -> bool {
+        let list = self.program.container.flag_values("controllers").collect::<Vec<_>>().join(",");
+        let is_listed =
+            list.is_empty() || list.parse::<Controllers>().is_ok_and(|all| all.includes(controller));
+        is_listed
+            && (controller != Controller::Route || self.switch("configure-cloud-routes").unwrap_or(true))
+    }
+}

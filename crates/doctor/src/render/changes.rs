@@ -1,0 +1,77 @@
+//! Changes as a diff.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubemoor_core::abridged;
+
+use super::sheet::{BOLD, GREEN, PLAIN, RED, Sheet, YELLOW};
+use crate::Object;
+use crate::object::counted;
+use crate::report::{Action, Change};
+
+pub(super) fn write(sheet: &mut Sheet, changes: &[Change]) {
+    let (marks, shown): (Vec<_>, Vec<_>) =
+        changes.iter().partition(|change| change.is_bookkeeping && !sheet.style.unfolds);
+    let mut by_object = BTreeMap::<Option<&Object>, Vec<&Change>>::new();
+    shown.into_iter().for_each(|change| by_object.entry(change.object.as_ref()).or_default().push(change));
+    // Objects that change alike stand together.
+    let mut groups = Vec::<(Vec<Option<&Object>>, Vec<&Change>)>::new();
+    let mut positions = BTreeMap::new();
+    for (object, changes) in by_object {
+        let summaries: Vec<_> =
+            changes.iter().map(|&change| (&change.summary, change.action as u8)).collect();
+        let key = (object.map(|object| &object.kind), summaries, object.filter(|_| sheet.style.unfolds));
+        match *positions.entry(key).or_insert(groups.len()) {
+            at if at < groups.len() => groups[at].0.push(object),
+            _ => groups.push((vec![object], changes)),
+        }
+    }
+    for (objects, changes) in groups {
+        let title = match objects[..] {
+            [Some(object)] => object.to_string(),
+            [Some(first), ..] => {
+                format!(
+                    "{}: {}",
+                    counted(objects.len(), &first.kind),
+                    abridged(objects.iter().flatten().map(|one| one.key()))
+                )
+            }
+            _ => "The cluster".to_owned(),
+        };
+        write_list(sheet, &title, changes);
+    }
+    if !marks.is_empty() {
+        let objects: BTreeSet<_> = marks.iter().map(|change| &change.object).collect();
+        let kinds: BTreeSet<_> = marks.iter().filter_map(|change| change.summary.split(':').next()).collect();
+        sheet.line(BOLD, 0, &format!("Kubemoor's own marks, on {}", counted(objects.len(), "object")));
+        kinds.into_iter().for_each(|kind| sheet.marked(PLAIN, '~', kind));
+        sheet.gap();
+    }
+}
+
+pub(super) fn write_list(sheet: &mut Sheet, title: &str, changes: Vec<&Change>) {
+    if changes.is_empty() {
+        return;
+    }
+    sheet.heading(BOLD, title);
+    for change in changes {
+        let (paint, mark) = match change.action {
+            Action::Add => (GREEN, '+'),
+            Action::Update => (YELLOW, '~'),
+            Action::Remove => (RED, '-'),
+        };
+        match change.is_destructive {
+            true => sheet.marked(RED.bold(), mark, &format!("DESTRUCTIVE: {}", change.summary)),
+            false => sheet.marked(paint, mark, &change.summary),
+        }
+    }
+    sheet.gap();
+}
+
+pub(super) fn tally(changes: &[Change]) -> String {
+    match changes.iter().filter(|change| change.is_destructive).count() {
+        _ if changes.is_empty() => "No changes.".to_owned(),
+        0 => format!("{}, none destructive.", counted(changes.len(), "change")),
+        destructive => format!("{}, {destructive} destructive.", counted(changes.len(), "change")),
+    }
+}

@@ -1,0 +1,101 @@
+//! Reports as text and as JSON.
+
+mod changes;
+mod findings;
+mod json;
+mod sheet;
+
+use kubemoor_core::{Code, Severity};
+
+use self::sheet::{BOLD, PLAIN, Sheet};
+use crate::Report;
+use crate::object::counted;
+use crate::report::{Form, Story};
+
+/// How text is laid out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    /// `None`: no line is wrapped.
+    pub width: Option<usize>,
+    pub has_colour: bool,
+    /// Show each Finding and each change by itself.
+    pub unfolds: bool,
+}
+
+impl Report {
+    pub fn text(&self, style: Style) -> String {
+        let mut sheet = Sheet::new(style);
+        match &self.form {
+            Form::Diagnosis => {
+                let shown = findings::folded(&mut sheet, self);
+                self.coverage(&mut sheet, self.is_clean());
+                sheet.line(BOLD, 0, &tally(&shown).unwrap_or("Nothing is wrong.".to_owned()));
+            }
+            Form::Plan => {
+                changes::write(&mut sheet, &self.changes);
+                let shown = findings::folded(&mut sheet, self);
+                self.coverage(&mut sheet, self.is_clean());
+                let findings = tally(&shown).unwrap_or_default();
+                sheet.line(BOLD, 0, &format!("{} {findings}", changes::tally(&self.changes)));
+            }
+            Form::Story(story) => self.story(&mut sheet, story),
+        }
+        sheet.finish()
+    }
+
+    fn coverage(&self, sheet: &mut Sheet, lists_checked: bool) {
+        if lists_checked || sheet.style.unfolds {
+            sheet.line(BOLD, 0, "Checked");
+            self.checked.iter().for_each(|line| sheet.line(PLAIN, 2, line));
+            sheet.gap();
+        }
+        if !self.unchecked.is_empty() {
+            sheet.line(BOLD, 0, "Not checked");
+            sheet.pairs(2, &self.unchecked);
+            sheet.gap();
+        }
+    }
+
+    fn story(&self, sheet: &mut Sheet, story: &Story) {
+        sheet.line(BOLD, 0, &story.object.to_string());
+        sheet.pairs(2, &story.facts);
+        sheet.gap();
+        for table in &story.tables {
+            sheet.table(2, table.columns, &table.rows);
+            sheet.gap();
+        }
+        let in_cloud =
+            self.changes.iter().filter(|change| story.object.kind == "Service" && !change.is_bookkeeping);
+        changes::write_list(sheet, "Kubemoor would change", in_cloud.collect());
+        findings::chains(sheet, self, &story.object);
+        self.coverage(sheet, false);
+        if self.is_clean() {
+            sheet.line(BOLD, 0, "Nothing is wrong with it, as far as was checked.");
+        }
+    }
+}
+
+/// Counts the entries that are shown, not the objects.
+fn tally(shown: &[Severity]) -> Option<String> {
+    let parts = [Severity::Error, Severity::Warning].into_iter().filter_map(|severity| {
+        let count = shown.iter().filter(|&&one| one == severity).count();
+        (count > 0).then(|| counted(count, severity.as_str()))
+    });
+    let parts = Some(parts.collect::<Vec<_>>()).filter(|parts| !parts.is_empty())?;
+    Some(format!("{}. For more: kubemoor explain CODE, or KIND/NAME", parts.join(", ")))
+}
+
+impl Style {
+    /// A code's page, with its Markdown made plain.
+    pub fn page(self, code: Code) -> String {
+        let mut sheet = Sheet::new(self);
+        sheet.line(BOLD, 0, code.as_str());
+        for paragraph in crate::page(code).split("\n\n") {
+            sheet.gap();
+            let text = paragraph.replace("**", "").replace('\n', " ");
+            let text = text.strip_prefix('*').map_or(text.clone(), |rest| rest.replacen('*', "", 1));
+            sheet.line(PLAIN, 2, &text);
+        }
+        sheet.finish()
+    }
+}

@@ -1,0 +1,115 @@
+use std::collections::HashMap;
+
+use kubemoor_core::{Finding, Severity};
+
+use crate::Object;
+
+/// What a command has to say.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// A cause comes before its effects.
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) changes: Vec<Change>,
+    pub(crate) checked: Vec<String>,
+    /// Each thing, with the reason.
+    pub(crate) unchecked: Vec<(String, String)>,
+    pub(crate) form: Form,
+    /// Each object's first Finding among its gravest, apart from those for information.
+    gravest: HashMap<Object, usize>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) enum Form {
+    #[default]
+    Diagnosis,
+    Plan,
+    Story(Story),
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    /// `None` for the cluster as a whole.
+    pub object: Option<Object>,
+    pub finding: Finding,
+    /// The position of the entry that explains this one.
+    pub cause: Option<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Change {
+    pub object: Option<Object>,
+    pub action: Action,
+    pub summary: String,
+    pub is_destructive: bool,
+    /// It is one of Kubemoor's own marks, on which nothing else in the cluster acts.
+    pub is_bookkeeping: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Add,
+    Update,
+    Remove,
+}
+
+#[derive(Debug)]
+pub(crate) struct Story {
+    pub object: Object,
+    /// Each with its name.
+    pub facts: Vec<(String, String)>,
+    pub tables: Vec<Table>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    pub columns: &'static [&'static str],
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Report {
+    /// Whether there is no warning and no error, and for a plan no change.
+    pub fn is_clean(&self) -> bool {
+        let is_unchanged = self.changes.is_empty() || !matches!(self.form, Form::Plan);
+        is_unchanged && self.entries.iter().all(|entry| entry.finding.severity == Severity::Info)
+    }
+
+    pub(crate) fn add(&mut self, object: Option<Object>, finding: Finding, cause: Option<usize>) -> usize {
+        let at = self.entries.len();
+        if let Some(object) = object.as_ref().filter(|_| finding.severity > Severity::Info)
+            && self
+                .gravest(object)
+                .is_none_or(|known| self.entries[known].finding.severity < finding.severity)
+        {
+            self.gravest.insert(object.clone(), at);
+        }
+        self.entries.push(Entry { object, finding, cause });
+        at
+    }
+
+    pub(crate) fn gravest(&self, object: &Object) -> Option<usize> {
+        self.gravest.get(object).copied()
+    }
+
+    /// The entry at `at`, then its cause, and so on to the root.
+    pub(crate) fn chain(&self, at: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(at), |&at| self.entries.get(at)?.cause)
+    }
+
+    pub(crate) fn skip(&mut self, what: &str, why: impl Into<String>) {
+        self.unchecked.push((what.to_owned(), why.into()));
+    }
+
+    /// Drops all but the Findings about `object` and their causes.
+    pub(crate) fn narrow_to(&mut self, object: &Object) {
+        let own = (0..self.entries.len()).filter(|&at| self.entries[at].object.as_ref() == Some(object));
+        let mut kept: Vec<_> = own.flat_map(|at| self.chain(at)).collect();
+        kept.sort_unstable();
+        kept.dedup();
+        let position = |at: usize| kept.binary_search(&at).ok();
+        let entries = std::mem::take(&mut self.entries).into_iter().enumerate();
+        self.gravest.clear();
+        for (_, Entry { object, finding, cause }) in entries.filter(|(at, _)| position(*at).is_some()) {
+            self.add(object, finding, cause.and_then(position));
+        }
+    }
+}

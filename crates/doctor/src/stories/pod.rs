@@ -1,0 +1,44 @@
+use kubemoor_core::abridged;
+use kubemoor_core::snapshot::Pod;
+
+use super::storage::claim_state;
+use crate::case::Case;
+use crate::checks::pods::{Claims, fits};
+use crate::report::Story;
+
+pub(super) fn tell(case: &Case, pod: &Pod) -> Story {
+    let mut story = Story::of(pod);
+    story.fact(
+        "state",
+        pod.trouble.as_ref().map_or_else(|| pod.phase.clone(), |trouble| format!("{}, {trouble}", pod.phase)),
+    );
+    story.fact("Node", abridged(&pod.node));
+    story.fact("owner", abridged(pod.owner.iter().map(|owner| format!("{} {}", owner.kind, owner.name))));
+    let claims = Claims::of(case);
+    story.table(
+        &["CLAIM", "STATE"],
+        pod.claims.iter().map(|name| {
+            let unknown = || {
+                case.snapshot
+                    .claims
+                    .unread()
+                    .map_or("it does not exist".to_owned(), |why| why.explain("persistentvolumeclaims"))
+            };
+            [name.clone(), claims.get(pod, name).map_or_else(unknown, |claim| claim_state(case, claim))]
+        }),
+    );
+    let fits = pod.placement.iter().flat_map(|placement| fits(case, placement));
+    story.table(
+        &["NODES", "WHAT KEEPS IT OFF"],
+        fits.map(|fit| {
+            let reasons: Vec<_> = fit.misfits.iter().map(ToString::to_string).collect();
+            let reasons = if reasons.is_empty() {
+                "no selector, affinity or taint".to_owned()
+            } else {
+                reasons.join("; ")
+            };
+            [abridged(fit.nodes), reasons]
+        }),
+    );
+    story
+}

@@ -1,0 +1,75 @@
+use kubemoor_core::abridged;
+use kubemoor_core::cluster::{Service, ServicePort};
+use kubemoor_core::services::{Duty, Health, Roster, Standing, TargetRow};
+
+use crate::case::{Asked, Case};
+use crate::report::Story;
+use crate::study::ServiceStudy;
+
+const COLUMNS: &[&str; 4] = &["NODE", "TARGET", "HEALTH", "WHY NOT"];
+
+pub(super) fn tell(case: &Case, service: &Service, study: Option<&ServiceStudy<'_>>) -> Story {
+    let mut story = Story::of(service);
+    let Some(duty) = Duty::towards(service, &case.settings) else {
+        story.fact(
+            "load balancer",
+            match &service.spec.class {
+                _ if !service.spec.is_load_balancer => "none, as its type is not LoadBalancer".to_owned(),
+                class => format!(
+                    "another controller's: its class is {}, and ours is {}",
+                    abridged(class),
+                    abridged(&case.settings.balancer_class)
+                ),
+            },
+        );
+        return story;
+    };
+    story.fact(
+        "load balancer",
+        match (study, &case.survey) {
+            (Some(study), _) => abridged(&study.assessment.balancer),
+            (None, Asked::Skipped(why)) => format!("not known, as {why}"),
+            (None, _) if case.has_cloud() => {
+                "none: this cloud has no load balancers, or they are turned off".to_owned()
+            }
+            (None, _) => "the cloud was not asked".to_owned(),
+        },
+    );
+    if duty == Duty::Release {
+        story.fact("state", "the Service is going, or has changed its type, and waits for the clean-up");
+    }
+    story.fact("address", abridged(&service.ingress));
+    story.fact("ports", abridged(service.spec.ports.iter().map(port)));
+    if let Some(port) = service.spec.health_check_node_port {
+        story.fact(
+            "traffic policy",
+            format!("Local: a Node with no pod of it is meant to fail the check on port {port}"),
+        );
+    }
+    match study.and_then(|study| study.assessment.targets.as_ref()) {
+        Some(rows) => story.table(COLUMNS, rows.iter().map(target)),
+        None => {
+            let rows = Roster::of(&case.world).candidates.into_iter().map(|candidate| {
+                let (is_target, why) = candidate.exclusion.map_or(("?", ""), |why| ("no", why));
+                [&candidate.node.name, is_target, "", why].map(str::to_owned)
+            });
+            story.table(COLUMNS, rows);
+        }
+    }
+    story
+}
+
+fn port(port: &ServicePort) -> String {
+    format!("{}/{} to node port {}", port.port, port.protocol.as_str(), abridged(port.node_port))
+}
+
+fn target(row: &TargetRow<'_>) -> [String; 4] {
+    let (is_target, health, why) = match &row.standing {
+        Standing::Target(Health::Healthy) => ("yes", "healthy", ""),
+        Standing::Target(Health::Unhealthy) => ("yes", "unhealthy", ""),
+        Standing::Target(Health::Unknown) => ("yes", "unknown", ""),
+        Standing::Missing => ("no", "", "it should be one, and Kubemoor would add it"),
+        Standing::Excluded(why) | Standing::LeftOut { why, .. } => ("no", "", &**why),
+    };
+    [&row.node.name, is_target, health, why].map(str::to_owned)
+}

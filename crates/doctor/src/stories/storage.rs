@@ -1,0 +1,81 @@
+use std::collections::BTreeMap;
+
+use kubemoor_core::abridged;
+use kubemoor_core::keys::Topology;
+use kubemoor_core::snapshot::{Claim, StorageClass};
+
+use crate::case::Case;
+use crate::checks::pods::volume_of;
+use crate::checks::storage::{capacities, describe};
+use crate::report::Story;
+
+pub(super) fn claim_state(case: &Case, claim: &Claim) -> String {
+    if let Some(name) = &claim.volume {
+        let Some(volume) = volume_of(case, claim) else { return format!("bound to {name}") };
+        let nodes =
+            case.world.cluster.nodes().filter(|node| volume.admits(&node.name, |key| node.label(key)));
+        return format!("bound to {name}; Nodes that can use it: {}", abridged(nodes.map(|node| &node.name)));
+    }
+    let Some(name) = &claim.class else {
+        return "it names no class, and waits for a volume that fits".to_owned();
+    };
+    match class_of(case, claim) {
+        Some(class) if class.waits_for_pod => {
+            format!("it gets a volume of class {name} once a pod of it has a Node")
+        }
+        None if case.snapshot.classes.is_known() => {
+            format!("it waits for class {name}, which does not exist")
+        }
+        _ => format!("it waits for a volume of class {name}"),
+    }
+}
+
+fn class_of<'a>(case: &'a Case, claim: &Claim) -> Option<&'a StorageClass> {
+    case.snapshot.classes.iter().find(|class| Some(&class.name) == claim.class.as_ref())
+}
+
+pub(super) fn tell_claim(case: &Case, claim: &Claim) -> Story {
+    let mut story = Story::of(claim);
+    story.fact("state", claim_state(case, claim));
+    story.fact("size", &claim.size);
+    let pods = case
+        .snapshot
+        .pods
+        .iter()
+        .filter(|pod| pod.namespace == claim.namespace && pod.claims.contains(&claim.name));
+    story.fact("pods", abridged(pods.map(|pod| &pod.name)));
+    if let Some(class) = class_of(case, claim).filter(|_| claim.volume.is_none()) {
+        add_zones(case, class, &mut story);
+    }
+    story
+}
+
+pub(super) fn tell_class(case: &Case, class: &StorageClass) -> Story {
+    let mut story = Story::of(class);
+    story.fact("driver", &class.provisioner);
+    story.fact("binds", if class.waits_for_pod { "once a pod has a Node" } else { "at once" });
+    let claims = case.snapshot.claims.iter().filter(|claim| claim.class.as_ref() == Some(&class.name));
+    let (bound, waiting): (Vec<_>, Vec<_>) = claims.partition(|claim| claim.volume.is_some());
+    story.fact("claims", format!("{} bound, {} waiting", bound.len(), waiting.len()));
+    add_zones(case, class, &mut story);
+    story
+}
+
+/// What the driver publishes, beside what the cloud says.
+fn add_zones(case: &Case, class: &StorageClass, story: &mut Story) {
+    let mut zones = BTreeMap::<String, [Option<String>; 2]>::new();
+    for capacity in capacities(case, class) {
+        let zone = capacity.topology.get(Topology::Zone.keys()[0]).cloned();
+        zones.entry(zone.unwrap_or_else(|| abridged(capacity.topology.values()))).or_default()[0] =
+            Some(capacity.quantity.clone());
+    }
+    let reports = case.storage.get(&class.name).map_or(&[][..], Vec::as_slice);
+    reports.iter().take(1).for_each(|report| story.fact("storage", &report.name));
+    for zone in reports.iter().flat_map(|report| &report.zones) {
+        zones.entry(zone.zone.clone()).or_default()[1] = Some(describe(&zone.state));
+    }
+    let rows = zones
+        .into_iter()
+        .map(|(zone, [published, actual])| [zone, abridged(published), actual.unwrap_or("?".to_owned())]);
+    story.table(&["ZONE", "PUBLISHED CAPACITY", "IN THE CLOUD"], rows);
+}

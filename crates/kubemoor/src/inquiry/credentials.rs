@@ -1,0 +1,83 @@
+//! The variables and files that an installed controller sees, held in memory only.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use kubemoor_cloud::config::Environment;
+use kubemoor_cluster::{ApiError, Cluster};
+use kubemoor_core::printable;
+use kubemoor_core::snapshot::{Container, Mount, Source, Variable};
+use kubemoor_doctor::Installation;
+
+type Contents<'a> = BTreeMap<&'a Source, BTreeMap<String, Vec<u8>>>;
+
+/// Every pod has this mounted, and no cloud's config names it.
+const CLUSTER_CA: &str = "kube-root-ca.crt";
+
+pub async fn environment(cluster: &Cluster, installation: &Installation<'_>) -> Result<Environment, String> {
+    let (container, namespace) = (&installation.program.container, &installation.object.namespace);
+    let of_variables = container.variables.iter().filter_map(|variable| match variable {
+        Variable::Literal { .. } => None,
+        Variable::Key { source, .. } | Variable::All { source, .. } => Some(source),
+    });
+    let mut contents = Contents::new();
+    for source in of_variables.chain(container.mounts.iter().map(|mount| &mount.source)) {
+        if contents.contains_key(source) || source.name == CLUSTER_CA {
+            continue;
+        }
+        let content = match cluster.read_source(namespace, source).await {
+            Ok(content) => content,
+            // It may be optional. If not, the config's reader says what is missing.
+            Err(ApiError::NotFound(_)) => BTreeMap::new(),
+            Err(error) => {
+                let Source { store, name } = source;
+                return Err(printable(&format!(
+                    "cannot read {store:?} {namespace}/{name} of {}: {error}",
+                    installation.object
+                )));
+            }
+        };
+        contents.insert(source, content);
+    }
+    let environment = assemble(container, &contents);
+    match container.flag("cloud-config").map(Path::new) {
+        Some(path) if container.mounts.iter().all(|mount| !path.starts_with(&mount.path)) => {
+            Err(printable(&format!(
+                "{} has {} from its host or image, not from a Secret; copy it here, and give --cloud-provider and --cloud-config",
+                installation.object,
+                path.display()
+            )))
+        }
+        _ => Ok(environment),
+    }
+}
+
+fn assemble(container: &Container, contents: &Contents<'_>) -> Environment {
+    let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
+    let variables = container.variables.iter().flat_map(|variable| -> Vec<_> {
+        match variable {
+            Variable::Literal { name, value } => vec![(name.clone(), value.clone())],
+            Variable::Key { name, source, key } => {
+                let value = contents.get(source).and_then(|content| content.get(key));
+                value.map(|value| (name.clone(), text(value))).into_iter().collect()
+            }
+            Variable::All { prefix, source } => {
+                let content = contents.get(source).into_iter().flatten();
+                content.map(|(key, value)| (format!("{prefix}{key}"), text(value))).collect()
+            }
+        }
+    });
+    let files = container.mounts.iter().flat_map(|mount| {
+        let content = contents.get(&mount.source).into_iter().flatten();
+        content.filter_map(|(key, bytes)| Some((mounted_path(mount, key)?, bytes.clone())))
+    });
+    variables.collect::<Environment>().confined_to(files.collect())
+}
+
+fn mounted_path(mount: &Mount, key: &str) -> Option<PathBuf> {
+    let in_volume = match mount.items.is_empty() {
+        true => key,
+        false => &mount.items.iter().find(|(item, _)| item == key)?.1,
+    };
+    Some(Path::new(&mount.path).join(Path::new(in_volume).strip_prefix(&mount.sub_path).ok()?))
+}

@@ -1,0 +1,196 @@
+//! Reads the cluster or a dump, and then the cloud, as far as the flags allow.
+
+use std::fs::File;
+use std::io::{IsTerminal, stdin};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use jiff::Timestamp;
+use kubemoor_cloud::config::{Diagnostic, Environment, Invalid};
+use kubemoor_cloud::{Account, Loaded, Observer, Unobserved};
+use kubemoor_cluster::{Cluster, DUMP_COMMAND, Dump};
+use kubemoor_core::snapshot::Snapshot;
+use kubemoor_core::{Code, Finding, Settings, abridged, printable};
+use kubemoor_doctor::{Accounts, Case, Installation};
+
+use super::credentials;
+use super::terminal::Progress;
+use crate::cli::{self, Command, InquiryArgs};
+use crate::providers::{KNOWN_CLOUDS, ProviderName};
+
+pub struct Gathered {
+    pub case: Case,
+    /// For an object that is named without one.
+    pub namespace: String,
+    /// Why the installed controller's configuration gave no account.
+    pub unusable_config: Option<String>,
+}
+
+/// The accounts, and what there is to say of their configuration.
+#[derive(Default)]
+struct Access {
+    accounts: Accounts,
+    findings: Vec<Finding>,
+    unusable_config: Option<String>,
+}
+
+pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
+    let mut access = Access::default();
+    // A mistake in a local config shows before a large cluster is read.
+    if let Some(provider) = args.cloud_provider.filter(|_| !args.credentials_from_cluster) {
+        let accounts = access.load(provider, args.config_file(), &Environment::of_process());
+        let warnings: String = access.findings.iter().map(|warning| format!("\n  {warning}")).collect();
+        access.accounts.controller = accounts.map_err(|invalid| format!("{invalid}{warnings}"))?;
+    }
+    // Before the spinner, as a credential plugin may ask something.
+    let cluster = match args.from_file.is_empty() {
+        true => Some(Cluster::connect(&args.connect_options()).await.map_err(|error| printable(&error))?),
+        false => None,
+    };
+    let progress = Progress::start();
+    progress.step("reading the cluster");
+    let snapshot = match &cluster {
+        Some(cluster) => cluster.snapshot().await.map_err(|error| {
+            format!(
+                "cannot list Nodes: {}\n  check the kubeconfig and your role, or give --from-file",
+                printable(&error.to_string())
+            )
+        })?,
+        None => read_dumps(&args.from_file)?,
+    };
+
+    let installed = Installation::all(&snapshot);
+    let controller = controller(&installed, args.cloud_provider);
+    if let Some(cluster) = cluster.as_ref().filter(|_| args.credentials_from_cluster) {
+        let (installation, provider) = controller.ok_or_else(|| match snapshot.pods.unread() {
+            Some(why) => format!("cannot find the controller, as {}", printable(&why.explain("pods"))),
+            None => {
+                "found no controller to take credentials from; give --cloud-provider and its configuration"
+                    .to_owned()
+            }
+        })?;
+        access.borrow(cluster, (installation, provider), &installed, &progress).await?;
+    }
+    let (settings, remark) = settings(args, controller.map(|(installation, _)| installation));
+
+    let mut case = Case::new(snapshot, settings, KNOWN_CLOUDS, Timestamp::now());
+    remark.into_iter().for_each(|remark| case.add_remark(remark));
+    access.findings.into_iter().for_each(|finding| case.add_finding(finding));
+    case.consult(&access.accounts, &|step| progress.step(step)).await;
+    let namespace = cluster.as_ref().map_or("default", Cluster::default_namespace).to_owned();
+    Ok(Gathered { case, namespace, unusable_config: access.unusable_config })
+}
+
+fn read_dumps(paths: &[PathBuf]) -> Result<Snapshot, String> {
+    let mut dump = Dump::default();
+    for path in paths {
+        let name = printable(&path.display().to_string());
+        let outcome = match path == Path::new("-") {
+            true if stdin().is_terminal() => {
+                return Err(format!("nothing is piped in; to make a dump, run:\n  {DUMP_COMMAND}"));
+            }
+            true => dump.read("standard input", stdin().lock()),
+            false => {
+                dump.read(&name, File::open(path).map_err(|error| format!("cannot read {name}: {error}"))?)
+            }
+        };
+        outcome.map_err(|error| error.to_string())?;
+    }
+    dump.finish().map_err(|error| error.to_string())
+}
+
+fn controller<'a>(
+    installed: &'a [Installation<'a>],
+    wanted: Option<ProviderName>,
+) -> Option<(&'a Installation<'a>, ProviderName)> {
+    let mut known =
+        installed.iter().filter_map(|one| Some((one, ProviderName::from_str(one.provider()?, true).ok()?)));
+    known.find(|&(_, provider)| wanted.is_none_or(|wanted| wanted == provider))
+}
+
+/// A plan is judged by the flags of the controller that is installed, unless others are given.
+fn settings(args: &InquiryArgs, installed: Option<&Installation<'_>>) -> (Settings, Option<String>) {
+    let inherited = installed.and_then(|installation| {
+        let flags =
+            Some(cli::inherited_flags(&installation.program.container)).filter(|flags| !flags.is_empty())?;
+        let settings = match cli::parse_with(&flags).ok()? {
+            Command::Explain(args) => args.inquiry.planning.settings(),
+            Command::Doctor(args) | Command::Plan(args) => args.planning.settings(),
+            _ => return None,
+        };
+        Some((
+            settings,
+            Some(format!(
+                "with the flags of {}, unless given here: {}",
+                installation.object,
+                flags.join(" ")
+            )),
+        ))
+    });
+    inherited.unwrap_or_else(|| (args.planning.settings(), None))
+}
+
+impl Access {
+    fn load(
+        &mut self,
+        provider: ProviderName,
+        file: Option<PathBuf>,
+        environment: &Environment,
+    ) -> Result<Vec<Arc<dyn Account>>, Invalid> {
+        let observer: Arc<dyn Observer> = Arc::new(Unobserved);
+        let loaded = Loaded::new(&*provider.wire(file, environment).provider, environment, &observer);
+        self.findings.extend(loaded.warnings.iter().map(|warning| warning.finding(Code::ConfigSuspect)));
+        loaded.accounts
+    }
+
+    /// Takes the controller's credentials, and those of its cloud's CSI driver if they can be read.
+    async fn borrow(
+        &mut self,
+        cluster: &Cluster,
+        (controller, provider): (&Installation<'_>, ProviderName),
+        installed: &[Installation<'_>],
+        progress: &Progress,
+    ) -> Result<(), String> {
+        let mut accounts_of = |installation: &Installation<'_>, environment: Environment| {
+            let file = installation.program.container.flag("cloud-config").map(PathBuf::from);
+            let endpoints = provider.endpoints(file.as_deref(), &environment);
+            let accounts = self.load(provider, file, &environment).inspect_err(|Invalid(errors)| {
+                let of_installation = |error: &Diagnostic| {
+                    error.finding(Code::ConfigInvalid).with("config of", installation.object.to_string())
+                };
+                self.findings.extend(errors.iter().map(of_installation));
+            })?;
+            progress.note(&format!(
+                "Calling {} with the credentials of {}",
+                abridged(endpoints),
+                installation.object
+            ));
+            Ok::<_, Invalid>(accounts)
+        };
+        let own = accounts_of(controller, credentials::environment(cluster, controller).await?);
+
+        let is_driver = |one: &&Installation<'_>| {
+            let container = &one.program.container;
+            provider == ProviderName::Proxmox
+                && !one.program.is_cloud_controller
+                && container.image_name().contains("proxmox")
+                && container.flag("cloud-config").is_some()
+        };
+        if let Some(driver) = installed.iter().find(is_driver) {
+            match credentials::environment(cluster, driver).await {
+                Ok(environment) => {
+                    self.accounts.driver = accounts_of(driver, environment).unwrap_or_default()
+                }
+                Err(error) => {
+                    progress.note(&format!("Storage is read with the controller's credentials: {error}"))
+                }
+            }
+        }
+        match own {
+            Ok(accounts) => self.accounts.controller = accounts,
+            Err(invalid) => self.unusable_config = Some(invalid.to_string()),
+        }
+        Ok(())
+    }
+}

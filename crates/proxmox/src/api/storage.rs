@@ -1,0 +1,50 @@
+//! Storages, as one host sees them.
+
+use kubemoor_cloud::http::StatusCode;
+use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_core::cloud::CloudError;
+use serde::Deserialize;
+
+use super::{Api, data, error_text};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct StorageStatus {
+    #[serde(rename = "storage", deserialize_with = "or_default")]
+    pub id: String,
+    /// What it may hold, such as `images,rootdir`.
+    #[serde(deserialize_with = "or_default")]
+    pub content: String,
+    #[serde(deserialize_with = "scalar")]
+    pub enabled: Option<u8>,
+    #[serde(deserialize_with = "scalar")]
+    pub active: Option<u8>,
+    #[serde(rename = "avail", deserialize_with = "scalar")]
+    pub free_bytes: Option<u64>,
+    #[serde(rename = "total", deserialize_with = "scalar")]
+    pub total_bytes: Option<u64>,
+}
+
+impl StorageStatus {
+    pub fn holds_vm_disks(&self) -> bool {
+        self.content.split(',').any(|kind| kind == "images")
+    }
+}
+
+impl Api {
+    /// Those that the caller may audit, enabled or not.
+    pub async fn storages(&self, host: &str) -> Result<Vec<StorageStatus>, CloudError> {
+        data(&self.session.get("storages", &["nodes", host, "storage"], &[]).await?)
+    }
+
+    /// `None` if the cluster has no such storage. The privilege is checked first, so that is certain.
+    pub async fn storage(&self, host: &str, id: &str) -> Result<Option<StorageStatus>, CloudError> {
+        let answer =
+            self.session.get("storage_status", &["nodes", host, "storage", id, "status"], &[]).await?;
+        let is_about_the_id = |text: String| text.contains(" storage: ");
+        if answer.status == StatusCode::BAD_REQUEST && error_text(&answer).is_some_and(is_about_the_id) {
+            return Ok(None);
+        }
+        data(&answer).map(|status| Some(StorageStatus { id: id.to_owned(), ..status }))
+    }
+}

@@ -1,0 +1,94 @@
+//! The storages that the classes of the CSI driver name. A zone is a host.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use kubemoor_cloud::{Storages, async_trait};
+use kubemoor_core::cloud::{CloudError, ErrorKind, StorageReport, StorageState, ZoneStorage};
+
+use crate::api::{Api, StorageStatus};
+
+/// The `provisioner` of the StorageClasses.
+pub const CSI_DRIVER: &str = "csi.proxmox.sinextra.dev";
+/// The driver rounds every volume up to a multiple of this.
+const SMALLEST_VOLUME: u64 = 512 << 20;
+
+pub(crate) struct ClusterStorages {
+    pub api: Arc<Api>,
+    /// The command that lets the configured user or token look at storages.
+    pub grant_command: String,
+}
+
+#[async_trait]
+impl Storages for ClusterStorages {
+    fn driver(&self) -> &'static str {
+        CSI_DRIVER
+    }
+
+    async fn inspect(&self, classes: &[&BTreeMap<String, String>]) -> Result<Vec<StorageReport>, CloudError> {
+        let resources = self.api.resources(&mut Vec::new()).await?;
+        let hosts = resources.iter().filter(|one| one.kind == "node" && one.status != "offline");
+        let lists =
+            join_all(hosts.map(async |host| (&*host.host, self.api.storages(&host.host).await))).await;
+        let all = lists.iter().flat_map(|(_, list)| list.iter().flatten());
+        let usable = all.filter(|status| matches!(state(status), StorageState::Usable { .. }));
+        let usable: BTreeSet<_> = usable.map(|status| status.id.clone()).collect();
+
+        let mut reports = Vec::new();
+        for class in classes {
+            let name = class.get("storage").cloned().unwrap_or_default();
+            let zones = join_all(lists.iter().map(|(host, list)| self.on_host(host, list, &name))).await;
+            let alternatives = usable.iter().filter(|id| **id != name).cloned().collect();
+            reports.push(StorageReport { name, zones, alternatives });
+        }
+        Ok(reports)
+    }
+}
+
+impl ClusterStorages {
+    async fn on_host(
+        &self,
+        host: &str,
+        list: &Result<Vec<StorageStatus>, CloudError>,
+        id: &str,
+    ) -> ZoneStorage {
+        let status = match list.as_ref().map(|list| list.iter().find(|status| status.id == id)) {
+            _ if id.is_empty() => Ok(None),
+            Ok(Some(status)) => Ok(Some(status.clone())),
+            // The list leaves out what the caller may not see; asking for it tells the two apart.
+            Ok(None) => self.api.storage(host, id).await,
+            Err(error) => Err(error.clone()),
+        };
+        let state = match status {
+            Ok(status) => status.as_ref().map_or(StorageState::Missing, state),
+            Err(error) if error.kind == ErrorKind::Forbidden => StorageState::Forbidden {
+                why: "they lack Datastore.Audit on it".to_owned(),
+                fix: format!("run: {}", self.grant_command),
+            },
+            Err(error) => StorageState::Unknown(error),
+        };
+        ZoneStorage { zone: host.to_owned(), state }
+    }
+}
+
+fn state(status: &StorageStatus) -> StorageState {
+    let unusable = |why: &str, fix| StorageState::Unusable { why: why.to_owned(), fix };
+    let StorageStatus { id, content, .. } = status;
+    match status.free_bytes.unwrap_or(0) {
+        _ if status.enabled == Some(0) => unusable(
+            "it is disabled, or not assigned to this host",
+            format!("check its list of nodes, and to enable it, run: pvesm set {id} --disable 0"),
+        ),
+        _ if status.active == Some(0) => unusable(
+            "it is enabled but inactive, as when its pool is missing or its server is down",
+            format!("to see why it cannot be activated, on the host run: pvesm status --storage {id}"),
+        ),
+        _ if !status.holds_vm_disks() => unusable(
+            &format!("its content is {content:?}, without \"images\""),
+            format!("to allow VM disks on it, run: pvesm set {id} --content {content},images"),
+        ),
+        ..SMALLEST_VOLUME => StorageState::Full { total_bytes: status.total_bytes.unwrap_or(0) },
+        free_bytes => StorageState::Usable { free_bytes },
+    }
+}
