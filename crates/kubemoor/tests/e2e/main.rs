@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test, and shows the logs")]
 
 mod bed;
+mod doctor;
 mod election;
 mod foreign;
 mod groups;
