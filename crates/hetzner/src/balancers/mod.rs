@@ -3,6 +3,7 @@
 pub(crate) mod annotations;
 mod certificates;
 mod diff;
+mod leaks;
 mod listeners;
 mod model;
 mod options;
@@ -20,11 +21,11 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use kubemoor_cloud::{Balancers, Cached, Step, Survey, SurveyRequest, Written, async_trait};
-use kubemoor_core::Finding;
+use kubemoor_cloud::{Balancers, Cached, Leak, Step, Survey, SurveyRequest, Written, async_trait};
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{Assessment, Request};
+use kubemoor_core::services::{Assessment, Identity, Request};
+use kubemoor_core::{Finding, World};
 
 use self::diff::Holdings;
 use self::model::{Balancer, Certificate};
@@ -145,6 +146,10 @@ impl Balancers for LoadBalancers {
         let (defaults, period) = (self.defaults.clone(), request.period);
         let holdings = Holdings { balancers, gaps, certificates, network, defaults, period };
         Ok(Arc::new(ProjectSurvey { api: Arc::clone(&self.api), holdings }))
+    }
+
+    async fn leaked(&self, world: &World, identity: &Identity) -> Option<Result<Vec<Leak>, CloudError>> {
+        Some(self.list(None).await.map(|listed| leaks::find(&listed.items, world, identity)))
     }
 }
 

@@ -110,7 +110,7 @@ fn objection(diff: &Diff<'_, '_>, balancer: &Balancer) -> Option<Finding> {
         return of_other_cluster(request, balancer);
     }
     let is_a_node = |destination| {
-        request.roster.candidates.iter().any(|one| targets::could_be(request, one, destination))
+        request.roster.candidates.iter().any(|one| targets::could_be(request.world, one, destination))
     };
     let serves_only_others =
         balancer.destinations().next().is_some() && !balancer.destinations().any(is_a_node);
@@ -202,7 +202,8 @@ pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &Balancer, wanted: &Parts)
         }
     }
     if labels != balancer.labels {
-        let change = CloudChange::new(format!("mark {} as this Service's", balancer.title())).gating();
+        let change =
+            CloudChange::new(format!("mark {} as this Service's", balancer.title())).gating().marking();
         diff.plan.writes.insert(0, (change, update(balancer, json!({ "labels": labels }))));
     }
 }

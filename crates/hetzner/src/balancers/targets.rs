@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use kubemoor_core::cloud::{CloudChange, Instance};
 use kubemoor_core::cluster::{Family, Node};
-use kubemoor_core::services::{Backing, Candidate, Health, Request, Standing, TargetRow};
-use kubemoor_core::{Address, AddressKind};
+use kubemoor_core::services::{Backing, Candidate, Health, Standing, TargetRow};
+use kubemoor_core::{Address, AddressKind, World};
 use serde_json::{Value, json};
 
 use super::diff::Diff;
@@ -21,18 +21,14 @@ fn provider_id(node: &Node) -> Option<ProviderId> {
 }
 
 /// Whether a target is this Node's, or could be for all that is known.
-pub(super) fn could_be(
-    request: &Request<'_, '_>,
-    candidate: &Candidate<'_>,
-    destination: Destination,
-) -> bool {
+pub(super) fn could_be(world: &World, candidate: &Candidate<'_>, destination: Destination) -> bool {
     match (provider_id(candidate.node), destination, candidate.backing) {
         (Some(ProviderId::Cloud(own)), ..) => destination == Destination::Server(own),
         (Some(ProviderId::Robot(_)), Destination::Server(_), _) => false,
         (_, Destination::Ip(ip), Backing::Listed(_, instance)) if instance.ips.contains(&ip) => true,
         (_, Destination::Ip(ip), _) => candidate.node.claimed_ips().contains(&ip),
         (_, Destination::Server(id), _) => {
-            let inventories = request.world.accounts.iter().filter_map(|account| account.inventory.as_ref());
+            let inventories = world.accounts.iter().filter_map(|account| account.inventory.as_ref());
             inventories
                 .filter_map(|inventory| inventory.instance(&id.to_string()))
                 .any(|one| candidate.could_be(one))
@@ -110,7 +106,7 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) 
                         && !request.world.accounts.iter().all(|one| one.is_up())
                 }
             };
-            is_unknown || could_be(request, candidate, destination)
+            is_unknown || could_be(request.world, candidate, destination)
         })
     };
     let is_spare = |&destination: &Destination| {
