@@ -6,6 +6,7 @@ mod additions;
 mod balancers;
 mod burst;
 mod cloud;
+mod dump;
 pub mod floor;
 mod group_edit;
 mod observer;
@@ -57,6 +58,8 @@ enum Scenario {
     GroupEdit,
     /// A Node joins ten load balancers on Hetzner, and then all rests
     Balancers,
+    /// `doctor` reads a dump of 5,000 Nodes and 50,000 pods
+    Dump,
 }
 
 impl Args {
@@ -92,6 +95,7 @@ async fn measure(args: &Args) -> Result<Report> {
             Scenario::Burst => burst::measure(args, &mut report).await?,
             Scenario::Rest => rest::measure(args, &mut report).await?,
             Scenario::Balancers => balancers::measure(args, &mut report).await?,
+            Scenario::Dump => dump::measure(args, &mut report).await?,
             Scenario::GroupEdit => group_edit::measure(args, &mut report).await?,
         }
     }
