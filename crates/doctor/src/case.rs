@@ -20,6 +20,8 @@ pub struct KnownCloud {
     pub schemes: &'static [&'static str],
     /// Whether its controller serves load balancers and routes.
     pub has_network: bool,
+    /// A variable by which its controller is told to leave routes alone.
+    pub routes_switch: Option<&'static str>,
     /// The CSI driver whose classes are checked.
     pub csi_driver: Option<&'static str>,
 }
@@ -68,8 +70,8 @@ impl Case {
         }
         snapshot.services.iter().for_each(|service| world.cluster.services.upsert(service.clone()));
         world.cluster.volumes = match snapshot.volumes.unread() {
-            Some(why) => Volumes::Unreadable(why.explain("persistentvolumes")),
-            None => {
+            Some(why) if *why != Unread::NotDumped => Volumes::Unreadable(why.explain("persistentvolumes")),
+            _ => {
                 let volumes = snapshot.volumes.iter().flatten();
                 Volumes::Known(volumes.map(|volume| (volume.name.clone(), volume.clone())).collect())
             }
@@ -108,6 +110,11 @@ impl Case {
     /// Adds a line to the list of what was checked.
     pub fn add_remark(&mut self, remark: String) {
         self.remarks.push(remark);
+    }
+
+    /// For when the settings that they should have are not known.
+    pub fn skip_balancers(&mut self, reason: String) {
+        self.survey = Asked::Skipped(reason);
     }
 
     pub(crate) fn has_cloud(&self) -> bool {

@@ -20,6 +20,7 @@ impl Case {
         let mut report = checks::begin(&self);
         report.form = Form::Plan;
         let nodes = self.study_nodes();
+        checks::note_volumes(&self, &nodes, &mut report);
         for study in &nodes {
             report.changes.extend(of_node(study));
             checks::add_planned(&self, &mut report, &study.node.into(), &study.plan.findings);

@@ -97,6 +97,9 @@ impl Case {
     }
 
     async fn survey_balancers(&mut self, accounts: &[Arc<dyn Account>]) {
+        if matches!(self.survey, Asked::Skipped(_)) {
+            return;
+        }
         let offer = accounts
             .iter()
             .zip(&self.world.accounts)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kubemoor_cloud::config::parse_bool;
 use kubemoor_core::controllers::{Controller, Controllers};
-use kubemoor_core::snapshot::{Pod, Program, Snapshot, Workload};
+use kubemoor_core::snapshot::{Pod, Program, Snapshot, Variable, Workload};
 
 use crate::Object;
 
@@ -62,6 +62,12 @@ impl<'s> Installation<'s> {
 
     pub(crate) fn switch(&self, flag: &str) -> Option<bool> {
         self.program.container.flag(flag).and_then(parse_bool)
+    }
+
+    pub(crate) fn is_set_to_false(&self, variable: &str) -> bool {
+        self.program.container.variables.iter().any(|one| {
+            matches!(one, Variable::Literal { name, value } if name == variable && parse_bool(value) == Some(false))
+        })
     }
 
     /// The namespace and name of its Lease. `None` if it takes none.

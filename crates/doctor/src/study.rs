@@ -57,8 +57,15 @@ impl Case {
         let roster = Roster::of(world);
         let study = |service| {
             let duty = Duty::towards(service, settings)?;
-            let (assessment, steps) =
-                survey.plan(&Request { service, duty, identity: &identity, roster: &roster, world, now });
+            let (assessment, steps) = survey.plan(&Request {
+                service,
+                duty,
+                identity: &identity,
+                roster: &roster,
+                refused_nodes: &[],
+                world,
+                now,
+            });
             // A step's write begins only when it is awaited.
             let changes: Vec<_> = steps.into_iter().map(|step| step.change).collect();
             let progress =

@@ -25,15 +25,23 @@ pub const KNOWN_CLOUDS: &[KnownCloud] = &[
         names: &["proxmox"],
         schemes: &["proxmox"],
         has_network: false,
+        routes_switch: None,
         csi_driver: Some(kubemoor_proxmox::CSI_DRIVER),
     },
     KnownCloud {
         names: &["hcloud", "hetzner"],
         schemes: &["hcloud", "hrobot"],
         has_network: true,
+        routes_switch: Some("HCLOUD_NETWORK_ROUTES_ENABLED"),
         csi_driver: None,
     },
-    KnownCloud { names: &["openstack"], schemes: &["openstack"], has_network: true, csi_driver: None },
+    KnownCloud {
+        names: &["openstack"],
+        schemes: &["openstack"],
+        routes_switch: None,
+        has_network: true,
+        csi_driver: None,
+    },
 ];
 
 /// A provider, with what the Go program that it replaces did beyond talking to its cloud.
@@ -46,6 +54,12 @@ pub struct Wiring {
 }
 
 impl ProviderName {
+    /// Whether a variable says how things should be, and neither is a credential nor says where one goes.
+    pub fn is_setting(self, variable: &str) -> bool {
+        let prefixes = ["HCLOUD_NETWORK", "HCLOUD_LOAD_BALANCERS_", "HCLOUD_INSTANCES_"];
+        self == Self::Hcloud && prefixes.iter().any(|prefix| variable.starts_with(prefix))
+    }
+
     /// Where a configuration would send its credentials. It calls nothing.
     pub fn endpoints(self, config_file: Option<&Path>, environment: &Environment) -> Vec<Endpoint> {
         let sources = &mut Sources::new(environment.clone());

@@ -90,11 +90,11 @@ impl Objects {
         let Some(kind) = kind.or_else(|| list.item_kind()) else {
             return Err("this has no kind, so it is cut short or is no Kubernetes object".to_owned());
         };
-        if !self.seen.insert(self.hasher.hash_one((&api_version, &kind, &metadata))) {
-            return Ok(());
-        }
         let group =
             api_version.as_deref().map(|version| version.rsplit_once('/').map_or("", |(group, _)| group));
+        if !self.seen.insert(self.hasher.hash_one((group.unwrap_or_default(), &kind, &metadata))) {
+            return Ok(());
+        }
         let object = Object { group, kind: &kind, name: metadata.name.as_deref(), json };
         let snapshot = &mut self.snapshot;
         object.decode::<WireNode>(&mut snapshot.nodes)?;

@@ -42,6 +42,7 @@ fn every_shape_and_encoding_reads_the_same() {
     let shapes = [
         LIST.to_owned(),
         LIST.repeat(2),
+        format!("```yaml\n{}```\n", LIST.replace("  ", "\u{a0} ")),
         format!("# saved by hand\n---\n{}---\n---\n{NODE}\n", LIST.replace("\"true\"", "true")),
         "kind: Node\nx: &l {role: 'true', site: Zürich}\nmetadata: {name: a, labels: *l}\nspec: {providerID: 'hcloud://1'}".into(),
         NODE.to_owned(),

@@ -116,7 +116,7 @@ impl<R: Read> Text<'_, R> {
         Some(byte)
     }
 
-    /// Without byte order marks, which files that were joined have in their midst.
+    /// Without what pasting adds: byte order marks, no-break spaces, and Markdown's fences.
     pub fn chars(mut self) -> impl Iterator<Item = char> {
         let chars = std::iter::from_fn(move || {
             let first = self.byte()?;
@@ -130,7 +130,13 @@ impl<R: Read> Text<'_, R> {
             }
             str::from_utf8(bytes).ok()?.chars().next()
         });
-        chars.filter(|&c| c != '\u{feff}')
+        chars.filter(|&c| c != '\u{feff}').scan('\n', |previous, c| {
+            Some(match (std::mem::replace(previous, c), c) {
+                (_, '\u{a0}') => ' ',
+                ('\n', '`') => '#',
+                _ => c,
+            })
+        })
     }
 }
 

@@ -47,8 +47,9 @@ pub(super) fn built_in(node: &Node, distribution: &str, is_labelled: bool) -> Fi
         Code::BuiltInProviderId,
         format!("{distribution}'s own cloud controller initialised Node {} first", node.name),
         format!(
-            "{flags} and the kubelets with cloud-provider=external, then delete the Node and restart \
-             {distribution} there, as a provider ID cannot be changed; for labels alone, use --label-foreign-nodes"
+            "{flags}, and give every kubelet --kubelet-arg=cloud-provider=external; a provider ID cannot be \
+             changed, so the Node must register again: delete it and restart {distribution} there; for labels \
+             alone, use --label-foreign-nodes"
         ),
     )
     .with("provider ID", provider_id(node))

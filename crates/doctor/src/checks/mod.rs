@@ -15,7 +15,7 @@ use kubemoor_core::{Code, Finding, Severity};
 
 use crate::case::{Asked, Case};
 use crate::object::counted;
-use crate::study::Study;
+use crate::study::{NodeStudy, Study};
 use crate::{Installation, Object, Report};
 
 /// What only the running controller can know: its own credentials, and how its writes fared.
@@ -45,6 +45,7 @@ impl Case {
 pub(crate) fn diagnose(case: &Case, study: &Study<'_>, focus: Option<&Object>) -> Report {
     let mut report = begin(case);
     note_planner_coverage(case, &mut report);
+    note_volumes(case, &study.nodes, &mut report);
     let installed = Installation::all(&case.snapshot);
     pods::check_cloud_controllers(case, &installed, &mut report);
     let mut control = controllers::check(case, &installed, &mut report);
@@ -101,6 +102,16 @@ fn add_told(
             finding.with("source", "the controller, in the condition CloudSynced"),
             None,
         );
+    }
+}
+
+/// A dump with no volumes is taken at its word, which matters only where a label would change.
+pub(crate) fn note_volumes(case: &Case, nodes: &[NodeStudy<'_>], report: &mut Report) {
+    let relabels = |one: &NodeStudy<'_>| one.plan.depends_on_others && !one.plan.spec.labels.is_empty();
+    if let Some(why @ Unread::NotDumped) =
+        case.snapshot.volumes.unread().filter(|_| nodes.iter().any(relabels))
+    {
+        report.skip("volumes that hold a label back", why.explain("persistentvolumes"));
     }
 }
 

@@ -168,9 +168,11 @@ fn route_drift(case: &Case, report: &mut Report) {
 fn cluster_cidr(case: &Case, installed: &[Installation<'_>], report: &mut Report) {
     let cidrs = &case.settings.cluster_cidrs;
     let routes_pods = |one: &Installation<'_>| {
-        one.provider()
-            .and_then(|name| case.cloud_named(name))
-            .is_none_or(|cloud| cloud.has_network && one.runs(Controller::Route))
+        one.provider().and_then(|name| case.cloud_named(name)).is_none_or(|cloud| {
+            cloud.has_network
+                && one.runs(Controller::Route)
+                && !cloud.routes_switch.is_some_and(|name| one.is_set_to_false(name))
+        })
     };
     let has_no_router = case.has_cloud() && matches!(case.table, Asked::NotApplicable);
     if cidrs.is_empty() || !case.settings.manage_routes || has_no_router || !installed.iter().all(routes_pods)

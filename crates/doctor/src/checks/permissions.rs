@@ -3,7 +3,7 @@
 
 use kubemoor_core::controllers::Controller;
 use kubemoor_core::snapshot::{Permission, ServiceAccount};
-use kubemoor_core::{Code, Finding, Severity, abridged};
+use kubemoor_core::{Code, Finding, Severity};
 
 use crate::case::{Case, KnownCloud};
 use crate::{Installation, Report};
@@ -93,8 +93,9 @@ fn lacking(
     // One command takes one list of verbs, so each resource gets a role of its own.
     let by_resource = missing.chunk_by(|a, b| a.resource == b.resource);
     let verbs = |group: &[Permission<'_>]| group.iter().map(|one| one.verb).collect::<Vec<_>>().join(",");
+    let resource = |group: &[Permission<'_>]| group.first().map_or("", |one| one.resource).to_owned();
     let grant = |group: &[Permission<'_>]| {
-        let resource = group.first().map_or("", |one| one.resource);
+        let resource = resource(group);
         let role = format!("{name}-{}", resource.replace('/', "-"));
         format!(
             "kubectl create clusterrole {role} --verb={} --resource={resource} && \
@@ -105,12 +106,10 @@ fn lacking(
     let message = format!("service account {namespace}/{name} lacks permissions that the controller needs");
     let mut finding =
         Finding::new(Code::PermissionMissing, message, "add them to its role, or run the commands above");
-    finding = finding.with(
-        "missing",
-        abridged(by_resource.clone().map(|group| format!("{} on {}", verbs(group), group[0].resource))),
-    );
-    finding = by_resource
-        .fold(finding, |finding, group| finding.with("to grant", format!("run: {}", grant(group))));
+    for group in by_resource {
+        let lack = format!("{} on {}", verbs(group).replace(',', ", "), resource(group));
+        finding = finding.with("missing", format!("{lack}; to grant it, run: {}", grant(group)));
+    }
     if installation.switch("use-service-account-credentials") == Some(true) && !installation.is_kubemoor() {
         let note = "the Go controller acts as other accounts, so this matters once Kubemoor takes over";
         return finding.with("note", note).at(Severity::Info);

@@ -157,7 +157,7 @@ pub(super) fn check_others(case: &Case, study: &Study<'_>, focus: Option<&Object
     }
     let waiting = || case.snapshot.pods.iter().filter_map(|pod| Some((pod, pod.placement.as_deref()?)));
     report.checked.push(format!(
-        "{}, of which {} wait for a Node",
+        "{} (waiting for a Node: {})",
         counted(case.snapshot.pods.iter().count(), "pod"),
         waiting().count()
     ));

@@ -46,7 +46,7 @@ impl Report {
     fn coverage(&self, sheet: &mut Sheet, lists_checked: bool) {
         if lists_checked || sheet.style.unfolds {
             sheet.line(BOLD, 0, "Checked");
-            self.checked.iter().for_each(|line| sheet.line(PLAIN, 2, line));
+            self.checked.iter().for_each(|line| sheet.marked(PLAIN, '-', line));
             sheet.gap();
         }
         if !self.unchecked.is_empty() {

@@ -14,9 +14,11 @@ pub(super) const YELLOW: Paint = AnsiColor::Yellow.on_default();
 pub(super) const GREEN: Paint = AnsiColor::Green.on_default();
 pub(super) const CYAN: Paint = AnsiColor::Cyan.on_default();
 
+/// One column wide, and no place to break a line.
+const GLUE: &str = "\u{a0}";
 const GUTTER: usize = 2;
 /// A longer name stands on a line of its own.
-const WIDEST_NAME: usize = 26;
+const WIDEST_NAME: usize = 30;
 /// With less room for the last column, cells go beneath each other.
 const NARROWEST_TEXT: usize = 24;
 
@@ -25,13 +27,15 @@ pub(super) struct Sheet {
     text: String,
 }
 
-/// A command that ends the text must stay on one line, to be copied.
-fn split_command(text: &str) -> (&str, Option<&str>) {
-    let command = text.rfind("run: ").map(|at| text.split_at(at + "run: ".len()));
-    match command.filter(|(_, command)| !command.contains("; ") && !command.contains(", and ")) {
-        Some((prose, command)) => (prose.trim_end(), Some(command)),
-        None => (text, None),
-    }
+/// Puts [`GLUE`] for the spaces in each command, which must stay on one line to be copied.
+fn glue_commands(text: &str) -> String {
+    let starts = ["run: ", ": kubectl ", "pveum "];
+    let start = |marker: &str| Some(text.find(marker)? + marker.find(": ").map_or(0, |at| at + 2));
+    let Some(start) = starts.into_iter().filter_map(start).min() else { return text.to_owned() };
+    let (prose, rest) = text.split_at(start);
+    let end = ["; ", ", and ", ", or "].into_iter().filter_map(|marker| rest.find(marker)).min();
+    let (command, rest) = rest.split_at(end.unwrap_or(rest.len()));
+    format!("{prose}{}{}", command.replace(' ', GLUE), glue_commands(rest))
 }
 
 impl Sheet {
@@ -55,13 +59,8 @@ impl Sheet {
         if display_width(text) <= room {
             return vec![text.to_owned()];
         }
-        let (prose, command) = split_command(text);
         let options = Options::new(room).break_words(false).word_splitter(WordSplitter::NoHyphenation);
-        textwrap::wrap(prose, options)
-            .into_iter()
-            .map(String::from)
-            .chain(command.map(String::from))
-            .collect()
+        textwrap::wrap(&glue_commands(text), options).iter().map(|line| line.replace(GLUE, " ")).collect()
     }
 
     fn put(&mut self, paint: Paint, line: &str) {

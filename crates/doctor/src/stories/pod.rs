@@ -33,7 +33,7 @@ pub(super) fn tell(case: &Case, pod: &Pod) -> Story {
         fits.map(|fit| {
             let reasons: Vec<_> = fit.misfits.iter().map(ToString::to_string).collect();
             let reasons = if reasons.is_empty() {
-                "no selector, affinity or taint".to_owned()
+                "neither selector, affinity nor taints".to_owned()
             } else {
                 reasons.join("; ")
             };

@@ -11,12 +11,13 @@ use kubemoor_cloud::config::{Diagnostic, Environment, Invalid};
 use kubemoor_cloud::{Account, Loaded, Observer, Unobserved};
 use kubemoor_cluster::{Cluster, DUMP_COMMAND, Dump};
 use kubemoor_core::snapshot::Snapshot;
-use kubemoor_core::{Code, Finding, Settings, abridged, printable};
+use kubemoor_core::{Code, Finding, abridged, printable};
 use kubemoor_doctor::{Accounts, Case, Installation};
 
 use super::credentials;
+use super::inherit::{self, Variables};
 use super::terminal::Progress;
-use crate::cli::{self, Command, InquiryArgs};
+use crate::cli::InquiryArgs;
 use crate::providers::{KNOWN_CLOUDS, ProviderName};
 
 pub struct Gathered {
@@ -36,13 +37,9 @@ struct Access {
 }
 
 pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
-    let mut access = Access::default();
+    let environment = Environment::of_process();
     // A mistake in a local config shows before a large cluster is read.
-    if let Some(provider) = args.cloud_provider.filter(|_| !args.credentials_from_cluster) {
-        let accounts = access.load(provider, args.config_file(), &Environment::of_process());
-        let warnings: String = access.findings.iter().map(|warning| format!("\n  {warning}")).collect();
-        access.accounts.controller = accounts.map_err(|invalid| format!("{invalid}{warnings}"))?;
-    }
+    let mut access = Access::local(args, &environment)?;
     // Before the spinner, as a credential plugin may ask something.
     let cluster = match args.from_file.is_empty() {
         true => Some(Cluster::connect(&args.connect_options()).await.map_err(|error| printable(&error))?),
@@ -72,10 +69,28 @@ pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
         })?;
         access.borrow(cluster, (installation, provider), &installed, &progress).await?;
     }
-    let (settings, remark) = settings(args, controller.map(|(installation, _)| installation));
+    let variables = controller
+        .filter(|_| args.cloud_provider.is_some() && !args.credentials_from_cluster)
+        .map(|(installation, provider)| Variables::of(installation, provider, &environment))
+        .unwrap_or_default();
+    if !variables.literal.is_empty() {
+        access = Access::local(args, &variables.added_to(&environment))?;
+    }
+    let inherited = controller.and_then(|(installation, _)| inherit::settings(installation));
+    let (settings, mut taken) = inherited.unwrap_or_else(|| (args.planning.settings(), Vec::new()));
+    taken.extend(variables.literal.into_iter().map(|(name, _)| name));
+    let source = controller.map(|(installation, _)| installation.object.to_string()).unwrap_or_default();
 
     let mut case = Case::new(snapshot, settings, KNOWN_CLOUDS, Timestamp::now());
-    remark.into_iter().for_each(|remark| case.add_remark(remark));
+    if !taken.is_empty() {
+        case.add_remark(format!("with the settings of {source}, unless given here: {}", taken.join(" ")));
+    }
+    if !variables.hidden.is_empty() {
+        let names = abridged(variables.hidden);
+        case.skip_balancers(format!(
+            "{source} has {names} from a Secret; set it here, or give --credentials-from-cluster"
+        ));
+    }
     access.findings.into_iter().for_each(|finding| case.add_finding(finding));
     case.consult(&access.accounts, &|step| progress.step(step)).await;
     let namespace = cluster.as_ref().map_or("default", Cluster::default_namespace).to_owned();
@@ -109,29 +124,18 @@ fn controller<'a>(
     known.find(|&(_, provider)| wanted.is_none_or(|wanted| wanted == provider))
 }
 
-/// A plan is judged by the flags of the controller that is installed, unless others are given.
-fn settings(args: &InquiryArgs, installed: Option<&Installation<'_>>) -> (Settings, Option<String>) {
-    let inherited = installed.and_then(|installation| {
-        let flags =
-            Some(cli::inherited_flags(&installation.program.container)).filter(|flags| !flags.is_empty())?;
-        let settings = match cli::parse_with(&flags).ok()? {
-            Command::Explain(args) => args.inquiry.planning.settings(),
-            Command::Doctor(args) | Command::Plan(args) => args.planning.settings(),
-            _ => return None,
-        };
-        Some((
-            settings,
-            Some(format!(
-                "with the flags of {}, unless given here: {}",
-                installation.object,
-                flags.join(" ")
-            )),
-        ))
-    });
-    inherited.unwrap_or_else(|| (args.planning.settings(), None))
-}
-
 impl Access {
+    /// By the flags, files and variables of this process.
+    fn local(args: &InquiryArgs, environment: &Environment) -> Result<Self, String> {
+        let mut access = Self::default();
+        if let Some(provider) = args.cloud_provider.filter(|_| !args.credentials_from_cluster) {
+            let accounts = access.load(provider, args.config_file(), environment);
+            let warnings: String = access.findings.iter().map(|warning| format!("\n  {warning}")).collect();
+            access.accounts.controller = accounts.map_err(|invalid| format!("{invalid}{warnings}"))?;
+        }
+        Ok(access)
+    }
+
     fn load(
         &mut self,
         provider: ProviderName,

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod gather;
+mod inherit;
 mod terminal;
 
 use std::process::ExitCode;

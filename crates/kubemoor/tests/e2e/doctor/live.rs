@@ -19,7 +19,7 @@ impl Ask {
 }
 
 impl Bed {
-    async fn create(&self, objects: impl IntoIterator<Item = Value>) {
+    pub async fn create(&self, objects: impl IntoIterator<Item = Value>) {
         self.kubectl(&["create", "-f", "-"], &list(objects)).await.ok();
     }
 

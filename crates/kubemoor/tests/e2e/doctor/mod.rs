@@ -2,6 +2,7 @@
 
 mod controllers;
 mod live;
+mod network;
 mod nodes;
 mod objects;
 mod pods;

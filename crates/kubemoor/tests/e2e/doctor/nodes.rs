@@ -101,7 +101,8 @@ async fn nodes_that_no_server_is_named_after_explain_the_pending_pods() {
     let nova = OpenStackSim::start(OpenStack::default()).await.unwrap();
     let mut objects = Vec::from(installed("ccm", &controller_spec("openstack", &[])));
     for (name, ip) in [("master", "192.0.2.126"), ("worker", "192.0.2.127")] {
-        let id = nova.edit(|cloud| cloud.region().add_server(Server::new(name).ip(ip)));
+        let id = crate::proxmox::uuid(objects.len() as u32);
+        nova.edit(|cloud| cloud.region().insert_server(&id, Server::new(name).ip(ip)));
         objects.push(node(NodeBuilder::new(ip).uninitialized().system_uuid(id)));
     }
     let tolerations = json!({"tolerations": [{"key": CONTROL_PLANE, "operator": "Exists"}]});
@@ -218,8 +219,7 @@ async fn a_plan_is_a_diff_with_what_destroys_marked() {
     let nodes =
         [joining(100), go_node(101).address("InternalIP", "192.0.2.9"), go_node(102).ready(Ready::Unknown)]
             .map(node);
-    let volume = object("v1", "PersistentVolume", "anywhere", json!({}));
-    let ask = Ask::dump(nodes.into_iter().chain([volume])).proxmox(&pve);
+    let ask = Ask::dump(nodes).proxmox(&pve);
     assert_snapshot!("plan", ask.text(&["plan"], 1).await);
 
     let changes = ask.json(&["plan"]).await["changes"].as_array().unwrap().clone();

@@ -2,7 +2,7 @@ use kubemoor_sim::proxmox::{Acl, Storage};
 
 use super::*;
 use crate::bed::ZONE;
-use crate::proxmox::sim;
+use crate::proxmox::{sim, vm};
 
 pub fn class(storage: &str) -> Value {
     let rest = json!({"provisioner": "csi.proxmox.sinextra.dev", "parameters": {"storage": storage}, "volumeBindingMode": "WaitForFirstConsumer"});
@@ -16,9 +16,13 @@ pub fn capacity(zone: &str, capacity: &str) -> Value {
 
 /// A pod, its claim and its class, with this capacity in two zones.
 fn dump(storage: &str, published: &str) -> Ask {
+    Ask::dump(objects(storage, published))
+}
+
+fn objects(storage: &str, published: &str) -> Vec<Value> {
     let claim =
         json!({"spec": {"storageClassName": "proxmox-data", "resources": {"requests": {"storage": "8Gi"}}}});
-    Ask::dump([
+    Vec::from([
         node(go_node(100)),
         class(storage),
         capacity("pve-1", published),
@@ -78,4 +82,16 @@ async fn a_class_with_room_is_no_fault_even_to_credentials_that_cannot_see_it() 
     dump("local-lvm", "500Gi").proxmox(&seeing).assert_healthy().await;
     let text = dump("local-lvm", "500Gi").proxmox(&blind).text(&["doctor"], 0).await;
     assert!(text.split("Not checked").nth(1).unwrap().contains("pveum acl modify /storage"), "{text}");
+}
+
+#[tokio::test]
+async fn the_readme_and_the_manual_show_what_is_really_printed() {
+    let pve = seeing_storage().await;
+    pve.edit(|pve| pve.vms.extend([101, 102].map(|vmid| (vmid, vm(vmid)))));
+    let unzoned =
+        [101, 102].map(|vmid| with(node(go_node(vmid)), json!({"metadata": {"labels": {ZONE: null}}})));
+    let text =
+        Ask::dump(objects("data", "0").into_iter().chain(unzoned)).proxmox(&pve).text(&["doctor"], 1).await;
+    assert!(include_str!("../../../../../README.md").contains(findings_of(&text)), "{text}");
+    assert!(include_str!("../../../../../docs/doctor.md").contains(kubemoor_cluster::DUMP_COMMAND));
 }

@@ -68,8 +68,10 @@ async fn a_narrow_terminal_gets_short_lines_and_whole_commands() {
     let ask = Ask::dump([node(in_service(100))]).proxmox(&pve).env("COLUMNS", "50");
     for args in [&["doctor"][..], &["explain", "node/vm-100"], &["explain", "LabelsMissing"]] {
         let text = ask.run(args).await.out;
-        let is_unbreakable =
-            |line: &str| line.trim().starts_with("kubectl ") || line.split_whitespace().count() <= 2;
+        let is_unbreakable = |line: &str| {
+            line.trim().starts_with("kubectl ")
+                || line.split_whitespace().last().is_some_and(|word| word.len() > 30)
+        };
         assert!(text.lines().all(|line| line.chars().count() <= 50 || is_unbreakable(line)), "{text}");
     }
     let command =

@@ -1,0 +1,51 @@
+//! The installed controller's settings, so that a cluster is judged by what it is meant to be.
+
+use kubemoor_cloud::config::Environment;
+use kubemoor_core::Settings;
+use kubemoor_core::snapshot::Variable;
+use kubemoor_doctor::Installation;
+
+use crate::cli::{self, Command};
+use crate::providers::ProviderName;
+
+/// Its flags under those that are given here, and the flags themselves. `None` if it has none that matter.
+pub fn settings(installation: &Installation<'_>) -> Option<(Settings, Vec<String>)> {
+    let flags =
+        Some(cli::inherited_flags(&installation.program.container)).filter(|flags| !flags.is_empty())?;
+    let settings = match cli::parse_with(&flags).ok()? {
+        Command::Doctor(args) | Command::Plan(args) => args.planning.settings(),
+        Command::Explain(args) => args.inquiry.planning.settings(),
+        _ => return None,
+    };
+    Some((settings, flags))
+}
+
+/// Its variables that are settings, and are not set here.
+#[derive(Default)]
+pub struct Variables {
+    pub literal: Vec<(String, String)>,
+    /// The names of those whose value is in a Secret or ConfigMap.
+    pub hidden: Vec<String>,
+}
+
+impl Variables {
+    pub fn of(installation: &Installation<'_>, provider: ProviderName, local: &Environment) -> Self {
+        let is_wanted = |name: &str| provider.is_setting(name) && local.get(name).is_none();
+        let mut variables = Self::default();
+        for variable in &installation.program.container.variables {
+            match variable {
+                Variable::Literal { name, value } if is_wanted(name) => {
+                    variables.literal.push((name.clone(), value.clone()))
+                }
+                Variable::Key { name, .. } if is_wanted(name) => variables.hidden.push(name.clone()),
+                _ => {}
+            }
+        }
+        variables
+    }
+
+    pub fn added_to(&self, local: &Environment) -> Environment {
+        let own = local.names().filter_map(|name| Some((name, local.get(name)?)));
+        own.chain(self.literal.iter().map(|(name, value)| (&**name, &**value))).collect()
+    }
+}
