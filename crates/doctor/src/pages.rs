@@ -58,17 +58,14 @@ mod tests {
             .collect()
     }
 
-    /// A test that expects a code has it as `Code::Name`, as `"Name"`, or in a snapshot as `[Name]`.
+    /// A test that expects a code has it as `Code::Name`, in a condition as `"Name"`, or in output as `[Name]`.
     #[test]
     fn each_code_is_expected_by_a_test() {
         let tests = test_code(&Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
         let has =
             |text: String| tests.split(&text).skip(1).any(|rest| !rest.starts_with(char::is_alphanumeric));
         let is_expected = |code: &&Code| {
-            has(format!("Code::{code}"))
-                || has(format!("\"{code}\""))
-                || has(format!("{code}\\\""))
-                || tests.contains(&format!("[{code}]"))
+            ["Code::", "\"", "\"Also ", "["].iter().any(|before| has(format!("{before}{code}")))
         };
         let untested: Vec<_> = Code::ALL.iter().filter(|code| !is_expected(code)).collect();
         assert!(untested.is_empty(), "no test raises {untested:?}");

@@ -90,6 +90,10 @@ impl Objects {
         let Some(kind) = kind.or_else(|| list.item_kind()) else {
             return Err("this has no kind, so it is cut short or is no Kubernetes object".to_owned());
         };
+        // Other kinds are skipped in silence, so a damaged one must not pass for them.
+        if !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+            return Err("its kind is not one word".to_owned());
+        }
         let group =
             api_version.as_deref().map(|version| version.rsplit_once('/').map_or("", |(group, _)| group));
         if !self.seen.insert(self.hasher.hash_one((group.unwrap_or_default(), &kind, &metadata))) {
@@ -141,7 +145,7 @@ impl Object<'_> {
     /// Adds it to `list` if it is of that kind. Other API groups have a `Node` or a `Service` too.
     fn decode<W: Wire>(&self, list: &mut Listed<W::Model>) -> Result<(), String> {
         let Self { group, kind, name, json } = *self;
-        if kind != W::KIND || group.is_some_and(|group| group != W::GROUP) {
+        if !kind.eq_ignore_ascii_case(W::KIND) || group.is_some_and(|group| group != W::GROUP) {
             return Ok(());
         }
         let name = name.ok_or_else(|| format!("this {kind} has no name, so it is cut short"))?;

@@ -42,6 +42,7 @@ fn every_shape_and_encoding_reads_the_same() {
     let shapes = [
         LIST.to_owned(),
         LIST.repeat(2),
+        LIST.replace("kind: Node", "kind: node"),
         format!("```yaml\n{}```\n", LIST.replace("  ", "\u{a0} ")),
         format!("# saved by hand\n---\n{}---\n---\n{NODE}\n", LIST.replace("\"true\"", "true")),
         "kind: Node\nx: &l {role: 'true', site: Zürich}\nmetadata: {name: a, labels: *l}\nspec: {providerID: 'hcloud://1'}".into(),
@@ -91,6 +92,7 @@ fn what_is_no_dump_is_named() {
         ("Error from server (Forbidden): no", "error message"),
         ("apiVersion: v1\nitems: []\nkind: List\n", "kinds in it: none"),
         ("kind: Secret\nmetadata: {name: a}\n", "kinds in it: Secret"),
+        ("kind: Node.\n", "f:1: its kind is not one word"),
         ("hello", "f:1: this is no Kubernetes object"),
         (
             "{\"items\": [\n{\"kind\": \"Node\",\n\"metadata\": {\"name\": \"a\"}, \"spec\": {\"taints\": \"hunter2\"}}]}",

@@ -36,6 +36,13 @@ impl Report {
                 let shown = findings::folded(&mut sheet, self);
                 self.coverage(&mut sheet, self.is_clean());
                 let findings = tally(&shown).unwrap_or_default();
+                if self
+                    .entries
+                    .iter()
+                    .any(|one| one.object.is_none() && one.finding.severity == Severity::Error)
+                {
+                    sheet.line(BOLD, 0, "This plan is incomplete, as the cloud could not be read in full.");
+                }
                 sheet.line(BOLD, 0, &format!("{} {findings}", changes::tally(&self.changes)));
             }
             Form::Story(story) => self.story(&mut sheet, story),

@@ -171,6 +171,7 @@ async fn two_hundred_nodes_behind_one_bad_token_are_one_entry() {
     assert_snapshot!("bad_token", findings_of(&text));
     assert!(text.contains("\n1 error.") && !text.contains("wrong-secret"), "{text}");
     assert_eq!(ask.findings().await.len(), 202);
+    assert!(ask.text(&["plan"], 1).await.contains("This plan is incomplete"));
 
     pve.edit(|pve| pve.set_acl(Acl::none()));
     assert_snapshot!(
