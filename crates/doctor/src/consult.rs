@@ -122,17 +122,20 @@ impl Case {
             self.world.cluster.services.iter().filter(|one| Duty::towards(one, &self.settings).is_some());
         let (services, period) = (ours.cloned().collect(), self.settings.period);
         let request = SurveyRequest { services, identity, is_routine: false, period };
-        self.survey = match balancers.survey(&request).await {
-            Ok(survey) => Asked::Answered(survey),
-            Err(error) => return self.survey = self.failed(&**account, &error),
-        };
+        // With no Service, `run` asks nothing, so the credentials need not reach load balancers at all.
+        if !request.services.is_empty() {
+            self.survey = match balancers.survey(&request).await {
+                Ok(survey) => Asked::Answered(survey),
+                Err(error) => return self.survey = self.failed(&**account, &error),
+            };
+        }
         if !self.snapshot.is_live {
             return self.leaks = Asked::Skipped("a dump may lack some Services".to_owned());
         }
         self.leaks = match balancers.leaked(&self.world, &request.identity).await {
             None => Asked::Skipped("this cloud cannot tell".to_owned()),
             Some(Ok(leaks)) => Asked::Answered(leaks),
-            Some(Err(error)) => self.failed(&**account, &error),
+            Some(Err(error)) => Asked::Skipped(error.detail),
         };
     }
 

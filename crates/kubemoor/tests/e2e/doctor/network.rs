@@ -84,6 +84,8 @@ async fn a_node_that_is_missing_from_a_balancer_is_named_with_the_reason_or_the_
     assert_eq!(ask.findings().await, ["[BalancerMissing] web"]);
     sim.inject(Fault::status(403).path("/load_balancers"));
     assert_eq!(ask.findings().await, ["[CloudForbidden] cluster"]);
+    let without_web: Vec<_> = objects.into_iter().filter(|one| one["metadata"]["name"] != "web").collect();
+    self::ask(&sim, &without_web).assert_healthy().await;
     assert_eq!(sim.calls().writes, 0);
 }
 
