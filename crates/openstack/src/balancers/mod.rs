@@ -5,6 +5,7 @@
 
 mod annotations;
 mod apply;
+mod leaks;
 mod marks;
 mod operation;
 mod plan;
@@ -13,9 +14,10 @@ mod survey;
 
 use std::sync::Arc;
 
-use kubemoor_cloud::{Balancers, Step, Survey, SurveyRequest, async_trait};
+use kubemoor_cloud::{Balancers, Leak, Step, Survey, SurveyRequest, async_trait};
+use kubemoor_core::World;
 use kubemoor_core::cloud::CloudError;
-use kubemoor_core::services::{Assessment, Request};
+use kubemoor_core::services::{Assessment, Identity, Request};
 
 use self::snapshot::Snapshot;
 use self::survey::Surveyor;
@@ -56,6 +58,18 @@ impl Balancers for Octavia {
         }
         let snapshot = self.surveyor.read(&token, request).await?;
         Ok(Arc::new(Reading { api: Arc::clone(&self.api), config: Arc::clone(&self.config), snapshot }))
+    }
+
+    async fn leaked(&self, world: &World, identity: &Identity) -> Option<Result<Vec<Leak>, CloudError>> {
+        let leaks = async {
+            let token = self.api.token().await?;
+            match token.project.as_ref().filter(|_| self.api.endpoint(&token, Service::LoadBalancer).is_ok())
+            {
+                Some(project) => leaks::find(&self.api, &project.id, world, identity).await,
+                None => Ok(Vec::new()),
+            }
+        };
+        Some(leaks.await)
     }
 }
 

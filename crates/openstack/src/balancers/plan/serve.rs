@@ -152,7 +152,10 @@ fn mark(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) {
     }
     if !summaries.is_empty() {
         plan.push(
-            CloudChange::new(summaries.join(", and ")).gating(),
+            CloudChange {
+                is_marking: fields["name"].is_null(),
+                ..CloudChange::new(summaries.join(", and ")).gating()
+            },
             Operation::update(Kind::Balancer, &balancer.id, fields),
         );
     }
