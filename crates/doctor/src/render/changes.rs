@@ -44,7 +44,7 @@ pub(super) fn write(sheet: &mut Sheet, changes: &[Change]) {
         let objects: BTreeSet<_> = marks.iter().map(|change| &change.object).collect();
         let kinds: BTreeSet<_> = marks.iter().filter_map(|change| change.summary.split(':').next()).collect();
         sheet.line(BOLD, 0, &format!("Kubemoor's own marks, on {}", counted(objects.len(), "object")));
-        kinds.into_iter().for_each(|kind| sheet.marked(PLAIN, '~', kind));
+        kinds.into_iter().for_each(|kind| sheet.marked(PLAIN, '~', &kind.replace("in the", "tags in the")));
         sheet.gap();
     }
 }

@@ -5,6 +5,7 @@ mod live;
 mod network;
 mod nodes;
 mod objects;
+mod octavia;
 mod pods;
 mod storage;
 mod terminal;

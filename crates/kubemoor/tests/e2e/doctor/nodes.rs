@@ -118,11 +118,12 @@ async fn nodes_that_no_server_is_named_after_explain_the_pending_pods() {
 
 #[tokio::test]
 async fn a_node_that_has_just_joined_is_left_to_a_running_controller() {
-    let new = with(node(joining(100)), json!({"metadata": {"creationTimestamp": jiff::Timestamp::now()}}));
+    let a_minute_ago = jiff::Timestamp::now() - std::time::Duration::from_secs(60);
+    let new = with(node(joining(100)), json!({"metadata": {"creationTimestamp": a_minute_ago}}));
     let objects = installed("ccm", &controller_spec("proxmox", &[])).into_iter().chain([new]);
     Ask::dump(objects.clone()).flag("--cloud-sync-period=1h").assert_healthy().await;
     assert_eq!(
-        Ask::dump(objects).flag("--cloud-sync-period=10ms").proxmox(&sim([100]).await).findings().await.len(),
+        Ask::dump(objects).flag("--cloud-sync-period=10s").proxmox(&sim([100]).await).findings().await.len(),
         1
     );
 }

@@ -4,7 +4,7 @@ mod login;
 mod nodes;
 mod real;
 mod real_network;
-mod rig;
+pub mod rig;
 mod routes;
 
 use kubemoor_sim::OpenStackSim;
