@@ -11,6 +11,9 @@ use kubemoor_core::routes::{self, Memory, RoutePlan, RouteTable, Routing};
 use kubemoor_core::snapshot::{Snapshot, Unread};
 use kubemoor_core::{Finding, Settings, World};
 
+/// How many periods a controller has to start, or to serve a new Node.
+const GRACE_PERIODS: u32 = 2;
+
 /// What must be known of a cloud to judge a cluster without asking that cloud.
 #[derive(Debug)]
 pub struct KnownCloud {
@@ -38,6 +41,9 @@ pub struct Case {
     pub(crate) findings: Vec<Finding>,
     /// Lines for the list of what was checked.
     pub(crate) remarks: Vec<String>,
+    pub(crate) hidden_settings: Option<String>,
+    /// When the objects were as they are shown: for a dump, as far as its Leases tell.
+    pub(crate) taken_at: Timestamp,
     pub(crate) survey: Asked<Arc<dyn Survey>>,
     pub(crate) leaks: Asked<Vec<Leak>>,
     /// With the ID of its account.
@@ -83,7 +89,10 @@ impl Case {
             Some(Unread::Failed(cause)) => unread(Outage::Failing(cause.clone())),
             Some(why) => unread(Outage::Forbidden(why.explain("nodegroups"))),
         };
+        let newest = snapshot.leases.iter().map(|lease| lease.renewed).max();
         Self {
+            hidden_settings: None,
+            taken_at: newest.filter(|_| !snapshot.is_live).unwrap_or(now).min(now),
             snapshot,
             world,
             settings,
@@ -112,9 +121,10 @@ impl Case {
         self.remarks.push(remark);
     }
 
-    /// For when the settings that they should have are not known.
-    pub fn skip_balancers(&mut self, reason: String) {
-        self.survey = Asked::Skipped(reason);
+    /// For when the settings that shape addresses, load balancers and routes are not known.
+    pub fn hide_settings(&mut self, reason: String) {
+        (self.survey, self.table) = (Asked::Skipped(reason.clone()), Asked::Skipped(reason.clone()));
+        self.hidden_settings = Some(reason);
     }
 
     pub(crate) fn has_cloud(&self) -> bool {
@@ -131,7 +141,12 @@ impl Case {
     }
 
     pub(crate) fn is_older_than(&self, created: Timestamp, age: Duration) -> bool {
-        self.now.duration_since(created).try_into().is_ok_and(|actual: Duration| actual >= age)
+        self.taken_at.duration_since(created).try_into().is_ok_and(|actual: Duration| actual >= age)
+    }
+
+    /// Whether an object is too young for its state to be a fault.
+    pub(crate) fn is_new(&self, created: Timestamp) -> bool {
+        !self.is_older_than(created, self.settings.period * GRACE_PERIODS)
     }
 
     /// The table was read before the inventory was taken, as the route planner requires.

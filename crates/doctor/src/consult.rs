@@ -83,7 +83,11 @@ impl Case {
 
     async fn read_routes(&mut self, accounts: &[Arc<dyn Account>]) {
         let offer = accounts.iter().find_map(|account| Some((account, account.router()?)));
-        let Some((account, router)) = offer.filter(|_| self.settings.manage_routes) else { return };
+        let Some((account, router)) =
+            offer.filter(|_| self.settings.manage_routes && self.hidden_settings.is_none())
+        else {
+            return;
+        };
         self.table = if self.settings.cluster_cidrs.is_empty() {
             Asked::Skipped("there is no --cluster-cidr".to_owned())
         } else if let Some(why) = self.snapshot.nodes.unread() {

@@ -35,9 +35,16 @@ impl<'s> Installation<'s> {
             let alone = || Self { object: object.clone(), program, workload: None, pods: Vec::new() };
             found.entry(object.clone()).or_insert_with(alone).pods.push(pod);
         }
-        let mut found: Vec<_> = found.into_values().collect();
-        found.sort_by_key(|one| (one.running() == 0, one.is_switched_off()));
+        let mut found: Vec<_> = found.into_values().filter(|one| !one.serves_another_cluster()).collect();
+        found.sort_by_key(|one| {
+            (one.running() == 0, one.is_switched_off(), one.object.namespace != "kube-system")
+        });
         found
+    }
+
+    /// As a management cluster hosts the controllers of its tenants.
+    fn serves_another_cluster(&self) -> bool {
+        self.object.namespace != "kube-system" && self.program.container.flag("kubeconfig").is_some()
     }
 
     /// A cloud controller's `--cloud-provider`.

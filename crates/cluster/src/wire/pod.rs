@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use kubemoor_core::snapshot::{Owner, Pod, Workload};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -21,6 +22,7 @@ pub(crate) struct WirePod {
 struct Metadata {
     namespace: String,
     name: String,
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
     labels: Labels,
     owner_references: Vec<WireOwner>,
@@ -118,6 +120,7 @@ impl Wire for WirePod {
         let unschedulable = status.conditions.into_iter().find(|one| one.reason == "Unschedulable");
         let is_waiting = node.is_none() && phase == "Pending" && !deleting;
         Pod {
+            created: metadata.creation_timestamp.unwrap_or_default(),
             owner: (metadata.owner_references.into_iter().next())
                 .map(|wire| owner(wire, metadata.labels.template_hash.as_deref())),
             trouble: states.map(|state| state.reason).find(|reason| !reason.is_empty()),

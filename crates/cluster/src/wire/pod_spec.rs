@@ -135,7 +135,7 @@ impl PodSpec {
     pub fn program(&self) -> Option<Program> {
         let controller = self.containers.iter().find(|container| container.is_cloud_controller());
         // A driver's own container is the one with the cloud's config; the others are sidecars.
-        let drivers = self.containers.iter().filter(|container| container.image.contains("csi"));
+        let drivers = self.containers.iter().filter(|container| container.is_known_driver());
         let container = controller.or_else(|| drivers.min_by_key(|one| !one.mentions("--cloud-config")))?;
         Some(Program {
             is_cloud_controller: controller.is_some(),
@@ -148,6 +148,12 @@ impl PodSpec {
 impl WireContainer {
     fn mentions(&self, text: &str) -> bool {
         self.command.iter().chain(&self.args).any(|word| word.contains(text))
+    }
+
+    /// Other vendors' drivers do not depend on these clouds.
+    fn is_known_driver(&self) -> bool {
+        self.image.contains("csi")
+            && ["proxmox", "hcloud", "cinder"].iter().any(|name| self.image.contains(name))
     }
 
     /// The API server, the autoscaler and others take `--cloud-provider` too.
@@ -186,18 +192,26 @@ impl WireContainer {
         let words = self.command.iter().chain(&self.args).flat_map(|word| word.split_whitespace());
         Container {
             image: self.image.clone(),
-            words: words.filter(|word| *word != "\\").map(|word| self.expand(word)).collect(),
+            words: words
+                .filter(|word| *word != "\\")
+                .map(|word| if word.contains("$(") { self.expand(word) } else { word.to_owned() })
+                .collect(),
             variables: bulk.chain(single).collect(),
             mounts: mounts.collect(),
         }
     }
 
     fn expand(&self, word: &str) -> String {
-        let literals =
-            self.env.iter().filter(|env| env.value_from.is_none() && env.value.len() < MAX_EXPANDED_BYTES);
-        literals.rev().fold(word.to_owned(), |word, env| match word.len() < MAX_EXPANDED_BYTES {
-            true => word.replace(&format!("$({})", env.name), &env.value),
-            false => word,
+        let literals = self.env.iter().filter(|env| env.value_from.is_none());
+        literals.rev().fold(word.to_owned(), |word, env| {
+            let reference = format!("$({})", env.name);
+            let fits =
+                || word.len() + word.matches(&reference).count() * env.value.len() < MAX_EXPANDED_BYTES;
+            if word.len() < MAX_EXPANDED_BYTES && fits() {
+                word.replace(&reference, &env.value)
+            } else {
+                word
+            }
         })
     }
 }
@@ -207,5 +221,18 @@ impl Volume {
         let parts =
             self.projected.sources.iter().flatten().filter_map(|part| either(&part.secret, &part.config_map));
         either(&self.secret, &self.config_map).into_iter().chain(parts)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_cannot_multiply_a_word() {
+        let env = vec![Env { name: "A".into(), value: "x".repeat(1000), value_from: None }];
+        let container = WireContainer { env, ..WireContainer::default() };
+        assert_eq!(container.expand("$(A)$(A)").len(), 2000);
+        assert_eq!(container.expand(&"$(A)".repeat(1000)).len(), 4000);
     }
 }

@@ -11,6 +11,7 @@ pub struct Pod {
     pub owner: Option<Owner>,
     pub node: Option<String>,
     pub phase: String,
+    pub created: jiff::Timestamp,
     pub deleting: bool,
     /// What a container waits for or died of, such as `CrashLoopBackOff`.
     pub trouble: Option<String>,
@@ -115,7 +116,7 @@ impl Container {
             let flag = word.strip_prefix("--")?;
             let next = self.words.get(at + 1).filter(|next| !next.starts_with("--"));
             let (key, value) = flag.split_once('=').unwrap_or((flag, next.map_or("true", String::as_str)));
-            (key.replace('_', "-") == name).then_some(value)
+            (key.replace('_', "-") == name).then_some(value.trim_matches(['"', '\'']))
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use kubemoor_core::controllers::Controller;
-use kubemoor_core::snapshot::Lease;
+use kubemoor_core::snapshot::{Lease, Pod};
 use kubemoor_core::{Code, Finding, Severity, abridged};
 
 use crate::case::Case;
@@ -58,11 +58,23 @@ pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Re
     for installation in ours.iter().filter(|one| !is_served(one) && reported.insert(one.provider())) {
         let own = installation.pods.iter().map(|&pod| Object::from(pod)).chain([installation.object.clone()]);
         let cause = own.filter_map(|object| report.gravest(&object)).next();
-        let at = report.add(Some(installation.object.clone()), down(installation), cause);
+        let is_starting =
+            |pod: &&Pod| case.is_new(pod.created) && pod.trouble.as_deref() != Some("CrashLoopBackOff");
+        if cause.is_none() && installation.pods.iter().any(is_starting) {
+            report.skip("whether a controller runs", format!("{} is just starting", installation.object));
+            continue;
+        }
+        let finding = if installation.running() > 0 { leaseless(installation) } else { down(installation) };
+        let at = report.add(Some(installation.object.clone()), finding, cause);
         control.fault.get_or_insert(at);
     }
     let has_built_in = case.world.cluster.nodes().any(|node| node.built_in_provider().is_some());
-    control.is_running |= others.iter().any(|one| one.running() > 0);
+    if let Some(other) = others.iter().find(|one| one.running() > 0) {
+        control.is_running = true;
+        if ours.is_empty() && !is_running {
+            report.skip("the controller", format!("{} runs, and is none that Kubemoor knows", other.object));
+        }
+    }
     if ours.is_empty() && !control.is_running && !has_built_in {
         control.fault = absent(case, &leases, report);
     }
@@ -102,7 +114,10 @@ fn runners<'a>(
     others: &[&Installation<'_>],
     leases: &Leases<'_>,
 ) -> Vec<Runner<'a>> {
-    let running: Vec<_> = ours.iter().copied().filter(|one| one.running() > 0).collect();
+    let has_lapsed = |one: &Installation<'_>| {
+        leases.all.iter().any(|lease| takes(one, lease)) && !leases.held().any(|lease| takes(one, lease))
+    };
+    let running: Vec<_> = ours.iter().copied().filter(|one| one.running() > 0 && !has_lapsed(one)).collect();
     let is_unexplained = |lease: &&Lease| !running.iter().chain(others).any(|one| takes(one, lease));
     let holders = leases.held().filter(is_unexplained).map(|lease| {
         // A holder calls itself `<host name>_<UUID>`.
@@ -125,7 +140,11 @@ fn duplicates(case: &Case, runners: &[Runner<'_>]) -> Option<Finding> {
         (Some(one), None) | (None, Some(one)) => clouds.len() <= 1 && one.runs(Controller::Node),
         (None, None) => clouds.len() <= 1,
     };
-    let is_doubled = |one: &Installation<'_>| one.lease().is_none() && one.running() > 1;
+    let is_doubled = |one: &Installation<'_>| {
+        // In a rolling update, the new pod runs beside the old for a moment.
+        let new = one.pods.iter().filter(|pod| pod.is_running() && case.is_new(pod.created)).count();
+        one.lease().is_none() && one.running() > 1 + new
+    };
     let involved = runners.iter().enumerate().filter(|&(at, runner)| {
         runner.installation.is_some_and(is_doubled)
             || runners.iter().enumerate().any(|(other_at, other)| other_at != at && collide(runner, other))
@@ -157,6 +176,18 @@ fn do_the_same(case: &Case, a: &Installation<'_>, b: &Installation<'_>) -> bool 
         || both(Controller::NodeLifecycle)
         || (cloud.has_network
             && (both(Controller::Route) || (both(Controller::Service) && class_a == class_b)))
+}
+
+/// Its pod runs, and its Lease does not: it cannot reach the API server, or its Node is dead.
+fn leaseless(installation: &Installation<'_>) -> Finding {
+    let Object { kind, namespace, name } = &installation.object;
+    let fix = format!("to see why, run: kubectl -n {namespace} logs {}/{name}", kind.to_lowercase());
+    Finding::new(
+        Code::ControllerDown,
+        format!("the cloud controller, {}, does no work", installation.object),
+        fix,
+    )
+    .with("Lease", "no one holds it, though a pod is Running")
 }
 
 fn down(installation: &Installation<'_>) -> Finding {

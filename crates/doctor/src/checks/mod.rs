@@ -41,7 +41,7 @@ impl Case {
     }
 }
 
-/// A pod that is the `focus` is reported even if the cloud has no part in its waiting.
+/// The object that is the `focus` is reported even if the cloud has no part in its waiting.
 pub(crate) fn diagnose(case: &Case, study: &Study<'_>, focus: Option<&Object>) -> Report {
     let mut report = begin(case);
     note_planner_coverage(case, &mut report);
@@ -54,8 +54,9 @@ pub(crate) fn diagnose(case: &Case, study: &Study<'_>, focus: Option<&Object>) -
     for (group, _, finding) in case.study_groups(&study.nodes) {
         add_planned(case, &mut report, &Object::new("NodeGroup", "", &group.name), finding.as_slice());
     }
-    network::check(case, study, (&installed, &control), &mut report);
+    network::check(case, study, (&installed, &control), focus, &mut report);
     storage::check(case, study, &mut report);
+    storage::check_focus(case, focus, &mut report);
     pods::check_others(case, study, focus, &mut report);
     report
 }
@@ -78,8 +79,14 @@ fn is_about_the_reader(case: &Case, finding: &Finding) -> bool {
         && matches!(case.snapshot.groups.unread(), Some(Unread::Forbidden | Unread::NotDumped))
 }
 
+fn rests_on_hidden_settings(case: &Case, finding: &Finding) -> bool {
+    case.hidden_settings.is_some() && matches!(finding.code, Code::NodeIpMismatch | Code::NoAddressSource)
+}
+
 pub(crate) fn add_planned(case: &Case, report: &mut Report, object: &Object, findings: &[Finding]) {
-    for finding in findings.iter().filter(|finding| !is_about_the_reader(case, finding)) {
+    let is_sound =
+        |finding: &&Finding| !is_about_the_reader(case, finding) && !rests_on_hidden_settings(case, finding);
+    for finding in findings.iter().filter(is_sound) {
         report.add(Some(object.clone()), finding.clone(), repeated(case, finding));
     }
 }
@@ -145,9 +152,12 @@ pub(crate) fn note_planner_coverage(case: &Case, report: &mut Report) {
         Some(Unread::NotInstalled) => {}
         Some(why) => report.skip("NodeGroups", why.explain("nodegroups")),
     }
+    if let Some(why) = &case.hidden_settings {
+        return report.skip("addresses, load balancers and routes", why);
+    }
     match &case.survey {
         Asked::NotApplicable => {}
-        Asked::Skipped(why) => report.skip("load balancers", why),
+        Asked::Skipped(why) => report.skip("load balancers, leaked ones too", why),
         Asked::Answered(_) => {
             let services = case.world.cluster.services.iter();
             let ours = services.filter(|one| Duty::towards(one, &case.settings).is_some());

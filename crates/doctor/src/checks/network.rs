@@ -1,7 +1,7 @@
 //! Load balancers and routes: what the planners would change is drift that no controller has repaired.
 
 use kubemoor_core::cloud::CloudChange;
-use kubemoor_core::cluster::Service;
+use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::controllers::Controller;
 use kubemoor_core::routes::{self, RouteChange};
 use kubemoor_core::services::{Duty, Standing};
@@ -21,6 +21,7 @@ pub(super) fn check(
     case: &Case,
     study: &Study<'_>,
     (installed, control): (&[Installation<'_>], &Control),
+    focus: Option<&Object>,
     report: &mut Report,
 ) {
     for study in &study.services {
@@ -31,27 +32,31 @@ pub(super) fn check(
         if study.duty == Duty::Serve && !has_error(findings) {
             let refusal =
                 report.gravest(&object).filter(|&at| !findings.contains(&report.entries[at].finding));
-            for finding in drift(case, study, control) {
+            for finding in drift(case, study, control, focus == Some(&object)) {
                 report.add(Some(object.clone()), finding, refusal);
             }
         }
     }
     if !matches!(case.survey, Asked::Answered(_)) {
-        unsurveyed(case, control, report);
+        unsurveyed(case, control, focus, report);
     }
     leaked_balancers(case, report);
     match case.table {
-        Asked::Answered(_) => route_drift(case, report),
+        Asked::Answered(_) => route_drift(case, control, report),
         _ => cluster_cidr(case, installed, report),
     }
 }
 
 fn is_overdue(case: &Case, service: &Service, control: &Control) -> bool {
-    let is_at_work = control.is_running && control.fault.is_none();
-    !is_at_work || case.is_older_than(service.created, case.settings.period * GRACE_PERIODS)
+    control.fault.is_some() || case.is_older_than(service.created, case.settings.period * GRACE_PERIODS)
 }
 
-fn drift(case: &Case, study: &ServiceStudy<'_>, control: &Control) -> Vec<Finding> {
+/// Whether a controller may be about to serve this Node.
+fn is_joining(case: &Case, node: &Node, control: &Control) -> bool {
+    control.is_running && control.fault.is_none() && case.is_new(node.created)
+}
+
+fn drift(case: &Case, study: &ServiceStudy<'_>, control: &Control, is_focus: bool) -> Vec<Finding> {
     let ServiceStudy { service, assessment, changes, .. } = study;
     let Some(balancer) = assessment.balancer.as_ref().filter(|_| !service.ingress.is_empty()) else {
         let state = match (&assessment.balancer, &assessment.awaits) {
@@ -64,18 +69,23 @@ fn drift(case: &Case, study: &ServiceStudy<'_>, control: &Control) -> Vec<Findin
         return (is_lost || is_overdue(case, service, control)).then_some(finding).into_iter().collect();
     };
     let rows = assessment.targets.iter().flatten();
-    let missing: Vec<_> =
-        rows.filter(|row| row.standing == Standing::Missing).map(|row| &row.node.name).collect();
-    let targets = (!missing.is_empty()).then(|| {
+    let missing: Vec<_> = rows.filter(|row| row.standing == Standing::Missing).map(|row| row.node).collect();
+    let overdue: Vec<_> = missing
+        .iter()
+        .filter(|node| is_focus || !is_joining(case, node, control))
+        .map(|node| &node.name)
+        .collect();
+    let targets = (!overdue.is_empty()).then(|| {
         let message =
             format!("{balancer} of Service {} lacks Nodes that should be its targets", service.key());
-        Finding::new(Code::TargetMissing, message, REPAIR).with("missing", abridged(&missing)).with(
+        Finding::new(Code::TargetMissing, message, REPAIR).with("missing", abridged(&overdue)).with(
             "cause",
             "nothing rules them out: they were removed in the cloud, or the controller passed them over",
         )
     });
     let is_drift = |change: &&CloudChange| {
-        !change.is_marking && change.node.as_ref().is_none_or(|node| !missing.contains(&node))
+        !change.is_marking
+            && change.node.as_ref().is_none_or(|name| missing.iter().all(|node| node.name != *name))
     };
     let others: Vec<_> = changes.iter().filter(is_drift).map(|change| &change.summary).collect();
     let settings = (!others.is_empty() && assessment.awaits.is_none()).then(|| {
@@ -96,7 +106,7 @@ fn no_balancer(service: &Service) -> Finding {
 }
 
 /// Without the cloud, only the finalizer shows that a Service is a cloud controller's and not, say, MetalLB's.
-fn unsurveyed(case: &Case, control: &Control, report: &mut Report) {
+fn unsurveyed(case: &Case, control: &Control, focus: Option<&Object>, report: &mut Report) {
     if let Some(why) = case.snapshot.services.unread().filter(|_| !case.has_cloud()) {
         report.skip("Services", why.explain("services"));
     }
@@ -104,14 +114,27 @@ fn unsurveyed(case: &Case, control: &Control, report: &mut Report) {
         .findings
         .iter()
         .position(|root| matches!(&case.survey, Asked::Skipped(why) if *why == root.message));
+    let mut unclaimed = Vec::new();
     for service in case.world.cluster.services.iter() {
         let object = Object::from(service);
         add_told(report, &object, service.condition.as_ref(), None);
-        let is_ours = Duty::towards(service, &case.settings) == Some(Duty::Serve) && service.has_finalizer;
-        let is_waiting = is_ours && service.ingress.is_empty() && is_overdue(case, service, control);
-        if is_waiting && report.gravest(&object).is_none() {
-            report.add(Some(object), no_balancer(service), outage.or(control.fault));
+        let is_of_class = Duty::towards(service, &case.settings) == Some(Duty::Serve);
+        let is_waiting = is_of_class && service.ingress.is_empty() && is_overdue(case, service, control);
+        if !is_waiting || report.gravest(&object).is_some() {
+            continue;
         }
+        if service.has_finalizer || focus == Some(&object) {
+            report.add(Some(object), no_balancer(service), outage.or(control.fault));
+        } else {
+            unclaimed.push(service.key());
+        }
+    }
+    if !unclaimed.is_empty() {
+        let why = format!(
+            "no cloud controller has taken them up, and they have no address: {}",
+            abridged(unclaimed)
+        );
+        report.skip("some Services", why);
     }
 }
 
@@ -134,13 +157,15 @@ fn leaked_balancers(case: &Case, report: &mut Report) {
     }
 }
 
-fn route_drift(case: &Case, report: &mut Report) {
+fn route_drift(case: &Case, control: &Control, report: &mut Report) {
     let mut stale = Vec::new();
     for (change, described) in case.routes.changes.iter().zip(&case.routes.described) {
         let node = described.node.as_ref().and_then(|name| case.world.cluster.node(name));
         match (change, node) {
             (RouteChange::Remove(route), _) => stale.push(route),
-            (RouteChange::Add(_) | RouteChange::Allow { .. }, Some(node)) if !node.is_uninitialized() => {
+            (RouteChange::Add(_) | RouteChange::Allow { .. }, Some(node))
+                if !node.is_uninitialized() && !is_joining(case, node, control) =>
+            {
                 let message = format!("the pods of Node {} cannot be reached from other Nodes", node.name);
                 let fix =
                     "run Kubemoor; if the CNI tunnels between Nodes, give --configure-cloud-routes=false";

@@ -1,5 +1,7 @@
 //! Nodes: the planner's Findings, and the work that it would do and no controller has done.
 
+use std::collections::BTreeSet;
+
 use kubemoor_core::cluster::{Marks, Node};
 use kubemoor_core::keys::{self, Topology};
 use kubemoor_core::nodes::{self, Identified};
@@ -12,8 +14,6 @@ use crate::case::Case;
 use crate::study::{NodeStudy, Study};
 use crate::{Object, Report};
 
-/// How many periods a running controller has to initialise a Node.
-const GRACE_PERIODS: u32 = 2;
 const NOT_LISTED: [Code; 4] =
     [Code::InstanceNotFound, Code::InstanceMissing, Code::InstanceHidden, Code::DeletionUnproven];
 const ONLY_WHILE_TAINTED: &str = "the Go controller sets them only while a Node has the \"uninitialized\" taint, and logs nothing afterwards";
@@ -22,6 +22,13 @@ pub(super) fn check(case: &Case, study: &Study<'_>, control: &Control, report: &
     let empty = empty_inventory(case, study).map(|finding| report.add(None, finding, None));
     let are_most_unbound =
         2 * study.nodes.iter().filter(|one| is_unbound(one.node)).count() > study.nodes.len();
+    let usual: BTreeSet<_> = study
+        .nodes
+        .iter()
+        .flat_map(|NodeStudy { node, .. }| {
+            place_keys().into_iter().filter_map(|key| node.label(key).and(scheme(node)).zip(Some(key)))
+        })
+        .collect();
     for study @ NodeStudy { node, plan } in &study.nodes {
         let object = Object::from(*node);
         match empty.zip(plan.findings.first().filter(|finding| NOT_LISTED.contains(&finding.code))) {
@@ -55,7 +62,7 @@ pub(super) fn check(case: &Case, study: &Study<'_>, control: &Control, report: &
                 kops_labels(case, study, found),
             ],
             None if case.has_cloud() => Vec::new(),
-            None => unseen(node, are_most_unbound && control.is_running).into(),
+            None => unseen(node, &usual, are_most_unbound && control.is_running).into(),
         };
         findings
             .into_iter()
@@ -102,8 +109,7 @@ fn uninitialized(
                 .with("cause", format!("the Go controller looks for a Node's {noun} by name"));
         return Some((finding, None));
     }
-    let is_at_work = control.is_running && control.fault.is_none();
-    if is_at_work && !case.is_older_than(node.created, case.settings.period * GRACE_PERIODS) {
+    if control.fault.is_none() && case.is_new(node.created) {
         return None;
     }
     let finding = match found {
@@ -178,13 +184,25 @@ fn not_external(node: &Node) -> Option<Finding> {
     })
 }
 
+fn place_keys() -> [&'static str; 2] {
+    [Topology::Region, Topology::Zone].map(|topology| topology.keys()[0])
+}
+
+fn scheme(node: &Node) -> Option<&str> {
+    node.provider_id.as_deref()?.split("://").next()
+}
+
 /// For a Node whose cloud was not asked. One with no provider ID may be bare metal, which is no fault.
-fn unseen(node: &Node, is_suspect: bool) -> [Option<Finding>; 2] {
+/// `usual` has the keys that some Node of each scheme has.
+fn unseen(node: &Node, usual: &BTreeSet<(&str, &str)>, is_suspect: bool) -> [Option<Finding>; 2] {
     let asked_for_a_controller =
         node.provider_id.is_some() || node.annotation(keys::PROVIDED_NODE_IP).is_some();
-    let keys = [Topology::Region, Topology::Zone].map(|topology| topology.keys()[0]);
+    let mut keys: Vec<_> = place_keys().into_iter().filter(|key| node.label(key).is_none()).collect();
+    if keys.len() == 1 {
+        keys.retain(|key| scheme(node).is_some_and(|scheme| usual.contains(&(scheme, key))));
+    }
     // Kubemoor vouches for a Node in a cloud that has neither.
-    let is_bare = keys.iter().all(|key| node.label(key).is_none()) && node.condition.is_none();
+    let is_bare = !keys.is_empty() && node.condition.is_none();
     let labels = (is_bare && (asked_for_a_controller || is_suspect)).then(|| {
         let fix = "for their values, run: kubemoor doctor --credentials-from-cluster";
         Finding::new(

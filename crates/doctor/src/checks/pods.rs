@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use kubemoor_core::cluster::{Node, Volume, Volumes};
+use kubemoor_core::cluster::{Node, Operator, Volume, Volumes};
 use kubemoor_core::keys::{self, Topology};
 use kubemoor_core::snapshot::{Claim, Misfit, Owner, Placement, Pod};
 use kubemoor_core::{Code, Finding, abridged};
@@ -42,8 +42,12 @@ pub(crate) fn fits<'a>(case: &'a Case, placement: &'a Placement) -> Vec<Fit<'a>>
 }
 
 /// `None` if some Node admits it.
-fn misplaced(case: &Case, object: &Object, placement: &Placement, owner: Option<&Owner>) -> Option<Finding> {
-    let fits = fits(case, placement);
+fn misplaced(
+    fits: &[Fit<'_>],
+    object: &Object,
+    placement: &Placement,
+    owner: Option<&Owner>,
+) -> Option<Finding> {
     let closest = fits.first().filter(|fit| !fit.misfits.is_empty())?;
     let fix = patch::remedy(&object.namespace, owner, placement, &closest.misfits);
     let mut finding = Finding::new(Code::PodUnschedulable, format!("no Node can take {object}"), fix);
@@ -61,8 +65,10 @@ pub(super) fn check_cloud_controllers(case: &Case, installed: &[Installation<'_>
     for installation in installed.iter().filter(|one| !one.is_switched_off()) {
         let is_controller = installation.program.is_cloud_controller;
         for &pod in installation.pods.iter().filter(|_| is_controller) {
-            let finding =
-                pod.placement.as_ref().and_then(|own| misplaced(case, &pod.into(), own, pod.owner.as_ref()));
+            let finding = pod
+                .placement
+                .as_ref()
+                .and_then(|own| misplaced(&fits(case, own), &pod.into(), own, pod.owner.as_ref()));
             finding.into_iter().for_each(|finding| _ = report.add(Some(pod.into()), finding, None));
         }
         let podless =
@@ -70,7 +76,12 @@ pub(super) fn check_cloud_controllers(case: &Case, installed: &[Installation<'_>
         // A driver's DaemonSet may well be for a kind of Node that the cluster lacks.
         if let Some(workload) = podless.filter(|workload| is_controller || workload.replicas.is_some()) {
             let owner = Owner { kind: workload.kind.to_owned(), name: workload.name.clone() };
-            let finding = misplaced(case, &installation.object, &workload.placement, Some(&owner));
+            let finding = misplaced(
+                &fits(case, &workload.placement),
+                &installation.object,
+                &workload.placement,
+                Some(&owner),
+            );
             finding.into_iter().for_each(|finding| _ = report.add(Some(workload.into()), finding, None));
         }
     }
@@ -110,6 +121,12 @@ struct Outlook {
     has_role_slip: bool,
 }
 
+fn pinned_to(placement: &Placement) -> Option<&str> {
+    let [term] = &placement.affinity[..] else { return None };
+    let named = term.name.iter().find(|requirement| requirement.operator == Operator::In)?;
+    if let [name] = &named.values[..] { Some(name) } else { None }
+}
+
 fn outlook(case: &Case, cured: &[Cured<'_>], placement: &Placement, volumes: &[&Volume]) -> Outlook {
     let reaches = |node: &Node| volumes.iter().all(|volume| volume.admits(&node.name, |key| node.label(key)));
     let admits = |node: &Node| placement.misfits(node).is_empty() && reaches(node);
@@ -125,8 +142,19 @@ fn outlook(case: &Case, cured: &[Cured<'_>], placement: &Placement, volumes: &[&
             && case.world.cluster.nodes().any(|node| node.label(key).is_some())
             && case.world.cluster.nodes().all(|node| node.labels.get(key) != placement.selector.get(key))
     };
+    // Each pod of a DaemonSet has a placement of its own, which must not cost a look at every Node.
+    let (has_room, cured) = match pinned_to(placement) {
+        None => (case.world.cluster.nodes().any(admits), cured),
+        Some(name) => {
+            let at = cured.binary_search_by(|one| one.actual.name.as_str().cmp(name)).ok();
+            (
+                case.world.cluster.node(name).is_some_and(admits),
+                at.and_then(|at| cured.get(at..=at)).unwrap_or_default(),
+            )
+        }
+    };
     Outlook {
-        has_room: case.world.cluster.nodes().any(admits),
+        has_room,
         blocked_by: cured.iter().find(|one| would_admit(one) && !admits(one.actual)).map(|one| one.entry),
         has_role_slip: placement.selector.keys().any(is_slip),
     }
@@ -162,6 +190,7 @@ pub(super) fn check_others(case: &Case, study: &Study<'_>, focus: Option<&Object
         waiting().count()
     ));
     let (cured, claims, mut outlooks) = (cured(study, report), Claims::of(case), HashMap::new());
+    let mut fits_by_placement = HashMap::new();
     for (pod, placement) in waiting() {
         let object = Object::from(pod);
         if report.gravest(&object).is_some() {
@@ -188,7 +217,8 @@ pub(super) fn check_others(case: &Case, study: &Study<'_>, focus: Option<&Object
                 Some(pending("repair its cause").with("it waits for", root))
             }
             None if is_focus || is_driver || outlook.has_role_slip => {
-                misplaced(case, &object, placement, pod.owner.as_ref()).or_else(|| {
+                let fits = fits_by_placement.entry(placement).or_insert_with(|| fits(case, placement));
+                misplaced(fits, &object, placement, pod.owner.as_ref()).or_else(|| {
                     (is_focus && is_stuck && case.snapshot.nodes.is_known())
                         .then(|| unexplained(&volumes, outlook, pending))
                 })

@@ -45,6 +45,24 @@ pub(super) fn check(case: &Case, study: &Study<'_>, report: &mut Report) {
     }
 }
 
+/// For `explain`, a claim with no class is reported whatever its driver, as is then a pod that waits for it.
+pub(super) fn check_focus(case: &Case, focus: Option<&Object>, report: &mut Report) {
+    let is_missing = |name: &&String| {
+        case.snapshot.classes.is_known() && case.snapshot.classes.iter().all(|class| class.name != **name)
+    };
+    for claim in case.snapshot.claims.iter().filter(|claim| focus.is_some() && claim.volume.is_none()) {
+        if let Some(class) = claim.class.as_ref().filter(is_missing) {
+            let object = Object::from(claim);
+            let message = format!("{object} waits for StorageClass {class}, which does not exist");
+            report.add(
+                Some(object),
+                Finding::new(Code::ClaimPending, message, "create the class, or use another"),
+                None,
+            );
+        }
+    }
+}
+
 fn waiting_claims<'a>(case: &'a Case, class: &StorageClass) -> impl Iterator<Item = &'a Claim> {
     case.snapshot
         .claims

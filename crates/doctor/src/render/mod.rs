@@ -77,7 +77,12 @@ impl Report {
         findings::chains(sheet, self, &story.object);
         self.coverage(sheet, false);
         if self.is_clean() {
-            sheet.line(BOLD, 0, "Nothing is wrong with it, as far as was checked.");
+            // A pod or a claim has faults of its own that are no business of the cloud's.
+            let verdict = match &*story.object.kind {
+                "Pod" | "PersistentVolumeClaim" => "The cloud does not hold it up, as far as was checked.",
+                _ => "Nothing is wrong with it, as far as was checked.",
+            };
+            sheet.line(BOLD, 0, verdict);
         }
     }
 }

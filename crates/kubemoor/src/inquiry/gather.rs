@@ -24,7 +24,7 @@ pub struct Gathered {
     pub case: Case,
     /// For an object that is named without one.
     pub namespace: String,
-    /// Why the installed controller's configuration gave no account.
+    /// Why no plan would be true: the installed controller's configuration is unusable, or hidden.
     pub unusable_config: Option<String>,
 }
 
@@ -87,9 +87,11 @@ pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
     }
     if !variables.hidden.is_empty() {
         let names = abridged(variables.hidden);
-        case.skip_balancers(format!(
-            "{source} has {names} from a Secret; set it here, or give --credentials-from-cluster"
-        ));
+        let reason = format!(
+            "{source} takes {names} from a Secret or ConfigMap; set it here, if only to nothing, or give --credentials-from-cluster"
+        );
+        access.unusable_config = Some(printable(&reason));
+        case.hide_settings(reason);
     }
     access.findings.into_iter().for_each(|finding| case.add_finding(finding));
     case.consult(&access.accounts, &|step| progress.step(step)).await;
@@ -165,11 +167,14 @@ impl Access {
                 };
                 self.findings.extend(errors.iter().map(of_installation));
             })?;
-            progress.note(&format!(
-                "Calling {} with the credentials of {}",
-                abridged(endpoints),
-                installation.object
-            ));
+            let further =
+                if provider == ProviderName::Openstack { ", and the services in its catalog," } else { "" };
+            for endpoint in endpoints {
+                progress.note(&format!(
+                    "Calling {endpoint}{further} with the credentials of {}",
+                    installation.object
+                ));
+            }
             Ok::<_, Invalid>(accounts)
         };
         let own = accounts_of(controller, credentials::environment(cluster, controller).await?);

@@ -8,6 +8,8 @@ use kubemoor_doctor::Installation;
 use crate::cli::{self, Command};
 use crate::providers::ProviderName;
 
+const NETWORK: &str = "HCLOUD_NETWORK";
+
 /// Its flags under those that are given here, and the flags themselves. `None` if it has none that matter.
 pub fn settings(installation: &Installation<'_>) -> Option<(Settings, Vec<String>)> {
     let flags =
@@ -30,10 +32,20 @@ pub struct Variables {
 
 impl Variables {
     pub fn of(installation: &Installation<'_>, provider: ProviderName, local: &Environment) -> Self {
-        let is_wanted = |name: &str| provider.is_setting(name) && local.get(name).is_none();
+        let is_wanted = |name: &str| provider.is_setting(name) && local.names().all(|own| own != name);
         let mut variables = Self::default();
-        for variable in &installation.program.container.variables {
+        let all = &installation.program.container.variables;
+        let is_named = |wanted: &str| {
+            all.iter().any(|one| matches!(one, Variable::Literal { name, .. } | Variable::Key { name, .. } if name == wanted))
+        };
+        for variable in all {
             match variable {
+                // Of all that it might hold, this is what would make sound Nodes look wrong.
+                Variable::All { .. }
+                    if is_wanted(NETWORK) && !is_named(NETWORK) && variables.hidden.is_empty() =>
+                {
+                    variables.hidden.push(NETWORK.to_owned())
+                }
                 Variable::Literal { name, value } if is_wanted(name) => {
                     variables.literal.push((name.clone(), value.clone()))
                 }

@@ -1,6 +1,7 @@
 //! `doctor`, `explain` and `plan`. Most cases need no API server: they give a dump and a simulated cloud.
 
 mod controllers;
+mod false_alarms;
 mod live;
 mod network;
 mod nodes;

@@ -25,7 +25,9 @@ fn go_node(n: u8) -> NodeBuilder {
 /// Three Nodes, of which the third is kept out of balancers, and all as the Go controller leaves it.
 async fn kept_by_go() -> (HetznerSim, Vec<Value>) {
     let sim = HetznerSim::start(Hetzner::seeded(3)).await.unwrap();
-    let made = LoadBalancer { name: "web".into(), ..LoadBalancer::of_go_controller(UID) };
+    // The simulator counts IDs and addresses across all tests, and snapshots show them.
+    let (ipv4, ipv6) = (Some("203.0.113.1".into()), Some("2001:db8:b000::1".into()));
+    let made = LoadBalancer { name: "web".into(), ipv4, ipv6, ..LoadBalancer::of_go_controller(UID) };
     let made = made.listener(80, Listener::tcp(30080)).private_ip(NETWORK_ID, "198.19.0.200");
     let made =
         made.target(Target::server(1001).health("healthy")).target(Target::server(1002).health("healthy"));
@@ -33,7 +35,7 @@ async fn kept_by_go() -> (HetznerSim, Vec<Value>) {
     sim.edit(|hetzner| {
         let project = hetzner.project();
         (1001..=1003).for_each(|id| project.servers.get_mut(&id).unwrap().location = "fsn1".into());
-        project.add_load_balancer(made);
+        project.load_balancers.insert(5_000_000_010, made);
         project.networks.get_mut(&NETWORK_ID).unwrap().routes = vec![route(1, 1), route(2, 2), route(3, 3)];
     });
     let web = json!({

@@ -66,7 +66,7 @@ async fn a_pod_that_waits_for_reasons_of_its_own_is_explained_but_is_no_fault_of
         (&["pod/big"][..], 1, "Insufficient cpu"),
         (&["po", "far", "-n", "shop"], 1, "the affinity wants topology.kubernetes.io/zone In [\"pve-9\"]"),
         (&["pod/default/db"], 1, "Nodes that can use it: none"),
-        (&["pod/fine"], 0, "Nothing is wrong with it"),
+        (&["pod/fine"], 0, "The cloud does not hold it up"),
     ] {
         let text = ask.text(&[&["explain"], topic].concat(), code).await;
         assert!(text.contains(words), "{text}");
