@@ -18,8 +18,8 @@ use self::schedule::Interest;
 use crate::api::{Api, HaGroup, Resource, VmConfig};
 use crate::config::{Cluster, Features};
 
-/// The API has few worker processes, and other clients need them too.
-const CONCURRENT_READS: usize = 16;
+/// Bounded, as other clients need the API too; but no new Node is written until all are read.
+const CONCURRENT_READS: usize = 32;
 /// How many periods HA groups are kept when they only give labels, and not zones.
 const HA_PERIODS: u32 = 10;
 
