@@ -87,6 +87,17 @@ impl Real {
         eventually(&format!("{expected:?}"), PROVISIONING, check).await;
     }
 
+    async fn affinities_and_monitor_ports(&self) -> Result<Vec<String>> {
+        let (octavia, mut values) = (self.project.octavia(), Vec::new());
+        for pool in octavia.list("pools").await? {
+            let members = octavia.list(&format!("pools/{}/members", text(&pool["id"]))).await?;
+            let all =
+                members.iter().map(|member| &member["monitor_port"]).chain([&pool["session_persistence"]]);
+            values.extend(all.filter(|value| !value.is_null()).map(Value::to_string));
+        }
+        Ok(values)
+    }
+
     async fn floating_ips(&self) -> Result<Vec<String>> {
         let all = self.project.neutron().list("floatingips").await?;
         Ok(all
@@ -124,6 +135,8 @@ async fn assert_at_rest(kubemoor: &Controller) {
         lines.sort();
         lines
     };
+    // The last write shows in the cloud before its answer is counted.
+    kubemoor.periods(1).await;
     let before = writes().await;
     kubemoor.periods(3).await;
     assert!(!before.is_empty());
@@ -152,11 +165,7 @@ async fn a_real_balancer_is_made_updated_shared_repaired_and_deleted() {
     let shared = ["TCP 80 from none to a b, monitor none", "UDP 53 from none to a b, monitor none"];
     real.sees(Real::listeners, &shared).await;
     assert_eq!(services.synced("guest").await.ingress, web.ingress);
-    for pool in octavia.list("pools").await.unwrap() {
-        let members = octavia.list(&format!("pools/{}/members", text(&pool["id"]))).await.unwrap();
-        assert!(pool["session_persistence"].is_null(), "{pool}");
-        assert!(members.iter().all(|member| member["monitor_port"].is_null()), "{members:?}");
-    }
+    real.sees(Real::affinities_and_monitor_ports, &[""; 0]).await;
     assert_at_rest(&kubemoor).await;
 
     let pool = octavia.list("pools").await.unwrap().remove(0);
