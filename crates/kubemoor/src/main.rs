@@ -1,6 +1,7 @@
 //! The binary: flags, wiring and printing.
 
 mod cli;
+mod csi;
 mod import;
 mod inquiry;
 mod logging;
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
         cli::parse(std::env::args_os()).unwrap_or_else(|error| error.exit());
     match command {
         Command::Run(args) => run::main(&args, &ignored),
+        Command::Csi(plugin) => csi::main(&plugin, &ignored),
         Command::Doctor(args) => inquiry::doctor(&args),
         Command::Explain(args) => inquiry::explain(&args),
         Command::Plan(args) => inquiry::plan(&args),

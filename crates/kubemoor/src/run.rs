@@ -19,7 +19,7 @@ use crate::logging;
 use crate::providers::Wiring;
 
 /// The verbosity from which each cloud call is logged. Charts pass up to 4.
-const CALL_VERBOSITY: u32 = 5;
+pub const CALL_VERBOSITY: u32 = 5;
 
 pub fn main(args: &RunArgs, ignored: &[String]) -> ExitCode {
     let environment = Environment::of_process();
@@ -27,11 +27,15 @@ pub fn main(args: &RunArgs, ignored: &[String]) -> ExitCode {
     logging::init(args.logging_format, wiring.log_calls || args.verbosity >= CALL_VERBOSITY);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     ignored.iter().chain(&wiring.idle).for_each(|line| tracing::info!("{line}"));
+    on_one_thread(run(args, wiring, environment))
+}
 
+/// Runs a daemon to its end, and logs the error that ended it.
+pub fn on_one_thread(daemon: impl Future<Output = Result<()>>) -> ExitCode {
     // One thread: the work is waiting, and planning takes microseconds.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.context("cannot start").and_then(|runtime| {
-        let outcome = runtime.block_on(run(args, wiring, environment));
+        let outcome = runtime.block_on(daemon);
         // A name look-up that hangs must not hold up the exit.
         runtime.shutdown_background();
         outcome
@@ -83,7 +87,7 @@ async fn run(args: &RunArgs, wiring: Wiring, environment: Environment) -> Result
     Ok(())
 }
 
-fn on_signal() -> Result<CancellationToken> {
+pub fn on_signal() -> Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let shutdown = CancellationToken::new();
     let trigger = shutdown.clone();

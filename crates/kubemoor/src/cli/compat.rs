@@ -1,6 +1,7 @@
-//! Turns a Go controller's command line into Kubemoor's.
+//! Turns a Go program's command line into Kubemoor's.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 /// Flags that are accepted and change nothing.
 struct Idle {
@@ -52,9 +53,9 @@ const IDLE: &[Idle] = &[
     Idle {
         reason: "the log goes to standard error, set by --v and --logging-format",
         with_value: "vmodule log-flush-frequency log-json-info-buffer-size log-text-info-buffer-size stderrthreshold \
-                     log-dir log-file log-file-max-size log-backtrace-at",
+                     log-dir log-file log-file-max-size log-backtrace-at alsologtostderrthreshold",
         booleans: "log-json-split-stream log-text-split-stream logtostderr alsologtostderr add-dir-header one-output \
-                   skip-headers skip-log-headers",
+                   skip-headers skip-log-headers legacy-stderr-threshold-behavior",
     },
     Idle {
         reason: "it belongs to the Go library",
@@ -80,17 +81,21 @@ pub(super) fn translate(arguments: impl IntoIterator<Item = OsString>) -> (Vec<O
     arguments
         .next_if(|first| first.to_string_lossy().ends_with("cloud-controller-manager") && !is_flag(first));
     let is_ours = |first: &OsString| ["-h", "--help", "-V", "--version"].iter().any(|own| first == own);
-    if arguments.peek().is_some_and(|first| is_flag(first) && !is_ours(first)) {
+    let image_plugin = kept.first().and_then(csi_plugin);
+    let is_csi = image_plugin.is_some() || arguments.peek().is_some_and(|first| first == "csi");
+    if is_csi {
+        kept.extend(image_plugin.into_iter().flat_map(|plugin| ["csi".into(), plugin.into()]));
+    } else if arguments.peek().is_some_and(|first| is_flag(first) && !is_ours(first)) {
         kept.push("run".into());
     } else if arguments.peek().is_none_or(|first| first != "run") {
-        // Only the controller stands in for a Go program. Other commands have flags of the same names.
+        // The other commands stand in for no Go program, and have flags of the same names.
         kept.extend(arguments);
         return (kept, Vec::new());
     }
 
     let (mut ignored, mut controllers) = (Vec::new(), Vec::new());
     while let Some(argument) = arguments.next() {
-        let Some(flag) = argument.to_str().and_then(|text| text.strip_prefix("--")) else {
+        let Some(flag) = argument.to_str().and_then(|text| long_flag(text, is_csi)) else {
             kept.push(argument);
             continue;
         };
@@ -113,6 +118,20 @@ pub(super) fn translate(arguments: impl IntoIterator<Item = OsString>) -> (Vec<O
         kept.extend(["--controllers".into(), controllers.join(std::ffi::OsStr::new(","))]);
     }
     (kept, ignored)
+}
+
+/// The plugin that a Go image's entry point of this name runs.
+fn csi_plugin(program: &OsString) -> Option<&'static str> {
+    let plugin = Path::new(program).file_name()?.to_str()?.strip_prefix("proxmox-csi-")?;
+    ["node", "controller"].into_iter().find(|known| *known == plugin)
+}
+
+/// A long flag without its dashes. The CSI driver uses Go's own parser, for which one dash is enough.
+fn long_flag(argument: &str, one_dash_will_do: bool) -> Option<&str> {
+    let is_word = |flag: &&str| flag.chars().take(2).filter(char::is_ascii_alphabetic).count() == 2;
+    argument
+        .strip_prefix("--")
+        .or_else(|| argument.strip_prefix('-').filter(|flag| one_dash_will_do && is_word(flag)))
 }
 
 fn is_flag(argument: &OsString) -> bool {

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-pub use self::args::{RunArgs, ServingArgs};
+pub use self::args::{KubernetesArgs, RunArgs, ServingArgs};
 pub use self::inquiry::{ExplainArgs, InquiryArgs, Output, Topic, inherited_flags};
 
 const EXIT_STATUS: &str =
@@ -29,6 +29,9 @@ pub enum Command {
         after_help = "The other flags of the Go controllers are accepted, and logged as having no effect."
     )]
     Run(Box<RunArgs>),
+    /// Run a plugin of the Proxmox CSI driver
+    #[command(subcommand)]
+    Csi(crate::csi::Plugin),
     /// Say what is wrong, and how to fix it. Only reads
     #[command(args_override_self = true, after_help = EXIT_STATUS)]
     Doctor(Box<InquiryArgs>),

@@ -1,0 +1,43 @@
+use kubemoor_proxmox::CSI_DRIVER;
+use tonic::{Request, Response, Result};
+
+use crate::proto::plugin_capability::{Service, Type, VolumeExpansion, service, volume_expansion};
+use crate::proto::{
+    GetPluginCapabilitiesRequest, GetPluginCapabilitiesResponse, GetPluginInfoRequest, GetPluginInfoResponse,
+    PluginCapability, ProbeRequest, ProbeResponse, identity_server,
+};
+
+/// The same for both plugins, as CSI requires.
+pub(crate) struct Identity;
+
+#[tonic::async_trait]
+impl identity_server::Identity for Identity {
+    async fn get_plugin_info(
+        &self,
+        _: Request<GetPluginInfoRequest>,
+    ) -> Result<Response<GetPluginInfoResponse>> {
+        Ok(Response::new(GetPluginInfoResponse {
+            name: CSI_DRIVER.to_owned(),
+            vendor_version: env!("CARGO_PKG_VERSION").to_owned(),
+            ..Default::default()
+        }))
+    }
+
+    async fn get_plugin_capabilities(
+        &self,
+        _: Request<GetPluginCapabilitiesRequest>,
+    ) -> Result<Response<GetPluginCapabilitiesResponse>> {
+        let capabilities = [
+            Type::Service(Service { r#type: service::Type::ControllerService.into() }),
+            Type::Service(Service { r#type: service::Type::VolumeAccessibilityConstraints.into() }),
+            Type::VolumeExpansion(VolumeExpansion { r#type: volume_expansion::Type::Online.into() }),
+        ];
+        let capabilities = capabilities.map(|kind| PluginCapability { r#type: Some(kind) }).into();
+        Ok(Response::new(GetPluginCapabilitiesResponse { capabilities }))
+    }
+
+    /// Always ready: a failed probe gets the plugin restarted, which brings back neither a cloud nor a label.
+    async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ProbeResponse>> {
+        Ok(Response::new(ProbeResponse { ready: Some(true) }))
+    }
+}

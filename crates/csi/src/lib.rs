@@ -1,0 +1,12 @@
+//! The Proxmox CSI driver: a controller that talks to Proxmox VE, and a plugin on each Node that does not.
+
+pub mod busy;
+pub mod capability;
+mod identity;
+pub mod node;
+pub mod server;
+
+/// Messages, servers and clients, generated from `csi.proto`.
+pub mod proto {
+    tonic::include_proto!("csi.v1");
+}

@@ -1,0 +1,60 @@
+//! `kubemoor csi node`.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+use kubemoor_csi::node::{NodeId, NodePlugin};
+use kubemoor_csi::proto::node_server::NodeServer;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+
+use super::PluginArgs;
+
+#[derive(Args)]
+pub struct NodeArgs {
+    /// This Node's name, or NAME/VMID [default: NODE_NAME]
+    #[arg(long, value_name = "NAME")]
+    node_id: Option<String>,
+    #[command(flatten)]
+    pub(super) plugin: PluginArgs,
+}
+
+impl NodeArgs {
+    /// As in the Go driver, an empty flag leaves it to the variable.
+    fn id(&self) -> Result<NodeId> {
+        let mut given = [self.node_id.clone(), std::env::var("NODE_NAME").ok()].into_iter().flatten();
+        let id = given
+            .find(|id| !id.trim().is_empty())
+            .context("set --node-id or NODE_NAME to this Node's name")?;
+        id.trim().parse().map_err(|form| anyhow!("cannot use {id:?} from --node-id or NODE_NAME: {form}"))
+    }
+}
+
+pub async fn run(args: &NodeArgs, shutdown: CancellationToken) -> Result<()> {
+    let plugin = Arc::new(NodePlugin::new(args.id()?, &args.plugin.cluster().await?));
+    let routes = Routes::new(NodeServer::from_arc(plugin.clone()));
+    tokio::spawn(async move { plugin.await_topology().await });
+    args.plugin.serve(routes, &shutdown).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Plugin;
+    use crate::cli::{Command, Invocation, parse};
+
+    #[test]
+    fn the_go_driver_s_command_lines_are_understood() {
+        let lines = [
+            "/bin/proxmox-csi-node -v=5 --csi-address=unix:///run/csi.sock --node-id=web-1 --logtostderr",
+            "kubemoor csi node -v 5 -csi-address /run/csi.sock -log_dir /tmp -node-id=web-1",
+        ];
+        for line in lines {
+            let Invocation { command, ignored } = parse(line.split(' ').map(Into::into)).unwrap();
+            let Command::Csi(Plugin::Node(args)) = command else { panic!("{line} is another command") };
+            assert_eq!(args.id().unwrap().name, "web-1");
+            assert_eq!(args.plugin.csi_address.to_string(), "/run/csi.sock");
+            assert_eq!((args.plugin.verbosity, ignored.len()), (5, 1));
+        }
+    }
+}
