@@ -17,8 +17,12 @@ pub(crate) struct Route<H> {
 }
 
 impl<H> Route<H> {
+    pub const fn new(method: &'static str, template: &'static str, handler: H) -> Self {
+        Self { method, operation: Operation { template, is_login: false }, handler }
+    }
+
     pub const fn get(template: &'static str, handler: H) -> Self {
-        Self { method: "GET", operation: Operation { template, is_login: false }, handler }
+        Self::new("GET", template, handler)
     }
 
     /// A `POST` that trades credentials for a session.

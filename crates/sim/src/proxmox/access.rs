@@ -6,6 +6,23 @@ use std::time::Instant;
 /// The controller's role on either major version. Each version ignores the other's agent privilege.
 const CONTROLLER_ROLE: &[&str] = &["VM.Audit", "Sys.Audit", "VM.GuestAgent.Audit", "VM.Monitor"];
 
+/// The role that the Go CSI driver documents.
+const CSI_ROLE: &[&str] =
+    &["VM.Audit", "VM.Config.Disk", "Datastore.Allocate", "Datastore.AllocateSpace", "Datastore.Audit"];
+
+/// What replicated volumes need besides.
+const REPLICATION_ROLE: &[&str] = &[
+    "VM.Allocate",
+    "VM.Clone",
+    "VM.Config.CPU",
+    "VM.Config.HWType",
+    "VM.Config.Memory",
+    "VM.Config.Options",
+    "VM.Migrate",
+    "VM.PowerMgmt",
+    "VM.Replicate",
+];
+
 /// An API token.
 #[derive(Clone, Debug)]
 pub struct Token {
@@ -75,6 +92,30 @@ impl Acl {
     /// `VM.Audit`, `Sys.Audit` and the guest agent's privilege, on `/`.
     pub fn controller() -> Self {
         Self::none().grant("/", CONTROLLER_ROLE)
+    }
+
+    /// The CSI driver's role on `/`, which has no `Sys.Audit`.
+    pub fn csi() -> Self {
+        Self::none().grant("/", CSI_ROLE)
+    }
+
+    /// The CSI driver's role on `/`, with what replicated volumes need.
+    pub fn csi_with_replication() -> Self {
+        Self::none().grant("/", &[CSI_ROLE, REPLICATION_ROLE].concat())
+    }
+
+    /// Every privilege that the simulator asks for, on `/`.
+    pub fn administrator() -> Self {
+        Self::none().grant("/", &[CONTROLLER_ROLE, CSI_ROLE, REPLICATION_ROLE, &["Pool.Audit"]].concat())
+    }
+
+    /// Takes a privilege out of every entry.
+    #[must_use]
+    pub fn without(mut self, privilege: &str) -> Self {
+        for grant in self.grants.values_mut() {
+            grant.privileges.remove(privilege);
+        }
+        self
     }
 
     /// `VM.Audit` on `/` and nothing else.

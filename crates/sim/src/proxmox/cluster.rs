@@ -1,11 +1,13 @@
 //! A cluster, its hosts and its HA placement.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use super::access::{Acl, Ticket, Token, User};
 use super::storage::Storage;
 use super::vm::Vm;
+use super::{DoublePlug, ReplicationJob, Task, TaskFault, Volume};
 use crate::ids;
 
 /// How long the cluster keeps a host's last statistics.
@@ -35,6 +37,22 @@ pub struct Cluster {
     pub vms: BTreeMap<u32, Vm>,
     /// Storages by ID.
     pub storages: BTreeMap<String, Storage>,
+    /// The volumes of all storages, oldest first; see [`add_volume`](Self::add_volume).
+    pub volumes: Vec<Volume>,
+    /// Where new volumes get a sparse file each, for a real QEMU to use.
+    pub volume_directory: Option<PathBuf>,
+    /// Every task so far, oldest first.
+    pub tasks: Vec<Task>,
+    /// What goes wrong in tasks.
+    pub task_faults: Vec<TaskFault>,
+    /// How long a task runs; no time by default. It ends at the first call after that.
+    pub task_duration: Duration,
+    /// Replication jobs by ID.
+    pub replication: BTreeMap<String, ReplicationJob>,
+    /// When true, jobs wait for [`replicate`](Self::replicate), as real ones wait for the next minute.
+    pub replication_paused: bool,
+    /// When false, a VM that the API creates is listed with no name, as a real one is for some seconds.
+    pub new_vms_have_statistics: bool,
     /// Users by `name@realm`.
     pub users: BTreeMap<String, User>,
     /// API tokens by `name@realm!token`.
@@ -54,10 +72,11 @@ pub struct Cluster {
     /// The steps in which `uptime` advances in `/cluster/resources`; 1 s here, 10 s on a real host.
     pub statistics_period: Duration,
     pub(super) tickets: HashMap<String, Ticket>,
+    pub(super) past_double_plugs: Vec<DoublePlug>,
 }
 
 impl Cluster {
-    /// The cluster `lab`: hosts `pve-1` to `pve-3`, no VMs, the storages of a new installation, and the default token and user.
+    /// The cluster `lab`: hosts `pve-1` to `pve-3`, no VMs, the storages of a new installation, the default token and user, and `root@pam`.
     pub fn new(version: Version) -> Self {
         Self {
             name: "lab".into(),
@@ -69,7 +88,19 @@ impl Cluster {
                 ("local-lvm".into(), Storage::new("lvmthin", &["images", "rootdir"])),
             ]
             .into(),
-            users: [(super::USERNAME.into(), User::new(super::PASSWORD, Acl::controller()))].into(),
+            volumes: Vec::new(),
+            volume_directory: None,
+            tasks: Vec::new(),
+            task_faults: Vec::new(),
+            task_duration: Duration::ZERO,
+            replication: BTreeMap::new(),
+            replication_paused: false,
+            new_vms_have_statistics: true,
+            users: [
+                (super::USERNAME.into(), User::new(super::PASSWORD, Acl::controller())),
+                (super::ROOT.into(), User::new(super::PASSWORD, Acl::administrator())),
+            ]
+            .into(),
             tokens: [(super::TOKEN_ID.into(), Token::new(super::TOKEN_SECRET, Acl::controller()))].into(),
             ha_groups: BTreeMap::new(),
             ha_rules: BTreeMap::new(),
@@ -79,6 +110,7 @@ impl Cluster {
             ticket_lifetime: Duration::from_secs(2 * 3600),
             statistics_period: Duration::from_secs(1),
             tickets: HashMap::new(),
+            past_double_plugs: Vec::new(),
         }
     }
 
@@ -91,14 +123,20 @@ impl Cluster {
         Self { vms: (1..=instances).map(vm).collect(), ..Self::new(version) }
     }
 
-    /// Destroys a VM as Proxmox does, along with the ACL entries on it.
+    /// Destroys a VM as Proxmox does, along with the ACL entries on it and the disks that it has and owns.
     pub fn destroy_vm(&mut self, vmid: u32) -> Option<Vm> {
         let path = format!("/vms/{vmid}");
         let of_users = self.users.values_mut().map(|user| &mut user.acl);
         for acl in self.tokens.values_mut().map(|token| &mut token.acl).chain(of_users) {
             acl.grants.remove(&path);
         }
-        self.vms.remove(&vmid)
+        let vm = self.vms.remove(&vmid)?;
+        for volume in vm.referenced_volumes() {
+            if self.parse_volume(&volume).is_ok_and(|id| id.owner == vmid) {
+                self.remove_volume(&vm.host, &volume);
+            }
+        }
+        Some(vm)
     }
 
     /// Replaces what the default token and user may do.
@@ -114,6 +152,10 @@ impl Cluster {
     /// Invalidates every ticket issued so far.
     pub fn expire_tickets(&mut self) {
         self.tickets.clear();
+    }
+
+    pub(super) fn check_quorum(&self) -> Result<(), String> {
+        if self.quorate { Ok(()) } else { Err("cluster not ready - no quorum?".into()) }
     }
 
     /// The VMs as the answering host knows them.

@@ -2,16 +2,29 @@
 
 mod access;
 mod api;
+mod backend;
 mod cluster;
+mod disks;
+mod drive;
+mod pending;
+mod qmp;
+mod replication;
 mod storage;
+mod task;
 mod vm;
+mod volume;
 
 use std::io;
 
 pub use access::{Acl, Grant, Token, User};
 pub use cluster::{Cluster, HaGroup, HaRule, HaRuleKind, Host, HostState, Version};
+pub use disks::{DoublePlug, Hotplug, Pending};
+pub use drive::Drive;
+pub use replication::ReplicationJob;
 pub use storage::Storage;
+pub use task::{Task, TaskFault};
 pub use vm::{Agent, GuestInterface, GuestKind, Hardware, Nic, Power, Smbios, Vm};
+pub use volume::{Content, Volume};
 
 use crate::{Endpoint, Options, Sim};
 
@@ -23,6 +36,8 @@ pub const TOKEN_SECRET: &str = "00000000-0000-4000-8000-00000000c0de";
 pub const USERNAME: &str = "kubernetes@pve";
 /// The password of [`USERNAME`].
 pub const PASSWORD: &str = "simulated-pve-password";
+/// The one user who may copy volumes. Its password is [`PASSWORD`] too.
+pub const ROOT: &str = "root@pam";
 
 /// A running Proxmox VE cluster.
 pub type ProxmoxSim = Sim<Cluster>;

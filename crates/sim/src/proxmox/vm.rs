@@ -1,7 +1,9 @@
 //! A guest: a VM, a template or a container.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use super::{Hotplug, Pending};
 use crate::ids;
 
 /// A guest. Its VMID is its key in [`Cluster::vms`](super::Cluster::vms).
@@ -19,6 +21,14 @@ pub struct Vm {
     pub hardware: Hardware,
     /// The configuration that takes effect at the next start, if it differs.
     pub pending: Option<Hardware>,
+    /// The other keys in effect, as text: `scsiN`, `unusedN`, `scsihw`, `hotplug`, `protection`, ….
+    pub config: BTreeMap<String, String>,
+    /// Changes to those keys that have not taken effect.
+    pub pending_config: BTreeMap<String, Pending>,
+    /// The storage of its boot disk, `scsi0`, which is a line in its configuration and no volume.
+    pub boot_storage: Option<String>,
+    /// How its guest takes hot-plug.
+    pub hotplug: Hotplug,
     /// The state of its guest agent.
     pub agent: Agent,
     /// What the guest agent reports.
@@ -140,6 +150,12 @@ impl Vm {
                 nics: Vec::new(),
             },
             pending: None,
+            config: [("boot", "order=scsi0"), ("ostype", "l26"), ("scsihw", "virtio-scsi-single")]
+                .map(|(key, value)| (key.into(), value.into()))
+                .into(),
+            pending_config: BTreeMap::new(),
+            boot_storage: Some("local-lvm".into()),
+            hotplug: Hotplug::default(),
             agent: Agent::Running,
             interfaces: vec![loopback],
             has_statistics: true,
@@ -233,6 +249,11 @@ impl Vm {
         if let Some(pending) = self.pending.take() {
             self.hardware = pending;
         }
+        for key in self.pending_config.clone().keys() {
+            self.commit(key);
+        }
+        self.hotplug.asked.clear();
+        self.hotplug.released.clear();
         self.power = Power::Running(SystemTime::now());
     }
 

@@ -76,6 +76,13 @@ impl Api {
     pub async fn post(&self, path: &str, body: &Value) -> Answer {
         send(self.request(Method::POST, path).json(body)).await.unwrap()
     }
+
+    /// Sends the members of `parameters` as a form, or in the query where the method takes no body.
+    pub async fn form(&self, method: &str, path: &str, parameters: &Value) -> Answer {
+        let request = self.request(method.parse().unwrap(), path);
+        let has_body = matches!(method, "POST" | "PUT");
+        send(if has_body { request.form(parameters) } else { request.query(parameters) }).await.unwrap()
+    }
 }
 
 pub async fn send(request: RequestBuilder) -> reqwest::Result<Answer> {

@@ -73,7 +73,7 @@ static ROUTES: &[Route<Handler>] = &[
 ];
 
 const fn route(method: &'static str, template: &'static str, handler: Handler) -> Route<Handler> {
-    Route { method, operation: Operation { template, is_login: false }, handler }
+    Route::new(method, template, handler)
 }
 
 const fn post(template: &'static str, handler: Handler) -> Route<Handler> {

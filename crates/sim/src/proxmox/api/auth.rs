@@ -12,7 +12,7 @@ use crate::http::Request;
 use crate::ids;
 use crate::json::Object;
 use crate::proxmox::access::Ticket;
-use crate::proxmox::{Acl, Cluster};
+use crate::proxmox::{Acl, Cluster, ROOT};
 
 pub(super) enum Caller {
     Anonymous,
@@ -21,6 +21,18 @@ pub(super) enum Caller {
 }
 
 impl Caller {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Anonymous => "",
+            Self::Token(name) | Self::User(name) => name,
+        }
+    }
+
+    /// A token of root's is not root.
+    pub fn is_root(&self) -> bool {
+        self.name() == ROOT
+    }
+
     pub fn acl<'c>(&self, cluster: &'c Cluster) -> &'c Acl {
         static NONE: Acl = Acl { grants: BTreeMap::new() };
         match self {

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use super::auth::Caller;
 use super::error::Error;
 use crate::http::{PathParams, Query, Request};
+use crate::proxmox::drive::UNKNOWN_PROPERTY;
 use crate::proxmox::{Cluster, Host};
 
 pub(super) struct Call {
@@ -28,14 +29,18 @@ impl Call {
         Ok(Self { caller, position, path, params: params.collect() })
     }
 
-    /// Refuses any parameter that is not `known`.
+    /// Refuses any parameter that is not `known`, unless it repeats a part of the path.
     pub fn accept(&self, known: &[&str]) -> Result<(), Error> {
-        const UNKNOWN: &str =
-            "property is not defined in schema and the schema does not allow additional properties";
+        let repeats_path = |key, value: &str| !value.is_empty() && self.path.get(key) == value;
         self.params
-            .keys()
-            .find(|key| !known.contains(key))
-            .map_or(Ok(()), |key| Err(Error::parameter(key, UNKNOWN)))
+            .pairs()
+            .find(|(key, value)| !known.contains(key) && !repeats_path(key, value))
+            .map_or(Ok(()), |(key, _)| Err(Error::parameter(key, UNKNOWN_PROPERTY)))
+    }
+
+    pub fn number(&self, name: &str) -> Result<Option<usize>, Error> {
+        let refusal = |text| Error::parameter(name, format!("type check ('integer') failed - got '{text}'"));
+        self.params.get(name).map(|text| text.parse().map_err(|_| refusal(text))).transpose()
     }
 
     pub fn required(&self, name: &str) -> Result<&str, Error> {
@@ -78,10 +83,21 @@ impl Call {
         Ok(host)
     }
 
+    /// Whether the caller has `privilege` on `path`; on a VM, also through its pool.
+    pub fn may(&self, cluster: &Cluster, path: &str, privilege: &str) -> bool {
+        let vm = path.strip_prefix("/vms/").and_then(|vmid| cluster.listed_vms().get(&vmid.parse().ok()?));
+        self.caller.acl(cluster).allows(path, vm.and_then(|vm| vm.pool.as_deref()), privilege)
+    }
+
+    /// Demands any one of `privileges`.
+    pub fn require(&self, cluster: &Cluster, path: &str, privileges: &[&str]) -> Result<(), Error> {
+        let is_allowed = privileges.iter().any(|privilege| self.may(cluster, path, privilege));
+        if is_allowed { Ok(()) } else { Err(Error::forbidden(path, &privileges.join("|"))) }
+    }
+
     /// Demands `Sys.Audit` on `/`.
     pub fn require_sys_audit(&self, cluster: &Cluster) -> Result<(), Error> {
-        let is_allowed = self.caller.acl(cluster).allows("/", None, "Sys.Audit");
-        if is_allowed { Ok(()) } else { Err(Error::forbidden("/", "Sys.Audit")) }
+        self.require(cluster, "/", &["Sys.Audit"])
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::call::{Call, parse_vmid};
 use super::error::Error;
-use super::qemu;
+use super::{qemu, storage};
 use crate::json::Object;
 use crate::proxmox::{Acl, Cluster, GuestKind, Host, HostState, Vm};
 
@@ -25,7 +25,23 @@ pub(super) fn resources(cluster: &mut Cluster, call: &Call) -> Result<Value, Err
     if matches!(wanted, None | Some("node")) {
         entries.extend(cluster.hosts.iter().map(|(name, host)| host_entry(acl, name, host, now)));
     }
+    if matches!(wanted, None | Some("storage")) {
+        entries.extend(storage::resources(cluster, call));
+    }
     Ok(entries.into())
+}
+
+pub(super) fn hosts(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
+    call.accept(&[])?;
+    let (acl, now) = (call.caller.acl(cluster), SystemTime::now());
+    Ok(cluster.hosts.iter().map(|(name, host)| host_entry(acl, name, host, now)).collect())
+}
+
+pub(super) fn host_status(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
+    call.require(cluster, &format!("/nodes/{}", call.path.get("node")), &["Sys.Audit"])?;
+    let host = call.relay(cluster)?;
+    call.accept(&[])?;
+    Ok(json!({"cpu": 0.21, "uptime": 2_592_000, "cpuinfo": {"cpus": host.cpus}}))
 }
 
 fn vm_entry(cluster: &Cluster, acl: &Acl, vmid: u32, vm: &Vm, now: SystemTime) -> Value {

@@ -1,9 +1,9 @@
 //! Errors, whose text Proxmox puts in the status line.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::http::{Reply, status_text};
-use crate::json::{Object, wrap};
+use crate::json::Object;
 use crate::proxmox::{Cluster, Version};
 
 pub(super) const CONTENT_TYPE: &str = "application/json;charset=UTF-8";
@@ -20,13 +20,19 @@ enum Body {
     Empty,
     /// Refused by the web server.
     Plain,
-    /// Raised by a handler, perhaps about one parameter.
-    Json(Option<(String, String)>),
+    /// Raised by a handler, perhaps about parameters.
+    Json(Vec<(String, String)>),
+}
+
+impl From<String> for Error {
+    fn from(message: String) -> Self {
+        Self::died(&message)
+    }
 }
 
 impl Error {
     pub fn new(status: u16, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), body: Body::Json(None) }
+        Self { status, message: message.into(), body: Body::Json(Vec::new()) }
     }
 
     pub fn plain(status: u16, message: String) -> Self {
@@ -43,8 +49,21 @@ impl Error {
     }
 
     pub fn parameter(name: &str, problem: impl Into<String>) -> Self {
-        let body = Body::Json(Some((name.into(), problem.into())));
-        Self { status: 400, message: "Parameter verification failed.\n".into(), body }
+        Self::parameters(vec![(name.into(), problem.into())])
+    }
+
+    pub fn parameters(problems: Vec<(String, String)>) -> Self {
+        Self { status: 400, message: "Parameter verification failed.\n".into(), body: Body::Json(problems) }
+    }
+
+    /// The error as a task reports it, on one line.
+    pub fn into_exit_status(self) -> String {
+        let mut text =
+            if self.status == 500 { self.message } else { format!("{} {}", self.status, self.message) };
+        if let Body::Json(problems) = self.body {
+            text.extend(problems.iter().map(|(name, problem)| format!("{name}: {}\n", problem.trim_end())));
+        }
+        text.trim_end().replace('\n', " ")
     }
 
     pub fn forbidden(path: &str, privileges: &str) -> Self {
@@ -76,9 +95,9 @@ impl Error {
         let mut reply = match self.body {
             Body::Empty => Reply::empty(self.status),
             Body::Plain => Reply::text(self.status, self.message),
-            Body::Json(parameter) => {
+            Body::Json(problems) => {
                 let mut body = json!({"data": null});
-                body.set_some("errors", parameter.map(|(name, problem)| wrap(&name, problem)));
+                body.set_some("errors", (!problems.is_empty()).then(|| Value::from_iter(problems)));
                 body.set_some("message", (cluster.version > Version::Pve8Early).then_some(self.message));
                 Reply::json(self.status, body).header("content-type", CONTENT_TYPE)
             }

@@ -3,11 +3,16 @@
 mod auth;
 mod call;
 mod cluster;
+mod content;
 mod error;
 mod ha;
+mod lifecycle;
 mod permissions;
 mod qemu;
+mod replication;
 mod storage;
+mod tasks;
+mod update;
 
 use serde_json::{Value, json};
 
@@ -34,11 +39,43 @@ static ROUTES: &[Route<(Version, Handler)>] = {
         Route::get("/cluster/status", (Always, cluster::status)),
         Route::get("/cluster/ha/groups", (Always, ha::groups)),
         Route::get("/cluster/ha/rules", (Pve9, ha::rules)),
+        Route::get("/cluster/replication", (Always, replication::list)),
+        Route::new("POST", "/cluster/replication", (Always, replication::create)),
+        Route::get("/cluster/replication/{id}", (Always, replication::show)),
+        Route::new("PUT", "/cluster/replication/{id}", (Always, replication::update)),
+        Route::new("DELETE", "/cluster/replication/{id}", (Always, replication::delete)),
+        Route::get("/storage", (Always, storage::definitions)),
+        Route::get("/storage/{storage}", (Always, storage::definition)),
+        Route::get("/nodes", (Always, cluster::hosts)),
+        Route::get("/nodes/{node}/status", (Always, cluster::host_status)),
+        Route::new("POST", "/nodes/{node}/qemu", (Always, lifecycle::create)),
+        Route::new("DELETE", "/nodes/{node}/qemu/{vmid}", (Always, lifecycle::destroy)),
+        Route::new("POST", "/nodes/{node}/qemu/{vmid}/migrate", (Always, lifecycle::migrate)),
+        Route::new("POST", "/nodes/{node}/qemu/{vmid}/config", (Always, update::post)),
+        Route::new("PUT", "/nodes/{node}/qemu/{vmid}/config", (Always, update::put)),
+        Route::new("PUT", "/nodes/{node}/qemu/{vmid}/unlink", (Always, update::unlink)),
+        Route::new("PUT", "/nodes/{node}/qemu/{vmid}/resize", (Always, update::resize)),
+        Route::get("/nodes/{node}/qemu/{vmid}/pending", (Always, qemu::pending)),
         Route::get("/nodes/{node}/qemu/{vmid}/config", (Always, qemu::config)),
         Route::get("/nodes/{node}/qemu/{vmid}/status/current", (Always, qemu::status)),
         Route::get("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", (Always, qemu::interfaces)),
         Route::get("/nodes/{node}/storage", (Always, storage::list)),
         Route::get("/nodes/{node}/storage/{storage}/status", (Always, storage::status)),
+        Route::get("/nodes/{node}/storage/{storage}/content", (Always, content::list)),
+        Route::new("POST", "/nodes/{node}/storage/{storage}/content", (Always, content::allocate)),
+        Route::get("/nodes/{node}/storage/{storage}/content/{volume}", (Always, content::show)),
+        Route::new("POST", "/nodes/{node}/storage/{storage}/content/{volume}", (Always, content::copy)),
+        Route::new("DELETE", "/nodes/{node}/storage/{storage}/content/{volume}", (Always, content::delete)),
+        Route::get("/nodes/{node}/replication", (Always, replication::states)),
+        Route::get("/nodes/{node}/replication/{id}/status", (Always, replication::status)),
+        Route::new(
+            "POST",
+            "/nodes/{node}/replication/{id}/schedule_now",
+            (Always, replication::schedule_now),
+        ),
+        Route::get("/nodes/{node}/tasks", (Always, tasks::list)),
+        Route::get("/nodes/{node}/tasks/{upid}/status", (Always, tasks::status)),
+        Route::get("/nodes/{node}/tasks/{upid}/log", (Always, tasks::log)),
     ]
 };
 
@@ -65,7 +102,12 @@ impl Service for Api {
     }
 
     fn answer(&self, cluster: &mut Cluster, request: &Request) -> Reply {
-        match self.dispatch(cluster, request) {
+        cluster.end_due_tasks();
+        let outcome = self.dispatch(cluster, request);
+        if !cluster.replication_paused {
+            cluster.run_due_jobs();
+        }
+        match outcome {
             Ok(data) => Reply::json(200, wrap("data", data)).header("content-type", CONTENT_TYPE),
             Err(error) => error.into_reply(cluster),
         }
@@ -97,7 +139,12 @@ impl Api {
 }
 
 fn resolve(version: Version, request: &Request) -> Option<(Operation, Handler, PathParams)> {
-    let (route, params) = find_route(ROUTES, request.method(), request.path().strip_prefix(BASE_PATH)?)?;
+    let path = request.path().strip_prefix(BASE_PATH)?;
+    // The name of a volume takes the rest of the path, slashes included.
+    let joined = path
+        .split_once("/content/")
+        .map(|(head, name)| format!("{head}/content/{}", name.replace('/', "%2F")));
+    let (route, params) = find_route(ROUTES, request.method(), joined.as_deref().unwrap_or(path))?;
     let (since, handler) = route.handler;
     (since <= version).then_some((route.operation, handler, params))
 }

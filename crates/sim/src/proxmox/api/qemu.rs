@@ -1,5 +1,6 @@
 //! Calls about one VM, which are relayed to the host in the path.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,53 +10,86 @@ use super::call::{Call, parse_vmid};
 use super::error::Error;
 use crate::ids;
 use crate::json::{Object, wrap};
-use crate::proxmox::{Agent, Cluster, GuestInterface, GuestKind, Hardware, Host, Power, Smbios, Version, Vm};
+use crate::proxmox::disks::BOOT_DISK_GIB;
+use crate::proxmox::{
+    Agent, Cluster, GuestInterface, GuestKind, Hardware, Host, Pending, Power, Smbios, Version, Vm,
+};
 
-const DISK_GIB: u64 = 32;
+/// Makes the checks that come before the VM is looked for, in Proxmox's order: any one of
+/// `privileges`, the relay, the parameters.
+pub(super) fn admit(
+    cluster: &Cluster,
+    call: &Call,
+    privileges: &[&str],
+    parameters: &[&str],
+) -> Result<u32, Error> {
+    call.require(cluster, &format!("/vms/{}", call.path.get("vmid")), privileges)?;
+    call.relay(cluster)?;
+    call.accept(parameters)?;
+    parse_vmid(call.path.get("vmid"))
+}
 
-/// Finds the VM in Proxmox's order: any one of `privileges`, the relay, the parameters, the file.
+pub(super) fn load<'c>(cluster: &'c Cluster, host: &str, vmid: u32) -> Result<&'c Vm, String> {
+    let vm = cluster.listed_vms().get(&vmid).filter(|vm| vm.host == host && vm.kind != GuestKind::Container);
+    vm.ok_or_else(|| format!("Configuration file 'nodes/{host}/qemu-server/{vmid}.conf' does not exist"))
+}
+
 fn locate<'c>(
     cluster: &'c Cluster,
     call: &Call,
     privileges: &[&str],
     parameters: &[&str],
 ) -> Result<(u32, &'c Vm, &'c Host), Error> {
-    let vmid = parse_vmid(call.path.get("vmid"));
-    let vm = vmid.as_ref().ok().and_then(|vmid| cluster.listed_vms().get(vmid));
+    let vmid = admit(cluster, call, privileges, parameters)?;
+    Ok((vmid, load(cluster, call.path.get("node"), vmid)?, call.relay(cluster)?))
+}
 
-    let (acl, path) = (call.caller.acl(cluster), format!("/vms/{}", call.path.get("vmid")));
-    let pool = vm.and_then(|vm| vm.pool.as_deref());
-    if !privileges.iter().any(|privilege| acl.allows(&path, pool, privilege)) {
-        return Err(Error::forbidden(&path, &privileges.join("|")));
-    }
-
-    let name = call.path.get("node");
-    let host = call.relay(cluster)?;
-    call.accept(parameters)?;
-    let vmid = vmid?;
-    let vm = vm.filter(|vm| vm.host == name && vm.kind != GuestKind::Container).ok_or_else(|| {
-        Error::died(&format!("Configuration file 'nodes/{name}/qemu-server/{vmid}.conf' does not exist"))
-    })?;
-    Ok((vmid, vm, host))
+pub(super) fn digest(vm: &Vm) -> String {
+    let has_agent = vm.agent != Agent::NotConfigured;
+    let keys = (&vm.config, &vm.pending_config);
+    ids::digest(&(&vm.name, &vm.hardware, &vm.pending, keys, &vm.tags, &vm.lock, has_agent), 40)
 }
 
 pub(super) fn config(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
     let (vmid, vm, _) = locate(cluster, call, &["VM.Audit"], &["current"])?;
-    let hardware =
-        if call.flag("current")? { &vm.hardware } else { vm.pending.as_ref().unwrap_or(&vm.hardware) };
-    let has_agent = vm.agent != Agent::NotConfigured;
-    let mut config = json!({
-        "name": vm.name,
-        "boot": "order=scsi0",
-        "ostype": "l26",
-        "scsihw": "virtio-scsi-single",
-        "scsi0": format!("local-lvm:vm-{vmid}-disk-0,iothread=1,size={DISK_GIB}G"),
-        "digest": ids::digest(&(&vm.name, &vm.hardware, &vm.pending, &vm.tags, &vm.lock, has_agent), 40),
-    });
-    config.merge(hardware_keys(hardware));
-    config.set_some("agent", has_agent.then_some("1"));
+    Ok(if call.flag("current")? { config_in_effect(vmid, vm) } else { config_to_be(vmid, vm) })
+}
+
+fn config_in_effect(vmid: u32, vm: &Vm) -> Value {
+    let mut config = json!({"name": vm.name, "digest": digest(vm)});
+    config.set_some("scsi0", vm.boot_disk(vmid));
+    for (key, value) in &vm.config {
+        let flag = matches!(&**key, "onboot" | "protection").then(|| u8::from(value == "1"));
+        config[key] = flag.map_or_else(|| value.as_str().into(), Value::from);
+    }
+    config.merge(hardware_keys(&vm.hardware));
+    config.set_some("agent", (vm.agent != Agent::NotConfigured).then_some("1"));
     config.merge(markers(vm));
-    Ok(config)
+    config
+}
+
+fn config_to_be(vmid: u32, vm: &Vm) -> Value {
+    let mut restarted = vm.clone();
+    restarted.reboot();
+    let mut config = config_in_effect(vmid, &restarted);
+    config["digest"] = digest(vm).into();
+    config
+}
+
+/// Numbers stay numbers, whatever the schema says, and the digest is a row like any other.
+pub(super) fn pending(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
+    let (vmid, vm, _) = locate(cluster, call, &["VM.Audit"], &[])?;
+    let (now, then) = (config_in_effect(vmid, vm), config_to_be(vmid, vm));
+    let keys = [&now, &then].into_iter().filter_map(Value::as_object).flat_map(|config| config.keys());
+    let row = |key: &String| {
+        let is_forced = vm.pending_config.get(key) == Some(&Pending::Delete { force: true });
+        let mut row = json!({"key": key});
+        row.set_some("value", now.get(key).cloned());
+        row.set_some("pending", then.get(key).filter(|value| now.get(key) != Some(value)).cloned());
+        row.set_some("delete", then.get(key).is_none().then_some(1 + u8::from(is_forced)));
+        row
+    };
+    Ok(keys.collect::<BTreeSet<_>>().into_iter().map(row).collect())
 }
 
 fn hardware_keys(hardware: &Hardware) -> Value {
@@ -105,7 +139,7 @@ pub(super) fn statistics(version: Version, vm: &Vm) -> Value {
         "cpu": if is_running { json!(0.04) } else { json!(0) },
         "maxmem": memory,
         "mem": used(memory / 3),
-        "maxdisk": DISK_GIB << 30,
+        "maxdisk": BOOT_DISK_GIB << 30,
         "disk": 0,
         "diskread": used(740 << 20),
         "diskwrite": used(5 << 30),

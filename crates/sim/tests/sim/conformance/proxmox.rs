@@ -3,20 +3,33 @@
 use std::collections::BTreeSet;
 
 use kubemoor_sim::ProxmoxSim;
-use kubemoor_sim::proxmox::{self, Acl, HaGroup, HaRule, HostState, PASSWORD, USERNAME, Version, Vm};
+use kubemoor_sim::proxmox::{
+    self, Acl, HaGroup, HaRule, HostState, PASSWORD, Pending, Storage, USERNAME, Version, Vm,
+};
 use serde_json::{Map, Value, json};
 
 use super::{folder, read_json, spoiled, violations};
-use crate::client::Api;
-use crate::proxmox::start;
+use crate::proxmox::{as_root, start, with_token};
 
 /// What Proxmox's handlers return and its schema leaves out. Any other extra member is an error.
-const UNDOCUMENTED: [(&str, &[&str]); 4] = [
+const UNDOCUMENTED: [(&str, &[&str]); 10] = [
     ("/access/ticket", &["cap", "NeedTFA"]),
     ("/cluster/ha/groups", &["type", "nodes", "restricted", "nofailback", "digest"]),
     ("/cluster/ha/rules", &["type", "nodes", "resources", "strict", "affinity", "disable", "digest"]),
     ("/nodes/{node}/qemu/{vmid}/status/current", &["disk"]),
+    ("/nodes", &["id", "type", "disk", "maxdisk"]),
+    ("/storage", &["type", "content", "shared", "disable", "nodes", "digest"]),
+    ("/nodes/{node}/storage/{storage}/content", &["content"]),
+    ("/nodes/{node}/tasks", &["tokenid"]),
+    ("/nodes/{node}/tasks/{upid}/status", &["tokenid"]),
+    (
+        "/nodes/{node}/replication",
+        &["type", "guest", "jobnum", "source", "target", "schedule", "vmtype", "last_sync", "fail_count"],
+    ),
 ];
+
+/// Served for the Go driver, and missing from the excerpt of the description.
+const UNDESCRIBED: &str = "/nodes/{node}/status";
 
 struct Description {
     document: Value,
@@ -41,12 +54,15 @@ impl Description {
         let mut schema = to_json_schema(&operation["returns"]);
         let object = if schema["type"] == "array" { &mut schema["items"] } else { &mut schema };
         if let Some(properties) = object.get_mut("properties").and_then(Value::as_object_mut) {
-            // PVE 8 sends the same status of a storage, but describes none of it.
-            let is_undescribed = template.ends_with("{storage}/status");
-            for name in
-                difference["returns_only_in_9"].as_array().into_iter().flatten().filter(|_| !is_undescribed)
-            {
+            // PVE 8 sends these members too, but does not describe them.
+            let is_undescribed = template.ends_with("{storage}/status") || template.contains("/replication");
+            let only_in_9 = difference["returns_only_in_9"].as_array().into_iter().flatten();
+            for name in only_in_9.filter(|name| !is_undescribed && *name != "shared") {
                 properties.remove(name.as_str().unwrap());
+            }
+            if template.ends_with("/pending") {
+                // Declared strings, but numbers stay numbers.
+                properties["value"] = json!({"type": ["string", "integer"]});
             }
             for name in
                 UNDOCUMENTED.iter().filter(|(path, _)| *path == template).flat_map(|(_, names)| *names)
@@ -57,6 +73,9 @@ impl Description {
         if template == "/cluster/nextid" {
             // Declared an integer, but sent as a string.
             schema = json!({"type": "string", "pattern": "^[0-9]+$"});
+        }
+        if data.is_null() && operation["returns"]["optional"] == 1 {
+            return Vec::new();
         }
         violations(&schema, data)
     }
@@ -102,8 +121,8 @@ fn to_json_schema(dialect: &Value) -> Value {
 }
 
 /// A cluster in which every optional member appears somewhere, and is absent somewhere.
-async fn varied_cluster(version: Version) -> (ProxmoxSim, Api) {
-    let (sim, api) = start(version).await;
+async fn varied_cluster(version: Version) -> ProxmoxSim {
+    let (sim, _) = start(version).await;
     sim.edit(|pve| {
         let mut busy = Vm::new("busy").sku("c1.m").tag("k8s").in_pool("k8s").nic("eth1", &["192.0.2.7"]);
         (busy.lock, busy.ha_state, busy.hardware.vcpus) =
@@ -114,40 +133,83 @@ async fn varied_cluster(version: Version) -> (ProxmoxSim, Api) {
         pve.ha_groups.insert("rack".into(), HaGroup::new(&["pve-1"]));
         pve.ha_rules.insert("near".into(), HaRule::node_affinity(&["pve-1"], &[200]));
         pve.ha_rules.insert("apart".into(), HaRule { disabled: true, ..HaRule::keep_apart(&[100, 200]) });
-        pve.set_acl(
-            Acl::controller().grant("/pool", &["Pool.Audit"]).grant("/storage", &["Datastore.Audit"]),
-        );
+        pve.set_acl(Acl::administrator());
+        pve.storages.insert("zfs".into(), Storage::images("zfspool").on(&["pve-1", "pve-3"]));
+        pve.storages.insert("nfs".into(), Storage::images("nfs"));
+        pve.vms.insert(300, Vm::new("holder").stopped());
+        pve.add_volume("pve-1", "zfs:vm-300-a", 1 << 30);
+        pve.attach(300, 1, "zfs:vm-300-a");
+        pve.add_volume("pve-1", "local-lvm:vm-9999-a", 1 << 30);
+        pve.attach(100, 1, "local-lvm:vm-9999-a,backup=0");
+        let vm = pve.vm(100);
+        vm.config.insert("protection".into(), "0".into());
+        vm.pending_config.insert("scsihw".into(), Pending::Set("lsi".into()));
+        vm.pending_config.insert("ostype".into(), Pending::Delete { force: false });
         pve.storages.get_mut("local").unwrap().disabled = true;
     });
-    (sim, api)
+    sim
+}
+
+/// Every write, with its VMID and parameters, in an order in which each succeeds. Reads come before the first `DELETE`.
+fn writes() -> Vec<(&'static str, &'static str, &'static str, Value)> {
+    vec![
+        ("POST", "/access/ticket", "", json!({"username": USERNAME, "password": PASSWORD})),
+        (
+            "POST",
+            "/nodes/{node}/storage/{storage}/content",
+            "",
+            json!({"vmid": 9999, "filename": "vm-9999-b", "size": "1G"}),
+        ),
+        ("POST", "/nodes/{node}/storage/{storage}/content/{volume}", "", json!({"target": "vm-9999-c"})),
+        ("POST", "/nodes/{node}/qemu/{vmid}/config", "100", json!({"scsi2": "local-lvm:vm-9999-b"})),
+        ("PUT", "/nodes/{node}/qemu/{vmid}/config", "100", json!({"scsi3": "local-lvm:vm-9999-c"})),
+        ("PUT", "/nodes/{node}/qemu/{vmid}/resize", "100", json!({"disk": "scsi2", "size": "2G"})),
+        ("PUT", "/nodes/{node}/qemu/{vmid}/unlink", "100", json!({"idlist": "scsi3"})),
+        ("POST", "/nodes/{node}/qemu", "", json!({"vmid": 301, "name": "new"})),
+        ("POST", "/cluster/replication", "", json!({"id": "300-0", "type": "local", "target": "pve-3"})),
+        ("PUT", "/cluster/replication/{id}", "", json!({"schedule": "*/5"})),
+        ("POST", "/nodes/{node}/replication/{id}/schedule_now", "", json!({})),
+        ("DELETE", "/cluster/replication/{id}", "", json!({})),
+        ("DELETE", "/nodes/{node}/storage/{storage}/content/{volume}", "", json!({})),
+        ("DELETE", "/nodes/{node}/qemu/{vmid}", "301", json!({})),
+        ("POST", "/nodes/{node}/qemu/{vmid}/migrate", "300", json!({"target": "pve-3"})),
+    ]
 }
 
 #[tokio::test]
 async fn every_route_exists_in_its_version_and_answers_as_described() {
     for version in [Version::Pve8Early, Version::Pve8, Version::Pve9] {
         let Some(description) = Description::load(version) else { return };
-        let (sim, api) = varied_cluster(version).await;
-        for (method, template) in proxmox::routes(version) {
+        let sim = varied_cluster(version).await;
+        let (api, root) = (with_token(sim.url()), as_root(&sim).await);
+        let reads = proxmox::routes(version).into_iter().filter(|(method, _)| *method == "GET");
+        let reads = reads.flat_map(|(method, template)| {
             // A template runs no guest agent.
-            let vmids: &[&str] =
-                if template.contains("/agent/") { &["100", "200"] } else { &["100", "200", "201"] };
-            for vmid in vmids {
-                let path = template
-                    .replace("{node}", "pve-1")
-                    .replace("{vmid}", vmid)
-                    .replace("{storage}", "local-lvm");
-                let answer = match method {
-                    "GET" => api.get(&path).await,
-                    _ => api.post(&path, &json!({"username": USERNAME, "password": PASSWORD})).await,
-                };
-                assert_eq!(answer.status, 200, "{version:?} {path}: {answer:?}");
-                assert_eq!(
-                    description.check(method, template, &answer.json["data"]),
-                    [""; 0],
-                    "{version:?} {path}"
-                );
+            let vmids = &["100", "200", "201"][..if template.contains("/agent/") { 2 } else { 3 }];
+            vmids.iter().map(move |vmid| (method, template, *vmid, json!({})))
+        });
+        let mut calls = writes();
+        let first_delete = calls.iter().position(|(method, ..)| *method == "DELETE").unwrap();
+        calls.splice(first_delete..first_delete, reads);
+
+        for (method, template, vmid, parameters) in calls {
+            let upid = sim.read(|pve| pve.tasks.last().map(|task| task.upid.clone())).unwrap_or_default();
+            let path = template
+                .replace("{node}", "pve-1")
+                .replace("{vmid}", vmid)
+                .replace("{storage}", "local-lvm")
+                .replace("{volume}", "vm-9999-b")
+                .replace("{id}", "300-0")
+                .replace("{upid}", &upid);
+            let caller = if parameters["target"] == "vm-9999-c" { &root } else { &api };
+            let answer = caller.form(method, &path, &parameters).await;
+            assert_eq!(answer.status, 200, "{version:?} {path}: {answer:?}");
+            if template != UNDESCRIBED {
+                let problems = description.check(method, template, &answer.json["data"]);
+                assert_eq!(problems, [""; 0], "{version:?} {path}");
             }
         }
+        sim.read(|pve| pve.tasks.iter().for_each(|task| assert_eq!(task.exit_status.as_deref(), Some("OK"))));
         let served =
             proxmox::routes(version).into_iter().map(|(method, template)| format!("{method} {template}"));
         assert_eq!(sim.calls().by_route.into_keys().collect::<BTreeSet<_>>(), served.collect());
