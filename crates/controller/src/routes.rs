@@ -110,12 +110,13 @@ impl RouteWork {
         let mut plan = match self.table.as_ref()? {
             Ok(table) => {
                 let routing = Routing { account, table, memory: &self.memory, attempts: &self.attempts };
-                routes::plan(world, settings, &routing, now)
+                let plan = routes::plan(world, settings, &routing, now);
+                self.memory.remember(&plan);
+                self.attempts.keep_only(&plan.described, now);
+                plan
             }
             Err(cause) => routes::unreadable(world, cause),
         };
-        self.memory.remember(&plan);
-        self.attempts.keep_only(&plan.described, now);
         self.findings = std::mem::take(&mut plan.findings);
 
         let (is_fresh, has_work) = (std::mem::take(&mut self.is_fresh), !plan.triage.runnable.is_empty());

@@ -26,7 +26,7 @@ pub struct NodeRoutes {
 #[derive(Debug, Default)]
 pub struct Memory {
     first_seen: BTreeMap<Route, Timestamp>,
-    /// Routes that one of our Nodes had, which stay ours if it leaves and its server lives on.
+    /// Routes that one of our Nodes had or was given, which stay ours if it leaves and its server lives on.
     served: BTreeSet<Route>,
 }
 
@@ -194,7 +194,11 @@ impl<'a> Planner<'a> {
             let changes_before = self.plan.changes.len();
             if !self.plan.served.contains(&route) {
                 match self.kept.iter().find(|(other, _)| destination.contains(&other.destination)) {
-                    None => self.push(RouteChange::Add(route), Some(&node.name)),
+                    None => {
+                        // Its Node may be gone before the table is read again.
+                        self.plan.served.insert(route);
+                        self.push(RouteChange::Add(route), Some(&node.name));
+                    }
                     Some((_, Keep::Undecided)) => is_under_way = true,
                     Some((other, Keep::Foreign(why))) => {
                         routes.findings.push(blocked(table, route, *other, why));

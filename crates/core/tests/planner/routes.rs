@@ -66,17 +66,18 @@ impl Network {
 
     /// As a process that has just started.
     fn plan(&self) -> RoutePlan {
-        let mut memory = Memory::default();
+        self.plan_with(&mut Memory::default())
+    }
+
+    fn plan_with(&self, memory: &mut Memory) -> RoutePlan {
         memory.observe(&self.table, NOW);
         let settings =
             Settings { cluster_cidrs: vec!["10.244.0.0/16".parse().unwrap()], ..Settings::default() };
-        let routing = Routing {
-            account: &self.account,
-            table: &self.table,
-            memory: &memory,
-            attempts: &Attempts::default(),
-        };
-        routes::plan(&self.world, &settings, &routing, NOW)
+        let routing =
+            Routing { account: &self.account, table: &self.table, memory, attempts: &Attempts::default() };
+        let plan = routes::plan(&self.world, &settings, &routing, NOW);
+        memory.remember(&plan);
+        plan
     }
 
     fn apply(&mut self, change: &RouteChange) {
@@ -134,4 +135,15 @@ fn a_route_to_nowhere_stays_until_a_whole_and_newer_inventory_says_so() {
     assert!(!removes(&network) && network.plan().needs_inventory);
     network.list(1..LIVE, NOW);
     assert!(!removes(&network));
+}
+
+#[test]
+fn a_route_is_removed_if_its_node_leaves_between_the_write_and_the_next_read() {
+    for has_ports in [false, true] {
+        let (mut network, mut memory) = (Network::new([], has_ports), Memory::default());
+        network.plan_with(&mut memory).changes.iter().for_each(|change| network.apply(change));
+        network.world.cluster.remove(&joining(0).name);
+        network.plan_with(&mut memory).changes.iter().for_each(|change| network.apply(change));
+        assert_eq!(network.table.routes, [route(1, 1), route(2, 2)]);
+    }
 }
