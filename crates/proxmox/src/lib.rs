@@ -6,6 +6,7 @@ pub mod config;
 mod dialect;
 mod inventory;
 mod storage;
+pub mod volumes;
 
 use std::path::PathBuf;
 use std::sync::Arc;

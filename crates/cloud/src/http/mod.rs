@@ -110,6 +110,7 @@ impl Http {
         request: reqwest::Request,
     ) -> Result<Answer, CloudError> {
         let (method, url) = (request.method().clone(), request.url().clone());
+        let timeout = request.timeout().copied().unwrap_or(self.timeout);
         let sensitive = request.headers().values().filter(|value| value.is_sensitive());
         let credentials = sensitive
             .filter_map(|value| value.to_str().ok()?.trim_end_matches('=').rsplit([' ', '=']).next());
@@ -124,7 +125,7 @@ impl Http {
         let status = outcome.as_ref().ok().map(|answer| answer.status.as_u16());
         self.observer.call(&self.account, operation, status, began.elapsed());
         tracing::debug!(account = %self.account, %method, %url, status, took = ?began.elapsed(), "cloud call");
-        outcome.map_err(|error| transport_error::explain(&error, &url, self.timeout))
+        outcome.map_err(|error| transport_error::explain(&error, &url, timeout))
     }
 }
 

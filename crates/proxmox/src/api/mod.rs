@@ -1,8 +1,12 @@
 //! A thin, typed slice of the Proxmox VE API.
 
+mod disks;
 mod model;
+mod replication;
 mod session;
 mod storage;
+mod tasks;
+mod vm;
 
 use std::sync::Arc;
 
@@ -14,10 +18,15 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+pub use self::disks::Content;
+pub(crate) use self::model::smbios_uuid;
 use self::model::{AgentReply, ErrorBody, HaEntry, StatusEntry};
 pub use self::model::{HaGroup, Interface, Resource, VmConfig};
+pub use self::replication::Job;
 use self::session::Session;
 pub use self::storage::StorageStatus;
+pub use self::tasks::{Task, TaskState};
+pub use self::vm::Setting;
 use crate::config::Cluster;
 
 pub struct Api {

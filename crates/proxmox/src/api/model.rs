@@ -35,6 +35,15 @@ pub struct Resource {
     /// Left out unless the caller has `Pool.Audit`.
     #[serde(default, deserialize_with = "scalar")]
     pub pool: Option<String>,
+    /// The rest is for a storage, which has an entry for each host that it is enabled on.
+    #[serde(default, deserialize_with = "scalar")]
+    pub storage: Option<String>,
+    #[serde(default, deserialize_with = "scalar")]
+    pub plugintype: Option<String>,
+    #[serde(default, deserialize_with = "scalar")]
+    pub shared: Option<u8>,
+    #[serde(default, deserialize_with = "scalar")]
+    pub content: Option<String>,
 }
 
 impl Resource {
@@ -70,7 +79,7 @@ pub struct VmConfig {
 
 impl VmConfig {
     pub fn uuid(&self) -> Option<Uuid> {
-        Uuid::parse(property(&self.smbios1, "uuid")?)
+        smbios_uuid(&self.smbios1)
     }
 
     pub fn sku(&self) -> Option<String> {
@@ -89,6 +98,10 @@ impl VmConfig {
         let memory = self.memory.as_deref().map(|memory| property(memory, "current").unwrap_or(memory));
         u64::from(memory.and_then(|mebibytes| mebibytes.parse::<u32>().ok()).unwrap_or(512)) << 20
     }
+}
+
+pub(crate) fn smbios_uuid(smbios1: &str) -> Option<Uuid> {
+    Uuid::parse(property(smbios1, "uuid")?)
 }
 
 /// A value from a comma-separated `key=value` list. It may itself end in `=`.

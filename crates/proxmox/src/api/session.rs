@@ -17,6 +17,8 @@ use crate::config::{Cluster, Login};
 
 /// Well above the three seconds for which Proxmox holds back a 401.
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// A hot-unplug waits for the guest, and a relay between hosts gives up only after 30 seconds.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A ticket is valid for two hours.
 const TICKET_LIFE: Duration = Duration::from_secs(3600);
 
@@ -27,12 +29,28 @@ pub(super) struct Session {
     preferred: AtomicUsize,
     login: Login,
     /// Locked across a login, so that concurrent calls share one.
-    cookie: Mutex<Option<Cached<HeaderValue>>>,
+    ticket: Mutex<Option<Cached<Ticket>>>,
 }
 
 #[derive(Deserialize)]
-struct Ticket {
+struct Grant {
     ticket: SecretString,
+    #[serde(rename = "CSRFPreventionToken")]
+    csrf_token: Option<SecretString>,
+}
+
+#[derive(Clone)]
+struct Ticket {
+    cookie: HeaderValue,
+    csrf_token: Option<HeaderValue>,
+}
+
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    operation: &'static str,
+    method: &'a Method,
+    path: &'a [&'a str],
+    parameters: &'a [(&'a str, &'a str)],
 }
 
 impl Session {
@@ -47,7 +65,7 @@ impl Session {
             endpoints: cluster.endpoints.clone(),
             preferred: AtomicUsize::new(0),
             login: cluster.login.clone(),
-            cookie: Mutex::new(None),
+            ticket: Mutex::new(None),
         })
     }
 
@@ -63,7 +81,8 @@ impl Session {
         for (at, endpoint) in
             endpoints.skip(self.preferred.load(Ordering::Relaxed)).take(self.endpoints.len())
         {
-            match self.get_from(endpoint, operation, path, query).await {
+            match self.send(endpoint, Call { operation, method: &Method::GET, path, parameters: query }).await
+            {
                 Ok(answer) => {
                     self.preferred.store(at, Ordering::Relaxed);
                     return Ok(answer);
@@ -74,31 +93,48 @@ impl Session {
         }
         let combined =
             failures.into_iter().reduce(|all, next| CloudError { detail: format!("{all}; {next}"), ..all });
-        Err(combined.unwrap_or_else(|| CloudError::new(ErrorKind::Misconfigured, "no url is configured")))
+        Err(combined.unwrap_or_else(no_url))
     }
 
-    async fn get_from(
+    /// Goes to the endpoint that last answered, and to no other, as it may have happened.
+    pub async fn write(
         &self,
-        endpoint: &Endpoint,
         operation: &'static str,
+        method: Method,
         path: &[&str],
-        query: &[(&str, &str)],
+        parameters: &[(&str, &str)],
     ) -> Result<Answer, CloudError> {
-        let send = |name, credential: HeaderValue| {
-            self.http.send(
-                operation,
-                self.http.request(Method::GET, endpoint.url(path)).query(query).header(name, credential),
-            )
+        let endpoint = self.endpoints.get(self.preferred.load(Ordering::Relaxed)).ok_or_else(no_url)?;
+        self.send(endpoint, Call { operation, method: &method, path, parameters }).await
+    }
+
+    async fn send(&self, endpoint: &Endpoint, call: Call<'_>) -> Result<Answer, CloudError> {
+        let request = || {
+            let request = self.http.request(call.method.clone(), endpoint.url(call.path));
+            match *call.method {
+                Method::GET => request.query(call.parameters),
+                // Proxmox refuses a body here.
+                Method::DELETE => request.query(call.parameters).timeout(WRITE_TIMEOUT),
+                _ => request.form(call.parameters).timeout(WRITE_TIMEOUT),
+            }
+        };
+        let with_ticket = |Ticket { cookie, csrf_token }| {
+            let mut request = request().header(header::COOKIE, cookie);
+            if let Some(token) = csrf_token.filter(|_| call.method != Method::GET) {
+                request = request.header("CSRFPreventionToken", token);
+            }
+            self.http.send(call.operation, request)
         };
         let answer = match &self.login {
             Login::Token { id, secret } => {
-                send(header::AUTHORIZATION, secret_header(&format!("PVEAPIToken={id}="), secret)?).await?
+                let token = secret_header(&format!("PVEAPIToken={id}="), secret)?;
+                self.http.send(call.operation, request().header(header::AUTHORIZATION, token)).await?
             }
             Login::Password { username, password } => {
-                let cookie = self.cookie(endpoint, username, password, None).await?;
-                match send(header::COOKIE, cookie.clone()).await? {
+                let ticket = self.ticket(endpoint, username, password, None).await?;
+                match with_ticket(ticket.clone()).await? {
                     refused if refused.status == StatusCode::UNAUTHORIZED => {
-                        send(header::COOKIE, self.cookie(endpoint, username, password, Some(&cookie)).await?)
+                        with_ticket(self.ticket(endpoint, username, password, Some(&ticket.cookie)).await?)
                             .await?
                     }
                     answer => answer,
@@ -114,31 +150,38 @@ impl Session {
     }
 
     /// The present ticket, or a new one if there is none, it is old, or it is the `refused` one.
-    async fn cookie(
+    async fn ticket(
         &self,
         endpoint: &Endpoint,
         username: &str,
         password: &SecretString,
         refused: Option<&HeaderValue>,
-    ) -> Result<HeaderValue, CloudError> {
-        let mut slot = self.cookie.lock().await;
-        if let Some(cookie) =
-            slot.as_ref().filter(|cookie| cookie.age() < TICKET_LIFE && Some(&cookie.value) != refused)
+    ) -> Result<Ticket, CloudError> {
+        let mut slot = self.ticket.lock().await;
+        if let Some(ticket) =
+            slot.as_ref().filter(|ticket| ticket.age() < TICKET_LIFE && Some(&ticket.value.cookie) != refused)
         {
-            return Ok(cookie.value.clone());
+            return Ok(ticket.value.clone());
         }
         *slot = None;
         let form = [("username", username), ("password", password.expose_secret())];
         let request = self.http.request(Method::POST, endpoint.url(&["access", "ticket"])).form(&form);
         let answer = self.http.send("login", request).await?;
-        let Ticket { ticket } = super::data(&answer)?;
+        let Grant { ticket, csrf_token } = super::data(&answer)?;
         if ticket.expose_secret().contains("!tfa!") {
             let error =
                 CloudError::new(ErrorKind::Unauthorized, format!("user {username} needs a second factor"));
             return Err(error.with_fix("use an API token, or a user without one"));
         }
-        let cookie = secret_header("PVEAuthCookie=", &ticket)?;
-        *slot = Some(Cached::new(cookie.clone()));
-        Ok(cookie)
+        let ticket = Ticket {
+            cookie: secret_header("PVEAuthCookie=", &ticket)?,
+            csrf_token: csrf_token.map(|token| secret_header("", &token)).transpose()?,
+        };
+        *slot = Some(Cached::new(ticket.clone()));
+        Ok(ticket)
     }
+}
+
+fn no_url() -> CloudError {
+    CloudError::new(ErrorKind::Misconfigured, "no url is configured")
 }

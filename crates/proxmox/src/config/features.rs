@@ -6,7 +6,7 @@ use kubemoor_cloud::config::{Sources, parse_network, split_list};
 
 const NETWORK_KEYS: [&str; 4] =
     ["ipv6_support_disabled", "external_ip_cidrs", "ip_sort_order", "ip_sort_order_inverted"];
-/// The last two are for the CSI driver, and for a Go controller that shares the file.
+/// The last is for a Go controller that shares the file.
 const FEATURE_KEYS: [&str; 5] = ["provider", "ha_group", "network", "controllerVmID", "force_update_labels"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub struct Features {
     pub external: Networks,
     /// Those listed sort addresses; those excluded remove them.
     pub order: Networks,
+    /// The VMID in the names of new disks, if not the usual one.
+    pub disk_owner: Option<u32>,
 }
 
 /// A list of CIDRs, where `!` marks an exclusion.
@@ -87,6 +89,7 @@ impl Features {
                 .unwrap_or(false),
             external: Networks::read(sources, parent("external_ip_cidrs"), "external_ip_cidrs"),
             order: Networks::read(sources, parent("ip_sort_order"), "ip_sort_order"),
+            disk_owner: disk_owner(sources, features),
         };
         let order =
             parent("ip_sort_order").get("ip_sort_order").filter(|_| read.order != Networks::default());
@@ -114,6 +117,20 @@ fn uuid_provider_ids(sources: &mut Sources, features: &Yaml) -> bool {
         );
     }
     is_capmox
+}
+
+fn disk_owner(sources: &mut Sources, features: &Yaml) -> Option<u32> {
+    let (text, place) = features.text(sources, "controllerVmID")?;
+    let vmid = text.parse().ok().filter(|vmid| (101..=999_999_999).contains(vmid));
+    // Only a warning, as the controller manager does not need it.
+    if vmid.is_none() && text != "0" {
+        sources.warn(
+            place,
+            "controllerVmID is no VMID above 100, so 9999 is used",
+            "write one that no VM has",
+        );
+    }
+    vmid
 }
 
 fn agent_addresses(sources: &mut Sources, (parent, key): (&Yaml, &str)) -> bool {

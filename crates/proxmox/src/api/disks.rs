@@ -1,0 +1,90 @@
+//! The disks on a storage.
+
+use std::collections::BTreeMap;
+
+use kubemoor_cloud::http::Method;
+use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_core::cloud::CloudError;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{Api, Task, data};
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Content {
+    #[serde(rename = "volid")]
+    pub volume_id: String,
+    #[serde(default, deserialize_with = "scalar")]
+    pub size: Option<u64>,
+    /// In seconds since 1970, where the storage knows.
+    #[serde(default, rename = "ctime", deserialize_with = "scalar")]
+    pub created: Option<i64>,
+}
+
+#[derive(Deserialize)]
+struct StorageConfig {
+    storage: String,
+    #[serde(default, deserialize_with = "or_default")]
+    nodes: String,
+}
+
+impl Api {
+    /// Silently leaves out what the caller may not use.
+    pub async fn disks(
+        &self,
+        (host, storage): (&str, &str),
+        owner: Option<u32>,
+    ) -> Result<Vec<Content>, CloudError> {
+        let owner = owner.map(|owner| owner.to_string());
+        let query: Vec<_> = owner.iter().map(|id| ("vmid", &**id)).chain([("content", "images")]).collect();
+        data(&self.session.get("disks", &["nodes", host, "storage", storage, "content"], &query).await?)
+    }
+
+    /// Returns the volume ID, which a storage may choose itself.
+    pub async fn allocate_disk(
+        &self,
+        (host, storage): (&str, &str),
+        (owner, file_name): (u32, &str),
+        bytes: u64,
+    ) -> Result<String, CloudError> {
+        let (owner, kibibytes) = (owner.to_string(), bytes.div_ceil(1024).to_string());
+        let form = [("vmid", &*owner), ("filename", file_name), ("size", &kibibytes)];
+        let path = ["nodes", host, "storage", storage, "content"];
+        data(&self.session.write("allocate_disk", Method::POST, &path, &form).await?)
+    }
+
+    /// Proxmox does not check whether a VM uses the disk.
+    pub async fn free_disk(
+        &self,
+        (host, storage): (&str, &str),
+        disk: &str,
+    ) -> Result<Option<Task>, CloudError> {
+        let path = ["nodes", host, "storage", storage, "content", disk];
+        self.command("free_disk", Method::DELETE, &path, &[]).await
+    }
+
+    /// On shared storage it does nothing, and reports success.
+    pub async fn copy_disk(
+        &self,
+        (host, storage): (&str, &str),
+        disk: &str,
+        (to_host, to_disk): (&str, &str),
+    ) -> Result<Option<Task>, CloudError> {
+        let path = ["nodes", host, "storage", storage, "content", disk];
+        self.command("copy_disk", Method::POST, &path, &[("target", to_disk), ("target_node", to_host)]).await
+    }
+
+    /// Whether the storage is set up for some hosts only.
+    pub async fn is_restricted(&self, storage: &str) -> Result<bool, CloudError> {
+        let all: Vec<StorageConfig> = data(&self.session.get("storage_configs", &["storage"], &[]).await?)?;
+        Ok(all.iter().any(|config| config.storage == storage && !config.nodes.is_empty()))
+    }
+
+    /// The caller's privileges on an access path, such as `/storage/local`.
+    pub async fn privileges(&self, path: &str) -> Result<Vec<String>, CloudError> {
+        let answer = self.session.get("permissions", &["access", "permissions"], &[("path", path)]).await?;
+        // The flag beside a privilege says whether it propagates, not whether it is granted.
+        let mut by_path: BTreeMap<String, BTreeMap<String, IgnoredAny>> = data(&answer)?;
+        Ok(by_path.remove(path).unwrap_or_default().into_keys().collect())
+    }
+}

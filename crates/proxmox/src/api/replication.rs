@@ -1,0 +1,44 @@
+//! ZFS replication jobs.
+
+use kubemoor_cloud::http::Method;
+use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_core::cloud::CloudError;
+use serde::Deserialize;
+
+use super::{Api, data};
+
+const JOBS: [&str; 2] = ["cluster", "replication"];
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Job {
+    /// `<VMID>-<number>`.
+    pub id: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub target: String,
+    /// Set once it is marked for removal.
+    #[serde(default, deserialize_with = "scalar")]
+    pub remove_job: Option<String>,
+}
+
+impl Api {
+    pub async fn replication_jobs(&self, vmid: u32) -> Result<Vec<Job>, CloudError> {
+        let mut jobs: Vec<Job> = data(&self.session.get("replication_jobs", &JOBS, &[]).await?)?;
+        jobs.retain(|job| job.id.starts_with(&format!("{vmid}-")));
+        Ok(jobs)
+    }
+
+    pub async fn create_job(&self, id: &str, target: &str, schedule: &str) -> Result<(), CloudError> {
+        let form = [("id", id), ("type", "local"), ("target", target), ("schedule", schedule)];
+        self.command("create_job", Method::POST, &JOBS, &form).await.map(drop)
+    }
+
+    pub async fn reschedule_job(&self, id: &str, schedule: &str) -> Result<(), CloudError> {
+        let path = ["cluster", "replication", id];
+        self.command("update_job", Method::PUT, &path, &[("schedule", schedule)]).await.map(drop)
+    }
+
+    /// Only marks it. Proxmox removes the job and its replica at its next round, within a minute.
+    pub async fn remove_job(&self, id: &str) -> Result<(), CloudError> {
+        self.command("remove_job", Method::DELETE, &["cluster", "replication", id], &[]).await.map(drop)
+    }
+}

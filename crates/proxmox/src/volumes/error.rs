@@ -1,0 +1,110 @@
+use std::fmt;
+
+use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_core::{Code, printable};
+
+/// What the caller should do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The request can never succeed as it is.
+    Invalid,
+    /// Proxmox itself says that there is no such thing.
+    NotFound,
+    /// It exists, and is not what was asked for.
+    Conflict,
+    /// Somebody has to change something first.
+    Blocked,
+    /// There is no room here. There may be elsewhere.
+    Exhausted,
+    OutOfRange,
+    Denied,
+    /// The work is under way. Ask again.
+    Busy,
+    /// Try again later. A write may have happened.
+    Unavailable,
+}
+
+/// Why something was not done to a volume, with the remedy. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VolumeError {
+    pub refusal: Refusal,
+    pub cause: String,
+    pub fix: String,
+    /// Set when the fault is the storage's, and so that of every claim of the class.
+    pub code: Option<Code>,
+}
+
+pub type Result<T> = std::result::Result<T, VolumeError>;
+
+impl VolumeError {
+    pub fn new(refusal: Refusal, cause: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+        Self { refusal, cause: printable(cause.as_ref()), fix: printable(fix.as_ref()), code: None }
+    }
+
+    pub fn invalid(cause: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+        Self::new(Refusal::Invalid, cause, fix)
+    }
+
+    pub fn blocked(cause: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+        Self::new(Refusal::Blocked, cause, fix)
+    }
+
+    pub fn busy(cause: impl AsRef<str>) -> Self {
+        Self::new(Refusal::Busy, cause, "wait; it is tried again")
+    }
+
+    pub fn unavailable(cause: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+        Self::new(Refusal::Unavailable, cause, fix)
+    }
+
+    /// Says what was being done.
+    #[must_use]
+    pub fn during(self, attempt: impl fmt::Display) -> Self {
+        Self { cause: format!("{attempt}: {}", self.cause), ..self }
+    }
+
+    #[must_use]
+    pub fn refused_as(self, refusal: Refusal) -> Self {
+        Self { refusal, ..self }
+    }
+
+    #[must_use]
+    pub fn coded(self, code: Code) -> Self {
+        Self { code: Some(code), ..self }
+    }
+}
+
+/// Proxmox answers most failures with 500, so only the text tells them apart.
+const KNOWN_TEXTS: &[(&str, Refusal, &str)] = &[
+    ("is locked", Refusal::Unavailable, "wait for the VM's backup or migration; if none runs, use qm unlock"),
+    ("protection mode", Refusal::Blocked, "turn the VM's protection off, as it blocks every detach"),
+    (".conf' does not exist", Refusal::Unavailable, "wait; the VM has just moved, and is looked for again"),
+    ("no quorum", Refusal::Unavailable, "restore the Proxmox cluster's quorum"),
+    ("not enough free space", Refusal::Exhausted, MAKE_ROOM),
+    ("insufficient free space", Refusal::Exhausted, MAKE_ROOM),
+    ("out of space", Refusal::Exhausted, MAKE_ROOM),
+    ("no space left", Refusal::Exhausted, MAKE_ROOM),
+];
+pub(super) const MAKE_ROOM: &str = "free space on the storage, or grow it";
+
+impl From<CloudError> for VolumeError {
+    fn from(error: CloudError) -> Self {
+        let text = error.detail.to_lowercase();
+        if let Some((_, refusal, fix)) = KNOWN_TEXTS.iter().find(|(part, ..)| text.contains(part)) {
+            return Self::new(*refusal, &error.detail, fix);
+        }
+        let refusal = match error.kind {
+            ErrorKind::Forbidden => Refusal::Denied,
+            _ => Refusal::Unavailable,
+        };
+        Self::new(refusal, &error.detail, error.finding("").fix)
+    }
+}
+
+impl fmt::Display for VolumeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}. Fix: {}", self.cause, self.fix)
+    }
+}
+
+impl std::error::Error for VolumeError {}
