@@ -15,7 +15,7 @@ use crate::wire::{
 };
 use crate::{ApiError, Cluster};
 
-const PAGE_SIZE: u32 = 500;
+pub(crate) const PAGE_SIZE: u32 = 500;
 
 impl Cluster {
     /// Fails only if Nodes cannot be listed. Any other kind may be unread.
@@ -67,7 +67,7 @@ impl Cluster {
         }))
     }
 
-    async fn list<W: Wire>(&self) -> Result<Vec<W::Model>, ApiError> {
+    pub(crate) async fn list<W: Wire>(&self) -> Result<Vec<W::Model>, ApiError> {
         let api = Api::<Reduced<W>>::all(self.client.clone());
         let (mut models, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
         loop {

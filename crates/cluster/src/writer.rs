@@ -52,6 +52,23 @@ pub struct Subject {
     uid: String,
 }
 
+impl Subject {
+    pub fn new(
+        (api_version, kind): (&'static str, &'static str),
+        namespace: Option<&str>,
+        name: &str,
+        uid: &str,
+    ) -> Self {
+        Self {
+            api_version,
+            kind,
+            namespace: namespace.map(str::to_owned),
+            name: name.to_owned(),
+            uid: uid.to_owned(),
+        }
+    }
+}
+
 impl From<&NodeRef> for Subject {
     fn from(node: &NodeRef) -> Self {
         Self {
@@ -92,7 +109,7 @@ pub struct Writer {
     leadership: Leadership,
 }
 
-fn patch_params() -> PatchParams {
+pub(crate) fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod busy;
 pub mod capability;
+pub mod controller;
 mod identity;
 pub mod node;
 pub mod server;

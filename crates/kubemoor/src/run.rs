@@ -56,7 +56,8 @@ async fn run(args: &RunArgs, wiring: Wiring, environment: Environment) -> Result
         tokio::spawn(server.serve(metrics.clone(), health.clone()));
     }
     if let Some(address) = &wiring.plain_metrics_address {
-        tokio::spawn(serve_plain_metrics(plain_listener(address).await?, metrics.clone()));
+        let advice = "set HCLOUD_METRICS_ADDRESS to a free host:port, or HCLOUD_METRICS_ENABLED to false";
+        tokio::spawn(serve_plain_metrics(plain_listener(address, advice).await?, metrics.clone()));
     }
 
     let control = |leadership| {
@@ -129,10 +130,9 @@ async fn secure_server(args: &ServingArgs, cluster: &Cluster) -> Result<Option<S
 }
 
 /// `address` is Go's `host:port`, where the host may be left out.
-async fn plain_listener(address: &str) -> Result<TcpListener> {
+pub async fn plain_listener(address: &str, advice: &'static str) -> Result<TcpListener> {
     let full = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
     let resolved = tokio::net::lookup_host(full).await.ok().and_then(|mut addresses| addresses.next());
-    let advice = "set HCLOUD_METRICS_ADDRESS to a free host:port, or HCLOUD_METRICS_ENABLED to false";
     listen(resolved.context(advice)?).await.context(advice)
 }
 

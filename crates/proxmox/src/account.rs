@@ -2,37 +2,54 @@
 
 use std::sync::Arc;
 
-use kubemoor_cloud::{Account, Storages, async_trait};
+use kubemoor_cloud::config::Sources;
+use kubemoor_cloud::{Account, Observer, Storages, async_trait};
 use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Listing, Profile, Sighting, Unknown};
 use tokio::sync::Mutex;
 
-use crate::api::{Api, Resource};
+use crate::api::Api;
 use crate::config::{Cluster, Features, Login};
 use crate::dialect::ProxmoxDialect;
 use crate::inventory::Collector;
 use crate::storage::ClusterStorages;
 
 pub(crate) struct ClusterAccount {
-    api: Arc<Api>,
-    storages: Arc<ClusterStorages>,
+    pub api: Arc<Api>,
+    pub storages: Arc<ClusterStorages>,
     profile: Profile,
     collector: Mutex<Collector>,
 }
 
-/// The command that gives the configured user or token a role on all of `path`.
-fn grant_command(login: &Login, path: &str) -> String {
-    let holders = match login {
+/// The configured user or token, as `pveum acl modify` takes them.
+pub(crate) fn holders_of(login: &Login) -> String {
+    match login {
         Login::Password { username, .. } => format!("--users '{username}'"),
         // A token has only what its user has too.
         Login::Token { id, .. } => {
             format!("--users '{}' --tokens '{id}'", id.split('!').next().unwrap_or_default())
         }
-    };
-    format!("pveum acl modify {path} --roles PVEAuditor {holders}")
+    }
+}
+
+/// The command that gives the configured user or token a role on all of `path`.
+fn grant_command(login: &Login, path: &str) -> String {
+    format!("pveum acl modify {path} --roles PVEAuditor {}", holders_of(login))
 }
 
 impl ClusterAccount {
-    pub fn new(api: Api, cluster: &Cluster, features: Arc<Features>) -> Self {
+    /// It calls nothing. A failure is reported to `sources`.
+    pub fn connect(
+        sources: &mut Sources,
+        cluster: &Cluster,
+        features: &Arc<Features>,
+        observer: &Arc<dyn Observer>,
+    ) -> Option<Self> {
+        let report =
+            |cause| sources.error(&cluster.place, format!("cannot set up TLS: {cause}"), "set ca_file");
+        Some(Self::new(Api::new(cluster, observer).map_err(report).ok()?, cluster, Arc::clone(features)))
+    }
+
+    fn new(api: Api, cluster: &Cluster, features: Arc<Features>) -> Self {
         let region = cluster.region.clone();
         let collector = Collector::new(cluster, Arc::clone(&features), grant_command(&cluster.login, "/"));
         let profile = Profile {
@@ -53,22 +70,6 @@ impl ClusterAccount {
             grant_command: grant_command(&cluster.login, "/storage"),
         };
         Self { api, storages: Arc::new(storages), profile, collector: Mutex::new(collector) }
-    }
-
-    /// A host that has lost the cluster's VM list, or its quorum, calls an ID free that is not.
-    async fn confirm_free(&self, vmid: u32, resources: &[Resource]) -> Result<Sighting, CloudError> {
-        let doubt = |cause: &str| {
-            Err(CloudError::new(ErrorKind::BadAnswer, format!("VMID {vmid} is called free, but {cause}")))
-        };
-        if let Some(known) = resources.iter().find_map(|resource| resource.vmid)
-            && !self.api.is_vmid_taken(known).await?
-        {
-            return doubt(&format!("so is {known}, which is listed"));
-        }
-        if self.api.has_lost_quorum().await? {
-            return doubt("the answering host has no quorum");
-        }
-        Ok(Sighting::Gone(format!("VMID {vmid} is free")))
     }
 }
 
@@ -94,7 +95,8 @@ impl Account for ClusterAccount {
         let resources = self.api.resources(&mut gaps).await?;
         let Some(guest) = resources.iter().find(|resource| resource.vmid == Some(vmid)) else {
             if !self.api.is_vmid_taken(vmid).await? {
-                return self.confirm_free(vmid, &resources).await;
+                self.api.confirm_free(vmid, &resources).await?;
+                return Ok(Sighting::Gone(format!("VMID {vmid} is free")));
             }
             let cause = format!("VMID {vmid} is in use, but is not in the list that these credentials get");
             return Ok(Sighting::Hidden(Unknown::because(cause, &self.profile.scope_advice)));

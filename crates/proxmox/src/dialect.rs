@@ -23,11 +23,18 @@ fn vmid(text: &str) -> Option<String> {
     text.trim().parse::<u32>().ok().map(|vmid| vmid.to_string())
 }
 
+pub(crate) fn annotated_vmid(node: &Node) -> Option<u32> {
+    node.annotation(INSTANCE_ID)?.trim().parse().ok()
+}
+
 impl Dialect for ProxmoxDialect {
     fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<Reference> {
         let rest = provider_id.strip_prefix(SCHEME)?;
         if let Some(uuid) = Uuid::parse(rest) {
-            return Some(Reference::Uuid { uuid, last_id: node.annotation(INSTANCE_ID).and_then(vmid) });
+            return Some(Reference::Uuid {
+                uuid,
+                last_id: annotated_vmid(node).map(|vmid| vmid.to_string()),
+            });
         }
         Some(match rest.split_once('/').and_then(|(region, id)| Some((region, vmid(id)?))) {
             Some((region, id)) if region == self.region => Reference::Id(id),

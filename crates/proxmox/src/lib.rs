@@ -15,7 +15,6 @@ use kubemoor_cloud::config::Sources;
 use kubemoor_cloud::{Account, Observer, Provider};
 
 use crate::account::ClusterAccount;
-use crate::api::Api;
 use crate::config::Config;
 pub use crate::storage::CSI_DRIVER;
 
@@ -28,15 +27,9 @@ impl Provider for Proxmox {
     fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Vec<Arc<dyn Account>>> {
         let Config { clusters, features } = Config::read(sources, self.config_file.as_deref())?;
         let features = Arc::new(features);
-        let mut accounts: Vec<Arc<dyn Account>> = Vec::new();
-        for cluster in clusters {
-            match Api::new(&cluster, observer) {
-                Ok(api) => accounts.push(Arc::new(ClusterAccount::new(api, &cluster, Arc::clone(&features)))),
-                Err(cause) => {
-                    sources.error(&cluster.place, format!("cannot set up TLS: {cause}"), "set ca_file")
-                }
-            }
-        }
-        Some(accounts)
+        let accounts = clusters
+            .iter()
+            .filter_map(|cluster| ClusterAccount::connect(sources, cluster, &features, observer));
+        Some(accounts.map(|account| Arc::new(account) as Arc<dyn Account>).collect())
     }
 }

@@ -8,11 +8,10 @@ use kubemoor_cloud::{Storages, async_trait};
 use kubemoor_core::cloud::{CloudError, ErrorKind, StorageReport, StorageState, ZoneStorage};
 
 use crate::api::{Api, StorageStatus};
+use crate::volumes::SIZE_STEP;
 
 /// The `provisioner` of the StorageClasses.
 pub const CSI_DRIVER: &str = "csi.proxmox.sinextra.dev";
-/// The driver rounds every volume up to a multiple of this.
-const SMALLEST_VOLUME: u64 = 512 << 20;
 
 pub(crate) struct ClusterStorages {
     pub api: Arc<Api>,
@@ -72,7 +71,7 @@ impl ClusterStorages {
     }
 }
 
-fn state(status: &StorageStatus) -> StorageState {
+pub(crate) fn state(status: &StorageStatus) -> StorageState {
     let unusable = |why: &str, fix| StorageState::Unusable { why: why.to_owned(), fix };
     let StorageStatus { id, content, .. } = status;
     match status.free_bytes.unwrap_or(0) {
@@ -88,7 +87,7 @@ fn state(status: &StorageStatus) -> StorageState {
             &format!("its content is {content:?}, without \"images\""),
             format!("to allow VM disks on it, run: pvesm set {id} --content {content},images"),
         ),
-        ..SMALLEST_VOLUME => StorageState::Full { total_bytes: status.total_bytes.unwrap_or(0) },
+        ..SIZE_STEP => StorageState::Full { total_bytes: status.total_bytes.unwrap_or(0) },
         free_bytes => StorageState::Usable { free_bytes },
     }
 }

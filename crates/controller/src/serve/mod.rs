@@ -63,16 +63,27 @@ impl SecureServer {
 
 /// `/metrics` over plain HTTP for anyone, as the Hetzner controller has it.
 pub async fn serve_plain_metrics(listener: TcpListener, metrics: Arc<Metrics>) {
-    let router = metrics_router(metrics);
+    serve_plain_metrics_at(listener, metrics, "/metrics".to_owned()).await;
+}
+
+/// The same under a path of the user's choice, which is no route pattern.
+pub async fn serve_plain_metrics_at(listener: TcpListener, metrics: Arc<Metrics>, path: String) {
+    let router = Router::new().fallback(async move |request: Request| match request.uri().path() == path {
+        true => render(&metrics),
+        false => StatusCode::NOT_FOUND.into_response(),
+    });
     accept(listener, |stream| answer(stream, router.clone())).await;
 }
 
 fn metrics_router(metrics: Arc<Metrics>) -> Router {
-    let render = async move || match metrics.render() {
+    Router::new().route("/metrics", get(async move || render(&metrics)))
+}
+
+fn render(metrics: &Metrics) -> Response {
+    match metrics.render() {
         Ok(text) => ([(header::CONTENT_TYPE, OPENMETRICS)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    };
-    Router::new().route("/metrics", get(render))
+    }
 }
 
 async fn authorize(

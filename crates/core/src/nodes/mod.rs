@@ -7,6 +7,7 @@ mod deletion;
 mod draft;
 mod explain;
 mod freshness;
+mod identity;
 mod labels;
 mod matching;
 mod plan;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 
 use self::assignments::Reach;
 use self::draft::{ConditionPolicy, Draft};
+pub use self::identity::{Identifier, Identity};
 pub(crate) use self::matching::bound_instance;
 use self::matching::{Location, Match};
 pub use self::plan::{NodePlan, Notice, SpecChange, StatusChange};

@@ -1,5 +1,6 @@
 //! `kubemoor csi`.
 
+mod controller;
 mod node;
 
 use std::process::ExitCode;
@@ -20,6 +21,9 @@ const GO_FLAGS: &str =
 
 #[derive(Subcommand)]
 pub enum Plugin {
+    /// Create, attach, grow, copy and delete disks in Proxmox VE
+    #[command(args_override_self = true, after_help = GO_FLAGS)]
+    Controller(Box<controller::ControllerArgs>),
     /// Format, mount and grow the volumes of this Node
     #[command(args_override_self = true, after_help = GO_FLAGS)]
     Node(Box<node::NodeArgs>),
@@ -43,6 +47,9 @@ struct PluginArgs {
 
 pub fn main(plugin: &Plugin, ignored: &[String]) -> ExitCode {
     match plugin {
+        Plugin::Controller(args) => {
+            args.plugin.run(ignored, async |shutdown| controller::run(args, shutdown).await)
+        }
         Plugin::Node(args) => args.plugin.run(ignored, async |shutdown| node::run(args, shutdown).await),
     }
 }

@@ -16,9 +16,6 @@ pub struct Content {
     pub volume_id: String,
     #[serde(default, deserialize_with = "scalar")]
     pub size: Option<u64>,
-    /// In seconds since 1970, where the storage knows.
-    #[serde(default, rename = "ctime", deserialize_with = "scalar")]
-    pub created: Option<i64>,
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,7 @@
 //! A thin, typed slice of the Proxmox VE API.
 
 mod disks;
+mod each;
 mod model;
 mod replication;
 mod session;
@@ -19,6 +20,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 pub use self::disks::Content;
+pub(crate) use self::each::read_each;
 pub(crate) use self::model::smbios_uuid;
 use self::model::{AgentReply, ErrorBody, HaEntry, StatusEntry};
 pub use self::model::{HaGroup, Interface, Resource, VmConfig};
@@ -93,6 +95,22 @@ impl Api {
             offered if offered.to_string().trim_matches('"') == vmid => Ok(false),
             _ => Err(answer.error_of(ErrorKind::BadAnswer, "it is not the VMID that was asked about")),
         }
+    }
+
+    /// A host that has lost the cluster's VM list, or its quorum, calls an ID free that is not.
+    pub async fn confirm_free(&self, vmid: u32, resources: &[Resource]) -> Result<(), CloudError> {
+        let doubt = |cause: &str| {
+            Err(CloudError::new(ErrorKind::BadAnswer, format!("VMID {vmid} is called free, but {cause}")))
+        };
+        if let Some(known) = resources.iter().find_map(|resource| resource.vmid)
+            && !self.is_vmid_taken(known).await?
+        {
+            return doubt(&format!("so is {known}, which is listed"));
+        }
+        if self.has_lost_quorum().await? {
+            return doubt("the answering host has no quorum");
+        }
+        Ok(())
     }
 
     /// Whether the answering host has lost quorum. Without `Sys.Audit` that cannot be told.

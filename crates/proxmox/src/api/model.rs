@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::Uuid;
+use kubemoor_core::cloud::Power;
 use serde::Deserialize;
 
 /// An entry of `/cluster/resources`.
@@ -50,6 +51,15 @@ impl Resource {
     /// The API writes `;` between them, and older configs may have commas or spaces.
     pub fn tags(&self) -> impl Iterator<Item = &str> {
         self.tags.iter().flat_map(|tags| tags.split([';', ',', ' '])).filter(|tag| !tag.is_empty())
+    }
+
+    pub fn power(&self) -> Power {
+        match self.status.as_str() {
+            "running" | "paused" => Power::Running,
+            "stopped" => Power::Stopped,
+            "unknown" => Power::Unknown,
+            _ => Power::Indefinite,
+        }
     }
 
     /// Containers and templates share the ID space, but are never Nodes.

@@ -9,7 +9,7 @@ use super::{GuestIp, Vm};
 use crate::api::{HaGroup, VmConfig};
 use crate::config::Features;
 
-const HOST_LABEL: &str = "kubemoor.dev/host";
+pub(crate) const HOST_LABEL: &str = "kubemoor.dev/host";
 const REGION_LABEL: &str = "topology.proxmox.sinextra.dev/region";
 const ZONE_LABEL: &str = "topology.proxmox.sinextra.dev/zone";
 const GROUP_LABEL_PREFIX: &str = "group.topology.proxmox.sinextra.dev/";
@@ -35,13 +35,7 @@ impl Describer<'_> {
         let mut instance = Instance {
             id: vmid.to_string(),
             name: vm.listed.name.clone().or_else(|| config?.name.clone()).unwrap_or_default(),
-            power: match vm.listed.status.as_str() {
-                _ if vm.is_host_down => Power::Unknown,
-                "running" | "paused" => Power::Running,
-                "stopped" => Power::Stopped,
-                "unknown" => Power::Unknown,
-                _ => Power::Indefinite,
-            },
+            power: if vm.is_host_down { Power::Unknown } else { vm.listed.power() },
             traits: Traits {
                 tags: vm.listed.tags().map(str::to_owned).collect(),
                 pool: vm.listed.pool.clone(),

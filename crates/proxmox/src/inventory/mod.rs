@@ -5,21 +5,19 @@ mod schedule;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use futures::{StreamExt, stream};
 use kubemoor_cloud::Cached;
 use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Listing, Scope};
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Code, Finding, Severity, label};
 
 use self::describe::Describer;
+pub(crate) use self::describe::HOST_LABEL;
 use self::schedule::Interest;
-use crate::api::{Api, HaGroup, Resource, VmConfig};
+use crate::api::{Api, HaGroup, Resource, VmConfig, read_each};
 use crate::config::{Cluster, Features};
 
-/// Bounded, as other clients need the API too; but no new Node is written until all are read.
-const CONCURRENT_READS: usize = 32;
 /// How many periods HA groups are kept when they only give labels, and not zones.
 const HA_PERIODS: u32 = 10;
 
@@ -164,31 +162,4 @@ async fn guest_ips(api: &Api, host: String, vmid: u32) -> Result<Vec<GuestIp>, C
         ips.extend(interface.ips().filter(is_routable).map(|ip| GuestIp { ip, is_virtual }));
     }
     Ok(ips)
-}
-
-/// Reads from many VMs at once. A host that fails to answer is spared the rest of its reads, so that
-/// it costs one timeout and not one for each VM.
-async fn read_each<T, F>(
-    targets: Vec<(u32, String)>,
-    read: impl Fn(String, u32) -> F,
-) -> Vec<(u32, Result<T, CloudError>)>
-where
-    F: Future<Output = Result<T, CloudError>>,
-{
-    let dead_hosts = Mutex::new(BTreeMap::<String, CloudError>::new());
-    let dead_hosts = || dead_hosts.lock().unwrap_or_else(PoisonError::into_inner);
-    let (read, dead_hosts) = (&read, &dead_hosts);
-    let reads = stream::iter(targets).map(|(vmid, host)| async move {
-        if let Some(error) = dead_hosts().get(&host) {
-            return (vmid, Err(error.clone()));
-        }
-        let outcome = read(host.clone(), vmid).await;
-        if let Err(error @ CloudError { kind: ErrorKind::Unreachable | ErrorKind::Unauthorized, .. }) =
-            &outcome
-        {
-            dead_hosts().insert(host, error.clone());
-        }
-        (vmid, outcome)
-    });
-    reads.buffer_unordered(CONCURRENT_READS).collect().await
 }

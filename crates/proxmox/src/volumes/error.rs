@@ -18,6 +18,8 @@ pub enum Refusal {
     Exhausted,
     OutOfRange,
     Denied,
+    /// It was tried and did not work, and nothing is left of the try.
+    Failed,
     /// The work is under way. Ask again.
     Busy,
     /// Try again later. A write may have happened.

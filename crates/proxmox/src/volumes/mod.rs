@@ -1,13 +1,43 @@
-//! The disks of the CSI driver.
+//! The disks of the CSI driver: their names, and what is done to them.
+//!
+//! Every operation of a [`Region`] can be repeated, and looks before it writes.
 
+mod attach;
+mod capacity;
+mod change;
+mod copy;
+mod create;
+mod delete;
+mod detach;
+mod disks;
 mod drive;
 mod error;
 mod handle;
 mod hardware;
+mod hotplug;
+mod identity;
+mod layout;
+mod ledger;
 mod parameters;
+mod placement;
+mod published;
+mod region;
+mod replication;
+mod size;
 
+pub use self::attach::Attached;
+pub use self::capacity::Capacity;
+pub use self::change::Grown;
+pub use self::copy::{Progress, Snapshot};
+pub use self::create::{Created, Order};
+pub use self::disks::{Disk, not_found};
 pub use self::drive::Drive;
 pub use self::error::{Refusal, Result, VolumeError};
 pub use self::handle::Handle;
 pub use self::hardware::{Hardware, Slot};
+pub use self::identity::Addressee;
+pub use self::ledger::Machine;
 pub use self::parameters::{Context, Parameters, WANTED_SIZE, attributes_context, class_context};
+pub use self::placement::{REGION_KEY, Term, ZONE_KEY};
+pub use self::region::{DEFAULT_OWNER, Nodes, Region, Regions};
+pub use self::size::{SIZE_STEP, Size};

@@ -1,0 +1,32 @@
+use kubemoor_proxmox::volumes::{Capacity, Parameters, Result, class_context};
+
+use super::{Driver, signed};
+use crate::capability::Capability;
+use crate::proto::{GetCapacityRequest, GetCapacityResponse};
+
+impl Driver {
+    /// The provisioner only logs a failure, so whatever keeps a class from getting volumes becomes an Event here.
+    pub(super) async fn capacity(&self, request: &GetCapacityRequest) -> Result<GetCapacityResponse> {
+        let outcome = self.room(request).await;
+        if let Err(fault) | Ok(Capacity { fault: Some(fault), .. }) = &outcome {
+            self.notices.warn(&request.parameters, fault).await;
+        }
+        Ok(GetCapacityResponse { available_capacity: signed(outcome?.bytes), ..Default::default() })
+    }
+
+    async fn room(&self, request: &GetCapacityRequest) -> Result<Capacity> {
+        if request.volume_capabilities.iter().any(|capability| Capability::read(Some(capability)).is_err()) {
+            return Ok(Capacity::default());
+        }
+        if request.parameters.is_empty() && request.accessible_topology.is_none() {
+            let mut bytes = 0;
+            for region in self.regions.current().all() {
+                bytes = bytes.max(region.largest_capacity().await?);
+            }
+            return Ok(Capacity { bytes, fault: None });
+        }
+        let class = Parameters::of_volume(&class_context(&request.parameters)?);
+        let (region, zones) = self.place(&Vec::from_iter(&request.accessible_topology))?;
+        region.capacity(&class, &zones, &self.directory).await
+    }
+}

@@ -1,0 +1,64 @@
+//! Growing a volume, and changing its attributes.
+
+use tokio::time::Instant;
+
+use super::delete::users;
+use super::disks::not_found;
+use super::replication::holder_of;
+use super::{Context, Disk, Handle, Machine, Parameters, Region, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grown {
+    /// It has this size now.
+    To(u64),
+    /// Proxmox grows only what a VM has, so this one has to be grown when it is next attached.
+    Later,
+}
+
+impl Region {
+    pub async fn grow(&self, handle: &Handle, size: u64) -> Result<Grown> {
+        let (disk, users) = self.with_users(handle).await?;
+        match users.first() {
+            _ if disk.size >= size => Ok(Grown::To(disk.size)),
+            Some(vm) => self.grow_in(vm, handle, size).await.map(Grown::To),
+            None => Ok(Grown::Later),
+        }
+    }
+
+    /// Applies the output of [`super::attributes_context`] to the VM that has the disk, if one does.
+    pub async fn modify(&self, handle: &Handle, change: &Context) -> Result<()> {
+        let wanted = Parameters::of_volume(change);
+        let backup = change.contains_key("backup").then_some(wanted.backup);
+        for vm in self.with_users(handle).await?.1 {
+            let retuning = self.retune(&vm, handle, backup, &wanted.limits).await;
+            retuning
+                .map_err(|error| error.during(format!("cannot change {} in {vm}", handle.volume_id())))?;
+        }
+        match &wanted.replicate_schedule {
+            Some(schedule) => self.reschedule(handle, schedule).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn with_users(&self, handle: &Handle) -> Result<(Disk, Vec<Machine>)> {
+        let began = Instant::now();
+        let layout = self.ledger.layout(began).await?;
+        let storage = self.storage(&layout, &handle.storage).await?;
+        let disk = self.locate(&layout, &storage, handle).await?.ok_or_else(|| not_found(handle))?;
+        let using = |machines: &[Machine]| -> Vec<_> {
+            users(&storage, handle, machines, holder_of(handle, machines)).cloned().collect()
+        };
+        // The VM that last had it is asked first, and all the others only if it no longer does.
+        let known = self.ledger.last_holders(&handle.volume_id());
+        let found = using(&self.ledger.survey(&layout, |vm| known.contains(&vm.vmid).then_some(began)).await);
+        if !found.is_empty() {
+            return Ok((disk, found));
+        }
+        let is_candidate = |vm: &Machine| storage.reaches(handle, vm) && !vm.is_host_down;
+        let machines = self.ledger.survey(&layout, |vm| is_candidate(vm).then_some(began)).await;
+        match (using(&machines), machines.iter().find_map(|vm| vm.unread.clone())) {
+            (found, Some(error)) if found.is_empty() => Err(error),
+            (found, _) => Ok((disk, found)),
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! Copying a disk, for a snapshot, a clone or a move.
+//!
+//! A copy has its full size from its first moment, and Proxmox's task does not say what it copies. So a small *flag*
+//! disk is made first, and removed only when the task is known to have succeeded. A copy with a flag beside it is
+//! never used, whoever finds it and however this process ended.
+
+use std::time::Duration;
+
+use kubemoor_core::cloud::CloudError;
+use tokio::time::Instant;
+
+use super::disks::not_found;
+use super::handle::{disk_name, fingerprint, is_plain, stem_for};
+use super::layout::{Layout, Storage};
+use super::ledger::lock;
+use super::{Disk, Handle, Refusal, Region, Result, VolumeError};
+use crate::api::{Task, TaskState};
+
+const FLAG_SIZE: u64 = 1 << 20;
+/// How long one call waits for a copy. The caller asks again.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Running,
+    Done(Disk),
+}
+
+/// A copy that this process has begun.
+#[derive(Clone)]
+pub(super) struct Copying {
+    source: Handle,
+    target: Handle,
+    /// `None` until Proxmox has answered.
+    task: Option<Task>,
+    has_ended: bool,
+}
+
+pub struct Snapshot {
+    pub handle: Handle,
+    pub source_size: u64,
+    pub progress: Progress,
+}
+
+pub(super) fn can_copy(
+    region: &Region,
+    storage: &Storage,
+    source: &Handle,
+    format: Option<&str>,
+) -> Result<()> {
+    if storage.is_shared || storage.kind == "rbd" {
+        let cause = format!("Proxmox cannot copy a disk within shared storage {:?}", storage.id);
+        return Err(VolumeError::invalid(
+            cause,
+            "copy the data from a pod, or use the storage's own snapshots",
+        ));
+    }
+    if source.disk.ends_with(".qcow2") || format == Some("qcow2") {
+        return Err(VolumeError::invalid("only raw disks are copied, not qcow2", "use storageFormat: raw"));
+    }
+    if !region.is_root {
+        let cause = "Proxmox lets only root@pam copy a disk, and not with a token";
+        return Err(VolumeError::new(
+            Refusal::Denied,
+            cause,
+            "log in with `username: root@pam` and a password",
+        ));
+    }
+    Ok(())
+}
+
+fn flag_of(storage: &Storage, target: &Handle) -> Option<Handle> {
+    let stem = format!("unfinished-{}", fingerprint(&target.volume_id()));
+    Some(Handle { disk: disk_name(target.owner()?, &stem, storage.format(false)), ..target.clone() })
+}
+
+impl Region {
+    /// A full copy of `source`, on `host` or else on its own.
+    pub async fn snapshot(&self, source: &Handle, name: &str, host: Option<&str>) -> Result<Snapshot> {
+        let layout = self.ledger.layout(Instant::now()).await?;
+        let storage = self.storage(&layout, &source.storage).await?;
+        let source = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
+        can_copy(self, &storage, &source.handle, None)?;
+        if let Some(host) = host.filter(|host| !is_plain(host) || !storage.is_on(host)) {
+            let cause =
+                format!("the VolumeSnapshotClass's zone {host:?} is no host with storage {:?}", storage.id);
+            return Err(VolumeError::invalid(cause, format!("choose among {}", storage.hosts.join(", "))));
+        }
+        let disk = disk_name(self.owner, &stem_for(name), storage.format(false));
+        let handle = Handle { disk, ..source.handle.on(host.or(Some(source.host()))) };
+        if handle == source.handle {
+            return Err(VolumeError::new(
+                Refusal::Conflict,
+                "the source itself has this name",
+                "use another",
+            ));
+        }
+        let progress = self.copy_within(&layout, &storage, &source, &handle).await?;
+        Ok(Snapshot { handle, source_size: source.size, progress })
+    }
+
+    /// Takes a copy one step further. A disk that is at `target` already, with no flag, counts as the copy.
+    pub async fn copy(&self, source: &Handle, target: &Handle) -> Result<Progress> {
+        let layout = self.ledger.layout(Instant::now()).await?;
+        let storage = self.storage(&layout, &source.storage).await?;
+        let source = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
+        can_copy(self, &storage, &source.handle, None)?;
+        self.copy_within(&layout, &storage, &source, target).await
+    }
+
+    pub(super) async fn copy_within(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        source: &Disk,
+        target: &Handle,
+    ) -> Result<Progress> {
+        let begun =
+            lock(&self.copies).iter().find(|copy| copy.target == *target).and_then(|copy| copy.task.clone());
+        let task = match begun {
+            Some(task) => task,
+            None => match self.begin(layout, storage, source, target).await? {
+                Ok(task) => task,
+                Err(progress) => return Ok(progress),
+            },
+        };
+        let outcome = match self.api.follow(&task, PATIENCE).await {
+            Ok(TaskState::Running) => return Ok(Progress::Running),
+            Ok(TaskState::Succeeded) => self.accept(layout, storage, source, target).await,
+            Ok(TaskState::Failed(error)) => Err(self.discard(layout, storage, source, target, error).await),
+            Err(error) if !error.detail.contains("no such task") => return Err(error.into()),
+            Err(error) => Err(error.into()),
+        };
+        self.forget_copy(target);
+        outcome.map(Progress::Done)
+    }
+
+    /// The new task, or how things stand if none was started.
+    async fn begin(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        source: &Disk,
+        target: &Handle,
+    ) -> Result<std::result::Result<Task, Progress>> {
+        let (copy, flag) = self.with_flag(layout, storage, target).await?;
+        match (&copy, &flag) {
+            (Some(copy), None) => return Ok(Err(Progress::Done(copy.clone()))),
+            (_, Some(_)) if self.has_unknown_copies(source.host()).await? => {
+                return Ok(Err(Progress::Running));
+            }
+            _ => {}
+        }
+        if self.with_flag(layout, storage, &source.handle).await?.1.is_some() {
+            return Err(VolumeError::busy(format!(
+                "{} is itself a copy that is not finished",
+                source.handle
+            )));
+        }
+        // ZFS copies through a snapshot with a fixed name, so one source has one copy at a time.
+        self.settle_copies(&source.handle).await?;
+        {
+            let mut copies = lock(&self.copies);
+            if copies.iter().any(|copy| copy.source == source.handle && !copy.has_ended) {
+                return Ok(Err(Progress::Running));
+            }
+            copies.push(Copying {
+                source: source.handle.clone(),
+                target: target.clone(),
+                task: None,
+                has_ended: false,
+            });
+        }
+        let started = self.start(storage, source, target, (copy, flag)).await;
+        match &started {
+            Ok(task) => self.edit_copy(target, |copy| copy.task = Some(task.clone())),
+            Err(_) => self.forget_copy(target),
+        }
+        started.map(Ok)
+    }
+
+    async fn start(
+        &self,
+        storage: &Storage,
+        source: &Disk,
+        target: &Handle,
+        (rest, flag): (Option<Disk>, Option<Disk>),
+    ) -> Result<Task> {
+        if let Some(rest) = rest {
+            self.free(&rest).await.map_err(|error| error.refused_as(Refusal::Unavailable))?;
+        }
+        if flag.is_none() {
+            let flag = flag_of(storage, target).ok_or_else(|| {
+                VolumeError::invalid(format!("{target} has no owner"), "name the disk vm-<VMID>-…")
+            })?;
+            self.allocate(storage, &flag, FLAG_SIZE).await?;
+        }
+        let to = (target.host.as_deref().unwrap_or_default(), &*target.disk);
+        let task = self.api.copy_disk((source.host(), &storage.id), &source.handle.disk, to).await;
+        let task = task.map_err(|error| VolumeError::from(error).refused_as(Refusal::Unavailable))?;
+        task.ok_or_else(|| VolumeError::busy("Proxmox named no task for the copy"))
+    }
+
+    async fn accept(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        source: &Disk,
+        target: &Handle,
+    ) -> Result<Disk> {
+        let (copy, flag) = self.with_flag(layout, storage, target).await?;
+        let copy = copy.filter(|copy| copy.size >= source.size).ok_or_else(|| {
+            VolumeError::busy(format!(
+                "the copy of {} succeeded, but {target} is missing or smaller",
+                source.handle
+            ))
+        })?;
+        if let Some(flag) = flag {
+            self.free(&flag).await.map_err(|error| error.refused_as(Refusal::Unavailable))?;
+        }
+        Ok(copy)
+    }
+
+    async fn discard(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        source: &Disk,
+        target: &Handle,
+        cause: CloudError,
+    ) -> VolumeError {
+        let error = VolumeError::from(cause)
+            .during(format!("the copy of {} failed, and it is untouched", source.handle));
+        let cleaning = async {
+            let (copy, flag) = self.with_flag(layout, storage, target).await?;
+            // The flag goes last.
+            for disk in copy.iter().chain(&flag) {
+                self.free(disk).await?;
+            }
+            Ok::<_, VolumeError>(())
+        };
+        match cleaning.await {
+            Ok(()) if error.refusal == Refusal::Unavailable => error.refused_as(Refusal::Failed),
+            Ok(()) => error,
+            Err(_) => error.refused_as(Refusal::Unavailable),
+        }
+    }
+
+    /// A disk on one host, and its flag. Either is `None` only on proof.
+    pub(super) async fn with_flag(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        handle: &Handle,
+    ) -> Result<(Option<Disk>, Option<Disk>)> {
+        let disks = self.list(layout, storage, handle.host.as_deref(), handle.owner()).await?;
+        if disks.is_empty() {
+            self.prove_listable(storage, handle.owner()).await?;
+        }
+        let find = |wanted: &Handle| disks.iter().find(|disk| disk.handle.disk == wanted.disk).cloned();
+        Ok((find(handle), flag_of(storage, handle).as_ref().and_then(find)))
+    }
+
+    /// Whether a copy runs that this process did not begin, such as one from before a restart.
+    pub(super) async fn has_unknown_copies(&self, host: &str) -> Result<bool> {
+        let running = self.api.running_copies(host).await?;
+        let known = lock(&self.copies);
+        Ok(running.iter().any(|task| known.iter().all(|copy| copy.task.as_ref() != Some(task))))
+    }
+
+    /// Notes which copies from or to a disk have ended. Returns whether one still runs.
+    pub(super) async fn settle_copies(&self, handle: &Handle) -> Result<bool> {
+        let involves =
+            |copy: &&Copying| [&copy.source, &copy.target].iter().any(|end| end.may_be(handle, false));
+        let open: Vec<_> =
+            lock(&self.copies).iter().filter(involves).filter(|copy| !copy.has_ended).cloned().collect();
+        let mut is_running = false;
+        for copy in open {
+            match &copy.task {
+                Some(task) if self.api.follow(task, Duration::ZERO).await? != TaskState::Running => {
+                    self.edit_copy(&copy.target, |copy| copy.has_ended = true);
+                }
+                _ => is_running = true,
+            }
+        }
+        Ok(is_running)
+    }
+
+    fn edit_copy(&self, target: &Handle, edit: impl Fn(&mut Copying)) {
+        lock(&self.copies).iter_mut().filter(|copy| copy.target == *target).for_each(edit);
+    }
+
+    pub(super) fn forget_copy(&self, target: &Handle) {
+        lock(&self.copies).retain(|copy| !copy.target.may_be(target, false));
+    }
+}

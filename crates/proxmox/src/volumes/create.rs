@@ -1,0 +1,243 @@
+//! Making a volume.
+
+use kubemoor_core::{Code, abridged};
+use tokio::time::Instant;
+
+use super::copy::{Progress, can_copy};
+use super::disks::{not_found, without_images};
+use super::handle::{disk_name, stem_for};
+use super::layout::{Layout, Storage};
+use super::placement::{REGION_KEY, Zone, nowhere};
+use super::{Disk, Handle, Nodes, Parameters, Refusal, Region, Result, Size, Term, VolumeError};
+
+pub struct Order {
+    pub name: String,
+    pub size: Size,
+    pub parameters: Parameters,
+    /// In order of preference. `None` stands for Nodes that have no zone; an empty list for anywhere.
+    pub zones: Vec<Option<String>>,
+    /// The volume or snapshot to copy.
+    pub source: Option<Handle>,
+}
+
+pub struct Created {
+    pub handle: Handle,
+    pub size: u64,
+    /// A copy is as large as its source, until it is first attached.
+    pub is_short: bool,
+    /// A Node that meets any of these can use it.
+    pub terms: Vec<Term>,
+}
+
+/// Where a volume may be made.
+struct Site {
+    zone: Zone,
+    hosts: Vec<String>,
+}
+
+impl Region {
+    /// An error that is neither `Busy` nor `Unavailable` leaves nothing behind, as Kubernetes then gives up.
+    pub async fn create(&self, order: &Order, nodes: &dyn Nodes) -> Result<Created> {
+        let Order { parameters, size, .. } = order;
+        let layout = self.ledger.layout(Instant::now()).await?;
+        let storage = self.storage_for(&layout, parameters).await?;
+        let source = match &order.source {
+            Some(source) => Some(self.source(&layout, &storage, source, order).await?),
+            None => None,
+        };
+        let is_everywhere = storage.is_everywhere(&layout) && !self.api.is_restricted(&storage.id).await?;
+        let site = self.site(&layout, &storage, order, is_everywhere, nodes).await?;
+
+        let stem = stem_for(&order.name);
+        let (disk, usable_on) = if parameters.replicate {
+            let site = (&site.zone, &*site.hosts);
+            let disk =
+                self.create_replicated((&layout, &storage), order, site, source.as_ref(), nodes).await?;
+            (disk, storage.hosts_for(parameters))
+        } else {
+            let earlier = self.earlier(&layout, &storage, &site.hosts, &stem).await?;
+            let host = match &earlier {
+                Some(disk) => disk.host().to_owned(),
+                None => self.choose(&layout, &storage, &site.hosts, (&site.zone, &order.name), nodes).await?,
+            };
+            let disk = disk_name(self.owner, &stem, storage.format(parameters.qcow2));
+            let handle = self.handle(&host, &format!("{}:{disk}", storage.id))?;
+            let disk = self.fill(&layout, &storage, &handle, earlier, source.as_ref(), size).await?;
+            (disk, if storage.is_shared { storage.hosts.clone() } else { vec![host] })
+        };
+        let has_no_host = storage.is_shared || parameters.replicate;
+        Ok(Created {
+            handle: if has_no_host { disk.handle.on(None) } else { disk.handle },
+            size: if source.is_some() { disk.size.max(size.bytes) } else { disk.size },
+            is_short: source.is_some() && disk.size < size.bytes,
+            terms: match is_everywhere {
+                true => vec![[(REGION_KEY.to_owned(), self.label())].into()],
+                false => site.zone.terms(&self.label(), &usable_on),
+            },
+        })
+    }
+
+    /// The storage that a class names, if it can hold the class's volumes.
+    pub(super) async fn storage_for(&self, layout: &Layout, class: &Parameters) -> Result<Storage> {
+        let Some(storage) = layout.storage(&class.storage) else {
+            return Err(self.why_unlisted(&class.storage).await);
+        };
+        let Storage { id, kind, .. } = &storage;
+        let unfit = |why: String, fix: &str| Err(VolumeError::invalid(why, fix).coded(Code::StorageUnusable));
+        let strays: Vec<_> = class.replicate_hosts.iter().filter(|host| !storage.is_on(host)).collect();
+        match &**kind {
+            "cifs" | "pbs" => {
+                unfit(format!("storage {id:?} is of type {kind}, which is not supported"), "use another")
+            }
+            _ if !storage.holds_vm_disks => Err(without_images(&storage)),
+            _ if !class.replicate => Ok(storage),
+            "zfspool" if strays.is_empty() => Ok(storage),
+            "zfspool" => unfit(
+                format!("replicateZones names hosts that lack storage {id:?}: {}", abridged(strays)),
+                &format!("choose among {}", abridged(&storage.hosts)),
+            ),
+            _ => unfit(
+                format!("only ZFS is replicated, and storage {id:?} is of type {kind}"),
+                "remove `replicate`",
+            ),
+        }
+    }
+
+    async fn source(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        source: &Handle,
+        order: &Order,
+    ) -> Result<Disk> {
+        if (&source.region, &source.storage) != (&self.name, &storage.id) {
+            let cause =
+                format!("{source} cannot be copied to storage {:?} of region {:?}", storage.id, self.name);
+            return Err(VolumeError::invalid(cause, "use a StorageClass with the source's storage"));
+        }
+        let disk = self.locate(layout, storage, source).await?.ok_or_else(|| not_found(source))?;
+        can_copy(self, storage, &disk.handle, storage.format(order.parameters.qcow2))?;
+        if order.size.limit.is_some_and(|limit| limit < disk.size) {
+            let cause = format!("{source} has {} bytes, more than the limit", disk.size);
+            return Err(VolumeError::new(Refusal::OutOfRange, cause, "ask for at least the source's size"));
+        }
+        Ok(disk)
+    }
+
+    async fn site(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        order: &Order,
+        is_everywhere: bool,
+        nodes: &dyn Nodes,
+    ) -> Result<Site> {
+        let eligible = storage.hosts_for(&order.parameters);
+        let zones = self.zones(layout, if is_everywhere { &[] } else { &order.zones }, nodes).await?;
+        let site = |zone: &Zone| {
+            let hosts: Vec<_> = eligible.iter().filter(|host| zone.has(host)).cloned().collect();
+            (!hosts.is_empty()).then(|| Site { zone: zone.clone(), hosts })
+        };
+        zones.iter().find_map(site).ok_or_else(|| nowhere(storage, &eligible, &zones))
+    }
+
+    /// What an earlier try made, on whichever host it chose.
+    async fn earlier(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        hosts: &[String],
+        stem: &str,
+    ) -> Result<Option<Disk>> {
+        // A host that is down is not waited for: it would hold up every new volume of its group.
+        for host in hosts.iter().filter(|host| layout.is_up(host)).take(if storage.is_shared {
+            1
+        } else {
+            hosts.len()
+        }) {
+            let disks = match self.list(layout, storage, Some(host), Some(self.owner)).await {
+                Ok(disks) => disks,
+                // Its status has the better words for a storage that is inactive.
+                Err(error) => {
+                    let status = self.roomiest(layout, storage, std::slice::from_ref(host)).await;
+                    match status.err().filter(|fault| fault.code == Some(Code::StorageUnusable)) {
+                        Some(_) if hosts.len() > 1 && !storage.is_shared => continue,
+                        fault => return Err(fault.unwrap_or(error)),
+                    }
+                }
+            };
+            if let Some(disk) = disks.into_iter().find(|disk| disk.handle.stem() == Some(stem)) {
+                return Ok(Some(disk));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The host of the Node that the scheduler chose, else the one with the most room.
+    pub(super) async fn choose(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        hosts: &[String],
+        (zone, name): (&Zone, &str),
+        nodes: &dyn Nodes,
+    ) -> Result<String> {
+        match hosts {
+            [host, rest @ ..] if (rest.is_empty() || storage.is_shared) && layout.is_up(host) => {
+                return Ok(host.clone());
+            }
+            _ => {}
+        }
+        if matches!(zone, Zone::Group { .. })
+            && let Some(node) = nodes.selected(name).await?
+            && let Some(host) = zone.host_of(&node).filter(|host| hosts.iter().any(|own| own == host))
+        {
+            return Ok(host.to_owned());
+        }
+        Ok(self.roomiest(layout, storage, hosts).await?.0)
+    }
+
+    /// Allocates or copies the disk, unless `earlier` is it already.
+    pub(super) async fn fill(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        handle: &Handle,
+        earlier: Option<Disk>,
+        source: Option<&Disk>,
+        size: &Size,
+    ) -> Result<Disk> {
+        if let Some(source) = source {
+            return match self.copy_within(layout, storage, source, handle).await? {
+                Progress::Done(disk) => Ok(disk),
+                Progress::Running => Err(VolumeError::busy(format!("{} is being copied", source.handle))),
+            };
+        }
+        match earlier {
+            Some(disk) if size.admits(disk.size) => Ok(disk),
+            Some(disk) => Err(VolumeError::new(
+                Refusal::Conflict,
+                format!("{} exists already, with {} bytes", disk.handle, disk.size),
+                "use another name",
+            )),
+            None => self.allocate(storage, handle, size.bytes).await,
+        }
+    }
+
+    pub(super) async fn allocate(&self, storage: &Storage, handle: &Handle, size: u64) -> Result<Disk> {
+        let (host, owner) =
+            (handle.host.as_deref().unwrap_or_default(), handle.owner().unwrap_or(self.owner));
+        match self.api.allocate_disk((host, &storage.id), (owner, handle.file_name()), size).await {
+            Ok(volume_id) => Ok(Disk { handle: self.handle(host, &volume_id)?, size }),
+            Err(error) => {
+                // The earlier try's disk was not in the list. Perhaps none ever is.
+                if error.detail.contains("already exists") {
+                    self.prove_listable(storage, Some(owner))
+                        .await
+                        .map_err(|error| error.refused_as(Refusal::Unavailable))?;
+                }
+                Err(VolumeError::from(error).during(format!("cannot allocate {}", handle.volume_id())))
+            }
+        }
+    }
+}

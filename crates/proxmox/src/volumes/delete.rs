@@ -1,0 +1,112 @@
+//! Deleting a disk, on proof that nothing has it.
+
+use tokio::time::Instant;
+
+use super::layout::{Layout, Storage};
+use super::replication::holder_of;
+use super::{Disk, Handle, Machine, Region, Result, VolumeError};
+
+impl Region {
+    /// Succeeds once the disk is proved gone, with its replicas and its holder.
+    pub async fn delete(&self, handle: &Handle) -> Result<()> {
+        let began = Instant::now();
+        let layout = self.ledger.layout(began).await?;
+        let storage = self.storage(&layout, &handle.storage).await?;
+        if self.settle_copies(handle).await? {
+            return Err(VolumeError::busy(format!("{handle} is being copied")));
+        }
+        let is_roaming = handle.host.is_none() && !storage.is_shared;
+        let disks = match is_roaming {
+            true => self.copies_of(&layout, &storage, handle).await?,
+            false => {
+                let (disk, flag) = self.with_flag(&layout, &storage, handle).await?;
+                if flag.is_some() {
+                    self.await_unknown_copies(&layout, &storage).await?;
+                }
+                // The flag goes last, as what is left of a copy must never be seen without it.
+                disk.into_iter().chain(flag).collect()
+            }
+        };
+        if disks.is_empty() && !is_roaming {
+            self.forget_copy(handle);
+            return Ok(());
+        }
+        let machines = self.ledger.survey(&layout, |vm| storage.reaches(handle, vm).then_some(began)).await;
+        let holder = holder_of(handle, &machines).filter(|_| is_roaming);
+        prove_unused(&storage, handle, &machines, holder)
+            .map_err(|error| error.during(format!("{handle} is kept")))?;
+        let disks = match holder {
+            Some(holder) => {
+                self.retire(holder, handle).await?;
+                self.copies_of(&layout, &storage, handle).await?
+            }
+            None => disks,
+        };
+        for disk in &disks {
+            self.free(disk).await?;
+        }
+        self.forget_copy(handle);
+        Ok(())
+    }
+
+    /// The VMs that have the disk, even as a pending change, read just now. A replication holder is not among them.
+    pub async fn users(&self, handle: &Handle) -> Result<Vec<Machine>> {
+        let began = Instant::now();
+        let layout = self.ledger.layout(began).await?;
+        let storage = self.storage(&layout, &handle.storage).await?;
+        let machines = self.ledger.survey(&layout, |vm| storage.reaches(handle, vm).then_some(began)).await;
+        let users: Vec<_> =
+            users(&storage, handle, &machines, holder_of(handle, &machines)).cloned().collect();
+        if users.is_empty() {
+            prove_read(&machines)?;
+        }
+        Ok(users)
+    }
+
+    async fn await_unknown_copies(&self, layout: &Layout, storage: &Storage) -> Result<()> {
+        for host in storage.hosts.iter().filter(|host| layout.is_up(host)) {
+            if self.has_unknown_copies(host).await? {
+                return Err(VolumeError::busy(format!(
+                    "a copy from host {host} may still be writing the disk"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn free(&self, disk: &Disk) -> Result<()> {
+        let Handle { storage, disk: name, .. } = &disk.handle;
+        let freeing = async { self.finish(self.api.free_disk((disk.host(), storage), name).await?).await };
+        freeing.await.map_err(|error| error.during(format!("cannot delete {}", disk.handle)))
+    }
+}
+
+pub(super) fn users<'a>(
+    storage: &'a Storage,
+    handle: &'a Handle,
+    machines: &'a [Machine],
+    holder: Option<&'a Machine>,
+) -> impl Iterator<Item = &'a Machine> {
+    let volume_id = handle.volume_id();
+    let others = machines.iter().filter(move |vm| holder.is_none_or(|holder| holder.vmid != vm.vmid));
+    others.filter(move |vm| storage.reaches(handle, vm) && vm.slot_of(&volume_id).is_some())
+}
+
+fn prove_unused(
+    storage: &Storage,
+    handle: &Handle,
+    machines: &[Machine],
+    holder: Option<&Machine>,
+) -> Result<()> {
+    match users(storage, handle, machines, holder).next() {
+        Some(vm) => Err(VolumeError::blocked(format!("it is attached to {vm}"), "detach it there")),
+        None => prove_read(machines),
+    }
+}
+
+fn prove_read(machines: &[Machine]) -> Result<()> {
+    match machines.iter().find_map(|vm| Some((vm, vm.unread.clone()?))) {
+        Some((vm, error)) => Err(error.during(format!("{vm} may have it, and cannot be read"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,214 @@
+//! Finding a disk, or proof that there is none.
+
+use kubemoor_cloud::Storages;
+use kubemoor_core::cloud::StorageState;
+use kubemoor_core::{Code, abridged};
+use tokio::time::Instant;
+
+use super::error::MAKE_ROOM;
+use super::layout::{Layout, Storage};
+use super::ledger::host_down;
+use super::{Handle, Machine, Refusal, Region, Result, VolumeError};
+use crate::api::Content;
+
+/// A disk that exists.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disk {
+    /// With the host that listed it.
+    pub handle: Handle,
+    pub size: u64,
+}
+
+impl Disk {
+    pub fn host(&self) -> &str {
+        self.handle.host.as_deref().unwrap_or_default()
+    }
+}
+
+pub fn not_found(handle: &Handle) -> VolumeError {
+    let fix = "check the volume handle; if the disk was deleted, restore it under this name";
+    VolumeError::new(Refusal::NotFound, format!("the disk of {handle} does not exist"), fix)
+}
+
+impl Storage {
+    /// Whether `vm` would mean the disk of `handle` by its volume ID. Two hosts' local disks can have one name.
+    pub(super) fn reaches(&self, handle: &Handle, vm: &Machine) -> bool {
+        self.is_shared || handle.host.as_ref().is_none_or(|host| *host == vm.host)
+    }
+}
+
+impl Region {
+    /// `None` only on proof.
+    pub async fn find(&self, handle: &Handle) -> Result<Option<Disk>> {
+        let layout = self.ledger.layout(Instant::now()).await?;
+        self.locate(&layout, &self.storage(&layout, &handle.storage).await?, handle).await
+    }
+
+    pub async fn is_shared(&self, storage: &str) -> Result<bool> {
+        let layout = self.ledger.layout(Instant::now()).await?;
+        Ok(self.storage(&layout, storage).await?.is_shared)
+    }
+
+    /// The disk that counts: of a replicated volume, the one on its holder's host.
+    pub(super) async fn locate(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        handle: &Handle,
+    ) -> Result<Option<Disk>> {
+        let holder = layout.vms().find(|(vmid, _)| Some(*vmid) == handle.owner());
+        let copies = match holder.filter(|_| handle.host.is_none() && !storage.is_shared) {
+            Some((_, vm)) => self.copies_of(layout, storage, &handle.on(Some(&vm.host))).await?,
+            None => self.copies_of(layout, storage, handle).await?,
+        };
+        Ok(copies.into_iter().next())
+    }
+
+    /// The disk, on each host that has one of its own. Empty only on proof.
+    pub(super) async fn copies_of(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        handle: &Handle,
+    ) -> Result<Vec<Disk>> {
+        let mut disks = self.list(layout, storage, handle.host.as_deref(), handle.owner()).await?;
+        disks.retain(|disk| disk.handle.disk == handle.disk);
+        if disks.is_empty() {
+            self.prove_listable(storage, handle.owner()).await?;
+        }
+        Ok(disks)
+    }
+
+    /// The disks of `owner` on one host, or with `None` on all. Any host that answers speaks for shared storage.
+    pub(super) async fn list(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        host: Option<&str>,
+        owner: Option<u32>,
+    ) -> Result<Vec<Disk>> {
+        let hosts = match host.filter(|_| !storage.is_shared) {
+            Some(host) if !storage.is_on(host) => return Err(not_on_host(layout, storage, host)),
+            Some(host) => vec![host],
+            None => storage.hosts.iter().map(String::as_str).collect(),
+        };
+        let (mut disks, mut failure) = (Vec::new(), None);
+        for host in hosts {
+            let listed = match layout.is_up(host) {
+                true => self.api.disks((host, &storage.id), owner).await.map_err(VolumeError::from),
+                false => Err(host_down(host)),
+            };
+            match listed.map(|listed| listed.into_iter().filter_map(|content| self.disk(host, content))) {
+                Ok(listed) if storage.is_shared => return Ok(listed.collect()),
+                Ok(listed) => disks.extend(listed),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        failure.map_or(Ok(disks), |error| Err(error.during(format!("cannot list storage {}", storage.id))))
+    }
+
+    fn disk(&self, host: &str, content: Content) -> Option<Disk> {
+        let handle = self.handle(host, &content.volume_id).ok()?;
+        Some(Disk { handle, size: content.size.unwrap_or(0) })
+    }
+
+    pub(super) fn handle(&self, host: &str, volume_id: &str) -> Result<Handle> {
+        format!("{}/{host}/{}", self.name, volume_id.replacen(':', "/", 1)).parse()
+    }
+
+    /// Proxmox leaves disks out of a list without a word. Succeeds if it would not have left out `owner`'s.
+    pub(super) async fn prove_listable(&self, storage: &Storage, owner: Option<u32>) -> Result<()> {
+        if !storage.holds_vm_disks {
+            return Err(without_images(storage));
+        }
+        let path = format!("/storage/{}", storage.id);
+        let on_storage = self.api.privileges(&path).await?;
+        let has = |privileges: &[String], wanted: &str| privileges.iter().any(|held| held == wanted);
+        if has(&on_storage, "Datastore.Allocate") {
+            return Ok(());
+        }
+        match owner.filter(|_| has(&on_storage, "Datastore.Audit")) {
+            Some(vmid) if has(&self.api.privileges(&format!("/vms/{vmid}")).await?, "VM.Config.Disk") => {
+                Ok(())
+            }
+            _ => Err(self.lacks("Datastore.Allocate", &path, "whether the disk exists cannot be told")),
+        }
+    }
+
+    /// The storage of a volume that exists. That it is gone from Proxmox's config proves nothing of its disks.
+    pub(super) async fn storage(&self, layout: &Layout, id: &str) -> Result<Storage> {
+        match layout.storage(id) {
+            Some(storage) => Ok(storage),
+            None => Err(match self.why_unlisted(id).await {
+                error if error.code == Some(Code::StorageNotFound) => {
+                    let fix = "add the storage to Proxmox again; if its disks are gone for good, remove the \
+                               PersistentVolume's finalizers";
+                    VolumeError::blocked(error.cause, fix)
+                }
+                error => error,
+            }),
+        }
+    }
+
+    /// Why no host lists a storage.
+    pub(super) async fn why_unlisted(&self, id: &str) -> VolumeError {
+        let class = [("storage".to_owned(), id.to_owned())].into();
+        let report = match self.storages.inspect(&[&class]).await.map(|reports| reports.into_iter().next()) {
+            Ok(Some(report)) => report,
+            Ok(None) => return VolumeError::busy(format!("storage {id:?} could not be looked at")),
+            Err(error) => return error.into(),
+        };
+        // One host's word is enough, as all share the storages' config.
+        let state = report.zones.iter().min_by_key(|zone| matches!(zone.state, StorageState::Unknown(_)));
+        match state.map(|zone| free_bytes(id, &zone.zone, &zone.state, &report.alternatives)) {
+            Some(Err(error)) => error,
+            _ => VolumeError::busy(format!("no host lists storage {id:?} yet")),
+        }
+    }
+}
+
+/// What is free on a storage that can take a volume, or why it cannot.
+pub(super) fn free_bytes(id: &str, host: &str, state: &StorageState, usable: &[String]) -> Result<u64> {
+    let unusable = |why: &str, fix: &str| {
+        VolumeError::new(
+            Refusal::Exhausted,
+            format!("storage {id:?} takes no volume on host {host}: {why}"),
+            fix,
+        )
+    };
+    Err(match state {
+        StorageState::Usable { free_bytes } => return Ok(*free_bytes),
+        StorageState::Missing => VolumeError::invalid(
+            format!("storage {id:?} does not exist; the usable storages are: {}", abridged(usable)),
+            "make the StorageClass anew with a `storage` that exists, as its parameters cannot be changed",
+        )
+        .coded(Code::StorageNotFound),
+        StorageState::Unusable { why, fix } => unusable(why, fix).coded(Code::StorageUnusable),
+        StorageState::Full { .. } => unusable("it is full", MAKE_ROOM).coded(Code::StorageFull),
+        StorageState::Forbidden { why, fix } => VolumeError::new(
+            Refusal::Denied,
+            format!("the credentials cannot see storage {id:?}: {why}"),
+            fix,
+        )
+        .coded(Code::StorageForbidden),
+        StorageState::Unknown(error) => error.clone().into(),
+    })
+}
+
+pub(super) fn without_images(storage: &Storage) -> VolumeError {
+    let cause = format!("storage {:?} is not set to hold VM disks, and lists none", storage.id);
+    VolumeError::blocked(cause, "add \"images\" to its content with pvesm set").coded(Code::StorageUnusable)
+}
+
+fn not_on_host(layout: &Layout, storage: &Storage, host: &str) -> VolumeError {
+    match layout.hosts().any(|known| known == host) {
+        true => VolumeError::blocked(
+            format!("storage {:?} is not enabled on host {host}", storage.id),
+            "add the host to the storage's nodes",
+        ),
+        false => VolumeError::blocked(
+            format!("the disk is on local storage of host {host}, which is not in the Proxmox cluster"),
+            "bring the host back; if it is gone for good, remove the PersistentVolume's finalizers",
+        ),
+    }
+}

@@ -1,0 +1,216 @@
+//! Changing one VM's disks: read, write with the digest, and read again until the guest agrees.
+//!
+//! Proxmox records a change as pending and then tries to apply it. Its answer says little: it reports success when
+//! hot-plug is off, and a lost answer may hide either outcome. So only a later read counts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kubemoor_core::cloud::CloudError;
+use tokio::time::Instant;
+
+use super::ledger::lock;
+use super::{Drive, Handle, Hardware, Machine, Parameters, Refusal, Region, Result, Slot, VolumeError};
+
+/// Each write by somebody else costs one.
+const ROUNDS: usize = 10;
+
+/// What to do next about one disk.
+enum Next<T> {
+    Done(T),
+    /// One key of a config write, and its value.
+    Write(String, String),
+}
+
+/// How the write that was meant to do it ended, once there has been one.
+type Tried = Option<std::result::Result<(), CloudError>>;
+
+fn is_stale_digest(error: &CloudError) -> bool {
+    ["checksum mismatch", "modified configuration"].iter().any(|text| error.detail.contains(text))
+}
+
+fn revert<T>(slot: &Slot) -> Result<Next<T>> {
+    Ok(Next::Write("revert".to_owned(), slot.key.clone()))
+}
+
+fn hot_plug_is_off(vm: &Machine, hardware: &Hardware) -> VolumeError {
+    match hardware.hot_plugs_disks {
+        true => VolumeError::unavailable("Proxmox left the change pending", "check the VM's pending changes"),
+        false => VolumeError::blocked(
+            "the VM's hotplug setting lacks \"disk\", so disks change only when it restarts",
+            format!("run: qm set {} --hotplug disk,network,usb", vm.vmid),
+        ),
+    }
+}
+
+fn is_hot_plug_problem(error: &CloudError) -> bool {
+    error.detail.contains("hotplug problem")
+}
+
+impl Region {
+    /// Returns the slot in which the guest has the disk.
+    pub(super) async fn plug(
+        &self,
+        vm: &Machine,
+        handle: &Handle,
+        parameters: &Parameters,
+        is_read_only: bool,
+        since: Instant,
+    ) -> Result<Slot> {
+        let (volume_id, turn) = (handle.volume_id(), self.turn_at(vm.vmid));
+        let mut failures = turn.lock().await;
+        let mut chosen = None;
+        let step = |hardware: &Hardware, tried: &Tried| match (hardware.slot_of(&volume_id), tried) {
+            (Some(slot), _) if slot.plugged(&volume_id).is_some() && !slot.is_leaving => {
+                Ok(Next::Done(slot.clone()))
+            }
+            // A hot-plug that did not happen; or a removal that did not, which a restart would complete.
+            (Some(slot), _) => revert(slot),
+            (None, None) => {
+                let lun = hardware.free_lun(&failures).ok_or_else(|| {
+                    VolumeError::new(
+                        Refusal::Exhausted,
+                        "it has no free SCSI slot",
+                        "run the pod on another Node",
+                    )
+                })?;
+                chosen = Some(lun);
+                lock(&self.unsettled).insert(volume_id.clone(), vm.vmid);
+                Ok(Next::Write(
+                    format!("scsi{lun}"),
+                    Drive::new(handle, lun, parameters, is_read_only).to_string(),
+                ))
+            }
+            (None, Some(Ok(()))) => Err(hot_plug_is_off(vm, hardware)),
+            (None, Some(Err(error))) if is_hot_plug_problem(error) => {
+                chosen.into_iter().for_each(|lun| *failures.entry(lun).or_default() += 1);
+                let fix = match hardware.has_virtio_scsi() {
+                    true => "the next try uses another slot; if all fail, restart the VM".to_owned(),
+                    false => {
+                        format!("run `qm set {} --scsihw virtio-scsi-single`, and restart the VM", vm.vmid)
+                    }
+                };
+                Err(VolumeError::new(Refusal::Failed, &error.detail, fix))
+            }
+            (None, Some(Err(error))) => Err(error.clone().into()),
+        };
+        let slot = self.converge(vm, since, step).await?;
+        lock(&self.unsettled).remove(&volume_id);
+        Ok(slot)
+    }
+
+    /// Succeeds once the guest has let go. A removal that fails stays pending, so that stopping the VM completes it.
+    pub(super) async fn unplug(&self, vm: &Machine, handle: &Handle, since: Instant) -> Result<()> {
+        let (volume_id, turn) = (handle.volume_id(), self.turn_at(vm.vmid));
+        let _turn = turn.lock().await;
+        let mut removing = None;
+        let step = |hardware: &Hardware, tried: &Tried| match (hardware.slot_of(&volume_id), tried) {
+            (None, _) => Ok(Next::Done(())),
+            (Some(slot), _) if slot.plugged(&volume_id).is_none() => revert(slot),
+            (Some(slot), Some(Ok(()))) if removing.as_ref() == Some(&slot.key) => {
+                Err(hot_plug_is_off(vm, hardware))
+            }
+            (Some(_), Some(Err(error))) if is_hot_plug_problem(error) => {
+                let fix =
+                    "end whatever uses the disk in the guest, or stop the VM; until then no other VM gets it";
+                Err(VolumeError::unavailable(&error.detail, fix))
+            }
+            (Some(_), Some(Err(error))) => Err(error.clone().into()),
+            (Some(slot), _) => {
+                removing = Some(slot.key.clone());
+                Ok(Next::Write("delete".to_owned(), slot.key.clone()))
+            }
+        };
+        self.converge(vm, since, step).await?;
+        lock(&self.unsettled).retain(|disk, vmid| (disk, *vmid) != (&volume_id, vm.vmid));
+        Ok(())
+    }
+
+    /// Changes the options that a running guest takes up.
+    pub(super) async fn retune(
+        &self,
+        vm: &Machine,
+        handle: &Handle,
+        backup: Option<bool>,
+        limits: &BTreeMap<&str, u64>,
+    ) -> Result<()> {
+        let (volume_id, turn) = (handle.volume_id(), self.turn_at(vm.vmid));
+        let _turn = turn.lock().await;
+        let step = |hardware: &Hardware, tried: &Tried| {
+            // Writing to a slot that is leaving would call its removal off.
+            let slot = hardware.slot_of(&volume_id).filter(|slot| !slot.is_leaving);
+            let Some((slot, drive)) = slot.and_then(|slot| Some((slot, slot.plugged(&volume_id)?))) else {
+                return Ok(Next::Done(()));
+            };
+            match (drive.clone().with_attributes(backup, limits), tried) {
+                (wanted, _) if wanted == *drive => Ok(Next::Done(())),
+                (wanted, None) => Ok(Next::Write(slot.key.clone(), wanted.to_string())),
+                (_, Some(Ok(()))) => Err(hot_plug_is_off(vm, hardware)),
+                (_, Some(Err(error))) => Err(error.clone().into()),
+            }
+        };
+        self.converge(vm, Instant::now(), step).await
+    }
+
+    /// Grows a disk that `vm` has, unless it is large enough. Returns its size.
+    pub(super) async fn grow_in(&self, vm: &Machine, handle: &Handle, size: u64) -> Result<u64> {
+        let (volume_id, turn) = (handle.volume_id(), self.turn_at(vm.vmid));
+        let _turn = turn.lock().await;
+        let growing = async {
+            let hardware = self.same_machine(vm, Instant::now()).await?;
+            let slot = hardware.slot_of(&volume_id).and_then(|slot| Some((slot, slot.plugged(&volume_id)?)));
+            let (slot, drive) = slot.ok_or_else(|| VolumeError::busy("it is being attached or detached"))?;
+            match drive.size().filter(|&present| present >= size) {
+                Some(present) => Ok(present),
+                None => {
+                    let task =
+                        self.api.resize_disk(vm.address(), (&slot.key, size), digest(&hardware)?).await?;
+                    self.finish(task).await.map(|()| size)
+                }
+            }
+        };
+        growing.await.map_err(|error: VolumeError| error.during(format!("cannot grow {volume_id} in {vm}")))
+    }
+
+    async fn converge<T>(
+        &self,
+        vm: &Machine,
+        mut since: Instant,
+        mut step: impl FnMut(&Hardware, &Tried) -> Result<Next<T>> + Send,
+    ) -> Result<T> {
+        let mut tried = None;
+        for _ in 0..ROUNDS {
+            let hardware = self.same_machine(vm, since).await?;
+            let (key, value) = match step(&hardware, &tried)? {
+                Next::Done(outcome) => return Ok(outcome),
+                Next::Write(key, value) => (key, value),
+            };
+            let outcome = self.api.update_vm(vm.address(), (&key, &value), digest(&hardware)?).await;
+            since = Instant::now();
+            match outcome {
+                Err(error) if is_stale_digest(&error) => {}
+                Err(error) if key == "revert" => {
+                    return Err(VolumeError::from(error).during("cannot revert a pending change"));
+                }
+                Ok(()) if key == "revert" => {}
+                outcome => tried = Some(outcome),
+            }
+        }
+        Err(VolumeError::busy("something else keeps changing the VM's config"))
+    }
+
+    /// Reads the VM, which must be the one that was chosen: a VMID can be used again.
+    async fn same_machine(&self, vm: &Machine, since: Instant) -> Result<Arc<Hardware>> {
+        let hardware = self.ledger.hardware(vm, since).await?;
+        match vm.hardware.as_ref().is_none_or(|earlier| earlier.uuid == hardware.uuid) {
+            true => Ok(hardware),
+            false => Err(VolumeError::busy("its ID has just passed to another VM")),
+        }
+    }
+}
+
+fn digest(hardware: &Hardware) -> Result<&str> {
+    let missing =
+        || VolumeError::unavailable("the VM's config came with no digest", "check any proxy in between");
+    hardware.digest.as_deref().ok_or_else(missing)
+}

@@ -1,0 +1,93 @@
+//! Which VM a Node is, by the controller manager's rules.
+
+use kubemoor_core::cloud::{Instance, Listing, Reference, Scope};
+use kubemoor_core::cluster::Node;
+use kubemoor_core::nodes::{Identifier, Identity};
+
+use super::{Machine, Refusal, Region, Result, VolumeError};
+use crate::dialect::annotated_vmid;
+
+/// A Node, as a CSI call names it.
+#[derive(Clone, Debug)]
+pub struct Addressee {
+    pub name: String,
+    /// From the node ID. A cloned VM inherits its template's, so it is never enough against a UUID.
+    pub claimed_vmid: Option<u32>,
+    /// `None` if Kubernetes has no such Node.
+    pub node: Option<Node>,
+}
+
+pub(super) struct Matcher<'a> {
+    region: &'a Region,
+    machines: &'a [Machine],
+    identifier: Identifier,
+}
+
+impl Region {
+    pub(super) fn matcher<'a>(&'a self, machines: &'a [Machine]) -> Matcher<'a> {
+        let instance = |vm: &Machine| Instance {
+            id: vm.vmid.to_string(),
+            name: vm.name().to_owned(),
+            uuid: vm.hardware.as_ref().and_then(|hardware| hardware.uuid),
+            power: vm.power,
+            ..Instance::default()
+        };
+        let instances = machines.iter().filter(|vm| !vm.is_template).map(instance).collect();
+        let listing = Listing::new(Scope::Named(self.profile.id.clone()), instances);
+        Matcher { region: self, machines, identifier: Identifier::new(self.profile.clone(), listing) }
+    }
+
+    /// The VMID that a Node is said to have, the best source first.
+    pub(super) fn stated_vmid(&self, to: &Addressee) -> Option<u32> {
+        let of_node = to.node.as_ref().and_then(|node| {
+            let reference =
+                node.provider_id.as_ref().and_then(|id| self.profile.dialect.read_provider_id(id, node));
+            match reference {
+                Some(Reference::Id(id)) => id.parse().ok(),
+                _ => annotated_vmid(node),
+            }
+        });
+        of_node.or(to.claimed_vmid)
+    }
+}
+
+impl<'a> Matcher<'a> {
+    /// `NotFound` if no VM that was read is the Node's.
+    pub fn vm_of(&self, to: &Addressee) -> Result<&'a Machine> {
+        let (name, title) = (&to.name, &self.region.profile.title);
+        let missing = |cause: String, fix: &str| VolumeError::new(Refusal::NotFound, cause, fix);
+        let node = to
+            .node
+            .as_ref()
+            .ok_or_else(|| missing(format!("Node {name} does not exist"), "check the node ID"))?;
+        let with_id =
+            |vmid: Option<u32>| self.machines.iter().find(|vm| Some(vm.vmid) == vmid && !vm.is_template);
+        let stated = || with_id(self.region.stated_vmid(to)).filter(|vm| !is_another_machine(vm, node));
+        let found = match self.identifier.identify(node) {
+            Identity::Certain(id) => with_id(id.parse().ok()),
+            Identity::Likely(id) => stated().or(with_id(id.parse().ok())),
+            Identity::Unknown => stated(),
+            Identity::Ambiguous(ids) => {
+                let cause = format!("Node {name} could be any of the VMs {} in {title}", ids.join(", "));
+                return Err(VolumeError::blocked(
+                    cause,
+                    "give each VM a UUID of its own, or stop all but one",
+                ));
+            }
+            Identity::Elsewhere => {
+                let cause = format!("Node {name} is not in {title}, where the volume is");
+                return Err(missing(cause, "run the pod in the volume's region"));
+            }
+        };
+        found.ok_or_else(|| {
+            let uuid = node.system_uuid.map_or("none".to_owned(), |uuid| uuid.to_string());
+            let cause =
+                format!("Node {name} (UUID {uuid}) is none of the {} VMs in {title}", self.machines.len());
+            missing(cause, &self.region.profile.scope_advice)
+        })
+    }
+}
+
+pub(super) fn is_another_machine(vm: &Machine, node: &Node) -> bool {
+    matches!((vm.hardware.as_ref().and_then(|hardware| hardware.uuid), node.system_uuid), (Some(a), Some(b)) if a != b)
+}

@@ -1,0 +1,187 @@
+//! Which VM has which disk.
+//!
+//! Proxmox lets two VMs have one disk, and only reading every VM tells who has it. That costs a call for each, so
+//! what was read is kept. Whatever destroys, or says that a disk is detached, reads afresh.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use kubemoor_core::cloud::{CloudError, ErrorKind, Power};
+use tokio::time::Instant;
+
+use super::layout::Layout;
+use super::{Hardware, Result, Slot, VolumeError};
+use crate::api::{Api, read_each};
+
+/// How long an attach believes that a VM which did not have its disk still does not.
+const TRUSTED: Duration = Duration::from_secs(600);
+/// The attacher calls every minute while it leads. After a longer silence another replica may have attached disks.
+const LONGEST_SILENCE: Duration = Duration::from_secs(90);
+
+pub(super) struct Ledger {
+    api: Arc<Api>,
+    /// Locked across the call, so that concurrent callers share one.
+    layout: tokio::sync::Mutex<Option<(Instant, Result<Arc<Layout>>)>>,
+    /// Likewise.
+    surveying: tokio::sync::Mutex<()>,
+    readings: Mutex<BTreeMap<u32, Reading>>,
+    /// When the attacher's calls began to come without a break, and when the last one came.
+    in_charge: Mutex<Option<(Instant, Instant)>>,
+}
+
+#[derive(Clone)]
+struct Reading {
+    began: Instant,
+    hardware: Arc<Hardware>,
+}
+
+/// A VM, as last read.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub vmid: u32,
+    pub host: String,
+    pub power: Power,
+    pub is_template: bool,
+    pub hardware: Option<Arc<Hardware>>,
+    /// Why it could not be read as recently as was asked.
+    pub unread: Option<VolumeError>,
+    pub is_host_down: bool,
+}
+
+impl Machine {
+    pub fn slot_of(&self, volume_id: &str) -> Option<&Slot> {
+        self.hardware.as_ref()?.slot_of(volume_id)
+    }
+
+    pub fn name(&self) -> &str {
+        self.hardware.as_ref().map_or("", |hardware| &hardware.name)
+    }
+
+    pub fn address(&self) -> (&str, u32) {
+        (&self.host, self.vmid)
+    }
+}
+
+impl std::fmt::Display for Machine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.name() {
+            "" => write!(f, "VM {} on host {}", self.vmid, self.host),
+            name => write!(f, "VM {} ({name}) on host {}", self.vmid, self.host),
+        }
+    }
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) fn host_down(host: &str) -> VolumeError {
+    VolumeError::unavailable(format!("host {host} is offline"), "start it, or let HA move its VMs")
+}
+
+impl Ledger {
+    pub fn new(api: Arc<Api>) -> Self {
+        let (layout, surveying, readings, in_charge) = Default::default();
+        Self { api, layout, surveying, readings, in_charge }
+    }
+
+    /// From a call that began after `since`.
+    pub async fn layout(&self, since: Instant) -> Result<Arc<Layout>> {
+        let mut slot = self.layout.lock().await;
+        if let Some((_, layout)) = slot.as_ref().filter(|(began, _)| *began >= since) {
+            return layout.clone();
+        }
+        let (began, mut gaps) = (Instant::now(), Vec::new());
+        let layout = match (self.api.resources(&mut gaps).await, gaps.first()) {
+            (Ok(resources), None) => Ok(Arc::new(Layout { resources })),
+            (Ok(_), Some(gap)) => Err(CloudError::new(ErrorKind::BadAnswer, &gap.message).into()),
+            (Err(error), _) => Err(error.into()),
+        };
+        *slot = Some((began, layout.clone()));
+        layout
+    }
+
+    /// Notes a call from the attacher. Returns from when on readings count, given `share` of their usual life.
+    pub fn trusted_since(&self, share: f32) -> Instant {
+        let (now, mut in_charge) = (Instant::now(), lock(&self.in_charge));
+        let began =
+            in_charge.filter(|(_, last)| now - *last < LONGEST_SILENCE).map_or(now, |(began, _)| began);
+        *in_charge = Some((began, now));
+        now.checked_sub(TRUSTED.mul_f32(share)).map_or(began, |oldest| oldest.max(began))
+    }
+
+    /// One VM, from a call that began after `since`.
+    pub async fn hardware(&self, vm: &Machine, since: Instant) -> Result<Arc<Hardware>> {
+        match self.reading(vm.vmid).filter(|reading| reading.began >= since) {
+            Some(reading) => Ok(reading.hardware),
+            None if vm.is_host_down => Err(host_down(&vm.host)),
+            None => Ok(self.read(vm.host.clone(), vm.vmid).await?),
+        }
+    }
+
+    /// Every VM. For each, `since` says how recent a reading must be, and `None` that it need not be read.
+    pub async fn survey(
+        &self,
+        layout: &Layout,
+        since: impl Fn(&Machine) -> Option<Instant> + Send + Sync,
+    ) -> Vec<Machine> {
+        let is_due = |vm: &Machine| {
+            since(vm).is_some_and(|since| self.reading(vm.vmid).is_none_or(|reading| reading.began < since))
+        };
+        let machines = self.machines(layout);
+        if !machines.iter().any(is_due) {
+            return machines;
+        }
+        let _turn = self.surveying.lock().await;
+        let (down, up): (Vec<_>, Vec<_>) =
+            self.machines(layout).into_iter().filter(is_due).partition(|vm| vm.is_host_down);
+        let mut failures: BTreeMap<_, _> = down.iter().map(|vm| (vm.vmid, host_down(&vm.host))).collect();
+        let targets = up.into_iter().map(|vm| (vm.vmid, vm.host)).collect();
+        for (vmid, outcome) in read_each(targets, |host, vmid| self.read(host, vmid)).await {
+            failures.extend(outcome.err().map(|error| (vmid, error.into())));
+        }
+        lock(&self.readings).retain(|&vmid, reading| layout.lists(vmid) || reading.began.elapsed() < TRUSTED);
+        self.machines(layout)
+            .into_iter()
+            .map(|vm| Machine { unread: failures.remove(&vm.vmid), ..vm })
+            .collect()
+    }
+
+    fn machines(&self, layout: &Layout) -> Vec<Machine> {
+        let machine = |(vmid, listed): (u32, &crate::api::Resource)| Machine {
+            vmid,
+            host: listed.host.clone(),
+            power: layout.power(listed),
+            is_template: !listed.is_vm(),
+            hardware: self.reading(vmid).map(|reading| reading.hardware),
+            unread: None,
+            is_host_down: !layout.is_up(&listed.host),
+        };
+        layout.vms().map(machine).collect()
+    }
+
+    /// The VMs that had the disk when they were last read, whether or not they are still listed.
+    pub fn last_holders(&self, volume_id: &str) -> Vec<u32> {
+        let readings = lock(&self.readings);
+        readings
+            .iter()
+            .filter(|(_, read)| read.hardware.slot_of(volume_id).is_some())
+            .map(|(&id, _)| id)
+            .collect()
+    }
+
+    fn reading(&self, vmid: u32) -> Option<Reading> {
+        lock(&self.readings).get(&vmid).cloned()
+    }
+
+    async fn read(&self, host: String, vmid: u32) -> std::result::Result<Arc<Hardware>, CloudError> {
+        let began = Instant::now();
+        let hardware = Arc::new(Hardware::new(&self.api.vm_settings(&host, vmid).await?));
+        let mut readings = lock(&self.readings);
+        if readings.get(&vmid).is_none_or(|other| other.began <= began) {
+            readings.insert(vmid, Reading { began, hardware: Arc::clone(&hardware) });
+        }
+        Ok(hardware)
+    }
+}

@@ -1,0 +1,132 @@
+//! One Proxmox cluster's volumes. Each operation has a file of its own.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use kubemoor_cloud::config::Sources;
+use kubemoor_cloud::{Account, Observer, async_trait};
+use kubemoor_core::cloud::Profile;
+use kubemoor_core::cluster::Node;
+use kubemoor_core::{abridged, label};
+
+use super::copy::Copying;
+use super::ledger::{Ledger, lock};
+use super::{Refusal, Result, VolumeError};
+use crate::account::{ClusterAccount, holders_of};
+use crate::api::{Api, Task, TaskState};
+use crate::config::{Config, Login};
+use crate::storage::ClusterStorages;
+
+/// The VMID in the names of new disks, unless the config has another. No such VM should exist.
+pub const DEFAULT_OWNER: u32 = 9999;
+/// Under the sidecars' three minutes.
+const TASK_PATIENCE: Duration = Duration::from_secs(120);
+
+/// What only Kubernetes knows. It is asked only when Proxmox's answers leave a question open.
+#[async_trait]
+pub trait Nodes: Send + Sync {
+    async fn all(&self) -> Result<Vec<Node>>;
+
+    /// The Node that the scheduler has chosen for the claim of the volume that is being made.
+    async fn selected(&self, volume_name: &str) -> Result<Option<String>>;
+}
+
+pub struct Regions(Vec<Arc<Region>>);
+
+pub struct Region {
+    pub(super) name: String,
+    pub(super) api: Arc<Api>,
+    pub(super) profile: Profile,
+    pub(super) storages: Arc<ClusterStorages>,
+    pub(super) ledger: Ledger,
+    pub(super) owner: u32,
+    pub(super) zones_are_groups: bool,
+    /// Only `root@pam` itself may copy a disk.
+    pub(super) is_root: bool,
+    /// The user and token, as `pveum acl modify` takes them.
+    holders: String,
+    /// Writes to one VM take turns. Each has its count of failed hot-plugs by slot.
+    turns: Mutex<BTreeMap<u32, Arc<tokio::sync::Mutex<BTreeMap<u8, u32>>>>>,
+    /// By volume ID, the VM that was last told to take it, until that VM is seen to have it or to be rid of it.
+    pub(super) unsettled: Mutex<BTreeMap<String, u32>>,
+    pub(super) copies: Mutex<Vec<Copying>>,
+    /// Held while a free VMID is chosen and taken.
+    pub(super) choosing_vmid: tokio::sync::Mutex<()>,
+}
+
+impl Regions {
+    /// Reads the Go driver's config file, and reports every problem to `sources`. It calls nothing.
+    pub fn read(sources: &mut Sources, path: Option<&Path>, observer: &Arc<dyn Observer>) -> Option<Self> {
+        let Config { clusters, features } = Config::read(sources, path)?;
+        let features = Arc::new(features);
+        let region = |cluster: &crate::config::Cluster| {
+            let account = ClusterAccount::connect(sources, cluster, &features, observer)?;
+            let (turns, unsettled, copies, choosing_vmid) = Default::default();
+            Some(Arc::new(Region {
+                name: cluster.region.clone(),
+                profile: account.profile(),
+                ledger: Ledger::new(Arc::clone(&account.api)),
+                api: account.api,
+                storages: account.storages,
+                owner: features.disk_owner.unwrap_or(DEFAULT_OWNER),
+                zones_are_groups: features.ha_group_zones,
+                is_root: matches!(&cluster.login, Login::Password { username, .. } if username == "root@pam"),
+                holders: holders_of(&cluster.login),
+                turns,
+                unsettled,
+                copies,
+                choosing_vmid,
+            }))
+        };
+        clusters.iter().map(region).collect::<Option<_>>().map(Self)
+    }
+
+    /// By its name in a handle, or as a label spells it.
+    pub fn get(&self, name: &str) -> Result<Arc<Region>> {
+        let labelled = || self.0.iter().find(|region| region.label() == name);
+        self.0.iter().find(|region| region.name == name).or_else(labelled).cloned().ok_or_else(|| {
+            let known = abridged(self.0.iter().map(|region| &region.name));
+            let cause = format!("no cluster in the driver's config has region {name:?}; it has {known}");
+            VolumeError::blocked(cause, "add that cluster to the config; a region's name can never change")
+        })
+    }
+
+    pub fn all(&self) -> &[Arc<Region>] {
+        &self.0
+    }
+}
+
+impl Region {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The value of its Nodes' region label.
+    pub fn label(&self) -> String {
+        label::to_value(&self.name).unwrap_or_default()
+    }
+
+    pub(super) fn turn_at(&self, vmid: u32) -> Arc<tokio::sync::Mutex<BTreeMap<u8, u32>>> {
+        Arc::clone(lock(&self.turns).entry(vmid).or_default())
+    }
+
+    pub(super) fn lacks(&self, privilege: &str, path: &str, effect: &str) -> VolumeError {
+        VolumeError::new(
+            Refusal::Denied,
+            format!("{effect}, as the credentials lack {privilege} on {path}"),
+            format!("give them a role that has it: pveum acl modify {path} --roles <role> {}", self.holders),
+        )
+    }
+
+    /// Waits for a write to end.
+    pub(super) async fn finish(&self, task: Option<Task>) -> Result<()> {
+        let Some(task) = task else { return Ok(()) };
+        match self.api.follow(&task, TASK_PATIENCE).await? {
+            TaskState::Succeeded => Ok(()),
+            TaskState::Failed(error) => Err(error.into()),
+            TaskState::Running => Err(VolumeError::busy("Proxmox is still at it")),
+        }
+    }
+}
