@@ -53,7 +53,7 @@ impl<S> Table<S> {
     fn unknown(&self, key: &str) -> Option<Finding> {
         let (prefix, name) = key.split_at(key.find('/')? + 1);
         let is_ours = prefix == OWN_PREFIX || closest(prefix, [self.prefix]).is_some();
-        if !is_ours || key == keys::SERVED_CLASS {
+        if !is_ours || [keys::SERVED_CLASS, keys::SERVED_CLOUD, keys::CLOUD].contains(&key) {
             return None;
         }
         let last_part = |row: &Annotation<S>| row.name.rsplit('/').next().unwrap_or_default();

@@ -9,6 +9,7 @@ pub mod http;
 pub mod lenient;
 mod observer;
 mod provider;
+pub mod several;
 mod storages;
 
 pub use async_trait::async_trait;

@@ -37,6 +37,11 @@ pub trait Account: Send + Sync {
         None
     }
 
+    /// Whether its cloud gets the Services that name none. Only the config file says so.
+    fn is_default(&self) -> bool {
+        false
+    }
+
     /// `None` unless the configuration names a network or router for the pods' routes.
     fn router(&self) -> Option<Arc<dyn Router>> {
         None

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
-use kubemoor_cloud::Balancers;
+use kubemoor_cloud::Router;
 use kubemoor_cluster::{ApiError, Change, Cluster, Leadership, Writer};
 use kubemoor_core::cloud::AccountView;
 use kubemoor_core::cluster::{Node, Volume, Volumes};
@@ -41,7 +41,8 @@ enum Outcome {
     Executed(Box<Executed>),
     StatusesWritten(StatusesWritten),
     Service(ServiceOutcome),
-    Route(RouteOutcome),
+    /// With its cloud.
+    Route(String, RouteOutcome),
 }
 
 struct ControlLoop {
@@ -53,7 +54,9 @@ struct ControlLoop {
     nodes: NodeWork,
     groups: GroupWork,
     services: ServiceWork,
-    routes: RouteWork,
+    /// By cloud.
+    routes: BTreeMap<String, RouteWork>,
+    scribe: Scribe,
     /// The revision of the Nodes that Services and routes were last woken for.
     network_revision: u64,
     network_due: Option<Timestamp>,
@@ -108,7 +111,8 @@ pub async fn run(
         nodes: NodeWork::new(scribe.clone()),
         groups: GroupWork::new(scribe.clone()),
         services: ServiceWork::new(scribe.clone()),
-        routes: RouteWork::new(scribe),
+        routes: BTreeMap::new(),
+        scribe,
         network_revision: 0,
         network_due: None,
         tasks: JoinSet::new(),
@@ -131,7 +135,7 @@ pub async fn run(
             Some(change) = nodes.next() => this.on_node(change),
             Some(change) = volumes.next() => this.on_volume(change),
             Some(change) = groups.next() => this.on_group(change),
-            Some(change) = services.next(), if this.balancers().is_some() => {
+            Some(change) = services.next(), if this.serves_balancers() => {
                 this.services.observe(&mut this.world, &this.settings, change);
             }
             Some(joined) = this.tasks.join_next() => this.on_task(joined),
@@ -185,18 +189,20 @@ impl ControlLoop {
         }
     }
 
-    fn balancers(&self) -> Option<Offer<dyn Balancers>> {
-        self.clouds.balancers().filter(|_| self.settings.serve_balancers)
+    fn serves_balancers(&self) -> bool {
+        self.settings.serve_balancers && !self.world.directory.with_balancers.is_empty()
     }
 
     /// Starts what is due for load balancers and routes, and returns when to come back.
     fn tend_network(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let (balancers, router) =
-            (self.balancers(), self.clouds.router().filter(|_| self.settings.manage_routes));
-        if router.is_none() {
-            self.routes.retire(&mut self.world).for_each(|node| self.nodes.wake(&node));
+        let mut balancers = if self.serves_balancers() { self.clouds.balancers() } else { Vec::new() };
+        let mut routers = if self.settings.manage_routes { self.clouds.routers() } else { Vec::new() };
+        for (cloud, work) in &mut self.routes {
+            if routers.iter().all(|router| router.profile.cloud != *cloud) {
+                work.retire(&mut self.world).for_each(|node| self.nodes.wake(&node));
+            }
         }
-        if (balancers.is_none() && router.is_none()) || !self.world.has_asked_clouds() {
+        if balancers.is_empty() && routers.is_empty() {
             return None;
         }
         if self.network_revision != self.world.cluster.network_revision() {
@@ -205,23 +211,30 @@ impl ControlLoop {
         if self.network_due.take_if(|due| *due <= now).is_some() {
             self.network_revision = self.world.cluster.network_revision();
             self.services.wake_all();
-            self.routes.wake();
+            self.routes.values_mut().for_each(RouteWork::wake);
         }
-        let for_services = balancers.and_then(|cloud| {
-            let (tasks, due) = self.services.turn(&self.world, &self.settings, &cloud, now);
-            tasks.into_iter().for_each(|task| _ = self.tasks.spawn(task.map(Outcome::Service)));
-            due
-        });
-        let for_routes = router.and_then(|router| {
-            let step = self.routes.step(&mut self.world, &router, &self.settings, now);
-            step.task.into_iter().for_each(|task| _ = self.tasks.spawn(task.map(Outcome::Route)));
-            step.changed.iter().for_each(|node| self.nodes.wake(node));
-            if step.needs_inventory {
-                self.clouds.hurry(&router.profile.id);
-            }
-            self.routes.next_due(&router, &self.settings)
-        });
+        // Each cloud waits for its own first answer, and for no other's.
+        balancers.retain(|offer| self.world.has_asked(&offer.profile.cloud));
+        routers.retain(|offer| self.world.has_asked(&offer.profile.cloud));
+
+        let (tasks, for_services) = self.services.turn(&self.world, &self.settings, &balancers, now);
+        tasks.into_iter().for_each(|task| _ = self.tasks.spawn(task.map(Outcome::Service)));
+        let for_routes = routers.iter().filter_map(|router| self.tend_routes(router, now)).min();
         [self.network_due, for_services, for_routes].into_iter().flatten().min()
+    }
+
+    fn tend_routes(&mut self, router: &Offer<dyn Router>, now: Timestamp) -> Option<Timestamp> {
+        let cloud = router.profile.cloud.clone();
+        let work = self.routes.entry(cloud.clone()).or_insert_with(|| RouteWork::new(self.scribe.clone()));
+        let step = work.step(&mut self.world, router, &self.settings, now);
+        if let Some(task) = step.task {
+            self.tasks.spawn(task.map(|outcome| Outcome::Route(cloud, outcome)));
+        }
+        step.changed.iter().for_each(|node| self.nodes.wake(node));
+        if step.needs_inventory {
+            self.clouds.hurry(&router.profile.id);
+        }
+        work.next_due(router, &self.settings)
     }
 
     /// Returns when to come back. Until each cloud has answered, who is a member is not known.
@@ -315,7 +328,11 @@ impl ControlLoop {
             Ok(Outcome::Service(outcome)) => {
                 self.services.finish(&mut self.world, &self.settings, outcome, now)
             }
-            Ok(Outcome::Route(outcome)) => self.routes.finish(outcome, &self.settings, now),
+            Ok(Outcome::Route(cloud, outcome)) => {
+                if let Some(work) = self.routes.get_mut(&cloud) {
+                    work.finish(outcome, &self.settings, now);
+                }
+            }
             // Its account or Node would stay busy for ever. A restart loses nothing.
             Err(error) => std::panic::resume_unwind(error.into_panic()),
         }
@@ -324,6 +341,7 @@ impl ControlLoop {
     fn keep_house(&mut self) {
         if self.clouds.reload(&mut self.world) {
             self.nodes.wake_all(&self.world);
+            self.network_due = Some(self.clock.now());
         }
         let mut findings = self.clouds.findings();
         findings.extend(self.world.accounts.iter().flat_map(|account| account.findings()));
@@ -333,7 +351,8 @@ impl ControlLoop {
         }));
         findings.extend(self.world.groups.outage_finding().into_iter().chain(self.groups.refusal()));
         findings.extend(self.services.finding(&self.world, &self.settings));
-        findings.extend_from_slice(self.routes.findings());
+        findings.extend(self.routes.values().flat_map(RouteWork::findings).cloned());
+        findings.dedup();
         report::log_changes(About::Whole, &self.logged, &findings);
 
         let mut snapshot = Snapshot::default();

@@ -1,5 +1,6 @@
-//! The work on routes: read the table, plan, write, and read again.
+//! The work on one cloud's routes: read the table, plan, write, and read again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -7,7 +8,7 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kubemoor_cloud::{Router, Step, Written};
 use kubemoor_core::cloud::{Attempts, CloudError};
-use kubemoor_core::routes::{self, Memory, RoutePlan, RouteTable, Routing};
+use kubemoor_core::routes::{self, Memory, NodeRoutes, RoutePlan, RouteTable, Routing};
 use kubemoor_core::{Code, Finding, Settings, World};
 
 use crate::clouds::Offer;
@@ -28,6 +29,8 @@ pub(crate) struct RouteWork {
     /// When to read, if before the next period.
     read_by: Option<Timestamp>,
     findings: Vec<Finding>,
+    /// The Nodes whose entry in the world is this table's.
+    nodes: Vec<String>,
 }
 
 pub(crate) enum RouteOutcome {
@@ -46,9 +49,21 @@ pub(crate) struct RouteStep {
 
 impl RouteWork {
     pub fn new(scribe: Scribe) -> Self {
-        let (table, memory, attempts, read_at, findings) = Default::default();
+        let (table, memory, attempts, read_at, findings, nodes) = Default::default();
         let (is_fresh, is_busy, is_due) = Default::default();
-        Self { scribe, table, is_fresh, is_busy, is_due, memory, attempts, read_at, read_by: None, findings }
+        Self {
+            scribe,
+            table,
+            is_fresh,
+            is_busy,
+            is_due,
+            memory,
+            attempts,
+            read_at,
+            read_by: None,
+            findings,
+            nodes,
+        }
     }
 
     pub fn wake(&mut self) {
@@ -58,7 +73,20 @@ impl RouteWork {
     /// Takes back what was said, once the configuration names no table. Returns the Nodes that it was said of.
     pub fn retire(&mut self, world: &mut World) -> impl Iterator<Item = String> + use<> {
         (self.table, self.findings) = Default::default();
-        std::mem::take(&mut world.routes).into_keys()
+        self.publish(world, BTreeMap::new()).into_iter()
+    }
+
+    /// Replaces this table's entries in the world, and returns the Nodes whose entry has changed.
+    fn publish(&mut self, world: &mut World, entries: BTreeMap<String, NodeRoutes>) -> Vec<String> {
+        let mut changed = std::mem::replace(&mut self.nodes, entries.keys().cloned().collect());
+        changed.retain(|name| !entries.contains_key(name) && world.routes.remove(name).is_some());
+        for (name, routes) in entries {
+            if world.routes.get(&name) != Some(&routes) {
+                changed.push(name.clone());
+                world.routes.insert(name, routes);
+            }
+        }
+        changed
     }
 
     pub fn findings(&self) -> &[Finding] {
@@ -115,16 +143,14 @@ impl RouteWork {
                 self.attempts.keep_only(&plan.described, now);
                 plan
             }
-            Err(cause) => routes::unreadable(world, cause),
+            Err(cause) => routes::unreadable(world, &router.profile.cloud, cause),
         };
         self.findings = std::mem::take(&mut plan.findings);
 
         let (is_fresh, has_work) = (std::mem::take(&mut self.is_fresh), !plan.triage.runnable.is_empty());
         self.read_by = if has_work { Some(now) } else { plan.triage.retry_at };
         let task = (has_work && is_fresh).then(|| self.write(router, &plan));
-        let before = std::mem::replace(&mut world.routes, plan.nodes);
-        let changed = world.routes.iter().filter(|(name, routes)| before.get(*name) != Some(routes));
-        let changed = changed.map(|(name, _)| name.clone()).collect();
+        let changed = self.publish(world, plan.nodes);
         Some(RouteStep { task, changed, needs_inventory: plan.needs_inventory })
     }
 

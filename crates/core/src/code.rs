@@ -147,6 +147,8 @@ codes! {
     BalancerMisconfigured: Error,
     /// The balancer, or a part of it, is another Service's or another cluster's.
     BalancerTaken: Error,
+    /// It is not known which cloud is to hold the balancer, or which does.
+    BalancerCloudUnknown: Error,
     /// The cloud is still working on the balancer.
     BalancerPending: Info,
     /// The cloud reports that the balancer is broken.

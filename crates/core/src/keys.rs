@@ -20,6 +20,10 @@ pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source
 
 /// The annotation that remembers a Service's class, which Kubernetes wipes when the type changes.
 pub const SERVED_CLASS: &str = "kubemoor.dev/load-balancer-class";
+/// The annotation by which a Service chooses among the clouds of the config file.
+pub const CLOUD: &str = "kubemoor.dev/cloud";
+/// The annotation that records which of those clouds holds a Service's balancer.
+pub const SERVED_CLOUD: &str = "kubemoor.dev/served-in";
 /// The annotation by which a Service takes an unmarked balancer that serves none of the cluster's Nodes.
 pub const ADOPT: &str = "kubemoor.dev/adopt";
 /// The annotation by which a Service takes along a balancer that the Go controller would have left behind.

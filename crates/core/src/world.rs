@@ -8,7 +8,7 @@ use crate::cloud::{AccountView, CloudError, DirectReads, Inventory, Profile, Sco
 use crate::cluster::ClusterView;
 use crate::groups::Groups;
 use crate::routes::NodeRoutes;
-use crate::{Finding, keys, nodes};
+use crate::{Directory, Finding, keys, nodes};
 
 /// What happens to a region, zone or instance type label that differs from the cloud.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,6 +90,7 @@ pub struct World {
     pub cluster: ClusterView,
     pub groups: Groups,
     pub accounts: Vec<AccountView>,
+    pub directory: Directory,
     pub reads: DirectReads,
     /// What the route planner has to say of each Node, by name.
     pub routes: BTreeMap<String, NodeRoutes>,
@@ -100,7 +101,7 @@ pub struct World {
 impl World {
     /// Whether every account has answered, with an inventory or with an error.
     pub fn has_asked_clouds(&self) -> bool {
-        self.accounts.iter().all(|account| account.inventory.is_some() || account.failure.is_some())
+        self.accounts.iter().all(AccountView::has_answered)
     }
 
     /// Replaces the accounts. One that stays keeps its inventory until the next is taken.
@@ -137,13 +138,17 @@ impl World {
             Scope::Named(name) => return Some(name.clone()),
             Scope::Anonymous { prefix } => prefix,
         };
+        // A server that moves between projects brings its Node's mark along.
+        let others = || self.accounts.iter().filter(|other| other.profile.cloud != account.profile.cloud);
+        let is_free = |mark: &str| others().all(|other| other.mark.as_deref() != Some(mark));
         let mut votes = BTreeMap::<&str, usize>::new();
         for node in self.cluster.nodes().filter(|node| nodes::bound_instance(account, node).is_some()) {
-            if let Some(mark) = node.annotation(keys::ACCOUNT) {
+            if let Some(mark) = node.annotation(keys::ACCOUNT).filter(|mark| is_free(mark)) {
                 *votes.entry(mark).or_default() += 1;
             }
         }
         let inherited = votes.into_iter().max_by_key(|&(_, count)| count).map(|(mark, _)| mark.to_owned());
-        inherited.or_else(|| inventory.instances().first().map(|instance| format!("{prefix}{}", instance.id)))
+        let mut made_up = inventory.instances().iter().map(|instance| format!("{prefix}{}", instance.id));
+        inherited.or_else(|| made_up.find(|mark| is_free(mark)))
     }
 }

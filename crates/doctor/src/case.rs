@@ -5,11 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kubemoor_cloud::{Leak, Survey};
 use kubemoor_core::cloud::{Attempts, StorageReport};
-use kubemoor_core::cluster::{Node, Volumes};
+use kubemoor_core::cluster::{Node, Service, Volumes};
 use kubemoor_core::groups::{Groups, Outage};
 use kubemoor_core::routes::{self, Memory, RoutePlan, RouteTable, Routing};
+use kubemoor_core::services::{self, Duty};
 use kubemoor_core::snapshot::{Snapshot, Unread};
-use kubemoor_core::{Finding, Settings, World};
+use kubemoor_core::{Finding, Settings, World, keys};
+
+use crate::Installation;
 
 /// How many periods a controller has to start, or to serve a new Node.
 const GRACE_PERIODS: u32 = 2;
@@ -44,13 +47,40 @@ pub struct Case {
     pub(crate) hidden_settings: Option<String>,
     /// When the objects were as they are shown: for a dump, as far as its Leases tell.
     pub(crate) taken_at: Timestamp,
-    pub(crate) survey: Asked<Arc<dyn Survey>>,
-    pub(crate) leaks: Asked<Vec<Leak>>,
-    /// With the ID of its account.
-    pub(crate) table: Asked<(String, RouteTable)>,
-    pub(crate) routes: RoutePlan,
+    /// One for each cloud that was asked.
+    pub(crate) networks: Vec<Network>,
     /// By StorageClass, one for each account.
     pub(crate) storage: BTreeMap<String, Vec<StorageReport>>,
+}
+
+/// One cloud's load balancers and routes.
+pub(crate) struct Network {
+    pub cloud: String,
+    pub survey: Asked<Arc<dyn Survey>>,
+    pub leaks: Asked<Vec<Leak>>,
+    /// With the ID of its account.
+    pub table: Asked<(String, RouteTable)>,
+    pub routes: RoutePlan,
+    /// The reads that failed.
+    pub failures: Vec<Finding>,
+}
+
+impl Network {
+    pub fn of(cloud: &str) -> Self {
+        Self {
+            cloud: cloud.to_owned(),
+            survey: Asked::NotApplicable,
+            leaks: Asked::NotApplicable,
+            table: Asked::NotApplicable,
+            routes: RoutePlan::default(),
+            failures: Vec::new(),
+        }
+    }
+
+    /// `what`, and in which cloud if that has a name.
+    pub fn its(&self, what: &str) -> String {
+        if self.cloud.is_empty() { what.to_owned() } else { format!("{what} in cloud {:?}", self.cloud) }
+    }
 }
 
 /// The outcome of a question to the cloud.
@@ -100,10 +130,7 @@ impl Case {
             clouds,
             findings: Vec::new(),
             remarks: Vec::new(),
-            survey: Asked::NotApplicable,
-            leaks: Asked::NotApplicable,
-            table: Asked::NotApplicable,
-            routes: RoutePlan::default(),
+            networks: Vec::new(),
             storage: BTreeMap::new(),
         }
     }
@@ -123,7 +150,6 @@ impl Case {
 
     /// For when the settings that shape addresses, load balancers and routes are not known.
     pub fn hide_settings(&mut self, reason: String) {
-        (self.survey, self.table) = (Asked::Skipped(reason.clone()), Asked::Skipped(reason.clone()));
         self.hidden_settings = Some(reason);
     }
 
@@ -140,6 +166,29 @@ impl Case {
         self.clouds.iter().find(|cloud| cloud.schemes.contains(&scheme))
     }
 
+    /// What `--config` lists is not in view, so the Nodes that Kubemoor has marked speak for it.
+    pub(crate) fn clouds_served_by(&self, installation: &Installation<'_>) -> Vec<&'static KnownCloud> {
+        if installation.config().is_none() {
+            return installation.provider().and_then(|name| self.cloud_named(name)).into_iter().collect();
+        }
+        let marked = || self.world.cluster.nodes().filter(|node| node.annotation(keys::ACCOUNT).is_some());
+        let has_node = |cloud: &&KnownCloud| {
+            marked().any(|node| self.cloud_of(node).is_some_and(|own| own.names == cloud.names))
+        };
+        self.clouds.iter().filter(has_node).collect()
+    }
+
+    /// Why a cloud that could hold the Service's balancer was not asked for it.
+    pub(crate) fn why_unsurveyed(&self, service: &Service) -> Option<&str> {
+        let posting = services::post(&self.world, (service, Duty::Serve), &BTreeMap::new()).ok();
+        let could_hold = |one: &&Network| posting.as_ref().is_none_or(|posting| posting.cloud == one.cloud);
+        let skipped = self.networks.iter().filter(could_hold).find_map(|network| match &network.survey {
+            Asked::Skipped(why) => Some(&**why),
+            _ => None,
+        });
+        self.hidden_settings.as_deref().or(skipped)
+    }
+
     pub(crate) fn is_older_than(&self, created: Timestamp, age: Duration) -> bool {
         self.taken_at.duration_since(created).try_into().is_ok_and(|actual: Duration| actual >= age)
     }
@@ -151,12 +200,16 @@ impl Case {
 
     /// The table was read before the inventory was taken, as the route planner requires.
     pub(crate) fn plan_routes(&mut self) {
-        let Asked::Answered((account, table)) = &self.table else { return };
-        let Some(account) = self.world.accounts.iter().find(|one| one.profile.id == *account) else { return };
-        let mut memory = Memory::default();
-        memory.observe(table, Timestamp::UNIX_EPOCH);
-        let routing = Routing { account, table, memory: &memory, attempts: &Attempts::default() };
-        self.routes = routes::plan(&self.world, &self.settings, &routing, self.now);
-        self.world.routes = self.routes.nodes.clone();
+        for network in &mut self.networks {
+            let Asked::Answered((id, table)) = &network.table else { continue };
+            let Some(account) = self.world.accounts.iter().find(|one| one.profile.id == *id) else {
+                continue;
+            };
+            let mut memory = Memory::default();
+            memory.observe(table, Timestamp::UNIX_EPOCH);
+            let routing = Routing { account, table, memory: &memory, attempts: &Attempts::default() };
+            network.routes = routes::plan(&self.world, &self.settings, &routing, self.now);
+        }
+        self.world.routes = self.networks.iter().flat_map(|network| network.routes.nodes.clone()).collect();
     }
 }

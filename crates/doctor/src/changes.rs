@@ -45,7 +45,7 @@ impl Case {
             }
         }
         self.plan_routes();
-        for change in &self.routes.described {
+        for change in self.networks.iter().flat_map(|network| &network.routes.described) {
             let object = change.node.as_ref().map(|node| Object::new("Node", "", node));
             report.changes.push(in_cloud(object, change));
         }
@@ -99,7 +99,7 @@ impl List {
                 (Some(old), Some(new)) => (Action::Update, format!("{noun} {key}: {old} -> {new}")),
                 (Some(old), None) => (Action::Remove, format!("{noun} {key}={old}")),
             };
-            match [keys::MANAGED, keys::ACCOUNT, keys::SERVED_CLASS].contains(&&**key) {
+            match [keys::MANAGED, keys::ACCOUNT, keys::SERVED_CLASS, keys::SERVED_CLOUD].contains(&&**key) {
                 true => self.mark(action, format!("{noun} {key}")),
                 false => self.push(action, summary).is_destructive = action == Action::Remove,
             }

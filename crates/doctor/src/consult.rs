@@ -1,15 +1,17 @@
 //! Reads from the cloud what `run` would, once. Nothing here can write: no step is ever awaited.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use kubemoor_cloud::{Account, SurveyRequest, read_directly};
+use kubemoor_cloud::{Account, SurveyRequest, read_directly, several};
 use kubemoor_core::cloud::{AccountView, CloudError, Demand, Inventory};
+use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes;
-use kubemoor_core::services::{Duty, Identity};
+use kubemoor_core::services::{self, Duty, Identity};
 
-use crate::case::{Asked, Case};
+use crate::case::{Asked, Case, Network};
 
 const CONCURRENT_READS: usize = 4;
 
@@ -20,13 +22,26 @@ pub struct Accounts {
     pub driver: Vec<Arc<dyn Account>>,
 }
 
+impl Network {
+    fn among<'a>(&self, accounts: &'a [Arc<dyn Account>]) -> impl Iterator<Item = &'a dyn Account> {
+        accounts.iter().map(|account| &**account).filter(|account| account.profile().cloud == self.cloud)
+    }
+
+    fn failed<T>(&mut self, account: &dyn Account, error: &CloudError) -> Asked<T> {
+        Asked::Skipped(self.failures.push_mut(error.finding(&account.profile().title)).message.clone())
+    }
+}
+
 impl Case {
     /// `progress` hears of each step as it begins.
     pub async fn consult(&mut self, accounts: &Accounts, progress: &dyn Fn(&str)) {
         let Accounts { controller, driver } = accounts;
         self.world.set_accounts(controller.iter().map(|account| account.profile()));
+        self.world.directory = several::directory(controller);
+        self.networks = self.world.accounts.iter().map(|view| Network::of(&view.profile.cloud)).collect();
+        self.networks.dedup_by(|later, first| later.cloud == first.cloud);
         progress("reading routes");
-        self.read_routes(controller).await;
+        self.ask_each(async |case, network| case.read_routes(network, controller).await).await;
         progress("listing instances");
         self.take_inventories(controller).await;
         self.plan_routes();
@@ -37,16 +52,20 @@ impl Case {
         progress("asking for instances that are not listed");
         self.read_missing(&working).await;
         progress("reading load balancers");
-        self.survey_balancers(controller).await;
+        self.ask_each(async |case, network| case.survey_balancers(network, controller).await).await;
         progress("reading storages");
         self.inspect_storage(if driver.is_empty() { &working } else { driver }).await;
     }
 
-    fn failed<T>(&mut self, account: &dyn Account, error: &CloudError) -> Asked<T> {
-        let finding = error.finding(&account.profile().title);
-        let reason = finding.message.clone();
-        self.add_finding(finding);
-        Asked::Skipped(reason)
+    /// Asks every cloud at once, so that the waits for those that hang do not add up.
+    async fn ask_each(&mut self, ask: impl AsyncFn(&Self, &mut Network)) {
+        let mut networks = std::mem::take(&mut self.networks);
+        if self.hidden_settings.is_none() {
+            join_all(networks.iter_mut().map(|network| ask(self, network))).await;
+        }
+        let failures = networks.iter_mut().flat_map(|network| std::mem::take(&mut network.failures));
+        failures.for_each(|finding| self.add_finding(finding));
+        self.networks = networks;
     }
 
     async fn take_inventories(&mut self, accounts: &[Arc<dyn Account>]) {
@@ -81,37 +100,26 @@ impl Case {
         }
     }
 
-    async fn read_routes(&mut self, accounts: &[Arc<dyn Account>]) {
-        let offer = accounts.iter().find_map(|account| Some((account, account.router()?)));
-        let Some((account, router)) =
-            offer.filter(|_| self.settings.manage_routes && self.hidden_settings.is_none())
-        else {
-            return;
-        };
-        self.table = if self.settings.cluster_cidrs.is_empty() {
+    async fn read_routes(&self, network: &mut Network, accounts: &[Arc<dyn Account>]) {
+        let offer = network.among(accounts).find_map(|account| Some((account, account.router()?)));
+        let Some((account, router)) = offer.filter(|_| self.settings.manage_routes) else { return };
+        network.table = if self.settings.cluster_cidrs.is_empty() {
             Asked::Skipped("there is no --cluster-cidr".to_owned())
         } else if let Some(why) = self.snapshot.nodes.unread() {
             Asked::Skipped(why.explain("nodes"))
         } else {
             match router.read().await {
                 Ok(table) => Asked::Answered((account.profile().id, table)),
-                Err(error) => self.failed(&**account, &error),
+                Err(error) => network.failed(account, &error),
             }
         };
     }
 
-    async fn survey_balancers(&mut self, accounts: &[Arc<dyn Account>]) {
-        if matches!(self.survey, Asked::Skipped(_)) {
-            return;
-        }
-        let offer = accounts
-            .iter()
-            .zip(&self.world.accounts)
-            .find_map(|(account, view)| Some((account, account.balancers()?, view.failure_finding())));
-        let Some((account, balancers, failure)) = offer.filter(|_| self.settings.serve_balancers) else {
-            return;
-        };
-        let obstacle = (failure.map(|finding| finding.message))
+    async fn survey_balancers(&self, network: &mut Network, accounts: &[Arc<dyn Account>]) {
+        let offer = network.among(accounts).find_map(|account| Some((account, account.balancers()?)));
+        let Some((account, balancers)) = offer.filter(|_| self.settings.serve_balancers) else { return };
+        let view = self.world.accounts.iter().find(|view| view.profile.id == account.profile().id);
+        let obstacle = (view.and_then(AccountView::failure_finding).map(|finding| finding.message))
             .or_else(|| Some(self.snapshot.services.unread()?.explain("services")))
             .or_else(|| Some(self.snapshot.nodes.unread()?.explain("nodes")));
         let anonymous = || "there is no Service default/kubernetes, and no --cluster-id".to_owned();
@@ -119,24 +127,29 @@ impl Case {
             .map_or_else(|| Identity::of(&self.world, &self.settings).ok_or_else(anonymous), Err)
         {
             Ok(identity) => identity,
-            Err(reason) => return self.survey = Asked::Skipped(reason),
+            Err(reason) => return network.survey = Asked::Skipped(reason),
         };
 
-        let ours =
-            self.world.cluster.services.iter().filter(|one| Duty::towards(one, &self.settings).is_some());
-        let (services, period) = (ours.cloned().collect(), self.settings.period);
-        let request = SurveyRequest { services, identity, is_routine: false, period };
+        let may_be_here = |service: &&Service| {
+            Duty::towards(service, &self.settings).is_some_and(|duty| {
+                services::is_sought(&self.world, service)
+                    || services::post(&self.world, (service, duty), &BTreeMap::new())
+                        .is_ok_and(|posting| posting.cloud == network.cloud)
+            })
+        };
+        let services = self.world.cluster.services.iter().filter(may_be_here).cloned().collect();
+        let request = SurveyRequest { services, identity, is_routine: false, period: self.settings.period };
         // With no Service, `run` asks nothing, so the credentials need not reach load balancers at all.
         if !request.services.is_empty() {
-            self.survey = match balancers.survey(&request).await {
+            network.survey = match balancers.survey(&request).await {
                 Ok(survey) => Asked::Answered(survey),
-                Err(error) => return self.survey = self.failed(&**account, &error),
+                Err(error) => return network.survey = network.failed(account, &error),
             };
         }
         if !self.snapshot.is_live {
-            return self.leaks = Asked::Skipped("a dump may lack some Services".to_owned());
+            return network.leaks = Asked::Skipped("a dump may lack some Services".to_owned());
         }
-        self.leaks = match balancers.leaked(&self.world, &request.identity).await {
+        network.leaks = match balancers.leaked(&self.world, &request.identity).await {
             None => Asked::Skipped("this cloud cannot tell".to_owned()),
             Some(Ok(leaks)) => Asked::Answered(leaks),
             Some(Err(error)) => Asked::Skipped(error.detail),

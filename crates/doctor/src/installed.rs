@@ -52,8 +52,13 @@ impl<'s> Installation<'s> {
         self.program.container.flag("cloud-provider").filter(|_| self.program.is_cloud_controller)
     }
 
+    /// Kubemoor's `--config`, which stands in place of a provider.
+    pub fn config(&self) -> Option<&'s str> {
+        self.program.container.flag("config").filter(|_| self.program.is_cloud_controller)
+    }
+
     pub(crate) fn is_kubemoor(&self) -> bool {
-        self.program.container.image.contains("kubemoor")
+        self.program.container.image.contains("kubemoor") || self.config().is_some()
     }
 
     pub(crate) fn is_switched_off(&self) -> bool {

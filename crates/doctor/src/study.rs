@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use kubemoor_cloud::Survey;
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::{CloudChange, Triage};
 use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::groups::{self, GroupStatus, NodeGroup};
 use kubemoor_core::nodes::{self, NodePlan};
-use kubemoor_core::services::{self, Assessment, Duty, Identity, Progress, Request, Roster, ServicePlan};
+use kubemoor_core::services::{
+    self, Assessment, Duty, Identity, Posting, Progress, Request, Roster, ServicePlan, Trace,
+};
 
 use crate::case::{Asked, Case};
 
@@ -24,6 +27,8 @@ pub(crate) struct NodeStudy<'c> {
 
 pub(crate) struct ServiceStudy<'c> {
     pub service: &'c Service,
+    /// Empty if its cloud has no name, or it has no cloud.
+    pub cloud: &'c str,
     pub duty: Duty,
     pub claim: Option<ServicePlan>,
     pub assessment: Assessment<'c>,
@@ -50,31 +55,63 @@ impl Case {
     }
 
     pub(crate) fn study_services(&self) -> Vec<ServiceStudy<'_>> {
+        let (world, settings) = (&self.world, &self.settings);
+        let is_asked = settings.serve_balancers && !world.directory.with_balancers.is_empty();
+        let Some(identity) = Identity::of(world, settings).filter(|_| is_asked) else { return Vec::new() };
+        let surveyed = self.networks.iter().filter_map(|network| match &network.survey {
+            Asked::Answered(survey) => Some((&**survey, Roster::in_cloud(world, &network.cloud))),
+            _ => None,
+        });
+        let surveyed: Vec<_> = surveyed.collect();
+        world
+            .cluster
+            .services
+            .iter()
+            .filter_map(|one| self.study_service(one, &identity, &surveyed))
+            .collect()
+    }
+
+    /// `None` if it is not ours, or a cloud that it depends on could not be asked.
+    fn study_service<'c>(
+        &'c self,
+        service: &'c Service,
+        identity: &Identity,
+        surveyed: &[(&dyn Survey, Roster<'c>)],
+    ) -> Option<ServiceStudy<'c>> {
         let (world, settings, now) = (&self.world, &self.settings, self.now);
-        let (Asked::Answered(survey), Some(identity)) = (&self.survey, Identity::of(world, settings)) else {
-            return Vec::new();
+        let plan = |(survey, roster): &(&dyn Survey, Roster<'c>), duty| {
+            survey.plan(&Request { service, duty, identity, roster, refused_nodes: &[], world, now })
         };
-        let roster = Roster::of(world);
-        let study = |service| {
-            let duty = Duty::towards(service, settings)?;
-            let (assessment, steps) = survey.plan(&Request {
-                service,
-                duty,
-                identity: &identity,
-                roster: &roster,
-                refused_nodes: &[],
-                world,
-                now,
-            });
-            // A step's write begins only when it is awaited.
-            let changes: Vec<_> = steps.into_iter().map(|step| step.change).collect();
-            let progress =
-                Progress { changes: &changes, triage: &Triage::default(), awaited: Duration::ZERO };
-            let conclusion = services::conclude((service, duty), &assessment, &progress, settings);
-            let claim = services::claim(service, duty, settings);
-            Some(ServiceStudy { service, duty, claim, assessment, changes, conclusion })
+        let searched = surveyed.iter().filter(|_| services::is_sought(world, service));
+        let traces =
+            searched.map(|one| (one.1.cloud.clone(), Trace::of(&plan(one, Duty::Release).0))).collect();
+        let duty = Duty::towards(service, settings)?;
+        let posting = match services::post(world, (service, duty), &traces) {
+            Ok(posting) => posting,
+            Err(cause) => {
+                let (conclusion, (assessment, changes)) =
+                    (services::unassessed(service, cause?), Default::default());
+                return Some(ServiceStudy {
+                    service,
+                    cloud: "",
+                    duty,
+                    claim: None,
+                    assessment,
+                    changes,
+                    conclusion,
+                });
+            }
         };
-        world.cluster.services.iter().filter_map(study).collect()
+        let Posting { cloud, duty, .. } = posting;
+        let own @ (_, roster) = surveyed.iter().find(|(_, roster)| roster.cloud == cloud)?;
+        let (mut assessment, steps) = plan(own, duty);
+        posting.complete(&mut assessment, roster);
+        // A step's write begins only when it is awaited.
+        let changes: Vec<_> = steps.into_iter().map(|step| step.change).collect();
+        let progress = Progress { changes: &changes, triage: &Triage::default(), awaited: Duration::ZERO };
+        let conclusion = services::conclude((service, duty), &assessment, &progress, settings);
+        let claim = posting.claim(service, settings);
+        Some(ServiceStudy { service, cloud, duty, claim, assessment, changes, conclusion })
     }
 
     /// Empty unless every cloud has answered, as who is a member is not known until then.

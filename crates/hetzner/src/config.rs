@@ -15,14 +15,11 @@ const READ_VARIABLES: &[&str] = &[
     "HCLOUD_TOKEN",
     "HCLOUD_TOKEN_FILE",
     "HCLOUD_ENDPOINT",
-    "HCLOUD_DEBUG",
     "HCLOUD_NETWORK",
     "HCLOUD_NETWORK_ROUTES_ENABLED",
     "HCLOUD_LOAD_BALANCERS_ENABLED",
     "HCLOUD_INSTANCES_ADDRESS_FAMILY",
     "HCLOUD_INSTANCES_ZONE_LABEL_ENABLED",
-    "HCLOUD_METRICS_ENABLED",
-    "HCLOUD_METRICS_ADDRESS",
     "ROBOT_ENABLED",
     "ROBOT_ENDPOINT",
     "ROBOT_USER",
@@ -33,6 +30,8 @@ const READ_VARIABLES: &[&str] = &[
     "ROBOT_RATE_LIMIT_WAIT_TIME",
     "ROBOT_FORWARD_INTERNAL_IPS",
 ];
+
+const PROCESS_VARIABLES: [&str; 3] = ["HCLOUD_DEBUG", "HCLOUD_METRICS_ENABLED", "HCLOUD_METRICS_ADDRESS"];
 
 /// Variables, by prefix, that are accepted and change nothing.
 const IDLE_VARIABLES: &[(&str, &str)] = &[
@@ -194,11 +193,16 @@ fn token(sources: &mut Sources) -> Option<SecretString> {
     Some(token)
 }
 
+/// The variables that describe a project and its Robot account.
+pub fn variables() -> Vec<String> {
+    let of_balancers = annotations::variables().map(|(variable, _)| variable);
+    READ_VARIABLES.iter().copied().map(str::to_owned).chain(of_balancers).collect()
+}
+
 /// Kubernetes adds variables for every Service, so only near misses are worth a word.
 fn warn_of_slips(sources: &mut Sources) {
-    let of_balancers: Vec<_> = annotations::variables().map(|(variable, _)| variable).collect();
-    let known: Vec<_> =
-        READ_VARIABLES.iter().copied().chain(of_balancers.iter().map(String::as_str)).collect();
+    let variables = variables();
+    let known: Vec<_> = variables.iter().map(String::as_str).chain(PROCESS_VARIABLES).collect();
     for name in sources.environment.clone().names().filter(|name| !known.contains(name)) {
         let is_ours = ["HCLOUD", "ROBOT"].iter().any(|prefix| name.to_ascii_uppercase().starts_with(prefix));
         if is_ours && closest(name, known.iter().copied()).is_some() {

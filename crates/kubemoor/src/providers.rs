@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use kubemoor_cloud::Provider;
 use kubemoor_cloud::config::{Environment, Sources};
 use kubemoor_cloud::http::Endpoint;
+use kubemoor_cloud::several::{self, Kind, Several};
 use kubemoor_doctor::KnownCloud;
 use kubemoor_hetzner::Hetzner;
 use kubemoor_hetzner::config::ProcessOptions;
@@ -44,6 +45,73 @@ pub const KNOWN_CLOUDS: &[KnownCloud] = &[
     },
 ];
 
+/// What the config file can name.
+const KINDS: &[Kind] = &[
+    Kind {
+        names: &["proxmox"],
+        has_file: true,
+        variables: Vec::new,
+        has_global_ids: false,
+        provider: |config_file| Box::new(Proxmox { config_file }),
+    },
+    Kind {
+        names: &["hcloud", "hetzner"],
+        has_file: false,
+        variables: kubemoor_hetzner::config::variables,
+        has_global_ids: true,
+        provider: |_| Box::<Hetzner>::default(),
+    },
+    Kind {
+        names: &["openstack"],
+        has_file: true,
+        variables: kubemoor_openstack::config::variables,
+        has_global_ids: true,
+        provider: |config_file| Box::new(OpenStack { config_file }),
+    },
+];
+
+/// Where the clouds' configuration is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Setup {
+    /// As a Go controller has it, with its file.
+    One(ProviderName, Option<PathBuf>),
+    /// In Kubemoor's config file.
+    Several(PathBuf),
+}
+
+impl Setup {
+    /// From `--config`, or else `--cloud-provider` and `--cloud-config`.
+    pub fn of(
+        config: Option<PathBuf>,
+        provider: Option<ProviderName>,
+        file: Option<PathBuf>,
+    ) -> Option<Self> {
+        config.map(Self::Several).or(provider.map(|provider| Self::One(provider, file)))
+    }
+
+    pub fn wire(&self, environment: &Environment) -> Wiring {
+        match self {
+            Self::One(provider, file) => provider.wire(file.clone(), environment),
+            Self::Several(file) => Wiring::plain(Box::new(Several::new(file.clone(), KINDS))),
+        }
+    }
+
+    /// Each cloud's provider, with where it would send its credentials. It calls nothing.
+    pub fn endpoints(&self, environment: &Environment) -> Vec<(ProviderName, Vec<Endpoint>)> {
+        let of_cloud = |cloud: several::Cloud| {
+            let provider = ProviderName::from_str(cloud.kind.names.first()?, true).ok()?;
+            Some((provider, provider.endpoints(cloud.file.as_deref(), &cloud.environment)))
+        };
+        match self {
+            Self::One(provider, file) => vec![(*provider, provider.endpoints(file.as_deref(), environment))],
+            Self::Several(file) => {
+                let config = several::Config::read(&mut Sources::new(environment.clone()), file, KINDS);
+                config.into_iter().flat_map(|config| config.clouds).filter_map(of_cloud).collect()
+            }
+        }
+    }
+}
+
 /// A provider, with what the Go program that it replaces did beyond talking to its cloud.
 pub struct Wiring {
     pub provider: Box<dyn Provider>,
@@ -53,6 +121,12 @@ pub struct Wiring {
     pub idle: Vec<String>,
 }
 
+impl Wiring {
+    fn plain(provider: Box<dyn Provider>) -> Self {
+        Self { provider, log_calls: false, plain_metrics_address: None, idle: Vec::new() }
+    }
+}
+
 impl ProviderName {
     /// Whether a variable says how things should be, and neither is a credential nor says where one goes.
     pub fn is_setting(self, variable: &str) -> bool {
@@ -60,8 +134,7 @@ impl ProviderName {
         self == Self::Hcloud && prefixes.iter().any(|prefix| variable.starts_with(prefix))
     }
 
-    /// Where a configuration would send its credentials. It calls nothing.
-    pub fn endpoints(self, config_file: Option<&Path>, environment: &Environment) -> Vec<Endpoint> {
+    fn endpoints(self, config_file: Option<&Path>, environment: &Environment) -> Vec<Endpoint> {
         let sources = &mut Sources::new(environment.clone());
         let endpoints = match self {
             Self::Proxmox => kubemoor_proxmox::config::Config::read(sources, config_file)
@@ -75,9 +148,8 @@ impl ProviderName {
         endpoints.unwrap_or_default()
     }
 
-    pub fn wire(self, config_file: Option<PathBuf>, environment: &Environment) -> Wiring {
-        let plain =
-            |provider| Wiring { provider, log_calls: false, plain_metrics_address: None, idle: Vec::new() };
+    fn wire(self, config_file: Option<PathBuf>, environment: &Environment) -> Wiring {
+        let plain = Wiring::plain;
         match self {
             Self::Proxmox => plain(Box::new(Proxmox { config_file })),
             Self::Openstack => plain(Box::new(OpenStack { config_file })),

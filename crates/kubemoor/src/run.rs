@@ -15,15 +15,18 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{RunArgs, ServingArgs};
-use crate::logging;
 use crate::providers::Wiring;
+use crate::{logging, output};
 
 /// The verbosity from which each cloud call is logged. Charts pass up to 4.
 pub const CALL_VERBOSITY: u32 = 5;
 
 pub fn main(args: &RunArgs, ignored: &[String]) -> ExitCode {
     let environment = Environment::of_process();
-    let wiring = args.cloud.cloud_provider.wire(args.cloud.config_file(), &environment);
+    let Some(setup) = args.cloud.setup() else {
+        return output::fail("give --cloud-provider, or --config with a file");
+    };
+    let wiring = setup.wire(&environment);
     logging::init(args.logging_format, wiring.log_calls || args.verbosity >= CALL_VERBOSITY);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     ignored.iter().chain(&wiring.idle).for_each(|line| tracing::info!("{line}"));

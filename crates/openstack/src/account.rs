@@ -119,6 +119,7 @@ impl Account for Region {
         let region = self.dialect.region.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
         Profile {
             id: self.id.clone(),
+            cloud: String::new(),
             title: format!("OpenStack{project}{region}"),
             noun: "server",
             uuid_is_certain: false,

@@ -54,6 +54,7 @@ impl ClusterAccount {
         let collector = Collector::new(cluster, Arc::clone(&features), grant_command(&cluster.login, "/"));
         let profile = Profile {
             id: cluster.account_id(),
+            cloud: String::new(),
             title: format!("Proxmox cluster {region:?}"),
             noun: "VM",
             uuid_is_certain: true,

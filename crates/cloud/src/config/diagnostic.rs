@@ -19,6 +19,11 @@ impl Place {
         Self::named(&path.display().to_string())
     }
 
+    /// The variable, flag or file, if no line of it is meant.
+    pub(crate) fn whole(&self) -> Option<&str> {
+        self.line.is_none().then_some(&self.source)
+    }
+
     #[must_use]
     pub fn at(&self, line: usize) -> Self {
         Self { source: self.source.clone(), line: Some(line) }

@@ -19,6 +19,8 @@ pub struct Environment {
     variables: BTreeMap<String, String>,
     /// A pod's files, in place of this machine's.
     files: Option<BTreeMap<PathBuf, Vec<u8>>>,
+    /// Where relative paths begin. Empty: in the working directory.
+    folder: PathBuf,
 }
 
 impl Environment {
@@ -31,6 +33,11 @@ impl Environment {
     #[must_use]
     pub fn confined_to(self, files: BTreeMap<PathBuf, Vec<u8>>) -> Self {
         Self { files: Some(files), ..self }
+    }
+
+    /// The same files with other variables, and with relative paths that begin in `folder`.
+    pub(crate) fn within(&self, folder: &Path, variables: BTreeMap<String, String>) -> Self {
+        Self { variables, files: self.files.clone(), folder: self.folder.join(folder) }
     }
 
     /// Whether a pod has a file mounted there.
@@ -57,7 +64,7 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         Self {
             variables: pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            files: None,
+            ..Self::default()
         }
     }
 }
@@ -117,6 +124,7 @@ impl Sources {
 
     /// The text of a file, which the setting at `named_at` names.
     pub fn read(&mut self, path: &Path, named_at: &Place) -> Option<String> {
+        let path = &self.environment.folder.join(path);
         let content = self.environment.read(path);
         self.files.0.insert(path.to_owned(), digest(&content));
         self.decode(content, &Place::file(path), named_at)
@@ -168,6 +176,7 @@ impl Sources {
 
     /// Whether an optional file is there. Its coming counts as a change.
     pub fn exists(&mut self, path: &Path) -> bool {
+        let path = &self.environment.folder.join(path);
         let exists =
             self.environment.files.as_ref().map_or_else(|| path.exists(), |files| files.contains_key(path));
         if !exists {
@@ -220,6 +229,13 @@ impl Sources {
                 "remove it, or check its spelling and place",
             ),
         }
+    }
+
+    /// Takes over what the reading of a part has found, with each diagnostic as `adjust` leaves it.
+    pub(crate) fn absorb(&mut self, part: Self, adjust: impl Fn(Diagnostic) -> Diagnostic) {
+        self.files.0.extend(part.files.0);
+        part.errors.into_iter().for_each(|error| note(&mut self.errors, MAX_DIAGNOSTICS, adjust(error)));
+        part.warnings.into_iter().for_each(|one| note(&mut self.warnings, self.max_warnings, adjust(one)));
     }
 
     pub fn has_errors(&self) -> bool {

@@ -162,9 +162,9 @@ impl WireContainer {
         let is_other_command =
             self.args.iter().any(|word| matches!(&**word, "csi" | "doctor" | "plan" | "explain"));
         let is_controller = is_named("cloud-controller") || self.image.contains("kubemoor");
-        is_controller
-            && (self.mentions("--cloud-provider") || self.mentions("--cloud_provider"))
-            && !is_other_command
+        let names_cloud = self.mentions("--cloud-provider") || self.mentions("--cloud_provider");
+        let has_own_config = is_named("kubemoor") && self.mentions("--config");
+        (has_own_config || (is_controller && names_cloud)) && !is_other_command
     }
 
     fn reduce(&self, volumes: &[Volume]) -> Container {

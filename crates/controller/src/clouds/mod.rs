@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::{Account, Balancers, Router, read_directly};
+use kubemoor_cloud::{Account, Balancers, Router, read_directly, several};
 use kubemoor_core::cloud::{
     CloudError, Demand, ErrorKind, Inventory, Listing, Profile, ReadRequest, Verdict,
 };
@@ -82,6 +82,7 @@ impl Clouds {
     pub fn reload(&mut self, world: &mut World) -> bool {
         let Some(accounts) = self.source.poll() else { return false };
         world.set_accounts(accounts.iter().map(|account| account.profile()));
+        world.directory.default = several::directory(&accounts).default;
         let mut previous = std::mem::take(&mut self.runners);
         for account in accounts {
             let id = account.profile().id;
@@ -103,25 +104,35 @@ impl Clouds {
                 }
             });
         }
+        self.update_directory(world);
         true
+    }
+
+    fn update_directory(&self, world: &mut World) {
+        let in_use = self.runners.iter().map(|runner| &runner.account);
+        world.directory.with_balancers = several::directory(in_use).with_balancers;
     }
 
     fn runner(&mut self, id: &str) -> Option<&mut Runner> {
         self.runners.iter_mut().find(|runner| runner.id == id)
     }
 
-    pub fn balancers(&self) -> Option<Offer<dyn Balancers>> {
-        self.first_offer(|account| account.balancers())
+    pub fn balancers(&self) -> Vec<Offer<dyn Balancers>> {
+        self.offers(|account| account.balancers())
     }
 
-    pub fn router(&self) -> Option<Offer<dyn Router>> {
-        self.first_offer(|account| account.router())
+    pub fn routers(&self) -> Vec<Offer<dyn Router>> {
+        self.offers(|account| account.router())
     }
 
-    fn first_offer<T: ?Sized>(&self, api: impl Fn(&dyn Account) -> Option<Arc<T>>) -> Option<Offer<T>> {
-        self.runners.iter().find_map(|Runner { account, .. }| {
+    /// One for each cloud that has any.
+    fn offers<T: ?Sized>(&self, api: impl Fn(&dyn Account) -> Option<Arc<T>>) -> Vec<Offer<T>> {
+        let offer = |Runner { account, .. }: &Runner| {
             Some(Offer { api: api(&**account)?, profile: account.profile(), pause: account.pause() })
-        })
+        };
+        let mut offers: Vec<_> = self.runners.iter().filter_map(offer).collect();
+        offers.dedup_by(|later, first| later.profile.cloud == first.profile.cloud);
+        offers
     }
 
     pub fn hurry(&mut self, id: &str) {
@@ -185,6 +196,7 @@ impl Clouds {
             runner.pacing.record(began, now, was_urgent, outcome.as_ref());
         }
 
+        self.update_directory(world);
         match outcome {
             Ok(listing) => world.record_inventory(profile, Inventory::new(listing, began)),
             Err(mut error) => {

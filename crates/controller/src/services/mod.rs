@@ -1,10 +1,11 @@
 //! The work on Services: following the watch, surveying the cloud, and what is under way for each.
 
 mod executor;
+mod scene;
 mod surveys;
 mod tracked;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -13,10 +14,11 @@ use jiff::Timestamp;
 use kubemoor_cloud::Balancers;
 use kubemoor_cluster::{ApiError, Change, is_older};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{Duty, Identity, Request, Roster};
+use kubemoor_core::services::{self, Duty, Identity};
 use kubemoor_core::{Code, Finding, Settings, Severity, World};
 
 use self::executor::{Executed, Job};
+use self::scene::Scene;
 use self::surveys::{Surveyed, Surveys};
 use self::tracked::Tracked;
 use crate::clouds::Offer;
@@ -24,7 +26,7 @@ use crate::queue::Queue;
 use crate::report::{self, About};
 use crate::scribe::Scribe;
 
-/// Services being written at once, in the cluster or the cloud.
+/// Services of one cloud being written at once, there or in the cluster.
 const CONCURRENT_JOBS: usize = 32;
 /// Plans made before other tasks get the thread.
 const PLANS_PER_TURN: usize = 32;
@@ -37,11 +39,25 @@ pub(crate) struct ServiceWork {
     queue: Queue,
     /// Those that this controller serves or releases.
     tracked: HashMap<String, Tracked>,
-    /// The lock that each job holds, by Service.
-    jobs: HashMap<String, Option<String>>,
+    /// By Service.
+    jobs: HashMap<String, Busy>,
+    /// By cloud.
+    lanes: BTreeMap<String, Lane>,
+}
+
+struct Busy {
+    cloud: String,
+    lock: Option<String>,
+}
+
+/// What each cloud has to itself, so that one that hangs delays no other.
+#[derive(Default)]
+struct Lane {
+    surveys: Surveys,
     /// When each lock was last let go.
     unlocked_at: HashMap<String, Timestamp>,
-    surveys: Surveys,
+    /// The Services that wait for room among the jobs.
+    held_back: BTreeSet<String>,
 }
 
 pub(crate) enum ServiceOutcome {
@@ -51,17 +67,8 @@ pub(crate) enum ServiceOutcome {
 
 impl ServiceWork {
     pub fn new(scribe: Scribe) -> Self {
-        let (watch_error, queue, tracked, jobs, unlocked_at, surveys) = Default::default();
-        Self {
-            scribe,
-            unlisted: Some(HashSet::new()),
-            watch_error,
-            queue,
-            tracked,
-            jobs,
-            unlocked_at,
-            surveys,
-        }
+        let (watch_error, queue, tracked, jobs, lanes) = Default::default();
+        Self { scribe, unlisted: Some(HashSet::new()), watch_error, queue, tracked, jobs, lanes }
     }
 
     pub fn observe(&mut self, world: &mut World, settings: &Settings, change: Change<Service>) {
@@ -120,7 +127,7 @@ impl ServiceWork {
                 report::log_changes(About::Service(key), &[], &[finding.at(Severity::Warning)]);
             }
             self.queue.set_alarm(key, None);
-            self.surveys.forget(key);
+            self.lanes.values_mut().for_each(|lane| lane.surveys.forget(key));
         }
     }
 
@@ -137,7 +144,7 @@ impl ServiceWork {
         &mut self,
         world: &World,
         settings: &Settings,
-        cloud: &Offer<dyn Balancers>,
+        clouds: &[Offer<dyn Balancers>],
         now: Timestamp,
     ) -> (Vec<BoxFuture<'static, ServiceOutcome>>, Option<Timestamp>) {
         // Nothing is planned on half a picture: a balancer's owner could be in the other half.
@@ -145,51 +152,82 @@ impl ServiceWork {
             return (Vec::new(), None);
         };
         let mut tasks = Vec::new();
-        let next_plan = |this: &Self| this.queue.next_due(now).filter(|_| this.jobs.len() < CONCURRENT_JOBS);
+        let has_room = |this: &Self| this.jobs.len() < CONCURRENT_JOBS * clouds.len();
+        let next_plan = |this: &Self| this.queue.next_due(now).filter(|_| has_room(this));
         let is_plan_due = |this: &Self| next_plan(this).is_some_and(|due| due <= now);
-        let roster = if is_plan_due(self) { Roster::of(world) } else { Roster::default() };
+        let scene = Scene::new(world, &identity, now);
         for _ in 0..PLANS_PER_TURN {
             let Some(key) = is_plan_due(self).then(|| self.queue.pop(now)).flatten() else { break };
-            let Some(service) = world.cluster.services.get(&key) else { continue };
-            let Some(duty) = Duty::towards(service, settings) else { continue };
-            let request = Request {
-                service,
-                duty,
-                identity: &identity,
-                roster: &roster,
-                refused_nodes: &[],
-                world,
-                now,
-            };
-            if let Some(job) = self.plan(&key, &request, settings) {
-                self.jobs.insert(key, job.lock.clone());
+            if let Some((cloud, job)) = self.plan(&key, &scene, settings) {
+                self.jobs.insert(key, Busy { cloud: cloud.to_owned(), lock: job.lock.clone() });
                 let executed = job.execute(self.scribe.clone());
                 tasks.push(executed.map(|executed| ServiceOutcome::Executed(Box::new(executed))).boxed());
             }
         }
 
-        let idle = || self.tracked.keys().filter(|key| !self.jobs.contains_key(*key));
-        let pace = settings.period.max(cloud.pause);
-        while let Some(batch) = self.surveys.next_batch(idle(), pace, now) {
-            let survey = batch.take(world, cloud, identity.clone(), settings.period);
-            tasks.push(survey.map(ServiceOutcome::Surveyed).boxed());
+        let mut next_due = next_plan(self);
+        for cloud in clouds {
+            let (name, pace) = (&cloud.profile.cloud, settings.period.max(cloud.pause));
+            let is_idle =
+                |(key, one): &(&String, &Tracked)| one.concerns(name) && !self.jobs.contains_key(*key);
+            let idle = || self.tracked.iter().filter(is_idle).map(|(key, _)| key);
+            let surveys = &mut self.lanes.entry(name.clone()).or_default().surveys;
+            while let Some(batch) = surveys.next_batch(idle(), pace, now) {
+                let survey = batch.take(world, cloud, identity.clone(), settings.period);
+                tasks.push(survey.map(ServiceOutcome::Surveyed).boxed());
+            }
+            next_due = next_due.into_iter().chain(surveys.next_due(pace)).min();
         }
-        (tasks, next_plan(self).into_iter().chain(self.surveys.next_due(pace)).min())
+        (tasks, next_due)
     }
 
-    fn plan(&mut self, key: &str, request: &Request<'_, '_>, settings: &Settings) -> Option<Job> {
+    /// Returns the job to begin, with the cloud that it counts against.
+    fn plan<'w>(&mut self, key: &str, scene: &Scene<'w>, settings: &Settings) -> Option<(&'w str, Job)> {
+        let (world, now) = (scene.world, scene.now);
+        let service = world.cluster.services.get(key)?;
+        let duty = Duty::towards(service, settings)?;
         // One that is being written is planned again afterwards in any case.
         let tracked = self.tracked.get_mut(key).filter(|_| !self.jobs.contains_key(key))?;
-        let free_since = |lock: &str| {
-            let is_held = self.jobs.values().any(|held| held.as_deref() == Some(lock));
-            (!is_held).then(|| self.unlocked_at.get(lock).copied().unwrap_or_default())
+
+        tracked.search =
+            services::is_sought(world, service).then(|| tracked.search.take().unwrap_or_default());
+        let mut traces = BTreeMap::new();
+        if let Some(answers) = &tracked.search {
+            for cloud in world.directory.with_balancers.iter().filter(|cloud| world.has_asked(cloud)) {
+                match answers.get(cloud) {
+                    Some(answer) => _ = traces.insert(cloud.clone(), scene.trace(cloud, service, answer)),
+                    None => self.lanes.entry(cloud.clone()).or_default().surveys.want(key, now),
+                }
+            }
+        }
+        let posting = services::post(world, (service, duty), &traces);
+        let cloud = posting.as_ref().ok().map(|posting| posting.cloud);
+        tracked.enter(cloud.filter(|cloud| world.has_asked(cloud)));
+        let cloud = cloud.unwrap_or_default();
+        let lane = self.lanes.entry(cloud.to_owned()).or_default();
+        let in_cloud = || self.jobs.values().filter(|busy| busy.cloud == cloud);
+        let decision = match posting {
+            Err(cause) => tracked.stand_by(service, cause, now),
+            // The cloud's first answer wakes every Service.
+            Ok(_) if !world.has_asked(cloud) => return None,
+            Ok(_) if in_cloud().count() >= CONCURRENT_JOBS => {
+                lane.held_back.insert(key.to_owned());
+                return None;
+            }
+            Ok(posting) => {
+                let free_since = |lock: &str| {
+                    let is_held = in_cloud().any(|busy| busy.lock.as_deref() == Some(lock));
+                    (!is_held).then(|| lane.unlocked_at.get(lock).copied().unwrap_or_default())
+                };
+                let request = scene.request(cloud, service, posting.duty)?;
+                tracked.decide(key, (&request, &posting), settings, free_since)
+            }
         };
-        let decision = tracked.decide(key, request, settings, free_since);
         self.queue.set_alarm(key, decision.wake_at);
         if decision.needs_survey {
-            self.surveys.want(key, request.now);
+            lane.surveys.want(key, now);
         }
-        decision.job
+        Some((cloud, decision.job?))
     }
 
     pub fn finish(
@@ -201,7 +239,7 @@ impl ServiceWork {
     ) {
         match outcome {
             ServiceOutcome::Surveyed(surveyed) => {
-                self.surveys.finish(&surveyed, now);
+                self.lanes.entry(surveyed.cloud.clone()).or_default().surveys.finish(&surveyed, now);
                 for asked in &surveyed.services {
                     let key = asked.key();
                     let known = world.cluster.services.get(&key).zip(self.tracked.get_mut(&key));
@@ -216,10 +254,14 @@ impl ServiceWork {
     }
 
     fn finish_job(&mut self, world: &mut World, settings: &Settings, mut executed: Executed, now: Timestamp) {
-        if let Some(lock) = self.jobs.remove(&executed.key).flatten() {
-            // No survey takes this long, so none can have begun before what is dropped here.
-            self.unlocked_at.retain(|_, unlocked| *unlocked + Duration::from_secs(3600) > now);
-            self.unlocked_at.insert(lock, now);
+        if let Some(Busy { cloud, lock }) = self.jobs.remove(&executed.key) {
+            let lane = self.lanes.entry(cloud).or_default();
+            std::mem::take(&mut lane.held_back).iter().for_each(|key| self.queue.push(key, false));
+            if let Some(lock) = lock {
+                // No survey takes this long, so none can have begun before what is dropped here.
+                lane.unlocked_at.retain(|_, unlocked| *unlocked + Duration::from_secs(3600) > now);
+                lane.unlocked_at.insert(lock, now);
+            }
         }
         let latest = executed.latest.take();
         self.queue.push(&executed.key, true);

@@ -39,6 +39,7 @@ pub(super) struct Batch {
 }
 
 pub(crate) struct Surveyed {
+    pub(super) cloud: String,
     keys: Vec<String>,
     /// As they were when the survey began.
     pub(super) services: Vec<Service>,
@@ -123,9 +124,10 @@ impl Batch {
         let services = keys.iter().filter_map(|key| world.cluster.services.get(key).cloned()).collect();
         let request = SurveyRequest { services, identity, is_routine, period };
         let (api, title) = (Arc::clone(&cloud.api), cloud.profile.title.clone());
+        let cloud = cloud.profile.cloud.clone();
         async move {
             let outcome = api.survey(&request).await.map_err(|error| error.finding(&title));
-            Surveyed { keys, services: request.services, is_routine, began, outcome }
+            Surveyed { cloud, keys, services: request.services, is_routine, began, outcome }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! One Service's round: survey, plan, write, and survey again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use kubemoor_cloud::{Step, Survey};
 use kubemoor_cluster::ApiError;
 use kubemoor_core::cloud::Attempts;
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{self, Duty, Progress, Request, ServicePlan};
+use kubemoor_core::services::{self, Duty, Posting, Progress, Request, ServicePlan};
 use kubemoor_core::{Finding, Settings};
 
 use super::executor::{Executed, Job};
@@ -30,6 +31,10 @@ pub(super) struct Tracked {
     pub told: Told,
     /// Whether the cloud has been cleaned up, or has yet to be written to.
     pub is_released: bool,
+    /// The cloud that the round is in.
+    cloud: Option<String>,
+    /// While it is not known where the balancer is: the latest answer of each cloud.
+    pub search: Option<BTreeMap<String, Result<Arc<dyn Survey>, Finding>>>,
     reading: Option<Reading>,
     /// Why the latest survey failed.
     failure: Option<Finding>,
@@ -75,11 +80,29 @@ impl Tracked {
 
     pub fn follow(&mut self, before: &Service, now: &Service) {
         if !ask_the_same(before, now) {
-            (self.reading, self.attempts, self.has_told_of_release) = Default::default();
+            (self.reading, self.attempts, self.has_told_of_release, self.search) = Default::default();
         }
     }
 
+    /// What was read or tried in one cloud says nothing of another.
+    pub fn enter(&mut self, cloud: Option<&str>) {
+        if self.cloud.as_deref() != cloud {
+            self.cloud = cloud.map(str::to_owned);
+            (self.reading, self.failure, self.attempts, self.awaited_since) = Default::default();
+        }
+    }
+
+    pub fn concerns(&self, cloud: &str) -> bool {
+        self.search.is_some() || self.cloud.as_deref() == Some(cloud)
+    }
+
     pub fn take_survey(&mut self, surveyed: &Surveyed, asked: &Service, service: &Service, now: Timestamp) {
+        if let Some(answers) = self.search.as_mut().filter(|_| ask_the_same(asked, service)) {
+            answers.insert(surveyed.cloud.clone(), surveyed.outcome.clone());
+        }
+        if self.cloud.as_ref() != Some(&surveyed.cloud) {
+            return;
+        }
         let newest = self.reading.as_ref().map_or(self.written_at, |reading| reading.began);
         match &surveyed.outcome {
             Err(failure) => self.failure = Some(failure.clone()),
@@ -93,11 +116,23 @@ impl Tracked {
         }
     }
 
+    /// For a Service that no cloud serves. With no `cause`, what was said before stands.
+    pub fn stand_by(&mut self, service: &Service, cause: Option<Finding>, now: Timestamp) -> Decision {
+        if self.not_before > now {
+            return Decision { wake_at: Some(self.not_before), ..Decision::default() };
+        }
+        let plan = cause.map(|cause| services::unassessed(service, cause));
+        Decision {
+            job: plan.and_then(|plan| self.publish(&service.key(), service, plan)),
+            ..Decision::default()
+        }
+    }
+
     /// `free_since` tells when a lock was last let go, or `None` while another Service holds it.
     pub fn decide(
         &mut self,
         key: &str,
-        request: &Request<'_, '_>,
+        (request, posting): (&Request<'_, '_>, &Posting<'_>),
         settings: &Settings,
         free_since: impl Fn(&str) -> Option<Timestamp>,
     ) -> Decision {
@@ -105,7 +140,7 @@ impl Tracked {
         if self.not_before > now {
             return Decision { wake_at: Some(self.not_before), ..Decision::default() };
         }
-        if let Some(claim) = services::claim(service, duty, settings) {
+        if let Some(claim) = posting.claim(service, settings) {
             return Decision { job: self.publish(key, service, claim), ..Decision::default() };
         }
         let Some(reading) = &mut self.reading else {
@@ -114,8 +149,9 @@ impl Tracked {
         };
         let (began, ended) = (reading.began, reading.ended);
         let is_fresh = std::mem::take(&mut reading.allows_writes) && now <= ended + FRESHNESS;
-        let (assessment, steps) =
+        let (mut assessment, steps) =
             reading.survey.plan(&Request { refused_nodes: &self.attempts.refused_nodes(), ..*request });
+        posting.complete(&mut assessment, request.roster);
         match assessment.lock.as_deref().map(free_since) {
             Some(None) => return Decision { wake_at: Some(now + FIRST_POLL), ..Decision::default() },
             Some(Some(unlocked)) if unlocked > began => {

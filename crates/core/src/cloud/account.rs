@@ -11,6 +11,8 @@ use crate::{Address, Finding, Uuid};
 pub struct Profile {
     /// Unique in this process, and a label of its metrics: `proxmox/lab`.
     pub id: String,
+    /// Its cloud's name in the config file. A provider leaves it empty.
+    pub cloud: String,
     /// For messages: `Proxmox cluster "lab"`.
     pub title: String,
     /// What the cloud calls an instance: `VM`.
@@ -22,6 +24,18 @@ pub struct Profile {
     /// What to check when an instance cannot be found.
     pub scope_advice: String,
     pub dialect: Arc<dyn Dialect>,
+}
+
+impl Profile {
+    /// The ID of an account in a named cloud.
+    pub fn qualified_id(cloud: &str, own_id: &str) -> String {
+        format!("{cloud}:{own_id}")
+    }
+
+    /// The ID as its provider gave it.
+    pub fn own_id(&self) -> &str {
+        self.id.strip_prefix(&self.cloud).and_then(|rest| rest.strip_prefix(':')).unwrap_or(&self.id)
+    }
 }
 
 /// The instance that a provider ID names.
@@ -90,6 +104,10 @@ impl AccountView {
     /// Whether the latest attempt gave an inventory.
     pub fn is_up(&self) -> bool {
         self.inventory.is_some() && self.failure.is_none()
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.inventory.is_some() || self.failure.is_some()
     }
 
     pub fn reference(&self, node: &Node) -> Option<Reference> {

@@ -62,9 +62,12 @@ pub(super) fn unserved(node: &Node, why: &Unknown) -> Finding {
 }
 
 pub(super) fn not_found(node: &Node, accounts: &[AccountView], vetoed: &[Match<'_>]) -> Finding {
-    let (noun, advice, id_form) = accounts.first().map_or(("instance", "", ""), |account| {
-        (account.profile.noun, &account.profile.scope_advice, &account.profile.id_form)
-    });
+    let only_cloud = accounts.first().map(|account| &account.profile);
+    let only_cloud =
+        only_cloud.filter(|first| accounts.iter().all(|other| other.profile.cloud == first.cloud));
+    let in_general = ("instance", "check that the config lists this machine's cloud", "<its provider ID>");
+    let (noun, advice, id_form) =
+        only_cloud.map_or(in_general, |profile| (profile.noun, &profile.scope_advice, &profile.id_form));
     let outcome = |by_address: bool, nothing: String| {
         let hits = vetoed.iter().filter(|hit| (hit.basis == Basis::Address) == by_address);
         let hits: Vec<_> = hits

@@ -10,6 +10,8 @@ use crate::cloud::AccountView;
 const OUTAGE_TOLERANCE: u32 = 10;
 /// The first pause before looking again for a Node that cannot be initialised. Later ones double.
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
+/// How long a match by name or address waits for the other clouds to show a rival.
+const RIVAL_PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 
 impl Draft<'_> {
     /// Whether the account was listed after the Node appeared.
@@ -31,6 +33,21 @@ impl Draft<'_> {
             current = false;
         }
         current
+    }
+
+    /// Whether the clouds other than `own`'s have had their chance to match the Node too. One that fails or
+    /// hangs must not keep the Node out of service.
+    pub fn has_heard_other_clouds(&mut self, own: &AccountView) -> bool {
+        let (world, limit) = (self.world, self.world.cluster.known_since(self.node) + RIVAL_PATIENCE);
+        let mut has_heard = true;
+        for other in world.accounts.iter().filter(|other| other.profile.cloud != own.profile.cloud) {
+            if self.now < limit && other.failure.is_none() && !self.has_seen_node(other) {
+                self.wait_for(other);
+                self.plan.wake_by(limit);
+                has_heard = false;
+            }
+        }
+        has_heard
     }
 
     pub fn wait_for(&mut self, account: &AccountView) {

@@ -112,7 +112,7 @@ fn reason_to_hold(
         );
         return Some(finding.with("cause", "topology labels are set to \"fill\""));
     }
-    if !is_from_a_cloud(draft, difference) {
+    if !is_from_a_cloud(draft, found, difference) {
         let fix = format!(
             "to keep it, run: kubectl annotate node {} {}=fill; to take the cloud's value: {accept}",
             node.name,
@@ -147,13 +147,14 @@ fn reason_to_hold(
 }
 
 /// Whether the value came from a cloud controller, now or in the past, and not from a person.
-fn is_from_a_cloud(draft: &Draft<'_>, &Difference { topology, actual, .. }: &Difference<'_>) -> bool {
+fn is_from_a_cloud(draft: &Draft<'_>, found: &Match<'_>, difference: &Difference<'_>) -> bool {
+    let &Difference { topology, actual, .. } = difference;
     // A held value is copied to the missing key of its pair, so one key's record is not enough.
     let we_wrote_it = |key: &str| draft.marks.labels.get(key).is_some_and(|written| written == actual);
     let is_placeholder = topology == Topology::InstanceType && draft.node.built_in_provider() == Some(actual);
     topology.keys().into_iter().all(we_wrote_it)
         || is_placeholder
-        || draft.world.accounts.iter().any(|account| {
+        || draft.world.accounts_in(&found.account.profile.cloud).any(|account| {
             account.profile.dialect.is_native(topology, actual)
                 || account
                     .inventory

@@ -35,15 +35,17 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
     if !is_in_scope {
         return draft.finish();
     }
-    let is_unlisted = |account: &&AccountView| account.inventory.is_none() && account.failure.is_none();
+    let location = matching::locate(world, node);
+    // Only the cloud that has a match is waited for without a limit.
+    let cloud = if let Location::Found(found) = &location { &*found.account.profile.cloud } else { "" };
     if node.provider_id.is_none()
-        && let Some(account) = world.accounts.iter().find(is_unlisted)
+        && let Some(account) = world.accounts_in(cloud).find(|account| !account.has_answered())
     {
         draft.wait_for(account);
         return draft.finish();
     }
 
-    match matching::locate(world, node) {
+    match location {
         Location::Foreign => plan_foreign(&mut draft),
         Location::Unserved(why) => draft.report(explain::unserved(node, &why)),
         Location::Found(found) => plan_found(&mut draft, &found),
@@ -157,8 +159,8 @@ fn may_bind(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
     let is_confirmed = match found.basis.is_weak() {
         // The instance with the Node's own UUID may be in an account that has not answered.
         true if found.uuid_differs(node) => draft.require_current(&draft.world.accounts),
-        false if found.instance.power == Power::Running => true,
-        _ => draft.require_current([found.account]),
+        true => draft.require_current([found.account]) & draft.has_heard_other_clouds(found.account),
+        false => found.instance.power == Power::Running || draft.require_current([found.account]),
     };
     let is_withheld = found.basis.is_weak() && !node.is_uninitialized();
     if is_confirmed && is_withheld {

@@ -12,7 +12,7 @@ pub use self::table::{Port, Route, RouteChange, RouteTable};
 use crate::cloud::{AccountView, Attempts, CloudChange, Triage};
 use crate::cluster::{Family, Node};
 use crate::index::Clue;
-use crate::{Address, AddressKind, Code, Finding, Settings, World, abridged};
+use crate::{Address, AddressKind, Code, Finding, Settings, Whereabouts, World, abridged};
 
 /// What the Node planner writes on a Node for its routes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -76,19 +76,26 @@ struct Planner<'a> {
     cluster_cidrs: &'a [IpNet],
     /// Each pod CIDR, with its Node's next hop if that is known.
     wanted: HashMap<IpNet, Option<IpAddr>>,
+    /// The pod CIDRs of Nodes that are not known to be in this cloud.
+    of_other_clouds: Vec<IpNet>,
     node_ips: BTreeSet<IpAddr>,
     kept: Vec<(Route, Keep)>,
     plan: RoutePlan,
 }
 
 pub fn plan(world: &World, settings: &Settings, routing: &Routing<'_>, now: Timestamp) -> RoutePlan {
-    let nodes = || world.cluster.nodes();
+    let cloud = &routing.account.profile.cloud;
+    let all: Vec<_> = world.cluster.nodes().map(|node| (node, world.whereabouts(node, cloud))).collect();
+    let having = |wanted| all.iter().filter(move |(_, actual)| *actual == wanted).map(|&(node, _)| node);
+    let cidrs = |whereabouts| having(whereabouts).flat_map(|node| node.pod_cidrs.iter().copied());
+    let nodes = || having(Whereabouts::Here);
     let hops = nodes()
         .flat_map(|node| node.pod_cidrs.iter().map(|&cidr| (cidr, next_hop(routing.table, node, cidr))));
     let mut planner = Planner {
         routing,
         cluster_cidrs: &settings.cluster_cidrs,
-        wanted: hops.collect(),
+        wanted: cidrs(Whereabouts::Unknown).map(|cidr| (cidr, None)).chain(hops).collect(),
+        of_other_clouds: cidrs(Whereabouts::Elsewhere).chain(cidrs(Whereabouts::Unknown)).collect(),
         node_ips: nodes().flat_map(|node| node.addresses.iter().filter_map(Address::ip)).collect(),
         kept: Vec::new(),
         plan: RoutePlan::default(),
@@ -100,12 +107,13 @@ pub fn plan(world: &World, settings: &Settings, routing: &Routing<'_>, now: Time
 }
 
 /// The plan while the table cannot be read. Only a Node that still needs its route is told.
-pub fn unreadable(world: &World, cause: &Finding) -> RoutePlan {
+pub fn unreadable(world: &World, cloud: &str, cause: &Finding) -> RoutePlan {
     let routes = |node: &Node| match node.is_routed {
         Some(true) => world.routes.get(&node.name).cloned().unwrap_or_default(),
         _ => NodeRoutes { is_routed: None, findings: vec![cause.clone()] },
     };
-    let nodes = world.cluster.nodes().filter(|node| !node.pod_cidrs.is_empty());
+    let is_here = |node: &&Node| world.whereabouts(node, cloud) == Whereabouts::Here;
+    let nodes = world.cluster.nodes().filter(|node| !node.pod_cidrs.is_empty()).filter(is_here);
     let nodes = nodes.map(|node| (node.name.clone(), routes(node))).collect();
     RoutePlan { nodes, findings: vec![cause.clone()], ..RoutePlan::default() }
 }
@@ -155,6 +163,12 @@ impl<'a> Planner<'a> {
         let Routing { account, table, memory, .. } = self.routing;
         if !self.is_in_cluster(route.destination) {
             return Some(Keep::Foreign("it lies outside --cluster-cidr".to_owned()));
+        }
+        // Such as one that a person made, to the gateway of a tunnel.
+        if self.of_other_clouds.iter().any(|cidr| route.destination.contains(cidr))
+            && !memory.served.contains(&route)
+        {
+            return Some(Keep::Foreign("it leads to pods in another cloud".to_owned()));
         }
         if self.node_ips.contains(&route.next_hop) || memory.served.contains(&route) {
             return None;

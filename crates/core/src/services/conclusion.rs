@@ -45,7 +45,7 @@ impl ServicePatch {
         *self == Self::default()
     }
 
-    fn annotate(&mut self, service: &Service, key: &str, value: Option<&str>) {
+    pub(super) fn annotate(&mut self, service: &Service, key: &str, value: Option<&str>) {
         if service.annotation(key) != value {
             self.annotations.insert(key.to_owned(), value.map(str::to_owned));
         }
@@ -118,6 +118,7 @@ fn title<'a>(assessment: &'a Assessment<'_>) -> &'a str {
 fn release(plan: &mut ServicePlan, service: &Service, findings: Vec<Finding>) {
     plan.patch.has_finalizer = Some(false);
     plan.patch.annotate(service, keys::SERVED_CLASS, None);
+    plan.patch.annotate(service, keys::SERVED_CLOUD, None);
     plan.patch.ingress = (!service.ingress.is_empty()).then(Vec::new);
     plan.patch.condition = service.condition.as_ref().map(|_| ConditionChange::Remove);
     if findings.iter().all(|finding| finding.code != Code::BalancerLeftBehind) {

@@ -4,12 +4,14 @@
 //! changes to make there. [`conclude`] turns those into the Service's status and Findings.
 
 mod conclusion;
+mod posting;
 mod roster;
 mod targets;
 
 use jiff::Timestamp;
 
 pub use self::conclusion::{Progress, ServicePatch, ServicePlan, claim, conclude, unassessed};
+pub use self::posting::{Posting, Trace, is_sought, post};
 pub use self::roster::{Backing, Candidate, Roster};
 pub use self::targets::{Health, Standing, TargetRow};
 use crate::cluster::{Ingress, Service};
@@ -66,11 +68,22 @@ pub struct Request<'a, 'w> {
     pub now: Timestamp,
 }
 
+impl Request<'_, '_> {
+    /// Whether another Service wants a balancer that could be in this cloud.
+    pub fn is_neighbour(&self, other: &Service) -> bool {
+        let cloud = &self.roster.cloud;
+        let is_here = |name: &str| cloud.is_empty() || name.eq_ignore_ascii_case(cloud);
+        other.wants_balancer() && posting::stated_cloud(other).is_none_or(is_here)
+    }
+}
+
 /// How a Service's balancer stands, apart from the changes that it needs.
 #[derive(Debug, Default)]
 pub struct Assessment<'w> {
     /// For messages: `load balancer "web" (4711)`. `None` while there is none.
     pub balancer: Option<String>,
+    /// It has the name that the Service asks for, and nothing else says that it is the Service's.
+    pub is_namesake: bool,
     /// Services with the same lock are written one after another.
     pub lock: Option<String>,
     /// What the cloud is still working on, such as `it is PENDING_CREATE`. It is read again soon.
@@ -87,7 +100,11 @@ pub struct Assessment<'w> {
 
 impl Assessment<'_> {
     pub fn has_error(&self) -> bool {
-        self.findings.iter().any(|finding| finding.severity == Severity::Error)
+        self.error().is_some()
+    }
+
+    fn error(&self) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.severity == Severity::Error)
     }
 }
 

@@ -1,13 +1,17 @@
 //! The Nodes as every load balancer sees them.
 
+use super::Standing;
 use crate::cloud::{AccountView, Instance, Reference};
 use crate::cluster::Node;
-use crate::{World, keys, nodes};
+use crate::{Whereabouts, World, keys, nodes};
 
-/// Every Node, in order of name. It is made once for all the Services that are planned together.
+/// The Nodes of one cloud, in order of name. It is made once for all the Services that are planned together.
 #[derive(Debug, Default)]
 pub struct Roster<'w> {
+    pub cloud: String,
     pub candidates: Vec<Candidate<'w>>,
+    /// The Nodes of the other clouds.
+    pub elsewhere: Vec<&'w Node>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +20,8 @@ pub struct Candidate<'w> {
     /// Why Kubernetes' own rules keep it out of every balancer.
     pub exclusion: Option<&'static str>,
     pub backing: Backing<'w>,
+    /// It may be another cloud's, so it stays if it is a target, and is not made one.
+    pub is_in_doubt: bool,
 }
 
 /// What stands behind a Node.
@@ -30,13 +36,34 @@ pub enum Backing<'w> {
 }
 
 impl<'w> Roster<'w> {
+    /// Every Node, whatever its cloud.
     pub fn of(world: &'w World) -> Self {
-        let candidate = |node| Candidate { node, exclusion: exclusion(node), backing: backing(world, node) };
-        Self { candidates: world.cluster.nodes().map(candidate).collect() }
+        let candidates = world.cluster.nodes().map(|node| Candidate::new(world, node, false)).collect();
+        Self { candidates, ..Self::default() }
+    }
+
+    pub fn in_cloud(world: &'w World, cloud: &str) -> Self {
+        let mut roster = Self { cloud: cloud.to_owned(), ..Self::default() };
+        for node in world.cluster.nodes() {
+            match world.whereabouts(node, cloud) {
+                Whereabouts::Elsewhere => roster.elsewhere.push(node),
+                known => roster.candidates.push(Candidate::new(world, node, known == Whereabouts::Unknown)),
+            }
+        }
+        roster
     }
 }
 
-impl Candidate<'_> {
+impl<'w> Candidate<'w> {
+    fn new(world: &'w World, node: &'w Node, is_in_doubt: bool) -> Self {
+        Self { node, exclusion: exclusion(node), backing: backing(world, node), is_in_doubt }
+    }
+
+    /// Why it is not made a target, if its cloud is in doubt.
+    pub fn doubt(&self) -> Option<Standing> {
+        self.is_in_doubt.then(|| Standing::Excluded("it is not known to be in this cloud".into()))
+    }
+
     /// Whether `instance` is this Node's, or could turn out to be.
     pub fn could_be(&self, instance: &Instance) -> bool {
         match self.backing {

@@ -104,6 +104,7 @@ pub fn in_service(n: u8, readiness: Readiness) -> Node {
 pub fn profile(id: &str) -> Profile {
     Profile {
         id: id.to_owned(),
+        cloud: id.split_once(':').map_or("", |(cloud, _)| cloud).to_owned(),
         title: id.to_owned(),
         noun: "machine",
         uuid_is_certain: true,

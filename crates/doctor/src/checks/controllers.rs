@@ -7,7 +7,7 @@ use kubemoor_core::controllers::Controller;
 use kubemoor_core::snapshot::{Lease, Pod};
 use kubemoor_core::{Code, Finding, Severity, abridged};
 
-use crate::case::Case;
+use crate::case::{Case, KnownCloud};
 use crate::object::counted;
 use crate::{Installation, Object, Report};
 
@@ -31,8 +31,9 @@ struct Runner<'a> {
 }
 
 pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Report) -> Control {
-    let controllers: Vec<_> = installed.iter().filter(|one| one.provider().is_some()).collect();
-    let is_ours = |one: &&Installation<'_>| one.provider().and_then(|name| case.cloud_named(name)).is_some();
+    let controllers: Vec<_> =
+        installed.iter().filter(|one| one.provider().or(one.config()).is_some()).collect();
+    let is_ours = |one: &&Installation<'_>| one.config().is_some() || !case.clouds_served_by(one).is_empty();
     let (ours, others): (Vec<_>, Vec<_>) = controllers.iter().copied().partition(is_ours);
     let leases = Leases::of(case, &controllers);
     let runners = runners(&ours, &others, &leases);
@@ -50,9 +51,11 @@ pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Re
         duplicates(case, &runners).into_iter().for_each(|finding| _ = report.add(None, finding, None));
     }
     let is_served = |one: &Installation<'_>| {
-        runners
-            .iter()
-            .any(|runner| runner.installation.is_none_or(|other| other.provider() == one.provider()))
+        runners.iter().any(|runner| {
+            runner.installation.is_none_or(|other| {
+                other.provider() == one.provider() || !common_clouds(case, one, other).is_empty()
+            })
+        })
     };
     let mut reported = BTreeSet::new();
     for installation in ours.iter().filter(|one| !is_served(one) && reported.insert(one.provider())) {
@@ -167,14 +170,22 @@ fn duplicates(case: &Case, runners: &[Runner<'_>]) -> Option<Finding> {
     (!finding.evidence.is_empty()).then_some(finding)
 }
 
+fn common_clouds(case: &Case, a: &Installation<'_>, b: &Installation<'_>) -> Vec<&'static KnownCloud> {
+    let (mut of_a, of_b) = (case.clouds_served_by(a), case.clouds_served_by(b));
+    of_a.retain(|cloud| of_b.iter().any(|other| other.names == cloud.names));
+    of_a
+}
+
 fn do_the_same(case: &Case, a: &Installation<'_>, b: &Installation<'_>) -> bool {
-    let cloud = |one: &Installation<'_>| case.cloud_named(one.provider()?);
-    let Some((cloud, _)) = cloud(a).zip(cloud(b)).filter(|(a, b)| a.names == b.names) else { return false };
+    let clouds = common_clouds(case, a, b);
+    if clouds.is_empty() {
+        return false;
+    }
     let both = |controller| a.runs(controller) && b.runs(controller);
     let [class_a, class_b] = [a, b].map(|one| one.program.container.flag("load-balancer-class"));
     both(Controller::Node)
         || both(Controller::NodeLifecycle)
-        || (cloud.has_network
+        || (clouds.iter().any(|cloud| cloud.has_network)
             && (both(Controller::Route) || (both(Controller::Service) && class_a == class_b)))
 }
 

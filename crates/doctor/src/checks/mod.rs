@@ -155,23 +155,29 @@ pub(crate) fn note_planner_coverage(case: &Case, report: &mut Report) {
     if let Some(why) = &case.hidden_settings {
         return report.skip("addresses, load balancers and routes", why);
     }
-    match &case.survey {
-        Asked::NotApplicable => {}
-        Asked::Skipped(why) => report.skip("load balancers, leaked ones too", why),
-        Asked::Answered(_) => {
-            let services = case.world.cluster.services.iter();
-            let ours = services.filter(|one| Duty::towards(one, &case.settings).is_some());
-            report.checked.push(format!("the load balancers of {}", counted(ours.count(), "Service")));
+    for network in &case.networks {
+        if let Asked::Skipped(why) = &network.survey {
+            report.skip(&format!("{}, leaked ones too", network.its("load balancers")), why);
         }
     }
-    match &case.table {
-        Asked::NotApplicable => {}
-        Asked::Skipped(why) => report.skip("routes", why),
-        Asked::Answered((_, table)) => {
-            report.checked.push(format!("{} in {}", counted(table.routes.len(), "route"), table.title))
+    let has_survey = case.networks.iter().any(|network| matches!(network.survey, Asked::Answered(_)));
+    if has_survey {
+        let ours =
+            case.world.cluster.services.iter().filter(|one| Duty::towards(one, &case.settings).is_some());
+        let count = ours.filter(|one| case.why_unsurveyed(one).is_none()).count();
+        report.checked.push(format!("the load balancers of {}", counted(count, "Service")));
+    }
+    for network in &case.networks {
+        match &network.table {
+            Asked::NotApplicable => {}
+            Asked::Skipped(why) => report.skip(&network.its("routes"), why),
+            Asked::Answered((_, table)) => {
+                let routes = counted(table.routes.len(), "route");
+                report.checked.push(network.its(&format!("{routes} in {}", table.title)))
+            }
         }
     }
-    if matches!(case.survey, Asked::Answered(_)) || matches!(case.table, Asked::Answered(_)) {
+    if has_survey || case.networks.iter().any(|network| matches!(network.table, Asked::Answered(_))) {
         report.skip("whether the credentials may write", "only a write would tell");
     }
 }

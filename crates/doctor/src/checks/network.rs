@@ -1,5 +1,7 @@
 //! Load balancers and routes: what the planners would change is drift that no controller has repaired.
 
+use std::collections::HashSet;
+
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::controllers::Controller;
@@ -9,7 +11,7 @@ use kubemoor_core::{Code, Finding, abridged};
 
 use super::controllers::Control;
 use super::{add_planned, add_told, has_error};
-use crate::case::{Asked, Case};
+use crate::case::{Asked, Case, Network};
 use crate::study::{ServiceStudy, Study};
 use crate::{Installation, Object, Report};
 
@@ -37,13 +39,13 @@ pub(super) fn check(
             }
         }
     }
-    if !matches!(case.survey, Asked::Answered(_)) {
-        unsurveyed(case, control, focus, report);
+    unsurveyed(case, study, control, focus, report);
+    for network in &case.networks {
+        leaked_balancers(network, report);
+        route_drift(case, network, control, report);
     }
-    leaked_balancers(case, report);
-    match case.table {
-        Asked::Answered(_) => route_drift(case, control, report),
-        _ => cluster_cidr(case, installed, report),
+    if !case.networks.iter().any(|network| matches!(network.table, Asked::Answered(_))) {
+        cluster_cidr(case, installed, report);
     }
 }
 
@@ -106,16 +108,19 @@ fn no_balancer(service: &Service) -> Finding {
 }
 
 /// Without the cloud, only the finalizer shows that a Service is a cloud controller's and not, say, MetalLB's.
-fn unsurveyed(case: &Case, control: &Control, focus: Option<&Object>, report: &mut Report) {
+fn unsurveyed(
+    case: &Case,
+    study: &Study<'_>,
+    control: &Control,
+    focus: Option<&Object>,
+    report: &mut Report,
+) {
     if let Some(why) = case.snapshot.services.unread().filter(|_| !case.has_cloud()) {
         report.skip("Services", why.explain("services"));
     }
-    let outage = case
-        .findings
-        .iter()
-        .position(|root| matches!(&case.survey, Asked::Skipped(why) if *why == root.message));
+    let studied: HashSet<_> = study.services.iter().map(|one| &one.service.uid).collect();
     let mut unclaimed = Vec::new();
-    for service in case.world.cluster.services.iter() {
+    for service in case.world.cluster.services.iter().filter(|one| !studied.contains(&one.uid)) {
         let object = Object::from(service);
         add_told(report, &object, service.condition.as_ref(), None);
         let is_of_class = Duty::towards(service, &case.settings) == Some(Duty::Serve);
@@ -124,6 +129,8 @@ fn unsurveyed(case: &Case, control: &Control, focus: Option<&Object>, report: &m
             continue;
         }
         if service.has_finalizer || focus == Some(&object) {
+            let why = case.why_unsurveyed(service);
+            let outage = case.findings.iter().position(|root| why == Some(&root.message));
             report.add(Some(object), no_balancer(service), outage.or(control.fault));
         } else {
             unclaimed.push(service.key());
@@ -138,14 +145,15 @@ fn unsurveyed(case: &Case, control: &Control, focus: Option<&Object>, report: &m
     }
 }
 
-fn leaked_balancers(case: &Case, report: &mut Report) {
-    match &case.leaks {
+fn leaked_balancers(network: &Network, report: &mut Report) {
+    match &network.leaks {
         Asked::NotApplicable => {}
-        Asked::Skipped(why) => report.skip("leaked load balancers", why),
+        Asked::Skipped(why) => report.skip(&network.its("leaked load balancers"), why),
         Asked::Answered(leaks) => {
-            report.checked.push("load balancers that belong to no Service".to_owned());
+            report.checked.push(format!("{} that belong to no Service", network.its("load balancers")));
             for leak in leaks {
-                let message = format!("{} belongs to no Service, and may still be billed", leak.balancer);
+                let message =
+                    format!("{} belongs to no Service, and may still be billed", network.its(&leak.balancer));
                 let finding = Finding::new(
                     Code::BalancerLeaked,
                     message,
@@ -157,9 +165,9 @@ fn leaked_balancers(case: &Case, report: &mut Report) {
     }
 }
 
-fn route_drift(case: &Case, control: &Control, report: &mut Report) {
+fn route_drift(case: &Case, network: &Network, control: &Control, report: &mut Report) {
     let mut stale = Vec::new();
-    for (change, described) in case.routes.changes.iter().zip(&case.routes.described) {
+    for (change, described) in network.routes.changes.iter().zip(&network.routes.described) {
         let node = described.node.as_ref().and_then(|name| case.world.cluster.node(name));
         match (change, node) {
             (RouteChange::Remove(route), _) => stale.push(route),
@@ -182,7 +190,7 @@ fn route_drift(case: &Case, control: &Control, report: &mut Report) {
     if !stale.is_empty() {
         let finding = Finding::new(
             Code::RouteLeaked,
-            "routes inside --cluster-cidr belong to no Node",
+            format!("{} inside --cluster-cidr belong to no Node", network.its("routes")),
             "run Kubemoor, which removes them",
         );
         report.add(None, finding.with("routes", abridged(stale)), None);
@@ -193,13 +201,17 @@ fn route_drift(case: &Case, control: &Control, report: &mut Report) {
 fn cluster_cidr(case: &Case, installed: &[Installation<'_>], report: &mut Report) {
     let cidrs = &case.settings.cluster_cidrs;
     let routes_pods = |one: &Installation<'_>| {
-        one.provider().and_then(|name| case.cloud_named(name)).is_none_or(|cloud| {
-            cloud.has_network
-                && one.runs(Controller::Route)
-                && !cloud.routes_switch.is_some_and(|name| one.is_set_to_false(name))
-        })
+        // Whether a cloud in --config has a router is not in view.
+        (one.config().is_none() || case.has_cloud())
+            && one.provider().and_then(|name| case.cloud_named(name)).is_none_or(|cloud| {
+                cloud.has_network
+                    && one.runs(Controller::Route)
+                    && !cloud.routes_switch.is_some_and(|name| one.is_set_to_false(name))
+            })
     };
-    let has_no_router = case.has_cloud() && matches!(case.table, Asked::NotApplicable);
+    let has_no_router = case.has_cloud()
+        && case.hidden_settings.is_none()
+        && case.networks.iter().all(|network| matches!(network.table, Asked::NotApplicable));
     if cidrs.is_empty() || !case.settings.manage_routes || has_no_router || !installed.iter().all(routes_pods)
     {
         return;

@@ -13,7 +13,8 @@ pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Re
     const WHAT: &str = "the controller's permissions";
     let snapshot = &case.snapshot;
     let ours = installed.iter().filter(|one| !one.is_switched_off());
-    let ours: Vec<_> = ours.filter_map(|one| Some((one, case.cloud_named(one.provider()?)?))).collect();
+    let ours = ours.map(|one| (one, case.clouds_served_by(one)));
+    let ours: Vec<_> = ours.filter(|(one, clouds)| one.config().is_some() || !clouds.is_empty()).collect();
     let unread = [
         (snapshot.cluster_roles.unread(), "clusterroles"),
         (snapshot.cluster_bindings.unread(), "clusterrolebindings"),
@@ -29,7 +30,7 @@ pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Re
         return None;
     }
     let mut fault = None;
-    for (installation, cloud) in ours {
+    for (installation, clouds) in ours {
         if installation.program.container.flag("kubeconfig").is_some() {
             report.skip(WHAT, format!("{} has a kubeconfig of its own", installation.object));
             continue;
@@ -38,7 +39,7 @@ pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Re
             namespace: &installation.object.namespace,
             name: &installation.program.service_account,
         };
-        let mut missing = needs(installation, cloud);
+        let mut missing = needs(installation, &clouds);
         missing.retain(|permission| !snapshot.allows(account, permission));
         report
             .checked
@@ -57,8 +58,8 @@ pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Re
     fault
 }
 
-fn needs<'a>(installation: &Installation<'a>, cloud: &KnownCloud) -> Vec<Permission<'a>> {
-    let serves = cloud.has_network && installation.runs(Controller::Service);
+fn needs<'a>(installation: &Installation<'a>, clouds: &[&KnownCloud]) -> Vec<Permission<'a>> {
+    let serves = clouds.iter().any(|cloud| cloud.has_network) && installation.runs(Controller::Service);
     let cluster_wide: [(bool, &str, &[&str]); 6] = [
         (true, "nodes", &["get", "list", "watch", "patch"]),
         (installation.runs(Controller::NodeLifecycle), "nodes", &["delete"]),

@@ -2,7 +2,7 @@ use kubemoor_core::abridged;
 use kubemoor_core::cluster::{Service, ServicePort};
 use kubemoor_core::services::{Duty, Health, Roster, Standing, TargetRow};
 
-use crate::case::{Asked, Case};
+use crate::case::Case;
 use crate::report::Story;
 use crate::study::ServiceStudy;
 
@@ -24,11 +24,14 @@ pub(super) fn tell(case: &Case, service: &Service, study: Option<&ServiceStudy<'
         );
         return story;
     };
+    if let Some(study) = study.filter(|study| !study.cloud.is_empty()) {
+        story.fact("cloud", study.cloud);
+    }
     story.fact(
         "load balancer",
-        match (study, &case.survey) {
+        match (study, case.why_unsurveyed(service)) {
             (Some(study), _) => abridged(&study.assessment.balancer),
-            (None, Asked::Skipped(why)) => format!("not known, as {why}"),
+            (None, Some(why)) => format!("not known, as {why}"),
             (None, _) if case.has_cloud() => {
                 "none: this cloud has no load balancers, or they are turned off".to_owned()
             }
@@ -37,6 +40,8 @@ pub(super) fn tell(case: &Case, service: &Service, study: Option<&ServiceStudy<'
     );
     if duty == Duty::Release {
         story.fact("state", "the Service is going, or has changed its type, and waits for the clean-up");
+    } else if study.is_some_and(|study| study.duty == Duty::Release) {
+        story.fact("state", "the Service moves to another cloud, once this one is cleaned up");
     }
     story.fact("address", abridged(&service.ingress));
     story.fact("ports", abridged(service.spec.ports.iter().map(port)));

@@ -47,6 +47,7 @@ pub(super) fn plan<'w>(holdings: &Holdings, request: &Request<'_, 'w>) -> Plan<'
     let found = ownership::find(&diff);
     let balancer = found.balancer();
     diff.plan.assessment.balancer = balancer.map(Balancer::title);
+    diff.plan.assessment.is_namesake = matches!(found, Found::Free(_));
     diff.plan.assessment.lock =
         Some(balancer.map_or_else(|| ownership::wanted_name(request.service), |own| own.name.clone()));
     if balancer.is_none() {

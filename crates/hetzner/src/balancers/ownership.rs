@@ -129,7 +129,7 @@ fn older_claim(request: &Request<'_, '_>) -> Option<Finding> {
     let (service, name) = (request.service, wanted_name(request.service));
     let older = request.world.cluster.services.iter().find(|other| {
         (other.created, &other.uid) < (service.created, &service.uid)
-            && other.wants_balancer()
+            && request.is_neighbour(other)
             && other.spec.class == service.spec.class
             && wanted_name(other) == name
     })?;

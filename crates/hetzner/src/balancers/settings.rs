@@ -81,7 +81,8 @@ fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: O
         diff.report(finding.with("its subnets", abridged(network.cloud_subnets())));
     }
     let Some(ip) = ip else { return };
-    let inventories = diff.request.world.accounts.iter().filter_map(|account| account.inventory.as_ref());
+    let accounts = diff.request.world.accounts_in(&diff.request.roster.cloud);
+    let inventories = accounts.filter_map(|account| account.inventory.as_ref());
     let is_attached = |server: &&Instance| server.id.parse().is_ok_and(|id| network.servers.contains(&id));
     let server = inventories
         .flat_map(Inventory::instances)

@@ -40,14 +40,17 @@ fn left_out(why: &'static str, fix: &'static str) -> Standing {
     Standing::LeftOut { why: why.into(), fix }
 }
 
+fn exclusion(options: &Options, candidate: &Candidate<'_>) -> Option<Standing> {
+    let is_selected = options.node_selector.iter().all(|one| one.holds(candidate.node.label(&one.key)));
+    let unselected = (!is_selected).then_some("it does not match the node-selector annotation");
+    candidate.exclusion.or(unselected).map(|why| Standing::Excluded(why.into()))
+}
+
 /// Where the balancer should send a Node's traffic, or why nowhere.
 fn destination(options: &Options, candidate: &Candidate<'_>) -> Result<Destination, Standing> {
     let node = candidate.node;
-    if let Some(why) = candidate.exclusion {
-        return Err(Standing::Excluded(why.into()));
-    }
-    if !options.node_selector.iter().all(|requirement| requirement.holds(node.label(&requirement.key))) {
-        return Err(Standing::Excluded("it does not match the node-selector annotation".into()));
+    if let Some(standing) = exclusion(options, candidate).or_else(|| candidate.doubt()) {
+        return Err(standing);
     }
     let instance = if let Backing::Listed(_, instance) = candidate.backing { Some(instance) } else { None };
     match provider_id(node) {
@@ -95,15 +98,18 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) 
     let wanted: BTreeSet<_> = nodes.iter().filter_map(|(_, wanted)| wanted.as_ref().ok().copied()).collect();
 
     // A Node that should be served, and cannot be placed just now, loses nothing.
-    let undecided: Vec<_> =
-        nodes.iter().filter(|(_, why)| matches!(why, Err(Standing::LeftOut { .. }))).collect();
+    let is_undecided = |(candidate, why): &&(&Candidate<'_>, _)| {
+        matches!(why, Err(Standing::LeftOut { .. }))
+            || (candidate.is_in_doubt && exclusion(options, candidate).is_none())
+    };
+    let undecided: Vec<_> = nodes.iter().filter(is_undecided).collect();
     let is_in_doubt = |destination| {
         undecided.iter().any(|(candidate, _)| {
             let is_unknown = match destination {
                 Destination::Ip(_) => matches!(candidate.backing, Backing::Unlisted),
                 Destination::Server(_) => {
                     matches!(candidate.backing, Backing::Unbound)
-                        && !request.world.accounts.iter().all(|one| one.is_up())
+                        && !request.world.accounts_in(&request.roster.cloud).all(|one| one.is_up())
                 }
             };
             is_unknown || could_be(request.world, candidate, destination)

@@ -44,6 +44,7 @@ impl Account for Project {
     fn profile(&self) -> Profile {
         Profile {
             id: ACCOUNT_ID.to_owned(),
+            cloud: String::new(),
             title: "the Hetzner Cloud project".to_owned(),
             noun: "server",
             uuid_is_certain: false,

@@ -85,6 +85,7 @@ impl Account for Robot {
     fn profile(&self) -> Profile {
         Profile {
             id: ACCOUNT_ID.to_owned(),
+            cloud: String::new(),
             title: "Hetzner Robot".to_owned(),
             noun: "server",
             uuid_is_certain: false,

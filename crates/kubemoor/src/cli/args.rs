@@ -11,7 +11,7 @@ use kubemoor_core::controllers::{Controller, Controllers};
 use kubemoor_core::{Settings, TopologyMode, label};
 
 use crate::logging::Format;
-use crate::providers::ProviderName;
+use crate::providers::{ProviderName, Setup};
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -90,11 +90,14 @@ pub struct PlanningArgs {
 #[command(next_help_heading = "Cloud")]
 pub struct CloudArgs {
     /// Which cloud the Nodes are in
-    #[arg(long, value_name = "NAME", ignore_case = true)]
-    pub cloud_provider: ProviderName,
+    #[arg(long, value_name = "NAME", ignore_case = true, required_unless_present = "config")]
+    cloud_provider: Option<ProviderName>,
     /// Proxmox's config.yaml or OpenStack's cloud.conf. Hetzner reads HCLOUD_* variables
     #[arg(long, value_name = "FILE")]
     cloud_config: Option<std::ffi::OsString>,
+    /// Kubemoor's own file, which lists any mix of clouds, in place of those two flags
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["cloud_provider", "cloud_config"])]
+    config: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -240,8 +243,8 @@ impl PlanningArgs {
 }
 
 impl CloudArgs {
-    pub fn config_file(&self) -> Option<PathBuf> {
-        path_unless_empty(self.cloud_config.as_ref())
+    pub fn setup(&self) -> Option<Setup> {
+        Setup::of(self.config.clone(), self.cloud_provider, path_unless_empty(self.cloud_config.as_ref()))
     }
 }
 

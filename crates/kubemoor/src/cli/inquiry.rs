@@ -11,7 +11,7 @@ use kubemoor_core::snapshot::Container;
 use kubemoor_doctor::Kind;
 
 use super::args::{PlanningArgs, path_unless_empty};
-use crate::providers::ProviderName;
+use crate::providers::{ProviderName, Setup};
 
 #[derive(Args)]
 pub struct InquiryArgs {
@@ -39,7 +39,7 @@ pub struct InquiryArgs {
     pub from_file: Vec<PathBuf>,
 
     /// Ask the cloud with the installed controller's own config and Secret
-    #[arg(long, conflicts_with = "cloud_config", help_heading = "Cloud")]
+    #[arg(long, conflicts_with_all = ["cloud_config", "config"], help_heading = "Cloud")]
     pub credentials_from_cluster: bool,
     /// Which cloud to ask [default: none]
     #[arg(long, value_name = "NAME", ignore_case = true, help_heading = "Cloud")]
@@ -47,6 +47,9 @@ pub struct InquiryArgs {
     /// Proxmox's config.yaml or OpenStack's cloud.conf. Hetzner reads HCLOUD_* variables
     #[arg(long, value_name = "FILE", requires = "cloud_provider", help_heading = "Cloud")]
     cloud_config: Option<OsString>,
+    /// Kubemoor's own file, which lists any mix of clouds, in place of those two flags
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["cloud_provider", "cloud_config"], help_heading = "Cloud")]
+    config: Option<PathBuf>,
     #[command(flatten)]
     pub planning: PlanningArgs,
 }
@@ -86,8 +89,10 @@ impl InquiryArgs {
         }
     }
 
-    pub fn config_file(&self) -> Option<PathBuf> {
-        path_unless_empty(self.cloud_config.as_ref())
+    /// The configuration on this machine that the clouds are asked with.
+    pub fn setup(&self) -> Option<Setup> {
+        Setup::of(self.config.clone(), self.cloud_provider, path_unless_empty(self.cloud_config.as_ref()))
+            .filter(|_| !self.credentials_from_cluster)
     }
 }
 

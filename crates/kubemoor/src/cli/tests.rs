@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::providers::ProviderName;
+use crate::providers::{ProviderName, Setup};
 
 fn try_run(line: &str) -> Result<(RunArgs, Vec<String>), clap::Error> {
     let Invocation { command, ignored } =
@@ -21,7 +21,7 @@ fn the_hetzner_chart_s_arguments_run_with_no_election() {
          --leader-elect=false --feature-gates=CloudControllerManagerWatchBasedRoutesReconciliation=true \
          --allocate-node-cidrs=true --cluster-cidr=10.244.0.0/16 --configure-cloud-routes=false",
     );
-    assert_eq!(args.cloud.cloud_provider, ProviderName::Hcloud);
+    assert_eq!(args.cloud.setup(), Some(Setup::One(ProviderName::Hcloud, None)));
     assert!(args.election.options(String::new()).unwrap().is_none());
     assert_eq!(ignored.len(), 5);
     let settings = args.settings();
@@ -51,7 +51,10 @@ fn openstack_manifests_may_name_the_old_binary_first() {
          --cloud-provider=openstack --use-service-account-credentials=false --bind-address=127.0.0.1 --leader-elect \
          --node-status-update-frequency=1h0m0s --user-agent=a --user-agent b --v 4 --kube_api_qps=20 --master=",
     );
-    assert_eq!(args.cloud.config_file().unwrap().to_str(), Some("/etc/config/cloud.conf"));
+    assert_eq!(
+        args.cloud.setup(),
+        Some(Setup::One(ProviderName::Openstack, Some("/etc/config/cloud.conf".into())))
+    );
     assert_eq!((args.verbosity, args.settings().address_period), (4, Duration::from_secs(3600)));
     assert_eq!(args.kubernetes.options().rate_limit.unwrap().interval, Duration::from_millis(50));
     assert_eq!(ignored.iter().filter(|line| line.starts_with("--user-agent has no effect")).count(), 1);
@@ -97,6 +100,7 @@ fn mistakes_are_refused_by_name() {
         ("--cloud-sync-period=0", "at least"),
         ("--cluster-cidr=10.244.0.0", "expected CIDRs"),
         ("--cluster-id=a/b", "letters, digits"),
+        ("--config=kubemoor.yaml", "cannot be used with"),
         ("--topology-label=fill", "--topology-labels"),
     ] {
         let error = try_run(&format!("--cloud-provider=proxmox {flag}")).err().unwrap().to_string();

@@ -40,10 +40,14 @@ pub async fn environment(cluster: &Cluster, installation: &Installation<'_>) -> 
         contents.insert(source, content);
     }
     let environment = assemble(container, &contents);
-    match container.flag("cloud-config").map(Path::new) {
+    let (file, flags) = match container.flag("config") {
+        Some(file) => (Some(file), "--config"),
+        None => (container.flag("cloud-config"), "--cloud-provider and --cloud-config"),
+    };
+    match file.map(Path::new) {
         Some(path) if container.mounts.iter().all(|mount| !path.starts_with(&mount.path)) => {
             Err(printable(&format!(
-                "{} has {} from its host or image, not from a Secret; copy it here, and give --cloud-provider and --cloud-config",
+                "{} has {} from its host or image, not from a Secret; copy it here, and give {flags}",
                 installation.object,
                 path.display()
             )))

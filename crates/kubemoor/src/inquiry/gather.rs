@@ -18,7 +18,7 @@ use super::credentials;
 use super::inherit::{self, Variables};
 use super::terminal::Progress;
 use crate::cli::InquiryArgs;
-use crate::providers::{KNOWN_CLOUDS, ProviderName};
+use crate::providers::{KNOWN_CLOUDS, ProviderName, Setup};
 
 pub struct Gathered {
     pub case: Case,
@@ -58,28 +58,29 @@ pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
     };
 
     let installed = Installation::all(&snapshot);
-    let controller = controller(&installed, args.cloud_provider);
+    let controller = controller(&installed, args);
     if let Some(cluster) = cluster.as_ref().filter(|_| args.credentials_from_cluster) {
-        let (installation, provider) = controller.ok_or_else(|| match snapshot.pods.unread() {
+        let (installation, setup) = controller.as_ref().ok_or_else(|| match snapshot.pods.unread() {
             Some(why) => format!("cannot find the controller, as {}", printable(&why.explain("pods"))),
             None => {
                 "found no controller to take credentials from; give --cloud-provider and its configuration"
                     .to_owned()
             }
         })?;
-        access.borrow(cluster, (installation, provider), &installed, &progress).await?;
+        access.borrow(cluster, (installation, setup), &installed, &progress).await?;
     }
-    let variables = controller
-        .filter(|_| args.cloud_provider.is_some() && !args.credentials_from_cluster)
-        .map(|(installation, provider)| Variables::of(installation, provider, &environment))
-        .unwrap_or_default();
+    let controller = controller.map(|(installation, _)| installation);
+    let variables = match controller.zip(args.setup()) {
+        Some((installation, Setup::One(provider, _))) => Variables::of(installation, provider, &environment),
+        _ => Variables::default(),
+    };
     if !variables.literal.is_empty() {
         access = Access::local(args, &variables.added_to(&environment))?;
     }
-    let inherited = controller.and_then(|(installation, _)| inherit::settings(installation));
+    let inherited = controller.and_then(inherit::settings);
     let (settings, mut taken) = inherited.unwrap_or_else(|| (args.planning.settings(), Vec::new()));
     taken.extend(variables.literal.into_iter().map(|(name, _)| name));
-    let source = controller.map(|(installation, _)| installation.object.to_string()).unwrap_or_default();
+    let source = controller.map(|installation| installation.object.to_string()).unwrap_or_default();
 
     let mut case = Case::new(snapshot, settings, KNOWN_CLOUDS, Timestamp::now());
     if !taken.is_empty() {
@@ -117,35 +118,42 @@ fn read_dumps(paths: &[PathBuf]) -> Result<Snapshot, String> {
     dump.finish().map_err(|error| error.to_string())
 }
 
+/// The installation whose settings count, with its configuration as its own pod sees it.
 fn controller<'a>(
     installed: &'a [Installation<'a>],
-    wanted: Option<ProviderName>,
-) -> Option<(&'a Installation<'a>, ProviderName)> {
-    let mut known =
-        installed.iter().filter_map(|one| Some((one, ProviderName::from_str(one.provider()?, true).ok()?)));
-    known.find(|&(_, provider)| wanted.is_none_or(|wanted| wanted == provider))
+    args: &InquiryArgs,
+) -> Option<(&'a Installation<'a>, Setup)> {
+    let known = installed.iter().filter_map(|one| {
+        let provider = one.provider().and_then(|name| ProviderName::from_str(name, true).ok());
+        Some((one, Setup::of(one.config().map(PathBuf::from), provider, cloud_config(one))?))
+    });
+    // With --config given here, a Go controller knows of only a part of the clouds.
+    let wants_several = matches!(args.setup(), Some(Setup::Several(_)));
+    known.into_iter().find(|(_, setup)| match setup {
+        Setup::One(provider, _) => !wants_several && args.cloud_provider.is_none_or(|one| one == *provider),
+        Setup::Several(_) => args.cloud_provider.is_none(),
+    })
+}
+
+fn cloud_config(installation: &Installation<'_>) -> Option<PathBuf> {
+    installation.program.container.flag("cloud-config").map(PathBuf::from)
 }
 
 impl Access {
     /// By the flags, files and variables of this process.
     fn local(args: &InquiryArgs, environment: &Environment) -> Result<Self, String> {
         let mut access = Self::default();
-        if let Some(provider) = args.cloud_provider.filter(|_| !args.credentials_from_cluster) {
-            let accounts = access.load(provider, args.config_file(), environment);
+        if let Some(setup) = args.setup() {
+            let accounts = access.load(&setup, environment);
             let warnings: String = access.findings.iter().map(|warning| format!("\n  {warning}")).collect();
             access.accounts.controller = accounts.map_err(|invalid| format!("{invalid}{warnings}"))?;
         }
         Ok(access)
     }
 
-    fn load(
-        &mut self,
-        provider: ProviderName,
-        file: Option<PathBuf>,
-        environment: &Environment,
-    ) -> Result<Vec<Arc<dyn Account>>, Invalid> {
+    fn load(&mut self, setup: &Setup, environment: &Environment) -> Result<Vec<Arc<dyn Account>>, Invalid> {
         let observer: Arc<dyn Observer> = Arc::new(Unobserved);
-        let loaded = Loaded::new(&*provider.wire(file, environment).provider, environment, &observer);
+        let loaded = Loaded::new(&*setup.wire(environment).provider, environment, &observer);
         self.findings.extend(loaded.warnings.iter().map(|warning| warning.finding(Code::ConfigSuspect)));
         loaded.accounts
     }
@@ -154,34 +162,42 @@ impl Access {
     async fn borrow(
         &mut self,
         cluster: &Cluster,
-        (controller, provider): (&Installation<'_>, ProviderName),
+        (controller, setup): (&Installation<'_>, &Setup),
         installed: &[Installation<'_>],
         progress: &Progress,
     ) -> Result<(), String> {
-        let mut accounts_of = |installation: &Installation<'_>, environment: Environment| {
-            let file = installation.program.container.flag("cloud-config").map(PathBuf::from);
-            let endpoints = provider.endpoints(file.as_deref(), &environment);
-            let accounts = self.load(provider, file, &environment).inspect_err(|Invalid(errors)| {
+        let mut accounts_of = |installation: &Installation<'_>, setup: &Setup, environment: &Environment| {
+            let accounts = self.load(setup, environment).inspect_err(|Invalid(errors)| {
                 let of_installation = |error: &Diagnostic| {
                     error.finding(Code::ConfigInvalid).with("config of", installation.object.to_string())
                 };
                 self.findings.extend(errors.iter().map(of_installation));
             })?;
-            let further =
-                if provider == ProviderName::Openstack { ", and the services in its catalog," } else { "" };
-            for endpoint in endpoints {
-                progress.note(&format!(
-                    "Calling {endpoint}{further} with the credentials of {}",
-                    installation.object
-                ));
+            for (provider, endpoints) in setup.endpoints(environment) {
+                let further = if provider == ProviderName::Openstack {
+                    ", and the services in its catalog,"
+                } else {
+                    ""
+                };
+                for endpoint in endpoints {
+                    let owner = &installation.object;
+                    progress.note(&format!("Calling {endpoint}{further} with the credentials of {owner}"));
+                }
             }
             Ok::<_, Invalid>(accounts)
         };
-        let own = accounts_of(controller, credentials::environment(cluster, controller).await?);
+        let environment = credentials::environment(cluster, controller).await?;
+        let own = accounts_of(controller, setup, &environment);
+        let has_proxmox = match setup {
+            Setup::One(provider, _) => *provider == ProviderName::Proxmox,
+            Setup::Several(_) => {
+                setup.endpoints(&environment).iter().any(|(one, _)| *one == ProviderName::Proxmox)
+            }
+        };
 
         let is_driver = |one: &&Installation<'_>| {
             let container = &one.program.container;
-            provider == ProviderName::Proxmox
+            has_proxmox
                 && !one.program.is_cloud_controller
                 && container.image_name().contains("proxmox")
                 && container.flag("cloud-config").is_some()
@@ -189,7 +205,8 @@ impl Access {
         if let Some(driver) = installed.iter().find(is_driver) {
             match credentials::environment(cluster, driver).await {
                 Ok(environment) => {
-                    self.accounts.driver = accounts_of(driver, environment).unwrap_or_default()
+                    let setup = Setup::One(ProviderName::Proxmox, cloud_config(driver));
+                    self.accounts.driver = accounts_of(driver, &setup, &environment).unwrap_or_default()
                 }
                 Err(error) => {
                     progress.note(&format!("Storage is read with the controller's credentials: {error}"))

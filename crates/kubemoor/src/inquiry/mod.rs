@@ -18,9 +18,9 @@ pub fn doctor(args: &InquiryArgs) -> ExitCode {
 }
 
 pub fn plan(args: &InquiryArgs) -> ExitCode {
-    if args.cloud_provider.is_none() && !args.credentials_from_cluster {
+    if args.setup().is_none() && !args.credentials_from_cluster {
         return output::fail(
-            "a plan needs the cloud: give --credentials-from-cluster, or --cloud-provider and its configuration",
+            "a plan needs the cloud: give --credentials-from-cluster, --config, or --cloud-provider and its configuration",
         );
     }
     answer(args, |gathered| gathered.unusable_config.map_or_else(|| Ok(gathered.case.plan()), Err))

@@ -12,4 +12,5 @@ mod openstack;
 mod process;
 mod proxmox;
 mod real_kubelet;
+mod several;
 mod writers;

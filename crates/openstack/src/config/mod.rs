@@ -20,6 +20,11 @@ use self::settings::Settings;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The variables that have a say beside the files.
+pub fn variables() -> Vec<String> {
+    ["OS_CLOUD", "OS_CLIENT_CONFIG_FILE", "OS_CCM_REGIONAL"].map(str::to_owned).into()
+}
+
 pub struct Config {
     pub auth_url: Endpoint,
     pub login: Login,

@@ -23,14 +23,24 @@ pub struct Controller {
 
 impl Launch {
     pub fn new(bed: &Bed, provider: &str) -> Self {
-        static LAUNCHED: AtomicU32 = AtomicU32::new(1);
-        let [.., high, low] = LAUNCHED.fetch_add(1, Ordering::Relaxed).to_be_bytes();
-        let address = Ipv4Addr::new(127, 1 + (std::process::id() % 250) as u8, high, low);
+        Self::with_short_times(bed).arg("--cloud-provider").arg(provider)
+    }
+
+    /// With no cloud yet.
+    pub fn with_short_times(bed: &Bed) -> Self {
         let program = Program::new(env!("CARGO_BIN_EXE_kubemoor"))
             .args(["run", "--cloud-sync-period=200ms", "--node-deletion-grace=400ms", "--v=5"])
             .arg("--authorization-always-allow-paths=/healthz,/livez,/readyz")
-            .flag("--cloud-provider", provider)
-            .flag("--kubeconfig", bed.user.kubeconfig())
+            .flag("--kubeconfig", bed.user.kubeconfig());
+        Self::of(bed, program)
+    }
+
+    /// Adds only an address to listen on.
+    pub fn of(bed: &Bed, program: Program) -> Self {
+        static LAUNCHED: AtomicU32 = AtomicU32::new(1);
+        let [.., high, low] = LAUNCHED.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+        let address = Ipv4Addr::new(127, 1 + (std::process::id() % 250) as u8, high, low);
+        let program = program
             .flag("--bind-address", address.to_string())
             .env("HCLOUD_METRICS_ADDRESS", format!("{address}:8233"));
         Self { program, address, log: bed.cluster.dir().path().join(format!("kubemoor-{address}.log")) }

@@ -13,7 +13,7 @@ mod shape;
 mod targets;
 mod trial;
 
-use kubemoor_core::cloud::{CloudChange, CloudError};
+use kubemoor_core::cloud::{AccountView, CloudChange, CloudError};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{Assessment, Duty, Request};
 use kubemoor_core::{Code, Finding};
@@ -134,6 +134,15 @@ impl Plan<'_> {
 impl<'a> Context<'a, '_> {
     fn has(&self, feature: Version) -> bool {
         self.snapshot.version >= feature
+    }
+
+    fn regions(&self) -> impl Iterator<Item = &'a AccountView> {
+        self.request.world.accounts_in(&self.request.roster.cloud)
+    }
+
+    /// The region that holds the balancers.
+    fn account(&self) -> Option<&'a AccountView> {
+        self.regions().find(|account| account.profile.own_id() == self.snapshot.account)
     }
 
     fn tree(&self, balancer: &Balancer) -> Result<&'a Tree, Halt> {

@@ -1,6 +1,5 @@
 //! Which balancer is a Service's, and which parts of it.
 
-use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{Backing, Candidate, Duty};
 use kubemoor_core::{Code, Finding, abridged, keys};
 
@@ -134,8 +133,7 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
         return Ok(Use::Nobody);
     }
 
-    let account = cx.request.world.accounts.iter().find(|account| account.profile.id == cx.snapshot.account);
-    let inventory = account.and_then(|account| account.inventory.as_ref());
+    let inventory = cx.account().and_then(|account| account.inventory.as_ref());
     let could_be_one = |candidate: &&Candidate<'_>| {
         let could_be = |id: &str| {
             let server = inventory.and_then(|inventory| inventory.instance(id));
@@ -218,7 +216,7 @@ impl<'a> Context<'a, '_> {
     }
 
     pub fn is_live(&self, key: &str) -> bool {
-        self.request.world.cluster.services.get(key).is_some_and(Service::wants_balancer)
+        self.request.world.cluster.services.get(key).is_some_and(|other| self.request.is_neighbour(other))
     }
 
     /// `tags` with the Service's own under its present name, and with `extra`. `None` if nothing changes.

@@ -55,14 +55,12 @@ impl<'a> Context<'a, '_> {
     }
 
     fn admission(&self, candidate: &Candidate<'_>) -> Admission {
-        let accounts = &self.request.world.accounts;
         let elsewhere = || Standing::LeftOut {
             why: "it is in another region than the load balancer".into(),
             fix: "keep such Nodes out with node-selector; balancers are made in the first region",
         };
-        let own_account = accounts.iter().find(|account| account.profile.id == self.snapshot.account);
         let is_of_other_region = || {
-            let reference = own_account.and_then(|account| account.reference(candidate.node));
+            let reference = self.account().and_then(|account| account.reference(candidate.node));
             matches!(reference, Some(Reference::Unserved(_)))
         };
         if let Some(why) = candidate.exclusion {
@@ -71,12 +69,15 @@ impl<'a> Context<'a, '_> {
         if !self.options.node_selector.selects(candidate.node) {
             return Admission::Barred(Standing::Excluded("node-selector does not select it".into()));
         }
+        if let Some(standing) = candidate.doubt() {
+            return Admission::Tolerated(standing);
+        }
         match candidate.backing {
-            Backing::Listed(account, _) if account.profile.id != self.snapshot.account => {
+            Backing::Listed(account, _) if account.profile.own_id() != self.snapshot.account => {
                 Admission::Barred(elsewhere())
             }
             Backing::Unlisted if is_of_other_region() => Admission::Barred(elsewhere()),
-            Backing::Unlisted | Backing::Unbound if accounts.len() > 1 => {
+            Backing::Unlisted | Backing::Unbound if self.regions().count() > 1 => {
                 Admission::Tolerated(Standing::LeftOut {
                     why: "its region is not known".into(),
                     fix: "see the Node's CloudSynced condition",

@@ -1,0 +1,40 @@
+//! What the Services that are planned in one turn share.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kubemoor_cloud::Survey;
+use kubemoor_core::cluster::Service;
+use kubemoor_core::services::{Duty, Identity, Request, Roster, Trace};
+use kubemoor_core::{Finding, World};
+
+pub(super) struct Scene<'w> {
+    pub world: &'w World,
+    pub now: Timestamp,
+    identity: &'w Identity,
+    /// For each cloud with load balancers, once a Service needs it.
+    rosters: Vec<(&'w str, OnceCell<Roster<'w>>)>,
+}
+
+impl<'w> Scene<'w> {
+    pub fn new(world: &'w World, identity: &'w Identity, now: Timestamp) -> Self {
+        let rosters =
+            world.directory.with_balancers.iter().map(|cloud| (&**cloud, OnceCell::new())).collect();
+        Self { world, now, identity, rosters }
+    }
+
+    pub fn request<'a>(&'a self, cloud: &str, service: &'a Service, duty: Duty) -> Option<Request<'a, 'w>> {
+        let Self { world, now, identity, .. } = *self;
+        let (_, roster) = self.rosters.iter().find(|(name, _)| *name == cloud)?;
+        let roster = roster.get_or_init(|| Roster::in_cloud(world, cloud));
+        Some(Request { service, duty, identity, roster, refused_nodes: &[], world, now })
+    }
+
+    pub fn trace(&self, cloud: &str, service: &Service, answer: &Result<Arc<dyn Survey>, Finding>) -> Trace {
+        match (answer, self.request(cloud, service, Duty::Release)) {
+            (Ok(survey), Some(request)) => Trace::of(&survey.plan(&request).0),
+            _ => Trace::Unknown(answer.as_ref().err().cloned()),
+        }
+    }
+}

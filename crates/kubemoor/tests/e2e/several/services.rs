@@ -1,0 +1,199 @@
+use anyhow::Context;
+use kubemoor_sim::hetzner::{Listener, LoadBalancer, Target};
+
+use super::*;
+use crate::openstack::rig::{A, Rig};
+
+const NONE: [[u64; 0]; 0] = [];
+
+/// The projects `a` and `b`, with a Node each.
+struct Pair {
+    bed: Bed,
+    a: HetznerSim,
+    b: HetznerSim,
+}
+
+impl Pair {
+    async fn start() -> Self {
+        let pair = Self { bed: bed().await, a: project(&[11]).await, b: project(&[21]).await };
+        for id in [11, 21] {
+            pair.bed.add(NodeBuilder::new(format!("node-{id}")).provider_id(format!("hcloud://{id}"))).await;
+        }
+        pair
+    }
+
+    fn run(&self, default: &str) -> Controller {
+        run(&self.bed, default, &[&hetzner(&self.bed, "a", &self.a), &hetzner(&self.bed, "b", &self.b)])
+    }
+
+    async fn add(&self, name: &str, annotations: Value) {
+        self.bed.services().add(name, annotations, json!({})).await;
+    }
+
+    async fn is_served_in(&self, name: &str, cloud: &str) {
+        let services = self.bed.services();
+        services
+            .until(name, cloud, |seen| seen.annotations.get(SERVED_IN).is_some_and(|own| own == cloud))
+            .await;
+        services.synced(name).await;
+    }
+}
+
+#[tokio::test]
+async fn a_service_goes_to_the_cloud_that_it_names_or_the_default_and_a_new_default_moves_none() {
+    let pair @ Pair { bed, a, b } = &Pair::start().await;
+    let (services, kubemoor) = (bed.services(), pair.run(""));
+    let name = "load-balancer.hetzner.cloud/name";
+    pair.add("plain", json!({ name: "same" })).await;
+    pair.add("chosen", json!({ name: "same", CLOUD: " B " })).await;
+    pair.add("slip", json!({ CLOUD: "c" })).await;
+    assert!(!services.finding("plain", "BalancerCloudUnknown", &["no default", "a, b"]).await.has_finalizer);
+    services.finding("slip", "BalancerCloudUnknown", &["no cloud is named \"c\""]).await;
+    assert!(ask(bed, &["doctor"]).await.out.contains("no cloud is named \"c\""));
+    services.delete("slip").await;
+
+    let clouds = [hetzner(bed, "a", a), hetzner(bed, "b", b)];
+    configure(bed, "a", &[&clouds[0], &clouds[1]]);
+    pair.is_served_in("plain", "a").await;
+    pair.is_served_in("chosen", "b").await;
+    has(a, targets, [[11]]).await;
+    has(b, targets, [[21]]).await;
+
+    let first = balancer_ids(a);
+    configure(bed, "b", &[&clouds[0], &clouds[1].replace("fsn1", "nbg1"), "bogus: key\n"]);
+    kubemoor.logs("bogus").await;
+    // A copy of a manifest has the record too, and no balancer.
+    pair.add("later", json!({ SERVED_IN: "a" })).await;
+    pair.is_served_in("later", "b").await;
+    kubemoor.periods(10).await;
+    assert_eq!((balancer_ids(a), balancer_ids(b).len()), (first, 2));
+    for name in ["plain", "chosen", "later"] {
+        services.delete(name).await;
+    }
+    assert_eq!((balancer_ids(a), balancer_ids(b)), (vec![], vec![]));
+}
+
+#[tokio::test]
+async fn a_service_moves_only_to_a_cloud_that_works_and_only_once_its_old_balancer_is_gone() {
+    let pair @ Pair { bed, a, b } = &Pair::start().await;
+    let (services, kubemoor) = (bed.services(), pair.run("a"));
+    pair.add("web", json!({})).await;
+    pair.is_served_in("web", "a").await;
+    let first = balancer_ids(a);
+
+    services.annotate("web", json!({ CLOUD: "c" })).await;
+    services.finding("web", "BalancerCloudUnknown", &["stays in cloud \"a\""]).await;
+    b.inject(Fault::status(500));
+    kubemoor.metric_until("kubemoor_cloud_up", |count| count == 1.0).await;
+    services.annotate("web", json!({ CLOUD: "b" })).await;
+    services.finding("web", "CloudBadAnswer", &["of cloud \"b\"", "stays in cloud \"a\""]).await;
+    assert_eq!(balancer_ids(a), first);
+
+    a.inject(Fault::status(403).method("DELETE"));
+    b.clear_faults();
+    services.finding("web", "DeleteLoadBalancerFailed", &[]).await;
+    drop(kubemoor);
+    assert!(ask(bed, &["plan"]).await.out.contains("delete load balancer"));
+    let kubemoor = pair.run("a");
+    kubemoor.periods(10).await;
+    assert_eq!((balancer_ids(a), balancer_ids(b)), (first, vec![]));
+
+    a.clear_faults();
+    pair.is_served_in("web", "b").await;
+    assert_eq!((balancer_ids(a).len(), balancer_ids(b).len()), (0, 1));
+    has(b, targets, [[21]]).await;
+
+    let second = balancer_ids(b);
+    services.annotate("web", json!({ CLOUD: null })).await;
+    kubemoor.periods(10).await;
+    assert_eq!((balancer_ids(a), balancer_ids(b)), (vec![], second));
+}
+
+#[tokio::test]
+async fn a_balancer_with_no_usable_record_is_looked_for_in_every_cloud_and_never_made_twice() {
+    let pair @ Pair { bed, a, b } = &Pair::start().await;
+    let services = bed.services();
+    let web = services.add("web", json!({}), json!({})).await;
+    services
+        .edit("web", json!({ "metadata": { "finalizers": ["service.kubernetes.io/load-balancer-cleanup"] } }))
+        .await;
+    let made = LoadBalancer::of_go_controller(&web.uid).listener(80, Listener::tcp(web.node_ports[0]));
+    let id = b.edit(|hetzner| hetzner.project().add_load_balancer(made.target(Target::server(21))));
+
+    b.inject(Fault::status(500));
+    let kubemoor = pair.run("a");
+    services.finding("web", "CloudBadAnswer", &["none is made elsewhere"]).await;
+    b.clear_faults();
+    pair.is_served_in("web", "b").await;
+    services.annotate("web", json!({ SERVED_IN: null })).await;
+    pair.is_served_in("web", "b").await;
+
+    configure(bed, "a", &[&hetzner(bed, "a", a)]);
+    services.finding("web", "BalancerCloudUnknown", &["was made in cloud \"b\""]).await;
+    configure(bed, "a", &[&hetzner(bed, "a", a), &hetzner(bed, "renamed", b)]);
+    pair.is_served_in("web", "renamed").await;
+    assert_eq!((balancer_ids(a), balancer_ids(b)), (vec![], vec![id]));
+
+    drop(kubemoor);
+    services.begin_deleting("web").await;
+    let _kubemoor = pair.run("a");
+    services.gone("web").await;
+    assert_eq!((a.calls().writes, balancer_ids(b)), (0, vec![]));
+}
+
+#[tokio::test]
+async fn writes_that_hang_in_one_cloud_leave_room_for_another_s() {
+    let (rig, edge) = (Rig::on(bed().await).await, project(&[11]).await);
+    let (bed, services) = (&rig.bed, rig.bed.services());
+    rig.join("a", A).await;
+    bed.add(joining(11)).await;
+    rig.sim.octavia().inject(Fault::hang().method("POST"));
+    let endless = rig.config("[Metadata]\nrequest-timeout = 1h");
+    let clouds = [hetzner(bed, "edge", &edge), with_file(bed, "slow", "openstack", &endless)];
+    let _kubemoor = run(bed, "slow", &[&clouds[0], &clouds[1]]);
+    bed.synced("a").await;
+    // More than both clouds together have room for.
+    for n in 0..70 {
+        services.add(&format!("stuck-{n}"), json!({}), json!({})).await;
+    }
+    let hung = || rig.sim.calls().to("POST /lbaas/loadbalancers");
+    eventually("writes to hang", PATIENCE, async || (hung() >= 32).then_some(()).context("too few")).await;
+    services.add("web", json!({ CLOUD: "edge" }), json!({})).await;
+    has(&edge, targets, [[11]]).await;
+    assert_eq!(hung(), 32);
+}
+
+#[tokio::test]
+async fn octavia_gets_only_its_own_nodes_and_a_service_moves_from_it_to_hetzner_with_nothing_left() {
+    let (rig, edge) = (Rig::on(bed().await).await, project(&[11]).await);
+    let (bed, services) = (&rig.bed, rig.bed.services());
+    rig.join("a", A).await;
+    bed.add(joining(11)).await;
+    bed.add(NodeBuilder::new("metal").provider_id("k3s://metal").address("InternalIP", "192.0.2.77")).await;
+    let clouds = [hetzner(bed, "edge", &edge), with_file(bed, "office", "openstack", &rig.config(""))];
+    let _kubemoor = run(bed, "office", &[&clouds[0], &clouds[1]]);
+    bed.synced("node-11").await;
+    bed.synced("a").await;
+    services.add("web", json!({}), json!({})).await;
+    services.synced("web").await;
+    rig.has_members("web", &[A]).await;
+
+    services.annotate("web", json!({ SERVED_IN: null })).await;
+    services.until("web", "its record", |seen| seen.annotations.contains_key(SERVED_IN)).await;
+    has(&edge, targets, NONE).await;
+    services.annotate("web", json!({ CLOUD: "edge" })).await;
+    has(&edge, targets, [[11]]).await;
+    rig.assert_nothing_is_left();
+}
+
+#[tokio::test]
+async fn one_cloud_with_no_config_file_writes_no_record_and_says_that_it_ignores_a_choice() {
+    let (bed, sim) = crate::hetzner::balancers::cluster(1, 1).await;
+    let (services, kubemoor) = (bed.services(), crate::hetzner::balancers::serving(&bed, &sim).start());
+    services.add("plain", json!({}), json!({})).await;
+    services.add("choosy", json!({ CLOUD: "b" }), json!({})).await;
+    assert_eq!(services.synced("plain").await.annotations, [].into());
+    services.finding("choosy", "AnnotationUnknown", &["--config"]).await;
+    has(&sim, targets, [[1001], [1001]]).await;
+    kubemoor.metric_until("kubemoor_cloud_up{account=\"hcloud\"}", |up| up == 1.0).await;
+}
