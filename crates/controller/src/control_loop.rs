@@ -105,7 +105,7 @@ pub async fn run(
         settings,
         clock,
         started: clock.now(),
-        world: World::default(),
+        world: World { leading_since: Some(clock.now()), ..World::default() },
         logged: source.findings(),
         clouds: Clouds::new(source),
         nodes: NodeWork::new(scribe.clone()),

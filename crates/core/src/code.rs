@@ -67,6 +67,8 @@ codes! {
     ClusterUnreadable: Error,
     /// The API server refuses a change.
     WriteFailed: Error,
+    /// Another cloud controller writes to a Node or Service that this one serves.
+    SecondWriter: Warning,
     /// No instance matches a Node that has no provider ID.
     InstanceNotFound: Error,
     /// Several instances match.

@@ -3,6 +3,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use jiff::Timestamp;
 
 use crate::cloud::{AccountView, CloudError, DirectReads, Inventory, Profile, Scope};
 use crate::cluster::ClusterView;
@@ -92,6 +93,8 @@ pub struct World {
     pub accounts: Vec<AccountView>,
     pub directory: Directory,
     pub reads: DirectReads,
+    /// `None` unless this process is the controller.
+    pub leading_since: Option<Timestamp>,
     /// What the route planner has to say of each Node, by name.
     pub routes: BTreeMap<String, NodeRoutes>,
     /// The last write that the API server refused, by Node name.

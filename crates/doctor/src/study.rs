@@ -79,12 +79,14 @@ impl Case {
         surveyed: &[(&dyn Survey, Roster<'c>)],
     ) -> Option<ServiceStudy<'c>> {
         let (world, settings, now) = (&self.world, &self.settings, self.now);
-        let plan = |(survey, roster): &(&dyn Survey, Roster<'c>), duty| {
-            survey.plan(&Request { service, duty, identity, roster, refused_nodes: &[], world, now })
-        };
+        let request =
+            |roster, duty| Request { service, duty, identity, roster, refused_nodes: &[], world, now };
         let searched = surveyed.iter().filter(|_| services::is_sought(world, service));
-        let traces =
-            searched.map(|one| (one.1.cloud.clone(), Trace::of(&plan(one, Duty::Release).0))).collect();
+        let traces = searched
+            .map(|(survey, roster)| {
+                (roster.cloud.clone(), Trace::of(&survey.plan(&request(roster, Duty::Release)).0))
+            })
+            .collect();
         let duty = Duty::towards(service, settings)?;
         let posting = match services::post(world, (service, duty), &traces) {
             Ok(posting) => posting,
@@ -103,9 +105,10 @@ impl Case {
             }
         };
         let Posting { cloud, duty, .. } = posting;
-        let own @ (_, roster) = surveyed.iter().find(|(_, roster)| roster.cloud == cloud)?;
-        let (mut assessment, steps) = plan(own, duty);
-        posting.complete(&mut assessment, roster);
+        let (survey, roster) = surveyed.iter().find(|(_, roster)| roster.cloud == cloud)?;
+        let request = request(roster, duty);
+        let (mut assessment, steps) = survey.plan(&request);
+        posting.complete(&mut assessment, &request);
         // A step's write begins only when it is awaited.
         let changes: Vec<_> = steps.into_iter().map(|step| step.change).collect();
         let progress = Progress { changes: &changes, triage: &Triage::default(), awaited: Duration::ZERO };

@@ -9,6 +9,7 @@ mod node;
 mod pod;
 mod pod_spec;
 mod rbac;
+mod rival;
 mod service;
 mod storage;
 mod volume;

@@ -9,8 +9,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::Wire;
 use super::condition::{WireCondition, cloud_synced, status_of};
+use super::{Wire, rival};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -30,7 +30,7 @@ struct Metadata {
     deletion_timestamp: Option<IgnoredAny>,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
-    /// Parsed only for the rare Node with a contested field.
+    /// Parsed only for a Node with a contested field, or one that a Go controller has written to.
     managed_fields: Option<Box<RawValue>>,
 }
 
@@ -97,6 +97,7 @@ impl Wire for WireNode {
         volumes.dedup();
         Node {
             writers: writers(&metadata),
+            rival: rival::latest(metadata.managed_fields.as_deref(), &["f:providerID", "f:addresses"]),
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,

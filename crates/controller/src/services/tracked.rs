@@ -151,7 +151,7 @@ impl Tracked {
         let is_fresh = std::mem::take(&mut reading.allows_writes) && now <= ended + FRESHNESS;
         let (mut assessment, steps) =
             reading.survey.plan(&Request { refused_nodes: &self.attempts.refused_nodes(), ..*request });
-        posting.complete(&mut assessment, request.roster);
+        posting.complete(&mut assessment, request);
         match assessment.lock.as_deref().map(free_since) {
             Some(None) => return Decision { wake_at: Some(now + FIRST_POLL), ..Decision::default() },
             Some(Some(unlocked)) if unlocked > began => {

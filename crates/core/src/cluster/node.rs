@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Family};
+use super::{Condition, Family, Rival};
 use crate::{Address, AddressKind, Uuid, keys};
 
 /// A Node. It holds nothing that a heartbeat changes, apart from `resource_version`.
@@ -33,6 +33,7 @@ pub struct Node {
     pub volumes: Vec<String>,
     /// Who last wrote each field that is being reverted, by the keys of `Marks::reverts`.
     pub writers: BTreeMap<String, String>,
+    pub rival: Option<Rival>,
 }
 
 /// The `Ready` condition.

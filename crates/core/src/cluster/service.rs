@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-use super::Condition;
+use super::{Condition, Rival};
 use crate::{Code, Finding, Severity, keys};
 
 /// A Service that has a load balancer, or had one.
@@ -23,6 +23,7 @@ pub struct Service {
     pub ingress: Vec<Ingress>,
     /// The `CloudSynced` condition.
     pub condition: Option<Condition>,
+    pub rival: Option<Rival>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

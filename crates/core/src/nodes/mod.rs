@@ -54,6 +54,11 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
         Location::Absent { candidates, successor } => deletion::plan(&mut draft, &candidates, successor),
     }
     let is_ours = node.provider_id.is_some() && draft.condition == ConditionPolicy::Write;
+    let rival = node.rival.as_ref().filter(|_| is_ours && settings.describe_nodes);
+    if let Some((finding, until)) = rival.and_then(|rival| rival.finding(world, now)) {
+        draft.report(finding);
+        draft.plan.wake_by(until);
+    }
     if is_ours && settings.node_lifecycle && node.is_ready() {
         draft.remove_taints(|taint| taint.key == keys::SHUTDOWN_TAINT);
     }

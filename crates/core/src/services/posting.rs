@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Assessment, Duty, Roster, ServicePlan, Standing, TargetRow, conclusion};
+use super::{Assessment, Duty, Request, ServicePlan, Standing, TargetRow, conclusion};
 use crate::cloud::AccountView;
 use crate::cluster::Service;
 use crate::{Code, Finding, Settings, World, abridged, keys};
@@ -191,7 +191,10 @@ impl Posting<'_> {
     }
 
     /// Adds to a provider's assessment what lies outside its cloud.
-    pub fn complete<'w>(&self, assessment: &mut Assessment<'w>, roster: &Roster<'w>) {
+    pub fn complete<'w>(&self, assessment: &mut Assessment<'w>, request: &Request<'_, 'w>) {
+        let Request { service, roster, world, now, .. } = *request;
+        let rival = service.rival.as_ref().and_then(|rival| rival.finding(world, now));
+        assessment.findings.extend(rival.map(|(finding, _)| finding));
         assessment.findings.extend(self.objection.clone());
         if let Some(rows) = assessment.targets.as_mut().filter(|_| !roster.elsewhere.is_empty()) {
             let row =

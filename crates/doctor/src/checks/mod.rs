@@ -28,6 +28,7 @@ const KNOWN_TO_CONTROLLER_ALONE: &[Code] = &[
     Code::CloudBadAnswer,
     Code::CloudMisconfigured,
     Code::WriteFailed,
+    Code::SecondWriter,
     Code::VolumesUnreadable,
     Code::SyncLoadBalancerFailed,
     Code::UpdateLoadBalancerFailed,

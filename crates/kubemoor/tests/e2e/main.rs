@@ -13,4 +13,5 @@ mod process;
 mod proxmox;
 mod real_kubelet;
 mod several;
+mod takeover;
 mod writers;
