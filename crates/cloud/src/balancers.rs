@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kubemoor_core::World;
 use kubemoor_core::cloud::{CloudChange, CloudError, WriteError};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{Assessment, Identity, Request};
+use kubemoor_core::{Code, Finding, World};
 
 #[async_trait]
 pub trait Balancers: Send + Sync {
@@ -71,4 +71,9 @@ impl Step {
     ) -> Self {
         Self { change, write: Box::pin(write) }
     }
+}
+
+/// The Service or the configuration names something that the cloud does not have.
+pub fn misconfigured(message: impl AsRef<str>, fix: &str) -> Finding {
+    Finding::new(Code::BalancerMisconfigured, message, fix)
 }

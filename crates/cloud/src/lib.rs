@@ -13,7 +13,7 @@ pub mod several;
 mod storages;
 
 pub use async_trait::async_trait;
-pub use balancers::{Balancers, Leak, Step, Survey, SurveyRequest, Written};
+pub use balancers::{Balancers, Leak, Step, Survey, SurveyRequest, Written, misconfigured};
 pub use budget::{Allowance, ReportedBudget};
 pub use cached::Cached;
 pub use observer::{Observer, Unobserved};

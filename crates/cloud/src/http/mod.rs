@@ -1,6 +1,7 @@
 //! HTTP for every provider: deadlines, one retry, bounded answers, TLS, and errors without secrets.
 
 mod answer;
+mod body;
 mod endpoint;
 mod tls;
 mod transport_error;
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 use url::Url;
 
 pub use self::answer::Answer;
+pub use self::body::without_nulls;
 pub use self::endpoint::Endpoint;
 pub use self::tls::Tls;
 use crate::Observer;

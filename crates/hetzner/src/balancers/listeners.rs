@@ -1,5 +1,6 @@
 //! One listener for each TCP port, with its health check.
 
+use kubemoor_cloud::http::without_nulls;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Protocol, ServicePort};
 use kubemoor_core::{Code, Finding, abridged};
@@ -184,14 +185,6 @@ fn health_check(
         check[yielding] = check[chosen].clone();
     }
     check
-}
-
-/// Leaves out the fields that are to keep their value, and the objects that have no others.
-pub(super) fn without_nulls(value: Value) -> Value {
-    let Value::Object(fields) = value else { return value };
-    let pruned = fields.into_iter().map(|(name, field)| (name, without_nulls(field)));
-    let kept: serde_json::Map<_, _> = pruned.filter(|(_, field)| !field.is_null()).collect();
-    if kept.is_empty() { Value::Null } else { kept.into() }
 }
 
 /// The fields of `wanted` that `present` lacks or has otherwise, as `path=value`. Lists are sets.

@@ -3,19 +3,16 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use kubemoor_cloud::http::without_nulls;
+use kubemoor_cloud::misconfigured;
 use kubemoor_core::cloud::{CloudChange, Instance, Inventory};
 use kubemoor_core::{Code, Finding, abridged};
 use serde_json::json;
 
 use super::diff::Diff;
-use super::listeners::without_nulls;
 use super::model::Balancer;
 use super::ownership;
 use crate::cloud::api::{Network, Write};
-
-fn misconfigured(message: impl AsRef<str>, fix: &str) -> Finding {
-    Finding::new(Code::BalancerMisconfigured, message, fix)
-}
 
 /// Reports what the cloud would refuse only after a working balancer had been taken apart for it.
 pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {

@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
+use kubemoor_cloud::http::without_nulls;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Family, Ingress};
 use kubemoor_core::{Code, Finding, Severity};
 use serde_json::{Value, json};
 
-use super::members::without_nulls;
 use super::{Context, Plan};
 use crate::api::Kind;
 use crate::api::networking::{ExternalNetwork, FloatingIp, Subnet};

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use kubemoor_cloud::http::without_nulls;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::Family;
 use serde_json::{Value, json};
@@ -92,11 +93,4 @@ fn restated(member: &Member, frontend: &Frontend) -> Value {
         "backup": member.backup,
         "admin_state_up": member.admin_state_up,
     }))
-}
-
-pub(super) fn without_nulls(mut fields: Value) -> Value {
-    if let Some(fields) = fields.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
-    }
-    fields
 }

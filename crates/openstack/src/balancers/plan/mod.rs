@@ -13,10 +13,11 @@ mod shape;
 mod targets;
 mod trial;
 
+use kubemoor_cloud::misconfigured;
+use kubemoor_core::Finding;
 use kubemoor_core::cloud::{AccountView, CloudChange, CloudError};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{Assessment, Duty, Request};
-use kubemoor_core::{Code, Finding};
 
 use super::annotations::{self, Options};
 use super::marks::Marks;
@@ -92,18 +93,13 @@ pub(super) fn without_octavia<'w>(request: &Request<'_, 'w>, cause: &CloudError)
     let has_had_one =
         request.service.annotation(annotations::ADDRESS).is_some() || !request.service.ingress.is_empty();
     let fix = "check region and os-endpoint-type; if the cloud has no Octavia, set enabled = false in [LoadBalancer]";
-    let finding = Finding::new(Code::BalancerMisconfigured, "Octavia cannot be found", fix)
-        .with("cause", &cause.detail);
+    let finding = misconfigured("Octavia cannot be found", fix).with("cause", &cause.detail);
     let findings = (request.duty == Duty::Serve || has_had_one).then_some(finding).into_iter().collect();
     Assessment { findings, ..Assessment::default() }
 }
 
 fn pending(balancer: &Balancer) -> Halt {
     Halt::Wait(format!("it is {}", balancer.provisioning_status))
-}
-
-fn misconfigured(message: impl AsRef<str>, fix: &str) -> Finding {
-    Finding::new(Code::BalancerMisconfigured, message, fix)
 }
 
 impl From<Finding> for Halt {

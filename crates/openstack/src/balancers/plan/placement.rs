@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use kubemoor_cloud::annotations::invalid;
+use kubemoor_cloud::http::without_nulls;
 use kubemoor_core::cluster::Family;
 use kubemoor_core::{Code, Finding, abridged};
 use serde_json::{Value, json};
@@ -173,9 +174,7 @@ pub(super) fn place(cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> Result<NewVips
             ));
         }
         Some((family, Some(subnet))) => {
-            let vip = super::members::without_nulls(
-                json!({"subnet_id": subnet.id, "ip_address": requested(family)}),
-            );
+            let vip = without_nulls(json!({"subnet_id": subnet.id, "ip_address": requested(family)}));
             vips.fields["additional_vips"] = json!([vip]);
             vips.families.push(family);
         }

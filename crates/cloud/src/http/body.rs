@@ -1,0 +1,9 @@
+use serde_json::Value;
+
+/// Leaves out the fields that are to keep their value or get their default, and the objects that have no others.
+pub fn without_nulls(value: Value) -> Value {
+    let Value::Object(fields) = value else { return value };
+    let pruned = fields.into_iter().map(|(name, field)| (name, without_nulls(field)));
+    let kept: serde_json::Map<_, _> = pruned.filter(|(_, field)| !field.is_null()).collect();
+    if kept.is_empty() { Value::Null } else { kept.into() }
+}
