@@ -47,6 +47,8 @@ pub struct Case {
     pub(crate) hidden_settings: Option<String>,
     /// When the objects were as they are shown: for a dump, as far as its Leases tell.
     pub(crate) taken_at: Timestamp,
+    /// The time of the snapshot by the cluster's clocks, unless ours is earlier.
+    pub(crate) lease_time: Timestamp,
     /// One for each cloud that was asked.
     pub(crate) networks: Vec<Network>,
     /// By StorageClass, one for each account.
@@ -119,10 +121,11 @@ impl Case {
             Some(Unread::Failed(cause)) => unread(Outage::Failing(cause.clone())),
             Some(why) => unread(Outage::Forbidden(why.explain("nodegroups"))),
         };
-        let newest = snapshot.leases.iter().map(|lease| lease.renewed).max();
+        let lease_time = snapshot.leases.iter().map(|lease| lease.renewed).max().unwrap_or(now).min(now);
         Self {
             hidden_settings: None,
-            taken_at: newest.filter(|_| !snapshot.is_live).unwrap_or(now).min(now),
+            taken_at: if snapshot.is_live { now } else { lease_time },
+            lease_time,
             snapshot,
             world,
             settings,

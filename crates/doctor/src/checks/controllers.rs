@@ -86,18 +86,16 @@ pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Re
 
 struct Leases<'a> {
     all: Vec<&'a Lease>,
-    /// The time of the snapshot, by the cluster's clocks unless ours is earlier.
     taken_at: Timestamp,
 }
 
 impl<'a> Leases<'a> {
     fn of(case: &'a Case, controllers: &[&Installation<'_>]) -> Self {
-        let newest = case.snapshot.leases.iter().map(|lease| lease.renewed).max();
         let matters = |lease: &&Lease| {
             USUAL_LEASES.contains(&&*lease.name) || controllers.iter().any(|one| takes(one, lease))
         };
         let all = case.snapshot.leases.iter().filter(matters).collect();
-        Self { all, taken_at: newest.unwrap_or(case.now).min(case.now) }
+        Self { all, taken_at: case.lease_time }
     }
 
     fn held(&self) -> impl Iterator<Item = &'a Lease> {
