@@ -45,6 +45,7 @@ pub(super) fn fill(sources: &mut Sources, settings: &mut Settings) -> Option<()>
     let (path, named_at) = locate(sources, settings)?;
     let clouds = Yaml::read(sources, &path, &named_at)?;
     let (name, entry) = choose(sources, settings, &clouds)?;
+    settings.clouds_entry = Some(entry.place.clone());
 
     let beside = path.parent().map(Path::to_owned);
     let secure = companion(sources, "secure", beside.as_deref());
@@ -57,6 +58,16 @@ pub(super) fn fill(sources: &mut Sources, settings: &mut Settings) -> Option<()>
         fill_from(sources, settings, layer);
     }
     Some(())
+}
+
+/// A text about `cloud.conf`, with the keys as `clouds.yaml` has them.
+pub(super) fn respell(text: &str) -> String {
+    let word = |word: &str| {
+        let key = word.trim_end_matches([',', ';']);
+        let known = AUTH_KEYS.iter().chain(&CLOUD_KEYS).find(|(_, setting)| *setting == key);
+        known.map_or_else(|| word.to_owned(), |(spelling, _)| word.replace(key, spelling))
+    };
+    text.replace("in [Global]", "under `auth:`").split(' ').map(word).collect::<Vec<_>>().join(" ")
 }
 
 fn search(sources: &mut Sources, stem: &str, first: Option<&Path>) -> Option<PathBuf> {
@@ -127,7 +138,7 @@ fn fill_from(sources: &mut Sources, settings: &mut Settings, entry: &Yaml) {
             if let Some((parent, given)) = parent.and_then(|parent| Some((parent, parent.get(key)?)))
                 && let Some(value) = parent.secret(sources, key)
             {
-                settings.fill(setting, value.expose_secret(), &given.place);
+                settings.fill(setting, key, value.expose_secret(), &given.place);
             }
         }
     }

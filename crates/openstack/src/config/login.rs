@@ -43,7 +43,7 @@ pub enum Domain {
 impl Login {
     pub(super) fn read(sources: &mut Sources, settings: &Settings) -> Option<Self> {
         let method =
-            method(settings).map_err(|(problem, fix)| sources.error(&settings.start, problem, fix)).ok()?;
+            method(settings).map_err(|(problem, fix)| settings.report_lack(sources, problem, fix)).ok()?;
         let scope = match method {
             // Keystone refuses a scope with these.
             Method::ApplicationCredential { .. } | Method::NamedApplicationCredential { .. } => None,

@@ -68,7 +68,7 @@ impl Config {
             sources.warn(place, "clouds-file is ignored", "add use-clouds = true");
         }
         if settings.get("auth-url").is_none() {
-            sources.error(&settings.start, "there is no auth-url", "set it in [Global] to Keystone's URL");
+            settings.report_lack(sources, "there is no auth-url", "set it in [Global] to Keystone's URL");
         }
         let (auth_url, login) =
             (settings.parsed(sources, "auth-url", str::parse::<Endpoint>), Login::read(sources, &settings));
@@ -137,7 +137,9 @@ fn tls(sources: &mut Sources, settings: &Settings) -> Tls {
             tls.identify_with(sources, Path::new(certificate.trim()), Path::new(key.trim()), place);
         }
         (Some((_, place)), None) | (None, Some((_, place))) => {
-            sources.warn(place, "no client certificate is used", "set both cert-file and key-file");
+            let is_yaml = settings.is_from_yaml("cert-file") || settings.is_from_yaml("key-file");
+            let fix = if is_yaml { "set both cert and key" } else { "set both cert-file and key-file" };
+            sources.warn(place, "no client certificate is used", fix);
         }
         (None, None) => {}
     }

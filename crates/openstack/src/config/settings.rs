@@ -6,6 +6,7 @@ use std::path::Path;
 use kubemoor_cloud::config::{Place, Sources, parse_bool, parse_duration};
 use secrecy::SecretString;
 
+use super::clouds_yaml;
 use super::gcfg::{self, Entry};
 
 const CLASS_KEYS: &str = "floating-network-id floating-subnet-id floating-subnet floating-subnet-tags network-id subnet-id member-subnet-id";
@@ -59,11 +60,16 @@ pub(super) struct Settings {
     values: BTreeMap<String, Vec<(Option<String>, Place)>>,
     /// Each `[LoadBalancerClass "name"]`.
     pub classes: BTreeMap<String, Settings>,
+    /// The entry of `clouds.yaml` that is in use.
+    pub clouds_entry: Option<Place>,
+    /// The name under which that entry gave each key.
+    spellings: BTreeMap<String, &'static str>,
 }
 
 impl Settings {
     fn new(start: Place) -> Self {
-        Self { start, values: BTreeMap::new(), classes: BTreeMap::new() }
+        let (values, classes, spellings) = Default::default();
+        Self { start, values, classes, clouds_entry: None, spellings }
     }
 
     pub fn read(sources: &mut Sources, path: &Path, named_at: &Place) -> Option<Self> {
@@ -100,10 +106,24 @@ impl Settings {
         Some(settings)
     }
 
-    /// Gives a key a value unless it has one.
-    pub fn fill(&mut self, key: &str, value: &str, place: &Place) {
+    /// Gives a key a value unless it has one. `spelling` is its name at `place`.
+    pub fn fill(&mut self, key: &str, spelling: &'static str, value: &str, place: &Place) {
         if self.get(key).is_none() {
+            self.spellings.insert(key.to_owned(), spelling);
             self.values.insert(key.to_owned(), vec![(Some(value.to_owned()), place.clone())]);
+        }
+    }
+
+    /// Whether `clouds.yaml` gave the key.
+    pub fn is_from_yaml(&self, key: &str) -> bool {
+        self.spellings.contains_key(key)
+    }
+
+    /// Reports that a key is missing, in the words of the file that holds the login.
+    pub fn report_lack(&self, sources: &mut Sources, problem: &str, fix: &str) {
+        match &self.clouds_entry {
+            Some(entry) => sources.error(entry, clouds_yaml::respell(problem), clouds_yaml::respell(fix)),
+            None => sources.error(&self.start, problem, fix),
         }
     }
 
@@ -156,7 +176,10 @@ impl Settings {
         parse: impl Fn(&str) -> Result<T, &'static str>,
     ) -> Option<T> {
         let (text, place) = self.get(key)?;
-        let fix = "correct the value; single quotes are ordinary characters in cloud.conf";
+        let (key, fix) = match self.spellings.get(key) {
+            Some(&spelling) => (spelling, "correct the value"),
+            None => (key, "correct the value; single quotes are ordinary characters in cloud.conf"),
+        };
         parse(text.trim())
             .map_err(|problem| sources.error(place, format!("{key} cannot be used: {problem}"), fix))
             .ok()

@@ -147,6 +147,19 @@ fn an_unchosen_cloud_is_an_error_that_lists_the_choices() {
 }
 
 #[test]
+fn a_mistake_in_clouds_yaml_is_told_with_its_own_line_and_key() {
+    let conf = "[Global]\nuse-clouds\nclouds-file=DIR/clouds.yaml\n";
+    let yaml = "clouds:\n  a:\n    interface: outer\n    auth: {application_credential_id: x}\n";
+    let (_, said) = read_files(&[("cloud.conf", conf), ("clouds.yaml", yaml)]);
+    let expected = [
+        "clouds.yaml:2: there is no auth_url. Fix: set it under `auth:` to Keystone's URL",
+        "clouds.yaml:2: there is no application_credential_secret. Fix: set it under `auth:`",
+        "clouds.yaml:3: interface cannot be used: expected public, internal or admin. Fix: correct the value",
+    ];
+    assert_eq!(said, expected);
+}
+
+#[test]
 fn regions_adds_to_region_while_a_repeated_region_replaces_it() {
     let (config, _) = read(&format!("{GLOBAL}region=A\nregion=B\nregions=C, B\nregions=D\n"));
     assert_eq!(config.unwrap().regions, ["B", "C", "D"]);
