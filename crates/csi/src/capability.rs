@@ -103,6 +103,11 @@ impl Filesystem {
         }
     }
 
+    /// Whether it can mount what blkid or the kernel calls `kind`.
+    pub fn mounts(self, kind: &str) -> bool {
+        kind == self.name() || (self == Self::Ext4 && matches!(kind, "ext2" | "ext3"))
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Ext4 => "ext4",

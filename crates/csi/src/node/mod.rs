@@ -1,35 +1,161 @@
-//! The node plugin.
+//! The node plugin. It keeps no state: each call reads the machine, so it takes over what the Go driver mounted.
 
+mod content;
+mod filesystem;
+mod host;
 mod id;
+mod in_use;
+mod luks;
+mod machine;
+mod options;
+mod publish;
 mod registration;
+mod request;
+mod slot;
+mod stage;
+mod survey;
+mod unstage;
+
+use std::sync::Arc;
 
 use kubemoor_cluster::Cluster;
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response, Result, Status};
 
+use self::host::Linux;
 pub use self::id::NodeId;
+use self::machine::Machine;
 use self::registration::Registration;
-use crate::proto::{NodeGetInfoRequest, NodeGetInfoResponse, node_server};
+use crate::busy::{Busy, Guard};
+use crate::proto::node_service_capability::{self, rpc};
+use crate::proto::*;
 
 const SMBIOS_SERIAL: &str = "/sys/class/dmi/id/product_serial";
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    /// Take a disk for blank if it has no signature and begins with the 4 KiB of zeros that LVM writes.
+    pub format_recycled_disks: bool,
+}
+
 pub struct NodePlugin {
     registration: Registration,
+    machine: Arc<Machine>,
+    volumes: Busy,
+    /// By path. Statistics wait for no other call, but a disk that hangs must not collect threads.
+    measured: Busy,
 }
 
 impl NodePlugin {
-    pub fn new(id: NodeId, cluster: &Cluster) -> Self {
+    pub fn new(id: NodeId, cluster: &Cluster, settings: Settings) -> Self {
         let id = id.with_serial(&std::fs::read_to_string(SMBIOS_SERIAL).unwrap_or_default());
-        Self { registration: Registration::new(id, cluster) }
+        Self {
+            registration: Registration::new(id, cluster),
+            machine: Arc::new(Machine::new(Box::new(Linux), settings)),
+            volumes: Busy::default(),
+            measured: Busy::default(),
+        }
     }
 
     /// Reports what the Node's labels lack, until they lack nothing.
     pub async fn await_topology(&self) {
         self.registration.follow().await;
     }
+
+    /// Waits for the work that has outlived its callers.
+    pub async fn idle(&self) {
+        self.volumes.idle().await;
+    }
+
+    fn claim(&self, volume_id: &str) -> Result<Guard> {
+        request::require("volume_id", volume_id)?;
+        self.volumes.claim(volume_id)
+    }
+
+    /// Works on a thread of its own, to the end: a caller that gives up must not stop a format half way.
+    async fn work<R: Send + 'static, T: Send + 'static>(
+        &self,
+        guard: Guard,
+        request: Request<R>,
+        call: fn(&Machine, &R) -> Result<T>,
+    ) -> Result<Response<T>> {
+        let machine = self.machine.clone();
+        let outcome = tokio::task::spawn_blocking(move || {
+            let _guard = guard;
+            call(&machine, request.get_ref())
+        });
+        outcome.await.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
+    }
 }
 
 #[tonic::async_trait]
 impl node_server::Node for NodePlugin {
+    async fn node_stage_volume(
+        &self,
+        request: Request<NodeStageVolumeRequest>,
+    ) -> Result<Response<NodeStageVolumeResponse>> {
+        let guard = self.claim(&request.get_ref().volume_id)?;
+        Ok(self.work(guard, request, stage::stage).await?.map(|()| NodeStageVolumeResponse {}))
+    }
+
+    async fn node_unstage_volume(
+        &self,
+        request: Request<NodeUnstageVolumeRequest>,
+    ) -> Result<Response<NodeUnstageVolumeResponse>> {
+        let guard = self.claim(&request.get_ref().volume_id)?;
+        Ok(self.work(guard, request, unstage::unstage).await?.map(|()| NodeUnstageVolumeResponse {}))
+    }
+
+    async fn node_publish_volume(
+        &self,
+        request: Request<NodePublishVolumeRequest>,
+    ) -> Result<Response<NodePublishVolumeResponse>> {
+        let guard = self.claim(&request.get_ref().volume_id)?;
+        Ok(self.work(guard, request, publish::publish).await?.map(|()| NodePublishVolumeResponse {}))
+    }
+
+    async fn node_unpublish_volume(
+        &self,
+        request: Request<NodeUnpublishVolumeRequest>,
+    ) -> Result<Response<NodeUnpublishVolumeResponse>> {
+        let guard = self.claim(&request.get_ref().volume_id)?;
+        Ok(self.work(guard, request, publish::unpublish).await?.map(|()| NodeUnpublishVolumeResponse {}))
+    }
+
+    async fn node_get_volume_stats(
+        &self,
+        request: Request<NodeGetVolumeStatsRequest>,
+    ) -> Result<Response<NodeGetVolumeStatsResponse>> {
+        request::require("volume_id", &request.get_ref().volume_id)?;
+        let guard = self.measured.claim(&request.get_ref().volume_path)?;
+        self.work(guard, request, in_use::statistics).await
+    }
+
+    async fn node_expand_volume(
+        &self,
+        request: Request<NodeExpandVolumeRequest>,
+    ) -> Result<Response<NodeExpandVolumeResponse>> {
+        let guard = self.claim(&request.get_ref().volume_id)?;
+        let size = self.work(guard, request, in_use::expand).await?;
+        Ok(size.map(|capacity_bytes| NodeExpandVolumeResponse { capacity_bytes }))
+    }
+
+    async fn node_get_capabilities(
+        &self,
+        _: Request<NodeGetCapabilitiesRequest>,
+    ) -> Result<Response<NodeGetCapabilitiesResponse>> {
+        use rpc::Type::{
+            ExpandVolume, GetVolumeStats, SingleNodeMultiWriter, StageUnstageVolume, VolumeCondition,
+        };
+        let served =
+            [StageUnstageVolume, GetVolumeStats, ExpandVolume, VolumeCondition, SingleNodeMultiWriter];
+        let capabilities = served.map(|kind| NodeServiceCapability {
+            r#type: Some(node_service_capability::Type::Rpc(node_service_capability::Rpc {
+                r#type: kind.into(),
+            })),
+        });
+        Ok(Response::new(NodeGetCapabilitiesResponse { capabilities: capabilities.into() }))
+    }
+
     async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Result<Response<NodeGetInfoResponse>> {
         self.registration.info().await.map(Response::new)
     }

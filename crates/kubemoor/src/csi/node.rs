@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use kubemoor_csi::node::{NodeId, NodePlugin};
+use kubemoor_csi::node::{NodeId, NodePlugin, Settings};
 use kubemoor_csi::proto::node_server::NodeServer;
+use kubemoor_csi::server::SHUTDOWN_GRACE;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
@@ -16,6 +17,9 @@ pub struct NodeArgs {
     /// This Node's name, or NAME/VMID [default: NODE_NAME]
     #[arg(long, value_name = "NAME")]
     node_id: Option<String>,
+    /// Format a disk that has no signature and begins with 4 KiB of zeros, whatever follows. For thick LVM
+    #[arg(long)]
+    format_recycled_disks: bool,
     #[command(flatten)]
     pub(super) plugin: PluginArgs,
 }
@@ -32,10 +36,14 @@ impl NodeArgs {
 }
 
 pub async fn run(args: &NodeArgs, shutdown: CancellationToken) -> Result<()> {
-    let plugin = Arc::new(NodePlugin::new(args.id()?, &args.plugin.cluster().await?));
+    let settings = Settings { format_recycled_disks: args.format_recycled_disks };
+    let plugin = Arc::new(NodePlugin::new(args.id()?, &args.plugin.cluster().await?, settings));
     let routes = Routes::new(NodeServer::from_arc(plugin.clone()));
-    tokio::spawn(async move { plugin.await_topology().await });
-    args.plugin.serve(routes, &shutdown).await
+    let waiting = plugin.clone();
+    tokio::spawn(async move { waiting.await_topology().await });
+    args.plugin.serve(routes, &shutdown).await?;
+    _ = tokio::time::timeout(SHUTDOWN_GRACE, plugin.idle()).await;
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,0 +1,63 @@
+//! Making, checking and growing ext4 and XFS.
+
+use std::path::Path;
+
+use kubemoor_proxmox::volumes::Parameters;
+use tonic::{Result, Status};
+
+use super::host::Program;
+use super::machine::{LONG, Machine};
+use super::survey::{Disk, Mount, Survey};
+use crate::capability::Filesystem;
+
+/// The bit of e2fsck's status for errors that it did not correct. Those below it mean success.
+const UNCORRECTED: i32 = 4;
+
+pub fn mkfs(filesystem: Filesystem, parameters: &Parameters, device: &Path) -> Program<'static> {
+    let (program, inode_flag, prefix) = match filesystem {
+        // As in the Go driver, no blocks are kept back for root.
+        Filesystem::Ext4 => (Program::new("mkfs.ext4", LONG).args(["-q", "-F", "-m0"]), "-I", ""),
+        Filesystem::Xfs => (Program::new("mkfs.xfs", LONG).args(["-q", "-f"]), "-i", "size="),
+    };
+    let sizes = [("-b", parameters.block_size), (inode_flag, parameters.inode_size)].into_iter();
+    let sizes = sizes.filter_map(|(flag, size)| {
+        Some([flag.to_owned(), format!("{prefix}{}", size.filter(|size| *size > 0)?)])
+    });
+    program.args(sizes.flatten()).arg(device)
+}
+
+impl Machine {
+    /// Makes the repairs that are safe unattended. XFS needs none: it replays its log when mounted.
+    pub fn check_ext4(&self, device: &Path) -> Result<()> {
+        let output = self.run(&Program::new("e2fsck", LONG).arg("-p").arg(device))?;
+        if output.code & UNCORRECTED != 0 {
+            return Err(Status::failed_precondition(format!(
+                "the filesystem is damaged; copy the disk, then run e2fsck on {} by hand ({})",
+                device.display(),
+                output.complaint()
+            )));
+        }
+        if output.code != 0 {
+            tracing::warn!(device = %device.display(), "e2fsck gave {}", output.complaint());
+        }
+        Ok(())
+    }
+
+    /// Grows a mounted filesystem to the size of its device.
+    pub fn grow_filesystem(&self, survey: &Survey, disk: &Disk, mount: &Mount) -> Result<()> {
+        // A pod's mount may be read-only where the staged one is not.
+        let mut mounts = survey.mounts.iter().filter(|other| other.device == mount.device);
+        let writable = mounts.find(|other| !other.is_read_only() && !other.is_filesystem_read_only);
+        let writable = writable.ok_or_else(|| {
+            Status::failed_precondition(
+                "the filesystem is mounted read-only; it grows once it is mounted writable",
+            )
+        })?;
+        let program = match &*mount.kind {
+            "xfs" => Program::new("xfs_growfs", LONG).arg("-d").arg(&writable.point),
+            _ => Program::new("resize2fs", LONG)
+                .arg(survey.mapping(mount.device).map_or_else(|| disk.path(), |mapping| mapping.path())),
+        };
+        self.execute(&program).map(drop)
+    }
+}

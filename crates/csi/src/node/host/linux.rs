@@ -1,0 +1,133 @@
+use std::ffi::CString;
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Advice, OFlags, fadvise, major, minor};
+use rustix::mount::{self, MountFlags, UnmountFlags};
+
+use super::{Entry, Host, Output, Program, Usage, mountinfo, sysfs};
+use crate::node::options::MountOptions;
+use crate::node::survey::{Device, Disk, Survey};
+
+const CHUNK: u64 = 64 << 10;
+
+/// This machine. It needs `/dev`, `/sys` and `/proc`, but no udev.
+pub struct Linux;
+
+impl Host for Linux {
+    fn survey(&self) -> io::Result<Survey> {
+        let (disks, mappings) = sysfs::devices()?;
+        Ok(Survey { disks, mappings, mounts: mountinfo::parse(&fs::read("/proc/self/mountinfo")?) })
+    }
+
+    fn scan(&self) -> io::Result<()> {
+        sysfs::scan()
+    }
+
+    fn refresh(&self, disk: &Disk) -> io::Result<()> {
+        sysfs::refresh(disk)
+    }
+
+    fn is_zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<bool> {
+        let file = File::open(disk.path())?;
+        // A mapping writes past the disk's page cache, which may therefore hold zeros that are long gone.
+        fadvise(&file, 0, None, Advice::DontNeed)?;
+        let (mut buffer, zeros) = (vec![0; CHUNK as usize], vec![0; CHUNK as usize]);
+        for (offset, length) in chunks(ranges) {
+            file.read_exact_at(&mut buffer[..length], offset)?;
+            if buffer[..length] != zeros[..length] {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<()> {
+        let (file, zeros) = (open_alone(disk)?, vec![0; CHUNK as usize]);
+        chunks(ranges).try_for_each(|(offset, length)| file.write_all_at(&zeros[..length], offset))?;
+        file.sync_all()
+    }
+
+    fn run(&self, program: &Program<'_>) -> io::Result<Output> {
+        program.run()
+    }
+
+    fn mount(&self, source: &Path, target: &Path, kind: &str, options: &MountOptions) -> io::Result<()> {
+        let data = CString::new(options.data.join(","))?;
+        Ok(mount::mount(source, target, kind, options.flags, data.as_c_str())?)
+    }
+
+    fn bind(&self, source: &Path, target: &Path) -> io::Result<()> {
+        Ok(mount::mount_bind(source, target)?)
+    }
+
+    fn restrict(&self, target: &Path, options: &MountOptions) -> io::Result<()> {
+        Ok(mount::mount_remount(target, options.flags | MountFlags::BIND, "")?)
+    }
+
+    fn unmount(&self, target: &Path) -> io::Result<()> {
+        Ok(mount::unmount(target, UnmountFlags::NOFOLLOW)?)
+    }
+
+    fn usage(&self, path: &Path) -> io::Result<Usage> {
+        let found = rustix::fs::statvfs(path)?;
+        let blocks = [found.f_blocks, found.f_blocks.saturating_sub(found.f_bfree), found.f_bavail];
+        Ok(Usage {
+            bytes: blocks.map(|count| count.saturating_mul(found.f_frsize)),
+            inodes: [found.f_files, found.f_files.saturating_sub(found.f_ffree), found.f_ffree],
+        })
+    }
+
+    fn ext4_errors(&self, name: &str) -> u64 {
+        sysfs::ext4_errors(name)
+    }
+
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(path.to_owned()) };
+        match parent.canonicalize() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(self.resolve(parent)?.join(name)),
+            parent => Ok(parent?.join(name)),
+        }
+    }
+
+    fn entry(&self, path: &Path) -> io::Result<Entry> {
+        Ok(match fs::symlink_metadata(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Entry::Absent,
+            Err(error) => return Err(error),
+            Ok(found) if found.is_dir() => Entry::Directory,
+            Ok(found) if found.is_file() => Entry::File { is_empty: found.len() == 0 },
+            Ok(found) if found.is_symlink() => Entry::Link,
+            Ok(found) if found.file_type().is_block_device() => {
+                Entry::Block(Device(major(found.rdev()), minor(found.rdev())))
+            }
+            Ok(_) => Entry::Other,
+        })
+    }
+
+    fn create_directory(&self, path: &Path) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o750).create(path)
+    }
+
+    fn create_file(&self, path: &Path) -> io::Result<()> {
+        path.parent().map_or(Ok(()), |parent| self.create_directory(parent))?;
+        OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).map(drop)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        if fs::symlink_metadata(path)?.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }
+    }
+}
+
+/// On a block device, `O_EXCL` fails while it is mounted or mapped, in any namespace.
+fn open_alone(disk: &Disk) -> io::Result<File> {
+    OpenOptions::new().write(true).custom_flags(OFlags::EXCL.bits().cast_signed()).open(disk.path())
+}
+
+fn chunks(ranges: &[Range<u64>]) -> impl Iterator<Item = (u64, usize)> {
+    ranges.iter().flat_map(|range| {
+        range.clone().step_by(CHUNK as usize).map(|offset| (offset, CHUNK.min(range.end - offset) as usize))
+    })
+}

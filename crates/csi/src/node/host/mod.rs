@@ -1,0 +1,62 @@
+//! The machine's disks, mounts and programs. Every method blocks, and none decides anything.
+
+mod linux;
+mod mountinfo;
+mod program;
+mod sysfs;
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+pub use self::linux::Linux;
+pub use self::program::{Output, Program};
+use super::options::MountOptions;
+use super::survey::{Device, Disk, Survey};
+
+/// What is at a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Absent,
+    Directory,
+    File { is_empty: bool },
+    Block(Device),
+    Link,
+    Other,
+}
+
+/// Total, used and available.
+pub struct Usage {
+    pub bytes: [u64; 3],
+    pub inodes: [u64; 3],
+}
+
+pub trait Host: Send + Sync {
+    fn survey(&self) -> io::Result<Survey>;
+    /// Looks for disks whose arrival the kernel missed.
+    fn scan(&self) -> io::Result<()>;
+    /// Sets the disk running, and has the kernel read its size and identity again.
+    fn refresh(&self, disk: &Disk) -> io::Result<()>;
+    fn is_zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<bool>;
+    /// Fails if the disk is in use.
+    fn zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<()>;
+    /// Fails only if the program could not start, or did not end by itself in time.
+    fn run(&self, program: &Program<'_>) -> io::Result<Output>;
+
+    fn mount(&self, source: &Path, target: &Path, kind: &str, options: &MountOptions) -> io::Result<()>;
+    fn bind(&self, source: &Path, target: &Path) -> io::Result<()>;
+    /// Changes the flags of one mount, and not of its filesystem.
+    fn restrict(&self, target: &Path, options: &MountOptions) -> io::Result<()>;
+    fn unmount(&self, target: &Path) -> io::Result<()>;
+    fn usage(&self, path: &Path) -> io::Result<Usage>;
+    /// How many errors the ext4 on the kernel's device `name` has recorded.
+    fn ext4_errors(&self, name: &str) -> u64;
+
+    /// The path as the table of mounts spells it. Its last part is not followed.
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
+    fn entry(&self, path: &Path) -> io::Result<Entry>;
+    fn create_directory(&self, path: &Path) -> io::Result<()>;
+    fn create_file(&self, path: &Path) -> io::Result<()>;
+    /// Removes a file, or an empty directory.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+}

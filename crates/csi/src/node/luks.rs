@@ -1,0 +1,99 @@
+//! Encryption, laid out and named as the Go driver does it.
+
+use std::ops::Range;
+use std::sync::PoisonError;
+use std::time::Duration;
+
+use secrecy::SecretString;
+use tonic::{Code, Result, Status};
+
+use super::host::Program;
+use super::machine::{Machine, SHORT, settle};
+use super::request::PASSPHRASE;
+use super::survey::{Disk, Mapping, Survey};
+
+const SUFFIX: &str = "-encrypted";
+/// A key takes two seconds on the machine that made it.
+const DERIVATION: Duration = Duration::from_secs(600);
+const WRONG_PASSPHRASE: i32 = 2;
+
+pub fn mapping_of<'a>(survey: &'a Survey, disk: &Disk) -> Option<&'a Mapping> {
+    survey.mappings.iter().find(|mapping| is_ours(mapping) && mapping.disk.as_ref() == Some(&disk.name))
+}
+
+pub fn is_ours(mapping: &Mapping) -> bool {
+    mapping.name.starts_with("sd") && mapping.name.ends_with(SUFFIX)
+}
+
+impl Machine {
+    pub fn encrypt(&self, disk: &Disk, passphrase: &SecretString) -> Result<()> {
+        let format =
+            Program::new("cryptsetup", DERIVATION).args(["luksFormat", "--batch-mode", "--type=luks2"]);
+        self.with_key(
+            format.args(["--cipher=aes-xts-plain64", "--key-size=512"]).arg(disk.path()),
+            passphrase,
+        )
+    }
+
+    pub fn open(&self, disk: &Disk, passphrase: &SecretString) -> Result<Mapping> {
+        let open = Program::new("cryptsetup", DERIVATION)
+            .arg("open")
+            .args(disk.is_read_only.then_some("--readonly"));
+        self.with_key(open.arg(disk.path()).arg(format!("{}{SUFFIX}", disk.name)), passphrase)?;
+        let mapping = mapping_of(&self.survey()?, disk).cloned();
+        mapping.ok_or_else(|| Status::internal(format!("cryptsetup made no mapping of /dev/{}", disk.name)))
+    }
+
+    /// udev looks at a device that has just been closed, and keeps it busy for a moment.
+    pub fn close(&self, mapping: &Mapping) -> Result<()> {
+        settle(Code::Internal, || self.try_close(mapping))
+    }
+
+    pub fn try_close(&self, mapping: &Mapping) -> Result<()> {
+        self.execute(&Program::new("cryptsetup", SHORT).args(["close", &mapping.name])).map(drop)
+    }
+
+    /// The part of the disk that follows the header.
+    pub fn payload(&self, disk: &Disk, mapping: &Mapping) -> Result<Range<u64>> {
+        let status = self.execute(&Program::new("cryptsetup", SHORT).args(["status", &mapping.name]))?;
+        let offset = offset(&status.out).filter(|offset| *offset < disk.size);
+        Ok(offset.ok_or_else(|| Status::internal("`cryptsetup status` names no offset"))?..disk.size)
+    }
+
+    /// Needs the passphrase only if the disk has grown since it was opened.
+    pub fn grow_mapping(
+        &self,
+        disk: &Disk,
+        mapping: &Mapping,
+        passphrase: Option<&SecretString>,
+    ) -> Result<()> {
+        if self.payload(disk, mapping)?.start + mapping.size >= disk.size {
+            return Ok(());
+        }
+        let passphrase = passphrase.ok_or_else(|| {
+            Status::invalid_argument(
+                "the volume is encrypted, and no passphrase came; restart its pod, and set \
+                 csi.storage.k8s.io/node-expand-secret-name and -namespace in the StorageClass",
+            )
+        })?;
+        self.with_key(Program::new("cryptsetup", DERIVATION).args(["resize", &mapping.name]), passphrase)
+    }
+
+    fn with_key(&self, program: Program<'_>, passphrase: &SecretString) -> Result<()> {
+        let _turn = self.key_derivation.lock().unwrap_or_else(PoisonError::into_inner);
+        let output = self.run(&program.arg("--key-file=-").reading(passphrase))?;
+        match output.code {
+            0 => Ok(()),
+            WRONG_PASSPHRASE => Err(Status::invalid_argument(format!(
+                "the passphrase does not open the disk; restore {PASSPHRASE} in the Secret, where a final newline counts"
+            ))),
+            _ => Err(Status::internal(format!("cryptsetup gave {}", output.complaint()))),
+        }
+    }
+}
+
+/// In bytes, from a line such as `offset:  32768 sectors`.
+fn offset(status: &str) -> Option<u64> {
+    let line = status.lines().find_map(|line| line.trim().strip_prefix("offset:"))?;
+    line.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(512)
+}

@@ -1,0 +1,130 @@
+//! What the calls share: finding a disk, and wording the host's failures.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use tonic::{Code, Result, Status};
+
+use super::host::{Entry, Host, Output, Program};
+use super::survey::{Disk, Survey};
+use super::{Settings, request, slot};
+use crate::busy::{Busy, Guard};
+
+/// For a program that reads or writes a few blocks.
+pub const SHORT: Duration = Duration::from_secs(60);
+/// For one whose work grows with the disk. It outlives its call, whose repeats are `ABORTED` meanwhile.
+pub const LONG: Duration = Duration::from_secs(3600);
+/// How long the kernel gets to notice a change.
+const SETTLE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(100);
+
+pub struct Machine {
+    pub host: Box<dyn Host>,
+    pub settings: Settings,
+    /// By WWN: stale publish contexts can lead two volumes to one disk.
+    slots: Busy,
+    /// Deriving a LUKS key takes up to 1 GiB, so only one is derived at a time.
+    pub key_derivation: Mutex<()>,
+}
+
+/// Words a failure of the host as `cannot <action>: <cause>`.
+pub fn cannot(action: impl std::fmt::Display) -> impl FnOnce(io::Error) -> Status {
+    move |error| Status::internal(format!("cannot {action}: {error}"))
+}
+
+/// Repeats `attempt` while it fails with `passing`, for as long as the kernel may take.
+pub fn settle<T>(passing: Code, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Err(status) if status.code() == passing && start.elapsed() < SETTLE => std::thread::sleep(POLL),
+            outcome => return outcome,
+        }
+    }
+}
+
+impl Machine {
+    pub fn new(host: Box<dyn Host>, settings: Settings) -> Self {
+        Self { host, settings, slots: Busy::default(), key_derivation: Mutex::default() }
+    }
+
+    pub fn survey(&self) -> Result<Survey> {
+        self.host.survey().map_err(cannot("list the disks and mounts"))
+    }
+
+    pub fn path(&self, field: &str, text: &str) -> Result<PathBuf> {
+        self.host.resolve(request::path(field, text)?).map_err(cannot(format_args!("look at {text:?}")))
+    }
+
+    pub fn entry(&self, path: &Path) -> Result<Entry> {
+        self.host.entry(path).map_err(cannot(format_args!("look at {path:?}")))
+    }
+
+    pub fn claim_slot(&self, wwn: &str) -> Result<Guard> {
+        self.slots.claim(&format!("the disk with the WWN 0x{wwn}"))
+    }
+
+    /// The slot's disk, as it describes itself now: the kernel may remember an earlier occupant.
+    pub fn find(&self, wwn: &str) -> Result<Disk> {
+        let mut misses = 0;
+        settle(Code::NotFound, || {
+            let disk = slot::occupant(&self.survey()?, wwn).cloned().inspect_err(|_| {
+                misses += 1;
+                if misses == 10
+                    && let Err(error) = self.host.scan()
+                {
+                    tracing::warn!("cannot scan for disks: {error}");
+                }
+            })?;
+            let disk = self.refreshed(&disk)?;
+            if disk.wwn.as_deref() != Some(wwn) || disk.size == 0 {
+                return Err(Status::not_found(format!(
+                    "/dev/{} has left its slot, or gives no answer",
+                    disk.name
+                )));
+            }
+            if self.entry(&disk.path())? != Entry::Block(disk.device) {
+                let advice = "mount the Node's /dev into the plugin's container";
+                return Err(Status::not_found(format!("the disk has no node /dev/{}; {advice}", disk.name)));
+            }
+            Ok(disk)
+        })
+    }
+
+    pub fn refreshed(&self, disk: &Disk) -> Result<Disk> {
+        let refreshed = self.host.refresh(disk);
+        let survey = self.survey()?;
+        let found = survey.disk_named(&disk.name);
+        let found =
+            found.ok_or_else(|| Status::not_found(format!("/dev/{} has been detached", disk.name)))?;
+        refreshed.map_err(cannot(format_args!("rescan /dev/{}, which takes a writable /sys", disk.name)))?;
+        Ok(found.clone())
+    }
+
+    pub fn run(&self, program: &Program<'_>) -> Result<Output> {
+        self.host.run(program).map_err(cannot(format_args!("run {}", program.name)))
+    }
+
+    /// Runs a program that must succeed.
+    pub fn execute(&self, program: &Program<'_>) -> Result<Output> {
+        let output = self.run(program)?;
+        if output.code != 0 {
+            return Err(Status::internal(format!("{} gave {}", program.name, output.complaint())));
+        }
+        Ok(output)
+    }
+
+    /// The Go driver stacks a new mount on a raw block volume's for each repeated call.
+    pub fn unmount_all(&self, survey: &Survey, path: &Path) -> Result<()> {
+        for _ in survey.mounts.iter().filter(|mount| mount.point == path) {
+            match self.host.unmount(path) {
+                // One unmount can take several entries along, by propagation.
+                Err(_) if self.survey()?.mount_at(path).is_none() => break,
+                outcome => outcome.map_err(cannot(format_args!("unmount {path:?}")))?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! `NodePublishVolume` and `NodeUnpublishVolume`.
+
+use std::path::Path;
+
+use tonic::{Result, Status};
+
+use super::host::Entry;
+use super::machine::{Machine, cannot};
+use super::options::MountOptions;
+use super::request;
+use super::slot::{self, Identity};
+use super::survey::{Disk, Mount, Survey};
+use crate::capability::Capability;
+use crate::proto::{NodePublishVolumeRequest, NodeUnpublishVolumeRequest};
+
+pub fn publish(machine: &Machine, request: &NodePublishVolumeRequest) -> Result<()> {
+    let target = machine.path("target_path", &request.target_path)?;
+    let capability = Capability::read(request.volume_capability.as_ref())?;
+    let staging = machine.path("staging_target_path", &request.staging_target_path)?;
+    let identity = Identity::new(&request::handle(&request.volume_id)?, &request.publish_context);
+    request::refuse_raw_encryption(&capability, &request.secrets)?;
+
+    let raw =
+        capability.is_block().then(|| machine.find(&slot::wwn(&request.publish_context)?)).transpose()?;
+    let survey = machine.survey()?;
+    let staged = survey.mount_at(&staging);
+    let (disk, source) = match &raw {
+        Some(disk) => (disk, disk.path()),
+        None => (staged_disk(&survey, staged, &staging)?, staging.clone()),
+    };
+    identity.check(disk)?;
+    if raw.is_some() {
+        identity.check_unused(&survey, disk, true)?;
+    }
+    let is_read_only = request.readonly || capability.is_read_only || staged.is_some_and(Mount::is_read_only);
+
+    if let Some(mount) = survey.mount_at(&target) {
+        let mounted = survey.disk_of(mount);
+        if mounted.is_none_or(|mounted| mounted.device != disk.device) || mount.is_raw() != raw.is_some() {
+            return Err(slot::occupied(&target, mounted));
+        }
+        if mount.is_read_only() && !is_read_only {
+            return Err(Status::already_exists(format!(
+                "the volume is published at {target:?} already, read-only"
+            )));
+        }
+    } else {
+        let known = [&*staging, &*target];
+        if let Some(other) = survey.other_mounts(disk, &known).next().filter(|_| capability.is_exclusive) {
+            let message = format!("the volume is ReadWriteOncePod, and is in use at {:?}", other.point);
+            return Err(Status::failed_precondition(message));
+        }
+        create_target(machine, &target, raw.is_some())?;
+        machine
+            .host
+            .bind(&source, &target)
+            .map_err(cannot(format_args!("mount {source:?} at {target:?}")))?;
+    }
+    if is_read_only { make_read_only(machine, &target) } else { Ok(()) }
+}
+
+fn staged_disk<'a>(survey: &'a Survey, staged: Option<&Mount>, path: &Path) -> Result<&'a Disk> {
+    let refusal = |what| {
+        Status::failed_precondition(format!("{what} at {path:?}; delete the volume's pods on this Node"))
+    };
+    let staged = staged.ok_or_else(|| refusal("the volume is not staged"))?;
+    survey.disk_of(staged).ok_or_else(|| refusal("the disk is gone that was staged"))
+}
+
+fn create_target(machine: &Machine, target: &Path, is_raw: bool) -> Result<()> {
+    let created = match (machine.entry(target)?, is_raw) {
+        (Entry::Directory, false) | (Entry::File { .. }, true) => Ok(()),
+        (Entry::Absent, false) => machine.host.create_directory(target),
+        (Entry::Absent, true) => machine.host.create_file(target),
+        _ => {
+            let kind = if is_raw { "file" } else { "directory" };
+            return Err(Status::failed_precondition(format!(
+                "{target:?} exists, and is no plain {kind}; remove it"
+            )));
+        }
+    };
+    created.map_err(cannot(format_args!("create {target:?}")))
+}
+
+/// Also for a repeated call: this flag does not propagate, so a restarted plugin finds the mount writable.
+fn make_read_only(machine: &Machine, target: &Path) -> Result<()> {
+    let survey = machine.survey()?;
+    let flags = survey.mount_at(target).map_or("", |mount| &mount.flags);
+    let options = MountOptions::new(flags.split(',').chain(["ro"]));
+    machine.host.restrict(target, &options).map_err(cannot(format_args!("make {target:?} read-only")))
+}
+
+pub fn unpublish(machine: &Machine, request: &NodeUnpublishVolumeRequest) -> Result<()> {
+    let target = machine.path("target_path", &request.target_path)?;
+    machine.unmount_all(&machine.survey()?, &target)?;
+    match machine.entry(&target)? {
+        Entry::Absent => Ok(()),
+        Entry::Directory | Entry::File { is_empty: true } => {
+            machine.host.remove(&target).map_err(cannot(format_args!("remove {target:?}")))
+        }
+        _ => Err(Status::failed_precondition(format!(
+            "{target:?} is not what the plugin made, and is left as it is"
+        ))),
+    }
+}

@@ -1,0 +1,70 @@
+//! The fields of a request, checked before anything is touched.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use kubemoor_proxmox::volumes::Handle;
+use secrecy::SecretString;
+use tonic::{Result, Status};
+
+use crate::capability::Capability;
+
+pub const PASSPHRASE: &str = "encryption-passphrase";
+
+pub fn require(field: &str, value: &str) -> Result<()> {
+    if value.is_empty() {
+        Err(Status::invalid_argument(format!("the request lacks {field}")))
+    } else {
+        Ok(())
+    }
+}
+
+pub fn handle(volume_id: &str) -> Result<Handle> {
+    volume_id.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
+}
+
+/// A path that means what it says.
+pub fn path<'a>(field: &str, text: &'a str) -> Result<&'a Path> {
+    require(field, text)?;
+    let path = Path::new(text);
+    let climbs = path.components().any(|part| part == Component::ParentDir);
+    if climbs || !path.is_absolute() || path.file_name().is_none() || text.contains('\0') {
+        return Err(Status::invalid_argument(format!(
+            "{field} {text:?} must be an absolute path without `..`"
+        )));
+    }
+    Ok(path)
+}
+
+/// The key, exactly as given.
+pub fn passphrase(secrets: &BTreeMap<String, String>) -> Result<Option<SecretString>> {
+    match secrets.get(PASSPHRASE).map(String::as_str) {
+        Some("") => {
+            Err(Status::invalid_argument(format!("{PASSPHRASE} is empty; give it a value in the Secret")))
+        }
+        passphrase => Ok(passphrase.map(SecretString::from)),
+    }
+}
+
+pub fn refuse_raw_encryption(capability: &Capability, secrets: &BTreeMap<String, String>) -> Result<()> {
+    if capability.is_block() && secrets.contains_key(PASSPHRASE) {
+        return Err(Status::invalid_argument(format!(
+            "a raw block volume cannot be encrypted, yet its Secret has {PASSPHRASE}; use volumeMode Filesystem, \
+             or a StorageClass and PersistentVolume without that Secret"
+        )));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_may_hold_anything_but_a_way_out() {
+        assert!(path("path", "/a b,c/..d").is_ok());
+        for text in ["", "/", "a/b", "/a/../b", "/a/..", "/a\0"] {
+            assert!(path("path", text).is_err(), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! `NodeStageVolume`.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use kubemoor_proxmox::volumes::Parameters;
+use secrecy::SecretString;
+use tonic::{Result, Status};
+
+use super::content::{self, Content, Step};
+use super::filesystem::mkfs;
+use super::host::{Entry, Program};
+use super::luks;
+use super::machine::{Machine, SHORT};
+use super::options::MountOptions;
+use super::request::{self, PASSPHRASE};
+use super::slot::{self, Identity};
+use super::survey::{Disk, Mount, Survey};
+use crate::capability::{Access, Capability, Filesystem};
+use crate::proto::NodeStageVolumeRequest;
+
+/// A filesystem to be mounted from a disk that is known to be the right one.
+struct Staging<'a> {
+    machine: &'a Machine,
+    disk: Disk,
+    path: PathBuf,
+    filesystem: Filesystem,
+    options: MountOptions,
+    parameters: Parameters,
+    passphrase: Option<SecretString>,
+    has_secret: bool,
+}
+
+pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> {
+    let path = machine.path("staging_target_path", &request.staging_target_path)?;
+    let capability = Capability::read(request.volume_capability.as_ref())?;
+    let identity = Identity::new(&request::handle(&request.volume_id)?, &request.publish_context);
+    let wwn = slot::wwn(&request.publish_context)?;
+    request::refuse_raw_encryption(&capability, &request.secrets)?;
+    let passphrase = request::passphrase(&request.secrets)?;
+    if machine.survey()?.mount_at(&path).is_none() && machine.entry(&path)? != Entry::Directory {
+        return Err(Status::failed_precondition(format!(
+            "the staging path {path:?} is no directory here; mount the kubelet's directory into the plugin's \
+             container at the same path (the chart's kubeletDir)"
+        )));
+    }
+
+    let _slot = machine.claim_slot(&wwn)?;
+    let disk = machine.find(&wwn)?;
+    identity.check(&disk)?;
+    let survey = machine.survey()?;
+    let Access::Mount { filesystem, flags } = capability.access else {
+        return identity.check_unused(&survey, &disk, true);
+    };
+    let parameters = Parameters::of_volume(&request.volume_context);
+    let added = [
+        parameters.ssd.then_some("noatime"),
+        // A clone has its source's UUID.
+        (filesystem == Filesystem::Xfs).then_some("nouuid"),
+        (capability.is_read_only || disk.is_read_only).then_some("ro"),
+    ];
+    let options = MountOptions::new(flags.iter().chain(added.into_iter().flatten()));
+    let has_secret = !request.secrets.is_empty();
+    let staging = Staging { machine, disk, path, filesystem, options, parameters, passphrase, has_secret };
+
+    match survey.mount_at(&staging.path) {
+        Some(mount) => staging.accept(&survey, mount)?,
+        None => {
+            identity.check_unused(&survey, &staging.disk, false)?;
+            staging.mount(&survey)?;
+            tracing::info!(volume = request.volume_id, disk = staging.disk.name, "staged");
+        }
+    }
+    let is_set = |value: &String| matches!(&*value.to_ascii_lowercase(), "true" | "t" | "1");
+    if request.publish_context.get("resizeRequired").is_some_and(is_set) && !staging.options.is_read_only() {
+        machine.grow(&staging.disk, &staging.path, staging.passphrase.as_ref())?;
+    }
+    Ok(())
+}
+
+impl Staging<'_> {
+    /// Whether what is mounted already is what was asked for.
+    fn accept(&self, survey: &Survey, mount: &Mount) -> Result<()> {
+        let mounted = survey.disk_of(mount);
+        if mounted.is_none_or(|disk| disk.device != self.disk.device) {
+            return Err(slot::occupied(&self.path, mounted));
+        }
+        if self.passphrase.is_some() && survey.mapping(mount.device).is_none() {
+            return Content::Known(mount.kind.clone()).step_for_luks().map(drop);
+        }
+        if !self.filesystem.mounts(&mount.kind) || (self.options.is_read_only() && !mount.is_read_only()) {
+            let message = format!("the volume is staged already, as {} with {}", mount.kind, mount.flags);
+            return Err(Status::already_exists(message));
+        }
+        Ok(())
+    }
+
+    fn mount(&self, survey: &Survey) -> Result<()> {
+        // An attempt that was cut short may have left the disk open.
+        if let Some(mapping) = luks::mapping_of(survey, &self.disk) {
+            if self.passphrase.is_some() && survey.mounts.iter().any(|mount| mount.device == mapping.device) {
+                return self.mount_device(&mapping.path());
+            }
+            self.machine.try_close(mapping)?;
+        }
+        let whole = 0..self.disk.size;
+        let content = self.content(&self.disk.path(), whole.clone())?;
+        match &self.passphrase {
+            Some(passphrase) => self.mount_encrypted(content.step_for_luks()?, passphrase),
+            None => {
+                let step = content.step_for(self.filesystem)?;
+                self.check(step)?;
+                self.prepare(step, &self.disk.path()).inspect_err(|_| self.undo(step, whole))?;
+                self.mount_device(&self.disk.path())
+            }
+        }
+    }
+
+    fn mount_encrypted(&self, outer: Step, passphrase: &SecretString) -> Result<()> {
+        self.check(outer)?;
+        if outer == Step::Format {
+            self.machine
+                .encrypt(&self.disk, passphrase)
+                .inspect_err(|_| self.undo(outer, 0..self.disk.size))?;
+        }
+        let mapping = self.machine.open(&self.disk, passphrase)?;
+        let mut half_formatted = None;
+        let mut inside = || {
+            let payload = self.machine.payload(&self.disk, &mapping)?;
+            let content = match outer {
+                Step::Format => Content::Blank,
+                Step::Use => self.content(&mapping.path(), payload.clone())?,
+            };
+            let step = content.step_for(self.filesystem)?;
+            self.check(step)?;
+            self.prepare(step, &mapping.path()).inspect_err(|_| half_formatted = Some((step, payload)))?;
+            self.mount_device(&mapping.path())
+        };
+        inside().inspect_err(|_| match (self.machine.close(&mapping), half_formatted) {
+            (Err(status), _) => tracing::warn!(mapping = mapping.name, "cannot close: {}", status.message()),
+            (Ok(()), Some((step, payload))) => self.undo(step, payload),
+            (Ok(()), None) => {}
+        })
+    }
+
+    /// What `device` holds, which is `area` of the disk.
+    ///
+    /// Under LUKS, what was never written decrypts to noise, so it is the ciphertext that shows it blank.
+    fn content(&self, device: &Path, area: Range<u64>) -> Result<Content> {
+        let unsure = |why| {
+            Status::internal(format!(
+                "cannot tell what {} holds, so it is left as it is: {why}",
+                device.display()
+            ))
+        };
+        let blkid = Program::new("blkid", SHORT).args(["-p", "-o", "export"]).arg(device);
+        if let Some(content) = content::signature(&self.machine.run(&blkid)?).map_err(unsure)? {
+            return Ok(content);
+        }
+        let witnesses = content::witnesses(area, self.machine.settings.format_recycled_disks);
+        let is_zero =
+            self.machine.host.is_zero(&self.disk, &witnesses).map_err(|error| unsure(error.to_string()))?;
+        Ok(if is_zero { Content::Blank } else { Content::Unknown })
+    }
+
+    fn check(&self, step: Step) -> Result<()> {
+        if step == Step::Format && self.options.is_read_only() {
+            return Err(Status::failed_precondition(
+                "the disk is blank and read-only; use it writable once first",
+            ));
+        }
+        if step == Step::Format && self.has_secret && self.passphrase.is_none() {
+            return Err(Status::invalid_argument(format!(
+                "the stage Secret lacks the key {PASSPHRASE}, so the disk would be formatted unencrypted; add that key"
+            )));
+        }
+        Ok(())
+    }
+
+    fn prepare(&self, step: Step, device: &Path) -> Result<()> {
+        match step {
+            Step::Format => {
+                tracing::info!(device = %device.display(), filesystem = self.filesystem.name(), "formatting");
+                self.machine.execute(&mkfs(self.filesystem, &self.parameters, device)).map(drop)
+            }
+            Step::Use if self.filesystem == Filesystem::Ext4 && !self.options.is_read_only() => {
+                self.machine.check_ext4(device)
+            }
+            Step::Use => Ok(()),
+        }
+    }
+
+    /// Makes an area blank again after formatting it failed, or the next attempt would find unknown data.
+    fn undo(&self, step: Step, area: Range<u64>) {
+        if step == Step::Format
+            && let Err(error) = self.machine.host.zero(&self.disk, &content::witnesses(area, false))
+        {
+            tracing::warn!(disk = self.disk.name, "cannot clear what a failed format left: {error}");
+        }
+    }
+
+    fn mount_device(&self, device: &Path) -> Result<()> {
+        let kind = self.filesystem.name();
+        self.machine.host.mount(device, &self.path, kind, &self.options).map_err(|error| {
+            Status::internal(format!(
+                "cannot mount {} as {kind}: {error}; check mountOptions, and the Node's dmesg for the kernel's reason",
+                device.display()
+            ))
+        })
+    }
+}
