@@ -7,6 +7,7 @@
 
 mod control_plane;
 pub mod fixtures;
+mod guest;
 mod hex;
 pub mod host;
 mod kubelet;
@@ -17,6 +18,7 @@ pub mod tools;
 mod wait;
 
 pub use control_plane::{ControlPlane, ControlPlaneBuilder, Request, Requests, User, rbac};
+pub use guest::{Guest, GuestBuilder, ScsiDisk};
 pub use kubelet::{Kubelet, KubeletBuilder};
 pub use openstack::OpenStack;
 pub use process::{Process, Program, Signal};

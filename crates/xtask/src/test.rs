@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use kubemoor_testbed::tools::{self, Tool};
-use kubemoor_testbed::{Kubelet, OpenStack, ScratchDir, host};
+use kubemoor_testbed::{Guest, Kubelet, OpenStack, ScratchDir, host};
 
 use crate::interrupt::or_interrupt;
 use crate::{apt, cargo, isolation};
@@ -14,7 +14,7 @@ const TEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also run the tests with a real kubelet, real OpenStack and Hetzner's client (needs root)
+    /// Also run the tests with a real kubelet, real OpenStack, a QEMU guest and Hetzner's client (needs root)
     #[arg(long)]
     all: bool,
 
@@ -48,10 +48,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn prepare(args: &Args) -> Result<()> {
     if args.all {
         ensure!(host::is_root(), "--all needs root, to run a kubelet; without it the other tests need none");
-        apt::install_missing(&[Kubelet::SYSTEM_PROGRAMS, OpenStack::SYSTEM_PROGRAMS].concat()).await?;
+        apt::install_missing(
+            &[Kubelet::SYSTEM_PROGRAMS, OpenStack::SYSTEM_PROGRAMS, Guest::SYSTEM_PROGRAMS].concat(),
+        )
+        .await?;
         apt::install_venv_if_missing().await?;
         tools::install(&[Tool::Kubelet]).await?;
         OpenStack::install().await?;
+        Guest::install().await?;
         tools::hcloud::install().await?;
     }
     tools::install(Tool::CONTROL_PLANE).await?;

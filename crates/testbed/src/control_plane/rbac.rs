@@ -45,6 +45,11 @@ pub fn proxmox_ccm() -> Vec<PolicyRule> {
     ]
 }
 
+/// The node plugin's role in the chart of the Proxmox CSI driver.
+pub fn proxmox_csi_node() -> Vec<PolicyRule> {
+    vec![rule("", "nodes", &["get"])]
+}
+
 /// The role in the chart of the OpenStack cloud controller manager.
 pub fn openstack_ccm() -> Vec<PolicyRule> {
     vec![

@@ -11,21 +11,21 @@ use crate::wait_for;
 const PARTIAL_PREFIX: &str = ".partial-";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3600);
 
-pub(super) struct Cache {
+pub(crate) struct Cache {
     dir: PathBuf,
 }
 
 impl Cache {
-    pub(super) fn new(dir: PathBuf) -> Self {
+    pub(crate) fn new(dir: PathBuf) -> Self {
         Self { dir }
     }
 
-    pub(super) fn entry(&self, name: &str) -> PathBuf {
+    pub(crate) fn entry(&self, name: &str) -> PathBuf {
         self.dir.join(name)
     }
 
     /// Unless the entry exists, has `create` make a directory at the path it is given, and moves that in.
-    pub(super) async fn fill(&self, name: &str, create: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
+    pub(crate) async fn fill(&self, name: &str, create: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
         fs::create_dir_all(&self.dir).with_context(|| format!("creating {}", self.dir.display()))?;
         let _lock = self.lock().await?;
         if self.entry(name).exists() {

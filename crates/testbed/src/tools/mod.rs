@@ -2,7 +2,7 @@
 //!
 //! Only [`install`] uses the network. Tests call [`locate`], so they never do.
 
-mod cache;
+pub(crate) mod cache;
 mod conda;
 pub mod hcloud;
 mod release;

@@ -1,0 +1,30 @@
+#!/busybox sh
+# The guest's first process. The kernel passes REACH, a list of ports, from its command line.
+set -e
+/busybox mkdir -p /bin /dev /host
+/busybox --install -s /bin
+mount -t devtmpfs devtmpfs /dev
+for module in /modules/*; do insmod "$module"; done
+
+mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144 host /host
+mkdir /shm
+mount -o bind /host/dev/shm /shm
+mount -t devtmpfs devtmpfs /host/dev
+mkdir /host/dev/shm
+mount -o move /shm /host/dev/shm
+mount -t proc proc /host/proc
+mount -t sysfs sysfs /host/sys
+mount -t tmpfs tmpfs /host/run
+
+ip link set lo up
+ip link set eth0 up
+ip address add 192.0.2.15/24 dev eth0
+for port in $(echo "$REACH" | tr , ' '); do
+    nc -ll -p "$port" -e /bin/nc 192.0.2.100 "$port" &
+done
+
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run DM_DISABLE_UDEV=1
+/busybox nc -ll -p 23 -e /busybox chroot /host /bin/sh &
+echo "The guest is up"
+# As the first process, this one also reaps orphans.
+wait
