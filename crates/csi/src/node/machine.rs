@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tonic::{Code, Result, Status};
 
-use super::host::{Entry, Host, Output, Program};
+use super::host::{Entry, Host, Output, Pin, Program};
 use super::survey::{Disk, Survey};
 use super::{Settings, request, slot};
 use crate::busy::{Busy, Guard};
@@ -67,7 +67,9 @@ impl Machine {
     }
 
     /// The slot's disk, as it describes itself now: the kernel may remember an earlier occupant.
-    pub fn find(&self, wwn: &str) -> Result<Disk> {
+    ///
+    /// Programs are given the disk's name. The pin keeps that from passing to another disk after this one is checked.
+    pub fn find(&self, wwn: &str) -> Result<(Disk, Pin)> {
         let mut misses = 0;
         settle(Code::NotFound, || {
             let disk = slot::occupant(&self.survey()?, wwn).cloned().inspect_err(|_| {
@@ -79,17 +81,16 @@ impl Machine {
                 }
             })?;
             let disk = self.refreshed(&disk)?;
-            if disk.wwn.as_deref() != Some(wwn) || disk.size == 0 {
-                return Err(Status::not_found(format!(
-                    "/dev/{} has left its slot, or gives no answer",
-                    disk.name
-                )));
-            }
             if self.entry(&disk.path())? != Entry::Block(disk.device) {
                 let advice = "mount the Node's /dev into the plugin's container";
                 return Err(Status::not_found(format!("the disk has no node /dev/{}; {advice}", disk.name)));
             }
-            Ok(disk)
+            let gone = |how: &str| Status::not_found(format!("/dev/{} {how}", disk.name));
+            let pin = self.host.pin(&disk).map_err(|error| gone(&format!("cannot be opened: {error}")))?;
+            if slot::occupant(&self.survey()?, wwn)? != &disk || disk.size == 0 {
+                return Err(gone("has left its slot, or gives no answer"));
+            }
+            Ok((disk, pin))
         })
     }
 

@@ -25,7 +25,7 @@ pub fn publish(machine: &Machine, request: &NodePublishVolumeRequest) -> Result<
     let survey = machine.survey()?;
     let staged = survey.mount_at(&staging);
     let (disk, source) = match &raw {
-        Some(disk) => (disk, disk.path()),
+        Some((disk, _pin)) => (disk, disk.path()),
         None => (staged_disk(&survey, staged, &staging)?, staging.clone()),
     };
     identity.check(disk)?;

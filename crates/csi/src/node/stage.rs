@@ -46,7 +46,7 @@ pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> 
     }
 
     let _slot = machine.claim_slot(&wwn)?;
-    let disk = machine.find(&wwn)?;
+    let (disk, _pin) = machine.find(&wwn)?;
     identity.check(&disk)?;
     let survey = machine.survey()?;
     let Access::Mount { filesystem, flags } = capability.access else {

@@ -41,9 +41,12 @@ pub async fn run(args: &NodeArgs, shutdown: CancellationToken) -> Result<()> {
     let routes = Routes::new(NodeServer::from_arc(plugin.clone()));
     let waiting = plugin.clone();
     tokio::spawn(async move { waiting.await_topology().await });
-    args.plugin.serve(routes, &shutdown).await?;
-    _ = tokio::time::timeout(SHUTDOWN_GRACE, plugin.idle()).await;
-    Ok(())
+    let drained = async {
+        shutdown.cancelled().await;
+        _ = tokio::time::timeout(SHUTDOWN_GRACE, plugin.idle()).await;
+        Ok(())
+    };
+    tokio::try_join!(args.plugin.serve(routes, &shutdown), drained).map(drop)
 }
 
 #[cfg(test)]

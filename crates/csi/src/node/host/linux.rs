@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Advice, OFlags, fadvise, major, minor};
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
-use super::{Entry, Host, Output, Program, Usage, mountinfo, sysfs};
+use super::{Entry, Host, Output, Pin, Program, Usage, mountinfo, sysfs};
 use crate::node::options::MountOptions;
 use crate::node::survey::{Device, Disk, Survey};
 
@@ -29,6 +29,10 @@ impl Host for Linux {
 
     fn refresh(&self, disk: &Disk) -> io::Result<()> {
         sysfs::refresh(disk)
+    }
+
+    fn pin(&self, disk: &Disk) -> io::Result<Pin> {
+        Ok(Box::new(File::open(disk.path())?))
     }
 
     fn is_zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<bool> {

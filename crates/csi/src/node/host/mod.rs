@@ -31,12 +31,16 @@ pub struct Usage {
     pub inodes: [u64; 3],
 }
 
+pub type Pin = Box<dyn Send>;
+
 pub trait Host: Send + Sync {
     fn survey(&self) -> io::Result<Survey>;
     /// Looks for disks whose arrival the kernel missed.
     fn scan(&self) -> io::Result<()>;
     /// Sets the disk running, and has the kernel read its size and identity again.
     fn refresh(&self, disk: &Disk) -> io::Result<()>;
+    /// While the result lives, no other disk gets this one's name, even if it is pulled.
+    fn pin(&self, disk: &Disk) -> io::Result<Pin>;
     fn is_zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<bool>;
     /// Fails if the disk is in use.
     fn zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<()>;

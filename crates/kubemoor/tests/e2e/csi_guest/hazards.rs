@@ -193,6 +193,24 @@ pub async fn a_call_outlives_its_caller_and_holds_its_volume(node: &Node) {
     }
 }
 
+pub async fn a_disk_that_is_swapped_during_a_call_is_not_formatted(node: &Node) {
+    let pulled = node.attach(Claim::new("pulled", "ext4"), 8, SIZE, By::Kubemoor).await;
+    node.shim("mkfs.ext4", r#"touch /run/probed; read go </run/gate; PATH=${PATH#*:} exec mkfs.ext4 "$@""#)
+        .await;
+    let swap = async {
+        eventually("the probe to end", PATIENCE, async || node.guest.sh("test -e /run/probed").await).await;
+        node.detach(&pulled).await;
+        let successor = node.attach(Claim::new("successor", "ext4"), 8, SIZE, By::Kubemoor).await;
+        node.sh("echo >/run/gate").await;
+        successor
+    };
+    let (outcome, successor) = tokio::join!(node.stage(&pulled.claim), swap);
+    assert_refused(outcome, Internal, "mkfs.ext4 gave");
+    assert!(std::fs::read(&successor.disk.file).unwrap() == vec![0; SIZE as usize]);
+    node.unshim().await;
+    node.detach(&successor).await;
+}
+
 pub async fn recycled_disks_are_formatted_on_request(node: &Node) {
     node.restart("--format-recycled-disks").await;
     let recycled = node.attach(Claim::new("recycled", "ext4"), 10, SIZE, By::Kubemoor).await;

@@ -249,6 +249,7 @@ async fn the_node_plugin_on_real_disks() {
     hazards::no_path_or_option_leads_elsewhere(&node).await;
     hazards::nothing_is_silently_unencrypted(&node).await;
     hazards::a_call_outlives_its_caller_and_holds_its_volume(&node).await;
+    hazards::a_disk_that_is_swapped_during_a_call_is_not_formatted(&node).await;
     takeover::what_the_go_driver_mounted_is_served(&node).await;
     takeover::read_only_is_kept(&node).await;
     takeover::a_clone_is_grown_beside_its_source(&node).await;
