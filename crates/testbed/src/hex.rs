@@ -7,7 +7,8 @@ pub(crate) fn encode(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
+/// The SHA-256 digest of `bytes`, in lower case.
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     encode(digest(&SHA256, bytes.as_ref()).as_ref())
 }
 

@@ -19,6 +19,7 @@ mod wait;
 
 pub use control_plane::{ControlPlane, ControlPlaneBuilder, Request, Requests, User, rbac};
 pub use guest::{Guest, GuestBuilder, ScsiDisk};
+pub use hex::sha256;
 pub use kubelet::{Kubelet, KubeletBuilder};
 pub use openstack::OpenStack;
 pub use process::{Process, Program, Signal};

@@ -79,9 +79,14 @@ impl Deref for Requests {
 impl ControlPlane {
     /// Every request that `user` has made. A request is listed before it is answered.
     pub fn requests(&self, user: &User) -> Result<Requests> {
+        self.requests_of(&user.username())
+    }
+
+    /// Like [`requests`](Self::requests), for any `system:serviceaccount:<namespace>:<name>`.
+    pub fn requests_of(&self, username: &str) -> Result<Requests> {
         ensure!(self.servers.options.audit, "start the control plane with `audit()` to record requests");
         let log = std::fs::read(self.dir().path().join(LOG)).context("reading the audit log")?;
-        parse(&log, &user.username())
+        parse(&log, username)
     }
 }
 

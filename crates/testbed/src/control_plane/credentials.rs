@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{ScratchDir, hex};
 
-const CA_CERT: &str = "ca.crt";
+pub(super) const CA_CERT: &str = "ca.crt";
 pub(super) const SERVING_CERT: &str = "serving.crt";
 pub(super) const SERVING_KEY: &str = "serving.key";
 pub(super) const SIGNING_KEY: &str = "service-account.key";

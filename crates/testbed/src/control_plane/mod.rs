@@ -1,4 +1,4 @@
-//! A real etcd and API server, and optionally a scheduler.
+//! A real etcd and API server, and optionally a scheduler and a controller manager.
 
 mod audit;
 mod credentials;
@@ -25,6 +25,7 @@ const START_ATTEMPTS: u32 = 4;
 #[must_use]
 pub struct ControlPlaneBuilder {
     scheduler: bool,
+    workloads: bool,
     audit: bool,
     api_server_flags: Vec<String>,
 }
@@ -34,6 +35,13 @@ impl ControlPlaneBuilder {
     pub fn scheduler(mut self) -> Self {
         self.scheduler = true;
         self
+    }
+
+    /// Also runs the scheduler, and as much of `kube-controller-manager` as turns Deployments and DaemonSets
+    /// into pods with service accounts. Nodes that are not Ready are then tainted.
+    pub fn workloads(mut self) -> Self {
+        self.workloads = true;
+        self.scheduler()
     }
 
     /// Records the requests of every [`User`], for [`ControlPlane::requests`].
@@ -64,11 +72,12 @@ impl ControlPlaneBuilder {
     }
 }
 
-/// An empty cluster with RBAC on. It has no controller manager, so nothing changes unless a test does it.
+/// An empty cluster with RBAC on. By default it has no controller manager, so nothing changes unless a test does it.
 pub struct ControlPlane {
     // Fields drop in this order: clients before their servers, and the logs last.
     admin: Client,
     kubeconfig: PathBuf,
+    _controller_manager: Option<Process>,
     scheduler: Option<Process>,
     api_server: Process,
     etcd: Process,
@@ -93,9 +102,11 @@ impl ControlPlane {
 
         let etcd = servers.start_etcd().await?;
         let api_server = servers.start_api_server(&admin, &etcd).await?;
+        let _controller_manager =
+            servers.options.workloads.then(|| servers.start_controller_manager(&kubeconfig)).transpose()?;
         let scheduler =
             if servers.options.scheduler { Some(servers.start_scheduler(&kubeconfig).await?) } else { None };
-        Ok(Self { admin, kubeconfig, scheduler, api_server, etcd, servers })
+        Ok(Self { admin, kubeconfig, _controller_manager, scheduler, api_server, etcd, servers })
     }
 
     /// A client that may do anything. It gives up on a connection that is silent for a minute.

@@ -17,6 +17,15 @@ use crate::{Process, Program, ScratchDir};
 
 /// Generous, as the machine may be compiling at the same time.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
+const WORKLOAD_CONTROLLERS: &[&str] = &[
+    "deployment",
+    "replicaset",
+    "daemonset",
+    "disruption",
+    "serviceaccount",
+    "root-ca-cert-publisher",
+    "nodelifecycle",
+];
 
 pub(super) struct Servers {
     pub(super) dir: ScratchDir,
@@ -71,9 +80,13 @@ impl Servers {
                 "--service-cluster-ip-range=198.19.240.0/20",
                 "--authorization-mode=RBAC",
                 "--allow-privileged",
-                // Each leaves work for a controller manager: a taint, an account, a finalizer.
-                "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount,StorageObjectInUseProtection",
+                // Each leaves work for a controller manager: a finalizer, a taint, an account.
+                "--disable-admission-plugins=StorageObjectInUseProtection",
             ])
+            .args(
+                (!self.options.workloads)
+                    .then_some("--disable-admission-plugins=TaintNodesByCondition,ServiceAccount"),
+            )
             .args(audit_flags)
             .args(&self.options.api_server_flags)
             // Start-up allocates heavily; collecting less often shortens it.
@@ -104,6 +117,18 @@ impl Servers {
         };
         scheduler.wait_until("the scheduler to start", START_TIMEOUT, started).await?;
         Ok(scheduler)
+    }
+
+    /// Nothing waits for it: it finds what was made before its first list.
+    pub(super) fn start_controller_manager(&self, kubeconfig: &Path) -> Result<Process> {
+        self.program(Tool::ControllerManager)?
+            .flag("--kubeconfig", kubeconfig)
+            .flag("--root-ca-file", credentials::CA_CERT)
+            .flag("--controllers", WORKLOAD_CONTROLLERS.join(","))
+            // A Node from a fixture sends no heartbeat.
+            .args(["--node-monitor-grace-period=1h", "--node-startup-grace-period=1h"])
+            .args(["--leader-elect=false", "--secure-port=0"])
+            .spawn(self.dir.path().join("kube-controller-manager.log"))
     }
 
     fn program(&self, tool: Tool) -> Result<Program> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
-use crate::tools::cache::Cache;
+use crate::tools::Cache;
 use crate::{ScratchDir, host};
 
 /// A change to what the entry holds needs a new name.

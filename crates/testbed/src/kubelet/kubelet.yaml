@@ -1,6 +1,7 @@
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+podLogsDir: "@DIR@/pods"
 
 # It listens on no port, so several can run side by side.
 enableServer: false

@@ -1,6 +1,8 @@
 //! A real kubelet with containerd. `node.sh` runs them, and keeps them off the host.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -23,6 +25,8 @@ pub struct KubeletBuilder {
     node_ip: Option<String>,
     system_uuid: Option<String>,
     flags: Vec<String>,
+    images: Vec<PathBuf>,
+    has_network: bool,
 }
 
 impl KubeletBuilder {
@@ -45,6 +49,18 @@ impl KubeletBuilder {
         self
     }
 
+    /// Imports an image archive before the kubelet starts.
+    pub fn image(mut self, archive: impl Into<PathBuf>) -> Self {
+        self.images.push(archive.into());
+        self
+    }
+
+    /// Leaves the Node without a CNI, and so not Ready, until [`Kubelet::install_network`].
+    pub fn without_network(mut self) -> Self {
+        self.has_network = false;
+        self
+    }
+
     /// Starts the kubelet, and waits until it has registered its Node.
     pub async fn start(self, cluster: &ControlPlane) -> Result<Kubelet> {
         ensure!(
@@ -54,8 +70,19 @@ impl KubeletBuilder {
         let dir = ScratchDir::new()?;
         dir.write("node.sh", include_str!("node.sh"))?;
         dir.write("cni-plugin.sh", include_str!("cni-plugin.sh"))?;
-        dir.write("kubelet.yaml", include_str!("kubelet.yaml"))?;
-        dir.write("containerd.toml", include_str!("containerd.toml").replace("@IMAGE@", IMAGE))?;
+        let filled =
+            |text: &str| text.replace("@IMAGE@", IMAGE).replace("@DIR@", &dir.path().to_string_lossy());
+        dir.write("kubelet.yaml", filled(include_str!("kubelet.yaml")))?;
+        dir.write("containerd.toml", filled(include_str!("containerd.toml")))?;
+        for name in ["cni", "images"] {
+            fs::create_dir(dir.path().join(name))?;
+        }
+        for (number, archive) in self.images.iter().enumerate() {
+            symlink(fs::canonicalize(archive)?, dir.path().join(format!("images/{number}.tar")))?;
+        }
+        if self.has_network {
+            install_network(&dir)?;
+        }
 
         // The network stays the test's, where the API server is. However unshare ends, the script gets
         // SIGTERM and cleans up; its own session spares it the SIGKILL sent to unshare's group.
@@ -82,6 +109,12 @@ impl KubeletBuilder {
     }
 }
 
+fn install_network(dir: &ScratchDir) -> Result<()> {
+    // containerd notices a write, but not a file that is moved in.
+    dir.write("cni/testbed.conf", r#"{"cniVersion": "0.3.1", "name": "testbed", "type": "testbed"}"#)
+        .map(drop)
+}
+
 /// A kubelet with `--cloud-provider=external`, which runs pods of [`IMAGE`]. It needs root.
 ///
 /// Its containers, mounts and cgroups go when it is dropped, and when this process dies.
@@ -99,12 +132,35 @@ impl Kubelet {
 
     /// Describes a kubelet whose Node is called `node_name`.
     pub fn builder(node_name: impl Into<String>) -> KubeletBuilder {
-        KubeletBuilder { node_name: node_name.into(), node_ip: None, system_uuid: None, flags: Vec::new() }
+        KubeletBuilder {
+            node_name: node_name.into(),
+            node_ip: None,
+            system_uuid: None,
+            flags: Vec::new(),
+            images: Vec::new(),
+            has_network: true,
+        }
     }
 
     /// The name of its Node.
     pub fn node_name(&self) -> &str {
         &self.node_name
+    }
+
+    /// Gives the Node its CNI.
+    pub fn install_network(&self) -> Result<()> {
+        install_network(&self.dir)
+    }
+
+    /// What the containers of every pod whose name begins with `pod` have printed, in the runtime's format.
+    pub fn pod_log(&self, namespace: &str, pod: &str) -> String {
+        let entries = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten();
+        entries(self.dir.path().join("pods"))
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&format!("{namespace}_{pod}")))
+            .flat_map(|pod| entries(pod.path()))
+            .flat_map(|container| entries(container.path()))
+            .filter_map(|file| fs::read_to_string(file.path()).ok())
+            .collect()
     }
 
     /// Everything that the kubelet and containerd have printed so far.

@@ -16,9 +16,15 @@ mask() {
 }
 
 shield_the_host() {
-    # The kubelet may itself be under a directory that is about to be covered.
-    touch kubelet
-    mount --bind "$KUBELET" kubelet
+    # The kubelet and the images may be under a directory that is about to be covered.
+    ln -s "$KUBELET" kubelet
+    for link in kubelet images/*.tar; do
+        [ -L "$link" ] || continue
+        file=$(readlink "$link")
+        rm "$link"
+        touch "$link"
+        mount --bind "$file" "$link"
+    done
     for dir in /run /var/lib /var/log; do mount -t tmpfs tmpfs "$dir"; done
     mount --make-shared /var/lib
 
@@ -63,15 +69,13 @@ EOF
     cat >manifest.json <<EOF
 [{"Config": "config.json", "RepoTags": ["$IMAGE"], "Layers": ["layer.tar"]}]
 EOF
-    tar -cf /run/image.tar manifest.json config.json layer.tar
+    tar -cf "$OLDPWD/images/sleep.tar" manifest.json config.json layer.tar
 )
 
 install_network_plugin() {
     install -D cni-plugin.sh /run/cni/bin/testbed
     # containerd always calls a plugin of this name first.
     ln -s testbed /run/cni/bin/loopback
-    mkdir /run/cni/conf
-    echo '{"cniVersion": "0.3.1", "name": "testbed", "type": "testbed"}' >/run/cni/conf/testbed.conf
 }
 
 remove_container() {
@@ -125,7 +129,9 @@ until [ -S /run/containerd/containerd.sock ]; do
     kill -0 $!
     sleep 0.05
 done
-ctr --namespace k8s.io images import --snapshotter native /run/image.tar
+for archive in images/*.tar; do
+    ctr --namespace k8s.io images import --snapshotter native "$archive"
+done
 
 ./kubelet --config kubelet.yaml "$@" --hostname-override "$NODE_NAME" ${NODE_IP:+--node-ip "$NODE_IP"} &
 daemons="$! $daemons"

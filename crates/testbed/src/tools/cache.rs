@@ -11,21 +11,24 @@ use crate::wait_for;
 const PARTIAL_PREFIX: &str = ".partial-";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3600);
 
-pub(crate) struct Cache {
+/// Concurrent and interrupted installs into it are safe.
+pub struct Cache {
     dir: PathBuf,
 }
 
 impl Cache {
-    pub(crate) fn new(dir: PathBuf) -> Self {
+    /// The cache in `dir`, which need not exist yet.
+    pub fn new(dir: PathBuf) -> Self {
         Self { dir }
     }
 
-    pub(crate) fn entry(&self, name: &str) -> PathBuf {
+    /// Where the entry is, or would be.
+    pub fn entry(&self, name: &str) -> PathBuf {
         self.dir.join(name)
     }
 
     /// Unless the entry exists, has `create` make a directory at the path it is given, and moves that in.
-    pub(crate) async fn fill(&self, name: &str, create: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
+    pub async fn fill(&self, name: &str, create: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
         fs::create_dir_all(&self.dir).with_context(|| format!("creating {}", self.dir.display()))?;
         let _lock = self.lock().await?;
         if self.entry(name).exists() {

@@ -2,7 +2,7 @@
 //!
 //! Only [`install`] uses the network. Tests call [`locate`], so they never do.
 
-pub(crate) mod cache;
+mod cache;
 mod conda;
 pub mod hcloud;
 mod release;
@@ -13,12 +13,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use self::cache::Cache;
+pub use self::cache::Cache;
 use self::release::Releases;
 use crate::host;
 
 /// The Kubernetes release that is installed when the machine has none.
 pub const KUBERNETES_VERSION: &str = "1.34.3";
+const HELM_VERSION: &str = "4.2.0";
+const ACTIONLINT_VERSION: &str = "1.7.12";
 
 /// A program that the testbed can install.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,10 +31,16 @@ pub enum Tool {
     ApiServer,
     /// `kube-scheduler`
     Scheduler,
+    /// `kube-controller-manager`
+    ControllerManager,
     /// `kubectl`
     Kubectl,
     /// `kubelet`
     Kubelet,
+    /// `helm`
+    Helm,
+    /// `actionlint`
+    Actionlint,
 }
 
 impl Tool {
@@ -45,8 +53,25 @@ impl Tool {
             Self::Etcd => "etcd",
             Self::ApiServer => "kube-apiserver",
             Self::Scheduler => "kube-scheduler",
+            Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
             Self::Kubelet => "kubelet",
+            Self::Helm => "helm",
+            Self::Actionlint => "actionlint",
+        }
+    }
+
+    /// The cache entry that holds its conda environment, and that environment's packages.
+    fn conda_environment(self) -> (String, Vec<String>) {
+        let alone = |package, version| (format!("{package}-{version}"), vec![format!("{package}={version}")]);
+        match self {
+            Self::Helm => alone("kubernetes-helm", HELM_VERSION),
+            Self::Actionlint => alone("actionlint", ACTIONLINT_VERSION),
+            _ => {
+                let parts = ["server", "node", "client"]
+                    .map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}"));
+                ("conda-forge".to_owned(), ["etcd".to_owned()].into_iter().chain(parts).collect())
+            }
         }
     }
 }
@@ -70,9 +95,6 @@ struct Toolbox {
     releases: Releases,
 }
 
-/// The cache entry that holds the conda environment. A download's entry is named after its tool.
-const CONDA_ENTRY: &str = "conda-forge";
-
 impl Toolbox {
     fn from_env() -> Result<Self> {
         let assets = host::path_from_env("KUBEBUILDER_ASSETS");
@@ -84,7 +106,9 @@ impl Toolbox {
     }
 
     fn locate(&self, tool: Tool) -> Option<PathBuf> {
-        let cached = [self.cache.entry(CONDA_ENTRY).join("bin"), self.cache.entry(tool.name())];
+        // A download's entry is named after its tool.
+        let cached =
+            [self.cache.entry(&tool.conda_environment().0).join("bin"), self.cache.entry(tool.name())];
         host::find_in(&self.search_path, tool.name()).or_else(|| host::find_in(&cached, tool.name()))
     }
 
@@ -96,7 +120,8 @@ impl Toolbox {
             }
             match &conda {
                 Some(client) => {
-                    self.cache.fill(CONDA_ENTRY, async |dir| conda::create(client, dir).await).await
+                    let (entry, packages) = tool.conda_environment();
+                    self.cache.fill(&entry, async |dir| conda::create(client, dir, &packages).await).await
                 }
                 None => self.cache.fill(tool.name(), async |dir| self.releases.fetch(tool, dir).await).await,
             }

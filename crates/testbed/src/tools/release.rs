@@ -12,11 +12,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{Client, ClientBuilder, Response};
 use tokio::process::Command;
 
-use super::{KUBERNETES_VERSION, Tool};
+use super::{ACTIONLINT_VERSION, HELM_VERSION, KUBERNETES_VERSION, Tool};
 use crate::hex;
 use crate::host::{self, architecture};
 
-pub(super) const ETCD_VERSION: &str = "3.6.5";
+const ETCD_VERSION: &str = "3.6.5";
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(1800);
 const UNPACK_TIMEOUT: Duration = Duration::from_secs(120);
@@ -25,6 +25,8 @@ const UNPACK_TIMEOUT: Duration = Duration::from_secs(120);
 pub(super) struct Releases {
     pub(super) kubernetes_url: String,
     pub(super) etcd_url: String,
+    pub(super) helm_url: String,
+    pub(super) actionlint_url: String,
     pub(super) client: fn() -> ClientBuilder,
 }
 
@@ -33,6 +35,8 @@ impl Releases {
         Self {
             kubernetes_url: "https://dl.k8s.io/release".to_owned(),
             etcd_url: "https://github.com/etcd-io/etcd/releases/download".to_owned(),
+            helm_url: "https://get.helm.sh".to_owned(),
+            actionlint_url: "https://github.com/rhysd/actionlint/releases/download".to_owned(),
             client: || Client::builder().https_only(true),
         }
     }
@@ -45,9 +49,9 @@ impl Releases {
             .timeout(DOWNLOAD_TIMEOUT)
             .build()?;
         fs::create_dir(dir)?;
-        match tool {
-            Tool::Etcd => self.fetch_etcd(&http, dir).await?,
-            _ => self.fetch_kubernetes(&http, tool.name(), dir).await?,
+        match self.tarball(tool)? {
+            Some(tarball) => tarball.fetch(&http, dir).await?,
+            None => self.fetch_kubernetes(&http, tool.name(), dir).await?,
         }
         Ok(fs::set_permissions(dir.join(tool.name()), Permissions::from_mode(0o755))?)
     }
@@ -59,21 +63,57 @@ impl Releases {
         download(http, &url, checksum.trim(), &dir.join(name)).await
     }
 
-    async fn fetch_etcd(&self, http: &Client, dir: &Path) -> Result<()> {
-        let release = format!("{}/v{ETCD_VERSION}", self.etcd_url);
-        let stem = format!("etcd-v{ETCD_VERSION}-linux-{}", architecture()?);
-        let name = format!("{stem}.tar.gz");
-        let checksums = get(http, &format!("{release}/SHA256SUMS")).await?.text().await?;
-        let checksum = checksums
-            .lines()
-            .find_map(|line| line.strip_suffix(&name)?.split_whitespace().next())
-            .with_context(|| format!("{release}/SHA256SUMS does not list {name}"))?;
+    /// `None` for a program that is published bare.
+    pub(super) fn tarball(&self, tool: Tool) -> Result<Option<Tarball>> {
+        let arch = architecture()?;
+        Ok(match tool {
+            Tool::Etcd => Some(Tarball {
+                release: format!("{}/v{ETCD_VERSION}", self.etcd_url),
+                name: format!("etcd-v{ETCD_VERSION}-linux-{arch}.tar.gz"),
+                checksums: "SHA256SUMS".to_owned(),
+                program: format!("etcd-v{ETCD_VERSION}-linux-{arch}/etcd"),
+            }),
+            Tool::Helm => Some(Tarball {
+                release: self.helm_url.clone(),
+                name: format!("helm-v{HELM_VERSION}-linux-{arch}.tar.gz"),
+                checksums: format!("helm-v{HELM_VERSION}-linux-{arch}.tar.gz.sha256sum"),
+                program: format!("linux-{arch}/helm"),
+            }),
+            Tool::Actionlint => Some(Tarball {
+                release: format!("{}/v{ACTIONLINT_VERSION}", self.actionlint_url),
+                name: format!("actionlint_{ACTIONLINT_VERSION}_linux_{arch}.tar.gz"),
+                checksums: format!("actionlint_{ACTIONLINT_VERSION}_checksums.txt"),
+                program: "actionlint".to_owned(),
+            }),
+            _ => None,
+        })
+    }
+}
 
-        let archive = dir.join(&name);
+pub(super) struct Tarball {
+    /// The URL that `name` and `checksums` are under.
+    pub(super) release: String,
+    pub(super) name: String,
+    pub(super) checksums: String,
+    /// The program's path inside it.
+    pub(super) program: String,
+}
+
+impl Tarball {
+    async fn fetch(&self, http: &Client, dir: &Path) -> Result<()> {
+        let Self { release, name, checksums, program } = self;
+        let listing = get(http, &format!("{release}/{checksums}")).await?.text().await?;
+        let checksum = listing
+            .lines()
+            .find_map(|line| line.strip_suffix(name)?.split_whitespace().next())
+            .with_context(|| format!("{release}/{checksums} does not list {name}"))?;
+
+        let archive = dir.join(name);
         download(http, &format!("{release}/{name}"), checksum, &archive).await?;
         let mut tar = Command::new("tar");
-        tar.args(["--no-same-owner", "--strip-components=1", "-xzf", &name, &format!("{stem}/etcd")]);
-        host::run(tar.current_dir(dir), UNPACK_TIMEOUT).await?;
+        tar.arg(format!("--strip-components={}", program.matches('/').count()));
+        host::run(tar.args(["--no-same-owner", "-xzf", name, program]).current_dir(dir), UNPACK_TIMEOUT)
+            .await?;
         Ok(fs::remove_file(archive)?)
     }
 }

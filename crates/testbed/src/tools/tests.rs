@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
-use super::release::ETCD_VERSION;
+use super::release::Tarball;
 use super::*;
 use crate::hex;
 use crate::host::architecture;
@@ -26,6 +26,16 @@ fn ok(body: impl AsRef<[u8]>) -> Vec<u8> {
 fn kubectl_release(response: Vec<u8>) -> HashMap<String, Vec<u8>> {
     let path = format!("/v{KUBERNETES_VERSION}/bin/linux/{}/kubectl", architecture().unwrap());
     HashMap::from([(format!("{path}.sha256"), ok(hex::sha256(PROGRAM))), (path, response)])
+}
+
+fn releases_at(url: &str) -> Releases {
+    Releases {
+        kubernetes_url: url.to_owned(),
+        etcd_url: url.to_owned(),
+        helm_url: url.to_owned(),
+        actionlint_url: url.to_owned(),
+        client: || reqwest::Client::builder().no_proxy().tls_certs_only([]),
+    }
 }
 
 /// A toolbox with an empty cache, whose releases are raw responses from a loopback server.
@@ -46,11 +56,7 @@ impl Rig {
         let toolbox = Toolbox {
             search_path: vec![home.path().to_owned()],
             cache: Cache::new(home.path().join("cache")),
-            releases: Releases {
-                kubernetes_url: url.clone(),
-                etcd_url: url,
-                client: || reqwest::Client::builder().no_proxy().tls_certs_only([]),
-            },
+            releases: releases_at(&url),
         };
         Self { toolbox, home, requests }
     }
@@ -121,24 +127,26 @@ async fn a_missing_release_is_an_error_with_the_remedy() {
 }
 
 #[tokio::test]
-async fn etcd_is_taken_from_its_tarball() {
-    let stem = format!("etcd-v{ETCD_VERSION}-linux-{}", architecture().unwrap());
-    let source = TempDir::new().unwrap();
-    write_program(&source.path().join(&stem).join("etcd"), PROGRAM);
-    write_program(&source.path().join(&stem).join("etcdctl"), b"not wanted");
-    let tarball =
-        Command::new("tar").args(["-czf", "-", &stem]).current_dir(&source).output().unwrap().stdout;
-    let checksums = format!("{}  other.zip\n{}  {stem}.tar.gz\n", hex::sha256(""), hex::sha256(&tarball));
-    let rig = Rig::serving(HashMap::from([
-        (format!("/v{ETCD_VERSION}/SHA256SUMS"), ok(checksums)),
-        (format!("/v{ETCD_VERSION}/{stem}.tar.gz"), ok(tarball)),
-    ]))
-    .await;
+async fn a_program_is_taken_from_its_tarball() {
+    for tool in [Tool::Etcd, Tool::Helm, Tool::Actionlint] {
+        let Tarball { release, name, checksums, program } = releases_at("").tarball(tool).unwrap().unwrap();
+        let (source, other) = (TempDir::new().unwrap(), format!("{program}ctl"));
+        write_program(&source.path().join(&program), PROGRAM);
+        write_program(&source.path().join(&other), b"not wanted");
+        let mut tar = Command::new("tar");
+        let tarball = tar.args(["-czf", "-", &program, &other]).current_dir(&source).output().unwrap().stdout;
+        let listing = format!("{}  other.zip\n{}  {name}\n", hex::sha256(""), hex::sha256(&tarball));
+        let rig = Rig::serving(HashMap::from([
+            (format!("{release}/{checksums}"), ok(listing)),
+            (format!("{release}/{name}"), ok(tarball)),
+        ]))
+        .await;
 
-    rig.toolbox.install(&[Tool::Etcd]).await.unwrap();
+        rig.toolbox.install(&[tool]).await.unwrap();
 
-    assert_eq!(rig.installed(Tool::Etcd), PROGRAM);
-    assert_eq!(fs::read_dir(rig.toolbox.cache.entry("etcd")).unwrap().count(), 1);
+        assert_eq!(rig.installed(tool), PROGRAM);
+        assert_eq!(fs::read_dir(rig.toolbox.cache.entry(tool.name())).unwrap().count(), 1);
+    }
 }
 
 #[tokio::test]
