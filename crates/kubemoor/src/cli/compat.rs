@@ -75,13 +75,14 @@ fn idle(name: &str) -> Option<(&'static str, bool)> {
 
 /// Returns the arguments for the parser, and a line for the log about each idle flag.
 pub(super) fn translate(arguments: impl IntoIterator<Item = OsString>) -> (Vec<OsString>, Vec<String>) {
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    let image_plugin = csi_plugin(&arguments);
     let mut arguments = arguments.into_iter().peekable();
     let mut kept: Vec<_> = arguments.next().into_iter().collect();
     // The OpenStack image has no entry point, so its manifests name the binary in `args`.
     arguments
         .next_if(|first| first.to_string_lossy().ends_with("cloud-controller-manager") && !is_flag(first));
     let is_ours = |first: &OsString| ["-h", "--help", "-V", "--version"].iter().any(|own| first == own);
-    let image_plugin = kept.first().and_then(csi_plugin);
     let is_csi = image_plugin.is_some() || arguments.peek().is_some_and(|first| first == "csi");
     if is_csi {
         kept.extend(image_plugin.into_iter().flat_map(|plugin| ["csi".into(), plugin.into()]));
@@ -120,10 +121,15 @@ pub(super) fn translate(arguments: impl IntoIterator<Item = OsString>) -> (Vec<O
     (kept, ignored)
 }
 
-/// The plugin that a Go image's entry point of this name runs.
-fn csi_plugin(program: &OsString) -> Option<&'static str> {
-    let plugin = Path::new(program).file_name()?.to_str()?.strip_prefix("proxmox-csi-")?;
-    ["node", "controller"].into_iter().find(|known| *known == plugin)
+/// The plugin that a Go image would run for this command line.
+fn csi_plugin(arguments: &[OsString]) -> Option<&'static str> {
+    let (program, flags) = arguments.split_first()?;
+    let named = Path::new(program).file_name()?.to_str()?.strip_prefix("proxmox-csi-");
+    // The controllers share one image, and so an entry point. Only a flag tells them apart there.
+    let is_socket =
+        |word: &OsString| word.to_string_lossy().trim_start_matches('-').starts_with("csi-address");
+    let implied = (flags.first().is_some_and(is_flag) && flags.iter().any(is_socket)).then_some("controller");
+    ["node", "controller"].into_iter().find(|known| Some(*known) == named).or(implied)
 }
 
 /// A long flag without its dashes. The CSI driver uses Go's own parser, for which one dash is enough.
