@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,7 +13,14 @@ const BUILD_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 
 /// Runs a cargo command that compiles, with its progress on the terminal.
 pub async fn build(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
-    host::run(Command::new(executable()).env_clear().envs(user_environment()).args(args), BUILD_TIMEOUT).await
+    host::run(command().args(args), BUILD_TIMEOUT).await
+}
+
+/// Cargo, for a command in the foreground.
+pub fn command() -> Command {
+    let mut command = Command::new(executable());
+    command.env_clear().envs(user_environment());
+    command
 }
 
 /// Cargo, for a command whose children must not outlive the task.
@@ -21,11 +28,19 @@ pub fn program() -> Program {
     Program::new(executable()).envs(user_environment())
 }
 
-/// Where a build puts `program`, in `debug` or `release`. Cargo put this program in the same tree.
+/// Where a build puts `program`, in `debug` or `release`.
 pub fn built(profile_dir: &str, program: &str) -> Result<PathBuf> {
-    let this_program = env::current_exe()?;
-    let target_dir = this_program.ancestors().nth(2).context("run this task with `cargo xtask`")?;
-    Ok(target_dir.join(profile_dir).join(program))
+    Ok(target_dir()?.join(profile_dir).join(program))
+}
+
+/// Where builds go. Cargo put this program in the same tree.
+pub fn target_dir() -> Result<PathBuf> {
+    Ok(env::current_exe()?.ancestors().nth(2).context("run this task with `cargo xtask`")?.to_owned())
+}
+
+/// The root of the repository.
+pub fn checkout() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
 fn executable() -> OsString {

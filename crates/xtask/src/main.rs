@@ -8,7 +8,9 @@ mod demo;
 mod group;
 mod interrupt;
 mod isolation;
+mod manifests;
 mod output;
+mod release;
 mod service;
 mod table;
 mod test;
@@ -26,6 +28,12 @@ enum Task {
     Test(test::Args),
     /// Measure a release build against its targets
     Bench(bench::Args),
+    /// Build the container images, with no Docker daemon
+    Image(release::Args),
+    /// Pack the command-line program for download
+    Archive(release::Args),
+    /// Render the plain manifests in deploy/ from the Helm chart
+    Manifests(manifests::Args),
     /// The bare client that the benchmark compares with
     #[command(hide = true)]
     Floor(bench::floor::Args),
@@ -37,6 +45,9 @@ async fn main() -> ExitCode {
         Task::Demo(args) => demo::run(args).await,
         Task::Test(args) => test::run(args).await,
         Task::Bench(args) => bench::run(args).await,
+        Task::Image(args) => release::image(args).await,
+        Task::Archive(args) => release::archive(args).await,
+        Task::Manifests(args) => manifests::run(args).await,
         Task::Floor(args) => bench::floor::run(args).await,
     };
     outcome.unwrap_or_else(|error| {

@@ -8,7 +8,7 @@ use kubemoor_testbed::tools::{self, Tool};
 use kubemoor_testbed::{Guest, Kubelet, OpenStack, ScratchDir, host};
 
 use crate::interrupt::or_interrupt;
-use crate::{apt, cargo, isolation};
+use crate::{apt, cargo, isolation, release};
 
 const TEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -59,14 +59,24 @@ async fn prepare(args: &Args) -> Result<()> {
         tools::hcloud::install().await?;
     }
     tools::install(Tool::CONTROL_PLANE).await?;
-    cargo::build(args.cargo_test(&["--no-run"])).await
+    tools::install(&[Tool::ControllerManager, Tool::Helm, Tool::Actionlint]).await?;
+    cargo::build(args.cargo_test(&["--no-run"])).await?;
+    if args.all && (args.packages.is_empty() || args.packages.iter().any(|package| package == "kubemoor")) {
+        release::build_for_tests().await?;
+    }
+    Ok(())
 }
 
 async fn run_tests(args: &Args) -> Result<ExitCode> {
     let openstack = if args.all { Some(start_openstack().await?) } else { None };
+    let skips_images = args.all && !release::has_apt();
+    if skips_images {
+        eprintln!("Skipping install::images, as images are assembled with apt-get");
+    }
     let tests = cargo::program()
         .args(args.cargo_test(&["--offline", "--no-fail-fast", "--"]))
         .args(args.all.then_some("--include-ignored"))
+        .args(skips_images.then_some("--skip=install::images"))
         .args(&args.test_args)
         .envs(openstack.as_ref().map(|cloud| (OpenStack::DIR_VARIABLE, cloud.dir())))
         .spawn_attached()?;

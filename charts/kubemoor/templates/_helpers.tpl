@@ -1,0 +1,117 @@
+{{- define "kubemoor.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-kubemoor" .Release.Name) (contains "kubemoor" .Release.Name) -}}
+{{- /* Leaves room for -csi-controller. */ -}}
+{{- $name | replace "." "-" | trunc 48 | trimSuffix "-" -}}
+{{- end }}
+
+{{- /* This and the next two take (list $ COMPONENT). */ -}}
+{{- define "kubemoor.selector" -}}
+app.kubernetes.io/name: kubemoor
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "kubemoor.labels" -}}
+{{- $ := first . -}}
+{{ include "kubemoor.selector" . }}
+app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $.Release.Service }}
+{{- end }}
+
+{{- define "kubemoor.nameOf" -}}
+{{ include "kubemoor.name" (first .) }}{{ if ne (last .) "controller" }}-{{ last . }}{{ end }}
+{{- end }}
+
+{{- /* A namespaced object's metadata. Takes (list $ COMPONENT). */ -}}
+{{- define "kubemoor.metadata" -}}
+name: {{ include "kubemoor.nameOf" . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "kubemoor.labels" . | nindent 2 }}
+{{- end }}
+
+{{- /* Takes (list $ COMPONENT KIND NAMESPACE RULES): a Role or ClusterRole, bound to the component's account.
+RULES names a template. */ -}}
+{{- define "kubemoor.grant" -}}
+{{- $ := first . -}}
+{{- $component := slice . 0 2 -}}
+{{- $kind := index . 2 -}}
+{{- $namespace := index . 3 -}}
+{{- $rules := last . -}}
+{{- $account := include "kubemoor.nameOf" $component -}}
+{{- /* Releases of one name in two namespaces must not share a role. */ -}}
+{{- $role := ternary $account (printf "%s:%s" $.Release.Namespace $account) (eq $.Release.Namespace "kube-system") -}}
+{{- range $suffix := list "" "Binding" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}{{ $suffix }}
+metadata:
+  name: {{ $role | quote }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "kubemoor.labels" $component | nindent 4 }}
+{{- if $suffix }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote $.Release.Namespace }}}
+{{- else }}
+rules:
+  {{- include $rules $ | trim | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* Takes (list $ IMAGE), where IMAGE has repository, tag and digest. */ -}}
+{{- define "kubemoor.image" -}}
+{{- $image := last . -}}
+{{- $tag := $image.tag | default (first .).Chart.AppVersion -}}
+{{- printf "%s:%v%s" $image.repository $tag (empty $image.digest | ternary "" (print "@" $image.digest)) | quote -}}
+{{- end }}
+
+{{- /* A map whose values must be strings. Helm reads every number as a float, and would print 1e+06. */ -}}
+{{- define "kubemoor.strings" -}}
+{{- range $key, $value := . }}
+{{ quote $key }}: {{ include "kubemoor.text" $value | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "kubemoor.text" -}}
+{{- kindIs "string" . | ternary (toString .) (toJson .) -}}
+{{- end }}
+
+{{- define "kubemoor.servesMetrics" -}}
+{{- if or .Values.metrics.enabled .Values.metrics.serviceMonitor.enabled }}true{{ end -}}
+{{- end }}
+
+{{- define "kubemoor.lease" -}}
+{{- $usual := eq .Values.cloud "proxmox" | ternary "cloud-controller-manager-proxmox" "cloud-controller-manager" -}}
+{{- .Values.leaderElection.lease | default $usual -}}
+{{- end }}
+
+{{- /* The metadata of a controller's pod. Takes (list $ COMPONENT). */ -}}
+{{- define "kubemoor.podMetadata" -}}
+{{- $ := first . -}}
+{{- $annotations := deepCopy $.Values.podAnnotations -}}
+{{- if and (eq $.Values.cloud "hcloud") $.Values.config -}}
+  {{- /* Files are read again when they change, but the network is a variable. */ -}}
+  {{- $_ := set $annotations "kubemoor.dev/network" (get $.Values.config "network") -}}
+{{- end -}}
+labels:
+  {{- include "kubemoor.labels" . | nindent 2 }}
+  {{- include "kubemoor.strings" $.Values.podLabels | trim | nindent 2 }}
+{{- with $annotations }}
+annotations:
+  {{- include "kubemoor.strings" . | trim | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- /* Each key of a map that has a value, as YAML. */ -}}
+{{- define "kubemoor.given" -}}
+{{- range $key, $value := . }}
+{{- with $value }}
+{{ dict $key . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}

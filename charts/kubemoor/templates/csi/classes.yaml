@@ -1,0 +1,66 @@
+{{- define "kubemoor.csi.classMetadata" -}}
+{{- $class := last . -}}
+{{- $annotations := deepCopy ($class.annotations | default dict) -}}
+{{- if $class.default }}{{ $_ := set $annotations "storageclass.kubernetes.io/is-default-class" true }}{{ end -}}
+name: {{ quote $class.name }}
+labels:
+  {{- include "kubemoor.labels" (list (first .) "csi") | nindent 2 }}
+  {{- include "kubemoor.strings" $class.labels | trim | nindent 2 }}
+{{- with $annotations }}
+annotations:
+  {{- include "kubemoor.strings" . | trim | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- if .Values.csi.enabled }}
+{{- $driver := include "kubemoor.csi.driver" . }}
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  {{- include "kubemoor.csi.classMetadata" (list . (dict "name" $driver)) | nindent 2 }}
+spec:
+  attachRequired: true
+  podInfoOnMount: true
+  storageCapacity: {{ .Values.csi.capacity }}
+  volumeLifecycleModes: [Persistent]
+{{- range .Values.csi.storageClasses }}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  {{- include "kubemoor.csi.classMetadata" (list $ .) | nindent 2 }}
+provisioner: {{ $driver }}
+allowVolumeExpansion: true
+reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
+volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" }}
+parameters:
+  {{- $parameters := deepCopy (.parameters | default dict) }}
+  {{- $_ := set $parameters "storage" .storage }}
+  {{- with .fstype }}{{ $_ := set $parameters "csi.storage.k8s.io/fstype" . }}{{ end }}
+  {{- include "kubemoor.strings" $parameters | trim | nindent 2 }}
+{{- include "kubemoor.given" (pick . "mountOptions" "allowedTopologies") }}
+{{- end }}
+{{- range .Values.csi.volumeAttributesClasses }}
+---
+apiVersion: storage.k8s.io/v1
+kind: VolumeAttributesClass
+metadata:
+  {{- include "kubemoor.csi.classMetadata" (list $ .) | nindent 2 }}
+driverName: {{ $driver }}
+parameters:
+  {{- include "kubemoor.strings" .parameters | trim | nindent 2 }}
+{{- end }}
+{{- range .Values.csi.volumeSnapshotClasses }}
+---
+apiVersion: snapshot.storage.k8s.io/v1
+kind: VolumeSnapshotClass
+metadata:
+  {{- include "kubemoor.csi.classMetadata" (list $ .) | nindent 2 }}
+driver: {{ $driver }}
+deletionPolicy: {{ .deletionPolicy | default "Delete" }}
+{{- with .parameters }}
+parameters:
+  {{- include "kubemoor.strings" . | trim | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,31 @@
+{{- define "kubemoor.rules" }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+{{- if ne .Values.cloud "proxmox" }}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [""], resources: [services/status], verbs: [patch]}
+{{- end }}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
+- {apiGroups: [kubemoor.dev], resources: [nodegroups], verbs: [list, watch]}
+- {apiGroups: [kubemoor.dev], resources: [nodegroups/status], verbs: [patch]}
+{{- if include "kubemoor.servesMetrics" . }}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- end }}
+{{- end }}
+
+{{- define "kubemoor.leaseRules" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "kubemoor.lease" . | quote }}]
+  verbs: [get, update]
+{{- end -}}
+
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "kubemoor.metadata" (list . "controller") | nindent 2 }}
+{{- include "kubemoor.grant" (list . "controller" "ClusterRole" "" "kubemoor.rules") }}
+{{- include "kubemoor.grant" (list . "controller" "Role" "kube-system" "kubemoor.leaseRules") }}

@@ -1,0 +1,181 @@
+# proxmox, hcloud, openstack, or several.
+cloud: ""
+
+# The cloud's configuration, which goes into a Secret. Give this or existingConfigSecret.
+#   proxmox    config.yaml, as a map or as text (--set-file config=config.yaml)
+#   openstack  cloud.conf, as text
+#   hcloud     a map with token, and optionally network, robot-user and robot-password
+#   several    Kubemoor's own config file, as a map or as text
+config:
+# Further files for that Secret, by name, such as a CA certificate. They lie beside the configuration: in
+# /etc/proxmox, /etc/config (openstack), /etc/hcloud or /etc/kubemoor (several).
+configFiles: {}
+
+# A Secret of your own in the release's namespace, such as the one that a Go controller uses.
+existingConfigSecret: ""
+# Its key. The default is config.yaml, cloud.conf (openstack), token (hcloud) or kubemoor.yaml (several).
+existingConfigSecretKey: ""
+
+image:
+  # Where you pushed the image that `cargo xtask image` builds.
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The API server's URL, for a cluster whose `kubernetes` Service does not work before its Nodes are
+# initialised, as when the CNI replaces kube-proxy. Give an IP address, or a name that the Nodes resolve.
+apiServer: ""
+
+# Part of the names of OpenStack's load balancers.
+clusterName: ""
+# The ranges that hold the pod CIDRs. Routes need it.
+clusterCIDR: ""
+# More flags of `kubemoor run`.
+extraArgs: []
+# Variables by name, such as ROBOT_ENABLED: true. A value may also be {valueFrom: …}.
+env: {}
+
+# auto is two, or one if Helm can see that only one Node would take the pod.
+replicas: auto
+podDisruptionBudget:
+  # It is made only for two replicas or more.
+  enabled: true
+
+leaderElection:
+  # In kube-system. The default is the Lease of the cloud's Go controller, so that the two never act at once.
+  lease: ""
+
+# On the Node's network, for probes and metrics. It is not 10258, which another controller may hold.
+port: 10268
+
+priorityClassName: system-cluster-critical
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+nodeSelector:
+  kubernetes.io/os: linux
+# The default prefers the control plane. The replicas share a port, and so never a Node.
+affinity: {}
+tolerations:
+  # A new cluster has only Nodes with these, until this controller and then the CNI have run.
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+  - {key: node.kubernetes.io/not-ready, operator: Exists}
+  - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+  - {key: node.cluster.x-k8s.io/uninitialized, operator: Exists}
+  - {key: node.cilium.io/agent-not-ready, operator: Exists}
+  # What the distributions put on their control planes.
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  - {key: node-role.kubernetes.io/master, operator: Exists}
+  - {key: node-role.kubernetes.io/etcd, operator: Exists}
+  - {key: CriticalAddonsOnly, operator: Exists}
+# Added to those above, for this pod and the CSI controller's.
+extraTolerations: []
+
+# These five apply to the CSI controller too.
+podLabels: {}
+podAnnotations: {}
+hostAliases: []
+extraVolumes: []
+extraVolumeMounts: []
+
+crds:
+  # The NodeGroup CustomResourceDefinition. It is upgraded with the release, and outlives it.
+  install: true
+
+metrics:
+  # Serve /metrics on every address of the Node, to callers that the API server allows. Otherwise the port is
+  # on loopback only. A ServiceMonitor implies it.
+  enabled: false
+  # These two need the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+# The CSI driver for Proxmox.
+csi:
+  enabled: false
+  # The Secret's key with the Proxmox configuration, if it is not the controller's. `cloud: several` needs it.
+  configKey: ""
+
+  # None is made unless you list it, as only you know your storages.
+  #   - name: proxmox
+  #     storage: local-lvm        # the storage's ID in Proxmox
+  #     default: true
+  #     fstype: xfs               # or ext4
+  #     parameters: {ssd: true}
+  # Also: reclaimPolicy, volumeBindingMode, mountOptions, allowedTopologies, labels, annotations.
+  storageClasses: []
+  #   - {name: slow, parameters: {diskIOPS: 500}}
+  volumeAttributesClasses: []
+  #   - {name: proxmox, deletionPolicy: Delete, parameters: {}}
+  volumeSnapshotClasses: []
+
+  # Publish each zone's free space, so that the scheduler avoids full ones.
+  capacity: true
+  # Needs the snapshot CRDs and their controller, which this chart does not install.
+  snapshots: false
+  # How long a sidecar waits for one call.
+  timeout: 3m
+
+  controller:
+    extraArgs: []
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+    nodeSelector:
+      kubernetes.io/os: linux
+    affinity: {}
+    tolerations:
+      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      - {key: node-role.kubernetes.io/master, operator: Exists}
+      - {key: node-role.kubernetes.io/etcd, operator: Exists}
+      - {key: CriticalAddonsOnly, operator: Exists}
+
+  node:
+    image:
+      # The defaults are image.repository with -csi-node added, and image.tag.
+      repository: ""
+      tag: ""
+      digest: ""
+    # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
+    kubeletDir: /var/lib/kubelet
+    extraArgs: []
+    priorityClassName: system-node-critical
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+    nodeSelector:
+      kubernetes.io/os: linux
+    affinity: {}
+    # Wherever a pod may run, its volumes must be mounted, and unmounted while the Node is drained.
+    tolerations:
+      - {operator: Exists}
+
+  sidecars:
+    attacher: registry.k8s.io/sig-storage/csi-attacher:v4.10.0
+    provisioner: registry.k8s.io/sig-storage/csi-provisioner:v6.0.0
+    resizer: registry.k8s.io/sig-storage/csi-resizer:v2.0.0
+    snapshotter: registry.k8s.io/sig-storage/csi-snapshotter:v8.3.0
+    registrar: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.15.0
+    livenessProbe: registry.k8s.io/sig-storage/livenessprobe:v2.16.0
+    resources:
+      requests: {cpu: 10m, memory: 16Mi}
