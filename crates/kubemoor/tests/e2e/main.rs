@@ -10,6 +10,7 @@ mod election;
 mod foreign;
 mod groups;
 mod hetzner;
+mod install;
 mod openstack;
 mod process;
 mod proxmox;

@@ -1,0 +1,169 @@
+//! Where the real scheduler puts the chart's pods, on Nodes as each distribution registers them.
+
+use kube::ResourceExt;
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kubemoor_testbed::fixtures::{NodeBuilder, PodBuilder, Ready};
+
+use super::*;
+
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const MASTER: &str = "node-role.kubernetes.io/master";
+const ETCD: &str = "node-role.kubernetes.io/etcd";
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
+
+/// Before the cloud controller and the CNI have run.
+fn new_node(name: &str) -> NodeBuilder {
+    NodeBuilder::new(name).uninitialized().ready(Ready::False)
+}
+
+fn kubeadm(name: &str) -> NodeBuilder {
+    new_node(name).label(CONTROL_PLANE, "").taint(CONTROL_PLANE, "", "NoSchedule")
+}
+
+/// With default values the controller starts on `first`, the only Node, where no other pod can.
+async fn bootstraps_on(first: NodeBuilder) {
+    let bed = Bed::with_workloads().await;
+    bed.add(first).await;
+    assert!(bed.node("first").await.has_taint(NOT_READY));
+    let notes = bed.helm("install", &values(json!({"csi": {"enabled": true}}))).await;
+    assert!(
+        notes.contains("there is one replica") && notes.trim_end().ends_with("kubemoor doctor"),
+        "{notes}"
+    );
+    bed.placed("controller", &["first"]).await;
+    bed.placed("csi-node", &["first"]).await;
+
+    let pod = bed.pods_of("controller").await.remove(0).spec.unwrap();
+    assert_eq!((pod.host_network, pod.dns_policy.as_deref()), (Some(true), Some("Default")));
+    let create = async || PodBuilder::new("web").create(&bed.cluster.client()).await;
+    eventually("the default service account", PATIENCE, create).await;
+    bed.unschedulable("web", "untolerated taint").await;
+
+    // The CSI controller needs the CNI, and then fits with the distribution's own taints left.
+    bed.placed("csi-controller", &["Pending"]).await;
+    bed.set_ready("first", Ready::True).await;
+    let passing =
+        bed.node("first").await.taints.into_iter().filter(|key| key != NOT_READY && key.starts_with("node."));
+    for key in passing {
+        let untaint = async || {
+            let ran = bed.kubectl(&["taint", "node", "first", &format!("{key}-")], "").await;
+            ensure!(ran.code == 0, "{ran:?}");
+            Ok(())
+        };
+        eventually("a write with no conflict", PATIENCE, untaint).await;
+    }
+    bed.placed("csi-controller", &["first"]).await;
+}
+
+#[tokio::test]
+async fn kubeadm_bootstraps() {
+    bootstraps_on(kubeadm("first")).await;
+}
+
+#[tokio::test]
+async fn kops_with_cilium_bootstraps() {
+    let node = kubeadm("first").label("kops.k8s.io/kops-controller-pki", "");
+    bootstraps_on(node.taint("node.cilium.io/agent-not-ready", "", "NoSchedule")).await;
+}
+
+#[tokio::test]
+async fn talos_under_cluster_api_bootstraps() {
+    let node = kubeadm("first").label("node.kubernetes.io/exclude-from-external-load-balancers", "");
+    bootstraps_on(node.taint("node.cluster.x-k8s.io/uninitialized", "", "NoSchedule")).await;
+}
+
+#[tokio::test]
+async fn k3s_with_a_tainted_server_bootstraps() {
+    let node = new_node("first").label(CONTROL_PLANE, "true").label(MASTER, "true");
+    bootstraps_on(node.taint("CriticalAddonsOnly", "true", "NoExecute")).await;
+}
+
+#[tokio::test]
+async fn rke2_under_rancher_bootstraps() {
+    let node = new_node("first").label(CONTROL_PLANE, "true").label(ETCD, "true");
+    bootstraps_on(node.taint(CONTROL_PLANE, "true", "NoSchedule").taint(ETCD, "true", "NoExecute")).await;
+}
+
+#[tokio::test]
+async fn k0s_with_a_controller_that_is_a_node_bootstraps() {
+    bootstraps_on(new_node("first").label(CONTROL_PLANE, "true").taint(MASTER, "", "NoSchedule")).await;
+}
+
+#[tokio::test]
+async fn k0s_with_only_workers_bootstraps() {
+    bootstraps_on(new_node("first")).await;
+}
+
+impl Bed {
+    /// Does a kubelet's part in a rolling update until that has ended. Returns the fewest ready pods seen.
+    async fn roll_out(&self, available: i32) -> usize {
+        let pods = Api::<Pod>::namespaced(self.cluster.client(), NAMESPACE);
+        let ready = Patch::Strategic(
+            json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
+        );
+        let mut fewest = usize::MAX;
+        let step = async || {
+            let mut running = 0;
+            for pod in self.pods_of("controller").await.iter().filter(|pod| node_of(pod).is_some()) {
+                if pod.metadata.deletion_timestamp.is_some() {
+                    pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0)).await?;
+                } else if pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running") {
+                    running += 1;
+                } else {
+                    pods.patch_status(&pod.name_any(), &PatchParams::default(), &ready).await?;
+                }
+            }
+            fewest = fewest.min(running);
+            self.is_rolled_out(available).await
+        };
+        eventually("the update to end", PATIENCE, step).await;
+        fewest
+    }
+
+    async fn has_disruption_budget(&self) -> bool {
+        self.kubectl(&["get", "pdb", "--all-namespaces", "--output=name"], "").await.ok().contains("kubemoor")
+    }
+}
+
+#[tokio::test]
+async fn one_node_has_one_replica_that_rolls_and_a_second_comes_with_room_on_the_control_plane() {
+    let bed = Bed::with_workloads().await;
+    let tagged = |tag| values(json!({"image": {"repository": REPOSITORY, "tag": tag}}));
+    bed.add(kubeadm("first")).await;
+    bed.add(new_node("reserved").taint("dedicated", "db", "NoSchedule")).await;
+    bed.add(new_node("windows").label("kubernetes.io/os", "windows")).await;
+    for (verb, tag) in [("install", "1"), ("upgrade", "2")] {
+        bed.helm(verb, &tagged(tag)).await;
+        bed.roll_out(1).await;
+        bed.placed("controller", &["first"]).await;
+    }
+    assert!(!bed.has_disruption_budget().await);
+
+    // The label's value makes no difference.
+    bed.add(kubeadm("second").label(CONTROL_PLANE, "true")).await;
+    for name in ["worker-1", "worker-2", "worker-3"] {
+        bed.add(NodeBuilder::new(name)).await;
+    }
+    bed.helm("upgrade", &tagged("2")).await;
+    bed.roll_out(2).await;
+    bed.placed("controller", &["first", "second"]).await;
+    assert!(bed.has_disruption_budget().await);
+
+    bed.helm("upgrade", &tagged("3")).await;
+    assert!(bed.roll_out(2).await >= 1, "both replicas were down at once");
+}
+
+#[tokio::test]
+async fn the_plain_manifests_roll_on_a_single_node_though_a_replica_has_no_room() {
+    let bed = Bed::with_workloads().await;
+    bed.add(kubeadm("first")).await;
+    let manifests = std::fs::read_to_string(in_checkout("deploy/proxmox-csi.yaml")).unwrap();
+    for repository in ["registry.example/old", "registry.example/new"] {
+        bed.apply(&manifests.replace(REPOSITORY, repository)).await;
+        bed.roll_out(1).await;
+        bed.placed("controller", &["Pending", "first"]).await;
+        for pod in bed.pods_of("controller").await {
+            assert_eq!(pod.spec.unwrap().containers[0].image, Some(format!("{repository}:{VERSION}")));
+        }
+    }
+}

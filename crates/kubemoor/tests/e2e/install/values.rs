@@ -1,0 +1,147 @@
+//! What the chart makes of its values, and which it refuses.
+
+use super::*;
+
+#[tokio::test]
+async fn a_mistake_is_refused_with_its_key_and_no_secret() {
+    let classes = |class: Value| json!({"csi": {"enabled": true, "storageClasses": [class]}});
+    let mistakes = [
+        (json!({"cloud": ""}), "set cloud to proxmox"),
+        (json!({"cloud": "aws"}), "cloud"),
+        (json!({"image": {}}), "set image.repository"),
+        (json!({"image": {"repository": "registry.example:5000/kubemoor:1"}}), "move it to image.tag"),
+        (json!({"existingConfigSecret": ""}), "give the cloud's configuration"),
+        (json!({"config": "hunter2", "existingConfigSecret": "mine"}), "give one or the other"),
+        (json!({"cloud": "hcloud", "config": "hunter2"}), "config.token"),
+        (json!({"cloud": "hcloud", "config": {"token": "hunter2", "netwrok": "a"}}), "only token, network"),
+        (json!({"cloud": "openstack", "config": {"password": "hunter2"}}), "the text of cloud.conf"),
+        (json!({"cloud": "hcloud", "csi": {"enabled": true}}), "the CSI driver is for Proxmox"),
+        (json!({"cloud": "several", "csi": {"enabled": true}}), "set csi.configKey"),
+        (json!({"csi": {"storageClasses": [{"name": "a", "storage": "b"}]}}), "need csi.enabled"),
+        (json!({"csi": {"enable": true}}), "enable"),
+        (json!({"replicaCount": 2}), "replicaCount"),
+        (classes(json!({"name": "fast"})), "storage"),
+        (classes(json!({"name": "fast", "storage": "zfs", "fstype": "btrfs"})), "fstype"),
+    ];
+    for (mistake, expected) in mistakes {
+        let Ran { code, err, .. } = helm(&["template", "kubemoor"], &values(mistake.clone()), None).await;
+        assert!(code != 0 && err.contains(expected) && !err.contains("hunter2"), "{mistake}: {err}");
+    }
+}
+
+#[tokio::test]
+async fn the_driver_brings_labels_for_foreign_nodes_and_no_storage_class() {
+    for enabled in [false, true] {
+        let objects = render(&values(json!({"csi": {"enabled": enabled}}))).await;
+        let controller =
+            objects.iter().find(|one| one["kind"] == "Deployment" && one["metadata"]["name"] == "kubemoor");
+        assert_eq!(controller.unwrap().to_string().contains("--label-foreign-nodes"), enabled);
+        assert_eq!(of_kind(&objects, "CSIDriver").len(), usize::from(enabled));
+        assert!(of_kind(&objects, "StorageClass").is_empty());
+    }
+}
+
+#[tokio::test]
+async fn only_the_node_plugin_is_root_or_privileged_and_no_role_reaches_a_secret() {
+    let objects =
+        render(&values(json!({"csi": {"enabled": true, "snapshots": true}, "metrics": {"enabled": true}})))
+            .await;
+    for deployment in of_kind(&objects, "Deployment") {
+        assert_eq!(deployment["spec"]["template"]["spec"]["securityContext"]["runAsNonRoot"], true);
+    }
+    let mut privileged = Vec::new();
+    for workload in [of_kind(&objects, "Deployment"), of_kind(&objects, "DaemonSet")].concat() {
+        for container in workload["spec"]["template"]["spec"]["containers"].as_array().unwrap() {
+            let context = &container["securityContext"];
+            assert_eq!(context["readOnlyRootFilesystem"], true, "{container}");
+            if context["allowPrivilegeEscalation"] != false
+                || context["capabilities"] != json!({"drop": ["ALL"]})
+            {
+                privileged.push(json!([workload["metadata"]["name"], container["name"]]));
+            }
+        }
+    }
+    assert_eq!(privileged, [json!(["kubemoor-csi-node", "driver"])]);
+
+    let roles = [of_kind(&objects, "ClusterRole"), of_kind(&objects, "Role")].concat();
+    assert_eq!(roles.len(), 5);
+    for rules in roles.iter().map(|role| role["rules"].to_string()) {
+        assert!(!["*", "secrets", "serviceaccounts"].iter().any(|word| rules.contains(word)), "{rules}");
+    }
+}
+
+#[tokio::test]
+async fn every_option_at_once_gives_objects_that_the_api_server_takes() {
+    let bed = Bed::start(Vec::new()).await;
+    let digest = format!("sha256:{}", "a".repeat(64));
+    let values = values(json!({
+        "config": {"clusters": [{"region": "lab"}]},
+        "configFiles": {"ca.pem": "a: \"b\"\n# c\n"},
+        "image": {"repository": "registry.example:5000/kubemoor", "tag": 7, "digest": digest},
+        "imagePullSecrets": [{"name": "pull"}],
+        "apiServer": "https://192.0.2.1:6443",
+        "clusterName": "a: b # c",
+        "clusterCIDR": "198.19.0.0/17,2001:db8::/56",
+        "extraArgs": ["--v=5"],
+        "env": {"NUMBER": 12345678, "ON": true, "KEPT": {"valueFrom": {"secretKeyRef": {"name": "a", "key": "b"}}}},
+        "replicas": 3,
+        "extraTolerations": [{"key": "dedicated", "operator": "Exists"}],
+        "podLabels": {"tier": 1},
+        "podAnnotations": {"note": "yes"},
+        "hostAliases": [{"ip": "192.0.2.2", "hostnames": ["pve.example"]}],
+        "extraVolumes": [{"name": "more", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "more", "mountPath": "/more"}],
+        "metrics": {"enabled": true, "dashboard": {"enabled": true}},
+        "csi": {
+            "enabled": true,
+            "snapshots": true,
+            "node": {"kubeletDir": "/var/lib/k0s/kubelet/"},
+            "storageClasses": [{
+                "name": "fast", "storage": "zfs", "fstype": "xfs", "default": true, "reclaimPolicy": "Retain",
+                "parameters": {"ssd": true, "diskIOPS": 2000000}, "mountOptions": ["noatime"], "labels": {"a": "b"},
+            }],
+            "volumeAttributesClasses": [{"name": "slow", "parameters": {"diskMBps": 50}}],
+        },
+    }));
+    helm(&["lint", "--strict"], &values, None).await.ok();
+    let objects = render(&values).await;
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+    bed.kubectl(
+        &["apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-"],
+        &list,
+    )
+    .await
+    .ok();
+
+    let parameters =
+        json!({"storage": "zfs", "csi.storage.k8s.io/fstype": "xfs", "ssd": "true", "diskIOPS": "2000000"});
+    assert_eq!(of_kind(&objects, "StorageClass")[0]["parameters"], parameters);
+    let expected = [
+        &format!("\"registry.example:5000/kubemoor:7@{digest}\""),
+        "\"registry.example:5000/kubemoor-csi-node:7\"",
+        "\"--cluster-name=a: b # c\"",
+        "\"12345678\"",
+        "-path=/var/lib/k0s/kubelet/plugins/csi.proxmox.sinextra.dev/csi.sock",
+    ];
+    for text in expected {
+        assert!(list.contains(text), "{text} is missing");
+    }
+}
+
+#[tokio::test]
+async fn node_groups_outlive_the_release() {
+    let bed = Bed::with_workloads().await;
+    bed.helm("install", &values(json!({}))).await;
+    bed.kubectl(&["wait", "--for=condition=Established", "crd/nodegroups.kubemoor.dev"], "").await.ok();
+    bed.group("db", json!({"selector": {"names": ["db-*"]}, "labels": {"role": "db"}})).await;
+
+    let mut uninstall = Command::new(tools::locate(Tool::Helm).unwrap());
+    uninstall.env_clear().env("HOME", bed.cluster.dir().path()).env("KUBECONFIG", bed.cluster.kubeconfig());
+    uninstall.args(["uninstall", "kubemoor", "--namespace", NAMESPACE]);
+    run(uninstall, "").await.ok();
+    let left =
+        bed.kubectl(&["get", "deployments,nodegroups", "--all-namespaces", "--output=name"], "").await.ok();
+    assert_eq!(left, "nodegroup.kubemoor.dev/db\n");
+    // The next release takes the definition over.
+    bed.helm("install", &values(json!({}))).await;
+}
