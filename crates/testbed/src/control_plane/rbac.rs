@@ -67,3 +67,26 @@ pub fn openstack_ccm() -> Vec<PolicyRule> {
         rule("", "persistentvolumes", &["*"]),
     ]
 }
+
+/// The controller's roles in the chart of the Proxmox CSI driver, which its sidecars share.
+pub fn proxmox_csi_controller() -> Vec<PolicyRule> {
+    const STORAGE: &str = "storage.k8s.io";
+    vec![
+        rule("", "persistentvolumes", &["get", "list", "watch", "create", "patch", "delete"]),
+        rule("", "persistentvolumeclaims", &["get", "list", "watch", "update"]),
+        rule("", "persistentvolumeclaims/status", &["patch"]),
+        rule("", "events", &["get", "list", "watch", "create", "update", "patch"]),
+        rule("", "nodes", READ),
+        rule(STORAGE, "storageclasses", READ),
+        rule(STORAGE, "csinodes", READ),
+        rule(STORAGE, "volumeattributesclasses", READ),
+        rule(STORAGE, "volumeattachments", &["get", "list", "watch", "patch"]),
+        rule(STORAGE, "volumeattachments/status", &["patch"]),
+        rule(
+            STORAGE,
+            "csistoragecapacities",
+            &["get", "list", "watch", "create", "update", "patch", "delete"],
+        ),
+        rule(LEASES_GROUP, "leases", &["get", "list", "watch", "create", "update", "delete"]),
+    ]
+}

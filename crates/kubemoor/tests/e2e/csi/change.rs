@@ -1,0 +1,76 @@
+use kubemoor_csi::proto::ListVolumesRequest;
+use kubemoor_sim::proxmox::TaskFault;
+use serde_json::json;
+
+use super::*;
+
+#[tokio::test]
+async fn a_volume_grows_at_once_if_attached_and_else_at_its_next_attach() {
+    let mut rig = Rig::start().await;
+    let volume = rig.volume("pvc-1", "storage=local-lvm").await;
+    rig.add_record("pvc-1", &volume, "Bound", json!({})).await;
+    assert!(!rig.publish(&volume, "vm-101").await.unwrap().contains_key("resizeRequired"));
+    rig.sim.edit(|pve| pve.task_faults.push(TaskFault::fail("resize", "out of space").times(1)));
+    refused(rig.expand(&volume, 2 * GIB).await, Code::ResourceExhausted, &["out of space"]);
+    for wanted in [2 * GIB - 1, 2 * GIB, GIB] {
+        assert_eq!(
+            (rig.expand(&volume, wanted).await.unwrap(), rig.size_on("pve-1", &volume)),
+            (2 * GIB, 2 * GIB)
+        );
+    }
+
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    assert_eq!(rig.expand(&volume, 3 * GIB).await.unwrap(), 3 * GIB);
+    rig.restart().await;
+    assert_eq!(rig.publish(&volume, "vm-102").await.unwrap()["resizeRequired"], "true");
+    assert_eq!(rig.size_on("pve-1", &volume), 3 * GIB);
+    refused(rig.expand(&bare("lab/pve-1/local-lvm/vm-9999-none"), GIB).await, Code::NotFound, &[]);
+}
+
+#[tokio::test]
+async fn attributes_apply_to_the_running_guest_and_survive_a_new_attach() {
+    let mut rig = Rig::start().await;
+    let mut request = order("pvc-1", "storage=ceph diskMBps=10", "pve-1");
+    request.mutable_parameters = map("diskIOPS=100");
+    let volume = rig.create(request).await.unwrap();
+    rig.add_record("a-static-name", &volume, "Bound", json!({})).await;
+    let options = |rig: &Rig, vmid| {
+        let drive = rig.drive(vmid, &volume);
+        ["backup", "iops_wr", "mbps_rd"].map(|key| drive.option(key).unwrap_or("-")).join(" ")
+    };
+    rig.publish(&volume, "vm-101").await.unwrap();
+    assert_eq!(options(&rig, 101), "0 100 10");
+    rig.modify(&volume, "diskIOPS=500 diskMBps=0").await.unwrap();
+    assert_eq!(options(&rig, 101), "0 500 -");
+    refused(rig.modify(&volume, "ssd=true").await, Code::InvalidArgument, &["\"ssd\""]);
+
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    rig.modify(&volume, "backup=true").await.unwrap();
+    rig.restart().await;
+    rig.publish(&volume, "vm-103").await.unwrap();
+    assert_eq!(options(&rig, 103), "1 500 -");
+}
+
+#[tokio::test]
+async fn volumes_are_listed_in_pages_under_the_handles_that_kubernetes_has() {
+    let rig = Rig::start().await;
+    rig.sim.edit(|pve| _ = pve.add_volume("pve-1", "ceph:vm-9999-of-another-cluster", 1 << 30));
+    rig.add_record("old", &bare("lab/pve-0/ceph/vm-9999-old"), "Bound", json!({})).await;
+    let (recorded, new) =
+        (rig.volume("pvc-1", "storage=ceph").await, rig.volume("pvc-2", "storage=ceph").await);
+    rig.add_record("pvc-1", &recorded, "Bound", json!({})).await;
+    let (mut ids, mut starting_token) = (Vec::new(), String::new());
+    for expected in [2, 1] {
+        let page = rig
+            .client()
+            .list_volumes(ListVolumesRequest { max_entries: 2, starting_token })
+            .await
+            .unwrap()
+            .into_inner();
+        assert_eq!(page.entries.len(), expected);
+        ids.extend(page.entries.into_iter().map(|entry| entry.volume.unwrap().volume_id));
+        starting_token = page.next_token;
+    }
+    assert_eq!(ids, [&*recorded.volume_id, &new.volume_id, "lab/pve-0/ceph/vm-9999-old"]);
+    assert_eq!(starting_token, "");
+}

@@ -1,0 +1,124 @@
+use kubemoor_csi::proto::volume_content_source::{SnapshotSource, Type, VolumeSource};
+use kubemoor_csi::proto::*;
+use kubemoor_sim::proxmox::{Content, TaskFault};
+use serde_json::json;
+
+use super::*;
+
+impl Rig {
+    async fn with_source() -> (Self, Volume) {
+        let rig = Self::on(cluster(), root_config).await;
+        let volume = rig.volume("pvc-1", "storage=local-lvm").await;
+        rig.sim.edit(|pve| _ = pve.volume_mut("pve-1", &disk(&volume)).unwrap().write("ledger"));
+        (rig, volume)
+    }
+
+    async fn snapshot(&self, name: &str, source: &Volume, class: &str) -> Result<Snapshot> {
+        let (name, source_volume_id) = (name.to_owned(), source.volume_id.clone());
+        let request =
+            CreateSnapshotRequest { name, source_volume_id, parameters: map(class), ..Default::default() };
+        Ok(self.client().create_snapshot(request).await?.into_inner().snapshot.unwrap())
+    }
+
+    async fn delete_snapshot(&self, id: &str) -> Result<()> {
+        let request = DeleteSnapshotRequest { snapshot_id: id.to_owned(), ..Default::default() };
+        self.client().delete_snapshot(request).await.map(drop)
+    }
+
+    fn is_whole(&self, handle: &str) -> bool {
+        let (host, id) = (handle.split('/').nth(1).unwrap(), disk(&bare(handle)));
+        self.sim.read(|pve| pve.volume(host, &id).unwrap().content == Content::Data("ledger".into()))
+    }
+}
+
+fn copy_of(source: Type, name: &str, class: &str, zone: &str) -> CreateVolumeRequest {
+    CreateVolumeRequest {
+        volume_content_source: Some(VolumeContentSource { r#type: Some(source) }),
+        ..order(name, class, zone)
+    }
+}
+
+fn restore(snapshot_id: &str) -> CreateVolumeRequest {
+    copy_of(
+        Type::Snapshot(SnapshotSource { snapshot_id: snapshot_id.to_owned() }),
+        "pvc-restored",
+        "storage=local-lvm",
+        "pve-1",
+    )
+}
+
+fn clone(source: &Volume, class: &str) -> CreateVolumeRequest {
+    copy_of(Type::Volume(VolumeSource { volume_id: source.volume_id.clone() }), "pvc-clone", class, "pve-2")
+}
+
+#[tokio::test]
+async fn snapshots_restores_and_clones_are_whole_copies() {
+    let (rig, source) = Rig::with_source().await;
+    let snapshot = rig.snapshot("snapshot-1", &source, "zone=pve-3").await.unwrap();
+    assert_eq!(
+        (&*snapshot.snapshot_id, snapshot.ready_to_use),
+        ("lab/pve-3/local-lvm/vm-9999-snapshot-1", true)
+    );
+    assert_eq!(rig.snapshot("snapshot-1", &source, "zone=pve-3").await.unwrap(), snapshot);
+    let restored = rig.create(restore(&snapshot.snapshot_id)).await.unwrap();
+    refused(rig.snapshot("snapshot-1", &restored, "").await, Code::AlreadyExists, &[]);
+
+    let mut larger = clone(&source, "storage=local-lvm");
+    larger.capacity_range.as_mut().unwrap().required_bytes = 2 * GIB;
+    let cloned = rig.create(larger).await.unwrap();
+    assert_eq!(rig.publish(&cloned, "vm-103").await.unwrap()["resizeRequired"], "true");
+    assert_eq!((cloned.capacity_bytes, rig.size_on("pve-2", &cloned)), (2 * GIB, 2 * GIB));
+    assert!(
+        [&snapshot.snapshot_id, &restored.volume_id, &cloned.volume_id].iter().all(|copy| rig.is_whole(copy))
+    );
+
+    rig.add_record("pvc-1", &source, "Released", json!({})).await;
+    refused(
+        rig.delete_snapshot(&source.volume_id).await,
+        Code::FailedPrecondition,
+        &["PersistentVolume pvc-1"],
+    );
+    rig.delete_snapshot(&snapshot.snapshot_id).await.unwrap();
+    refused(rig.create(restore(&snapshot.snapshot_id)).await, Code::NotFound, &[]);
+    assert_eq!(rig.disks(), [&source, &restored, &cloned].map(disk));
+}
+
+#[tokio::test]
+async fn a_copy_that_fails_half_way_is_never_ready_even_across_a_restart() {
+    let (mut rig, source) = Rig::with_source().await;
+    rig.sim.edit(|pve| pve.task_faults.push(TaskFault::kill("imgcopy").times(2)));
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::Internal, &["failed", "untouched"]);
+    refused(rig.create(clone(&source, "storage=local-lvm")).await, Code::Internal, &["failed"]);
+    assert_eq!(rig.disks(), [disk(&source)]);
+
+    rig.sim
+        .edit(|pve| pve.task_faults = vec![TaskFault::hold("imgcopy"), TaskFault::kill("imgcopy").times(1)]);
+    let snapshot = rig.snapshot("snapshot-1", &source, "").await.unwrap();
+    assert!(!snapshot.ready_to_use);
+    refused(rig.delete(&source).await, Code::Aborted, &["being copied"]);
+    rig.restart().await;
+    assert!(!rig.snapshot("snapshot-1", &source, "").await.unwrap().ready_to_use);
+    refused(rig.delete_snapshot(&snapshot.snapshot_id).await, Code::Aborted, &[]);
+
+    // It dies with nobody watching, and leaves a disk of full size.
+    rig.sim.edit(|pve| pve.release_tasks());
+    assert!(!rig.is_whole(&snapshot.snapshot_id));
+    refused(rig.create(restore(&snapshot.snapshot_id)).await, Code::Aborted, &["not finished"]);
+    assert!(rig.snapshot("snapshot-1", &source, "").await.unwrap().ready_to_use);
+    assert!(rig.is_whole(&snapshot.snapshot_id) && rig.is_whole(&source.volume_id));
+    assert_eq!(rig.disks().len(), 2);
+}
+
+#[tokio::test]
+async fn a_copy_that_proxmox_cannot_make_is_refused_before_it_begins() {
+    let (rig, source) = Rig::with_source().await;
+    let shared = rig.volume("pvc-2", "storage=nfs").await;
+    refused(rig.snapshot("snapshot-1", &shared, "").await, Code::InvalidArgument, &["shared storage"]);
+    refused(rig.create(clone(&shared, "storage=nfs")).await, Code::InvalidArgument, &["shared storage"]);
+    refused(rig.create(clone(&source, "storage=zfs")).await, Code::InvalidArgument, &["source's storage"]);
+    refused(rig.snapshot("snapshot-1", &source, "zone=../x").await, Code::InvalidArgument, &["pve-1, pve-2"]);
+    refused(rig.snapshot("snapshot-1", &source, "zoen=pve-1").await, Code::InvalidArgument, &["zoen"]);
+    rig.bed.write("config", &rig.sim.cloud_config());
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::PermissionDenied, &["root@pam"]);
+    assert_eq!(rig.disks().len(), 2);
+}

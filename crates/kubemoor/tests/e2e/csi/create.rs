@@ -1,0 +1,199 @@
+use kubemoor_csi::proto::Volume;
+use kubemoor_csi::proto::volume_capability::access_mode::Mode;
+use kubemoor_sim::Fault;
+use kubemoor_sim::proxmox::{Acl, Storage};
+use serde_json::json;
+
+use super::*;
+use crate::bed::{REGION, ZONE};
+use crate::proxmox::in_service;
+
+/// Each term's values but the region's.
+fn terms(volume: &Volume) -> Vec<String> {
+    let term = |segments: &Map| {
+        assert_eq!(segments[REGION], "lab");
+        let rest = segments.iter().filter(|(key, _)| *key != REGION);
+        rest.map(|(key, value)| format!("{}={value}", key.rsplit('/').next().unwrap())).collect()
+    };
+    volume.accessible_topology.iter().map(|topology| term(&topology.segments)).collect()
+}
+
+#[tokio::test]
+async fn each_kind_of_storage_gives_the_go_driver_s_handle_and_affinity_however_often_it_is_asked() {
+    let rig = Rig::start().await;
+    rig.sim.edit(|pve| {
+        pve.storages.insert("san".into(), Storage::images("lvm").shared().on(&["pve-1", "pve-2"]))
+    });
+    let cases: [(_, _, _, &[&str]); 6] = [
+        (
+            "storage=local-lvm storageFormat=qcow2",
+            "pve-2",
+            "lab/pve-2/local-lvm/vm-9999-pvc-0",
+            &["zone=pve-2"],
+        ),
+        ("storage=files", "pve-1", "lab/pve-1/files/9999/vm-9999-pvc-1.raw", &["zone=pve-1"]),
+        ("storage=nfs storageFormat=qcow2", "pve-1", "lab//nfs/9999/vm-9999-pvc-2.qcow2", &[""]),
+        ("storage=ceph", "", "lab//ceph/vm-9999-pvc-3", &[""]),
+        ("storage=ceph", "some-ha-group", "lab//ceph/vm-9999-pvc-4", &[""]),
+        ("storage=san", "pve-2", "lab//san/vm-9999-pvc-5", &["zone=pve-1", "zone=pve-2"]),
+    ];
+    for (number, (class, zone, handle, affinity)) in cases.into_iter().enumerate() {
+        let request = order(&format!("pvc-{number}"), class, zone);
+        let volume = rig.create(request.clone()).await.unwrap();
+        assert_eq!((&*volume.volume_id, volume.capacity_bytes), (handle, GIB));
+        assert_eq!(terms(&volume), affinity);
+        assert_eq!(rig.create(request).await.unwrap(), volume);
+    }
+    assert_eq!(rig.disks().len(), 6);
+
+    let mut larger = order("pvc-3", "storage=ceph", "");
+    larger.capacity_range.as_mut().unwrap().required_bytes += 1;
+    refused(rig.create(larger).await, Code::AlreadyExists, &["exists already"]);
+
+    rig.sim.inject(Fault::lost_answer().method("POST").times(1));
+    refused(rig.create(order("pvc-lost", "storage=zfs", "pve-1")).await, Code::Unavailable, &[]);
+    rig.volume("pvc-lost", "storage=zfs").await;
+    assert_eq!(rig.disks().len(), 7);
+
+    rig.bed.write("config", &format!("{}features:\n  controllerVmID: 7000\n", rig.sim.cloud_config()));
+    assert_eq!(disk(&rig.volume("pvc-owned", "storage=zfs").await), "zfs:vm-7000-pvc-owned");
+    rig.bed.write("config", "clusters: [");
+    assert_eq!(disk(&rig.volume("pvc-owned", "storage=zfs").await), "zfs:vm-7000-pvc-owned");
+}
+
+#[tokio::test]
+async fn a_storage_that_does_not_exist_is_an_error_and_an_event_that_lists_those_that_do() {
+    let rig = Rig::start().await;
+    rig.add_class("proxmox-data", "storage=data").await;
+    rig.add_class("sound", "storage=zfs").await;
+    rig.add_claim("db", "proxmox-data", json!({})).await;
+    rig.add_claim("other", "sound", json!({})).await;
+    let words = ["storage \"data\" does not exist", "ceph, files, local-lvm, nfs, zfs"];
+    refused(rig.create(order("pvc-1", "storage=data", "pve-1")).await, Code::InvalidArgument, &words);
+    for zone in ["pve-1", "pve-2"] {
+        refused(rig.capacity("storage=data", zone).await, Code::InvalidArgument, &words);
+    }
+    for (object, count) in [("proxmox-data", 1), ("db", 1), ("sound", 0), ("other", 0)] {
+        let events = rig.bed.events(object, "StorageNotFound").await;
+        assert_eq!(
+            events.iter().filter(|event| event.contains(words[1])).count(),
+            count,
+            "{object}: {events:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_capacity_of_zero_has_an_event_unless_the_storage_is_meant_for_other_hosts() {
+    let rig = Rig::start().await;
+    rig.add_class("fast", "storage=zfs").await;
+    let edit = |change: fn(&mut Storage)| rig.sim.edit(|pve| change(pve.storages.get_mut("zfs").unwrap()));
+    edit(|zfs| (zfs.total_bytes, zfs.used_bytes, zfs.hosts) = (10 << 30, 0, vec!["pve-1".into()]));
+    assert_eq!(rig.capacity("storage=zfs", "pve-1").await.unwrap(), 10 * GIB);
+    assert_eq!(rig.capacity("storage=zfs", "pve-2").await.unwrap(), 0);
+    refused(rig.create(order("pvc-1", "storage=zfs", "pve-2")).await, Code::ResourceExhausted, &["pve-1"]);
+    assert_eq!(rig.bed.events("fast", "StorageUnusable").await, [""; 0]);
+
+    let faults: [(fn(&mut Storage), _, _); 3] = [
+        (|zfs| zfs.used_bytes = zfs.total_bytes, "StorageFull", "it is full"),
+        (|zfs| zfs.activates = false, "StorageUnusable", "inactive"),
+        (|zfs| zfs.disabled = true, "StorageUnusable", "disabled"),
+    ];
+    for (fault, reason, word) in faults {
+        edit(fault);
+        assert_eq!(rig.capacity("storage=zfs", "pve-1").await.unwrap(), 0);
+        assert!(rig.bed.events("fast", reason).await.iter().any(|event| event.contains(word)), "{word}");
+        refused(
+            rig.create(order("pvc-1", "storage=zfs", "pve-1")).await,
+            Code::ResourceExhausted,
+            &["Fix: "],
+        );
+    }
+    rig.sim.edit(|pve| pve.set_acl(Acl::controller()));
+    refused(rig.capacity("storage=zfs", "pve-1").await, Code::PermissionDenied, &["Datastore.Audit"]);
+    rig.bed.event("fast", "StorageForbidden").await;
+}
+
+#[tokio::test]
+async fn what_cannot_work_is_refused_before_a_disk_exists() {
+    let rig = Rig::start().await;
+    rig.sim.edit(|pve| pve.storages.insert("smb".into(), Storage::images("cifs")));
+    for (class, word) in [
+        ("storage=zfs sdd=true", "did you mean \"ssd\""),
+        ("storage=zfs cache=none,file=/dev/sda", "writeback"),
+        ("storage=../zfs", "storage ID"),
+        ("storage=smb", "cifs"),
+        ("storage=ceph replicate=true replicateZones=pve-1,pve-2", "only ZFS"),
+        ("storage=zfs replicate=true replicateZones=pve-1,pve-9", "pve-9"),
+    ] {
+        refused(rig.create(order("pvc-1", class, "pve-1")).await, Code::InvalidArgument, &[word]);
+    }
+    refused(
+        rig.create(order("pvc-1", "storage=local", "pve-1")).await,
+        Code::FailedPrecondition,
+        &["images"],
+    );
+    let mut shared = order("pvc-1", "storage=ceph", "pve-1");
+    shared.volume_capabilities.push(capability(Mode::MultiNodeMultiWriter));
+    refused(rig.create(shared).await, Code::InvalidArgument, &["ReadWriteOnce"]);
+    assert_eq!(rig.sim.calls().writes, 0);
+}
+
+#[tokio::test]
+async fn no_name_or_handle_reaches_another_disk_path_or_option() {
+    let rig = Rig::start().await;
+    rig.sim.edit(|pve| _ = pve.add_volume("pve-1", "files:100/vm-100-disk-0.raw", 1 << 30));
+    for handle in [
+        "lab/pve-1/files/9999/../100/vm-100-disk-0.raw",
+        "lab/pve-1/zfs/../../files/content/100/vm-100-disk-0.raw",
+        "lab/pve-1/files/100/vm-100-disk-0.raw,backup=1",
+        "lab/pve-1/files/100/vm-100-disk-0.raw ",
+        "lab/../files/100%2Fvm-100-disk-0.raw",
+    ] {
+        refused(rig.publish(&bare(handle), "vm-101").await, Code::NotFound, &["no volume handle"]);
+        rig.delete(&bare(handle)).await.unwrap();
+    }
+    assert_eq!(rig.sim.calls().total, 0);
+
+    for name in ["../100/vm-100-disk-0", "a,backup=1", "a b", &"n".repeat(128)] {
+        let mut volume = rig.volume(name, "storage=files").await;
+        assert!(disk(&volume).starts_with("files:9999/vm-9999-x"), "{volume:?}");
+        volume.volume_context.extend(map("cache=none,ro=1 diskIOPS=1,ro=1"));
+        rig.publish(&volume, "vm-101").await.unwrap();
+        assert_eq!(rig.drive(101, &volume).option("ro"), None);
+    }
+    assert_eq!(rig.disks().len(), 5);
+}
+
+#[tokio::test]
+async fn in_an_ha_group_a_local_volume_is_made_on_the_chosen_node_s_host_and_tied_to_it() {
+    let bed = crate::bed::Bed::start(kubemoor_testbed::rbac::proxmox_csi_controller()).await;
+    let rig = Rig::without_nodes(bed, cluster(), |sim| {
+        format!("{}features:\n  ha_group: true\n", sim.cloud_config())
+    })
+    .await;
+    rig.bed.add(node(101).label(ZONE, "rack-a")).await;
+    rig.bed.add(node(103).label(ZONE, "rack-a")).await;
+    rig.bed.add(in_service(102).label(REGION, "lab").label(ZONE, "rack-b")).await;
+
+    let uid = rig.add_claim("db", "fast", json!({ "volume.kubernetes.io/selected-node": "vm-103" })).await;
+    let volume = rig.create(order(&format!("pvc-{uid}"), "storage=zfs", "rack-a")).await.unwrap();
+    assert_eq!(
+        (terms(&volume), volume.volume_id.split('/').nth(1)),
+        (vec!["host=pve-2".into()], Some("pve-2"))
+    );
+    rig.publish(&volume, "vm-103").await.unwrap();
+    assert!(rig.capacity("storage=zfs", "rack-a").await.unwrap() > 0);
+
+    // With no Node chosen it goes where there is most room, and is found there again.
+    let unplaced = rig.create(order("pvc-any", "storage=zfs", "rack-a")).await.unwrap();
+    rig.sim.edit(|pve| _ = pve.add_volume("pve-1", "zfs:vm-100-disk-0", 8 << 30));
+    assert_eq!(rig.create(order("pvc-any", "storage=zfs", "rack-a")).await.unwrap(), unplaced);
+    assert_eq!(terms(&unplaced), ["host=pve-1"]);
+
+    refused(
+        rig.create(order("pvc-b", "storage=zfs", "rack-b")).await,
+        Code::FailedPrecondition,
+        &["kubemoor.dev/host"],
+    );
+}

@@ -1,0 +1,103 @@
+use kubemoor_sim::proxmox::{Acl, HostState};
+use kubemoor_testbed::fixtures::NodeBuilder;
+
+use super::*;
+use crate::proxmox::{uuid, vm};
+
+async fn attached(rig: &Rig, name: &str, node_id: &str) -> kubemoor_csi::proto::Volume {
+    let volume = rig.volume(name, "storage=ceph").await;
+    rig.publish(&volume, node_id).await.unwrap();
+    volume
+}
+
+#[tokio::test]
+async fn until_the_guest_lets_go_every_detach_fails_and_no_other_vm_gets_the_disk() {
+    let mut rig = Rig::start().await;
+    let volume = attached(&rig, "pvc-1", "vm-101").await;
+    rig.sim.edit(|pve| pve.vm(101).fail_unplug());
+    for _ in 0..2 {
+        refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &["still busy", "stop the VM"]);
+        refused(rig.publish(&volume, "vm-103").await, Code::FailedPrecondition, &["VM 101", "not let go"]);
+        refused(rig.delete(&volume).await, Code::FailedPrecondition, &["VM 101"]);
+        rig.restart().await;
+    }
+    rig.sim.edit(|pve| pve.vm(101).let_go());
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    rig.publish(&volume, "vm-103").await.unwrap();
+
+    // With hot-plug off, Proxmox reports success and the guest keeps the disk.
+    rig.sim.edit(|pve| pve.vm(103).config.insert("hotplug".into(), "0".into()));
+    refused(rig.unpublish(&volume, "vm-103").await, Code::FailedPrecondition, &["--hotplug"]);
+    refused(rig.publish(&volume, "vm-101").await, Code::FailedPrecondition, &["VM 103"]);
+    rig.publish(&volume, "vm-103").await.unwrap();
+    rig.sim.edit(|pve| pve.vm(103).reboot());
+    assert_eq!(rig.guests(&volume), [103]);
+}
+
+#[tokio::test]
+async fn a_locked_vm_is_waited_for_a_moved_one_is_found_and_a_missing_one_needs_proof() {
+    let mut rig = Rig::start().await;
+    let (volume, other) =
+        (attached(&rig, "pvc-1", "vm-101").await, rig.volume("pvc-2", "storage=ceph").await);
+    rig.sim.edit(|pve| pve.vm(101).lock = Some("backup".into()));
+    refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &["locked (backup)"]);
+    refused(rig.publish(&other, "vm-101").await, Code::Unavailable, &["locked (backup)"]);
+    rig.sim.edit(|pve| {
+        pve.vm(101).lock = None;
+        pve.migrate_vm(101, "pve-3").unwrap();
+    });
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    assert_eq!(rig.guests(&volume), [0; 0]);
+
+    rig.publish(&volume, "vm-101").await.unwrap();
+    let set_host = |state| rig.sim.edit(|pve| pve.hosts.get_mut("pve-3").unwrap().state = state);
+    set_host(HostState::offline());
+    refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &["pve-3 is offline"]);
+    refused(rig.publish(&volume, "vm-102").await, Code::FailedPrecondition, &["VM 101"]);
+    set_host(HostState::Online);
+
+    rig.restart().await;
+    let storage = ["Datastore.Allocate", "Datastore.Audit"];
+    rig.sim.edit(|pve| pve.set_acl(Acl::only_vms([102]).grant("/storage", &storage)));
+    refused(rig.unpublish(&volume, "vm-101").await, Code::PermissionDenied, &["VM.Audit on /vms/101"]);
+    rig.sim.edit(|pve| {
+        pve.destroy_vm(101);
+        pve.vm_list_available = false;
+    });
+    refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &[]);
+    rig.sim.edit(|pve| pve.vm_list_available = true);
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+}
+
+#[tokio::test]
+async fn the_disk_of_a_deleted_node_is_found_and_detached_but_not_from_another_node() {
+    let mut pve = cluster();
+    pve.vms.extend([110, 111].map(|vmid| (vmid, vm(vmid))));
+    let mut rig = Rig::on(pve, kubemoor_sim::ProxmoxSim::cloud_config).await;
+    rig.bed.add(NodeBuilder::new("unlike-its-vm").system_uuid(uuid(110))).await;
+    let volume = attached(&rig, "pvc-1", "unlike-its-vm").await;
+    rig.bed.nodes.delete("unlike-its-vm", &Default::default()).await.unwrap();
+    rig.restart().await;
+    rig.sim.edit(|pve| pve.vm(110).fail_unplug());
+    refused(rig.unpublish(&volume, "unlike-its-vm").await, Code::Unavailable, &["VM 110"]);
+    rig.sim.edit(|pve| pve.vm(110).let_go());
+    rig.unpublish(&volume, "unlike-its-vm").await.unwrap();
+    assert_eq!(rig.guests(&volume), [0; 0]);
+
+    rig.publish(&volume, "vm-101").await.unwrap();
+    for stale in ["unlike-its-vm", "unlike-its-vm/101", "vm-102"] {
+        rig.unpublish(&volume, stale).await.unwrap();
+        assert_eq!(rig.guests(&volume), [101], "{stale}");
+    }
+
+    // The Node is made anew on another VM, while the old one lives on.
+    rig.bed.nodes.delete("vm-101", &Default::default()).await.unwrap();
+    rig.bed.add(NodeBuilder::new("vm-101").system_uuid(uuid(111))).await;
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    assert_eq!(rig.guests(&volume), [0; 0]);
+
+    rig.publish(&volume, "vm-103").await.unwrap();
+    rig.unpublish(&volume, "").await.unwrap();
+    assert_eq!(rig.guests(&volume), [0; 0]);
+}

@@ -1,0 +1,73 @@
+//! The Kubernetes objects around a volume.
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use kubemoor_csi::proto::Volume;
+use kubemoor_proxmox::CSI_DRIVER;
+use serde_json::{Value, json};
+
+use super::{Rig, map};
+use crate::bed::{REGION, ZONE};
+
+pub async fn create<K>(api: Api<K>, object: Value) -> K
+where
+    K: Clone + std::fmt::Debug + serde::Serialize + serde::de::DeserializeOwned,
+{
+    api.create(&Default::default(), &serde_json::from_value(object).unwrap()).await.unwrap()
+}
+
+impl Rig {
+    pub fn volumes(&self) -> Api<PersistentVolume> {
+        Api::all(self.bed.cluster.client())
+    }
+
+    pub fn claims(&self) -> Api<PersistentVolumeClaim> {
+        Api::default_namespaced(self.bed.cluster.client())
+    }
+
+    pub async fn add_class(&self, name: &str, parameters: &str) {
+        let class = json!({
+            "metadata": { "name": name },
+            "provisioner": CSI_DRIVER,
+            "parameters": map(parameters),
+            "volumeBindingMode": "WaitForFirstConsumer",
+        });
+        create(Api::<StorageClass>::all(self.bed.cluster.client()), class).await;
+    }
+
+    /// Returns its UID.
+    pub async fn add_claim(&self, name: &str, class: &str, annotations: Value) -> String {
+        let spec = json!({
+            "storageClassName": class,
+            "accessModes": ["ReadWriteOnce"],
+            "resources": { "requests": { "storage": "1Gi" } },
+        });
+        let claim = json!({ "metadata": { "name": name, "annotations": annotations }, "spec": spec });
+        create(self.claims(), claim).await.metadata.uid.unwrap()
+    }
+
+    pub async fn add_record(&self, name: &str, volume: &Volume, phase: &str, annotations: Value) {
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": { "storage": "1Gi" },
+            "csi": { "driver": CSI_DRIVER, "volumeHandle": volume.volume_id, "volumeAttributes": volume.volume_context },
+        });
+        create(
+            self.volumes(),
+            json!({ "metadata": { "name": name, "annotations": annotations }, "spec": spec }),
+        )
+        .await;
+        let status = Patch::Merge(json!({ "status": { "phase": phase } }));
+        self.volumes().patch_status(name, &PatchParams::default(), &status).await.unwrap();
+    }
+
+    /// As the kubelet does for the node plugin.
+    pub async fn register(&self, node_id: &str) {
+        let driver = json!({ "name": CSI_DRIVER, "nodeID": node_id, "topologyKeys": [REGION, ZONE] });
+        let node =
+            json!({ "metadata": { "name": node_id.split('/').next() }, "spec": { "drivers": [driver] } });
+        create(Api::<CSINode>::all(self.bed.cluster.client()), node).await;
+    }
+}
