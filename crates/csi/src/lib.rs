@@ -4,6 +4,7 @@ pub mod busy;
 pub mod capability;
 pub mod controller;
 mod identity;
+pub mod moves;
 pub mod node;
 pub mod server;
 

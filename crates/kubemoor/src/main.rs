@@ -8,6 +8,7 @@ mod logging;
 mod output;
 mod providers;
 mod run;
+mod volume;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
         Command::Explain(args) => inquiry::explain(&args),
         Command::Plan(args) => inquiry::plan(&args),
         Command::Completions { shell } => output::print(&cli::completions(shell)),
+        Command::Volume(args) => volume::main(&args),
         Command::Crds => output::print(kubemoor_cluster::CRDS),
         Command::Import(Import::Kops(args)) => import::kops(&args),
     }

@@ -15,7 +15,7 @@ impl Driver {
     ) -> Result<ControllerPublishVolumeResponse> {
         let (region, handle) = self.resolve(&request.volume_id)?;
         let (node, overrides) =
-            tokio::try_join!(self.directory.addressee(&request.node_id), self.records.overrides(&handle))?;
+            tokio::try_join!(self.directory.addressee(&request.node_id), self.records.for_attach(&handle))?;
         let mut context = request.volume_context.clone();
         context.extend(self.backs_up_all.then(|| ("backup".to_owned(), "1".to_owned())));
         context.extend(overrides);

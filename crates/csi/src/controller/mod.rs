@@ -22,7 +22,7 @@ use tonic::{Code, Response, Status};
 use self::directory::Directory;
 use self::notices::Notices;
 use self::records::Records;
-pub use self::records::{ATTRIBUTES, LIFECYCLE};
+pub(crate) use self::records::{LIFECYCLE, means_keep};
 pub use self::source::RegionSource;
 use crate::busy::Busy;
 use crate::capability::Unsupported;

@@ -6,17 +6,22 @@ use std::sync::Mutex;
 use kubemoor_cluster::{Cluster, Objects};
 use kubemoor_core::label;
 use kubemoor_proxmox::CSI_DRIVER;
-use kubemoor_proxmox::volumes::{Context, Handle, Result};
+use kubemoor_proxmox::volumes::{Context, Handle, Result, VolumeError};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::directory::{Metadata, cannot};
 use super::lock;
+use crate::moves::{BEING_COPIED, JOB, copying_command};
 
 /// With the value `keep`, deleting the PersistentVolume leaves its disk.
 pub const LIFECYCLE: &str = "csi.proxmox.sinextra.dev/lifecycle";
 /// A JSON object of volume context keys. They override the PersistentVolume's own, which cannot be changed.
-pub const ATTRIBUTES: &str = "kubemoor.dev/volume-attributes";
+const ATTRIBUTES: &str = "kubemoor.dev/volume-attributes";
+
+pub fn means_keep(lifecycle: &str) -> bool {
+    lifecycle.trim().eq_ignore_ascii_case("keep")
+}
 
 pub(super) struct Records {
     cluster: Cluster,
@@ -63,10 +68,7 @@ impl Record {
     }
 
     pub fn is_kept(&self) -> bool {
-        self.metadata
-            .annotations
-            .get(LIFECYCLE)
-            .is_some_and(|value| value.trim().eq_ignore_ascii_case("keep"))
+        self.metadata.annotations.get(LIFECYCLE).is_some_and(|value| means_keep(value))
     }
 
     pub fn is_bound(&self) -> bool {
@@ -114,12 +116,18 @@ impl Records {
         Ok(self.all().await?.into_iter().filter(is_it).max_by_key(Record::is_bound))
     }
 
-    /// What has been changed since the volume was made.
-    pub async fn overrides(&self, handle: &Handle) -> Result<Context> {
-        Ok(match self.of(handle).await? {
-            Some(record) => record.overrides(),
-            None => lock(&self.unrecorded).get(&handle.to_string()).cloned().unwrap_or_default(),
-        })
+    /// What has been changed since the volume was made. Fails while it must not be attached.
+    pub async fn for_attach(&self, handle: &Handle) -> Result<Context> {
+        let Some(record) = self.of(handle).await? else {
+            return Ok(lock(&self.unrecorded).get(&handle.to_string()).cloned().unwrap_or_default());
+        };
+        match record.metadata.annotations.get(JOB).and_then(|job| copying_command(job)) {
+            Some(command) => Err(VolumeError::blocked(
+                format!("{handle} {BEING_COPIED}, and what is written to it now would be lost"),
+                format!("if that has stopped, run `{command}` again, to finish it or with --abort"),
+            )),
+            None => Ok(record.overrides()),
+        }
     }
 
     /// Keeps `change` for later attaches. `record` is what [`Self::of`] gave.

@@ -36,8 +36,11 @@ impl Driver {
             let cause = format!("snapshot {:?} is one of {}", request.name, other.source);
             return Err(VolumeError::new(Refusal::Conflict, cause, "use another name"));
         }
-        let at = earlier.map_or_else(SystemTime::now, |earlier| earlier.at);
-        let copy = region.snapshot(&source, &request.name, target_host(&request.parameters)?).await?;
+        let at = earlier.as_ref().map_or_else(SystemTime::now, |earlier| earlier.at);
+        // A replicated source may have moved since the copy began.
+        let host = target_host(&request.parameters)?
+            .or(earlier.as_ref().and_then(|taken| taken.handle.host.as_deref()));
+        let copy = region.snapshot(&source, &request.name, host).await?;
         lock(&self.snapshots).insert(request.name.clone(), Taken { source, handle: copy.handle.clone(), at });
         let (size, ready_to_use) = match &copy.progress {
             Progress::Done(disk) => (disk.size, true),

@@ -5,6 +5,8 @@ mod gather;
 mod inherit;
 mod terminal;
 
+pub use self::terminal::Progress;
+
 use std::process::ExitCode;
 
 use kubemoor_doctor::Report;

@@ -10,7 +10,7 @@ use kubemoor_core::cloud::CloudError;
 use tokio::time::Instant;
 
 use super::disks::not_found;
-use super::handle::{disk_name, fingerprint, is_plain, stem_for};
+use super::handle::{disk_name, fingerprint, stem_for};
 use super::layout::{Layout, Storage};
 use super::ledger::lock;
 use super::{Disk, Handle, Refusal, Region, Result, VolumeError};
@@ -69,6 +69,16 @@ pub(super) fn can_copy(
     Ok(())
 }
 
+fn check_host(storage: &Storage, host: &str) -> Result<()> {
+    match storage.is_on(host) {
+        true => Ok(()),
+        false => Err(VolumeError::invalid(
+            format!("{host:?} is no host with storage {:?}", storage.id),
+            format!("choose among {}", storage.hosts.join(", ")),
+        )),
+    }
+}
+
 fn flag_of(storage: &Storage, target: &Handle) -> Option<Handle> {
     let stem = format!("unfinished-{}", fingerprint(&target.volume_id()));
     Some(Handle { disk: disk_name(target.owner()?, &stem, storage.format(false)), ..target.clone() })
@@ -81,11 +91,7 @@ impl Region {
         let storage = self.storage(&layout, &source.storage).await?;
         let source = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
         can_copy(self, &storage, &source.handle, None)?;
-        if let Some(host) = host.filter(|host| !is_plain(host) || !storage.is_on(host)) {
-            let cause =
-                format!("the VolumeSnapshotClass's zone {host:?} is no host with storage {:?}", storage.id);
-            return Err(VolumeError::invalid(cause, format!("choose among {}", storage.hosts.join(", "))));
-        }
+        host.map_or(Ok(()), |host| check_host(&storage, host))?;
         let disk = disk_name(self.owner, &stem_for(name), storage.format(false));
         let handle = Handle { disk, ..source.handle.on(host.or(Some(source.host()))) };
         if handle == source.handle {
@@ -97,6 +103,27 @@ impl Region {
         }
         let progress = self.copy_within(&layout, &storage, &source, &handle).await?;
         Ok(Snapshot { handle, source_size: source.size, progress })
+    }
+
+    /// Where `source` would be on `host`, if it can be copied there and nothing is in the way.
+    pub async fn move_target(&self, source: &Handle, host: &str) -> Result<Handle> {
+        let layout = self.ledger.layout(Instant::now()).await?;
+        let storage = self.storage(&layout, &source.storage).await?;
+        if storage.is_shared || source.host.is_none() {
+            let cause = format!("{source} is shared or replicated, and so follows its pod");
+            return Err(VolumeError::invalid(cause, "move the pod"));
+        }
+        can_copy(self, &storage, source, None)?;
+        check_host(&storage, host)?;
+        self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
+        let target = source.on(Some(host));
+        match self.with_flag(&layout, &storage, &target).await? {
+            (Some(_), None) => Err(VolumeError::blocked(
+                format!("{target} exists already"),
+                format!("if it is left over, run on {host}: pvesm free {}", target.volume_id()),
+            )),
+            _ => Ok(target),
+        }
     }
 
     /// Takes a copy one step further. A disk that is at `target` already, with no flag, counts as the copy.

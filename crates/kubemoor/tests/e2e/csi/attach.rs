@@ -158,10 +158,7 @@ async fn a_disk_that_a_restore_dropped_is_no_longer_listed_and_is_attached_again
     rig.add_record("pvc-1", &volume, "Bound", json!({})).await;
     rig.publish(&volume, "vm-101/101").await.unwrap();
     assert_eq!(rig.listed_on(&volume).await, ["vm-101/101"]);
-    rig.sim.edit(|pve| {
-        pve.restore_from_backup(101);
-        pve.vm(101).power = Power::Running;
-    });
+    rig.sim.edit(|pve| pve.restore_from_backup(101));
     assert_eq!(rig.listed_on(&volume).await, [""; 0]);
     rig.publish(&volume, "vm-101/101").await.unwrap();
     assert_eq!(rig.guests(&volume), [101]);

@@ -6,9 +6,11 @@ mod copies;
 mod create;
 mod delete;
 mod detach;
+mod moves;
 mod objects;
 mod replication;
 mod rig;
+mod sidecars;
 
 pub use self::objects::*;
 pub use self::rig::*;

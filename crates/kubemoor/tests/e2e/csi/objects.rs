@@ -9,13 +9,25 @@ use kubemoor_proxmox::CSI_DRIVER;
 use serde_json::{Value, json};
 
 use super::{Rig, map};
-use crate::bed::{REGION, ZONE};
+use crate::bed::{Bed, REGION, ZONE};
+use kubemoor_testbed::tools::{self, Tool};
+use kubemoor_testbed::{Process, Program};
 
 pub async fn create<K>(api: Api<K>, object: Value) -> K
 where
     K: Clone + std::fmt::Debug + serde::Serialize + serde::de::DeserializeOwned,
 {
     api.create(&Default::default(), &serde_json::from_value(object).unwrap()).await.unwrap()
+}
+
+/// No kubelet runs it, so it goes at once when deleted.
+pub fn pod_with(name: &str, claim: &str) -> Value {
+    let spec = json!({
+        "terminationGracePeriodSeconds": 0,
+        "containers": [{ "name": "main", "image": "none", "volumeMounts": [{ "name": "data", "mountPath": "/data" }] }],
+        "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": claim } }],
+    });
+    json!({ "metadata": { "name": name }, "spec": spec })
 }
 
 impl Rig {
@@ -44,7 +56,8 @@ impl Rig {
             "accessModes": ["ReadWriteOnce"],
             "resources": { "requests": { "storage": "1Gi" } },
         });
-        let claim = json!({ "metadata": { "name": name, "annotations": annotations }, "spec": spec });
+        let metadata = json!({ "name": name, "annotations": annotations, "finalizers": ["kubernetes.io/pvc-protection"] });
+        let claim = json!({ "metadata": metadata, "spec": spec });
         create(self.claims(), claim).await.metadata.uid.unwrap()
     }
 
@@ -70,4 +83,15 @@ impl Rig {
             json!({ "metadata": { "name": node_id.split('/').next() }, "spec": { "drivers": [driver] } });
         create(Api::<CSINode>::all(self.bed.cluster.client()), node).await;
     }
+}
+
+/// Kubernetes' own controllers that bind, protect and attach volumes.
+pub fn volume_controllers(bed: &Bed) -> Process {
+    let program =
+        Program::new(tools::locate(Tool::Scheduler).unwrap().with_file_name("kube-controller-manager"))
+            .flag("--kubeconfig", bed.cluster.kubeconfig())
+            .flag("--flex-volume-plugin-dir", bed.cluster.dir().path().join("flex"))
+            .arg("--controllers=persistentvolume-binder,attachdetach,pvc-protection,pv-protection")
+            .args(["--leader-elect=false", "--secure-port=0", "--pvclaimbinder-sync-period=1s"]);
+    program.spawn(bed.cluster.dir().path().join("kube-controller-manager.log")).unwrap()
 }

@@ -1,0 +1,193 @@
+//! A job, as it is stored, and the objects that it makes. Nothing here does IO.
+
+use std::fmt;
+
+use kubemoor_core::label;
+use kubemoor_proxmox::volumes::{Handle, REGION_KEY, ZONE_KEY};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// The annotation that holds a job, as JSON, on each of its PersistentVolumes.
+pub const JOB: &str = "kubemoor.dev/volume-job";
+/// In the error of an attach that the driver has refused for a job's sake.
+pub const BEING_COPIED: &str = "is being copied to another host";
+/// What Kubernetes notes about a binding, which the new objects must get for themselves.
+const BINDING_NOTES: [&str; 3] = [
+    "pv.kubernetes.io/bind-completed",
+    "pv.kubernetes.io/bound-by-controller",
+    "volume.kubernetes.io/selected-node",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "camelCase")]
+pub enum Request {
+    Migrate { claim: String, host: String },
+    Rename { claim: String, to: String },
+    Swap { claim: String, with: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Job {
+    pub namespace: String,
+    pub request: Request,
+    pub bindings: Vec<Binding>,
+    pub copy: Option<Copy>,
+}
+
+/// A claim that goes, and the one that takes its place or its volume.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Binding {
+    pub claim: String,
+    pub claim_uid: String,
+    pub volume: String,
+    pub reclaim_policy: String,
+    pub new_claim: Value,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Copy {
+    pub source: String,
+    pub target: String,
+    pub new_volume: Value,
+    pub keeps_source: bool,
+}
+
+impl Request {
+    /// The claims that it works on.
+    pub(super) fn claims(&self) -> Vec<&str> {
+        match self {
+            Self::Migrate { claim, .. } => vec![claim],
+            Self::Rename { claim, to: other } | Self::Swap { claim, with: other } => vec![claim, other],
+        }
+    }
+
+    /// A swap is the same either way round, and doing it twice would undo it.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self == other
+            || matches!(self, Self::Swap { claim, with } if *other == Self::Swap { claim: with.clone(), with: claim.clone() })
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Migrate { claim, host } => write!(f, "kubemoor volume migrate {claim} {host}"),
+            Self::Rename { claim, to } => write!(f, "kubemoor volume rename {claim} {to}"),
+            Self::Swap { claim, with } => write!(f, "kubemoor volume swap {claim} {with}"),
+        }
+    }
+}
+
+/// The command that is copying a volume, given its [`JOB`] annotation.
+pub fn copying_command(annotation: &str) -> Option<String> {
+    let job: Job = serde_json::from_str(annotation).ok()?;
+    job.copy.map(|_| format!("{} -n {}", job.request, job.namespace))
+}
+
+pub(super) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+pub(super) fn name(object: &Value) -> &str {
+    text(object, "/metadata/name")
+}
+
+impl Binding {
+    /// Gives `volume`, which is `claim`'s, to a claim that is called `new_name` and is labelled and owned as `like` is.
+    pub fn new((claim, volume): (&Value, &Value), new_name: &str, like: &Value) -> Self {
+        let mut new_claim = remade(like, "PersistentVolumeClaim", new_name, claim["spec"].clone());
+        // A claim that asks for more than its volume has would not bind.
+        let size = json!({ "requests": { "storage": volume["spec"]["capacity"]["storage"] } });
+        set(&mut new_claim["spec"], "resources", size);
+        Self {
+            claim: name(claim).to_owned(),
+            claim_uid: text(claim, "/metadata/uid").to_owned(),
+            volume: name(volume).to_owned(),
+            reclaim_policy: text(volume, "/spec/persistentVolumeReclaimPolicy").to_owned(),
+            new_claim,
+        }
+    }
+
+    pub fn new_volume(&self) -> &str {
+        text(&self.new_claim, "/spec/volumeName")
+    }
+}
+
+/// With no UID it is kept for whichever claim next has this name, even one that a StatefulSet makes first.
+pub(super) fn reservation(namespace: &str, claim: &str) -> Value {
+    json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": claim })
+}
+
+/// The PersistentVolume of the copy. It has a name of its own, so that the old one can hold the job to the end.
+pub(super) fn moved_volume(volume: &Value, source: &Handle, target: &Handle, reservation: Value) -> Value {
+    let [from, to] =
+        [source, target].map(|end| end.host.as_deref().and_then(label::to_value).unwrap_or_default());
+    let dns = |host: &str| host.to_lowercase().replace('_', "-");
+    let stem = name(volume).strip_suffix(&format!("-{}", dns(&from))).unwrap_or(name(volume));
+    let mut spec = volume["spec"].clone();
+    set(&mut spec, "claimRef", reservation);
+    spec.get_mut("csi").into_iter().for_each(|csi| set(csi, "volumeHandle", target.to_string().into()));
+
+    let terms = spec.pointer_mut("/nodeAffinity/required/nodeSelectorTerms").and_then(Value::as_array_mut);
+    let rules = terms
+        .into_iter()
+        .flatten()
+        .filter_map(|term| term.get_mut("matchExpressions")?.as_array_mut())
+        .flatten();
+    let names_the_host = |rule: &&mut Value| rule["key"] != REGION_KEY && rule["values"] == json!([from]);
+    if rules.filter(names_the_host).map(|rule| set(rule, "values", json!([to]))).count() == 0 {
+        let rule = |key, value| json!({ "key": key, "operator": "In", "values": [value] });
+        let rules = [
+            rule(REGION_KEY, label::to_value(&target.region).unwrap_or_default()),
+            rule(ZONE_KEY, to.clone()),
+        ];
+        set(
+            &mut spec,
+            "nodeAffinity",
+            json!({ "required": { "nodeSelectorTerms": [{ "matchExpressions": rules }] } }),
+        );
+    }
+    remade(volume, "PersistentVolume", &format!("{stem}-{}", dns(&to)), spec)
+}
+
+pub(super) fn set(object: &mut Value, key: &str, value: Value) {
+    if let Some(object) = object.as_object_mut() {
+        object.insert(key.to_owned(), value);
+    }
+}
+
+fn remade(like: &Value, kind: &str, name: &str, spec: Value) -> Value {
+    let old = &like["metadata"];
+    let mut annotations = old["annotations"].as_object().cloned().unwrap_or_default();
+    annotations.retain(|key, _| !BINDING_NOTES.contains(&&**key));
+    let metadata = json!({ "name": name, "labels": old["labels"], "annotations": annotations, "ownerReferences": old["ownerReferences"] });
+    json!({ "apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moved_volume_keeps_its_affinity_s_keys_and_its_name_does_not_grow() {
+        let rules = |host| json!([{ "key": REGION_KEY, "values": ["a"] }, { "key": "kubemoor.dev/host", "values": [host] }]);
+        let volume = json!({
+            "metadata": { "name": "pvc-1-a", "uid": "u" },
+            "spec": { "csi": {}, "future": 1, "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": rules("a") }] } } },
+        });
+        let source: Handle = "a/a/zfs/vm-9999-pvc-1".parse().unwrap();
+        let moved = moved_volume(&volume, &source, &source.on(Some("B")), reservation("n", "c"));
+        assert_eq!(
+            moved["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"],
+            rules("B")
+        );
+        assert_eq!(
+            (name(&moved), text(&moved, "/spec/csi/volumeHandle")),
+            ("pvc-1-b", "a/B/zfs/vm-9999-pvc-1")
+        );
+        assert_eq!((&moved["spec"]["future"], &moved["metadata"]["uid"]), (&json!(1), &Value::Null));
+    }
+}

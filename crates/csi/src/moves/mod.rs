@@ -1,0 +1,59 @@
+//! `kubemoor volume`: giving a volume another host or another claim.
+//!
+//! A claim cannot be pointed at another volume, so it is made anew. The whole job is first written on its
+//! PersistentVolumes, which are set to `Retain` in the same patch. Each step looks before it acts, so the same command
+//! finishes a job wherever it was cut short.
+
+mod api;
+mod job;
+mod prepare;
+mod steps;
+
+use std::time::Duration;
+
+use kubemoor_cluster::Cluster;
+use kubemoor_proxmox::volumes::{Regions, Result};
+use tokio::time::Instant;
+
+use self::api::Api;
+use self::job::Job;
+pub use self::job::Request;
+pub(crate) use self::job::{BEING_COPIED, JOB, copying_command};
+pub use self::steps::Step;
+
+/// Hears how a job is getting on.
+pub trait Onlooker {
+    fn waiting(&self, what: &str);
+}
+
+pub struct Mover<'a> {
+    api: Api<'a>,
+    /// Only a migration needs them.
+    regions: Option<&'a Regions>,
+    /// Pods that use a claim are deleted.
+    is_forced: bool,
+    deadline: Instant,
+    onlooker: &'a dyn Onlooker,
+}
+
+/// A job that has been checked, or found under way.
+pub struct Plan {
+    job: Job,
+    pub is_resumed: bool,
+}
+
+pub struct Options<'a> {
+    pub namespace: &'a str,
+    pub regions: Option<&'a Regions>,
+    pub is_forced: bool,
+    pub timeout: Duration,
+}
+
+impl<'a> Mover<'a> {
+    pub fn new(cluster: &'a Cluster, options: Options<'a>, onlooker: &'a dyn Onlooker) -> Result<Self> {
+        let Options { namespace, regions, is_forced, timeout } = options;
+        // Far enough off to mean never, and near enough to be a time.
+        let deadline = Instant::now() + timeout.min(Duration::from_secs(365 * 86_400));
+        Ok(Self { api: Api::new(cluster, namespace)?, regions, is_forced, deadline, onlooker })
+    }
+}

@@ -1,0 +1,147 @@
+//! Turning a request into a job. It only reads.
+
+use std::sync::Arc;
+
+use kubemoor_core::abridged;
+use kubemoor_proxmox::CSI_DRIVER;
+use kubemoor_proxmox::volumes::{Handle, Refusal, Region, Result, VolumeError};
+use serde_json::Value;
+
+use super::api::{check_name, failed};
+use super::job::{Binding, Copy, JOB, Job, Request, moved_volume, name, reservation, set, text};
+use super::{Mover, Plan};
+use crate::controller::{LIFECYCLE, means_keep};
+
+impl Mover<'_> {
+    /// `None` if there is nothing to do.
+    pub async fn plan(&self, request: &Request) -> Result<Option<Plan>> {
+        request.claims().into_iter().try_for_each(|claim| check_name("claim", claim))?;
+        if let Some(job) = self.job_under_way(request).await? {
+            return Ok(Some(Plan { job, is_resumed: true }));
+        }
+        let (bindings, copy) = match request {
+            Request::Migrate { claim, host } => match self.migration(claim, host).await? {
+                Some((binding, copy)) => (vec![binding], Some(copy)),
+                None => return Ok(None),
+            },
+            Request::Rename { claim, to } => {
+                let (claim, volume) = self.bound(claim).await?;
+                if self.api.claim(to).await?.is_some() {
+                    return Err(VolumeError::blocked(
+                        format!("claim {to} exists already"),
+                        "choose another name, or swap",
+                    ));
+                }
+                (vec![Binding::new((&claim, &volume), to, &claim)], None)
+            }
+            Request::Swap { claim, with } if claim == with => return Ok(None),
+            Request::Swap { claim, with } => {
+                let (a, b) = (self.bound(claim).await?, self.bound(with).await?);
+                (vec![Binding::new((&a.0, &a.1), with, &b.0), Binding::new((&b.0, &b.1), claim, &a.0)], None)
+            }
+        };
+        self.api.require("persistentvolumeclaims", &["create", "delete"]).await?;
+        self.api
+            .require(
+                "persistentvolumes",
+                if copy.is_some() { &["patch", "create", "delete"] } else { &["patch"] },
+            )
+            .await?;
+        self.api.require("pods", if self.is_forced { &["delete"] } else { &[] }).await?;
+        for binding in bindings.iter().filter(|_| !self.is_forced) {
+            self.refuse_if_used(&binding.claim).await?;
+        }
+        let job = Job { namespace: self.api.namespace.to_owned(), request: request.clone(), bindings, copy };
+        Ok(Some(Plan { job, is_resumed: false }))
+    }
+
+    async fn job_under_way(&self, request: &Request) -> Result<Option<Job>> {
+        for volume in self.api.volumes.list::<Value>().await.map_err(failed)? {
+            let stored = volume["metadata"]["annotations"][JOB].as_str().unwrap_or_default();
+            let Ok(job) = serde_json::from_str::<Job>(stored) else { continue };
+            let overlaps = job.request.claims().iter().any(|claim| request.claims().contains(claim));
+            match job.namespace == self.api.namespace && overlaps {
+                true if job.request.is_like(request) => return Ok(Some(job)),
+                true => {
+                    let cause = format!("another job on PersistentVolume {} is unfinished", name(&volume));
+                    return Err(VolumeError::blocked(
+                        cause,
+                        format!("run: {} -n {}", job.request, job.namespace),
+                    ));
+                }
+                false => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// A claim and its volume.
+    async fn bound(&self, claim: &str) -> Result<(Value, Value)> {
+        let missing = || {
+            VolumeError::new(
+                Refusal::NotFound,
+                format!("namespace {} has no claim {claim}", self.api.namespace),
+                "check its name and --namespace",
+            )
+        };
+        let object = self.api.claim(claim).await?.ok_or_else(missing)?;
+        let is_bound =
+            text(&object, "/status/phase") == "Bound" && object["metadata"]["deletionTimestamp"].is_null();
+        let volume = if is_bound { self.api.volume(text(&object, "/spec/volumeName")).await? } else { None };
+        match volume.filter(|volume| volume["spec"]["claimRef"]["uid"] == object["metadata"]["uid"]) {
+            Some(volume) if volume["metadata"]["annotations"][JOB].is_null() => Ok((object, volume)),
+            Some(volume) => Err(VolumeError::blocked(
+                format!("PersistentVolume {} has an annotation {JOB} that cannot be read", name(&volume)),
+                "finish that job with the release that began it",
+            )),
+            None => Err(VolumeError::blocked(
+                format!("claim {claim} is not bound, or is being deleted"),
+                "wait until it is Bound",
+            )),
+        }
+    }
+
+    async fn migration(&self, claim: &str, host: &str) -> Result<Option<(Binding, Copy)>> {
+        let (object, volume) = self.bound(claim).await?;
+        if text(&volume, "/spec/csi/driver") != CSI_DRIVER {
+            return Err(VolumeError::invalid(
+                format!("the volume of claim {claim} is not {CSI_DRIVER}'s"),
+                "check the name",
+            ));
+        }
+        let source: Handle = text(&volume, "/spec/csi/volumeHandle").parse()?;
+        if source.host.as_deref() == Some(host) {
+            return Ok(None);
+        }
+        let target = self.region(&source)?.move_target(&source, host).await?;
+        let new_volume = moved_volume(&volume, &source, &target, reservation(self.api.namespace, claim));
+        check_name("PersistentVolume", name(&new_volume))?;
+        if self.api.volume(name(&new_volume)).await?.is_some() {
+            let cause = format!("the copy's PersistentVolume, {}, exists already", name(&new_volume));
+            return Err(VolumeError::blocked(cause, "delete it if it is left over"));
+        }
+        let mut binding = Binding::new((&object, &volume), claim, &object);
+        set(&mut binding.new_claim["spec"], "volumeName", name(&new_volume).into());
+        let lifecycle = volume["metadata"]["annotations"][LIFECYCLE].as_str().unwrap_or_default();
+        let keeps_source = binding.reclaim_policy != "Delete" || means_keep(lifecycle);
+        Ok(Some((
+            binding,
+            Copy { source: source.to_string(), target: target.to_string(), new_volume, keeps_source },
+        )))
+    }
+
+    pub(super) fn region(&self, handle: &Handle) -> Result<Arc<Region>> {
+        let missing = || VolumeError::invalid("a migration needs Proxmox", "pass --cloud-config");
+        self.regions.ok_or_else(missing)?.get(&handle.region)
+    }
+
+    pub(super) async fn refuse_if_used(&self, claim: &str) -> Result<()> {
+        match &self.api.pods_using(claim).await?[..] {
+            [] => Ok(()),
+            pods => Err(VolumeError::blocked(
+                format!("claim {claim} is used by pod {}", abridged(pods.iter().map(name))),
+                "scale the workload down, or pass --force to delete its pods",
+            )),
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! The steps of a job. Each does nothing if it has been done.
+
+use std::time::Duration;
+
+use kubemoor_cluster::ApiError;
+use kubemoor_core::abridged;
+use kubemoor_proxmox::volumes::{Handle, Progress, Refusal, Result, VolumeError};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::api::{failed, remove};
+use super::job::{Binding, Copy, JOB, Job, name, reservation, text};
+use super::{Mover, Plan};
+
+const POLL: Duration = Duration::from_millis(500);
+
+pub struct Step<'a> {
+    pub summary: String,
+    action: Action<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Action<'a> {
+    Record(&'a Binding),
+    Copy(&'a Binding, &'a Copy),
+    Reserve(&'a Binding),
+    DeleteClaim(&'a Binding),
+    CreateClaim(&'a Binding),
+    DeleteSource(&'a Binding, &'a Copy),
+    Restore(&'a Binding),
+}
+
+impl Plan {
+    pub fn steps(&self) -> Vec<Step<'_>> {
+        let Job { bindings, copy, .. } = &self.job;
+        let each = |action: fn(&Binding) -> Action<'_>| bindings.iter().map(action).collect::<Vec<_>>();
+        let (middle, last) = match (copy, bindings.first()) {
+            (Some(copy), Some(only)) => {
+                (vec![Action::Copy(only, copy)], vec![Action::DeleteSource(only, copy)])
+            }
+            _ => (each(|binding| Action::Reserve(binding)), each(|binding| Action::Restore(binding))),
+        };
+        let stages = [
+            each(|binding| Action::Record(binding)),
+            middle,
+            each(|binding| Action::DeleteClaim(binding)),
+            each(|binding| Action::CreateClaim(binding)),
+            last,
+        ];
+        stages.concat().into_iter().map(|action| Step { summary: action.summary(), action }).collect()
+    }
+}
+
+impl Action<'_> {
+    fn summary(self) -> String {
+        match self {
+            Self::Record(Binding { volume, .. }) => {
+                format!("set PersistentVolume {volume} to Retain, and note the job on it")
+            }
+            Self::Copy(binding, Copy { source, target, .. }) => {
+                format!("copy {source} to {target}, and create PersistentVolume {}", binding.new_volume())
+            }
+            Self::Reserve(Binding { volume, new_claim, .. }) => {
+                format!("reserve PersistentVolume {volume} for claim {}", name(new_claim))
+            }
+            Self::DeleteClaim(Binding { claim, .. }) => format!("delete claim {claim}"),
+            Self::CreateClaim(binding) => {
+                format!("create claim {}, bound to {}", name(&binding.new_claim), binding.new_volume())
+            }
+            Self::DeleteSource(Binding { volume, .. }, Copy { source, keeps_source: false, .. }) => {
+                format!("delete the disk {source}, and PersistentVolume {volume}")
+            }
+            Self::DeleteSource(Binding { volume, .. }, Copy { source, .. }) => {
+                format!("delete PersistentVolume {volume}, and as it asks, keep the disk {source}")
+            }
+            Self::Restore(Binding { volume, reclaim_policy, .. }) => {
+                format!("set PersistentVolume {volume} back to {reclaim_policy}")
+            }
+        }
+    }
+}
+
+impl Mover<'_> {
+    pub async fn take(&self, plan: &Plan, step: &Step<'_>) -> Result<()> {
+        match step.action {
+            Action::Record(binding) => self.record(&plan.job, binding).await,
+            Action::Copy(binding, copy) => match self.copy(binding, copy).await {
+                // Nothing else has changed yet, and the volume must not stay locked for a copy that will not come.
+                Err(error) if !matches!(error.refusal, Refusal::Busy | Refusal::Unavailable) => Err(self
+                    .abort(plan)
+                    .await
+                    .map_or(error.clone(), |()| error.during("the migration is called off"))),
+                outcome => outcome,
+            },
+            Action::Reserve(binding) => self.reserve(binding).await,
+            Action::DeleteClaim(binding) => self.delete_claim(binding).await,
+            Action::CreateClaim(binding) => self.create_claim(binding).await,
+            Action::DeleteSource(binding, copy) => self.delete_source(binding, copy).await,
+            Action::Restore(binding) => self.restore(binding).await,
+        }
+    }
+
+    /// Undoes a migration whose copy is not yet in use.
+    pub async fn abort(&self, plan: &Plan) -> Result<()> {
+        let (Some(copy), [binding]) = (&plan.job.copy, &plan.job.bindings[..]) else {
+            return Err(VolumeError::invalid(
+                "only a migration can be called off",
+                "finish the job, and then undo it",
+            ));
+        };
+        if self.api.volume(binding.new_volume()).await?.is_some() || self.old_claim(binding).await?.is_none()
+        {
+            return Err(VolumeError::blocked("the migration is too far on", "finish it, and migrate back"));
+        }
+        let target: Handle = copy.target.parse()?;
+        let region = self.region(&target)?;
+        self.until(async || busy_as_reason(region.delete(&target).await)).await?;
+        self.restore(binding).await
+    }
+
+    /// Repeats `attempt` for as long as it gives a reason to wait.
+    async fn until(&self, attempt: impl AsyncFn() -> Result<Option<String>>) -> Result<()> {
+        while let Some(reason) = attempt().await? {
+            if Instant::now() >= self.deadline {
+                return Err(VolumeError::new(
+                    Refusal::Busy,
+                    format!("the time is up: {reason}"),
+                    "run the same command again",
+                ));
+            }
+            self.onlooker.waiting(&reason);
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    async fn old_claim(&self, binding: &Binding) -> Result<Option<Value>> {
+        Ok(self
+            .api
+            .claim(&binding.claim)
+            .await?
+            .filter(|claim| text(claim, "/metadata/uid") == binding.claim_uid))
+    }
+
+    async fn patch(&self, volume: &str, patch: Value) -> Result<()> {
+        self.api.volumes.patch(volume, &patch).await.map(drop).map_err(failed)
+    }
+
+    async fn record(&self, job: &Job, binding: &Binding) -> Result<()> {
+        let volume = self.api.volume(&binding.volume).await?.unwrap_or_default();
+        let is_recorded = volume["metadata"]["annotations"][JOB].is_string();
+        if is_recorded || text(&volume, "/spec/claimRef/uid") != binding.claim_uid {
+            return Ok(());
+        }
+        let metadata = json!({ "resourceVersion": volume["metadata"]["resourceVersion"], "annotations": { JOB: json!(job).to_string() } });
+        self.patch(
+            &binding.volume,
+            json!({ "metadata": metadata, "spec": { "persistentVolumeReclaimPolicy": "Retain" } }),
+        )
+        .await
+    }
+
+    async fn restore(&self, binding: &Binding) -> Result<()> {
+        let spec = json!({ "persistentVolumeReclaimPolicy": binding.reclaim_policy });
+        self.patch(&binding.volume, json!({ "metadata": { "annotations": { JOB: null } }, "spec": spec }))
+            .await
+    }
+
+    /// The new PersistentVolume is the record that the copy was proved.
+    async fn copy(&self, binding: &Binding, copy: &Copy) -> Result<()> {
+        if self.api.volume(binding.new_volume()).await?.is_some() {
+            return Ok(());
+        }
+        let (source, target): (Handle, Handle) = (copy.source.parse()?, copy.target.parse()?);
+        let region = self.region(&source)?;
+        let in_use = async || -> Result<Option<String>> {
+            let nodes = self.api.nodes_attached_to(&binding.volume).await?;
+            if !nodes.is_empty() {
+                return Ok(Some(format!("the volume is attached to Node {}", abridged(nodes))));
+            }
+            Ok(region.users(&source).await?.first().map(|vm| format!("the disk is attached to {vm}")))
+        };
+        if in_use().await?.is_some() {
+            // An earlier run's copy may be out of date.
+            self.until(async || busy_as_reason(region.delete(&target).await)).await?;
+            self.clear_pods(&binding.claim).await?;
+            self.until(in_use).await?;
+        }
+        self.until(async || match region.copy(&source, &target).await {
+            Ok(Progress::Done(_)) => Ok(None),
+            Ok(Progress::Running) => Ok(Some("Proxmox is copying".to_owned())),
+            Err(error) => busy_as_reason(Err(error)),
+        })
+        .await?;
+        if let Some(reason) = in_use().await? {
+            return Err(VolumeError::blocked(
+                format!("{reason}, so the copy may be out of date"),
+                "scale the workload down first",
+            ));
+        }
+        self.api.volumes.create(&copy.new_volume).await.map(drop).map_err(failed)
+    }
+
+    async fn clear_pods(&self, claim: &str) -> Result<()> {
+        if !self.is_forced {
+            return self.refuse_if_used(claim).await;
+        }
+        for pod in self
+            .api
+            .pods_using(claim)
+            .await?
+            .iter()
+            .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+        {
+            remove(&self.api.pods, pod).await?;
+        }
+        Ok(())
+    }
+
+    async fn reserve(&self, binding: &Binding) -> Result<()> {
+        let volume = self.api.volume(&binding.volume).await?.unwrap_or_default();
+        if text(&volume, "/spec/claimRef/uid") != binding.claim_uid {
+            return Ok(());
+        }
+        let mut claim = reservation(self.api.namespace, name(&binding.new_claim));
+        (claim["uid"], claim["resourceVersion"]) = (Value::Null, Value::Null);
+        // Kubernetes would take a binding that it believes to be its own for a mistake, and undo it.
+        let metadata = json!({ "annotations": { "pv.kubernetes.io/bound-by-controller": null } });
+        self.patch(&binding.volume, json!({ "metadata": metadata, "spec": { "claimRef": claim } })).await
+    }
+
+    async fn delete_claim(&self, binding: &Binding) -> Result<()> {
+        self.until(async || {
+            let Some(claim) = self.old_claim(binding).await? else { return Ok(None) };
+            if claim["metadata"]["deletionTimestamp"].is_null() {
+                self.refuse_unless_retained(binding).await?;
+                remove(&self.api.claims, &claim).await?;
+            }
+            // No new pod is scheduled with a claim that is being deleted.
+            self.clear_pods(&binding.claim).await?;
+            Ok(self.old_claim(binding).await?.map(|_| format!("claim {} is being deleted", binding.claim)))
+        })
+        .await
+    }
+
+    /// Something like a GitOps tool may have put the policy back, and the disk would then go with the claim.
+    async fn refuse_unless_retained(&self, binding: &Binding) -> Result<()> {
+        let volume = self.api.volume(&binding.volume).await?.unwrap_or_default();
+        match text(&volume, "/spec/persistentVolumeReclaimPolicy") {
+            "Retain" => Ok(()),
+            _ => Err(VolumeError::blocked(
+                format!("PersistentVolume {} is no longer set to Retain", binding.volume),
+                "pause whatever changed it, set it to Retain, and run the same command again",
+            )),
+        }
+    }
+
+    async fn create_claim(&self, binding: &Binding) -> Result<()> {
+        let (claim, volume) = (name(&binding.new_claim), binding.new_volume());
+        self.until(async || {
+            let Some(found) = self.api.claim(claim).await? else {
+                return match self.api.claims.create(&binding.new_claim).await {
+                    Ok(_) | Err(ApiError::Conflict) => Ok(Some(format!("claim {claim} is being bound"))),
+                    Err(error) => Err(failed(error)),
+                };
+            };
+            match text(&found, "/spec/volumeName") {
+                bound if bound == volume && text(&found, "/status/phase") == "Bound" => Ok(None),
+                bound if bound == volume || (bound.is_empty() && found["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_null()) => {
+                    Ok(Some(format!("claim {claim} is being bound")))
+                }
+                _ => Err(VolumeError::blocked(
+                    format!("something else has made a claim {claim}, for another volume; the data is safe in {volume}"),
+                    "scale the workload down, delete that claim, and run the same command again",
+                )),
+            }
+        })
+        .await
+    }
+
+    async fn delete_source(&self, binding: &Binding, copy: &Copy) -> Result<()> {
+        let (source, target): (Handle, Handle) = (copy.source.parse()?, copy.target.parse()?);
+        let region = self.region(&source)?;
+        if !copy.keeps_source {
+            let missing = || {
+                VolumeError::blocked(
+                    format!("the copy {target} is gone, so {source} is kept"),
+                    "find out who deleted it",
+                )
+            };
+            region.find(&target).await?.ok_or_else(missing)?;
+            self.until(async || busy_as_reason(region.delete(&source).await)).await?;
+        }
+        match self.api.volume(&binding.volume).await? {
+            Some(volume) => remove(&self.api.volumes, &volume).await,
+            None => Ok(()),
+        }
+    }
+}
+
+fn busy_as_reason(outcome: Result<()>) -> Result<Option<String>> {
+    match outcome {
+        Err(error) if error.refusal == Refusal::Busy => Ok(Some(error.cause)),
+        outcome => outcome.map(|()| None),
+    }
+}

@@ -1,0 +1,149 @@
+//! `kubemoor volume`.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Args, Subcommand};
+use kubemoor_cloud::Unobserved;
+use kubemoor_cloud::config::{Environment, parse_duration};
+use kubemoor_cluster::{Cluster, ConnectOptions};
+use kubemoor_core::printable;
+use kubemoor_csi::controller::RegionSource;
+use kubemoor_csi::moves::{Mover, Onlooker, Options, Request};
+
+use crate::inquiry::Progress;
+use crate::output;
+
+#[derive(Args)]
+#[command(after_help = "If one is cut short, run it again with the same arguments: it goes on where it was.")]
+pub struct VolumeArgs {
+    #[command(subcommand)]
+    command: VolumeCommand,
+    /// The claims' namespace [default: that of the context]
+    #[arg(short, long, global = true)]
+    namespace: Option<String>,
+    /// Check everything and print the steps, but change nothing
+    #[arg(long, global = true)]
+    dry_run: bool,
+    /// Delete the pods that use a claim
+    #[arg(short, long, global = true)]
+    force: bool,
+    /// How long to wait in all, in seconds or with a unit
+    #[arg(long, global = true, value_name = "DURATION", default_value = "3h", value_parser = timeout)]
+    timeout: Duration,
+    /// The Proxmox config file, with root@pam's password. Only `migrate` needs it
+    #[arg(long, alias = "config", global = true, value_name = "FILE")]
+    cloud_config: Option<PathBuf>,
+    /// The kubeconfig to use [default: KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// pvecsictl has it.
+    #[arg(long, global = true, hide = true)]
+    log_level: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum VolumeCommand {
+    /// Move a claim's volume to the same local storage on another Proxmox host
+    #[command(alias = "m")]
+    Migrate {
+        claim: String,
+        host: String,
+        /// Call off an unfinished migration, so that the volume can be used where it is
+        #[arg(long, conflicts_with = "dry_run")]
+        abort: bool,
+    },
+    /// Give a claim's volume to a new claim, and delete the old one
+    #[command(alias = "re")]
+    Rename { claim: String, new_name: String },
+    /// Exchange the volumes of two claims
+    #[command(alias = "sw")]
+    Swap { claim: String, other_claim: String },
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().map(Duration::from_secs);
+    seconds.map_or_else(|| parse_duration(text), Ok)
+}
+
+/// A spinner for a person, and a line for each new reason to wait.
+struct Screen {
+    spinner: Progress,
+    last_reason: RefCell<String>,
+}
+
+impl Onlooker for Screen {
+    fn waiting(&self, what: &str) {
+        if self.last_reason.replace(what.to_owned()) != what {
+            self.spinner.note(&format!("waiting: {what}"));
+        }
+    }
+}
+
+pub fn main(args: &VolumeArgs) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.context("cannot start").and_then(|runtime| runtime.block_on(run(args))) {
+        Ok(result) => output::print(&result),
+        Err(error) => output::fail(format_args!("{error:#}")),
+    }
+}
+
+/// Returns what to print.
+async fn run(args: &VolumeArgs) -> Result<String> {
+    let (request, aborts) = match &args.command {
+        VolumeCommand::Migrate { claim, host, abort } => {
+            (Request::Migrate { claim: claim.clone(), host: host.clone() }, *abort)
+        }
+        VolumeCommand::Rename { claim, new_name } => {
+            (Request::Rename { claim: claim.clone(), to: new_name.clone() }, false)
+        }
+        VolumeCommand::Swap { claim, other_claim } => {
+            (Request::Swap { claim: claim.clone(), with: other_claim.clone() }, false)
+        }
+    };
+    let load =
+        || RegionSource::load(args.cloud_config.clone(), Environment::of_process(), Arc::new(Unobserved));
+    let regions =
+        matches!(request, Request::Migrate { .. }).then(load).transpose()?.map(|source| source.current());
+    let connection = ConnectOptions {
+        kubeconfig: args.kubeconfig.clone(),
+        context: args.context.clone(),
+        ..Default::default()
+    };
+    let cluster = Cluster::connect(&connection).await.map_err(|error| anyhow!(error))?;
+    let namespace = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
+
+    let screen = Screen { spinner: Progress::start(), last_reason: RefCell::default() };
+    let options =
+        Options { namespace, regions: regions.as_deref(), is_forced: args.force, timeout: args.timeout };
+    let mover = Mover::new(&cluster, options, &screen)?;
+    screen.spinner.step("checking");
+    let Some(plan) = mover.plan(&request).await? else { return Ok("There is nothing to do.\n".to_owned()) };
+    if aborts {
+        ensure!(plan.is_resumed, "no such migration is under way");
+        mover.abort(&plan).await?;
+        return Ok("The migration is called off.\n".to_owned());
+    }
+    if plan.is_resumed {
+        screen.spinner.note("This job is unfinished. Steps that are done are passed over.");
+    }
+    let steps = plan.steps();
+    let lines =
+        steps.iter().zip(1..).map(|(step, at)| printable(&format!("{at}/{} {}", steps.len(), step.summary)));
+    if args.dry_run {
+        return Ok(lines.map(|line| line + "\n").collect());
+    }
+    for (step, line) in steps.iter().zip(lines) {
+        screen.spinner.note(&line);
+        screen.spinner.step(&line);
+        mover.take(&plan, step).await?;
+    }
+    Ok("Done.\n".to_owned())
+}

@@ -1,0 +1,207 @@
+//! `kubemoor volume`, beside Kubernetes' own binder.
+
+use std::process::Command;
+
+use anyhow::ensure;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kubemoor_csi::proto::Volume;
+use kubemoor_proxmox::CSI_DRIVER;
+use kubemoor_sim::proxmox::{Content, TaskFault};
+use kubemoor_testbed::{Process, Program, eventually, rbac};
+use serde_json::json;
+
+use super::*;
+use crate::bed::{Bed, PATIENCE, Ran, ZONE};
+
+struct Stage {
+    rig: Rig,
+    _binder: Process,
+}
+
+impl Stage {
+    async fn start() -> Self {
+        let bed = Bed::start(rbac::proxmox_csi_controller()).await;
+        let _binder = volume_controllers(&bed);
+        let rig = Rig::without_nodes(bed, cluster(), root_config).await;
+        rig.bed.add(node(101)).await;
+        Self { rig, _binder }
+    }
+
+    /// A bound claim on `pve-1`, whose disk holds its name.
+    async fn claim(&self, name: &str, policy: &str) -> Volume {
+        let rig = &self.rig;
+        let volume = rig.volume(&format!("pvc-{name}"), "storage=zfs").await;
+        rig.sim.edit(|pve| _ = pve.volume_mut("pve-1", &disk(&volume)).unwrap().write(name));
+        let rules = json!([{ "key": ZONE, "operator": "In", "values": ["pve-1"] }]);
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": { "storage": "1Gi" },
+            "storageClassName": "fast",
+            "persistentVolumeReclaimPolicy": policy,
+            "claimRef": { "namespace": "default", "name": name },
+            "csi": { "driver": CSI_DRIVER, "volumeHandle": volume.volume_id },
+            "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": rules }] } },
+        });
+        create(rig.volumes(), json!({ "metadata": { "name": format!("pvc-{name}") }, "spec": spec })).await;
+        rig.add_claim(name, "fast", json!({ "made-as": name })).await;
+        let is_bound = async || {
+            Ok(ensure!(
+                rig.claims().get(name).await?.status.and_then(|status| status.phase) == Some("Bound".into())
+            ))
+        };
+        eventually("the claim to be bound", PATIENCE, is_bound).await;
+        volume
+    }
+
+    fn arguments(&self, line: &str) -> Vec<String> {
+        let files = [
+            ("kubeconfig", self.rig.bed.cluster.kubeconfig().to_owned()),
+            ("config", self.rig.bed.cluster.dir().path().join("config")),
+        ];
+        let flags = files.map(|(flag, path)| format!("--{flag}={}", path.display()));
+        format!("volume {line}").split(' ').map(str::to_owned).chain(flags).collect()
+    }
+
+    async fn run(&self, line: &str) -> Ran {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_kubemoor"));
+        command.env_clear().args(self.arguments(&format!("{line} --timeout=120")));
+        crate::bed::run(command, "").await
+    }
+
+    async fn fails(&self, line: &str, words: &str) {
+        let ran = self.run(line).await;
+        assert!(ran.code == 2 && ran.err.contains(words), "{ran:#?}");
+    }
+
+    /// Kills the command once it has said `words`, unless it has ended.
+    async fn kill_at(&self, line: &str, words: &str) {
+        let log = self.rig.bed.cluster.dir().path().join(format!("{line} {words}.log").replace('/', "-"));
+        let process =
+            Program::new(env!("CARGO_BIN_EXE_kubemoor")).args(self.arguments(line)).spawn(log).unwrap();
+        eventually(words, PATIENCE, async || Ok(ensure!(process.log().contains(words), "{}", process.log())))
+            .await;
+        process.kill();
+    }
+
+    async fn is_unfinished(&self) -> bool {
+        json!(self.rig.volumes().list(&Default::default()).await.unwrap().items)
+            .to_string()
+            .contains("kubemoor.dev/volume-job")
+    }
+
+    /// Each claim as `name, as it was first made: what its disk holds, where, and its policy`.
+    async fn state(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for claim in self.rig.claims().list(&Default::default()).await.unwrap() {
+            let claim = json!(claim);
+            let volume =
+                json!(self.rig.volumes().get(claim["spec"]["volumeName"].as_str().unwrap()).await.unwrap());
+            let (spec, handle) = (&volume["spec"], volume["spec"]["csi"]["volumeHandle"].as_str().unwrap());
+            let host = handle.split('/').nth(1).unwrap();
+            assert_eq!(
+                (&claim["status"]["phase"], &spec["claimRef"]["uid"]),
+                (&json!("Bound"), &claim["metadata"]["uid"])
+            );
+            assert_eq!(
+                spec["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"][0],
+                host
+            );
+            let content =
+                self.rig.sim.read(|pve| pve.volume(host, &disk(&bare(handle))).unwrap().content.clone());
+            let Content::Data(data) = content else { panic!("{handle} holds {content:?}") };
+            let (name, first) = (&claim["metadata"]["name"], &claim["metadata"]["annotations"]["made-as"]);
+            lines.push(
+                format!("{name}, {first}: {data} {host} {}", spec["persistentVolumeReclaimPolicy"])
+                    .replace('"', ""),
+            );
+        }
+        lines
+    }
+}
+
+#[tokio::test]
+async fn a_migration_goes_on_after_a_kill_at_any_step_and_the_source_goes_last() {
+    let stage = Stage::start().await;
+    let (rig, volume) = (&stage.rig, stage.claim("db", "Delete").await);
+    rig.sim.reset_calls();
+    let steps = stage.run("migrate db pve-2 --dry-run").await.ok();
+    assert!(steps.contains("5/5 delete the disk lab/pve-1/zfs/vm-9999-pvc-db"), "{steps}");
+    assert!(rig.sim.calls().writes == 0 && !stage.is_unfinished().await);
+
+    rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("imgcopy")));
+    let is_copying = async || Ok(ensure!(rig.sim.read(|pve| pve.volume("pve-2", &disk(&volume)).is_some())));
+    stage.kill_at("migrate db pve-2", "Proxmox is copying").await;
+    eventually("the copy to begin", PATIENCE, is_copying).await;
+    refused(
+        rig.publish(&volume, "vm-101").await,
+        Code::FailedPrecondition,
+        &["kubemoor volume migrate db pve-2"],
+    );
+    stage.fails("rename db other", "unfinished").await;
+    rig.sim.edit(|pve| pve.release_tasks());
+    stage.run("migrate db pve-2").await.ok();
+    assert_eq!(stage.state().await, ["db, db: db pve-2 Delete"]);
+
+    for (step, host) in [("2/5", "pve-3"), ("3/5", "pve-1"), ("4/5", "pve-2"), ("5/5", "pve-3")] {
+        stage.kill_at(&format!("migrate db {host}"), step).await;
+        stage.run(&format!("migrate db {host}")).await.ok();
+        assert_eq!(stage.state().await, [format!("db, db: db {host} Delete")]);
+        assert_eq!((rig.disks().len(), stage.is_unfinished().await), (1, false));
+    }
+}
+
+#[tokio::test]
+async fn a_migration_that_cannot_work_leaves_the_volume_as_it_was() {
+    let stage = Stage::start().await;
+    let (rig, volume) = (&stage.rig, stage.claim("db", "Retain").await);
+    rig.sim.edit(|pve| {
+        pve.add_volume("pve-3", &disk(&volume), 1 << 30).write("stale");
+        pve.task_faults.push(TaskFault::kill("imgcopy").times(1));
+    });
+    stage.fails("migrate db pve-3", "exists already").await;
+    stage.fails("migrate db ../x", "pve-1, pve-2, pve-3").await;
+    stage.fails("migrate ../db pve-2", "cannot be a claim's name").await;
+    stage.fails("migrate db pve-2", "called off").await;
+    assert_eq!((rig.disks().len(), stage.is_unfinished().await), (2, false));
+
+    let mut pod = pod_with("user", "db");
+    pod["spec"]["nodeName"] = json!("no-such-node");
+    let pods = Api::<Pod>::default_namespaced(rig.bed.cluster.client());
+    create(pods.clone(), pod).await;
+    rig.publish(&volume, "vm-101").await.unwrap();
+    stage.fails("migrate db pve-2", "used by pod user").await;
+    stage.kill_at("migrate db pve-2 --force", "attached to VM 101").await;
+    assert!(pods.get_opt("user").await.unwrap().is_none());
+    stage.run("migrate db pve-2 --abort").await.ok();
+    assert_eq!(
+        (stage.state().await, stage.is_unfinished().await),
+        (vec!["db, db: db pve-1 Retain".into()], false)
+    );
+
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    stage.run("m db pve-2").await.ok();
+    assert_eq!((stage.state().await, rig.disks().len()), (vec!["db, db: db pve-2 Retain".into()], 3));
+}
+
+#[tokio::test]
+async fn rename_and_swap_go_on_after_a_kill_at_any_step() {
+    let stage = Stage::start().await;
+    tokio::join!(stage.claim("a", "Delete"), stage.claim("b", "Retain"));
+    stage.fails("rename a b", "exists already").await;
+    let states =
+        [["a, a: b pve-1 Retain", "b, b: a pve-1 Delete"], ["a, a: a pve-1 Delete", "b, b: b pve-1 Retain"]];
+    for (step, state) in ["3/10", "5/10", "7/10", "8/10"].into_iter().zip(states.iter().cycle()) {
+        stage.kill_at("swap a b", step).await;
+        if stage.is_unfinished().await {
+            stage.run("swap b a").await.ok();
+        }
+        assert_eq!(stage.state().await, state);
+    }
+    stage.kill_at("rename a c", "4/5").await;
+    if stage.is_unfinished().await {
+        stage.run("rename a c").await.ok();
+    }
+    assert_eq!(stage.state().await, ["b, b: b pve-1 Retain", "c, a: a pve-1 Delete"]);
+    assert!(!stage.is_unfinished().await);
+}

@@ -1,0 +1,81 @@
+//! With Kubernetes' own provisioner and attacher, whose paths are given in variables.
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::Api;
+use kubemoor_proxmox::CSI_DRIVER;
+use kubemoor_sim::ProxmoxSim;
+use kubemoor_testbed::{Process, Program, eventually, rbac};
+use serde_json::json;
+
+use super::*;
+use crate::bed::{Bed, PATIENCE};
+
+const VARIABLES: [&str; 2] = ["KUBEMOOR_CSI_PROVISIONER", "KUBEMOOR_CSI_ATTACHER"];
+
+fn sidecar(rig: &Rig, path: &std::ffi::OsStr, name: &str, flags: &[&str]) -> Process {
+    let program =
+        Program::new(path).flag("--csi-address", &rig.socket).flag("--kubeconfig", rig.bed.user.kubeconfig());
+    program.args(flags).spawn(rig.bed.cluster.dir().path().join(format!("{name}.log"))).unwrap()
+}
+
+#[tokio::test]
+async fn the_real_sidecars_take_a_claim_to_bound_and_attached_and_back() {
+    let [Some(provisioner), Some(attacher)] = VARIABLES.map(std::env::var_os) else {
+        // The harness would swallow `eprintln!` from a test that passes.
+        let line = format!(
+            "skipped the test with the real sidecars: {} name no programs\n",
+            VARIABLES.join(" and ")
+        );
+        return std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+    };
+    let bed = Bed::with_scheduler(rbac::proxmox_csi_controller()).await;
+    let _binder = volume_controllers(&bed);
+    let rig = Rig::without_nodes(bed, cluster(), ProxmoxSim::cloud_config).await;
+    rig.bed.add(node(103).annotation("volumes.kubernetes.io/controller-managed-attach-detach", "true")).await;
+    rig.register("vm-103/103").await;
+    let _sidecars = [
+        sidecar(&rig, &provisioner, "provisioner", &[]),
+        sidecar(&rig, &attacher, "attacher", &["--reconcile-sync=1s"]),
+    ];
+
+    rig.add_class("fast", "storage=zfs").await;
+    let uid = rig.add_claim("data", "fast", json!({})).await;
+    let client = rig.bed.cluster.client();
+    let pod = pod_with("db", "data");
+    let pods = Api::<k8s_openapi::api::core::v1::Pod>::default_namespaced(client.clone());
+    create(pods.clone(), pod).await;
+
+    let attachments = Api::<VolumeAttachment>::all(client);
+    let volume = bare(&format!("lab/pve-2/zfs/vm-9999-pvc-{uid}"));
+    let is_attached = async || {
+        let phase = rig.claims().get("data").await?.status.and_then(|status| status.phase);
+        ensure!(phase.as_deref() == Some("Bound"), "the claim is {phase:?}");
+        let attachment =
+            attachments.list(&Default::default()).await?.items.pop().context("there is no attachment")?;
+        ensure!(
+            attachment.spec.attacher == CSI_DRIVER
+                && attachment.status.as_ref().is_some_and(|status| status.attached),
+            "{attachment:?}"
+        );
+        ensure!(rig.guests(&volume) == [103], "the guest lacks the disk");
+        Ok(())
+    };
+    eventually("the claim to be bound and attached", PATIENCE * 2, is_attached).await;
+
+    rig.sim.edit(|pve| {
+        pve.restore_from_backup(103);
+        assert_eq!(pve.plugged_into(&disk(&volume)), [0; 0]);
+    });
+    eventually("the attacher to repair the restore", PATIENCE, is_attached).await;
+
+    rig.add_class("wrong", "storage=data").await;
+    rig.add_claim("stuck", "wrong", json!({ "volume.kubernetes.io/selected-node": "vm-103" })).await;
+    assert!(rig.bed.event("stuck", "ProvisioningFailed").await.contains("ceph, files, local-lvm"));
+
+    pods.delete("db", &kube::api::DeleteParams::default().grace_period(0)).await.unwrap();
+    rig.claims().delete("data", &Default::default()).await.unwrap();
+    let is_gone = async || Ok(ensure!(rig.disks().is_empty(), "it is there"));
+    eventually("the disk to be deleted", PATIENCE * 2, is_gone).await;
+    assert!(rig.sim.read(|pve| pve.vms[&103].drives().is_empty()));
+}
