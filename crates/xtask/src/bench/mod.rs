@@ -15,6 +15,7 @@ mod rest;
 mod rig;
 mod script;
 mod spread;
+mod volumes;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -60,6 +61,8 @@ enum Scenario {
     Balancers,
     /// `doctor` reads a dump of 5,000 Nodes and 50,000 pods
     Dump,
+    /// The CSI driver creates and attaches volumes
+    Volumes,
 }
 
 impl Args {
@@ -95,6 +98,7 @@ async fn measure(args: &Args) -> Result<Report> {
             Scenario::Burst => burst::measure(args, &mut report).await?,
             Scenario::Rest => rest::measure(args, &mut report).await?,
             Scenario::Balancers => balancers::measure(args, &mut report).await?,
+            Scenario::Volumes => volumes::measure(args, &mut report).await?,
             Scenario::Dump => dump::measure(args, &mut report).await?,
             Scenario::GroupEdit => group_edit::measure(args, &mut report).await?,
         }
