@@ -86,9 +86,11 @@ impl Region {
             }
             self.api.confirm_free(vmid, &layout.resources).await?;
         }
-        let sees_vms = layout.vms().next().is_some() || !suspects.is_empty();
-        if !sees_vms && !self.api.privileges("/vms").await?.iter().any(|held| held == "VM.Audit") {
-            return Err(self.lacks("VM.Audit", "/vms", "no VM can be seen"));
+        // A host that has lost the cluster's list of VMs shows none, and calls every ID free.
+        if layout.vms().next().is_none() {
+            let fix = "check that the credentials have VM.Audit; if every VM is gone for good, remove the \
+                       VolumeAttachment's finalizer";
+            return Err(VolumeError::unavailable("Proxmox lists no VM at all, which proves nothing", fix));
         }
         Ok(())
     }

@@ -65,7 +65,7 @@ async fn a_locked_vm_is_waited_for_a_moved_one_is_found_and_a_missing_one_needs_
         pve.destroy_vm(101);
         pve.vm_list_available = false;
     });
-    refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &[]);
+    refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &["no VM at all"]);
     rig.sim.edit(|pve| pve.vm_list_available = true);
     rig.unpublish(&volume, "vm-101").await.unwrap();
 }
