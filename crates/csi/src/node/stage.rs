@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use kubemoor_cloud::config::parse_bool;
 use kubemoor_proxmox::volumes::Parameters;
 use secrecy::SecretString;
 use tonic::{Result, Status};
@@ -71,8 +72,8 @@ pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> 
             tracing::info!(volume = request.volume_id, disk = staging.disk.name, "staged");
         }
     }
-    let is_set = |value: &String| matches!(&*value.to_ascii_lowercase(), "true" | "t" | "1");
-    if request.publish_context.get("resizeRequired").is_some_and(is_set) && !staging.options.is_read_only() {
+    let must_grow = request.publish_context.get("resizeRequired").and_then(|value| parse_bool(value));
+    if must_grow == Some(true) && !staging.options.is_read_only() {
         machine.grow(&staging.disk, &staging.path, staging.passphrase.as_ref())?;
     }
     Ok(())

@@ -18,6 +18,9 @@ use crate::{Process, Program, ScratchDir, host};
 const QEMU: &str = "qemu-system-x86_64";
 /// The processor is emulated, and may be shared with other tests.
 const TIMEOUT: Duration = Duration::from_secs(600);
+/// Without `norandmaps`, QEMU translates the libraries anew for each program that starts.
+const KERNEL_OPTIONS: &str =
+    "console=ttyS0 quiet panic=-1 mitigations=off norandmaps no_timer_check cryptomgr.notests";
 const SHELL_PORT: u16 = 23;
 const MONITOR: &str = "qmp.sock";
 /// A monitor serves one client at a time.
@@ -81,13 +84,17 @@ impl GuestBuilder {
             .args(["-display", "none", "-serial", "stdio", "-nic", &network])
             .args(["-device", "virtio-scsi-pci,id=scsihw0", "-smbios", &format!("type=1{}", self.smbios)])
             .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
-            .args([MONITOR, OWN_MONITOR].map(|socket| ["-qmp".into(), format!("unix:{socket},server,nowait")]).concat())
+            .args(
+                [MONITOR, OWN_MONITOR]
+                    .map(|socket| ["-qmp".into(), format!("unix:{socket},server,nowait")])
+                    .concat(),
+            )
             .arg("-kernel")
             .arg(kernel.join("vmlinuz"))
             .arg("-initrd")
             .arg(initramfs)
             .arg("-append")
-            .arg(format!("console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests REACH={reached}"))
+            .arg(format!("{KERNEL_OPTIONS} REACH={reached}"))
             .current_dir(dir.path())
             .spawn(dir.path().join("console.log"))?;
         let guest = Guest { process, dir };

@@ -1,7 +1,10 @@
 //! The node plugin in a QEMU guest, on hot-plugged SCSI disks. A boot is slow, so each test has many parts.
 
 mod disks;
+mod driver;
 mod hazards;
+mod lifecycle;
+mod sanity;
 mod takeover;
 
 use std::collections::BTreeMap;

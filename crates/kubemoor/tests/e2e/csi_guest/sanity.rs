@@ -1,0 +1,79 @@
+//! Kubernetes' own conformance suite for CSI drivers, run in the guest.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use kubemoor_csi::proto::ControllerGetCapabilitiesRequest;
+use kubemoor_csi::proto::controller_service_capability::rpc::Type;
+use kubemoor_csi::proto::controller_service_capability::{self, Rpc};
+use serde_json::Value;
+
+use super::driver::Driver;
+use super::{MIB, PORT};
+
+const VARIABLE: &str = "KUBEMOOR_CSI_SANITY";
+
+/// The only reasons to skip, each with the capability that the controller must then lack. Groups are a service.
+const EXCUSES: &[(&str, Option<Type>)] = &[
+    ("ListSnapshots not supported", Some(Type::ListSnapshots)),
+    ("GetSnapshot not supported", Some(Type::GetSnapshot)),
+    ("ControllerPublishVolume.readonly field not supported", Some(Type::PublishReadonly)),
+    ("GroupControllerService not supported", None),
+];
+
+/// Past the harness, which shows nothing of a test that passes.
+fn say(line: &str) {
+    writeln!(std::io::stderr(), "{line}").unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs root: cargo xtask test --all"]
+async fn csi_sanity_passes() {
+    let Some(program) = std::env::var_os(VARIABLE).filter(|path| !path.is_empty()) else {
+        return say(&format!("skipped csi_sanity_passes: {VARIABLE} does not name the program"));
+    };
+    let program = std::fs::canonicalize(program).expect(VARIABLE);
+    let driver = Driver::start().await;
+    let advertised =
+        driver.rig.client().controller_get_capabilities(ControllerGetCapabilitiesRequest {}).await;
+    let advertised: Vec<_> =
+        advertised.unwrap().into_inner().capabilities.iter().filter_map(|one| one.r#type).collect();
+    let lacks = |kind: Type| {
+        !advertised.contains(&controller_service_capability::Type::Rpc(Rpc { r#type: kind.into() }))
+    };
+
+    for access in ["mount", "block"] {
+        let script = format!(
+            "cd /run; rm -f report; echo 'storage: local-lvm' >class; echo 'diskIOPS: \"500\"' >attributes
+             '{}' --csi.endpoint=dns:///127.0.0.1:{PORT} --csi.controllerendpoint=dns:///127.0.0.1:{} \
+                 --csi.testvolumeparameters=class --csi.testvolumemutableparameters=attributes \
+                 --csi.testvolumesize={} --csi.testvolumeaccesstype={access} --csi.testnodevolumeattachlimit \
+                 --ginkgo.no-color --ginkgo.seed=1 --ginkgo.json-report=report >output 2>&1 || true
+             cat report || cat output",
+            program.display(),
+            driver.port,
+            512 * MIB,
+        );
+        let output = driver.node.sh(&script).await;
+        let report: Value = serde_json::from_str(&output).unwrap_or_else(|_| panic!("{output}"));
+        let (mut counts, mut faults) = (BTreeMap::new(), Vec::new());
+        for spec in report[0]["SpecReports"].as_array().unwrap() {
+            let (state, reason) =
+                (spec["State"].as_str().unwrap(), spec["Failure"]["Message"].as_str().unwrap_or_default());
+            let is_excused = EXCUSES.iter().any(|(excuse, kind)| reason == *excuse && kind.is_none_or(lacks));
+            // "Pending" is the suite's word for a spec that it has switched off itself.
+            if !(matches!(state, "passed" | "pending") || state == "skipped" && is_excused) {
+                faults.push(format!(
+                    "{state}: {} {}: {reason}",
+                    spec["ContainerHierarchyTexts"], spec["LeafNodeText"]
+                ));
+            }
+            if spec["LeafNodeType"] == "It" {
+                *counts.entry(state).or_insert(0) += 1;
+            }
+        }
+        say(&format!("csi-sanity, access type {access}: {counts:?}"));
+        assert!(faults.is_empty(), "{}", faults.join("\n"));
+        assert!(report[0]["SuiteSucceeded"] == true && counts.contains_key("passed"));
+    }
+}
