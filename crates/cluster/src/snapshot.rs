@@ -9,9 +9,9 @@ use kubemoor_core::snapshot::{Listed, Snapshot, Source, Store, Unread};
 
 use crate::client::with_deadline;
 use crate::wire::{
-    Reduced, Wire, WireBinding, WireCapacity, WireClaim, WireClass, WireClusterBinding, WireClusterRole,
-    WireDaemonSet, WireDeployment, WireGroup, WireLease, WireNode, WirePod, WireRole, WireService,
-    WireVolume,
+    Reduced, Wire, WireAttachment, WireBinding, WireCapacity, WireClaim, WireClass, WireClusterBinding,
+    WireClusterRole, WireCsiNode, WireDaemonSet, WireDeployment, WireGroup, WireLease, WireNode, WirePod,
+    WireRole, WireService, WireWholeVolume,
 };
 use crate::{ApiError, Cluster};
 
@@ -23,7 +23,7 @@ impl Cluster {
         let nodes = Listed(Ok(self.list::<WireNode>().await?));
         let (services, volumes, groups, pods, deployments, daemon_sets, leases) = tokio::join!(
             self.listed::<WireService>(),
-            self.listed::<WireVolume>(),
+            self.listed::<WireWholeVolume>(),
             self.listed::<WireGroup>(),
             self.listed::<WirePod>(),
             self.listed::<WireDeployment>(),
@@ -39,6 +39,8 @@ impl Cluster {
             self.listed::<WireBinding>(),
             self.listed::<WireClusterBinding>(),
         );
+        let (attachments, csi_nodes) =
+            tokio::join!(self.listed::<WireAttachment>(), self.listed::<WireCsiNode>());
         Ok(Snapshot {
             is_live: true,
             nodes,
@@ -51,6 +53,8 @@ impl Cluster {
             claims,
             classes,
             capacities,
+            attachments,
+            csi_nodes,
             leases,
             roles,
             cluster_roles,

@@ -217,6 +217,38 @@ codes! {
     StorageForbidden: Error,
     /// A StorageClass has a capacity of 0 in every zone.
     StorageCapacityZero: Error,
+    /// A StorageClass has a parameter that the driver refuses.
+    StorageClassInvalid: Error,
+    /// A claim asks for its volume on several Nodes at once.
+    AccessModeUnsupported: Error,
+    /// A raw block claim has an encryption secret.
+    BlockNotEncrypted: Error,
+    /// A PersistentVolume's handle names no disk.
+    VolumeHandleInvalid: Error,
+    /// A PersistentVolume's disk is proved not to exist.
+    DiskMissing: Error,
+    /// A PersistentVolume's disk cannot be looked for.
+    DiskUnlisted: Warning,
+    /// A volume cannot be attached.
+    AttachFailed: Error,
+    /// A volume cannot be detached.
+    DetachFailed: Error,
+    /// A volume counts as attached, but its instance lacks the disk.
+    DiskDropped: Error,
+    /// A hot-plug or hot-unplug has not taken effect.
+    DiskChangePending: Warning,
+    /// Two instances have one disk.
+    DiskAttachedTwice: Error,
+    /// A setting of a Node's instance stands in the way of volumes.
+    InstanceUnfitForDisks: Warning,
+    /// The CSI driver is not registered on a Node.
+    DriverNotRegistered: Warning,
+    /// An instance has the ID that owns the driver's disks.
+    DiskOwnerExists: Warning,
+    /// Disks on local storage keep an instance on its host.
+    MigrationBlocked: Info,
+    /// A pod that has a Node cannot get its volume.
+    PodWaitsForVolume: Error,
     /// A Service has waited long for its load balancer.
     BalancerMissing: Error,
     /// A Node should be a target of a load balancer, and is not.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_cloud::{Leak, Survey};
-use kubemoor_core::cloud::{Attempts, StorageReport};
+use kubemoor_core::cloud::{Attempts, DiskAddress, DiskSurvey, StorageReport};
 use kubemoor_core::cluster::{Node, Service, Volumes};
 use kubemoor_core::groups::{Groups, Outage};
 use kubemoor_core::routes::{self, Memory, RoutePlan, RouteTable, Routing};
@@ -30,6 +30,16 @@ pub struct KnownCloud {
     pub routes_switch: Option<&'static str>,
     /// The CSI driver whose classes are checked.
     pub csi_driver: Option<&'static str>,
+    pub csi_rules: Option<DriverRules>,
+}
+
+/// What a CSI driver makes of its own formats.
+#[derive(Debug)]
+pub struct DriverRules {
+    /// Why it refuses a class with these parameters.
+    pub class: fn(&BTreeMap<String, String>) -> Option<Finding>,
+    /// Reads a volume handle.
+    pub address: fn(&str) -> Result<DiskAddress, Finding>,
 }
 
 /// All that is known, at one moment.
@@ -53,6 +63,10 @@ pub struct Case {
     pub(crate) networks: Vec<Network>,
     /// By StorageClass, one for each account.
     pub(crate) storage: BTreeMap<String, Vec<StorageReport>>,
+    /// By the ID of the account.
+    pub(crate) disks: BTreeMap<String, DiskSurvey>,
+    /// Whether storage was read with the CSI driver's own credentials.
+    pub(crate) has_driver_credentials: bool,
 }
 
 /// One cloud's load balancers and routes.
@@ -110,7 +124,7 @@ impl Case {
         world.cluster.volumes = match snapshot.volumes.unread() {
             Some(why) if *why != Unread::NotDumped => Volumes::Unreadable(why.explain("persistentvolumes")),
             _ => {
-                let volumes = snapshot.volumes.iter().flatten();
+                let volumes = snapshot.volumes.iter().filter_map(|volume| volume.confined.as_ref());
                 Volumes::Known(volumes.map(|volume| (volume.name.clone(), volume.clone())).collect())
             }
         };
@@ -135,6 +149,8 @@ impl Case {
             remarks: Vec::new(),
             networks: Vec::new(),
             storage: BTreeMap::new(),
+            disks: BTreeMap::new(),
+            has_driver_credentials: false,
         }
     }
 

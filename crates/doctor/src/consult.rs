@@ -54,7 +54,11 @@ impl Case {
         progress("reading load balancers");
         self.ask_each(async |case, network| case.survey_balancers(network, controller).await).await;
         progress("reading storages");
-        self.inspect_storage(if driver.is_empty() { &working } else { driver }).await;
+        self.has_driver_credentials = !driver.is_empty();
+        let seeing_storage = if driver.is_empty() { &working } else { driver };
+        self.inspect_storage(seeing_storage).await;
+        progress("reading disks");
+        self.survey_disks(seeing_storage).await;
     }
 
     /// Asks every cloud at once, so that the waits for those that hang do not add up.
@@ -172,6 +176,34 @@ impl Case {
                     }
                 }
                 Err(error) => self.add_finding(error.finding(&account.profile().title)),
+            }
+        }
+    }
+
+    async fn survey_disks(&mut self, accounts: &[Arc<dyn Account>]) {
+        for account in accounts {
+            let Some(storages) =
+                account.storages().filter(|one| self.drivers_in_use().contains(&one.driver()))
+            else {
+                continue;
+            };
+            let profile = account.profile();
+            // The driver's own config does not name the clouds, as a controller's with several does.
+            let known = self.world.accounts.iter().map(|view| &view.profile);
+            let same = known.filter(|one| one.id == profile.id || one.own_id() == profile.id);
+            let id = same.map(|one| one.id.clone()).next().unwrap_or(profile.id.clone());
+            let sources = self.snapshot.volumes.iter().filter_map(|volume| volume.csi.as_ref());
+            let handles: Vec<_> =
+                sources.filter(|one| one.driver == storages.driver()).map(|one| &*one.handle).collect();
+            let found = self.world.cluster.nodes().filter_map(|node| nodes::identify(&self.world, node));
+            let instances: Vec<_> =
+                found.filter(|one| one.account.profile.id == id).map(|one| &*one.instance.id).collect();
+            match storages.survey(&handles, &instances).await {
+                Ok(survey) => {
+                    survey.findings.iter().for_each(|finding| self.add_finding(finding.clone()));
+                    self.disks.insert(id, survey);
+                }
+                Err(error) => self.add_finding(error.finding(&profile.title)),
             }
         }
     }

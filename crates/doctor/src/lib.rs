@@ -15,8 +15,9 @@ mod render;
 mod report;
 mod stories;
 mod study;
+mod volumes;
 
-pub use case::{Case, KnownCloud};
+pub use case::{Case, DriverRules, KnownCloud};
 pub use consult::Accounts;
 pub use installed::Installation;
 pub use object::Object;

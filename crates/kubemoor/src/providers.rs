@@ -7,7 +7,7 @@ use kubemoor_cloud::Provider;
 use kubemoor_cloud::config::{Environment, Sources};
 use kubemoor_cloud::http::Endpoint;
 use kubemoor_cloud::several::{self, Kind, Several};
-use kubemoor_doctor::KnownCloud;
+use kubemoor_doctor::{DriverRules, KnownCloud};
 use kubemoor_hetzner::Hetzner;
 use kubemoor_hetzner::config::ProcessOptions;
 use kubemoor_openstack::OpenStack;
@@ -28,6 +28,10 @@ pub const KNOWN_CLOUDS: &[KnownCloud] = &[
         has_network: false,
         routes_switch: None,
         csi_driver: Some(kubemoor_proxmox::CSI_DRIVER),
+        csi_rules: Some(DriverRules {
+            class: kubemoor_proxmox::check_class,
+            address: kubemoor_proxmox::disk_address,
+        }),
     },
     KnownCloud {
         names: &["hcloud", "hetzner"],
@@ -35,6 +39,7 @@ pub const KNOWN_CLOUDS: &[KnownCloud] = &[
         has_network: true,
         routes_switch: Some("HCLOUD_NETWORK_ROUTES_ENABLED"),
         csi_driver: None,
+        csi_rules: None,
     },
     KnownCloud {
         names: &["openstack"],
@@ -42,6 +47,7 @@ pub const KNOWN_CLOUDS: &[KnownCloud] = &[
         routes_switch: None,
         has_network: true,
         csi_driver: None,
+        csi_rules: None,
     },
 ];
 

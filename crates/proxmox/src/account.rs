@@ -12,10 +12,11 @@ use crate::config::{Cluster, Features, Login};
 use crate::dialect::ProxmoxDialect;
 use crate::inventory::Collector;
 use crate::storage::ClusterStorages;
+use crate::volumes::Region;
 
 pub(crate) struct ClusterAccount {
-    pub api: Arc<Api>,
-    pub storages: Arc<ClusterStorages>,
+    api: Arc<Api>,
+    pub volumes: Arc<Region>,
     profile: Profile,
     collector: Mutex<Collector>,
 }
@@ -63,14 +64,15 @@ impl ClusterAccount {
                 "check that the config names this VM's cluster, and that the credentials have VM.Audit on it ({})",
                 grant_command(&cluster.login, "/vms")
             ),
-            dialect: Arc::new(ProxmoxDialect { region, features }),
+            dialect: Arc::new(ProxmoxDialect { region, features: Arc::clone(&features) }),
         };
         let api = Arc::new(api);
         let storages = ClusterStorages {
             api: Arc::clone(&api),
             grant_command: grant_command(&cluster.login, "/storage"),
         };
-        Self { api, storages: Arc::new(storages), profile, collector: Mutex::new(collector) }
+        let volumes = Arc::new(Region::new(cluster, &features, profile.clone(), storages));
+        Self { api, volumes, profile, collector: Mutex::new(collector) }
     }
 }
 
@@ -85,7 +87,7 @@ impl Account for ClusterAccount {
     }
 
     fn storages(&self) -> Option<Arc<dyn Storages>> {
-        Some(self.storages.clone())
+        Some(self.volumes.clone())
     }
 
     async fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {

@@ -16,7 +16,7 @@ use kubemoor_cloud::{Account, Observer, Provider};
 
 use crate::account::ClusterAccount;
 use crate::config::Config;
-pub use crate::storage::CSI_DRIVER;
+pub use crate::storage::{CSI_DRIVER, check_class, disk_address};
 
 /// Proxmox VE, configured by the Go controller's YAML file.
 pub struct Proxmox {

@@ -4,14 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
-use kubemoor_cloud::{Storages, async_trait};
-use kubemoor_core::cloud::{CloudError, ErrorKind, StorageReport, StorageState, ZoneStorage};
+use kubemoor_core::cloud::{CloudError, DiskAddress, ErrorKind, StorageReport, StorageState, ZoneStorage};
+use kubemoor_core::{Code, Finding};
 
 use crate::api::{Api, StorageStatus};
-use crate::volumes::SIZE_STEP;
+use crate::volumes::{Handle, SIZE_STEP, class_context};
 
 /// The `provisioner` of the StorageClasses.
 pub const CSI_DRIVER: &str = "csi.proxmox.sinextra.dev";
+
+/// Why the driver refuses a class with these parameters.
+pub fn check_class(parameters: &BTreeMap<String, String>) -> Option<Finding> {
+    class_context(parameters)
+        .err()
+        .map(|error| Finding::new(Code::StorageClassInvalid, error.cause, error.fix))
+}
+
+/// What a volume handle says by itself.
+pub fn disk_address(handle: &str) -> Result<DiskAddress, Finding> {
+    match handle.parse::<Handle>() {
+        Ok(handle) => Ok(DiskAddress { name: handle.volume_id(), host: handle.host }),
+        Err(error) => Err(Finding::new(Code::VolumeHandleInvalid, error.cause, error.fix)),
+    }
+}
 
 pub(crate) struct ClusterStorages {
     pub api: Arc<Api>,
@@ -19,13 +34,12 @@ pub(crate) struct ClusterStorages {
     pub grant_command: String,
 }
 
-#[async_trait]
-impl Storages for ClusterStorages {
-    fn driver(&self) -> &'static str {
-        CSI_DRIVER
-    }
-
-    async fn inspect(&self, classes: &[&BTreeMap<String, String>]) -> Result<Vec<StorageReport>, CloudError> {
+impl ClusterStorages {
+    /// A report for each class, given by its parameters, on every host.
+    pub async fn inspect(
+        &self,
+        classes: &[&BTreeMap<String, String>],
+    ) -> Result<Vec<StorageReport>, CloudError> {
         let resources = self.api.resources(&mut Vec::new()).await?;
         let hosts = resources.iter().filter(|one| one.kind == "node" && one.status != "offline");
         let lists =
@@ -36,6 +50,8 @@ impl Storages for ClusterStorages {
 
         let mut reports = Vec::new();
         for class in classes {
+            // The driver forgives stray spaces and other letter case.
+            let class = class_context(class).unwrap_or_else(|_| (*class).clone());
             let name = class.get("storage").cloned().unwrap_or_default();
             let zones = join_all(lists.iter().map(|(host, list)| self.on_host(host, list, &name))).await;
             let alternatives = usable.iter().filter(|id| **id != name).cloned().collect();
@@ -43,9 +59,7 @@ impl Storages for ClusterStorages {
         }
         Ok(reports)
     }
-}
 
-impl ClusterStorages {
     async fn on_host(
         &self,
         host: &str,

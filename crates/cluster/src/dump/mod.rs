@@ -17,7 +17,8 @@ use self::text::{Meter, Start};
 
 /// Makes a dump that has all that is checked, and no Secret.
 pub const DUMP_COMMAND: &str = "kubectl get nodes,services,pods,deployments,daemonsets,pv,pvc,storageclasses,\
-                                csistoragecapacities,leases,roles,rolebindings,clusterroles,clusterrolebindings \
+                                csistoragecapacities,volumeattachments,csinodes,\
+                                leases,roles,rolebindings,clusterroles,clusterrolebindings \
                                 --all-namespaces -o json > dump.json";
 
 /// Why a dump cannot be used. It quotes no value, as a dump may hold Secrets.

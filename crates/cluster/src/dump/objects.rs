@@ -9,9 +9,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::wire::{
-    Wire, WireBinding, WireCapacity, WireClaim, WireClass, WireClusterBinding, WireClusterRole,
-    WireDaemonSet, WireDeployment, WireGroup, WireLease, WireNode, WirePod, WireRole, WireService,
-    WireVolume,
+    Wire, WireAttachment, WireBinding, WireCapacity, WireClaim, WireClass, WireClusterBinding,
+    WireClusterRole, WireCsiNode, WireDaemonSet, WireDeployment, WireGroup, WireLease, WireNode, WirePod,
+    WireRole, WireService, WireWholeVolume,
 };
 
 const MAX_OBJECTS: usize = 1_000_000;
@@ -103,7 +103,7 @@ impl Objects {
         let snapshot = &mut self.snapshot;
         object.decode::<WireNode>(&mut snapshot.nodes)?;
         object.decode::<WireService>(&mut snapshot.services)?;
-        object.decode::<WireVolume>(&mut snapshot.volumes)?;
+        object.decode::<WireWholeVolume>(&mut snapshot.volumes)?;
         object.decode::<WireGroup>(&mut snapshot.groups)?;
         object.decode::<WirePod>(&mut snapshot.pods)?;
         object.decode::<WireDeployment>(&mut snapshot.deployments)?;
@@ -111,6 +111,8 @@ impl Objects {
         object.decode::<WireClaim>(&mut snapshot.claims)?;
         object.decode::<WireClass>(&mut snapshot.classes)?;
         object.decode::<WireCapacity>(&mut snapshot.capacities)?;
+        object.decode::<WireAttachment>(&mut snapshot.attachments)?;
+        object.decode::<WireCsiNode>(&mut snapshot.csi_nodes)?;
         object.decode::<WireLease>(&mut snapshot.leases)?;
         object.decode::<WireRole>(&mut snapshot.roles)?;
         object.decode::<WireClusterRole>(&mut snapshot.cluster_roles)?;

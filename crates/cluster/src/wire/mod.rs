@@ -1,6 +1,7 @@
 //! Kubernetes objects decoded straight into the model. What the planners do not read, such as a
 //! Node's image list, is skipped by the parser and never allocated.
 
+mod attachment;
 mod condition;
 mod group;
 mod lease;
@@ -22,6 +23,7 @@ use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
+pub(crate) use self::attachment::{WireAttachment, WireCsiNode};
 pub(crate) use self::group::WireGroup;
 pub(crate) use self::lease::WireLease;
 pub(crate) use self::node::WireNode;
@@ -29,7 +31,7 @@ pub(crate) use self::pod::{WireDaemonSet, WireDeployment, WirePod};
 pub(crate) use self::rbac::{WireBinding, WireClusterBinding, WireClusterRole, WireRole};
 pub(crate) use self::service::WireService;
 pub(crate) use self::storage::{WireCapacity, WireClaim, WireClass};
-pub(crate) use self::volume::WireVolume;
+pub(crate) use self::volume::{WireVolume, WireWholeVolume};
 
 /// A kind that is read across the cluster, as it comes over the wire.
 pub(crate) trait Wire: DeserializeOwned + 'static {

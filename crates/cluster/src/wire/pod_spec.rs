@@ -152,8 +152,11 @@ impl WireContainer {
 
     /// Other vendors' drivers do not depend on these clouds.
     fn is_known_driver(&self) -> bool {
-        self.image.contains("csi")
-            && ["proxmox", "hcloud", "cinder"].iter().any(|name| self.image.contains(name))
+        let is_kubemoor = self.image.contains("kubemoor")
+            && self.command.iter().chain(&self.args).any(|word| word == "csi");
+        is_kubemoor
+            || (self.image.contains("csi")
+                && ["proxmox", "hcloud", "cinder"].iter().any(|name| self.image.contains(name)))
     }
 
     /// The API server, the autoscaler and others take `--cloud-provider` too.

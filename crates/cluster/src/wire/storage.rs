@@ -45,6 +45,8 @@ struct ClaimSpec {
     storage_class_name: Option<String>,
     volume_name: Option<String>,
     resources: Value,
+    access_modes: Vec<String>,
+    volume_mode: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -105,6 +107,8 @@ impl Wire for WireClaim {
             class: spec.storage_class_name.filter(|class| !class.is_empty()),
             volume: spec.volume_name.filter(|volume| !volume.is_empty()),
             size: quantity(&spec.resources["requests"]["storage"]).unwrap_or_default(),
+            access_modes: spec.access_modes,
+            is_block: spec.volume_mode == "Block",
         }
     }
 }

@@ -1,7 +1,10 @@
 use kubemoor_core::cluster::{Operator, Requirement, Term, Volume};
+use kubemoor_core::snapshot::{CsiSource, PersistentVolume};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::Wire;
+use super::meta::Named;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -16,14 +19,16 @@ pub(crate) struct WireVolume {
 struct Metadata {
     name: String,
     resource_version: String,
+    deletion_timestamp: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
-    claim_ref: Option<Claim>,
+    claim_ref: Option<Named>,
     csi: Option<Csi>,
     node_affinity: Affinity,
+    persistent_volume_reclaim_policy: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -33,17 +38,11 @@ struct Status {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Claim {
-    namespace: String,
-    name: String,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Csi {
     driver: String,
     volume_handle: String,
+    node_stage_secret_ref: Option<Named>,
 }
 
 #[derive(Default, Deserialize)]
@@ -89,6 +88,13 @@ impl Selector {
     }
 }
 
+impl WireVolume {
+    /// A new volume has its claim before its phase says so.
+    fn claim(&self) -> Option<&Named> {
+        self.spec.claim_ref.as_ref().filter(|_| !matches!(&*self.status.phase, "Released" | "Failed"))
+    }
+}
+
 impl Wire for WireVolume {
     const KIND: &str = "PersistentVolume";
     const PLURAL: &str = "persistentvolumes";
@@ -100,17 +106,49 @@ impl Wire for WireVolume {
     }
 
     fn reduce(self) -> Option<Volume> {
-        // A new volume has its claim before its phase says so.
-        let claim = self.spec.claim_ref.filter(|_| !matches!(&*self.status.phase, "Released" | "Failed"))?;
+        let claim = self.claim().map(|Named { namespace, name }| format!("{namespace}/{name}"))?;
         let terms = self.spec.node_affinity.required.terms();
         (!terms.is_empty()).then(|| Volume {
             name: self.metadata.name,
-            claim: format!("{}/{}", claim.namespace, claim.name),
+            claim,
             unique_name: self
                 .spec
                 .csi
                 .map(|csi| format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle)),
             terms,
         })
+    }
+}
+
+/// A snapshot keeps more of a volume than the controller's watch does.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(crate) struct WireWholeVolume(WireVolume);
+
+impl Wire for WireWholeVolume {
+    const KIND: &str = WireVolume::KIND;
+    const PLURAL: &str = WireVolume::PLURAL;
+    type Model = PersistentVolume;
+
+    fn identity(&self) -> (String, &str) {
+        self.0.identity()
+    }
+
+    fn reduce(self) -> PersistentVolume {
+        let WireVolume { metadata, spec, status } = &self.0;
+        let reclaim_policy = spec.persistent_volume_reclaim_policy.clone();
+        let is_reclaimed = status.phase == "Released" && reclaim_policy == "Delete";
+        PersistentVolume {
+            name: metadata.name.clone(),
+            claim: self.0.claim().map(|claim| (claim.namespace.clone(), claim.name.clone())),
+            csi: spec.csi.as_ref().map(|csi| CsiSource {
+                driver: csi.driver.clone(),
+                handle: csi.volume_handle.clone(),
+                stage_secret: csi.node_stage_secret_ref.as_ref().map(|secret| secret.name.clone()),
+            }),
+            is_leaving: is_reclaimed || metadata.deletion_timestamp.is_some(),
+            reclaim_policy,
+            confined: self.0.reduce(),
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod account;
 mod change;
 mod demand;
+mod disks;
 mod error;
 mod instance;
 mod inventory;
@@ -12,6 +13,7 @@ mod storage;
 pub use account::{AccountView, AddressOffer, Dialect, Profile, Reference};
 pub use change::{Attempts, CloudChange, Triage, WriteError};
 pub use demand::{Attention, Demand, Want};
+pub use disks::{DiskAddress, DiskReport, DiskSurvey, Holder, Plug, Presence};
 pub use error::{CloudError, ErrorKind};
 pub use instance::{CloudLabel, Instance, LabelRule, Power, Traits, Unknown};
 pub use inventory::{Inventory, Listing, Scope};

@@ -9,9 +9,11 @@ use jiff::Timestamp;
 
 pub use self::placement::{Misfit, Placement, Toleration};
 pub use self::rbac::{Binding, Permission, Role, Rule, ServiceAccount};
-pub use self::storage::{Capacity, Claim, StorageClass};
+pub use self::storage::{
+    Attachment, Capacity, Claim, CsiNode, CsiSource, PersistentVolume, Registration, StorageClass,
+};
 pub use self::workload::{Container, Mount, Owner, Pod, Program, Source, Store, Variable, Workload};
-use crate::cluster::{Node, Service, Volume};
+use crate::cluster::{Node, Service};
 use crate::groups::NodeGroup;
 
 /// Every object of a kind, or why they are not known.
@@ -33,8 +35,7 @@ pub struct Snapshot {
     pub is_live: bool,
     pub nodes: Listed<Node>,
     pub services: Listed<Service>,
-    /// `None` for one that any Node can use.
-    pub volumes: Listed<Option<Volume>>,
+    pub volumes: Listed<PersistentVolume>,
     pub groups: Listed<NodeGroup>,
     pub pods: Listed<Pod>,
     pub deployments: Listed<Workload>,
@@ -42,6 +43,8 @@ pub struct Snapshot {
     pub claims: Listed<Claim>,
     pub classes: Listed<StorageClass>,
     pub capacities: Listed<Capacity>,
+    pub attachments: Listed<Attachment>,
+    pub csi_nodes: Listed<CsiNode>,
     pub leases: Listed<Lease>,
     pub roles: Listed<Role>,
     pub cluster_roles: Listed<Role>,

@@ -1,8 +1,10 @@
-//! StorageClasses, their claims and their published capacity.
+//! StorageClasses, their claims and their published capacity; volumes and their attachments.
 
 use std::collections::BTreeMap;
 
-use crate::cluster::Term;
+use jiff::Timestamp;
+
+use crate::cluster::{Term, Volume};
 
 #[derive(Clone, Debug)]
 pub struct StorageClass {
@@ -23,6 +25,56 @@ pub struct Claim {
     /// The PersistentVolume that it is bound to.
     pub volume: Option<String>,
     pub size: String,
+    pub access_modes: Vec<String>,
+    pub is_block: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct PersistentVolume {
+    pub name: String,
+    /// The namespace and name of its claim, unless that has released it.
+    pub claim: Option<(String, String)>,
+    pub csi: Option<CsiSource>,
+    pub reclaim_policy: String,
+    /// It is being deleted, or is about to be.
+    pub is_leaving: bool,
+    /// `None` for one that any Node can use.
+    pub confined: Option<Volume>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CsiSource {
+    pub driver: String,
+    pub handle: String,
+    /// The name of the Secret that it is staged with.
+    pub stage_secret: Option<String>,
+}
+
+/// A VolumeAttachment.
+#[derive(Clone, Debug)]
+pub struct Attachment {
+    pub name: String,
+    pub volume: String,
+    pub node: String,
+    pub created: Timestamp,
+    /// When the detach was asked for.
+    pub deleted: Option<Timestamp>,
+    pub is_attached: bool,
+    pub attach_error: Option<String>,
+    pub detach_error: Option<String>,
+}
+
+/// The drivers that a Node's kubelet has accepted.
+#[derive(Clone, Debug)]
+pub struct CsiNode {
+    pub name: String,
+    pub drivers: Vec<Registration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub driver: String,
+    pub node_id: String,
 }
 
 /// A CSIStorageCapacity.
@@ -38,5 +90,11 @@ pub struct Capacity {
 impl Capacity {
     pub fn is_zero(&self) -> bool {
         self.quantity.chars().take_while(|c| !c.is_ascii_alphabetic()).all(|c| matches!(c, '0' | '.'))
+    }
+}
+
+impl CsiNode {
+    pub fn registration(&self, driver: &str) -> Option<&Registration> {
+        self.drivers.iter().find(|registration| registration.driver == driver)
     }
 }

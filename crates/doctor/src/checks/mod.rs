@@ -1,12 +1,15 @@
 //! `doctor`: the planners' Findings, and those that take a wider view. Causes are looked for first.
 
+pub(crate) mod claims;
 mod controllers;
+pub(crate) mod drivers;
 mod network;
 mod nodes;
 mod patch;
 mod permissions;
 pub(crate) mod pods;
 pub(crate) mod storage;
+pub(crate) mod volumes;
 
 use kubemoor_core::cluster::Condition;
 use kubemoor_core::services::Duty;
@@ -56,7 +59,12 @@ pub(crate) fn diagnose(case: &Case, study: &Study<'_>, focus: Option<&Object>) -
         add_planned(case, &mut report, &Object::new("NodeGroup", "", &group.name), finding.as_slice());
     }
     network::check(case, study, (&installed, &control), focus, &mut report);
-    storage::check(case, study, &mut report);
+    let followed = case.followed();
+    claims::check(case, &followed, &mut report);
+    storage::check(case, study, &installed, &mut report);
+    let obstacles = drivers::check(case, &installed, &followed, &mut report);
+    volumes::check(case, &followed, &obstacles, &mut report);
+    volumes::check_pods(case, &mut report);
     storage::check_focus(case, focus, &mut report);
     pods::check_others(case, study, focus, &mut report);
     report

@@ -201,8 +201,11 @@ pub(super) fn check_others(case: &Case, study: &Study<'_>, focus: Option<&Object
         let key = (placement, volumes.iter().map(|volume| &volume.terms).collect::<Vec<_>>());
         let outlook = *outlooks.entry(key).or_insert_with(|| outlook(case, &cured, placement, &volumes));
         let is_stuck = !outlook.has_room || pod.unschedulable.is_some();
-        let cause = (own.iter().find_map(|&claim| report.gravest(&claim.into())))
-            .or(outlook.blocked_by.filter(|_| is_stuck));
+        let cause = (own
+            .iter()
+            .filter(|claim| claim.volume.is_none())
+            .find_map(|&claim| report.gravest(&claim.into())))
+        .or(outlook.blocked_by.filter(|_| is_stuck));
 
         let is_focus = focus == Some(&object);
         let is_driver =

@@ -6,14 +6,14 @@ use kubemoor_core::cloud::{StorageReport, StorageState, ZoneStorage};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
 use kubemoor_core::snapshot::{Capacity, Claim, StorageClass};
-use kubemoor_core::{Code, Finding, abridged};
+use kubemoor_core::{Code, Finding, Severity, abridged};
 
 use crate::case::Case;
 use crate::object::counted;
 use crate::study::Study;
-use crate::{Object, Report};
+use crate::{Installation, Object, Report};
 
-pub(super) fn check(case: &Case, study: &Study<'_>, report: &mut Report) {
+pub(super) fn check(case: &Case, study: &Study<'_>, installed: &[Installation<'_>], report: &mut Report) {
     if let Some(why) = case.snapshot.classes.unread() {
         return report.skip("StorageClasses", why.explain("storageclasses"));
     }
@@ -31,7 +31,13 @@ pub(super) fn check(case: &Case, study: &Study<'_>, report: &mut Report) {
     }
     let nodes: Vec<_> = study.nodes.iter().map(|one| one.planned()).collect();
     for class in classes {
-        let Some(finding) = judge(case, class, &nodes, report) else { continue };
+        let (refusal, warning): (Vec<_>, Vec<_>) = invalid(case, class, installed)
+            .into_iter()
+            .partition(|finding| finding.severity == Severity::Error);
+        warning.into_iter().for_each(|finding| _ = report.add(Some(class.into()), finding, None));
+        let Some(finding) = refusal.into_iter().next().or_else(|| judge(case, class, &nodes, report)) else {
+            continue;
+        };
         let cause = report.add(Some(class.into()), finding, None);
         for claim in waiting_claims(case, class) {
             let object = Object::from(claim);
@@ -43,6 +49,19 @@ pub(super) fn check(case: &Case, study: &Study<'_>, report: &mut Report) {
             );
         }
     }
+}
+
+/// The Go driver ignores most of what Kubemoor's refuses, so while it runs, the class may work.
+fn invalid(case: &Case, class: &StorageClass, installed: &[Installation<'_>]) -> Option<Finding> {
+    let finding = (case.rules_of(&class.provisioner)?.class)(&class.parameters)?;
+    let mut parts =
+        installed.iter().filter(|one| one.is_part_of(case, &class.provisioner) && !one.is_switched_off());
+    Some(match parts.find(|one| one.object.kind != "DaemonSet").filter(|one| !one.is_kubemoor()) {
+        Some(_) => finding
+            .with("effect", "the Go driver may ignore this; Kubemoor's makes no volume of the class")
+            .at(Severity::Warning),
+        None => finding,
+    })
 }
 
 /// For `explain`, a claim with no class is reported whatever its driver, as is then a pod that waits for it.

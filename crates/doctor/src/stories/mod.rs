@@ -4,6 +4,7 @@ mod node;
 mod pod;
 mod service;
 mod storage;
+mod volumes;
 
 use std::str::FromStr;
 

@@ -55,6 +55,7 @@ pub(super) fn tell(case: &Case, study: &NodeStudy<'_>) -> Story {
     story.table(&["LABEL", "ACTUAL", "WANTED", "SOURCE"], sides.labels());
     story.table(&["TAINT", "ACTUAL", "WANTED", "SOURCE"], sides.taints());
     story.table(&["ADDRESS", "ACTUAL", "WANTED", "SOURCE"], sides.addresses());
+    super::volumes::add_to_node(case, node, &mut story);
     story
 }
 

@@ -4,7 +4,9 @@ use kubemoor_core::abridged;
 use kubemoor_core::keys::Topology;
 use kubemoor_core::snapshot::{Claim, StorageClass};
 
+use super::volumes;
 use crate::case::Case;
+use crate::checks::claims::stage_secret;
 use crate::checks::pods::volume_of;
 use crate::checks::storage::{capacities, describe};
 use crate::report::Story;
@@ -47,6 +49,7 @@ pub(super) fn tell_claim(case: &Case, claim: &Claim) -> Story {
     if let Some(class) = class_of(case, claim).filter(|_| claim.volume.is_none()) {
         add_zones(case, class, &mut story);
     }
+    volumes::add_to_claim(case, claim, &mut story);
     story
 }
 
@@ -57,7 +60,9 @@ pub(super) fn tell_class(case: &Case, class: &StorageClass) -> Story {
     let claims = case.snapshot.claims.iter().filter(|claim| claim.class.as_ref() == Some(&class.name));
     let (bound, waiting): (Vec<_>, Vec<_>) = claims.partition(|claim| claim.volume.is_some());
     story.fact("claims", format!("{} bound, {} waiting", bound.len(), waiting.len()));
+    stage_secret(class).into_iter().for_each(|secret| story.fact("stage Secret", secret));
     add_zones(case, class, &mut story);
+    volumes::add_to_class(case, &bound, &mut story);
     story
 }
 

@@ -199,7 +199,7 @@ impl Access {
             let container = &one.program.container;
             has_proxmox
                 && !one.program.is_cloud_controller
-                && container.image_name().contains("proxmox")
+                && ["proxmox", "kubemoor"].iter().any(|name| container.image.contains(name))
                 && container.flag("cloud-config").is_some()
         };
         if let Some(driver) = installed.iter().find(is_driver) {

@@ -1,6 +1,5 @@
 //! Finding a disk, or proof that there is none.
 
-use kubemoor_cloud::Storages;
 use kubemoor_core::cloud::StorageState;
 use kubemoor_core::{Code, abridged};
 use tokio::time::Instant;

@@ -23,6 +23,8 @@ pub struct Hardware {
     pub hot_plugs_disks: bool,
     /// The `scsihw` setting.
     pub controller: String,
+    /// The `protection` setting, which forbids every detach.
+    pub is_protected: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,6 +77,7 @@ impl Hardware {
             slots: slots.collect(),
             hot_plugs_disks: value("hotplug").is_none_or(includes_disks),
             controller: value("scsihw").unwrap_or_else(|| "lsi".to_owned()),
+            is_protected: value("protection").is_some_and(|flag| flag == "1"),
         }
     }
 

@@ -24,6 +24,7 @@ mod published;
 mod region;
 mod replication;
 mod size;
+mod survey;
 
 pub use self::attach::Attached;
 pub use self::capacity::Capacity;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kubemoor_cloud::config::Sources;
-use kubemoor_cloud::{Account, Observer, async_trait};
+use kubemoor_cloud::{Observer, async_trait};
 use kubemoor_core::cloud::Profile;
 use kubemoor_core::cluster::Node;
 use kubemoor_core::{abridged, label};
@@ -16,7 +16,7 @@ use super::ledger::{Ledger, lock};
 use super::{Refusal, Result, VolumeError};
 use crate::account::{ClusterAccount, holders_of};
 use crate::api::{Api, Task, TaskState};
-use crate::config::{Config, Login};
+use crate::config::{Cluster, Config, Features, Login};
 use crate::storage::ClusterStorages;
 
 /// The VMID in the names of new disks, unless the config has another. No such VM should exist.
@@ -39,7 +39,7 @@ pub struct Region {
     pub(super) name: String,
     pub(super) api: Arc<Api>,
     pub(super) profile: Profile,
-    pub(super) storages: Arc<ClusterStorages>,
+    pub(super) storages: ClusterStorages,
     pub(super) ledger: Ledger,
     pub(super) owner: u32,
     pub(super) zones_are_groups: bool,
@@ -61,25 +61,7 @@ impl Regions {
     pub fn read(sources: &mut Sources, path: Option<&Path>, observer: &Arc<dyn Observer>) -> Option<Self> {
         let Config { clusters, features } = Config::read(sources, path)?;
         let features = Arc::new(features);
-        let region = |cluster: &crate::config::Cluster| {
-            let account = ClusterAccount::connect(sources, cluster, &features, observer)?;
-            let (turns, unsettled, copies, choosing_vmid) = Default::default();
-            Some(Arc::new(Region {
-                name: cluster.region.clone(),
-                profile: account.profile(),
-                ledger: Ledger::new(Arc::clone(&account.api)),
-                api: account.api,
-                storages: account.storages,
-                owner: features.disk_owner.unwrap_or(DEFAULT_OWNER),
-                zones_are_groups: features.ha_group_zones,
-                is_root: matches!(&cluster.login, Login::Password { username, .. } if username == "root@pam"),
-                holders: holders_of(&cluster.login),
-                turns,
-                unsettled,
-                copies,
-                choosing_vmid,
-            }))
-        };
+        let region = |cluster| Some(ClusterAccount::connect(sources, cluster, &features, observer)?.volumes);
         clusters.iter().map(region).collect::<Option<_>>().map(Self)
     }
 
@@ -99,6 +81,31 @@ impl Regions {
 }
 
 impl Region {
+    pub(crate) fn new(
+        cluster: &Cluster,
+        features: &Features,
+        profile: Profile,
+        storages: ClusterStorages,
+    ) -> Self {
+        let api = Arc::clone(&storages.api);
+        let (turns, unsettled, copies, choosing_vmid) = Default::default();
+        Self {
+            name: cluster.region.clone(),
+            profile,
+            ledger: Ledger::new(Arc::clone(&api)),
+            api,
+            storages,
+            owner: features.disk_owner.unwrap_or(DEFAULT_OWNER),
+            zones_are_groups: features.ha_group_zones,
+            is_root: matches!(&cluster.login, Login::Password { username, .. } if username == "root@pam"),
+            holders: holders_of(&cluster.login),
+            turns,
+            unsettled,
+            copies,
+            choosing_vmid,
+        }
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }

@@ -10,6 +10,7 @@ mod octavia;
 mod pods;
 mod storage;
 mod terminal;
+mod volumes;
 
 use std::process::Command;
 

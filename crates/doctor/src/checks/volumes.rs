@@ -1,0 +1,214 @@
+//! Volumes that exist: their disks, and their attachments.
+
+use std::collections::{BTreeMap, HashMap};
+
+use kubemoor_core::cloud::{Holder, Plug, Presence, Unknown};
+use kubemoor_core::snapshot::Attachment;
+use kubemoor_core::{Code, Finding, Severity, abridged};
+
+use crate::case::Case;
+use crate::object::counted;
+use crate::volumes::{Followed, Seat};
+use crate::{Object, Report};
+
+/// The volumes whose disks were not looked for, by the reason.
+type Unchecked = BTreeMap<String, Vec<String>>;
+
+/// `obstacles` has the entry that says why a Node takes no disks, by its name.
+pub(super) fn check(
+    case: &Case,
+    followed: &[Followed<'_>],
+    obstacles: &HashMap<&str, usize>,
+    report: &mut Report,
+) {
+    if followed.is_empty() {
+        return;
+    }
+    let (seats, mut unchecked) = (case.seats(), Unchecked::default());
+    for one in followed {
+        let object = one.object();
+        let of_disk = one.address.as_ref().err().cloned().or_else(|| presence(case, one, &mut unchecked));
+        let of_disk = of_disk.map(|finding| report.add(Some(object.clone()), finding, None));
+        let twice = held_twice(one).map(|finding| report.add(Some(object.clone()), finding, None));
+        let mut stuck = None;
+        for holder in one.holders() {
+            let node = one.attachments.iter().map(|attachment| &*attachment.node).find(|node| {
+                seats
+                    .get(node)
+                    .and_then(|seat| one.held_at(*seat))
+                    .is_some_and(|own| own.instance == holder.instance)
+            });
+            let cause = node.and_then(|node| obstacles.get(node).copied());
+            stuck = pending(one, holder)
+                .map(|finding| report.add(Some(object.clone()), finding, cause))
+                .or(stuck);
+        }
+        for attachment in &one.attachments {
+            let cause = of_disk.or(stuck).or(twice).or(obstacles.get(&*attachment.node).copied());
+            if let Some(finding) = failure(case, one, attachment) {
+                report.add(Some(object.clone()), finding, cause);
+            } else if let Some(finding) = dropped(one, attachment, seats.get(&*attachment.node).copied()) {
+                report.add(Some(object.clone()), finding, of_disk);
+            }
+        }
+    }
+    note_coverage(case, followed, unchecked, report);
+}
+
+fn note_coverage(case: &Case, followed: &[Followed<'_>], unchecked: Unchecked, report: &mut Report) {
+    let volumes = counted(followed.len(), "PersistentVolume");
+    match case.snapshot.attachments.unread() {
+        Some(why) => report.skip("VolumeAttachments", why.explain("volumeattachments")),
+        None => report.checked.push(format!("the attachments of {volumes}")),
+    }
+    let is_found = |one: &&Followed<'_>| {
+        one.disk.is_some_and(|(_, disk)| matches!(disk.presence, Presence::Present { .. }))
+    };
+    match followed.iter().filter(is_found).count() {
+        0 => {}
+        found => report.checked.push(format!("the disks of {}", counted(found, "PersistentVolume"))),
+    }
+    for (why, names) in unchecked {
+        report.skip(&format!("whether the disks of {} exist", abridged(names)), why);
+    }
+    let mut unread = BTreeMap::<_, Vec<_>>::new();
+    for (instance, why) in case.disks.values().flat_map(|survey| &survey.unread) {
+        unread.entry(why).or_default().push(instance);
+    }
+    unread
+        .into_iter()
+        .for_each(|(why, instances)| report.skip(&format!("the disks in {}", abridged(instances)), why));
+}
+
+fn presence(case: &Case, one: &Followed<'_>, unchecked: &mut Unchecked) -> Option<Finding> {
+    let object = one.object();
+    let mut skip = |why: String| unchecked.entry(why).or_default().push(object.key());
+    let Some((_, disk)) = one.disk else {
+        if !case.disks.is_empty() {
+            skip("the configuration has no cluster of their region".to_owned());
+        }
+        return None;
+    };
+    let unlisted = |why: &Unknown| {
+        Finding::new(Code::DiskUnlisted, format!("the disk of {object} cannot be listed"), &why.fix)
+            .with("cause", &why.cause)
+    };
+    let finding = match &disk.presence {
+        Presence::Present { .. } => return None,
+        // Its disk goes first.
+        Presence::Gone(_) if one.volume.claim.is_none() && one.volume.is_leaving => return None,
+        Presence::Gone(proof) => Finding::new(
+            Code::DiskMissing,
+            format!("the disk of {object} does not exist"),
+            "restore the disk under that name, or delete the claim and its PersistentVolume",
+        )
+        .with("proof", proof),
+        Presence::Hidden { why, may_allocate } if *may_allocate || case.has_driver_credentials => {
+            unlisted(why)
+        }
+        // A cloud controller's credentials need no sight of disks.
+        Presence::Hidden { why, .. } => {
+            skip(why.cause.clone());
+            return None;
+        }
+        Presence::Unreachable(why) => unlisted(why),
+    };
+    Some(finding.with("disk", one.disk_name()))
+}
+
+fn held_twice(one: &Followed<'_>) -> Option<Finding> {
+    let holders @ [_, _, ..] = one.holders() else { return None };
+    let finding = Finding::new(
+        Code::DiskAttachedTwice,
+        format!("the disk of {} is in {} instances", one.object(), holders.len()),
+        "stop what writes to it, take it out of each that should not have it, and check its filesystem",
+    );
+    let finding = holders.iter().fold(finding, |finding, holder| {
+        finding.with(&holder.title, format!("{}; to take it out, run: {}", describe(holder), holder.removal))
+    });
+    let writers = holders.iter().filter(|holder| holder.is_running && holder.state != Plug::Arriving);
+    Some(if writers.count() > 1 { finding } else { finding.at(Severity::Warning) })
+}
+
+pub(crate) fn describe(holder: &Holder) -> String {
+    let state = match holder.state {
+        _ if !holder.is_running => ", stopped",
+        Plug::In => "",
+        Plug::Changing => ", with options that wait for a restart",
+        Plug::Arriving => ", pending: the guest does not have it",
+        Plug::Leaving => ", pending removal: the guest still has it",
+    };
+    format!("{}{state}", holder.slot)
+}
+
+fn pending(one: &Followed<'_>, holder: &Holder) -> Option<Finding> {
+    let (change, fix) = match holder.state {
+        Plug::In | Plug::Changing => return None,
+        Plug::Arriving => {
+            ("hot-plug", "mend hot-plug, or stop and start the instance; to withdraw the change")
+        }
+        Plug::Leaving => ("hot-unplug", "unmount it in the guest, or stop the instance; to ask again"),
+    };
+    let message = format!("the {change} of the disk of {} is pending in {}", one.object(), holder.title);
+    let finding = Finding::new(Code::DiskChangePending, message, format!("{fix}, run: {}", holder.removal));
+    Some(finding.with(one.disk_name(), describe(holder)))
+}
+
+fn failure(case: &Case, one: &Followed<'_>, attachment: &Attachment) -> Option<Finding> {
+    let (code, verb, error, since) = match attachment.deleted {
+        Some(since) => (Code::DetachFailed, "detached from", &attachment.detach_error, since),
+        None if attachment.is_attached => return None,
+        None => (Code::AttachFailed, "attached to", &attachment.attach_error, attachment.created),
+    };
+    let message = format!("the volume of {} cannot be {verb} Node {}", one.object(), attachment.node);
+    let finding = match error {
+        Some(error) => {
+            Finding::new(code, message, "remove the cause that the driver names; it tries again by itself")
+                .with("the driver", error)
+        }
+        None if case.is_new(since) => return None,
+        None => {
+            Finding::new(code, message, "check that the CSI controller runs, and read its attacher's log")
+                .with("the driver", "it has not answered")
+        }
+    };
+    Some(finding.with("VolumeAttachment", &attachment.name))
+}
+
+fn dropped(one: &Followed<'_>, attachment: &Attachment, seat: Option<Seat<'_>>) -> Option<Finding> {
+    let seat = seat.filter(|seat| seat.was_read() && one.disk.is_some())?;
+    (attachment.is_attached && attachment.deleted.is_none() && one.held_at(seat).is_none()).then(|| {
+        Finding::new(
+            Code::DiskDropped,
+            format!("the volume of {} counts as attached to Node {}, which lacks the disk", one.object(), attachment.node),
+            "Kubemoor's driver attaches it again, and its pods then need a restart; otherwise, move them to another Node",
+        )
+        .with("disk", one.disk_name())
+        .with("VolumeAttachment", &attachment.name)
+        .with("usual cause", "the instance was restored from a backup, which leaves such disks out")
+    })
+}
+
+/// A pod that has a Node, and cannot start for want of its volume.
+pub(super) fn check_pods(case: &Case, report: &mut Report) {
+    for pod in
+        case.snapshot.pods.iter().filter(|pod| pod.node.is_some() && pod.phase == "Pending" && !pod.deleting)
+    {
+        let mut claims =
+            pod.claims.iter().map(|name| Object::new("PersistentVolumeClaim", &pod.namespace, name));
+        let is_error = |at: &usize| report.entries[*at].finding.severity == Severity::Error;
+        let Some((claim, at)) =
+            claims.find_map(|claim| report.gravest(&claim).filter(is_error).map(|at| (claim, at)))
+        else {
+            continue;
+        };
+        // The last of the claim's entries ends the chain that begins with its gravest.
+        let last = (at..report.entries.len())
+            .take_while(|&at| report.entries[at].object.as_ref() == Some(&claim))
+            .last();
+        let object = Object::from(pod);
+        let finding =
+            Finding::new(Code::PodWaitsForVolume, format!("{object} cannot start"), "repair its cause");
+        report.add(Some(object), finding.with("it waits for", claim.to_string()), last);
+    }
+}

@@ -1,0 +1,106 @@
+//! The way from a claim to a slot, told from either end.
+
+use kubemoor_core::abridged;
+use kubemoor_core::cloud::Presence;
+use kubemoor_core::cluster::Node;
+use kubemoor_core::snapshot::{Attachment, Claim};
+
+use crate::case::Case;
+use crate::checks::drivers::{csi_node, volumes_by_node};
+use crate::checks::volumes::describe;
+use crate::report::Story;
+use crate::volumes::{Followed, Seat};
+
+fn attachment_state(attachment: Option<&Attachment>) -> String {
+    match attachment {
+        None => "none",
+        Some(Attachment { deleted: Some(_), detach_error: Some(_), .. }) => "fails to detach",
+        Some(Attachment { deleted: Some(_), .. }) => "detaching",
+        Some(Attachment { is_attached: true, .. }) => "attached",
+        Some(Attachment { attach_error: Some(_), .. }) => "fails to attach",
+        Some(_) => "attaching",
+    }
+    .to_owned()
+}
+
+fn slot(one: &Followed<'_>, seat: Option<Seat<'_>>) -> String {
+    match seat.filter(|seat| seat.was_read() && one.disk.is_some()) {
+        Some(seat) => one.held_at(seat).map_or("none".to_owned(), describe),
+        None => "?".to_owned(),
+    }
+}
+
+fn whereabouts(one: &Followed<'_>) -> String {
+    match one.disk.map(|(_, disk)| &disk.presence) {
+        Some(Presence::Present { bytes, place }) => {
+            format!("{} GiB {place}", (*bytes as f64 / f64::from(1 << 30) * 100.0).round() / 100.0)
+        }
+        Some(Presence::Gone(_)) => "it does not exist".to_owned(),
+        Some(Presence::Hidden { .. } | Presence::Unreachable(_)) => "it cannot be listed".to_owned(),
+        None => "?".to_owned(),
+    }
+}
+
+pub(super) fn add_to_claim(case: &Case, claim: &Claim, story: &mut Story) {
+    let followed = case.followed();
+    let Some(one) = followed.iter().find(|one| Some(&one.volume.name) == claim.volume.as_ref()) else {
+        return;
+    };
+    story.fact("class", abridged(&claim.class));
+    story.fact("used as", if claim.is_block { "a raw block device" } else { "a filesystem" });
+    story.fact("access", abridged(&claim.access_modes));
+    story.fact("stage Secret", abridged(&one.source.stage_secret));
+    story.fact("handle", &one.source.handle);
+    story.fact("disk", one.disk_name());
+    story.fact("in the cloud", whereabouts(one));
+    story.fact("reclaim policy", &one.volume.reclaim_policy);
+
+    let seats = case.seats();
+    let mut others: Vec<_> = one.holders().iter().collect();
+    let mut rows = Vec::new();
+    for attachment in &one.attachments {
+        let seat = seats.get(&*attachment.node).copied();
+        let holder = seat.and_then(|seat| one.held_at(seat));
+        others.retain(|other| holder.is_none_or(|holder| holder.instance != other.instance));
+        let instance = holder.map_or("-".to_owned(), |holder| holder.title.clone());
+        rows.push([attachment.node.clone(), attachment_state(Some(attachment)), instance, slot(one, seat)]);
+    }
+    for holder in others {
+        let is_its = |seat: &Seat<'_>| seat.instance == holder.instance && one.held_at(*seat).is_some();
+        let node = seats.iter().find(|(_, seat)| is_its(seat)).map_or("-", |(name, _)| name);
+        rows.push([node.to_owned(), attachment_state(None), holder.title.clone(), describe(holder)]);
+    }
+    story.table(&["NODE", "ATTACHMENT", "HELD BY", "SLOT"], rows);
+}
+
+pub(super) fn add_to_class(case: &Case, claims: &[&Claim], story: &mut Story) {
+    let mut followed = case.followed();
+    followed.retain(|one| claims.iter().any(|claim| claim.volume.as_ref() == Some(&one.volume.name)));
+    let seats = case.seats();
+    let row = |one: &Followed<'_>| {
+        let nodes = one.attachments.iter().map(|attachment| {
+            let slot = slot(one, seats.get(&*attachment.node).copied());
+            format!("{} ({}, {slot})", attachment.node, attachment_state(Some(attachment)))
+        });
+        [one.object().key(), one.disk_name().to_owned(), whereabouts(one), abridged(nodes)]
+    };
+    story.table(&["CLAIM", "DISK", "IN THE CLOUD", "NODE"], followed.iter().map(row));
+}
+
+pub(super) fn add_to_node(case: &Case, node: &Node, story: &mut Story) {
+    for (driver, known) in
+        case.drivers_in_use().into_iter().filter_map(|driver| Some((driver, csi_node(case, node)?)))
+    {
+        let state =
+            known.registration(driver).map(|registration| format!("registered as {}", registration.node_id));
+        story.fact("CSI driver", format!("{driver}, {}", state.as_deref().unwrap_or("not registered")));
+    }
+    let (followed, seat) = (case.followed(), case.seat_of(node));
+    let row = |one: &Followed<'_>| {
+        let migration = if one.pins(node, seat) { "blocks it" } else { "-" };
+        let attachment = attachment_state(one.attachment_to(node));
+        [one.object().key(), one.disk_name().to_owned(), attachment, slot(one, seat), migration.to_owned()]
+    };
+    let own = volumes_by_node(case, &followed).remove(&*node.name).unwrap_or_default();
+    story.table(&["CLAIM", "DISK", "ATTACHMENT", "SLOT", "MIGRATION"], own.into_iter().map(row));
+}

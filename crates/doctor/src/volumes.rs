@@ -1,0 +1,120 @@
+//! The volumes of the known CSI drivers: each with its claim, its attachments and its disk.
+
+use std::collections::{BTreeMap, HashMap};
+
+use kubemoor_core::Finding;
+use kubemoor_core::cloud::{DiskAddress, DiskReport, DiskSurvey, Holder};
+use kubemoor_core::cluster::Node;
+use kubemoor_core::nodes;
+use kubemoor_core::snapshot::{Attachment, CsiSource, PersistentVolume};
+
+use crate::Object;
+use crate::case::{Case, DriverRules};
+
+pub(crate) struct Followed<'c> {
+    pub volume: &'c PersistentVolume,
+    pub source: &'c CsiSource,
+    /// Or what is wrong with its handle.
+    pub address: Result<DiskAddress, Finding>,
+    pub attachments: Vec<&'c Attachment>,
+    /// With the ID of its account. `None` if no account was asked, or none has its region.
+    pub disk: Option<(&'c str, &'c DiskReport)>,
+}
+
+/// A Node's instance, in an account that was asked about disks.
+#[derive(Clone, Copy)]
+pub(crate) struct Seat<'c> {
+    pub account: &'c str,
+    pub instance: &'c str,
+    pub survey: &'c DiskSurvey,
+}
+
+impl Case {
+    pub(crate) fn rules_of(&self, driver: &str) -> Option<&'static DriverRules> {
+        self.clouds.iter().find(|cloud| cloud.csi_driver == Some(driver))?.csi_rules.as_ref()
+    }
+
+    /// Those that a class or a volume names.
+    pub(crate) fn drivers_in_use(&self) -> Vec<&'static str> {
+        let is_used = |driver: &&str| {
+            let mut sources = self.snapshot.volumes.iter().filter_map(|volume| volume.csi.as_ref());
+            self.snapshot.classes.iter().any(|class| class.provisioner == *driver)
+                || sources.any(|source| source.driver == *driver)
+        };
+        self.clouds.iter().filter_map(|cloud| cloud.csi_driver).filter(is_used).collect()
+    }
+
+    pub(crate) fn followed<'c>(&'c self) -> Vec<Followed<'c>> {
+        let mut attachments = HashMap::<&str, Vec<_>>::new();
+        self.snapshot
+            .attachments
+            .iter()
+            .for_each(|one| attachments.entry(&one.volume).or_default().push(one));
+        let follow = |volume: &'c PersistentVolume| {
+            let PersistentVolume { name, csi: Some(source), .. } = volume else { return None };
+            let address = (self.rules_of(&source.driver)?.address)(&source.handle);
+            let disk = self
+                .disks
+                .iter()
+                .find_map(|(account, survey)| Some((&**account, survey.disks.get(&source.handle)?)));
+            let attachments = attachments.remove(&**name).unwrap_or_default();
+            Some(Followed { volume, source, address, attachments, disk })
+        };
+        self.snapshot.volumes.iter().filter_map(follow).collect()
+    }
+
+    pub(crate) fn seat_of(&self, node: &Node) -> Option<Seat<'_>> {
+        let found = nodes::identify(&self.world, node)?;
+        let (account, survey) = self.disks.get_key_value(&found.account.profile.id)?;
+        Some(Seat { account, instance: &found.instance.id, survey })
+    }
+
+    /// By the Node's name.
+    pub(crate) fn seats(&self) -> BTreeMap<&str, Seat<'_>> {
+        self.world.cluster.nodes().filter_map(|node| Some((&*node.name, self.seat_of(node)?))).collect()
+    }
+}
+
+impl Seat<'_> {
+    pub fn was_read(&self) -> bool {
+        self.survey.obstacles.contains_key(self.instance)
+    }
+}
+
+impl<'c> Followed<'c> {
+    /// Findings are put on the claim, as that is what people know a volume by.
+    pub fn object(&self) -> Object {
+        match &self.volume.claim {
+            Some((namespace, name)) => Object::new("PersistentVolumeClaim", namespace, name),
+            None => Object::new("PersistentVolume", "", &self.volume.name),
+        }
+    }
+
+    pub fn disk_name(&self) -> &str {
+        self.address.as_ref().map_or(&self.source.handle, |address| &address.name)
+    }
+
+    pub fn holders(&self) -> &'c [Holder] {
+        self.disk.map_or(&[], |(_, disk)| &disk.holders)
+    }
+
+    pub fn held_at(&self, seat: Seat<'_>) -> Option<&'c Holder> {
+        let is_same_account = self.disk.is_some_and(|(account, _)| account == seat.account);
+        self.holders().iter().find(|holder| is_same_account && holder.instance == seat.instance)
+    }
+
+    pub fn attachment_to(&self, node: &Node) -> Option<&'c Attachment> {
+        self.attachments.iter().copied().find(|attachment| attachment.node == node.name)
+    }
+
+    /// Whether it keeps the Node's instance on its host. Without the cloud's word, its handle decides.
+    pub fn pins(&self, node: &Node, seat: Option<Seat<'_>>) -> bool {
+        match seat.filter(|seat| seat.was_read() && self.disk.is_some()) {
+            Some(seat) => self.held_at(seat).is_some_and(|holder| holder.is_pinned),
+            None => {
+                self.address.as_ref().is_ok_and(|address| address.host.is_some())
+                    && self.attachment_to(node).is_some_and(|attachment| attachment.is_attached)
+            }
+        }
+    }
+}

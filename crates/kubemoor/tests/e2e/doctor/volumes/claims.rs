@@ -1,0 +1,62 @@
+//! What the cluster alone tells.
+
+use super::*;
+
+fn class(name: &str, parameters: Value) -> Value {
+    with(storage::class("local-lvm"), json!({"metadata": {"name": name}, "parameters": parameters}))
+}
+
+#[tokio::test]
+async fn what_the_driver_refuses_is_named_live_and_from_a_dump() {
+    let site = Site::start().await;
+    let secret = json!({"csi.storage.k8s.io/node-stage-secret-name": "luks", "csi.storage.k8s.io/node-stage-secret-namespace": "default"});
+    let foreign = with(class("nfs", json!({"server": "x"})), json!({"provisioner": "nfs.csi.k8s.io"}));
+    let [raw, volume] = bound("old", "lab/pve-1/local-lvm/vm-9999-pvc-old");
+    let staged = json!({"spec": {"csi": {"nodeStageSecretRef": {"namespace": "default", "name": "luks"}}}});
+    site.pve.edit(|pve| pve.add_volume("pve-1", "local-lvm:vm-9999-pvc-old", GIB).owner);
+    let objects = [
+        class("typo", json!({"sdd": "true"})),
+        class("value", json!({"cache": "fast"})),
+        class("secret", secret),
+        foreign,
+        claim("waiting", json!({"storageClassName": "typo"})),
+        claim("many", json!({"accessModes": ["ReadWriteMany"]})),
+        claim("raw", json!({"storageClassName": "secret", "volumeMode": "Block"})),
+        with(raw, json!({"spec": {"volumeMode": "Block"}})),
+        with(volume, staged),
+        // These three are sound.
+        claim("shared", json!({"storageClassName": "nfs", "accessModes": ["ReadWriteMany"]})),
+        claim("encrypted", json!({"storageClassName": "secret"})),
+        claim("plain", json!({"volumeMode": "Block"})),
+    ];
+    site.bed
+        .create(objects.into_iter().chain(bound("escape", "lab/pve-1/local/../100/vm-100-disk-0.raw")))
+        .await;
+
+    for ask in [site.ask(), site.ask_dump().await] {
+        assert_eq!(
+            ask.storage_findings().await,
+            [
+                "[AccessModeUnsupported] many",
+                "[BlockNotEncrypted] old",
+                "[BlockNotEncrypted] raw",
+                "[ClaimPending] waiting",
+                "[StorageClassInvalid] typo",
+                "[StorageClassInvalid] value",
+                "[VolumeHandleInvalid] escape",
+            ]
+        );
+    }
+    assert_snapshot!("bad_class", site.ask().told("pvc/waiting").await);
+}
+
+#[tokio::test]
+async fn a_parameter_that_the_installed_go_driver_ignores_holds_no_claim_up() {
+    for (image, severity, count) in [("proxmox-csi-controller", "warning", 1), ("kubemoor", "error", 2)] {
+        let driver = json!({"containers": [{"name": "driver", "image": format!("registry.example/{image}:v1"), "args": ["csi", "controller"]}]});
+        let objects = [class("proxmox-data", json!({"sdd": "true"})), claim("data", json!({}))];
+        let report = Ask::dump(objects.into_iter().chain(installed("csi", &driver))).json(&["doctor"]).await;
+        let findings = report["findings"].as_array().unwrap();
+        assert_eq!((&findings[0]["severity"], findings.len()), (&json!(severity), count), "{report:#}");
+    }
+}

@@ -1,0 +1,216 @@
+//! What `doctor` is told of volumes. It only reads, and by the driver's own rules of proof.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubemoor_cloud::{Storages, async_trait};
+use kubemoor_core::cloud::{
+    CloudError, DiskReport, DiskSurvey, Holder, Plug, Power, Presence, StorageReport, Unknown,
+};
+use kubemoor_core::{Code, Finding};
+use tokio::time::Instant;
+
+use super::layout::{Layout, Storage};
+use super::{Context, Disk, Handle, Hardware, Machine, Refusal, Region, Result};
+use crate::CSI_DRIVER;
+
+/// What is asked once, however many volumes it concerns.
+#[derive(Default)]
+struct Answers<'h> {
+    storages: BTreeMap<&'h str, Result<Storage>>,
+    /// By storage and host.
+    lists: BTreeMap<(&'h str, Option<&'h str>), Result<Vec<Disk>>>,
+    /// By storage and owner.
+    proofs: BTreeMap<(&'h str, Option<u32>), Result<()>>,
+    may_allocate: BTreeMap<&'h str, bool>,
+}
+
+async fn once<K: Ord, V>(known: &mut BTreeMap<K, V>, key: K, ask: impl Future<Output = V>) -> &V {
+    match known.entry(key) {
+        Entry::Occupied(entry) => entry.into_mut(),
+        Entry::Vacant(entry) => entry.insert(ask.await),
+    }
+}
+
+#[async_trait]
+impl Storages for Region {
+    fn driver(&self) -> &'static str {
+        CSI_DRIVER
+    }
+
+    async fn inspect(&self, classes: &[&Context]) -> std::result::Result<Vec<StorageReport>, CloudError> {
+        self.storages.inspect(classes).await
+    }
+
+    async fn survey(
+        &self,
+        handles: &[&str],
+        instances: &[&str],
+    ) -> std::result::Result<DiskSurvey, CloudError> {
+        let parsed = handles.iter().filter_map(|text| Some((*text, text.parse::<Handle>().ok()?)));
+        let handles: Vec<_> =
+            parsed.filter(|(_, one)| one.region == self.name || one.region == self.label()).collect();
+        let (began, layout) =
+            (Instant::now(), Layout { resources: self.api.resources(&mut Vec::new()).await? });
+        // Any VM may hold a disk, not only a Node's.
+        let is_wanted = |vm: &Machine| !handles.is_empty() || instances.contains(&&*vm.vmid.to_string());
+        let machines = self.ledger.survey(&layout, |vm| is_wanted(vm).then_some(began)).await;
+
+        let (mut survey, mut by_disk) = (DiskSurvey::default(), BTreeMap::<&str, BTreeMap<_, _>>::new());
+        for vm in &machines {
+            survey
+                .unread
+                .extend(vm.unread.as_ref().map(|error| (format!("VM {}", vm.vmid), error.cause.clone())));
+            let Some(hardware) = vm.hardware.as_deref().filter(|_| vm.unread.is_none()) else { continue };
+            survey.obstacles.insert(vm.vmid.to_string(), obstacles(vm.vmid, hardware));
+            for drive in hardware.slots.iter().flat_map(|slot| slot.current.iter().chain(&slot.pending)) {
+                by_disk.entry(&drive.volume_id).or_default().insert(vm.vmid, vm);
+            }
+        }
+        let mut answers = Answers::default();
+        for (text, handle) in &handles {
+            let storage = layout.storage(&handle.storage);
+            let naming = by_disk.get(&*handle.volume_id()).into_iter().flat_map(BTreeMap::values);
+            let holders = naming.filter_map(|vm| holding(vm, handle, storage.as_ref())).collect();
+            let presence = self.presence(&layout, handle, &mut answers).await;
+            survey.disks.insert((*text).to_owned(), DiskReport { presence, holders });
+        }
+        for vmid in self.owners(&layout, &handles) {
+            survey.findings.extend(self.living_owner(&layout, vmid).await?);
+        }
+        Ok(survey)
+    }
+}
+
+impl Region {
+    async fn presence<'h>(&self, layout: &Layout, handle: &'h Handle, answers: &mut Answers<'h>) -> Presence {
+        let error = match self.look_for(layout, handle, answers).await {
+            Ok(Some(disk)) => {
+                let is_shared = layout.storage(&handle.storage).is_some_and(|storage| storage.is_shared);
+                let place = format!("on {}", if is_shared { "shared storage" } else { disk.host() });
+                return Presence::Present { bytes: disk.size, place };
+            }
+            Ok(None) => {
+                return Presence::Gone(
+                    "its storage lists no such disk, to credentials that may see it".to_owned(),
+                );
+            }
+            Err(error) => error,
+        };
+        let why = Unknown::because(error.cause, error.fix);
+        if error.refusal != Refusal::Denied {
+            return Presence::Unreachable(why);
+        }
+        let ask = async {
+            let held = self.api.privileges(&format!("/storage/{}", handle.storage)).await;
+            held.iter().flatten().any(|privilege| privilege == "Datastore.AllocateSpace")
+        };
+        Presence::Hidden { why, may_allocate: *once(&mut answers.may_allocate, &handle.storage, ask).await }
+    }
+
+    /// [`Self::find`], with one list for all the disks that are where they should be.
+    async fn look_for<'h>(
+        &self,
+        layout: &Layout,
+        handle: &'h Handle,
+        answers: &mut Answers<'h>,
+    ) -> Result<Option<Disk>> {
+        let (id, owner) = (&*handle.storage, handle.owner());
+        let storage = once(&mut answers.storages, id, self.storage(layout, id)).await.clone()?;
+        let host = handle.host.as_deref().filter(|_| !storage.is_shared);
+        if storage.is_shared || host.is_some() {
+            let listed = once(&mut answers.lists, (id, host), self.list(layout, &storage, host, None)).await;
+            if let Some(disk) =
+                listed.as_ref().map_err(Clone::clone)?.iter().find(|disk| disk.handle.disk == handle.disk)
+            {
+                return Ok(Some(disk.clone()));
+            }
+        }
+        once(&mut answers.proofs, (id, owner), self.prove_listable(&storage, owner)).await.clone()?;
+        self.locate(layout, &storage, handle).await
+    }
+
+    /// The VMIDs that no guest should have. The disks' names outrank the config, which may not be the driver's.
+    fn owners(&self, layout: &Layout, handles: &[(&str, Handle)]) -> BTreeSet<u32> {
+        let is_provisioned = |handle: &&Handle| handle.stem().is_some_and(|stem| stem.starts_with("pvc-"));
+        let provisioned: Vec<_> = handles.iter().map(|(_, handle)| handle).filter(is_provisioned).collect();
+        // A replicated volume's owner is meant to exist.
+        let plain = provisioned.iter().filter(|handle| {
+            handle.host.is_some() || layout.storage(&handle.storage).is_some_and(|storage| storage.is_shared)
+        });
+        plain
+            .filter_map(|handle| handle.owner())
+            .chain(provisioned.is_empty().then_some(self.owner))
+            .collect()
+    }
+
+    async fn living_owner(
+        &self,
+        layout: &Layout,
+        vmid: u32,
+    ) -> std::result::Result<Option<Finding>, CloudError> {
+        let guest = match layout.resources.iter().find(|one| one.vmid == Some(vmid)) {
+            Some(guest) => format!("{}, on {}", guest.name.as_deref().unwrap_or(&guest.kind), guest.host),
+            None if self.api.is_vmid_taken(vmid).await? => "hidden from these credentials".to_owned(),
+            None => return Ok(None),
+        };
+        let finding = Finding::new(
+            Code::DiskOwnerExists,
+            format!("a guest in {} has the VMID {vmid}, which owns the driver's disks", self.profile.title),
+            "destroy that guest only with no volume attached to it, and without \"Destroy unreferenced disks\"; \
+             for new disks, set features.controllerVmID to a free VMID",
+        );
+        Ok(Some(finding.with("the guest", guest).with("risk", "Proxmox can delete them all along with it")))
+    }
+}
+
+fn obstacles(vmid: u32, hardware: &Hardware) -> Vec<Unknown> {
+    let all = [
+        (
+            !hardware.has_virtio_scsi(),
+            format!("its SCSI controller is {}, and not VirtIO SCSI", hardware.controller),
+            format!(
+                "change it, and then stop and start the VM; run: qm set {vmid} --scsihw virtio-scsi-single"
+            ),
+        ),
+        (
+            !hardware.hot_plugs_disks,
+            "its hotplug setting leaves out disks".to_owned(),
+            format!("turn it on; for the default, run: qm set {vmid} --hotplug network,disk,usb"),
+        ),
+        (
+            hardware.is_protected,
+            "its protection is on, which forbids every detach".to_owned(),
+            format!("turn it off; run: qm set {vmid} --protection 0"),
+        ),
+    ];
+    all.into_iter().filter_map(|(applies, cause, fix)| applies.then_some(Unknown { cause, fix })).collect()
+}
+
+/// `storage` is `None` if the credentials cannot see it.
+fn holding(vm: &Machine, handle: &Handle, storage: Option<&Storage>) -> Option<Holder> {
+    let (vmid, id) = (vm.vmid, handle.volume_id());
+    let is_owner = handle.owner() == Some(vmid);
+    // The VM that carries a replicated volume has it for good, and never runs.
+    let is_its_carrier = is_owner && handle.stem() == Some(vm.name());
+    let slot =
+        vm.slot_of(&id).filter(|_| !is_its_carrier && storage.is_none_or(|one| one.reaches(handle, vm)))?;
+    let state = match &slot.pending {
+        _ if slot.plugged(&id).is_none() => Plug::Arriving,
+        _ if slot.is_leaving => Plug::Leaving,
+        Some(next) if next.volume_id != id => Plug::Leaving,
+        Some(_) => Plug::Changing,
+        None => Plug::In,
+    };
+    let is_local = storage.map_or(handle.host.as_ref() == Some(&vm.host), |storage| !storage.is_shared);
+    let verb = if state == Plug::Arriving { "revert" } else { "delete" };
+    Some(Holder {
+        instance: vmid.to_string(),
+        title: vm.to_string(),
+        slot: slot.key.clone(),
+        state,
+        is_running: vm.power != Power::Stopped,
+        is_pinned: is_local && !is_owner,
+        removal: format!("qm set {vmid} --{verb} {}", slot.key),
+    })
+}
