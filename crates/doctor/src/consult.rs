@@ -136,7 +136,9 @@ impl Case {
 
         let may_be_here = |service: &&Service| {
             Duty::towards(service, &self.settings).is_some_and(|duty| {
-                services::is_sought(&self.world, service)
+                services::inquiries(&self.world, (service, duty))
+                    .iter()
+                    .any(|(cloud, _)| *cloud == network.cloud)
                     || services::post(&self.world, (service, duty), &BTreeMap::new())
                         .is_ok_and(|posting| posting.cloud == network.cloud)
             })

@@ -81,13 +81,13 @@ impl Case {
         let (world, settings, now) = (&self.world, &self.settings, self.now);
         let request =
             |roster, duty| Request { service, duty, identity, roster, refused_nodes: &[], world, now };
-        let searched = surveyed.iter().filter(|_| services::is_sought(world, service));
-        let traces = searched
-            .map(|(survey, roster)| {
-                (roster.cloud.clone(), Trace::of(&survey.plan(&request(roster, Duty::Release)).0))
-            })
-            .collect();
+        let in_cloud = |cloud: &str| surveyed.iter().find(|(_, roster)| roster.cloud == cloud);
+        let trace = |(cloud, duty): (&str, Duty)| {
+            let (survey, roster) = in_cloud(cloud)?;
+            Some((cloud.to_owned(), Trace::of(&survey.plan(&request(roster, duty)).0, duty)))
+        };
         let duty = Duty::towards(service, settings)?;
+        let traces = services::inquiries(world, (service, duty)).into_iter().filter_map(trace).collect();
         let posting = match services::post(world, (service, duty), &traces) {
             Ok(posting) => posting,
             Err(cause) => {
@@ -105,7 +105,7 @@ impl Case {
             }
         };
         let Posting { cloud, duty, .. } = posting;
-        let (survey, roster) = surveyed.iter().find(|(_, roster)| roster.cloud == cloud)?;
+        let (survey, roster) = in_cloud(cloud)?;
         let request = request(roster, duty);
         let (mut assessment, steps) = survey.plan(&request);
         posting.complete(&mut assessment, &request);

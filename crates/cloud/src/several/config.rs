@@ -62,7 +62,8 @@ impl Config {
         }
         let default =
             root.text(sources, DEFAULT_KEY).map(|(name, place)| (name.to_lowercase(), place.clone()));
-        if let Some((_, place)) = default.as_ref().filter(|(name, _)| !names.contains(name)) {
+        let is_unknown = |(name, _): &&(String, _)| names.len() == entries.len() && !names.contains(name);
+        if let Some((_, place)) = default.as_ref().filter(is_unknown) {
             sources.error(place, format!("{DEFAULT_KEY} names no cloud"), one_of(&names));
         }
         Some(Self { clouds, default })

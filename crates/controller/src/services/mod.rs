@@ -189,15 +189,15 @@ impl ServiceWork {
         // One that is being written is planned again afterwards in any case.
         let tracked = self.tracked.get_mut(key).filter(|_| !self.jobs.contains_key(key))?;
 
-        tracked.search =
-            services::is_sought(world, service).then(|| tracked.search.take().unwrap_or_default());
+        let inquiries = services::inquiries(world, (service, duty));
+        tracked.answers.retain(|asked, _| inquiries.iter().any(|(cloud, _)| cloud == asked));
         let mut traces = BTreeMap::new();
-        if let Some(answers) = &tracked.search {
-            for cloud in world.directory.with_balancers.iter().filter(|cloud| world.has_asked(cloud)) {
-                match answers.get(cloud) {
-                    Some(answer) => _ = traces.insert(cloud.clone(), scene.trace(cloud, service, answer)),
-                    None => self.lanes.entry(cloud.clone()).or_default().surveys.want(key, now),
+        for (cloud, duty) in inquiries.into_iter().filter(|(cloud, _)| world.has_asked(cloud)) {
+            match tracked.answers.entry(cloud.to_owned()).or_default() {
+                Some(answer) => {
+                    _ = traces.insert(cloud.to_owned(), scene.trace(cloud, (service, duty), answer))
                 }
+                None => self.lanes.entry(cloud.to_owned()).or_default().surveys.want(key, now),
             }
         }
         let posting = services::post(world, (service, duty), &traces);

@@ -1,13 +1,13 @@
 //! What the Services that are planned in one turn share.
 
 use std::cell::OnceCell;
-use std::sync::Arc;
 
 use jiff::Timestamp;
-use kubemoor_cloud::Survey;
+use kubemoor_core::World;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{Duty, Identity, Request, Roster, Trace};
-use kubemoor_core::{Finding, World};
+
+use super::surveys::Answer;
 
 pub(super) struct Scene<'w> {
     pub world: &'w World,
@@ -31,10 +31,10 @@ impl<'w> Scene<'w> {
         Some(Request { service, duty, identity, roster, refused_nodes: &[], world, now })
     }
 
-    pub fn trace(&self, cloud: &str, service: &Service, answer: &Result<Arc<dyn Survey>, Finding>) -> Trace {
-        match (answer, self.request(cloud, service, Duty::Release)) {
-            (Ok(survey), Some(request)) => Trace::of(&survey.plan(&request).0),
-            _ => Trace::Unknown(answer.as_ref().err().cloned()),
+    pub fn trace(&self, cloud: &str, (service, duty): (&Service, Duty), answer: &Answer) -> Trace {
+        match (answer, self.request(cloud, service, duty)) {
+            (Ok(survey), Some(request)) => Trace::of(&survey.plan(&request).0, duty),
+            _ => Trace::Obstacle(answer.as_ref().err().cloned()),
         }
     }
 }

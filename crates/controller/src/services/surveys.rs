@@ -18,6 +18,8 @@ const GATHERING: Duration = Duration::from_millis(25);
 const CONCURRENT_SURVEYS: usize = 2;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
+pub(super) type Answer = Result<Arc<dyn Survey>, Finding>;
+
 #[derive(Default)]
 pub(super) struct Surveys {
     wanted: BTreeSet<String>,
@@ -45,7 +47,7 @@ pub(crate) struct Surveyed {
     pub(super) services: Vec<Service>,
     pub(super) is_routine: bool,
     pub(super) began: Timestamp,
-    pub(super) outcome: Result<Arc<dyn Survey>, Finding>,
+    pub(super) outcome: Answer,
 }
 
 impl Surveys {

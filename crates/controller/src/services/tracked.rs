@@ -13,7 +13,7 @@ use kubemoor_core::services::{self, Duty, Posting, Progress, Request, ServicePla
 use kubemoor_core::{Finding, Settings};
 
 use super::executor::{Executed, Job};
-use super::surveys::Surveyed;
+use super::surveys::{Answer, Surveyed};
 use crate::report::{About, Told};
 use crate::scribe::refusal;
 
@@ -33,8 +33,8 @@ pub(super) struct Tracked {
     pub is_released: bool,
     /// The cloud that the round is in.
     cloud: Option<String>,
-    /// While it is not known where the balancer is: the latest answer of each cloud.
-    pub search: Option<BTreeMap<String, Result<Arc<dyn Survey>, Finding>>>,
+    /// The latest of each cloud that it inquires of.
+    pub answers: BTreeMap<String, Option<Answer>>,
     reading: Option<Reading>,
     /// Why the latest survey failed.
     failure: Option<Finding>,
@@ -80,7 +80,7 @@ impl Tracked {
 
     pub fn follow(&mut self, before: &Service, now: &Service) {
         if !ask_the_same(before, now) {
-            (self.reading, self.attempts, self.has_told_of_release, self.search) = Default::default();
+            (self.reading, self.attempts, self.has_told_of_release, self.answers) = Default::default();
         }
     }
 
@@ -93,12 +93,12 @@ impl Tracked {
     }
 
     pub fn concerns(&self, cloud: &str) -> bool {
-        self.search.is_some() || self.cloud.as_deref() == Some(cloud)
+        self.answers.contains_key(cloud) || self.cloud.as_deref() == Some(cloud)
     }
 
     pub fn take_survey(&mut self, surveyed: &Surveyed, asked: &Service, service: &Service, now: Timestamp) {
-        if let Some(answers) = self.search.as_mut().filter(|_| ask_the_same(asked, service)) {
-            answers.insert(surveyed.cloud.clone(), surveyed.outcome.clone());
+        if let Some(answer) = self.answers.get_mut(&surveyed.cloud).filter(|_| ask_the_same(asked, service)) {
+            *answer = Some(surveyed.outcome.clone());
         }
         if self.cloud.as_ref() != Some(&surveyed.cloud) {
             return;

@@ -11,7 +11,7 @@ mod targets;
 use jiff::Timestamp;
 
 pub use self::conclusion::{Progress, ServicePatch, ServicePlan, claim, conclude, unassessed};
-pub use self::posting::{Posting, Trace, is_sought, post};
+pub use self::posting::{Posting, Trace, inquiries, post};
 pub use self::roster::{Backing, Candidate, Roster};
 pub use self::targets::{Health, Standing, TargetRow};
 use crate::cluster::{Ingress, Service};
@@ -69,6 +69,13 @@ pub struct Request<'a, 'w> {
 }
 
 impl Request<'_, '_> {
+    /// Whether the Service is served in another cloud, and this one is only asked what it would do.
+    pub fn is_trial(&self) -> bool {
+        let served_in = self.service.annotation(keys::SERVED_CLOUD);
+        self.duty == Duty::Serve
+            && served_in.is_some_and(|name| !self.roster.cloud.is_empty() && name != self.roster.cloud)
+    }
+
     /// Whether another Service wants a balancer that could be in this cloud.
     pub fn is_neighbour(&self, other: &Service) -> bool {
         let cloud = &self.roster.cloud;

@@ -20,25 +20,26 @@ pub struct Posting<'w> {
     pub objection: Option<Finding>,
 }
 
-/// What one cloud knows of the balancer of a Service that has no usable record.
+/// What a cloud in which a Service is not known to be served answers to one of its [`inquiries`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trace {
     Found,
-    /// Only its name speaks for it.
+    /// Only its name speaks for the balancer.
     Namesake,
+    /// No balancer, and no obstacle.
     Nothing,
     /// With the reason, unless it will pass by itself.
-    Unknown(Option<Finding>),
+    Obstacle(Option<Finding>),
 }
 
 impl Trace {
-    /// From the plan to release the Service, which looks for its balancer whatever else is wrong.
-    pub fn of(release: &Assessment<'_>) -> Self {
-        match &release.balancer {
-            _ if release.awaits.is_some() => Self::Unknown(None),
-            Some(_) if release.is_namesake => Self::Namesake,
-            Some(_) => Self::Found,
-            None => release.error().map_or(Self::Nothing, |error| Self::Unknown(Some(error.clone()))),
+    pub fn of(assessment: &Assessment<'_>, duty: Duty) -> Self {
+        match (assessment.error(), assessment.balancer.as_ref().filter(|_| duty == Duty::Release)) {
+            _ if assessment.awaits.is_some() => Self::Obstacle(None),
+            (_, Some(_)) if assessment.is_namesake => Self::Namesake,
+            (_, Some(_)) => Self::Found,
+            (Some(error), None) => Self::Obstacle(Some(error.clone())),
+            (None, None) => Self::Nothing,
         }
     }
 }
@@ -69,13 +70,26 @@ fn recorded<'w>(world: &'w World, service: &Service) -> Option<&'w str> {
     offered(world, named(service, keys::SERVED_CLOUD)?)
 }
 
-/// Whether every cloud has to be asked for the Service's balancer.
-pub fn is_sought(world: &World, service: &Service) -> bool {
+fn is_sought(world: &World, service: &Service) -> bool {
     has_names(world) && may_have_balancer(service) && recorded(world, service).is_none()
 }
 
-/// `traces` are by cloud, and matter only if the Service [`is_sought`]. An error says why no cloud serves
-/// it; with no Finding, an answer is on its way.
+/// The clouds whose [`Trace`] the Service needs, each with the duty to plan there. No such plan is carried out.
+///
+/// A release looks for the balancer whatever else is wrong. A plan to serve shows whether a move could work.
+pub fn inquiries<'w>(world: &'w World, (service, duty): (&Service, Duty)) -> Vec<(&'w str, Duty)> {
+    if is_sought(world, service) {
+        return world.directory.with_balancers.iter().map(|cloud| (&**cloud, Duty::Release)).collect();
+    }
+    let target = named(service, keys::CLOUD).and_then(|name| offered(world, name));
+    let is_move = |target: &&str| {
+        duty == Duty::Serve && may_have_balancer(service) && recorded(world, service) != Some(target)
+    };
+    target.filter(is_move).map(|target| (target, Duty::Serve)).into_iter().collect()
+}
+
+/// `traces` answer the [`inquiries`], by cloud. An error says why no cloud serves the Service; with no
+/// Finding, an answer is on its way.
 pub fn post<'w>(
     world: &'w World,
     (service, duty): (&Service, Duty),
@@ -99,13 +113,16 @@ pub fn post<'w>(
     match wish {
         Some(Err(finding)) => posting(home, duty, Some(stays(finding))),
         // A working balancer is not given up for a cloud that cannot make the next.
-        Some(Ok(target)) if target != home => match world.accounts_in(target).any(AccountView::is_up) {
-            true => posting(home, Duty::Release, None),
-            false => {
-                let failure = world.accounts_in(target).find_map(AccountView::failure_finding);
-                posting(home, duty, failure.map(stays))
-            }
-        },
+        Some(Ok(target)) if target != home && !is_sought(world, service) => {
+            let is_up = world.accounts_in(target).any(AccountView::is_up);
+            let obstacle = match traces.get(target) {
+                _ if !is_up => world.accounts_in(target).find_map(AccountView::failure_finding),
+                Some(Trace::Nothing) => return posting(home, Duty::Release, None),
+                Some(Trace::Obstacle(cause)) => cause.clone(),
+                _ => None,
+            };
+            posting(home, duty, obstacle.map(stays))
+        }
         _ => posting(home, duty, None),
     }
 }
@@ -135,7 +152,7 @@ fn search<'w>(
     let mut holders = having(Trace::Found);
     if holders.is_empty() {
         let silent = clouds().find_map(|cloud| match traces.get(cloud) {
-            Some(Trace::Unknown(cause)) => Some(cause.clone()),
+            Some(Trace::Obstacle(cause)) => Some(cause.clone()),
             Some(_) => None,
             None => Some(None),
         });

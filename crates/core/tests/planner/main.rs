@@ -7,3 +7,4 @@ mod model;
 mod properties;
 mod routes;
 mod rules;
+mod several;

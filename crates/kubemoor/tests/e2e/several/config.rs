@@ -82,7 +82,7 @@ async fn a_cloud_is_added_and_a_token_replaced_with_no_restart_and_a_broken_file
 #[tokio::test]
 async fn doctor_finds_an_installation_with_a_config_file_and_asks_each_cloud_with_its_secret() {
     let (bed, edge, home) = (bed().await, project(&[11]).await, proxmox::sim([100]).await);
-    bed.add(joining(11)).await;
+    bed.add(joining(11).pod_cidr("10.244.11.0/24")).await;
     bed.add(proxmox::joining(100)).await;
     let clouds = [hetzner(&bed, "edge", &edge), with_file(&bed, "home", "proxmox", &home.cloud_config())];
     let files = json!({
@@ -93,7 +93,7 @@ async fn doctor_finds_an_installation_with_a_config_file_and_asks_each_cloud_wit
     let container = json!({
         "name": "kubemoor",
         "image": "registry.example/kubemoor:1",
-        "args": ["run", "--config=/etc/kubemoor/kubemoor.yaml", "--topology-labels=fill"],
+        "args": ["run", "--config=/etc/kubemoor/kubemoor.yaml", "--cluster-cidr=10.244.0.0/16"],
         "volumeMounts": [{"name": "config", "mountPath": "/etc/kubemoor"}],
     });
     let metadata = json!({"name": "kubemoor", "namespace": "kube-system"});
@@ -105,7 +105,7 @@ async fn doctor_finds_an_installation_with_a_config_file_and_asks_each_cloud_wit
 
     let kubeconfig = format!("--kubeconfig={}", bed.cluster.kubeconfig().display());
     let ran = kubemoor(&["plan", "--credentials-from-cluster", &kubeconfig], "").await;
-    let planned = ["provider ID hcloud://11", "provider ID proxmox://lab/100"];
+    let planned = ["provider ID hcloud://11", "provider ID proxmox://lab/100", "add route 10.244.11.0/24"];
     assert!(planned.iter().all(|line| ran.out.contains(line)), "{ran:#?}");
     assert_eq!(ran.err.matches("with the credentials of").count(), 2, "{ran:#?}");
     let diagnosis = kubemoor(&["doctor", &kubeconfig], "").await.out;

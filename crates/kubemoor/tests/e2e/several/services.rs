@@ -76,7 +76,8 @@ async fn a_service_goes_to_the_cloud_that_it_names_or_the_default_and_a_new_defa
 #[tokio::test]
 async fn a_service_moves_only_to_a_cloud_that_works_and_only_once_its_old_balancer_is_gone() {
     let pair @ Pair { bed, a, b } = &Pair::start().await;
-    let (services, kubemoor) = (bed.services(), pair.run("a"));
+    let unplaced = hetzner(bed, "b", b).replace("LOCATION: fsn1", "LOCATION:");
+    let (services, kubemoor) = (bed.services(), run(bed, "a", &[&hetzner(bed, "a", a), &unplaced]));
     pair.add("web", json!({})).await;
     pair.is_served_in("web", "a").await;
     let first = balancer_ids(a);
@@ -89,8 +90,12 @@ async fn a_service_moves_only_to_a_cloud_that_works_and_only_once_its_old_balanc
     services.finding("web", "CloudBadAnswer", &["of cloud \"b\"", "stays in cloud \"a\""]).await;
     assert_eq!(balancer_ids(a), first);
 
-    a.inject(Fault::status(403).method("DELETE"));
     b.clear_faults();
+    services.finding("web", "BalancerMisconfigured", &["needs a location", "stays in cloud \"a\""]).await;
+    assert_eq!(balancer_ids(a), first);
+
+    a.inject(Fault::status(403).method("DELETE"));
+    configure(bed, "a", &[&hetzner(bed, "a", a), &hetzner(bed, "b", b)]);
     services.finding("web", "DeleteLoadBalancerFailed", &[]).await;
     drop(kubemoor);
     assert!(ask(bed, &["plan"]).await.out.contains("delete load balancer"));
@@ -164,7 +169,7 @@ async fn writes_that_hang_in_one_cloud_leave_room_for_another_s() {
 }
 
 #[tokio::test]
-async fn octavia_gets_only_its_own_nodes_and_a_service_moves_from_it_to_hetzner_with_nothing_left() {
+async fn octavia_gets_only_its_own_nodes_and_a_service_moves_to_hetzner_and_back_with_nothing_left() {
     let (rig, edge) = (Rig::on(bed().await).await, project(&[11]).await);
     let (bed, services) = (&rig.bed, rig.bed.services());
     rig.join("a", A).await;
@@ -184,6 +189,9 @@ async fn octavia_gets_only_its_own_nodes_and_a_service_moves_from_it_to_hetzner_
     services.annotate("web", json!({ CLOUD: "edge" })).await;
     has(&edge, targets, [[11]]).await;
     rig.assert_nothing_is_left();
+    services.annotate("web", json!({ CLOUD: "office" })).await;
+    rig.has_members("web", &[A]).await;
+    has(&edge, targets, NONE).await;
 }
 
 #[tokio::test]
@@ -196,4 +204,21 @@ async fn one_cloud_with_no_config_file_writes_no_record_and_says_that_it_ignores
     services.finding("choosy", "AnnotationUnknown", &["--config"]).await;
     has(&sim, targets, [[1001], [1001]]).await;
     kubemoor.metric_until("kubemoor_cloud_up{account=\"hcloud\"}", |up| up == 1.0).await;
+}
+
+#[tokio::test]
+async fn a_node_that_no_cloud_lists_is_neither_added_to_a_balancer_nor_taken_out() {
+    let pair @ Pair { bed, a, b } = &Pair::start().await;
+    let services = bed.services();
+    let web = services.add("web", json!({}), json!({})).await;
+    let made = LoadBalancer::of_go_controller(&web.uid).listener(80, Listener::tcp(web.node_ports[0]));
+    a.edit(|hetzner| hetzner.project().add_load_balancer(made.target(Target::server(11))));
+    a.inject(Fault::empty_list().path("/servers"));
+    b.inject(Fault::status(500));
+    let kubemoor = pair.run("a");
+
+    services.synced("web").await;
+    kubemoor.periods(10).await;
+    has(a, targets, [[11]]).await;
+    assert_eq!((a.calls().writes, a.calls().to("PUT /load_balancers/{id}")), (1, 1), "its labels alone");
 }

@@ -52,7 +52,9 @@ enum Halt {
 
 pub(super) fn plan<'w>(request: &Request<'_, 'w>, snapshot: &Snapshot, config: &Balancing) -> Plan<'w> {
     let Request { service, duty, identity, .. } = *request;
-    let (marks, (options, findings)) = (Marks::new(service, identity), Options::of(service, config));
+    let (marks, (mut options, findings)) = (Marks::new(service, identity), Options::of(service, config));
+    // That is the ID of the balancer which goes before the Service comes here.
+    options.balancer_id.take_if(|_| request.is_trial());
     let mut plan = Plan::default();
     if duty == Duty::Serve {
         plan.assessment.findings = findings;
