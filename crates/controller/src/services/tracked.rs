@@ -43,6 +43,7 @@ pub(super) struct Tracked {
     attempts: Attempts,
     awaited_since: Option<Timestamp>,
     has_told_of_release: bool,
+    has_told_since_write: bool,
     /// The API server's answer to the last write, if it was no.
     refusal: Option<Finding>,
     patches: u32,
@@ -166,6 +167,16 @@ impl Tracked {
         }
         let triage = self.attempts.triage(&changes, now);
         let has_work = !triage.runnable.is_empty();
+        // Where a round outlasts the back-off there is always work, so an obstacle is told between two tries.
+        let is_blocked = !triage.obstacles.is_empty() && !triage.is_under_way && assessment.awaits.is_none();
+        if has_work && is_fresh && is_blocked && !self.has_told_since_write {
+            self.has_told_since_write = true;
+            let progress = Progress { changes: &changes, triage: &triage, awaited: Duration::ZERO };
+            let plan = services::conclude((service, duty), &assessment, &progress, settings);
+            if let Some(job) = self.publish(key, service, plan) {
+                return Decision { job: Some(job), ..Decision::default() };
+            }
+        }
         if has_work && is_fresh {
             let runnable = steps.into_iter().enumerate().filter(|(at, _)| triage.runnable.contains(at));
             let job = self.write(request, assessment.lock, runnable.map(|(_, step)| step).collect());
@@ -196,7 +207,7 @@ impl Tracked {
     fn write(&mut self, request: &Request<'_, '_>, lock: Option<String>, steps: Vec<Step>) -> Job {
         let begins_release =
             request.duty == Duty::Release && !std::mem::replace(&mut self.has_told_of_release, true);
-        (self.reading, self.awaited_since) = (None, None);
+        (self.reading, self.awaited_since, self.has_told_since_write) = (None, None, false);
         Job::in_cloud(request.service, lock, steps, begins_release)
     }
 

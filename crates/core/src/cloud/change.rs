@@ -158,7 +158,9 @@ impl Attempts {
             let attempt = self.0.get(&change.summary);
             let obstacle = attempt.and_then(Attempt::obstacle);
             triage.is_under_way |= obstacle.is_none() && !is_behind_obstacle;
-            is_behind_obstacle |= obstacle.is_some() && change.gates_rest;
+            // On a slow cloud such a change is due again before those after it have had a turn.
+            let ends_round = attempt.is_some_and(|attempt| attempt.error.is_some() && !attempt.is_refused());
+            is_behind_obstacle |= obstacle.is_some() && (change.gates_rest || ends_round);
             triage.obstacles.extend(obstacle.map(|why| (at, why)));
             let Some(retry_at) = attempt.map(|attempt| attempt.retry_at).filter(|&due| due > now) else {
                 triage.runnable.push(at);
@@ -232,6 +234,18 @@ mod tests {
         }
         assert!(writes < 20, "{writes}");
         assert!(attempts.triage(&changes, now).obstacles[0].1.cause.contains("does not keep"));
+    }
+
+    #[test]
+    fn a_lock_is_told_of_though_later_changes_have_had_no_try() {
+        let changes = [CloudChange::new("a"), CloudChange::new("b")];
+        let mut attempts = Attempts::default();
+        for _ in 0..QUIET_TRIES {
+            assert!(attempts.triage(&changes, START).is_under_way);
+            attempts.record(&changes[0], Some(WriteError::Stale("locked".into())), PERIOD, START);
+        }
+        let triage = attempts.triage(&changes, START + PERIOD);
+        assert_eq!((triage.runnable, triage.obstacles.len(), triage.is_under_way), (vec![0, 1], 1, false));
     }
 
     #[test]
