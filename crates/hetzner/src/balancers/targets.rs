@@ -92,13 +92,20 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) 
     let (request, options) = (diff.request, &diff.wishes.options);
     let present: BTreeMap<_, _> =
         balancer.targets.iter().filter_map(|one| Some((one.destination()?, one))).collect();
-    let mut nodes: Vec<_> =
-        request.roster.candidates.iter().map(|one| (one, destination(options, one))).collect();
+    // Only a server of this project can be a target.
+    let is_target = |node| match provider_id(node) {
+        Some(ProviderId::Cloud(id)) => present.contains_key(&Destination::Server(id)),
+        _ => false,
+    };
+    let candidates = request.roster.candidates.iter();
+    let candidates =
+        candidates.map(|&one| Candidate { is_in_doubt: one.is_in_doubt && !is_target(one.node), ..one });
+    let mut nodes: Vec<_> = candidates.map(|one| (one, destination(options, &one))).collect();
     nodes.sort_by_key(|(candidate, _)| request.refused_nodes.contains(&candidate.node.name));
     let wanted: BTreeSet<_> = nodes.iter().filter_map(|(_, wanted)| wanted.as_ref().ok().copied()).collect();
 
     // A Node that should be served, and cannot be placed just now, loses nothing.
-    let is_undecided = |(candidate, why): &&(&Candidate<'_>, _)| {
+    let is_undecided = |(candidate, why): &&(Candidate<'_>, _)| {
         matches!(why, Err(Standing::LeftOut { .. }))
             || (candidate.is_in_doubt && exclusion(options, candidate).is_none())
     };

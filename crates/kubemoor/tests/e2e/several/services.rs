@@ -212,7 +212,8 @@ async fn a_node_that_no_cloud_lists_is_neither_added_to_a_balancer_nor_taken_out
     let services = bed.services();
     let web = services.add("web", json!({}), json!({})).await;
     let made = LoadBalancer::of_go_controller(&web.uid).listener(80, Listener::tcp(web.node_ports[0]));
-    a.edit(|hetzner| hetzner.project().add_load_balancer(made.target(Target::server(11))));
+    let made = made.private_ip(NETWORK_ID, "198.19.0.200").target(Target::server(11));
+    a.edit(|hetzner| hetzner.project().add_load_balancer(made));
     a.inject(Fault::empty_list().path("/servers"));
     b.inject(Fault::status(500));
     let kubemoor = pair.run("a");
