@@ -6,7 +6,7 @@ use super::identity::Matcher;
 use super::layout::Layout;
 use super::ledger::lock;
 use super::replication::holder_of;
-use super::{Addressee, Drive, Handle, Machine, Nodes, Region, Result};
+use super::{Addressee, Drive, Handle, Machine, Nodes, Region, Result, VolumeError};
 
 impl Region {
     pub async fn detach(&self, handle: &Handle, from: &Addressee, nodes: &dyn Nodes) -> Result<()> {
