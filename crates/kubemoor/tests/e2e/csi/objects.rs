@@ -88,7 +88,7 @@ impl Rig {
 /// Kubernetes' own controllers that bind, protect and attach volumes.
 pub fn volume_controllers(bed: &Bed) -> Process {
     let program =
-        Program::new(tools::locate(Tool::Scheduler).unwrap().with_file_name("kube-controller-manager"))
+        Program::new(tools::locate(Tool::ControllerManager).unwrap())
             .flag("--kubeconfig", bed.cluster.kubeconfig())
             .flag("--flex-volume-plugin-dir", bed.cluster.dir().path().join("flex"))
             .arg("--controllers=persistentvolume-binder,attachdetach,pvc-protection,pv-protection")
