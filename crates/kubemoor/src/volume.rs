@@ -127,6 +127,8 @@ async fn run(args: &VolumeArgs) -> Result<String> {
     screen.spinner.step("checking");
     let Some(plan) = mover.plan(&request).await? else { return Ok("There is nothing to do.\n".to_owned()) };
     if aborts {
+        // The parser does not see a global flag that comes before the subcommand.
+        ensure!(!args.dry_run, "--abort has no --dry-run");
         ensure!(plan.is_resumed, "no such migration is under way");
         mover.abort(&plan).await?;
         return Ok("The migration is called off.\n".to_owned());

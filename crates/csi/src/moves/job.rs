@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 /// The annotation that holds a job, as JSON, on each of its PersistentVolumes.
 pub const JOB: &str = "kubemoor.dev/volume-job";
+/// Names the one process that may go on with a job.
+pub(super) const RUNNER: &str = "kubemoor.dev/volume-job-runner";
 /// In the error of an attach that the driver has refused for a job's sake.
 pub const BEING_COPIED: &str = "is being copied to another host";
 /// What Kubernetes notes about a binding, which the new objects must get for themselves.
@@ -162,7 +164,7 @@ pub(super) fn set(object: &mut Value, key: &str, value: Value) {
 fn remade(like: &Value, kind: &str, name: &str, spec: Value) -> Value {
     let old = &like["metadata"];
     let mut annotations = old["annotations"].as_object().cloned().unwrap_or_default();
-    annotations.retain(|key, _| !BINDING_NOTES.contains(&&**key));
+    annotations.retain(|key, _| key != RUNNER && !BINDING_NOTES.contains(&&**key));
     let metadata = json!({ "name": name, "labels": old["labels"], "annotations": annotations, "ownerReferences": old["ownerReferences"] });
     json!({ "apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec })
 }

@@ -7,8 +7,10 @@
 mod api;
 mod job;
 mod prepare;
+mod runner;
 mod steps;
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use kubemoor_cluster::Cluster;
@@ -34,6 +36,7 @@ pub struct Mover<'a> {
     is_forced: bool,
     deadline: Instant,
     onlooker: &'a dyn Onlooker,
+    runner: OnceCell<runner::Runner>,
 }
 
 /// A job that has been checked, or found under way.
@@ -54,6 +57,13 @@ impl<'a> Mover<'a> {
         let Options { namespace, regions, is_forced, timeout } = options;
         // Far enough off to mean never, and near enough to be a time.
         let deadline = Instant::now() + timeout.min(Duration::from_secs(365 * 86_400));
-        Ok(Self { api: Api::new(cluster, namespace)?, regions, is_forced, deadline, onlooker })
+        Ok(Self {
+            api: Api::new(cluster, namespace)?,
+            regions,
+            is_forced,
+            deadline,
+            onlooker,
+            runner: OnceCell::new(),
+        })
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::api::{failed, remove};
-use super::job::{Binding, Copy, JOB, Job, name, reservation, text};
+use super::job::{Binding, Copy, JOB, Job, RUNNER, name, reservation, text};
 use super::{Mover, Plan};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -82,11 +82,12 @@ impl Action<'_> {
 
 impl Mover<'_> {
     pub async fn take(&self, plan: &Plan, step: &Step<'_>) -> Result<()> {
+        self.hold(plan).await?;
         match step.action {
             Action::Record(binding) => self.record(&plan.job, binding).await,
             Action::Copy(binding, copy) => match self.copy(binding, copy).await {
                 // Nothing else has changed yet, and the volume must not stay locked for a copy that will not come.
-                Err(error) if !matches!(error.refusal, Refusal::Busy | Refusal::Unavailable) => Err(self
+                Err(error) if !error.may_pass() => Err(self
                     .abort(plan)
                     .await
                     .map_or(error.clone(), |()| error.during("the migration is called off"))),
@@ -108,13 +109,21 @@ impl Mover<'_> {
                 "finish the job, and then undo it",
             ));
         };
-        if self.api.volume(binding.new_volume()).await?.is_some() || self.old_claim(binding).await?.is_none()
-        {
-            return Err(VolumeError::blocked("the migration is too far on", "finish it, and migrate back"));
-        }
+        let check_early =
+            async || match (self.api.volume(binding.new_volume()).await?, self.old_claim(binding).await?) {
+                (None, Some(_)) => Ok(()),
+                _ => Err(VolumeError::blocked("the migration is too far on", "finish it, and migrate back")),
+            };
+        check_early().await?;
+        self.hold(plan).await?;
         let target: Handle = copy.target.parse()?;
         let region = self.region(&target)?;
-        self.until(async || busy_as_reason(region.delete(&target).await)).await?;
+        self.until(async || {
+            check_early().await?;
+            busy_as_reason(region.delete(&target).await)
+        })
+        .await?;
+        check_early().await?;
         self.restore(binding).await
     }
 
@@ -130,6 +139,7 @@ impl Mover<'_> {
             }
             self.onlooker.waiting(&reason);
             sleep(POLL).await;
+            self.check_held().await?;
         }
         Ok(())
     }
@@ -162,8 +172,11 @@ impl Mover<'_> {
 
     async fn restore(&self, binding: &Binding) -> Result<()> {
         let spec = json!({ "persistentVolumeReclaimPolicy": binding.reclaim_policy });
-        self.patch(&binding.volume, json!({ "metadata": { "annotations": { JOB: null } }, "spec": spec }))
-            .await
+        self.patch(
+            &binding.volume,
+            json!({ "metadata": { "annotations": { JOB: null, RUNNER: null } }, "spec": spec }),
+        )
+        .await
     }
 
     /// The new PersistentVolume is the record that the copy was proved.
@@ -198,6 +211,7 @@ impl Mover<'_> {
                 "scale the workload down first",
             ));
         }
+        self.check_held().await?;
         self.api.volumes.create(&copy.new_volume).await.map(drop).map_err(failed)
     }
 
@@ -282,13 +296,10 @@ impl Mover<'_> {
         let (source, target): (Handle, Handle) = (copy.source.parse()?, copy.target.parse()?);
         let region = self.region(&source)?;
         if !copy.keeps_source {
-            let missing = || {
-                VolumeError::blocked(
-                    format!("the copy {target} is gone, so {source} is kept"),
-                    "find out who deleted it",
-                )
-            };
-            region.find(&target).await?.ok_or_else(missing)?;
+            if !region.is_whole(&target).await? {
+                let cause = format!("the copy {target} is gone or unfinished, so {source} is kept");
+                return Err(VolumeError::blocked(cause, "find out what changed it"));
+            }
             self.until(async || busy_as_reason(region.delete(&source).await)).await?;
         }
         match self.api.volume(&binding.volume).await? {

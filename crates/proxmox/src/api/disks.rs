@@ -45,7 +45,9 @@ impl Api {
         bytes: u64,
     ) -> Result<String, CloudError> {
         let (owner, kibibytes) = (owner.to_string(), bytes.div_ceil(1024).to_string());
-        let form = [("vmid", &*owner), ("filename", file_name), ("size", &kibibytes)];
+        // Not left to the storage: LVM can be set to prefer qcow2.
+        let format = if file_name.ends_with(".qcow2") { "qcow2" } else { "raw" };
+        let form = [("vmid", &*owner), ("filename", file_name), ("size", &kibibytes), ("format", format)];
         let path = ["nodes", host, "storage", storage, "content"];
         data(&self.session.write("allocate_disk", Method::POST, &path, &form).await?)
     }

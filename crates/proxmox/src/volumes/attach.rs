@@ -34,7 +34,9 @@ impl Region {
 
         let unsettled = lock(&self.unsettled).get(&volume_id).copied();
         let matters = |vm: &Machine| {
-            vm.slot_of(&volume_id).is_some() || [unsettled, handle.owner()].contains(&Some(vm.vmid))
+            vm.slot_of(&volume_id).is_some()
+                || check_impostors(handle, vm).is_err()
+                || [unsettled, handle.owner()].contains(&Some(vm.vmid))
         };
         let mut machines =
             self.ledger.survey(&layout, |vm| Some(if matters(vm) { began } else { trusted })).await;
@@ -61,6 +63,14 @@ impl Region {
             None => {}
         }
 
+        check_impostors(handle, vm)?;
+        // An unplug that failed may have got half way, so the config no longer tells whether the guest has the disk.
+        let can_unplug = vm.hardware.as_ref().is_some_and(|hardware| hardware.hot_plugs_disks);
+        if can_unplug && vm.slot_of(&volume_id).is_some_and(|slot| slot.is_leaving) {
+            self.unplug(vm, handle, began)
+                .await
+                .map_err(|error| error.during(format!("{vm} is giving up {volume_id}")))?;
+        }
         let slot = match self.plug(vm, handle, parameters, is_read_only, began).await {
             Ok(slot) => slot,
             Err(error) => {
@@ -135,6 +145,27 @@ fn check_rivals(
         Some((vm, error)) => Err(error.during(format!("{vm} may have {volume_id}, and cannot be read"))),
         None => Ok(()),
     }
+}
+
+/// Restoring a backup that includes the volume makes a new disk, under the old one's WWN and serial.
+fn check_impostors(handle: &Handle, vm: &Machine) -> Result<()> {
+    let (volume_id, serial) = (handle.volume_id(), handle.serial());
+    for slot in vm.hardware.iter().flat_map(|hardware| &hardware.slots) {
+        if let Some(drive) = slot
+            .current
+            .as_ref()
+            .filter(|drive| drive.option("serial") == Some(&serial) && drive.volume_id != volume_id)
+        {
+            return Err(VolumeError::blocked(
+                format!(
+                    "{vm} has {} in {} with the serial of {volume_id}, as after a restore",
+                    drive.volume_id, slot.key
+                ),
+                "a pod may be writing to that copy: stop it, save what you need, and detach the copy",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// The entry is never rewritten: a serial or `ro` would show in the config, and not in the guest.

@@ -84,10 +84,9 @@ impl Region {
         storage: &Storage,
         hosts: &[String],
     ) -> Result<(String, u64)> {
-        let ask = |host| self.room_on(layout, storage, host);
         let mut answers = Vec::new();
         for batch in hosts.chunks(if storage.is_shared { 1 } else { hosts.len().max(1) }) {
-            answers.extend(join_all(batch.iter().map(ask)).await);
+            answers.extend(join_all(batch.iter().map(|host| self.room_on(layout, storage, host))).await);
             if answers.iter().any(Result::is_ok) {
                 break;
             }
@@ -98,11 +97,11 @@ impl Region {
         best.ok_or_else(failure)
     }
 
-    async fn room_on(&self, layout: &Layout, storage: &Storage, host: &String) -> Result<(String, u64)> {
+    async fn room_on(&self, layout: &Layout, storage: &Storage, host: &str) -> Result<(String, u64)> {
         if !layout.is_up(host) {
             return Err(host_down(host));
         }
         let state = self.api.storage(host, &storage.id).await?.as_ref().map_or(StorageState::Missing, state);
-        Ok((host.clone(), free_bytes(&storage.id, host, &state, &[])?))
+        Ok((host.to_owned(), free_bytes(&storage.id, host, &state, &[])?))
     }
 }

@@ -126,6 +126,13 @@ impl Region {
         }
     }
 
+    /// Whether the disk exists, and is no copy that has yet to finish.
+    pub async fn is_whole(&self, handle: &Handle) -> Result<bool> {
+        let layout = self.ledger.layout(Instant::now()).await?;
+        let storage = self.storage(&layout, &handle.storage).await?;
+        Ok(matches!(self.with_flag(&layout, &storage, handle).await?, (Some(_), None)))
+    }
+
     /// Takes a copy one step further. A disk that is at `target` already, with no flag, counts as the copy.
     pub async fn copy(&self, source: &Handle, target: &Handle) -> Result<Progress> {
         let layout = self.ledger.layout(Instant::now()).await?;

@@ -7,6 +7,7 @@ use super::copy::{Progress, can_copy};
 use super::disks::{not_found, without_images};
 use super::handle::{disk_name, stem_for};
 use super::layout::{Layout, Storage};
+use super::ledger::lock;
 use super::placement::{REGION_KEY, Zone, nowhere};
 use super::{Disk, Handle, Nodes, Parameters, Refusal, Region, Result, Size, Term, VolumeError};
 
@@ -38,6 +39,14 @@ struct Site {
 impl Region {
     /// An error that is neither `Busy` nor `Unavailable` leaves nothing behind, as Kubernetes then gives up.
     pub async fn create(&self, order: &Order, nodes: &dyn Nodes) -> Result<Created> {
+        let outcome = self.make(order, nodes).await;
+        let is_in_doubt = lock(&self.unfinished).contains(&stem_for(&order.name));
+        outcome.map_err(|error| {
+            if is_in_doubt && !error.may_pass() { error.refused_as(Refusal::Unavailable) } else { error }
+        })
+    }
+
+    async fn make(&self, order: &Order, nodes: &dyn Nodes) -> Result<Created> {
         let Order { parameters, size, .. } = order;
         let layout = self.ledger.layout(Instant::now()).await?;
         let storage = self.storage_for(&layout, parameters).await?;
@@ -62,8 +71,12 @@ impl Region {
             };
             let disk = disk_name(self.owner, &stem, storage.format(parameters.qcow2));
             let handle = self.handle(&host, &format!("{}:{disk}", storage.id))?;
-            let disk = self.fill(&layout, &storage, &handle, earlier, source.as_ref(), size).await?;
-            (disk, if storage.is_shared { storage.hosts.clone() } else { vec![host] })
+            let disk = self.fill(&layout, &storage, &handle, earlier, source.as_ref(), size).await;
+            match disk.as_ref().is_err_and(VolumeError::may_pass) {
+                true => lock(&self.unfinished).insert(stem),
+                false => lock(&self.unfinished).remove(&stem),
+            };
+            (disk?, if storage.is_shared { storage.hosts.clone() } else { vec![host] })
         };
         let has_no_host = storage.is_shared || parameters.replicate;
         Ok(Created {

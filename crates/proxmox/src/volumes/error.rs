@@ -59,6 +59,11 @@ impl VolumeError {
         Self::new(Refusal::Unavailable, cause, fix)
     }
 
+    /// Whether the work may have begun, and the same request is to be made again.
+    pub fn may_pass(&self) -> bool {
+        matches!(self.refusal, Refusal::Busy | Refusal::Unavailable)
+    }
+
     /// Says what was being done.
     #[must_use]
     pub fn during(self, attempt: impl fmt::Display) -> Self {
@@ -81,6 +86,11 @@ const KNOWN_TEXTS: &[(&str, Refusal, &str)] = &[
     ("is locked", Refusal::Unavailable, "wait for the VM's backup or migration; if none runs, use qm unlock"),
     ("protection mode", Refusal::Blocked, "turn the VM's protection off, as it blocks every detach"),
     (".conf' does not exist", Refusal::Unavailable, "wait; the VM has just moved, and is looked for again"),
+    (
+        "@__migration__': dataset already exists",
+        Refusal::Blocked,
+        "an earlier copy was cut short; if none runs, remove that snapshot with zfs destroy",
+    ),
     ("no quorum", Refusal::Unavailable, "restore the Proxmox cluster's quorum"),
     ("not enough free space", Refusal::Exhausted, MAKE_ROOM),
     ("insufficient free space", Refusal::Exhausted, MAKE_ROOM),

@@ -64,7 +64,7 @@ impl Region {
             (Some(slot), _) if slot.plugged(&volume_id).is_some() && !slot.is_leaving => {
                 Ok(Next::Done(slot.clone()))
             }
-            // A hot-plug that did not happen; or a removal that did not, which a restart would complete.
+            // A hot-plug that did not happen; or, with hot-plug off, a removal that a restart would complete.
             (Some(slot), _) => revert(slot),
             (None, None) => {
                 let lun = hardware.free_lun(&failures).ok_or_else(|| {

@@ -1,6 +1,6 @@
 //! One Proxmox cluster's volumes. Each operation has a file of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -33,6 +33,9 @@ pub trait Nodes: Send + Sync {
     async fn selected(&self, volume_name: &str) -> Result<Option<String>>;
 }
 
+/// Writes to one VM take turns. Inside is its count of failed hot-plugs by slot.
+type Turn = Arc<tokio::sync::Mutex<BTreeMap<u8, u32>>>;
+
 pub struct Regions(Vec<Arc<Region>>);
 
 pub struct Region {
@@ -47,10 +50,12 @@ pub struct Region {
     pub(super) is_root: bool,
     /// The user and token, as `pveum acl modify` takes them.
     holders: String,
-    /// Writes to one VM take turns. Each has its count of failed hot-plugs by slot.
-    turns: Mutex<BTreeMap<u32, Arc<tokio::sync::Mutex<BTreeMap<u8, u32>>>>>,
+    /// By VMID.
+    turns: Mutex<BTreeMap<u32, Turn>>,
     /// By volume ID, the VM that was last told to take it, until that VM is seen to have it or to be rid of it.
     pub(super) unsettled: Mutex<BTreeMap<String, u32>>,
+    /// The volumes that may have a disk already, though Kubernetes has not been told.
+    pub(super) unfinished: Mutex<BTreeSet<String>>,
     pub(super) copies: Mutex<Vec<Copying>>,
     /// Held while a free VMID is chosen and taken.
     pub(super) choosing_vmid: tokio::sync::Mutex<()>,
@@ -88,7 +93,7 @@ impl Region {
         storages: ClusterStorages,
     ) -> Self {
         let api = Arc::clone(&storages.api);
-        let (turns, unsettled, copies, choosing_vmid) = Default::default();
+        let (turns, unsettled, unfinished, copies, choosing_vmid) = Default::default();
         Self {
             name: cluster.region.clone(),
             profile,
@@ -101,6 +106,7 @@ impl Region {
             holders: holders_of(&cluster.login),
             turns,
             unsettled,
+            unfinished,
             copies,
             choosing_vmid,
         }
@@ -115,7 +121,7 @@ impl Region {
         label::to_value(&self.name).unwrap_or_default()
     }
 
-    pub(super) fn turn_at(&self, vmid: u32) -> Arc<tokio::sync::Mutex<BTreeMap<u8, u32>>> {
+    pub(super) fn turn_at(&self, vmid: u32) -> Turn {
         Arc::clone(lock(&self.turns).entry(vmid).or_default())
     }
 

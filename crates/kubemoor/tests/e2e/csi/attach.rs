@@ -160,8 +160,16 @@ async fn a_disk_that_a_restore_dropped_is_no_longer_listed_and_is_attached_again
     assert_eq!(rig.listed_on(&volume).await, ["vm-101/101"]);
     rig.sim.edit(|pve| pve.restore_from_backup(101));
     assert_eq!(rig.listed_on(&volume).await, [""; 0]);
-    rig.publish(&volume, "vm-101/101").await.unwrap();
+    let serial = rig.publish(&volume, "vm-101/101").await.unwrap().remove("serial").unwrap();
     assert_eq!(rig.guests(&volume), [101]);
+
+    // With the volume in the backup, a restore brings a copy that has its serial.
+    rig.sim.edit(|pve| {
+        pve.restore_from_backup(101);
+        pve.add_volume("pve-1", "zfs:vm-101-disk-1", 1 << 30);
+        pve.attach(101, 1, &format!("zfs:vm-101-disk-1,serial={serial}"));
+    });
+    refused(rig.publish(&volume, "vm-101").await, Code::FailedPrecondition, &["zfs:vm-101-disk-1 in scsi1"]);
 }
 
 #[tokio::test]

@@ -52,6 +52,10 @@ async fn each_kind_of_storage_gives_the_go_driver_s_handle_and_affinity_however_
 
     rig.sim.inject(Fault::lost_answer().method("POST").times(1));
     refused(rig.create(order("pvc-lost", "storage=zfs", "pve-1")).await, Code::Unavailable, &[]);
+    // A final code would send Kubernetes to another host, and leave that disk behind.
+    rig.sim.edit(|pve| pve.storages.get_mut("zfs").unwrap().activates = false);
+    refused(rig.create(order("pvc-lost", "storage=zfs", "pve-1")).await, Code::Unavailable, &["inactive"]);
+    rig.sim.edit(|pve| pve.storages.get_mut("zfs").unwrap().activates = true);
     rig.volume("pvc-lost", "storage=zfs").await;
     assert_eq!(rig.disks().len(), 7);
 

@@ -19,6 +19,7 @@ async fn until_the_guest_lets_go_every_detach_fails_and_no_other_vm_gets_the_dis
         refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &["still busy", "stop the VM"]);
         refused(rig.publish(&volume, "vm-103").await, Code::FailedPrecondition, &["VM 101", "not let go"]);
         refused(rig.delete(&volume).await, Code::FailedPrecondition, &["VM 101"]);
+        refused(rig.publish(&volume, "vm-101").await, Code::Unavailable, &["is giving up"]);
         rig.restart().await;
     }
     rig.sim.edit(|pve| pve.vm(101).let_go());

@@ -76,12 +76,16 @@ impl Stage {
 
     /// Kills the command once it has said `words`, unless it has ended.
     async fn kill_at(&self, line: &str, words: &str) {
+        self.run_until(line, words).await.kill();
+    }
+
+    async fn run_until(&self, line: &str, words: &str) -> Process {
         let log = self.rig.bed.cluster.dir().path().join(format!("{line} {words}.log").replace('/', "-"));
         let process =
             Program::new(env!("CARGO_BIN_EXE_kubemoor")).args(self.arguments(line)).spawn(log).unwrap();
         eventually(words, PATIENCE, async || Ok(ensure!(process.log().contains(words), "{}", process.log())))
             .await;
-        process.kill();
+        process
     }
 
     async fn is_unfinished(&self) -> bool {
@@ -171,9 +175,13 @@ async fn a_migration_that_cannot_work_leaves_the_volume_as_it_was() {
     create(pods.clone(), pod).await;
     rig.publish(&volume, "vm-101").await.unwrap();
     stage.fails("migrate db pve-2", "used by pod user").await;
-    stage.kill_at("migrate db pve-2 --force", "attached to VM 101").await;
+    let waiting = stage.run_until("migrate db pve-2 --force", "attached to VM 101").await;
     assert!(pods.get_opt("user").await.unwrap().is_none());
+    stage.fails("--dry-run migrate db pve-2 --abort", "--dry-run").await;
     stage.run("migrate db pve-2 --abort").await.ok();
+    assert!(
+        !waiting.wait(PATIENCE).await.unwrap().success() && waiting.log().contains("taken this job over")
+    );
     assert_eq!(
         (stage.state().await, stage.is_unfinished().await),
         (vec!["db, db: db pve-1 Retain".into()], false)

@@ -87,11 +87,10 @@ impl Rig {
 
 /// Kubernetes' own controllers that bind, protect and attach volumes.
 pub fn volume_controllers(bed: &Bed) -> Process {
-    let program =
-        Program::new(tools::locate(Tool::ControllerManager).unwrap())
-            .flag("--kubeconfig", bed.cluster.kubeconfig())
-            .flag("--flex-volume-plugin-dir", bed.cluster.dir().path().join("flex"))
-            .arg("--controllers=persistentvolume-binder,attachdetach,pvc-protection,pv-protection")
-            .args(["--leader-elect=false", "--secure-port=0", "--pvclaimbinder-sync-period=1s"]);
+    let program = Program::new(tools::locate(Tool::ControllerManager).unwrap())
+        .flag("--kubeconfig", bed.cluster.kubeconfig())
+        .flag("--flex-volume-plugin-dir", bed.cluster.dir().path().join("flex"))
+        .arg("--controllers=persistentvolume-binder,attachdetach,pvc-protection,pv-protection")
+        .args(["--leader-elect=false", "--secure-port=0", "--pvclaimbinder-sync-period=1s"]);
     program.spawn(bed.cluster.dir().path().join("kube-controller-manager.log")).unwrap()
 }

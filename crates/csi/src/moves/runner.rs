@@ -1,0 +1,41 @@
+//! One process at a time works on a job. The latest takes over, so that a killed one is not waited for.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use kubemoor_proxmox::volumes::{Result, VolumeError};
+use serde_json::json;
+
+use super::api::failed;
+use super::job::RUNNER;
+use super::{Mover, Plan};
+
+pub(super) struct Runner {
+    /// The PersistentVolume that holds the job longest.
+    volume: String,
+    id: String,
+}
+
+impl Mover<'_> {
+    /// Takes the job over at the first call. Later ones fail if another process has done so since.
+    pub(super) async fn hold(&self, plan: &Plan) -> Result<()> {
+        let (None, Some(last)) = (self.runner.get(), plan.job.bindings.last()) else {
+            return self.check_held().await;
+        };
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let id = format!("{}-{}", std::process::id(), now.as_nanos());
+        let patch = json!({ "metadata": { "annotations": { RUNNER: id } } });
+        self.api.volumes.patch(&last.volume, &patch).await.map_err(failed)?;
+        self.runner.get_or_init(|| Runner { volume: last.volume.clone(), id });
+        Ok(())
+    }
+
+    pub(super) async fn check_held(&self) -> Result<()> {
+        let Some(Runner { volume, id }) = self.runner.get() else { return Ok(()) };
+        match self.api.volume(volume).await?.unwrap_or_default()["metadata"]["annotations"][RUNNER] == *id {
+            true => Ok(()),
+            false => {
+                Err(VolumeError::unavailable("another run has taken this job over", "let that one finish"))
+            }
+        }
+    }
+}
