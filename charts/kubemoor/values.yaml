@@ -159,6 +159,7 @@ csi:
       digest: ""
     # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
     kubeletDir: /var/lib/kubelet
+    # On thick LVM, see --format-recycled-disks in docs/csi-node.md.
     extraArgs: []
     priorityClassName: system-node-critical
     resources:
