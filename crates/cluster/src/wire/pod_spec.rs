@@ -153,7 +153,11 @@ impl WireContainer {
     /// Other vendors' drivers do not depend on these clouds.
     fn is_known_driver(&self) -> bool {
         let is_kubemoor = self.image.contains("kubemoor")
-            && self.command.iter().chain(&self.args).any(|word| word == "csi");
+            && self
+                .command
+                .iter()
+                .chain(&self.args)
+                .any(|word| word == "csi" || word.contains("-csi-address"));
         is_kubemoor
             || (self.image.contains("csi")
                 && ["proxmox", "hcloud", "cinder"].iter().any(|name| self.image.contains(name)))
@@ -237,5 +241,13 @@ mod tests {
         let container = WireContainer { env, ..WireContainer::default() };
         assert_eq!(container.expand("$(A)$(A)").len(), 2000);
         assert_eq!(container.expand(&"$(A)".repeat(1000)).len(), 4000);
+    }
+
+    #[test]
+    fn the_go_driver_s_pod_with_kubemoor_s_image_is_a_driver() {
+        let container =
+            serde_json::json!({ "image": "example/kubemoor", "args": ["--csi-address=/csi.sock"] });
+        let spec: PodSpec = serde_json::from_value(serde_json::json!({ "containers": [container] })).unwrap();
+        assert!(spec.program().is_some_and(|program| !program.is_cloud_controller));
     }
 }
