@@ -1,6 +1,7 @@
 //! Events on a StorageClass that can give no volume, and on the claims that wait for it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use kubemoor_cluster::{ApiError, Cluster, Event, Leadership, Subject, Writer};
@@ -66,11 +67,10 @@ impl Notices {
             let subjects: Vec<_> =
                 [(("storage.k8s.io/v1", "StorageClass"), class)].into_iter().chain(waiting).collect();
             for (kind, Metadata { namespace, name, uid, .. }) in subjects {
-                let key = (uid.clone(), message.clone());
-                if !said.contains_key(&key) {
+                if let Entry::Vacant(unsaid) = said.entry((uid.clone(), message.clone())) {
                     let event = Event { is_warning: true, reason: &reason, message: &message };
                     self.writer.announce(&Subject::new(kind, namespace.as_deref(), name, uid), event).await?;
-                    said.insert(key, Instant::now());
+                    unsaid.insert(Instant::now());
                 }
             }
         }

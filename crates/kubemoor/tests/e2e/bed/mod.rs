@@ -18,7 +18,7 @@ use kubemoor_testbed::{ControlPlane, User, eventually};
 use serde_json::Value;
 
 pub use self::controller::{Controller, Launch};
-pub use self::programs::{Ran, kubemoor, run};
+pub use self::programs::{Ran, kubemoor, run, say};
 pub use self::seen::Seen;
 
 /// Generous, as it is only ever reached by a test that fails.

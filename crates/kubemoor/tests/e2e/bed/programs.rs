@@ -22,6 +22,11 @@ impl Ran {
     }
 }
 
+/// Past the harness, which shows nothing of a test that passes.
+pub fn say(line: &str) {
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
+}
+
 /// On a thread of its own, as the simulators run on the test's.
 pub async fn run(mut command: Command, input: impl Into<Vec<u8>>) -> Ran {
     let input = input.into();

@@ -96,7 +96,8 @@ async fn lost_answers_and_other_writers_cost_no_disk_and_no_second_slot() {
     rig.sim.inject(Fault::delay(std::time::Duration::from_secs(2)).path("101/pending").times(1));
     let rival = async {
         let was_read = async || {
-            Ok(anyhow::ensure!(rig.sim.calls().by_route.keys().any(|route| route.ends_with("/pending"))))
+            anyhow::ensure!(rig.sim.calls().by_route.keys().any(|route| route.ends_with("/pending")));
+            Ok(())
         };
         kubemoor_testbed::eventually("the driver's read", crate::bed::PATIENCE, was_read).await;
         rig.sim.edit(|pve| {

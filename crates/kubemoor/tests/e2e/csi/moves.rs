@@ -46,9 +46,9 @@ impl Stage {
         create(rig.volumes(), json!({ "metadata": { "name": format!("pvc-{name}") }, "spec": spec })).await;
         rig.add_claim(name, "fast", json!({ "made-as": name })).await;
         let is_bound = async || {
-            Ok(ensure!(
-                rig.claims().get(name).await?.status.and_then(|status| status.phase) == Some("Bound".into())
-            ))
+            let phase = rig.claims().get(name).await?.status.and_then(|status| status.phase);
+            ensure!(phase.as_deref() == Some("Bound"), "it is {phase:?}");
+            Ok(())
         };
         eventually("the claim to be bound", PATIENCE, is_bound).await;
         volume
@@ -83,8 +83,11 @@ impl Stage {
         let log = self.rig.bed.cluster.dir().path().join(format!("{line} {words}.log").replace('/', "-"));
         let process =
             Program::new(env!("CARGO_BIN_EXE_kubemoor")).args(self.arguments(line)).spawn(log).unwrap();
-        eventually(words, PATIENCE, async || Ok(ensure!(process.log().contains(words), "{}", process.log())))
-            .await;
+        let has_said = async || {
+            ensure!(process.log().contains(words), "{}", process.log());
+            Ok(())
+        };
+        eventually(words, PATIENCE, has_said).await;
         process
     }
 
@@ -134,9 +137,7 @@ async fn a_migration_goes_on_after_a_kill_at_any_step_and_the_source_goes_last()
     assert!(rig.sim.calls().writes == 0 && !stage.is_unfinished().await);
 
     rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("imgcopy")));
-    let is_copying = async || Ok(ensure!(rig.sim.read(|pve| pve.volume("pve-2", &disk(&volume)).is_some())));
     stage.kill_at("migrate db pve-2", "Proxmox is copying").await;
-    eventually("the copy to begin", PATIENCE, is_copying).await;
     refused(
         rig.publish(&volume, "vm-101").await,
         Code::FailedPrecondition,

@@ -9,7 +9,7 @@ use kubemoor_testbed::{Process, Program, eventually, rbac};
 use serde_json::json;
 
 use super::*;
-use crate::bed::{Bed, PATIENCE};
+use crate::bed::{Bed, PATIENCE, say};
 
 const VARIABLES: [&str; 2] = ["KUBEMOOR_CSI_PROVISIONER", "KUBEMOOR_CSI_ATTACHER"];
 
@@ -22,12 +22,7 @@ fn sidecar(rig: &Rig, path: &std::ffi::OsStr, name: &str, flags: &[&str]) -> Pro
 #[tokio::test]
 async fn the_real_sidecars_take_a_claim_to_bound_and_attached_and_back() {
     let [Some(provisioner), Some(attacher)] = VARIABLES.map(std::env::var_os) else {
-        // The harness would swallow `eprintln!` from a test that passes.
-        let line = format!(
-            "skipped the test with the real sidecars: {} name no programs\n",
-            VARIABLES.join(" and ")
-        );
-        return std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+        return say(&format!("skipped the real sidecars: {} name no programs", VARIABLES.join(" and ")));
     };
     let bed = Bed::with_scheduler(rbac::proxmox_csi_controller()).await;
     let _binder = volume_controllers(&bed);
@@ -75,7 +70,10 @@ async fn the_real_sidecars_take_a_claim_to_bound_and_attached_and_back() {
 
     pods.delete("db", &kube::api::DeleteParams::default().grace_period(0)).await.unwrap();
     rig.claims().delete("data", &Default::default()).await.unwrap();
-    let is_gone = async || Ok(ensure!(rig.disks().is_empty(), "it is there"));
+    let is_gone = async || {
+        ensure!(rig.disks().is_empty(), "it is there");
+        Ok(())
+    };
     eventually("the disk to be deleted", PATIENCE * 2, is_gone).await;
     assert!(rig.sim.read(|pve| pve.vms[&103].drives().is_empty()));
 }

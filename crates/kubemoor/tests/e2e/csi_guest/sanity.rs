@@ -1,7 +1,6 @@
 //! Kubernetes' own conformance suite for CSI drivers, run in the guest.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 
 use kubemoor_csi::proto::ControllerGetCapabilitiesRequest;
 use kubemoor_csi::proto::controller_service_capability::rpc::Type;
@@ -10,6 +9,7 @@ use serde_json::Value;
 
 use super::driver::Driver;
 use super::{MIB, PORT};
+use crate::bed::say;
 
 const VARIABLE: &str = "KUBEMOOR_CSI_SANITY";
 
@@ -20,11 +20,6 @@ const EXCUSES: &[(&str, Option<Type>)] = &[
     ("ControllerPublishVolume.readonly field not supported", Some(Type::PublishReadonly)),
     ("GroupControllerService not supported", None),
 ];
-
-/// Past the harness, which shows nothing of a test that passes.
-fn say(line: &str) {
-    writeln!(std::io::stderr(), "{line}").unwrap();
-}
 
 #[tokio::test]
 #[ignore = "needs root: cargo xtask test --all"]
