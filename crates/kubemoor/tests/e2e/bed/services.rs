@@ -14,6 +14,7 @@ use super::{Bed, PATIENCE};
 pub struct Services<'a> {
     bed: &'a Bed,
     pub api: Api<Service>,
+    pub patience: std::time::Duration,
 }
 
 /// What a test looks at in a Service.
@@ -59,7 +60,7 @@ impl From<Service> for SeenService {
 
 impl Bed {
     pub fn services(&self) -> Services<'_> {
-        Services { bed: self, api: Api::default_namespaced(self.cluster.client()) }
+        Services { bed: self, api: Api::default_namespaced(self.cluster.client()), patience: PATIENCE }
     }
 }
 
@@ -100,7 +101,7 @@ impl Services<'_> {
             ensure!(holds(&seen), "{seen:#?}");
             Ok(seen)
         };
-        eventually(&format!("Service {name}: {what}"), PATIENCE, check).await
+        eventually(&format!("Service {name}: {what}"), self.patience, check).await
     }
 
     /// Waits until the Service has an address and nothing to complain of.
@@ -130,7 +131,7 @@ impl Services<'_> {
             ensure!(seen.is_none(), "{seen:#?}");
             Ok(())
         };
-        eventually(&format!("Service {name} to be deleted"), PATIENCE, check).await;
+        eventually(&format!("Service {name} to be deleted"), self.patience, check).await;
     }
 
     /// Deletes the Service, and waits until it has been let go.

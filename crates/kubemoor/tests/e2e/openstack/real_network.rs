@@ -147,7 +147,9 @@ async fn assert_at_rest(kubemoor: &Controller) {
 #[ignore = "needs root: cargo xtask test --all"]
 async fn a_real_balancer_is_made_updated_shared_repaired_and_deleted() {
     let real = Real::start("balancers").await;
-    let (services, neutron, octavia) = (real.bed.services(), real.project.neutron(), real.project.octavia());
+    let (mut services, neutron, octavia) =
+        (real.bed.services(), real.project.neutron(), real.project.octavia());
+    services.patience = PROVISIONING;
     tokio::join!(real.join("a"), real.join("b"));
     let kubemoor = real.run("[LoadBalancer]\nmanage-security-groups = true\n");
     let spec = json!({ "loadBalancerSourceRanges": ["198.51.100.0/24"], "externalTrafficPolicy": "Local", "sessionAffinity": "ClientIP" });
