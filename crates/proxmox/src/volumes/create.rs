@@ -3,8 +3,9 @@
 use kubemoor_core::{Code, abridged};
 use tokio::time::Instant;
 
-use super::copy::{Progress, can_copy};
+use super::copy::Progress;
 use super::disks::{not_found, without_images};
+use super::duplicate::can_copy;
 use super::handle::{disk_name, stem_for};
 use super::layout::{Layout, Storage};
 use super::ledger::lock;
