@@ -1,0 +1,123 @@
+//! The Go programs that Kubemoor replaces. They are not installed here: the caller has their paths.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Error, Result, anyhow, ensure};
+
+use crate::rbac::{self, PolicyRule};
+use crate::{ControlPlane, Program, User, host};
+
+/// One of the Go programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Peer {
+    /// proxmox-cloud-controller-manager.
+    Proxmox,
+    /// hcloud-cloud-controller-manager.
+    Hcloud,
+    /// openstack-cloud-controller-manager.
+    Openstack,
+    /// The controller of proxmox-csi-plugin.
+    ProxmoxCsi,
+}
+
+impl Peer {
+    /// All four.
+    pub const ALL: [Self; 4] = [Self::Proxmox, Self::Hcloud, Self::Openstack, Self::ProxmoxCsi];
+
+    /// The short name by which a command line gives it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Proxmox => "proxmox",
+            Self::Hcloud => "hcloud",
+            Self::Openstack => "openstack",
+            Self::ProxmoxCsi => "proxmox-csi",
+        }
+    }
+
+    /// The variable in which tests are given its path, such as `KUBEMOOR_PEER_PROXMOX_CSI`.
+    pub fn variable(self) -> String {
+        format!("KUBEMOOR_PEER_{}", self.name().to_uppercase().replace('-', "_"))
+    }
+
+    /// The path in [`variable`](Self::variable).
+    pub fn path_from_env(self) -> Option<PathBuf> {
+        host::path_from_env(&self.variable())
+    }
+
+    /// The role in its chart.
+    pub fn rules(self) -> Vec<PolicyRule> {
+        match self {
+            Self::Proxmox => rbac::proxmox_ccm(),
+            Self::Hcloud => rbac::hcloud_ccm(),
+            Self::Openstack => rbac::openstack_ccm(),
+            Self::ProxmoxCsi => rbac::proxmox_csi_controller(),
+        }
+    }
+
+    /// A user with that role, and the peer's name.
+    pub async fn user(self, cluster: &ControlPlane) -> Result<User> {
+        cluster.user(&format!("go-{self}"), self.rules()).await
+    }
+
+    /// Its command line as its chart has it, still without the cloud's configuration. It serves no port.
+    ///
+    /// Fails outside a namespace with only loopback, as these programs' defaults name real hosts.
+    pub fn program(self, binary: &Path, user: &User) -> Result<Program> {
+        ensure!(host::is_loopback_only(), "{self} is run only in a network namespace that has only loopback");
+        let program = Program::new(binary).flag("--kubeconfig", user.kubeconfig()).args(self.chart_flags());
+        Ok(match self {
+            Self::ProxmoxCsi => program,
+            Self::Proxmox | Self::Openstack => program.arg("--secure-port=0"),
+            Self::Hcloud => program
+                .arg("--secure-port=0")
+                .env("HCLOUD_METRICS_ENABLED", "false")
+                // The check asks the metadata service.
+                .env("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "true"),
+        })
+    }
+
+    fn chart_flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Proxmox => &[
+                "--v=2",
+                "--cloud-provider=proxmox",
+                "--controllers=cloud-node,cloud-node-lifecycle",
+                "--leader-elect-resource-name=cloud-controller-manager-proxmox",
+                "--use-service-account-credentials",
+            ],
+            Self::Hcloud => &[
+                "--cloud-provider=hcloud",
+                "--allow-untagged-cloud",
+                "--route-reconciliation-period=30s",
+                "--webhook-secure-port=0",
+                "--feature-gates=CloudControllerManagerWatchBasedRoutesReconciliation=true",
+                "--leader-elect=false",
+            ],
+            Self::Openstack => &[
+                "--v=2",
+                "--cloud-provider=openstack",
+                "--cluster-name=kubernetes",
+                "--use-service-account-credentials=false",
+                "--controllers=cloud-node,cloud-node-lifecycle,route,service",
+            ],
+            Self::ProxmoxCsi => &["-v=5"],
+        }
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Peer {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|peer| peer.name().eq_ignore_ascii_case(name.trim()));
+        found.ok_or_else(|| anyhow!("{name:?} is no peer: use {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
