@@ -162,7 +162,8 @@ impl Region {
         self.finish_where(|balancer| balancer.meta.is_pending());
     }
 
-    pub(super) fn finish_due_changes(&mut self) {
+    /// Ends the changes whose time is up, as the next call would.
+    pub fn finish_due_changes(&mut self) {
         let lock_time = self.octavia.lock_time;
         self.finish_where(|balancer| balancer.is_due(lock_time));
     }
