@@ -8,6 +8,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+/// After this many, one Finding stands for all further entries that cannot be read.
+const MAX_GAPS: usize = 100;
+
 /// For `deserialize_with`: a string, number or boolean that parses as `T`; anything else is `None`.
 pub fn scalar<'de, D: Deserializer<'de>, T: FromStr>(deserializer: D) -> Result<Option<T>, D::Error> {
     Ok(match Value::deserialize(deserializer)? {
@@ -27,19 +30,25 @@ pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 
 /// Decodes each entry of a list of `what`. One that cannot be read is a Finding in `gaps`.
 pub fn each<T: DeserializeOwned>(entries: &[&RawValue], what: &str, gaps: &mut Vec<Finding>) -> Vec<T> {
-    let mut decoded = Vec::with_capacity(entries.len());
+    let fix = "report this to Kubemoor's maintainers, with the cloud's version";
+    let mut decoded = Vec::with_capacity(entries.iter().filter(|entry| entry.get().starts_with('{')).count());
     for entry in entries {
         match decode(entry.get().as_bytes()) {
             Ok(value) => decoded.push(value),
-            Err(problem) => {
+            Err(problem) if gaps.len() < MAX_GAPS => {
                 let entry: Value = serde_json::from_str(entry.get()).unwrap_or_default();
                 let message = format!(
                     "{what} {} is listed in a form that cannot be read, and is left out",
                     entry["id"]
                 );
-                let fix = "report this to Kubemoor's maintainers, with the cloud's version";
                 gaps.push(Finding::new(Code::InventoryIncomplete, message, fix).with("cause", problem));
             }
+            Err(_) if gaps.len() == MAX_GAPS => {
+                let message =
+                    format!("more than {MAX_GAPS} entries cannot be read; the others are left out too");
+                gaps.push(Finding::new(Code::InventoryIncomplete, message, fix));
+            }
+            Err(_) => {}
         }
     }
     decoded
@@ -55,6 +64,7 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, String
         match text.strip_prefix("missing field ").and_then(|rest| rest.split(' ').next()) {
             Some(field) => format!("field {field} is missing"),
             None if error.is_eof() => "it is cut short".to_owned(),
+            None if text.starts_with("recursion limit") => "it nests deeper than 128 levels".to_owned(),
             None if error.is_syntax() => "it is not JSON".to_owned(),
             None => format!("`{path}` has an unexpected value"),
         }

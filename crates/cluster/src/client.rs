@@ -1,3 +1,6 @@
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -9,6 +12,7 @@ use tokio::time::Instant;
 use crate::ApiError;
 
 const DEADLINE: Duration = Duration::from_secs(30);
+const MAX_KUBECONFIG_BYTES: u64 = 16 << 20;
 const USER_AGENT: &str = concat!("kubemoor/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Debug, Default)]
@@ -39,6 +43,7 @@ pub struct Cluster {
 impl Cluster {
     /// Reads the credentials. It calls nothing, so it works while the API server is down.
     pub async fn connect(options: &ConnectOptions) -> Result<Self, String> {
+        kubeconfigs(options).iter().try_for_each(|path| check_size(path))?;
         let mut config = match (&options.kubeconfig, &options.context) {
             (None, None) => Config::infer().await.map_err(|_| {
                 "found no Kubernetes credentials: pass --kubeconfig, set KUBECONFIG to a valid file, or run in a pod \
@@ -71,6 +76,26 @@ impl Cluster {
         };
         tokio::time::sleep(wait).await;
     }
+}
+
+/// The files that kube is going to read.
+fn kubeconfigs(options: &ConnectOptions) -> Vec<PathBuf> {
+    match (&options.kubeconfig, std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty())) {
+        (Some(path), _) => vec![path.clone()],
+        (None, Some(paths)) => std::env::split_paths(&paths).collect(),
+        (None, None) => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+    }
+}
+
+/// kube reads a file whole, however large. A pipe can be read only once, and is left to it.
+fn check_size(path: &Path) -> Result<(), String> {
+    let is_pipe = path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo());
+    let measure = |file: File| io::copy(&mut file.take(MAX_KUBECONFIG_BYTES + 1), &mut io::sink());
+    if !is_pipe && File::open(path).and_then(measure).is_ok_and(|bytes| bytes > MAX_KUBECONFIG_BYTES) {
+        let (path, limit) = (path.display(), MAX_KUBECONFIG_BYTES >> 20);
+        return Err(format!("{path} is larger than {limit} MiB; check that it is the kubeconfig"));
+    }
+    Ok(())
 }
 
 async fn from_kubeconfig(path: Option<&Path>, context: Option<String>) -> Result<Config, String> {

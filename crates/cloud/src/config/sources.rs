@@ -4,6 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use kubemoor_core::printable;
 use secrecy::SecretString;
 
 use super::{Diagnostic, Place, text};
@@ -12,6 +13,8 @@ use super::{Diagnostic, Place, text};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// A file that is not a config at all would otherwise yield a complaint for each line.
 const MAX_DIAGNOSTICS: usize = 20;
+/// Of the things that each cost a client, connections or a task.
+const MAX_LISTED: usize = 256;
 
 /// The process's variables, as a value so that tests need not change their own.
 #[derive(Clone, Default)]
@@ -185,6 +188,14 @@ impl Sources {
         exists
     }
 
+    /// Reports an error unless so many clusters, regions or the like can be served.
+    pub fn expect_few(&mut self, place: &Place, count: usize, what: &str) -> Option<()> {
+        if count > MAX_LISTED {
+            self.error(place, format!("more than {MAX_LISTED} {what} are listed"), "list fewer");
+        }
+        (count <= MAX_LISTED).then_some(())
+    }
+
     pub fn error(&mut self, place: &Place, message: impl Into<String>, fix: impl Into<String>) {
         note(
             &mut self.errors,
@@ -248,7 +259,9 @@ impl Sources {
     }
 }
 
-fn note(list: &mut Vec<Diagnostic>, most: usize, diagnostic: Diagnostic) {
+fn note(list: &mut Vec<Diagnostic>, most: usize, Diagnostic { place, message, fix }: Diagnostic) {
+    // No more than this is ever shown, and each may quote most of a file.
+    let diagnostic = Diagnostic { place, message: printable(&message), fix: printable(&fix) };
     if list.len() < most && !list.contains(&diagnostic) {
         list.push(diagnostic);
     }

@@ -1,10 +1,19 @@
+use kubemoor_core::JsonSize;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, LOCATION};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
+use tokio::sync::Semaphore;
 
 use crate::lenient;
+
+/// For the pages of one list together.
+const LIST_LIMIT: JsonSize = JsonSize::LIMIT.times(2);
+/// A body waits its turn to grow past this, so that many calls at once cannot each fill the limit.
+const SMALL_BODY_BYTES: usize = 1 << 20;
+/// An error may be kept for each instance.
+const MAX_ERROR_BYTES: usize = 4096;
 
 /// A whole HTTP response, of any status.
 pub struct Answer {
@@ -12,8 +21,9 @@ pub struct Answer {
     /// The text of the status line.
     pub reason: String,
     headers: HeaderMap,
-    /// `None` when it is too large.
-    body: Option<Vec<u8>>,
+    /// Or the limit that it passes.
+    body: Result<Vec<u8>, String>,
+    size: JsonSize,
     call: String,
     secrets: Vec<SecretString>,
 }
@@ -23,7 +33,7 @@ impl Answer {
         mut response: reqwest::Response,
         call: String,
         secrets: Vec<SecretString>,
-        limit: usize,
+        large_bodies: &Semaphore,
     ) -> reqwest::Result<Self> {
         let status = response.status();
         let reason = match response.extensions().get::<hyper::ext::ReasonPhrase>() {
@@ -31,14 +41,17 @@ impl Answer {
             None => status.canonical_reason().unwrap_or_default().to_owned(),
         };
         let headers = std::mem::take(response.headers_mut());
-        let announced = response.content_length().and_then(|length| usize::try_from(length).ok());
-        let mut body = Vec::with_capacity(announced.unwrap_or(0).min(limit));
-        while body.len() <= limit
-            && let Some(chunk) = response.chunk().await?
-        {
-            body.extend_from_slice(&chunk);
-        }
-        Ok(Self { status, reason, headers, body: (body.len() <= limit).then_some(body), call, secrets })
+        let (size, body) = read_body(response, large_bodies).await?;
+        let body = size.within(JsonSize::LIMIT).map(|()| body);
+        Ok(Self { status, reason, headers, body, size, call, secrets })
+    }
+
+    /// Adds this page to the size of a list, and fails once that is too large.
+    pub fn count_towards(&self, list: &mut JsonSize) -> Result<(), CloudError> {
+        *list += self.size;
+        list.within(LIST_LIMIT).map_err(|excess| {
+            self.error_of(ErrorKind::BadAnswer, &format!("the list is too large: its pages have {excess}"))
+        })
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -47,9 +60,9 @@ impl Answer {
 
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, CloudError> {
         let problem = match &self.body {
-            None => "it is too large".to_owned(),
-            Some(_) if self.is_web_page() => "it is an HTML page, from a proxy or a wrong URL".to_owned(),
-            Some(body) => match lenient::decode(body) {
+            Err(excess) => format!("it is too large, with {excess}"),
+            Ok(_) if self.is_web_page() => "it is an HTML page, from a proxy or a wrong URL".to_owned(),
+            Ok(body) => match lenient::decode(body) {
                 Ok(value) => return Ok(value),
                 Err(problem) => problem,
             },
@@ -58,7 +71,7 @@ impl Answer {
     }
 
     pub fn is_web_page(&self) -> bool {
-        self.body.as_ref().is_some_and(|body| body.trim_ascii_start().starts_with(b"<"))
+        self.body.as_ref().is_ok_and(|body| body.trim_ascii_start().starts_with(b"<"))
     }
 
     /// The error for an unwanted status. `text` is what the cloud's own error format says, if anything.
@@ -82,10 +95,9 @@ impl Answer {
     }
 
     pub fn error_of(&self, kind: ErrorKind, text: &str) -> CloudError {
-        CloudError::new(
-            kind,
-            format!("{} answered {}: {}", self.call, self.status.as_u16(), self.redact(text.trim())),
-        )
+        let text = self.redact(text.trim());
+        let text = &text[..text.floor_char_boundary(MAX_ERROR_BYTES)];
+        CloudError::new(kind, format!("{} answered {}: {text}", self.call, self.status.as_u16()))
     }
 
     fn redact(&self, text: &str) -> String {
@@ -95,18 +107,42 @@ impl Answer {
     }
 }
 
+/// Stops, with an empty body, as soon as it is known to have too many bytes.
+async fn read_body(
+    mut response: reqwest::Response,
+    turns: &Semaphore,
+) -> reqwest::Result<(JsonSize, Vec<u8>)> {
+    let announced =
+        response.content_length().map_or(0, |length| usize::try_from(length).unwrap_or(usize::MAX));
+    let (mut body, mut turn) = (Vec::new(), None);
+    while let Some(chunk) = response.chunk().await? {
+        let bytes = announced.max(body.len() + chunk.len());
+        if bytes > JsonSize::LIMIT.bytes {
+            return Ok((JsonSize { bytes: JsonSize::LIMIT.bytes + 1, ..JsonSize::default() }, Vec::new()));
+        }
+        if bytes > SMALL_BODY_BYTES && turn.is_none() {
+            turn = turns.acquire().await.ok();
+        }
+        body.reserve(bytes - body.len());
+        body.extend_from_slice(&chunk);
+    }
+    Ok((JsonSize::of(&body), body))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    async fn answer(status: u16, body: &'static str, limit: usize) -> Answer {
-        let response = hyper::Response::builder().status(status).body(body).unwrap();
-        Answer::read(response.into(), "GET /x".into(), vec!["hunter2".into()], limit).await.unwrap()
+    async fn answer(status: u16, body: &str) -> Answer {
+        let response = hyper::Response::builder().status(status).body(body.to_owned()).unwrap();
+        Answer::read(response.into(), "GET /x".into(), vec!["hunter2".into()], &Semaphore::new(1))
+            .await
+            .unwrap()
     }
 
     #[tokio::test]
     async fn a_secret_that_the_server_repeats_is_blanked() {
-        let error = answer(401, "", 100).await.error(Some("bad token hunter2"));
+        let error = answer(401, "").await.error(Some("bad token hunter2"));
         assert_eq!(
             (error.kind, &*error.detail),
             (ErrorKind::Unauthorized, "GET /x answered 401: bad token [redacted]")
@@ -119,10 +155,16 @@ mod tests {
             ("<html>secret", "HTML page"),
             ("[1, 2", "cut short"),
             ("[\"secret\"]", "`[0]` has an unexpected value"),
-            ("[1,1,1,1,1,1,1,1,1,1,1]", "too large"),
+            (&"1,".repeat(2_000_000), "too large, with more than 2000000 values"),
         ] {
-            let error = answer(200, body, 20).await.json::<Vec<u32>>().unwrap_err();
+            let error = answer(200, body).await.json::<Vec<u32>>().unwrap_err();
             assert!(error.detail.contains(cause) && !error.detail.contains("secret"), "{error}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_long_complaint_is_cut_after_its_secrets_are_blanked() {
+        let text = format!("{}hunter2{}", "x".repeat(MAX_ERROR_BYTES - 4), "é".repeat(9000));
+        assert!(answer(500, "").await.error(Some(&text)).detail.ends_with("x[red"));
     }
 }

@@ -13,6 +13,7 @@ use kubemoor_core::cloud::{CloudError, ErrorKind};
 pub use reqwest::header::{self, HeaderValue};
 pub use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use url::Url;
 
@@ -24,7 +25,7 @@ use crate::Observer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-const MAX_ANSWER_BYTES: usize = 32 << 20;
+const LARGE_BODIES_AT_ONCE: usize = 4;
 const USER_AGENT: &str = concat!("kubemoor/", env!("CARGO_PKG_VERSION"));
 
 /// How to talk to one account.
@@ -45,6 +46,7 @@ pub struct Http {
     timeout: Duration,
     secrets: Vec<SecretString>,
     observer: Arc<dyn Observer>,
+    large_bodies: Arc<Semaphore>,
 }
 
 impl Http {
@@ -59,7 +61,8 @@ impl Http {
             .connect_timeout(CONNECT_TIMEOUT.min(timeout))
             .timeout(timeout);
         let client = tls.configure(builder).build().map_err(|error| transport_error::root_cause(&error))?;
-        Ok(Self { client, account, timeout, secrets, observer: Arc::clone(observer) })
+        let large_bodies = Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE));
+        Ok(Self { client, account, timeout, secrets, observer: Arc::clone(observer), large_bodies })
     }
 
     /// The same connections, counted under another account.
@@ -121,7 +124,7 @@ impl Http {
 
         let began = Instant::now();
         let outcome = match self.client.execute(request).await {
-            Ok(response) => Answer::read(response, call, secrets, MAX_ANSWER_BYTES).await,
+            Ok(response) => Answer::read(response, call, secrets, &self.large_bodies).await,
             Err(error) => Err(error),
         };
         let status = outcome.as_ref().ok().map(|answer| answer.status.as_u16());

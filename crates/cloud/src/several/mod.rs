@@ -66,6 +66,7 @@ impl Provider for Several {
         let (mut all, mut holders) = (Vec::<Arc<dyn Account>>::new(), BTreeMap::new());
         for cloud in &clouds {
             let Some(accounts) = self.accounts_of(cloud, sources, observer) else { continue };
+            sources.expect_few(&cloud.place, all.len() + accounts.len(), "clusters, regions and projects")?;
             let as_default = default.as_ref().filter(|(name, _)| *name == cloud.name);
             if let Some((name, place)) = as_default
                 && accounts.iter().all(|account| account.balancers().is_none())

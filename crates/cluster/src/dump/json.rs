@@ -18,6 +18,9 @@ pub(super) fn read(text: impl Read, meter: &Meter, objects: &mut Objects) -> Res
         cutter.deserialize(&mut parser).map_err(|error| match error.classify() {
             Category::Eof => Problem::cut_short(meter.line()),
             Category::Data => Problem(meter.line(), "this is no Kubernetes object or list".to_owned()),
+            Category::Syntax if error.to_string().starts_with("recursion limit") => {
+                Problem(meter.line(), "this nests deeper than 128 levels".to_owned())
+            }
             Category::Syntax | Category::Io => {
                 let text = error.to_string();
                 Problem(
@@ -80,7 +83,8 @@ impl<'de> Visitor<'de> for Cutter<'_> {
                 document.is_list = true;
                 members.next_value_seed(Cutter { meter, objects, document })?;
             } else {
-                document.add_member(&key, members.next_value::<Box<RawValue>>()?.get());
+                let added = document.add_member(&key, members.next_value::<Box<RawValue>>()?.get());
+                added.or_else(|what| Self::check(meter, Err(Problem(meter.line(), what))))?;
             }
         }
         Self::check(meter, objects.close(document).map_err(|what| Problem(line, what)))

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
-use kubemoor_core::abridged;
 use kubemoor_core::snapshot::{Listed, Snapshot};
+use kubemoor_core::{JsonSize, abridged};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::text::{MAX_OBJECT_BYTES, too_large};
 use crate::wire::{
     Wire, WireAttachment, WireBinding, WireCapacity, WireClaim, WireClass, WireClusterBinding,
     WireClusterRole, WireCsiNode, WireDaemonSet, WireDeployment, WireGroup, WireLease, WireNode, WirePod,
@@ -15,6 +16,7 @@ use crate::wire::{
 };
 
 const MAX_OBJECTS: usize = 1_000_000;
+const MAX_TOP_KEYS: usize = 1000;
 const MAX_NAMED_KINDS: usize = 20;
 
 #[derive(Default)]
@@ -33,6 +35,7 @@ pub(super) struct Document {
     pub is_list: bool,
     /// Keys, with their values in JSON.
     members: BTreeMap<String, String>,
+    member_bytes: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,8 +54,17 @@ struct Name {
 }
 
 impl Document {
-    pub fn add_member(&mut self, key: &str, json: &str) {
+    pub fn add_member(&mut self, key: &str, json: &str) -> Result<(), String> {
+        // The meter starts anew with each item, and these outlast the items.
+        self.member_bytes += key.len() + json.len();
         self.members.insert(key.to_owned(), json.to_owned());
+        if self.member_bytes > MAX_OBJECT_BYTES {
+            Err(too_large())
+        } else if self.members.len() > MAX_TOP_KEYS {
+            Err(format!("an object has more than {MAX_TOP_KEYS} keys at its top"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn has_member(&self, key: &str) -> bool {
@@ -75,7 +87,7 @@ impl Objects {
         self.add(&format!("{{{}}}", members.collect::<Vec<_>>().join(",")), &Document::default())
     }
 
-    fn count_one(&mut self) -> Result<(), String> {
+    pub fn count_one(&mut self) -> Result<(), String> {
         self.count += 1;
         if self.count > MAX_OBJECTS {
             Err(format!("the dump has more than {MAX_OBJECTS} objects"))
@@ -151,6 +163,11 @@ impl Object<'_> {
             return Ok(());
         }
         let name = name.ok_or_else(|| format!("this {kind} has no name, so it is cut short"))?;
+        // A shorter text cannot pass a limit, and is spared the counting.
+        if json.len() > JsonSize::LIMIT.containers {
+            let size = JsonSize::of(json.as_bytes());
+            size.within(JsonSize::LIMIT).map_err(|excess| format!("{kind} {name} has {excess}"))?;
+        }
         let wire = serde_json::from_str::<W>(json).or_else(|_| {
             // Only an object that fails pays for a second reading, which forgives nulls and finds the field.
             let mut value: Value = serde_json::from_str(json).unwrap_or_default();

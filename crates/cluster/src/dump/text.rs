@@ -50,8 +50,12 @@ impl Meter {
     }
 
     pub fn too_large(&self) -> Problem {
-        Problem(self.line(), format!("an object is larger than {} MiB", MAX_OBJECT_BYTES >> 20))
+        Problem(self.line(), too_large())
     }
+}
+
+pub(super) fn too_large() -> String {
+    format!("an object is larger than {} MiB", MAX_OBJECT_BYTES >> 20)
 }
 
 fn peek(mut input: impl Read) -> Result<(Vec<u8>, impl Read), String> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Read;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span};
 
 use super::Problem;
 use super::objects::{Document, Objects};
@@ -33,14 +33,18 @@ struct Cutter<'a, I> {
     line: usize,
     anchors: HashMap<usize, Vec<u8>>,
     anchored_bytes: usize,
+    /// In the whole input, as aliases can multiply a small text.
+    aliased_bytes: usize,
 }
 
 pub(super) fn read(text: Text<'_, impl Read>, meter: &Meter, objects: &mut Objects) -> Result<(), Problem> {
     let events = Parser::new_from_iter(text.chars());
-    let mut cutter = Cutter { events, meter, line: 1, anchors: HashMap::new(), anchored_bytes: 0 };
+    let mut cutter =
+        Cutter { events, meter, line: 1, anchors: HashMap::new(), anchored_bytes: 0, aliased_bytes: 0 };
     while let Some(first) = cutter.next()? {
         match first {
             Event::MappingStart(..) => cutter.document(objects)?,
+            first if is_null(&first) => objects.count_one().map_err(|what| cutter.problem(&what))?,
             first => cutter.items(&first, objects, &Document::default())?,
         }
         meter.next_object();
@@ -51,6 +55,10 @@ pub(super) fn read(text: Text<'_, impl Read>, meter: &Meter, objects: &mut Objec
 
 fn is_null(event: &Event<'_>) -> bool {
     matches!(event, Event::Scalar(text, ScalarStyle::Plain, ..) if matches!(&**text, "" | "~" | "null"))
+}
+
+fn too_deep() -> String {
+    format!("this nests deeper than {MAX_DEPTH} levels")
 }
 
 fn push_text(json: &mut Vec<u8>, text: &str) {
@@ -67,10 +75,11 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I
     fn next(&mut self) -> Result<Option<Event<'static>>, Problem> {
         for event in &mut self.events {
             let (event, span) = event.map_err(|error| {
-                Problem(
-                    error.marker().line(),
-                    format!("this is cut short, or is not valid YAML: {}", error.info()),
-                )
+                let what = match error.kind() {
+                    ErrorKind::RecursionLimitExceeded => too_deep(),
+                    _ => format!("this is cut short, or is not valid YAML: {}", error.info()),
+                };
+                Problem(error.marker().line(), what)
             })?;
             self.line = span.start.line();
             match event {
@@ -108,7 +117,8 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I
                 document.is_list = true;
                 self.items(&first, objects, &document)?;
             } else if !is_null(&first) {
-                document.add_member(&key, &self.json(first, TEXT_KEYS.contains(&&*key))?);
+                let json = self.json(first, TEXT_KEYS.contains(&&*key))?;
+                document.add_member(&key, &json).map_err(|what| self.problem(&what))?;
             }
         }
         // kubectl prints a List's kind after its items.
@@ -146,11 +156,14 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I
         depth: usize,
     ) -> Result<(), Problem> {
         if depth > MAX_DEPTH {
-            return Err(self.problem(&format!("this nests deeper than {MAX_DEPTH} levels")));
+            return Err(self.problem(&too_deep()));
         }
         let (start, anchor) = (json.len(), first.anchor_id());
         match first {
-            Event::Alias(id) => json.extend(self.anchors.get(&id).map_or(&b"null"[..], Vec::as_slice)),
+            Event::Alias(id) => {
+                json.extend_from_slice(self.anchors.get(&id).map_or(&b"null"[..], Vec::as_slice));
+                self.aliased_bytes += json.len() - start;
+            }
             Event::Scalar(text, ScalarStyle::Plain, ..) if !is_text && is_typed(&text) => {
                 json.extend(text.bytes())
             }
@@ -185,9 +198,13 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I
             self.anchored_bytes += json.len() - start;
             self.anchors.insert(anchor, json[start..].to_vec());
         }
-        // Aliases can multiply a small text.
         if json.len().max(self.anchored_bytes) > MAX_OBJECT_BYTES {
             Err(self.meter.too_large())
+        } else if self.aliased_bytes > MAX_OBJECT_BYTES {
+            Err(self.problem(&format!(
+                "what the aliases stand for is larger than {} MiB",
+                MAX_OBJECT_BYTES >> 20
+            )))
         } else {
             Ok(())
         }

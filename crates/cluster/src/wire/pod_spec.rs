@@ -10,6 +10,8 @@ use super::volume::Selector;
 
 /// A longer word is not expanded, so that variables cannot multiply a manifest.
 const MAX_EXPANDED_BYTES: usize = 4096;
+/// Each mount holds a copy of its volume's items. A controller has a handful.
+const MAX_MOUNTS: usize = 64;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -186,7 +188,7 @@ impl WireContainer {
                     Variable::Key { name: name.clone(), source, key: reference.key.clone() }
                 }),
             });
-        let mounts = self.volume_mounts.iter().flat_map(|mount| {
+        let mounts = self.volume_mounts.iter().take(MAX_MOUNTS).flat_map(|mount| {
             let volume = volumes.iter().find(|volume| volume.name == mount.name);
             volume.into_iter().flat_map(Volume::sources).map(|(source, reference)| Mount {
                 source,

@@ -1,8 +1,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use kubemoor_cloud::config::{Environment, Place, Sources};
 use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use tokio_rustls::TlsAcceptor;
 
@@ -33,14 +34,16 @@ impl Certificate {
 }
 
 fn read(chain: &Path, key: &Path) -> Result<TlsAcceptor, String> {
-    let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
-    let certificates =
-        certificates.map_err(|_| format!("{} is not a readable PEM certificate", chain.display()))?;
-    acceptor(
-        certificates,
-        PrivateKeyDer::from_pem_file(key)
-            .map_err(|_| format!("{} is not a readable PEM key", key.display()))?,
-    )
+    let certificates = read_pem(chain, "certificate", |pem| CertificateDer::pem_slice_iter(pem).collect())?;
+    acceptor(certificates, read_pem(key, "key", PrivateKeyDer::from_pem_slice)?)
+}
+
+/// Within the limit of a config file.
+fn read_pem<T>(path: &Path, what: &str, parse: impl Fn(&[u8]) -> Result<T, pem::Error>) -> Result<T, String> {
+    let mut sources = Sources::new(Environment::default());
+    let parsed = sources.read(path, &Place::file(path)).and_then(|text| parse(text.as_bytes()).ok());
+    let causes: String = sources.into_parts().0.iter().map(|error| format!(": {}", error.message)).collect();
+    parsed.ok_or_else(|| format!("{} is not a readable PEM {what}{causes}", path.display()))
 }
 
 fn acceptor(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<TlsAcceptor, String> {

@@ -22,6 +22,7 @@ use kubemoor_cluster::Cluster;
 use tonic::{Request, Response, Result, Status};
 
 use self::host::Linux;
+pub use self::host::parse_mountinfo;
 pub use self::id::NodeId;
 use self::machine::Machine;
 use self::registration::Registration;

@@ -15,6 +15,7 @@ use super::documents::{self, Documents, text_at};
 const CONTROL_PLANE_LABELS: [&str; 2] =
     ["kops.k8s.io/kops-controller-pki", "node.kubernetes.io/exclude-from-external-load-balancers"];
 const GPU_TAINT: &str = "nvidia.com/gpu";
+const MAX_CLUSTER_NAME_BYTES: usize = 253;
 
 pub(super) struct Imported {
     pub name: String,
@@ -28,6 +29,8 @@ struct Conversion<'a> {
     /// Each with its value and where that was given.
     labels: BTreeMap<String, (String, Place)>,
     taints: Vec<GroupTaint>,
+    /// A list was too long to go through, as a Cluster's would be for each of its groups.
+    is_overfull: bool,
 }
 
 /// `None` after an error, and for a group that is not to be imported.
@@ -51,10 +54,11 @@ pub(super) fn instance_group(
         sources.warn(&group.place, message, "if it has any, import the output of: kops get -o yaml");
     }
 
-    let mut conversion = Conversion { sources, name, labels: BTreeMap::new(), taints: Vec::new() };
+    let mut conversion =
+        Conversion { sources, name, labels: BTreeMap::new(), taints: Vec::new(), is_overfull: false };
     conversion.gather(group, cluster, role, args);
-    let Conversion { labels, taints, .. } = conversion;
-    if labels.len() > limits::LABELS || taints.len() > limits::TAINTS {
+    let Conversion { labels, taints, is_overfull, .. } = conversion;
+    if is_overfull || labels.len() > limits::LABELS || taints.len() > limits::TAINTS {
         let message = format!("{name} has more than {} labels or {} taints", limits::LABELS, limits::TAINTS);
         sources.error(&group.place, message, "remove some");
     }
@@ -87,6 +91,11 @@ fn cluster_name<'a>(
     if name.is_none() {
         let fix = "pass --cluster-name, or give it the label kops.k8s.io/cluster";
         sources.error(&group.place, "this InstanceGroup names no cluster", fix);
+    }
+    if name.is_some_and(|name| name.len() > MAX_CLUSTER_NAME_BYTES) {
+        let message = format!("its cluster's name is longer than {MAX_CLUSTER_NAME_BYTES} bytes");
+        sources.error(&group.place, message, "give the name that kOps has");
+        return None;
     }
     name.filter(|name| chosen.is_none_or(|chosen| chosen == *name))
 }
@@ -152,10 +161,15 @@ impl Conversion<'_> {
         feature.flag(self.sources, "enabled")?.then(|| feature.place.clone())
     }
 
+    fn unless_too_many<'e, T>(&mut self, entries: &'e [T]) -> &'e [T] {
+        self.is_overfull |= entries.len() > limits::LABELS;
+        if self.is_overfull { &[] } else { entries }
+    }
+
     fn labels_of(&mut self, parent: Option<&Yaml>) {
         let labels =
             parent.and_then(|parent| parent.get("nodeLabels")?.expect_map(self.sources, "nodeLabels"));
-        for (key, value) in labels.map(Yaml::entries).unwrap_or_default() {
+        for (key, value) in self.unless_too_many(labels.map(Yaml::entries).unwrap_or_default()) {
             match value.as_text().or(value.is_null().then_some("")) {
                 Some(text) => self.label(key, text.trim(), &value.place),
                 None => self.sources.error(
@@ -184,7 +198,7 @@ impl Conversion<'_> {
         let Some(entries) = taints.as_list() else {
             return self.sources.error(&taints.place, "taints is not a list", form);
         };
-        for entry in entries {
+        for entry in self.unless_too_many(entries) {
             match entry.as_text() {
                 Some(text) => self.taint(text, &entry.place),
                 None => self.sources.error(&entry.place, "this taint is not a single value", form),

@@ -18,6 +18,8 @@ use crate::config::{Config, Domain, Login, Method, Named, Scope};
 
 /// For an answer that does not say; a 401 corrects it.
 const ASSUMED_LIFE: Duration = Duration::from_secs(3600);
+/// A service's type is copied for each of its endpoints, and those that are called are short.
+const MAX_TYPE_BYTES: usize = 64;
 
 pub struct Token {
     pub(super) header: HeaderValue,
@@ -133,7 +135,7 @@ fn token(
 
 /// v3 lists an endpoint for each interface; v2.0 lists one with a URL for each.
 fn catalog_entries(service: &CatalogService) -> impl Iterator<Item = CatalogEntry> {
-    service.endpoints.iter().flat_map(move |endpoint| {
+    service.endpoints.iter().filter(|_| service.kind.len() <= MAX_TYPE_BYTES).flat_map(move |endpoint| {
         ["public", "internal", "admin"].into_iter().filter_map(move |interface| {
             let url = if endpoint["interface"] == interface {
                 &endpoint["url"]

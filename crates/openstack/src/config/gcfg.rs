@@ -26,6 +26,10 @@ pub(super) struct SyntaxError {
     pub fix: &'static str,
 }
 
+/// Each entry holds a copy of its section's names.
+const MAX_NAME_BYTES: usize = 255;
+const MAX_ENTRIES: usize = 50_000;
+const WRONG_FILE: &str = "check that this is the right file";
 const QUOTING: &str = "put the value in double quotes, and write \\\\ for a backslash and \\\" for a quote";
 
 pub(super) fn parse(text: &str) -> Result<Vec<Entry>, SyntaxError> {
@@ -61,6 +65,9 @@ pub(super) fn parse(text: &str) -> Result<Vec<Entry>, SyntaxError> {
                 }
                 entries.push(entry);
             }
+        }
+        if entries.len() > MAX_ENTRIES {
+            return Err(scanner.error("the file has more than 50000 keys and sections", WRONG_FILE));
         }
         scanner.end_line()?;
     }
@@ -122,6 +129,9 @@ impl Scanner<'_> {
             return Err(
                 self.error("the section header is malformed", "write [Section] or [Section \"name\"]")
             );
+        }
+        if subsection.iter().chain([&name]).any(|name| name.len() > MAX_NAME_BYTES) {
+            return Err(self.error("a section's name is longer than 255 bytes", WRONG_FILE));
         }
         Ok((name, subsection))
     }

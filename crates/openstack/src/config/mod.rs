@@ -80,7 +80,7 @@ impl Config {
             router_id: settings.text("router-id"),
             auth_url: auth_url?,
             login: login?,
-            regions: regions(&settings),
+            regions: regions(sources, &settings)?,
             regional_provider_ids: sources
                 .environment
                 .get("OS_CCM_REGIONAL")
@@ -95,14 +95,15 @@ impl Config {
 }
 
 /// `region`, then those of `regions`, which the Go controller ignores.
-fn regions(settings: &Settings) -> Vec<String> {
+fn regions(sources: &mut Sources, settings: &Settings) -> Option<Vec<String>> {
     let mut regions: Vec<_> = settings.text("region").into_iter().collect();
     for region in settings.list("regions").iter().flat_map(|list| list.split(',')).map(str::trim) {
         if !region.is_empty() && !regions.iter().any(|known| known == region) {
             regions.push(region.to_owned());
+            sources.expect_few(&settings.start, regions.len(), "regions")?;
         }
     }
-    regions
+    Some(regions)
 }
 
 fn interface(sources: &mut Sources, settings: &Settings) -> &'static str {

@@ -12,6 +12,8 @@ use super::gcfg::{self, Entry};
 const CLASS_KEYS: &str = "floating-network-id floating-subnet-id floating-subnet floating-subnet-tags network-id subnet-id member-subnet-id";
 
 const CLASS_SECTION: &str = "loadbalancerclass";
+/// Each may hold a compiled regular expression.
+const MAX_CLASSES: usize = 64;
 
 /// Each section with its keys.
 const SECTIONS: &[(&str, &[&str])] = &[
@@ -102,6 +104,10 @@ impl Settings {
             {
                 owner.values.entry(key).or_default().push((entry.value, place));
             }
+        }
+        if settings.classes.len() > MAX_CLASSES {
+            sources.error(&file, format!("there are more than {MAX_CLASSES} classes"), "remove some");
+            return None;
         }
         Some(settings)
     }

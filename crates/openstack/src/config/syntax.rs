@@ -3,7 +3,9 @@
 use kubemoor_cloud::annotations::{list, one_of};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::{Uuid, glob};
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
+
+const MAX_COMPILED_BYTES: usize = 4 << 20;
 
 /// Not Kubernetes' selector: `k=v,k2`, where a key with no value only has to exist.
 #[derive(Clone, Debug, Default)]
@@ -59,10 +61,16 @@ impl NamePattern {
         let (is_negated, rest) = strip(text, '!');
         let form = match strip(rest, '~') {
             (false, pattern) => Form::Glob(pattern.to_owned()),
-            (true, pattern) => Form::Regex(
-                Regex::new(&format!("^(?:{pattern})$"))
-                    .map_err(|_| "expected a regular expression after ~")?,
-            ),
+            (true, pattern) => {
+                let built =
+                    RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(MAX_COMPILED_BYTES).build();
+                Form::Regex(built.map_err(|error| match error {
+                    regex::Error::CompiledTooBig(_) => {
+                        "expected a regular expression that compiles to at most 4 MiB"
+                    }
+                    _ => "expected a regular expression after ~",
+                })?)
+            }
         };
         Ok(Self { is_negated, form })
     }

@@ -70,6 +70,7 @@ impl Config {
             let fix = "under `clusters:`, add `- url: …` with region, token_id and token_secret";
             sources.error(&listed.unwrap_or(&root).place, "no cluster is listed", fix);
         }
+        sources.expect_few(&listed.unwrap_or(&root).place, entries.len(), "clusters")?;
         let mut clusters: Vec<Cluster> = Vec::new();
         for entry in entries {
             let Some(cluster) = Cluster::read(sources, entry) else { continue };
@@ -139,6 +140,7 @@ fn endpoints(sources: &mut Sources, entry: &Yaml) -> Vec<Endpoint> {
     if items.iter().all(|item| item.is_null()) {
         sources.error(&entry.place, "this cluster has no url", example);
     }
+    sources.expect_few(&entry.place, items.len(), "urls");
     let mut endpoints = Vec::new();
     for item in items.into_iter().filter(|item| !item.is_null()) {
         match item.as_text().unwrap_or_default().parse::<Endpoint>() {

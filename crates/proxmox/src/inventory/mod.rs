@@ -18,6 +18,8 @@ use self::schedule::Interest;
 use crate::api::{Api, HaGroup, Resource, VmConfig, read_each};
 use crate::config::{Cluster, Features};
 
+/// A guest may say anything, and its addresses are compared with one another.
+const MAX_GUEST_IPS: usize = 10_000;
 /// How many periods HA groups are kept when they only give labels, and not zones.
 const HA_PERIODS: u32 = 10;
 
@@ -95,12 +97,14 @@ impl Collector {
 
     fn update_vms(&mut self, resources: Vec<Resource>, hosts: &[Resource]) {
         let mut previous = std::mem::take(&mut self.vms);
+        let offline: BTreeSet<_> =
+            hosts.iter().filter(|host| host.status == "offline").map(|host| &host.host).collect();
         for listed in resources.into_iter().filter(Resource::is_vm) {
             let Some(vmid) = listed.vmid else { continue };
             let kept =
                 previous.remove(&vmid).filter(|vm| !schedule::may_be_another_machine(&vm.listed, &listed));
             // The VMs of a dead host go on being listed as running for five minutes.
-            let is_host_down = hosts.iter().any(|host| host.host == listed.host && host.status == "offline");
+            let is_host_down = offline.contains(&listed.host);
             self.vms.insert(vmid, Vm { listed, is_host_down, ..kept.unwrap_or_default() });
         }
     }
@@ -160,6 +164,10 @@ async fn guest_ips(api: &Api, host: String, vmid: u32) -> Result<Vec<GuestIp>, C
         let is_routable =
             |ip: &IpAddr| !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
         ips.extend(interface.ips().filter(is_routable).map(|ip| GuestIp { ip, is_virtual }));
+    }
+    if ips.len() > MAX_GUEST_IPS {
+        let detail = format!("the guest agent reports more than {MAX_GUEST_IPS} addresses");
+        return Err(CloudError::new(ErrorKind::BadAnswer, detail));
     }
     Ok(ips)
 }

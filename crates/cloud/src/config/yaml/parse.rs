@@ -3,14 +3,21 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span};
 
 use super::{Value, Yaml, pasted};
 use crate::config::{Place, Sources};
 
 const MAX_DEPTH: usize = 32;
-/// Merged keys count too, so that aliases cannot multiply a small file.
 const MAX_VALUES: usize = 50_000;
+const MAX_TEXT_BYTES: usize = 4 << 20;
+
+/// An alias counts as all that it stands for, as a reader goes through that each time.
+#[derive(Clone, Copy, Default)]
+struct Weight {
+    values: usize,
+    text_bytes: usize,
+}
 
 struct Problem {
     line: usize,
@@ -23,8 +30,8 @@ struct Builder<'a, I> {
     text: &'a str,
     file: &'a Place,
     sources: &'a mut Sources,
-    anchors: HashMap<usize, Rc<Value>>,
-    values: usize,
+    anchors: HashMap<usize, (Rc<Value>, Weight)>,
+    weight: Weight,
 }
 
 /// The first document that holds anything.
@@ -41,7 +48,8 @@ pub(super) fn document(text: &str, file: &Place, sources: &mut Sources) -> Optio
 pub(super) fn documents(text: &str, file: &Place, sources: &mut Sources) -> Option<Vec<Yaml>> {
     let text = &*pasted::mend(text);
     let events = Parser::new_from_str(text);
-    let mut builder = Builder { events, text, file, sources, anchors: HashMap::new(), values: 0 };
+    let mut builder =
+        Builder { events, text, file, sources, anchors: HashMap::new(), weight: Weight::default() };
     builder.roots().map_err(|Problem { line, message, fix }| sources.error(&file.at(line), message, fix)).ok()
 }
 
@@ -59,7 +67,12 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
         for event in &mut self.events {
             let (event, span) = event.map_err(|error| Problem {
                 line: error.marker().line(),
-                message: format!("this is not valid YAML: {}", error.info()),
+                message: match error.kind() {
+                    ErrorKind::RecursionLimitExceeded => {
+                        format!("the file nests deeper than {MAX_DEPTH} levels")
+                    }
+                    _ => format!("this is not valid YAML: {}", error.info()),
+                },
                 fix: "indent with spaces, and put a value with special characters in quotes",
             })?;
             match event {
@@ -74,18 +87,18 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
     }
 
     fn value(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Yaml, Problem> {
-        let line = span.start.line();
-        self.values += 1;
-        if depth > MAX_DEPTH || self.values > MAX_VALUES {
-            let message =
-                format!("the file nests deeper than {MAX_DEPTH} levels or has more than {MAX_VALUES} values");
-            return Err(Problem { line, message, fix: "check that this is the right file" });
-        }
+        let (line, before) = (span.start.line(), self.weight);
+        self.admit(&event, depth).map_err(|message| Problem {
+            line,
+            message,
+            fix: "check that this is the right file",
+        })?;
         let mut may_be_cut = false;
         let (value, anchor) = match event {
-            Event::Alias(anchor) => {
-                (self.anchors.get(&anchor).cloned().unwrap_or_else(|| Rc::new(Value::Null)), 0)
-            }
+            Event::Alias(anchor) => (
+                self.anchors.get(&anchor).map_or_else(|| Rc::new(Value::Null), |(value, _)| Rc::clone(value)),
+                0,
+            ),
             Event::Scalar(text, style, anchor, _) => {
                 let is_plain = style == ScalarStyle::Plain;
                 may_be_cut = is_plain && self.is_followed_by_tight_comment(&span);
@@ -103,9 +116,29 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
             _ => (Rc::new(Value::Null), 0),
         };
         if anchor != 0 {
-            self.anchors.insert(anchor, Rc::clone(&value));
+            let (values, text_bytes) =
+                (self.weight.values - before.values, self.weight.text_bytes - before.text_bytes);
+            self.anchors.insert(anchor, (Rc::clone(&value), Weight { values, text_bytes }));
         }
         Ok(Yaml { place: self.file.at(line), value, may_be_cut })
+    }
+
+    /// Counts the value that begins with `event`. Fails with the limit that it passes.
+    fn admit(&mut self, event: &Event<'a>, depth: usize) -> Result<(), String> {
+        let Weight { values, text_bytes } = match event {
+            Event::Alias(anchor) if let Some(&(_, weight)) = self.anchors.get(anchor) => weight,
+            Event::Scalar(text, ..) => Weight { values: 1, text_bytes: text.len() },
+            _ => Weight { values: 1, text_bytes: 0 },
+        };
+        self.weight.values += values;
+        self.weight.text_bytes += text_bytes;
+        if depth > MAX_DEPTH || self.weight.values > MAX_VALUES {
+            Err(format!("the file nests deeper than {MAX_DEPTH} levels or has more than {MAX_VALUES} values"))
+        } else if self.weight.text_bytes > MAX_TEXT_BYTES {
+            Err(format!("the file's aliases make more than {} MiB of text", MAX_TEXT_BYTES >> 20))
+        } else {
+            Ok(())
+        }
     }
 
     fn entries(&mut self, depth: usize) -> Result<Vec<(String, Yaml)>, Problem> {
@@ -118,10 +151,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
             if name == "<<" {
                 // Later entries win here, while in YAML the earlier source of a merge does.
                 for source in value.as_list().unwrap_or(std::slice::from_ref(&value)).iter().rev() {
-                    self.values += source.entries().len();
-                    if self.values <= MAX_VALUES {
-                        merged.extend_from_slice(source.entries());
-                    }
+                    merged.extend_from_slice(source.entries());
                 }
                 continue;
             }
@@ -200,7 +230,9 @@ mod tests {
     fn deep_nesting_and_alias_bombs_are_refused() {
         let level = |n: usize| format!("l{}: &l{} {{<<: [*l{n}, *l{n}, *l{n}, *l{n}]}}\n", n + 1, n + 1);
         let bomb = format!("l0: &l0 {{a: 1}}\n{}", (0..40).map(level).collect::<String>());
-        for text in ["[".repeat(100_000), "- ".repeat(100_000), bomb] {
+        let lists = format!("a: &a [{}]\nb: [{}]", "1,".repeat(300), "*a,".repeat(300));
+        let texts = format!("a: &a {}\nb: [{}]", "x".repeat(5000), "*a,".repeat(1000));
+        for text in ["[".repeat(100_000), "- ".repeat(100_000), bomb, lists, texts] {
             assert!(parse(&text).0.is_none());
         }
     }

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use self::linux::Linux;
+pub use self::mountinfo::parse as parse_mountinfo;
 pub use self::program::{Output, Program};
 use super::options::MountOptions;
 use super::survey::{Device, Disk, Survey};

@@ -14,8 +14,8 @@ use kubemoor_cloud::http::{
     Answer, Endpoint, Http, HttpOptions, Method, StatusCode, Tls, header, secret_header,
 };
 use kubemoor_cloud::{Observer, ReportedBudget, lenient};
-use kubemoor_core::Finding;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_core::{Finding, JsonSize};
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -104,12 +104,14 @@ impl Api {
     ) -> Result<Listed<T>, CloudError> {
         let mut listed = Listed { items: Vec::new(), gaps: Vec::new(), pages: 1, has_shrunk: false };
         let (noun, mut total) = (collection.trim_end_matches('s').replace('_', " "), None);
+        let mut size = JsonSize::default();
         loop {
             let number = listed.pages.to_string();
             let query: Vec<_> =
                 [("page", &*number), ("per_page", "50"), ("sort", "id")].into_iter().chain(filter).collect();
             let answer = self.get(operation, &[collection], &query).await?;
             let Pagination { next_page, total_entries } = body::<Page>(&answer)?.meta.pagination;
+            answer.count_towards(&mut size)?;
             let members: HashMap<&str, &RawValue> = answer.json()?;
             let entries =
                 members.get(collection).and_then(|raw| serde_json::from_str::<Vec<_>>(raw.get()).ok());
@@ -121,7 +123,10 @@ impl Api {
             match next_page {
                 None => return Ok(listed),
                 Some(next) if listed.pages < next && next <= MAX_PAGES => listed.pages = next,
-                Some(_) => return Err(answer.error_of(ErrorKind::BadAnswer, "its pages do not end")),
+                Some(_) => {
+                    let problem = format!("its pages do not end: they go back, or on past {MAX_PAGES}");
+                    return Err(answer.error_of(ErrorKind::BadAnswer, &problem));
+                }
             }
         }
     }
