@@ -85,14 +85,14 @@ impl List {
         self.push(action, summary).is_bookkeeping = true;
     }
 
-    fn edits(
+    fn edits<'a>(
         &mut self,
         noun: &str,
-        present: &BTreeMap<String, String>,
+        present: impl Fn(&str) -> Option<&'a str>,
         edits: &BTreeMap<String, Option<String>>,
     ) {
         for (key, value) in edits {
-            let (action, summary) = match (present.get(key), value) {
+            let (action, summary) = match (present(key), value) {
                 (None, value) => {
                     (Action::Add, format!("{noun} {key}={}", value.as_deref().unwrap_or_default()))
                 }
@@ -155,9 +155,9 @@ pub(crate) fn of_node(&NodeStudy { node, ref plan }: &NodeStudy<'_>) -> Vec<Chan
         list.push(Action::Add, format!("provider ID {id}, which can never be changed"));
     }
     list.addresses(node, plan);
-    list.edits("label", &node.labels, &plan.spec.labels);
+    list.edits("label", |key| node.label(key), &plan.spec.labels);
     list.taints(&node.taints, plan.spec.taints.as_deref().unwrap_or(&node.taints));
-    list.edits("annotation", &node.annotations, &plan.spec.annotations);
+    list.edits("annotation", |key| node.annotation(key), &plan.spec.annotations);
     if let Some(is_routed) = plan.status.is_routed {
         let status = if is_routed { "False" } else { "True" };
         list.push(Action::Update, format!("condition {}: {status}", keys::NETWORK_UNAVAILABLE));
@@ -170,7 +170,7 @@ pub(crate) fn of_service(study: &ServiceStudy<'_>) -> Vec<Change> {
     let service = study.service;
     let mut list = List::of(service.into());
     let write = |list: &mut List, patch: &ServicePatch| {
-        list.edits("annotation", &service.annotations, &patch.annotations);
+        list.edits("annotation", |key| service.annotation(key), &patch.annotations);
         if let Some(ingress) = &patch.ingress {
             let summary = format!("ingress: {} -> {}", abridged(&service.ingress), abridged(ingress));
             let is_lost = |old: &_| ingress.iter().all(|new| new.to_string() != ToString::to_string(old));

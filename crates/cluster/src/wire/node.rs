@@ -105,8 +105,8 @@ impl Wire for WireNode {
             deleting: metadata.deletion_timestamp.is_some(),
             provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()),
             system_uuid: Uuid::parse(&status.node_info.system_uuid),
-            labels: metadata.labels,
-            annotations: metadata.annotations,
+            labels: metadata.labels.into(),
+            annotations: metadata.annotations.into(),
             taints: spec.taints,
             addresses: status
                 .addresses

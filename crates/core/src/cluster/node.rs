@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Family, Rival};
+use super::{Condition, Family, Pairs, Rival};
 use crate::{Address, AddressKind, Uuid, keys};
 
 /// A Node. It holds nothing that a heartbeat changes, apart from `resource_version`.
@@ -19,8 +19,8 @@ pub struct Node {
     pub deleting: bool,
     pub provider_id: Option<String>,
     pub system_uuid: Option<Uuid>,
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
+    pub labels: Pairs,
+    pub annotations: Pairs,
     pub taints: Vec<Taint>,
     pub addresses: Vec<Address>,
     pub pod_cidrs: Vec<IpNet>,
@@ -74,11 +74,11 @@ impl fmt::Display for Taint {
 
 impl Node {
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.get(key).map(String::as_str)
+        self.labels.get(key)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.annotations.get(key).map(String::as_str)
+        self.annotations.get(key)
     }
 
     pub fn has_taint(&self, key: &str) -> bool {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::cloud::ReadRequest;
-use crate::cluster::{ConditionChange, Node, Taint};
+use crate::cluster::{ConditionChange, Node, Pairs, Taint};
 use crate::groups::Membership;
 use crate::{Address, Finding};
 
@@ -106,7 +106,7 @@ impl NodePlan {
     }
 }
 
-fn merge(map: &mut BTreeMap<String, String>, edits: &BTreeMap<String, Option<String>>) {
+fn merge(map: &mut Pairs, edits: &BTreeMap<String, Option<String>>) {
     for (key, value) in edits {
         match value {
             Some(value) => map.insert(key.clone(), value.clone()),

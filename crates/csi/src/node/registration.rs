@@ -176,7 +176,10 @@ mod tests {
     #[test]
     fn a_standard_label_is_never_contradicted() {
         let labelled = node(&[(OWN_REGION, "r1"), (ZONE, "group"), (OWN_ZONE, "pve1")]);
-        assert_eq!(segments(&labelled, Duration::ZERO), Ok(node(&[(REGION, "r1"), (ZONE, "group")]).labels));
+        assert_eq!(
+            segments(&labelled, Duration::ZERO).map(Into::into),
+            Ok(node(&[(REGION, "r1"), (ZONE, "group")]).labels)
+        );
         assert!(segments(&node(&[(REGION, ""), (OWN_REGION, "r1")]), ZONE_GRACE).is_err());
     }
 
@@ -184,7 +187,7 @@ mod tests {
     fn a_zone_is_done_without_only_when_nobody_is_about_to_set_it() {
         let mut node = node(&[(REGION, "r1")]);
         assert!(segments(&node, ZONE_GRACE / 2).is_err());
-        assert_eq!(segments(&node, ZONE_GRACE).as_ref(), Ok(&node.labels));
+        assert_eq!(segments(&node, ZONE_GRACE).map(Into::into).as_ref(), Ok(&node.labels));
         node.taints.push(Taint::no_schedule(UNINITIALIZED_TAINT));
         assert!(segments(&node, ZONE_GRACE * 100).is_err());
     }

@@ -140,7 +140,11 @@ fn outlook(case: &Case, cured: &[Cured<'_>], placement: &Placement, volumes: &[&
     let is_slip = |key: &String| {
         key.starts_with("node-role.kubernetes.io/")
             && case.world.cluster.nodes().any(|node| node.label(key).is_some())
-            && case.world.cluster.nodes().all(|node| node.labels.get(key) != placement.selector.get(key))
+            && case
+                .world
+                .cluster
+                .nodes()
+                .all(|node| node.label(key) != placement.selector.get(key).map(String::as_str))
     };
     // Each pod of a DaemonSet has a placement of its own, which must not cost a look at every Node.
     let (has_room, cured) = match pinned_to(placement) {

@@ -89,7 +89,7 @@ impl Sides<'_> {
     fn labels(&self) -> Vec<[String; 4]> {
         let instance = self.found.as_ref().map(|found| found.instance);
         let expected = Topology::ALL.map(|topology| topology.keys()[0]);
-        let present = self.actual.labels.keys().chain(self.planned.labels.keys()).map(String::as_str);
+        let present = self.actual.labels.keys().chain(self.planned.labels.keys());
         let row = |key: &str| {
             let planned = self.planned.label(key);
             let topology = Topology::ALL.into_iter().find(|topology| topology.keys().contains(&key));

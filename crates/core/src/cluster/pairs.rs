@@ -1,0 +1,108 @@
+use std::collections::BTreeMap;
+use std::{fmt, iter};
+
+/// A Node's labels or annotations, in order of key.
+///
+/// They are most of what a large cluster costs in memory, and a map of strings takes three times the room.
+/// An edit copies the whole.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Pairs {
+    /// Each key, followed by its value.
+    text: Box<str>,
+    /// Where each key begins, where its value does, and where that ends.
+    bounds: Box<[[usize; 3]]>,
+}
+
+impl Pairs {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let at = self.bounds.binary_search_by(|bounds| self.pair(bounds).0.cmp(key)).ok()?;
+        Some(self.pair(&self.bounds[at]).1)
+    }
+
+    pub fn contains_key(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.bounds.iter().map(|bounds| self.pair(bounds))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.iter().map(|(key, _)| key)
+    }
+
+    pub fn len(&self) -> usize {
+        self.bounds.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bounds.is_empty()
+    }
+
+    /// Returns the value that the key had.
+    pub fn insert(&mut self, key: String, value: String) -> Option<String> {
+        let old = self.get(&key).map(str::to_owned);
+        *self = self.iter().chain(iter::once((&*key, &*value))).collect();
+        old
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<String> {
+        let old = self.get(key)?.to_owned();
+        *self = self.iter().filter(|(other, _)| *other != key).collect();
+        Some(old)
+    }
+
+    fn pair(&self, &[key, value, end]: &[usize; 3]) -> (&str, &str) {
+        (&self.text[key..value], &self.text[value..end])
+    }
+}
+
+impl<S: AsRef<str>> From<BTreeMap<S, S>> for Pairs {
+    fn from(map: BTreeMap<S, S>) -> Self {
+        let pairs = || map.iter().map(|(key, value)| (key.as_ref(), value.as_ref()));
+        let mut text = String::with_capacity(pairs().map(|(key, value)| key.len() + value.len()).sum());
+        let append = |(key, value): (&str, &str)| {
+            let start = text.len();
+            text.extend([key, value]);
+            [start, start + key.len(), text.len()]
+        };
+        Self { bounds: pairs().map(append).collect(), text: text.into() }
+    }
+}
+
+/// Of two values for one key, the later stays.
+impl<S: AsRef<str> + Ord> FromIterator<(S, S)> for Pairs {
+    fn from_iter<I: IntoIterator<Item = (S, S)>>(pairs: I) -> Self {
+        BTreeMap::from_iter(pairs).into()
+    }
+}
+
+impl<const N: usize> From<[(String, String); N]> for Pairs {
+    fn from(pairs: [(String, String); N]) -> Self {
+        pairs.into_iter().collect()
+    }
+}
+
+impl fmt::Debug for Pairs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_reads_and_changes_as_a_map_does() {
+        let mut pairs: Pairs = [("zone", "Zürich"), ("a", ""), ("ab", "c")].into_iter().collect();
+        assert_eq!(
+            ["a", "ab", "abc", "zone"].map(|key| pairs.get(key)),
+            [Some(""), Some("c"), None, Some("Zürich")]
+        );
+        assert_eq!(pairs.insert("a".into(), "bc".into()).as_deref(), Some(""));
+        assert_eq!([pairs.remove("zone"), pairs.remove("zone")], [Some("Zürich".into()), None]);
+        assert_eq!(pairs.iter().collect::<Vec<_>>(), [("a", "bc"), ("ab", "c")]);
+        assert_ne!(Pairs::from_iter([("a", "bc")]), Pairs::from_iter([("ab", "c")]));
+    }
+}
