@@ -118,6 +118,10 @@ impl NodeWork {
         self.tracked.iter().map(|(name, tracked)| (name.as_str(), &tracked.membership))
     }
 
+    pub fn len(&self) -> usize {
+        self.tracked.len()
+    }
+
     pub fn is_writing(&self) -> bool {
         !self.writing.is_empty()
     }

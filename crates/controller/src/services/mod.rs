@@ -135,6 +135,10 @@ impl ServiceWork {
         self.tracked.keys().for_each(|key| self.queue.push(key, false));
     }
 
+    pub fn len(&self) -> usize {
+        self.tracked.len()
+    }
+
     pub fn is_writing(&self) -> bool {
         !self.jobs.is_empty()
     }

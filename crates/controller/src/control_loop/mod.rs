@@ -1,19 +1,21 @@
+mod news;
+
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::FutureExt;
 use jiff::Timestamp;
 use kubemoor_cloud::Router;
-use kubemoor_cluster::{ApiError, Change, Cluster, Leadership, Writer};
+use kubemoor_cluster::{ApiError, Cluster, Leadership, Writer};
 use kubemoor_core::cloud::AccountView;
-use kubemoor_core::cluster::{Node, Volume, Volumes};
-use kubemoor_core::groups::NodeGroup;
+use kubemoor_core::cluster::Volume;
 use kubemoor_core::{Code, Finding, Settings, World};
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::news::Watches;
 use crate::clock::Clock;
 use crate::clouds::{CloudSource, Clouds, Listed, Offer, Read};
 use crate::groups::{GroupWork, StatusesWritten};
@@ -31,6 +33,11 @@ const HOUSEKEEPING: Duration = Duration::from_secs(2);
 const PLANS_PER_TURN: usize = 128;
 /// Nodes that change within this time of each other wake Services and routes once.
 const NETWORK_DELAY: Duration = Duration::from_millis(50);
+/// Planning every Service looks at every Node for each. It is not begun again for this long a pair, which
+/// leaves most of the thread to the Nodes while many of them change.
+const NETWORK_GAP_A_PAIR: Duration = Duration::from_micros(1);
+/// News taken in before the next turn, which may cost as much for one change as for many.
+const INPUTS_PER_TURN: usize = 64;
 /// How long writes under way may take to finish at shutdown.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -60,6 +67,7 @@ struct ControlLoop {
     /// The revision of the Nodes that Services and routes were last woken for.
     network_revision: u64,
     network_due: Option<Timestamp>,
+    network_woken: Timestamp,
     tasks: JoinSet<Outcome>,
     /// The Nodes that the list under way has yet to show. `None` once a list is whole.
     unlisted_nodes: Option<HashSet<String>>,
@@ -88,16 +96,7 @@ pub async fn run(
     {
         return shutdown.cancelled().await;
     }
-    let mut nodes = cluster.watch_nodes();
-    // Polled only while a cloud has load balancers, so that elsewhere no Service is ever asked for.
-    let mut services = cluster.watch_services();
-    let mut volumes =
-        if settings.describe_nodes { cluster.watch_volumes() } else { stream::pending().boxed() };
-    let mut groups = if settings.describe_nodes {
-        cluster.watch_groups(settings.period)
-    } else {
-        stream::pending().boxed()
-    };
+    let mut watches = Watches::new(&cluster, &settings);
     let scribe = Scribe { writer: Writer::new(&cluster, leadership), metrics: Arc::clone(&metrics) };
     let clock = Clock::start();
     let mut this = ControlLoop {
@@ -115,6 +114,7 @@ pub async fn run(
         scribe,
         network_revision: 0,
         network_due: None,
+        network_woken: Timestamp::UNIX_EPOCH,
         tasks: JoinSet::new(),
         unlisted_nodes: Some(HashSet::new()),
         node_watch_error: None,
@@ -132,13 +132,9 @@ pub async fn run(
         };
         tokio::select! {
             () = shutdown.cancelled() => return this.drain().await,
-            Some(change) = nodes.next() => this.on_node(change),
-            Some(change) = volumes.next() => this.on_volume(change),
-            Some(change) = groups.next() => this.on_group(change),
-            Some(change) = services.next(), if this.serves_balancers() => {
-                this.services.observe(&mut this.world, &this.settings, change);
+            () = this.take_in(&mut watches) => {
+                _ = (1..INPUTS_PER_TURN).try_for_each(|_| this.take_in(&mut watches).now_or_never());
             }
-            Some(joined) = this.tasks.join_next() => this.on_task(joined),
             () = pause => {}
         }
     }
@@ -206,10 +202,12 @@ impl ControlLoop {
             return None;
         }
         if self.network_revision != self.world.cluster.network_revision() {
-            self.network_due.get_or_insert(now + NETWORK_DELAY);
+            let pairs = u32::try_from(self.services.len() * self.nodes.len()).unwrap_or(u32::MAX);
+            let gap = (NETWORK_GAP_A_PAIR * pairs).min(self.settings.period);
+            self.network_due.get_or_insert((now + NETWORK_DELAY).max(self.network_woken + gap));
         }
         if self.network_due.take_if(|due| *due <= now).is_some() {
-            self.network_revision = self.world.cluster.network_revision();
+            (self.network_revision, self.network_woken) = (self.world.cluster.network_revision(), now);
             self.services.wake_all();
             self.routes.values_mut().for_each(RouteWork::wake);
         }
@@ -248,94 +246,6 @@ impl ControlLoop {
         let writes = self.groups.sync(&self.world.groups, self.nodes.memberships())?;
         self.tasks.spawn(writes.map(Outcome::StatusesWritten));
         None
-    }
-
-    fn on_group(&mut self, change: Change<NodeGroup>) {
-        if self.groups.observe(&mut self.world.groups, change) {
-            self.nodes.wake_all(&self.world);
-        }
-    }
-
-    fn on_node(&mut self, change: Change<Node>) {
-        let (world, now) = (&mut self.world, self.clock.now());
-        match change {
-            Change::ListBegun => {
-                self.unlisted_nodes = Some(world.cluster.nodes().map(|node| node.name.clone()).collect())
-            }
-            // A list is believed even if older, as versions go back when etcd is restored.
-            Change::Listed(name, node) => {
-                self.unlisted_nodes.as_mut().map(|unlisted| unlisted.remove(&name));
-                self.nodes.observe(world, node, now);
-            }
-            Change::ListDone => {
-                self.unlisted_nodes
-                    .take()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|name| self.nodes.forget(world, &name, now));
-                self.node_watch_error = None;
-            }
-            Change::Applied(_, node) => self.nodes.observe_if_newer(world, node, now),
-            Change::Removed(name) => {
-                self.nodes.forget(world, &name, now);
-                self.groups.membership_changed();
-            }
-            Change::Failed(error) => {
-                self.unlisted_nodes = Some(HashSet::new());
-                self.node_watch_error = Some(error);
-            }
-        }
-    }
-
-    fn on_volume(&mut self, change: Change<Option<Volume>>) {
-        let volumes = &mut self.world.cluster.volumes;
-        match (change, &mut *volumes) {
-            (Change::ListBegun, _) => return self.listed_volumes.clear(),
-            (Change::Listed(name, volume), _) => {
-                return self.listed_volumes.extend(volume.map(|volume| (name, volume)));
-            }
-            (Change::ListDone, _) => *volumes = Volumes::Known(std::mem::take(&mut self.listed_volumes)),
-            (Change::Failed(error), _) => *volumes = Volumes::Unreadable(error.to_string()),
-            (Change::Applied(name, Some(volume)), Volumes::Known(known)) => _ = known.insert(name, volume),
-            (Change::Applied(name, None) | Change::Removed(name), Volumes::Known(known)) => {
-                _ = known.remove(&name)
-            }
-            (Change::Applied(..) | Change::Removed(_), Volumes::Unreadable(_)) => {}
-        }
-        self.awaits_volumes = false;
-        self.nodes.wake_dependants(self.clock.now());
-    }
-
-    fn on_task(&mut self, joined: Result<Outcome, tokio::task::JoinError>) {
-        let now = self.clock.now();
-        match joined {
-            Ok(Outcome::Listed(listed)) => {
-                self.metrics.count_listing(&listed.account_id());
-                self.clouds.finish_listing(&mut self.world, *listed, now);
-                self.nodes.wake_all(&self.world);
-                self.network_due = Some(now);
-                self.housekeeping_due = now;
-            }
-            Ok(Outcome::Read(read)) => {
-                if self.nodes.finish_read(&read.request) && self.clouds.is_current(&read) {
-                    self.world.reads.record(&read.request, read.verdict, now);
-                }
-            }
-            Ok(Outcome::Executed(executed)) => {
-                self.nodes.finish_writes(&mut self.world, &self.settings, *executed, now)
-            }
-            Ok(Outcome::StatusesWritten(written)) => self.groups.finish(written, self.settings.period, now),
-            Ok(Outcome::Service(outcome)) => {
-                self.services.finish(&mut self.world, &self.settings, outcome, now)
-            }
-            Ok(Outcome::Route(cloud, outcome)) => {
-                if let Some(work) = self.routes.get_mut(&cloud) {
-                    work.finish(outcome, &self.settings, now);
-                }
-            }
-            // Its account or Node would stay busy for ever. A restart loses nothing.
-            Err(error) => std::panic::resume_unwind(error.into_panic()),
-        }
     }
 
     fn keep_house(&mut self) {
