@@ -9,11 +9,19 @@ use serde_json::json;
 
 /// It has the ports 80 and 443, and asks Hetzner for a balancer of its own name.
 pub async fn create(client: &Client, name: &str) -> Result<()> {
+    create_for(client, name, None).await
+}
+
+/// With a `selector`, only the Nodes that match it are targets.
+pub async fn create_for(client: &Client, name: &str, selector: Option<&str>) -> Result<()> {
+    let mut annotations =
+        json!({"load-balancer.hetzner.cloud/name": name, "load-balancer.hetzner.cloud/location": "fsn1"});
+    if let Some(selector) = selector {
+        annotations["load-balancer.hetzner.cloud/node-selector"] = selector.into();
+        annotations["loadbalancer.openstack.org/node-selector"] = selector.into();
+    }
     let service = serde_json::from_value(json!({
-        "metadata": {
-            "name": name,
-            "annotations": {"load-balancer.hetzner.cloud/name": name, "load-balancer.hetzner.cloud/location": "fsn1"},
-        },
+        "metadata": {"name": name, "annotations": annotations},
         "spec": {"type": "LoadBalancer", "ports": [{"name": "http", "port": 80}, {"name": "https", "port": 443}]},
     }))?;
     Api::<Service>::default_namespaced(client.clone()).create(&PostParams::default(), &service).await?;

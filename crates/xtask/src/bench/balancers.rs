@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
-use kube::Api;
 use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use kubemoor_sim::hetzner::{LoadBalancer, NETWORK_ID, Project, Route, Target};
 use kubemoor_sim::{Calls, HetznerSim};
 use kubemoor_testbed::{ControlPlane, Process};
@@ -14,7 +14,7 @@ use serde_json::json;
 use super::Args;
 use super::cloud::Cloud;
 use super::report::{Report, Verdict};
-use super::rig::{LEADER_LINE, Rig, STEP_TIMEOUT, supervise};
+use super::rig::{LEADER_LINE, Rig, STEP_TIMEOUT, stop, supervise, until};
 use super::spread::Spread;
 use crate::output::note;
 use crate::service;
@@ -108,8 +108,7 @@ fn start(rig: &Rig, period: Duration) -> Result<Process> {
 
 async fn join(rig: &Rig) -> Result<Join> {
     let (sim, client) = (rig.fleet.hetzner()?, rig.cluster.client());
-    let (last_id, last_server) =
-        edit(sim, |project| project.servers.pop_last()).context("there is no server")?;
+    let restore_last = rig.fleet.withhold_last()?;
     edit(sim, serve_all);
     let (last_node, others) = rig.fleet.nodes.split_last().context("there is no Node")?;
     for (index, node) in others.iter().enumerate() {
@@ -127,18 +126,13 @@ async fn join(rig: &Rig) -> Result<Join> {
     }
     rig.wait_until_idle(&kubemoor, LEADER_LINE).await?;
 
-    let last_name = last_server.name.clone();
-    edit(sim, |project| {
-        project.servers.insert(last_id, last_server);
-        project.actions.duration = ACTION_TIME;
-    });
+    restore_last();
+    rig.fleet.set_change_time(ACTION_TIME);
     sim.reset_calls();
     let began = Instant::now();
-    last_node.create(&client).await?;
-    let is_target = |project: &mut Project| {
-        project.load_balancers.values().all(|one| one.server_targets().contains(&last_id))
-    };
-    supervise(&kubemoor, until(|| edit(sim, is_target))).await?;
+    let last_name = last_node.create(&client).await?.name_any();
+    let is_target = || rig.fleet.targets().iter().all(|&targets| targets == usize::from(SERVERS));
+    supervise(&kubemoor, until(is_target)).await?;
     let delay = began.elapsed().saturating_sub(ACTION_TIME);
     rig.wait_until_idle(&kubemoor, LEADER_LINE).await?;
     let calls = sim.calls();
@@ -150,8 +144,7 @@ async fn join(rig: &Rig) -> Result<Join> {
     let is_routed =
         |project: &mut Project| project.networks.values().any(|one| one.routes.len() == usize::from(SERVERS));
     supervise(&kubemoor, until(|| edit(sim, is_routed))).await?;
-    kubemoor.signal(kubemoor_testbed::Signal::TERM)?;
-    ensure!(kubemoor.wait(STEP_TIMEOUT).await?.success(), "{}", kubemoor.log_tail());
+    stop(&kubemoor).await?;
     Ok(Join { delay, calls })
 }
 
@@ -176,12 +169,4 @@ async fn calls_at_rest(rig: &Rig) -> Result<Calls> {
         supervise(&kubemoor, until(|| rig.fleet.listings() >= periods)).await?;
     }
     Ok(sim.calls())
-}
-
-async fn until(holds: impl Fn() -> bool) -> Result<()> {
-    let mut looks = tokio::time::interval(Duration::from_millis(5));
-    while !holds() {
-        looks.tick().await;
-    }
-    Ok(())
 }

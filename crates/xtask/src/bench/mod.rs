@@ -6,17 +6,21 @@ mod additions;
 mod balancers;
 mod burst;
 mod cloud;
+mod driver;
 mod dump;
 pub mod floor;
 mod group_edit;
 mod observer;
+mod race;
 mod report;
 mod rest;
 mod rig;
+mod scale;
 mod script;
 mod spread;
 mod volumes;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -25,7 +29,8 @@ use clap::{ValueEnum, value_parser};
 use kubemoor_testbed::tools::{self, Tool};
 
 use self::cloud::Cloud;
-use self::report::Report;
+use self::race::{PeerPath, Standings};
+use self::report::{Report, Verdict};
 use crate::interrupt::or_interrupt;
 use crate::output::{note, print};
 use crate::{cargo, isolation};
@@ -47,9 +52,17 @@ pub struct Args {
     /// Run only this scenario (may be repeated)
     #[arg(long = "scenario", value_name = "SCENARIO")]
     scenarios: Vec<Scenario>,
+
+    /// Race this Go program: proxmox, hcloud, openstack or proxmox-csi, with its binary (may be repeated)
+    #[arg(long = "peer", value_name = "NAME=PATH")]
+    peers: Vec<PeerPath>,
+
+    /// Draw the race's result in this SVG file
+    #[arg(long, value_name = "FILE", requires = "peers")]
+    chart: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Scenario {
     /// Many new Nodes at once, timed against the floor
     Burst,
@@ -63,6 +76,16 @@ enum Scenario {
     Dump,
     /// The CSI driver creates and attaches volumes
     Volumes,
+    /// Five times the Nodes, with a Service for every ten, against a tenth of that
+    Scale,
+    /// Against the peers: time and memory when all Nodes join at once
+    RaceJoin,
+    /// Against the peers: CPU and cloud calls at rest
+    RaceRest,
+    /// Against the peers: a Node joins ten Services
+    RaceTargets,
+    /// Against the peers: twenty volumes are created and attached
+    RaceVolumes,
 }
 
 impl Args {
@@ -91,17 +114,33 @@ async fn prepare() -> Result<()> {
     cargo::build(["build", "--release", "--package=kubemoor", "--package=xtask"]).await
 }
 
+/// A scenario that fails is a missed target, and costs the others nothing.
 async fn measure(args: &Args) -> Result<Report> {
-    let mut report = Report::default();
+    let (mut report, mut standings) = (Report::default(), Standings::default());
     for scenario in chosen_or_all(&args.scenarios) {
-        match scenario {
-            Scenario::Burst => burst::measure(args, &mut report).await?,
-            Scenario::Rest => rest::measure(args, &mut report).await?,
-            Scenario::Balancers => balancers::measure(args, &mut report).await?,
-            Scenario::Volumes => volumes::measure(args, &mut report).await?,
-            Scenario::Dump => dump::measure(args, &mut report).await?,
-            Scenario::GroupEdit => group_edit::measure(args, &mut report).await?,
+        let outcome = match scenario {
+            Scenario::Burst => burst::measure(args, &mut report).await,
+            Scenario::Rest => rest::measure(args, &mut report).await,
+            Scenario::Balancers => balancers::measure(args, &mut report).await,
+            Scenario::Volumes => volumes::measure(args, &mut report).await,
+            Scenario::Dump => dump::measure(args, &mut report).await,
+            Scenario::GroupEdit => group_edit::measure(args, &mut report).await,
+            Scenario::Scale => scale::measure(args, &mut report).await,
+            Scenario::RaceJoin => race::join::measure(args, &mut standings).await,
+            Scenario::RaceRest => race::rest::measure(args, &mut standings).await,
+            Scenario::RaceTargets => race::targets::measure(args, &mut standings).await,
+            Scenario::RaceVolumes => race::volumes::measure(args, &mut standings).await,
+        };
+        if let Err(error) = outcome {
+            note(format!("error: {error:#}"));
+            report.add_verdicts([Verdict {
+                target: "The scenario runs to its end".to_owned(),
+                case: format!("{scenario:?}"),
+                measured: "the error above".to_owned(),
+                is_met: false,
+            }]);
         }
     }
+    race::conclude(args, &standings, &mut report)?;
     Ok(report)
 }

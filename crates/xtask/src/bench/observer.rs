@@ -44,6 +44,12 @@ impl Labelled {
         Ok(Self { nodes: watch.additions(since.clone()).await?, since })
     }
 
+    /// The labels come in the write that lifts the taint, so the server can hold back all other changes.
+    pub async fn initialised(client: Client) -> Result<Self> {
+        let [zone_label, _] = Topology::Zone.keys();
+        Self::watch(client, zone_label).await
+    }
+
     /// Returns the moment at which there are `count` of them.
     pub async fn finish(mut self, count: usize) -> Result<Instant> {
         let mut names = HashSet::new();
@@ -58,9 +64,7 @@ impl Labelled {
 impl Observer {
     /// Returns once both watches are open.
     pub async fn start(client: Client) -> Result<Self> {
-        // The labels come in the write that lifts the taint, so the server can hold back all other changes.
-        let [zone_label, _] = Topology::Zone.keys();
-        let initialised = Labelled::watch(client.clone(), zone_label).await?;
+        let initialised = Labelled::initialised(client.clone()).await?;
         let params = WatchParams::default().fields(&format!("reason={INITIALISED_EVENT}"));
         let version_of = ResourceExt::resource_version;
         let watch = Watch { client, collection: EVENTS, params, only_metadata: false, version_of };

@@ -22,11 +22,15 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn on_memory(case: String, peak_mib: f64) -> Self {
+        Self::on_memory_under(MEMORY_LIMIT_MIB, case, peak_mib)
+    }
+
+    pub fn on_memory_under(limit_mib: f64, case: String, peak_mib: f64) -> Self {
         Self {
-            target: format!("Under {MEMORY_LIMIT_MIB} MiB"),
+            target: format!("Under {limit_mib} MiB"),
             case,
             measured: format!("{peak_mib:.1} MiB"),
-            is_met: peak_mib < MEMORY_LIMIT_MIB,
+            is_met: peak_mib < limit_mib,
         }
     }
 }
@@ -38,6 +42,10 @@ pub fn mebibytes(bytes: u64) -> f64 {
 impl Report {
     pub fn add_table<const COLUMNS: usize>(&mut self, title: &str, table: &Table<COLUMNS>) {
         self.sections.push(format!("### {title}\n\n{}", table.markdown()));
+    }
+
+    pub fn add_remark(&mut self, remark: String) {
+        self.sections.push(remark);
     }
 
     pub fn add_verdicts(&mut self, verdicts: impl IntoIterator<Item = Verdict>) {

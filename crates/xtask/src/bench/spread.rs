@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+#[derive(Clone, Copy)]
 pub struct Spread {
     pub least: f64,
     pub median: f64,
@@ -21,7 +22,8 @@ impl Spread {
 
 impl fmt::Display for Spread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.2} ({:.2}–{:.2})", self.median, self.least, self.most)
+        let (Self { least, median, most }, digits) = (self, f.precision().unwrap_or(2));
+        write!(f, "{median:.digits$} ({least:.digits$}–{most:.digits$})")
     }
 }
 
