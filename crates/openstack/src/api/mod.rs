@@ -7,6 +7,7 @@ pub mod networking;
 pub mod neutron;
 pub mod nova;
 pub mod octavia;
+mod paging;
 mod session;
 mod write;
 
@@ -15,22 +16,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use kubemoor_cloud::http::{Answer, Endpoint, Http, Method, RequestBuilder, StatusCode};
-use kubemoor_cloud::lenient;
-use kubemoor_core::Finding;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_json::value::RawValue;
 use tokio::sync::Mutex;
-use url::Url;
 
 pub use self::catalog::Service;
 pub use self::keystone::Token;
 pub use self::session::Session;
 pub use self::write::{Kind, Write};
-
-const MAX_PAGES: usize = 1000;
 
 /// The services of one region.
 pub struct Api {
@@ -51,12 +46,6 @@ struct Call<'a> {
     path: &'a [&'a str],
     query: &'a [(&'a str, &'a str)],
     microversion: Option<&'a str>,
-}
-
-#[derive(Deserialize)]
-struct Link {
-    rel: String,
-    href: String,
 }
 
 /// What a service says of an error. An answer without one may be a proxy's.
@@ -154,76 +143,4 @@ impl Api {
             answer => Ok(answer),
         }
     }
-
-    /// For a list in which a missing entry would lead to a wrong write.
-    async fn whole_list<T: DeserializeOwned>(
-        &self,
-        call: Call<'_>,
-        collection: &str,
-        first: Option<Answer>,
-    ) -> Result<Vec<T>, CloudError> {
-        let mut gaps = Vec::new();
-        let items = self.list(call, collection, first, &mut gaps).await?;
-        match gaps.pop() {
-            None => Ok(items),
-            Some(gap) => Err(CloudError::new(ErrorKind::BadAnswer, gap.message).with_fix(gap.fix)),
-        }
-    }
-
-    /// Reads a paged collection, whose first page is `first` if that has been asked for already.
-    async fn list<T: DeserializeOwned>(
-        &self,
-        call: Call<'_>,
-        collection: &str,
-        mut first: Option<Answer>,
-        gaps: &mut Vec<Finding>,
-    ) -> Result<Vec<T>, CloudError> {
-        let (mut items, mut paging) = (Vec::new(), Vec::<(String, String)>::new());
-        for _ in 0..MAX_PAGES {
-            let query: Vec<_> = call
-                .query
-                .iter()
-                .copied()
-                .chain(paging.iter().map(|(key, value)| (&**key, &**value)))
-                .collect();
-            let answer = match first.take() {
-                Some(answer) => answer,
-                None => self.get(Call { query: &query, ..call }).await?,
-            };
-            let page: HashMap<&str, &RawValue> = body(&answer)?;
-            let unusable = |what: &str| {
-                answer.error_of(ErrorKind::BadAnswer, &format!("its list of {collection} {what}"))
-            };
-            let entries =
-                page.get(collection).and_then(|list| serde_json::from_str::<Vec<&RawValue>>(list.get()).ok());
-            let entries = entries.ok_or_else(|| unusable("is missing"))?;
-            items.extend(lenient::each::<T>(&entries, collection.trim_end_matches('s'), gaps));
-
-            let links = page.get(&*format!("{collection}_links")).map_or("[]", |links| links.get());
-            let links: Option<Vec<Link>> =
-                serde_json::from_str(links).map_err(|_| unusable("has unreadable links"))?;
-            let Some(next) =
-                links.iter().flatten().find(|link| link.rel == "next").filter(|_| !entries.is_empty())
-            else {
-                return Ok(items);
-            };
-            let next = paging_parameters(&next.href);
-            if next.is_empty() || next == paging {
-                return Err(unusable("does not advance"));
-            }
-            paging = next;
-        }
-        Err(CloudError::new(
-            ErrorKind::BadAnswer,
-            format!("the list of {collection} has more than {MAX_PAGES} pages"),
-        ))
-    }
-}
-
-/// Only the position is taken from a link. Behind a proxy its host is often wrong, and the token
-/// must not follow it elsewhere.
-fn paging_parameters(href: &str) -> Vec<(String, String)> {
-    let url = Url::parse("http://localhost").and_then(|base| base.join(href));
-    let pairs = url.iter().flat_map(Url::query_pairs).filter(|(key, _)| key == "marker" || key == "limit");
-    pairs.map(|(key, value)| (key.into_owned(), value.into_owned())).collect()
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Api, Call, Fault, Service, body, member};
+use super::{Api, Call, Fault, Service, member};
 
 type Query<'a> = &'a [(&'a str, &'a str)];
 
@@ -161,9 +161,10 @@ impl Api {
         if Fault::is_not_found(&answer) { Ok(None) } else { member(&answer, "router").map(Some) }
     }
 
+    /// From the list, as the 404 for one extension is not in Neutron's own form, and could be anyone's.
     pub async fn has_extension(&self, alias: &str) -> Result<bool, CloudError> {
-        let answer = self.get(Call::new(Service::Network, "get_extension", &["extensions", alias])).await?;
-        if Fault::is_not_found(&answer) { Ok(false) } else { body::<Value>(&answer).map(|_| true) }
+        let extensions: Vec<Value> = self.neutron_list("get_extension", "extensions", &[]).await?;
+        Ok(extensions.iter().any(|extension| extension["alias"] == alias))
     }
 
     async fn neutron_list<T: DeserializeOwned>(

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::catalog::is_version;
+use super::networking::Port;
 use super::{Api, Call, Fault, Service, error, member};
 
 /// The minor part of Octavia's highest version.
@@ -31,7 +32,11 @@ impl Version {
     pub const PROXY_V2: Self = Self(22);
     pub const SCTP: Self = Self(23);
     pub const ADDITIONAL_VIPS: Self = Self(26);
+    pub const LIMITED_BODIES: Self = Self(28);
 }
+
+/// The size of a request above which Octavia, as it is set up by default, answers 413.
+pub const MAX_BODY_BYTES: usize = 114_688;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -197,6 +202,22 @@ impl Balancer {
 
     pub fn changed_at(&self) -> Option<Timestamp> {
         Offset::UTC.to_timestamp(self.updated_at.or(self.created_at)?).ok()
+    }
+
+    /// Whether an address that can take a floating IP is on a port that is not shown. OVN gives each
+    /// address its own, and Octavia before 2025.2 may name only the first.
+    pub fn hides_a_port(&self) -> bool {
+        let is_hidden =
+            |vip: &AdditionalVip| vip.port_id.is_none() && vip.ip_address.is_some_and(|ip| ip.is_ipv4());
+        self.provider == "ovn" && self.additional_vips.iter().any(is_hidden)
+    }
+
+    pub fn find_ports_among(&mut self, ports: &[Port]) {
+        for vip in self.additional_vips.iter_mut().filter(|vip| vip.port_id.is_none()) {
+            let holds_it =
+                |port: &&Port| vip.ip_address.and_then(|ip| port.subnet_of(ip)) == Some(&vip.subnet_id);
+            vip.port_id = ports.iter().find(holds_it).map(|port| port.id.clone());
+        }
     }
 
     pub fn vips(&self) -> impl Iterator<Item = Vip<'_>> {

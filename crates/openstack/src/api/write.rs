@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use kubemoor_cloud::http::{Answer, Method, RequestBuilder};
+use kubemoor_cloud::http::{Answer, Method, RequestBuilder, StatusCode};
 use kubemoor_core::cloud::{Unknown, WriteError};
 use serde_json::{Value, json};
 
@@ -147,6 +147,11 @@ impl<'a> Write<'a> {
         )
     }
 
+    /// Members that are left out stay as they are.
+    pub fn add_members(pool: &'a str, new: &[Value]) -> Self {
+        Self { query: &[("additive_only", "true")], ..Self::replace_members(pool, new) }
+    }
+
     /// `action` is `add_extraroutes` or `remove_extraroutes`.
     pub fn change_route(router: &'a str, action: &'static str, route: &Value) -> Self {
         Self::new(
@@ -219,6 +224,11 @@ fn write_error(answer: &Answer) -> WriteError {
     match Fault::of(answer).map(|fault| verdict(answer.status.as_u16(), &fault)) {
         Some(Verdict::Stale) => WriteError::Stale(error.detail),
         Some(Verdict::Refused(fix)) => WriteError::Refused(Unknown::because(error.detail, fix)),
+        // This comes from in front of the service, so not in its form.
+        _ if answer.status == StatusCode::PAYLOAD_TOO_LARGE => WriteError::Refused(Unknown::because(
+            error.detail,
+            "ask the cloud's operators to raise max_request_body_size",
+        )),
         Some(Verdict::Failed) | None => WriteError::Failed(error),
     }
 }
@@ -234,6 +244,10 @@ fn verdict(status: u16, Fault { message, kind }: &Fault) -> Verdict {
     let says = |words: &[&str]| words.iter().any(|word| message.contains(word) || kind == word);
     let is_locked = says(&["immutable", "Invalid state", "SecurityGroupInUse"]);
     let is_duplicate = says(&["is already using", "already has a", "SecurityGroupRuleExists"]);
+    // When Neutron refuses a balancer's port, amphora passes the 409 on, and OVN makes it a 500.
+    let is_port_refused =
+        says(&["reports error"]) && says(&["Quota exceeded", "already allocated", "No more IP addresses"]);
+    let status = if status == 500 && is_port_refused { 409 } else { status };
     Verdict::Refused(match status {
         409 if is_locked || is_duplicate => return Verdict::Stale,
         400 | 403 | 409 if says(&["RoutesExhausted", "router_route"]) => {
@@ -243,6 +257,9 @@ fn verdict(status: u16, Fault { message, kind }: &Fault) -> Verdict {
         400 | 403 | 409 | 413 if says(&["Quota", "quota"]) => "raise the project's quota, or free some of it",
         403 if says(&["create_floatingip:floating_ip_address"]) => {
             "set spec.loadBalancerIP to a floating IP that the project already has, or remove it"
+        }
+        403 if says(&["update_port:allowed_address_pairs"]) => {
+            "only a member of the project that owns the network may set address pairs: use a network of this project's, or let the CNI tunnel"
         }
         403 => {
             "give the user the roles member and load-balancer_member, or ask the cloud's operators about its policy"
@@ -273,7 +290,14 @@ mod tests {
         assert_eq!(of(409, "", "Another member on this pool is already using ip"), Verdict::Stale);
         assert_eq!(of(412, "RevisionNumberConstraintFailed", "Constrained to 1"), Verdict::Stale);
         assert_eq!(of(503, "", "Service Unavailable"), Verdict::Failed);
+        assert_eq!(
+            of(500, "", "Provider 'ovn' reports error: An unknown driver error occurred."),
+            Verdict::Failed
+        );
         for (status, kind, message, word) in [
+            (500, "", "Provider 'ovn' reports error: Quota exceeded for resources: ['port'].", "quota"),
+            (500, "", "Provider 'ovn' reports error: IP address 192.0.2.9 already allocated", "correct"),
+            (403, "", "(rule:update_port and rule:update_port:allowed_address_pairs) is disallowed", "owns"),
             (409, "OverQuota", "Quota exceeded for resources: ['floatingip'].", "quota"),
             (409, "OverQuota", "Quota exceeded for resources: ['router_route'].", "more routes"),
             (409, "", "IP address 192.0.2.9 already allocated in subnet 1", "correct"),

@@ -62,7 +62,11 @@ async fn create(api: &Api, kind: Kind, choices: &[Value]) -> Result<(), WriteErr
 
 async fn is_accepted(api: &Api, pool: &str, batch: &Batch) -> Result<bool, WriteError> {
     let send = async {
-        match api.write(Write::replace_members(pool, &batch.members)).await {
+        let write = match batch.is_additive {
+            true => Write::add_members(pool, &batch.members),
+            false => Write::replace_members(pool, &batch.members),
+        };
+        match api.write(write).await {
             Ok(()) => Ok(true),
             Err(WriteError::Refused(_)) => Ok(false),
             Err(error) => Err(error),

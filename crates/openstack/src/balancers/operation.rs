@@ -46,10 +46,12 @@ pub(super) enum MemberChange {
     Remove { id: String },
 }
 
-/// All the members that a pool should have. The first of its changes to run sends them, for all.
+/// Members that are sent in one call. The first of its changes to run sends them, for all.
 #[derive(Debug)]
 pub(super) struct Batch {
     pub members: Vec<Value>,
+    /// Whether these are only added. Otherwise they are all that the pool should have.
+    pub is_additive: bool,
     pub was_accepted: OnceCell<bool>,
 }
 

@@ -92,6 +92,7 @@ impl Surveyor {
             return Ok(snapshot);
         }
 
+        round.find_hidden_ports(&mut snapshot.balancers).await?;
         let (trees, layout, neutron) = futures::join!(
             round.trees(&snapshot),
             self.layout(request),
@@ -211,6 +212,18 @@ impl Round<'_> {
         }
         snapshot.balancers.sort_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
         snapshot.balancers.dedup_by(|a, b| a.id == b.id);
+        Ok(())
+    }
+
+    async fn find_hidden_ports(&self, balancers: &mut [Balancer]) -> Result<(), CloudError> {
+        let hiding: Vec<_> = balancers.iter_mut().filter(|balancer| balancer.hides_a_port()).collect();
+        if hiding.is_empty() {
+            return Ok(());
+        }
+        let networks = hiding.iter().map(|balancer| ("network_id", &*balancer.vip_network_id));
+        let query: BTreeSet<_> = networks.chain([self.project]).collect();
+        let ports = self.api.secured_ports(&Vec::from_iter(query)).await?;
+        hiding.into_iter().for_each(|balancer| balancer.find_ports_among(&ports));
         Ok(())
     }
 

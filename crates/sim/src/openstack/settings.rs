@@ -94,8 +94,10 @@ pub struct OctaviaSettings {
     pub flavors: BTreeMap<String, String>,
     /// The names of its availability zones, which are not Nova's.
     pub zones: BTreeSet<String>,
-    /// The cap on a page; 1000.
+    /// The cap on a page, or 0 for none; 1000.
     pub page_size: usize,
+    /// A larger request is 413; 114,688, as from 2024.1 on.
+    pub max_body_bytes: Option<usize>,
     /// How long a change takes; `Seen(1)`.
     pub lock_time: LockTime,
     /// The limits of each project.
@@ -122,6 +124,7 @@ impl Default for OctaviaSettings {
             flavors: BTreeMap::new(),
             zones: BTreeSet::new(),
             page_size: 1000,
+            max_body_bytes: Some(114_688),
             lock_time: LockTime::Seen(1),
             quotas: OctaviaQuotas::default(),
             failing_creations: 0,

@@ -12,7 +12,7 @@ use super::placement::member_subnet;
 use super::shape::Frontend;
 use super::targets::Target;
 use super::{Context, Plan};
-use crate::api::octavia::{Balancer, Member};
+use crate::api::octavia::{Balancer, MAX_BODY_BYTES, Member, Version};
 use crate::balancers::operation::{Batch, MemberChange, Operation};
 use crate::balancers::snapshot::Backend;
 
@@ -69,15 +69,35 @@ pub(super) fn plan(
         ));
     }
 
-    let count = changes.len();
-    let batch = (count > 1 && !cx.config.needs_serial_calls).then(|| {
-        let members = kept.into_iter().map(|member| restated(member, frontend)).chain(added).collect();
-        Arc::new(Batch { members, was_accepted: Default::default() })
-    });
+    // The batch stands for the first `count` changes.
+    let (mut batch, mut count) = (None, changes.len());
+    if count > 1 && !cx.config.needs_serial_calls {
+        let staying = kept.len();
+        let mut members: Vec<_> =
+            kept.into_iter().map(|member| restated(member, frontend)).chain(added).collect();
+        let is_additive = cx.has(Version::LIMITED_BODIES) && how_many_fit(&members) < members.len();
+        if is_additive {
+            members.drain(..staying);
+            count = how_many_fit(&members);
+            members.truncate(count);
+            changes.sort_by_key(|(_, change)| !matches!(change, MemberChange::Add(_)));
+        }
+        batch = Some(Arc::new(Batch { members, is_additive, was_accepted: Default::default() }));
+    }
     for (at, (described, change)) in changes.into_iter().chain(doubtful).enumerate() {
         let (pool, batch) = (backend.pool.id.clone(), batch.clone().filter(|_| at < count));
         plan.push(described, Operation::Member { pool, change, batch, ends_batch: at + 1 == count });
     }
+}
+
+/// How many of the first members go into one request.
+fn how_many_fit(members: &[Value]) -> usize {
+    let mut bytes = r#"{"members":[]}"#.len();
+    let fits = |member: &&Value| {
+        bytes += member.to_string().len() + ",".len();
+        bytes <= MAX_BODY_BYTES
+    };
+    members.iter().take_while(fits).count()
 }
 
 /// A batch resets what it leaves out, which would undo a person's draining of the member.

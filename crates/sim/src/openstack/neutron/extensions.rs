@@ -28,7 +28,14 @@ pub(super) fn list(region: &mut Region, _: &Call) -> Result<Reply, Error> {
 pub(super) fn show(region: &mut Region, call: &Call) -> Result<Reply, Error> {
     let alias = call.path.get("alias");
     if !region.neutron.has(alias) {
-        return Err(Error::http(404, &format!("Extension with alias {alias} does not exist")));
+        // A middleware answers this, outside of what gives Neutron's errors their form.
+        let message = format!(
+            "The resource could not be found.<br /><br />\nExtension with alias {alias} does not exist\n\n"
+        );
+        return Ok(Reply::json(
+            404,
+            json!({"message": message, "code": "404 Not Found", "title": "Not Found"}),
+        ));
     }
     Ok(Reply::json(200, wrap("extension", render(alias))))
 }

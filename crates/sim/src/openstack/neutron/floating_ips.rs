@@ -32,6 +32,7 @@ impl Resource for FloatingIp {
     const COLLECTION: &str = "floatingips";
     const FILTERS: &[&str] =
         &["floating_ip_address", "floating_network_id", "port_id", "fixed_ip_address", "router_id", "status"];
+    const IGNORES_LOST_MARKER: bool = true;
 
     fn all(region: &Region) -> &BTreeMap<String, Self> {
         &region.floating_ips

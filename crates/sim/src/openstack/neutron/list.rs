@@ -25,6 +25,8 @@ pub(super) trait Resource: Sized {
     const COLLECTION: &str;
     /// Its own attributes that a list may filter by.
     const FILTERS: &[&str];
+    /// Whether a list with an unknown marker begins at the start. Otherwise it is 404.
+    const IGNORES_LOST_MARKER: bool = false;
 
     fn all(region: &Region) -> &BTreeMap<String, Self>;
     fn is_visible(&self, region: &Region, call: &Call) -> bool;
@@ -54,9 +56,11 @@ pub(super) fn page<R: Resource>(
     let filters = filters::<R>(call)?;
     let limit = limit(region, call)?;
     // Neutron pays no attention to a marker when there is no limit.
-    let marker = query.get("marker").filter(|_| limit.is_some());
-    if let Some(marker) = marker {
-        find::<R>(region, call, marker)?;
+    let mut marker = query.get("marker").filter(|_| limit.is_some());
+    match marker.map(|marker| find::<R>(region, call, marker)) {
+        Some(Err(_)) if R::IGNORES_LOST_MARKER => marker = None,
+        Some(Err(error)) => return Err(error),
+        Some(Ok(_)) | None => {}
     }
     let backwards =
         limit.is_some() && query.get("page_reverse").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));

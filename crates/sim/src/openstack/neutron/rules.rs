@@ -44,6 +44,7 @@ impl Resource for Rule {
         "remote_ip_prefix",
         "remote_group_id",
     ];
+    const IGNORES_LOST_MARKER: bool = true;
 
     fn all(region: &Region) -> &BTreeMap<String, Self> {
         &region.rules

@@ -22,6 +22,7 @@ impl Resource for SecurityGroup {
     const MEMBER: &str = "security_group";
     const COLLECTION: &str = "security_groups";
     const FILTERS: &[&str] = &["name", "stateful", "shared"];
+    const IGNORES_LOST_MARKER: bool = true;
 
     fn all(region: &Region) -> &BTreeMap<String, Self> {
         &region.security_groups

@@ -15,6 +15,7 @@ impl Resource for Subnet {
     const COLLECTION: &str = "subnets";
     const FILTERS: &[&str] =
         &["name", "network_id", "cidr", "ip_version", "gateway_ip", "enable_dhcp", "router:external"];
+    const IGNORES_LOST_MARKER: bool = true;
 
     fn all(region: &Region) -> &BTreeMap<String, Self> {
         &region.subnets

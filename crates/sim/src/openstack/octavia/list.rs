@@ -14,6 +14,7 @@ const CONTROLS: [&str; 7] = ["fields", "limit", "marker", "page_reverse", "sort"
 const STANDARD_FILTERS: [&str; 6] =
     ["id", "name", "project_id", "provisioning_status", "operating_status", "admin_state_up"];
 const TAGS_SINCE: u32 = 5;
+const UNCAPPED: usize = usize::MAX;
 
 /// A kind of object.
 pub(super) struct Collection {
@@ -191,10 +192,10 @@ fn matches(attribute: &Value, wanted: &str) -> bool {
 }
 
 fn limit(region: &Region, call: &Call) -> Result<usize, Error> {
-    let cap = region.octavia.page_size;
+    let cap = Some(region.octavia.page_size).filter(|&cap| cap > 0).unwrap_or(UNCAPPED);
     let Some(asked) = call.request.query.get("limit") else { return Ok(cap) };
     match asked.parse::<usize>() {
-        Ok(0) => Ok(usize::MAX),
+        Ok(0) => Ok(UNCAPPED),
         Ok(limit) => Ok(limit.min(cap)),
         Err(_) => Err(Error::new(400, format!("Supplied pagination limit '{asked}' is not valid."))),
     }
@@ -202,6 +203,8 @@ fn limit(region: &Region, call: &Call) -> Result<usize, Error> {
 
 /// Octavia's links leave out the filters, so following one as it is lists everything after the marker.
 fn links(call: &Call, entries: &[Value], limit: usize) -> Value {
+    let is_full = entries.len() == limit || limit == UNCAPPED;
+    let limit = if limit == UNCAPPED { "None".to_owned() } else { limit.to_string() };
     let link = |rel: &str, edge: Option<&Value>, suffix: &str| {
         let (request, marker) = (call.request, edge?["id"].as_str()?);
         let href = format!("{}{}?limit={limit}&marker={marker}{suffix}", request.origin, request.path());
@@ -212,6 +215,6 @@ fn links(call: &Call, entries: &[Value], limit: usize) -> Value {
         .query
         .get("marker")
         .and_then(|_| link("previous", entries.first(), "&page_reverse=True"));
-    let next = link("next", entries.last().filter(|_| entries.len() == limit), "");
+    let next = link("next", entries.last().filter(|_| is_full), "");
     previous.into_iter().chain(next).collect()
 }

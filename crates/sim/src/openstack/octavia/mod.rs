@@ -130,6 +130,13 @@ fn dispatch(cloud: &mut OpenStack, request: &Request) -> Result<Reply, Reply> {
     if find_route(ROOT, request.method(), path).is_some() {
         return Ok(versions(region.octavia.max_version, &format!("{}{prefix}/v2", request.origin)));
     }
+    if region.octavia.max_body_bytes.is_some_and(|most| request.body.len() > most) {
+        let (message, title) = ("Request is too large.", "Request Entity Too Large");
+        return Err(Reply::json(
+            413,
+            json!({"message": message, "code": format!("413 {title}"), "title": title}),
+        ));
+    }
     let caller = keystone::authenticate(identity, request)?;
     let (route, path) = resolve(request, path).ok_or_else(|| Error::no_such_path().into_reply())?;
     region.finish_due_changes();

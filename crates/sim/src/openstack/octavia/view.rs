@@ -30,6 +30,9 @@ const SINCE: [(&str, u32); 20] = [
     ("vnic_type", 30),
 ];
 
+/// The port of an additional address came with a bug fix, which the releases up to 2.28 first lacked.
+const ADDITIONAL_PORTS_SINCE: u32 = 29;
+
 pub(super) const BALANCERS: Collection = Collection {
     name: "Load Balancer",
     member: "loadbalancer",
@@ -196,8 +199,13 @@ fn references<'m>(objects: impl IntoIterator<Item = &'m Meta>) -> Value {
 }
 
 fn balancer(region: &Region, balancer: &LoadBalancer) -> Value {
-    let additional =
-        |vip: &Vip| json!({"subnet_id": vip.subnet_id, "ip_address": vip.address, "port_id": vip.port_id});
+    let additional = |vip: &Vip| {
+        let mut entry = json!({"subnet_id": vip.subnet_id, "ip_address": vip.address});
+        if region.octavia.max_version >= ADDITIONAL_PORTS_SINCE {
+            entry["port_id"] = vip.port_id.as_str().into();
+        }
+        entry
+    };
     json!({
         "description": balancer.meta.description,
         "provider": balancer.provider,

@@ -68,6 +68,10 @@ async fn pages_cover_every_port_even_when_fields_hides_the_id() {
 
     let previous = pages[2].json["ports_links"][0]["href"].as_str().unwrap();
     assert_eq!(cloud.neutron.get(previous).await.json["ports"], pages[1].json["ports"]);
+
+    assert_eq!(cloud.neutron.get("/ports?marker=gone").await.status, 404);
+    let groups = cloud.neutron.get("/security-groups?marker=gone").await;
+    assert_eq!(groups.column("security_groups", "name"), json!(["default"]));
 }
 
 #[tokio::test]

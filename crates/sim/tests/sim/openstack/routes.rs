@@ -29,6 +29,7 @@ async fn atomic_changes_can_be_repeated_and_need_their_extension() {
     assert_eq!(neutron.get("/extensions/extraroute-atomic").await.status, 200);
     project.edit(|region| region.neutron.extensions.remove("extraroute-atomic"));
     assert!(!neutron.get("/extensions").await.text.contains("extraroute-atomic"));
+    assert_eq!(neutron.get("/extensions/extraroute-atomic").await.json["code"], "404 Not Found");
     assert_eq!(put(neutron, &format!("{router}/add_extraroutes"), routes(&[A])).await.status, 404);
     project.edit(|region| region.neutron.extensions.remove("extraroute"));
     assert_refused(&put(neutron, &router, routes(&[A])).await, 400, "Unrecognized");

@@ -96,7 +96,7 @@ async fn a_dual_stack_service_gets_an_address_of_each_family() {
     let ports = json!([{ "name": "web", "port": 80 }, { "name": "dns", "port": 53, "protocol": "UDP" }]);
     let spec =
         json!({ "ipFamilyPolicy": "RequireDualStack", "ipFamilies": ["IPv6", "IPv4"], "ports": ports });
-    let address = rig.serve("both", json!({}), spec).await;
+    let address = rig.serve("both", json!({}), spec.clone()).await;
     rig.serves("both", &["TCP 80 -> TCP 2001:db8::a".to_owned(), format!("UDP 53 -> UDP {A} 2001:db8::a")])
         .await;
     let vip = rig.balancer("both").vip.address;
@@ -111,4 +111,26 @@ async fn a_dual_stack_service_gets_an_address_of_each_family() {
     rig.assert_at_rest(&kubemoor).await;
     services.edit("six", json!({ "spec": { "ipFamilyPolicy": "PreferDualStack" } })).await;
     services.finding("six", "SettingImmutable", &["no IPv4 address"]).await;
+
+    // On OVN the IPv4 address has a port of its own, which this Octavia does not show. Nor does it cap its pages.
+    drop(kubemoor);
+    rig.region(|region| (region.octavia.max_version, region.octavia.page_size) = (28, 0));
+    let _kubemoor = rig.run("lb-provider = ovn\nmanage-security-groups = true");
+    assert!(rig.serve("ovn", json!({}), spec).await.starts_with("203.0.113."));
+    let balancer = rig.balancer("ovn");
+    assert_ne!(balancer.additional_vips[0].port_id, balancer.vip.port_id);
+
+    // A request that is too large, here for a batch of two members, is a refusal like any other.
+    rig.region(|region| region.octavia.max_body_bytes = Some(200));
+    let ports = json!([{ "name": "web", "port": 80, "nodePort": 30999 }]);
+    services.edit("ovn", json!({ "spec": { "ports": ports } })).await;
+    let node_ports = |region: &mut Region| -> Vec<u16> {
+        balancer_of(region, "ovn")
+            .pools
+            .iter()
+            .flat_map(|pool| &pool.members)
+            .map(|member| member.port)
+            .collect()
+    };
+    rig.sees("the members to move", node_ports, [30999; 2]).await;
 }

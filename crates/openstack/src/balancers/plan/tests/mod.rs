@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::balancers::annotations::TABLE;
+use crate::balancers::operation::Batch;
 use crate::balancers::snapshot::{Backend, Layout, Ports};
 use crate::config::Config;
 
@@ -62,6 +63,8 @@ struct Outcome {
     summaries: Vec<String>,
     /// All that would be sent.
     calls: String,
+    /// Each change's batch.
+    batches: Vec<Option<Arc<Batch>>>,
     ingress: Option<Vec<String>>,
     /// As `Code: text`, one a line.
     said: String,
@@ -216,7 +219,12 @@ impl Scene {
             now,
         };
         let Plan { assessment, changes } = plan(&request, &self.snapshot(), &self.balancing());
+        let batch_of = |operation: &Operation| match operation {
+            Operation::Member { batch, .. } => batch.clone(),
+            _ => None,
+        };
         Outcome {
+            batches: changes.iter().map(|(_, operation)| batch_of(operation)).collect(),
             summaries: changes.iter().map(|(change, _)| change.summary.clone()).collect(),
             calls: changes.iter().map(|(_, operation)| format!("{operation:?}\n")).collect(),
             ingress: assessment.ingress.map(|entries| entries.iter().map(ToString::to_string).collect()),

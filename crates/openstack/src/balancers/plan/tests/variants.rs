@@ -38,6 +38,26 @@ fn a_batch_restates_what_a_person_set_on_the_members_that_stay() {
 }
 
 #[test]
+fn a_pool_that_is_too_large_for_one_request_is_added_to_in_parts() {
+    let scene = settled().with(|scene| {
+        // Long names fill a request with few Nodes. Node a has left.
+        let joining =
+            |n| node(&format!("{n:0>250}"), None, Some(&format!("198.18.{}.{}", 1 + n / 200, 1 + n % 200)));
+        scene.nodes = (0..330).map(joining).collect();
+    });
+    let Outcome { summaries, batches, .. } = scene.plan();
+    let (batch, count) = (batches[0].as_ref().unwrap(), batches.iter().flatten().count());
+    assert!(
+        batch.is_additive && batch.members.len() == count && batches[..count].iter().all(Option::is_some)
+    );
+    assert!((114_000..=114_688).contains(&json!({"members": batch.members}).to_string().len()));
+    assert!(summaries[count].starts_with("add Node") && summaries[330].starts_with("remove member"));
+
+    let unlimited = scene.with(|scene| scene.version = 27).plan().batches;
+    assert!(unlimited.iter().all(|batch| batch.as_ref().is_some_and(|batch| !batch.is_additive)));
+}
+
+#[test]
 fn a_node_that_was_refused_comes_last_and_is_in_no_batch() {
     let joining = [("refused", "192.0.2.99"), ("x", "192.0.2.11"), ("y", "192.0.2.12")];
     let scene =
