@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
@@ -33,7 +34,7 @@ impl Endpoint {
     pub fn join(&self, segments: &[&str]) -> Self {
         let mut url = self.0.clone();
         if let Ok(mut path) = url.path_segments_mut() {
-            path.pop_if_empty().extend(segments);
+            path.pop_if_empty().extend(segments.iter().copied().map(survivable));
         }
         Self(url)
     }
@@ -51,6 +52,18 @@ impl Endpoint {
     }
 }
 
+/// A URL drops tabs and line ends, and resolves `.` and `..` even when they are escaped. So these are
+/// escaped twice: the segment then names nothing, and not its parent or a neighbour.
+fn survivable(segment: &str) -> Cow<'_, str> {
+    match segment {
+        "." | ".." => segment.replace('.', "%2E").into(),
+        _ if segment.contains(['\t', '\n', '\r']) => {
+            segment.replace('%', "%25").replace('\t', "%09").replace('\n', "%0A").replace('\r', "%0D").into()
+        }
+        _ => segment.into(),
+    }
+}
+
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0.as_str().trim_end_matches('/'))
@@ -65,6 +78,9 @@ mod tests {
     fn outside_text_stays_inside_its_path_segment() {
         let endpoint: Endpoint = " https://cloud.example/v1/ ".parse().unwrap();
         assert_eq!(endpoint.url(&["a", "../b?c#d"]).as_str(), "https://cloud.example/v1/a/..%2Fb%3Fc%23d");
+        for (name, path) in [("..", "/v1/a/%252E%252E"), (".\t.", "/v1/a/.%2509."), ("b\n", "/v1/a/b%250A")] {
+            assert_eq!(endpoint.url(&["a", name]).path(), path);
+        }
     }
 
     #[test]

@@ -20,7 +20,7 @@ impl Drive {
         let mut drive = Self::default();
         for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
             match part.split_once('=').unwrap_or(("file", part)) {
-                ("file" | "volume", id) => id.clone_into(&mut drive.volume_id),
+                ("file" | "volume", id) => id.trim().clone_into(&mut drive.volume_id),
                 (key, value) => drive.set(key, value),
             }
         }
@@ -89,7 +89,8 @@ impl Drive {
 
 impl fmt::Display for Drive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.volume_id)?;
+        // Bare, a path with `=` in it would be taken for an option.
+        write!(f, "{}{}", if self.volume_id.contains('=') { "file=" } else { "" }, self.volume_id)?;
         self.options.iter().try_for_each(|(key, value)| write!(f, ",{key}={value}"))
     }
 }
@@ -120,5 +121,11 @@ mod tests {
             let drive = Drive::parse(text);
             assert_eq!((&*drive.volume_id, drive.size()), ("a:b", Some(size)));
         }
+    }
+
+    #[test]
+    fn a_path_with_an_equals_sign_is_written_back_as_the_volume() {
+        let text = "file=/dev/disk/by-id/a=b,size=2G";
+        assert_eq!(Drive::parse(text).to_string(), text);
     }
 }
