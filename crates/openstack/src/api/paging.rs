@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use kubemoor_cloud::http::Answer;
 use kubemoor_cloud::lenient;
-use kubemoor_core::Finding;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_core::{Finding, JsonSize};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -103,6 +103,7 @@ impl Api {
         gaps: &mut Vec<Finding>,
     ) -> Result<Vec<T>, CloudError> {
         let (mut items, mut cursor) = (Vec::new(), Cursor::new(call.service, collection));
+        let mut size = JsonSize::default();
         for _ in 0..MAX_PAGES {
             let position = cursor.next.iter().flatten().map(|(key, value)| (&**key, &**value));
             let query: Vec<_> = call.query.iter().copied().chain(position).collect();
@@ -113,6 +114,7 @@ impl Api {
             let entries = cursor.advance(&body(&answer)?).map_err(|flaw| {
                 answer.error_of(ErrorKind::BadAnswer, &format!("its list of {collection} {flaw}"))
             })?;
+            answer.count_towards(&mut size)?;
             items.extend(lenient::each::<T>(&entries, collection.trim_end_matches('s'), gaps));
             if cursor.next.is_none() {
                 return Ok(items);
