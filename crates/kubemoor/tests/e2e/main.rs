@@ -13,6 +13,7 @@ mod groups;
 mod hetzner;
 mod install;
 mod openstack;
+mod oversized;
 mod process;
 mod proxmox;
 mod real_kubelet;
