@@ -13,6 +13,8 @@ pub struct Calls {
     pub logins: u64,
     /// Calls other than `GET`, `HEAD` and logins.
     pub writes: u64,
+    /// Calls that were answered with 401.
+    pub unauthorized: u64,
     /// Calls by method and route template, such as `GET /servers/{id}`. A path that is not served
     /// counts as `GET (unknown)`.
     pub by_route: BTreeMap<String, u64>,
@@ -24,8 +26,9 @@ impl Calls {
         self.by_route.get(route).copied().unwrap_or(0)
     }
 
-    pub(crate) fn record(&mut self, method: &str, operation: Option<Operation>) {
+    pub(crate) fn record(&mut self, method: &str, operation: Option<Operation>, status: Option<u16>) {
         self.total += 1;
+        self.unauthorized += u64::from(status == Some(401));
         if operation.is_some_and(|operation| operation.is_login) {
             self.logins += 1;
         } else if !matches!(method, "GET" | "HEAD") {
@@ -39,6 +42,7 @@ impl Calls {
         self.total += other.total;
         self.logins += other.logins;
         self.writes += other.writes;
+        self.unauthorized += other.unauthorized;
         for (route, count) in other.by_route {
             *self.by_route.entry(route).or_default() += count;
         }

@@ -1,5 +1,7 @@
 //! Faults that a test injects between a client and the cloud.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::http::Request;
@@ -15,6 +17,7 @@ pub struct Fault {
     path: String,
     to_spare: u32,
     to_hit: Option<u32>,
+    hits: Arc<AtomicU64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +25,7 @@ pub(crate) enum Effect {
     Status(u16),
     ProxyPage(u16),
     EmptyList,
+    PartialList(usize),
     TruncatedBody,
     Delay(Duration),
     Hang,
@@ -43,6 +47,12 @@ impl Fault {
     /// Answers a list call with no entries. Other calls are answered as usual.
     pub fn empty_list() -> Self {
         Self::new(Effect::EmptyList)
+    }
+
+    /// Leaves every `nth` entry out of each page of a list, without a word. Proxmox leaves out only what belongs to
+    /// a VM, as it does for an ACL. Other calls are answered as usual.
+    pub fn partial_list(nth: usize) -> Self {
+        Self::new(Effect::PartialList(nth))
     }
 
     /// Announces the whole answer, sends half of it and closes the connection.
@@ -90,8 +100,13 @@ impl Fault {
         Self { to_hit: Some(calls), ..self }
     }
 
+    /// How many calls this fault and its clones have selected.
+    pub fn hits(&self) -> u64 {
+        self.hits.load(Ordering::Relaxed)
+    }
+
     fn new(effect: Effect) -> Self {
-        Self { effect, method: None, path: String::new(), to_spare: 0, to_hit: None }
+        Self { effect, method: None, path: String::new(), to_spare: 0, to_hit: None, hits: Arc::default() }
     }
 
     fn strike(&mut self, request: &Request) -> Option<Effect> {
@@ -107,6 +122,7 @@ impl Fault {
         if let Some(left) = &mut self.to_hit {
             *left = left.checked_sub(1)?;
         }
+        self.hits.fetch_add(1, Ordering::Relaxed);
         Some(self.effect)
     }
 }

@@ -33,4 +33,28 @@ pub(crate) trait Service: Send + Sync + 'static {
 
     /// Turns the body of a list answer into that of an empty list; leaves other bodies alone.
     fn empty_list(&self, body: &mut Value);
+
+    /// Whether the vendor could leave this entry out of a list.
+    fn may_omit(&self, _entry: &Value) -> bool {
+        true
+    }
+
+    /// Leaves every `nth` such entry out of what [`empty_list`](Self::empty_list) would empty.
+    fn partial_list(&self, body: &mut Value, nth: usize) {
+        let mut emptied = body.clone();
+        self.empty_list(&mut emptied);
+        let lists: Vec<_> = match body {
+            Value::Object(members) => members
+                .iter_mut()
+                .filter(|(key, member)| emptied[*key] != **member)
+                .map(|(_, member)| member)
+                .collect(),
+            whole => vec![whole],
+        };
+        let is_paging = |entries: &[Value]| entries.iter().any(|entry| entry.get("rel").is_some());
+        for entries in lists.into_iter().filter_map(Value::as_array_mut).filter(|list| !is_paging(list)) {
+            let mut omissions = (1..=nth).cycle().map(|position| position == nth);
+            entries.retain(|entry| !self.may_omit(entry) || omissions.next() != Some(true));
+        }
+    }
 }

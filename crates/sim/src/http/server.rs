@@ -87,7 +87,7 @@ impl Server {
 
         let effect = self.faults.strike(&request).or_else(|| self.network.faults.strike(&request));
         let (operation, reply) = (self.backend)(&request, effect);
-        self.calls.lock().record(request.method(), operation);
+        self.calls.lock().record(request.method(), operation, reply.as_ref().map(|reply| reply.status));
 
         if effect == Some(Effect::Hang) {
             std::future::pending::<()>().await;
@@ -119,6 +119,7 @@ fn reply_under<S: Service>(
     };
     match (effect, &mut reply.body) {
         (Some(Effect::EmptyList), Body::Json(body)) => service.empty_list(body),
+        (Some(Effect::PartialList(nth)), Body::Json(body)) => service.partial_list(body, nth),
         (Some(Effect::Delay(delay)), _) => reply.delay = reply.delay.saturating_add(delay),
         _ => {}
     }

@@ -82,6 +82,27 @@ async fn an_empty_list_has_no_further_pages_and_spares_single_objects() {
 }
 
 #[tokio::test]
+async fn a_partial_list_keeps_its_paging_and_on_proxmox_its_hosts() {
+    let (sim, api) = hetzner::start(30).await;
+    let fault = Fault::partial_list(2);
+    sim.inject(fault.clone());
+    let list = api.get("/servers").await.json;
+    assert_eq!(
+        (&list["servers"][1]["id"], &list["meta"]["pagination"]["next_page"]),
+        (&json!(1003), &json!(2))
+    );
+    assert_eq!(fault.hits(), 1);
+
+    let (sim, api) = proxmox::start(Version::Pve9).await;
+    let mut expected = api.get("/cluster/resources").await.json["data"].as_array().unwrap().clone();
+    assert!(expected.extract_if(.., |entry| entry.get("vmid").is_some()).count() > 0);
+    sim.inject(Fault::partial_list(1));
+    let ids =
+        |entries: &[serde_json::Value]| entries.iter().map(|entry| entry["id"].clone()).collect::<Vec<_>>();
+    assert_eq!(ids(api.get("/cluster/resources").await.json["data"].as_array().unwrap()), ids(&expected));
+}
+
+#[tokio::test]
 async fn a_truncated_body_begins_as_a_success() {
     let (sim, api) = hetzner::start(1).await;
     sim.inject(Fault::truncated_body());

@@ -124,6 +124,11 @@ impl ControlPlane {
         self.servers.url()
     }
 
+    /// The address of etcd's client port.
+    pub fn etcd_url(&self) -> String {
+        self.servers.etcd_url()
+    }
+
     /// The servers' directory, where a test may keep its own files too.
     pub fn dir(&self) -> &ScratchDir {
         &self.servers.dir

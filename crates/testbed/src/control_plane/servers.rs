@@ -38,7 +38,7 @@ impl Servers {
         format!("https://127.0.0.1:{}", self.ports.api_server)
     }
 
-    fn etcd_url(&self) -> String {
+    pub(super) fn etcd_url(&self) -> String {
         format!("http://127.0.0.1:{}", self.ports.etcd_client)
     }
 

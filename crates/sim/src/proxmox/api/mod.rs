@@ -120,6 +120,10 @@ impl Service for Api {
     fn empty_list(&self, body: &mut Value) {
         body.clear_collection("data");
     }
+
+    fn may_omit(&self, entry: &Value) -> bool {
+        entry.get("vmid").is_some()
+    }
 }
 
 impl Api {
