@@ -77,6 +77,18 @@ impl Backend {
         bytes.checked_next_multiple_of(unit).unwrap_or(u64::MAX)
     }
 
+    /// The keys of a storage's definition that say where its volumes are. Clients know file storage by `path`.
+    pub fn location(self, storage: &str) -> Vec<(&'static str, String)> {
+        match self {
+            Self::Files => vec![("path", format!("/mnt/pve/{storage}"))],
+            Self::Lvm => vec![("vgname", "pve".into())],
+            Self::LvmThin => vec![("vgname", "pve".into()), ("thinpool", "data".into())],
+            Self::Zfs => vec![("pool", "rpool/data".into())],
+            Self::Rbd => vec![("pool", storage.into())],
+            Self::Backups => vec![("datastore", storage.into())],
+        }
+    }
+
     pub fn path(self, storage: &str, name: &str) -> String {
         match self {
             Self::Lvm | Self::LvmThin => format!("/dev/pve/{name}"),

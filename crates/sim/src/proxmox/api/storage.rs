@@ -40,6 +40,9 @@ pub(super) fn definition(cluster: &mut Cluster, call: &Call) -> Result<Value, Er
 /// Keys that are not set are absent.
 fn define(id: &str, storage: &Storage) -> Value {
     let mut entry = json!({"storage": id, "type": storage.kind, "content": storage.content.join(",")});
+    for (key, value) in storage.backend().location(id) {
+        entry[key] = value.into();
+    }
     entry.set_some("shared", storage.shared.then_some(1));
     entry.set_some("disable", storage.disabled.then_some(1));
     entry.set_some("nodes", (!storage.hosts.is_empty()).then(|| storage.hosts.join(",")));

@@ -91,6 +91,9 @@ async fn the_list_omits_disks_without_a_word() {
 #[tokio::test]
 async fn the_cluster_lists_a_storage_for_each_host_that_has_it() {
     let (sim, api) = start_with_storages().await;
+    for (id, path) in [("nfs", json!("/mnt/pve/nfs")), ("zfspool", Value::Null)] {
+        assert_eq!(api.get(&format!("/storage/{id}")).await.json["data"]["path"], path);
+    }
     sim.edit(|pve| pve.storages = [("ceph".into(), Storage::images("rbd").on(&["pve-1", "pve-3"]))].into());
     let rows = api.get("/cluster/resources?type=storage").await;
     assert_eq!(rows.column("data", "id"), json!(["storage/pve-1/ceph", "storage/pve-3/ceph"]));
