@@ -56,9 +56,14 @@ impl Peer {
         }
     }
 
-    /// A user with that role, and the peer's name.
+    /// A user with that role.
     pub async fn user(self, cluster: &ControlPlane) -> Result<User> {
-        cluster.user(&format!("go-{self}"), self.rules()).await
+        let name = match self {
+            // It acts as the account of this name, and as others that the API server's own policy binds.
+            Self::Proxmox => "proxmox-cloud-controller-manager".into(),
+            _ => format!("go-{self}"),
+        };
+        cluster.user(&name, self.rules()).await
     }
 
     /// Its command line as its chart has it, still without the cloud's configuration. It serves no port.
@@ -72,6 +77,8 @@ impl Peer {
             Self::Proxmox | Self::Openstack => program.arg("--secure-port=0"),
             Self::Hcloud => program
                 .arg("--secure-port=0")
+                // For the caller to replace. Robot's address cannot be set, so Robot must stay off.
+                .env("HCLOUD_ENDPOINT", "http://127.0.0.1:1/v1")
                 .env("HCLOUD_METRICS_ENABLED", "false")
                 // The check asks the metadata service.
                 .env("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "true"),
