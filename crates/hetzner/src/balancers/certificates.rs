@@ -95,8 +95,31 @@ pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a Certificate> {
         } else if certificate.created + diff.holdings.period * REORDER_PERIODS <= diff.request.now {
             return None;
         }
+    } else {
+        drop_number(diff, certificate);
     }
     Some(certificate)
+}
+
+fn wanted_name(diff: &Diff<'_, '_>) -> String {
+    let default = || format!("ccm-managed-certificate-{}", diff.request.service.uid);
+    diff.wishes.options.certificate_name.clone().unwrap_or_else(default)
+}
+
+fn is_free(diff: &Diff<'_, '_>, name: &str) -> bool {
+    diff.holdings.certificates.iter().all(|other| other.name != name)
+}
+
+/// The Go controller orders a second certificate if that name is free, and then cannot choose between the two.
+fn drop_number(diff: &mut Diff<'_, '_>, certificate: &Certificate) {
+    let name = wanted_name(diff);
+    let is_numbered = (certificate.name.rsplit_once('-'))
+        .is_some_and(|(stem, number)| stem == name && number.parse::<u32>().is_ok());
+    if is_numbered && is_free(diff, &name) {
+        let change = CloudChange::new(format!("rename certificate {:?} to {name:?}", certificate.name));
+        let body = json!({ "name": name });
+        diff.write(change, Write::update("update_certificate", "certificates", certificate.id, body));
+    }
 }
 
 fn being_issued(certificate: &Certificate) -> String {
@@ -104,12 +127,10 @@ fn being_issued(certificate: &Certificate) -> String {
 }
 
 fn order(diff: &mut Diff<'_, '_>) {
-    let (options, uid) = (&diff.wishes.options, &diff.request.service.uid);
-    let stem = options.certificate_name.clone().unwrap_or_else(|| format!("ccm-managed-certificate-{uid}"));
+    let (options, stem) = (&diff.wishes.options, wanted_name(diff));
     // The certificate that it replaces serves until it is issued, and keeps its name.
     let numbered = (2..).map(|number| format!("{stem}-{number}"));
-    let is_free = |name: &String| diff.holdings.certificates.iter().all(|other| other.name != *name);
-    let name = std::iter::once(stem.clone()).chain(numbered).find(is_free);
+    let name = std::iter::once(stem.clone()).chain(numbered).find(|name| is_free(diff, name));
     let mut labels = ownership::marks(diff.request);
     labels.extend(options.uses_staging_ca.then(|| (STAGING_LABEL.to_owned(), "true".to_owned())));
     let body = json!({ "name": name, "type": "managed", "domain_names": options.certificate_domains, "labels": labels });

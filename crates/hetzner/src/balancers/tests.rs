@@ -286,3 +286,23 @@ fn port_80_serves_until_it_can_redirect_and_a_failed_renewal_is_told_and_retried
     assert_eq!(issued.summaries()[..2], ["retry certificate \"own\"", "remove the listener on port 80"]);
     assert_eq!(issued.plan().codes, [Code::CertificateFailed]);
 }
+
+#[test]
+fn a_replacement_certificate_loses_its_number_once_the_name_is_free() {
+    let renames = |wanted: &str, name: &str| {
+        let certificate = json!({
+            "id": 2, "name": name, "created": "2026-01-01T00:00:00Z", "domain_names": ["example.com"], "used_by": [{}],
+            "labels": { "hcloud-ccm/service-uid": "uid" }, "status": { "issuance": "completed", "renewal": "scheduled" },
+        });
+        let case = Case::settled().with("protocol", "https").with("certificate-type", "managed");
+        let case = case.with("http-managed-certificate-domains", "example.com");
+        let case =
+            Case { certificate: Some(certificate), ..case.with("http-managed-certificate-name", wanted) };
+        case.summaries()
+            .iter()
+            .any(|summary| *summary == format!("rename certificate {name:?} to {wanted:?}"))
+    };
+    assert!(renames("web", "web-2"));
+    assert!(!renames("shop", "shop-2"), "another certificate has that name");
+    assert!(!renames("web", "web-by-hand") && !renames("web", "web"));
+}
