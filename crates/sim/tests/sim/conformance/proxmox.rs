@@ -12,13 +12,14 @@ use super::{folder, read_json, spoiled, violations};
 use crate::proxmox::{as_root, start, with_token};
 
 /// What Proxmox's handlers return and its schema leaves out. Any other extra member is an error.
-const UNDOCUMENTED: [(&str, &[&str]); 10] = [
+const UNDOCUMENTED: [(&str, &[&str]); 11] = [
     ("/access/ticket", &["cap", "NeedTFA"]),
     ("/cluster/ha/groups", &["type", "nodes", "restricted", "nofailback", "digest"]),
     ("/cluster/ha/rules", &["type", "nodes", "resources", "strict", "affinity", "disable", "digest"]),
     ("/nodes/{node}/qemu/{vmid}/status/current", &["disk"]),
     ("/nodes", &["id", "type", "disk", "maxdisk"]),
     ("/storage", &["type", "content", "shared", "disable", "nodes", "digest"]),
+    ("/storage", &["path", "vgname", "thinpool", "pool", "datastore"]),
     ("/nodes/{node}/storage/{storage}/content", &["content"]),
     ("/nodes/{node}/tasks", &["tokenid"]),
     ("/nodes/{node}/tasks/{upid}/status", &["tokenid"]),
