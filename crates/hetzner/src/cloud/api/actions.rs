@@ -43,6 +43,15 @@ struct Action {
     error: Option<Problem>,
 }
 
+impl Action {
+    /// Of one that has ended.
+    fn outcome(self) -> Result<(), WriteError> {
+        let Self { id, status, error } = self;
+        let error = error.or_else(|| (status == "error").then(Problem::unexplained));
+        error.map_or(Ok(()), |error| Err(error.refusal(format!("action {id} ended with {}", error.text()))))
+    }
+}
+
 impl Write {
     pub fn create(operation: &'static str, collection: &str, body: Value) -> Self {
         Self { operation, method: Method::POST, path: vec![collection.to_owned()], body, is_awaited: true }
@@ -83,9 +92,8 @@ impl Api {
             _ => return Err(write_error(&answer)),
         };
         let Some(action) = action.filter(|_| write.is_awaited) else { return Ok(()) };
-        let Action { id, error, .. } =
-            if action.status == "running" { self.end_of(action.id).await? } else { action };
-        error.map_or(Ok(()), |error| Err(error.refusal(format!("action {id} ended with {}", error.text()))))
+        let ended = if action.status == "running" { self.end_of(action.id).await? } else { action };
+        ended.outcome()
     }
 
     async fn end_of(&self, id: u64) -> Result<Action, CloudError> {
@@ -141,5 +149,17 @@ impl Api {
                 .for_each(|action| _ = awaited.entry(action.id).and_modify(|end| *end = Some(action)));
         });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_action_that_fails_without_a_cause_has_still_failed() {
+        let outcome = |status: &str| Action { id: 1, status: status.into(), error: None }.outcome();
+        assert_eq!(outcome("success"), Ok(()));
+        assert!(matches!(outcome("error"), Err(WriteError::Refused(_))));
     }
 }

@@ -20,6 +20,11 @@ pub(super) struct Problem {
 }
 
 impl Problem {
+    /// For an action that has failed and does not say why.
+    pub fn unexplained() -> Self {
+        Self { code: "action_failed".into(), message: "no cause is given".into(), details: Value::Null }
+    }
+
     pub fn text(&self) -> String {
         let fields = self.details["fields"].as_array().into_iter().flatten().map(|field| {
             let messages = field["messages"].as_array().into_iter().flatten().filter_map(Value::as_str);
@@ -35,8 +40,19 @@ impl Problem {
     /// `answer` is the text to show.
     pub fn refusal(&self, answer: String) -> WriteError {
         let fix = match self.code.as_str() {
-            "missing_ipv4" => "give the server a public IPv4 address, or use private IPs",
-            "server_not_attached_to_network" => "attach the server to the network in HCLOUD_NETWORK",
+            // These two have an old and a new name each.
+            "missing_ipv4" | "resolve_cloud_public_targets_error" => {
+                "give the server a public IPv4 address, or use private IPs"
+            }
+            "server_not_attached_to_network" | "resolve_cloud_private_targets_error" => {
+                "attach the server to the network in HCLOUD_NETWORK"
+            }
+            "network_has_no_vswitch_subnet" => {
+                "add a subnet for the Robot servers' vSwitch to the network in HCLOUD_NETWORK"
+            }
+            "ip_not_in_vswitch_subnet" => {
+                "start the kubelet with a --node-ip in the network's vSwitch subnet"
+            }
             "ip_not_owned" => "the Robot server must belong to the owner of the Cloud project",
             "resource_limit_exceeded" => "choose a larger type, or ask Hetzner for a higher limit",
             "forbidden" | "token_readonly" => {
@@ -83,5 +99,25 @@ pub(super) fn write_error(answer: &Answer) -> WriteError {
         "maintenance" | "unauthorized" | "rate_limit_exceeded" => WriteError::Failed(failure),
         code if answer.status.is_server_error() && code != "robot_unavailable" => WriteError::Failed(failure),
         _ => error.refusal(failure.detail),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_documented_refusal_of_a_target_has_its_own_remedy() {
+        for (code, remedy) in [
+            ("missing_ipv4", "public IPv4"),
+            ("resolve_cloud_public_targets_error", "public IPv4"),
+            ("server_not_attached_to_network", "attach the server"),
+            ("resolve_cloud_private_targets_error", "attach the server"),
+            ("network_has_no_vswitch_subnet", "add a subnet"),
+            ("ip_not_in_vswitch_subnet", "--node-ip"),
+        ] {
+            let refusal = Problem { code: code.into(), ..Problem::unexplained() }.refusal(String::new());
+            assert!(matches!(&refusal, WriteError::Refused(why) if why.fix.contains(remedy)), "{refusal:?}");
+        }
     }
 }

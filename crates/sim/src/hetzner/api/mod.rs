@@ -164,7 +164,7 @@ fn dispatch(
     let (route, path) = resolve(request.method(), request).ok_or_else(|| not_served(request))?;
     let is_write = route.method != "GET";
     if is_write && project.read_only_tokens.contains(token) {
-        return Err(Error::typical(403));
+        return Err(Error::new(401, "token_readonly", "the token may only read"));
     }
     if is_write && account.in_maintenance {
         return Err(Error::new(403, "maintenance", "cannot perform operation due to maintenance"));

@@ -71,7 +71,7 @@ async fn a_port_is_used_once_and_a_redirect_takes_port_80() {
     sim.edit(|hetzner| hetzner.project().certificates.insert(8, Certificate::uploaded("a", &["a.example"])));
     apply(&api, "update_service", json!({"listen_port": 443, "http": {"redirect_http": true}})).await;
     for port in [443, 80] {
-        assert_eq!(error(&act(&api, "add_service", tcp(port)).await), (409, "source_port_already_used"));
+        assert_eq!(error(&act(&api, "add_service", tcp(port)).await), (412, "source_port_already_used"));
     }
     apply(&api, "update_service", json!({"listen_port": 443, "protocol": "tcp"})).await;
     apply(&api, "add_service", tcp(80)).await;

@@ -159,7 +159,7 @@ async fn writes_are_refused_for_reasons_outside_the_request() {
     });
     let reader = api.with("authorization", "Bearer reader");
     assert_eq!(reader.get(BALANCER).await.status, 200);
-    assert_eq!(error(&delete(&reader, BALANCER).await), (403, "forbidden"));
+    assert_eq!(error(&delete(&reader, BALANCER).await), (401, "token_readonly"));
     assert_eq!(error(&delete(&api, BALANCER).await), (423, "resource_locked"));
     assert_eq!(error(&delete(&api, "/load_balancers").await), (405, "method_not_allowed"));
     assert_eq!(error(&create(&api, "new", json!({})).await), (412, "resource_unavailable"));

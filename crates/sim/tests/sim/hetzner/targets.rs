@@ -20,9 +20,11 @@ async fn a_server_must_be_reachable_and_new() {
     let add = async |id, is_private| act(&api, "add_target", server(id, is_private)).await;
     assert_eq!(error(&add(1002, true).await), (422, "load_balancer_not_attached_to_network"));
     apply(&api, "attach_to_network", json!({"network": NETWORK_ID})).await;
-    assert_eq!(error(&add(1001, true).await), (409, "target_already_defined"));
-    assert_eq!(error(&add(1, false).await), (422, "missing_ipv4"));
-    assert_eq!(error(&add(1, true).await), (422, "server_not_attached_to_network"));
+    assert_eq!(error(&add(1001, true).await), (422, "target_already_defined"));
+    assert_eq!(error(&add(1, false).await), (422, "resolve_cloud_public_targets_error"));
+    assert_eq!(error(&add(1, true).await), (422, "resolve_cloud_private_targets_error"));
+    let private = act(&api, "add_target", ip("10.9.0.2")).await;
+    assert_eq!(error(&private), (422, "network_has_no_vswitch_subnet"));
     assert_eq!([invalid_field(&add(2, false).await), invalid_field(&add(3, false).await)], ["server"; 2]);
     let absent = act(&api, "remove_target", server(1002, false)).await;
     assert_eq!(error(&absent), (404, "load_balancer_target_not_found"));
@@ -46,6 +48,7 @@ async fn an_ip_is_a_robot_servers_or_behind_a_vswitch_and_detaching_drops_privat
         assert_eq!(error(&act(&api, "add_target", ip(address)).await), (422, code), "{address}");
     }
     apply(&api, "attach_to_network", json!({"network": NETWORK_ID})).await;
+    assert_eq!(error(&act(&api, "add_target", ip("10.9.0.2")).await), (422, "ip_not_in_vswitch_subnet"));
     for target in [ip("198.18.9.1"), ip("2001:db8:9::1"), ip("198.19.1.2"), server(1001, true)] {
         apply(&api, "add_target", target).await;
     }

@@ -19,7 +19,7 @@ pub fn attach(project: &mut Project, call: &Call) -> Result<Value, Error> {
     let range = input.text("ip_range", |range| Cidr::parse(range).is_some(), "Not an IPv4 network.")?;
     if balancer.private_net.is_some() {
         let message = "the load balancer is already attached to a network";
-        return Err(Error::new(409, "load_balancer_already_attached", message));
+        return Err(Error::refused("load_balancer_already_attached", message));
     }
     actions::ensure_idle(project, Resource::Network(network))?;
     let attachment =

@@ -83,7 +83,7 @@ fn ensure_fits(
 }
 
 fn port_in_use() -> Error {
-    Error::new(409, "source_port_already_used", "the source port is already in use")
+    Error::new(412, "source_port_already_used", "the source port is already in use")
 }
 
 fn read_port(input: &Input, key: &str) -> Result<Option<u16>, Error> {
@@ -155,15 +155,17 @@ fn overlay_check(check: &mut HealthCheck, input: &Input) -> Result<(), Error> {
 
 fn overlay_http_check(check: &mut HttpCheck, input: &Input) -> Result<(), Error> {
     if input.mentions("domain") {
-        let is_host = |domain: &str| !domain.contains([' ', '%', '\\']);
-        check.domain = input.text("domain", is_host, "Must have no space, percent sign or backslash.")?;
+        let is_host = |domain: &str| domain.len() <= 128 && !domain.contains([' ', '%', '\\']);
+        check.domain = input.text("domain", is_host, "Not a valid host.")?;
     }
-    set_if_sent(&mut check.path, input.text("path", |path| !path.contains(' '), "Must have no space.")?);
+    let is_path = |path: &str| (1..=256).contains(&path.len()) && !path.contains(' ');
+    set_if_sent(&mut check.path, input.text("path", is_path, "Not a valid path.")?);
     set_if_sent(&mut check.response, input.get("response")?);
     set_if_sent(&mut check.tls, input.get("tls")?);
     set_if_sent(&mut check.status_codes, input.get("status_codes")?);
     let is_pattern = |code: &String| {
         (1..=3).contains(&code.len()) && code.chars().all(|c| c.is_ascii_digit() || "?*".contains(c))
     };
-    input.ensure(check.status_codes.iter().all(is_pattern), "status_codes", "Not valid status codes.")
+    let are_valid = check.status_codes.len() <= 20 && check.status_codes.iter().all(is_pattern);
+    input.ensure(are_valid, "status_codes", "Not valid status codes.")
 }

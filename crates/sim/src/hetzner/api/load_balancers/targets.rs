@@ -1,6 +1,6 @@
 //! `add_target` and `remove_target`, and which servers a target stands for.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde_json::Value;
 
@@ -70,7 +70,7 @@ pub(super) fn read_new(
         ..Target::new(read_kind(input)?).health(&project.new_target_health)
     };
     if balancer.targets.iter().any(|other| other.kind == target.kind) {
-        return Err(Error::new(409, "target_already_defined", "the target is already defined"));
+        return Err(Error::refused("target_already_defined", "the target is already defined"));
     }
     if target.use_private_ip {
         input.ensure(!matches!(target.kind, TargetKind::Ip(_)), "use_private_ip", "Not for ip targets.")?;
@@ -123,10 +123,13 @@ fn check_server(
     input.ensure(zone(&server.location) == zone(&balancer.location), "server", "in another network zone")?;
     if is_private && !server.private_nets.iter().any(|net| Some(net.network) == balancer.network()) {
         let message = "the server is not attached to the load balancer's network";
-        return Err(Error::refused("server_not_attached_to_network", message));
+        return Err(Error::refused("resolve_cloud_private_targets_error", message));
     }
     if !is_private && server.ipv4.is_none() {
-        return Err(Error::refused("missing_ipv4", "the server has no public IPv4 address"));
+        return Err(Error::refused(
+            "resolve_cloud_public_targets_error",
+            "the server has no public IPv4 address",
+        ));
     }
     Ok(())
 }
@@ -148,10 +151,17 @@ fn check_public_ip(
     let is_behind_vswitch = address
         .parse()
         .is_ok_and(|address| project.networks.values().any(|network| network.is_behind_vswitch(address)));
+    let attached = balancer.network().and_then(|id| project.networks.get(&id));
+    let is_private = address.parse().is_ok_and(|address: Ipv4Addr| address.is_private());
     if !is_owned && is_behind_vswitch {
         Err(not_attached())
     } else if !is_owned && is_of_cloud {
         Err(Error::refused("cloud_resource_ip_not_allowed", "the IP belongs to a Cloud resource"))
+    } else if let Some(network) = attached.filter(|_| !is_owned && is_private) {
+        Err(match network.subnets.iter().any(|subnet| subnet.vswitch_id.is_some()) {
+            true => Error::refused("ip_not_in_vswitch_subnet", "the IP is outside the vSwitch subnet"),
+            false => Error::refused("network_has_no_vswitch_subnet", "the network has no vSwitch subnet"),
+        })
     } else if account.robot_unavailable {
         Err(Error::new(503, "robot_unavailable", "Robot was not available"))
     } else if !is_owned {
