@@ -24,6 +24,7 @@ pub use self::tls::Tls;
 use crate::Observer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const KEEP_ALIVE: Duration = Duration::from_secs(90);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const LARGE_BODIES_AT_ONCE: usize = 4;
 const USER_AGENT: &str = concat!("kubemoor/", env!("CARGO_PKG_VERSION"));
@@ -51,6 +52,16 @@ pub struct Http {
 
 impl Http {
     pub fn new(options: HttpOptions, observer: &Arc<dyn Observer>) -> Result<Self, String> {
+        Self::with_keep_alive(options, KEEP_ALIVE, observer)
+    }
+
+    /// Uses no connection that has been idle for longer than `keep_alive`. A write is lost if the server
+    /// closes its connection just then, so this should be less than the server's own limit.
+    pub fn with_keep_alive(
+        options: HttpOptions,
+        keep_alive: Duration,
+        observer: &Arc<dyn Observer>,
+    ) -> Result<Self, String> {
         let HttpOptions { account, timeout, tls, secrets } = options;
         // HTTP/1.1, because Proxmox puts its error text in the status line. No redirects, because
         // they would carry the credentials elsewhere.
@@ -58,6 +69,7 @@ impl Http {
             .http1_only()
             .redirect(reqwest::redirect::Policy::none())
             .user_agent(USER_AGENT)
+            .pool_idle_timeout(keep_alive)
             .connect_timeout(CONNECT_TIMEOUT.min(timeout))
             .timeout(timeout);
         let client = tls.configure(builder).build().map_err(|error| transport_error::root_cause(&error))?;
@@ -148,4 +160,46 @@ pub fn secret_header(prefix: &str, secret: &SecretString) -> Result<HeaderValue,
     })?;
     value.set_sensitive(true);
     Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::Unobserved;
+
+    /// Answers the first request on each connection, and closes it when a second one comes.
+    async fn serve_once_each(listener: TcpListener) {
+        while let Ok((stream, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let mut lines = BufReader::new(stream).lines();
+                while lines.next_line().await?.is_some_and(|line| !line.is_empty()) {}
+                lines.get_mut().write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await?;
+                lines.next_line().await
+            });
+        }
+    }
+
+    #[tokio::test]
+    async fn a_write_does_not_go_down_a_connection_that_the_server_may_be_closing() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url: Url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        tokio::spawn(serve_once_each(listener));
+
+        let (timeout, keep_alive) = (Duration::from_secs(60), Duration::from_millis(10));
+        let options =
+            HttpOptions { account: String::new(), timeout, tls: Tls::for_scheme(false), secrets: Vec::new() };
+        let observer: Arc<dyn Observer> = Arc::new(Unobserved);
+        let http = Http::with_keep_alive(options, keep_alive, &observer).unwrap();
+        for _ in 0..2 {
+            let answer = http.send("write", http.request(Method::DELETE, url.clone())).await.unwrap();
+            assert_eq!(answer.status, StatusCode::NO_CONTENT);
+            // The connection goes back to the pool in a task of its own, and is idle only from then on.
+            for _ in 0..5 {
+                tokio::time::sleep(keep_alive * 2).await;
+            }
+        }
+    }
 }

@@ -20,9 +20,9 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 pub use self::disks::Content;
-pub(crate) use self::each::read_each;
+pub(crate) use self::each::{ask_agents, read_each};
 pub(crate) use self::model::smbios_uuid;
-use self::model::{AgentReply, ErrorBody, HaEntry, StatusEntry};
+use self::model::{AgentReply, AgentResult, ErrorBody, HaEntry, StatusEntry};
 pub use self::model::{HaGroup, Interface, Resource, VmConfig};
 pub use self::replication::Job;
 use self::session::Session;
@@ -79,7 +79,13 @@ impl Api {
 
     pub async fn agent_interfaces(&self, host: &str, vmid: u32) -> Result<Vec<Interface>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "agent", "network-get-interfaces"];
-        data::<AgentReply>(&self.session.get("agent_interfaces", &path, &[]).await?).map(|reply| reply.result)
+        let answer = self.session.get("agent_interfaces", &path, &[]).await?;
+        match data::<AgentReply>(&answer)?.result {
+            AgentResult::Interfaces(interfaces) => Ok(interfaces),
+            AgentResult::Refusal { error } => {
+                Err(answer.error_of(ErrorKind::BadAnswer, &format!("the agent refuses: {}", error.desc)))
+            }
+        }
     }
 
     /// Whether any guest has this ID. Unlike the resource list, the answer ignores permissions.

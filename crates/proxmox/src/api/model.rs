@@ -124,7 +124,20 @@ fn property<'a>(list: &'a str, key: &str) -> Option<&'a str> {
 
 #[derive(Deserialize)]
 pub(super) struct AgentReply {
-    pub result: Vec<Interface>,
+    pub result: AgentResult,
+}
+
+/// Proxmox passes an agent's refusal on with status 200.
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub(super) enum AgentResult {
+    Interfaces(Vec<Interface>),
+    Refusal { error: AgentError },
+}
+
+#[derive(Deserialize)]
+pub(super) struct AgentError {
+    pub desc: String,
 }
 
 /// A network interface, as the guest agent reports it.
@@ -169,6 +182,8 @@ pub(super) struct HaEntry {
     rule: Option<String>,
     #[serde(rename = "type")]
     kind: Option<String>,
+    /// From PVE 9.2 on, a `negative` rule's hosts are those to avoid.
+    affinity: Option<String>,
     #[serde(deserialize_with = "or_default")]
     nodes: String,
     #[serde(deserialize_with = "scalar")]
@@ -177,7 +192,8 @@ pub(super) struct HaEntry {
 
 impl HaEntry {
     pub fn into_group(self) -> Option<HaGroup> {
-        let places_on_hosts = matches!(self.kind.as_deref(), None | Some("group" | "node-affinity"));
+        let places_on_hosts = matches!(self.kind.as_deref(), None | Some("group" | "node-affinity"))
+            && self.affinity.as_deref() != Some("negative");
         // The upgrade to PVE 9 renames group X to rule ha-group-X; zones must not change with it.
         let name = self
             .group
@@ -220,6 +236,16 @@ mod tests {
     fn the_sku_is_decoded_only_when_the_config_says_base64() {
         assert_eq!(config(json!({"smbios1": "sku=YzEubGFyZ2U=,base64=1"})).sku().unwrap(), "c1.large");
         assert_eq!(config(json!({"smbios1": "sku=abcd"})).sku().unwrap(), "abcd");
+    }
+
+    #[test]
+    fn a_rule_that_names_hosts_to_avoid_is_no_group() {
+        let hosts = |affinity: Option<&str>| {
+            let rule = json!({"rule": "a", "type": "node-affinity", "nodes": "pve-1", "affinity": affinity});
+            serde_json::from_value::<HaEntry>(rule).unwrap().into_group().map(|group| group.hosts.join(","))
+        };
+        let named = Some("pve-1".to_owned());
+        assert_eq!([None, Some("positive"), Some("negative")].map(hosts), [named.clone(), named, None]);
     }
 
     #[test]

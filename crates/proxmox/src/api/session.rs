@@ -19,6 +19,10 @@ use crate::config::{Cluster, Login};
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// A hot-unplug waits for the guest, and a relay between hosts gives up only after 30 seconds.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Proxmox closes a connection that has been idle for five seconds.
+const KEEP_ALIVE: Duration = Duration::from_secs(3);
+/// How a host without its cluster file system answers every call, as it cannot read who may do what.
+const NO_CLUSTER_FILE_SYSTEM: &str = "RPCEnvironment init request failed";
 /// A ticket is valid for two hours.
 const TICKET_LIFE: Duration = Duration::from_secs(3600);
 
@@ -58,8 +62,9 @@ impl Session {
         let (Login::Token { secret, .. } | Login::Password { password: secret, .. }) = &cluster.login;
         let (account, tls) = (cluster.account_id(), cluster.tls.clone());
         Ok(Self {
-            http: Http::new(
+            http: Http::with_keep_alive(
                 HttpOptions { account, timeout: TIMEOUT, tls, secrets: vec![secret.clone()] },
+                KEEP_ALIVE,
                 observer,
             )?,
             endpoints: cluster.endpoints.clone(),
@@ -144,6 +149,9 @@ impl Session {
         let is_from_a_proxy = answer.is_web_page() || matches!(answer.status.as_u16(), 502..=504);
         if is_from_a_proxy || answer.status == StatusCode::UNAUTHORIZED {
             Err(answer.error(None))
+        } else if answer.reason.starts_with(NO_CLUSTER_FILE_SYSTEM) {
+            let error = answer.error_of(ErrorKind::Unreachable, &answer.reason);
+            Err(error.with_fix("on that host, run: systemctl status pve-cluster"))
         } else {
             Ok(answer)
         }

@@ -15,7 +15,7 @@ use kubemoor_core::{Code, Finding, Severity, label};
 use self::describe::Describer;
 pub(crate) use self::describe::HOST_LABEL;
 use self::schedule::Interest;
-use crate::api::{Api, HaGroup, Resource, VmConfig, read_each};
+use crate::api::{Api, HaGroup, Resource, VmConfig, ask_agents, read_each};
 use crate::config::{Cluster, Features};
 
 /// A guest may say anything, and its addresses are compared with one another.
@@ -78,8 +78,9 @@ impl Collector {
             self.vms.entry(vmid).or_default().record_config(outcome);
         }
         if self.features.agent_addresses {
-            let due = self.targets(|vmid, vm| interest.wants_agent(vmid, vm));
-            for (vmid, outcome) in read_each(due, |host, vmid| guest_ips(api, host, vmid)).await {
+            let mut due = self.targets(|vmid, vm| interest.wants_agent(vmid, vm));
+            schedule::longest_unasked_first(&mut due, &self.vms);
+            for (vmid, outcome) in ask_agents(due, |host, vmid| guest_ips(api, host, vmid)).await {
                 self.vms.entry(vmid).or_default().agent = Some(Cached::new(outcome));
             }
         }

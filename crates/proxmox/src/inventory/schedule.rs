@@ -1,6 +1,8 @@
 //! Decides which per-VM reads are due.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
 
 use kubemoor_cloud::Cached;
 use kubemoor_core::Uuid;
@@ -21,6 +23,12 @@ pub(super) fn may_be_another_machine(before: &Resource, now: &Resource) -> bool 
         matches!((before.uptime, now.uptime), (Some(before), Some(now)) if 0 < now && now < before);
     let is_renamed = matches!((&before.name, &now.name), (Some(before), Some(now)) if before != now);
     has_started || has_restarted || is_renamed
+}
+
+/// A listing may have no time for all agents, so those that it leaves out lead the next one.
+pub(super) fn longest_unasked_first(due: &mut [(u32, String)], vms: &BTreeMap<u32, Vm>) {
+    let age = |vmid| Some(vms.get(&vmid)?.agent.as_ref()?.age());
+    due.sort_by_cached_key(|&(vmid, _)| Reverse(age(vmid).unwrap_or(Duration::MAX)));
 }
 
 /// A [`Demand`], indexed by what a VM can be recognised by.
@@ -86,10 +94,27 @@ impl<'a> Interest<'a> {
         let has_answered =
             vm.agent.as_ref().is_some_and(|agent| agent.value.as_ref().is_ok_and(|ips| !ips.is_empty()));
         let max_age = match want.attention {
-            Attention::Uninitialized if !has_answered => std::time::Duration::ZERO,
+            Attention::Uninitialized if !has_answered => Duration::ZERO,
             Attention::Settled if has_answered => address_period,
             _ => address_period.min(self.demand.period * TROUBLED_PERIODS),
         };
         vm.listed.status != "stopped" && Cached::is_due(vm.agent.as_ref(), max_age)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn agents_take_turns_and_a_new_one_goes_first() {
+        let mut vms = BTreeMap::from([(102, Vm::default())]);
+        for vmid in [101, 100] {
+            vms.insert(vmid, Vm { agent: Some(Cached::new(Ok(Vec::new()))), ..Vm::default() });
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        let mut due = [100, 101, 102].map(|vmid| (vmid, String::new()));
+        longest_unasked_first(&mut due, &vms);
+        assert_eq!(due.map(|(vmid, _)| vmid), [102, 101, 100]);
     }
 }

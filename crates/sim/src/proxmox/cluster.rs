@@ -158,6 +158,11 @@ impl Cluster {
         if self.quorate { Ok(()) } else { Err("cluster not ready - no quorum?".into()) }
     }
 
+    /// The host behind the endpoint at `position`, which is never an offline one.
+    pub(super) fn answering_host(&self, position: usize) -> Option<(&String, &Host)> {
+        self.hosts.iter().filter(|(_, host)| host.is_online()).cycle().nth(position)
+    }
+
     /// The VMs as the answering host knows them.
     pub(super) fn listed_vms(&self) -> &BTreeMap<u32, Vm> {
         static NONE: BTreeMap<u32, Vm> = BTreeMap::new();
@@ -174,6 +179,8 @@ pub struct Host {
     pub cpus: u32,
     /// Whether it is reachable and reports statistics.
     pub state: HostState,
+    /// When false, its `pve-cluster` service is down, and every call that reaches it fails.
+    pub has_cluster_file_system: bool,
 }
 
 /// How a host is doing.
@@ -202,7 +209,7 @@ impl HostState {
 impl Host {
     /// An online host with 64 CPUs.
     pub fn new(ip: &str) -> Self {
-        Self { ip: ip.into(), cpus: 64, state: HostState::Online }
+        Self { ip: ip.into(), cpus: 64, state: HostState::Online, has_cluster_file_system: true }
     }
 
     pub(super) fn is_online(&self) -> bool {
@@ -256,6 +263,11 @@ pub enum HaRuleKind {
         /// Whether they may run nowhere else.
         strict: bool,
     },
+    /// Run the VMs on any other hosts; from PVE 9.2 on.
+    NegativeNodeAffinity {
+        /// The hosts to avoid.
+        hosts: Vec<String>,
+    },
     /// Keep the VMs together or apart. Such a rule names no hosts.
     ResourceAffinity {
         /// Together if true.
@@ -268,6 +280,12 @@ impl HaRule {
     pub fn node_affinity(hosts: &[&str], vmids: &[u32]) -> Self {
         let hosts = hosts.iter().map(|&host| host.into()).collect();
         Self { kind: HaRuleKind::NodeAffinity { hosts, strict: false }, vmids: vmids.into(), disabled: false }
+    }
+
+    /// A rule that keeps `vmids` off `hosts`.
+    pub fn avoid(hosts: &[&str], vmids: &[u32]) -> Self {
+        let hosts = hosts.iter().map(|&host| host.into()).collect();
+        Self { kind: HaRuleKind::NegativeNodeAffinity { hosts }, vmids: vmids.into(), disabled: false }
     }
 
     /// A rule that keeps `vmids` on different hosts.

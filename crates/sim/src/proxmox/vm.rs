@@ -72,6 +72,8 @@ pub enum Power {
 pub enum Agent {
     /// It answers while the VM runs.
     Running,
+    /// It answers, but the guest has blocked the command that lists interfaces.
+    Restricted,
     /// Enabled in the VM's configuration, but silent.
     NotRunning,
     /// Not enabled in the VM's configuration.

@@ -46,16 +46,20 @@ async fn an_expired_ticket_is_replaced_and_a_second_factor_is_explained() {
 }
 
 #[tokio::test]
-async fn the_next_url_takes_over_when_a_host_goes_down() {
+async fn the_next_url_takes_over_when_a_host_goes_down_or_loses_its_cluster_file_system() {
     let (bed, mut sim) = (bed().await, sim([100]).await);
-    let second = sim.add_endpoint().unwrap().url().to_owned();
+    let [second, third] = [(); 2].map(|()| sim.add_endpoint().unwrap().url().to_owned());
     bed.add(joining(100)).await;
-    let kubemoor = run(&bed, &sim, &format!("    urls: ['{second}']\n"));
+    let kubemoor = run(&bed, &sim, &format!("    urls: ['{second}', '{third}']\n"));
     bed.synced("vm-100").await;
 
     sim.endpoints()[0].go_down().await.unwrap();
     edit_vm(&sim, 100, |vm| vm.host = "pve-2".into());
     bed.labelled("vm-100", ZONE, "pve-2").await;
+
+    sim.edit(|pve| pve.hosts.get_mut("pve-2").unwrap().has_cluster_file_system = false);
+    edit_vm(&sim, 100, |vm| vm.host = "pve-3".into());
+    bed.labelled("vm-100", ZONE, "pve-3").await;
     assert!(!kubemoor.process.log().contains("CloudUnreachable"));
 }
 

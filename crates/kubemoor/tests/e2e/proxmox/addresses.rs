@@ -57,6 +57,8 @@ async fn a_new_node_waits_for_its_agent_and_is_told_of_a_node_ip_that_the_guest_
             .is_uninitialized()
     );
     bed.finding("vm-101", "NodeIpMismatch", &["192.0.2.101", "the guest agent reports: 192.0.2.11"]).await;
+    edit_vm(&sim, 100, |vm| vm.agent = Agent::Restricted);
+    bed.finding("vm-100", "AddressesUnknown", &["the agent refuses", "has been disabled"]).await;
     edit_vm(&sim, 100, |vm| vm.agent = Agent::Running);
     assert_eq!(bed.synced("vm-100").await.addresses, ["Hostname vm-100", "InternalIP 192.0.2.10"]);
 }

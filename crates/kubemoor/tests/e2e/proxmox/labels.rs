@@ -139,6 +139,7 @@ async fn ha_zones_survive_the_upgrade_from_groups_to_rules() {
     sim.edit(|pve| {
         (pve.version, pve.ha_groups) = (Version::Pve9, Default::default());
         pve.ha_rules.insert("ha-group-east".into(), HaRule::node_affinity(&["pve-1:2", "pve-3"], &[100]));
+        pve.ha_rules.insert("away".into(), HaRule::avoid(&["pve-1", "pve-3"], &[102]));
         pve.ha_rules.insert("apart".into(), HaRule::keep_apart(&[100, 101]));
         pve.ha_rules.insert(
             "anywhere".into(),

@@ -80,6 +80,9 @@ impl Call {
         if !host.is_online() {
             return Err(Error::host_unreachable());
         }
+        if !host.has_cluster_file_system {
+            return Err(Error::no_cluster_file_system());
+        }
         Ok(host)
     }
 

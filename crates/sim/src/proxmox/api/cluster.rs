@@ -106,8 +106,7 @@ pub(super) fn next_id(cluster: &mut Cluster, call: &Call) -> Result<Value, Error
 pub(super) fn status(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
     call.require_sys_audit(cluster)?;
     call.accept(&[])?;
-    let online = cluster.hosts.iter().filter(|(_, host)| host.is_online()).map(|(name, _)| name);
-    let local = online.cycle().nth(call.position);
+    let local = cluster.answering_host(call.position).map(|(name, _)| name);
     let summary = json!({
         "type": "cluster",
         "id": "cluster",

@@ -78,6 +78,11 @@ impl Error {
         Self::bodiless(595, "No route to host")
     }
 
+    pub fn no_cluster_file_system() -> Self {
+        let cause = "Unable to load access control list: Connection refused";
+        Self::bodiless(500, &format!("RPCEnvironment init request failed: {cause}"))
+    }
+
     pub fn typical(status: u16) -> Self {
         match status {
             400 => Self::new(400, "Parameter verification failed.\n"),

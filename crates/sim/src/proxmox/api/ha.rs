@@ -53,6 +53,9 @@ fn rule_entry(name: &str, rule: &HaRule, digest: &str) -> Value {
         HaRuleKind::NodeAffinity { hosts, strict } => {
             json!({"type": "node-affinity", "nodes": hosts.join(","), "strict": u8::from(*strict)})
         }
+        HaRuleKind::NegativeNodeAffinity { hosts } => {
+            json!({"type": "node-affinity", "affinity": "negative", "nodes": hosts.join(","), "strict": 0})
+        }
         HaRuleKind::ResourceAffinity { positive } => {
             json!({"type": "resource-affinity", "affinity": if *positive { "positive" } else { "negative" }})
         }

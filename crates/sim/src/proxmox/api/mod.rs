@@ -131,6 +131,9 @@ impl Api {
         let Some(path) = request.path().strip_prefix(BASE_PATH) else {
             return Err(Error::plain(500, format!("no such file '{}'", request.path())));
         };
+        if cluster.answering_host(self.position).is_some_and(|(_, host)| !host.has_cluster_file_system) {
+            return Err(Error::no_cluster_file_system());
+        }
         let route = resolve(cluster.version, request);
         let is_login = route.as_ref().is_some_and(|(operation, ..)| operation.is_login);
         let caller = if is_login { auth::Caller::Anonymous } else { auth::authenticate(cluster, request)? };

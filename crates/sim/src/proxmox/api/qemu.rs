@@ -176,6 +176,10 @@ pub(super) fn interfaces(cluster: &mut Cluster, call: &Call) -> Result<Value, Er
         (Agent::NotConfigured, _) => Err(Error::died("No QEMU guest agent configured")),
         (_, Power::Stopped) => Err(Error::died(&format!("VM {vmid} is not running"))),
         (Agent::NotRunning, _) | (_, Power::Paused(_)) => Err(Error::died("QEMU guest agent is not running")),
+        (Agent::Restricted, Power::Running(_)) => {
+            let desc = "Command guest-network-get-interfaces has been disabled";
+            Ok(json!({"result": {"error": {"class": "CommandNotFound", "desc": desc}}}))
+        }
         (Agent::Running, Power::Running(_)) => {
             Ok(wrap("result", Value::from_iter(vm.interfaces.iter().map(interface))))
         }
