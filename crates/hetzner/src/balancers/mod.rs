@@ -34,7 +34,7 @@ use self::ownership::{GO_SERVICE_LABEL, SERVICE_LABEL, wanted_name};
 use crate::cloud::api::{Api, Listed};
 use crate::cloud::network::ClusterNetwork;
 
-/// How many periods routine surveys keep the list of certificates.
+/// How many periods the list of certificates is kept.
 const CERTIFICATE_PERIODS: u32 = 10;
 /// What it costs to find one Service's balancer by its two labels and its name.
 const CALLS_PER_SERVICE: usize = 3;
@@ -105,13 +105,11 @@ impl LoadBalancers {
 
     async fn certificates(&self, request: &SurveyRequest) -> Result<Arc<[Certificate]>, CloudError> {
         let slot = || self.certificates.lock().unwrap_or_else(PoisonError::into_inner);
-        let may_await_one = |service: &Service| {
-            service.annotations.keys().any(|key| key.contains("certificate"))
-                && service.condition.as_ref().is_none_or(|condition| !condition.synced)
+        let may_recall = |last: &Cached<Arc<[Certificate]>>| {
+            let can_do_with = |service| can_do_with(&last.value, service, request.is_routine);
+            last.age() < request.period * CERTIFICATE_PERIODS && request.services.iter().all(can_do_with)
         };
-        let may_recall = request.is_routine && !request.services.iter().any(may_await_one);
-        let recalled =
-            slot().clone().filter(|last| may_recall && last.age() < request.period * CERTIFICATE_PERIODS);
+        let recalled = slot().clone().filter(may_recall);
         if let Some(last) = recalled {
             return Ok(last.value);
         }
@@ -124,6 +122,16 @@ impl LoadBalancers {
         }
         Ok(certificates)
     }
+}
+
+/// Whether an earlier list of certificates will do for a Service. Only a routine survey leads to no write.
+fn can_do_with(earlier: &[Certificate], service: &Service, is_routine: bool) -> bool {
+    let asks_for_one = service.annotations.keys().any(|key| key.contains("certificate"));
+    if is_routine {
+        return !asks_for_one || service.condition.as_ref().is_some_and(|condition| condition.synced);
+    }
+    let has_one = earlier.iter().any(|one| one.labels.get(GO_SERVICE_LABEL) == Some(&service.uid));
+    service.wants_balancer() && !asks_for_one && !has_one
 }
 
 fn private_ip(service: &Service) -> Option<IpAddr> {

@@ -52,6 +52,7 @@ async fn targets_follow_labels_and_the_autoscaler_with_one_write_for_each_change
     bed.edit("node-3", json!({ "metadata": { "labels": { EXCLUDED: "false" } } })).await;
     has_targets(&sim, "web", &[1001, 1002, 1003]).await;
     assert_eq!(sim.calls().writes, 3 + 3 + 2);
+    assert_eq!(sim.calls().to("GET /certificates"), 0);
 }
 
 #[tokio::test]
