@@ -10,6 +10,7 @@ use kube::{Client, Config};
 use tokio::time::Instant;
 
 use crate::ApiError;
+use crate::watch::SLOWEST_RETRY;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_KUBECONFIG_BYTES: u64 = 16 << 20;
@@ -36,6 +37,8 @@ pub struct RateLimit {
 #[derive(Clone)]
 pub struct Cluster {
     pub(crate) client: Client,
+    /// The longest pause before a watch that has failed starts over.
+    pub(crate) slowest_retry: Duration,
     /// With the time at which the whole burst is available again.
     limiter: Option<(RateLimit, Arc<Mutex<Instant>>)>,
 }
@@ -62,6 +65,7 @@ impl Cluster {
             .map_err(|error| format!("cannot set up the Kubernetes client: {error}"))?;
         Ok(Self {
             client,
+            slowest_retry: SLOWEST_RETRY,
             limiter: options.rate_limit.map(|limit| (limit, Arc::new(Mutex::new(Instant::now())))),
         })
     }

@@ -15,7 +15,7 @@ use crate::{ApiError, Cluster};
 const PAGE_SIZE: u32 = 200;
 const PAGE_DEADLINE: Duration = Duration::from_secs(70);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-const SLOWEST_RETRY: Duration = Duration::from_secs(15);
+pub(crate) const SLOWEST_RETRY: Duration = Duration::from_secs(15);
 
 /// What a watch reports. After `Failed`, a new list follows.
 #[derive(Debug)]
@@ -35,24 +35,36 @@ pub fn is_older(version: &str, known: Option<&str>) -> bool {
     number(version).is_some_and(|version| Some(version) < known.and_then(number))
 }
 
+fn slowest_retry(period: Duration) -> Duration {
+    period.clamp(FIRST_RETRY, SLOWEST_RETRY)
+}
+
 impl Cluster {
+    /// The same connection, whose watches start over within `period` however long the API server was away.
+    #[must_use]
+    pub fn retrying_within(&self, period: Duration) -> Self {
+        let mut cluster = self.clone();
+        cluster.slowest_retry = slowest_retry(period);
+        cluster
+    }
+
     pub fn watch_nodes(&self) -> BoxStream<'static, Change<Node>> {
-        self.watch::<WireNode>(SLOWEST_RETRY)
+        self.watch::<WireNode>(self.slowest_retry)
     }
 
     /// Services go by `namespace/name`.
     pub fn watch_services(&self) -> BoxStream<'static, Change<Service>> {
-        self.watch::<WireService>(SLOWEST_RETRY)
+        self.watch::<WireService>(self.slowest_retry)
     }
 
     /// A volume is `None` while no label could strand it.
     pub fn watch_volumes(&self) -> BoxStream<'static, Change<Option<Volume>>> {
-        self.watch::<WireVolume>(SLOWEST_RETRY)
+        self.watch::<WireVolume>(self.slowest_retry)
     }
 
     /// A CRD that is installed later is noticed within `period`.
     pub fn watch_groups(&self, period: Duration) -> BoxStream<'static, Change<NodeGroup>> {
-        self.watch::<WireGroup>(period.clamp(FIRST_RETRY, SLOWEST_RETRY))
+        self.watch::<WireGroup>(slowest_retry(period))
     }
 
     /// Starts over after a failure. A resumed watch gives no sign that it is whole again; a list does.

@@ -21,6 +21,7 @@ pub(super) struct Watches {
 
 impl Watches {
     pub fn new(cluster: &Cluster, settings: &Settings) -> Self {
+        let cluster = cluster.retrying_within(settings.period);
         let (volumes, groups) = match settings.describe_nodes {
             true => (cluster.watch_volumes(), cluster.watch_groups(settings.period)),
             false => (stream::pending().boxed(), stream::pending().boxed()),

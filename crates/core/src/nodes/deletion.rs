@@ -12,7 +12,7 @@ use crate::cloud::{AccountView, ReadRequest, Reference, Streak, Target, Verdict}
 use crate::finding::abridged;
 use crate::{Code, Finding, keys};
 
-/// Reads that prove nothing slow down from one a period to one in this many periods.
+/// Reads that can prove nothing, for want of a witness, slow down from one a period to one in this many periods.
 const SLOWEST_RETRY: u32 = 10;
 /// The least time for which the second read stays fit to act on.
 const MIN_PROOF_LIFE: Duration = Duration::from_secs(10);
@@ -74,7 +74,7 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Referenc
     };
 
     let streak = world.reads.streak(&node.name, &profile.id);
-    let due = streak.map_or(draft.now, |streak| next_read(draft, streak));
+    let due = streak.map_or(draft.now, |streak| next_read(draft, account, streak));
     if due <= draft.now {
         let subject = Target { node: node.name.clone(), id: id.clone(), uuid };
         let witness = witness(draft, account);
@@ -123,11 +123,12 @@ fn is_complete(draft: &Draft<'_>, streak: &Streak) -> bool {
     streak.reads >= 2 && streak.first_at + draft.settings.deletion_grace <= streak.last_at
 }
 
-fn next_read(draft: &Draft<'_>, streak: &Streak) -> Timestamp {
+fn next_read(draft: &Draft<'_>, account: &AccountView, streak: &Streak) -> Timestamp {
     let period = draft.settings.period;
     match streak.verdict {
         Verdict::Gone { .. } if is_complete(draft, streak) => streak.last_at + period.max(MIN_PROOF_LIFE),
         Verdict::Gone { .. } => streak.first_at + draft.settings.deletion_grace,
+        _ if witness(draft, account).is_some() => streak.last_at + period,
         _ => {
             let length = streak.last_at.duration_since(streak.first_at).unsigned_abs();
             streak.last_at + (length / 2).clamp(period, period * SLOWEST_RETRY)

@@ -88,6 +88,22 @@ fn reads_that_prove_nothing_slow_down_to_a_flat_rate() {
 }
 
 #[test]
+fn however_long_a_fault_lasted_the_proof_begins_within_a_period_of_its_end() {
+    for fault in [Fault::OtherProject, Fault::Omits(2), Fault::Hides(2)] {
+        let mut model = Model::new([instance(1), instance(2)]);
+        model.put(in_service(1, Readiness::Ready));
+        model.put(in_service(2, Readiness::Silent));
+        model.run(1);
+        model.account("main").fault = Some(fault);
+        model.run(100);
+        model.account("main").fault = None;
+        model.account("main").instances.remove("2");
+        model.run(2);
+        assert!(model.node("m2").is_none(), "after {fault:?}");
+    }
+}
+
+#[test]
 fn a_short_outage_costs_a_healthy_node_no_write_and_a_long_one_is_told() {
     let mut model = Model::new([instance(1)]);
     model.put(joining(1));
