@@ -48,6 +48,9 @@ impl Region {
         let holder = holder_of(handle, &machines).filter(|_| handle.host.is_none() && !storage.is_shared);
         check_site(&storage, handle, vm)?;
         check_rivals(&storage, handle, vm, &machines, holder, unsettled)?;
+        self.prove_not_hidden(&layout, &self.suspects(&volume_id))
+            .await
+            .map_err(|error| error.during(format!("another VM may still have {volume_id}")))?;
         match holder {
             Some(holder) => self.bring_holder(holder, &vm.host).await?,
             None if parameters.replicate && handle.host.is_none() && !storage.is_shared => {

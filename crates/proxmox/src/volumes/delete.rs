@@ -33,8 +33,9 @@ impl Region {
         }
         let machines = self.ledger.survey(&layout, |vm| storage.reaches(handle, vm).then_some(began)).await;
         let holder = holder_of(handle, &machines).filter(|_| is_roaming);
-        prove_unused(&storage, handle, &machines, holder)
-            .map_err(|error| error.during(format!("{handle} is kept")))?;
+        let kept = |error: VolumeError| error.during(format!("{handle} is kept"));
+        prove_unused(&storage, handle, &machines, holder).map_err(kept)?;
+        self.prove_not_hidden(&layout, &self.suspects(&handle.volume_id())).await.map_err(kept)?;
         let disks = match holder {
             Some(holder) => {
                 self.retire(holder, handle).await?;
@@ -59,6 +60,7 @@ impl Region {
             users(&storage, handle, &machines, holder_of(handle, &machines)).cloned().collect();
         if users.is_empty() {
             prove_read(&machines)?;
+            self.prove_not_hidden(&layout, &self.suspects(&handle.volume_id())).await?;
         }
         Ok(users)
     }

@@ -29,8 +29,7 @@ impl Region {
         let layout = self.ledger.layout(began).await?;
         let is_shared = layout.storage(&handle.storage).is_none_or(|storage| storage.is_shared);
         let reaches = |vm: &Machine| is_shared || handle.host.as_ref().is_none_or(|host| *host == vm.host);
-        let mut suspects = self.ledger.last_holders(&volume_id);
-        suspects.extend(lock(&self.unsettled).get(&volume_id).copied());
+        let mut suspects = self.suspects(&volume_id);
 
         let since = |vm: &Machine| Some(if suspects.contains(&vm.vmid) { began } else { trusted });
         let mut machines = self.ledger.survey(&layout, since).await;
@@ -66,16 +65,15 @@ impl Region {
         Ok(())
     }
 
-    /// No VM of the Node is listed. That proves nothing while one cannot be read, or may be hidden.
-    async fn prove_nobody(&self, layout: &Layout, machines: Vec<&Machine>, suspects: &[u32]) -> Result<()> {
-        // A VM cannot get a disk while its host is down, so what was last read of it still holds.
-        let is_unknown =
-            |vm: &&&Machine| !vm.is_host_down || vm.hardware.is_none() || suspects.contains(&vm.vmid);
-        if let Some((vm, error)) =
-            machines.iter().filter(is_unknown).find_map(|vm| Some((vm, vm.unread.clone()?)))
-        {
-            return Err(error.during(format!("{vm} may have it, and cannot be read")));
-        }
+    /// The VMs that had the disk when they were last read, or that it was being given to.
+    pub(super) fn suspects(&self, volume_id: &str) -> Vec<u32> {
+        let mut suspects = self.ledger.last_holders(volume_id);
+        suspects.extend(lock(&self.unsettled).get(volume_id).copied());
+        suspects
+    }
+
+    /// Proxmox leaves VMs out of its list without a word. Succeeds if each of these is listed or gone.
+    pub(super) async fn prove_not_hidden(&self, layout: &Layout, suspects: &[u32]) -> Result<()> {
         for &vmid in suspects.iter().filter(|&&vmid| !layout.lists(vmid)) {
             if self.api.is_vmid_taken(vmid).await? {
                 return Err(self.lacks(
@@ -86,6 +84,20 @@ impl Region {
             }
             self.api.confirm_free(vmid, &layout.resources).await?;
         }
+        Ok(())
+    }
+
+    /// No VM of the Node is listed. That proves nothing while one cannot be read, or may be hidden.
+    async fn prove_nobody(&self, layout: &Layout, machines: Vec<&Machine>, suspects: &[u32]) -> Result<()> {
+        // A VM cannot get a disk while its host is down, so what was last read of it still holds.
+        let is_unknown =
+            |vm: &&&Machine| !vm.is_host_down || vm.hardware.is_none() || suspects.contains(&vm.vmid);
+        if let Some((vm, error)) =
+            machines.iter().filter(is_unknown).find_map(|vm| Some((vm, vm.unread.clone()?)))
+        {
+            return Err(error.during(format!("{vm} may have it, and cannot be read")));
+        }
+        self.prove_not_hidden(layout, suspects).await?;
         // A host that has lost the cluster's list of VMs shows none, and calls every ID free.
         if layout.vms().next().is_none() {
             let fix = "check that the credentials have VM.Audit; if every VM is gone for good, remove the \

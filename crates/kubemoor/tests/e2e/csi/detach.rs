@@ -58,6 +58,17 @@ async fn a_locked_vm_is_waited_for_a_moved_one_is_found_and_a_missing_one_needs_
     refused(rig.publish(&volume, "vm-102").await, Code::FailedPrecondition, &["VM 101"]);
     set_host(HostState::Online);
 
+    // The VM that has the disk drops out of the list.
+    rig.sim.edit(|pve| {
+        let privileges = ["VM.Audit", "VM.Config.Disk"];
+        let acl = Acl::none().grant("/vms/102", &privileges).grant("/vms/9999", &privileges);
+        pve.set_acl(
+            acl.grant("/storage", &["Datastore.Allocate", "Datastore.AllocateSpace", "Datastore.Audit"]),
+        );
+    });
+    refused(rig.publish(&volume, "vm-102").await, Code::PermissionDenied, &["may still have", "/vms/101"]);
+    refused(rig.delete(&volume).await, Code::PermissionDenied, &["is kept", "/vms/101"]);
+
     rig.restart().await;
     let storage = ["Datastore.Allocate", "Datastore.Audit"];
     rig.sim.edit(|pve| pve.set_acl(Acl::only_vms([102]).grant("/storage", &storage)));
