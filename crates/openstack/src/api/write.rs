@@ -172,6 +172,17 @@ impl<'a> Write<'a> {
 
 impl Api {
     pub async fn write(&self, write: Write<'_>) -> Result<(), WriteError> {
+        self.answer_to(write).await.map(drop)
+    }
+
+    /// Returns the new object's ID, if the answer shows it.
+    pub async fn create(&self, kind: Kind, fields: &Value) -> Result<Option<String>, WriteError> {
+        let answer = self.answer_to(Write::create(kind, fields)).await?;
+        let object = member::<Value>(&answer, kind.names().key).ok();
+        Ok(object.and_then(|object| object["id"].as_str().map(str::to_owned)))
+    }
+
+    async fn answer_to(&self, write: Write<'_>) -> Result<Answer, WriteError> {
         let complete = |mut request: RequestBuilder| {
             if let Some(revision) = write.revision {
                 request = request.header("If-Match", format!("revision_number={revision}"));
@@ -180,7 +191,7 @@ impl Api {
         };
         let call = Call::new(write.service, write.operation, &write.path).query(write.query);
         let answer = self.send(write.method.clone(), call, complete).await?;
-        if answer.status.is_success() { Ok(()) } else { Err(write_error(&answer)) }
+        if answer.status.is_success() { Ok(answer) } else { Err(write_error(&answer)) }
     }
 
     /// Replaces a list in one of Neutron's objects, without undoing what others write meanwhile.

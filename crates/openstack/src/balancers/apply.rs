@@ -6,13 +6,18 @@ use kubemoor_cloud::Written;
 use kubemoor_core::cloud::WriteError;
 use serde_json::Value;
 
+use super::made::Made;
 use super::operation::{Batch, MemberChange, Operation};
 use crate::api::{Api, Kind, Write};
 
-pub(super) async fn apply(api: Arc<Api>, operation: Operation) -> Result<Written, WriteError> {
+pub(super) async fn apply(
+    api: Arc<Api>,
+    made: Arc<Made>,
+    operation: Operation,
+) -> Result<Written, WriteError> {
     let after = |kind: Kind| if kind.is_octavias() { Written::Pending } else { Written::Done };
     match operation {
-        Operation::Create(kind, choices) => create(&api, kind, &choices).await.map(|()| after(kind)),
+        Operation::Create(kind, choices) => create(&api, &made, kind, &choices).await.map(|()| after(kind)),
         Operation::Update { kind, id, fields, revision } => {
             api.write(Write::update(kind, &id, &fields).at_revision(revision)).await.map(|()| after(kind))
         }
@@ -49,10 +54,14 @@ pub(super) async fn apply(api: Arc<Api>, operation: Operation) -> Result<Written
 }
 
 /// Any failure but a clear no ends the tries, as that call may have made the object.
-async fn create(api: &Api, kind: Kind, choices: &[Value]) -> Result<(), WriteError> {
+async fn create(api: &Api, made: &Made, kind: Kind, choices: &[Value]) -> Result<(), WriteError> {
     let mut outcome = Ok(());
     for fields in choices {
-        outcome = api.write(Write::create(kind, fields)).await;
+        outcome = api.create(kind, fields).await.map(|id| {
+            if let (Kind::Balancer, Some(name), Some(id)) = (kind, fields["name"].as_str(), id) {
+                made.remember(name, id);
+            }
+        });
         if !matches!(outcome, Err(WriteError::Refused(_))) {
             break;
         }

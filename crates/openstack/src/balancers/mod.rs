@@ -6,6 +6,7 @@
 mod annotations;
 mod apply;
 mod leaks;
+mod made;
 mod marks;
 mod operation;
 mod plan;
@@ -19,6 +20,7 @@ use kubemoor_core::World;
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::services::{Assessment, Identity, Request};
 
+use self::made::Made;
 use self::snapshot::Snapshot;
 use self::survey::Surveyor;
 use crate::api::{Api, Service};
@@ -33,6 +35,7 @@ pub(crate) struct Octavia {
 struct Reading {
     api: Arc<Api>,
     config: Arc<Config>,
+    made: Arc<Made>,
     snapshot: Snapshot,
 }
 
@@ -57,7 +60,8 @@ impl Balancers for Octavia {
             return Ok(Arc::new(Absent(cause)));
         }
         let snapshot = self.surveyor.read(&token, request).await?;
-        Ok(Arc::new(Reading { api: Arc::clone(&self.api), config: Arc::clone(&self.config), snapshot }))
+        let (api, config) = (Arc::clone(&self.api), Arc::clone(&self.config));
+        Ok(Arc::new(Reading { api, config, made: Arc::clone(&self.surveyor.made), snapshot }))
     }
 
     async fn leaked(&self, world: &World, identity: &Identity) -> Option<Result<Vec<Leak>, CloudError>> {
@@ -76,7 +80,9 @@ impl Balancers for Octavia {
 impl Survey for Reading {
     fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
         let plan = plan::plan(request, &self.snapshot, &self.config.balancing);
-        let step = |(change, operation)| Step::new(change, apply::apply(Arc::clone(&self.api), operation));
+        let step = |(change, operation)| {
+            Step::new(change, apply::apply(Arc::clone(&self.api), Arc::clone(&self.made), operation))
+        };
         (plan.assessment, plan.changes.into_iter().map(step).collect())
     }
 }

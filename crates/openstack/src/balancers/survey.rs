@@ -9,6 +9,7 @@ use kubemoor_core::cloud::{CloudError, ErrorKind};
 use tokio::sync::Mutex;
 
 use super::annotations::Options;
+use super::made::Made;
 use super::marks::{Mark, Marks};
 use super::snapshot::{Backend, Layout, Neutron, Ports, Snapshot, Tree};
 use crate::api::octavia::{Balancer, Listener, Lookup, Monitor, Pool, Version};
@@ -27,6 +28,7 @@ pub(super) struct Surveyor {
     api: Arc<Api>,
     config: Arc<Config>,
     account: String,
+    pub made: Arc<Made>,
     version: Mutex<Option<Cached<Version>>>,
     layout: Mutex<Option<Cached<Arc<Layout>>>>,
 }
@@ -41,6 +43,7 @@ struct Subject {
 /// One survey under way.
 struct Round<'a> {
     api: &'a Api,
+    made: &'a Made,
     /// An admin's lists cover every project without it.
     project: (&'static str, &'a str),
     subjects: Vec<Subject>,
@@ -61,7 +64,14 @@ async fn several<T>(reads: Vec<impl Future<Output = T>>) -> Vec<T> {
 impl Surveyor {
     pub fn new(api: &Arc<Api>, config: &Arc<Config>, account: &str) -> Self {
         let (api, config, account) = (Arc::clone(api), Arc::clone(config), account.to_owned());
-        Self { api, config, account, version: Mutex::default(), layout: Mutex::default() }
+        Self {
+            api,
+            config,
+            account,
+            made: Arc::default(),
+            version: Mutex::default(),
+            layout: Mutex::default(),
+        }
     }
 
     pub async fn read(&self, token: &Token, request: &SurveyRequest) -> Result<Snapshot, CloudError> {
@@ -74,8 +84,12 @@ impl Surveyor {
             options: Options::of(service, config).0,
             wants_balancer: service.wants_balancer(),
         });
-        let round =
-            Round { api: &self.api, project: ("project_id", &project.id), subjects: subjects.collect() };
+        let round = Round {
+            api: &self.api,
+            made: &self.made,
+            project: ("project_id", &project.id),
+            subjects: subjects.collect(),
+        };
         let mut snapshot = Snapshot {
             account: self.account.clone(),
             period: request.period,
@@ -176,6 +190,22 @@ impl Round<'_> {
         Ok(())
     }
 
+    /// Adds those that were made for these Services, and that no list shows.
+    async fn add_made(&self, snapshot: &mut Snapshot) -> Result<(), CloudError> {
+        for subject in &self.subjects {
+            let Some(id) = self.made.id_of(&subject.marks.name) else { continue };
+            if subject.options.balancer_id.as_ref() == Some(&id) {
+                self.made.forget(&id);
+            } else if snapshot.balancer(&id).is_none() {
+                match self.api.balancer(&id).await? {
+                    Lookup::Found(balancer) => snapshot.balancers.push(*balancer),
+                    Lookup::Gone | Lookup::Forbidden => self.made.forget(&id),
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn find_balancers(&self, snapshot: &mut Snapshot) -> Result<(), CloudError> {
         if !self.is_few() {
             snapshot.balancers = self.api.balancers(&[self.project]).await?;
@@ -210,6 +240,7 @@ impl Round<'_> {
                 .collect();
             self.add_listed(snapshot, by_name).await?;
         }
+        self.add_made(snapshot).await?;
         snapshot.balancers.sort_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
         snapshot.balancers.dedup_by(|a, b| a.id == b.id);
         Ok(())

@@ -30,6 +30,11 @@ async fn lost_answers_and_a_kill_in_mid_change_leave_no_duplicate() {
     let _kubemoor = rig.run("manage-security-groups = true");
     rig.sees("the twin to go", counts, (1, 1, 2)).await;
     rig.serves("web", &[format!("TCP 81 -> TCP {A} {B}")]).await;
+
+    // Lists that lag behind a creation.
+    rig.sim.octavia().inject(Fault::empty_list().path("/loadbalancers?"));
+    rig.serve("unlisted", json!({}), json!({})).await;
+    assert_eq!(rig.region(counts), (2, 2, 3));
 }
 
 #[tokio::test]
