@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test, and shows the logs")]
 
 mod bed;
+mod campaign;
 mod csi;
 mod csi_guest;
 mod csi_node;

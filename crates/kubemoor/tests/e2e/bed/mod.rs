@@ -20,6 +20,7 @@ use serde_json::Value;
 pub use self::controller::{Controller, Launch};
 pub use self::programs::{Ran, kubemoor, run, say};
 pub use self::seen::Seen;
+pub use self::services::SeenService;
 
 /// Generous, as it is only ever reached by a test that fails.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,0 +1,123 @@
+//! Two replicas, each started again when it ends, as a kubelet would.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use kubemoor_testbed::{Program, Signal};
+
+use super::clouds::Access;
+use super::site::Site;
+use super::{PERIOD, binary};
+use crate::bed::{self, Controller, Launch, PATIENCE, Ran};
+
+pub struct Replicas {
+    /// What `run` and `plan` share.
+    args: Vec<String>,
+    env: Vec<(&'static str, String)>,
+    /// Its duration and its renew deadline.
+    lease: [&'static str; 2],
+    running: Vec<Controller>,
+    frozen: Option<Controller>,
+    /// Of the processes that have ended.
+    logs: Vec<String>,
+}
+
+impl Replicas {
+    pub fn start(site: &Site, access: &Access, has_long_lease: bool) -> Self {
+        let mut args =
+            vec![format!("--cloud-provider={}", access.provider), "--cluster-cidr=10.244.0.0/16".into()];
+        let config = access.config.as_ref().map(|config| site.bed.write("config", config));
+        args.extend(config.map(|path| format!("--cloud-config={}", path.display())));
+        let lease = if has_long_lease { ["10m", "5m"] } else { ["3s", "2500ms"] };
+        let (running, frozen, logs) = Default::default();
+        let mut replicas = Self { args, env: access.env.clone(), lease, running, frozen, logs };
+        replicas.running = vec![replicas.launch(site), replicas.launch(site)];
+        replicas
+    }
+
+    fn launch(&self, site: &Site) -> Controller {
+        let program = Program::new(binary())
+            .args(["run", "--v=5", "--leader-elect-retry-period=400ms"])
+            .args(&self.args)
+            .envs(self.env.clone())
+            .flag("--kubeconfig", site.bed.user.kubeconfig())
+            .flag("--master", site.relay.to_string())
+            .flag("--cloud-sync-period", format!("{}ms", PERIOD.as_millis()))
+            .flag("--node-deletion-grace", format!("{}ms", PERIOD.as_millis() / 2))
+            .flag("--leader-elect-lease-duration", self.lease[0])
+            .flag("--leader-elect-renew-deadline", self.lease[1]);
+        Launch::of(&site.bed, program).start()
+    }
+
+    fn replace(&mut self, site: &Site, ended: &Controller) {
+        self.logs.push(ended.process.log());
+        self.running.push(self.launch(site));
+    }
+
+    /// Starts anew those that have lost the Lease, and returns how many had. Any other end is an error.
+    pub fn revive(&mut self, site: &Site) -> Result<u64> {
+        let ended: Vec<_> = self.running.extract_if(.., |one| one.process.exit_status().is_some()).collect();
+        ended.iter().for_each(|one| self.replace(site, one));
+        ended.iter().try_for_each(check_end)?;
+        Ok(ended.len() as u64)
+    }
+
+    pub fn running(&self) -> &[Controller] {
+        &self.running
+    }
+
+    fn leading(&self) -> Result<usize> {
+        let leads = |one: &Controller| {
+            let log = one.process.log();
+            log.contains("became the leader") && !log.contains("lost the Lease")
+        };
+        self.running.iter().position(leads).context("no replica leads")
+    }
+
+    pub fn leader(&self) -> Result<&Controller> {
+        Ok(&self.running[self.leading()?])
+    }
+
+    pub fn kill_leader(&mut self, site: &Site) -> Result<()> {
+        let leader = self.running.remove(self.leading()?);
+        leader.process.kill();
+        self.replace(site, &leader);
+        Ok(())
+    }
+
+    pub fn freeze_leader(&mut self) -> Result<()> {
+        let at = self.leading()?;
+        self.running[at].process.signal(Signal::STOP)?;
+        self.frozen = Some(self.running.remove(at));
+        Ok(())
+    }
+
+    /// Call it once another replica leads. The one that wakes has to end by itself.
+    pub async fn thaw(&mut self, site: &Site) -> Result<()> {
+        let Some(frozen) = self.frozen.take() else { return Ok(()) };
+        // It may have been ending as it was stopped.
+        _ = frozen.process.signal(Signal::CONT);
+        let end = frozen.process.wait(PATIENCE).await;
+        self.replace(site, &frozen);
+        end.and_then(|_| check_end(&frozen))
+    }
+
+    pub async fn plan(&self, site: &Site) -> Ran {
+        let mut command = Command::new(binary());
+        command.env_clear().envs(self.env.clone()).args(["plan", "-o", "json"]).args(&self.args);
+        command.arg("--kubeconfig").arg(site.bed.cluster.kubeconfig());
+        bed::run(command, "").await
+    }
+
+    pub fn output(&self) -> String {
+        let present = self.running.iter().chain(&self.frozen).map(|one| one.process.log());
+        self.logs.iter().cloned().chain(present).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn check_end(ended: &Controller) -> Result<()> {
+    let (status, log) = (ended.process.exit_status(), ended.process.log());
+    let is_orderly = status.and_then(|status| status.code()) == Some(1) && log.contains("lost the Lease");
+    ensure!(is_orderly, "a replica ended with {status:?}\n{}", ended.process.log_tail());
+    Ok(())
+}

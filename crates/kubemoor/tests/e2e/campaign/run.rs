@@ -1,0 +1,243 @@
+//! Takes a script's steps.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kubemoor_testbed::fixtures::{self, NodeBuilder, Ready};
+use kubemoor_testbed::wait_for;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::clouds::{self, Cloud};
+use super::model::{Churn, Health, Model, Wish, node_name, service_name};
+use super::replicas::Replicas;
+use super::script::{Script, Step, Trouble, Upset, Vendor};
+use super::sidecars::Sidecars;
+use super::site::Site;
+use super::tally::Tally;
+use super::troubles::{self, Begun};
+use super::{PERIOD, TICK};
+use crate::bed::PATIENCE;
+use crate::groups::with_groups;
+
+/// The name of a Node and of a Service that are another controller's.
+pub const FOREIGN: &str = "foreign";
+
+pub struct Run<'s> {
+    pub site: &'s mut Site,
+    pub vendor: Vendor,
+    pub cloud: Box<dyn Cloud>,
+    pub replicas: Replicas,
+    pub sidecars: Option<Sidecars>,
+    pub model: Model,
+    pub tally: Tally,
+    /// The foreign objects as they were planted.
+    pub planted: Vec<String>,
+    /// What `plan` and the metrics have said.
+    pub said: Vec<String>,
+    /// The memory of a leader and of the CSI controller, once the opening has settled.
+    pub warm_kib: Option<[u64; 2]>,
+    /// A short list may have hidden a balancer, which is then made again until the list shows both.
+    pub may_have_twins: bool,
+    troubles: Vec<Begun>,
+}
+
+impl<'s> Run<'s> {
+    pub async fn start(site: &'s mut Site, script: &Script) -> Result<Self> {
+        let cloud = clouds::start(script.vendor).await;
+        let (access, bed) = (cloud.access(), &site.bed);
+        bed.cluster.set_rules(&bed.user, with_groups(access.rules.clone())).await?;
+        let node = NodeBuilder::new(FOREIGN).provider_id("metal://1").ready(Ready::Unknown);
+        bed.add(node.label("node.kubernetes.io/exclude-from-external-load-balancers", "true")).await;
+        bed.services().add(FOREIGN, json!({}), json!({ "loadBalancerClass": "example.com/other" })).await;
+
+        let replicas = Replicas::start(site, &access, script.has_long_lease);
+        let sidecars = access.csi_config.map(|config| Sidecars::start(site, &config));
+        let (model, tally, planted, said, warm_kib, may_have_twins, troubles) = Default::default();
+        let vendor = script.vendor;
+        let mut run = Self {
+            site,
+            vendor,
+            cloud,
+            replicas,
+            sidecars,
+            model,
+            tally,
+            planted,
+            said,
+            warm_kib,
+            may_have_twins,
+            troubles,
+        };
+        run.planted = run.foreign(&run.look().await?);
+        Ok(run)
+    }
+
+    pub async fn take(&mut self, step: Step) -> Result<()> {
+        match step {
+            Step::Churn(churn) => self.churn(churn).await?,
+            Step::Break(trouble, reach) => {
+                if matches!(trouble, Trouble::ShortBalancerList(_)) {
+                    self.await_releases().await?;
+                    self.may_have_twins = true;
+                }
+                self.troubles.push(troubles::begin(&*self.cloud, trouble, reach));
+            }
+            Step::Upset(upset) => self.upset(upset).await?,
+            Step::Pause(hundredths) => {
+                self.pause(Instant::now() + PERIOD * hundredths / 100, |_| false).await?;
+                self.check_holdings()?;
+                self.check_memory()?;
+            }
+            Step::Mend => self.mend().await?,
+            Step::Settle => self.settle().await?,
+        }
+        Ok(())
+    }
+
+    /// Keeps two replicas running until `end`, or until it `is_over`. Tells whether it is.
+    pub async fn pause(&mut self, end: Instant, is_over: impl Fn(&Self) -> bool) -> Result<bool> {
+        loop {
+            self.tally.lost_leases += self.replicas.revive(self.site)?;
+            if is_over(self) || Instant::now() >= end {
+                return Ok(is_over(self));
+            }
+            sleep(TICK.min(end - Instant::now())).await;
+        }
+    }
+
+    pub async fn await_leader(&mut self) -> Result<()> {
+        let is_led = self.pause(Instant::now() + PATIENCE, |run| run.replicas.leader().is_ok()).await?;
+        ensure!(is_led, "no replica takes the Lease");
+        Ok(())
+    }
+
+    async fn await_releases(&mut self) -> Result<()> {
+        let end = Instant::now() + PATIENCE;
+        loop {
+            let services = self.look().await?.services;
+            let wanted = self.model.services.iter().filter(|(_, wish)| **wish != Wish::ClusterIp);
+            let wanted: Vec<_> = wanted.map(|(&n, _)| service_name(n)).collect();
+            match services.into_iter().find(|(name, seen)| seen.has_finalizer && !wanted.contains(name)) {
+                None => return Ok(()),
+                Some((name, _)) if Instant::now() > end => bail!("Service {name} is never let go"),
+                Some(_) => self.pause(Instant::now() + 2 * TICK, |_| false).await?,
+            };
+        }
+    }
+
+    async fn upset(&mut self, upset: Upset) -> Result<()> {
+        self.await_leader().await?;
+        let mut hits = 1;
+        match upset {
+            Upset::KillLeader => self.replicas.kill_leader(self.site)?,
+            Upset::FreezeLeader => self.replicas.freeze_leader()?,
+            Upset::KillCsiController => self.sidecars.iter_mut().for_each(Sidecars::restart),
+            Upset::RestartApiServer => self.site.restart_api_server().await?,
+            Upset::ExpireWatches => {
+                let before = self.site.expired_watches();
+                self.site.expire_watches().await?;
+                self.pause(Instant::now() + PERIOD, |run| run.site.expired_watches() > before).await?;
+                hits = (self.site.expired_watches() - before) as u64;
+            }
+        }
+        self.tally.faults.add(upset, hits);
+        Ok(())
+    }
+
+    /// First gives the troubles a chance to hit a leader.
+    async fn mend(&mut self) -> Result<()> {
+        self.await_leader().await?;
+        self.replicas.thaw(self.site).await?;
+        let has_hit = |run: &Self| run.troubles.first().is_none_or(|begun| begun.hits(&*run.cloud) > 0);
+        self.pause(Instant::now() + PERIOD * 3 / 2, has_hit).await?;
+        for begun in self.troubles.drain(..) {
+            self.tally.faults.add(begun.trouble, begun.hits(&*self.cloud));
+        }
+        troubles::end_all(&*self.cloud);
+        self.check_safety().await.map(drop)
+    }
+
+    async fn churn(&mut self, churn: Churn) -> Result<()> {
+        let (client, delete) = (self.site.bed.cluster.client(), DeleteParams::default());
+        let mut has_happened = true;
+        if matches!(churn, Churn::DestroyInstance(_) | Churn::RemoveNode(_)) {
+            // The last moment at which a wrong deletion of this Node would show.
+            self.check_safety().await?;
+        }
+        self.model.apply(churn);
+        match churn {
+            Churn::Join(n) => _ = self.cloud.create(n).create(&client).await?,
+            Churn::SetHealth(n, health) => {
+                self.cloud.update(n, self.model.nodes[&n]);
+                let ready = if health == Health::Ready { Ready::True } else { Ready::Unknown };
+                if let Err(error) = fixtures::set_ready(&client, &node_name(n), ready).await {
+                    return self.check_safety().await.and(Err(error));
+                }
+            }
+            Churn::Retag(n, _) => self.cloud.update(n, self.model.nodes[&n]),
+            Churn::DestroyInstance(n) | Churn::RemoveNode(n) => {
+                let node = fixtures::set_ready(&client, &node_name(n), Ready::Unknown).await?;
+                self.cloud.destroy(n);
+                // Without a provider ID nothing can be proved of it, so it is a person's to delete.
+                let is_bound = node.spec.is_some_and(|spec| spec.provider_id.is_some());
+                if matches!(churn, Churn::RemoveNode(_)) || !is_bound {
+                    self.site.bed.nodes.delete_collection(&delete, &named(&node_name(n))).await?;
+                }
+            }
+            Churn::SetGroup(n, value) => self.set_group(n, value).await?,
+            Churn::RemoveGroup(n) => _ = self.site.groups().delete(&n.to_string(), &delete).await?,
+            Churn::SetService(n, wish) => self.set_service(&service_name(n), wish).await?,
+            Churn::RemoveService(n) => self.site.bed.services().begin_deleting(&service_name(n)).await,
+            Churn::SetVolume(..) | Churn::RemoveVolume(_) => {}
+            Churn::ContestVolume(n, rival) => {
+                has_happened = self.sidecars.as_ref().context("there is no driver")?.contest(n, rival).await;
+            }
+        }
+        self.sidecars.iter_mut().for_each(|sidecars| sidecars.follow(&self.model.volumes));
+        self.tally.churn.add(churn, has_happened.into());
+        Ok(())
+    }
+
+    async fn set_group(&self, n: u8, value: u32) -> Result<()> {
+        let (key, value) = (group_key(n), value.to_string());
+        let spec = json!({
+            "selector": if n == 0 { self.cloud.selector() } else { json!({ "names": ["node-*"] }) },
+            "labels": BTreeMap::from([(&key, &value)]),
+            "taints": [{ "key": key, "value": value, "effect": "NoSchedule" }],
+        });
+        let group = Patch::Apply(
+            json!({ "apiVersion": "kubemoor.dev/v1alpha1", "kind": "NodeGroup", "metadata": { "name": n.to_string() }, "spec": spec }),
+        );
+        self.site.groups().patch(&n.to_string(), &PatchParams::apply("campaign").force(), &group).await?;
+        Ok(())
+    }
+
+    async fn set_service(&self, name: &str, wish: Wish) -> Result<()> {
+        let mut annotations = self.cloud.annotations(Some(name).filter(|_| wish != Wish::Theirs));
+        annotations["kubemoor.dev/delete-balancer"] = "true".into();
+        let count = if let Wish::Balancer(count) = wish { count } else { 1 };
+        let ports = (80..80 + count).map(|port| json!({ "name": format!("p{port}"), "port": port }));
+        let kind = if wish == Wish::ClusterIp { "ClusterIP" } else { "LoadBalancer" };
+        let service = Patch::Apply(json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": { "name": name, "annotations": annotations },
+            "spec": { "type": kind, "ports": ports.collect::<Vec<_>>() },
+        }));
+        let (services, params) = (self.site.bed.services().api, PatchParams::apply("campaign").force());
+        // An API server that has just started allocates no address for a moment.
+        let apply = async || Ok(services.patch(name, &params, &service).await.map(drop)?);
+        wait_for("the Service to be accepted", PATIENCE, apply).await
+    }
+}
+
+/// The key of the label and the taint that a group gives.
+pub fn group_key(n: u8) -> String {
+    format!("example.com/group-{n}")
+}
+
+fn named(name: &str) -> ListParams {
+    ListParams::default().fields(&format!("metadata.name={name}"))
+}

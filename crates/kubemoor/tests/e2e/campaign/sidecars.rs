@@ -1,0 +1,250 @@
+//! Calls the CSI controller as the provisioner and the attacher do: one call at a time for each volume, repeated
+//! until it succeeds.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use kubemoor_csi::proto::controller_client::ControllerClient;
+use kubemoor_csi::proto::volume_capability::access_mode::Mode;
+use kubemoor_csi::proto::*;
+use kubemoor_testbed::{Process, Program};
+use tokio::task::JoinSet;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status};
+
+use super::model::node_name;
+use super::site::Site;
+use crate::bed::PATIENCE;
+use crate::csi::{capability, order};
+
+pub const FIRST_VMID: u32 = 100;
+/// Volumes take turns on these.
+pub const STORAGES: [(&str, &str); 3] = [("ceph", "rbd"), ("zfs", "zfspool"), ("nfs", "nfs")];
+const RETRY: Duration = Duration::from_millis(250);
+const IDLE: Duration = Duration::from_millis(50);
+
+type Client = ControllerClient<Channel>;
+
+pub struct Sidecars {
+    program: Box<dyn Fn() -> Process>,
+    process: Process,
+    /// Of the processes that were killed.
+    logs: Vec<String>,
+    client: Client,
+    claims: BTreeMap<u8, Arc<Mutex<Claim>>>,
+    tasks: JoinSet<()>,
+}
+
+/// What Kubernetes would hold for one volume.
+#[derive(Default)]
+struct Claim {
+    is_wanted: bool,
+    wanted_on: Option<u8>,
+    volume: Option<Volume>,
+    /// A creation was not refused for good, so it is repeated even if the claim has gone.
+    is_in_doubt: bool,
+    /// The Nodes that it has a VolumeAttachment for.
+    attachments: Vec<u8>,
+    /// Where the present process has said that it is attached.
+    confirmed_on: Option<u8>,
+    restarts: u32,
+    errors: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+enum Call {
+    Create,
+    Publish(u8),
+    Unpublish(u8),
+    Delete,
+}
+
+impl Claim {
+    fn next(&self) -> Option<Call> {
+        if self.volume.is_none() {
+            return (self.is_wanted || self.is_in_doubt).then_some(Call::Create);
+        }
+        let unwanted = self.attachments.iter().copied().find(|node| Some(*node) != self.wanted_on);
+        let unconfirmed = self.wanted_on.filter(|_| self.confirmed_on != self.wanted_on);
+        let deletion = (!self.is_wanted).then_some(Call::Delete);
+        unwanted.map(Call::Unpublish).or(unconfirmed.map(Call::Publish)).or(deletion)
+    }
+}
+
+/// As the provisioner judges it. Go's client reports a broken connection as `Unavailable`.
+fn may_have_happened(status: &Status) -> bool {
+    let codes = [Code::Cancelled, Code::DeadlineExceeded, Code::Unavailable, Code::Aborted];
+    status.source().is_some() || codes.contains(&status.code())
+}
+
+/// Returns the volume as it then is.
+async fn send(
+    mut client: Client,
+    n: u8,
+    volume: Option<Volume>,
+    call: Call,
+) -> Result<Option<Volume>, Status> {
+    let Volume { volume_id, volume_context, .. } = volume.clone().unwrap_or_default();
+    let id = |node: u8| format!("{}/{}", node_name(node), FIRST_VMID + u32::from(node));
+    match call {
+        Call::Create => {
+            let class = format!("storage={}", STORAGES[usize::from(n) % STORAGES.len()].0);
+            let created = client.create_volume(order(&format!("pvc-{n}"), &class, "pve-1")).await?;
+            Ok(created.into_inner().volume)
+        }
+        Call::Publish(node) => {
+            let request = ControllerPublishVolumeRequest {
+                volume_id,
+                volume_context,
+                node_id: id(node),
+                volume_capability: Some(capability(Mode::SingleNodeWriter)),
+                ..Default::default()
+            };
+            client.controller_publish_volume(request).await.map(|_| volume)
+        }
+        Call::Unpublish(node) => {
+            let request =
+                ControllerUnpublishVolumeRequest { volume_id, node_id: id(node), ..Default::default() };
+            client.controller_unpublish_volume(request).await.map(|_| volume)
+        }
+        Call::Delete => {
+            client.delete_volume(DeleteVolumeRequest { volume_id, ..Default::default() }).await.map(|_| None)
+        }
+    }
+}
+
+/// Makes one call, and notes its outcome. Tells whether it succeeded.
+async fn attempt(client: &Client, n: u8, claim: &Mutex<Claim>, call: Call) -> bool {
+    let (volume, restarts) = {
+        let mut claim = claim.lock().unwrap();
+        match call {
+            Call::Publish(node) if !claim.attachments.contains(&node) => claim.attachments.push(node),
+            Call::Unpublish(node) => _ = claim.confirmed_on.take_if(|own| *own == node),
+            Call::Create => claim.is_in_doubt = true,
+            _ => {}
+        }
+        (claim.volume.clone(), claim.restarts)
+    };
+    let outcome = send(client.clone(), n, volume, call).await;
+    let mut claim = claim.lock().unwrap();
+    claim.is_in_doubt &= outcome.as_ref().is_err_and(may_have_happened);
+    match (&outcome, call) {
+        (Err(status), _) => {
+            claim.errors.push(format!("volume {n}: {:?}: {}", status.code(), status.message()))
+        }
+        (Ok(_), Call::Publish(node)) => claim.confirmed_on = (restarts == claim.restarts).then_some(node),
+        (Ok(_), Call::Unpublish(node)) => claim.attachments.retain(|own| *own != node),
+        (Ok(volume), Call::Create | Call::Delete) => claim.volume.clone_from(volume),
+    }
+    outcome.is_ok()
+}
+
+async fn tend(client: Client, n: u8, claim: Arc<Mutex<Claim>>) {
+    loop {
+        let next = claim.lock().unwrap().next();
+        match next {
+            Some(call) if attempt(&client, n, &claim, call).await => {}
+            Some(_) => tokio::time::sleep(RETRY).await,
+            None => tokio::time::sleep(IDLE).await,
+        }
+    }
+}
+
+impl Sidecars {
+    pub fn start(site: &Site, config: &str) -> Self {
+        let directory = site.bed.cluster.dir().path().to_owned();
+        let address = format!("unix://{}", directory.join("controller.sock").display());
+        let channel = Endpoint::from_shared(address.clone()).unwrap().timeout(PATIENCE).connect_lazy();
+        let (config, kubeconfig) =
+            (site.bed.write("csi-config", config), site.csi_user.kubeconfig().to_owned());
+        let program = move || {
+            let program = Program::new(super::binary())
+                .args(["csi", "controller", "-v=5"])
+                .flag("--csi-address", &address)
+                .flag("--cloud-config", &config)
+                .flag("--kubeconfig", &kubeconfig);
+            program.spawn(directory.join("csi-controller.log")).unwrap()
+        };
+        let (logs, claims, tasks) = Default::default();
+        Self {
+            process: program(),
+            program: Box::new(program),
+            logs,
+            client: Client::new(channel),
+            claims,
+            tasks,
+        }
+    }
+
+    /// `volumes` are those that are claimed, each with the Node that is to have it.
+    pub fn follow(&mut self, volumes: &BTreeMap<u8, Option<u8>>) {
+        for &n in volumes.keys() {
+            self.claims.entry(n).or_insert_with(|| {
+                let claim = Arc::default();
+                self.tasks.spawn(tend(self.client.clone(), n, Arc::clone(&claim)));
+                claim
+            });
+        }
+        for (n, claim) in &self.claims {
+            let mut claim = claim.lock().unwrap();
+            (claim.is_wanted, claim.wanted_on) = (volumes.contains_key(n), volumes.get(n).copied().flatten());
+        }
+    }
+
+    /// Asks for the volume on a second Node, if it is at rest on a first. Tells whether it did.
+    pub async fn contest(&self, n: u8, rival: u8) -> bool {
+        let claim = &self.claims[&n];
+        let volume =
+            Some(claim.lock().unwrap()).filter(|claim| claim.next().is_none()).map(|one| one.volume.clone());
+        let Some(volume) = volume else { return false };
+        let outcome = send(self.client.clone(), n, volume, Call::Publish(rival)).await;
+        let mut claim = claim.lock().unwrap();
+        claim.attachments.push(rival);
+        claim
+            .errors
+            .extend(outcome.err().map(|status| format!("contested volume {n}: {}", status.message())));
+        true
+    }
+
+    /// The attacher then publishes everything again.
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.logs.push(self.process.log());
+        self.process = (self.program)();
+        for claim in self.claims.values() {
+            let mut claim = claim.lock().unwrap();
+            (claim.confirmed_on, claim.restarts) = (None, claim.restarts + 1);
+        }
+    }
+
+    /// The volumes that have been made and are still claimed.
+    pub fn bound(&self) -> Vec<u8> {
+        let is_bound = |claim: &Claim| claim.is_wanted && claim.volume.is_some();
+        self.claims.iter().filter(|(_, claim)| is_bound(&claim.lock().unwrap())).map(|(&n, _)| n).collect()
+    }
+
+    pub fn check_at_rest(&self) -> Result<()> {
+        for (n, claim) in &self.claims {
+            let claim = claim.lock().unwrap();
+            ensure!(
+                claim.next().is_none(),
+                "volume {n} needs more calls; last error: {:?}",
+                claim.errors.last()
+            );
+        }
+        Ok(())
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// Every log, and every error that was answered.
+    pub fn output(&self) -> String {
+        let errors = self.claims.values().map(|claim| claim.lock().unwrap().errors.join("\n"));
+        self.logs.iter().cloned().chain([self.process.log()]).chain(errors).collect::<Vec<_>>().join("\n")
+    }
+}

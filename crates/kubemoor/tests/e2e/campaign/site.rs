@@ -1,0 +1,115 @@
+//! A control plane that serves one seed after another.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Event;
+use kube::Api;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kubemoor_testbed::{ControlPlane, User, rbac, wait_for};
+use serde_json::json;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
+use crate::bed::{Bed, PATIENCE};
+
+/// What the API server logs when it answers a watch with 410.
+const EXPIRY: &str = "required revision has been compacted";
+
+pub struct Site {
+    pub bed: Bed,
+    pub csi_user: User,
+    /// Kubemoor reaches the API server through this, so that its connections can be cut.
+    pub relay: SocketAddr,
+    cut: Arc<Notify>,
+    _relaying: JoinSet<()>,
+    /// By API servers that have ended.
+    earlier_expiries: usize,
+}
+
+async fn relay(listener: TcpListener, server: String, cut: Arc<Notify>) {
+    while let Ok((mut near, _)) = listener.accept().await {
+        let (server, cut) = (server.clone(), Arc::clone(&cut));
+        tokio::spawn(async move {
+            let mut far = TcpStream::connect(server).await?;
+            near.set_nodelay(true).and(far.set_nodelay(true))?;
+            tokio::select! {
+                outcome = tokio::io::copy_bidirectional(&mut near, &mut far) => outcome.map(drop),
+                () = cut.notified() => Ok(()),
+            }
+        });
+    }
+}
+
+impl Site {
+    pub async fn start() -> Result<Self> {
+        // The cache would go on serving revisions that etcd has dropped.
+        let builder = ControlPlane::builder().api_server_flag("--watch-cache=false");
+        let cluster = builder.api_server_flag("--etcd-compaction-interval=0").start().await?;
+        let (user, csi_user) = tokio::try_join!(
+            cluster.user("kubemoor", []),
+            cluster.user("csi", rbac::proxmox_csi_controller())
+        )?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let (address, cut, mut relaying) = (listener.local_addr()?, Arc::<Notify>::default(), JoinSet::new());
+        relaying.spawn(relay(listener, cluster.url().replace("https://", ""), Arc::clone(&cut)));
+        let bed = Bed { nodes: Api::all(cluster.client()), cluster, user };
+        bed.install_crds().await;
+        Ok(Self { bed, csi_user, relay: address, cut, _relaying: relaying, earlier_expiries: 0 })
+    }
+
+    pub fn groups(&self) -> Api<DynamicObject> {
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("kubemoor.dev", "v1alpha1", "NodeGroup"));
+        Api::all_with(self.bed.cluster.client(), &kind)
+    }
+
+    pub fn events(&self) -> Api<Event> {
+        Api::default_namespaced(self.bed.cluster.client())
+    }
+
+    pub async fn restart_api_server(&mut self) -> Result<()> {
+        self.earlier_expiries = self.expired_watches();
+        self.bed.cluster.restart_api_server().await?;
+        let served = async || Ok(self.groups().list(&ListParams::default()).await.map(drop)?);
+        wait_for("NodeGroups to be served", PATIENCE, served).await
+    }
+
+    /// Makes etcd forget its history, and has every watch resume from where it was.
+    pub async fn expire_watches(&self) -> Result<()> {
+        let list = self.bed.nodes.list_metadata(&ListParams::default().limit(1)).await?;
+        let request =
+            json!({ "revision": list.metadata.resource_version.context("the list has no version")? });
+        let http =
+            reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).timeout(PATIENCE);
+        let url = format!("{}/v3/kv/compaction", self.bed.cluster.etcd_url());
+        let answer = http.build()?.post(url).json(&request).send().await?;
+        ensure!(answer.status().is_success(), "etcd does not compact: {}", answer.text().await?);
+        self.cut.notify_waiters();
+        Ok(())
+    }
+
+    pub fn expired_watches(&self) -> usize {
+        self.earlier_expiries + self.bed.cluster.api_server().log().matches(EXPIRY).count()
+    }
+
+    /// Removes what a seed has left.
+    pub async fn clear(&self) -> Result<()> {
+        let (delete, all, services) =
+            (DeleteParams::default(), ListParams::default(), self.bed.services().api);
+        for service in services.list_metadata(&all.clone().fields("metadata.name!=kubernetes")).await? {
+            let (name, patch) =
+                (service.metadata.name.unwrap(), json!({ "metadata": { "finalizers": null } }));
+            services.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+            services.delete(&name, &delete).await?;
+        }
+        self.bed.nodes.delete_collection(&delete, &all).await?;
+        self.groups().delete_collection(&delete, &all).await?;
+        self.events().delete_collection(&delete, &all).await?;
+        let leases = Api::<Lease>::namespaced(self.bed.cluster.client(), "kube-system");
+        leases.delete("cloud-controller-manager", &delete).await?;
+        Ok(())
+    }
+}
