@@ -3,6 +3,8 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
+use super::settings::SECRET_KEYS;
+
 /// A section header or a setting. Section and key are in lower case.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Entry {
@@ -154,6 +156,18 @@ impl Scanner<'_> {
         }
     }
 
+    /// As part of another key's value, a credential would be shown in messages about that key.
+    fn continue_line(&mut self) -> Result<(), SyntaxError> {
+        let next: String = self.chars.clone().take_while(|&c| c != '\n').collect();
+        let key = next.split_once('=').map(|(key, _)| key.trim().to_lowercase());
+        if key.is_some_and(|key| SECRET_KEYS.contains(&&*key)) {
+            let problem = "the backslash at the end takes in the credential on the next line";
+            return Err(self.error(problem, "remove the backslash"));
+        }
+        self.line += 1;
+        Ok(())
+    }
+
     /// The value, and whether a comment seems to have cut it short.
     fn value(&mut self) -> Result<(String, bool), SyntaxError> {
         self.skip_blanks();
@@ -169,7 +183,7 @@ impl Scanner<'_> {
                 '"' => value.push_str(&self.quoted()?),
                 '\\' => match self.chars.next() {
                     Some('"') => value.push('"'),
-                    Some('\n') => self.line += 1,
+                    Some('\n') => self.continue_line()?,
                     _ => return Err(self.error("a backslash stands outside quotes", QUOTING)),
                 },
                 c => value.push(c),
@@ -221,6 +235,7 @@ mod tests {
             ("[A]\n\nb = \"x\nc = 1", 3),
             ("[A]\nb = c:\\d", 2),
             ("[A]\nb: 1", 2),
+            ("[A]\nca-file = \\\n Password = hunter2", 2),
             ("[a.b]", 1),
             ("; c\n[A \"\"]", 2),
         ] {

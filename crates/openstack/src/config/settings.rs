@@ -45,7 +45,8 @@ const SECTIONS: &[(&str, &[&str])] = &[
 
 /// The Cinder CSI driver often shares the file.
 const FOREIGN_SECTION: &str = "blockstorage";
-const SECRET_KEYS: [&str; 4] = ["password", "trustee-password", "application-credential-secret", "token"];
+pub(super) const SECRET_KEYS: [&str; 4] =
+    ["password", "trustee-password", "application-credential-secret", "token"];
 /// What people write when they have `clouds.yaml` or an `openrc` in mind.
 const MISNOMERS: [(&str, &str); 5] = [
     ("project-id", "tenant-id"),
