@@ -15,6 +15,7 @@ mod hetzner;
 mod install;
 mod openstack;
 mod oversized;
+mod peers;
 mod process;
 mod proxmox;
 mod real_kubelet;

@@ -1,0 +1,128 @@
+//! The course that each cloud controller manager is taken through.
+
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::facts::{Documented, Facts, Surprises};
+use super::path_of;
+use super::site::{Cloud, Site, port};
+
+pub const NODE_MARKS: Documented = Documented {
+    at: "taking-over.md lists Kubemoor's marks",
+    lines: &["+ node * annotation kubemoor.dev/*", "+ node * CloudSynced Synced"],
+};
+pub const SERVICE_MARKS: Documented =
+    Documented { at: "taking-over.md lists Kubemoor's marks", lines: &["+ service * CloudSynced Synced"] };
+
+/// What may change when one controller takes the other's place. Either way, `-` is the Go program's state.
+#[derive(Clone, Copy, Default)]
+pub struct Handover {
+    pub differences: &'static [Documented],
+    /// The routes that it writes to, sorted.
+    pub writes: &'static [&'static str],
+}
+
+/// A change that Kubemoor follows before the Go program takes over from it.
+pub struct Edit {
+    pub service: &'static str,
+    pub annotation: (&'static str, &'static str),
+    /// A fact that it leads to.
+    pub shows: &'static str,
+}
+
+#[derive(Default)]
+pub struct Expected {
+    /// From the Go program's result (`-`) to Kubemoor's (`+`), on the same inputs.
+    pub made: &'static [Documented],
+    pub to_kubemoor: Handover,
+    /// Of what the Go program made, after Kubemoor has had it.
+    pub back_to_go: Handover,
+    /// Of what Kubemoor made.
+    pub to_go: Handover,
+    pub edit: Option<Edit>,
+    /// Facts that show that the late Node, and port 81 of the Service `plain`, are served.
+    pub followed: &'static [&'static str],
+    /// Facts that must go with the Services.
+    pub released: &'static [&'static str],
+}
+
+/// In one cluster the Go program begins, and in another Kubemoor. Each then hands over to the other.
+pub async fn side_by_side<C: Cloud>(cloud: impl AsyncFn() -> C, expected: Expected) {
+    let Some(binary) = path_of(C::PEER) else { return };
+    let mut surprises = Surprises::default();
+
+    let site = Site::start(cloud().await, &binary).await;
+    let go = site.run_go().await;
+    site.populate(&go).await;
+    let by_go = site.facts().await;
+    drop(go);
+    surprises.all_served("Go begins", &site.cloud.take_calls());
+
+    let kubemoor = site.run_kubemoor().await;
+    site.settle(&kubemoor).await;
+    drop(kubemoor);
+    expected.to_kubemoor.check("Kubemoor takes over", &site, [&by_go, &site.facts().await], &mut surprises);
+    go_takes_over("Go takes back", site, &expected.back_to_go, &expected, &mut surprises).await;
+
+    let site = Site::start(cloud().await, &binary).await;
+    let kubemoor = site.run_kubemoor().await;
+    site.populate(&kubemoor).await;
+    surprises.compare("same inputs", [&by_go.anonymous(), &site.facts().await.anonymous()], expected.made);
+    if let Some(Edit { service, annotation: (key, value), shows }) = expected.edit {
+        site.bed.services().annotate(service, json!({ key: value })).await;
+        site.comes_to_show(&[shows]).await;
+        site.settle(&kubemoor).await;
+    }
+    drop(kubemoor);
+    go_takes_over("Go takes over", site, &expected.to_go, &expected, &mut surprises).await;
+}
+
+impl Handover {
+    /// IDs and addresses are compared as they are, so nothing can have been made anew.
+    fn check(&self, step: &str, site: &Site<impl Cloud>, states: [&Facts; 2], surprises: &mut Surprises) {
+        surprises.compare(step, states, self.differences);
+        surprises.writes(step, &site.cloud.take_calls(), self.writes);
+    }
+}
+
+async fn go_takes_over(
+    step: &str,
+    site: Site<impl Cloud>,
+    handover: &Handover,
+    expected: &Expected,
+    surprises: &mut Surprises,
+) {
+    let before = site.facts().await;
+    let go = site.run_go().await;
+    site.settle(&go).await;
+    handover.check(step, &site, [&site.facts().await, &before], surprises);
+
+    let (services, api) = (site.services().await, site.bed.services());
+    for pattern in expected.followed {
+        assert!(before.matching(pattern).is_empty(), "`{pattern}` holds before the change");
+    }
+    site.add_late_node().await;
+    if !services.is_empty() {
+        api.edit("plain", json!({ "spec": { "ports": [port("TCP", 80, 30080), port("TCP", 81, 30081)] } }))
+            .await;
+    }
+    site.comes_to_show(expected.followed).await;
+    surprises.all_served(step, &site.cloud.take_calls());
+    if services.is_empty() {
+        return;
+    }
+
+    // It may still be adding the Node to a Service, and would then make anew what a deletion removes.
+    drop(go);
+    let go = site.run_go().await;
+    site.settle(&go).await;
+    for service in services {
+        api.delete(&service.name_any()).await;
+    }
+    let facts = site.facts().await;
+    for pattern in expected.released {
+        assert!(!before.matching(pattern).is_empty(), "`{pattern}` never held");
+        assert_eq!(facts.matching(pattern), [""; 0], "{step}: left behind");
+    }
+    surprises.all_served(step, &site.cloud.take_calls());
+}
