@@ -88,8 +88,11 @@ impl Collector {
     }
 
     async fn read_ha_groups(&mut self, api: &Api, demand: &Demand) {
-        let max_age =
-            if self.features.ha_group_zones { demand.period / 2 } else { demand.period * HA_PERIODS };
+        let last_error = self.ha_attempt.as_ref().and_then(|attempt| attempt.value.as_ref());
+        // A missing privilege lasts, and any other failure may have passed.
+        let is_pressing = self.features.ha_group_zones
+            || last_error.is_some_and(|error| error.kind != ErrorKind::Forbidden);
+        let max_age = if is_pressing { demand.period / 2 } else { demand.period * HA_PERIODS };
         if Cached::is_due(self.ha_attempt.as_ref(), max_age) {
             let outcome = api.ha_groups().await.map(|groups| self.ha_groups = Some(groups));
             self.ha_attempt = Some(Cached::new(outcome.err()));

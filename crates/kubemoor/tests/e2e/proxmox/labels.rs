@@ -1,6 +1,7 @@
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kubemoor_sim::Fault;
 use kubemoor_sim::proxmox::{Acl, HaGroup, HaRule};
 use serde_json::json;
 
@@ -166,4 +167,10 @@ async fn a_token_with_only_vm_audit_suffices_and_the_sku_is_the_instance_type() 
     assert_eq!(bed.synced("vm-100").await.topology()[2], "c1.large");
     assert_eq!(bed.synced("vm-101").await.topology()[2], "4VCPU-8GB");
     kubemoor.logs("InventoryIncomplete").await;
+
+    // Unlike a missing privilege, a failure may pass, so it is not kept for ten periods.
+    let failure = Fault::status(500).path("/cluster/ha");
+    sim.inject(failure.clone());
+    kubemoor.periods(20).await;
+    assert!(failure.hits() >= 5, "HA groups were asked for {} times", failure.hits());
 }
