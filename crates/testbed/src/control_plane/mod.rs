@@ -27,6 +27,7 @@ pub struct ControlPlaneBuilder {
     scheduler: bool,
     workloads: bool,
     audit: bool,
+    frugal: bool,
     api_server_flags: Vec<String>,
 }
 
@@ -47,6 +48,12 @@ impl ControlPlaneBuilder {
     /// Records the requests of every [`User`], for [`ControlPlane::requests`].
     pub fn audit(mut self) -> Self {
         self.audit = true;
+        self
+    }
+
+    /// Starts more slowly, and then spends less CPU. For a cluster that is long-lived and little used.
+    pub fn frugal(mut self) -> Self {
+        self.frugal = true;
         self
     }
 

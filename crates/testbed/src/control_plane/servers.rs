@@ -53,7 +53,10 @@ impl Servers {
             .flag("--initial-cluster", format!("default={peer_url}"))
             .args(["--data-dir=etcd", "--unsafe-no-fsync"])
             // Even a lone member waits out an election.
-            .args(["--heartbeat-interval=20", "--election-timeout=100"])
+            .args(match self.options.frugal {
+                true => ["--heartbeat-interval=200", "--election-timeout=1000"],
+                false => ["--heartbeat-interval=20", "--election-timeout=100"],
+            })
             .spawn(self.dir.path().join("etcd.log"))?;
         // An API server whose first connection is refused backs off for a second.
         let listens = async || Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, self.ports.etcd_client)).await?);
@@ -132,7 +135,9 @@ impl Servers {
     }
 
     fn program(&self, tool: Tool) -> Result<Program> {
-        Ok(Program::new(std::path::absolute(tools::locate(tool)?)?).current_dir(self.dir.path()))
+        let program = Program::new(std::path::absolute(tools::locate(tool)?)?).current_dir(self.dir.path());
+        // With more than one, Go's idle threads spin at each wake-up.
+        Ok(program.envs(self.options.frugal.then_some(("GOMAXPROCS", "1"))))
     }
 }
 

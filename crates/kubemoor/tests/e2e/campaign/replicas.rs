@@ -37,7 +37,7 @@ impl Replicas {
 
     fn launch(&self, site: &Site) -> Controller {
         let program = Program::new(binary())
-            .args(["run", "--v=5", "--leader-elect-retry-period=400ms"])
+            .args(["run", "--v=5", "--leader-elect-retry-period=700ms"])
             .args(&self.args)
             .envs(self.env.clone())
             .flag("--kubeconfig", site.bed.user.kubeconfig())

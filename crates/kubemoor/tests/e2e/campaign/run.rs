@@ -151,7 +151,7 @@ impl<'s> Run<'s> {
         self.await_leader().await?;
         self.replicas.thaw(self.site).await?;
         let has_hit = |run: &Self| run.troubles.first().is_none_or(|begun| begun.hits(&*run.cloud) > 0);
-        self.pause(Instant::now() + PERIOD * 3 / 2, has_hit).await?;
+        self.pause(Instant::now() + PERIOD + TICK, has_hit).await?;
         for begun in self.troubles.drain(..) {
             self.tally.faults.add(begun.trouble, begun.hits(&*self.cloud));
         }

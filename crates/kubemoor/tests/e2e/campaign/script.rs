@@ -151,8 +151,10 @@ impl Writer {
                     self.begin(*companion);
                 }
             }
-            // The last lasts long enough for back-offs to grow.
-            self.script.steps.extend((at == last).then(|| Step::Pause(self.dice.roll(0..800))));
+            // In some rounds, the last lasts long enough for back-offs to grow.
+            if at == last && self.dice.roll(0..3) == 0 {
+                self.script.steps.push(Step::Pause(self.dice.roll(400..800)));
+            }
             self.script.steps.push(Step::Mend);
         }
         self.script.steps.push(Step::Settle);

@@ -47,7 +47,8 @@ async fn relay(listener: TcpListener, server: String, cut: Arc<Notify>) {
 impl Site {
     pub async fn start() -> Result<Self> {
         // The cache would go on serving revisions that etcd has dropped.
-        let builder = ControlPlane::builder().api_server_flag("--watch-cache=false");
+        let builder = ControlPlane::builder().frugal().api_server_flag("--watch-cache=false");
+        let builder = builder.api_server_flag("--enable-priority-and-fairness=false");
         let cluster = builder.api_server_flag("--etcd-compaction-interval=0").start().await?;
         let (user, csi_user) = tokio::try_join!(
             cluster.user("kubemoor", []),
