@@ -52,8 +52,10 @@ impl Octavia {
         } else {
             ""
         };
+        // Unsorted, a server's addresses follow its ports' random IDs, and the Go program routes to the first.
         let config = format!(
-            "{}[LoadBalancer]\nmanage-security-groups = true\n{provider}\
+            "{}[Networking]\naddress-sort-order = 192.0.2.0/24\n\
+             [LoadBalancer]\nmanage-security-groups = true\n{provider}\
              [LoadBalancerClass \"dmz\"]\nfloating-subnet = public-*\nsubnet-id = {}\n[Route]\nrouter-id = {}\n",
             sim.cloud_config(),
             // Without one in the class, the Go program crashes when a Node joins.
