@@ -125,12 +125,15 @@ pub async fn run(
     };
     loop {
         let due = this.turn();
-        let pause = if due <= clock.now() {
-            tokio::task::yield_now().boxed()
-        } else {
-            sleep_until(clock.instant(due)).boxed()
+        // News that is already waiting would otherwise keep the thread from the Lease and the writes.
+        tokio::task::yield_now().await;
+        let pause = async {
+            if due > clock.now() {
+                sleep_until(clock.instant(due)).await;
+            }
         };
         tokio::select! {
+            biased;
             () = shutdown.cancelled() => return this.drain().await,
             () = this.take_in(&mut watches) => {
                 _ = (1..INPUTS_PER_TURN).try_for_each(|_| this.take_in(&mut watches).now_or_never());

@@ -15,8 +15,11 @@ pub struct Pairs {
 
 impl Pairs {
     pub fn get(&self, key: &str) -> Option<&str> {
-        let at = self.bounds.binary_search_by(|bounds| self.pair(bounds).0.cmp(key)).ok()?;
-        Some(self.pair(&self.bounds[at]).1)
+        // Lengths come first, so that a selector reads next to none of the text of each Node.
+        let is_its = |&&[start, value, _]: &&[usize; 3]| {
+            value - start == key.len() && self.text.as_bytes()[start..value] == *key.as_bytes()
+        };
+        self.bounds.iter().find(is_its).map(|&[_, value, end]| &self.text[value..end])
     }
 
     pub fn contains_key(&self, key: &str) -> bool {
@@ -24,7 +27,7 @@ impl Pairs {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.bounds.iter().map(|bounds| self.pair(bounds))
+        self.bounds.iter().map(|&[key, value, end]| (&self.text[key..value], &self.text[value..end]))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -50,10 +53,6 @@ impl Pairs {
         let old = self.get(key)?.to_owned();
         *self = self.iter().filter(|(other, _)| *other != key).collect();
         Some(old)
-    }
-
-    fn pair(&self, &[key, value, end]: &[usize; 3]) -> (&str, &str) {
-        (&self.text[key..value], &self.text[value..end])
     }
 }
 

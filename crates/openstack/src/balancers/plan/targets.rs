@@ -106,9 +106,14 @@ impl<'w> Targets<'w> {
         };
         let families: Vec<_> = cx.families().iter().copied().filter(is_served).collect();
 
-        let (mut wanted, mut rows, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let (mut wanted, mut seen) = (Vec::new(), HashSet::new());
+        let mut rows = Vec::with_capacity(cx.request.roster.candidates.len());
         for candidate in &cx.request.roster.candidates {
-            let node = candidate.node;
+            let (node, admission) = (candidate.node, cx.admission(candidate));
+            if let Admission::Barred(standing) = admission {
+                rows.push(TargetRow { node, standing });
+                continue;
+            }
             // A Node that has lost its address has not lost its pods.
             let address = |&family: &Family| {
                 address_of(node, family)
@@ -117,8 +122,7 @@ impl<'w> Targets<'w> {
             let addresses: Vec<_> = families.iter().filter_map(address).collect();
             let members: Vec<_> =
                 addresses.iter().filter_map(|address| by_address.get(address)).flatten().copied().collect();
-            let standing = match cx.admission(candidate) {
-                Admission::Barred(standing) => standing,
+            let standing = match admission {
                 Admission::Tolerated(standing) if members.is_empty() => standing,
                 _ if addresses.is_empty() => Standing::LeftOut {
                     why: format!("it has no {} address", cx.primary_family()).into(),
