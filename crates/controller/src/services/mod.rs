@@ -243,7 +243,10 @@ impl ServiceWork {
     ) {
         match outcome {
             ServiceOutcome::Surveyed(surveyed) => {
-                self.lanes.entry(surveyed.cloud.clone()).or_default().surveys.finish(&surveyed, now);
+                let surveys = &mut self.lanes.entry(surveyed.cloud.clone()).or_default().surveys;
+                surveys.finish(&surveyed, now);
+                let kept_since = surveys.kept_since();
+                self.tracked.values_mut().for_each(|one| one.let_go_before(&surveyed.cloud, kept_since));
                 for asked in &surveyed.services {
                     let key = asked.key();
                     let known = world.cluster.services.get(&key).zip(self.tracked.get_mut(&key));

@@ -1,6 +1,6 @@
 //! When the cloud's balancers are read: all of them each period, and in between those that need it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +16,9 @@ use crate::clouds::Offer;
 const GATHERING: Duration = Duration::from_millis(25);
 /// Surveys under way at once, the routine one apart.
 const CONCURRENT_SURVEYS: usize = 2;
+/// How many such surveys Services go on planning from. Each can hold lists of the whole project, and
+/// hundreds are taken while many Services are new.
+const KEPT_SURVEYS: usize = 4;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) type Answer = Result<Arc<dyn Survey>, Finding>;
@@ -27,6 +30,8 @@ pub(super) struct Surveys {
     /// The Services in a survey other than the routine one.
     awaited: BTreeSet<String>,
     under_way: usize,
+    /// When the latest of them began.
+    kept: VecDeque<Timestamp>,
     is_routine_under_way: bool,
     routine_at: Option<Timestamp>,
     /// While surveys fail: when the last did, and how many in a row.
@@ -102,12 +107,19 @@ impl Surveys {
         self.is_routine_under_way.then_some(Batch { keys, is_routine: true, began: now })
     }
 
+    /// Surveys that were asked for before this are not worth their memory.
+    pub fn kept_since(&self) -> Timestamp {
+        self.kept.iter().copied().min().unwrap_or_default()
+    }
+
     pub fn finish(&mut self, surveyed: &Surveyed, now: Timestamp) {
         if surveyed.is_routine {
             self.is_routine_under_way = false;
         } else {
             self.under_way -= 1;
             surveyed.keys.iter().for_each(|key| _ = self.awaited.remove(key));
+            self.kept.extend(surveyed.outcome.is_ok().then_some(surveyed.began));
+            self.kept.drain(..self.kept.len().saturating_sub(KEPT_SURVEYS));
         }
         let count = self.failures.map_or(0, |(_, count)| count).saturating_add(1);
         self.failures = surveyed.outcome.is_err().then_some((now, count));

@@ -54,6 +54,7 @@ struct Reading {
     survey: Arc<dyn Survey>,
     began: Timestamp,
     ended: Timestamp,
+    is_routine: bool,
     /// Only the first plan from a survey that was asked for leads to writes.
     allows_writes: bool,
 }
@@ -109,12 +110,21 @@ impl Tracked {
             Err(failure) => self.failure = Some(failure.clone()),
             Ok(survey) if surveyed.began >= newest && ask_the_same(asked, service) => {
                 let (survey, began) = (Arc::clone(survey), surveyed.began);
+                let is_routine = surveyed.is_routine;
                 self.reading =
-                    Some(Reading { survey, began, ended: now, allows_writes: !surveyed.is_routine });
+                    Some(Reading { survey, began, ended: now, is_routine, allows_writes: !is_routine });
                 self.failure = None;
             }
             Ok(_) => self.failure = None,
         }
+    }
+
+    /// Lets go of a survey that was asked for before `time` and has been acted on. The next plan asks for another.
+    pub fn let_go_before(&mut self, cloud: &str, time: Timestamp) {
+        let is_here = self.cloud.as_deref() == Some(cloud);
+        self.reading.take_if(|reading| {
+            is_here && !reading.is_routine && !reading.allows_writes && reading.began < time
+        });
     }
 
     /// For a Service that no cloud serves. With no `cause`, what was said before stands.

@@ -13,7 +13,7 @@ use super::{Api, Call, Fault, Service, member};
 
 type Query<'a> = &'a [(&'a str, &'a str)];
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Port {
     pub id: String,
@@ -31,7 +31,7 @@ pub struct Port {
     allowed_address_pairs: Option<Vec<Value>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct FixedIp {
     pub ip_address: IpAddr,
     #[serde(default, deserialize_with = "or_default")]

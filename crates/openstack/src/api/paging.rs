@@ -117,6 +117,7 @@ impl Api {
             answer.count_towards(&mut size)?;
             items.extend(lenient::each::<T>(&entries, collection.trim_end_matches('s'), gaps));
             if cursor.next.is_none() {
+                items.shrink_to_fit();
                 return Ok(items);
             }
         }

@@ -52,7 +52,7 @@ pub(super) struct Neutron {
     pub floating_ips: Vec<FloatingIp>,
     pub groups: Vec<SecurityGroup>,
     /// Read only where a plan can need them: to place, to adopt, and for security groups.
-    pub ports: Ports,
+    pub ports: Arc<Ports>,
 }
 
 /// The networks, which seldom change.
@@ -64,8 +64,9 @@ pub(super) struct Layout {
 
 #[derive(Default)]
 pub(super) struct Ports {
-    pub all: Vec<Port>,
-    by_ip: HashMap<IpAddr, Vec<usize>>,
+    all: Vec<Arc<Port>>,
+    /// In order of address, each with its port's position.
+    by_ip: Vec<(IpAddr, usize)>,
 }
 
 impl Snapshot {
@@ -105,16 +106,57 @@ impl Layout {
 }
 
 impl Ports {
-    pub fn new(all: Vec<Port>) -> Self {
-        let mut by_ip = HashMap::<_, Vec<_>>::new();
+    /// Shares with `earlier` the ports that have not changed, as many surveys can be held at once.
+    pub fn new(listed: Vec<Port>, earlier: &Self) -> Self {
+        let known: HashMap<_, _> = earlier.all.iter().map(|port| (&*port.id, port)).collect();
+        let share = |mut port: Port| match known.get(&*port.id).filter(|known| ****known == port) {
+            Some(known) => Arc::clone(known),
+            None => {
+                port.fixed_ips.shrink_to_fit();
+                port.security_groups.shrink_to_fit();
+                Arc::new(port)
+            }
+        };
+        let mut all: Vec<_> = listed.into_iter().map(share).collect();
+        all.shrink_to_fit();
+        let mut by_ip = Vec::with_capacity(all.len());
         for (at, port) in all.iter().enumerate() {
-            port.fixed_ips.iter().for_each(|fixed| by_ip.entry(fixed.ip_address).or_default().push(at));
+            by_ip.extend(port.fixed_ips.iter().map(|fixed| (fixed.ip_address, at)));
         }
+        by_ip.sort_unstable();
         Self { all, by_ip }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Port> + Clone {
+        self.all.iter().map(Arc::as_ref)
     }
 
     /// Several, where networks have overlapping ranges.
     pub fn holding(&self, ip: IpAddr) -> impl Iterator<Item = &Port> + Clone {
-        self.by_ip.get(&ip).into_iter().flatten().filter_map(|&at| self.all.get(at))
+        let from_it = self.by_ip.iter().skip(self.by_ip.partition_point(|&(other, _)| other < ip));
+        from_it.take_while(move |&&(other, _)| other == ip).filter_map(|&(_, at)| Some(&**self.all.get(at)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn ports(addresses: [&str; 3], earlier: &Ports) -> Ports {
+        let port = |(id, ip)| json!({"id": id, "fixed_ips": [{"ip_address": ip}]});
+        let listed = ["a", "b", "c"].into_iter().zip(addresses).map(port).collect();
+        Ports::new(serde_json::from_value(listed).unwrap(), earlier)
+    }
+
+    #[test]
+    fn a_port_is_shared_with_the_earlier_list_only_if_it_is_unchanged() {
+        let earlier = ports(["192.0.2.2", "192.0.2.1", "192.0.2.3"], &Ports::default());
+        let now = ports(["192.0.2.2", "192.0.2.1", "192.0.2.2"], &earlier);
+        let shared: Vec<_> = now.all().zip(earlier.all()).map(|(a, b)| std::ptr::eq(a, b)).collect();
+        assert_eq!(shared, [true, true, false]);
+        let holders = |ip: &str| now.holding(ip.parse().unwrap()).map(|port| &*port.id).collect::<String>();
+        assert_eq!(["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(holders), ["b", "ac", ""]);
     }
 }

@@ -1,7 +1,7 @@
 //! Reads what the plans for some Services need: by filter for a few, from the project's lists for many.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures::{StreamExt, stream};
 use kubemoor_cloud::{Cached, SurveyRequest};
@@ -31,6 +31,8 @@ pub(super) struct Surveyor {
     pub made: Arc<Made>,
     version: Mutex<Option<Cached<Version>>>,
     layout: Mutex<Option<Cached<Arc<Layout>>>>,
+    /// The latest list, for as long as a survey holds it.
+    ports: Mutex<Weak<Ports>>,
 }
 
 /// A Service, as far as it decides what is read.
@@ -71,6 +73,7 @@ impl Surveyor {
             made: Arc::default(),
             version: Mutex::default(),
             layout: Mutex::default(),
+            ports: Mutex::default(),
         }
     }
 
@@ -110,7 +113,7 @@ impl Surveyor {
         let (trees, layout, neutron) = futures::join!(
             round.trees(&snapshot),
             self.layout(request),
-            round.neutron(&snapshot, config.manages_security_groups)
+            round.neutron(&snapshot, config.manages_security_groups, &self.ports)
         );
         (snapshot.trees, snapshot.neutron) = (trees?, Some(Neutron { layout: layout?, ..neutron? }));
         if config.certificates_are_in_barbican {
@@ -340,7 +343,12 @@ impl Round<'_> {
         Ok(tree.listeners.iter().all(is_whole).then_some(tree))
     }
 
-    async fn neutron(&self, snapshot: &Snapshot, manages_groups: bool) -> Result<Neutron, CloudError> {
+    async fn neutron(
+        &self,
+        snapshot: &Snapshot,
+        manages_groups: bool,
+        latest_ports: &Mutex<Weak<Ports>>,
+    ) -> Result<Neutron, CloudError> {
         let names = self
             .subjects
             .iter()
@@ -359,15 +367,24 @@ impl Round<'_> {
         let needs_ports = manages_groups
             || !groups.is_empty()
             || self.subjects.iter().any(|subject| subject.is_unsettled(snapshot));
-        let ports = if needs_ports { self.api.secured_ports(&of_project).await? } else { Vec::new() };
+        let ports = if needs_ports { self.ports(latest_ports).await? } else { Arc::default() };
         // Every balancer and every Node has a port, and no member may pass for dead on a short list.
-        if needs_ports && ports.is_empty() && !snapshot.balancers.is_empty() {
+        if needs_ports && ports.all().next().is_none() && !snapshot.balancers.is_empty() {
             return Err(CloudError::new(
                 ErrorKind::BadAnswer,
                 "Neutron lists no port, though the project has some",
             ));
         }
-        Ok(Neutron { layout: Arc::default(), floating_ips: floating_ips?, groups, ports: Ports::new(ports) })
+        Ok(Neutron { layout: Arc::default(), floating_ips: floating_ips?, groups, ports })
+    }
+
+    /// One list at a time: it is the largest thing that a survey reads.
+    async fn ports(&self, latest: &Mutex<Weak<Ports>>) -> Result<Arc<Ports>, CloudError> {
+        let mut latest = latest.lock().await;
+        let listed = self.api.secured_ports(&[self.project]).await?;
+        let ports = Arc::new(Ports::new(listed, &latest.upgrade().unwrap_or_default()));
+        *latest = Arc::downgrade(&ports);
+        Ok(ports)
     }
 
     async fn certificates(&self, snapshot: &Snapshot) -> HashMap<String, Result<bool, CloudError>> {

@@ -64,7 +64,7 @@ impl<'a> Context<'a, '_> {
     }
 
     fn ports_in(&self, group: &SecurityGroup) -> impl Iterator<Item = &'a Port> {
-        self.neutron.ports.all.iter().filter(|port| port.security_groups.contains(&group.id))
+        self.neutron.ports.all().filter(|port| port.security_groups.contains(&group.id))
     }
 }
 

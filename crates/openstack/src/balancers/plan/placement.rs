@@ -133,7 +133,7 @@ pub(super) fn place(cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> Result<NewVips
     if let Some(port_id) = &cx.options.port_id {
         vips.fields["vip_port_id"] = json!(port_id);
         // Octavia does not choose among a port's addresses.
-        let on_port = cx.neutron.ports.all.iter().filter(|port| port.id == *port_id);
+        let on_port = cx.neutron.ports.all().filter(|port| port.id == *port_id);
         let mut fixed = on_port.flat_map(|port| &port.fixed_ips).filter(|_| requested(primary).is_none());
         if let Some(fixed) = fixed.find(|fixed| Family::of(fixed.ip_address) == primary) {
             vips.fields["vip_subnet_id"] = json!(fixed.subnet_id);
@@ -191,11 +191,11 @@ fn vip_network<'a>(cx: &'a Context<'_, '_>) -> Result<(&'a str, Option<&'a Subne
         }
         Some(Placement { network_id: Some(id), .. }) => return Ok((id, None)),
         _ => {
-            let mut candidates: Vec<_> = cx.request.roster.candidates.iter().collect();
-            candidates.sort_by_key(|candidate| {
-                candidate.exclusion.is_some() || !cx.options.node_selector.selects(candidate.node)
+            let candidates = cx.request.roster.candidates.iter();
+            let eligible = candidates.clone().filter(|candidate| {
+                candidate.exclusion.is_none() && cx.options.node_selector.selects(candidate.node)
             });
-            let of_node = candidates.iter().find_map(|candidate| {
+            let of_node = eligible.chain(candidates).find_map(|candidate| {
                 let address = address_of(candidate.node, cx.primary_family())?;
                 let port =
                     cx.port_of(candidate.node, address, |_| cx.neutron.ports.holding(address).count() == 1)?;

@@ -197,7 +197,7 @@ impl Scene {
                 layout: Arc::new(Layout { subnets: parse(&subnets), external_networks }),
                 floating_ips: parse(&self.floating_ips),
                 groups: parse(&self.groups),
-                ports: Ports::new(parse(&self.ports)),
+                ports: Ports::new(parse(&self.ports), &Ports::default()).into(),
             }),
         }
     }
