@@ -25,7 +25,12 @@ pub async fn account(cluster: &ControlPlane) -> Result<User> {
 
 /// `kubemoor run`, still without a cloud.
 pub fn program(binary: &Path, account: &User) -> Program {
-    Program::new(binary).args(["run", "--bind-address=127.0.0.1"]).flag("--kubeconfig", account.kubeconfig())
+    running(Program::new(binary), account)
+}
+
+/// The same, for a command line that ends with the binary.
+pub fn running(kubemoor: Program, account: &User) -> Program {
+    kubemoor.args(["run", "--bind-address=127.0.0.1"]).flag("--kubeconfig", account.kubeconfig())
 }
 
 pub fn provider_id(node: &Node) -> Option<&str> {

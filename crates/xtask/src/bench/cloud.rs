@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kubemoor_sim::hetzner::{self, Hetzner, RateLimit};
-use kubemoor_sim::openstack::{LockTime, OpenStack, Pool, SEEDED_CIDR, Subnet};
+use kubemoor_sim::openstack::{LockTime, OpenStack, Pool, SEEDED_CIDR, Server, Subnet};
 use kubemoor_sim::proxmox::{Cluster, Version, Vm};
 use kubemoor_sim::{Calls, HetznerSim, OpenStackSim, Options, ProxmoxSim};
 use kubemoor_testbed::fixtures::{NodeBuilder, Ready};
@@ -86,7 +86,7 @@ impl Fleet {
             Cloud::Openstack => {
                 let mut state = OpenStack::seeded(size);
                 let region = state.region();
-                let nodes = region.servers.iter().map(|(id, server)| new_node(&server.name).system_uuid(id));
+                let nodes = region.servers.iter().map(|(id, server)| openstack_node(id, server));
                 Self {
                     nodes: nodes.collect(),
                     // Nova links to a next page from every full one.
@@ -235,6 +235,12 @@ pub fn options() -> Options {
 
 fn new_node(name: &str) -> NodeBuilder {
     NodeBuilder::new(name).uninitialized().ready(Ready::False)
+}
+
+/// The Go controller skips a member whose provider ID it sees before its address.
+fn openstack_node(id: &str, server: &Server) -> NodeBuilder {
+    let ips = server.addresses.iter().map(|address| &address.ip);
+    ips.fold(new_node(&server.name).system_uuid(id), |node, ip| node.address("InternalIP", ip))
 }
 
 fn proxmox_node(vm: &Vm) -> Option<NodeBuilder> {

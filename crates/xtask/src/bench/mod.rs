@@ -10,6 +10,7 @@ mod driver;
 mod dump;
 pub mod floor;
 mod group_edit;
+pub mod layout;
 mod observer;
 mod race;
 mod report;

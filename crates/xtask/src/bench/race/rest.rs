@@ -158,13 +158,25 @@ impl<'a> Arena<'a> {
 impl Runner {
     /// One whole cycle, which leaves out the start.
     async fn sample(&self) -> Result<(Entrant, Sample)> {
-        let reading = || anyhow::Ok((Instant::now(), self.process.cpu_time()?, self.fleet.calls().total));
+        let reading = || {
+            anyhow::Ok((
+                Instant::now(),
+                self.process.cpu_time()?,
+                self.fleet.calls().total,
+                self.fleet.listings(),
+            ))
+        };
         let cycle = async {
             self.reach_round(1).await;
-            let (began, cpu_before, calls_before) = reading()?;
+            let (began, cpu_before, calls_before, listings_before) = reading()?;
             self.reach_round(2).await;
-            let (ended, cpu_time, calls) = reading()?;
-            let hours = (ended - began).as_secs_f64() * f64::from(self.haste) / 3600.0;
+            let (ended, cpu_time, calls, listings) = reading()?;
+            // Short periods run late on a busy machine, so they are counted and not timed.
+            let span = match self.haste {
+                1 => ended - began,
+                _ => WINDOW / PERIODS * u32::try_from(listings - listings_before)?,
+            };
+            let hours = span.as_secs_f64() / 3600.0;
             let cpu_seconds = (cpu_time - cpu_before).as_secs_f64() / hours;
             Ok(Sample { cpu_seconds, calls: (calls - calls_before) as f64 / hours })
         };
