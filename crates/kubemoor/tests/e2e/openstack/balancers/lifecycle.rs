@@ -163,7 +163,7 @@ async fn many_services_are_read_from_paged_lists_of_their_own_project() {
     rig.assert_at_rest(&kubemoor).await;
 
     // One long name stands for a pool too large to restate. The two members that it loses come back in one call.
-    let id = rig.balancer("web-0").meta.id;
+    let id = rig.balancer("web-1").meta.id;
     rig.region(|region| {
         let members = &mut region.balancers.get_mut(&id).unwrap().pools[0].members;
         members.truncate(1);
@@ -171,7 +171,7 @@ async fn many_services_are_read_from_paged_lists_of_their_own_project() {
     });
     rig.sees("the members to be back", members, 18).await;
     assert_eq!(rig.sim.calls().to("POST /lbaas/pools/{pool_id}/members"), 0);
-    assert_eq!(rig.balancer("web-0").pools[0].members[0].meta.name.len(), 120_000);
+    assert_eq!(rig.balancer("web-1").pools[0].members[0].meta.name.len(), 120_000);
 
     for name in &names {
         services.begin_deleting(name).await;
