@@ -1,10 +1,7 @@
 //! `cargo xtask test`
 
-use std::ffi::OsString;
-use std::num::NonZero;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use kubemoor_testbed::tools::{self, Tool};
@@ -14,7 +11,6 @@ use crate::interrupt::or_interrupt;
 use crate::{apt, cargo, isolation, release};
 
 const TEST_TIMEOUT: Duration = Duration::from_secs(3600);
-const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,17 +78,10 @@ async fn run_tests(args: &Args) -> Result<ExitCode> {
         .args(args.all.then_some("--include-ignored"))
         .args(skips_images.then_some("--skip=install::images"))
         .args(&args.test_args)
-        .env(THREADS_VARIABLE, threads())
         .envs(openstack.as_ref().map(|cloud| (OpenStack::DIR_VARIABLE, cloud.dir())))
         .spawn_attached()?;
     let status = tests.wait(TEST_TIMEOUT).await?;
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// More than there are cores, as a test often waits for a server or a period.
-fn threads() -> OsString {
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    env::var_os(THREADS_VARIABLE).unwrap_or_else(|| (cores + cores.min(4)).to_string().into())
 }
 
 async fn start_openstack() -> Result<OpenStack> {
