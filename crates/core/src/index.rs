@@ -1,7 +1,7 @@
 //! Look-ups by the facts that tie a Node to an instance.
 
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::net::IpAddr;
 
 use crate::Uuid;
@@ -51,6 +51,10 @@ pub(crate) enum Clue {
 impl Clue {
     pub(crate) fn provider_id(id: &str) -> Self {
         Self::ProviderId(id.to_ascii_lowercase())
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(self)
     }
 
     /// The clues under which the bearer of `name` is filed.

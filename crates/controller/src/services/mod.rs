@@ -244,9 +244,9 @@ impl ServiceWork {
         match outcome {
             ServiceOutcome::Surveyed(surveyed) => {
                 let surveys = &mut self.lanes.entry(surveyed.cloud.clone()).or_default().surveys;
-                surveys.finish(&surveyed, now);
-                let kept_since = surveys.kept_since();
-                self.tracked.values_mut().for_each(|one| one.let_go_before(&surveyed.cloud, kept_since));
+                if let Some(kept_since) = surveys.finish(&surveyed, now) {
+                    self.tracked.values_mut().for_each(|one| one.let_go_before(&surveyed.cloud, kept_since));
+                }
                 for asked in &surveyed.services {
                     let key = asked.key();
                     let known = world.cluster.services.get(&key).zip(self.tracked.get_mut(&key));

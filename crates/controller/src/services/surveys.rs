@@ -107,22 +107,20 @@ impl Surveys {
         self.is_routine_under_way.then_some(Batch { keys, is_routine: true, began: now })
     }
 
-    /// Surveys that were asked for before this are not worth their memory.
-    pub fn kept_since(&self) -> Timestamp {
-        self.kept.iter().copied().min().unwrap_or_default()
-    }
-
-    pub fn finish(&mut self, surveyed: &Surveyed, now: Timestamp) {
+    /// If a kept survey has had to make room, returns the time before which none is worth its memory.
+    pub fn finish(&mut self, surveyed: &Surveyed, now: Timestamp) -> Option<Timestamp> {
         if surveyed.is_routine {
             self.is_routine_under_way = false;
         } else {
             self.under_way -= 1;
             surveyed.keys.iter().for_each(|key| _ = self.awaited.remove(key));
             self.kept.extend(surveyed.outcome.is_ok().then_some(surveyed.began));
-            self.kept.drain(..self.kept.len().saturating_sub(KEPT_SURVEYS));
         }
         let count = self.failures.map_or(0, |(_, count)| count).saturating_add(1);
         self.failures = surveyed.outcome.is_err().then_some((now, count));
+        let has_too_many = self.kept.len() > KEPT_SURVEYS;
+        self.kept.pop_front_if(|_| has_too_many)?;
+        self.kept.iter().copied().min()
     }
 }
 

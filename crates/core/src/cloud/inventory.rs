@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::Instance;
 use crate::Finding;
-use crate::index::{Clue, MultiMap};
+use crate::index::Clue;
 use crate::keys::Topology;
 
 /// What one set of credentials can see, as a name that outlives the credentials.
@@ -47,7 +47,8 @@ pub struct Inventory {
     /// In order of ID.
     instances: Vec<Instance>,
     vocabulary: [BTreeSet<String>; 3],
-    index: MultiMap<Clue, usize>,
+    /// The digest of each clue with its instance's position, in order. A map takes ten times the room.
+    index: Vec<(u64, usize)>,
 }
 
 impl Inventory {
@@ -61,19 +62,19 @@ impl Inventory {
         for (topology, value) in offered {
             vocabulary[topology as usize].insert(value);
         }
-        let mut index = MultiMap::default();
+        let mut index = Vec::new();
         for (at, instance) in instances.iter().enumerate() {
-            let uuid = instance.uuid.map(Clue::Uuid).into_iter();
-            let ips = instance.ips.iter().copied().map(Clue::Ip);
-            for clue in uuid.chain(Clue::filing_name(&instance.name)).chain(ips) {
-                index.insert(clue, at);
-            }
+            index.extend(clues(instance).map(|clue| (clue.digest(), at)));
             for (topology, values) in Topology::ALL.into_iter().zip(&mut vocabulary) {
                 if let Some(value) = instance.topology(topology).filter(|value| !values.contains(*value)) {
                     values.insert(value.to_owned());
                 }
             }
         }
+        index.sort_unstable();
+        index.dedup();
+        index.shrink_to_fit();
+        instances.shrink_to_fit();
         let taken_at = began.checked_sub(age).unwrap_or(Timestamp::UNIX_EPOCH);
         Self { taken_at, scope, gaps, instances, vocabulary, index }
     }
@@ -88,11 +89,40 @@ impl Inventory {
     }
 
     pub(crate) fn find(&self, clue: &Clue) -> impl Iterator<Item = &Instance> + use<'_> {
-        self.index.get(clue).iter().filter_map(|&at| self.instances.get(at))
+        let (digest, clue) = (clue.digest(), clue.clone());
+        let from_it = self.index.iter().skip(self.index.partition_point(|&(other, _)| other < digest));
+        let alike = from_it.take_while(move |&&(other, _)| other == digest);
+        alike
+            .filter_map(|&(_, at)| self.instances.get(at))
+            .filter(move |one| clues(one).any(|own| own == clue))
     }
 
     /// The values that the cloud is known to have for `topology`.
     pub fn values(&self, topology: Topology) -> &BTreeSet<String> {
         &self.vocabulary[topology as usize]
+    }
+}
+
+fn clues(instance: &Instance) -> impl Iterator<Item = Clue> {
+    let ips = instance.ips.iter().copied().map(Clue::Ip);
+    instance.uuid.map(Clue::Uuid).into_iter().chain(Clue::filing_name(&instance.name)).chain(ips)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clue_finds_each_of_its_instances_once_and_a_like_digest_finds_no_other() {
+        let ip = "192.0.2.1".parse().unwrap();
+        let instance =
+            |id: &str, ips| Instance { id: id.into(), name: id.into(), ips, ..Instance::default() };
+        let instances = vec![instance("c", vec![ip]), instance("b", vec![]), instance("a", vec![ip, ip])];
+        let mut inventory = Inventory::new(Listing::new(Scope::Named("".into()), instances), Timestamp::MIN);
+        let found =
+            |inventory: &Inventory| inventory.find(&Clue::Ip(ip)).map(|one| &*one.id).collect::<String>();
+        assert_eq!(found(&inventory), "ac");
+        inventory.index = (0..3).map(|at| (Clue::Ip(ip).digest(), at)).collect();
+        assert_eq!(found(&inventory), "ac");
     }
 }

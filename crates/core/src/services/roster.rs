@@ -1,5 +1,7 @@
 //! The Nodes as every load balancer sees them.
 
+use std::fmt;
+
 use super::Standing;
 use crate::cloud::{AccountView, Instance, Reference};
 use crate::cluster::Node;
@@ -14,14 +16,14 @@ pub struct Roster<'w> {
     pub elsewhere: Vec<&'w Node>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Candidate<'w> {
     pub node: &'w Node,
     /// Why Kubernetes' own rules keep it out of every balancer.
     pub exclusion: Option<&'static str>,
-    pub backing: Backing<'w>,
     /// It may be another cloud's, so it stays if it is a target, and is not made one.
     pub is_in_doubt: bool,
+    world: &'w World,
 }
 
 /// What stands behind a Node.
@@ -56,7 +58,22 @@ impl<'w> Roster<'w> {
 
 impl<'w> Candidate<'w> {
     fn new(world: &'w World, node: &'w Node, is_in_doubt: bool) -> Self {
-        Self { node, exclusion: exclusion(node), backing: backing(world, node), is_in_doubt }
+        Self { node, exclusion: exclusion(node), is_in_doubt, world }
+    }
+
+    /// Looked up on demand: in a large cluster, a Service mostly selects few of the Nodes.
+    pub fn backing(&self) -> Backing<'w> {
+        let Self { node, world, .. } = *self;
+        let listed = |account| Some(Backing::Listed(account, nodes::bound_instance(account, node)?));
+        let is_served = |account: &AccountView| {
+            account.reference(node).is_some_and(|reference| !matches!(reference, Reference::Unserved(_)))
+        };
+        match world.accounts.iter().find_map(listed) {
+            Some(backing) => backing,
+            None if node.provider_id.is_none() => Backing::Unbound,
+            None if world.accounts.iter().any(is_served) => Backing::Unlisted,
+            None => Backing::Foreign,
+        }
     }
 
     /// Why it is not made a target, if its cloud is in doubt.
@@ -66,7 +83,7 @@ impl<'w> Candidate<'w> {
 
     /// Whether `instance` is this Node's, or could turn out to be.
     pub fn could_be(&self, instance: &Instance) -> bool {
-        match self.backing {
+        match self.backing() {
             Backing::Listed(_, own) => std::ptr::eq(own, instance),
             Backing::Unlisted => false,
             Backing::Unbound | Backing::Foreign => {
@@ -76,6 +93,12 @@ impl<'w> Candidate<'w> {
                     || self.node.claimed_ips().iter().any(|ip| instance.ips.contains(ip))
             }
         }
+    }
+}
+
+impl fmt::Debug for Candidate<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Candidate").field(&self.node.name).finish()
     }
 }
 
@@ -90,18 +113,5 @@ fn exclusion(node: &Node) -> Option<&'static str> {
         Some("it has the label node.kubernetes.io/exclude-from-external-load-balancers")
     } else {
         None
-    }
-}
-
-fn backing<'w>(world: &'w World, node: &Node) -> Backing<'w> {
-    let listed = |account| Some(Backing::Listed(account, nodes::bound_instance(account, node)?));
-    let is_served = |account: &AccountView| {
-        account.reference(node).is_some_and(|reference| !matches!(reference, Reference::Unserved(_)))
-    };
-    match world.accounts.iter().find_map(listed) {
-        Some(backing) => backing,
-        None if node.provider_id.is_none() => Backing::Unbound,
-        None if world.accounts.iter().any(is_served) => Backing::Unlisted,
-        None => Backing::Foreign,
     }
 }

@@ -22,12 +22,14 @@ fn provider_id(node: &Node) -> Option<ProviderId> {
 
 /// Whether a target is this Node's, or could be for all that is known.
 pub(super) fn could_be(world: &World, candidate: &Candidate<'_>, destination: Destination) -> bool {
-    match (provider_id(candidate.node), destination, candidate.backing) {
-        (Some(ProviderId::Cloud(own)), ..) => destination == Destination::Server(own),
-        (Some(ProviderId::Robot(_)), Destination::Server(_), _) => false,
-        (_, Destination::Ip(ip), Backing::Listed(_, instance)) if instance.ips.contains(&ip) => true,
-        (_, Destination::Ip(ip), _) => candidate.node.claimed_ips().contains(&ip),
-        (_, Destination::Server(id), _) => {
+    match (provider_id(candidate.node), destination) {
+        (Some(ProviderId::Cloud(own)), _) => destination == Destination::Server(own),
+        (Some(ProviderId::Robot(_)), Destination::Server(_)) => false,
+        (_, Destination::Ip(ip)) => {
+            matches!(candidate.backing(), Backing::Listed(_, instance) if instance.ips.contains(&ip))
+                || candidate.node.claimed_ips().contains(&ip)
+        }
+        (_, Destination::Server(id)) => {
             let inventories = world.accounts.iter().filter_map(|account| account.inventory.as_ref());
             inventories
                 .filter_map(|inventory| inventory.instance(&id.to_string()))
@@ -52,7 +54,7 @@ fn destination(options: &Options, candidate: &Candidate<'_>) -> Result<Destinati
     if let Some(standing) = exclusion(options, candidate).or_else(|| candidate.doubt()) {
         return Err(standing);
     }
-    let instance = if let Backing::Listed(_, instance) = candidate.backing { Some(instance) } else { None };
+    let instance = if let Backing::Listed(_, instance) = candidate.backing() { Some(instance) } else { None };
     match provider_id(node) {
         Some(ProviderId::Cloud(id)) => {
             instance.and_then(|server| unreachable(options, server)).map_or(Ok(Destination::Server(id)), Err)
@@ -88,7 +90,7 @@ fn unreachable(options: &Options, server: &Instance) -> Option<Standing> {
 }
 
 /// Returns the destinations that are wanted.
-pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) -> Vec<Destination> {
+pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u16]) -> Vec<Destination> {
     let (request, options) = (diff.request, &diff.wishes.options);
     let present: BTreeMap<_, _> =
         balancer.targets.iter().filter_map(|one| Some((one.destination()?, one))).collect();
@@ -97,11 +99,15 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) 
         Some(ProviderId::Cloud(id)) => present.contains_key(&Destination::Server(id)),
         _ => false,
     };
-    let candidates = request.roster.candidates.iter();
-    let candidates =
-        candidates.map(|&one| Candidate { is_in_doubt: one.is_in_doubt && !is_target(one.node), ..one });
-    let mut nodes: Vec<_> = candidates.map(|one| (one, destination(options, &one))).collect();
-    nodes.sort_by_key(|(candidate, _)| request.refused_nodes.contains(&candidate.node.name));
+    let assess = |&(mut candidate): &Candidate<'w>| {
+        candidate.is_in_doubt = candidate.is_in_doubt && !is_target(candidate.node);
+        (candidate, destination(options, &candidate))
+    };
+    let mut nodes: Vec<_> = request.roster.candidates.iter().map(assess).collect();
+    let is_reordered = !request.refused_nodes.is_empty();
+    if is_reordered {
+        nodes.sort_by_key(|(candidate, _)| request.refused_nodes.contains(&candidate.node.name));
+    }
     let wanted: BTreeSet<_> = nodes.iter().filter_map(|(_, wanted)| wanted.as_ref().ok().copied()).collect();
 
     // A Node that should be served, and cannot be placed just now, loses nothing.
@@ -113,9 +119,9 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) 
     let is_in_doubt = |destination| {
         undecided.iter().any(|(candidate, _)| {
             let is_unknown = match destination {
-                Destination::Ip(_) => matches!(candidate.backing, Backing::Unlisted),
+                Destination::Ip(_) => matches!(candidate.backing(), Backing::Unlisted),
                 Destination::Server(_) => {
-                    matches!(candidate.backing, Backing::Unbound)
+                    matches!(candidate.backing(), Backing::Unbound)
                         && !request.world.accounts_in(&request.roster.cloud).all(|one| one.is_up())
                 }
             };
@@ -166,7 +172,9 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, ports: &[u16]) 
     let later = additions.split_off(free_now.min(additions.len()));
     let removals = spare.into_iter().map(|destination| removal(balancer, destination));
     diff.plan.writes.extend(additions.into_iter().chain(removals).chain(later).chain(switches));
-    rows.sort_by_key(|row| &row.node.name);
+    if is_reordered {
+        rows.sort_by_key(|row| &row.node.name);
+    }
     diff.plan.assessment.targets = Some(rows);
     served
 }

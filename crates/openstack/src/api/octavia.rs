@@ -11,7 +11,7 @@ use kubemoor_cloud::http::{Endpoint, Method, StatusCode};
 use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::catalog::is_version;
@@ -139,8 +139,9 @@ pub struct Pool {
     pub healthmonitor_id: Option<String>,
     #[serde(deserialize_with = "or_default")]
     pub listeners: Vec<Reference>,
+    /// Only their number is of use.
     #[serde(deserialize_with = "or_default")]
-    pub members: Vec<Reference>,
+    pub members: Vec<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -157,9 +158,19 @@ pub struct Member {
     pub backup: Option<bool>,
     pub admin_state_up: Option<bool>,
     #[serde(default, deserialize_with = "or_default")]
-    pub provisioning_status: String,
+    pub provisioning_status: MemberStatus,
     #[serde(default, deserialize_with = "or_default")]
-    pub operating_status: String,
+    pub operating_status: MemberStatus,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum MemberStatus {
+    Online,
+    Error,
+    #[default]
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

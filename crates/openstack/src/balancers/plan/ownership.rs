@@ -115,11 +115,11 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
     for member in cx.tree(balancer)?.pools.iter().flat_map(|backend| &backend.members) {
         let server = server_port(cx, balancer, member);
         let is_on_other_network = server.is_none() && server_ports(cx, member).next().is_some();
-        let is_member = |candidate: &Candidate<'_>| match (server, candidate.backing) {
-            (Some(port), _) if is_server_of(candidate.node, &port.device_id) => true,
+        let is_member = |candidate: &Candidate<'_>| match server {
+            Some(port) if is_server_of(candidate.node, &port.device_id) => true,
             // The address alone says little where networks overlap, so it counts only if nothing else can.
-            (Some(_), Backing::Listed(..) | Backing::Unlisted) => false,
-            (Some(_), _) if candidate.node.is_uninitialized() => false,
+            Some(_) if matches!(candidate.backing(), Backing::Listed(..) | Backing::Unlisted) => false,
+            Some(_) if candidate.node.is_uninitialized() => false,
             _ => !is_on_other_network && candidate.node.claimed_ips().contains(&member.address),
         };
         if candidates().any(is_member) {
@@ -139,7 +139,7 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
             let server = inventory.and_then(|inventory| inventory.instance(id));
             server.is_none_or(|server| server.unreadable.is_some() || candidate.could_be(server))
         };
-        matches!(candidate.backing, Backing::Unbound) && strangers.iter().any(|(_, id)| could_be(id))
+        matches!(candidate.backing(), Backing::Unbound) && strangers.iter().any(|(_, id)| could_be(id))
     };
     if let Some(candidate) = candidates().find(could_be_one) {
         let name = &candidate.node.name;

@@ -11,7 +11,7 @@ use kubemoor_core::{AddressKind, Uuid};
 use super::Context;
 use super::shape::Shape;
 use crate::api::networking::Port;
-use crate::api::octavia::Member;
+use crate::api::octavia::{Member, MemberStatus};
 use crate::balancers::snapshot::Backend;
 
 /// An address of a Node that the pools should have.
@@ -72,7 +72,7 @@ impl<'a> Context<'a, '_> {
         if let Some(standing) = candidate.doubt() {
             return Admission::Tolerated(standing);
         }
-        match candidate.backing {
+        match candidate.backing() {
             Backing::Listed(account, _) if account.profile.own_id() != self.snapshot.account => {
                 Admission::Barred(elsewhere())
             }
@@ -142,17 +142,17 @@ impl<'w> Targets<'w> {
 }
 
 fn standing(members: &[&Member]) -> Standing {
-    let any = |status: &str| members.iter().any(|member| member.operating_status == status);
+    let any = |status| members.iter().any(|member| member.operating_status == status);
     if members.is_empty() {
         Standing::Missing
-    } else if members.iter().any(|member| member.provisioning_status == "ERROR") {
+    } else if members.iter().any(|member| member.provisioning_status == MemberStatus::Error) {
         Standing::LeftOut {
             why: "Octavia could not set up its member, which is in ERROR".into(),
             fix: "check that Octavia can reach the member's subnet, and delete the member: it is added again",
         }
-    } else if any("ERROR") {
+    } else if any(MemberStatus::Error) {
         Standing::Target(Health::Unhealthy)
     } else {
-        Standing::Target(if any("ONLINE") { Health::Healthy } else { Health::Unknown })
+        Standing::Target(if any(MemberStatus::Online) { Health::Healthy } else { Health::Unknown })
     }
 }
