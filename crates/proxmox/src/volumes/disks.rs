@@ -1,12 +1,16 @@
 //! Finding a disk, or proof that there is none.
 
-use kubemoor_core::cloud::StorageState;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use kubemoor_core::cloud::{CloudError, StorageState};
 use kubemoor_core::{Code, abridged};
 use tokio::time::Instant;
 
 use super::error::MAKE_ROOM;
 use super::layout::{Layout, Storage};
-use super::ledger::host_down;
+use super::ledger::{host_down, lock};
+use super::shared_read::SharedRead;
 use super::{Handle, Machine, Refusal, Region, Result, VolumeError};
 use crate::api::Content;
 
@@ -21,6 +25,24 @@ pub struct Disk {
 impl Disk {
     pub fn host(&self) -> &str {
         self.handle.host.as_deref().unwrap_or_default()
+    }
+}
+
+/// A host, a storage and an owner.
+type ListKey = (String, String, Option<u32>);
+type SharedList = SharedRead<std::result::Result<Vec<Content>, CloudError>>;
+
+/// The lists of disks that somebody is waiting for.
+#[derive(Default)]
+pub(super) struct DiskLists(Mutex<BTreeMap<ListKey, Weak<SharedList>>>);
+
+impl DiskLists {
+    fn join(&self, key: ListKey) -> Arc<SharedList> {
+        let mut lists = lock(&self.0);
+        lists.retain(|_, list| list.strong_count() > 0);
+        let list = lists.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        lists.insert(key, Arc::downgrade(&list));
+        list
     }
 }
 
@@ -94,7 +116,7 @@ impl Region {
         let (mut disks, mut failure) = (Vec::new(), None);
         for host in hosts {
             let listed = match layout.is_up(host) {
-                true => self.api.disks((host, &storage.id), owner).await.map_err(VolumeError::from),
+                true => self.content(host, &storage.id, owner).await,
                 false => Err(host_down(host)),
             };
             match listed.map(|listed| listed.into_iter().filter_map(|content| self.disk(host, content))) {
@@ -104,6 +126,12 @@ impl Region {
             }
         }
         failure.map_or(Ok(disks), |error| Err(error.during(format!("cannot list storage {}", storage.id))))
+    }
+
+    /// Volumes are made many at a time, and each list has Proxmox scan the storage.
+    async fn content(&self, host: &str, storage: &str, owner: Option<u32>) -> Result<Vec<Content>> {
+        let shared = self.disk_lists.join((host.to_owned(), storage.to_owned(), owner));
+        Ok(shared.since(Instant::now(), self.api.disks((host, storage), owner)).await?)
     }
 
     fn disk(&self, host: &str, content: Content) -> Option<Disk> {

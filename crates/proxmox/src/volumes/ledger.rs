@@ -11,6 +11,7 @@ use kubemoor_core::cloud::{CloudError, ErrorKind, Power};
 use tokio::time::Instant;
 
 use super::layout::Layout;
+use super::shared_read::SharedRead;
 use super::{Hardware, Result, Slot, VolumeError};
 use crate::api::{Api, read_each};
 
@@ -21,9 +22,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 
 pub(super) struct Ledger {
     api: Arc<Api>,
-    /// Locked across the call, so that concurrent callers share one.
-    layout: tokio::sync::Mutex<Option<(Instant, Result<Arc<Layout>>)>>,
-    /// Likewise.
+    layout: SharedRead<Result<Arc<Layout>>>,
+    /// Locked across the calls, so that concurrent callers share them.
     surveying: tokio::sync::Mutex<()>,
     readings: Mutex<BTreeMap<u32, Reading>>,
     /// When the attacher's calls began to come without a break, and when the last one came.
@@ -88,18 +88,15 @@ impl Ledger {
 
     /// From a call that began after `since`.
     pub async fn layout(&self, since: Instant) -> Result<Arc<Layout>> {
-        let mut slot = self.layout.lock().await;
-        if let Some((_, layout)) = slot.as_ref().filter(|(began, _)| *began >= since) {
-            return layout.clone();
-        }
-        let (began, mut gaps) = (Instant::now(), Vec::new());
-        let layout = match (self.api.resources(&mut gaps).await, gaps.first()) {
-            (Ok(resources), None) => Ok(Arc::new(Layout { resources })),
-            (Ok(_), Some(gap)) => Err(CloudError::new(ErrorKind::BadAnswer, &gap.message).into()),
-            (Err(error), _) => Err(error.into()),
+        let read = async {
+            let mut gaps = Vec::new();
+            match (self.api.resources(&mut gaps).await, gaps.first()) {
+                (Ok(resources), None) => Ok(Arc::new(Layout { resources })),
+                (Ok(_), Some(gap)) => Err(CloudError::new(ErrorKind::BadAnswer, &gap.message).into()),
+                (Err(error), _) => Err(error.into()),
+            }
         };
-        *slot = Some((began, layout.clone()));
-        layout
+        self.layout.since(since, read).await
     }
 
     /// Notes a call from the attacher. Returns from when on readings count, given `share` of their usual life.

@@ -24,6 +24,7 @@ mod placement;
 mod published;
 mod region;
 mod replication;
+mod shared_read;
 mod size;
 mod survey;
 

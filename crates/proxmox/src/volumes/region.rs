@@ -12,6 +12,7 @@ use kubemoor_core::cluster::Node;
 use kubemoor_core::{abridged, label};
 
 use super::copy::Copying;
+use super::disks::DiskLists;
 use super::ledger::{Ledger, lock};
 use super::{Refusal, Result, VolumeError};
 use crate::account::{ClusterAccount, holders_of};
@@ -44,6 +45,7 @@ pub struct Region {
     pub(super) profile: Profile,
     pub(super) storages: ClusterStorages,
     pub(super) ledger: Ledger,
+    pub(super) disk_lists: DiskLists,
     pub(super) owner: u32,
     pub(super) zones_are_groups: bool,
     /// Only `root@pam` itself may copy a disk.
@@ -98,6 +100,7 @@ impl Region {
             name: cluster.region.clone(),
             profile,
             ledger: Ledger::new(Arc::clone(&api)),
+            disk_lists: DiskLists::default(),
             api,
             storages,
             owner: features.disk_owner.unwrap_or(DEFAULT_OWNER),
