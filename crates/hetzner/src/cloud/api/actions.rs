@@ -13,7 +13,7 @@ use super::Api;
 use super::errors::{Problem, body, write_error};
 
 const ACTION_DEADLINE: Duration = Duration::from_secs(120);
-const FIRST_POLL: Duration = Duration::from_millis(150);
+const FASTEST_POLL: Duration = Duration::from_millis(75);
 const SLOWEST_POLL: Duration = Duration::from_millis(600);
 const IDS_PER_POLL: usize = 25;
 
@@ -33,7 +33,22 @@ pub(crate) struct Write {
 pub(super) struct Actions {
     /// By ID, each with its end if that is known.
     awaited: watch::Sender<BTreeMap<u64, Option<Action>>>,
-    poller: Mutex<()>,
+    poller: Mutex<Pace>,
+}
+
+/// The pause before the next poll. It follows how long the project's actions take.
+struct Pace(Duration);
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self(SLOWEST_POLL)
+    }
+}
+
+impl Pace {
+    fn follow(&mut self, has_any_ended: bool) {
+        self.0 = if has_any_ended { self.0 / 2 } else { self.0 * 3 / 2 }.clamp(FASTEST_POLL, SLOWEST_POLL);
+    }
 }
 
 #[derive(Clone, Deserialize)]
@@ -118,18 +133,18 @@ impl Api {
 
     /// Whoever holds the lock polls for all. When its own action has ended, the next takes over.
     async fn keep_polling(&self) -> CloudError {
-        let _turn = self.actions.poller.lock().await;
-        let mut pause = FIRST_POLL;
+        let mut pace = self.actions.poller.lock().await;
         loop {
-            tokio::time::sleep(pause).await;
-            pause = pause.mul_f32(1.5).min(SLOWEST_POLL);
-            if let Err(error) = self.poll().await {
-                return error;
+            tokio::time::sleep(pace.0).await;
+            match self.poll().await {
+                Ok(has_any_ended) => pace.follow(has_any_ended),
+                Err(error) => return error,
             }
         }
     }
 
-    async fn poll(&self) -> Result<(), CloudError> {
+    /// Returns whether an action has ended.
+    async fn poll(&self) -> Result<bool, CloudError> {
         #[derive(Deserialize)]
         struct Many {
             actions: Vec<Action>,
@@ -143,18 +158,29 @@ impl Api {
             let Many { actions } = body(&self.get("list_actions", &["actions"], &query).await?)?;
             ended.extend(actions.into_iter().filter(|action| action.status != "running"));
         }
+        let has_any_ended = !ended.is_empty();
         awaited.send_modify(|awaited| {
             ended
                 .into_iter()
                 .for_each(|action| _ = awaited.entry(action.id).and_modify(|end| *end = Some(action)));
         });
-        Ok(())
+        Ok(has_any_ended)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn polls_quicken_while_actions_end_at_once_and_slow_down_while_none_does() {
+        let mut pace = Pace::default();
+        let pauses = [false, true, true, true, true, false, false].map(|has_any_ended| {
+            pace.follow(has_any_ended);
+            pace.0.as_millis()
+        });
+        assert_eq!(pauses, [600, 300, 150, 75, 75, 112, 168]);
+    }
 
     #[test]
     fn an_action_that_fails_without_a_cause_has_still_failed() {
