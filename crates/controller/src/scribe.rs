@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kubemoor_cluster::{ApiError, Event, Subject, Writer};
+use kubemoor_core::nodes::Notice;
 use kubemoor_core::{Code, Finding, Severity};
 
 use crate::Metrics;
@@ -24,6 +25,10 @@ impl Scribe {
         let Err(error) = self.count("event", self.writer.announce(subject, event).await) else { return true };
         tracing::warn!(kind = subject.kind, name = subject.name, %error, "cannot write an Event");
         matches!(error, ApiError::Forbidden(_) | ApiError::Refused(_) | ApiError::NotFound(_))
+    }
+
+    pub async fn tell(&self, subject: &Subject, Notice { reason, message }: &Notice) {
+        self.announce(subject, Event { is_warning: false, reason, message }).await;
     }
 
     /// Returns the codes that need no further Event.

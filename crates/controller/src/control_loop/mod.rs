@@ -46,6 +46,7 @@ enum Outcome {
     Listed(Box<Listed>),
     Read(Box<Read>),
     Executed(Box<Executed>),
+    Announced,
     StatusesWritten(StatusesWritten),
     Service(ServiceOutcome),
     /// With its cloud.
@@ -125,6 +126,7 @@ pub async fn run(
     };
     loop {
         let due = this.turn();
+        this.announce();
         // News that is already waiting would otherwise keep the thread from the Lease and the writes.
         tokio::task::yield_now().await;
         let pause = async {
@@ -185,6 +187,12 @@ impl ControlLoop {
             if let Some(writes) = step.writes {
                 self.tasks.spawn(writes.map(|executed| Outcome::Executed(Box::new(executed))));
             }
+        }
+    }
+
+    fn announce(&mut self) {
+        while let Some(event) = self.nodes.next_event() {
+            self.tasks.spawn(event.map(|()| Outcome::Announced));
         }
     }
 
@@ -296,6 +304,7 @@ impl ControlLoop {
                 && let Some(joined) = self.tasks.join_next().await
             {
                 self.on_task(joined);
+                self.announce();
             }
         };
         if timeout(DRAIN_DEADLINE, finish).await.is_err() {

@@ -1,6 +1,6 @@
 //! Carries out one Node's plan. It decides nothing.
 
-use kubemoor_cluster::{ApiError, Event, NodeRef, Subject};
+use kubemoor_cluster::{ApiError, NodeRef, Subject};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::nodes::{NodePlan, Notice};
 use kubemoor_core::{Code, Finding};
@@ -15,18 +15,30 @@ pub(crate) struct Executed {
     pub error: Option<ApiError>,
     /// The Findings that need no further Event.
     pub announced: Vec<Code>,
+    /// The Events that are left to the backlog.
+    pub postponed: Vec<Notice>,
 }
 
 /// `news` are the plan's Findings that have had no Event yet.
-pub(super) async fn execute(scribe: Scribe, node: NodeRef, plan: NodePlan, news: Vec<Finding>) -> Executed {
+pub(super) async fn execute(
+    scribe: Scribe,
+    (node, is_new): (NodeRef, bool),
+    plan: NodePlan,
+    news: Vec<Finding>,
+) -> Executed {
     let subject = Subject::from(&node);
-    let mut done = Executed { node, latest: None, is_gone: false, error: None, announced: Vec::new() };
+    let (announced, postponed) = Default::default();
+    let mut done = Executed { node, latest: None, is_gone: false, error: None, announced, postponed };
     done.error = write(&scribe, &plan, &mut done).await.err();
     match &done.error {
         None => {
-            for Notice { reason, message } in &plan.notices {
-                tracing::info!(node = subject.name, "{message}");
-                scribe.announce(&subject, Event { is_warning: false, reason, message }).await;
+            let can_wait = is_new && !plan.delete && news.is_empty();
+            for notice in plan.notices {
+                tracing::info!(node = subject.name, "{}", notice.message);
+                match can_wait {
+                    true => done.postponed.push(notice),
+                    false => scribe.tell(&subject, &notice).await,
+                }
             }
             if let Some(remark) = &plan.remark {
                 tracing::info!(node = subject.name, "{remark}");

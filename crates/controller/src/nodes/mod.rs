@@ -1,18 +1,20 @@
 //! The work on Nodes: which to plan, what is under way for each, and what has been said.
 
+mod backlog;
 mod executor;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cluster::{ApiError, NodeRef, is_older};
+use kubemoor_cluster::{ApiError, NodeRef, Subject, is_older};
 use kubemoor_core::cloud::ReadRequest;
 use kubemoor_core::cluster::Node;
 use kubemoor_core::groups::Membership;
 use kubemoor_core::nodes::{self, NodePlan};
 use kubemoor_core::{Settings, Severity, World};
 
+use self::backlog::Backlog;
 pub(crate) use self::executor::Executed;
 use crate::metrics::Snapshot;
 use crate::queue::Queue;
@@ -35,6 +37,7 @@ pub(crate) struct NodeWork {
     writing: HashMap<String, Option<String>>,
     dependants: HashSet<String>,
     dependants_due: Option<Timestamp>,
+    backlog: Backlog,
 }
 
 #[derive(Default)]
@@ -57,8 +60,8 @@ pub(crate) struct Step<F> {
 
 impl NodeWork {
     pub fn new(scribe: Scribe) -> Self {
-        let (tracked, writing, dependants) = Default::default();
-        Self { scribe, queue: Queue::default(), tracked, writing, dependants, dependants_due: None }
+        let (tracked, writing, dependants, backlog) = Default::default();
+        Self { scribe, queue: Queue::default(), tracked, writing, dependants, dependants_due: None, backlog }
     }
 
     /// Takes in a version of a Node, from a watch or from the answer to a write.
@@ -123,7 +126,17 @@ impl NodeWork {
     }
 
     pub fn is_writing(&self) -> bool {
-        !self.writing.is_empty()
+        !(self.writing.is_empty() && self.backlog.is_empty())
+    }
+
+    /// Begins to write the next postponed Event, if there is one and room for it.
+    pub fn next_event(&mut self) -> Option<impl Future<Output = ()> + use<>> {
+        let ((subject, notice), scribe) = (self.backlog.pop(!self.writing.is_empty())?, self.scribe.clone());
+        Some(async move { scribe.tell(&subject, &notice).await })
+    }
+
+    pub fn finish_event(&mut self) {
+        self.backlog.finish();
     }
 
     pub fn next_due(&self, now: Timestamp) -> Option<Timestamp> {
@@ -172,7 +185,8 @@ impl NodeWork {
                 self.queue.push(&name, false);
             }
         } else if !is_being_given_away {
-            let node = NodeRef::from(world.cluster.node(&name)?);
+            let node =
+                world.cluster.node(&name).map(|node| (NodeRef::from(node), node.is_uninitialized()))?;
             self.writing.insert(name, binding);
             step.writes = Some(executor::execute(self.scribe.clone(), node, plan, news));
         }
@@ -217,7 +231,8 @@ impl NodeWork {
         executed: Executed,
         now: Timestamp,
     ) {
-        let Executed { node: NodeRef { name, uid, .. }, latest, is_gone, error, announced } = executed;
+        self.backlog.push(&Subject::from(&executed.node), executed.postponed);
+        let Executed { node: NodeRef { name, uid, .. }, latest, is_gone, error, announced, .. } = executed;
         self.writing.remove(&name);
         self.queue.push(&name, false);
         self.wake_dependants(now);

@@ -1,7 +1,7 @@
 //! Carries out one Service's plan. It decides nothing.
 
 use kubemoor_cloud::Step;
-use kubemoor_cluster::{ApiError, Event, Subject};
+use kubemoor_cluster::{ApiError, Subject};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes::Notice;
 use kubemoor_core::services::ServicePlan;
@@ -53,19 +53,17 @@ impl Job {
     pub async fn execute(self, scribe: Scribe) -> Executed {
         let Self { service, work, .. } = self;
         let subject = Subject::from(&service);
-        let tell = async |reason: &str, message: &str| {
-            scribe.announce(&subject, Event { is_warning: false, reason, message }).await;
-        };
+        let tell = async |reason, message| scribe.tell(&subject, &Notice { reason, message }).await;
         let mut done = Executed { key: service.key(), uid: service.uid.clone(), ..Executed::default() };
         match work {
             Work::Cloud { steps, begins_release } => {
                 if begins_release {
-                    tell("DeletingLoadBalancer", "Deleting load balancer").await;
+                    tell("DeletingLoadBalancer", "Deleting load balancer".to_owned()).await;
                 }
                 let tried = steps::take(&scribe, &done.key, steps).await;
                 if service.wants_balancer() && !service.ingress.is_empty() && tried.done().next().is_some() {
                     let message = format!("Updated load balancer: {}", abridged(tried.done()));
-                    tell("UpdatedLoadBalancer", &message).await;
+                    tell("UpdatedLoadBalancer", message).await;
                 }
                 done.tried = Some(tried);
             }
@@ -76,9 +74,9 @@ impl Job {
                         Err(error) => done.error = Some(error),
                     }
                 }
-                for Notice { reason, message } in plan.notices.iter().filter(|_| done.error.is_none()) {
-                    tracing::info!(service = done.key, "{message}");
-                    tell(reason, message).await;
+                for notice in plan.notices.iter().filter(|_| done.error.is_none()) {
+                    tracing::info!(service = done.key, "{}", notice.message);
+                    scribe.tell(&subject, notice).await;
                 }
                 if matches!(done.error, None | Some(ApiError::Forbidden(_) | ApiError::Refused(_))) {
                     done.announced = scribe.announce_findings(&subject, news).await;

@@ -1,5 +1,6 @@
 //! The floor: the least that a client can do to initialise Nodes. It has no cloud, no Lease and no plan.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use kube::{Client, Config};
 use kubemoor_testbed::Program;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -77,7 +79,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let client = Client::try_from(config)?;
 
     let turns = Arc::new(Semaphore::new(args.concurrency));
-    let mut begin = |jobs: &mut JoinSet<Result<()>>, node: Node| {
+    let mut begin = |jobs: &mut JoinSet<Result<Value>>, node: Node| {
         let Some(writes) = script.remove(&node.metadata.name) else { return };
         let (client, turns) = (client.clone(), turns.clone());
         jobs.spawn(async move {
@@ -101,15 +103,23 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
     let mut jobs = JoinSet::new();
     list.items.into_iter().for_each(|node| begin(&mut jobs, node));
+    let (mut backlog, mut events) = (VecDeque::new(), JoinSet::new());
     loop {
+        // As Kubemoor's do, the Events give way to the Nodes.
+        let room = if jobs.is_empty() { args.concurrency } else { 1 };
+        while let Some(event) = backlog.pop_front_if(|_| events.len() < room) {
+            events.spawn(timeout(DEADLINE, announce(client.clone(), event)));
+        }
         tokio::select! {
             node = additions::next(&mut joining) => begin(&mut jobs, node?),
-            Some(job) = jobs.join_next() => job??,
+            Some(job) = jobs.join_next() => backlog.push_back(job??),
+            Some(event) = events.join_next() => event???,
         }
     }
 }
 
-async fn initialise(client: &Client, node: Metadata, writes: Writes) -> Result<()> {
+/// Returns the Event that is left to write.
+async fn initialise(client: &Client, node: Metadata, writes: Writes) -> Result<Value> {
     let Writes { mut status, mut spec, mut event } = writes;
     let nodes = Request::new(NODES);
     let params = PatchParams { field_manager: Some("kubemoor".to_owned()), ..PatchParams::default() };
@@ -122,6 +132,10 @@ async fn initialise(client: &Client, node: Metadata, writes: Writes) -> Result<(
     client.request::<IgnoredAny>(nodes.patch(&node.name, &params, &Patch::Merge(spec))?).await?;
 
     event["involvedObject"]["uid"] = node.uid.into();
+    Ok(event)
+}
+
+async fn announce(client: Client, event: Value) -> Result<()> {
     let request = Request::new(EVENTS).create(&PostParams::default(), serde_json::to_vec(&event)?)?;
     client.request::<IgnoredAny>(request).await?;
     Ok(())

@@ -1,0 +1,56 @@
+//! The Events that tell of initialised Nodes. They are a third of the writes when many join, and no pod waits for them.
+
+use std::collections::VecDeque;
+
+use kubemoor_cluster::Subject;
+use kubemoor_core::nodes::Notice;
+
+use super::CONCURRENT_WRITES;
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    waiting: VecDeque<(Subject, Notice)>,
+    under_way: usize,
+}
+
+impl Backlog {
+    pub fn push(&mut self, subject: &Subject, notices: Vec<Notice>) {
+        self.waiting.extend(notices.into_iter().map(|notice| (subject.clone(), notice)));
+    }
+
+    /// The next Event to write, if there is room. While Nodes are being written, they go one at a time.
+    pub fn pop(&mut self, is_giving_way: bool) -> Option<(Subject, Notice)> {
+        let room = if is_giving_way { 1 } else { CONCURRENT_WRITES };
+        let next = self.waiting.pop_front_if(|_| self.under_way < room)?;
+        self.under_way += 1;
+        Some(next)
+    }
+
+    pub fn finish(&mut self) {
+        self.under_way -= 1;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.under_way == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_give_way_to_nodes_but_never_stand_still() {
+        let (mut backlog, subject) = (Backlog::default(), Subject::new(("v1", "Node"), None, "a", ""));
+        backlog.push(&subject, vec![Notice { reason: "Synced", message: String::new() }; 40]);
+        let taken = |backlog: &mut Backlog, gives_way| std::iter::from_fn(|| backlog.pop(gives_way)).count();
+        assert_eq!(taken(&mut backlog, true), 1);
+        backlog.finish();
+        assert_eq!(taken(&mut backlog, true), 1);
+        assert_eq!(taken(&mut backlog, false), CONCURRENT_WRITES - 1);
+        (0..CONCURRENT_WRITES).for_each(|_| backlog.finish());
+        assert_eq!((taken(&mut backlog, false), backlog.is_empty()), (7, false));
+        (0..7).for_each(|_| backlog.finish());
+        assert!(backlog.is_empty());
+    }
+}
