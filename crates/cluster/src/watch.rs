@@ -35,41 +35,37 @@ pub fn is_older(version: &str, known: Option<&str>) -> bool {
     number(version).is_some_and(|version| Some(version) < known.and_then(number))
 }
 
-fn slowest_retry(period: Duration) -> Duration {
-    period.clamp(FIRST_RETRY, SLOWEST_RETRY)
-}
-
 impl Cluster {
     /// The same connection, whose watches start over within `period` however long the API server was away.
     #[must_use]
     pub fn retrying_within(&self, period: Duration) -> Self {
         let mut cluster = self.clone();
-        cluster.slowest_retry = slowest_retry(period);
+        cluster.slowest_retry = period.clamp(FIRST_RETRY, SLOWEST_RETRY);
         cluster
     }
 
     pub fn watch_nodes(&self) -> BoxStream<'static, Change<Node>> {
-        self.watch::<WireNode>(self.slowest_retry)
+        self.watch::<WireNode>()
     }
 
     /// Services go by `namespace/name`.
     pub fn watch_services(&self) -> BoxStream<'static, Change<Service>> {
-        self.watch::<WireService>(self.slowest_retry)
+        self.watch::<WireService>()
     }
 
     /// A volume is `None` while no label could strand it.
     pub fn watch_volumes(&self) -> BoxStream<'static, Change<Option<Volume>>> {
-        self.watch::<WireVolume>(self.slowest_retry)
+        self.watch::<WireVolume>()
     }
 
     /// A CRD that is installed later is noticed within `period`.
     pub fn watch_groups(&self, period: Duration) -> BoxStream<'static, Change<NodeGroup>> {
-        self.watch::<WireGroup>(slowest_retry(period))
+        self.retrying_within(period).watch::<WireGroup>()
     }
 
     /// Starts over after a failure. A resumed watch gives no sign that it is whole again; a list does.
-    fn watch<W: Wire>(&self, slowest_retry: Duration) -> BoxStream<'static, Change<W::Model>> {
-        let api = Api::<Reduced<W>>::all(self.client.clone());
+    fn watch<W: Wire>(&self) -> BoxStream<'static, Change<W::Model>> {
+        let (api, slowest_retry) = (Api::<Reduced<W>>::all(self.client.clone()), self.slowest_retry);
         let start = move || watcher(api.clone(), watcher::Config::default().page_size(PAGE_SIZE)).boxed();
         let state =
             Watch { events: start(), is_listing: true, pause: None, next_pause: FIRST_RETRY, slowest_retry };
