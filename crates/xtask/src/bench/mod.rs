@@ -8,6 +8,7 @@ mod burst;
 mod cloud;
 mod driver;
 mod dump;
+mod fleet;
 pub mod floor;
 mod group_edit;
 pub mod layout;

@@ -11,7 +11,8 @@ use kube::api::ListParams;
 use kubemoor_testbed::fixtures::Ready;
 use kubemoor_testbed::{ControlPlane, ControlPlaneBuilder, Process, Program, Requests, Signal, User};
 
-use super::cloud::{Cloud, Fleet};
+use super::cloud::Cloud;
+use super::fleet::Fleet;
 use crate::{cargo, controller, service};
 
 /// How many of the Nodes' own requests are under way at once.

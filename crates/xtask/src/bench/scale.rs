@@ -90,9 +90,9 @@ async fn run(cloud: Cloud, nodes: u16) -> Result<Sample> {
     supervise(&kubemoor, until(|| rig.fleet.listings() > listings)).await?;
     rig.wait_until_idle(&kubemoor, LEADER_LINE).await?;
     let peak_mib = mebibytes(kubemoor.peak_memory()?);
-    let calls = rig.fleet.calls().total;
+    let calls = rig.fleet.calls().by_route;
     note(format!(
-        "{cloud}, {nodes} Nodes and {services} Services: {seconds:.1} s, {cpu_seconds} of CPU, {peak_mib:.1} MiB, {calls} calls"
+        "{cloud}, {nodes} Nodes and {services} Services: {seconds:.1} s, {cpu_seconds} of CPU, {peak_mib:.1} MiB, {calls:?}"
     ));
     Ok(Sample { seconds, cpu_seconds, peak_mib })
 }

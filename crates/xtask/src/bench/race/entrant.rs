@@ -8,7 +8,8 @@ use anyhow::{Context, Error, Result, ensure};
 use kubemoor_testbed::{Peer, Program, User};
 
 use crate::bench::Args;
-use crate::bench::cloud::{Cloud, Fleet};
+use crate::bench::cloud::Cloud;
+use crate::bench::fleet::Fleet;
 use crate::bench::rig::{LEADER_LINE, Rig};
 
 /// As many workers as Kubemoor has writes under way, and a rate limit that is never reached.
@@ -59,7 +60,10 @@ pub enum Entrant {
 }
 
 impl Entrant {
-    pub const ALL: [Self; 3] = [Self::Kubemoor, Self::Chart, Self::Tuned];
+    /// All of them, `runs` times over.
+    pub fn turns(runs: u16) -> impl Iterator<Item = Self> {
+        (0..runs).flat_map(|_| [Self::Kubemoor, Self::Chart, Self::Tuned])
+    }
 
     /// What it logs when it begins to work.
     pub fn ready_line(self) -> &'static str {

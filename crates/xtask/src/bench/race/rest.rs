@@ -1,7 +1,7 @@
 //! CPU and cloud calls at rest.
 //!
-//! The peers' slowest loop takes five minutes, so everything is measured at once. The entrants share a
-//! cluster and its heartbeats; each has its own Lease and its own copy of the cloud.
+//! The peers' slowest loop takes five minutes, so all runs of a figure are measured at once. The entrants
+//! share a cluster and its heartbeats; each has its own Lease and its own copy of the cloud.
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,8 @@ use tokio::time::{interval, sleep};
 use super::entrant::{Course, Entrant, Track};
 use super::standings::{Measure, Standings};
 use crate::bench::Args;
-use crate::bench::cloud::{Cloud, Fleet};
+use crate::bench::cloud::Cloud;
+use crate::bench::fleet::Fleet;
 use crate::bench::rig::{KUBELET_CONCURRENCY, Rig, supervise_for};
 use crate::output::note;
 
@@ -63,8 +64,13 @@ struct Sample {
 }
 
 pub async fn measure(args: &Args, standings: &mut Standings) -> Result<()> {
+    measure_together(&[Case::Cpu], args, standings).await?;
+    measure_together(&[Case::Calls { not_ready: 3 }, Case::Calls { not_ready: 0 }], args, standings).await
+}
+
+async fn measure_together(cases: &[Case], args: &Args, standings: &mut Standings) -> Result<()> {
     let mut arenas = Vec::new();
-    for case in [Case::Cpu, Case::Calls { not_ready: 3 }, Case::Calls { not_ready: 0 }] {
+    for &case in cases {
         for course in args.courses() {
             arenas.push(Arena::prepare(case, course, args.nodes).await?);
         }
@@ -112,7 +118,7 @@ impl<'a> Arena<'a> {
     async fn run(&self, runs: u16) -> Result<Vec<(Entrant, Sample)>> {
         let rig = &self.track.rig;
         let (writes, mut runners) = (rig.writes()?, Vec::new());
-        for (number, entrant) in (0..runs).flat_map(|_| Entrant::ALL).enumerate() {
+        for (number, entrant) in Entrant::turns(runs).enumerate() {
             runners.push(self.start(entrant, number).await?);
         }
         let samples = tokio::select! {

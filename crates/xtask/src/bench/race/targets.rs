@@ -30,7 +30,7 @@ struct Sample {
 pub async fn measure(args: &Args, standings: &mut Standings) -> Result<()> {
     for course in args.courses().filter(|course| course.cloud.has_balancers()) {
         let mut samples = Vec::new();
-        for entrant in (0..args.runs).flat_map(|_| Entrant::ALL) {
+        for entrant in Entrant::turns(args.runs) {
             let sample = run(course, entrant).await;
             samples.push((
                 entrant,
