@@ -69,15 +69,19 @@ impl<'b> Object<'b> {
 pub(super) type Found<'r> = (&'r LoadBalancer, Object<'r>);
 
 impl Collection {
-    pub fn all<'r>(&self, region: &'r Region) -> impl Iterator<Item = Found<'r>> {
-        region
-            .balancers
-            .values()
-            .flat_map(|owner| (self.objects)(owner).into_iter().map(move |object| (owner, object)))
+    /// Under a pool's path, only those of its balancer.
+    fn within_reach<'r>(&self, region: &'r Region, call: &Call) -> impl Iterator<Item = Found<'r>> {
+        let pool = call.path.get("pool_id");
+        let is_reached =
+            move |owner: &&LoadBalancer| pool.is_empty() || owner.pools.iter().any(|own| own.meta.id == pool);
+        let owners = region.balancers.values().filter(is_reached);
+        owners.flat_map(|owner| (self.objects)(owner).into_iter().map(move |object| (owner, object)))
     }
 
     pub fn find<'r>(&self, region: &'r Region, call: &Call, id: &str) -> Result<Found<'r>, Error> {
-        let found = self.all(region).find(|(_, object)| object.meta().id == id && object.is_under_path(call));
+        let found = self
+            .within_reach(region, call)
+            .find(|(_, object)| object.meta().id == id && object.is_under_path(call));
         let (owner, object) = found.ok_or_else(|| Error::not_found(self.name, id))?;
         call.authorize(&owner.project_id)?;
         Ok((owner, object))
@@ -107,7 +111,7 @@ pub(super) fn list(collection: &Collection, region: &mut Region, call: &Call) ->
     let filters = filters(collection, region, call)?;
     let limit = limit(region, call)?;
 
-    let mut all: Vec<_> = collection.all(region).collect();
+    let mut all: Vec<_> = collection.within_reach(region, call).collect();
     all.sort_by_key(|(_, object)| object.meta().created);
     let in_range = match query.get("marker") {
         None => &all[..],
