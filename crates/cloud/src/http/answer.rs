@@ -54,6 +54,10 @@ impl Answer {
         })
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.size.bytes
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }

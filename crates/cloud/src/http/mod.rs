@@ -2,6 +2,7 @@
 
 mod answer;
 mod body;
+mod connections;
 mod endpoint;
 mod tls;
 mod transport_error;
@@ -19,6 +20,7 @@ use url::Url;
 
 pub use self::answer::Answer;
 pub use self::body::without_nulls;
+use self::connections::Connections;
 pub use self::endpoint::Endpoint;
 pub use self::tls::Tls;
 use crate::Observer;
@@ -42,7 +44,7 @@ pub struct HttpOptions {
 
 #[derive(Clone)]
 pub struct Http {
-    client: reqwest::Client,
+    connections: Arc<Connections>,
     account: String,
     timeout: Duration,
     secrets: Vec<SecretString>,
@@ -65,16 +67,20 @@ impl Http {
         let HttpOptions { account, timeout, tls, secrets } = options;
         // HTTP/1.1, because Proxmox puts its error text in the status line. No redirects, because
         // they would carry the credentials elsewhere.
-        let builder = reqwest::Client::builder()
-            .http1_only()
-            .redirect(reqwest::redirect::Policy::none())
-            .user_agent(USER_AGENT)
-            .pool_idle_timeout(keep_alive)
-            .connect_timeout(CONNECT_TIMEOUT.min(timeout))
-            .timeout(timeout);
-        let client = tls.configure(builder).build().map_err(|error| transport_error::root_cause(&error))?;
+        let builder = move || {
+            let builder = reqwest::Client::builder()
+                .http1_only()
+                .redirect(reqwest::redirect::Policy::none())
+                .user_agent(USER_AGENT)
+                .pool_idle_timeout(keep_alive)
+                .connect_timeout(CONNECT_TIMEOUT.min(timeout))
+                .timeout(timeout);
+            tls.clone().configure(builder)
+        };
+        let connections =
+            Connections::new(builder).map_err(|error| transport_error::root_cause(&error))?.into();
         let large_bodies = Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE));
-        Ok(Self { client, account, timeout, secrets, observer: Arc::clone(observer), large_bodies })
+        Ok(Self { connections, account, timeout, secrets, observer: Arc::clone(observer), large_bodies })
     }
 
     /// The same connections, counted under another account.
@@ -84,7 +90,7 @@ impl Http {
     }
 
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
-        self.client.request(method, url).header(header::ACCEPT, "application/json")
+        self.connections.ordinary.request(method, url).header(header::ACCEPT, "application/json")
     }
 
     pub fn report_budget(&self, remaining: u32, limit: u32) {
@@ -135,10 +141,11 @@ impl Http {
         let call = format!("{method} {}", url.path());
 
         let began = Instant::now();
-        let outcome = match self.client.execute(request).await {
+        let outcome = match self.connections.client_for(operation).execute(request).await {
             Ok(response) => Answer::read(response, call, secrets, &self.large_bodies).await,
             Err(error) => Err(error),
         };
+        self.connections.note_answer(operation, outcome.as_ref().map_or(0, Answer::bytes));
         let status = outcome.as_ref().ok().map(|answer| answer.status.as_u16());
         self.observer.call(&self.account, operation, status, began.elapsed());
         tracing::debug!(account = %self.account, %method, %url, status, took = ?began.elapsed(), "cloud call");
