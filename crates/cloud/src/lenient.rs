@@ -28,30 +28,42 @@ pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
+/// As [`or_default`], for a short list that is kept by the thousand: it has no spare room.
+pub fn tight<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    let mut list: Vec<T> = or_default(deserializer)?;
+    list.shrink_to_fit();
+    Ok(list)
+}
+
+/// [`each`], or an [`Interner`](crate::Interner)'s.
+pub trait ListDecoder<T>: Fn(&[&RawValue], &str, &mut Vec<Finding>) -> Vec<T> + Sync {}
+
+impl<T, F: Fn(&[&RawValue], &str, &mut Vec<Finding>) -> Vec<T> + Sync> ListDecoder<T> for F {}
+
 /// Decodes each entry of a list of `what`. One that cannot be read is a Finding in `gaps`.
 pub fn each<T: DeserializeOwned>(entries: &[&RawValue], what: &str, gaps: &mut Vec<Finding>) -> Vec<T> {
-    let fix = "report this to Kubemoor's maintainers, with the cloud's version";
     let mut decoded = Vec::with_capacity(entries.iter().filter(|entry| entry.get().starts_with('{')).count());
-    for entry in entries {
-        match decode(entry.get().as_bytes()) {
-            Ok(value) => decoded.push(value),
-            Err(problem) if gaps.len() < MAX_GAPS => {
-                let entry: Value = serde_json::from_str(entry.get()).unwrap_or_default();
-                let message = format!(
-                    "{what} {} is listed in a form that cannot be read, and is left out",
-                    entry["id"]
-                );
-                gaps.push(Finding::new(Code::InventoryIncomplete, message, fix).with("cause", problem));
-            }
-            Err(_) if gaps.len() == MAX_GAPS => {
-                let message =
-                    format!("more than {MAX_GAPS} entries cannot be read; the others are left out too");
-                gaps.push(Finding::new(Code::InventoryIncomplete, message, fix));
-            }
-            Err(_) => {}
-        }
-    }
+    decoded.extend(entries.iter().filter_map(|entry| one(entry, what, gaps)));
     decoded
+}
+
+pub(crate) fn one<T: DeserializeOwned>(entry: &RawValue, what: &str, gaps: &mut Vec<Finding>) -> Option<T> {
+    let fix = "report this to Kubemoor's maintainers, with the cloud's version";
+    match decode(entry.get().as_bytes()) {
+        Ok(value) => return Some(value),
+        Err(problem) if gaps.len() < MAX_GAPS => {
+            let entry: Value = serde_json::from_str(entry.get()).unwrap_or_default();
+            let message =
+                format!("{what} {} is listed in a form that cannot be read, and is left out", entry["id"]);
+            gaps.push(Finding::new(Code::InventoryIncomplete, message, fix).with("cause", problem));
+        }
+        Err(_) if gaps.len() == MAX_GAPS => {
+            let message = format!("more than {MAX_GAPS} entries cannot be read; the others are left out too");
+            gaps.push(Finding::new(Code::InventoryIncomplete, message, fix));
+        }
+        Err(_) => {}
+    }
+    None
 }
 
 /// Decodes JSON. The error names the field but quotes no value, as that could be a secret.

@@ -146,8 +146,9 @@ impl Account for Region {
             vocabulary.refresh(&self.api, demand.period)
         );
 
-        let mut instances = Vec::new();
-        for server in servers?.into_iter().filter(|server| server.status != "DELETED") {
+        let servers = servers?;
+        let mut instances = Vec::with_capacity(servers.len());
+        for server in servers.into_iter().filter(|server| server.status != "DELETED") {
             let instance_type = vocabulary.instance_type(&self.api, &server).await;
             instances.push(self.instance(&server, instance_type, &attachments));
         }

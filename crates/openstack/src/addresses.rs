@@ -42,10 +42,9 @@ pub(crate) fn of_server(
     rules: &Networking,
 ) -> (Vec<Address>, Vec<IpAddr>) {
     let mut by_network = BTreeMap::<&str, Vec<(IpAddr, bool)>>::new();
-    for (network, entries) in &server.addresses {
-        let entries =
-            entries.iter().filter_map(|entry| Some((entry.addr?, entry.kind.as_deref() == Some("floating"))));
-        by_network.entry(network).or_default().extend(entries);
+    for (network, entry) in &server.addresses {
+        let is_floating = entry.kind.as_deref() == Some("floating");
+        by_network.entry(network).or_default().extend(entry.addr.map(|ip| (ip, is_floating)));
     }
     for (network, ip) in &attached.trunked {
         by_network.entry(network).or_default().push((*ip, false));

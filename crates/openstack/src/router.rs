@@ -44,7 +44,10 @@ impl NeutronRouter {
     }
 
     /// The subnets behind the router, and every port in them.
-    async fn reach(&self, own_ports: &[networking::Port]) -> Result<(Vec<IpNet>, Vec<Port>), CloudError> {
+    async fn reach(
+        &self,
+        own_ports: &[Arc<networking::Port>],
+    ) -> Result<(Vec<IpNet>, Vec<Port>), CloudError> {
         let interfaces: Vec<_> =
             own_ports.iter().filter(|port| INTERFACES.contains(&&*port.device_owner)).collect();
         let Some(witness) = interfaces.first() else {

@@ -18,13 +18,19 @@ use crate::cloud::api::{Network, Write};
 
 /// What a survey saw, and the settings under which it was taken.
 pub(super) struct Holdings {
-    pub balancers: Vec<Balancer>,
+    pub balancers: Vec<Arc<Balancer>>,
     /// Balancers that are listed in a form that cannot be read.
     pub gaps: Vec<Finding>,
     pub certificates: Arc<[Certificate]>,
     pub network: Option<Arc<Network>>,
     pub defaults: Options,
     pub period: Duration,
+}
+
+impl Holdings {
+    pub fn balancers(&self) -> impl Iterator<Item = &Balancer> {
+        self.balancers.iter().map(Arc::as_ref)
+    }
 }
 
 /// A plan under construction.

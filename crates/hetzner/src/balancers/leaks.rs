@@ -1,5 +1,7 @@
 //! The balancers that this cluster made for Services that are gone.
 
+use std::sync::Arc;
+
 use kubemoor_cloud::Leak;
 use kubemoor_core::World;
 use kubemoor_core::services::{Identity, Roster};
@@ -8,10 +10,10 @@ use super::model::Balancer;
 use super::ownership::{CLUSTER_LABEL, owners, wanted_name};
 use super::targets::could_be;
 
-pub(super) fn find(balancers: &[Balancer], world: &World, identity: &Identity) -> Vec<Leak> {
+pub(super) fn find(balancers: &[Arc<Balancer>], world: &World, identity: &Identity) -> Vec<Leak> {
     let (services, roster) = (&world.cluster.services, Roster::of(world));
     let is_a_node = |destination| roster.candidates.iter().any(|one| could_be(world, one, destination));
-    let leak = |balancer: &Balancer| {
+    let leak = |balancer: &Arc<Balancer>| {
         let uid = owners(balancer).next()?;
         let is_wanted = owners(balancer).any(|uid| services.by_uid(uid).is_some())
             || services.iter().any(|service| wanted_name(service) == balancer.name);

@@ -21,7 +21,7 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use kubemoor_cloud::{Balancers, Cached, Leak, Step, Survey, SurveyRequest, Written, async_trait};
+use kubemoor_cloud::{Balancers, Cached, Interner, Leak, Step, Survey, SurveyRequest, Written, async_trait};
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{Assessment, Identity, Request};
@@ -45,6 +45,7 @@ pub(crate) struct LoadBalancers {
     defaults: Options,
     /// What the last whole list cost.
     pages: AtomicU32,
+    interner: Interner<Balancer>,
     certificates: Mutex<Option<Cached<Arc<[Certificate]>>>>,
 }
 
@@ -60,16 +61,20 @@ impl LoadBalancers {
             network,
             defaults,
             pages: AtomicU32::new(1),
+            interner: Interner::default(),
             certificates: Mutex::default(),
         }
     }
 
-    async fn list(&self, filter: Option<(&str, &str)>) -> Result<Listed<Balancer>, CloudError> {
-        self.api.list("list_load_balancers", "load_balancers", filter).await
+    async fn list(&self, filter: Option<(&str, &str)>) -> Result<Listed<Arc<Balancer>>, CloudError> {
+        self.api.list_with("list_load_balancers", ("load_balancers", &self.interner.decoder()), filter).await
     }
 
     /// The balancers that these Services own, name or want the address of, and the entries that could not be read.
-    async fn balancers(&self, services: &[Service]) -> Result<(Vec<Balancer>, Vec<Finding>), CloudError> {
+    async fn balancers(
+        &self,
+        services: &[Service],
+    ) -> Result<(Vec<Arc<Balancer>>, Vec<Finding>), CloudError> {
         if self.pages.load(Ordering::Relaxed) as usize <= services.len() * CALLS_PER_SERVICE {
             let Listed { mut items, gaps, pages, has_shrunk } = self.list(None).await?;
             self.pages.store(pages, Ordering::Relaxed);
@@ -86,7 +91,7 @@ impl LoadBalancers {
                 return Ok((items, gaps));
             }
         }
-        let (mut balancers, mut gaps) = (Vec::<Balancer>::new(), Vec::new());
+        let (mut balancers, mut gaps) = (Vec::<Arc<Balancer>>::new(), Vec::new());
         for service in services {
             let [ours, theirs] =
                 [SERVICE_LABEL, GO_SERVICE_LABEL].map(|key| format!("{key}={}", service.uid));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_cloud::lenient::{or_default, scalar, tight};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -23,9 +23,9 @@ pub(super) struct Balancer {
     #[serde(default, deserialize_with = "or_default")]
     pub private_net: Vec<PrivateNet>,
     /// Kept as JSON, as a listener is compared with the very body that would be sent.
-    #[serde(rename = "services", default, deserialize_with = "or_default")]
+    #[serde(rename = "services", default, deserialize_with = "tight")]
     pub listeners: Vec<Value>,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "tight")]
     pub targets: Vec<Target>,
 }
 

@@ -59,7 +59,7 @@ pub(super) fn owners(balancer: &Balancer) -> impl Iterator<Item = &str> {
 
 pub(super) fn named<'a>(diff: &Diff<'a, '_>) -> Option<&'a Balancer> {
     let name = wanted_name(diff.request.service);
-    diff.holdings.balancers.iter().find(|balancer| balancer.name == name)
+    diff.holdings.balancers().find(|balancer| balancer.name == name)
 }
 
 pub(super) fn find<'a>(diff: &Diff<'a, '_>) -> Found<'a> {
@@ -70,7 +70,7 @@ pub(super) fn find<'a>(diff: &Diff<'a, '_>) -> Found<'a> {
             |uid: &&str| *uid == request.service.uid || request.world.cluster.services.by_uid(uid).is_some();
         owners(balancer).find(is_live) == Some(&request.service.uid)
     };
-    let own: Vec<_> = diff.holdings.balancers.iter().filter(is_own).collect();
+    let own: Vec<_> = diff.holdings.balancers().filter(is_own).collect();
     match own[..] {
         // A cluster that was restored from another's backup has the same Service UIDs.
         [balancer] => return of_other_cluster(request, balancer).map_or(Found::Own(balancer), Found::Taken),

@@ -89,7 +89,7 @@ fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: O
         other.private_net.iter().any(|net| net.network == network.id && net.ip == Some(ip))
     };
     let holder = (server.map(|server| format!("server {:?}", server.name)))
-        .or_else(|| diff.holdings.balancers.iter().find(holds).map(Balancer::title))
+        .or_else(|| diff.holdings.balancers().find(holds).map(Balancer::title))
         .or_else(|| {
             network.gateways().any(|gateway| gateway == ip).then(|| "the network's gateway".to_owned())
         });

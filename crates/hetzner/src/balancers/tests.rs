@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -86,10 +87,14 @@ impl Case {
         let certificates: Vec<_> = serde_json::from_value(all.collect()).unwrap();
         let network = json!({ "id": 9, "subnets": [{ "ip_range": "10.0.0.0/24", "gateway": "10.0.0.1" }, { "ip_range": "10.0.1.0/24" }] });
         let holdings = Holdings {
-            balancers: self.balancer.iter().map(|one| serde_json::from_value(one.clone()).unwrap()).collect(),
+            balancers: self
+                .balancer
+                .iter()
+                .map(|one| Arc::new(serde_json::from_value(one.clone()).unwrap()))
+                .collect(),
             gaps: Vec::new(),
             certificates: certificates.into(),
-            network: Some(std::sync::Arc::new(serde_json::from_value(network).unwrap())),
+            network: Some(Arc::new(serde_json::from_value(network).unwrap())),
             defaults: Options::default(),
             period: Duration::from_secs(30),
         };

@@ -15,6 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use kubemoor_cloud::Interner;
 use kubemoor_cloud::http::{Answer, Endpoint, Http, Method, RequestBuilder, StatusCode};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use serde::Deserialize;
@@ -36,6 +37,19 @@ pub struct Api {
     microversion: AtomicUsize,
     /// Many Services change the same ports. Taking turns spares them each other's revision conflicts.
     edit_turns: [Mutex<()>; 16],
+    interners: Interners,
+}
+
+/// For what surveys hold.
+#[derive(Default)]
+struct Interners {
+    balancers: Interner<octavia::Balancer>,
+    listeners: Interner<octavia::Listener>,
+    pools: Interner<octavia::Pool>,
+    members: Interner<octavia::Member>,
+    monitors: Interner<octavia::Monitor>,
+    floating_ips: Interner<networking::FloatingIp>,
+    ports: Interner<networking::Port>,
 }
 
 /// A call to a service in the catalog.
@@ -104,6 +118,7 @@ impl Api {
             region,
             microversion: AtomicUsize::new(0),
             edit_turns: Default::default(),
+            interners: Interners::default(),
         }
     }
 

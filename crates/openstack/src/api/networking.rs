@@ -1,19 +1,19 @@
 //! What load balancers and routes need of Neutron.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
-use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_cloud::lenient::{ListDecoder, each, or_default, scalar, tight};
 use kubemoor_core::cloud::CloudError;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Api, Call, Fault, Service, member};
 
 type Query<'a> = &'a [(&'a str, &'a str)];
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Port {
     pub id: String,
@@ -23,15 +23,15 @@ pub struct Port {
     pub device_id: String,
     #[serde(deserialize_with = "or_default")]
     pub device_owner: String,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "tight")]
     pub fixed_ips: Vec<FixedIp>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "tight")]
     pub security_groups: Vec<String>,
     port_security_enabled: Option<bool>,
     allowed_address_pairs: Option<Vec<Value>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct FixedIp {
     pub ip_address: IpAddr,
     #[serde(default, deserialize_with = "or_default")]
@@ -128,14 +128,20 @@ fn with_fields<'a>(query: Query<'a>, fields: &'a str) -> Vec<(&'a str, &'a str)>
 }
 
 impl Api {
-    pub async fn secured_ports(&self, query: Query<'_>) -> Result<Vec<Port>, CloudError> {
+    pub async fn secured_ports(&self, query: Query<'_>) -> Result<Vec<Arc<Port>>, CloudError> {
         let fields = "id network_id device_id device_owner fixed_ips security_groups port_security_enabled allowed_address_pairs";
-        self.neutron_list("list_ports", "ports", &with_fields(query, fields)).await
+        self.neutron_list("list_ports", "ports", &with_fields(query, fields), self.interners.ports.decoder())
+            .await
     }
 
     pub async fn subnets(&self, query: Query<'_>) -> Result<Vec<Subnet>, CloudError> {
-        self.neutron_list("list_subnets", "subnets", &with_fields(query, "id name network_id cidr tags"))
-            .await
+        self.neutron_list(
+            "list_subnets",
+            "subnets",
+            &with_fields(query, "id name network_id cidr tags"),
+            each,
+        )
+        .await
     }
 
     pub async fn external_networks(&self) -> Result<Vec<ExternalNetwork>, CloudError> {
@@ -143,16 +149,18 @@ impl Api {
             "list_networks",
             "networks",
             &with_fields(&[("router:external", "true")], "id subnets"),
+            each,
         )
         .await
     }
 
-    pub async fn floating_ips(&self, query: Query<'_>) -> Result<Vec<FloatingIp>, CloudError> {
-        self.extension_list("list_floatingips", "floatingips", query).await
+    pub async fn floating_ips(&self, query: Query<'_>) -> Result<Vec<Arc<FloatingIp>>, CloudError> {
+        self.extension_list("list_floatingips", "floatingips", query, self.interners.floating_ips.decoder())
+            .await
     }
 
     pub async fn security_groups(&self, query: Query<'_>) -> Result<Vec<SecurityGroup>, CloudError> {
-        self.extension_list("list_security_groups", "security-groups", query).await
+        self.extension_list("list_security_groups", "security-groups", query, each).await
     }
 
     /// `None` if Neutron knows no such router.
@@ -163,32 +171,39 @@ impl Api {
 
     /// From the list, as the 404 for one extension is not in Neutron's own form, and could be anyone's.
     pub async fn has_extension(&self, alias: &str) -> Result<bool, CloudError> {
-        let extensions: Vec<Value> = self.neutron_list("get_extension", "extensions", &[]).await?;
+        let extensions: Vec<Value> = self.neutron_list("get_extension", "extensions", &[], each).await?;
         Ok(extensions.iter().any(|extension| extension["alias"] == alias))
     }
 
-    async fn neutron_list<T: DeserializeOwned>(
+    async fn neutron_list<T>(
         &self,
         operation: &'static str,
         collection: &str,
         query: Query<'_>,
+        decode: impl ListDecoder<T>,
     ) -> Result<Vec<T>, CloudError> {
-        self.whole_list(Call::new(Service::Network, operation, &[collection]).query(query), collection, None)
-            .await
+        self.whole_list(
+            Call::new(Service::Network, operation, &[collection]).query(query),
+            collection,
+            None,
+            decode,
+        )
+        .await
     }
 
     /// A collection that only an extension brings is empty without it.
-    async fn extension_list<T: DeserializeOwned>(
+    async fn extension_list<T>(
         &self,
         operation: &'static str,
         path: &str,
         query: Query<'_>,
+        decode: impl ListDecoder<T>,
     ) -> Result<Vec<T>, CloudError> {
         let segments = [path];
         let call = Call::new(Service::Network, operation, &segments).query(query);
         match self.get(call).await? {
             answer if Fault::is_not_found(&answer) => Ok(Vec::new()),
-            answer => self.whole_list(call, &path.replace('-', "_"), Some(answer)).await,
+            answer => self.whole_list(call, &path.replace('-', "_"), Some(answer), decode).await,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_cloud::lenient::{or_default, scalar, tight};
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::CloudError;
 use serde::Deserialize;
@@ -19,7 +19,7 @@ pub struct Port {
     pub network_id: String,
     #[serde(deserialize_with = "or_default")]
     pub status: String,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "tight")]
     fixed_ips: Vec<FixedIp>,
     trunk_details: Option<Trunk>,
 }

@@ -8,8 +8,8 @@ use kubemoor_cloud::http::StatusCode;
 use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::CloudError;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 
 use super::{Answer, Api, Call, Service, body};
 
@@ -36,9 +36,19 @@ pub struct Server {
     pub metadata: BTreeMap<String, String>,
     #[serde(default, deserialize_with = "or_default")]
     pub tags: Vec<String>,
-    /// By network name.
-    #[serde(default, deserialize_with = "or_default")]
-    pub addresses: BTreeMap<String, Vec<ServerAddress>>,
+    /// Each with its network's name.
+    #[serde(default, deserialize_with = "flattened")]
+    pub addresses: Vec<(String, ServerAddress)>,
+}
+
+/// A map for each server would be half of what a listing takes in memory.
+fn flattened<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(String, ServerAddress)>, D::Error> {
+    let networks: BTreeMap<String, Vec<_>> = or_default(deserializer)?;
+    let mut all = Vec::with_capacity(networks.values().map(Vec::len).sum());
+    for (network, addresses) in networks {
+        all.extend(addresses.into_iter().map(|address| (network.clone(), address)));
+    }
+    Ok(all)
 }
 
 /// A server's flavor has an ID before 2.47, and a name from then on.

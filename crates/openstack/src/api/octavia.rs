@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
+use kubemoor_cloud::Interner;
 use kubemoor_cloud::http::{Endpoint, Method, StatusCode};
-use kubemoor_cloud::lenient::{or_default, scalar};
+use kubemoor_cloud::lenient::{or_default, scalar, tight};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -46,7 +48,7 @@ pub struct Balancer {
     pub name: String,
     #[serde(deserialize_with = "or_default")]
     pub project_id: String,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "tight")]
     pub tags: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub provisioning_status: String,
@@ -64,9 +66,9 @@ pub struct Balancer {
     pub vip_network_id: String,
     #[serde(deserialize_with = "or_default")]
     additional_vips: Vec<AdditionalVip>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "tight")]
     pub listeners: Vec<Reference>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "tight")]
     pub pools: Vec<Reference>,
     #[serde(deserialize_with = "scalar")]
     pub created_at: Option<DateTime>,
@@ -103,7 +105,7 @@ pub struct Listener {
     pub id: String,
     #[serde(deserialize_with = "or_default")]
     pub name: String,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "tight")]
     pub tags: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub provisioning_status: String,
@@ -128,7 +130,7 @@ pub struct Pool {
     pub id: String,
     #[serde(deserialize_with = "or_default")]
     pub name: String,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "tight")]
     pub tags: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub provisioning_status: String,
@@ -137,7 +139,7 @@ pub struct Pool {
     pub lb_algorithm: String,
     pub session_persistence: Value,
     pub healthmonitor_id: Option<String>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "tight")]
     pub listeners: Vec<Reference>,
     /// Only their number is of use.
     #[serde(deserialize_with = "or_default")]
@@ -223,10 +225,10 @@ impl Balancer {
         self.provider == "ovn" && self.additional_vips.iter().any(is_hidden)
     }
 
-    pub fn find_ports_among(&mut self, ports: &[Port]) {
+    pub fn find_ports_among(&mut self, ports: &[Arc<Port>]) {
         for vip in self.additional_vips.iter_mut().filter(|vip| vip.port_id.is_none()) {
             let holds_it =
-                |port: &&Port| vip.ip_address.and_then(|ip| port.subnet_of(ip)) == Some(&vip.subnet_id);
+                |port: &&Arc<Port>| vip.ip_address.and_then(|ip| port.subnet_of(ip)) == Some(&vip.subnet_id);
             vip.port_id = ports.iter().find(holds_it).map(|port| port.id.clone());
         }
     }
@@ -316,43 +318,45 @@ impl Api {
         }
     }
 
-    pub async fn balancers(&self, query: &[(&str, &str)]) -> Result<Vec<Balancer>, CloudError> {
-        let mut all: Vec<Balancer> = self.octavia_list("list_loadbalancers", "loadbalancers", query).await?;
+    pub async fn balancers(&self, query: &[(&str, &str)]) -> Result<Vec<Arc<Balancer>>, CloudError> {
+        let interner = &self.interners.balancers;
+        let mut all = self.octavia_list("list_loadbalancers", "loadbalancers", query, interner).await?;
         all.retain(|balancer| balancer.provisioning_status != "DELETED");
         Ok(all)
     }
 
-    pub async fn listeners(&self, query: &[(&str, &str)]) -> Result<Vec<Listener>, CloudError> {
-        self.octavia_list("list_listeners", "listeners", query).await
+    pub async fn listeners(&self, query: &[(&str, &str)]) -> Result<Vec<Arc<Listener>>, CloudError> {
+        self.octavia_list("list_listeners", "listeners", query, &self.interners.listeners).await
     }
 
-    pub async fn pools(&self, query: &[(&str, &str)]) -> Result<Vec<Pool>, CloudError> {
-        self.octavia_list("list_pools", "pools", query).await
+    pub async fn pools(&self, query: &[(&str, &str)]) -> Result<Vec<Arc<Pool>>, CloudError> {
+        self.octavia_list("list_pools", "pools", query, &self.interners.pools).await
     }
 
-    pub async fn monitors(&self, query: &[(&str, &str)]) -> Result<Vec<Monitor>, CloudError> {
-        self.octavia_list("list_healthmonitors", "healthmonitors", query).await
+    pub async fn monitors(&self, query: &[(&str, &str)]) -> Result<Vec<Arc<Monitor>>, CloudError> {
+        self.octavia_list("list_healthmonitors", "healthmonitors", query, &self.interners.monitors).await
     }
 
     /// None, if the pool has gone since it was listed.
-    pub async fn members(&self, pool: &str) -> Result<Vec<Member>, CloudError> {
+    pub async fn members(&self, pool: &str) -> Result<Vec<Arc<Member>>, CloudError> {
         let path = ["lbaas", "pools", pool, "members"];
         let call = Call::new(Service::LoadBalancer, "list_members", &path);
         match self.get(call).await? {
             answer if Fault::is_not_found(&answer) => Ok(Vec::new()),
-            answer => self.whole_list(call, "members", Some(answer)).await,
+            answer => self.whole_list(call, "members", Some(answer), self.interners.members.decoder()).await,
         }
     }
 
-    async fn octavia_list<T: DeserializeOwned>(
+    async fn octavia_list<T: DeserializeOwned + Send + Sync>(
         &self,
         operation: &'static str,
         collection: &str,
         query: &[(&str, &str)],
-    ) -> Result<Vec<T>, CloudError> {
+        interner: &Interner<T>,
+    ) -> Result<Vec<Arc<T>>, CloudError> {
         let path = ["lbaas", collection];
-        self.whole_list(Call::new(Service::LoadBalancer, operation, &path).query(query), collection, None)
-            .await
+        let call = Call::new(Service::LoadBalancer, operation, &path).query(query);
+        self.whole_list(call, collection, None, interner.decoder()).await
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use kubemoor_cloud::http::Answer;
-use kubemoor_cloud::lenient;
+use kubemoor_cloud::lenient::{self, ListDecoder};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_core::{Finding, JsonSize};
 use serde::Deserialize;
@@ -15,6 +15,9 @@ use super::octavia::Reference;
 use super::{Api, Call, Service, body};
 
 const MAX_PAGES: usize = 1000;
+/// Neutron sends all of a project's ports as one page, which must not be held twice.
+const DECODED_AT_ONCE: usize = 100;
+const MOST_RESERVED: usize = 10_000;
 
 type Page<'a> = HashMap<&'a str, &'a RawValue>;
 /// The query parameters that ask for a page.
@@ -80,14 +83,15 @@ fn position_in(href: &str) -> Option<Position> {
 
 impl Api {
     /// For a list in which a missing entry would lead to a wrong write.
-    pub(super) async fn whole_list<T: DeserializeOwned>(
+    pub(super) async fn whole_list<T>(
         &self,
         call: Call<'_>,
         collection: &str,
         first: Option<Answer>,
+        decode: impl ListDecoder<T>,
     ) -> Result<Vec<T>, CloudError> {
         let mut gaps = Vec::new();
-        let items = self.list(call, collection, first, &mut gaps).await?;
+        let items = self.pages(call, (collection, decode), first, &mut gaps).await?;
         match gaps.pop() {
             None => Ok(items),
             Some(gap) => Err(CloudError::new(ErrorKind::BadAnswer, gap.message).with_fix(gap.fix)),
@@ -99,6 +103,16 @@ impl Api {
         &self,
         call: Call<'_>,
         collection: &str,
+        first: Option<Answer>,
+        gaps: &mut Vec<Finding>,
+    ) -> Result<Vec<T>, CloudError> {
+        self.pages(call, (collection, lenient::each), first, gaps).await
+    }
+
+    async fn pages<T>(
+        &self,
+        call: Call<'_>,
+        (collection, decode): (&str, impl ListDecoder<T>),
         mut first: Option<Answer>,
         gaps: &mut Vec<Finding>,
     ) -> Result<Vec<T>, CloudError> {
@@ -115,7 +129,10 @@ impl Api {
                 answer.error_of(ErrorKind::BadAnswer, &format!("its list of {collection} {flaw}"))
             })?;
             answer.count_towards(&mut size)?;
-            items.extend(lenient::each::<T>(&entries, collection.trim_end_matches('s'), gaps));
+            items.reserve_exact(entries.len().min(MOST_RESERVED));
+            for few in entries.chunks(DECODED_AT_ONCE) {
+                items.extend(decode(few, collection.trim_end_matches('s'), gaps));
+            }
             if cursor.next.is_none() {
                 items.shrink_to_fit();
                 return Ok(items);

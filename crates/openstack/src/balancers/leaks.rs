@@ -52,7 +52,7 @@ async fn serves_a_node(api: &Api, balancer: &Balancer, world: &World) -> Result<
         world.cluster.node(&member.name).is_some_and(|node| node.claimed_ips().contains(&member.address))
     };
     for pool in &balancer.pools {
-        if api.members(&pool.id).await?.iter().any(is_a_node) {
+        if api.members(&pool.id).await?.iter().any(|member| is_a_node(member)) {
             return Ok(true);
         }
     }

@@ -18,7 +18,7 @@ pub(super) struct Snapshot {
     pub period: Duration,
     pub version: Version,
     /// Oldest first.
-    pub balancers: Vec<Balancer>,
+    pub balancers: Vec<Arc<Balancer>>,
     /// The IDs that Services name and that are another project's.
     pub foreign_ids: HashSet<String>,
     /// Those that could not be looked up, which holds up no other Service.
@@ -34,25 +34,25 @@ pub(super) struct Snapshot {
 /// A balancer's children.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tree {
-    pub listeners: Vec<Listener>,
+    pub listeners: Vec<Arc<Listener>>,
     pub pools: Vec<Backend>,
 }
 
 /// A pool with what it holds.
 #[derive(Clone, Debug)]
 pub(super) struct Backend {
-    pub pool: Pool,
-    pub members: Vec<Member>,
-    pub monitor: Option<Monitor>,
+    pub pool: Arc<Pool>,
+    pub members: Vec<Arc<Member>>,
+    pub monitor: Option<Arc<Monitor>>,
 }
 
 #[derive(Default)]
 pub(super) struct Neutron {
     pub layout: Arc<Layout>,
-    pub floating_ips: Vec<FloatingIp>,
+    pub floating_ips: Vec<Arc<FloatingIp>>,
     pub groups: Vec<SecurityGroup>,
     /// Read only where a plan can need them: to place, to adopt, and for security groups.
-    pub ports: Arc<Ports>,
+    pub ports: Ports,
 }
 
 /// The networks, which seldom change.
@@ -71,7 +71,7 @@ pub(super) struct Ports {
 
 impl Snapshot {
     pub fn balancer(&self, id: &str) -> Option<&Balancer> {
-        self.balancers.iter().find(|balancer| balancer.id == id)
+        self.balancers.iter().map(Arc::as_ref).find(|balancer| balancer.id == id)
     }
 
     /// The balancers that a Service's plan can concern. The survey and the planner must agree on them.
@@ -83,11 +83,27 @@ impl Snapshot {
             let has_tags = balancer.tags.contains(&marks.name) && marks.mark_in(&balancer.tags) == Mark::Ours;
             (has_name || has_tags) && named_id != Some(&balancer.id)
         };
-        named.into_iter().chain(self.balancers.iter().filter(is_related)).collect()
+        named.into_iter().chain(self.balancers.iter().map(Arc::as_ref).filter(is_related)).collect()
+    }
+}
+
+impl Neutron {
+    pub fn floating_ips(&self) -> impl Iterator<Item = &FloatingIp> {
+        self.floating_ips.iter().map(Arc::as_ref)
+    }
+}
+
+impl Backend {
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().map(Arc::as_ref)
     }
 }
 
 impl Tree {
+    pub fn listeners(&self) -> impl Iterator<Item = &Listener> {
+        self.listeners.iter().map(Arc::as_ref)
+    }
+
     pub fn backend(&self, listener: &Listener) -> Option<&Backend> {
         self.pools.iter().find(|backend| listener.default_pool_id.as_ref() == Some(&backend.pool.id))
     }
@@ -106,19 +122,7 @@ impl Layout {
 }
 
 impl Ports {
-    /// Shares with `earlier` the ports that have not changed, as many surveys can be held at once.
-    pub fn new(listed: Vec<Port>, earlier: &Self) -> Self {
-        let known: HashMap<_, _> = earlier.all.iter().map(|port| (&*port.id, port)).collect();
-        let share = |mut port: Port| match known.get(&*port.id).filter(|known| ****known == port) {
-            Some(known) => Arc::clone(known),
-            None => {
-                port.fixed_ips.shrink_to_fit();
-                port.security_groups.shrink_to_fit();
-                Arc::new(port)
-            }
-        };
-        let mut all: Vec<_> = listed.into_iter().map(share).collect();
-        all.shrink_to_fit();
+    pub fn new(all: Vec<Arc<Port>>) -> Self {
         let mut by_ip = Vec::with_capacity(all.len());
         for (at, port) in all.iter().enumerate() {
             by_ip.extend(port.fixed_ips.iter().map(|fixed| (fixed.ip_address, at)));
@@ -144,19 +148,12 @@ mod tests {
 
     use super::*;
 
-    fn ports(addresses: [&str; 3], earlier: &Ports) -> Ports {
-        let port = |(id, ip)| json!({"id": id, "fixed_ips": [{"ip_address": ip}]});
-        let listed = ["a", "b", "c"].into_iter().zip(addresses).map(port).collect();
-        Ports::new(serde_json::from_value(listed).unwrap(), earlier)
-    }
-
     #[test]
-    fn a_port_is_shared_with_the_earlier_list_only_if_it_is_unchanged() {
-        let earlier = ports(["192.0.2.2", "192.0.2.1", "192.0.2.3"], &Ports::default());
-        let now = ports(["192.0.2.2", "192.0.2.1", "192.0.2.2"], &earlier);
-        let shared: Vec<_> = now.all().zip(earlier.all()).map(|(a, b)| std::ptr::eq(a, b)).collect();
-        assert_eq!(shared, [true, true, false]);
-        let holders = |ip: &str| now.holding(ip.parse().unwrap()).map(|port| &*port.id).collect::<String>();
+    fn an_address_finds_every_port_that_holds_it() {
+        let port = |(id, ip)| json!({"id": id, "fixed_ips": [{"ip_address": ip}]});
+        let listed = [("a", "192.0.2.2"), ("b", "192.0.2.1"), ("c", "192.0.2.2")].map(port);
+        let ports = Ports::new(listed.map(|port| Arc::new(serde_json::from_value(port).unwrap())).into());
+        let holders = |ip: &str| ports.holding(ip.parse().unwrap()).map(|port| &*port.id).collect::<String>();
         assert_eq!(["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(holders), ["b", "ac", ""]);
     }
 }

@@ -1,7 +1,7 @@
 //! Reads what the plans for some Services need: by filter for a few, from the project's lists for many.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use kubemoor_cloud::{Cached, SurveyRequest};
@@ -31,8 +31,8 @@ pub(super) struct Surveyor {
     pub made: Arc<Made>,
     version: Mutex<Option<Cached<Version>>>,
     layout: Mutex<Option<Cached<Arc<Layout>>>>,
-    /// The latest list, for as long as a survey holds it.
-    ports: Mutex<Weak<Ports>>,
+    /// One list of ports at a time: it is the largest thing that a survey reads.
+    ports_turn: Mutex<()>,
 }
 
 /// A Service, as far as it decides what is read.
@@ -53,9 +53,9 @@ struct Round<'a> {
 
 #[derive(Default)]
 struct Children {
-    listeners: HashMap<String, Listener>,
-    pools: HashMap<String, Pool>,
-    monitors: HashMap<String, Monitor>,
+    listeners: HashMap<String, Arc<Listener>>,
+    pools: HashMap<String, Arc<Pool>>,
+    monitors: HashMap<String, Arc<Monitor>>,
 }
 
 /// The outcomes, in order.
@@ -73,7 +73,7 @@ impl Surveyor {
             made: Arc::default(),
             version: Mutex::default(),
             layout: Mutex::default(),
-            ports: Mutex::default(),
+            ports_turn: Mutex::default(),
         }
     }
 
@@ -113,7 +113,7 @@ impl Surveyor {
         let (trees, layout, neutron) = futures::join!(
             round.trees(&snapshot),
             self.layout(request),
-            round.neutron(&snapshot, config.manages_security_groups, &self.ports)
+            round.neutron(&snapshot, config.manages_security_groups, &self.ports_turn)
         );
         (snapshot.trees, snapshot.neutron) = (trees?, Some(Neutron { layout: layout?, ..neutron? }));
         if config.certificates_are_in_barbican {
@@ -201,7 +201,7 @@ impl Round<'_> {
                 self.made.forget(&id);
             } else if snapshot.balancer(&id).is_none() {
                 match self.api.balancer(&id).await? {
-                    Lookup::Found(balancer) => snapshot.balancers.push(*balancer),
+                    Lookup::Found(balancer) => snapshot.balancers.push(balancer.into()),
                     Lookup::Gone | Lookup::Forbidden => self.made.forget(&id),
                 }
             }
@@ -224,7 +224,7 @@ impl Round<'_> {
         for (id, lookup) in unlisted.into_iter().zip(lookups) {
             match lookup {
                 Ok(Lookup::Found(balancer)) if balancer.project_id == self.project.1 => {
-                    snapshot.balancers.push(*balancer)
+                    snapshot.balancers.push(balancer.into())
                 }
                 Ok(Lookup::Found(_) | Lookup::Forbidden) => _ = snapshot.foreign_ids.insert(id.to_owned()),
                 Ok(Lookup::Gone) => {}
@@ -249,7 +249,7 @@ impl Round<'_> {
         Ok(())
     }
 
-    async fn find_hidden_ports(&self, balancers: &mut [Balancer]) -> Result<(), CloudError> {
+    async fn find_hidden_ports(&self, balancers: &mut [Arc<Balancer>]) -> Result<(), CloudError> {
         let hiding: Vec<_> = balancers.iter_mut().filter(|balancer| balancer.hides_a_port()).collect();
         if hiding.is_empty() {
             return Ok(());
@@ -257,7 +257,7 @@ impl Round<'_> {
         let networks = hiding.iter().map(|balancer| ("network_id", &*balancer.vip_network_id));
         let query: BTreeSet<_> = networks.chain([self.project]).collect();
         let ports = self.api.secured_ports(&Vec::from_iter(query)).await?;
-        hiding.into_iter().for_each(|balancer| balancer.find_ports_among(&ports));
+        hiding.into_iter().for_each(|balancer| Arc::make_mut(balancer).find_ports_among(&ports));
         Ok(())
     }
 
@@ -328,7 +328,7 @@ impl Round<'_> {
         let pools: Option<Vec<_>> = balancer.pools.iter().map(|one| children.pools.get(&one.id)).collect();
         let Some((listeners, pools)) = listeners.zip(pools) else { return Ok(None) };
 
-        let mut tree = Tree { listeners, pools: Vec::new() };
+        let mut tree = Tree { listeners, pools: Vec::with_capacity(pools.len()) };
         let members = several(pools.iter().map(|pool| self.api.members(&pool.id)).collect()).await;
         for (pool, members) in pools.into_iter().zip(members) {
             let members = members?;
@@ -339,15 +339,15 @@ impl Round<'_> {
             tree.pools.push(Backend { pool: pool.clone(), members, monitor });
         }
         let is_whole =
-            |listener: &Listener| listener.default_pool_id.is_none() || tree.backend(listener).is_some();
-        Ok(tree.listeners.iter().all(is_whole).then_some(tree))
+            tree.listeners().all(|one| one.default_pool_id.is_none() || tree.backend(one).is_some());
+        Ok(is_whole.then_some(tree))
     }
 
     async fn neutron(
         &self,
         snapshot: &Snapshot,
         manages_groups: bool,
-        latest_ports: &Mutex<Weak<Ports>>,
+        ports_turn: &Mutex<()>,
     ) -> Result<Neutron, CloudError> {
         let names = self
             .subjects
@@ -367,7 +367,7 @@ impl Round<'_> {
         let needs_ports = manages_groups
             || !groups.is_empty()
             || self.subjects.iter().any(|subject| subject.is_unsettled(snapshot));
-        let ports = if needs_ports { self.ports(latest_ports).await? } else { Arc::default() };
+        let ports = if needs_ports { self.ports(ports_turn).await? } else { Ports::default() };
         // Every balancer and every Node has a port, and no member may pass for dead on a short list.
         if needs_ports && ports.all().next().is_none() && !snapshot.balancers.is_empty() {
             return Err(CloudError::new(
@@ -378,13 +378,9 @@ impl Round<'_> {
         Ok(Neutron { layout: Arc::default(), floating_ips: floating_ips?, groups, ports })
     }
 
-    /// One list at a time: it is the largest thing that a survey reads.
-    async fn ports(&self, latest: &Mutex<Weak<Ports>>) -> Result<Arc<Ports>, CloudError> {
-        let mut latest = latest.lock().await;
-        let listed = self.api.secured_ports(&[self.project]).await?;
-        let ports = Arc::new(Ports::new(listed, &latest.upgrade().unwrap_or_default()));
-        *latest = Arc::downgrade(&ports);
-        Ok(ports)
+    async fn ports(&self, turn: &Mutex<()>) -> Result<Ports, CloudError> {
+        let _turn = turn.lock().await;
+        Ok(Ports::new(self.api.secured_ports(&[self.project]).await?))
     }
 
     async fn certificates(&self, snapshot: &Snapshot) -> HashMap<String, Result<bool, CloudError>> {

@@ -13,7 +13,8 @@ use std::time::Duration;
 use kubemoor_cloud::http::{
     Answer, Endpoint, Http, HttpOptions, Method, StatusCode, Tls, header, secret_header,
 };
-use kubemoor_cloud::{Observer, ReportedBudget, lenient};
+use kubemoor_cloud::lenient::{self, ListDecoder};
+use kubemoor_cloud::{Observer, ReportedBudget};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_core::{Finding, JsonSize};
 use secrecy::SecretString;
@@ -92,14 +93,23 @@ impl Api {
         collection: &str,
         filter: Option<(&str, &str)>,
     ) -> Result<Listed<T>, CloudError> {
+        self.list_with(operation, (collection, &lenient::each), filter).await
+    }
+
+    pub async fn list_with<T>(
+        &self,
+        operation: &'static str,
+        collection: (&str, &impl ListDecoder<T>),
+        filter: Option<(&str, &str)>,
+    ) -> Result<Listed<T>, CloudError> {
         let listed = self.pages(operation, collection, filter).await?;
         if listed.has_shrunk { self.pages(operation, collection, filter).await } else { Ok(listed) }
     }
 
-    async fn pages<T: DeserializeOwned>(
+    async fn pages<T>(
         &self,
         operation: &'static str,
-        collection: &str,
+        (collection, decode): (&str, &impl ListDecoder<T>),
         filter: Option<(&str, &str)>,
     ) -> Result<Listed<T>, CloudError> {
         let mut listed = Listed { items: Vec::new(), gaps: Vec::new(), pages: 1, has_shrunk: false };
@@ -117,7 +127,7 @@ impl Api {
                 members.get(collection).and_then(|raw| serde_json::from_str::<Vec<_>>(raw.get()).ok());
             let lacking =
                 || answer.error_of(ErrorKind::BadAnswer, &format!("it has no list of {collection}"));
-            listed.items.extend(lenient::each::<T>(&entries.ok_or_else(lacking)?, &noun, &mut listed.gaps));
+            listed.items.extend(decode(&entries.ok_or_else(lacking)?, &noun, &mut listed.gaps));
             listed.has_shrunk |=
                 total_entries.is_some() && total_entries < std::mem::replace(&mut total, total_entries);
             match next_page {

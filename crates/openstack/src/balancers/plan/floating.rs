@@ -37,7 +37,7 @@ impl<'a> Context<'a, '_> {
         let is_on_it = |floating: &&FloatingIp| {
             balancer.vips().any(|vip| floating.port_id.as_deref() == Some(vip.port_id))
         };
-        self.neutron.floating_ips.iter().filter(is_on_it).collect()
+        self.neutron.floating_ips().filter(is_on_it).collect()
     }
 
     pub fn has_floating_ip(&self, balancer: &Balancer) -> bool {
@@ -68,7 +68,7 @@ impl<'a> Context<'a, '_> {
 
     /// Those of ours that lead nowhere: after a change of address, or the loss of the balancer.
     pub fn spare_floating_ips(&self) -> Vec<&'a FloatingIp> {
-        self.neutron.floating_ips.iter().filter(|floating| self.is_ours(floating, None)).collect()
+        self.neutron.floating_ips().filter(|floating| self.is_ours(floating, None)).collect()
     }
 }
 
@@ -113,8 +113,7 @@ pub(super) fn plan(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_
 
     let is_loose =
         |floating: &&FloatingIp| cx.was_published(floating.address) && holder(cx, floating).is_none();
-    let former =
-        cx.neutron.floating_ips.iter().find(is_loose).or_else(|| spare.iter().copied().min_by_key(rank));
+    let former = cx.neutron.floating_ips().find(is_loose).or_else(|| spare.iter().copied().min_by_key(rank));
     let outcome = match (requested, current) {
         (Some(address), _) if floating.address != requested => switch(cx, (balancer, vip), address, current),
         (_, Some(current)) => {
@@ -147,7 +146,7 @@ fn switch(
     address: IpAddr,
     current: Option<&FloatingIp>,
 ) -> Result<Vec<Change>, Finding> {
-    let Some(wanted) = cx.neutron.floating_ips.iter().find(|floating| floating.address == address) else {
+    let Some(wanted) = cx.neutron.floating_ips().find(|floating| floating.address == address) else {
         let change = allocate(cx, current.is_none().then_some(vip), Some(address));
         return change.map(|change| vec![change]).map_err(|finding| finding.at(Severity::Error));
     };

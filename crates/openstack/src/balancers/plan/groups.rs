@@ -17,6 +17,7 @@ use super::{Context, Plan};
 use crate::api::Kind;
 use crate::api::networking::{Port, Rule, SecurityGroup, network_of};
 use crate::balancers::operation::Operation;
+use crate::balancers::snapshot::Backend;
 
 /// A rule that lets one range reach one port.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,8 +115,7 @@ pub(super) fn plan(
         plan.note(finding.with("Nodes", abridged(unguarded)));
     }
     // A Node that is on its way out still gets connections, until its last member is gone.
-    let members: BTreeSet<_> =
-        share.backends().flat_map(|backend| &backend.members).map(|one| one.address).collect();
+    let members: BTreeSet<_> = share.backends().flat_map(Backend::members).map(|one| one.address).collect();
     let is_spare = |port: &&Port| {
         !wanted.contains(&port.id) && port.fixed_ips.iter().all(|fixed| !members.contains(&fixed.ip_address))
     };
@@ -132,8 +132,7 @@ fn openings(
     targets: &[Target<'_>],
 ) -> BTreeSet<Opening> {
     // A member keeps the subnet that it was made with, and is reached from there.
-    let of_members =
-        share.backends().flat_map(|backend| &backend.members).filter_map(|one| one.subnet_id.as_deref());
+    let of_members = share.backends().flat_map(Backend::members).filter_map(|one| one.subnet_id.as_deref());
     let of_new = targets.iter().filter_map(|target| member_subnet(cx, share.balancer, target.address));
     let subnet_ids: BTreeSet<_> = of_members.chain(of_new).collect();
     let subnets: Vec<_> =

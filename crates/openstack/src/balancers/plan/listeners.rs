@@ -69,7 +69,7 @@ pub(super) fn plan(
 pub(super) fn clash(share: &Share<'_>, frontend: &Frontend) -> Option<Finding> {
     let is_foreign = |listener: &&Listener| share.listeners.iter().all(|own| own.id != listener.id);
     let other =
-        share.tree.listeners.iter().filter(is_foreign).find(|listener| frontend.is_on_port_of(listener))?;
+        share.tree.listeners().filter(is_foreign).find(|listener| frontend.is_on_port_of(listener))?;
     let message = format!("{frontend} of {} is in use", share.balancer.title());
     let finding = Finding::new(Code::BalancerTaken, message, "choose another port, or another load balancer");
     Some(finding.with(

@@ -24,7 +24,7 @@ pub(super) fn plan(
     plan: &mut Plan<'_>,
 ) {
     let mut surplus: HashMap<_, _> =
-        backend.members.iter().map(|member| ((member.address, member.protocol_port), member)).collect();
+        backend.members().map(|member| ((member.address, member.protocol_port), member)).collect();
     let served =
         targets.iter().filter(|target| frontend.member_families.contains(&Family::of(target.address)));
     let (mut changes, mut doubtful) = (Vec::new(), Vec::new());
@@ -59,7 +59,7 @@ pub(super) fn plan(
         }
     }
     for member in
-        backend.members.iter().filter(|member| surplus.contains_key(&(member.address, member.protocol_port)))
+        backend.members().filter(|member| surplus.contains_key(&(member.address, member.protocol_port)))
     {
         let at = std::net::SocketAddr::new(member.address, member.protocol_port);
         let change = CloudChange::new(format!("remove member {:?} ({at}) from {frontend}", member.name));

@@ -112,7 +112,7 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
 
     let candidates = || cx.request.roster.candidates.iter();
     let mut strangers = Vec::new();
-    for member in cx.tree(balancer)?.pools.iter().flat_map(|backend| &backend.members) {
+    for member in cx.tree(balancer)?.pools.iter().flat_map(Backend::members) {
         let server = server_port(cx, balancer, member);
         let is_on_other_network = server.is_none() && server_ports(cx, member).next().is_some();
         let is_member = |candidate: &Candidate<'_>| match server {
@@ -194,9 +194,8 @@ impl<'a> Context<'a, '_> {
         let (Some(Ok(tree)), false) = (self.snapshot.trees.get(&balancer.id), is_adopting) else {
             return false;
         };
-        let tagged = tree.listeners.iter().filter(|listener| listener.tags.iter().any(|own| own == tag));
-        let members =
-            tagged.filter_map(|listener| tree.backend(listener)).flat_map(|backend| &backend.members);
+        let tagged = tree.listeners().filter(|listener| listener.tags.iter().any(|own| own == tag));
+        let members = tagged.filter_map(|listener| tree.backend(listener)).flat_map(Backend::members);
         let addresses: Vec<_> = members.map(|member| member.address).collect();
         let mut of_nodes = self.request.roster.candidates.iter().flat_map(|one| one.node.claimed_ips());
         !addresses.is_empty() && !of_nodes.any(|ip| addresses.contains(&ip))
@@ -240,7 +239,7 @@ impl<'a> Context<'a, '_> {
         let is_orphan =
             |backend: &&Backend| backend.pool.listeners.is_empty() && has_own_name(&backend.pool.name);
         let (listeners, orphans) =
-            (tree.listeners.iter().filter(is_own).collect(), tree.pools.iter().filter(is_orphan).collect());
+            (tree.listeners().filter(is_own).collect(), tree.pools.iter().filter(is_orphan).collect());
         Ok(Share { balancer, tree, listeners, orphans })
     }
 }

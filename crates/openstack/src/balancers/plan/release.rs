@@ -100,7 +100,7 @@ fn delete(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Res
             .filter_map(|backend| backend.monitor.as_ref())
             .for_each(|one| listeners::remove_monitor(one, plan));
         tree.pools.iter().for_each(|backend| listeners::remove_pool(backend, plan));
-        tree.listeners.iter().for_each(|listener| listeners::remove_listener(listener, plan));
+        tree.listeners().for_each(|listener| listeners::remove_listener(listener, plan));
         Operation::delete(Kind::Balancer, &balancer.id)
     };
     plan.push(CloudChange::new(format!("delete {}", balancer.title())).destructive(), operation);

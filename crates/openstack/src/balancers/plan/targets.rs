@@ -97,7 +97,7 @@ impl<'w> Targets<'w> {
     /// `backends` are the pools that the Service has now.
     pub fn of<'b>(cx: &Context<'_, 'w>, shape: &Shape, backends: impl Iterator<Item = &'b Backend>) -> Self {
         let (mut by_address, mut by_node) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
-        for member in backends.flat_map(|backend| &backend.members) {
+        for member in backends.flat_map(Backend::members) {
             by_address.entry(member.address).or_default().push(member);
             by_node.insert((node_name(member), member.address.is_ipv4()), member.address);
         }

@@ -50,7 +50,7 @@ pub(super) fn plan<'a>(
             ));
         }
         None => {
-            let is_free = |&port: &u16| share.tree.listeners.iter().all(|other| other.protocol_port != port);
+            let is_free = |&port: &u16| share.tree.listeners().all(|other| other.protocol_port != port);
             let mut fields = shape.new_listener(cx, first);
             fields["name"] = cx.marks.child_name("trial", first.index).into();
             fields["protocol_port"] = (1..=u16::MAX).rev().find(is_free).into();

@@ -75,6 +75,10 @@ fn parse<T: DeserializeOwned>(value: &Value) -> T {
     serde_json::from_value(value.clone()).unwrap()
 }
 
+fn parse_each<T: DeserializeOwned>(list: &Value) -> Vec<Arc<T>> {
+    parse::<Vec<T>>(list).into_iter().map(Arc::new).collect()
+}
+
 fn port(id: &str, server: &str, ip: &str, subnet_suffix: &str) -> Value {
     let fixed = json!([{"ip_address": ip, "subnet_id": subnet(subnet_suffix)}]);
     json!({"id": id, "device_id": server, "device_owner": "compute:nova", "fixed_ips": fixed})
@@ -180,10 +184,16 @@ impl Scene {
         let external = |suffix| parse(&json!({"id": network(suffix), "subnets": [subnet(suffix)]}));
         let external_networks =
             ["e1", "e2"].into_iter().filter(|_| self.has_external_networks).map(external).collect();
-        let balancers: Vec<Balancer> = parse(&self.balancers);
-        let backend =
-            Backend { pool: parse(&self.pool), members: parse(&self.members), monitor: parse(&self.monitor) };
-        let trees = [Tree { listeners: vec![parse(&self.listener)], pools: vec![backend] }, Tree::default()];
+        let balancers: Vec<Arc<Balancer>> = parse_each(&self.balancers);
+        let backend = Backend {
+            pool: Arc::new(parse(&self.pool)),
+            members: parse_each(&self.members),
+            monitor: parse::<Option<_>>(&self.monitor).map(Arc::new),
+        };
+        let trees = [
+            Tree { listeners: vec![Arc::new(parse(&self.listener))], pools: vec![backend] },
+            Tree::default(),
+        ];
         Snapshot {
             account: "openstack".into(),
             period: Duration::from_secs(30),
@@ -195,9 +205,9 @@ impl Scene {
             certificates: Default::default(),
             neutron: Some(Neutron {
                 layout: Arc::new(Layout { subnets: parse(&subnets), external_networks }),
-                floating_ips: parse(&self.floating_ips),
+                floating_ips: parse_each(&self.floating_ips),
                 groups: parse(&self.groups),
-                ports: Ports::new(parse(&self.ports), &Ports::default()).into(),
+                ports: Ports::new(parse_each(&self.ports)),
             }),
         }
     }
