@@ -1,41 +1,9 @@
 //! Look-ups by the facts that tie a Node to an instance.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
 
 use crate::Uuid;
-
-#[derive(Clone, Debug)]
-pub(crate) struct MultiMap<K, V>(HashMap<K, Vec<V>>);
-
-impl<K, V> Default for MultiMap<K, V> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
-
-impl<K: Eq + Hash, V: PartialEq> MultiMap<K, V> {
-    pub(crate) fn insert(&mut self, key: K, value: V) {
-        let values = self.0.entry(key).or_insert_with(|| Vec::with_capacity(1));
-        if values.last() != Some(&value) {
-            values.push(value);
-        }
-    }
-
-    pub(crate) fn remove(&mut self, key: &K, value: &V) {
-        if let Some(values) = self.0.get_mut(key) {
-            values.retain(|other| other != value);
-            if values.is_empty() {
-                self.0.remove(key);
-            }
-        }
-    }
-
-    pub(crate) fn get(&self, key: &K) -> &[V] {
-        self.0.get(key).map_or(&[], Vec::as_slice)
-    }
-}
 
 /// A fact under which a Node or an instance can be found.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -53,6 +21,7 @@ impl Clue {
         Self::ProviderId(id.to_ascii_lowercase())
     }
 
+    /// Indexes keep only this, and check what it finds.
     pub(crate) fn digest(&self) -> u64 {
         BuildHasherDefault::<DefaultHasher>::default().hash_one(self)
     }

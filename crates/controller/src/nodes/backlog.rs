@@ -7,6 +7,9 @@ use kubemoor_core::nodes::Notice;
 
 use super::CONCURRENT_WRITES;
 
+/// Beyond this many, Events no longer give way.
+const MOST_WAITING: usize = 1000;
+
 #[derive(Default)]
 pub(super) struct Backlog {
     waiting: VecDeque<(Subject, Notice)>,
@@ -20,7 +23,7 @@ impl Backlog {
 
     /// The next Event to write, if there is room. While Nodes are being written, they go one at a time.
     pub fn pop(&mut self, is_giving_way: bool) -> Option<(Subject, Notice)> {
-        let room = if is_giving_way { 1 } else { CONCURRENT_WRITES };
+        let room = if is_giving_way && self.waiting.len() <= MOST_WAITING { 1 } else { CONCURRENT_WRITES };
         let next = self.waiting.pop_front_if(|_| self.under_way < room)?;
         self.under_way += 1;
         Some(next)
@@ -52,5 +55,8 @@ mod tests {
         assert_eq!((taken(&mut backlog, false), backlog.is_empty()), (7, false));
         (0..7).for_each(|_| backlog.finish());
         assert!(backlog.is_empty());
+
+        backlog.push(&subject, vec![Notice { reason: "Synced", message: String::new() }; MOST_WAITING + 5]);
+        assert_eq!(taken(&mut backlog, true), 5);
     }
 }

@@ -32,7 +32,8 @@ const DEPENDANTS_DELAY: Duration = Duration::from_millis(500);
 pub(crate) struct NodeWork {
     scribe: Scribe,
     queue: Queue,
-    tracked: HashMap<String, Tracked>,
+    /// Boxed, as half of a table can be empty.
+    tracked: HashMap<String, Box<Tracked>>,
     /// The provider IDs being written, by Node. The world shows them only afterwards.
     writing: HashMap<String, Option<String>>,
     dependants: HashSet<String>,
@@ -69,8 +70,8 @@ impl NodeWork {
         if self.tracked.get(&node.name).is_none_or(|tracked| tracked.uid != node.uid) {
             self.forget(world, &node.name, now);
             let told = Told::before(node.condition.as_ref());
-            self.tracked
-                .insert(node.name.clone(), Tracked { uid: node.uid.clone(), told, ..Tracked::default() });
+            let tracked = Tracked { uid: node.uid.clone(), told, ..Tracked::default() };
+            self.tracked.insert(node.name.clone(), Box::new(tracked));
         }
         let (name, is_urgent) = (node.name.clone(), node.is_uninitialized());
         if world.cluster.upsert(node, now) {

@@ -37,8 +37,10 @@ pub enum Attention {
 
 impl Demand {
     pub fn new(profile: &Profile, cluster: &ClusterView, settings: &Settings, urgent: bool) -> Self {
+        let mut wants: Vec<_> = cluster.nodes().filter_map(|node| want(profile, node, settings)).collect();
+        wants.shrink_to_fit();
         Self {
-            wants: cluster.nodes().filter_map(|node| want(profile, node, settings)).collect(),
+            wants,
             period: settings.period,
             address_period: settings.describe_nodes.then_some(settings.address_period),
             urgent,

@@ -63,7 +63,10 @@ impl Inventory {
             vocabulary[topology as usize].insert(value);
         }
         let mut index = Vec::new();
-        for (at, instance) in instances.iter().enumerate() {
+        for (at, instance) in instances.iter_mut().enumerate() {
+            instance.addresses.shrink_to_fit();
+            instance.ips.shrink_to_fit();
+            instance.labels.shrink_to_fit();
             index.extend(clues(instance).map(|clue| (clue.digest(), at)));
             for (topology, values) in Topology::ALL.into_iter().zip(&mut vocabulary) {
                 if let Some(value) = instance.topology(topology).filter(|value| !values.contains(*value)) {

@@ -9,17 +9,26 @@ use std::{fmt, iter};
 pub struct Pairs {
     /// Each key, followed by its value.
     text: Box<str>,
-    /// Where each key begins, where its value does, and where that ends.
-    bounds: Box<[[usize; 3]]>,
+    /// How long each key is, and its value. Kubernetes stores no object of 4 GiB.
+    lengths: Box<[[u32; 2]]>,
 }
 
 impl Pairs {
     pub fn get(&self, key: &str) -> Option<&str> {
         // Lengths come first, so that a selector reads next to none of the text of each Node.
-        let is_its = |&&[start, value, _]: &&[usize; 3]| {
+        let is_its = |&[start, value, _]: &[usize; 3]| {
             value - start == key.len() && self.text.as_bytes()[start..value] == *key.as_bytes()
         };
-        self.bounds.iter().find(is_its).map(|&[_, value, end]| &self.text[value..end])
+        self.bounds().find(is_its).map(|[_, value, end]| &self.text[value..end])
+    }
+
+    /// Where each key begins, where its value does, and where that ends.
+    fn bounds(&self) -> impl Iterator<Item = [usize; 3]> {
+        self.lengths.iter().scan(0, |end, &[key, value]| {
+            let start = *end;
+            *end += key as usize + value as usize;
+            Some([start, start + key as usize, *end])
+        })
     }
 
     pub fn contains_key(&self, key: &str) -> bool {
@@ -27,7 +36,7 @@ impl Pairs {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.bounds.iter().map(|&[key, value, end]| (&self.text[key..value], &self.text[value..end]))
+        self.bounds().map(|[key, value, end]| (&self.text[key..value], &self.text[value..end]))
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -35,11 +44,11 @@ impl Pairs {
     }
 
     pub fn len(&self) -> usize {
-        self.bounds.len()
+        self.lengths.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.bounds.is_empty()
+        self.lengths.is_empty()
     }
 
     /// Returns the value that the key had.
@@ -60,12 +69,14 @@ impl<S: AsRef<str>> From<BTreeMap<S, S>> for Pairs {
     fn from(map: BTreeMap<S, S>) -> Self {
         let pairs = || map.iter().map(|(key, value)| (key.as_ref(), value.as_ref()));
         let mut text = String::with_capacity(pairs().map(|(key, value)| key.len() + value.len()).sum());
-        let append = |(key, value): (&str, &str)| {
-            let start = text.len();
-            text.extend([key, value]);
-            [start, start + key.len(), text.len()]
-        };
-        Self { bounds: pairs().map(append).collect(), text: text.into() }
+        let mut lengths = Vec::with_capacity(map.len());
+        for (key, value) in pairs() {
+            if let (Ok(of_key), Ok(of_value)) = (key.len().try_into(), value.len().try_into()) {
+                text.extend([key, value]);
+                lengths.push([of_key, of_value]);
+            }
+        }
+        Self { lengths: lengths.into(), text: text.into() }
     }
 }
 

@@ -1,15 +1,16 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::{Node, Services, Volumes};
-use crate::index::{Clue, MultiMap};
+use crate::index::Clue;
 
 /// The cluster's Nodes, Services and volumes, with the indexes that keep one Node's plan cheap.
 #[derive(Debug, Default)]
 pub struct ClusterView {
     nodes: BTreeMap<String, Box<Entry>>,
-    claims: MultiMap<Clue, String>,
+    /// The digest of each clue, with its Node's name.
+    claims: BTreeSet<(u64, String)>,
     network_revision: u64,
     pub volumes: Volumes,
     pub services: Services,
@@ -42,7 +43,7 @@ impl ClusterView {
     }
 
     /// Stores a Node, and tells whether anything that a plan depends on has changed.
-    pub fn upsert(&mut self, node: Node, now: Timestamp) -> bool {
+    pub fn upsert(&mut self, mut node: Node, now: Timestamp) -> bool {
         let (mut known_since, mut revision) = (now, self.network_revision + 1);
         if let Some(entry) = self.nodes.get_mut(&node.name) {
             entry.node.resource_version.clone_from(&node.resource_version);
@@ -62,8 +63,10 @@ impl ClusterView {
         }
         self.network_revision = revision;
         for clue in clues(&node) {
-            self.claims.insert(clue, node.name.clone());
+            self.claims.insert((clue.digest(), node.name.clone()));
         }
+        node.addresses.shrink_to_fit();
+        node.taints.shrink_to_fit();
         self.nodes.insert(node.name.clone(), Box::new(Entry { node, known_since }));
         true
     }
@@ -72,14 +75,17 @@ impl ClusterView {
         if let Some(entry) = self.nodes.remove(name) {
             self.network_revision += 1;
             for clue in clues(&entry.node) {
-                self.claims.remove(&clue, &entry.node.name);
+                self.claims.remove(&(clue.digest(), entry.node.name.clone()));
             }
         }
     }
 
     /// The Nodes that could be matched to an instance through `clue`.
     pub(crate) fn claimants(&self, clue: &Clue) -> impl Iterator<Item = &Node> + use<'_> {
-        self.claims.get(clue).iter().filter_map(|name| self.node(name))
+        let (digest, clue) = (clue.digest(), clue.clone());
+        let alike =
+            self.claims.range((digest, String::new())..).take_while(move |(other, _)| *other == digest);
+        alike.filter_map(|(_, name)| self.node(name)).filter(move |node| clues(node).contains(&clue))
     }
 }
 
