@@ -127,3 +127,27 @@ pub(crate) async fn with_deadline<T>(request: impl Future<Output = kube::Result<
         Err(_) => Err(ApiError::Unavailable(format!("the API server gave no answer within {DEADLINE:?}"))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::StreamExt;
+
+    use super::*;
+    use crate::Change;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watch_starts_over_within_the_period_however_long_the_server_is_away() {
+        let client = Client::try_from(Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
+        let cluster = Cluster { client, slowest_retry: SLOWEST_RETRY, limiter: None };
+        let (mut changes, mut pauses) =
+            (cluster.retrying_within(Duration::from_secs(2)).watch_nodes(), vec![]);
+        changes.next().await;
+        while pauses.len() < 5 {
+            assert!(matches!(changes.next().await, Some(Change::Failed(_))));
+            let failed = Instant::now();
+            assert!(matches!(changes.next().await, Some(Change::ListBegun)));
+            pauses.push(failed.elapsed().as_millis() / 100);
+        }
+        assert_eq!(pauses, [5, 10, 20, 20, 20]);
+    }
+}

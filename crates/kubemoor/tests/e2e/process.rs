@@ -2,11 +2,13 @@
 
 use std::process::Command;
 
+use futures::future::join_all;
 use kubemoor_testbed::rbac::{self, PolicyRule};
-use kubemoor_testbed::{ScratchDir, User};
+use kubemoor_testbed::{ScratchDir, Signal, User};
 use serde_json::Value;
 
-use crate::proxmox::{bed, joining, sim};
+use crate::bed::PATIENCE;
+use crate::proxmox::{bed, joining, run, sim};
 
 #[test]
 fn a_config_with_a_misspelt_key_stops_the_start_with_file_and_line_and_no_secret() {
@@ -92,4 +94,22 @@ async fn metrics_need_a_caller_that_the_api_server_authorises() {
     kubemoor.answers("/metrics", Some("nonsense"), 401).await;
     kubemoor.answers("/metrics", Some(&token_of(&bed.user)), 403).await;
     assert!(kubemoor.answers("/metrics", Some(&prometheus), 200).await.contains("kubemoor_nodes_stuck 0"));
+}
+
+#[tokio::test]
+async fn a_shutdown_amid_joining_nodes_leaves_none_initialised_without_its_event() {
+    let vmids = 100..200;
+    let (bed, sim) = (bed().await, sim(vmids.clone()).await);
+    join_all(vmids.clone().map(|vmid| bed.add(joining(vmid)))).await;
+    let kubemoor = run(&bed, &sim, "");
+    bed.synced("vm-100").await;
+    kubemoor.process.signal(Signal::TERM).unwrap();
+    assert!(kubemoor.process.wait(PATIENCE).await.unwrap().success());
+    // The wait for writes has a deadline, which only a very busy machine reaches.
+    let has_given_up = kubemoor.process.log().contains("writes still under way");
+    for name in vmids.map(|vmid| format!("vm-{vmid}")) {
+        let events = bed.events(&name, "Synced").await.len();
+        let expected = usize::from(!bed.node(&name).await.is_uninitialized());
+        assert!(events == expected || (has_given_up && events == 0), "{name} has {events} Events");
+    }
 }

@@ -1,3 +1,6 @@
+use std::time::Duration;
+
+use futures::future::join_all;
 use kubemoor_csi::proto::Volume;
 use kubemoor_csi::proto::volume_capability::access_mode::Mode;
 use kubemoor_sim::Fault;
@@ -200,4 +203,15 @@ async fn in_an_ha_group_a_local_volume_is_made_on_the_chosen_node_s_host_and_tie
         Code::FailedPrecondition,
         &["kubemoor.dev/host"],
     );
+}
+
+#[tokio::test]
+async fn volumes_that_are_made_at_once_share_lists_and_a_repeat_still_finds_its_disk() {
+    const LIST: &str = "GET /nodes/{node}/storage/{storage}/content";
+    let rig = Rig::start().await;
+    rig.sim.inject(Fault::delay(Duration::from_millis(200)).method("GET").path("/content"));
+    let create_all = || join_all((0..20).map(async |n| rig.volume(&format!("pvc-{n}"), "storage=zfs").await));
+    let volumes = create_all().await;
+    assert!((1..10).contains(&rig.sim.calls().to(LIST)), "{:?}", rig.sim.calls());
+    assert_eq!((create_all().await, rig.disks().len()), (volumes, 20));
 }
