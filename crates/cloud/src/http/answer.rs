@@ -11,7 +11,7 @@ use crate::lenient;
 /// For the pages of one list together.
 const LIST_LIMIT: JsonSize = JsonSize::LIMIT.times(2);
 /// A body waits its turn to grow past this, so that many calls at once cannot each fill the limit.
-const SMALL_BODY_BYTES: usize = 1 << 20;
+const SMALL_BODY_BYTES: usize = 512 << 10;
 /// An error may be kept for each instance.
 const MAX_ERROR_BYTES: usize = 4096;
 
@@ -126,6 +126,9 @@ async fn read_body(
         }
         if bytes > SMALL_BODY_BYTES && turn.is_none() {
             turn = turns.acquire().await.ok();
+            // Only the pages that are written count. glibc maps a block of this size apart and gives it
+            // back whole, where a smaller one would leave a hole in the heap.
+            _ = body.try_reserve_exact(JsonSize::LIMIT.bytes);
         }
         body.reserve(bytes - body.len());
         body.extend_from_slice(&chunk);

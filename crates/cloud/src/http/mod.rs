@@ -28,7 +28,7 @@ use crate::Observer;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_ALIVE: Duration = Duration::from_secs(90);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-const LARGE_BODIES_AT_ONCE: usize = 4;
+const LARGE_BODIES_AT_ONCE: usize = 2;
 const USER_AGENT: &str = concat!("kubemoor/", env!("CARGO_PKG_VERSION"));
 
 /// How to talk to one account.
@@ -90,7 +90,7 @@ impl Http {
     }
 
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
-        self.connections.ordinary.request(method, url).header(header::ACCEPT, "application/json")
+        self.connections.ordinary().request(method, url).header(header::ACCEPT, "application/json")
     }
 
     pub fn report_budget(&self, remaining: u32, limit: u32) {
