@@ -7,7 +7,7 @@ use kubemoor_core::nodes::Notice;
 
 use super::CONCURRENT_WRITES;
 
-/// Beyond this many, Events no longer give way.
+/// Beyond this many, Events keep pace with the Nodes, which take two writes each.
 const MOST_WAITING: usize = 1000;
 
 #[derive(Default)]
@@ -23,7 +23,11 @@ impl Backlog {
 
     /// The next Event to write, if there is room. While Nodes are being written, they go one at a time.
     pub fn pop(&mut self, is_giving_way: bool) -> Option<(Subject, Notice)> {
-        let room = if is_giving_way && self.waiting.len() <= MOST_WAITING { 1 } else { CONCURRENT_WRITES };
+        let room = match is_giving_way {
+            true if self.waiting.len() <= MOST_WAITING => 1,
+            true => CONCURRENT_WRITES / 2,
+            false => CONCURRENT_WRITES,
+        };
         let next = self.waiting.pop_front_if(|_| self.under_way < room)?;
         self.under_way += 1;
         Some(next)
