@@ -71,9 +71,34 @@ impl Step {
     ) -> Self {
         Self { change, write: Box::pin(write) }
     }
+
+    /// Calls `begin` only when the step is taken. A call's future takes over 10 KiB, and a plan can have a
+    /// step for each Node.
+    pub fn lazy<F>(change: CloudChange, begin: impl FnOnce() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<Written, WriteError>> + Send,
+    {
+        Self::new(change, async move { Box::pin(begin()).await })
+    }
 }
 
 /// The Service or the configuration names something that the cloud does not have.
 pub fn misconfigured(message: impl AsRef<str>, fix: &str) -> Finding {
     Finding::new(Code::BalancerMisconfigured, message, fix)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_lazy_step_is_small_however_large_its_write() {
+        let step = Step::lazy(CloudChange::new("write"), async || {
+            let buffer = [1_u8; 8192];
+            tokio::task::yield_now().await;
+            Ok(if buffer.contains(&0) { Written::Pending } else { Written::Done })
+        });
+        assert!(size_of_val(&*step.write) < 100);
+        assert_eq!(step.write.await, Ok(Written::Done));
+    }
 }

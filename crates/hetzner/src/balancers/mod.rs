@@ -171,7 +171,7 @@ impl Survey for ProjectSurvey {
         let diff = diff::plan(&self.holdings, request);
         let steps = diff.writes.into_iter().map(|(change, write)| {
             let api = Arc::clone(&self.api);
-            Step::new(change, async move { api.write(&write).await.map(|()| Written::Done) })
+            Step::lazy(change, move || async move { api.write(&write).await.map(|()| Written::Done) })
         });
         (diff.assessment, steps.collect())
     }

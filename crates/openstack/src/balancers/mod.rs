@@ -81,7 +81,8 @@ impl Survey for Reading {
     fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
         let plan = plan::plan(request, &self.snapshot, &self.config.balancing);
         let step = |(change, operation)| {
-            Step::new(change, apply::apply(Arc::clone(&self.api), Arc::clone(&self.made), operation))
+            let (api, made) = (Arc::clone(&self.api), Arc::clone(&self.made));
+            Step::lazy(change, || apply::apply(api, made, operation))
         };
         (plan.assessment, plan.changes.into_iter().map(step).collect())
     }
