@@ -33,7 +33,7 @@ const HOUSEKEEPING: Duration = Duration::from_secs(2);
 const PLANS_PER_TURN: usize = 128;
 /// Nodes that change within this time of each other wake Services and routes once.
 const NETWORK_DELAY: Duration = Duration::from_millis(50);
-/// Planning every Service looks at every Node for each. It is not begun again for this long a pair, which
+/// Planning every Service can look at every Node for each. It is not begun again for this long a pair, which
 /// leaves most of the thread to the Nodes while many of them change.
 const NETWORK_GAP_A_PAIR: Duration = Duration::from_micros(1);
 /// News taken in before the next turn, which may cost as much for one change as for many.

@@ -1,7 +1,5 @@
 //! What the Services that are planned in one turn share.
 
-use std::cell::OnceCell;
-
 use jiff::Timestamp;
 use kubemoor_core::World;
 use kubemoor_core::cluster::Service;
@@ -13,21 +11,20 @@ pub(super) struct Scene<'w> {
     pub world: &'w World,
     pub now: Timestamp,
     identity: &'w Identity,
-    /// For each cloud with load balancers, once a Service needs it.
-    rosters: Vec<(&'w str, OnceCell<Roster<'w>>)>,
+    /// For each cloud with load balancers.
+    rosters: Vec<Roster<'w>>,
 }
 
 impl<'w> Scene<'w> {
     pub fn new(world: &'w World, identity: &'w Identity, now: Timestamp) -> Self {
         let rosters =
-            world.directory.with_balancers.iter().map(|cloud| (&**cloud, OnceCell::new())).collect();
+            world.directory.with_balancers.iter().map(|cloud| Roster::in_cloud(world, cloud)).collect();
         Self { world, now, identity, rosters }
     }
 
     pub fn request<'a>(&'a self, cloud: &str, service: &'a Service, duty: Duty) -> Option<Request<'a, 'w>> {
         let Self { world, now, identity, .. } = *self;
-        let (_, roster) = self.rosters.iter().find(|(name, _)| *name == cloud)?;
-        let roster = roster.get_or_init(|| Roster::in_cloud(world, cloud));
+        let roster = self.rosters.iter().find(|roster| roster.cloud == cloud)?;
         Some(Request { service, duty, identity, roster, refused_nodes: &[], world, now })
     }
 

@@ -2,6 +2,7 @@
 
 mod condition;
 mod field;
+mod label_index;
 mod marks;
 mod node;
 mod pairs;

@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::label_index::LabelIndex;
 use super::{Node, Services, Volumes};
 use crate::index::Clue;
 
@@ -11,6 +12,7 @@ pub struct ClusterView {
     nodes: BTreeMap<String, Box<Entry>>,
     /// The digest of each clue, with its Node's name.
     claims: BTreeSet<(u64, String)>,
+    labels: LabelIndex,
     network_revision: u64,
     pub volumes: Volumes,
     pub services: Services,
@@ -30,6 +32,19 @@ impl ClusterView {
     /// In order of name.
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values().map(|entry| &entry.node)
+    }
+
+    /// How many Nodes have the label, with one of these values.
+    pub(crate) fn count_labelled(&self, label: (&str, &[String])) -> usize {
+        self.labels.look(label, self.nodes(), |names| names.into_iter().map(BTreeSet::len).sum())
+    }
+
+    /// Those Nodes, in order of name.
+    pub(crate) fn labelled(&self, label: (&str, &[String])) -> Vec<&Node> {
+        self.labels.look(label, self.nodes(), |names| {
+            let names: BTreeSet<_> = names.into_iter().flatten().collect();
+            names.into_iter().filter_map(|name| self.node(name)).collect()
+        })
     }
 
     /// When the Node was first seen with its present identity, by our clock and not the cluster's.
@@ -65,6 +80,7 @@ impl ClusterView {
         for clue in clues(&node) {
             self.claims.insert((clue.digest(), node.name.clone()));
         }
+        self.labels.insert(&node);
         node.addresses.shrink_to_fit();
         node.taints.shrink_to_fit();
         self.nodes.insert(node.name.clone(), Box::new(Entry { node, known_since }));
@@ -74,6 +90,7 @@ impl ClusterView {
     pub fn remove(&mut self, name: &str) {
         if let Some(entry) = self.nodes.remove(name) {
             self.network_revision += 1;
+            self.labels.remove(&entry.node);
             for clue in clues(&entry.node) {
                 self.claims.remove(&(clue.digest(), entry.node.name.clone()));
             }
@@ -104,6 +121,31 @@ fn clues(node: &Node) -> Vec<Clue> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn nodes_are_found_by_label_through_every_change_and_however_many_keys_are_asked_for() {
+        let mut view = ClusterView::default();
+        let put = |view: &mut ClusterView, name: &str, key, value| {
+            let node =
+                Node { name: name.into(), labels: [(key, value)].into_iter().collect(), ..Node::default() };
+            view.upsert(node, Timestamp::UNIX_EPOCH);
+        };
+        let values = ["y", "x", "y"].map(String::from);
+        let found = |view: &ClusterView, key: &str| -> String {
+            view.labelled((key, &values)).into_iter().map(|node| &*node.name).collect()
+        };
+        [("a", "x"), ("b", "y"), ("c", "z")]
+            .into_iter()
+            .for_each(|(name, value)| put(&mut view, name, "pool", value));
+        assert_eq!(found(&view, "pool"), "ab");
+        put(&mut view, "a", "other", "x");
+        put(&mut view, "c", "pool", "x");
+        put(&mut view, "d", "pool", "y");
+        view.remove("b");
+        assert_eq!((&*found(&view, "pool"), view.count_labelled(("pool", &values[..2]))), ("cd", 2));
+        assert!((0..100).all(|key| found(&view, &key.to_string()).is_empty()));
+        assert_eq!([found(&view, "pool"), found(&view, "other")], ["cd", "a"]);
+    }
 
     #[test]
     fn a_heartbeat_changes_nothing_but_is_remembered_for_the_next_write() {

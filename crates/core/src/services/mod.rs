@@ -99,7 +99,7 @@ pub struct Assessment<'w> {
     pub ingress: Option<Vec<Ingress>>,
     /// What the provider keeps on the Service. A value of `None` removes its key.
     pub annotations: Vec<(String, Option<String>)>,
-    /// Every Node, or `None` if targets were not looked at.
+    /// The Nodes of [`Roster::shortlist`], in order of name; or `None` if targets were not looked at.
     pub targets: Option<Vec<TargetRow<'w>>>,
     /// An error keeps a Service that is being released.
     pub findings: Vec<Finding>,

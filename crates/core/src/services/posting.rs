@@ -213,10 +213,10 @@ impl Posting<'_> {
         let rival = service.rival.as_ref().and_then(|rival| rival.finding(world, now));
         assessment.findings.extend(rival.map(|(finding, _)| finding));
         assessment.findings.extend(self.objection.clone());
-        if let Some(rows) = assessment.targets.as_mut().filter(|_| !roster.elsewhere.is_empty()) {
+        if let Some(rows) = assessment.targets.as_mut().filter(|_| !roster.elsewhere().is_empty()) {
             let row =
                 |&node| TargetRow { node, standing: Standing::Excluded("it is in another cloud".into()) };
-            rows.extend(roster.elsewhere.iter().map(row));
+            rows.extend(roster.elsewhere().iter().map(row));
             rows.sort_by_key(|row| &row.node.name);
         }
     }

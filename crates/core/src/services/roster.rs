@@ -1,19 +1,22 @@
 //! The Nodes as every load balancer sees them.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::OnceLock;
 
 use super::Standing;
 use crate::cloud::{AccountView, Instance, Reference};
 use crate::cluster::Node;
 use crate::{Whereabouts, World, keys, nodes};
 
-/// The Nodes of one cloud, in order of name. It is made once for all the Services that are planned together.
-#[derive(Debug, Default)]
+/// The Nodes of one cloud, in order of name. The Services that are planned together share it, and it lists
+/// every Node only if one of them needs that.
 pub struct Roster<'w> {
     pub cloud: String,
-    pub candidates: Vec<Candidate<'w>>,
-    /// The Nodes of the other clouds.
-    pub elsewhere: Vec<&'w Node>,
+    world: &'w World,
+    has_every_node: bool,
+    candidates: OnceLock<Vec<Candidate<'w>>>,
+    elsewhere: OnceLock<Vec<&'w Node>>,
 }
 
 #[derive(Clone, Copy)]
@@ -40,19 +43,52 @@ pub enum Backing<'w> {
 impl<'w> Roster<'w> {
     /// Every Node, whatever its cloud.
     pub fn of(world: &'w World) -> Self {
-        let candidates = world.cluster.nodes().map(|node| Candidate::new(world, node, false)).collect();
-        Self { candidates, ..Self::default() }
+        Self { has_every_node: true, ..Self::in_cloud(world, "") }
     }
 
     pub fn in_cloud(world: &'w World, cloud: &str) -> Self {
-        let mut roster = Self { cloud: cloud.to_owned(), ..Self::default() };
-        for node in world.cluster.nodes() {
-            match world.whereabouts(node, cloud) {
-                Whereabouts::Elsewhere => roster.elsewhere.push(node),
-                known => roster.candidates.push(Candidate::new(world, node, known == Whereabouts::Unknown)),
-            }
+        let (candidates, elsewhere) = Default::default();
+        Self {
+            cloud: cloud.to_owned(),
+            world,
+            has_every_node: !world.has_several_clouds(),
+            candidates,
+            elsewhere,
         }
-        roster
+    }
+
+    pub fn candidates(&self) -> &[Candidate<'w>] {
+        self.candidates
+            .get_or_init(|| self.world.cluster.nodes().filter_map(|node| self.admit(node)).collect())
+    }
+
+    /// The candidates that a selector could select, which demands each of `labels` with one of its values.
+    /// If none could, it is all of them, so that each can be given its reason.
+    pub fn shortlist<'l>(
+        &self,
+        labels: impl Iterator<Item = (&'l str, &'l [String])>,
+    ) -> Cow<'_, [Candidate<'w>]> {
+        let cluster = &self.world.cluster;
+        let nodes =
+            labels.min_by_key(|&label| cluster.count_labelled(label)).map(|label| cluster.labelled(label));
+        let few: Vec<_> = nodes.into_iter().flatten().filter_map(|node| self.admit(node)).collect();
+        if few.is_empty() { self.candidates().into() } else { few.into() }
+    }
+
+    /// The Nodes of the other clouds.
+    pub fn elsewhere(&self) -> &[&'w Node] {
+        if self.has_every_node {
+            return &[];
+        }
+        self.elsewhere
+            .get_or_init(|| self.world.cluster.nodes().filter(|node| self.admit(node).is_none()).collect())
+    }
+
+    fn admit(&self, node: &'w Node) -> Option<Candidate<'w>> {
+        let world = self.world;
+        let place =
+            if self.has_every_node { Whereabouts::Here } else { world.whereabouts(node, &self.cloud) };
+        (place != Whereabouts::Elsewhere).then(|| Candidate::new(world, node, place == Whereabouts::Unknown))
     }
 }
 
@@ -61,7 +97,6 @@ impl<'w> Candidate<'w> {
         Self { node, exclusion: exclusion(node), is_in_doubt, world }
     }
 
-    /// Looked up on demand: in a large cluster, a Service mostly selects few of the Nodes.
     pub fn backing(&self) -> Backing<'w> {
         let Self { node, world, .. } = *self;
         let listed = |account| Some(Backing::Listed(account, nodes::bound_instance(account, node)?));
@@ -113,5 +148,31 @@ fn exclusion(node: &Node) -> Option<&'static str> {
         Some("it has the label node.kubernetes.io/exclude-from-external-load-balancers")
     } else {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn a_shortlist_goes_by_the_rarest_label_and_is_everyone_if_nobody_has_that() {
+        let mut world = World::default();
+        for (name, pool) in [("a", "web"), ("b", "db"), ("c", "web")] {
+            let labels = [("os", "linux"), ("pool", pool)].into_iter().collect();
+            world
+                .cluster
+                .upsert(Node { name: name.into(), labels, ..Node::default() }, Timestamp::UNIX_EPOCH);
+        }
+        let (roster, linux) = (Roster::of(&world), ["linux".to_owned()]);
+        let listed = |pool: &str| -> String {
+            let pool = [pool.to_owned()];
+            let shortlist = roster.shortlist([("os", &linux[..]), ("pool", &pool[..])].into_iter());
+            shortlist.iter().map(|candidate| &*candidate.node.name).collect()
+        };
+        assert_eq!((&*listed("web"), roster.candidates.get().is_none()), ("ac", true));
+        assert_eq!(listed("none"), "abc");
     }
 }

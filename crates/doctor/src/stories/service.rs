@@ -1,6 +1,6 @@
 use kubemoor_core::abridged;
 use kubemoor_core::cluster::{Service, ServicePort};
-use kubemoor_core::services::{Duty, Health, Roster, Standing, TargetRow};
+use kubemoor_core::services::{Candidate, Duty, Health, Roster, Standing, TargetRow};
 
 use crate::case::Case;
 use crate::report::Story;
@@ -51,16 +51,17 @@ pub(super) fn tell(case: &Case, service: &Service, study: Option<&ServiceStudy<'
             format!("Local: a Node with no pod of it is meant to fail the check on port {port}"),
         );
     }
-    match study.and_then(|study| study.assessment.targets.as_ref()) {
-        Some(rows) => story.table(COLUMNS, rows.iter().map(target)),
-        None => {
-            let rows = Roster::of(&case.world).candidates.into_iter().map(|candidate| {
-                let (is_target, why) = candidate.exclusion.map_or(("?", ""), |why| ("no", why));
-                [&candidate.node.name, is_target, "", why].map(str::to_owned)
-            });
-            story.table(COLUMNS, rows);
-        }
-    }
+    let roster = Roster::of(&case.world);
+    let rows = study.and_then(|study| study.assessment.targets.as_ref());
+    let line = |candidate: &Candidate<'_>| {
+        let name = &candidate.node.name;
+        let row =
+            rows.and_then(|rows| rows.get(rows.binary_search_by_key(&name, |row| &row.node.name).ok()?));
+        let why = candidate.exclusion.or(rows.map(|_| "node-selector does not select it"));
+        let (is_target, why) = why.map_or(("?", ""), |why| ("no", why));
+        row.map_or_else(|| [name, is_target, "", why].map(str::to_owned), target)
+    };
+    story.table(COLUMNS, roster.candidates().iter().map(line));
     story
 }
 

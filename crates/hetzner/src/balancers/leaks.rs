@@ -12,7 +12,7 @@ use super::targets::could_be;
 
 pub(super) fn find(balancers: &[Arc<Balancer>], world: &World, identity: &Identity) -> Vec<Leak> {
     let (services, roster) = (&world.cluster.services, Roster::of(world));
-    let is_a_node = |destination| roster.candidates.iter().any(|one| could_be(world, one, destination));
+    let is_a_node = |destination| roster.candidates().iter().any(|one| could_be(world, one, destination));
     let leak = |balancer: &Arc<Balancer>| {
         let uid = owners(balancer).next()?;
         let is_wanted = owners(balancer).any(|uid| services.by_uid(uid).is_some())

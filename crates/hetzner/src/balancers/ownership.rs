@@ -110,7 +110,7 @@ fn objection(diff: &Diff<'_, '_>, balancer: &Balancer) -> Option<Finding> {
         return of_other_cluster(request, balancer);
     }
     let is_a_node = |destination| {
-        request.roster.candidates.iter().any(|one| targets::could_be(request.world, one, destination))
+        request.roster.candidates().iter().any(|one| targets::could_be(request.world, one, destination))
     };
     let serves_only_others =
         balancer.destinations().next().is_some() && !balancer.destinations().any(is_a_node);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use kubemoor_core::cloud::{CloudChange, Instance};
-use kubemoor_core::cluster::{Family, Node};
+use kubemoor_core::cluster::{Family, Node, Operator};
 use kubemoor_core::services::{Backing, Candidate, Health, Standing, TargetRow};
 use kubemoor_core::{Address, AddressKind, World};
 use serde_json::{Value, json};
@@ -103,11 +103,10 @@ pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u1
         candidate.is_in_doubt = candidate.is_in_doubt && !is_target(candidate.node);
         (candidate, destination(options, &candidate))
     };
-    let mut nodes: Vec<_> = request.roster.candidates.iter().map(assess).collect();
-    let is_reordered = !request.refused_nodes.is_empty();
-    if is_reordered {
-        nodes.sort_by_key(|(candidate, _)| request.refused_nodes.contains(&candidate.node.name));
-    }
+    let demanded = options.node_selector.iter().filter(|one| one.operator == Operator::In);
+    let shortlist = request.roster.shortlist(demanded.map(|one| (&*one.key, &*one.values)));
+    let mut nodes: Vec<_> = shortlist.iter().map(assess).collect();
+    nodes.sort_by_key(|(candidate, _)| request.refused_nodes.contains(&candidate.node.name));
     let wanted: BTreeSet<_> = nodes.iter().filter_map(|(_, wanted)| wanted.as_ref().ok().copied()).collect();
 
     // A Node that should be served, and cannot be placed just now, loses nothing.
@@ -172,9 +171,7 @@ pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u1
     let later = additions.split_off(free_now.min(additions.len()));
     let removals = spare.into_iter().map(|destination| removal(balancer, destination));
     diff.plan.writes.extend(additions.into_iter().chain(removals).chain(later).chain(switches));
-    if is_reordered {
-        rows.sort_by_key(|row| &row.node.name);
-    }
+    rows.sort_by_key(|row| &row.node.name);
     diff.plan.assessment.targets = Some(rows);
     served
 }

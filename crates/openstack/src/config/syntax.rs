@@ -49,6 +49,12 @@ impl NodeSelector {
         list(text).iter().map(term).collect::<Result<_, _>>().map(Self)
     }
 
+    /// The labels that it demands a certain value of.
+    pub fn demanded(&self) -> impl Iterator<Item = (&str, &[String])> {
+        let valued = self.0.iter().filter(|(_, value)| !value.is_empty());
+        valued.map(|(key, value)| (&**key, std::slice::from_ref(value)))
+    }
+
     pub fn selects(&self, node: &Node) -> bool {
         self.0
             .iter()

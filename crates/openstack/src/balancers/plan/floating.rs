@@ -52,13 +52,15 @@ impl<'a> Context<'a, '_> {
     /// Whether a floating IP was allocated for this Service, or for a former one that it shared a balancer
     /// with. `on` is the balancer that it is attached to; without one, it must be detached.
     pub fn is_ours(&self, floating: &FloatingIp, on: Option<&Balancer>) -> bool {
+        if on.is_none() && floating.port_id.is_some() {
+            return false;
+        }
         let Some((key, mark)) = self.marks.floating_origin(&floating.description) else { return false };
         let is_known = on.is_some() || self.was_published(floating.address);
         let is_inherited = !self.is_live(key) && self.requested_address() != Some(floating.address);
         let is_founders =
             || on.and_then(|balancer| marks::service_in(&balancer.name)).as_deref() == Some(key);
         match mark {
-            _ if on.is_none() && floating.port_id.is_some() => false,
             Mark::Foreign(_) => false,
             Mark::Ours => key == self.service.key() || (is_known && is_inherited),
             // Another cluster's Go controller writes the very same description.

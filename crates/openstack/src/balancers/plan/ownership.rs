@@ -110,7 +110,7 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
         Mark::Unmarked => {}
     }
 
-    let candidates = || cx.request.roster.candidates.iter();
+    let candidates = || cx.request.roster.candidates().iter();
     let mut strangers = Vec::new();
     for member in cx.tree(balancer)?.pools.iter().flat_map(Backend::members) {
         let server = server_port(cx, balancer, member);
@@ -197,7 +197,7 @@ impl<'a> Context<'a, '_> {
         let tagged = tree.listeners().filter(|listener| listener.tags.iter().any(|own| own == tag));
         let members = tagged.filter_map(|listener| tree.backend(listener)).flat_map(Backend::members);
         let addresses: Vec<_> = members.map(|member| member.address).collect();
-        let mut of_nodes = self.request.roster.candidates.iter().flat_map(|one| one.node.claimed_ips());
+        let mut of_nodes = self.request.roster.candidates().iter().flat_map(|one| one.node.claimed_ips());
         !addresses.is_empty() && !of_nodes.any(|ip| addresses.contains(&ip))
     }
 

@@ -50,7 +50,11 @@ impl Context<'_, '_> {
     }
 
     fn node_addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
-        self.request.roster.candidates.iter().filter_map(move |candidate| address_of(candidate.node, family))
+        self.request
+            .roster
+            .candidates()
+            .iter()
+            .filter_map(move |candidate| address_of(candidate.node, family))
     }
 }
 
@@ -191,11 +195,12 @@ fn vip_network<'a>(cx: &'a Context<'_, '_>) -> Result<(&'a str, Option<&'a Subne
         }
         Some(Placement { network_id: Some(id), .. }) => return Ok((id, None)),
         _ => {
-            let candidates = cx.request.roster.candidates.iter();
-            let eligible = candidates.clone().filter(|candidate| {
-                candidate.exclusion.is_none() && cx.options.node_selector.selects(candidate.node)
-            });
-            let of_node = eligible.chain(candidates).find_map(|candidate| {
+            let (roster, selector) = (cx.request.roster, &cx.options.node_selector);
+            let shortlist = roster.shortlist(selector.demanded());
+            let eligible =
+                shortlist.iter().filter(|one| one.exclusion.is_none() && selector.selects(one.node));
+            let others = std::iter::once_with(|| roster.candidates()).flatten();
+            let of_node = eligible.chain(others).find_map(|candidate| {
                 let address = address_of(candidate.node, cx.primary_family())?;
                 let port =
                     cx.port_of(candidate.node, address, |_| cx.neutron.ports.holding(address).count() == 1)?;

@@ -107,8 +107,9 @@ impl<'w> Targets<'w> {
         let families: Vec<_> = cx.families().iter().copied().filter(is_served).collect();
 
         let (mut wanted, mut seen) = (Vec::new(), HashSet::new());
-        let mut rows = Vec::with_capacity(cx.request.roster.candidates.len());
-        for candidate in &cx.request.roster.candidates {
+        let shortlist = cx.request.roster.shortlist(cx.options.node_selector.demanded());
+        let mut rows = Vec::with_capacity(shortlist.len());
+        for candidate in shortlist.iter() {
             let (node, admission) = (candidate.node, cx.admission(candidate));
             if let Admission::Barred(standing) = admission {
                 rows.push(TargetRow { node, standing });
