@@ -23,9 +23,12 @@ pub async fn account(cluster: &ControlPlane) -> Result<User> {
     cluster.user("controller", rbac::proxmox_ccm().into_iter().chain(more)).await
 }
 
+/// What the images set. Left to itself, glibc moves ever larger buffers into the heap, where they leave holes.
+pub const ALLOCATOR_SETTING: (&str, &str) = ("GLIBC_TUNABLES", "glibc.malloc.mmap_threshold=131072");
+
 /// `kubemoor run`, still without a cloud.
 pub fn program(binary: &Path, account: &User) -> Program {
-    running(Program::new(binary), account)
+    running(Program::new(binary).envs([ALLOCATOR_SETTING]), account)
 }
 
 /// The same, for a command line that ends with the binary.

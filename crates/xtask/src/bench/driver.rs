@@ -15,6 +15,7 @@ use tonic::transport::{Channel, Endpoint};
 use super::cloud;
 use super::rig::STEP_TIMEOUT;
 use crate::cargo;
+use crate::controller::ALLOCATOR_SETTING;
 
 pub const VMS: u16 = 30;
 pub const VOLUMES: usize = 20;
@@ -42,7 +43,7 @@ impl Site {
     pub async fn kubemoor(&self, plugin: &str) -> Result<Program> {
         let user = self.cluster.user(plugin, rbac::proxmox_csi_controller()).await?;
         let program = Program::new(cargo::built("release", "kubemoor")?).args(["csi", plugin]);
-        Ok(program.flag("--kubeconfig", user.kubeconfig()))
+        Ok(program.envs([ALLOCATOR_SETTING]).flag("--kubeconfig", user.kubeconfig()))
     }
 
     pub async fn controller(&self, program: Program) -> Result<(Process, ControllerClient<Channel>)> {

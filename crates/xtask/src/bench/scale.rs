@@ -72,7 +72,7 @@ async fn run(cloud: Cloud, nodes: u16) -> Result<Sample> {
 
     let initialised = Labelled::initialised(client.clone()).await?;
     let start = Instant::now();
-    let kubemoor = rig.spawn(rig.kubemoor()?.arg("--cloud-sync-period=10s"))?;
+    let kubemoor = rig.spawn(rig.kubemoor()?)?;
     supervise(&kubemoor, initialised.finish(nodes.into())).await?;
     let is_served = async || {
         let served = rig.fleet.targets().into_iter().filter(|&targets| targets == POOL).count();
@@ -92,7 +92,7 @@ async fn run(cloud: Cloud, nodes: u16) -> Result<Sample> {
     let peak_mib = mebibytes(kubemoor.peak_memory()?);
     let calls = rig.fleet.calls().by_route;
     note(format!(
-        "{cloud}, {nodes} Nodes and {services} Services: {seconds:.1} s, {cpu_seconds} of CPU, {peak_mib:.1} MiB, {calls:?}"
+        "{cloud}, {nodes} Nodes and {services} Services: {seconds:.1} s, {cpu_seconds:.1} s of CPU, {peak_mib:.1} MiB, {calls:?}"
     ));
     Ok(Sample { seconds, cpu_seconds, peak_mib })
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::binary::Architecture;
 use super::{VERSION, put, tar};
+use crate::controller::ALLOCATOR_SETTING;
 
 pub struct Layer {
     pub compressed: Vec<u8>,
@@ -87,7 +88,7 @@ impl Image<'_> {
             "architecture": self.architecture.name,
             "config": {
                 "Entrypoint": [self.entrypoint],
-                "Env": ["PATH=/usr/sbin:/usr/bin"],
+                "Env": ["PATH=/usr/sbin:/usr/bin", format!("{}={}", ALLOCATOR_SETTING.0, ALLOCATOR_SETTING.1)],
                 "Labels": {
                     "org.opencontainers.image.title": self.repository.rsplit('/').next(),
                     "org.opencontainers.image.description": self.description,
