@@ -121,9 +121,19 @@ impl World {
         let Some(at) = self.accounts.iter().position(|account| account.profile.id == profile.id) else {
             return;
         };
-        let mut account = AccountView { profile, inventory: Some(inventory), failure: None, mark: None };
+        let last_mark = self.accounts[at].last_mark.take();
+        let mut account = AccountView { inventory: Some(inventory), last_mark, ..AccountView::new(profile) };
         account.mark = self.mark_for(&account);
+        account.last_mark = account.mark.clone().or(account.last_mark);
         self.accounts[at] = account;
+    }
+
+    /// Forgets what held only for an account's former credentials.
+    pub fn record_new_credentials(&mut self, account_id: &str) {
+        self.reads.forget_account(account_id);
+        if let Some(account) = self.accounts.iter_mut().find(|account| account.profile.id == account_id) {
+            account.last_mark = None;
+        }
     }
 
     /// Records that an account could not be listed. Its last inventory stays.
@@ -152,6 +162,9 @@ impl World {
         }
         let inherited = votes.into_iter().max_by_key(|&(_, count)| count).map(|(mark, _)| mark.to_owned());
         let mut made_up = inventory.instances().iter().map(|instance| format!("{prefix}{}", instance.id));
-        inherited.or_else(|| made_up.find(|mark| is_free(mark)))
+        // A short list may show none of its Nodes. A new mark would then disown those whose instances are gone.
+        let last =
+            account.last_mark.clone().filter(|mark| is_free(mark) && !inventory.instances().is_empty());
+        inherited.or(last).or_else(|| made_up.find(|mark| is_free(mark)))
     }
 }

@@ -184,7 +184,7 @@ impl Clouds {
             tracing::info!(account = profile.id, "the changed configuration is now in use");
             runner.successor.take_if(|successor| Arc::ptr_eq(&successor.account, &account));
             runner.account = account;
-            world.reads.forget_account(&profile.id);
+            world.record_new_credentials(&profile.id);
         }
         if let Some((successor, (tried, error))) = runner.successor.as_mut().zip(rejected)
             && Arc::ptr_eq(&successor.account, &tried)

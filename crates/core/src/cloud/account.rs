@@ -94,11 +94,13 @@ pub struct AccountView {
     pub failure: Option<CloudError>,
     /// The value of the account annotation on this account's Nodes.
     pub mark: Option<String>,
+    /// The latest that it has had under its present credentials.
+    pub(crate) last_mark: Option<String>,
 }
 
 impl AccountView {
     pub fn new(profile: Profile) -> Self {
-        Self { profile, inventory: None, failure: None, mark: None }
+        Self { profile, inventory: None, failure: None, mark: None, last_mark: None }
     }
 
     /// Whether the latest attempt gave an inventory.

@@ -218,3 +218,36 @@ fn a_yielded_label_is_taken_back_after_an_hour() {
     model.run(1);
     assert_eq!(model.node("m1").unwrap().label(ZONE), Some("a"));
 }
+
+/// `m1` and `m2` are marked. Then `m3` joins, while the list shows nothing else.
+fn after_a_list_of_only_a_new_instance(between: impl FnOnce(&mut Model)) -> Model {
+    let mut model = Model::new([instance(1), instance(2)]);
+    model.put(in_service(1, Readiness::Ready));
+    model.put(in_service(2, Readiness::Ready));
+    model.run(1);
+    model.account("main").instances.clear();
+    model.run(1);
+    between(&mut model);
+    model.account("main").instances.insert("3".into(), instance(3));
+    model.put(joining(3));
+    model.run(1);
+    model
+}
+
+#[test]
+fn a_short_list_does_not_make_an_account_disown_its_nodes() {
+    let mut model = after_a_list_of_only_a_new_instance(|_| {});
+    assert_eq!(model.node("m3").unwrap().annotation(keys::ACCOUNT), Some("toy-1"));
+    model.account("main").instances.insert("1".into(), instance(1));
+    model.edit("m2", |node| node.readiness = Readiness::Silent);
+    model.run(3);
+    assert!(model.node("m2").is_none());
+}
+
+#[test]
+fn new_credentials_that_see_none_of_the_nodes_do_not_inherit_the_mark() {
+    let mut model = after_a_list_of_only_a_new_instance(|model| model.world.record_new_credentials("main"));
+    model.edit("m2", |node| node.readiness = Readiness::Silent);
+    model.run(3);
+    assert_eq!(model.codes("m2"), [Code::DeletionUnproven]);
+}
