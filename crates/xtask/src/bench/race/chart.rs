@@ -11,7 +11,8 @@ const GRID: [(f64, &str); 5] =
     [(0.001, "0.1%"), (0.01, "1%"), (0.1, "10%"), (1.0, "equal"), (10.0, "10 times")];
 const STYLE: &str = "text{font:13px sans-serif;fill:#222}.head{font-weight:bold}.mid{text-anchor:middle}\
     .end{text-anchor:end}line{stroke:#ddd}.equal{stroke:#555}.limit{stroke:#111;stroke-width:2}\
-    .met{fill:#2166ac}.missed{fill:#d6604d}.free{fill:#888}.tuned{fill:none;stroke:#111}";
+    .met{fill:#2166ac}.missed{fill:#d6604d}.free{fill:#888}.tuned{fill:none;stroke:#111}\
+    .behind{fill:none;stroke:#d6604d;stroke-width:3}";
 
 pub fn draw(heats: &[Heat]) -> String {
     let (mut rows, mut y) = (Vec::new(), TOP);
@@ -54,12 +55,14 @@ fn legend() -> String {
 fn row(heat: &Heat, y: f64) -> String {
     let (share, limit) = (heat.share(), heat.measure.limit);
     let class = limit.map_or("free", |limit| if share <= limit { "met" } else { "missed" });
+    let is_behind = |tuned| heat.measure.tuned_limit.is_some_and(|limit| tuned > limit);
     let leftmost = [limit, heat.tuned_share()].into_iter().flatten().fold(share, f64::min);
     [
         Some(text("", 26.0, y, &heat.cloud)),
         limit.map(|limit| tick(position(limit), y)),
         Some(dot(class, position(share), y)),
-        heat.tuned_share().map(|tuned| dot("tuned", position(tuned), y)),
+        heat.tuned_share()
+            .map(|tuned| dot(if is_behind(tuned) { "behind" } else { "tuned" }, position(tuned), y)),
         Some(text("end", position(leftmost) - 10.0, y, &percent(share))),
     ]
     .into_iter()
