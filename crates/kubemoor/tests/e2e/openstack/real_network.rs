@@ -98,6 +98,12 @@ impl Real {
         Ok(values)
     }
 
+    async fn client_timeouts(&self) -> Result<Vec<String>> {
+        let listeners = self.project.octavia().list("listeners").await?;
+        let over_tcp = listeners.iter().filter(|listener| listener["protocol"] == "TCP");
+        Ok(over_tcp.map(|listener| listener["timeout_client_data"].to_string()).collect())
+    }
+
     async fn floating_ips(&self) -> Result<Vec<String>> {
         let all = self.project.neutron().list("floatingips").await?;
         Ok(all
@@ -168,13 +174,14 @@ async fn a_real_balancer_is_made_updated_shared_repaired_and_deleted() {
     real.sees(Real::listeners, &shared).await;
     assert_eq!(services.synced("guest").await.ingress, web.ingress);
     real.sees(Real::affinities_and_monitor_ports, &[""; 0]).await;
+    real.sees(Real::client_timeouts, &["9000"]).await;
+    // Octavia shows a change before it has carried it out, and is ACTIVE between two.
+    real.sees(Real::listeners, &shared).await;
     assert_at_rest(&kubemoor).await;
 
     let pool = octavia.list("pools").await.unwrap().remove(0);
-    octavia
-        .delete(&format!("pools/{}/members/{}", text(&pool["id"]), text(&pool["members"][0]["id"])))
-        .await
-        .unwrap();
+    let member = format!("pools/{}/members/{}", text(&pool["id"]), text(&pool["members"][0]["id"]));
+    eventually("Octavia to take a change", PROVISIONING, async || octavia.delete(&member).await).await;
     let network = neutron.list("floatingips").await.unwrap()[0]["floating_network_id"].clone();
     let second = neutron
         .post("floatingips", json!({ "floatingip": { "floating_network_id": network } }))
