@@ -18,16 +18,13 @@ impl JsonSize {
     pub fn of(json: &[u8]) -> Self {
         let mut size = Self { bytes: json.len(), values: 1, containers: 0 };
         let (mut is_in_text, mut is_escaped) = (false, false);
+        // Every answer passes through here, and a branch on each byte would mostly be guessed wrong.
         for &byte in json {
-            match byte {
-                _ if is_escaped => is_escaped = false,
-                b'\\' => is_escaped = true,
-                b'"' => is_in_text = !is_in_text,
-                _ if is_in_text => {}
-                b',' => size.values += 1,
-                b'{' | b'[' => size.containers += 1,
-                _ => {}
-            }
+            let is_punctuation = !(is_in_text | is_escaped);
+            size.values += usize::from(is_punctuation & (byte == b','));
+            size.containers += usize::from(is_punctuation & ((byte == b'{') | (byte == b'[')));
+            is_in_text ^= !is_escaped & (byte == b'"');
+            is_escaped = !is_escaped & (byte == b'\\');
         }
         Self { values: size.values + size.containers, ..size }
     }

@@ -1,7 +1,8 @@
 //! Collections that come in pages.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use kubemoor_cloud::Page;
 use kubemoor_cloud::http::Answer;
 use kubemoor_cloud::lenient::{self, ListDecoder};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
@@ -19,7 +20,6 @@ const MAX_PAGES: usize = 1000;
 const DECODED_AT_ONCE: usize = 100;
 const MOST_RESERVED: usize = 10_000;
 
-type Page<'a> = HashMap<&'a str, &'a RawValue>;
 /// The query parameters that ask for a page.
 type Position = Vec<(String, String)>;
 
@@ -49,12 +49,11 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves past a page, and returns its new entries.
-    fn advance<'p>(&mut self, page: &Page<'p>) -> Result<Vec<&'p RawValue>, &'static str> {
-        let entries = page.get(self.collection).and_then(|&list| serde_json::from_str(list.get()).ok());
-        let mut entries: Vec<&RawValue> = entries.ok_or("is missing")?;
-        let links = page.get(&*format!("{}_links", self.collection)).map_or("[]", |links| links.get());
-        let links: Option<Vec<Link>> = serde_json::from_str(links).map_err(|_| "has unreadable links")?;
-        let link = links.iter().flatten().find(|link| link.rel == "next").filter(|_| !entries.is_empty());
+    fn advance<'p>(&mut self, mut page: Page<'p>) -> Result<Vec<&'p RawValue>, &'static str> {
+        let mut entries = page.take_list(self.collection).ok_or("is missing")?;
+        let links: Vec<Link> =
+            page.optional_list(&format!("{}_links", self.collection)).ok_or("has unreadable links")?;
+        let link = links.iter().find(|link| link.rel == "next").filter(|_| !entries.is_empty());
 
         let this = self.next.take().unwrap_or_default();
         self.next = link.and_then(|link| position_in(&link.href));
@@ -125,7 +124,7 @@ impl Api {
                 Some(answer) => answer,
                 None => self.get(Call { query: &query, ..call }).await?,
             };
-            let entries = cursor.advance(&body(&answer)?).map_err(|flaw| {
+            let entries = cursor.advance(body(&answer)?).map_err(|flaw| {
                 answer.error_of(ErrorKind::BadAnswer, &format!("its list of {collection} {flaw}"))
             })?;
             answer.count_towards(&mut size)?;
@@ -156,7 +155,7 @@ mod tests {
         let entries: Value = ids.chars().map(|id| json!({"id": id})).collect();
         let link = |query| json!({"rel": "next", "href": format!("http://internal:9696/things?{query}")});
         let page = json!({"things": entries, "things_links": Value::from_iter(next.map(link))}).to_string();
-        let entries = cursor.advance(&serde_json::from_str(&page).unwrap())?;
+        let entries = cursor.advance(serde_json::from_str(&page).unwrap())?;
         Ok(entries.iter().map(|entry| serde_json::from_str::<Reference>(entry.get()).unwrap().id).collect())
     }
 

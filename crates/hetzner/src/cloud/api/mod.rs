@@ -5,7 +5,6 @@ mod errors;
 mod networks;
 mod servers;
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -14,14 +13,13 @@ use kubemoor_cloud::http::{
     Answer, Endpoint, Http, HttpOptions, Method, StatusCode, Tls, header, secret_header,
 };
 use kubemoor_cloud::lenient::{self, ListDecoder};
-use kubemoor_cloud::{Observer, ReportedBudget};
+use kubemoor_cloud::{Observer, Page, ReportedBudget};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_core::{Finding, JsonSize};
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use self::actions::Actions;
 pub(crate) use self::actions::Write;
@@ -53,16 +51,6 @@ pub(crate) struct Listed<T> {
     pub pages: u32,
     /// Pages are cut by position, so an entry that goes in mid-list hides another.
     pub has_shrunk: bool,
-}
-
-#[derive(Deserialize)]
-struct Page {
-    meta: Meta,
-}
-
-#[derive(Deserialize)]
-struct Meta {
-    pagination: Pagination,
 }
 
 #[derive(Deserialize)]
@@ -120,14 +108,14 @@ impl Api {
             let query: Vec<_> =
                 [("page", &*number), ("per_page", "50"), ("sort", "id")].into_iter().chain(filter).collect();
             let answer = self.get(operation, &[collection], &query).await?;
-            let Pagination { next_page, total_entries } = body::<Page>(&answer)?.meta.pagination;
+            let mut page: Page<'_> = body(&answer)?;
             answer.count_towards(&mut size)?;
-            let members: HashMap<&str, &RawValue> = answer.json()?;
+            let lacking = |what: &str| answer.error_of(ErrorKind::BadAnswer, &format!("it has no {what}"));
+            let Pagination { next_page, total_entries } =
+                page.nested("meta", "pagination").ok_or_else(|| lacking("usable `meta.pagination`"))?;
             let entries =
-                members.get(collection).and_then(|raw| serde_json::from_str::<Vec<_>>(raw.get()).ok());
-            let lacking =
-                || answer.error_of(ErrorKind::BadAnswer, &format!("it has no list of {collection}"));
-            listed.items.extend(decode(&entries.ok_or_else(lacking)?, &noun, &mut listed.gaps));
+                page.take_list(collection).ok_or_else(|| lacking(&format!("list of {collection}")))?;
+            listed.items.extend(decode(&entries, &noun, &mut listed.gaps));
             listed.has_shrunk |=
                 total_entries.is_some() && total_entries < std::mem::replace(&mut total, total_entries);
             match next_page {
