@@ -33,14 +33,21 @@ impl Watches {
 impl ControlLoop {
     /// Waits for one piece of news. Nothing is lost if it is dropped meanwhile.
     pub(super) async fn take_in(&mut self, watches: &mut Watches) {
-        tokio::select! {
-            Some(change) = watches.nodes.next() => self.on_node(change),
-            Some(change) = watches.volumes.next() => self.on_volume(change),
-            Some(change) = watches.groups.next() => self.on_group(change),
-            Some(change) = watches.services.next(), if self.serves_balancers() => {
-                self.services.observe(&mut self.world, &self.settings, change);
+        loop {
+            tokio::select! {
+                Some(change) = watches.nodes.next() => {
+                    if !self.on_node(change) {
+                        continue;
+                    }
+                }
+                Some(change) = watches.volumes.next() => self.on_volume(change),
+                Some(change) = watches.groups.next() => self.on_group(change),
+                Some(change) = watches.services.next(), if self.serves_balancers() => {
+                    self.services.observe(&mut self.world, &self.settings, change);
+                }
+                Some(joined) = self.tasks.join_next() => self.on_task(joined),
             }
-            Some(joined) = self.tasks.join_next() => self.on_task(joined),
+            return;
         }
     }
 
@@ -50,7 +57,8 @@ impl ControlLoop {
         }
     }
 
-    fn on_node(&mut self, change: Change<Node>) {
+    /// Tells whether it is news.
+    fn on_node(&mut self, change: Change<Node>) -> bool {
         let (world, now) = (&mut self.world, self.clock.now());
         match change {
             Change::ListBegun => {
@@ -69,7 +77,7 @@ impl ControlLoop {
                     .for_each(|name| self.nodes.forget(world, &name, now));
                 self.node_watch_error = None;
             }
-            Change::Applied(_, node) => self.nodes.observe_if_newer(world, node, now),
+            Change::Applied(_, node) => return self.nodes.observe_if_newer(world, node, now),
             Change::Removed(name) => {
                 self.nodes.forget(world, &name, now);
                 self.groups.membership_changed();
@@ -79,6 +87,7 @@ impl ControlLoop {
                 self.node_watch_error = Some(error);
             }
         }
+        true
     }
 
     fn on_volume(&mut self, change: Change<Option<Volume>>) {

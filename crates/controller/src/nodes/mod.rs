@@ -65,8 +65,9 @@ impl NodeWork {
         Self { scribe, queue: Queue::default(), tracked, writing, dependants, dependants_due: None, backlog }
     }
 
-    /// Takes in a version of a Node, from a watch or from the answer to a write.
-    pub fn observe(&mut self, world: &mut World, node: Node, now: Timestamp) {
+    /// Takes in a version of a Node, from a watch or from the answer to a write. Tells whether it is news,
+    /// which a heartbeat is not.
+    pub fn observe(&mut self, world: &mut World, node: Node, now: Timestamp) -> bool {
         if self.tracked.get(&node.name).is_none_or(|tracked| tracked.uid != node.uid) {
             self.forget(world, &node.name, now);
             let told = Told::before(node.condition.as_ref());
@@ -74,18 +75,18 @@ impl NodeWork {
             self.tracked.insert(node.name.clone(), Box::new(tracked));
         }
         let (name, is_urgent) = (node.name.clone(), node.is_uninitialized());
-        if world.cluster.upsert(node, now) {
+        let is_news = world.cluster.upsert(node, now);
+        if is_news {
             self.queue.push(&name, is_urgent);
             self.wake_dependants(now);
         }
+        is_news
     }
 
     /// As `observe`, unless a newer version is known: a watch lags behind the answers to writes.
-    pub fn observe_if_newer(&mut self, world: &mut World, node: Node, now: Timestamp) {
+    pub fn observe_if_newer(&mut self, world: &mut World, node: Node, now: Timestamp) -> bool {
         let known = world.cluster.node(&node.name).map(|known| known.resource_version.as_str());
-        if !is_older(&node.resource_version, known) {
-            self.observe(world, node, now);
-        }
+        !is_older(&node.resource_version, known) && self.observe(world, node, now)
     }
 
     pub fn forget(&mut self, world: &mut World, name: &str, now: Timestamp) {
