@@ -10,7 +10,7 @@ use kube::{Client, Config};
 use tokio::time::Instant;
 
 use crate::ApiError;
-use crate::watch::SLOWEST_RETRY;
+use crate::watch::{Progress, SLOWEST_RETRY};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_KUBECONFIG_BYTES: u64 = 16 << 20;
@@ -39,6 +39,7 @@ pub struct Cluster {
     pub(crate) client: Client,
     /// The longest pause before a watch that has failed starts over.
     pub(crate) slowest_retry: Duration,
+    pub(crate) node_watch: Progress,
     /// With the time at which the whole burst is available again.
     limiter: Option<(RateLimit, Arc<Mutex<Instant>>)>,
 }
@@ -66,6 +67,7 @@ impl Cluster {
         Ok(Self {
             client,
             slowest_retry: SLOWEST_RETRY,
+            node_watch: Progress::default(),
             limiter: options.rate_limit.map(|limit| (limit, Arc::new(Mutex::new(Instant::now())))),
         })
     }
@@ -138,7 +140,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_watch_starts_over_within_the_period_however_long_the_server_is_away() {
         let client = Client::try_from(Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
-        let cluster = Cluster { client, slowest_retry: SLOWEST_RETRY, limiter: None };
+        let cluster =
+            Cluster { client, slowest_retry: SLOWEST_RETRY, node_watch: Progress::default(), limiter: None };
         let (mut changes, mut pauses) =
             (cluster.retrying_within(Duration::from_secs(2)).watch_nodes(), vec![]);
         changes.next().await;

@@ -9,6 +9,7 @@ mod error;
 mod lease;
 mod objects;
 mod patches;
+mod protobuf;
 mod review;
 mod snapshot;
 mod watch;

@@ -70,7 +70,8 @@ pub(crate) fn node_status(node: &NodeRef, change: &StatusChange, now: Timestamp)
     patch
 }
 
-/// A JSON merge patch.
+/// A strategic merge patch, which costs the API server less than a JSON one. Taints have no merge key, so
+/// they are replaced.
 pub(crate) fn node_spec(node: &NodeRef, change: &SpecChange) -> Value {
     let mut patch = json!({
         "metadata": { "resourceVersion": node.resource_version, "labels": change.labels, "annotations": change.annotations },

@@ -10,14 +10,15 @@ use kubemoor_core::nodes::{SpecChange, StatusChange};
 use kubemoor_core::services::ServicePatch;
 use serde::Serialize;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::client::with_deadline;
 use crate::patches::{self, in_seconds};
 use crate::wire::{Reduced, WireGroup, WireNode, WireService};
-use crate::{ApiError, Cluster, Leadership};
+use crate::{ApiError, Cluster, Leadership, protobuf};
 
 pub(crate) const FIELD_MANAGER: &str = "kubemoor";
+const NODES: &str = "/api/v1/nodes";
 
 /// The version of a Node that a plan was made for. A write fails if the Node has moved on.
 #[derive(Clone, Debug)]
@@ -137,19 +138,24 @@ impl Writer {
     }
 
     pub async fn patch_status(&self, node: &NodeRef, change: &StatusChange) -> Result<Node, ApiError> {
-        let patch = Patch::Strategic(patches::node_status(node, change, Timestamp::now()));
-        Ok(self.write(self.nodes.patch_status(&node.name, &patch_params(), &patch)).await?.model)
+        self.patch_node(node, Some("status"), patches::node_status(node, change, Timestamp::now())).await
     }
 
     pub async fn patch_spec(&self, node: &NodeRef, change: &SpecChange) -> Result<Node, ApiError> {
-        Ok(self
-            .write(self.nodes.patch(
-                &node.name,
-                &patch_params(),
-                &Patch::Merge(patches::node_spec(node, change)),
-            ))
-            .await?
-            .model)
+        self.patch_node(node, None, patches::node_spec(node, change)).await
+    }
+
+    /// The API server applies a patch to its cached copy, and all over again if that was stale, as it is
+    /// just after a write. The watch is fed from the same cache, so it tells when the copy is current.
+    async fn patch_node(&self, node: &NodeRef, part: Option<&str>, patch: Value) -> Result<Node, ApiError> {
+        let (nodes, params, patch) = (Request::new(NODES), patch_params(), Patch::Strategic(patch));
+        let request = match part {
+            Some(part) => nodes.patch_subresource(part, &node.name, &params, &patch),
+            None => nodes.patch(&node.name, &params, &patch),
+        };
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        self.cluster.node_watch.catch_up_with(&node.resource_version).await;
+        Ok(self.write(protobuf::object::<WireNode>(&self.cluster.client, request)).await?.model)
     }
 
     /// The version too is a precondition, so a Node that has just turned Ready is not deleted.
@@ -159,7 +165,7 @@ impl Writer {
             resource_version: Some(node.resource_version.clone()),
         };
         let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
-        self.send(Request::new("/api/v1/nodes").delete(&node.name, &params)).await
+        self.send(Request::new(NODES).delete(&node.name, &params)).await
     }
 
     /// Finalizer and annotations go through `services/status` too, as Hetzner's role allows nothing else.

@@ -2,6 +2,8 @@ use kubemoor_core::cluster::Condition;
 use kubemoor_core::keys;
 use serde::Deserialize;
 
+use crate::protobuf::{Field, Malformed, Message};
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct WireCondition {
@@ -10,6 +12,20 @@ pub(super) struct WireCondition {
     status: String,
     reason: String,
     message: String,
+}
+
+/// A Node's. Other kinds number their conditions' fields differently.
+impl Message for WireCondition {
+    fn take(&mut self, field: Field<'_>) -> Result<(), Malformed> {
+        match field.number {
+            1 => self.kind = field.text(),
+            2 => self.status = field.text(),
+            5 => self.reason = field.text(),
+            6 => self.message = field.text(),
+            _ => {}
+        }
+        Ok(())
+    }
 }
 
 /// `True`, `False` or `Unknown`.

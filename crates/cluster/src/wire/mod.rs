@@ -5,14 +5,15 @@ mod attachment;
 mod condition;
 mod group;
 mod lease;
+mod managed;
 mod meta;
 mod node;
 mod pod;
 mod pod_spec;
 mod rbac;
-mod rival;
 mod service;
 mod storage;
+mod time;
 mod volume;
 
 use std::borrow::Cow;
@@ -78,6 +79,20 @@ pub(crate) struct Reduced<W: Wire> {
 }
 
 impl<W: Wire> Reduced<W> {
+    pub fn new(wire: W) -> Self {
+        let (name, version) = wire.identity();
+        let meta = ObjectMeta {
+            name: Some(name),
+            resource_version: Some(version.to_owned()),
+            ..ObjectMeta::default()
+        };
+        Self { meta, model: wire.reduce() }
+    }
+
+    pub fn resource_version(&self) -> &str {
+        self.meta.resource_version.as_deref().unwrap_or_default()
+    }
+
     pub fn into_parts(self) -> (String, W::Model) {
         (self.meta.name.unwrap_or_default(), self.model)
     }
@@ -85,14 +100,7 @@ impl<W: Wire> Reduced<W> {
 
 impl<'de, W: Wire> Deserialize<'de> for Reduced<W> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let wire = W::deserialize(deserializer)?;
-        let (name, version) = wire.identity();
-        let meta = ObjectMeta {
-            name: Some(name),
-            resource_version: Some(version.to_owned()),
-            ..ObjectMeta::default()
-        };
-        Ok(Self { meta, model: wire.reduce() })
+        W::deserialize(deserializer).map(Self::new)
     }
 }
 

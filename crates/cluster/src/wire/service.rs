@@ -5,10 +5,10 @@ use kubemoor_core::cluster::{Family, Ingress, Protocol, Service, ServicePort, Se
 use kubemoor_core::keys;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 
+use super::Wire;
 use super::condition::{WireCondition, cloud_synced};
-use super::{Wire, rival};
+use super::managed::ManagedFields;
 
 /// A copy of the whole object, which nothing here reads.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -32,7 +32,7 @@ struct Metadata {
     deletion_timestamp: Option<IgnoredAny>,
     finalizers: Vec<String>,
     annotations: BTreeMap<String, String>,
-    managed_fields: Option<Box<RawValue>>,
+    managed_fields: ManagedFields,
 }
 
 #[derive(Default, Deserialize)]
@@ -108,7 +108,7 @@ impl Wire for WireService {
             spec: spec.reduce(),
             ingress: ingress.collect(),
             condition: cloud_synced(status.conditions),
-            rival: rival::latest(metadata.managed_fields.as_deref(), &["f:finalizers", "f:loadBalancer"]),
+            rival: metadata.managed_fields.latest_rival(&["f:finalizers", "f:loadBalancer"]),
         }
     }
 }

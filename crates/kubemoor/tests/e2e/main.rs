@@ -17,6 +17,7 @@ mod openstack;
 mod oversized;
 mod peers;
 mod process;
+mod protobuf;
 mod proxmox;
 mod real_kubelet;
 mod several;

@@ -1,3 +1,5 @@
+mod protobuf;
+
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
@@ -7,10 +9,11 @@ use kubemoor_core::{Address, Uuid, keys};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
+use super::Wire;
 use super::condition::{WireCondition, cloud_synced, status_of};
-use super::{Wire, rival};
+use super::managed::ManagedFields;
+use crate::writer::FIELD_MANAGER;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -30,8 +33,7 @@ struct Metadata {
     deletion_timestamp: Option<IgnoredAny>,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
-    /// Parsed only for a Node with a contested field, or one that a Go controller has written to.
-    managed_fields: Option<Box<RawValue>>,
+    managed_fields: ManagedFields,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,7 +99,7 @@ impl Wire for WireNode {
         volumes.dedup();
         Node {
             writers: writers(&metadata),
-            rival: rival::latest(metadata.managed_fields.as_deref(), &["f:providerID", "f:addresses"]),
+            rival: metadata.managed_fields.latest_rival(&["f:providerID", "f:addresses"]),
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
@@ -130,8 +132,8 @@ impl Wire for WireNode {
 /// The field manager, other than Kubemoor, of each field that is being reverted.
 fn writers(metadata: &Metadata) -> BTreeMap<String, String> {
     let marks = metadata.annotations.get(keys::MANAGED).filter(|marks| marks.contains("\"reverts\""));
-    let Some((marks, fields)) = marks.zip(metadata.managed_fields.as_ref()) else { return BTreeMap::new() };
-    let entries: Vec<Value> = serde_json::from_str(fields.get()).unwrap_or_default();
+    let Some(marks) = marks else { return BTreeMap::new() };
+    let managers: Vec<_> = metadata.managed_fields.by_manager().collect();
     let writer = |field: &str| {
         let owns = |owned: &Value| match Field::from(field.to_owned()) {
             _ if field == ADDRESSES_FIELD => owned["f:status"]["f:addresses"].is_object(),
@@ -139,11 +141,8 @@ fn writers(metadata: &Metadata) -> BTreeMap<String, String> {
             Field::Annotation(key) => owned["f:metadata"]["f:annotations"][format!("f:{key}")].is_object(),
             Field::Taint { .. } => owned["f:spec"]["f:taints"].is_object(),
         };
-        let mut owners = entries
-            .iter()
-            .filter(|entry| owns(&entry["fieldsV1"]))
-            .filter_map(|entry| entry["manager"].as_str());
-        owners.find(|&manager| manager != crate::writer::FIELD_MANAGER).map(str::to_owned)
+        let owner = managers.iter().find(|(manager, owned)| *manager != FIELD_MANAGER && owns(owned));
+        owner.map(|&(manager, _)| manager.to_owned())
     };
     Marks::parse(Some(marks))
         .reverts

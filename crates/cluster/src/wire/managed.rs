@@ -1,0 +1,71 @@
+//! Who has written which fields of an object.
+
+use jiff::Timestamp;
+use kubemoor_core::cluster::Rival;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::time::time_in;
+use crate::protobuf::{Field, Malformed, Message};
+
+/// The end of the name of each Go program's binary.
+const PROGRAM: &str = "cloud-controller-manager";
+
+#[derive(Default)]
+pub(super) struct ManagedFields(Vec<Entry>);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    manager: String,
+    time: Option<Timestamp>,
+    /// JSON, which is seldom looked at.
+    #[serde(rename = "fieldsV1", deserialize_with = "unparsed")]
+    fields: Vec<u8>,
+}
+
+fn unparsed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    Ok(<&RawValue>::deserialize(deserializer)?.get().into())
+}
+
+/// Entries that cannot be read, as in an edited dump, count as none.
+impl<'de> Deserialize<'de> for ManagedFields {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(serde_json::from_str(Box::<RawValue>::deserialize(deserializer)?.get()).unwrap_or_default()))
+    }
+}
+
+impl Message for Entry {
+    fn take(&mut self, field: Field<'_>) -> Result<(), Malformed> {
+        match field.number {
+            1 => self.manager = field.text(),
+            4 => self.time = time_in(field)?,
+            7 => self.fields = field.part(1)?.bytes.to_vec(),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl ManagedFields {
+    pub fn add(&mut self, entry: Field<'_>) -> Result<(), Malformed> {
+        entry.message().map(|entry| self.0.push(entry))
+    }
+
+    pub fn by_manager(&self) -> impl Iterator<Item = (&str, Value)> {
+        self.0
+            .iter()
+            .map(|entry| (&*entry.manager, serde_json::from_slice(&entry.fields).unwrap_or_default()))
+    }
+
+    /// The latest entry in which a cloud controller manager has one of `fields`.
+    pub fn latest_rival(self, fields: &[&str]) -> Option<Rival> {
+        let has_field = |entry: &Entry| {
+            str::from_utf8(&entry.fields).is_ok_and(|owned| fields.iter().any(|field| owned.contains(field)))
+        };
+        let rivals = self.0.into_iter().filter(|entry| entry.manager.contains(PROGRAM) && has_field(entry));
+        let rivals = rivals.filter_map(|entry| Some(Rival { manager: entry.manager, at: entry.time? }));
+        rivals.max_by_key(|rival| rival.at)
+    }
+}

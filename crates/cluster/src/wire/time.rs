@@ -1,0 +1,9 @@
+use jiff::Timestamp;
+
+use crate::protobuf::{Field, Malformed};
+
+/// A `Time` in Protobuf. Only its seconds count, as in JSON.
+pub(super) fn time_in(field: Field<'_>) -> Result<Option<Timestamp>, Malformed> {
+    let seconds = field.part(1)?.integer.cast_signed();
+    Ok(Timestamp::from_second(seconds).ok().filter(|_| !field.bytes.is_empty()))
+}
