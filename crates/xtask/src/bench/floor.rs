@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kube::api::{ListParams, Patch, PatchParams, PostParams, WatchParams};
+use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
 use kube::{Client, Config};
@@ -36,7 +37,7 @@ pub struct Args {
     /// The writes for each Node
     #[arg(long)]
     script: PathBuf,
-    /// How many Nodes are written to at once
+    /// How many writes are under way at once
     #[arg(long)]
     concurrency: usize,
 }
@@ -82,10 +83,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut begin = |jobs: &mut JoinSet<Result<Value>>, node: Node| {
         let Some(writes) = script.remove(&node.metadata.name) else { return };
         let (client, turns) = (client.clone(), turns.clone());
-        jobs.spawn(async move {
-            let _turn = turns.acquire().await?;
-            timeout(DEADLINE, initialise(&client, node.metadata, writes)).await?
-        });
+        jobs.spawn(async move { initialise(&client, &turns, node.metadata, writes).await });
     };
 
     // One answer from the server's cache is the fastest list.
@@ -95,7 +93,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         client: client.clone(),
         collection: NODES,
         params: WatchParams::default(),
-        only_metadata: false,
+        only_metadata: true,
         version_of: |node: &Node| Some(node.metadata.resource_version.clone()),
     };
     let mut joining = timeout(DEADLINE, watch.additions(list.metadata.resource_version)).await??;
@@ -118,19 +116,21 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-/// Returns the Event that is left to write.
-async fn initialise(client: &Client, node: Metadata, writes: Writes) -> Result<Value> {
-    let Writes { mut status, mut spec, mut event } = writes;
+/// Returns the Event that is left to write. Each write queues anew, so that the API server's cache has the
+/// first before the second comes.
+async fn initialise(client: &Client, turns: &Semaphore, node: Metadata, writes: Writes) -> Result<Value> {
+    let Writes { status, spec, mut event } = writes;
     let nodes = Request::new(NODES);
     let params = PatchParams { field_manager: Some("kubemoor".to_owned()), ..PatchParams::default() };
-
-    status["metadata"]["resourceVersion"] = node.resource_version.into();
-    let request = nodes.patch_subresource("status", &node.name, &params, &Patch::Strategic(status))?;
-    let patched: Node = client.request(request).await?;
-
-    spec["metadata"]["resourceVersion"] = patched.metadata.resource_version.into();
-    client.request::<IgnoredAny>(nodes.patch(&node.name, &params, &Patch::Merge(spec))?).await?;
-
+    let status = nodes.patch_subresource("status", &node.name, &params, &Patch::Strategic(status))?;
+    for mut request in [status, nodes.patch(&node.name, &params, &Patch::Strategic(spec))?] {
+        let _turn = turns.acquire().await?;
+        // The answer is not read, and this is the cheapest form for the server to send.
+        request.headers_mut().insert("accept", "application/vnd.kubernetes.protobuf".parse()?);
+        let answer = timeout(DEADLINE, client.send(request.map(Body::from))).await??;
+        ensure!(answer.status().is_success(), "a write to {} was answered {}", node.name, answer.status());
+        timeout(DEADLINE, answer.into_body().collect_bytes()).await??;
+    }
     event["involvedObject"]["uid"] = node.uid.into();
     Ok(event)
 }
