@@ -81,7 +81,8 @@ pub async fn create(client: &ControllerClient<Channel>, number: usize) -> Result
         [(REGION_KEY, "lab"), (ZONE_KEY, "pve-1")].map(|(key, value)| (key.to_owned(), value.to_owned()));
     let requisite = vec![Topology { segments: segments.into() }];
     let request = CreateVolumeRequest {
-        name: format!("pvc-{number}"),
+        // Of one length, as the provisioner's are: the Go driver takes pvc-1 for attached once pvc-13 is.
+        name: format!("pvc-00000000-0000-4000-8000-{number:012}"),
         capacity_range: Some(CapacityRange { required_bytes: 1 << 30, limit_bytes: 0 }),
         volume_capabilities: vec![capability()],
         parameters: [("storage".to_owned(), "local-lvm".to_owned())].into(),
