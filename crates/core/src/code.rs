@@ -65,6 +65,8 @@ codes! {
     ConfigRejected: Warning,
     /// Nodes cannot be listed or watched.
     ClusterUnreadable: Error,
+    /// One Kubernetes object cannot be decoded, and is left out.
+    ObjectUnreadable: Warning,
     /// The API server refuses a change.
     WriteFailed: Error,
     /// Another cloud controller writes to a Node or Service that this one serves.
