@@ -13,6 +13,7 @@ mod page;
 mod provider;
 pub mod several;
 mod storages;
+mod store;
 
 pub use async_trait::async_trait;
 pub use balancers::{Balancers, Leak, Step, Survey, SurveyRequest, Written, misconfigured};
@@ -23,3 +24,4 @@ pub use observer::{Observer, Unobserved};
 pub use page::Page;
 pub use provider::{Account, Loaded, Provider, Router, read_directly};
 pub use storages::Storages;
+pub use store::{Edit, StateStore};

@@ -8,12 +8,15 @@ use kubemoor_core::cloud::{
 use kubemoor_core::routes::{RouteChange, RouteTable};
 
 use crate::config::{Diagnostic, Environment, Invalid, Sources, WatchedFiles};
-use crate::{Balancers, Observer, Storages};
+use crate::{Balancers, Observer, StateStore, Storages};
 
 /// A kind of cloud. It turns its configuration into accounts, again whenever a file changes.
 pub trait Provider: Send + Sync {
     /// Reads the configuration through `sources`, and reports every problem there. It calls no cloud.
     fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Vec<Arc<dyn Account>>>;
+
+    /// Offers a place for what its accounts must remember across a restart. It comes before their first call, or never.
+    fn keep_state_in(&self, _store: &Arc<dyn StateStore>) {}
 }
 
 /// One set of credentials in one region of one cloud.

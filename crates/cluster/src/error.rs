@@ -19,20 +19,59 @@ pub enum ApiError {
     NotLeader,
 }
 
-impl From<kube::Error> for ApiError {
+/// How a request ended, before it is sorted into an [`ApiError`].
+#[derive(Debug)]
+pub(crate) enum Failure {
+    Status {
+        code: u16,
+        message: String,
+    },
+    /// No answer came, or a broken one.
+    NoAnswer(String),
+    NotLeader,
+}
+
+impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = &error else {
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |&error| error.source());
-            return Self::Unavailable(causes.last().map(ToString::to_string).unwrap_or_default());
+        Self::NoAnswer(crate::connect::cause(&error))
+    }
+}
+
+impl From<Failure> for ApiError {
+    fn from(failure: Failure) -> Self {
+        let (code, message) = match failure {
+            Failure::Status { code, message } => (code, message),
+            Failure::NoAnswer(cause) => return Self::Unavailable(cause),
+            Failure::NotLeader => return Self::NotLeader,
         };
-        let message = status.message.clone();
-        match status.code {
+        match code {
+            // A token that is being rotated passes, and no role or policy would help with one that is wrong.
+            401 => Self::Unavailable(format!("the API server does not accept the credentials: {message}")),
             403 => Self::Forbidden(message),
             404 => Self::NotFound(message),
             409 => Self::Conflict,
-            429 | 502..=504 => Self::Unavailable(message),
+            // A broken admission webhook is answered with 500, and stays broken until a person acts.
+            500 if message.contains("webhook") => Self::Refused(message),
+            408 | 410 | 429 | 500.. => Self::Unavailable(message),
             _ => Self::Refused(message),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_person_must_change_is_a_refusal() {
+        for (code, message, is_refusal) in [
+            (500, "etcdserver: leader changed", false),
+            (401, "Unauthorized", false),
+            (500, "Internal error occurred: failed calling webhook \"a.example\"", true),
+            (422, "spec.providerID: Forbidden", true),
+        ] {
+            let error = ApiError::from(Failure::Status { code, message: message.to_owned() });
+            assert_eq!(matches!(error, ApiError::Refused(_)), is_refusal, "{message}");
         }
     }
 }

@@ -3,7 +3,10 @@
 //! Every verb that `run` uses is in the roles that the Go controllers were given, apart from those on
 //! PersistentVolumes and NodeGroups, and reviewing who may read the metrics.
 
+mod call;
 mod client;
+mod connect;
+mod decode;
 mod dump;
 mod error;
 mod lease;
@@ -19,10 +22,10 @@ mod writer;
 pub use client::{Cluster, ConnectOptions, RateLimit};
 pub use dump::{DUMP_COMMAND, Dump, DumpError};
 pub use error::ApiError;
-pub use lease::{ElectionOptions, Elector, Leadership};
+pub use lease::{ElectionOptions, Elector, Leadership, LeaseAnnotations};
 pub use objects::Objects;
 pub use review::Access;
-pub use watch::{Change, is_older};
+pub use watch::{Change, Update, Watch, is_older};
 pub use writer::{Event, NodeRef, Subject, Writer};
 
 /// The CustomResourceDefinitions, as YAML.

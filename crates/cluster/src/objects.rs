@@ -3,32 +3,21 @@
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PostParams, Preconditions};
 use kube::core::Request;
 use kubemoor_core::cluster::Node;
-use serde::Deserialize;
+use kubemoor_core::snapshot::OddObject;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use crate::client::with_deadline;
-use crate::snapshot::PAGE_SIZE;
-use crate::wire::WireNode;
+use crate::call::Built;
+use crate::wire::{Wire, WireNode};
 use crate::writer::patch_params;
-use crate::{ApiError, Cluster};
+use crate::{ApiError, Cluster, decode};
+
+const PAGE_SIZE: u32 = 500;
 
 /// One collection. Callers decode only the fields that they read, or a `Value` to lose none.
 pub struct Objects<'a> {
     cluster: &'a Cluster,
     requests: Request,
-}
-
-#[derive(Deserialize)]
-struct Page<T> {
-    items: Vec<T>,
-    metadata: PageMetadata,
-}
-
-#[derive(Deserialize)]
-struct PageMetadata {
-    #[serde(default, rename = "continue")]
-    next: String,
 }
 
 impl Cluster {
@@ -38,7 +27,29 @@ impl Cluster {
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>, ApiError> {
-        self.list::<WireNode>().await
+        let mut odd = Vec::new();
+        let nodes = self.list((&WireNode::requests(), WireNode::KIND), WireNode::reduce, &mut odd).await;
+        log_left_out(&odd);
+        nodes
+    }
+
+    /// Lists a collection page by page. Objects that are odd are added to `odd`.
+    pub(crate) async fn list<T: DeserializeOwned, Model>(
+        &self,
+        (requests, kind): (&Request, &str),
+        reduce: impl Fn(T) -> Model,
+        odd: &mut Vec<OddObject>,
+    ) -> Result<Vec<Model>, ApiError> {
+        let (mut all, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+        loop {
+            self.pace().await;
+            let page = decode::page(kind, &self.call(requests.list(&params)).bytes().await?)?;
+            all.extend(page.items.into_iter().filter_map(|item| item.sort(odd)).map(&reduce));
+            params.continue_token = page.next;
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
     }
 }
 
@@ -50,16 +61,20 @@ impl Objects<'_> {
         }
     }
 
+    /// An object that cannot be decoded is left out, and named in the log.
     pub async fn list<T: DeserializeOwned>(&self) -> Result<Vec<T>, ApiError> {
-        let (mut all, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
-        loop {
-            let Page { items, metadata } = self.send(self.requests.list(&params)).await?;
-            all.extend::<Vec<T>>(items);
-            if metadata.next.is_empty() {
-                return Ok(all);
-            }
-            params.continue_token = Some(metadata.next);
-        }
+        let (plural, mut odd) = (self.requests.url_path.rsplit('/').next().unwrap_or_default(), Vec::new());
+        let objects = self.cluster.list((&self.requests, plural), |object| object, &mut odd).await;
+        log_left_out(&odd);
+        objects
+    }
+
+    /// For a list from which absence is concluded. It fails if any object cannot be decoded.
+    pub async fn list_whole<T: DeserializeOwned>(&self) -> Result<Vec<T>, ApiError> {
+        let (plural, mut odd) = (self.requests.url_path.rsplit('/').next().unwrap_or_default(), Vec::new());
+        let objects = self.cluster.list((&self.requests, plural), |object| object, &mut odd).await?;
+        let left_out = odd.iter().find(|object| object.is_left_out);
+        left_out.map_or(Ok(objects), |object| Err(ApiError::Unavailable(object.finding().message)))
     }
 
     pub async fn create(&self, object: &Value) -> Result<Value, ApiError> {
@@ -78,12 +93,14 @@ impl Objects<'_> {
         self.send::<IgnoredAny>(self.requests.delete(name, &params)).await.map(drop)
     }
 
-    async fn send<T: DeserializeOwned>(
-        &self,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<T, ApiError> {
-        let request = request.map_err(kube::Error::BuildRequest)?;
+    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {
         self.cluster.pace().await;
-        with_deadline(self.cluster.client.request(request)).await
+        self.cluster.call(request).object().await
+    }
+}
+
+fn log_left_out(odd: &[OddObject]) {
+    for finding in odd.iter().filter(|object| object.is_left_out).map(OddObject::finding) {
+        tracing::warn!(code = finding.code.as_str(), "{finding}");
     }
 }

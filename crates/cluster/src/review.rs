@@ -4,10 +4,11 @@ use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use k8s_openapi::api::authorization::v1::{
     NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
 };
-use kube::Api;
 use kube::api::PostParams;
+use kube::core::Request;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::client::with_deadline;
 use crate::{ApiError, Cluster};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,10 +21,9 @@ pub enum Access {
 impl Cluster {
     /// Whether the bearer of `token` may `get` the non-resource URL `path`.
     pub async fn review(&self, token: &str, path: &str) -> Result<Access, ApiError> {
-        let params = PostParams::default();
         let spec = TokenReviewSpec { token: Some(token.to_owned()), ..TokenReviewSpec::default() };
         let review = TokenReview { spec, ..TokenReview::default() };
-        let status = with_deadline(Api::all(self.client.clone()).create(&params, &review)).await?.status;
+        let status = self.submit("/apis/authentication.k8s.io/v1/tokenreviews", &review).await?.status;
         let Some(user) =
             status.filter(|status| status.authenticated == Some(true)).and_then(|status| status.user)
         else {
@@ -42,7 +42,12 @@ impl Cluster {
             ..SubjectAccessReviewSpec::default()
         };
         let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-        let status = with_deadline(Api::all(self.client.clone()).create(&params, &review)).await?.status;
+        let status = self.submit("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?.status;
         Ok(if status.is_some_and(|status| status.allowed) { Access::Allowed } else { Access::Denied })
+    }
+
+    async fn submit<R: Serialize + DeserializeOwned>(&self, path: &str, review: &R) -> Result<R, ApiError> {
+        let body = serde_json::to_vec(review).map_err(|error| ApiError::Refused(error.to_string()))?;
+        self.call(Request::new(path).create(&PostParams::default(), body)).object().await
     }
 }

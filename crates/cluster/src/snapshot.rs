@@ -1,48 +1,57 @@
 //! Reads the cluster once, with `list` and `get` alone.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::Api;
-use kube::api::ListParams;
-use kubemoor_core::snapshot::{Listed, Snapshot, Source, Store, Unread};
+use k8s_openapi::ByteString;
+use kube::api::GetParams;
+use kube::core::Request;
+use kubemoor_core::snapshot::{Listed, OddObject, Snapshot, Source, Store, Unread};
+use serde::Deserialize;
 
-use crate::client::with_deadline;
 use crate::wire::{
-    Reduced, Wire, WireAttachment, WireBinding, WireCapacity, WireClaim, WireClass, WireClusterBinding,
+    Wire, WireAttachment, WireBinding, WireCapacity, WireClaim, WireClass, WireClusterBinding,
     WireClusterRole, WireCsiNode, WireDaemonSet, WireDeployment, WireGroup, WireLease, WireNode, WirePod,
     WireRole, WireService, WireWholeVolume,
 };
 use crate::{ApiError, Cluster};
 
-pub(crate) const PAGE_SIZE: u32 = 500;
+/// A Secret or a ConfigMap.
+#[derive(Deserialize)]
+struct Stored<T> {
+    data: Option<BTreeMap<String, T>>,
+}
 
 impl Cluster {
     /// Fails only if Nodes cannot be listed. Any other kind may be unread.
     pub async fn snapshot(&self) -> Result<Snapshot, ApiError> {
-        let nodes = Listed(Ok(self.list::<WireNode>().await?));
+        let odd = &RefCell::default();
+        let nodes = Listed(Ok(self.models::<WireNode>(odd).await?));
         let (services, volumes, groups, pods, deployments, daemon_sets, leases) = tokio::join!(
-            self.listed::<WireService>(),
-            self.listed::<WireWholeVolume>(),
-            self.listed::<WireGroup>(),
-            self.listed::<WirePod>(),
-            self.listed::<WireDeployment>(),
-            self.listed::<WireDaemonSet>(),
-            self.listed::<WireLease>(),
+            self.listed::<WireService>(odd),
+            self.listed::<WireWholeVolume>(odd),
+            self.listed::<WireGroup>(odd),
+            self.listed::<WirePod>(odd),
+            self.listed::<WireDeployment>(odd),
+            self.listed::<WireDaemonSet>(odd),
+            self.listed::<WireLease>(odd),
         );
         let (claims, classes, capacities, roles, cluster_roles, bindings, cluster_bindings) = tokio::join!(
-            self.listed::<WireClaim>(),
-            self.listed::<WireClass>(),
-            self.listed::<WireCapacity>(),
-            self.listed::<WireRole>(),
-            self.listed::<WireClusterRole>(),
-            self.listed::<WireBinding>(),
-            self.listed::<WireClusterBinding>(),
+            self.listed::<WireClaim>(odd),
+            self.listed::<WireClass>(odd),
+            self.listed::<WireCapacity>(odd),
+            self.listed::<WireRole>(odd),
+            self.listed::<WireClusterRole>(odd),
+            self.listed::<WireBinding>(odd),
+            self.listed::<WireClusterBinding>(odd),
         );
         let (attachments, csi_nodes) =
-            tokio::join!(self.listed::<WireAttachment>(), self.listed::<WireCsiNode>());
+            tokio::join!(self.listed::<WireAttachment>(odd), self.listed::<WireCsiNode>(odd));
+        let mut odd = odd.take();
+        odd.sort();
         Ok(Snapshot {
-            is_live: true,
+            is_live: !odd.iter().any(|odd| odd.is_left_out && matches!(&*odd.kind, "Service" | "DaemonSet")),
+            odd,
             nodes,
             services,
             volumes,
@@ -63,26 +72,19 @@ impl Cluster {
         })
     }
 
-    async fn listed<W: Wire>(&self) -> Listed<W::Model> {
-        Listed(self.list::<W>().await.map_err(|error| match error {
+    async fn listed<W: Wire>(&self, odd: &RefCell<Vec<OddObject>>) -> Listed<W::Model> {
+        Listed(self.models::<W>(odd).await.map_err(|error| match error {
             ApiError::NotFound(_) => Unread::NotInstalled,
             ApiError::Forbidden(_) => Unread::Forbidden,
             error => Unread::Failed(error.to_string()),
         }))
     }
 
-    pub(crate) async fn list<W: Wire>(&self) -> Result<Vec<W::Model>, ApiError> {
-        let api = Api::<Reduced<W>>::all(self.client.clone());
-        let (mut models, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
-        loop {
-            self.pace().await;
-            let page = with_deadline(api.list(&params)).await?;
-            models.extend(page.items.into_iter().map(|object| object.model));
-            match page.metadata.continue_.filter(|token| !token.is_empty()) {
-                Some(token) => params.continue_token = Some(token),
-                None => return Ok(models),
-            }
-        }
+    async fn models<W: Wire>(&self, odd: &RefCell<Vec<OddObject>>) -> Result<Vec<W::Model>, ApiError> {
+        let mut found = Vec::new();
+        let models = self.list((&W::requests(), W::KIND), W::reduce, &mut found).await?;
+        odd.borrow_mut().append(&mut found);
+        Ok(models)
     }
 
     /// What a Secret or ConfigMap holds, by key.
@@ -91,16 +93,17 @@ impl Cluster {
         namespace: &str,
         source: &Source,
     ) -> Result<BTreeMap<String, Vec<u8>>, ApiError> {
-        let client = self.client.clone();
+        let get = |plural| {
+            let collection = Request::new(format!("/api/v1/namespaces/{namespace}/{plural}"));
+            self.call(collection.get(&source.name, &GetParams::default()))
+        };
         Ok(match source.store {
             Store::Secret => {
-                let secret: Secret =
-                    with_deadline(Api::namespaced(client, namespace).get(&source.name)).await?;
+                let secret: Stored<ByteString> = get("secrets").object().await?;
                 secret.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect()
             }
             Store::ConfigMap => {
-                let map: ConfigMap =
-                    with_deadline(Api::namespaced(client, namespace).get(&source.name)).await?;
+                let map: Stored<String> = get("configmaps").object().await?;
                 map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes())).collect()
             }
         })

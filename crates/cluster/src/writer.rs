@@ -1,24 +1,22 @@
 //! Every write to the cluster but the Lease's, behind one check of leadership.
 
+use hyper::body::Bytes;
 use jiff::Timestamp;
-use kube::Api;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
 use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::groups::{GroupStatus, NodeGroup};
 use kubemoor_core::nodes::{SpecChange, StatusChange};
 use kubemoor_core::services::ServicePatch;
 use serde::Serialize;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::client::with_deadline;
+use crate::call::Built;
 use crate::patches::{self, in_seconds};
-use crate::wire::{Reduced, WireGroup, WireNode, WireService};
-use crate::{ApiError, Cluster, Leadership, protobuf};
+use crate::wire::{Wire, WireGroup, WireNode, WireService};
+use crate::{ApiError, Cluster, Leadership, decode, protobuf};
 
 pub(crate) const FIELD_MANAGER: &str = "kubemoor";
-const NODES: &str = "/api/v1/nodes";
 
 /// The version of a Node that a plan was made for. A write fails if the Node has moved on.
 #[derive(Clone, Debug)]
@@ -106,7 +104,6 @@ pub struct Event<'a> {
 #[derive(Clone)]
 pub struct Writer {
     cluster: Cluster,
-    nodes: Api<Reduced<WireNode>>,
     leadership: Leadership,
 }
 
@@ -116,7 +113,7 @@ pub(crate) fn patch_params() -> PatchParams {
 
 impl Writer {
     pub fn new(cluster: &Cluster, leadership: Leadership) -> Self {
-        Self { cluster: cluster.clone(), nodes: Api::all(cluster.client.clone()), leadership }
+        Self { cluster: cluster.clone(), leadership }
     }
 
     /// Whether this process may write just now, to a cloud as well.
@@ -124,17 +121,15 @@ impl Writer {
         self.leadership.is_held()
     }
 
-    async fn write<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    async fn write(&self, request: Built) -> Result<Bytes, ApiError> {
         self.cluster.pace().await;
-        if !self.is_leader() {
-            return Err(ApiError::NotLeader);
-        }
-        with_deadline(request).await
+        Ok(self.cluster.call(request).only_while(&self.leadership).bytes().await?)
     }
 
     pub async fn read_node(&self, name: &str) -> Result<Node, ApiError> {
         self.cluster.pace().await;
-        Ok(with_deadline(self.nodes.get(name)).await?.model)
+        let request = WireNode::requests().get(name, &GetParams::default());
+        self.cluster.call(request).object().await.map(WireNode::reduce)
     }
 
     pub async fn patch_status(&self, node: &NodeRef, change: &StatusChange) -> Result<Node, ApiError> {
@@ -148,14 +143,13 @@ impl Writer {
     /// The API server applies a patch to its cached copy, and all over again if that was stale, as it is
     /// just after a write. The watch is fed from the same cache, so it tells when the copy is current.
     async fn patch_node(&self, node: &NodeRef, part: Option<&str>, patch: Value) -> Result<Node, ApiError> {
-        let (nodes, params, patch) = (Request::new(NODES), patch_params(), Patch::Strategic(patch));
+        let (nodes, params, patch) = (WireNode::requests(), patch_params(), Patch::Strategic(patch));
         let request = match part {
             Some(part) => nodes.patch_subresource(part, &node.name, &params, &patch),
             None => nodes.patch(&node.name, &params, &patch),
         };
-        let request = request.map_err(kube::Error::BuildRequest)?;
         self.cluster.node_watch.catch_up_with(&node.resource_version).await;
-        Ok(self.write(protobuf::object::<WireNode>(&self.cluster.client, request)).await?.model)
+        protobuf::object_in(&self.write(protobuf::accepting(request)).await?).map(WireNode::reduce)
     }
 
     /// The version too is a precondition, so a Node that has just turned Ready is not deleted.
@@ -165,22 +159,20 @@ impl Writer {
             resource_version: Some(node.resource_version.clone()),
         };
         let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
-        self.send(Request::new(NODES).delete(&node.name, &params)).await
+        self.send(WireNode::requests().delete(&node.name, &params)).await
     }
 
     /// Finalizer and annotations go through `services/status` too, as Hetzner's role allows nothing else.
     pub async fn patch_service(&self, service: &Service, change: &ServicePatch) -> Result<Service, ApiError> {
         let patch = Patch::Strategic(patches::service(service, change, Timestamp::now()));
         let request = Request::new(format!("/api/v1/namespaces/{}/services", service.namespace))
-            .patch_subresource("status", &service.name, &patch_params(), &patch)
-            .map_err(kube::Error::BuildRequest)?;
-        Ok(self.write(self.cluster.client.request::<Reduced<WireService>>(request)).await?.model)
+            .patch_subresource("status", &service.name, &patch_params(), &patch);
+        decode::answer(&self.write(request).await?).map(WireService::reduce)
     }
 
     pub async fn patch_group_status(&self, name: &str, status: &GroupStatus) -> Result<(), ApiError> {
-        let groups = Api::<Reduced<WireGroup>>::all(self.cluster.client.clone());
         let patch = Patch::Merge(json!({ "status": status }));
-        self.write(groups.patch_status(name, &patch_params(), &patch)).await.map(drop)
+        self.send(WireGroup::requests().patch_subresource("status", name, &patch_params(), &patch)).await
     }
 
     /// A core `v1` Event: the Go controllers' roles do not cover `events.k8s.io`.
@@ -206,11 +198,7 @@ impl Writer {
         self.send(Request::new(events).create(&PostParams::default(), body.to_string().into_bytes())).await
     }
 
-    async fn send(
-        &self,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<(), ApiError> {
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        self.write(self.cluster.client.request::<IgnoredAny>(request)).await.map(drop)
+    async fn send(&self, request: Built) -> Result<(), ApiError> {
+        self.write(request).await.map(drop)
     }
 }

@@ -22,4 +22,4 @@ pub use clouds::CloudSource;
 pub use control_loop::run;
 pub use health::Health;
 pub use metrics::Metrics;
-pub use serve::{Certificate, SecureServer, serve_plain_metrics, serve_plain_metrics_at};
+pub use serve::{Audience, Certificate, SecureServer, serve_plain_metrics};

@@ -1,12 +1,16 @@
 //! Writes to the cluster, counted.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kubemoor_cluster::{ApiError, Event, Subject, Writer};
 use kubemoor_core::nodes::Notice;
 use kubemoor_core::{Code, Finding, Severity};
 
 use crate::Metrics;
+
+/// The pause before the second try at an Event that no later plan would repeat.
+const EVENT_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Scribe {
@@ -28,7 +32,11 @@ impl Scribe {
     }
 
     pub async fn tell(&self, subject: &Subject, Notice { reason, message }: &Notice) {
-        self.announce(subject, Event { is_warning: false, reason, message }).await;
+        let event = || Event { is_warning: false, reason, message };
+        if !self.announce(subject, event()).await {
+            tokio::time::sleep(EVENT_RETRY).await;
+            self.announce(subject, event()).await;
+        }
     }
 
     /// Returns the codes that need no further Event.

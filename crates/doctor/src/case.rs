@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kubemoor_cloud::{Leak, Survey};
 use kubemoor_core::cloud::{Attempts, DiskAddress, DiskSurvey, StorageReport};
 use kubemoor_core::cluster::{Node, Service, Volumes};
@@ -16,6 +16,8 @@ use crate::Installation;
 
 /// How many periods a controller has to start, or to serve a new Node.
 const GRACE_PERIODS: u32 = 2;
+/// How far a cluster's clocks may be ahead of ours.
+const MAX_CLOCK_LEAD: SignedDuration = SignedDuration::from_hours(24);
 
 /// What must be known of a cloud to judge a cluster without asking that cloud.
 #[derive(Debug)]
@@ -135,7 +137,10 @@ impl Case {
             Some(Unread::Failed(cause)) => unread(Outage::Failing(cause.clone())),
             Some(why) => unread(Outage::Forbidden(why.explain("nodegroups"))),
         };
-        let lease_time = snapshot.leases.iter().map(|lease| lease.renewed).max().unwrap_or(now).min(now);
+        // One Lease from the far future must not make an old dump seem new, and so every other Lease expired.
+        let renewals = snapshot.leases.iter().map(|lease| lease.renewed);
+        let renewals = renewals.filter(|renewed| renewed.duration_since(now) < MAX_CLOCK_LEAD);
+        let lease_time = renewals.max().unwrap_or(now).min(now);
         Self {
             hidden_settings: None,
             taken_at: if snapshot.is_live { now } else { lease_time },

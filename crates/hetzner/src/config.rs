@@ -82,6 +82,8 @@ pub struct ProcessOptions {
     pub debug: bool,
     /// Where to serve `/metrics` over plain HTTP, as `host:port` or `:port`.
     pub metrics_address: Option<String>,
+    /// Whether that address was given, and so is meant for whoever can reach it.
+    pub is_metrics_address_given: bool,
     /// A line for the log about each variable that is set and changes nothing.
     pub idle: Vec<String>,
 }
@@ -89,7 +91,7 @@ pub struct ProcessOptions {
 impl ProcessOptions {
     pub fn read(sources: &mut Sources) -> Self {
         let has_metrics = flag(sources, "HCLOUD_METRICS_ENABLED", true);
-        let address = sources.environment.get("HCLOUD_METRICS_ADDRESS").unwrap_or(":8233").to_owned();
+        let address = sources.environment.get("HCLOUD_METRICS_ADDRESS").map(str::to_owned);
         let idle = sources.environment.names().filter_map(|name| {
             let (_, reason) = IDLE_VARIABLES.iter().find(|(prefix, _)| name.starts_with(prefix))?;
             Some(format!("{name} has no effect: {reason}"))
@@ -97,7 +99,8 @@ impl ProcessOptions {
         let idle = idle.collect();
         Self {
             debug: flag(sources, "HCLOUD_DEBUG", false),
-            metrics_address: has_metrics.then_some(address),
+            is_metrics_address_given: address.is_some(),
+            metrics_address: has_metrics.then(|| address.unwrap_or_else(|| ":8233".to_owned())),
             idle,
         }
     }

@@ -7,6 +7,7 @@ mod inquiry;
 mod logging;
 mod output;
 mod providers;
+mod redact;
 mod run;
 mod volume;
 
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
         Command::Doctor(args) => inquiry::doctor(&args),
         Command::Explain(args) => inquiry::explain(&args),
         Command::Plan(args) => inquiry::plan(&args),
+        Command::Redact => redact::main(),
         Command::Completions { shell } => output::print(&cli::completions(shell)),
         Command::Volume(args) => volume::main(&args),
         Command::Crds => output::print(kubemoor_cluster::CRDS),

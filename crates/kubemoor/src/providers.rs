@@ -7,6 +7,7 @@ use kubemoor_cloud::Provider;
 use kubemoor_cloud::config::{Environment, Sources};
 use kubemoor_cloud::http::Endpoint;
 use kubemoor_cloud::several::{self, Kind, Several};
+use kubemoor_controller::Audience;
 use kubemoor_doctor::{DriverRules, KnownCloud};
 use kubemoor_hetzner::Hetzner;
 use kubemoor_hetzner::config::ProcessOptions;
@@ -122,14 +123,14 @@ impl Setup {
 pub struct Wiring {
     pub provider: Box<dyn Provider>,
     pub log_calls: bool,
-    pub plain_metrics_address: Option<String>,
+    pub plain_metrics: Option<(String, Audience)>,
     /// A line for the log about each setting that changes nothing.
     pub idle: Vec<String>,
 }
 
 impl Wiring {
     fn plain(provider: Box<dyn Provider>) -> Self {
-        Self { provider, log_calls: false, plain_metrics_address: None, idle: Vec::new() }
+        Self { provider, log_calls: false, plain_metrics: None, idle: Vec::new() }
     }
 }
 
@@ -161,16 +162,17 @@ impl ProviderName {
             Self::Openstack => plain(Box::new(OpenStack { config_file })),
             Self::Hcloud => {
                 // Bad values are reported with the rest of the configuration.
-                let ProcessOptions { debug, metrics_address, mut idle } =
+                let ProcessOptions { debug, metrics_address, is_metrics_address_given, mut idle } =
                     ProcessOptions::read(&mut Sources::new(environment.clone()));
                 idle.extend(
                     config_file.map(|_| {
                         "--cloud-config has no effect: Hetzner is configured by variables".to_owned()
                     }),
                 );
+                let audience = if is_metrics_address_given { Audience::Anyone } else { Audience::Private };
                 Wiring {
                     log_calls: debug,
-                    plain_metrics_address: metrics_address,
+                    plain_metrics: metrics_address.map(|address| (address, audience)),
                     idle,
                     ..plain(Box::<Hetzner>::default())
                 }

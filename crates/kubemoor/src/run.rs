@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
+use aws_lc_rs::digest::{SHA256, digest};
 use kubemoor_cloud::config::Environment;
-use kubemoor_cluster::{Cluster, Elector, Leadership};
+use kubemoor_cluster::{Cluster, Elector};
 use kubemoor_controller::{Certificate, CloudSource, Health, Metrics, SecureServer, serve_plain_metrics};
-use kubemoor_core::Uuid;
+use kubemoor_core::{Settings, Uuid};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -50,7 +51,7 @@ pub fn on_one_thread(daemon: impl Future<Output = Result<()>>) -> ExitCode {
 
 async fn run(args: &RunArgs, wiring: Wiring, environment: Environment) -> Result<()> {
     let shutdown = on_signal()?;
-    let election = args.election.options(identity())?;
+    let mut election = args.election.options(identity())?;
     let (metrics, health) = (Arc::new(Metrics::default()), Arc::new(Health::default()));
     let source = CloudSource::load(wiring.provider, environment, metrics.clone())?;
     let cluster = Cluster::connect(&args.kubernetes.options()).await.map_err(|error| anyhow!(error))?;
@@ -58,37 +59,46 @@ async fn run(args: &RunArgs, wiring: Wiring, environment: Environment) -> Result
     if let Some(server) = secure_server(&args.serving, &cluster).await? {
         tokio::spawn(server.serve(metrics.clone(), health.clone()));
     }
-    if let Some(address) = &wiring.plain_metrics_address {
+    if let Some((address, audience)) = &wiring.plain_metrics {
         let advice = "set HCLOUD_METRICS_ADDRESS to a free host:port, or HCLOUD_METRICS_ENABLED to false";
-        tokio::spawn(serve_plain_metrics(plain_listener(address, advice).await?, metrics.clone()));
+        let listener = plain_listener(address, advice).await?;
+        tokio::spawn(serve_plain_metrics(listener, metrics.clone(), "/metrics".to_owned(), *audience));
     }
 
-    let control = |leadership| {
-        let observers = (metrics.clone(), health.clone());
-        kubemoor_controller::run(
-            (cluster.clone(), leadership),
-            source,
-            args.settings(),
-            observers,
-            shutdown.clone(),
-        )
-    };
-    let Some(election) = election else {
-        control(Leadership::uncontested()).await;
-        return Ok(());
-    };
+    let settings = args.settings();
+    if !election.is_required {
+        election.name = own_lease(&election.name, &source.first_account().unwrap_or_default(), &settings);
+    }
     let lease = election.name.clone();
     metrics.set_leader(&lease, false);
     let mut elector = Elector::new(&cluster, election);
+    source.keep_state_on(elector.annotations());
     let acquire = elector.acquire(|error| health.set_cluster_error(error.map(ToString::to_string)));
     let Some(leadership) = shutdown.run_until_cancelled(acquire).await else { return Ok(()) };
     metrics.set_leader(&lease, true);
+    let control =
+        kubemoor_controller::run((cluster, leadership), source, settings, (metrics, health), shutdown);
     tokio::select! {
-        () = control(leadership) => {}
+        () = control => {}
         cause = elector.hold() => bail!("lost the Lease, as {cause}; exiting so that this process starts afresh"),
     }
     elector.release().await;
     Ok(())
+}
+
+/// The Lease by which processes with `--leader-elect=false` take turns if they do the same work. It is not the
+/// configured one, as election is often turned off because another cloud's controller holds that.
+///
+/// Every later release must derive the same name, or a rolling update would have two writers.
+fn own_lease(configured: &str, account: &str, settings: &Settings) -> String {
+    let Settings { describe_nodes, node_lifecycle, serve_balancers, manage_routes, .. } = settings;
+    let class = settings.balancer_class.as_deref().unwrap_or_default();
+    let work = format!(
+        "{configured} {account} {describe_nodes} {node_lifecycle} {serve_balancers} {manage_routes} {class}"
+    );
+    let hex: String =
+        digest(&SHA256, work.as_bytes()).as_ref().iter().take(5).map(|byte| format!("{byte:02x}")).collect();
+    format!("kubemoor-{hex}")
 }
 
 pub fn on_signal() -> Result<CancellationToken> {

@@ -24,6 +24,8 @@ pub struct Environment {
     files: Option<BTreeMap<PathBuf, Vec<u8>>>,
     /// Where relative paths begin. Empty: in the working directory.
     folder: PathBuf,
+    /// Whether Kubemoor's config file gives the variables, and stands in for `--cloud-config`.
+    is_from_config: bool,
 }
 
 impl Environment {
@@ -40,7 +42,7 @@ impl Environment {
 
     /// The same files with other variables, and with relative paths that begin in `folder`.
     pub(crate) fn within(&self, folder: &Path, variables: BTreeMap<String, String>) -> Self {
-        Self { variables, files: self.files.clone(), folder: self.folder.join(folder) }
+        Self { variables, files: self.files.clone(), folder: self.folder.join(folder), is_from_config: true }
     }
 
     /// Whether a pod has a file mounted there.
@@ -51,6 +53,24 @@ impl Environment {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let Some(files) = &self.files else { return read_bounded(path) };
         files.get(path).cloned().ok_or_else(|| io::Error::other("the pod has it from no Secret or ConfigMap"))
+    }
+
+    /// A secret is often put where its path belongs. So a path is shown only if it exists, or if it is one word of the
+    /// command line, which every user of the machine can see.
+    fn is_safe_to_show(&self, path: &Path, named_at: &Place) -> bool {
+        let is_argument = !self.is_from_config
+            && named_at.whole().is_some_and(|name| name.starts_with("--") || name == "FILE");
+        (self.files.is_none() && path.exists())
+            || (is_argument && !path.to_string_lossy().contains(char::is_whitespace))
+    }
+
+    /// The longest part of the path that does exist.
+    fn nearest_folder<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let exists = |folder: &&Path| match &self.files {
+            Some(files) => files.keys().any(|file| file.starts_with(folder)),
+            None => folder.is_dir(),
+        };
+        path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()).find(exists)
     }
 
     /// Trimmed. An empty variable counts as unset.
@@ -130,7 +150,20 @@ impl Sources {
         let path = &self.environment.folder.join(path);
         let content = self.environment.read(path);
         self.files.0.insert(path.to_owned(), digest(&content));
-        self.decode(content, &Place::file(path), named_at)
+        match content {
+            Err(error) if !self.environment.is_safe_to_show(path, named_at) => {
+                let folder = self
+                    .environment
+                    .nearest_folder(path)
+                    .map(|folder| format!(" under {}", folder.display()));
+                let message =
+                    format!("cannot read the file that it names{}: {error}", folder.unwrap_or_default());
+                let fix = "give the path of a file that is mounted and readable, and not the file's content";
+                self.error(named_at, message, fix);
+                None
+            }
+            content => self.decode(content, &Place::file(path), named_at),
+        }
     }
 
     /// The text of standard input, which is called `place`.

@@ -8,12 +8,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use reqwest::{Client, ClientBuilder};
 
+use super::transport_error::root_cause;
+
 const LONG_ANSWER_BYTES: usize = 32 << 10;
 const IDLE_FOR_LONG_ANSWERS: usize = 3;
 
 pub(super) struct Connections {
     pools: Mutex<Pools>,
-    builder: Box<dyn Fn() -> ClientBuilder + Send + Sync>,
+    builder: Box<dyn Fn() -> Result<ClientBuilder, rustls::Error> + Send + Sync>,
 }
 
 struct Pools {
@@ -24,9 +26,12 @@ struct Pools {
 }
 
 impl Connections {
-    pub fn new(builder: impl Fn() -> ClientBuilder + Send + Sync + 'static) -> reqwest::Result<Self> {
-        let pools =
-            Pools { ordinary: builder().build()?, for_long_answers: None, long_operations: BTreeSet::new() };
+    pub fn new(
+        builder: impl Fn() -> Result<ClientBuilder, rustls::Error> + Send + Sync + 'static,
+    ) -> Result<Self, String> {
+        let ordinary =
+            builder().map_err(|error| error.to_string())?.build().map_err(|error| root_cause(&error))?;
+        let pools = Pools { ordinary, for_long_answers: None, long_operations: BTreeSet::new() };
         Ok(Self { pools: Mutex::new(pools), builder: Box::new(builder) })
     }
 
@@ -46,12 +51,13 @@ impl Connections {
         if bytes <= LONG_ANSWER_BYTES || !pools.long_operations.insert(operation) {
             return;
         }
-        if let Ok(ordinary) = (self.builder)().build() {
+        if let Ok(Ok(ordinary)) = (self.builder)().map(ClientBuilder::build) {
             pools.ordinary = ordinary;
         }
         if pools.for_long_answers.is_none() {
-            pools.for_long_answers =
-                (self.builder)().pool_max_idle_per_host(IDLE_FOR_LONG_ANSWERS).build().ok();
+            let builder =
+                (self.builder)().map(|builder| builder.pool_max_idle_per_host(IDLE_FOR_LONG_ANSWERS));
+            pools.for_long_answers = builder.ok().and_then(|builder| builder.build().ok());
         }
     }
 

@@ -4,6 +4,7 @@ mod answer;
 mod body;
 mod connections;
 mod endpoint;
+mod login;
 mod tls;
 mod transport_error;
 
@@ -22,6 +23,7 @@ pub use self::answer::Answer;
 pub use self::body::without_nulls;
 use self::connections::Connections;
 pub use self::endpoint::Endpoint;
+pub use self::login::LoginBackoff;
 pub use self::tls::Tls;
 use crate::Observer;
 
@@ -77,8 +79,7 @@ impl Http {
                 .timeout(timeout);
             tls.clone().configure(builder)
         };
-        let connections =
-            Connections::new(builder).map_err(|error| transport_error::root_cause(&error))?.into();
+        let connections = Connections::new(builder)?.into();
         let large_bodies = Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE));
         Ok(Self { connections, account, timeout, secrets, observer: Arc::clone(observer), large_bodies })
     }

@@ -1,30 +1,61 @@
 use std::path::Path;
+use std::sync::Arc;
 
-use reqwest::{Certificate, ClientBuilder, Identity};
+use kubemoor_tls::Trust;
+use reqwest::ClientBuilder;
+use rustls::ClientConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::config::{Place, Sources};
 
 /// Whom to trust, and who we are.
 #[derive(Clone, Default)]
 pub struct Tls {
-    /// Replaces the system's roots. Empty for plain HTTP, which then needs no roots on disk.
-    pub roots: Option<Vec<Certificate>>,
+    pub roots: Roots,
     pub insecure: bool,
     pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Default)]
+pub enum Roots {
+    #[default]
+    System,
+    /// For plain HTTP, which then needs no roots on disk.
+    None,
+    File(Arc<Trust>),
+}
+
+/// A client certificate with its key, in reqwest's form and in rustls'.
+#[derive(Clone)]
+pub struct Identity(reqwest::Identity, Arc<CertifiedKey>);
+
+impl Identity {
+    fn from_pem(certificate: &str, key: &str) -> Option<Self> {
+        let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>().ok()?;
+        let der = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok()?;
+        let certified = CertifiedKey::from_der(chain, der, &default_provider()).ok()?;
+        Some(Self(
+            reqwest::Identity::from_pem(format!("{key}\n{certificate}").as_bytes()).ok()?,
+            certified.into(),
+        ))
+    }
 }
 
 impl Tls {
     /// The system's roots if `is_https`, else none.
     pub fn for_scheme(is_https: bool) -> Self {
-        Self { roots: (!is_https).then(Vec::new), ..Self::default() }
+        Self { roots: if is_https { Roots::System } else { Roots::None }, ..Self::default() }
     }
 
     /// Trusts the certificates in a PEM file, and no others.
     pub fn trust_file(&mut self, sources: &mut Sources, path: &Path, named_at: &Place) {
         let Some(pem) = sources.read(path, named_at) else { return };
-        match Certificate::from_pem_bundle(pem.as_bytes()) {
-            Ok(roots) if !roots.is_empty() => self.roots = Some(roots),
-            _ => sources.error(
+        match Trust::from_pem(pem.as_bytes()) {
+            Some(trust) => self.roots = Roots::File(trust.into()),
+            None => sources.error(
                 named_at,
                 format!("{} holds no certificate", path.display()),
                 "give a PEM file, which begins with -----BEGIN CERTIFICATE-----",
@@ -39,21 +70,33 @@ impl Tls {
         else {
             return;
         };
-        self.identity = Identity::from_pem(format!("{key}\n{certificate}").as_bytes()).ok();
+        self.identity = Identity::from_pem(&certificate, &key);
         if self.identity.is_none() {
             let fix = "give a PEM certificate and its PEM key, with no passphrase";
             sources.error(named_at, "the client certificate or its key cannot be read", fix);
         }
     }
 
-    pub(super) fn configure(self, mut builder: ClientBuilder) -> ClientBuilder {
-        if let Some(identity) = self.identity {
-            builder = builder.identity(identity);
+    pub(super) fn configure(self, mut builder: ClientBuilder) -> Result<ClientBuilder, rustls::Error> {
+        if let Some(Identity(identity, _)) = &self.identity {
+            builder = builder.identity(identity.clone());
         }
-        match self.roots {
+        Ok(match self.roots {
             _ if self.insecure => builder.tls_danger_accept_invalid_certs(true),
-            Some(roots) => builder.tls_certs_only(roots),
-            None => builder,
-        }
+            Roots::System => builder,
+            Roots::None => builder.tls_certs_only([]),
+            // reqwest takes a verifier only as part of a whole configuration.
+            Roots::File(trust) => {
+                let config = ClientConfig::builder_with_provider(default_provider().into());
+                let config = config.with_safe_default_protocol_versions()?;
+                let config = config.dangerous().with_custom_certificate_verifier(trust);
+                builder.tls_backend_preconfigured(match self.identity {
+                    Some(Identity(_, key)) => {
+                        config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key)))
+                    }
+                    None => config.with_no_client_auth(),
+                })
+            }
+        })
     }
 }

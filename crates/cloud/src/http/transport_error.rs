@@ -49,14 +49,10 @@ fn explain_tls(error: &rustls::Error) -> (String, &'static str) {
         rustls::Error::InvalidCertificate(C::NotValidForName | C::NotValidForNameContext { .. }) => {
             (error.to_string(), "use a host name or address in the URL that the certificate lists")
         }
-        rustls::Error::InvalidCertificate(C::Other(other))
-            if other.to_string().contains("CaUsedAsEndEntity") =>
-        {
-            (
-                "the server presents a certificate that is marked as a CA".to_owned(),
-                "reissue it with basicConstraints=CA:FALSE; a plain `openssl req -x509` marks it as a CA",
-            )
-        }
+        rustls::Error::InvalidCertificate(error) if kubemoor_tls::is_marked_as_ca(error) => (
+            "the server presents a certificate that is marked as a CA, and is not in the CA file".to_owned(),
+            "give that very certificate as the CA file in the cloud config",
+        ),
         _ => {
             (error.to_string(), "check that this port speaks TLS, and whether it wants a client certificate")
         }

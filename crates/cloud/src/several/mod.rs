@@ -5,14 +5,14 @@ mod named;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use kubemoor_core::Directory;
 
 pub use self::config::{Cloud, Config};
 use self::named::{Named, NamedObserver};
 use crate::config::Sources;
-use crate::{Account, Observer, Provider};
+use crate::{Account, Observer, Provider, StateStore};
 
 /// A kind of cloud that the config file may name.
 pub struct Kind {
@@ -35,11 +35,12 @@ pub struct Several {
     kinds: &'static [Kind],
     /// A provider may count what must outlive a change of configuration, such as failed logins.
     providers: Mutex<BTreeMap<Purpose, Box<dyn Provider>>>,
+    store: OnceLock<Arc<dyn StateStore>>,
 }
 
 impl Several {
     pub fn new(file: PathBuf, kinds: &'static [Kind]) -> Self {
-        Self { file, kinds, providers: Mutex::default() }
+        Self { file, kinds, providers: Mutex::default(), store: OnceLock::new() }
     }
 
     fn accounts_of(
@@ -52,6 +53,7 @@ impl Several {
         let provider = providers
             .entry((cloud.name.clone(), cloud.kind.names, cloud.file.clone()))
             .or_insert_with(|| (cloud.kind.provider)(cloud.file.clone()));
+        self.store.get().into_iter().for_each(|store| provider.keep_state_in(store));
         let observer: Arc<dyn Observer> = Arc::new(NamedObserver::new(&cloud.name, observer));
         let mut own = Sources::new(cloud.environment.clone());
         let accounts = provider.accounts(&mut own, &observer).filter(|_| !own.has_errors());
@@ -91,6 +93,12 @@ impl Provider for Several {
             }
         }
         (!sources.has_errors()).then_some(all)
+    }
+
+    fn keep_state_in(&self, store: &Arc<dyn StateStore>) {
+        self.store.get_or_init(|| Arc::clone(store));
+        let providers = self.providers.lock().unwrap_or_else(PoisonError::into_inner);
+        providers.values().for_each(|provider| provider.keep_state_in(store));
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod json;
 mod objects;
+mod redact;
 mod text;
 mod yaml;
 
@@ -13,13 +14,14 @@ use kubemoor_core::printable;
 use kubemoor_core::snapshot::Snapshot;
 
 use self::objects::Objects;
+use self::redact::Redaction;
 use self::text::{Meter, Start};
 
-/// Makes a dump that has all that is checked, and no Secret.
+/// Makes a dump that has all that is checked, and no secret.
 pub const DUMP_COMMAND: &str = "kubectl get nodes,services,pods,deployments,daemonsets,pv,pvc,storageclasses,\
                                 csistoragecapacities,volumeattachments,csinodes,\
                                 leases,roles,rolebindings,clusterroles,clusterrolebindings \
-                                --all-namespaces -o json > dump.json";
+                                --all-namespaces -o json | kubemoor redact > dump.json";
 
 /// Why a dump cannot be used. It quotes no value, as a dump may hold Secrets.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +48,14 @@ pub struct Dump {
 }
 
 impl Dump {
+    /// A dump that is read in order to be [shared](Self::redacted). Of the containers' variables, it keeps the
+    /// values only of those that `is_setting` names.
+    pub fn redacting(is_setting: fn(&str) -> bool) -> Self {
+        let mut dump = Self::default();
+        dump.objects.redaction = Some(Redaction::new(is_setting));
+        dump
+    }
+
     /// `name` is what errors call the input.
     pub fn read(&mut self, name: &str, input: impl Read) -> Result<(), DumpError> {
         self.names.push(name.to_owned());
@@ -60,6 +70,12 @@ impl Dump {
         problem.map_or(Ok(()), |Problem(line, problem)| {
             Err(DumpError { place: format!("{name}:{line}"), problem })
         })
+    }
+
+    /// The objects as a List in JSON, without the fields that could hold a secret.
+    pub fn redacted(mut self) -> Result<String, DumpError> {
+        let list = self.objects.redaction.take().map(Redaction::finish).unwrap_or_default();
+        self.finish().map(|_| list)
     }
 
     pub fn finish(self) -> Result<Snapshot, DumpError> {

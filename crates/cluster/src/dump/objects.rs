@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
-use kubemoor_core::snapshot::{Listed, Snapshot};
+use kubemoor_core::snapshot::{Listed, OddObject, Snapshot};
 use kubemoor_core::{JsonSize, abridged};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::redact::Redaction;
 use super::text::{MAX_OBJECT_BYTES, too_large};
+use crate::decode;
 use crate::wire::{
     Wire, WireAttachment, WireBinding, WireCapacity, WireClaim, WireClass, WireClusterBinding,
     WireClusterRole, WireCsiNode, WireDaemonSet, WireDeployment, WireGroup, WireLease, WireNode, WirePod,
@@ -27,6 +29,7 @@ pub(super) struct Objects {
     seen: HashSet<u64>,
     hasher: RandomState,
     kinds: BTreeSet<String>,
+    pub redaction: Option<Redaction>,
 }
 
 /// The top of a document: an object, or a list apart from its items.
@@ -111,25 +114,29 @@ impl Objects {
         if !self.seen.insert(self.hasher.hash_one((group.unwrap_or_default(), &kind, &metadata))) {
             return Ok(());
         }
-        let object = Object { group, kind: &kind, name: metadata.name.as_deref(), json };
+        let mut object =
+            Object { group, kind: &kind, name: metadata.name.as_deref(), json, checked_as: None };
         let snapshot = &mut self.snapshot;
-        object.decode::<WireNode>(&mut snapshot.nodes)?;
-        object.decode::<WireService>(&mut snapshot.services)?;
-        object.decode::<WireWholeVolume>(&mut snapshot.volumes)?;
-        object.decode::<WireGroup>(&mut snapshot.groups)?;
-        object.decode::<WirePod>(&mut snapshot.pods)?;
-        object.decode::<WireDeployment>(&mut snapshot.deployments)?;
-        object.decode::<WireDaemonSet>(&mut snapshot.daemon_sets)?;
-        object.decode::<WireClaim>(&mut snapshot.claims)?;
-        object.decode::<WireClass>(&mut snapshot.classes)?;
-        object.decode::<WireCapacity>(&mut snapshot.capacities)?;
-        object.decode::<WireAttachment>(&mut snapshot.attachments)?;
-        object.decode::<WireCsiNode>(&mut snapshot.csi_nodes)?;
-        object.decode::<WireLease>(&mut snapshot.leases)?;
-        object.decode::<WireRole>(&mut snapshot.roles)?;
-        object.decode::<WireClusterRole>(&mut snapshot.cluster_roles)?;
-        object.decode::<WireBinding>(&mut snapshot.bindings)?;
-        object.decode::<WireClusterBinding>(&mut snapshot.cluster_bindings)?;
+        object.decode::<WireNode>(&mut snapshot.nodes, &mut snapshot.odd)?;
+        object.decode::<WireService>(&mut snapshot.services, &mut snapshot.odd)?;
+        object.decode::<WireWholeVolume>(&mut snapshot.volumes, &mut snapshot.odd)?;
+        object.decode::<WireGroup>(&mut snapshot.groups, &mut snapshot.odd)?;
+        object.decode::<WirePod>(&mut snapshot.pods, &mut snapshot.odd)?;
+        object.decode::<WireDeployment>(&mut snapshot.deployments, &mut snapshot.odd)?;
+        object.decode::<WireDaemonSet>(&mut snapshot.daemon_sets, &mut snapshot.odd)?;
+        object.decode::<WireClaim>(&mut snapshot.claims, &mut snapshot.odd)?;
+        object.decode::<WireClass>(&mut snapshot.classes, &mut snapshot.odd)?;
+        object.decode::<WireCapacity>(&mut snapshot.capacities, &mut snapshot.odd)?;
+        object.decode::<WireAttachment>(&mut snapshot.attachments, &mut snapshot.odd)?;
+        object.decode::<WireCsiNode>(&mut snapshot.csi_nodes, &mut snapshot.odd)?;
+        object.decode::<WireLease>(&mut snapshot.leases, &mut snapshot.odd)?;
+        object.decode::<WireRole>(&mut snapshot.roles, &mut snapshot.odd)?;
+        object.decode::<WireClusterRole>(&mut snapshot.cluster_roles, &mut snapshot.odd)?;
+        object.decode::<WireBinding>(&mut snapshot.bindings, &mut snapshot.odd)?;
+        object.decode::<WireClusterBinding>(&mut snapshot.cluster_bindings, &mut snapshot.odd)?;
+        if let Some((redaction, kind)) = self.redaction.as_mut().zip(object.checked_as) {
+            redaction.add(kind, json);
+        }
         if self.kinds.len() < MAX_NAMED_KINDS {
             self.kinds.insert(kind);
         }
@@ -140,6 +147,9 @@ impl Objects {
         let Snapshot { nodes, services, pods, classes, .. } = &self.snapshot;
         if nodes.is_known() || services.is_known() || pods.is_known() || classes.is_known() {
             return Ok(self.snapshot);
+        }
+        if let Some(odd) = self.snapshot.odd.iter().find(|odd| odd.is_left_out) {
+            return Err(format!("{} {} is cut short or damaged at {}", odd.kind, odd.key(), odd.field));
         }
         Err(format!(
             "it holds no Node, Service, Pod or StorageClass (kinds in it: {})",
@@ -153,12 +163,18 @@ struct Object<'a> {
     kind: &'a str,
     name: Option<&'a str>,
     json: &'a str,
+    /// Its kind, once that has turned out to be one that is checked.
+    checked_as: Option<&'static str>,
 }
 
 impl Object<'_> {
     /// Adds it to `list` if it is of that kind. Other API groups have a `Node` or a `Service` too.
-    fn decode<W: Wire>(&self, list: &mut Listed<W::Model>) -> Result<(), String> {
-        let Self { group, kind, name, json } = *self;
+    fn decode<W: Wire>(
+        &mut self,
+        list: &mut Listed<W::Model>,
+        odd: &mut Vec<OddObject>,
+    ) -> Result<(), String> {
+        let Self { group, kind, name, json, .. } = *self;
         if !kind.eq_ignore_ascii_case(W::KIND) || group.is_some_and(|group| group != W::GROUP) {
             return Ok(());
         }
@@ -168,25 +184,10 @@ impl Object<'_> {
             let size = JsonSize::of(json.as_bytes());
             size.within(JsonSize::LIMIT).map_err(|excess| format!("{kind} {name} has {excess}"))?;
         }
-        let wire = serde_json::from_str::<W>(json).or_else(|_| {
-            // Only an object that fails pays for a second reading, which forgives nulls and finds the field.
-            let mut value: Value = serde_json::from_str(json).unwrap_or_default();
-            drop_nulls(&mut value);
-            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&value.to_string()))
-                .map_err(|error| format!("{kind} {name} is cut short or damaged at {}", error.path()))
-        })?;
-        list.push(wire.reduce());
-        Ok(())
-    }
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(members) => {
-            members.retain(|_, member| !member.is_null());
-            members.values_mut().for_each(drop_nulls);
+        if let Some(wire) = decode::object::<W>(W::KIND, json).sort(odd) {
+            list.push(wire.reduce());
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
+        self.checked_as = Some(W::KIND);
+        Ok(())
     }
 }

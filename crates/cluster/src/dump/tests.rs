@@ -96,9 +96,9 @@ fn what_is_no_dump_is_named() {
         ("hello", "f:1: this is no Kubernetes object"),
         (
             "{\"items\": [\n{\"kind\": \"Node\",\n\"metadata\": {\"name\": \"a\"}, \"spec\": {\"taints\": \"hunter2\"}}]}",
-            "f:2: Node a is cut short or damaged at spec.taints",
+            "f: Node a is cut short or damaged at spec.taints",
         ),
-        ("kind: List\nitems:\n- kind: Node\n  metadata: {name: a}\n  spec: hunter2\n", "f:3: Node a"),
+        ("kind: List\nitems:\n- kind: Node\n  metadata: {name: a}\n  spec: hunter2\n", "f: Node a"),
         ("{\"items\": [\n,]}", "f:2: this is not valid JSON"),
     ] {
         let error = refusal(text.as_bytes());

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::LeaseSpec;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use tokio::time::Instant;
+
+use super::record::Spec;
 
 /// A Lease expires a duration after we saw it change. Its `renewTime` is by another machine's clock.
 #[derive(Default)]
-pub(super) struct Observation(Option<(LeaseSpec, Instant)>);
+pub(super) struct Observation(Option<(Spec, Instant)>);
 
 impl Observation {
     /// The holder, if it is someone else and its time has not run out.
-    pub fn rival<'a>(&mut self, spec: &'a LeaseSpec, identity: &str) -> Option<&'a str> {
+    pub fn rival<'a>(&mut self, spec: &'a Spec, identity: &str) -> Option<&'a str> {
         self.0.take_if(|(seen, _)| seen != spec);
         let (_, since) = self.0.get_or_insert_with(|| (spec.clone(), Instant::now()));
         let duration = Duration::from_secs(
@@ -25,31 +25,31 @@ impl Observation {
     }
 }
 
-pub(super) fn is_held_by(spec: &LeaseSpec, identity: &str) -> bool {
+pub(super) fn is_held_by(spec: &Spec, identity: &str) -> bool {
     spec.holder_identity.as_deref() == Some(identity)
 }
 
 /// The record that takes or renews the Lease.
-pub(super) fn held(
-    previous: Option<&LeaseSpec>,
-    identity: &str,
-    duration: Duration,
-    now: Timestamp,
-) -> LeaseSpec {
+pub(super) fn held(previous: Option<&Spec>, identity: &str, duration: Duration, now: Timestamp) -> Spec {
     let is_renewal = previous.is_some_and(|spec| is_held_by(spec, identity));
     let transitions =
         previous.map(|spec| spec.lease_transitions.unwrap_or(0).saturating_add(i32::from(!is_renewal)));
-    LeaseSpec {
+    Spec {
         holder_identity: Some(identity.to_owned()),
         lease_duration_seconds: Some(duration.as_secs_f64().ceil() as i32),
         acquire_time: previous
             .filter(|_| is_renewal)
             .and_then(|spec| spec.acquire_time.clone())
-            .or(Some(MicroTime(now))),
-        renew_time: Some(MicroTime(now)),
+            .or(Some(micro_time(now))),
+        renew_time: Some(micro_time(now)),
         lease_transitions: Some(transitions.unwrap_or(0)),
         ..previous.cloned().unwrap_or_default()
     }
+}
+
+/// The API server takes exactly six digits.
+fn micro_time(time: Timestamp) -> String {
+    format!("{time:.6}")
 }
 
 #[cfg(test)]
@@ -87,6 +87,6 @@ mod tests {
         let (renewed, taken) =
             (held(Some(&first), "go", DURATION, later), held(Some(&first), "us", DURATION, later));
         assert_eq!((renewed.lease_transitions, renewed.acquire_time), (Some(0), first.acquire_time));
-        assert_eq!((taken.lease_transitions, taken.acquire_time), (Some(1), Some(MicroTime(later))));
+        assert_eq!((taken.lease_transitions, taken.acquire_time), (Some(1), Some(micro_time(later))));
     }
 }

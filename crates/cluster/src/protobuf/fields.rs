@@ -94,7 +94,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::wire::{Reduced, WireNode};
+    use crate::wire::{Wire, WireNode};
 
     #[test]
     fn fields_of_every_width_are_stepped_over() {
@@ -135,7 +135,7 @@ mod tests {
 
         #[test]
         fn no_input_panics_and_a_node_cut_short_is_refused(bytes in messages()) {
-            let decode = |bytes| Field::holding(bytes).message::<WireNode>().map(Reduced::new);
+            let decode = |bytes| Field::holding(bytes).message::<WireNode>().map(Wire::reduce);
             if decode(&bytes).is_ok() && !bytes.is_empty() {
                 prop_assert!(decode(&bytes[..bytes.len() - 1]).is_err());
             }

@@ -1,158 +1,282 @@
-//! Lists one kind, and then follows its changes. kube's watcher does that too, but reads only JSON.
+//! Lists one kind, and then follows its changes, as client-go's reflector does. kube's watcher reads only JSON,
+//! and fails on the first object that it cannot decode.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
-use std::vec;
 
 use futures::StreamExt;
-use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use kube::api::{ListParams, WatchEvent, WatchParams};
-use kube::core::Request;
-use kube::{Api, Client};
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use kube::api::{ListParams, WatchParams};
+use kubemoor_core::snapshot::OddObject;
+use serde::de::IgnoredAny;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Change, Progress};
-use crate::client::with_deadline;
-use crate::wire::{Reduced, Wire};
-use crate::{ApiError, Cluster};
+use super::events::{self, Event, Events, FrameDecoder};
+use super::timing::FIRST_RETRY;
+use super::{Change, Progress, Update, is_older};
+use crate::call::MAX_RETRY_AFTER;
+use crate::decode::{self, Decoded};
+use crate::error::Failure;
+use crate::wire::Wire;
+use crate::{ApiError, Cluster, protobuf};
 
 /// A page is held twice while it is decoded, which sets the peak of memory.
 const PAGE_SIZE: u32 = 200;
+/// The API server itself gives up on a list after a minute.
 const PAGE_DEADLINE: Duration = Duration::from_secs(70);
-/// The API server is asked to end a watch after this long.
-const WATCH_SECONDS: u32 = 290;
-/// A watch that it has not ended by then is on a dead connection.
-const WATCH_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
-pub(super) const FIRST_RETRY: Duration = Duration::from_millis(500);
-
-type Events<W> = BoxStream<'static, kube::Result<WatchEvent<Reduced<W>>>>;
-/// Sends a watch's request, and decodes what comes.
-pub(super) type Opener<W> = fn(Client, http::Request<Vec<u8>>) -> BoxFuture<'static, kube::Result<Events<W>>>;
+/// After so many watches in a row have ended in an error, their version is taken to be the cause.
+const MAX_BROKEN_WATCHES: u32 = 3;
 
 pub(super) struct Follower<W: Wire> {
-    client: Client,
-    open: Opener<W>,
-    phase: Phase<W>,
-    /// Where a watch is resumed.
-    version: String,
+    cluster: Cluster,
+    from_protobuf: Option<FrameDecoder<W>>,
     progress: Progress,
+    phase: Phase<W>,
+    /// Where a watch is resumed. It is empty until the first page has come.
+    version: String,
+    /// What is ready to be reported.
+    updates: VecDeque<Update<W::Model>>,
+    /// By key.
+    odd: BTreeMap<String, OddObject>,
+    /// The earliest time for the next request.
+    pub(super) not_before: Instant,
     next_pause: Duration,
-    slowest_retry: Duration,
+    broken_watches: u32,
+    failing_since: Option<Instant>,
+    is_interrupted: bool,
 }
 
-enum Phase<W: Wire> {
-    Pausing(Duration),
-    Paging { token: Option<String> },
-    Listing { objects: vec::IntoIter<Reduced<W>>, token: Option<String> },
-    Opening { not_before: Instant },
-    Watching { events: Events<W>, opened: Instant },
+enum Phase<W> {
+    Starting,
+    Listing {
+        token: Option<String>,
+        has_objects: bool,
+    },
+    /// The server has been away, and may have come back with a restored etcd.
+    CheckingVersion,
+    Opening,
+    Watching {
+        events: Events<W>,
+        opened: Instant,
+    },
 }
 
 impl<W: Wire> Follower<W> {
-    pub fn new(cluster: &Cluster, open: Opener<W>, progress: Progress) -> Self {
+    pub fn new(cluster: &Cluster, from_protobuf: Option<FrameDecoder<W>>, progress: Progress) -> Self {
         Self {
-            client: cluster.client.clone(),
-            open,
-            phase: Phase::Pausing(Duration::ZERO),
-            version: String::new(),
+            cluster: cluster.clone(),
+            from_protobuf,
             progress,
+            phase: Phase::Starting,
+            version: String::new(),
+            updates: VecDeque::new(),
+            odd: BTreeMap::new(),
+            not_before: Instant::now(),
             next_pause: FIRST_RETRY,
-            slowest_retry: cluster.slowest_retry,
+            broken_watches: 0,
+            failing_since: None,
+            is_interrupted: false,
         }
     }
 
-    /// Starts over after a failure. A resumed watch gives no sign that it is whole again; a list does.
-    pub async fn next(&mut self) -> Change<W::Model> {
+    pub async fn next(&mut self) -> Update<W::Model> {
         loop {
-            match self.step().await {
-                Ok(None) => {}
-                Ok(Some(change)) => return change,
-                Err(error) => {
-                    self.advance_to("");
-                    self.phase = Phase::Pausing(self.next_pause);
-                    self.next_pause = (self.next_pause * 2).min(self.slowest_retry);
-                    return Change::Failed(error);
-                }
+            if let Some(update) = self.updates.pop_front() {
+                return update;
             }
+            let outcome = match &mut self.phase {
+                Phase::Watching { events, opened } => {
+                    let (opened, deadline) = (*opened, self.cluster.watch_timing.watch_deadline());
+                    let event = timeout_at(opened + deadline, events.next()).await;
+                    self.take(event.ok(), opened)
+                }
+                // Boxed, or the rare requests would make every event's future as large as theirs.
+                _ => Box::pin(self.request()).await,
+            };
+            outcome.unwrap_or_else(|failure| self.recover(failure));
         }
     }
 
-    async fn step(&mut self) -> Result<Option<Change<W::Model>>, ApiError> {
-        match &mut self.phase {
-            Phase::Pausing(pause) => {
-                sleep(*pause).await;
-                self.phase = Phase::Paging { token: None };
-                return Ok(Some(Change::ListBegun));
+    async fn request(&mut self) -> Result<(), Failure> {
+        if Instant::now() < self.not_before {
+            sleep_until(self.not_before).await;
+        }
+        match &self.phase {
+            Phase::Starting => {
+                self.odd.clear();
+                self.phase = Phase::Listing { token: None, has_objects: false };
+                self.report(Change::ListBegun);
+                Ok(())
             }
-            Phase::Paging { token } => {
-                let token = token.take();
-                // Boxed, or the rare calls would make every step's future as large as theirs.
-                self.phase = Box::pin(self.read_page(token)).await?;
+            Phase::Listing { token, has_objects } => self.read_page(token.clone(), *has_objects).await,
+            Phase::CheckingVersion => self.check_version().await,
+            Phase::Opening | Phase::Watching { .. } => self.open_watch().await,
+        }
+    }
+
+    async fn read_page(&mut self, continue_token: Option<String>, had_objects: bool) -> Result<(), Failure> {
+        let request =
+            W::requests().list(&ListParams { continue_token, ..ListParams::default().limit(PAGE_SIZE) });
+        let page =
+            decode::page::<W>(W::KIND, &self.cluster.call(request).within(PAGE_DEADLINE).bytes().await?)?;
+        self.failing_since = None;
+        self.advance_to(&page.version);
+        let has_objects = had_objects || page.items.iter().any(|item| !matches!(item, Decoded::LeftOut(..)));
+        for item in page.items {
+            let (key, _, model) = self.unpack(item);
+            self.updates.push_back(match model {
+                Some(model) => Update::Change(Change::Listed(key, model)),
+                None => Update::Skipped(key),
+            });
+        }
+        if page.next.is_some() {
+            self.phase = Phase::Listing { token: page.next, has_objects };
+            return Ok(());
+        }
+        self.report_odd();
+        match self.odd.values().next().filter(|_| !has_objects) {
+            // To go on as if there were no Nodes would take every target off every load balancer.
+            Some(odd) => {
+                let cause = format!("no {} can be decoded: {}", W::KIND, odd.finding().message);
+                self.pause();
+                self.fail(ApiError::Refused(cause));
             }
-            Phase::Listing { objects, token } => match objects.next().map(Reduced::into_parts) {
-                Some((name, model)) => return Ok(Some(Change::Listed(name, model))),
-                None if token.is_some() => self.phase = Phase::Paging { token: token.take() },
-                None => {
-                    self.phase = Phase::Opening { not_before: Instant::now() };
-                    return Ok(Some(Change::ListDone));
-                }
-            },
-            Phase::Opening { not_before } => {
-                sleep_until(*not_before).await;
-                self.phase = Box::pin(self.open_watch()).await?;
-            }
-            Phase::Watching { events, opened } => {
-                match timeout_at(*opened + WATCH_DEADLINE, events.next()).await {
-                    Ok(Some(event)) => return self.take(event?),
-                    Ok(None) | Err(_) => self.phase = Phase::Opening { not_before: *opened + FIRST_RETRY },
-                }
+            None => {
+                (self.phase, self.is_interrupted, self.broken_watches) = (Phase::Opening, false, 0);
+                self.report(Change::ListDone);
             }
         }
-        Ok(None)
+        Ok(())
     }
 
-    fn api(&self) -> Api<Reduced<W>> {
-        Api::all(self.client.clone())
+    /// Versions go back when etcd is restored, and a watch from a version that is yet to come stays silent.
+    async fn check_version(&mut self) -> Result<(), Failure> {
+        let body = self.cluster.call(W::requests().list(&ListParams::default().limit(1))).bytes().await?;
+        let latest = decode::page::<IgnoredAny>(W::KIND, &body)?.version;
+        self.phase = if is_older(&latest, Some(&self.version)) { Phase::Starting } else { Phase::Opening };
+        Ok(())
     }
 
-    async fn read_page(&mut self, continue_token: Option<String>) -> Result<Phase<W>, ApiError> {
-        let (api, params) =
-            (self.api(), ListParams { continue_token, ..ListParams::default().limit(PAGE_SIZE) });
-        let page = timeout(PAGE_DEADLINE, api.list(&params)).await.map_err(|_| {
-            ApiError::Unavailable(format!("the API server gave no list within {PAGE_DEADLINE:?}"))
-        })??;
-        self.advance_to(&page.metadata.resource_version.unwrap_or_default());
-        let token = page.metadata.continue_.filter(|token| !token.is_empty());
-        Ok(Phase::Listing { objects: page.items.into_iter(), token })
+    async fn open_watch(&mut self) -> Result<(), Failure> {
+        let params = WatchParams::default().timeout(self.cluster.watch_timing.watch_seconds);
+        let request = W::requests().watch(&params, &self.version);
+        let request = if self.from_protobuf.is_some() { protobuf::accepting(request) } else { request };
+        let (response, _) = self.cluster.call(request).open().await?;
+        let opened = Instant::now();
+        self.phase = Phase::Watching { events: events::of(response, self.from_protobuf), opened };
+        (self.not_before, self.failing_since) = (opened + FIRST_RETRY, None);
+        self.progress.reach(&self.version);
+        if std::mem::take(&mut self.is_interrupted) {
+            self.updates.push_back(Update::Resumed);
+        }
+        Ok(())
     }
 
-    async fn open_watch(&mut self) -> Result<Phase<W>, ApiError> {
-        let params = WatchParams::default().timeout(WATCH_SECONDS);
-        let request = Request::new(self.api().resource_url()).watch(&params, &self.version);
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        let events = with_deadline((self.open)(self.client.clone(), request)).await?;
-        Ok(Phase::Watching { events, opened: Instant::now() })
-    }
-
-    fn take(&mut self, event: WatchEvent<Reduced<W>>) -> Result<Option<Change<W::Model>>, ApiError> {
-        let (object, is_removed) = match event {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, false),
-            WatchEvent::Deleted(object) => (object, true),
-            WatchEvent::Bookmark(bookmark) => {
-                self.advance_to(&bookmark.metadata.resource_version);
-                return Ok(None);
+    /// Takes the next event, the end of the watch, or `None` if neither came in time.
+    fn take(&mut self, next: Option<Option<Event<W>>>, opened: Instant) -> Result<(), Failure> {
+        match next {
+            None => {
+                tracing::info!(kind = W::KIND, "a watch has gone silent; resuming it on a new connection");
+                self.cluster.pool.discard();
+                self.phase = Phase::CheckingVersion;
             }
-            WatchEvent::Error(status) => {
-                return Err(ApiError::Unavailable(format!(
-                    "the API server ended the watch: {}",
-                    status.message
-                )));
+            Some(None) => {
+                self.phase = Phase::Opening;
+                if opened.elapsed() < FIRST_RETRY {
+                    self.pause();
+                    return Ok(());
+                }
+            }
+            Some(Some(Event::Error(failure, wait))) => {
+                self.broken_watches += 1;
+                self.not_before = Instant::now() + wait.min(MAX_RETRY_AFTER);
+                return Err(failure);
+            }
+            Some(Some(Event::Bookmark(version))) => self.advance_to(&version),
+            Some(Some(Event::Applied(object))) => self.take_object(object, false),
+            Some(Some(Event::Deleted(object))) => self.take_object(object, true),
+        }
+        (self.next_pause, self.broken_watches) = (FIRST_RETRY, 0);
+        Ok(())
+    }
+
+    fn take_object(&mut self, object: Decoded<W>, is_deleted: bool) {
+        let (odd_before, is_odd) = (self.odd.len(), !matches!(object, Decoded::Whole(_)));
+        let (key, version, model) = self.unpack(object);
+        self.advance_to(&version);
+        if is_deleted {
+            self.odd.remove(&key);
+            self.report(Change::Removed(key));
+        } else if let Some(model) = model {
+            self.report(Change::Applied(key, model));
+        }
+        if is_odd || odd_before != self.odd.len() {
+            self.report_odd();
+        }
+    }
+
+    /// Notes whether the object is odd, and returns its key, its version and its model.
+    fn unpack(&mut self, object: Decoded<W>) -> (String, String, Option<W::Model>) {
+        let (wire, odd) = match object {
+            Decoded::Whole(wire) => (wire, None),
+            Decoded::Partial(wire, odd) => (wire, Some(odd)),
+            Decoded::LeftOut(odd, version) => {
+                let key = odd.key();
+                self.odd.insert(key.clone(), *odd);
+                return (key, version, None);
             }
         };
-        self.advance_to(object.resource_version());
-        self.next_pause = FIRST_RETRY;
-        let (name, model) = object.into_parts();
-        Ok(Some(if is_removed { Change::Removed(name) } else { Change::Applied(name, model) }))
+        let (key, version) = wire.identity();
+        match odd {
+            Some(odd) => self.odd.insert(key.clone(), *odd),
+            None => self.odd.remove(&key),
+        };
+        (key, version.to_owned(), Some(wire.reduce()))
+    }
+
+    /// Keeps the version, or the place in the list, unless the server says that it is of no more use.
+    fn recover(&mut self, failure: Failure) {
+        self.pause();
+        let (is_expired, is_busy) = match &failure {
+            Failure::Status { code, message } => {
+                (*code == 410 || message.contains("Too large resource version"), *code == 429)
+            }
+            _ => (false, false),
+        };
+        let error = ApiError::from(failure);
+        if !matches!(error, ApiError::Unavailable(_)) {
+            return self.fail(error);
+        }
+        match self.phase {
+            _ if is_expired => self.phase = Phase::Starting,
+            Phase::Starting | Phase::Listing { .. } | Phase::CheckingVersion => {}
+            _ if !is_busy && self.broken_watches >= MAX_BROKEN_WATCHES => self.phase = Phase::Starting,
+            _ => self.phase = if is_busy { Phase::Opening } else { Phase::CheckingVersion },
+        }
+        let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
+        if self.version.is_empty() || failing_for >= self.cluster.watch_timing.tolerance() {
+            self.progress.reach("");
+            self.is_interrupted = true;
+            self.updates.push_back(Update::Interrupted(error));
+        }
+    }
+
+    fn fail(&mut self, error: ApiError) {
+        self.advance_to("");
+        (self.phase, self.is_interrupted) = (Phase::Starting, false);
+        self.report(Change::Failed(error));
+    }
+
+    fn pause(&mut self) {
+        self.not_before = self.not_before.max(Instant::now() + self.next_pause);
+        self.next_pause = (self.next_pause * 2).min(self.cluster.watch_timing.slowest_retry);
+    }
+
+    fn report(&mut self, change: Change<W::Model>) {
+        self.updates.push_back(Update::Change(change));
+    }
+
+    fn report_odd(&mut self) {
+        self.updates.push_back(Update::Odd(W::KIND, self.odd.values().cloned().collect()));
     }
 
     fn advance_to(&mut self, version: &str) {

@@ -1,23 +1,41 @@
 //! Endless streams of changes.
 
+mod events;
 mod follower;
 mod progress;
+mod timing;
 
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
-use futures::{FutureExt, TryFutureExt};
 use kubemoor_core::cluster::{Node, Service, Volume};
 use kubemoor_core::groups::NodeGroup;
+use kubemoor_core::snapshot::OddObject;
 
-use self::follower::{FIRST_RETRY, Follower, Opener};
+pub(crate) use self::events::Event;
+use self::events::FrameDecoder;
+use self::follower::Follower;
 pub(crate) use self::progress::Progress;
+pub(crate) use self::timing::Timing;
 use crate::wire::{Wire, WireGroup, WireNode, WireService, WireVolume};
 use crate::{ApiError, Cluster, protobuf};
 
-pub(crate) const SLOWEST_RETRY: Duration = Duration::from_secs(15);
+/// What a watch reports.
+#[derive(Debug)]
+pub enum Update<T> {
+    Change(Change<T>),
+    /// The list under way has this object, but it cannot be decoded. It is not gone.
+    Skipped(String),
+    /// The kind, and all of its objects that are odd just now.
+    Odd(&'static str, Vec<OddObject>),
+    /// The API server has been failing for a while, so what is known may be stale. This lasts until `Resumed`,
+    /// [`Change::ListDone`] or [`Change::Failed`].
+    Interrupted(ApiError),
+    /// The watch goes on from where it was, so what is known holds.
+    Resumed,
+}
 
-/// What a watch reports. After `Failed`, a new list follows.
+/// What has become of the objects of a kind.
 #[derive(Debug)]
 pub enum Change<T> {
     ListBegun,
@@ -26,8 +44,11 @@ pub enum Change<T> {
     ListDone,
     Applied(String, T),
     Removed(String),
+    /// The API server refuses, or does not serve the kind. A new list follows.
     Failed(ApiError),
 }
+
+pub type Watch<T> = BoxStream<'static, Update<T>>;
 
 /// Whether a resource version is older than the `known` one. A watch lags behind the answers to writes.
 pub fn is_older(version: &str, known: Option<&str>) -> bool {
@@ -36,44 +57,62 @@ pub fn is_older(version: &str, known: Option<&str>) -> bool {
 }
 
 impl Cluster {
-    /// The same connection, whose watches start over within `period` however long the API server was away.
+    /// The same connection, whose watches are tried again within `period` however long the API server was away.
     #[must_use]
     pub fn retrying_within(&self, period: Duration) -> Self {
         let mut cluster = self.clone();
-        cluster.slowest_retry = period.clamp(FIRST_RETRY, SLOWEST_RETRY);
+        cluster.watch_timing = Timing::for_period(period);
         cluster
     }
 
     /// Nodes are large and change all the time, so their changes come as Protobuf.
-    pub fn watch_nodes(&self) -> BoxStream<'static, Change<Node>> {
-        let open: Opener<WireNode> = |client, request| protobuf::events(client, request).boxed();
-        self.follow(open, self.node_watch.clone())
+    pub fn watch_nodes(&self) -> Watch<Node> {
+        self.follow::<WireNode>(Some(protobuf::event_in), self.node_watch.clone())
     }
 
     /// Services go by `namespace/name`.
-    pub fn watch_services(&self) -> BoxStream<'static, Change<Service>> {
-        self.watch::<WireService>()
+    pub fn watch_services(&self) -> Watch<Service> {
+        self.follow::<WireService>(None, Progress::default())
     }
 
     /// A volume is `None` while no label could strand it.
-    pub fn watch_volumes(&self) -> BoxStream<'static, Change<Option<Volume>>> {
-        self.watch::<WireVolume>()
+    pub fn watch_volumes(&self) -> Watch<Option<Volume>> {
+        self.follow::<WireVolume>(None, Progress::default())
     }
 
     /// A CRD that is installed later is noticed within `period`.
-    pub fn watch_groups(&self, period: Duration) -> BoxStream<'static, Change<NodeGroup>> {
-        self.retrying_within(period).watch::<WireGroup>()
+    pub fn watch_groups(&self, period: Duration) -> Watch<NodeGroup> {
+        self.retrying_within(period).follow::<WireGroup>(None, Progress::default())
     }
 
-    fn watch<W: Wire>(&self) -> BoxStream<'static, Change<W::Model>> {
-        let open: Opener<W> = |client, request| {
-            async move { client.request_events(request).map_ok(StreamExt::boxed).await }.boxed()
-        };
-        self.follow(open, Progress::default())
-    }
-
-    fn follow<W: Wire>(&self, open: Opener<W>, progress: Progress) -> BoxStream<'static, Change<W::Model>> {
-        let follower = Follower::new(self, open, progress);
+    fn follow<W: Wire>(&self, from_protobuf: Option<FrameDecoder<W>>, progress: Progress) -> Watch<W::Model> {
+        let follower = Follower::new(self, from_protobuf, progress);
         stream::unfold(follower, |mut follower| async { Some((follower.next().await, follower)) }).boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::ConnectOptions;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_is_tried_again_within_the_period_however_long_the_server_is_away() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let kubeconfig = "{current-context: a, contexts: [{name: a, context: {cluster: a}}], \
+                          clusters: [{name: a, cluster: {server: 'http://127.0.0.1:1'}}]}";
+        std::fs::write(&file, kubeconfig).unwrap();
+        let options = ConnectOptions { kubeconfig: Some(file.path().into()), ..ConnectOptions::default() };
+        let cluster = Cluster::connect(&options).await.unwrap().retrying_within(Duration::from_secs(2));
+        let mut follower = Follower::<WireNode>::new(&cluster, None, Progress::default());
+        assert!(matches!(follower.next().await, Update::Change(Change::ListBegun)));
+        let mut pauses = Vec::new();
+        while pauses.len() < 5 {
+            assert!(matches!(follower.next().await, Update::Interrupted(_)));
+            pauses.push((follower.not_before - Instant::now()).as_millis() / 100);
+        }
+        assert_eq!(pauses, [5, 10, 20, 20, 20]);
     }
 }

@@ -15,7 +15,7 @@ const MAX_MOUNTS: usize = 64;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct PodSpec {
+pub(crate) struct PodSpec {
     pub node_name: Option<String>,
     service_account_name: Option<String>,
     node_selector: BTreeMap<String, String>,
@@ -134,13 +134,23 @@ impl PodSpec {
         self.volumes.iter().filter_map(claim).collect()
     }
 
-    pub fn program(&self) -> Option<Program> {
-        let controller = self.containers.iter().find(|container| container.is_cloud_controller());
+    /// The container of a cloud controller or a CSI driver, and its position.
+    fn program_container(&self) -> Option<(usize, &WireContainer)> {
+        let containers = || self.containers.iter().enumerate();
+        let controller = containers().find(|(_, container)| container.is_cloud_controller());
         // A driver's own container is the one with the cloud's config; the others are sidecars.
-        let drivers = self.containers.iter().filter(|container| container.is_known_driver());
-        let container = controller.or_else(|| drivers.min_by_key(|one| !one.mentions("--cloud-config")))?;
+        let drivers = containers().filter(|(_, container)| container.is_known_driver());
+        controller.or_else(|| drivers.min_by_key(|(_, one)| !one.mentions("--cloud-config")))
+    }
+
+    pub fn program_position(&self) -> Option<usize> {
+        self.program_container().map(|(position, _)| position)
+    }
+
+    pub fn program(&self) -> Option<Program> {
+        let (_, container) = self.program_container()?;
         Some(Program {
-            is_cloud_controller: controller.is_some(),
+            is_cloud_controller: container.is_cloud_controller(),
             service_account: self.service_account_name.clone().unwrap_or_else(|| "default".to_owned()),
             container: container.reduce(&self.volumes),
         })

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
 use kubemoor_cloud::config::{Diagnostic, Environment, Invalid, WatchedFiles};
-use kubemoor_cloud::{Account, Loaded, Observer, Provider};
+use kubemoor_cloud::{Account, Edit, Loaded, Observer, Provider, StateStore, async_trait};
+use kubemoor_cluster::{ApiError, LeaseAnnotations};
 use kubemoor_core::{Code, Finding};
 
 use crate::report::{self, About};
@@ -35,6 +36,16 @@ impl CloudSource {
         Ok(source)
     }
 
+    /// The ID of the first account, until the controller has started.
+    pub fn first_account(&self) -> Option<String> {
+        Some(self.accounts.as_ref()?.first()?.profile().id)
+    }
+
+    /// Lets the provider keep on the Lease what must outlive this process.
+    pub fn keep_state_on(&self, lease: LeaseAnnotations) {
+        self.provider.keep_state_in(&(Arc::new(OnLease(lease)) as Arc<dyn StateStore>));
+    }
+
     /// The accounts, if there is a usable configuration that has not been taken yet.
     pub(super) fn poll(&mut self) -> Option<Vec<Arc<dyn Account>>> {
         if self.files.have_changed() {
@@ -58,4 +69,17 @@ impl CloudSource {
 
 pub(super) fn kept_previous(finding: Finding) -> Finding {
     finding.with("effect", "the previous configuration stays in use")
+}
+
+struct OnLease(LeaseAnnotations);
+
+#[async_trait]
+impl StateStore for OnLease {
+    async fn update(&self, key: &str, edit: &Edit<'_>) -> Result<String, String> {
+        match self.0.update(key, edit).await {
+            // A process that is denied the Lease works without it, and remembers only what it has seen itself.
+            Err(ApiError::Forbidden(_) | ApiError::Refused(_) | ApiError::NotFound(_)) => Ok(String::new()),
+            outcome => outcome.map_err(|error| error.to_string()),
+        }
+    }
 }

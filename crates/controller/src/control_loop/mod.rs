@@ -1,4 +1,5 @@
 mod news;
+mod rivals;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -10,12 +11,14 @@ use kubemoor_cloud::Router;
 use kubemoor_cluster::{ApiError, Cluster, Leadership, Writer};
 use kubemoor_core::cloud::AccountView;
 use kubemoor_core::cluster::Volume;
+use kubemoor_core::snapshot::OddObject;
 use kubemoor_core::{Code, Finding, Settings, World};
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::news::Watches;
+use self::rivals::Rivals;
 use crate::clock::Clock;
 use crate::clouds::{CloudSource, Clouds, Listed, Offer, Read};
 use crate::groups::{GroupWork, StatusesWritten};
@@ -40,6 +43,9 @@ const NETWORK_GAP_A_PAIR: Duration = Duration::from_micros(1);
 const INPUTS_PER_TURN: usize = 64;
 /// How long writes under way may take to finish at shutdown.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
+/// Of each kind. Anyone who may make Services could otherwise flood the log.
+const MAX_NAMED_ODD: usize = 100;
+const CHECK_API_SERVER: &str = "check the API server and the way to it; Kubemoor keeps trying";
 
 /// What a background task brings back.
 enum Outcome {
@@ -73,8 +79,16 @@ struct ControlLoop {
     /// The Nodes that the list under way has yet to show. `None` once a list is whole.
     unlisted_nodes: Option<HashSet<String>>,
     node_watch_error: Option<ApiError>,
+    service_watch_interruption: Option<ApiError>,
+    /// By kind.
+    odd: BTreeMap<&'static str, Vec<OddObject>>,
+    rivals: Rivals,
+    /// Whether a Go controller that took no Lease could be running, until the first list of Nodes has been looked at.
+    may_have_predecessor: bool,
     /// The list under way, until it is whole.
     listed_volumes: BTreeMap<String, Volume>,
+    /// What was last known, while the volumes count as unreadable.
+    stale_volumes: BTreeMap<String, Volume>,
     awaits_volumes: bool,
     housekeeping_due: Timestamp,
     logged: Vec<Finding>,
@@ -98,6 +112,7 @@ pub async fn run(
         return shutdown.cancelled().await;
     }
     let mut watches = Watches::new(&cluster, &settings);
+    let may_have_predecessor = !leadership.is_elected();
     let scribe = Scribe { writer: Writer::new(&cluster, leadership), metrics: Arc::clone(&metrics) };
     let clock = Clock::start();
     let mut this = ControlLoop {
@@ -119,6 +134,11 @@ pub async fn run(
         tasks: JoinSet::new(),
         unlisted_nodes: Some(HashSet::new()),
         node_watch_error: None,
+        service_watch_interruption: None,
+        odd: BTreeMap::new(),
+        rivals: Rivals::default(),
+        may_have_predecessor,
+        stale_volumes: BTreeMap::new(),
         listed_volumes: BTreeMap::new(),
         housekeeping_due: clock.now(),
         metrics,
@@ -154,7 +174,8 @@ impl ControlLoop {
             self.keep_house();
         }
         // Nothing is planned on half a picture: a claim or a witness could be in the other half.
-        if self.unlisted_nodes.is_some() {
+        if self.unlisted_nodes.is_some() || self.node_watch_error.is_some() || !self.scribe.writer.is_leader()
+        {
             return self.housekeeping_due;
         }
         for listing in self.clouds.begin_listings(&self.world, &self.settings, now) {
@@ -202,7 +223,11 @@ impl ControlLoop {
 
     /// Starts what is due for load balancers and routes, and returns when to come back.
     fn tend_network(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let mut balancers = if self.serves_balancers() { self.clouds.balancers() } else { Vec::new() };
+        if let Some(&(until, _)) = self.rivals.pause(now) {
+            return Some(until);
+        }
+        let knows_services = self.serves_balancers() && self.service_watch_interruption.is_none();
+        let mut balancers = if knows_services { self.clouds.balancers() } else { Vec::new() };
         let mut routers = if self.settings.manage_routes { self.clouds.routers() } else { Vec::new() };
         for (cloud, work) in &mut self.routes {
             if routers.iter().all(|router| router.profile.cloud != *cloud) {
@@ -267,9 +292,20 @@ impl ControlLoop {
         let mut findings = self.clouds.findings();
         findings.extend(self.world.accounts.iter().flat_map(|account| account.findings()));
         findings.extend(self.node_watch_error.iter().map(|error| {
-            let fix = "check the API server, and that the controller may list and watch nodes; Kubemoor keeps trying";
-            Finding::new(Code::ClusterUnreadable, "Nodes cannot be read, so nothing is done", fix).with("cause", error.to_string())
+            let fix = match error {
+                ApiError::Forbidden(_) => "let the controller list and watch nodes; Kubemoor keeps trying",
+                _ => CHECK_API_SERVER,
+            };
+            Finding::new(Code::ClusterUnreadable, "Nodes cannot be read, so nothing is done", fix)
+                .with("cause", error.to_string())
         }));
+        findings.extend(self.service_watch_interruption.iter().map(|error| {
+            Finding::new(Code::ServicesUnreadable, "load balancers are not served", CHECK_API_SERVER)
+                .with("cause", error.to_string())
+        }));
+        findings
+            .extend(self.odd.values().flat_map(|odd| odd.iter().take(MAX_NAMED_ODD)).map(OddObject::finding));
+        findings.extend(self.rivals.pause(self.clock.now()).map(|(_, finding)| finding.clone()));
         findings.extend(self.world.groups.outage_finding().into_iter().chain(self.groups.refusal()));
         findings.extend(self.services.finding(&self.world, &self.settings));
         findings.extend(self.routes.values().flat_map(RouteWork::findings).cloned());

@@ -3,20 +3,21 @@
 use std::collections::HashSet;
 
 use futures::StreamExt;
-use futures::stream::{self, BoxStream};
-use kubemoor_cluster::{Change, Cluster};
+use futures::stream;
+use kubemoor_cluster::{Change, Cluster, Update, Watch, is_older};
 use kubemoor_core::Settings;
 use kubemoor_core::cluster::{Node, Service, Volume, Volumes};
 use kubemoor_core::groups::NodeGroup;
+use kubemoor_core::services::Duty;
 
 use super::{ControlLoop, Outcome};
 
 pub(super) struct Watches {
-    nodes: BoxStream<'static, Change<Node>>,
+    nodes: Watch<Node>,
     /// Polled only while a cloud has load balancers, so that elsewhere no Service is ever asked for.
-    services: BoxStream<'static, Change<Service>>,
-    volumes: BoxStream<'static, Change<Option<Volume>>>,
-    groups: BoxStream<'static, Change<NodeGroup>>,
+    services: Watch<Service>,
+    volumes: Watch<Option<Volume>>,
+    groups: Watch<NodeGroup>,
 }
 
 impl Watches {
@@ -35,29 +36,81 @@ impl ControlLoop {
     pub(super) async fn take_in(&mut self, watches: &mut Watches) {
         loop {
             tokio::select! {
-                Some(change) = watches.nodes.next() => {
-                    if !self.on_node(change) {
+                Some(update) = watches.nodes.next() => {
+                    if !self.on_nodes(update) {
                         continue;
                     }
                 }
-                Some(change) = watches.volumes.next() => self.on_volume(change),
-                Some(change) = watches.groups.next() => self.on_group(change),
-                Some(change) = watches.services.next(), if self.serves_balancers() => {
-                    self.services.observe(&mut self.world, &self.settings, change);
-                }
+                Some(update) = watches.volumes.next() => self.on_volumes(update),
+                Some(update) = watches.groups.next() => self.on_groups(update),
+                Some(update) = watches.services.next(), if self.serves_balancers() => self.on_services(update),
                 Some(joined) = self.tasks.join_next() => self.on_task(joined),
             }
             return;
         }
     }
 
-    fn on_group(&mut self, change: Change<NodeGroup>) {
-        if self.groups.observe(&mut self.world.groups, change) {
+    fn on_groups(&mut self, update: Update<NodeGroup>) {
+        let groups = &mut self.world.groups;
+        let is_news = match update {
+            Update::Change(change) => self.groups.observe(groups, change),
+            Update::Skipped(name) => {
+                let last_known = groups.by_name.get(&name).cloned();
+                last_known.is_some_and(|group| self.groups.observe(groups, Change::Listed(name, group)))
+            }
+            Update::Odd(kind, odd) => return drop(self.odd.insert(kind, odd)),
+            Update::Interrupted(error) => self.groups.observe(groups, Change::Failed(error)),
+            Update::Resumed => groups.outage.take().is_some(),
+        };
+        if is_news {
             self.nodes.wake_all(&self.world);
         }
     }
 
+    fn on_services(&mut self, update: Update<Service>) {
+        let (services, now) = (&self.world.cluster.services, self.clock.now());
+        let change = match update {
+            Update::Change(change) => change,
+            Update::Skipped(key) => match services.get(&key) {
+                Some(last_known) => Change::Listed(key, last_known.clone()),
+                None => return,
+            },
+            Update::Odd(kind, odd) => return drop(self.odd.insert(kind, odd)),
+            Update::Interrupted(error) => return self.service_watch_interruption = Some(error),
+            Update::Resumed => return self.service_watch_interruption = None,
+        };
+        match &change {
+            Change::ListDone | Change::Failed(_) => self.service_watch_interruption = None,
+            Change::Applied(key, service) if Duty::towards(service, &self.settings).is_some() => {
+                if let Some(known) = services
+                    .get(key)
+                    .filter(|known| !is_older(&service.resource_version, Some(&known.resource_version)))
+                {
+                    self.rivals.observe(
+                        known.rival.as_ref(),
+                        service.rival.as_ref(),
+                        self.settings.period,
+                        now,
+                    );
+                }
+            }
+            _ => {}
+        }
+        self.services.observe(&mut self.world, &self.settings, change);
+    }
+
     /// Tells whether it is news.
+    fn on_nodes(&mut self, update: Update<Node>) -> bool {
+        match update {
+            Update::Change(change) => return self.on_node(change),
+            Update::Skipped(name) => _ = self.unlisted_nodes.as_mut().map(|unlisted| unlisted.remove(&name)),
+            Update::Odd(kind, odd) => _ = self.odd.insert(kind, odd),
+            Update::Interrupted(error) => self.node_watch_error = Some(error),
+            Update::Resumed => self.node_watch_error = None,
+        }
+        true
+    }
+
     fn on_node(&mut self, change: Change<Node>) -> bool {
         let (world, now) = (&mut self.world, self.clock.now());
         match change {
@@ -76,8 +129,24 @@ impl ControlLoop {
                     .flatten()
                     .for_each(|name| self.nodes.forget(world, &name, now));
                 self.node_watch_error = None;
+                if std::mem::take(&mut self.may_have_predecessor) && self.settings.describe_nodes {
+                    self.rivals.begin(world.cluster.nodes(), self.settings.period, now);
+                }
             }
-            Change::Applied(_, node) => return self.nodes.observe_if_newer(world, node, now),
+            Change::Applied(name, node) => {
+                // Another cloud's controller is no rival.
+                let is_ours = || world.accounts.iter().any(|account| account.reference(&node).is_some());
+                let is_current =
+                    |known: &&Node| !is_older(&node.resource_version, Some(&known.resource_version));
+                if let Some(known) = world.cluster.node(&name).filter(is_current)
+                    && known.rival != node.rival
+                    && self.settings.describe_nodes
+                    && is_ours()
+                {
+                    self.rivals.observe(known.rival.as_ref(), node.rival.as_ref(), self.settings.period, now);
+                }
+                return self.nodes.observe_if_newer(world, node, now);
+            }
             Change::Removed(name) => {
                 self.nodes.forget(world, &name, now);
                 self.groups.membership_changed();
@@ -90,20 +159,44 @@ impl ControlLoop {
         true
     }
 
-    fn on_volume(&mut self, change: Change<Option<Volume>>) {
+    fn on_volumes(&mut self, update: Update<Option<Volume>>) {
         let volumes = &mut self.world.cluster.volumes;
-        match (change, &mut *volumes) {
-            (Change::ListBegun, _) => return self.listed_volumes.clear(),
-            (Change::Listed(name, volume), _) => {
-                return self.listed_volumes.extend(volume.map(|volume| (name, volume)));
+        // A volume that is not yet known could be stranded by a label, so stale ones count as unreadable.
+        let mut set_aside = |volumes: &mut Volumes, cause: String| {
+            if let Volumes::Known(known) = std::mem::replace(volumes, Volumes::Unreadable(cause)) {
+                self.stale_volumes = known;
             }
-            (Change::ListDone, _) => *volumes = Volumes::Known(std::mem::take(&mut self.listed_volumes)),
-            (Change::Failed(error), _) => *volumes = Volumes::Unreadable(error.to_string()),
-            (Change::Applied(name, Some(volume)), Volumes::Known(known)) => _ = known.insert(name, volume),
-            (Change::Applied(name, None) | Change::Removed(name), Volumes::Known(known)) => {
-                _ = known.remove(&name)
+        };
+        match (update, &mut *volumes) {
+            (Update::Odd(kind, odd), _) => return drop(self.odd.insert(kind, odd)),
+            (Update::Interrupted(error) | Update::Change(Change::Failed(error)), _) => {
+                set_aside(volumes, error.to_string())
             }
-            (Change::Applied(..) | Change::Removed(_), Volumes::Unreadable(_)) => {}
+            (Update::Resumed, _) => *volumes = Volumes::Known(std::mem::take(&mut self.stale_volumes)),
+            (Update::Skipped(name), volumes) => {
+                let last_known =
+                    if let Volumes::Known(known) = volumes { known } else { &self.stale_volumes };
+                return self
+                    .listed_volumes
+                    .extend(last_known.get(&name).cloned().map(|volume| (name, volume)));
+            }
+            (Update::Change(change), _) => match (change, &mut *volumes) {
+                (Change::ListBegun, _) => return self.listed_volumes.clear(),
+                (Change::Listed(name, volume), _) => {
+                    return self.listed_volumes.extend(volume.map(|volume| (name, volume)));
+                }
+                (Change::ListDone, _) => {
+                    self.stale_volumes.clear();
+                    *volumes = Volumes::Known(std::mem::take(&mut self.listed_volumes));
+                }
+                (Change::Applied(name, Some(volume)), Volumes::Known(known)) => {
+                    _ = known.insert(name, volume)
+                }
+                (Change::Applied(name, None) | Change::Removed(name), Volumes::Known(known)) => {
+                    _ = known.remove(&name)
+                }
+                (Change::Applied(..) | Change::Removed(_) | Change::Failed(_), _) => {}
+            },
         }
         self.awaits_volumes = false;
         self.nodes.wake_dependants(self.clock.now());

@@ -1,5 +1,6 @@
 //! Health and metrics over HTTP, where the Go controllers serve them.
 
+mod audience;
 mod tls;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
+pub use self::audience::Audience;
 pub use self::tls::Certificate;
 use crate::{Health, Metrics};
 
@@ -61,18 +63,26 @@ impl SecureServer {
     }
 }
 
-/// `/metrics` over plain HTTP for anyone, as the Hetzner controller has it.
-pub async fn serve_plain_metrics(listener: TcpListener, metrics: Arc<Metrics>) {
-    serve_plain_metrics_at(listener, metrics, "/metrics".to_owned()).await;
-}
-
-/// The same under a path of the user's choice, which is no route pattern.
-pub async fn serve_plain_metrics_at(listener: TcpListener, metrics: Arc<Metrics>, path: String) {
+/// The metrics over plain HTTP, with no token. `path` is the user's choice, so it is no route pattern.
+pub async fn serve_plain_metrics(
+    listener: TcpListener,
+    metrics: Arc<Metrics>,
+    path: String,
+    audience: Audience,
+) {
     let router = Router::new().fallback(async move |request: Request| match request.uri().path() == path {
         true => render(&metrics),
         false => StatusCode::NOT_FOUND.into_response(),
     });
-    accept(listener, |stream| answer(stream, router.clone())).await;
+    let refusal =
+        "by default, metrics are served only to private addresses; to change that, set the metrics address\n";
+    let refusal = Router::new().fallback(async move || (StatusCode::FORBIDDEN, refusal));
+    accept(listener, |stream| {
+        let ends = stream.peer_addr().ok().zip(stream.local_addr().ok());
+        let is_admitted = ends.is_some_and(|(peer, local)| audience.includes(peer.ip(), local.ip()));
+        answer(stream, if is_admitted { &router } else { &refusal }.clone())
+    })
+    .await;
 }
 
 fn metrics_router(metrics: Arc<Metrics>) -> Router {

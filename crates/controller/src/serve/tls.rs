@@ -34,16 +34,22 @@ impl Certificate {
 }
 
 fn read(chain: &Path, key: &Path) -> Result<TlsAcceptor, String> {
-    let certificates = read_pem(chain, "certificate", |pem| CertificateDer::pem_slice_iter(pem).collect())?;
-    acceptor(certificates, read_pem(key, "key", PrivateKeyDer::from_pem_slice)?)
+    let certificates = read_pem(chain, ("--tls-cert-file", "certificate"), |pem| {
+        CertificateDer::pem_slice_iter(pem).collect()
+    })?;
+    acceptor(certificates, read_pem(key, ("--tls-private-key-file", "key"), PrivateKeyDer::from_pem_slice)?)
 }
 
 /// Within the limit of a config file.
-fn read_pem<T>(path: &Path, what: &str, parse: impl Fn(&[u8]) -> Result<T, pem::Error>) -> Result<T, String> {
+fn read_pem<T>(
+    path: &Path,
+    (flag, what): (&str, &str),
+    parse: impl Fn(&[u8]) -> Result<T, pem::Error>,
+) -> Result<T, String> {
     let mut sources = Sources::new(Environment::default());
-    let parsed = sources.read(path, &Place::file(path)).and_then(|text| parse(text.as_bytes()).ok());
+    let parsed = sources.read(path, &Place::named(flag)).and_then(|text| parse(text.as_bytes()).ok());
     let causes: String = sources.into_parts().0.iter().map(|error| format!(": {}", error.message)).collect();
-    parsed.ok_or_else(|| format!("{} is not a readable PEM {what}{causes}", path.display()))
+    parsed.ok_or_else(|| format!("{flag} names no readable PEM {what}{causes}"))
 }
 
 fn acceptor(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<TlsAcceptor, String> {

@@ -1,5 +1,6 @@
 //! The cluster at one moment, from its API or from a dump. It holds more kinds than `run` watches.
 
+mod odd;
 mod placement;
 mod rbac;
 mod storage;
@@ -7,6 +8,7 @@ mod workload;
 
 use jiff::Timestamp;
 
+pub use self::odd::OddObject;
 pub use self::placement::{Misfit, Placement, Toleration};
 pub use self::rbac::{Binding, Permission, Role, Rule, ServiceAccount};
 pub use self::storage::{
@@ -31,8 +33,9 @@ pub enum Unread {
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    /// Whether each list is sure to be complete. A dump may be of one namespace.
+    /// Whether the lists from which absence is concluded are sure to be complete. A dump may be of one namespace.
     pub is_live: bool,
+    pub odd: Vec<OddObject>,
     pub nodes: Listed<Node>,
     pub services: Listed<Service>,
     pub volumes: Listed<PersistentVolume>,

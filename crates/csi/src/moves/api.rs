@@ -60,7 +60,7 @@ impl<'a> Api<'a> {
 
     /// Those that have a Node, as only they hold on to a claim.
     pub async fn pods_using(&self, claim: &str) -> Result<Vec<Value>> {
-        let mut pods: Vec<Value> = self.pods.list().await.map_err(failed)?;
+        let mut pods: Vec<Value> = self.pods.list_whole().await.map_err(failed)?;
         pods.retain(|pod| {
             let mut volumes = pod["spec"]["volumes"].as_array().into_iter().flatten();
             let is_it = |volume: &Value| {
@@ -75,8 +75,12 @@ impl<'a> Api<'a> {
 
     /// The Nodes that have the volume, or may be about to: an attach that the driver has refused does not count.
     pub async fn nodes_attached_to(&self, volume: &str) -> Result<Vec<String>> {
-        let all: Vec<Value> =
-            self.cluster.objects("/apis/storage.k8s.io/v1/volumeattachments").list().await.map_err(failed)?;
+        let all: Vec<Value> = self
+            .cluster
+            .objects("/apis/storage.k8s.io/v1/volumeattachments")
+            .list_whole()
+            .await
+            .map_err(failed)?;
         let holds = |attachment: &&Value| {
             let status = &attachment["status"];
             let is_refused =

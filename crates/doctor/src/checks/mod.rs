@@ -74,6 +74,9 @@ pub(crate) fn diagnose(case: &Case, study: &Study<'_>, focus: Option<&Object>) -
 pub(crate) fn begin(case: &Case) -> Report {
     let mut report = Report::default();
     case.findings.iter().for_each(|finding| _ = report.add(None, finding.clone(), None));
+    for odd in &case.snapshot.odd {
+        report.add(Some(Object::new(&odd.kind, &odd.namespace, &odd.name)), odd.finding(), None);
+    }
     report
 }
 

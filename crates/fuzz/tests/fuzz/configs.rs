@@ -112,9 +112,7 @@ fn hetzner_variables() {
     ];
     Target { seeds, words: &hetzner::variables().join(" "), quick: 200 }.fuzz_text(|text| {
         let variables = pairs(text);
-        let is_a_name = variables.iter().any(|(name, value)| {
-            name.contains(SECRET) || (name.ends_with("_FILE") && value.contains(SECRET))
-        });
+        let is_a_name = variables.iter().any(|(name, _)| name.contains(SECRET));
         let outcome =
             report(Environment::from_iter(variables).confined_to(BTreeMap::new()), hetzner::Config::read);
         let (Ok(said) | Err(said)) = &outcome;

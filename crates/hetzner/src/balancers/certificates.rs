@@ -92,7 +92,7 @@ pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a Certificate> {
         if !certificate.used_by.is_empty() {
             let change = CloudChange::new(format!("retry certificate {:?}", certificate.name));
             diff.write(change, Write::action("retry", "certificates", certificate.id, json!({})));
-        } else if certificate.created + diff.holdings.period * REORDER_PERIODS <= diff.request.now {
+        } else if certificate.created <= diff.request.now - diff.holdings.period * REORDER_PERIODS {
             return None;
         }
     } else {

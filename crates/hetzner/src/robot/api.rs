@@ -1,10 +1,10 @@
 //! A thin slice of the Robot web service. Every call passes the [`Gate`].
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kubemoor_cloud::Observer;
 use kubemoor_cloud::http::{Answer, Http, HttpOptions, Method, StatusCode, Tls};
 use kubemoor_cloud::lenient::{self, or_default, scalar};
@@ -13,9 +13,10 @@ use kubemoor_core::cloud::{CloudError, ErrorKind, Power};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::sync::Mutex;
 
-use super::Gate;
+use super::Shared;
+use super::gate::{self, Gate};
+use super::logins::Attempt;
 use crate::config::RobotConfig;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,8 +27,9 @@ const DIRECT_READ_RESERVE: u32 = 8;
 pub(super) struct Api {
     http: Http,
     config: RobotConfig,
+    /// The fingerprint of the credentials.
     login: u64,
-    gate: Arc<Mutex<Gate>>,
+    shared: Arc<Shared>,
 }
 
 #[derive(Deserialize)]
@@ -90,18 +92,17 @@ fn body<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, CloudError> {
 impl Api {
     pub fn new(
         config: &RobotConfig,
-        gate: Arc<Mutex<Gate>>,
+        login: u64,
+        shared: Arc<Shared>,
         observer: &Arc<dyn Observer>,
     ) -> Result<Self, String> {
-        let mut login = DefaultHasher::new();
-        (config.user.expose_secret(), config.password.expose_secret()).hash(&mut login);
         let options = HttpOptions {
             account: super::ACCOUNT_ID.to_owned(),
             timeout: TIMEOUT,
             tls: Tls::for_scheme(config.endpoint.is_https()),
             secrets: vec![config.password.clone()],
         };
-        Ok(Self { http: Http::new(options, observer)?, config: config.clone(), login: login.finish(), gate })
+        Ok(Self { http: Http::new(options, observer)?, config: config.clone(), login, shared })
     }
 
     /// `None` when the allowance is spent.
@@ -154,11 +155,28 @@ impl Api {
         path: &[&str],
         spend: impl FnOnce(&mut Gate) -> bool,
     ) -> Result<Option<Answer>, CloudError> {
-        let mut gate = self.gate.lock().await;
+        let mut gate = self.shared.gate.lock().await;
         gate.admit(self.login)?;
-        if !spend(&mut gate) {
-            return Ok(None);
+        let (attempt, store) = (Attempt::new(self.login, Timestamp::now()), self.shared.store.get());
+        let is_new = !gate.has_accepted(self.login);
+        if let Some(store) = store.filter(|_| is_new) {
+            attempt.begin(&**store).await?;
         }
+        let outcome =
+            if spend(&mut gate) { self.send(operation, path, &mut gate).await.map(Some) } else { Ok(None) };
+        let is_refused = outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Unauthorized);
+        if let Some(store) = store.filter(|_| is_new || is_refused) {
+            attempt.end(&**store, is_refused).await;
+        }
+        outcome
+    }
+
+    async fn send(
+        &self,
+        operation: &'static str,
+        path: &[&str],
+        gate: &mut Gate,
+    ) -> Result<Answer, CloudError> {
         let RobotConfig { endpoint, user, password, .. } = &self.config;
         let request = self.http.request(Method::GET, endpoint.url(path));
         let request = request.basic_auth(user.expose_secret(), Some(password.expose_secret()));
@@ -173,16 +191,15 @@ impl Api {
             }
             // A bare 403 may be a wrong password too.
             (StatusCode::UNAUTHORIZED, _) | (StatusCode::FORBIDDEN, None) => {
-                let fix = "correct ROBOT_USER and ROBOT_PASSWORD; these are tried only once an hour, to avoid Robot's lockout";
-                let failure = CloudError { kind: ErrorKind::Unauthorized, ..failure }.with_fix(fix);
+                let failure = gate::refused(failure);
                 gate.refuse(self.login, failure.clone());
                 Err(failure)
             }
             (status, _) => {
-                if status.is_success() {
+                if status.is_success() || is_not_found(&answer) {
                     gate.accept(self.login);
                 }
-                Ok(Some(answer))
+                Ok(answer)
             }
         }
     }

@@ -8,14 +8,14 @@ use kubemoor_core::cloud::{CloudError, ErrorKind};
 use tokio::time::Instant;
 
 /// One fewer than Robot allows.
-const MAX_FAILED_LOGINS: usize = 2;
+pub(super) const MAX_FAILED_LOGINS: usize = 2;
 /// How long a failed login counts: well past Robot's ten minutes.
-const FAILURE_WINDOW: Duration = Duration::from_secs(20 * 60);
+pub(super) const FAILURE_WINDOW: Duration = Duration::from_secs(20 * 60);
 /// Refused credentials get another try this late, in case the fault was Robot's.
-const REFUSAL_LIFE: Duration = Duration::from_secs(3600);
+pub(super) const REFUSAL_LIFE: Duration = Duration::from_secs(3600);
 
 /// Held for the whole of each call, so that concurrent calls cannot fail together.
-pub(crate) struct Gate {
+pub(super) struct Gate {
     refusals: Vec<Refusal>,
     /// The credentials that last worked.
     accepted: Option<u64>,
@@ -31,6 +31,17 @@ struct Refusal {
     login: u64,
     at: Instant,
     error: CloudError,
+}
+
+pub(super) fn refused(failure: CloudError) -> CloudError {
+    let fix =
+        "correct ROBOT_USER and ROBOT_PASSWORD; these are tried only once an hour, to avoid Robot's lockout";
+    CloudError { kind: ErrorKind::Unauthorized, ..failure }.with_fix(fix)
+}
+
+pub(super) fn too_many_failures() -> CloudError {
+    CloudError::new(ErrorKind::Unauthorized, "two logins have failed, and a third would block this address")
+        .with_fix("none is needed: the new credentials are tried within 20 minutes")
 }
 
 impl Default for Gate {
@@ -49,16 +60,16 @@ impl Gate {
         }
         let recent = self.refusals.iter().filter(|refusal| refusal.at.elapsed() < FAILURE_WINDOW);
         if recent.count() >= MAX_FAILED_LOGINS && self.accepted != Some(login) {
-            let error = CloudError::new(
-                ErrorKind::Unauthorized,
-                "two logins have failed, and a third would block this address",
-            );
-            return Err(error.with_fix("none is needed: the new credentials are tried within 20 minutes"));
+            return Err(too_many_failures());
         }
         match &self.paused {
             Some((until, error)) if Instant::now() < *until => Err(error.clone()),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn has_accepted(&self, login: u64) -> bool {
+        self.accepted == Some(login)
     }
 
     pub(super) fn accept(&mut self, login: u64) {

@@ -3,12 +3,13 @@
 mod api;
 mod describe;
 mod gate;
+mod logins;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use kubemoor_cloud::{Account, Cached, Observer, async_trait};
+use kubemoor_cloud::{Account, Cached, Observer, StateStore, async_trait};
 use kubemoor_core::cloud::{
     Attention, CloudError, Demand, Instance, Listing, Power, Profile, Scope, Sighting,
 };
@@ -18,12 +19,19 @@ use tokio::time::Instant;
 
 use self::api::Api;
 use self::describe::RobotDialect;
-pub(crate) use self::gate::Gate;
-use crate::config::{AddressFamily, RobotConfig};
+use self::gate::Gate;
+use crate::config::{Config, RobotConfig};
 
 const ACCOUNT_ID: &str = "hrobot";
 /// How many periods the power state of a server whose Node is not Ready is kept.
 const POWER_PERIODS: u32 = 4;
+
+/// Robot counts logins by source address, so the count must outlive a change of credentials.
+#[derive(Default)]
+pub(crate) struct Shared {
+    gate: Mutex<Gate>,
+    pub store: OnceLock<Arc<dyn StateStore>>,
+}
 
 pub(crate) struct Robot {
     api: Api,
@@ -41,12 +49,12 @@ struct Cache {
 impl Robot {
     pub fn new(
         config: &RobotConfig,
-        family: AddressFamily,
-        gate: Arc<Mutex<Gate>>,
+        &Config { family, ref token, .. }: &Config,
+        shared: Arc<Shared>,
         observer: &Arc<dyn Observer>,
     ) -> Result<Self, String> {
         Ok(Self {
-            api: Api::new(config, gate, observer)?,
+            api: Api::new(config, logins::fingerprint(config, token), shared, observer)?,
             dialect: Arc::new(RobotDialect { family, forward_internal_ips: config.forward_internal_ips }),
             cache_timeout: config.cache_timeout,
             cache: Mutex::default(),

@@ -145,7 +145,7 @@ pub struct KubernetesArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Leader election")]
 pub struct ElectionArgs {
-    /// Act only while holding the Lease
+    /// Act only while holding the Lease. With false, Kubemoor's own pods still take turns if they may take Leases
     #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true")]
     #[arg(num_args = 0..=1, require_equals = true, action = ArgAction::Set, value_parser = boolean)]
     leader_elect: bool,
@@ -266,23 +266,30 @@ impl KubernetesArgs {
 }
 
 impl ElectionArgs {
-    pub fn options(&self, identity: String) -> Result<Option<ElectionOptions>> {
-        let options = ElectionOptions {
-            namespace: self.leader_elect_resource_namespace.clone(),
-            name: self.leader_elect_resource_name.clone(),
-            identity,
-            lease_duration: self.leader_elect_lease_duration,
-            renew_deadline: self.leader_elect_renew_deadline,
-            retry_period: self.leader_elect_retry_period,
-        };
-        let is_safe =
-            options.retry_period < options.renew_deadline && options.renew_deadline < options.lease_duration;
+    pub fn options(&self, identity: String) -> Result<ElectionOptions> {
+        let given = [
+            self.leader_elect_retry_period,
+            self.leader_elect_renew_deadline,
+            self.leader_elect_lease_duration,
+        ];
+        let is_safe = given.is_sorted_by(|shorter, longer| shorter < longer);
         ensure!(
             is_safe || !self.leader_elect,
             "--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline, and that shorter than \
              --leader-elect-lease-duration"
         );
-        Ok(self.leader_elect.then_some(options))
+        // The Go controllers do not check these times while election is off.
+        let [retry_period, renew_deadline, lease_duration] =
+            if is_safe { given } else { [2, 10, 15].map(Duration::from_secs) };
+        Ok(ElectionOptions {
+            namespace: self.leader_elect_resource_namespace.clone(),
+            name: self.leader_elect_resource_name.clone(),
+            identity,
+            lease_duration,
+            renew_deadline,
+            retry_period,
+            is_required: self.leader_elect,
+        })
     }
 }
 

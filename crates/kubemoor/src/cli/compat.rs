@@ -36,8 +36,9 @@ const IDLE: &[Idle] = &[
     Idle {
         reason: "there are no webhooks",
         with_value: "webhooks webhook-bind-address webhook-secure-port webhook-cert-dir webhook-tls-cert-file \
-                     webhook-tls-private-key-file",
-        booleans: "",
+                     webhook-tls-private-key-file webhook-tls-min-version webhook-tls-cipher-suites \
+                     webhook-tls-curve-preferences webhook-tls-sni-cert-key",
+        booleans: "webhook-disable-http2-serving",
     },
     Idle {
         reason: "the HTTPS port speaks TLS 1.2 and 1.3, and takes bearer tokens",

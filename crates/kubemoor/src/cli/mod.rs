@@ -41,6 +41,8 @@ pub enum Command {
     /// Show what `run` would change. Only reads
     #[command(args_override_self = true, after_help = EXIT_STATUS)]
     Plan(Box<InquiryArgs>),
+    /// Copy a dump from standard input, without pods' variables and whatever else could hold a secret
+    Redact,
     /// Give a Proxmox volume another host or another claim
     Volume(Box<crate::volume::VolumeArgs>),
     /// Print the NodeGroup CustomResourceDefinition, to be applied

@@ -22,7 +22,7 @@ fn the_hetzner_chart_s_arguments_run_with_no_election() {
          --allocate-node-cidrs=true --cluster-cidr=10.244.0.0/16 --configure-cloud-routes=false",
     );
     assert_eq!(args.cloud.setup(), Some(Setup::One(ProviderName::Hcloud, None)));
-    assert!(args.election.options(String::new()).unwrap().is_none());
+    assert!(!args.election.options(String::new()).unwrap().is_required);
     assert_eq!(ignored.len(), 5);
     let settings = args.settings();
     assert_eq!(
@@ -37,10 +37,7 @@ fn the_proxmox_chart_s_arguments_keep_its_lease_and_open_paths() {
          --controllers=cloud-node,cloud-node-lifecycle --leader-elect-resource-name=cloud-controller-manager-proxmox \
          --use-service-account-credentials --secure-port=10258 \
          --authorization-always-allow-paths=/healthz,/livez,/readyz,/metrics");
-    assert_eq!(
-        args.election.options(String::new()).unwrap().unwrap().name,
-        "cloud-controller-manager-proxmox"
-    );
+    assert_eq!(args.election.options(String::new()).unwrap().name, "cloud-controller-manager-proxmox");
     assert_eq!(args.serving.authorization_always_allow_paths, ["/healthz", "/livez", "/readyz", "/metrics"]);
 }
 
@@ -71,10 +68,7 @@ fn the_flags_that_no_chart_passes_are_accepted_too() {
          --controller-start-interval=0s --tls-min-version=VersionTLS12 --authentication-skip-lookup \
          --logging-format=json --vmodule=a=2",
     );
-    assert_eq!(
-        args.election.options(String::new()).unwrap().unwrap().lease_duration,
-        Duration::from_secs(60)
-    );
+    assert_eq!(args.election.options(String::new()).unwrap().lease_duration, Duration::from_secs(60));
     assert!(args.kubernetes.options().kubeconfig.is_none() && args.kubernetes.options().rate_limit.is_none());
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::Args;
 use kubemoor_cloud::config::Environment;
-use kubemoor_controller::{Metrics, serve_plain_metrics_at};
+use kubemoor_controller::{Audience, Metrics, serve_plain_metrics};
 use kubemoor_csi::controller::{ControllerPlugin, RegionSource};
 use kubemoor_csi::proto::controller_server::ControllerServer;
 use kubemoor_csi::server::SHUTDOWN_GRACE;
@@ -36,7 +36,7 @@ pub async fn run(args: &ControllerArgs, shutdown: CancellationToken) -> Result<(
     let regions = RegionSource::load(args.cloud_config.clone(), Environment::of_process(), metrics.clone())?;
     if let Some(address) = args.metrics_address.as_deref().filter(|address| !address.is_empty()) {
         let listener = plain_listener(address, "set --metrics-address to a free host:port").await?;
-        tokio::spawn(serve_plain_metrics_at(listener, metrics, args.metrics_path.clone()));
+        tokio::spawn(serve_plain_metrics(listener, metrics, args.metrics_path.clone(), Audience::Anyone));
     }
     let backs_up_all = std::env::var("UNSAFEMOUNT").is_ok_and(|value| value == "true");
     let plugin = ControllerPlugin::new(regions, args.plugin.cluster().await?, backs_up_all);

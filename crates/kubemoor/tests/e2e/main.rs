@@ -4,6 +4,7 @@
 
 mod bed;
 mod campaign;
+mod credentials;
 mod csi;
 mod csi_guest;
 mod csi_node;
@@ -13,6 +14,7 @@ mod foreign;
 mod groups;
 mod hetzner;
 mod install;
+mod odd_objects;
 mod openstack;
 mod oversized;
 mod peers;
@@ -20,6 +22,8 @@ mod process;
 mod protobuf;
 mod proxmox;
 mod real_kubelet;
+mod redact;
 mod several;
 mod takeover;
+mod watches;
 mod writers;

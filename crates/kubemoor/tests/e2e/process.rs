@@ -46,6 +46,12 @@ async fn json_logs_carry_the_code_and_the_node_and_an_idle_flag_is_logged_once()
     let kubemoor = launch
         .arg("--allow-untagged-cloud")
         .arg("--allow-untagged-cloud=true")
+        .arg("--webhook-tls-min-version=VersionTLS13")
+        .arg("--webhook-tls-cipher-suites=TLS_AES_128_GCM_SHA256")
+        .arg("--webhook-tls-curve-preferences")
+        .arg("29")
+        .arg("--webhook-tls-sni-cert-key=a.crt,a.key")
+        .arg("--webhook-disable-http2-serving")
         .arg("--kube-api-qps=50")
         .start();
     bed.finding("vm-100", "InstanceNotFound", &[]).await;
@@ -65,6 +71,7 @@ async fn json_logs_carry_the_code_and_the_node_and_an_idle_flag_is_logged_once()
         count(|line| line["message"].as_str().unwrap().starts_with("--allow-untagged-cloud has no effect")),
         1
     );
+    assert_eq!(count(|line| line["message"].as_str().unwrap().ends_with("there are no webhooks")), 5);
 }
 
 fn token_of(user: &User) -> String {

@@ -1,9 +1,8 @@
 //! Nodes are listed as JSON, and their changes come as Protobuf. Both must give the same model.
 
 use futures::StreamExt;
-use futures::stream::BoxStream;
 use kube::api::{Patch, PatchParams};
-use kubemoor_cluster::{Change, Cluster, ConnectOptions};
+use kubemoor_cluster::{Change, Cluster, ConnectOptions, Update, Watch};
 use kubemoor_core::cluster::{Node, Readiness};
 use kubemoor_testbed::fixtures::{NodeBuilder, Ready};
 use kubemoor_testbed::rbac;
@@ -14,7 +13,7 @@ use crate::bed::{Bed, PATIENCE};
 struct Watched {
     bed: Bed,
     cluster: Cluster,
-    changes: BoxStream<'static, Change<Node>>,
+    changes: Watch<Node>,
 }
 
 impl Watched {
@@ -28,7 +27,13 @@ impl Watched {
     }
 
     async fn next(&mut self) -> Change<Node> {
-        tokio::time::timeout(PATIENCE, self.changes.next()).await.unwrap().unwrap()
+        loop {
+            match tokio::time::timeout(PATIENCE, self.changes.next()).await.unwrap().unwrap() {
+                Update::Change(change) => return change,
+                Update::Odd(_, odd) if odd.is_empty() => {}
+                other => panic!("{other:?}"),
+            }
+        }
     }
 
     /// The only Node, once the watch has shown it just as a list does.

@@ -1,20 +1,24 @@
 //! Holds the token that all regions share, and renews it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kubemoor_cloud::Observer;
-use kubemoor_cloud::http::{Http, HttpOptions};
+use kubemoor_cloud::http::{Http, HttpOptions, LoginBackoff};
 use kubemoor_core::cloud::CloudError;
 use tokio::sync::Mutex;
 
 use super::keystone::{self, Token};
 use crate::config::Config;
 
+/// Keystone's lockout counts failures in a row, however far apart they are.
+const LONGEST_LOGIN_PAUSE: Duration = Duration::from_secs(3600);
+
 pub struct Session {
     http: Http,
     config: Arc<Config>,
     /// Locked across a login, so that concurrent calls share one.
-    token: Mutex<Option<Arc<Token>>>,
+    token: Mutex<(Option<Arc<Token>>, LoginBackoff)>,
 }
 
 impl Session {
@@ -31,7 +35,11 @@ impl Session {
             true => Err(cause),
             false => http(kubemoor_cloud::http::Tls::for_scheme(false)),
         })?;
-        Ok(Self { http, config: Arc::clone(config), token: Mutex::new(None) })
+        Ok(Self {
+            http,
+            config: Arc::clone(config),
+            token: Mutex::new((None, LoginBackoff::new(LONGEST_LOGIN_PAUSE))),
+        })
     }
 
     pub(super) fn http(&self) -> &Http {
@@ -45,14 +53,14 @@ impl Session {
     /// A token other than `refused`. It is renewed with a fifth of its life left, and serves out
     /// that fifth if Keystone is down.
     pub(super) async fn token(&self, refused: Option<&Arc<Token>>) -> Result<Arc<Token>, CloudError> {
-        let mut slot = self.token.lock().await;
+        let (slot, backoff) = &mut *self.token.lock().await;
         slot.take_if(|token| {
             token.life_used() >= 1.0 || refused.is_some_and(|refused| Arc::ptr_eq(token, refused))
         });
         if let Some(token) = slot.as_ref().filter(|token| token.life_used() < 0.8) {
             return Ok(Arc::clone(token));
         }
-        match keystone::log_in(&self.http, &self.config).await {
+        match backoff.attempt(keystone::log_in(&self.http, &self.config)).await {
             Ok(token) => Ok(Arc::clone(slot.insert(Arc::new(token)))),
             Err(error) => slot.clone().ok_or(error),
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use kubemoor_cloud::http::{
-    Answer, Endpoint, HeaderValue, Http, HttpOptions, Method, StatusCode, header, secret_header,
+    Answer, Endpoint, HeaderValue, Http, HttpOptions, LoginBackoff, Method, StatusCode, header, secret_header,
 };
 use kubemoor_cloud::{Cached, Observer};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
@@ -25,6 +25,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(3);
 const NO_CLUSTER_FILE_SYSTEM: &str = "RPCEnvironment init request failed";
 /// A ticket is valid for two hours.
 const TICKET_LIFE: Duration = Duration::from_secs(3600);
+/// A realm behind Proxmox may lock a user out. The pause stays short, as a host in trouble refuses good passwords too.
+const LONGEST_LOGIN_PAUSE: Duration = Duration::from_secs(300);
 
 pub(super) struct Session {
     http: Http,
@@ -33,7 +35,7 @@ pub(super) struct Session {
     preferred: AtomicUsize,
     login: Login,
     /// Locked across a login, so that concurrent calls share one.
-    ticket: Mutex<Option<Cached<Ticket>>>,
+    ticket: Mutex<(Option<Cached<Ticket>>, LoginBackoff)>,
 }
 
 #[derive(Deserialize)]
@@ -70,7 +72,7 @@ impl Session {
             endpoints: cluster.endpoints.clone(),
             preferred: AtomicUsize::new(0),
             login: cluster.login.clone(),
-            ticket: Mutex::new(None),
+            ticket: Mutex::new((None, LoginBackoff::new(LONGEST_LOGIN_PAUSE))),
         })
     }
 
@@ -165,7 +167,7 @@ impl Session {
         password: &SecretString,
         refused: Option<&HeaderValue>,
     ) -> Result<Ticket, CloudError> {
-        let mut slot = self.ticket.lock().await;
+        let (slot, backoff) = &mut *self.ticket.lock().await;
         if let Some(ticket) =
             slot.as_ref().filter(|ticket| ticket.age() < TICKET_LIFE && Some(&ticket.value.cookie) != refused)
         {
@@ -174,8 +176,8 @@ impl Session {
         *slot = None;
         let form = [("username", username), ("password", password.expose_secret())];
         let request = self.http.request(Method::POST, endpoint.url(&["access", "ticket"])).form(&form);
-        let answer = self.http.send("login", request).await?;
-        let Grant { ticket, csrf_token } = super::data(&answer)?;
+        let login = async { super::data(&self.http.send("login", request).await?) };
+        let Grant { ticket, csrf_token } = backoff.attempt(login).await?;
         if ticket.expose_secret().contains("!tfa!") {
             let error =
                 CloudError::new(ErrorKind::Unauthorized, format!("user {username} needs a second factor"));

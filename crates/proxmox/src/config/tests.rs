@@ -67,7 +67,11 @@ fn bad_entries_are_refused_with_their_line() {
         ("https://", "https://root:s3cret@", "2: the url cannot be used"),
         ("!ccm", "!ccm=s3cret", "4: the token ID is not of the form"),
         ("token_secret: ", "token_secret: #", "5: this cluster has no token_secret"),
-        ("token_secret: s3cret-s3cret", "token_secret_file: /nonexistent", "5: cannot read /nonexistent"),
+        (
+            "token_secret: s3cret-s3cret",
+            "token_secret_file: /nonexistent",
+            "5: cannot read the file that it names",
+        ),
         ("region: lab", "region: lab\n    username: a\n    password: s3cret", "2: this cluster has both"),
         ("region: lab", "region: lab\n    insecure: maybe", "4: insecure is not a boolean"),
         (CLUSTER, "", "1: no cluster is listed"),

@@ -27,7 +27,7 @@ impl Message for Metadata {
             5 => self.uid = field.text(),
             6 => self.resource_version = field.text(),
             8 => self.creation_timestamp = time_in(field)?,
-            9 => self.deletion_timestamp = time_in(field)?.map(|_| IgnoredAny),
+            9 => self.deletion_timestamp = (!field.bytes.is_empty()).then_some(IgnoredAny),
             11 => self.labels.extend([field.pair()?]),
             12 => self.annotations.extend([field.pair()?]),
             17 => self.managed_fields.add(field)?,

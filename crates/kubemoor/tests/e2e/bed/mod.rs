@@ -1,7 +1,9 @@
 //! A control plane, with the means to run Kubemoor on it and to look at its Nodes.
 
 mod controller;
+pub mod odd;
 mod programs;
+mod proxy;
 mod seen;
 mod services;
 
@@ -19,6 +21,7 @@ use serde_json::Value;
 
 pub use self::controller::{Controller, Launch};
 pub use self::programs::{Ran, kubemoor, run, say};
+pub use self::proxy::{Proxy, Spoil};
 pub use self::seen::Seen;
 pub use self::services::SeenService;
 

@@ -28,6 +28,7 @@ impl Bed {
         let dir = self.cluster.dir().path();
         for (name, target) in [
             ("kubectl", tools::locate(Tool::Kubectl).unwrap()),
+            ("kubemoor", env!("CARGO_BIN_EXE_kubemoor").into()),
             ("kubectl-moor", env!("CARGO_BIN_EXE_kubemoor").into()),
         ] {
             _ = std::os::unix::fs::symlink(target, dir.join(name));

@@ -31,7 +31,7 @@ async fn what_cannot_be_run_exits_with_2_and_says_what_to_do() {
             "standard input:1: the dump is cut short\n  to make a good dump, run:\n  kubectl get nodes,",
         ),
         (&["doctor", "-f", "/nonexistent"], "", "cannot read /nonexistent"),
-        (&["doctor", "--kubeconfig=/nonexistent"], "", "cannot use /nonexistent"),
+        (&["doctor", "--kubeconfig=/nonexistent"], "", "the file that --kubeconfig names"),
     ] {
         let ran = kubemoor(args, input).await;
         assert!(ran.code == 2 && ran.out.is_empty() && ran.err.contains(words), "{args:?}: {ran:#?}");

@@ -101,6 +101,8 @@ async fn a_corrected_password_is_tried_at_once() {
     bed.finding("metal-1", "CloudUnauthorized", &[]).await;
     bed.write("password", ROBOT_PASSWORD);
     bed.synced("metal-1").await;
+    let leases = bed.kubectl(&["get", "leases", "-n", "kube-system", "-ojson"], "").await.ok();
+    assert_eq!(leases.matches("refused").count(), 1, "only the wrong one is on the elected Lease: {leases}");
 }
 
 #[tokio::test]
@@ -140,4 +142,28 @@ async fn three_nodes_not_ready_for_an_hour_keep_calls_flat_and_far_inside_the_li
     assert!(cloud.total as f64 <= periods + 1.0, "{cloud:?} in {periods} periods");
     assert_eq!(robot.total, robot.to("GET /server") + robot.to("GET /reset/{number}"));
     assert!(robot.to("GET /server") <= 200 / 10 && robot.to("GET /reset/{number}") <= 500 / 5, "{robot:?}");
+}
+
+#[tokio::test]
+async fn a_crash_loop_with_a_wrong_password_fails_one_login_and_stores_nothing_that_reveals_it() {
+    let (bed, sim) = start(0).await;
+    add_servers(&sim, [1]);
+    bed.add(joining("metal-1")).await;
+    let launch =
+        |password| with_robot(&bed, &sim).env("ROBOT_PASSWORD", password).arg("--leader-elect=false");
+    for _ in 0..4 {
+        launch("wrong-password").start().logs("tried only once an hour").await;
+    }
+    assert_eq!(sim.read(|hetzner| hetzner.robot.failed_logins()), 1);
+    let leases = bed.kubectl(&["get", "leases", "-n", "kube-system", "-ojson"], "").await.ok();
+    assert!(leases.contains("kubemoor.dev/robot-logins") && !leases.contains("wrong-password"), "{leases}");
+
+    // Under another token the same password is not recognised, so the stored value says nothing without the token.
+    let other_token = "x".repeat(64);
+    launch("wrong-password").env("HCLOUD_TOKEN", other_token).start().logs("tried only once an hour").await;
+    launch("another-password").start().logs("a third would block this address").await;
+    assert_eq!(
+        sim.read(|hetzner| (hetzner.robot.failed_logins(), hetzner.robot.is_locked_out())),
+        (2, false)
+    );
 }

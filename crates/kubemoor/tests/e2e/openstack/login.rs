@@ -84,13 +84,16 @@ async fn a_token_is_renewed_when_revoked_and_before_it_expires() {
 }
 
 #[tokio::test]
-async fn a_password_cut_short_by_a_hash_is_named_with_file_and_line_on_the_node() {
+async fn a_password_cut_short_by_a_hash_is_named_with_file_and_line_and_tried_once_until_it_changes() {
     let (bed, sim) = start().await;
     sim.edit(|cloud| cloud.identity.users.get_mut(USER_ID).unwrap().password = "sesame#open".into());
     join(&bed, &sim, server("web")).await;
     let kubemoor = bed.launch("openstack", &sim.cloud_config().replace(PASSWORD, "sesame#open")).start();
     let node = bed.finding("web", "CloudUnauthorized", &["/config:4: password is cut short"]).await;
     kubemoor.logs("ConfigSuspect").await;
+    bed.services().add("web", serde_json::json!({}), serde_json::json!({})).await;
+    kubemoor.periods(10).await;
+    assert_eq!(sim.calls().logins, 1, "a refusal is remembered, whoever asks for a token");
 
     bed.write("config", &sim.cloud_config().replace(PASSWORD, "\"sesame#open\""));
     bed.synced("web").await;

@@ -88,9 +88,8 @@ fn replace_if_never_used(
             "ask the cloud's operators to fail it over; or delete it, and it is made anew with the same floating IP",
         ));
     }
-    let retry_at =
-        balancer.changed_at().map(|failed_at| failed_at + cx.snapshot.period * FAILED_CREATION_PERIODS);
-    if retry_at.is_some_and(|due| cx.request.now < due) {
+    let long_ago = cx.request.now - cx.snapshot.period * FAILED_CREATION_PERIODS;
+    if balancer.changed_at().is_some_and(|failed_at| long_ago < failed_at) {
         return Err(failed(
             "Kubemoor soon deletes it and tries again; if that keeps failing, ask the cloud's operators",
         ));

@@ -43,7 +43,7 @@ impl Site {
     /// With no cloud, about what kubectl dumps.
     async fn ask_dump(&self) -> Ask {
         let words: Vec<_> =
-            kubemoor_cluster::DUMP_COMMAND.split(' ').skip(1).take_while(|word| *word != ">").collect();
+            kubemoor_cluster::DUMP_COMMAND.split(' ').skip(1).take_while(|word| *word != "|").collect();
         Ask { dump: self.bed.kubectl(&words, "").await.ok(), ..Ask::dump([]) }
     }
 

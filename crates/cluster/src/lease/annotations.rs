@@ -1,0 +1,30 @@
+//! Small values that must outlive the process, kept on its Lease: the one object that every role lets it write.
+
+use super::record::Record;
+use crate::ApiError;
+
+/// The Lease is renewed every few seconds, so a conflict is normal, and several in a row are not.
+const MAX_TRIES: usize = 5;
+
+#[derive(Clone)]
+pub struct LeaseAnnotations(pub(super) Record);
+
+impl LeaseAnnotations {
+    /// Changes one annotation atomically, and returns what it was. An empty value stands for none.
+    pub async fn update(&self, key: &str, change: impl Fn(&str) -> String) -> Result<String, ApiError> {
+        for _ in 0..MAX_TRIES {
+            let mut lease = self.0.read().await?;
+            let before = lease.metadata.annotations.remove(key).unwrap_or_default();
+            let after = change(&before);
+            if after == before {
+                return Ok(before);
+            }
+            lease.metadata.annotations.extend((!after.is_empty()).then(|| (key.to_owned(), after)));
+            match self.0.write(lease).await {
+                Err(ApiError::Conflict) => {}
+                outcome => return outcome.map(|_| before),
+            }
+        }
+        Err(ApiError::Conflict)
+    }
+}

@@ -1,0 +1,87 @@
+//! Reading and writing the Lease, with only `get`, `create` and `update`.
+
+use std::collections::BTreeMap;
+
+use kube::api::{GetParams, PostParams};
+use kube::core::Request;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::{ApiError, Cluster};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Lease {
+    pub metadata: Metadata,
+    pub spec: Spec,
+}
+
+/// What is not read is written back as it came.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Metadata {
+    name: String,
+    /// Empty for a Lease that does not exist yet.
+    pub resource_version: String,
+    pub annotations: BTreeMap<String, String>,
+    /// The server keeps these if an update leaves them out.
+    #[serde(skip_serializing, rename = "managedFields")]
+    _managed_fields: IgnoredAny,
+    #[serde(flatten)]
+    other: Map<String, Value>,
+}
+
+/// Its times are only ever compared with earlier readings, so they stay text, and any year will do.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    pub holder_identity: Option<String>,
+    pub lease_duration_seconds: Option<i32>,
+    pub acquire_time: Option<String>,
+    pub renew_time: Option<String>,
+    pub lease_transitions: Option<i32>,
+    #[serde(flatten)]
+    pub other: Map<String, Value>,
+}
+
+#[derive(Clone)]
+pub(super) struct Record {
+    pub cluster: Cluster,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Lease {
+    pub fn exists(&self) -> bool {
+        !self.metadata.resource_version.is_empty()
+    }
+}
+
+impl Record {
+    fn requests(&self) -> Request {
+        Request::new(format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace))
+    }
+
+    /// Returns an empty Lease if there is none.
+    pub async fn read(&self) -> Result<Lease, ApiError> {
+        match self.cluster.call(self.requests().get(&self.name, &GetParams::default())).object().await {
+            Err(ApiError::NotFound(_)) => Ok(Lease::default()),
+            outcome => outcome,
+        }
+    }
+
+    /// Fails with a conflict if the Lease has changed, or has been made, since it was read.
+    pub async fn write(&self, mut lease: Lease) -> Result<Lease, ApiError> {
+        lease.metadata.name.clone_from(&self.name);
+        let body = json!({
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": lease.metadata, "spec": lease.spec,
+        });
+        let (body, params) = (body.to_string().into_bytes(), PostParams::default());
+        let request = match lease.exists() {
+            true => self.requests().replace(&self.name, &params, body),
+            false => self.requests().create(&params, body),
+        };
+        self.cluster.call(request).object().await
+    }
+}

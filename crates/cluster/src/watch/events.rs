@@ -1,0 +1,103 @@
+//! Opens a watch, and decodes its events from JSON or Protobuf, whichever the server sends.
+
+use std::future::ready;
+use std::io;
+use std::time::Duration;
+
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use http::Response;
+use http::header::CONTENT_TYPE;
+use http_body_util::BodyExt;
+use kube::client::Body;
+use kube::core::Status;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead, LengthDelimitedCodec};
+use tokio_util::io::StreamReader;
+
+use crate::decode::{self, Decoded};
+use crate::error::Failure;
+use crate::wire::Wire;
+
+/// etcd takes 1.5 MiB by default.
+const MAX_EVENT_BYTES: usize = 32 << 20;
+
+pub(crate) enum Event<W> {
+    Applied(Decoded<W>),
+    Deleted(Decoded<W>),
+    /// With the resource version that the watch has reached.
+    Bookmark(String),
+    /// The server ends the watch, and may say how long to wait.
+    Error(Failure, Duration),
+}
+
+/// It just ends if the connection breaks, as the watch can be resumed.
+pub(super) type Events<W> = BoxStream<'static, Event<W>>;
+/// Decodes one event in Protobuf.
+pub(super) type FrameDecoder<W> = fn(&[u8]) -> Event<W>;
+
+impl<W> Event<W> {
+    pub fn broken(problem: &str) -> Self {
+        Self::Error(Failure::NoAnswer(format!("the watch sent {problem}")), Duration::ZERO)
+    }
+
+    pub fn error(code: u16, message: String, retry_after_seconds: u64) -> Self {
+        Self::Error(Failure::Status { code, message }, Duration::from_secs(retry_after_seconds))
+    }
+}
+
+pub(super) fn of<W: Wire>(response: Response<Body>, from_protobuf: Option<FrameDecoder<W>>) -> Events<W> {
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    let from_protobuf = from_protobuf.filter(|_| kind.is_some_and(|kind| kind.contains("protobuf")));
+    let bytes = StreamReader::new(response.into_body().into_data_stream().map_err(io::Error::other));
+    let too_large = || Event::broken("an event that is too large");
+    let events = match from_protobuf {
+        Some(decode) => {
+            let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_EVENT_BYTES).new_read(bytes);
+            let event = move |frame: io::Result<_>| match frame {
+                Ok::<tokio_util::bytes::BytesMut, _>(frame) => Some(decode(&frame)),
+                Err(error) => (error.kind() == io::ErrorKind::InvalidData).then(too_large),
+            };
+            frames.map(event).boxed()
+        }
+        None => {
+            let lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_EVENT_BYTES);
+            let event = move |line| match line {
+                Ok::<hyper::body::Bytes, _>(line) => from_json(&String::from_utf8_lossy(&line)),
+                Err(AnyDelimiterCodecError::MaxChunkLengthExceeded) => Some(too_large()),
+                Err(AnyDelimiterCodecError::Io(_)) => None,
+            };
+            FramedRead::new(bytes, lines).map(event).boxed()
+        }
+    };
+    events.take_while(|event| ready(event.is_some())).filter_map(ready).boxed()
+}
+
+/// `None` for a line that is cut short.
+fn from_json<W: Wire>(line: &str) -> Option<Event<W>> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        #[serde(rename = "type")]
+        kind: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    let Line { kind, object } = match serde_json::from_str(line) {
+        Ok(line) => line,
+        Err(error) => return (!error.is_eof()).then(|| Event::broken("a line that is no event")),
+    };
+    Some(match kind {
+        "ADDED" | "MODIFIED" => Event::Applied(decode::object(W::KIND, object.get())),
+        "DELETED" => Event::Deleted(decode::object(W::KIND, object.get())),
+        "BOOKMARK" => Event::Bookmark(match decode::object::<W>(W::KIND, object.get()) {
+            Decoded::Whole(mark) | Decoded::Partial(mark, _) => mark.identity().1.to_owned(),
+            Decoded::LeftOut(_, version) => version,
+        }),
+        _ => match serde_json::from_str::<Status>(object.get()) {
+            Ok(Status { code, message, details, .. }) if kind == "ERROR" => {
+                Event::error(code, message, details.map_or(0, |details| details.retry_after_seconds.into()))
+            }
+            _ => Event::broken("an event of an unknown type"),
+        },
+    })
+}
