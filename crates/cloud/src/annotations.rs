@@ -1,5 +1,6 @@
 //! A cloud's Service annotations as one table, which drives parsing, validation and the manual.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::str::FromStr;
 
@@ -27,26 +28,54 @@ pub struct Annotation<S> {
     pub set: fn(&mut S, &str) -> Result<(), &'static str>,
 }
 
+/// What is wrong with a Service's settings. A bad setting is held back, and the others are applied.
+#[derive(Clone, Debug, Default)]
+pub struct Faults {
+    pub findings: Vec<Finding>,
+    held: BTreeSet<&'static str>,
+}
+
+impl Faults {
+    /// Reports a fault in the settings with these names.
+    pub fn hold(&mut self, names: &[&'static str], finding: Finding) {
+        self.held.extend(names);
+        self.findings.push(finding);
+    }
+
+    /// Whether the balancer must keep what it has for any of these settings.
+    pub fn holds(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.held.contains(name))
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = &'static str> {
+        self.held.iter().copied()
+    }
+}
+
 impl<S> Table<S> {
     pub fn key(&self, row: &Annotation<S>) -> String {
         if row.name.contains('/') { row.name.to_owned() } else { format!("{}{}", self.prefix, row.name) }
     }
 
-    /// Reads a Service's annotations. After a Finding that is an error, the settings must not be applied.
+    /// Reads a Service's annotations.
     pub fn read<'a>(
         &self,
         annotations: impl IntoIterator<Item = (&'a String, &'a String)>,
         settings: &mut S,
-    ) -> Vec<Finding> {
-        let read_one = |(key, value): (&String, &String)| {
+    ) -> Faults {
+        let mut faults = Faults::default();
+        for (key, value) in annotations {
             let name = key.strip_prefix(self.prefix).unwrap_or(key);
             let is_own = |row: &&Annotation<S>| row.name == name && (name == key) == name.contains('/');
-            match self.rows.iter().find(is_own) {
-                Some(row) => row.read(key, value, settings),
-                None => self.unknown(key),
+            let Some(row) = self.rows.iter().find(is_own) else {
+                faults.findings.extend(self.unknown(key));
+                continue;
+            };
+            if let Some(finding) = row.read(key, value, settings) {
+                faults.hold(&[row.name], finding);
             }
-        };
-        annotations.into_iter().filter_map(read_one).collect()
+        }
+        faults
     }
 
     /// A key under another prefix is worth a word only if that prefix is nearly ours.
@@ -73,6 +102,25 @@ impl<S> Table<S> {
 }
 
 impl<S> Annotation<S> {
+    pub const TAKE_OVER: Self = Self {
+        name: keys::TAKE_OVER,
+        example: "6f1d3c2e-0000-4000-8000-000000000001",
+        effect: "The UID of a Ready Node. Takes the balancer [from servers that do not report to this cluster](load-balancers.md#a-restored-copy)",
+        set: |_, _| Ok(()),
+    };
+    pub const FOLLOW_SPEC: Self = Self {
+        name: keys::FOLLOW_SPEC,
+        example: "true",
+        effect: "Applies the settings that were [kept at the takeover](load-balancers.md#what-a-takeover-keeps)",
+        set: |_, value| boolean(value).map(drop),
+    };
+    pub const IGNORE_SOURCE_RANGES: Self = Self {
+        name: keys::IGNORE_SOURCE_RANGES,
+        example: "true",
+        effect: "Opens the ports to everyone where [source ranges](load-balancers.md#source-ranges) cannot be enforced",
+        set: |_, value| boolean(value).map(drop),
+    };
+
     /// Reads this annotation's value, which was found under `key`.
     pub fn read(&self, key: &str, value: &str, settings: &mut S) -> Option<Finding> {
         let problem = (self.set)(settings, value.trim()).err()?;
@@ -90,7 +138,7 @@ pub fn unknown(key: &str, meant: Option<String>) -> Finding {
 /// For a bad value, or values that do not go together.
 pub fn invalid(message: impl AsRef<str>, fix: &str) -> Finding {
     Finding::new(Code::AnnotationInvalid, message, fix)
-        .with("effect", "the load balancer is left as it is")
+        .with("effect", "the setting is held back, and no new load balancer is made")
         .at(Severity::Error)
 }
 
@@ -148,7 +196,8 @@ mod tests {
 
     fn read(key: &str, value: &str) -> ([bool; 2], String) {
         let mut settings = [false; 2];
-        let findings = TABLE.read(&BTreeMap::from([(key.to_owned(), value.to_owned())]), &mut settings);
+        let Faults { findings, .. } =
+            TABLE.read(&BTreeMap::from([(key.to_owned(), value.to_owned())]), &mut settings);
         (settings, findings.iter().map(|finding| format!("{}: {finding}", finding.code)).collect())
     }
 

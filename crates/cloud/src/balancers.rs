@@ -10,29 +10,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use kubemoor_core::cloud::{CloudChange, CloudError, WriteError};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{Assessment, Identity, Request};
-use kubemoor_core::{Code, Finding, World};
+use kubemoor_core::services::{self, Assessment, Identity, Orphan, Request};
+use kubemoor_core::{Code, Finding};
 
 #[async_trait]
 pub trait Balancers: Send + Sync {
     /// Reads all that is needed to plan these Services, in as few calls as their number allows.
     async fn survey(&self, request: &SurveyRequest) -> Result<Arc<dyn Survey>, CloudError>;
 
-    /// The balancers that are this cluster's and belong to none of its Services. `None`: it cannot tell.
-    async fn leaked(&self, _world: &World, _identity: &Identity) -> Option<Result<Vec<Leak>, CloudError>> {
-        None
-    }
-}
-
-/// A balancer that no Service accounts for.
-#[derive(Clone, Debug)]
-pub struct Leak {
-    /// For messages: `load balancer "web" (4711)`.
-    pub balancer: String,
-    /// What shows that it is this cluster's.
-    pub evidence: String,
-    /// The command that deletes it.
-    pub removal: String,
+    /// The balancers that a controller made, in any cluster, and that none of these Services accounts for.
+    async fn orphans(&self, services: &[Service]) -> Result<Vec<Orphan>, CloudError>;
 }
 
 pub struct SurveyRequest {
@@ -49,19 +36,30 @@ pub trait Survey: Send + Sync {
     fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>);
 }
 
+impl dyn Survey + '_ {
+    /// The plan, after the checks that hold on every cloud. Only this one may be carried out.
+    pub fn reviewed_plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
+        let (mut assessment, steps) = self.plan(request);
+        let is_allowed = services::review(&mut assessment, request);
+        (assessment, if is_allowed { steps } else { Vec::new() })
+    }
+}
+
 /// A change, and the write that makes it. Nothing happens until the write is awaited.
 pub struct Step {
     pub change: CloudChange,
     pub write: Pin<Box<dyn Future<Output = Result<Written, WriteError>> + Send>>,
 }
 
-/// How an accepted write leaves the balancer.
+/// How a write that did not fail leaves the balancer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
     /// Ready for the next step.
     Done,
     /// Locked while the cloud works. The remaining steps are dropped, and planned again later.
     Pending,
+    /// Not sent, as it can wait and the rate budget is low. The remaining steps are dropped too.
+    Deferred,
 }
 
 impl Step {

@@ -31,6 +31,17 @@ impl ReportedBudget {
         }
     }
 
+    /// How many calls bulk work may make now. It leaves a quarter, so that a fifth remains after the reads
+    /// that go with it.
+    pub fn spare(&self) -> u32 {
+        self.remaining.saturating_sub(self.limit / 4)
+    }
+
+    /// Whether enough is spare to be worth the reads before and after a batch of bulk work.
+    pub fn has_room_for_batch(&self) -> bool {
+        self.spare() > (self.limit / 20).min(25)
+    }
+
     /// The pause between two rounds of `calls` calls. There is none while half the budget is left;
     /// below that, the rounds take from a half down to a tenth of what is refilled.
     pub fn pause(&self, calls: u32) -> Duration {

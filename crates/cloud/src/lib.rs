@@ -16,7 +16,7 @@ mod storages;
 mod store;
 
 pub use async_trait::async_trait;
-pub use balancers::{Balancers, Leak, Step, Survey, SurveyRequest, Written, misconfigured};
+pub use balancers::{Balancers, Step, Survey, SurveyRequest, Written, misconfigured};
 pub use budget::{Allowance, ReportedBudget};
 pub use cached::Cached;
 pub use interner::Interner;

@@ -1,7 +1,7 @@
 //! The bodies of patches. Each carries the version that it was planned for, as a precondition.
 
 use jiff::Timestamp;
-use kubemoor_core::cluster::{ConditionChange, Ingress, Service};
+use kubemoor_core::cluster::{ConditionChange, Ingress, Service, ServiceRecord};
 use kubemoor_core::keys;
 use kubemoor_core::nodes::{SpecChange, StatusChange};
 use kubemoor_core::services::ServicePatch;
@@ -101,9 +101,23 @@ pub(crate) fn service(service: &Service, change: &ServicePatch, now: Timestamp) 
         };
         patch["status"]["loadBalancer"]["ingress"] = ingress.iter().map(entry).collect();
     }
-    if let Some(condition) = &change.condition {
-        let was_synced = service.condition.as_ref().map(|condition| condition.synced);
-        patch["status"]["conditions"] = json!([cloud_synced(condition, was_synced, now)]);
+    let was_synced = service.condition.as_ref().map(|condition| condition.synced);
+    let synced = change.condition.iter().map(|condition| cloud_synced(condition, was_synced, now));
+    let conditions: Vec<_> =
+        synced.chain(change.record.iter().map(|record| service_record(record.as_ref(), now))).collect();
+    if !conditions.is_empty() {
+        patch["status"]["conditions"] = conditions.into();
     }
     patch
+}
+
+fn service_record(record: Option<&ServiceRecord>, now: Timestamp) -> Value {
+    let Some(record) = record else { return json!({ "type": keys::SERVICE_RECORD, "$patch": "delete" }) };
+    json!({
+        "type": keys::SERVICE_RECORD,
+        "status": "True",
+        "reason": "Recorded",
+        "message": json!(record).to_string(),
+        "lastTransitionTime": in_seconds(now),
+    })
 }

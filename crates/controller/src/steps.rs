@@ -24,6 +24,7 @@ pub(crate) async fn take(scribe: &Scribe, subject: &str, steps: Vec<Step>) -> Tr
         }
         let outcome = write.await;
         match &outcome {
+            Ok(Written::Deferred) => break,
             Ok(_) => tracing::info!(subject, "done: {}", change.summary),
             Err(error) => tracing::warn!(subject, cause = error.cause(), "could not {}", change.summary),
         }

@@ -147,6 +147,12 @@ codes! {
     SettingImmutable: Warning,
     /// The cloud cannot do what the Service asks for.
     SettingUnsupported: Warning,
+    /// A setting is not applied, because the balancer was taken over without it.
+    SettingKept: Info,
+    /// Another controller has given the Service its address.
+    ForeignService: Info,
+    /// The credentials see the instance of none of the cluster's Nodes.
+    WrongProject: Error,
     /// The Service or the configuration names something that the cloud does not have.
     BalancerMisconfigured: Error,
     /// The balancer, or a part of it, is another Service's or another cluster's.

@@ -40,6 +40,10 @@ impl Finding {
         self
     }
 
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
     #[must_use]
     pub fn at(mut self, severity: Severity) -> Self {
         self.severity = severity;

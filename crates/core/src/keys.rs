@@ -26,6 +26,14 @@ pub const CLOUD: &str = "kubemoor.dev/cloud";
 pub const SERVED_CLOUD: &str = "kubemoor.dev/served-in";
 /// The annotation by which a Service takes an unmarked balancer that serves none of the cluster's Nodes.
 pub const ADOPT: &str = "kubemoor.dev/adopt";
+/// The annotation by which a Service takes its balancer from servers that are no Ready Nodes. Its value is the UID of one that is.
+pub const TAKE_OVER: &str = "kubemoor.dev/take-over";
+/// The annotation by which a Service has the settings applied that were kept at a takeover.
+pub const FOLLOW_SPEC: &str = "kubemoor.dev/follow-spec";
+/// The annotation by which a Service gets a balancer that cannot enforce its source ranges.
+pub const IGNORE_SOURCE_RANGES: &str = "kubemoor.dev/ignore-source-ranges";
+/// The condition that holds a Service's record.
+pub const SERVICE_RECORD: &str = "kubemoor.dev/Record";
 /// The annotation by which a Service takes along a balancer that the Go controller would have left behind.
 pub const DELETE_BALANCER: &str = "kubemoor.dev/delete-balancer";
 /// The condition that carries the Findings of a Node or a Service.

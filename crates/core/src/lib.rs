@@ -4,6 +4,7 @@
 //! clouds. The planners in [`nodes`], [`services`] and [`routes`] turn it into changes and [`Finding`]s.
 
 mod address;
+mod boolean;
 pub mod cloud;
 pub mod cluster;
 mod code;
@@ -20,14 +21,17 @@ pub mod nodes;
 pub mod routes;
 pub mod services;
 mod several;
+mod shell;
 pub mod snapshot;
 mod uuid;
 mod world;
 
 pub use address::{Address, AddressKind, push_unique, sort_by_networks};
+pub use boolean::parse_bool;
 pub use code::{Code, Severity};
 pub use finding::{Evidence, Finding, abridged, printable};
 pub use json_size::JsonSize;
 pub use several::{Directory, Whereabouts};
+pub use shell::shell_word;
 pub use uuid::Uuid;
 pub use world::{Settings, TopologyMode, World};

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use kubemoor_cloud::{Leak, Survey};
+use kubemoor_cloud::Survey;
 use kubemoor_core::cloud::{Attempts, DiskAddress, DiskSurvey, StorageReport};
 use kubemoor_core::cluster::{Node, Service, Volumes};
 use kubemoor_core::groups::{Groups, Outage};
@@ -75,7 +75,7 @@ pub struct Case {
 pub(crate) struct Network {
     pub cloud: String,
     pub survey: Asked<Arc<dyn Survey>>,
-    pub leaks: Asked<Vec<Leak>>,
+    pub leaks: Asked<Vec<Finding>>,
     /// With the ID of its account.
     pub table: Asked<(String, RouteTable)>,
     pub routes: RoutePlan,

@@ -177,6 +177,14 @@ pub(crate) fn of_service(study: &ServiceStudy<'_>) -> Vec<Change> {
             list.push(Action::Update, summary).is_destructive = service.ingress.iter().any(is_lost);
         }
         list.condition(service.condition.is_some(), patch.condition.as_ref());
+        if let Some(record) = &patch.record {
+            let action = match (&service.record, record) {
+                (None, _) => Action::Add,
+                (_, None) => Action::Remove,
+                _ => Action::Update,
+            };
+            list.mark(action, format!("condition {}", keys::SERVICE_RECORD));
+        }
         if let Some(has) = patch.has_finalizer {
             list.push(
                 if has { Action::Add } else { Action::Remove },
@@ -184,9 +192,11 @@ pub(crate) fn of_service(study: &ServiceStudy<'_>) -> Vec<Change> {
             );
         }
     };
-    study.claim.iter().for_each(|claim| write(&mut list, &claim.patch));
-    list.changes.extend(study.changes.iter().map(|change| in_cloud(Some(service.into()), change)));
-    write(&mut list, &study.conclusion.patch);
+    for study in study.other.as_deref().into_iter().chain([study]) {
+        study.claim.iter().for_each(|claim| write(&mut list, &claim.patch));
+        list.changes.extend(study.changes.iter().map(|change| in_cloud(Some(service.into()), change)));
+        write(&mut list, &study.conclusion.patch);
+    }
     list.changes
 }
 

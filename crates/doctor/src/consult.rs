@@ -9,7 +9,7 @@ use kubemoor_cloud::{Account, SurveyRequest, read_directly, several};
 use kubemoor_core::cloud::{AccountView, CloudError, Demand, Inventory};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes;
-use kubemoor_core::services::{self, Duty, Identity};
+use kubemoor_core::services::{self, Duty, Identity, Posting};
 
 use crate::case::{Asked, Case, Network};
 
@@ -136,11 +136,10 @@ impl Case {
 
         let may_be_here = |service: &&Service| {
             Duty::towards(service, &self.settings).is_some_and(|duty| {
-                services::inquiries(&self.world, (service, duty))
-                    .iter()
-                    .any(|(cloud, _)| *cloud == network.cloud)
+                let is_here = |posting: &Posting<'_>| posting.cloud == network.cloud;
+                services::inquiries(&self.world, service).contains(&network.cloud)
                     || services::post(&self.world, (service, duty), &BTreeMap::new())
-                        .is_ok_and(|posting| posting.cloud == network.cloud)
+                        .is_ok_and(|home| is_here(&home) || home.other.as_deref().is_some_and(is_here))
             })
         };
         let services = self.world.cluster.services.iter().filter(may_be_here).cloned().collect();
@@ -155,10 +154,12 @@ impl Case {
         if !self.snapshot.is_live {
             return network.leaks = Asked::Skipped("a dump may lack some Services".to_owned());
         }
-        network.leaks = match balancers.leaked(&self.world, &request.identity).await {
-            None => Asked::Skipped("this cloud cannot tell".to_owned()),
-            Some(Ok(leaks)) => Asked::Answered(leaks),
-            Some(Err(error)) => Asked::Skipped(error.detail),
+        let all: Vec<_> = self.world.cluster.services.iter().cloned().collect();
+        network.leaks = match balancers.orphans(&all).await {
+            Ok(orphans) => {
+                Asked::Answered(services::leaks(orphans, &self.world, &network.cloud, &request.identity))
+            }
+            Err(error) => Asked::Skipped(error.detail),
         };
     }
 

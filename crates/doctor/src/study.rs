@@ -35,6 +35,8 @@ pub(crate) struct ServiceStudy<'c> {
     pub changes: Vec<CloudChange>,
     /// As if no change were in the way.
     pub conclusion: ServicePlan,
+    /// The same for the cloud that it is moving to, or has moved from.
+    pub other: Option<Box<Self>>,
 }
 
 impl Case {
@@ -82,39 +84,42 @@ impl Case {
         let request =
             |roster, duty| Request { service, duty, identity, roster, refused_nodes: &[], world, now };
         let in_cloud = |cloud: &str| surveyed.iter().find(|(_, roster)| roster.cloud == cloud);
-        let trace = |(cloud, duty): (&str, Duty)| {
+        let trace = |cloud: &String| {
             let (survey, roster) = in_cloud(cloud)?;
-            Some((cloud.to_owned(), Trace::of(&survey.plan(&request(roster, duty)).0, duty)))
+            Some((cloud.clone(), Trace::of(&survey.reviewed_plan(&request(roster, Duty::Release)).0)))
+        };
+        let study = |posting: &Posting<'c>, other| {
+            let Posting { cloud, duty, .. } = *posting;
+            let (survey, roster) = in_cloud(cloud)?;
+            let request = request(roster, duty);
+            let (mut assessment, steps) = survey.reviewed_plan(&request);
+            posting.complete(&mut assessment, &request);
+            // A step's write begins only when it is awaited.
+            let changes: Vec<_> = steps.into_iter().map(|step| step.change).collect();
+            // A move goes on to its next step only when nothing is left to change.
+            let triage =
+                Triage { is_under_way: request.is_moving() && !changes.is_empty(), ..Triage::default() };
+            let progress = Progress { changes: &changes, triage: &triage, awaited: Duration::ZERO };
+            let conclusion = posting.conclude(&request, &assessment, &progress, settings);
+            let claim = posting.claim(&request, &assessment, !changes.is_empty(), settings);
+            Some(ServiceStudy { service, cloud, duty, claim, assessment, changes, conclusion, other })
         };
         let duty = Duty::towards(service, settings)?;
-        let traces = services::inquiries(world, (service, duty)).into_iter().filter_map(trace).collect();
-        let posting = match services::post(world, (service, duty), &traces) {
-            Ok(posting) => posting,
-            Err(cause) => {
-                let (conclusion, (assessment, changes)) =
-                    (services::unassessed(service, cause?), Default::default());
-                return Some(ServiceStudy {
-                    service,
-                    cloud: "",
-                    duty,
-                    claim: None,
-                    assessment,
-                    changes,
-                    conclusion,
-                });
+        let traces = services::inquiries(world, service).iter().filter_map(trace).collect();
+        match services::post(world, (service, duty), &traces) {
+            Ok(mut home) => {
+                let other = home.other.as_ref().and_then(|other| study(other, None));
+                home.hear(
+                    other.as_ref().and_then(|one| one.conclusion.findings.as_deref()).unwrap_or_default(),
+                );
+                study(&home, other.map(Box::new))
             }
-        };
-        let Posting { cloud, duty, .. } = posting;
-        let (survey, roster) = in_cloud(cloud)?;
-        let request = request(roster, duty);
-        let (mut assessment, steps) = survey.plan(&request);
-        posting.complete(&mut assessment, &request);
-        // A step's write begins only when it is awaited.
-        let changes: Vec<_> = steps.into_iter().map(|step| step.change).collect();
-        let progress = Progress { changes: &changes, triage: &Triage::default(), awaited: Duration::ZERO };
-        let conclusion = services::conclude((service, duty), &assessment, &progress, settings);
-        let claim = posting.claim(service, settings);
-        Some(ServiceStudy { service, cloud, duty, claim, assessment, changes, conclusion })
+            Err(cause) => {
+                let conclusion = services::unassessed(service, cause?);
+                let (claim, assessment, changes, other) = Default::default();
+                Some(ServiceStudy { service, cloud: "", duty, claim, assessment, changes, conclusion, other })
+            }
+        }
     }
 
     /// Empty unless every cloud has answered, as who is a member is not known until then.

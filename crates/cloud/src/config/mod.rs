@@ -7,5 +7,6 @@ mod values;
 pub mod yaml;
 
 pub use diagnostic::{Diagnostic, Invalid, Place, closest};
+pub use kubemoor_core::parse_bool;
 pub use sources::{Environment, Sources, WatchedFiles};
-pub use values::{parse_bool, parse_duration, parse_network, split_list};
+pub use values::{parse_duration, parse_network, split_list};

@@ -7,15 +7,6 @@ use ipnet::IpNet;
 /// Longer than any setting needs, and short enough that sums of times cannot overflow.
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
-/// The union of the spellings that Go's flags, gcfg and YAML accept, in any case.
-pub fn parse_bool(text: &str) -> Option<bool> {
-    match text.trim().to_ascii_lowercase().as_str() {
-        "1" | "t" | "true" | "y" | "yes" | "on" => Some(true),
-        "0" | "f" | "false" | "n" | "no" | "off" => Some(false),
-        _ => None,
-    }
-}
-
 /// Go's syntax: `30s`, `1m30s`, `1.5h`, `1h0m0s`, `0`.
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     const EXPECTED: &str = "expected a duration with a unit, such as 30s or 1m30s";

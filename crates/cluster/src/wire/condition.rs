@@ -38,3 +38,7 @@ pub(super) fn cloud_synced(conditions: Vec<WireCondition>) -> Option<Condition> 
         conditions.into_iter().find(|condition| condition.kind == keys::CONDITION)?;
     Some(Condition { synced: status == "True", reason, message })
 }
+
+pub(super) fn message_of<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a str> {
+    conditions.iter().find(|condition| condition.kind == kind).map(|condition| condition.message.as_str())
+}

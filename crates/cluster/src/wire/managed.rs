@@ -48,6 +48,12 @@ impl Message for Entry {
     }
 }
 
+impl Entry {
+    fn has(&self, field: &str) -> bool {
+        str::from_utf8(&self.fields).is_ok_and(|owned| owned.contains(field))
+    }
+}
+
 impl ManagedFields {
     pub fn add(&mut self, entry: Field<'_>) -> Result<(), Malformed> {
         entry.message().map(|entry| self.0.push(entry))
@@ -59,11 +65,14 @@ impl ManagedFields {
             .map(|entry| (&*entry.manager, serde_json::from_slice(&entry.fields).unwrap_or_default()))
     }
 
+    /// The managers that have a field with this name, at any depth.
+    pub fn managers_of(&self, field: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |entry| entry.has(field)).map(|entry| &*entry.manager)
+    }
+
     /// The latest entry in which a cloud controller manager has one of `fields`.
     pub fn latest_rival(self, fields: &[&str]) -> Option<Rival> {
-        let has_field = |entry: &Entry| {
-            str::from_utf8(&entry.fields).is_ok_and(|owned| fields.iter().any(|field| owned.contains(field)))
-        };
+        let has_field = |entry: &Entry| fields.iter().any(|field| entry.has(field));
         let rivals = self.0.into_iter().filter(|entry| entry.manager.contains(PROGRAM) && has_field(entry));
         let rivals = rivals.filter_map(|entry| Some(Rival { manager: entry.manager, at: entry.time? }));
         rivals.max_by_key(|rival| rival.at)

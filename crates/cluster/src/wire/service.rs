@@ -1,14 +1,17 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kubemoor_core::cluster::{Family, Ingress, Protocol, Service, ServicePort, ServiceSpec};
+use kubemoor_core::cluster::{
+    Family, Ingress, Protocol, Publisher, Service, ServicePort, ServiceRecord, ServiceSpec,
+};
 use kubemoor_core::keys;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Wire;
-use super::condition::{WireCondition, cloud_synced};
+use super::condition::{WireCondition, cloud_synced, message_of};
 use super::managed::ManagedFields;
+use crate::writer::FIELD_MANAGER;
 
 /// A copy of the whole object, which nothing here reads.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -92,6 +95,15 @@ impl Wire for WireService {
     fn reduce(self) -> Service {
         let Self { mut metadata, spec, status } = self;
         metadata.annotations.remove(LAST_APPLIED);
+        let has_finalizer = metadata.finalizers.iter().any(|finalizer| finalizer == keys::BALANCER_FINALIZER);
+        let fields = &metadata.managed_fields;
+        let has_own_finalizer =
+            has_finalizer && fields.managers_of(keys::BALANCER_FINALIZER).eq([FIELD_MANAGER]);
+        let publisher = fields.managers_of("f:ingress").next().map(publisher).unwrap_or_default();
+        let lacks_ip_mode =
+            status.load_balancer.ingress.iter().any(|wire| !wire.ip.is_empty() && wire.ip_mode.is_empty());
+        let record = message_of(&status.conditions, keys::SERVICE_RECORD)
+            .and_then(|text| ServiceRecord::parse(text, &metadata.uid));
         let ingress = status.load_balancer.ingress.into_iter().map(|wire| match wire.ip.parse() {
             Ok(ip) => Ingress::Ip { ip, is_proxy: wire.ip_mode == "Proxy" },
             Err(_) => Ingress::Hostname(wire.hostname),
@@ -103,13 +115,27 @@ impl Wire for WireService {
             resource_version: metadata.resource_version,
             created: metadata.creation_timestamp.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
-            has_finalizer: metadata.finalizers.iter().any(|finalizer| finalizer == keys::BALANCER_FINALIZER),
+            has_finalizer,
+            has_own_finalizer,
+            publisher,
+            lacks_ip_mode,
+            record,
             annotations: metadata.annotations,
             spec: spec.reduce(),
             ingress: ingress.collect(),
             condition: cloud_synced(status.conditions),
             rival: metadata.managed_fields.latest_rival(&["f:finalizers", "f:loadBalancer"]),
         }
+    }
+}
+
+/// A field manager is named after its binary. The in-tree OpenStack provider ran in kube-controller-manager.
+fn publisher(manager: &str) -> Publisher {
+    let is_distributions = manager.starts_with("k3s") || manager.starts_with("rke2");
+    if manager == FIELD_MANAGER || (manager.ends_with("controller-manager") && !is_distributions) {
+        Publisher::CloudController
+    } else {
+        Publisher::Other(manager.to_owned())
     }
 }
 

@@ -308,6 +308,7 @@ impl ControlLoop {
         findings.extend(self.rivals.pause(self.clock.now()).map(|(_, finding)| finding.clone()));
         findings.extend(self.world.groups.outage_finding().into_iter().chain(self.groups.refusal()));
         findings.extend(self.services.finding(&self.world, &self.settings));
+        findings.extend(self.services.leaks().cloned());
         findings.extend(self.routes.values().flat_map(RouteWork::findings).cloned());
         findings.dedup();
         report::log_changes(About::Whole, &self.logged, &findings);

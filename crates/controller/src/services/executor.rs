@@ -23,7 +23,7 @@ enum Work {
     },
     /// `news` are the Findings that have had no Event yet.
     Cluster {
-        plan: ServicePlan,
+        plan: Box<ServicePlan>,
         news: Vec<Finding>,
     },
 }
@@ -47,7 +47,7 @@ impl Job {
     }
 
     pub fn in_cluster(service: &Service, plan: ServicePlan, news: Vec<Finding>) -> Self {
-        Self { service: service.clone(), lock: None, work: Work::Cluster { plan, news } }
+        Self { service: service.clone(), lock: None, work: Work::Cluster { plan: Box::new(plan), news } }
     }
 
     pub async fn execute(self, scribe: Scribe) -> Executed {

@@ -1,11 +1,14 @@
 //! The work on Services: following the watch, surveying the cloud, and what is under way for each.
 
 mod executor;
+mod leaks;
+mod round;
 mod scene;
 mod surveys;
 mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -14,10 +17,12 @@ use jiff::Timestamp;
 use kubemoor_cloud::Balancers;
 use kubemoor_cluster::{ApiError, Change, is_older};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{self, Duty, Identity};
+use kubemoor_core::services::{self, Duty, Identity, Posting};
 use kubemoor_core::{Code, Finding, Settings, Severity, World};
 
 use self::executor::{Executed, Job};
+use self::leaks::{LeakSearch, Searched};
+use self::round::Decision;
 use self::scene::Scene;
 use self::surveys::{Surveyed, Surveys};
 use self::tracked::Tracked;
@@ -58,11 +63,15 @@ struct Lane {
     unlocked_at: HashMap<String, Timestamp>,
     /// The Services that wait for room among the jobs.
     held_back: BTreeSet<String>,
+    /// The credentials in use, and since when. What earlier ones have read may be another project.
+    credentials: Option<(Arc<dyn Balancers>, Timestamp)>,
+    leaks: LeakSearch,
 }
 
 pub(crate) enum ServiceOutcome {
     Surveyed(Surveyed),
     Executed(Box<Executed>),
+    Searched(Box<Searched>),
 }
 
 impl ServiceWork {
@@ -119,7 +128,8 @@ impl ServiceWork {
 
     fn untrack(&mut self, key: &str) {
         if let Some(tracked) = self.tracked.remove(key) {
-            if !tracked.is_released {
+            if !tracked.status.is_released {
+                self.lanes.values_mut().for_each(|lane| lane.leaks.hurry());
                 let message =
                     "the Service lost its finalizer, so any load balancer that it had is left behind";
                 let finding =
@@ -155,6 +165,7 @@ impl ServiceWork {
         let Some(identity) = Identity::of(world, settings).filter(|_| self.unlisted.is_none()) else {
             return (Vec::new(), None);
         };
+        clouds.iter().for_each(|cloud| self.follow_credentials(cloud, now));
         let mut tasks = Vec::new();
         let has_room = |this: &Self| this.jobs.len() < CONCURRENT_JOBS * clouds.len();
         let next_plan = |this: &Self| this.queue.next_due(now).filter(|_| has_room(this));
@@ -175,7 +186,10 @@ impl ServiceWork {
             let is_idle =
                 |(key, one): &(&String, &Tracked)| one.concerns(name) && !self.jobs.contains_key(*key);
             let idle = || self.tracked.iter().filter(is_idle).map(|(key, _)| key);
-            let surveys = &mut self.lanes.entry(name.clone()).or_default().surveys;
+            let Lane { surveys, leaks, .. } = self.lanes.entry(name.clone()).or_default();
+            if let Some(search) = leaks.begin_if_due(world, cloud, &identity, settings.period, now) {
+                tasks.push(search.map(|searched| ServiceOutcome::Searched(Box::new(searched))).boxed());
+            }
             while let Some(batch) = surveys.next_batch(idle(), pace, now) {
                 let survey = batch.take(world, cloud, identity.clone(), settings.period);
                 tasks.push(survey.map(ServiceOutcome::Surveyed).boxed());
@@ -183,6 +197,16 @@ impl ServiceWork {
             next_due = next_due.into_iter().chain(surveys.next_due(pace)).min();
         }
         (tasks, next_due)
+    }
+
+    fn follow_credentials(&mut self, cloud: &Offer<dyn Balancers>, now: Timestamp) {
+        let lane = self.lanes.entry(cloud.profile.cloud.clone()).or_default();
+        if lane.credentials.as_ref().is_none_or(|(api, _)| !Arc::ptr_eq(api, &cloud.api)) {
+            lane.credentials = Some((Arc::clone(&cloud.api), now));
+            lane.leaks.hurry();
+            self.tracked.values_mut().for_each(|tracked| tracked.forget_cloud(&cloud.profile.cloud));
+            self.wake_all();
+        }
     }
 
     /// Returns the job to begin, with the cloud that it counts against.
@@ -193,45 +217,79 @@ impl ServiceWork {
         // One that is being written is planned again afterwards in any case.
         let tracked = self.tracked.get_mut(key).filter(|_| !self.jobs.contains_key(key))?;
 
-        let inquiries = services::inquiries(world, (service, duty));
-        tracked.answers.retain(|asked, _| inquiries.iter().any(|(cloud, _)| cloud == asked));
+        let inquiries = services::inquiries(world, service);
+        tracked.answers.retain(|asked, _| inquiries.contains(asked));
         let mut traces = BTreeMap::new();
-        for (cloud, duty) in inquiries.into_iter().filter(|(cloud, _)| world.has_asked(cloud)) {
-            match tracked.answers.entry(cloud.to_owned()).or_default() {
-                Some(answer) => {
-                    _ = traces.insert(cloud.to_owned(), scene.trace(cloud, (service, duty), answer))
-                }
-                None => self.lanes.entry(cloud.to_owned()).or_default().surveys.want(key, now),
+        for cloud in inquiries.iter().filter(|cloud| world.has_asked(cloud)) {
+            match tracked.answers.entry(cloud.clone()).or_default() {
+                Some(answer) => _ = traces.insert(cloud.clone(), scene.trace(cloud, service, answer)),
+                None => self.lanes.entry(cloud.clone()).or_default().surveys.want(key, now),
             }
         }
         let posting = services::post(world, (service, duty), &traces);
-        let cloud = posting.as_ref().ok().map(|posting| posting.cloud);
-        tracked.enter(cloud.filter(|cloud| world.has_asked(cloud)));
-        let cloud = cloud.unwrap_or_default();
-        let lane = self.lanes.entry(cloud.to_owned()).or_default();
-        let in_cloud = || self.jobs.values().filter(|busy| busy.cloud == cloud);
-        let decision = match posting {
-            Err(cause) => tracked.stand_by(service, cause, now),
-            // The cloud's first answer wakes every Service.
-            Ok(_) if !world.has_asked(cloud) => return None,
-            Ok(_) if in_cloud().count() >= CONCURRENT_JOBS => {
-                lane.held_back.insert(key.to_owned());
-                return None;
-            }
-            Ok(posting) => {
-                let free_since = |lock: &str| {
-                    let is_held = in_cloud().any(|busy| busy.lock.as_deref() == Some(lock));
-                    (!is_held).then(|| lane.unlocked_at.get(lock).copied().unwrap_or_default())
-                };
-                let request = scene.request(cloud, service, posting.duty)?;
-                tracked.decide(key, (&request, &posting), settings, free_since)
+        // A cloud's first answer wakes every Service.
+        let asked =
+            |posting: Option<&Posting<'w>>| posting.map(|one| one.cloud).filter(|name| world.has_asked(name));
+        let home = posting.as_ref().ok();
+        tracked.enter(asked(home), asked(home.and_then(|home| home.other.as_deref())), now);
+        if tracked.status.not_before > now {
+            self.queue.set_alarm(key, Some(tracked.status.not_before));
+            return None;
+        }
+        self.queue.set_alarm(key, None);
+        let mut home = match posting {
+            Ok(home) => home,
+            // With no cause, what was said before stands.
+            Err(cause) => {
+                return Some(("", tracked.status.publish(service, services::unassessed(service, cause?))?));
             }
         };
-        self.queue.set_alarm(key, decision.wake_at);
-        if decision.needs_survey {
-            lane.surveys.want(key, now);
+        if let Some(plan) = home.record_cloud(service) {
+            return Some((home.cloud, tracked.status.publish(service, plan)?));
         }
-        Some((cloud, decision.job?))
+
+        let mut wake_at = None;
+        if let Some(other) = &home.other {
+            let decision = self.decide(service, other, scene, settings);
+            if let Some(job) = decision.job {
+                return Some((other.cloud, job));
+            }
+            wake_at = decision.wake_at;
+            home.hear(&self.tracked.get(key)?.other_findings);
+        }
+        let decision = self.decide(service, &home, scene, settings);
+        self.queue.set_alarm(key, wake_at.into_iter().chain(decision.wake_at).min());
+        Some((home.cloud, decision.job?))
+    }
+
+    /// Takes the next step of a Service's round in one cloud, if there is room for it.
+    fn decide(
+        &mut self,
+        service: &Service,
+        posting: &Posting<'_>,
+        scene: &Scene<'_>,
+        settings: &Settings,
+    ) -> Decision {
+        let (key, cloud) = (service.key(), posting.cloud);
+        let request = scene.request(cloud, service, posting.duty).filter(|_| scene.world.has_asked(cloud));
+        let Some((request, tracked)) = request.zip(self.tracked.get_mut(&key)) else {
+            return Decision::default();
+        };
+        let lane = self.lanes.entry(cloud.to_owned()).or_default();
+        let in_cloud = || self.jobs.values().filter(|busy| busy.cloud == cloud);
+        if in_cloud().count() >= CONCURRENT_JOBS {
+            lane.held_back.insert(key);
+            return Decision::default();
+        }
+        let free_since = |lock: &str| {
+            let is_held = in_cloud().any(|busy| busy.lock.as_deref() == Some(lock));
+            (!is_held).then(|| lane.unlocked_at.get(lock).copied().unwrap_or_default())
+        };
+        let decision = tracked.decide((&request, posting), settings, free_since);
+        if decision.needs_survey {
+            lane.surveys.want(&key, scene.now);
+        }
+        decision
     }
 
     pub fn finish(
@@ -243,7 +301,8 @@ impl ServiceWork {
     ) {
         match outcome {
             ServiceOutcome::Surveyed(surveyed) => {
-                let surveys = &mut self.lanes.entry(surveyed.cloud.clone()).or_default().surveys;
+                let Lane { surveys, credentials, .. } = self.lanes.entry(surveyed.cloud.clone()).or_default();
+                let is_current = credentials.as_ref().is_some_and(|(_, since)| *since <= surveyed.began);
                 if let Some(kept_since) = surveys.finish(&surveyed, now) {
                     self.tracked.values_mut().for_each(|one| one.let_go_before(&surveyed.cloud, kept_since));
                 }
@@ -251,31 +310,35 @@ impl ServiceWork {
                     let key = asked.key();
                     let known = world.cluster.services.get(&key).zip(self.tracked.get_mut(&key));
                     if let Some((service, tracked)) = known {
-                        tracked.take_survey(&surveyed, asked, service, now);
+                        if is_current {
+                            tracked.take_survey(&surveyed, asked, service, now);
+                        }
                         self.queue.push(&key, false);
                     }
                 }
             }
             ServiceOutcome::Executed(executed) => self.finish_job(world, settings, *executed, now),
+            ServiceOutcome::Searched(searched) => {
+                self.lanes.entry(searched.cloud.clone()).or_default().leaks.finish(*searched, world);
+            }
         }
     }
 
     fn finish_job(&mut self, world: &mut World, settings: &Settings, mut executed: Executed, now: Timestamp) {
-        if let Some(Busy { cloud, lock }) = self.jobs.remove(&executed.key) {
-            let lane = self.lanes.entry(cloud).or_default();
-            std::mem::take(&mut lane.held_back).iter().for_each(|key| self.queue.push(key, false));
-            if let Some(lock) = lock {
-                // No survey takes this long, so none can have begun before what is dropped here.
-                lane.unlocked_at.retain(|_, unlocked| *unlocked + Duration::from_secs(3600) > now);
-                lane.unlocked_at.insert(lock, now);
-            }
+        let Some(Busy { cloud, lock }) = self.jobs.remove(&executed.key) else { return };
+        let lane = self.lanes.entry(cloud.clone()).or_default();
+        std::mem::take(&mut lane.held_back).iter().for_each(|key| self.queue.push(key, false));
+        if let Some(lock) = lock {
+            // No survey takes this long, so none can have begun before what is dropped here.
+            lane.unlocked_at.retain(|_, unlocked| *unlocked + Duration::from_secs(3600) > now);
+            lane.unlocked_at.insert(lock, now);
         }
         let latest = executed.latest.take();
         self.queue.push(&executed.key, true);
         let is_same =
             world.cluster.services.get(&executed.key).is_some_and(|known| known.uid == executed.uid);
         let Some(tracked) = self.tracked.get_mut(&executed.key).filter(|_| is_same) else { return };
-        tracked.finish_job(executed, settings.period, now);
+        tracked.finish_job(&cloud, executed, settings.period, now);
         if let Some(latest) = latest {
             self.store_if_newer(world, settings, latest);
         }
@@ -299,8 +362,12 @@ impl ServiceWork {
         )
     }
 
+    pub fn leaks(&self) -> impl Iterator<Item = &Finding> {
+        self.lanes.values().flat_map(|lane| &lane.leaks.findings)
+    }
+
     pub fn count(&self, findings: &mut BTreeMap<Code, i64>) -> usize {
-        let all = self.tracked.values().flat_map(|tracked| &tracked.told.findings);
+        let all = self.tracked.values().flat_map(|tracked| &tracked.status.told.findings);
         all.for_each(|finding| *findings.entry(finding.code).or_default() += 1);
         self.tracked.len()
     }

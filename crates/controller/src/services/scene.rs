@@ -28,9 +28,9 @@ impl<'w> Scene<'w> {
         Some(Request { service, duty, identity, roster, refused_nodes: &[], world, now })
     }
 
-    pub fn trace(&self, cloud: &str, (service, duty): (&Service, Duty), answer: &Answer) -> Trace {
-        match (answer, self.request(cloud, service, duty)) {
-            (Ok(survey), Some(request)) => Trace::of(&survey.plan(&request).0, duty),
+    pub fn trace(&self, cloud: &str, service: &Service, answer: &Answer) -> Trace {
+        match (answer, self.request(cloud, service, Duty::Release)) {
+            (Ok(survey), Some(request)) => Trace::of(&survey.reviewed_plan(&request).0),
             _ => Trace::Obstacle(answer.as_ref().err().cloned()),
         }
     }

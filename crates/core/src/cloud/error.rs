@@ -58,7 +58,7 @@ impl CloudError {
             ErrorKind::RateLimited => (
                 Code::CloudRateLimited,
                 "has no rate budget left",
-                "find what else spends this account's budget; Kubemoor slows down and keeps trying",
+                "wait, as Kubemoor slows down and keeps trying. Every tool in the account shares the budget; kubemoor_cloud_calls_total shows Kubemoor's part",
             ),
             ErrorKind::BadAnswer => (
                 Code::CloudBadAnswer,

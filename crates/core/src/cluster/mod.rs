@@ -8,6 +8,7 @@ mod node;
 mod pairs;
 mod rival;
 mod service;
+mod service_record;
 mod view;
 mod volume;
 
@@ -17,6 +18,7 @@ pub use marks::{ADDRESSES_FIELD, Assignment, Marks, Reverts};
 pub use node::{Node, Readiness, Taint};
 pub use pairs::Pairs;
 pub use rival::Rival;
-pub use service::{Family, Ingress, Protocol, Service, ServicePort, ServiceSpec, Services};
+pub use service::{Family, Ingress, Protocol, Publisher, Service, ServicePort, ServiceSpec, Services};
+pub use service_record::{ServiceRecord, Witness};
 pub use view::ClusterView;
 pub use volume::{Operator, Requirement, Term, Volume, Volumes};

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-use super::{Condition, Rival};
+use super::{Condition, Rival, ServiceRecord};
 use crate::{Code, Finding, Severity, keys};
 
 /// A Service that has a load balancer, or had one.
@@ -18,9 +18,15 @@ pub struct Service {
     pub created: Timestamp,
     pub deleting: bool,
     pub has_finalizer: bool,
+    /// Whether it was Kubemoor that added the finalizer, which other controllers use too.
+    pub has_own_finalizer: bool,
     pub annotations: BTreeMap<String, String>,
     pub spec: ServiceSpec,
     pub ingress: Vec<Ingress>,
+    pub publisher: Publisher,
+    /// The API server has dropped the `ipMode` of `ingress`, as it does before Kubernetes 1.30.
+    pub lacks_ip_mode: bool,
+    pub record: Option<ServiceRecord>,
     /// The `CloudSynced` condition.
     pub condition: Option<Condition>,
     pub rival: Option<Rival>,
@@ -77,6 +83,27 @@ pub enum Ingress {
     Hostname(String),
 }
 
+/// Who last wrote a Service's addresses, by the API server's record.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Publisher {
+    #[default]
+    Unknown,
+    /// Kubemoor, or the Go controller before it.
+    CloudController,
+    /// With its field manager.
+    Other(String),
+}
+
+impl fmt::Display for Publisher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown => f.write_str("an unknown writer"),
+            Self::CloudController => f.write_str("the cloud controller"),
+            Self::Other(manager) => write!(f, "{manager:?}"),
+        }
+    }
+}
+
 impl Protocol {
     pub const fn as_str(self) -> &'static str {
         match self {
@@ -123,6 +150,26 @@ impl Service {
         self.spec.is_load_balancer && !self.deleting
     }
 
+    /// Whether it has an address that neither Kubemoor nor the Go controller published.
+    pub fn has_foreign_address(&self) -> bool {
+        !self.ingress.is_empty()
+            && match self.publisher {
+                Publisher::Unknown => !self.has_finalizer,
+                Publisher::CloudController => false,
+                Publisher::Other(_) => true,
+            }
+    }
+
+    /// Whether another controller serves it, and Kubemoor has never begun to.
+    pub fn is_served_elsewhere(&self) -> bool {
+        self.record.is_none() && self.has_foreign_address()
+    }
+
+    /// During a move, the cloud beside its own that may hold a balancer of it.
+    pub fn other_cloud(&self) -> Option<&str> {
+        self.record.as_ref()?.other_cloud.as_deref()
+    }
+
     /// The name that the Go library gives its balancer.
     pub fn default_balancer_name(&self) -> String {
         std::iter::once('a').chain(self.uid.chars().filter(|&c| c != '-')).take(32).collect()
@@ -151,8 +198,10 @@ impl Service {
 pub struct Services {
     by_key: BTreeMap<String, Service>,
     keys_by_uid: HashMap<String, String>,
-    /// The UID of `default/kubernetes`, which stands for the cluster.
-    pub api_service_uid: Option<String>,
+    /// `default/kubernetes`, as it was last seen.
+    pub api_service: Option<Service>,
+    /// The cluster identities that Services have been seen to record. Nearly always there is one.
+    recorded_ids: Vec<String>,
 }
 
 impl Services {
@@ -169,12 +218,21 @@ impl Services {
         self.by_key.values()
     }
 
+    /// What stands for the cluster: the identities that Services record, then the UID of `default/kubernetes`.
+    pub fn cluster_ids(&self) -> impl Iterator<Item = &str> {
+        self.recorded_ids.iter().chain(self.api_service.iter().map(|one| &one.uid)).map(String::as_str)
+    }
+
     /// Takes in any Service, and keeps those that matter.
     pub fn upsert(&mut self, service: Service) {
         let key = service.key();
         self.remove(&key);
         if key == "default/kubernetes" {
-            self.api_service_uid = Some(service.uid.clone());
+            self.api_service = Some(service.clone());
+        }
+        if let Some(record) = service.record.as_ref().filter(|one| !self.recorded_ids.contains(&one.cluster))
+        {
+            self.recorded_ids.push(record.cluster.clone());
         }
         if service.spec.is_load_balancer || service.has_finalizer {
             self.keys_by_uid.insert(service.uid.clone(), key.clone());

@@ -1,10 +1,14 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::IpAddr;
 
 use jiff::Timestamp;
 
 use super::label_index::LabelIndex;
 use super::{Node, Services, Volumes};
 use crate::index::Clue;
+
+/// How many Nodes are remembered that were deleted while they were Ready.
+const MOST_DEPARTED: usize = 256;
 
 /// The cluster's Nodes, Services and volumes, with the indexes that keep one Node's plan cheap.
 #[derive(Debug, Default)]
@@ -14,6 +18,7 @@ pub struct ClusterView {
     claims: BTreeSet<(u64, String)>,
     labels: LabelIndex,
     network_revision: u64,
+    departed: VecDeque<Departed>,
     pub volumes: Volumes,
     pub services: Services,
 }
@@ -22,6 +27,13 @@ pub struct ClusterView {
 struct Entry {
     node: Node,
     known_since: Timestamp,
+}
+
+/// A Node that was deleted while it was Ready.
+#[derive(Debug)]
+pub(crate) struct Departed {
+    pub provider_id: Option<String>,
+    pub ips: Vec<IpAddr>,
 }
 
 impl ClusterView {
@@ -74,7 +86,7 @@ impl ClusterView {
             if old.is_networked_like(&node) {
                 revision = self.network_revision;
             }
-            self.remove(&node.name);
+            self.take_out(&node.name);
         }
         self.network_revision = revision;
         for clue in clues(&node) {
@@ -88,13 +100,25 @@ impl ClusterView {
     }
 
     pub fn remove(&mut self, name: &str) {
-        if let Some(entry) = self.nodes.remove(name) {
-            self.network_revision += 1;
-            self.labels.remove(&entry.node);
-            for clue in clues(&entry.node) {
-                self.claims.remove(&(clue.digest(), entry.node.name.clone()));
-            }
+        if let Some(node) = self.take_out(name).filter(Node::is_ready) {
+            self.departed.truncate(MOST_DEPARTED - 1);
+            self.departed.push_front(Departed { ips: node.claimed_ips(), provider_id: node.provider_id });
         }
+    }
+
+    fn take_out(&mut self, name: &str) -> Option<Node> {
+        let node = self.nodes.remove(name)?.node;
+        self.network_revision += 1;
+        self.labels.remove(&node);
+        for clue in clues(&node) {
+            self.claims.remove(&(clue.digest(), node.name.clone()));
+        }
+        Some(node)
+    }
+
+    /// The Nodes that this process has lately seen deleted while they were Ready.
+    pub(crate) fn departed(&self) -> impl Iterator<Item = &Departed> {
+        self.departed.iter()
     }
 
     /// The Nodes that could be matched to an instance through `clue`.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Assessment, Duty, targets};
+use super::{Assessment, Duty, Request, review, targets};
 use crate::cloud::{CloudChange, Triage};
-use crate::cluster::{Condition, ConditionChange, Ingress, Service};
+use crate::cluster::{Condition, ConditionChange, Ingress, Service, ServiceRecord};
 use crate::nodes::Notice;
 use crate::{Code, Finding, Settings, Severity, abridged, keys};
 
@@ -30,6 +30,8 @@ pub struct ServicePatch {
     pub annotations: BTreeMap<String, Option<String>>,
     pub ingress: Option<Vec<Ingress>>,
     pub condition: Option<ConditionChange>,
+    /// `Some(None)` removes the record.
+    pub record: Option<Option<ServiceRecord>>,
 }
 
 /// How far the changes to a balancer have come.
@@ -50,65 +52,114 @@ impl ServicePatch {
             self.annotations.insert(key.to_owned(), value.map(str::to_owned));
         }
     }
-}
 
-/// The write that must precede any in the cloud, if the Service still needs it.
-pub fn claim(service: &Service, duty: Duty, settings: &Settings) -> Option<ServicePlan> {
-    let mut plan = ServicePlan::default();
-    plan.patch.annotate(service, keys::SERVED_CLASS, settings.balancer_class.as_deref());
-    if !service.has_finalizer {
-        plan.patch.has_finalizer = Some(true);
-        plan.notices
-            .push(Notice { reason: "EnsuringLoadBalancer", message: "Ensuring load balancer".into() });
+    pub(super) fn annotate_all(&mut self, service: &Service, assessment: &Assessment<'_>) {
+        for (key, value) in &assessment.annotations {
+            self.annotate(service, key, value.as_deref());
+        }
     }
-    (duty == Duty::Serve && !plan.patch.is_empty()).then_some(plan)
+
+    pub(super) fn set_record(&mut self, service: &Service, record: Option<ServiceRecord>) {
+        self.record = (service.record != record).then_some(record);
+    }
 }
 
 /// The plan for a Service whose balancer cannot be looked at.
 pub fn unassessed(service: &Service, cause: Finding) -> ServicePlan {
     let mut plan = ServicePlan::default();
-    report(&mut plan, service, vec![cause]);
+    let elsewhere = review::served_elsewhere(service).filter(|_| !service.has_finalizer);
+    report(&mut plan, service, vec![elsewhere.unwrap_or(cause)]);
     plan
 }
 
-pub fn conclude(
-    (service, duty): (&Service, Duty),
+pub(super) fn conclude(
+    request: &Request<'_, '_>,
     assessment: &Assessment<'_>,
     progress: &Progress<'_>,
     settings: &Settings,
 ) -> ServicePlan {
-    let mut plan = ServicePlan::default();
-    let is_stuck = progress.awaited >= settings.period * PENDING_TOLERANCE;
+    let (Request { service, duty, .. }, mut plan) = (*request, ServicePlan::default());
     // A Service that works says nothing of a change that takes its ordinary time.
     let is_working = !service.ingress.is_empty() && service.condition.is_some();
-    if progress.triage.is_under_way || (assessment.awaits.is_some() && is_working && !is_stuck) {
+    if progress.triage.is_under_way
+        || (assessment.awaits.is_some() && is_working && !progress.is_stuck(settings))
+    {
         return plan;
     }
-
-    let mut findings = assessment.findings.clone();
-    findings.extend(obstacles(duty, progress));
-    findings.extend(assessment.awaits.iter().map(|cause| pending(assessment, cause, is_stuck)));
-    findings.extend(assessment.targets.iter().flat_map(|rows| targets::findings(service, rows)));
-    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    let mut findings = findings(request, assessment, progress, settings);
 
     let is_done = progress.changes.is_empty() && assessment.awaits.is_none() && !assessment.has_error();
     if duty == Duty::Serve || is_done {
-        for (key, value) in &assessment.annotations {
-            plan.patch.annotate(service, key, value.as_deref());
-        }
+        plan.patch.annotate_all(service, assessment);
     }
-    if duty == Duty::Release && is_done {
+    if duty == Duty::Release && is_done && service.other_cloud().is_none() {
         release(&mut plan, service, findings);
         return plan;
     }
-    if let Some(ingress) = assessment.ingress.as_ref().filter(|ingress| **ingress != service.ingress) {
+    // An earlier release put the finalizer on every Service without a class, whoever served it.
+    if service.has_own_finalizer && findings.iter().any(|finding| finding.code == Code::ForeignService) {
+        plan.patch.has_finalizer = Some(false);
+        plan.patch.annotate(service, keys::SERVED_CLOUD, None);
+    }
+    if let Some(ingress) = assessment.ingress.as_ref().filter(|ingress| needs_publishing(service, ingress)) {
         plan.patch.ingress = Some(ingress.clone());
         let message = format!("Ensured {} at {}", title(assessment), abridged(ingress));
         plan.notices
             .extend((!ingress.is_empty()).then_some(Notice { reason: "EnsuredLoadBalancer", message }));
     }
+    findings.extend(dropped_ip_mode(service, assessment));
     report(&mut plan, service, findings);
     plan
+}
+
+impl Progress<'_> {
+    fn is_stuck(&self, settings: &Settings) -> bool {
+        self.awaited >= settings.period * PENDING_TOLERANCE
+    }
+}
+
+/// All that there is to say of one balancer.
+pub(super) fn findings(
+    request: &Request<'_, '_>,
+    assessment: &Assessment<'_>,
+    progress: &Progress<'_>,
+    settings: &Settings,
+) -> Vec<Finding> {
+    let mut findings = assessment.findings.clone();
+    findings.extend(obstacles(request.duty, progress));
+    findings.extend(
+        assessment.awaits.iter().map(|cause| pending(assessment, cause, progress.is_stuck(settings))),
+    );
+    findings.extend(assessment.targets.iter().flat_map(|rows| targets::findings(request.service, rows)));
+    let is_told = findings.iter().any(|finding| finding.code == Code::UnAvailableLoadBalancer);
+    if assessment.has_no_target && assessment.awaits.is_none() && !is_told {
+        let message = format!("{} has no target, so it forwards nothing", title(assessment));
+        let fix = "correct what the Service's other Findings name, which keeps the Nodes out";
+        findings.push(Finding::new(Code::UnAvailableLoadBalancer, message, fix));
+    }
+    findings
+}
+
+fn needs_publishing(service: &Service, wanted: &[Ingress]) -> bool {
+    if wanted.is_empty() && service.has_foreign_address() {
+        return false;
+    }
+    let as_stored = |entry: &Ingress| match *entry {
+        Ingress::Ip { ip, .. } if service.lacks_ip_mode => Ingress::Ip { ip, is_proxy: false },
+        _ => entry.clone(),
+    };
+    !wanted.iter().map(as_stored).eq(service.ingress.iter().cloned())
+}
+
+fn dropped_ip_mode(service: &Service, assessment: &Assessment<'_>) -> Option<Finding> {
+    let is_proxy = |entry: &Ingress| matches!(entry, Ingress::Ip { is_proxy: true, .. });
+    (service.lacks_ip_mode && assessment.ingress.iter().flatten().any(is_proxy)).then(|| {
+        Finding::new(
+            Code::SettingUnsupported,
+            "the API server drops ipMode, so pods that connect to the Service's address bypass the load balancer",
+            "upgrade to Kubernetes 1.30, or publish a name with the cloud's hostname annotation",
+        )
+    })
 }
 
 fn title<'a>(assessment: &'a Assessment<'_>) -> &'a str {
@@ -119,7 +170,8 @@ fn release(plan: &mut ServicePlan, service: &Service, findings: Vec<Finding>) {
     plan.patch.has_finalizer = Some(false);
     plan.patch.annotate(service, keys::SERVED_CLASS, None);
     plan.patch.annotate(service, keys::SERVED_CLOUD, None);
-    plan.patch.ingress = (!service.ingress.is_empty()).then(Vec::new);
+    plan.patch.set_record(service, None);
+    plan.patch.ingress = needs_publishing(service, &[]).then(Vec::new);
     plan.patch.condition = service.condition.as_ref().map(|_| ConditionChange::Remove);
     if findings.iter().all(|finding| finding.code != Code::BalancerLeftBehind) {
         plan.notices.push(Notice { reason: "DeletedLoadBalancer", message: "Deleted load balancer".into() });
@@ -127,7 +179,8 @@ fn release(plan: &mut ServicePlan, service: &Service, findings: Vec<Finding>) {
     plan.findings = Some(findings);
 }
 
-fn report(plan: &mut ServicePlan, service: &Service, findings: Vec<Finding>) {
+fn report(plan: &mut ServicePlan, service: &Service, mut findings: Vec<Finding>) {
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     let mut wanted = Condition::of(&findings, "The load balancer agrees with the Service");
     wanted.synced &= findings.iter().all(|finding| finding.code != Code::BalancerPending);
     plan.patch.condition =

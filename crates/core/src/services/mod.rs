@@ -1,21 +1,37 @@
 //! The Service contract: whose Service it is, which Nodes may be targets, and what to write on it.
 //!
 //! A provider compares a [`Request`] with what its cloud holds, and returns an [`Assessment`] and the
-//! changes to make there. [`conclude`] turns those into the Service's status and Findings.
+//! changes to make there. [`review`] may veto them, and [`Posting::conclude`] turns what is left into the
+//! Service's status and Findings.
 
+mod claim;
 mod conclusion;
+mod identity;
+mod leaks;
+mod moving;
 mod posting;
+mod review;
 mod roster;
+mod source_ranges;
+mod takeover;
 mod targets;
+mod usage;
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-pub use self::conclusion::{Progress, ServicePatch, ServicePlan, claim, conclude, unassessed};
+pub use self::conclusion::{Progress, ServicePatch, ServicePlan, unassessed};
+pub use self::identity::Identity;
+pub use self::leaks::{Orphan, leaks};
 pub use self::posting::{Posting, Trace, inquiries, post};
+pub use self::review::review;
 pub use self::roster::{Backing, Candidate, Roster};
+pub use self::takeover::Difference;
 pub use self::targets::{Health, Standing, TargetRow};
+pub use self::usage::{Backend, Endpoint, Usage};
 use crate::cluster::{Ingress, Service};
-use crate::{Finding, Settings, Severity, World, keys};
+use crate::{Finding, Settings, World, keys, parse_bool};
 
 /// What this controller owes a Service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,22 +55,6 @@ impl Duty {
     }
 }
 
-/// What marks an object in the cloud as this cluster's.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Identity {
-    /// `--cluster-name`, which many clusters share.
-    pub name: String,
-    pub id: String,
-}
-
-impl Identity {
-    /// `None` until the Services have been listed.
-    pub fn of(world: &World, settings: &Settings) -> Option<Self> {
-        let id = settings.cluster_id.as_ref().or(world.cluster.services.api_service_uid.as_ref())?;
-        Some(Self { name: settings.cluster_name.clone(), id: id.clone() })
-    }
-}
-
 /// All that the cluster has to say about one Service's balancer.
 #[derive(Clone, Copy)]
 pub struct Request<'a, 'w> {
@@ -69,11 +69,18 @@ pub struct Request<'a, 'w> {
 }
 
 impl Request<'_, '_> {
-    /// Whether the Service is served in another cloud, and this one is only asked what it would do.
-    pub fn is_trial(&self) -> bool {
-        let served_in = self.service.annotation(keys::SERVED_CLOUD);
-        self.duty == Duty::Serve
-            && served_in.is_some_and(|name| !self.roster.cloud.is_empty() && name != self.roster.cloud)
+    /// Whether the Service is served in another cloud, and is moving to this one or has moved from it.
+    pub fn is_moving(&self) -> bool {
+        posting::home(self.world, self.service).is_some_and(|home| home != self.roster.cloud)
+    }
+
+    /// Whether one of Kubemoor's own switches is on. The clouds' tables report a value that is no boolean.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.service.annotation(key).and_then(parse_bool) == Some(true)
+    }
+
+    pub fn adopts(&self) -> bool {
+        self.is_set(keys::ADOPT)
     }
 
     /// Whether another Service wants a balancer that could be in this cloud.
@@ -91,6 +98,19 @@ pub struct Assessment<'w> {
     pub balancer: Option<String>,
     /// It has the name that the Service asks for, and nothing else says that it is the Service's.
     pub is_namesake: bool,
+    /// The cluster identity on the balancer, if it has one and is the Service's.
+    pub cluster_mark: Option<String>,
+    pub usage: Usage,
+    /// The balancer exists, and has no target at all.
+    pub has_no_target: bool,
+    /// Whether the balancer checks its targets, so that one of unknown health has yet to pass.
+    pub checks_health: bool,
+    /// No balancer can be made, for want of a location or of Octavia.
+    pub lacks_prerequisite: bool,
+    /// [`review`] has vetoed the plan.
+    pub is_left_alone: bool,
+    /// See [`ServiceRecord::kept`](crate::cluster::ServiceRecord::kept). `None` leaves that as it is.
+    pub kept: Option<BTreeMap<String, String>>,
     /// Services with the same lock are written one after another.
     pub lock: Option<String>,
     /// What the cloud is still working on, such as `it is PENDING_CREATE`. It is read again soon.
@@ -111,7 +131,7 @@ impl Assessment<'_> {
     }
 
     fn error(&self) -> Option<&Finding> {
-        self.findings.iter().find(|finding| finding.severity == Severity::Error)
+        self.findings.iter().find(|finding| finding.is_error())
     }
 }
 

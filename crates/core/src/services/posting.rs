@@ -1,12 +1,13 @@
 //! Which cloud serves a Service.
 //!
-//! The cloud is recorded on the Service before anything is made there, and the record goes only with the
-//! finalizer. So a balancer is never made in one cloud while another may still hold one.
+//! The cloud is recorded on the Service before anything is made there, and the record goes only once nothing
+//! is left there. So no balancer is ever lost track of.
 
 use std::collections::BTreeMap;
 
-use super::{Assessment, Duty, Request, ServicePlan, Standing, TargetRow, conclusion};
-use crate::cloud::AccountView;
+use super::{
+    Assessment, Duty, Progress, Request, ServicePlan, Standing, TargetRow, claim, conclusion, moving,
+};
 use crate::cluster::Service;
 use crate::{Code, Finding, Settings, World, abridged, keys};
 
@@ -14,10 +15,11 @@ use crate::{Code, Finding, Settings, World, abridged, keys};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Posting<'w> {
     pub cloud: &'w str,
-    /// `Release` too for a Service that is on its way to another cloud.
     pub duty: Duty,
-    /// Why the Service is not where it asks to be.
-    pub objection: Option<Finding>,
+    /// Why the Service is not where it asks to be, or what holds up the clean-up where it was.
+    pub objections: Vec<Finding>,
+    /// The cloud that the Service is moving to, or has a balancer left in.
+    pub other: Option<Box<Posting<'w>>>,
 }
 
 /// What a cloud in which a Service is not known to be served answers to one of its [`inquiries`].
@@ -33,8 +35,8 @@ pub enum Trace {
 }
 
 impl Trace {
-    pub fn of(assessment: &Assessment<'_>, duty: Duty) -> Self {
-        match (assessment.error(), assessment.balancer.as_ref().filter(|_| duty == Duty::Release)) {
+    pub fn of(assessment: &Assessment<'_>) -> Self {
+        match (assessment.error(), &assessment.balancer) {
             _ if assessment.awaits.is_some() => Self::Obstacle(None),
             (_, Some(_)) if assessment.is_namesake => Self::Namesake,
             (_, Some(_)) => Self::Found,
@@ -46,7 +48,7 @@ impl Trace {
 
 /// A copy of a manifest has the record too, but neither finalizer nor address.
 fn may_have_balancer(service: &Service) -> bool {
-    service.has_finalizer || !service.ingress.is_empty()
+    service.has_finalizer || !(service.ingress.is_empty() || service.has_foreign_address())
 }
 
 fn offered<'w>(world: &'w World, name: &str) -> Option<&'w str> {
@@ -70,22 +72,19 @@ fn recorded<'w>(world: &'w World, service: &Service) -> Option<&'w str> {
     offered(world, named(service, keys::SERVED_CLOUD)?)
 }
 
+/// The cloud that is recorded as holding the Service's balancer.
+pub(super) fn home<'w>(world: &'w World, service: &Service) -> Option<&'w str> {
+    recorded(world, service).filter(|_| may_have_balancer(service))
+}
+
 fn is_sought(world: &World, service: &Service) -> bool {
     has_names(world) && may_have_balancer(service) && recorded(world, service).is_none()
 }
 
-/// The clouds whose [`Trace`] the Service needs, each with the duty to plan there. No such plan is carried out.
-///
-/// A release looks for the balancer whatever else is wrong. A plan to serve shows whether a move could work.
-pub fn inquiries<'w>(world: &'w World, (service, duty): (&Service, Duty)) -> Vec<(&'w str, Duty)> {
-    if is_sought(world, service) {
-        return world.directory.with_balancers.iter().map(|cloud| (&**cloud, Duty::Release)).collect();
-    }
-    let target = named(service, keys::CLOUD).and_then(|name| offered(world, name));
-    let is_move = |target: &&str| {
-        duty == Duty::Serve && may_have_balancer(service) && recorded(world, service) != Some(target)
-    };
-    target.filter(is_move).map(|target| (target, Duty::Serve)).into_iter().collect()
+/// The clouds whose [`Trace`] the Service needs. A release is planned in each, as that looks for the balancer
+/// whatever else is wrong, and is not carried out.
+pub fn inquiries<'w>(world: &'w World, service: &Service) -> &'w [String] {
+    if is_sought(world, service) { &world.directory.with_balancers } else { &[] }
 }
 
 /// `traces` answer the [`inquiries`], by cloud. An error says why no cloud serves the Service; with no
@@ -96,35 +95,49 @@ pub fn post<'w>(
     traces: &BTreeMap<String, Trace>,
 ) -> Result<Posting<'w>, Option<Finding>> {
     let wish = named(service, keys::CLOUD).filter(|_| duty == Duty::Serve);
-    let posting = |cloud, duty, objection| Ok(Posting { cloud, duty, objection });
     if !has_names(world) {
-        return posting("", duty, wish.map(|_| nameless()));
+        let objections =
+            wish.map(|_| nameless()).into_iter().chain(service.other_cloud().map(|name| lost(world, name)));
+        return Ok(Posting { objections: objections.collect(), ..Posting::new("", duty) });
     }
     let wish = wish.map(|name| offered(world, name).ok_or_else(|| unknown_wish(world, name)));
-    let home = match is_sought(world, service) {
-        true => search(world, service, traces)?,
-        false => recorded(world, service).filter(|_| may_have_balancer(service)),
-    };
+    let is_sought = is_sought(world, service);
+    let home = if is_sought { search(world, service, traces)? } else { home(world, service) };
     let Some(home) = home else {
-        return posting(wish.unwrap_or_else(|| default(world, duty))?, duty, None);
+        return Ok(Posting::new(wish.unwrap_or_else(|| default(world, duty))?, duty));
     };
-    let stays =
-        |finding: Finding| finding.with("effect", format!("the load balancer stays in cloud {home:?}"));
-    match wish {
-        Some(Err(finding)) => posting(home, duty, Some(stays(finding))),
-        // A working balancer is not given up for a cloud that cannot make the next.
-        Some(Ok(target)) if target != home && !is_sought(world, service) => {
-            let is_up = world.accounts_in(target).any(AccountView::is_up);
-            let obstacle = match traces.get(target) {
-                _ if !is_up => world.accounts_in(target).find_map(AccountView::failure_finding),
-                Some(Trace::Nothing) => return posting(home, Duty::Release, None),
-                Some(Trace::Obstacle(cause)) => cause.clone(),
-                _ => None,
-            };
-            posting(home, duty, obstacle.map(stays))
-        }
-        _ => posting(home, duty, None),
+
+    let mut posting = Posting::new(home, duty);
+    if let Some(Err(finding)) = &wish {
+        posting
+            .objections
+            .push(finding.clone().with("effect", format!("the load balancer stays in cloud {home:?}")));
     }
+    let target = wish.and_then(Result::ok).filter(|&target| target != home);
+    let other = match service.other_cloud().map(|name| (name, offered(world, name))) {
+        _ if is_sought => None,
+        Some((name, None)) => {
+            posting.objections.push(lost(world, name));
+            None
+        }
+        // One move is cleaned up before the next begins.
+        Some((_, Some(other))) if other != home && target != Some(other) => {
+            Some(Posting::new(other, Duty::Release))
+        }
+        _ => target.map(|target| Posting::new(target, Duty::Serve)),
+    };
+    Ok(Posting { other: other.map(Box::new), ..posting })
+}
+
+fn lost(world: &World, name: &str) -> Finding {
+    undecided(
+        world,
+        format!("a move may have left a load balancer in cloud {name:?}, which is no longer configured"),
+        format!(
+            "put that cloud back in the config; or delete the balancer there, and remove the condition {}",
+            keys::SERVICE_RECORD
+        ),
+    )
 }
 
 fn default(world: &World, duty: Duty) -> Result<&str, Finding> {
@@ -199,20 +212,86 @@ fn nameless() -> Finding {
     Finding::new(Code::AnnotationUnknown, message, "remove it")
 }
 
-impl Posting<'_> {
-    /// The write that must precede any in the cloud, if the Service still needs it.
-    pub fn claim(&self, service: &Service, settings: &Settings) -> Option<ServicePlan> {
-        let mut plan = conclusion::claim(service, self.duty, settings).unwrap_or_default();
+impl<'w> Posting<'w> {
+    fn new(cloud: &'w str, duty: Duty) -> Self {
+        Self { cloud, duty, objections: Vec::new(), other: None }
+    }
+
+    /// Ends the search for a balancer, whether or not its cloud answers just now.
+    pub fn record_cloud(&self, service: &Service) -> Option<ServicePlan> {
+        let mut plan = ServicePlan::default();
+        self.annotate(service, &mut plan);
+        (service.has_finalizer && !plan.patch.is_empty()).then_some(plan)
+    }
+
+    fn annotate(&self, service: &Service, plan: &mut ServicePlan) {
         plan.patch.annotate(service, keys::SERVED_CLOUD, Some(self.cloud).filter(|name| !name.is_empty()));
+        // A person may have named the other cloud of a move as the Service's own.
+        let is_own = |name: &mut String| name.eq_ignore_ascii_case(self.cloud);
+        let mut record = plan.patch.record.clone().unwrap_or_else(|| service.record.clone());
+        if record.as_mut().and_then(|record| record.other_cloud.take_if(is_own)).is_some() {
+            plan.patch.set_record(service, record);
+        }
+    }
+
+    /// The write that must precede any in the cloud, if the Service still needs it.
+    pub fn claim(
+        &self,
+        request: &Request<'_, '_>,
+        assessment: &Assessment<'_>,
+        has_changes: bool,
+        settings: &Settings,
+    ) -> Option<ServicePlan> {
+        let plan = if request.is_moving() {
+            moving::claim(request, assessment, has_changes)
+        } else {
+            let mut plan = claim::claim(request, assessment, has_changes, settings);
+            if request.service.has_finalizer || plan.patch.has_finalizer.is_some() {
+                self.annotate(request.service, &mut plan);
+            }
+            plan
+        };
         (!plan.patch.is_empty()).then_some(plan)
     }
 
+    /// What to write on the Service, and to say of it. The Findings of a move's other cloud are for [`Self::hear`].
+    pub fn conclude(
+        &self,
+        request: &Request<'_, '_>,
+        assessment: &Assessment<'_>,
+        progress: &Progress<'_>,
+        settings: &Settings,
+    ) -> ServicePlan {
+        if request.is_moving() {
+            moving::conclude(request, assessment, progress, settings)
+        } else {
+            conclusion::conclude(request, assessment, progress, settings)
+        }
+    }
+
+    /// Takes in what holds up the other cloud of a move, to be told on the Service.
+    pub fn hear(&mut self, findings: &[Finding]) {
+        let Some(other) = &self.other else { return };
+        let effect = match other.duty {
+            Duty::Serve => format!(
+                "the Service stays in cloud {:?} until its load balancer in cloud {:?} serves",
+                self.cloud, other.cloud
+            ),
+            Duty::Release => format!("a load balancer of the Service is left in cloud {:?}", other.cloud),
+        };
+        self.objections.extend(findings.iter().map(|finding| finding.clone().with("effect", &effect)));
+    }
+
     /// Adds to a provider's assessment what lies outside its cloud.
-    pub fn complete<'w>(&self, assessment: &mut Assessment<'w>, request: &Request<'_, 'w>) {
+    pub fn complete<'n>(&self, assessment: &mut Assessment<'n>, request: &Request<'_, 'n>) {
         let Request { service, roster, world, now, .. } = *request;
-        let rival = service.rival.as_ref().and_then(|rival| rival.finding(world, now));
+        let rival = service
+            .rival
+            .as_ref()
+            .filter(|_| !request.is_moving())
+            .and_then(|rival| rival.finding(world, now));
         assessment.findings.extend(rival.map(|(finding, _)| finding));
-        assessment.findings.extend(self.objection.clone());
+        assessment.findings.extend(self.objections.clone());
         if let Some(rows) = assessment.targets.as_mut().filter(|_| !roster.elsewhere().is_empty()) {
             let row =
                 |&node| TargetRow { node, standing: Standing::Excluded("it is in another cloud".into()) };

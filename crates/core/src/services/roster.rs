@@ -13,7 +13,7 @@ use crate::{Whereabouts, World, keys, nodes};
 /// every Node only if one of them needs that.
 pub struct Roster<'w> {
     pub cloud: String,
-    world: &'w World,
+    pub(super) world: &'w World,
     has_every_node: bool,
     candidates: OnceLock<Vec<Candidate<'w>>>,
     elsewhere: OnceLock<Vec<&'w Node>>,

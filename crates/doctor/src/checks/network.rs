@@ -31,7 +31,7 @@ pub(super) fn check(
             (study.service.into(), study.conclusion.findings.as_deref().unwrap_or_default());
         add_planned(case, report, &object, findings);
         add_told(report, &object, study.service.condition.as_ref(), Some(findings));
-        if study.duty == Duty::Serve && !has_error(findings) {
+        if study.duty == Duty::Serve && !has_error(findings) && !study.assessment.is_left_alone {
             let refusal =
                 report.gravest(&object).filter(|&at| !findings.contains(&report.entries[at].finding));
             for finding in drift(case, study, control, focus == Some(&object)) {
@@ -152,14 +152,7 @@ fn leaked_balancers(network: &Network, report: &mut Report) {
         Asked::Answered(leaks) => {
             report.checked.push(format!("{} that belong to no Service", network.its("load balancers")));
             for leak in leaks {
-                let message =
-                    format!("{} belongs to no Service, and may still be billed", network.its(&leak.balancer));
-                let finding = Finding::new(
-                    Code::BalancerLeaked,
-                    message,
-                    format!("if it is not needed, run: {}", leak.removal),
-                );
-                report.add(None, finding.with("evidence", &leak.evidence), None);
+                report.add(None, leak.clone(), None);
             }
         }
     }

@@ -40,8 +40,16 @@ pub(super) fn tell(case: &Case, service: &Service, study: Option<&ServiceStudy<'
     );
     if duty == Duty::Release {
         story.fact("state", "the Service is going, or has changed its type, and waits for the clean-up");
-    } else if study.is_some_and(|study| study.duty == Duty::Release) {
-        story.fact("state", "the Service moves to another cloud, once this one is cleaned up");
+    } else if let Some(other) = study.and_then(|study| study.other.as_ref()) {
+        story.fact(
+            "state",
+            match other.duty {
+                Duty::Serve => {
+                    format!("it moves to cloud {:?}, once its load balancer there serves", other.cloud)
+                }
+                Duty::Release => format!("its load balancer in cloud {:?} is being cleaned up", other.cloud),
+            },
+        );
     }
     story.fact("address", abridged(&service.ingress));
     story.fact("ports", abridged(service.spec.ports.iter().map(port)));

@@ -24,7 +24,7 @@ struct Scene {
 }
 
 fn identity() -> Identity {
-    Identity { name: "kubernetes".into(), id: "us".into() }
+    Identity { name: "kubernetes".into(), id: "us".into(), ..Identity::default() }
 }
 
 fn service(annotations: BTreeMap<String, String>) -> Service {
@@ -94,7 +94,7 @@ impl Scene {
         let (service, identity, roster) = (&service(annotations), &identity(), &Roster::of(world));
         let request =
             Request { service, duty: Duty::Serve, identity, roster, refused_nodes: &[], world, now: NOW };
-        let (assessment, steps) = survey.plan(&request);
+        let (assessment, steps) = survey.reviewed_plan(&request);
         let said: String =
             assessment.findings.iter().map(|finding| format!("{} {}\n", finding.code, finding.fix)).collect();
         if assessment
@@ -102,12 +102,12 @@ impl Scene {
             .iter()
             .any(|one| (one.code, one.severity) == (Code::AnnotationInvalid, Severity::Error))
         {
-            assert!(steps.is_empty(), "a Service with a bad annotation gets a write: {said}");
+            assert!(steps.is_empty(), "a Service with a bad annotation gets a new balancer: {said}");
             return Err(said);
         }
         steps.iter().for_each(|step| assert_printable(&step.change.summary));
         assert!(
-            survey.plan(&Request { duty: Duty::Release, ..request }).1.is_empty(),
+            survey.reviewed_plan(&Request { duty: Duty::Release, ..request }).1.is_empty(),
             "it deletes what is not its own"
         );
         Ok(format!("{said} {}", !steps.is_empty()))

@@ -291,22 +291,25 @@ const ROWS: &[Annotation<Options>] = &[
     Annotation {
         name: keys::ADOPT,
         example: "true",
-        effect: "Takes an unmarked balancer even though none of its targets is a Node",
-        set: |o, v| boolean(v).map(|v| o.adopts = v),
+        effect: "Takes an unmarked balancer even though none of its targets is a Node, or a Service that another controller has served",
+        set: |_, v| boolean(v).map(drop),
     },
+    Annotation::TAKE_OVER,
+    Annotation::FOLLOW_SPEC,
+    Annotation::IGNORE_SOURCE_RANGES,
     Annotation {
         name: keys::DELETE_BALANCER,
         example: "true",
-        effect: "Deletes a balancer with the Service even though it was adopted under a dead Service's UID",
+        effect: "Deletes a balancer with the Service even though no controller made it",
         set: |o, v| boolean(v).map(|v| o.deletes_adopted = v),
     },
     Annotation {
         name: "kubemoor.dev/keep-foreign",
         example: "true",
-        effect: "Leaves listeners and targets that Kubemoor did not add, and the balancer for as long as it has such listeners",
+        effect: "Leaves listeners and targets that Kubemoor did not add, and the balancer for as long as it has such listeners. Default: on if no controller made the balancer",
         set: |o, v| {
             // A deletion goes ahead despite bad values, and must then err on the side of keeping.
-            o.keeps_foreign = boolean(v) != Ok(false);
+            o.keeps_foreign = Some(boolean(v) != Ok(false));
             boolean(v).map(drop)
         },
     },

@@ -43,7 +43,12 @@ pub(super) fn of_port(
     managed: Option<&Certificate>,
 ) -> Vec<u64> {
     let mut ids: Vec<_> = match names_uploaded(port) {
-        true => port.certificates.iter().filter_map(|name| look_up(diff, name)).map(|one| one.id).collect(),
+        _ if port.holds(&["certificate-type", "http-certificates"]) => Vec::new(),
+        // To leave out the one that is missing would cut off its clients.
+        true => {
+            let ids = port.certificates.iter().map(|name| Some(look_up(diff, name)?.id));
+            ids.collect::<Option<_>>().unwrap_or_default()
+        }
         false => managed.filter(|one| one.issuance() == "completed").map(|one| one.id).into_iter().collect(),
     };
     ids.sort_unstable();
@@ -53,18 +58,29 @@ pub(super) fn of_port(
 
 /// The managed certificates that were ordered for this Service.
 fn own<'a>(diff: &Diff<'a, '_>) -> impl Iterator<Item = &'a Certificate> + use<'a> {
-    let (uid, cluster) = (&diff.request.service.uid, &diff.request.identity.id);
+    let (uid, identity) = (&diff.request.service.uid, diff.request.identity);
     diff.holdings.certificates.iter().filter(move |one| {
         one.status.is_some()
             && one.labels.get(GO_SERVICE_LABEL) == Some(uid)
-            && one.labels.get(CLUSTER_LABEL).is_none_or(|marked| marked == cluster)
+            && one.labels.get(CLUSTER_LABEL).is_none_or(|mark| identity.is_ours(mark))
     })
+}
+
+/// Whether a bad value leaves it open which managed certificate is wanted, if any.
+fn is_held(diff: &Diff<'_, '_>) -> bool {
+    let of_order = [
+        "http-managed-certificate-name",
+        "http-managed-certificate-domains",
+        "http-managed-certificate-acme-staging",
+    ];
+    diff.faults.holds(&of_order)
+        || diff.wishes.ports.iter().any(|(_, port)| port.holds(&["protocol", "certificate-type"]))
 }
 
 /// Returns the managed certificate for the domains that are asked for, whether or not it is issued.
 pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a Certificate> {
     let options = &diff.wishes.options;
-    if !diff.wishes.wants_managed_certificate() {
+    if !diff.wishes.wants_managed_certificate() || is_held(diff) {
         return None;
     }
     let fits = |one: &&Certificate| {
@@ -141,6 +157,9 @@ fn order(diff: &mut Diff<'_, '_>) {
 
 /// Deletes the Service's managed certificates, apart from `wanted` and those that are in use.
 pub(super) fn clean_up(diff: &mut Diff<'_, '_>, wanted: Option<&Certificate>) {
+    if diff.request.duty == Duty::Serve && is_held(diff) {
+        return;
+    }
     let is_spare =
         |one: &&Certificate| one.used_by.is_empty() && wanted.is_none_or(|wanted| wanted.id != one.id);
     for certificate in own(diff).filter(is_spare) {

@@ -4,15 +4,16 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kubemoor_cloud::annotations::Faults;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Ingress, Protocol};
-use kubemoor_core::services::{Assessment, Duty, Request};
+use kubemoor_core::services::{Assessment, Duty, Request, Usage};
 use kubemoor_core::{Code, Finding, Severity, abridged};
 use serde_json::Value;
 
 use super::model::{Balancer, Certificate};
 use super::options::{Options, Wishes};
-use super::ownership::{self, Found, Parts};
+use super::ownership::{self, CLUSTER_LABEL, Found, Parts};
 use super::{certificates, listeners, release, settings, targets};
 use crate::cloud::api::{Network, Write};
 
@@ -25,6 +26,7 @@ pub(super) struct Holdings {
     pub network: Option<Arc<Network>>,
     pub defaults: Options,
     pub period: Duration,
+    pub has_budget_for_bulk: bool,
 }
 
 impl Holdings {
@@ -38,6 +40,8 @@ pub(super) struct Diff<'a, 'w> {
     pub holdings: &'a Holdings,
     pub request: &'a Request<'a, 'w>,
     pub wishes: &'a Wishes<'a>,
+    /// Those of `wishes`, and what only the project can show to be wrong.
+    pub faults: Faults,
     pub plan: Plan<'w>,
 }
 
@@ -48,52 +52,82 @@ pub(super) struct Plan<'w> {
 }
 
 pub(super) fn plan<'w>(holdings: &Holdings, request: &Request<'_, 'w>) -> Plan<'w> {
-    let (wishes, complaints) = Wishes::read(request.service, &holdings.defaults);
-    let mut diff = Diff { holdings, request, wishes: &wishes, plan: Plan::default() };
+    let wishes = Wishes::read(request.service, &holdings.defaults);
+    let mut diff =
+        Diff { holdings, request, wishes: &wishes, faults: wishes.faults.clone(), plan: Plan::default() };
     let found = ownership::find(&diff);
     let balancer = found.balancer();
     diff.plan.assessment.balancer = balancer.map(Balancer::title);
     diff.plan.assessment.is_namesake = matches!(found, Found::Free(_));
     diff.plan.assessment.lock =
         Some(balancer.map_or_else(|| ownership::wanted_name(request.service), |own| own.name.clone()));
-    if balancer.is_none() {
+    match balancer {
+        Some(balancer) => {
+            diff.plan.assessment.cluster_mark = balancer.label(CLUSTER_LABEL).map(str::to_owned);
+            diff.plan.assessment.usage = Usage::of(request.roster, balancer.backends());
+        }
         // The one that cannot be read may be this Service's.
-        holdings.gaps.iter().for_each(|gap| diff.report(gap.clone().at(Severity::Error)));
+        None => holdings.gaps.iter().for_each(|gap| diff.report(gap.clone().at(Severity::Error))),
     }
     match request.duty {
         Duty::Release => release::plan(&mut diff, &found),
-        Duty::Serve => {
-            diff.plan.assessment.findings.extend(complaints);
-            serve(&mut diff, found);
-        }
+        Duty::Serve => serve(&mut diff, found),
     }
     diff.plan
 }
 
 fn serve<'a>(diff: &mut Diff<'a, '_>, found: Found<'a>) {
-    report_unsupported(diff, found.balancer());
     settings::check(diff, found.balancer());
     certificates::check(diff);
+    diff.plan.assessment.findings.append(&mut diff.faults.findings);
+    // A new balancer waits for every setting, as some cannot be changed later.
+    let may_create = !diff.plan.assessment.has_error();
+    let Options { location, network_zone, .. } = &diff.wishes.options;
+    diff.plan.assessment.lacks_prerequisite = location.is_none() && network_zone.is_none();
+    report_unsupported(diff, found.balancer());
+    let may_open = may_open_ports(diff, found.balancer());
     let balancer = match found {
         Found::Taken(finding) => return diff.report(finding),
         Found::Several(all) => return diff.report(ownership::several(&all)),
-        _ if diff.plan.assessment.has_error() => return,
-        Found::Nothing => return settings::create(diff),
+        Found::Nothing if may_create && may_open => return settings::create(diff),
+        Found::Nothing => return,
         Found::Own(balancer) | Found::Free(balancer) => balancer,
     };
     if balancer.public_net.enabled && balancer.public_net.ipv4.ip.is_none() {
         diff.plan.assessment.awaits = Some("it has no address yet".to_owned());
         return;
     }
+    diff.plan.assessment.kept = Some(Default::default());
+    diff.plan.assessment.checks_health = true;
+    diff.plan.assessment.has_no_target = balancer.destinations().next().is_none();
 
-    settings::prepare(diff, balancer);
+    settings::prepare(diff, balancer, may_open);
     let managed = certificates::provide(diff);
-    let ports = listeners::plan(diff, balancer, managed);
+    let ports = listeners::plan(diff, balancer, managed, may_open);
     let destinations = targets::plan(diff, balancer, &ports);
     settings::finish(diff, balancer);
     certificates::clean_up(diff, managed);
-    diff.plan.assessment.ingress = Some(ingress(&diff.wishes.options, balancer, &ports));
+    let is_status_held = diff.faults.holds(&["hostname", "ipv6-disabled", "disable-private-ingress"]);
+    if !is_status_held || diff.request.service.ingress.is_empty() {
+        diff.plan.assessment.ingress = Some(ingress(&diff.wishes.options, balancer, &ports));
+    }
     ownership::mark(diff, balancer, &Parts { ports, destinations });
+}
+
+/// Whether listeners and the public interface may be added. Hetzner has no way to filter clients.
+fn may_open_ports(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) -> bool {
+    let wish = diff.wishes.options.is_private_only;
+    let is_private =
+        balancer.map_or(wish == Some(true), |own| !own.public_net.enabled && wish != Some(false));
+    // A Service that is meant to be private gets no new port while its balancer stays public.
+    let is_exposed = !is_private && diff.faults.holds(&["disable-public-network"]);
+    let (cause, remedy) = (
+        "Hetzner cannot enforce source ranges",
+        "remove them, and filter in the application with the PROXY protocol or set disable-public-network",
+    );
+    let is_allowed = !diff.request.service.restricts_sources()
+        || diff.plan.assessment.may_open_unrestricted(diff.request, cause, remedy);
+    is_private || (is_allowed && !is_exposed)
 }
 
 impl Diff<'_, '_> {
@@ -127,10 +161,13 @@ fn report_unsupported(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
     let service = diff.request.service;
     let mut unsupported =
         |message: String, fix| diff.report(Finding::new(Code::SettingUnsupported, message, fix));
-    if !service.source_ranges().is_ok_and(|ranges| ranges.iter().all(|range| range.prefix_len() == 0)) {
+    let kind = balancer.map(|own| &own.load_balancer_type);
+    if let Some((kind, end)) =
+        kind.and_then(|kind| Some((&kind.name, &kind.deprecation.as_ref()?.unavailable_after)))
+    {
         unsupported(
-            "Hetzner cannot enforce source ranges, so everyone can connect".to_owned(),
-            "filter in the application, with the PROXY protocol, or set disable-public-network",
+            format!("Hetzner has deprecated the type {kind}, and makes no balancer of it after {end}"),
+            "choose another with the annotation load-balancer.hetzner.cloud/type",
         );
     }
     let ports = service.spec.ports.iter();

@@ -3,6 +3,7 @@
 use kubemoor_cloud::http::without_nulls;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Protocol, ServicePort};
+use kubemoor_core::services::Difference;
 use kubemoor_core::{Code, Finding, abridged};
 use serde_json::{Value, json};
 
@@ -11,6 +12,7 @@ use super::diff::Diff;
 use super::model::{Balancer, Certificate};
 use super::options::{CheckOptions, ListenerOptions};
 use super::ownership::{listener_mark, may_remove};
+use super::values::protocol;
 
 /// The port that a redirect to HTTPS takes for itself.
 const REDIRECTED_PORT: u16 = 80;
@@ -19,14 +21,22 @@ const LOCAL_CHECK_PATH: &str = "/healthz";
 /// Hetzner's defaults, which its schema asks to have spelt out for a new listener.
 const CHECK_DEFAULTS: [(&str, u64); 3] = [("interval", 15), ("timeout", 10), ("retries", 3)];
 
-/// Returns the ports that the Service has listeners on.
-pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, managed: Option<&Certificate>) -> Vec<u16> {
-    let is_servable =
-        |(port, _): &&(&ServicePort, _)| port.protocol == Protocol::Tcp && port.node_port.is_some();
-    let mut wanted: Vec<_> = diff.wishes.ports.iter().filter(is_servable).collect();
-    let present = |port: &ServicePort| {
-        balancer.ports().find(|(own, _)| *own == port.port).map_or(&Value::Null, |(_, listener)| listener)
+/// Returns the ports that the Service has listeners on. Unless it `may_open` ports, none is added.
+pub(super) fn plan(
+    diff: &mut Diff<'_, '_>,
+    balancer: &Balancer,
+    managed: Option<&Certificate>,
+    may_open: bool,
+) -> Vec<u16> {
+    let present = |port: &ServicePort| balancer.listener(port.port);
+    let is_servable = |port: &ServicePort| {
+        port.protocol == Protocol::Tcp && port.node_port.is_some() && (may_open || !present(port).is_null())
     };
+    let local_port = diff.request.service.spec.health_check_node_port;
+    let servable = diff.wishes.ports.iter().filter(|(port, _)| is_servable(port));
+    let mut wanted: Vec<_> = servable
+        .filter_map(|(port, options)| Some((*port, with_held_settings(options, present(port), local_port)?)))
+        .collect();
     // Port 80 keeps its listener until there is one to redirect to.
     let can_redirect = |port: &ServicePort, own: &ListenerOptions| {
         let has_certificate =
@@ -48,15 +58,92 @@ pub(super) fn plan(diff: &mut Diff<'_, '_>, balancer: &Balancer, managed: Option
         }
     }
     wanted.sort_by_key(|(port, _)| present(port).is_null());
+    let keeps_check = keeps_check(diff, wanted.iter().map(|(port, options)| (options, present(port))));
     for (port, options) in wanted {
         let redirects = options.redirects_http.map(|_| redirecting == Some(port.port));
-        let options = ListenerOptions { redirects_http: redirects, ..options.clone() };
+        let options = ListenerOptions { redirects_http: redirects, ..options };
         let present = present(port);
-        if let Some(listener) = listener(diff, port, &options, present, managed) {
+        let local_port = local_port.filter(|&port| !keeps_check || present["health_check"]["port"] == port);
+        if let Some(listener) = listener(diff, (port, local_port), &options, present, managed) {
             reconcile(diff, balancer, port.port, listener, present);
         }
     }
     ports
+}
+
+/// `options`, with what the listener has now in place of each bad value that decides how it or its check speaks.
+/// `None` if there is no listener yet, as a guess could serve a secure port in plain text.
+fn with_held_settings(
+    options: &ListenerOptions,
+    present: &Value,
+    local_port: Option<u16>,
+) -> Option<ListenerOptions> {
+    let mut options = options.clone();
+    if present.is_null() {
+        return (!options.holds(&["protocol", "uses-proxyprotocol"])).then_some(options);
+    }
+    let protocol_of = |value: &Value| protocol(value["protocol"].as_str()?).ok();
+    if options.holds(&["protocol"]) {
+        options.protocol = protocol_of(present);
+    }
+    if options.holds(&["http-redirect-http"]) {
+        options.redirects_http = present["http"]["redirect_http"].as_bool();
+    }
+    // Which kind of check applies depends on which of its annotations are set at all.
+    let is_in_doubt =
+        options.held.iter().any(|name| name.starts_with("health-check") || *name == "http-status-codes");
+    let checked_port = present["health_check"]["port"].as_u64().and_then(|port| u16::try_from(port).ok());
+    if is_in_doubt && checked_port != local_port {
+        if options.holds(&["health-check-port"]) {
+            options.check.port = checked_port.filter(|&port| present["destination_port"] != port);
+        }
+        if options.check.protocol.is_none() {
+            options.check.protocol = protocol_of(&present["health_check"]);
+            options.check.uses_tls =
+                options.check.uses_tls.or(present["health_check"]["http"]["tls"].as_bool());
+        }
+    }
+    if options.holds(&["health-check-http-validate-certificate"]) {
+        options.check.uses_tls = present["health_check"]["http"]["tls"].as_bool();
+    }
+    Some(options)
+}
+
+/// The Go controller does not check `healthCheckNodePort`. Behind a firewall, or with no endpoints of the
+/// Service's own, to begin with that would fail every target.
+fn keeps_check<'a>(
+    diff: &mut Diff<'_, '_>,
+    mut listeners: impl Iterator<Item = (&'a ListenerOptions, &'a Value)>,
+) -> bool {
+    let Some(port) = diff.request.service.spec.health_check_node_port else { return false };
+    // A bad value hides what the check should be, which must not make the takeover forgotten.
+    let differs = |(options, present): (&ListenerOptions, &Value)| {
+        !present.is_null()
+            && present["health_check"]["port"] != port
+            && (takes_local_check(options, present) || !options.held.is_empty())
+    };
+    let difference = Difference {
+        setting: "externalTrafficPolicy",
+        value: format!("Local, on port {port}"),
+        kept: "its health check".to_owned(),
+        offer: "check healthCheckNodePort, which only Nodes with a pod of the Service pass".to_owned(),
+        otherwise: "set health-check-protocol".to_owned(),
+    };
+    listeners.any(differs) && diff.plan.assessment.keeps(diff.request, difference)
+}
+
+fn uses_proxy_protocol(options: &ListenerOptions, present: &Value) -> bool {
+    options.uses_proxy_protocol.unwrap_or(present["proxyprotocol"] == true)
+}
+
+/// Whether a `Local` Service is checked on `healthCheckNodePort`, as no annotation describes another check.
+fn takes_local_check(options: &ListenerOptions, present: &Value) -> bool {
+    let check = &options.check;
+    let is_http = is_own_http_check(check, options.protocol.unwrap_or("tcp"));
+    let is_chosen =
+        check.protocol.is_some() || check.port.is_some() || (is_http && check.has_http_settings());
+    // A check may begin with the PROXY header too, which kube-proxy would not understand.
+    !is_chosen && !uses_proxy_protocol(options, present)
 }
 
 pub(super) fn remove(diff: &mut Diff<'_, '_>, balancer: &Balancer, port: u16) {
@@ -83,13 +170,12 @@ fn reconcile(diff: &mut Diff<'_, '_>, balancer: &Balancer, port: u16, wanted: Va
 /// The body for a listener. `None` while it needs a certificate and has none.
 fn listener(
     diff: &mut Diff<'_, '_>,
-    port: &ServicePort,
+    (port, local_port): (&ServicePort, Option<u16>),
     options: &ListenerOptions,
     present: &Value,
     managed: Option<&Certificate>,
 ) -> Option<Value> {
     let protocol = options.protocol.unwrap_or("tcp");
-    let uses_proxy_protocol = options.uses_proxy_protocol.unwrap_or(present["proxyprotocol"] == true);
     let mut http = json!({
         "cookie_name": options.cookie_name,
         "cookie_lifetime": options.cookie_lifetime,
@@ -99,7 +185,8 @@ fn listener(
     if protocol == "https" {
         let certificates = certificates::of_port(diff, options, managed);
         if certificates.is_empty() && present["protocol"] != "https" {
-            if !options.has_managed_certificate {
+            if !options.has_managed_certificate && options.certificates.is_empty() && options.held.is_empty()
+            {
                 let message = format!("port {} is https, and has no certificate", port.port);
                 diff.report(Finding::new(
                     Code::BalancerMisconfigured,
@@ -114,8 +201,7 @@ fn listener(
     } else if present["protocol"] == "https" {
         (http["certificates"], http["redirect_http"]) = (json!([]), false.into());
     }
-    // A check may begin with the PROXY header too, which kube-proxy would not understand.
-    let local_port = diff.request.service.spec.health_check_node_port.filter(|_| !uses_proxy_protocol);
+    let local_port = local_port.filter(|_| takes_local_check(options, present));
     let check =
         health_check(&options.check, (protocol, port.node_port?), local_port, &present["health_check"]);
     if options.check.protocol.is_none()
@@ -129,7 +215,7 @@ fn listener(
         "listen_port": port.port,
         "destination_port": port.node_port,
         "protocol": protocol,
-        "proxyprotocol": uses_proxy_protocol,
+        "proxyprotocol": uses_proxy_protocol(options, present),
         "http": (protocol != "tcp").then_some(http),
         "health_check": check,
     }));
@@ -154,9 +240,7 @@ fn health_check(
     present: &Value,
 ) -> Value {
     let is_http = is_own_http_check(options, listens);
-    let is_chosen =
-        options.protocol.is_some() || options.port.is_some() || (is_http && options.has_http_settings());
-    let mut check = match local_port.filter(|_| !is_chosen) {
+    let mut check = match local_port {
         Some(port) => {
             let http = json!({ "path": LOCAL_CHECK_PATH, "tls": false, "status_codes": ["2??", "3??"] });
             json!({ "protocol": "http", "port": port, "http": http })

@@ -8,6 +8,7 @@ mod listeners;
 mod model;
 mod options;
 mod ownership;
+mod pacing;
 mod release;
 mod selector;
 mod settings;
@@ -21,11 +22,11 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use kubemoor_cloud::{Balancers, Cached, Interner, Leak, Step, Survey, SurveyRequest, Written, async_trait};
+use kubemoor_cloud::{Balancers, Cached, Interner, Step, Survey, SurveyRequest, Written, async_trait};
+use kubemoor_core::Finding;
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{Assessment, Identity, Request};
-use kubemoor_core::{Finding, World};
+use kubemoor_core::services::{Assessment, Orphan, Request};
 
 use self::diff::Holdings;
 use self::model::{Balancer, Certificate};
@@ -157,12 +158,14 @@ impl Balancers for LoadBalancers {
             None => None,
         };
         let (defaults, period) = (self.defaults.clone(), request.period);
-        let holdings = Holdings { balancers, gaps, certificates, network, defaults, period };
+        let has_budget_for_bulk = self.api.has_budget_for_bulk();
+        let holdings =
+            Holdings { balancers, gaps, certificates, network, defaults, period, has_budget_for_bulk };
         Ok(Arc::new(ProjectSurvey { api: Arc::clone(&self.api), holdings }))
     }
 
-    async fn leaked(&self, world: &World, identity: &Identity) -> Option<Result<Vec<Leak>, CloudError>> {
-        Some(self.list(None).await.map(|listed| leaks::find(&listed.items, world, identity)))
+    async fn orphans(&self, services: &[Service]) -> Result<Vec<Orphan>, CloudError> {
+        Ok(leaks::orphans(&self.list(None).await?.items, services))
     }
 }
 
@@ -171,7 +174,12 @@ impl Survey for ProjectSurvey {
         let diff = diff::plan(&self.holdings, request);
         let steps = diff.writes.into_iter().map(|(change, write)| {
             let api = Arc::clone(&self.api);
-            Step::lazy(change, move || async move { api.write(&write).await.map(|()| Written::Done) })
+            Step::lazy(change, move || async move {
+                if api.must_defer(&write) {
+                    return Ok(Written::Deferred);
+                }
+                api.write(&write).await.map(|()| Written::Done)
+            })
         });
         (diff.assessment, steps.collect())
     }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use kubemoor_cloud::lenient::{or_default, scalar, tight};
+use kubemoor_core::services::{Backend, Endpoint, Health};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -34,6 +35,14 @@ pub(super) struct BalancerType {
     pub id: u64,
     pub name: String,
     pub max_targets: usize,
+    #[serde(default, deserialize_with = "or_default")]
+    pub deprecation: Option<Deprecation>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Deprecation {
+    #[serde(default, deserialize_with = "or_default")]
+    pub unavailable_after: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -160,10 +169,37 @@ impl Balancer {
         self.listeners.iter().filter_map(move |listener| Some((port(listener)?, listener)))
     }
 
+    /// The listener on a port, or null.
+    pub fn listener(&self, port: u16) -> &Value {
+        self.ports().find(|(own, _)| *own == port).map_or(&Value::Null, |(_, listener)| listener)
+    }
+
+    fn all_targets(&self) -> impl Iterator<Item = &Target> {
+        self.targets.iter().flat_map(|target| std::iter::once(target).chain(&target.targets))
+    }
+
     /// Where traffic goes, through label selectors too.
     pub fn destinations(&self) -> impl Iterator<Item = Destination> {
-        let all = self.targets.iter().flat_map(|target| std::iter::once(target).chain(&target.targets));
-        all.filter_map(Target::destination)
+        self.all_targets().filter_map(Target::destination)
+    }
+
+    /// A target that works on one port is in use, whatever the others say.
+    pub fn backends(&self) -> impl Iterator<Item = Backend> {
+        self.all_targets().filter_map(|target| {
+            let has = |status| target.health_status.iter().any(|port| port.status == status);
+            let health = match (has(PortStatus::Healthy), has(PortStatus::Unhealthy)) {
+                (true, _) => Health::Healthy,
+                (false, true) => Health::Unhealthy,
+                (false, false) => Health::Unknown,
+            };
+            let endpoint = match target.destination()? {
+                Destination::Server(id) => {
+                    Endpoint::Server { id: id.to_string(), provider_id: format!("hcloud://{id}") }
+                }
+                Destination::Ip(ip) => Endpoint::Address { ip, node: None },
+            };
+            Some(Backend { endpoint, health })
+        })
     }
 }
 

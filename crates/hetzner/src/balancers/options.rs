@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use kubemoor_cloud::annotations::{invalid, unknown};
+use kubemoor_cloud::annotations::{Faults, invalid, unknown};
 use kubemoor_cloud::config::closest;
 use kubemoor_core::cluster::{Requirement, Service, ServicePort};
 use kubemoor_core::{Code, Finding};
@@ -31,9 +31,8 @@ pub(crate) struct Options {
     /// In lower case and in order.
     pub certificate_domains: Vec<String>,
     pub uses_staging_ca: bool,
-    pub adopts: bool,
     pub deletes_adopted: bool,
-    pub keeps_foreign: bool,
+    pub keeps_foreign: Option<bool>,
     pub listener: ListenerOptions,
 }
 
@@ -51,6 +50,8 @@ pub(crate) struct ListenerOptions {
     /// IDs or names.
     pub certificates: Vec<String>,
     pub check: CheckOptions,
+    /// The annotations whose values are bad, for this port.
+    pub held: Vec<&'static str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,56 +73,87 @@ impl CheckOptions {
     }
 }
 
+impl ListenerOptions {
+    pub fn holds(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.held.contains(name))
+    }
+}
+
+impl Options {
+    /// After a bad value the balancer keeps what it has, and does not fall back to a variable's default.
+    fn hold(&mut self, name: &'static str) {
+        let listener = &mut self.listener;
+        listener.held.extend(port_rows().any(|row| row.name == name).then_some(name));
+        match name {
+            "type" => self.kind = None,
+            "location" | "network-zone" => (self.location, self.network_zone) = (None, None),
+            "algorithm-type" => self.algorithm = None,
+            "disable-public-network" => self.is_private_only = None,
+            "protocol" => listener.protocol = None,
+            "uses-proxyprotocol" => listener.uses_proxy_protocol = None,
+            "http-redirect-http" => listener.redirects_http = None,
+            "health-check-interval" => listener.check.interval = None,
+            "health-check-timeout" => listener.check.timeout = None,
+            "health-check-retries" => listener.check.retries = None,
+            _ => {}
+        }
+    }
+}
+
 /// The options of a Service, and of each of its ports.
 pub(super) struct Wishes<'a> {
     pub options: Options,
     pub ports: Vec<(&'a ServicePort, ListenerOptions)>,
+    pub faults: Faults,
 }
 
 impl<'a> Wishes<'a> {
-    pub fn read(service: &'a Service, defaults: &Options) -> (Self, Vec<Finding>) {
+    pub fn read(service: &'a Service, defaults: &Options) -> Self {
         let (for_ports, general): (Vec<_>, Vec<_>) =
             service.annotations.iter().partition(|(key, _)| key.starts_with(PORT_PREFIX));
         let mut options = defaults.clone();
-        let mut findings = TABLE.read(general, &mut options);
+        let mut faults = TABLE.read(general, &mut options);
+        faults.held().for_each(|name| options.hold(name));
         let mut ports: Vec<_> = service.spec.ports.iter().map(|port| (port, options.clone())).collect();
-        findings
-            .extend(for_ports.into_iter().filter_map(|(key, value)| read_for_port(key, value, &mut ports)));
+        for (key, value) in for_ports {
+            faults.findings.extend(read_for_port(key, value, &mut ports));
+        }
         let ports = ports.into_iter().map(|(port, options)| (port, options.listener)).collect();
-        let wishes = Self { options, ports };
-        findings.extend(wishes.contradictions());
-        (wishes, findings)
+        let mut wishes = Self { options, ports, faults };
+        wishes.hold_contradictions();
+        wishes
     }
 
     pub fn wants_managed_certificate(&self) -> bool {
         self.ports.iter().any(|(_, port)| port.has_managed_certificate && port.protocol == Some("https"))
     }
 
-    fn contradictions(&self) -> impl Iterator<Item = Finding> {
-        let options = &self.options;
-        let outlasts = |check: &CheckOptions| {
-            check.timeout.zip(check.interval).is_some_and(|(timeout, gap)| timeout > gap)
-        };
-        [
-            (
-                self.wants_managed_certificate() && options.certificate_domains.is_empty(),
-                "a managed certificate is asked for, but no domains",
-                "set http-managed-certificate-domains",
-            ),
-            (
-                options.is_private_only == Some(true) && !options.uses_private_ips,
-                "with no public interface, the load balancer cannot reach its targets' public IPs",
-                "set use-private-ip to true",
-            ),
-            (
-                self.ports.iter().any(|(_, port)| outlasts(&port.check)),
-                "health-check-timeout is longer than health-check-interval",
-                "shorten the timeout",
-            ),
-        ]
-        .into_iter()
-        .filter(|(holds, ..)| *holds)
-        .map(|(_, message, fix)| invalid(message, fix))
+    fn hold_contradictions(&mut self) {
+        const DOMAINS: &str = "http-managed-certificate-domains";
+        if self.wants_managed_certificate()
+            && self.options.certificate_domains.is_empty()
+            && !self.faults.holds(&[DOMAINS])
+        {
+            let finding =
+                invalid("a managed certificate is asked for, but no domains", &format!("set {DOMAINS}"));
+            self.faults.hold(&[DOMAINS], finding);
+        }
+        if self.options.is_private_only == Some(true) && !self.options.uses_private_ips {
+            let message = "with no public interface, the load balancer cannot reach its targets' public IPs";
+            self.faults.hold(&["disable-public-network"], invalid(message, "set use-private-ip to true"));
+            self.options.is_private_only = None;
+        }
+        let mut outlasts = false;
+        for (_, ListenerOptions { check, held, .. }) in &mut self.ports {
+            if check.timeout.zip(check.interval).is_some_and(|(timeout, gap)| timeout > gap) {
+                (check.timeout, check.interval, outlasts) = (None, None, true);
+                held.push("health-check-timeout");
+            }
+        }
+        if outlasts {
+            let message = "health-check-timeout is longer than health-check-interval";
+            self.faults.findings.push(invalid(message, "shorten the timeout"));
+        }
     }
 }
 
@@ -140,5 +172,13 @@ fn read_for_port(key: &str, value: &str, ports: &mut [(&ServicePort, Options)]) 
         let message = format!("annotation {key} is ignored, as the Service has no port {port:?}");
         return Some(Finding::new(Code::AnnotationUnknown, message, "use a port's number or name"));
     }
-    named.find_map(|(_, options)| row.read(key, value, options))
+    let mut fault = None;
+    for (_, options) in named {
+        fault = row.read(key, value, options);
+        match fault {
+            Some(_) => options.hold(row.name),
+            None => options.listener.held.retain(|held| *held != row.name),
+        }
+    }
+    fault
 }

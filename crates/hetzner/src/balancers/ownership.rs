@@ -5,7 +5,7 @@
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::Request;
-use kubemoor_core::{Code, Finding, abridged, keys};
+use kubemoor_core::{Code, Finding, abridged, keys, shell_word};
 use serde_json::json;
 
 use super::diff::Diff;
@@ -13,7 +13,7 @@ use super::model::{Balancer, Destination, Labels};
 use super::targets;
 use crate::cloud::api::Write;
 
-/// The Go controller's mark. A balancer goes with its Service only if this names it.
+/// The Go controller's mark, which says that a controller made the balancer.
 pub(super) const GO_SERVICE_LABEL: &str = "hcloud-ccm/service-uid";
 pub(super) const SERVICE_LABEL: &str = "kubemoor.dev/service-uid";
 pub(super) const CLUSTER_LABEL: &str = "kubemoor.dev/cluster";
@@ -72,7 +72,6 @@ pub(super) fn find<'a>(diff: &Diff<'a, '_>) -> Found<'a> {
     };
     let own: Vec<_> = diff.holdings.balancers().filter(is_own).collect();
     match own[..] {
-        // A cluster that was restored from another's backup has the same Service UIDs.
         [balancer] => return of_other_cluster(request, balancer).map_or(Found::Own(balancer), Found::Taken),
         [_, _, ..] => return Found::Several(own),
         [] => {}
@@ -87,9 +86,15 @@ fn taken(title: &str, whose: &str, fix: impl AsRef<str>) -> Finding {
 }
 
 pub(super) fn of_other_cluster(request: &Request<'_, '_>, balancer: &Balancer) -> Option<Finding> {
-    let cluster = balancer.label(CLUSTER_LABEL).filter(|cluster| *cluster != request.identity.id)?;
+    let Request { service, identity, world, .. } = *request;
+    let cluster = balancer.label(CLUSTER_LABEL).filter(|mark| !identity.is_ours(mark))?;
+    // No other cluster has a Service with this UID, unless it is a copy, which the targets give away.
+    if balancer.label(SERVICE_LABEL) == Some(&service.uid) && identity.may_have_changed_for(service, world) {
+        return None;
+    }
     let fix = format!(
-        "choose another name; if this cluster replaces that one, give --cluster-id={cluster} or remove the label {CLUSTER_LABEL}"
+        "choose another name; if this cluster replaces that one, give --cluster-id={} or remove the label {CLUSTER_LABEL}",
+        shell_word(cluster)
     );
     Some(
         taken(&balancer.title(), "belongs to another cluster", fix)
@@ -118,7 +123,7 @@ fn objection(diff: &Diff<'_, '_>, balancer: &Balancer) -> Option<Finding> {
         "choose another name; or, if it is free to take, annotate the Service with {}=true",
         keys::ADOPT
     );
-    (serves_only_others && !diff.wishes.options.adopts).then(|| {
+    (serves_only_others && !request.adopts()).then(|| {
         taken(&balancer.title(), "serves no Node of this cluster", fix)
             .with("its targets", abridged(balancer.destinations()))
     })
@@ -148,9 +153,9 @@ pub(super) fn several(all: &[&Balancer]) -> Finding {
 
 /// The labels of whatever is made for a Service.
 pub(super) fn marks(request: &Request<'_, '_>) -> Labels {
-    let (uid, cluster) = (&request.service.uid, &request.identity.id);
+    let (uid, cluster) = (&*request.service.uid, request.identity.mark_for(request.service));
     let marks = [(GO_SERVICE_LABEL, uid), (SERVICE_LABEL, uid), (CLUSTER_LABEL, cluster)];
-    marks.into_iter().map(|(key, value)| (key.to_owned(), value.clone())).collect()
+    marks.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
 pub(super) fn listener_mark(port: u16) -> String {
@@ -164,9 +169,19 @@ pub(super) fn target_mark(destination: Destination) -> String {
     }
 }
 
+/// Whether a person or another tool made the balancer, and not a cloud controller.
+pub(super) fn is_hand_made(request: &Request<'_, '_>, balancer: &Balancer) -> bool {
+    balancer.label(GO_SERVICE_LABEL).is_none() && balancer.name != request.service.default_balancer_name()
+}
+
+/// Whether Kubemoor removes only the listeners and targets that it has added.
+pub(super) fn keeps_foreign(diff: &Diff<'_, '_>, balancer: &Balancer) -> bool {
+    diff.wishes.options.keeps_foreign.unwrap_or_else(|| is_hand_made(diff.request, balancer))
+}
+
 /// Whether a listener or target that is not wanted may be removed.
 pub(super) fn may_remove(diff: &Diff<'_, '_>, balancer: &Balancer, mark: &str) -> bool {
-    !diff.wishes.options.keeps_foreign || balancer.labels.contains_key(mark)
+    !keeps_foreign(diff, balancer) || balancer.labels.contains_key(mark)
 }
 
 /// Puts the write of the name and labels before all others, so that nothing is changed unmarked.
@@ -176,7 +191,7 @@ pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &Balancer, wanted: &Parts)
         .map(|(port, _)| listener_mark(port))
         .chain(balancer.destinations().map(target_mark))
         .collect();
-    let keeps_foreign = diff.wishes.options.keeps_foreign;
+    let keeps_foreign = keeps_foreign(diff, balancer);
     let mut labels = balancer.labels.clone();
     labels.retain(|key, _| !key.starts_with(PART_PREFIX) || (keeps_foreign && present.contains(key)));
     if keeps_foreign {
@@ -187,9 +202,14 @@ pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &Balancer, wanted: &Parts)
         labels
             .extend(parts.filter(|key| is_its_own || !present.contains(key)).map(|key| (key, String::new())));
     }
-    // The Go label decides whether the balancer goes with the Service, so a dead Service's UID stays.
     let mut marks = marks(diff.request);
-    marks.retain(|key, _| key != GO_SERVICE_LABEL || !(keeps_foreign || labels.contains_key(key)));
+    // The Go label would make the balancer go with the Service.
+    if keeps_foreign || is_hand_made(diff.request, balancer) {
+        marks.remove(GO_SERVICE_LABEL);
+    }
+    if labels.contains_key(CLUSTER_LABEL) {
+        marks.remove(CLUSTER_LABEL);
+    }
     labels.extend(marks);
 
     if let Some(name) = diff.wishes.options.name.as_ref().filter(|name| **name != balancer.name) {

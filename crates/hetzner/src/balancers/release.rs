@@ -5,7 +5,9 @@ use kubemoor_core::{Code, Finding};
 
 use super::diff::Diff;
 use super::model::{Balancer, Target};
-use super::ownership::{self, Found, GO_SERVICE_LABEL, listener_mark, may_remove, target_mark};
+use super::ownership::{
+    self, Found, GO_SERVICE_LABEL, SERVICE_LABEL, listener_mark, may_remove, target_mark,
+};
 use super::{certificates, listeners, targets};
 use crate::cloud::api::Write;
 
@@ -24,13 +26,18 @@ pub(super) fn plan<'a>(diff: &mut Diff<'a, '_>, found: &Found<'a>) {
 }
 
 fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
-    let is_its_own = balancer.label(GO_SERVICE_LABEL) == Some(&diff.request.service.uid);
-    let is_shared = balancer.ports().any(|(port, _)| !may_remove(diff, balancer, &listener_mark(port)));
+    let (uid, options) = (Some(&*diff.request.service.uid), &diff.wishes.options);
+    let is_hand_made = ownership::is_hand_made(diff.request, balancer);
+    // One that was adopted under a dead Service's UID is this Service's too.
+    let is_its_own = balancer.label(GO_SERVICE_LABEL).is_none_or(|maker| Some(maker) == uid)
+        || (balancer.label(SERVICE_LABEL) == uid && options.keeps_foreign != Some(true));
+    let is_shared = options.keeps_foreign == Some(true)
+        && balancer.ports().any(|(port, _)| !may_remove(diff, balancer, &listener_mark(port)));
     let reason = if is_shared {
         "it has listeners that Kubemoor did not add"
     } else if balancer.protection.delete {
         "it is protected from deletion"
-    } else if !is_its_own && !diff.wishes.options.deletes_adopted {
+    } else if (is_hand_made || !is_its_own) && !options.deletes_adopted {
         "it was not made for this Service, which lacks kubemoor.dev/delete-balancer=true"
     } else {
         let change = CloudChange::new(format!("delete {}", balancer.title())).destructive();
@@ -44,7 +51,7 @@ fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
     diff.report(left_behind(&format!("{} stays, as {reason}", balancer.title())));
 }
 
-/// Only under `keep-foreign` does a balancer have marks for its parts.
+/// Only where foreign parts are kept does a balancer have marks for its parts.
 fn remove_own_parts(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
     for (port, _) in balancer.ports().filter(|(port, _)| balancer.labels.contains_key(&listener_mark(*port)))
     {

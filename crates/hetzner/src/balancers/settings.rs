@@ -14,24 +14,30 @@ use super::model::Balancer;
 use super::ownership;
 use crate::cloud::api::{Network, Write};
 
-/// Reports what the cloud would refuse only after a working balancer had been taken apart for it.
+const PRIVATE_ADDRESS: [&str; 2] = ["private-ipv4", "private-subnet-ip-range"];
+
+/// Holds back what the cloud would refuse only after a working balancer had been taken apart for it.
 pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
     let options = &diff.wishes.options;
     match diff.holdings.network.as_deref() {
         Some(network) => check_private_address(diff, network, balancer),
         None if options.uses_private_ips || options.private_ip.is_some() => {
-            diff.report(misconfigured(
-                "private IPs are asked for, but there is no network",
-                "set HCLOUD_NETWORK",
-            ));
+            let finding =
+                misconfigured("private IPs are asked for, but there is no network", "set HCLOUD_NETWORK");
+            let name = if options.uses_private_ips { "use-private-ip" } else { "private-ipv4" };
+            diff.faults.hold(&[name], finding);
         }
         None => {}
     }
     let Some(Balancer { location, public_net, .. }) = balancer else { return };
-    if !public_net.enabled && options.is_private_only.is_none() && !options.uses_private_ips {
+    let is_unreachable =
+        !public_net.enabled && options.is_private_only.is_none() && !options.uses_private_ips;
+    if is_unreachable && !diff.faults.holds(&["use-private-ip"]) {
         let message =
             "the public interface is off, so the load balancer cannot reach its targets' public IPs";
-        diff.report(misconfigured(message, "set use-private-ip to true, or disable-public-network to false"));
+        let finding =
+            misconfigured(message, "set use-private-ip to true, or disable-public-network to false");
+        diff.faults.hold(&["use-private-ip"], finding);
     }
     // A default that has changed since is no complaint against the Service.
     let defaults = &diff.holdings.defaults;
@@ -75,7 +81,7 @@ fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: O
         let message =
             format!("network {:?} has no subnet for the private address that is asked for", network.name);
         let finding = misconfigured(message, "correct private-ipv4 or private-subnet-ip-range");
-        diff.report(finding.with("its subnets", abridged(network.cloud_subnets())));
+        diff.faults.hold(&PRIVATE_ADDRESS, finding.with("its subnets", abridged(network.cloud_subnets())));
     }
     let Some(ip) = ip else { return };
     let accounts = diff.request.world.accounts_in(&diff.request.roster.cloud);
@@ -94,7 +100,8 @@ fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: O
             network.gateways().any(|gateway| gateway == ip).then(|| "the network's gateway".to_owned())
         });
     if let Some(holder) = holder {
-        diff.report(misconfigured(format!("{holder} has {ip}"), "correct private-ipv4"));
+        diff.faults
+            .hold(&PRIVATE_ADDRESS, misconfigured(format!("{holder} has {ip}"), "correct private-ipv4"));
     }
 }
 
@@ -105,11 +112,13 @@ fn is_named(id_or_name: &str, id: u64, name: &str) -> bool {
 /// It is made bare. Listeners and targets then come the way that they do for any other balancer.
 pub(super) fn create(diff: &mut Diff<'_, '_>) {
     let options = &diff.wishes.options;
-    diff.plan.assessment.ingress = Some(Vec::new());
     let Some(place) = options.location.as_ref().or(options.network_zone.as_ref()) else {
         let fix = "annotate the Service with load-balancer.hetzner.cloud/location, or set HCLOUD_LOAD_BALANCERS_LOCATION";
         return diff.report(misconfigured("a new load balancer needs a location or a network zone", fix));
     };
+    // The address of a balancer that is gone may soon be a stranger's.
+    diff.plan.assessment.ingress = Some(Vec::new());
+    diff.plan.assessment.kept = Some(Default::default());
     let (name, kind) =
         (ownership::wanted_name(diff.request.service), options.kind.as_deref().unwrap_or("lb11"));
     // A request to create can name neither an address nor a subnet.
@@ -128,13 +137,13 @@ pub(super) fn create(diff: &mut Diff<'_, '_>) {
 }
 
 /// What must be right before listeners and targets are touched.
-pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
+pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer, may_open: bool) {
     let (options, own_type) = (&diff.wishes.options, &balancer.load_balancer_type);
     if let Some(kind) = options.kind.as_ref().filter(|kind| !is_named(kind, own_type.id, &own_type.name)) {
         let change = CloudChange::new(format!("change the type from {} to {kind}", own_type.name));
         diff.act(balancer, change, "change_type", json!({ "load_balancer_type": kind.to_ascii_lowercase() }));
     }
-    if options.is_private_only == Some(false) && !balancer.public_net.enabled {
+    if options.is_private_only == Some(false) && !balancer.public_net.enabled && may_open {
         diff.act(
             balancer,
             CloudChange::new("switch the public interface on").gating(),
@@ -142,13 +151,16 @@ pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
             json!({}),
         );
     }
-    let Some(network) = &diff.holdings.network else { return };
+    let Some(network) = diff.holdings.network.as_ref().filter(|_| !diff.faults.holds(&PRIVATE_ADDRESS))
+    else {
+        return;
+    };
     let ip = options.private_ip.map(IpAddr::V4);
     let mut is_attached = false;
     for net in &balancer.private_net {
         if net.network == network.id && ip.is_none_or(|ip| net.ip == Some(ip)) {
             is_attached = true;
-        } else if net.network != network.id && options.keeps_foreign {
+        } else if net.network != network.id && ownership::keeps_foreign(diff, balancer) {
             return;
         } else {
             let change =
@@ -178,7 +190,7 @@ pub(super) fn finish(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
             diff.act(balancer, change, "change_dns_ptr", json!({ "ip": ip, "dns_ptr": name }));
         }
     }
-    if options.is_private_only == Some(true) && public.enabled {
+    if options.is_private_only == Some(true) && public.enabled && !diff.faults.holds(&["use-private-ip"]) {
         let change = CloudChange::new("switch the public interface off").destructive();
         diff.act(balancer, change, "disable_public_interface", json!({}));
     }

@@ -13,6 +13,7 @@ use super::diff::Diff;
 use super::model::{Balancer, Destination, PortStatus, Target};
 use super::options::Options;
 use super::ownership::{may_remove, target_mark};
+use super::pacing::{self, TargetChanges};
 use crate::cloud::api::Write;
 use crate::provider_id::ProviderId;
 
@@ -92,6 +93,9 @@ fn unreachable(options: &Options, server: &Instance) -> Option<Standing> {
 /// Returns the destinations that are wanted.
 pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u16]) -> Vec<Destination> {
     let (request, options) = (diff.request, &diff.wishes.options);
+    if diff.faults.holds(&["node-selector", "use-private-ip"]) {
+        return Vec::new();
+    }
     let present: BTreeMap<_, _> =
         balancer.targets.iter().filter_map(|one| Some((one.destination()?, one))).collect();
     // Only a server of this project can be a target.
@@ -152,7 +156,7 @@ pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u1
                     None => additions.push(add()),
                     Some(target) if target.use_private_ip != is_private => {
                         let (change, write) = add();
-                        switches.extend([removal(balancer, destination), (change.gating(), write)]);
+                        switches.push([removal(balancer, destination), (change.gating(), write)]);
                     }
                     Some(_) => {}
                 }
@@ -167,10 +171,9 @@ pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u1
     if !additions.is_empty() {
         switches.clear();
     }
-    // New targets come before old ones go, as far as there is room.
-    let later = additions.split_off(free_now.min(additions.len()));
-    let removals = spare.into_iter().map(|destination| removal(balancer, destination));
-    diff.plan.writes.extend(additions.into_iter().chain(removals).chain(later).chain(switches));
+    let removals = spare.into_iter().map(|destination| removal(balancer, destination)).collect();
+    let working = served.len() - additions.len();
+    pacing::schedule(diff, TargetChanges { additions, removals, switches, room: free_now, working });
     rows.sort_by_key(|row| &row.node.name);
     diff.plan.assessment.targets = Some(rows);
     served

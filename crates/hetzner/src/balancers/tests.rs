@@ -2,8 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_core::cluster::{Node, Protocol, Service, ServicePort, ServiceSpec};
-use kubemoor_core::services::{Duty, Identity, Request, Roster};
+use kubemoor_cloud::annotations::Annotation;
+use kubemoor_core::cluster::{Node, Protocol, Readiness, Service, ServicePort, ServiceRecord, ServiceSpec};
+use kubemoor_core::services::{self, Duty, Identity, Request, Roster};
 use kubemoor_core::{Code, World};
 use serde_json::{Value, json};
 
@@ -20,6 +21,7 @@ struct Case {
     /// Those that are Nodes.
     servers: Vec<u64>,
     duty: Duty,
+    has_budget_for_bulk: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -51,12 +53,15 @@ impl Case {
             }],
             "targets": [{ "type": "server", "server": { "id": 7 }, "use_private_ip": false }],
         });
+        let record =
+            ServiceRecord { cluster: "us".into(), kept: Some(Default::default()), ..Default::default() };
         Self {
-            service: Service { uid: "uid".into(), spec, ..Service::default() },
+            service: Service { uid: "uid".into(), spec, record: Some(record), ..Service::default() },
             balancer: Some(balancer),
             certificate: None,
             servers: vec![7],
             duty: Duty::Serve,
+            has_budget_for_bulk: true,
         }
     }
 
@@ -71,12 +76,36 @@ impl Case {
         self
     }
 
+    fn local(mut self) -> Self {
+        self.service.spec.health_check_node_port = Some(31000);
+        self
+    }
+
+    fn restricted(mut self) -> Self {
+        self.service.spec.source_ranges = vec!["198.51.100.0/24".into()];
+        self
+    }
+
+    /// Kubemoor has yet to serve it.
+    fn unrecorded(mut self) -> Self {
+        self.service.record = None;
+        self
+    }
+
+    /// Its one target is a server that is no Node, and passes the health check.
+    fn serving_a_stranger(self) -> Self {
+        let health = json!([{ "listen_port": 443, "status": "healthy" }]);
+        self.having("/targets", json!([{ "server": { "id": 8 }, "health_status": health }]))
+    }
+
     fn plan(&self) -> Outcome {
         let mut world = World::default();
         for id in &self.servers {
             let node = Node {
                 name: format!("n{id}"),
+                uid: Annotation::<()>::TAKE_OVER.example.into(),
                 provider_id: Some(format!("hcloud://{id}")),
+                readiness: Readiness::Ready,
                 ..Node::default()
             };
             world.cluster.upsert(node, Timestamp::UNIX_EPOCH);
@@ -97,17 +126,21 @@ impl Case {
             network: Some(Arc::new(serde_json::from_value(network).unwrap())),
             defaults: Options::default(),
             period: Duration::from_secs(30),
+            has_budget_for_bulk: self.has_budget_for_bulk,
         };
         let request = Request {
             service: &self.service,
             duty: self.duty,
-            identity: &Identity { name: "kubernetes".into(), id: "us".into() },
+            identity: &Identity { name: "kubernetes".into(), id: "us".into(), ..Identity::default() },
             roster: &Roster::of(&world),
             refused_nodes: &[],
             world: &world,
             now: Timestamp::UNIX_EPOCH,
         };
-        let diff::Plan { assessment, writes } = diff::plan(&holdings, &request);
+        let diff::Plan { mut assessment, mut writes } = diff::plan(&holdings, &request);
+        if !services::review(&mut assessment, &request) {
+            writes.clear();
+        }
         Outcome {
             writes: writes.into_iter().map(|(change, write)| (change.summary, write.body)).collect(),
             ingress: format!("{:?}", assessment.ingress),
@@ -130,6 +163,7 @@ fn backgrounds() -> Vec<Case> {
     let settled = Case::settled();
     let secure = settled.clone().with("protocol", "https").with("health-check-protocol", "http");
     let unmarked = settled.clone().having("/labels", json!({}));
+    let hand_made = unmarked.clone().having("/name", json!("by-hand")).with("name", "by-hand");
     vec![
         Case { balancer: None, ..settled.clone() },
         settled.clone().having("/private_net", json!([])),
@@ -140,8 +174,11 @@ fn backgrounds() -> Vec<Case> {
             .with("http-certificates", "shop")
             .with("http-managed-certificate-domains", "example.net"),
         secure.with("certificate-type", "managed").with("http-managed-certificate-domains", "example.net"),
-        unmarked.clone().having("/targets/0/server/id", json!(8)),
-        Case { duty: Duty::Release, ..unmarked },
+        unmarked.having("/targets/0/server/id", json!(8)),
+        Case { duty: Duty::Release, ..hand_made },
+        settled.clone().serving_a_stranger(),
+        settled.clone().local().unrecorded(),
+        settled.clone().restricted().having("/services", json!([])),
         settled,
     ]
 }
@@ -178,15 +215,101 @@ fn the_manual_has_the_table_and_the_variables() {
 }
 
 #[test]
-fn a_settled_balancer_needs_nothing_and_a_bad_value_changes_nothing() {
+fn a_settled_balancer_needs_nothing_and_a_bad_value_holds_the_targets_only_if_it_decides_them() {
     let settled = Case::settled().plan();
     assert_eq!((settled.writes, settled.codes), (vec![], vec![]));
-    for row in
-        TABLE.rows.iter().filter(|row| !["id", "ipv4", "ipv6", "http-certificates"].contains(&row.name))
-    {
-        let outcome = Case::settled().having("/targets", json!([])).with(row.name, "no\tway").plan();
-        assert_eq!((outcome.writes, outcome.codes), (vec![], vec![Code::AnnotationInvalid]), "{}", row.name);
+    let takes_anything = ["id", "ipv4", "ipv6", "http-certificates", "kubemoor.dev/take-over"];
+    for row in TABLE.rows.iter().filter(|row| !takes_anything.contains(&row.name)) {
+        let bad = Case { servers: vec![6, 7], ..Case::settled() }.with(row.name, "no\tway");
+        let mut summaries = bad.summaries();
+        summaries.retain(|summary| !summary.starts_with("mark "));
+        let follows = !["node-selector", "use-private-ip"].contains(&row.name);
+        let expected = Vec::from_iter(follows.then_some("add Node n6 (server 6) as a target"));
+        assert!(
+            summaries == expected && bad.plan().codes == [Code::AnnotationInvalid],
+            "{}: {:?}",
+            row.name,
+            bad.plan()
+        );
+        assert_eq!(
+            Case { balancer: None, ..bad.with("network-zone", "eu-central").with(row.name, "no\tway") }
+                .summaries(),
+            [""; 0]
+        );
     }
+}
+
+#[test]
+fn a_bad_value_keeps_what_the_listener_has_and_the_other_settings_are_applied() {
+    let secure = json!({
+        "listen_port": 443, "destination_port": 30443, "protocol": "https", "proxyprotocol": true,
+        "http": { "certificates": [1, 4711], "redirect_http": true },
+        "health_check": { "protocol": "http", "port": 8080, "interval": 15, "timeout": 10, "retries": 2, "http": { "tls": true } },
+    });
+    let good = [
+        ("protocol", "https"),
+        ("uses-proxyprotocol", "true"),
+        ("http-certificates", "shop,blog"),
+        ("http-redirect-http", "true"),
+        ("health-check-protocol", "https"),
+        ("health-check-port", "8080"),
+        ("health-check-retries", "2"),
+    ];
+    let served = good
+        .iter()
+        .fold(Case::settled().having("/services/0", secure), |case, (name, value)| case.with(name, value));
+    assert_eq!(served.summaries(), [""; 0]);
+    for (name, _) in good {
+        for key in [name.to_owned(), format!("{PORT_PREFIX}web.{name}")] {
+            let bad = served.clone().with(&key, "shop,oops");
+            assert!(bad.plan().has_error && bad.summaries().is_empty(), "{key}: {:?}", bad.plan());
+            assert_eq!(
+                bad.with("health-check-interval", "20s").summaries(),
+                ["change the listener on port 443: health_check.interval=20"],
+                "{key}"
+            );
+        }
+    }
+    assert_eq!(served.with("protocol", "htps").having("/services", json!([])).summaries(), [""; 0]);
+}
+
+#[test]
+fn source_ranges_keep_a_port_from_being_opened_to_the_public_and_close_none() {
+    let published = Case { servers: vec![6, 7], ..Case::settled().restricted() };
+    assert!(published.plan().has_error);
+    assert_eq!(published.summaries(), ["add Node n6 (server 6) as a target"]);
+
+    let bare = Case::settled().restricted().having("/services", json!([]));
+    assert_eq!(bare.summaries(), [""; 0]);
+    assert_eq!(Case { balancer: None, ..bare.clone().with("location", "fsn1") }.summaries(), [""; 0]);
+    let private = bare.with("use-private-ip", "true").having("/targets/0/use_private_ip", json!(true));
+    let private = private.having("/public_net/enabled", json!(false));
+    assert!(private.summaries()[0].starts_with("add a listener"));
+    assert_eq!(private.with("disable-public-network", "false").summaries(), [""; 0]);
+}
+
+#[test]
+fn without_budget_a_balancer_gets_a_few_targets_and_small_changes_go_ahead() {
+    let poor =
+        |servers: &[u64]| Case { servers: servers.into(), has_budget_for_bulk: false, ..Case::settled() };
+    assert_eq!((poor(&[7, 8, 9, 10]).summaries().len(), poor(&[7, 8, 9, 10]).plan().codes), (3, vec![]));
+    let many = poor(&Vec::from_iter(7..20));
+    assert_eq!((many.summaries().len(), many.plan().codes), (2, vec![Code::CloudRateLimited]));
+    assert_eq!(Case { has_budget_for_bulk: true, ..many }.summaries().len(), 12);
+
+    let full = poor(&Vec::from_iter(10..20)).having("/load_balancer_type/max_targets", json!(4));
+    let full = full.having("/targets", (1..=4).map(|id| json!({ "server": { "id": id } })).collect());
+    assert_eq!(
+        full.summaries().iter().map(|what| &what[..3]).collect::<Vec<_>>(),
+        ["rem", "rem", "rem", "add", "add", "add"]
+    );
+}
+
+#[test]
+fn a_deprecated_type_is_told_of() {
+    let kind = json!({ "id": 1, "name": "lb11", "max_targets": 25, "deprecation": { "unavailable_after": "2027-01-01T00:00:00Z" } });
+    let outcome = Case::settled().having("/load_balancer_type", kind).plan();
+    assert_eq!((outcome.codes, outcome.has_error), (vec![Code::SettingUnsupported], false));
 }
 
 #[test]
@@ -265,8 +388,7 @@ fn on_another_s_balancer_what_was_there_is_never_claimed_or_removed() {
 
 #[test]
 fn the_local_check_replaces_old_statuses_and_yields_to_a_check_that_was_described() {
-    let mut local = Case::settled().with("protocol", "http").with("health-check-interval", "20s");
-    local.service.spec.health_check_node_port = Some(31000);
+    let local = Case::settled().with("protocol", "http").with("health-check-interval", "20s").local();
     assert_eq!(
         (&local.check()["port"], &local.check()["http"]["status_codes"]),
         (&json!(31000), &json!(["2??", "3??"]))

@@ -35,6 +35,8 @@ impl Version {
     pub const SCTP: Self = Self(23);
     pub const ADDITIONAL_VIPS: Self = Self(26);
     pub const LIMITED_BODIES: Self = Self(28);
+    /// It counts as having every feature.
+    const UNKNOWN: Self = Self(u32::MAX);
 }
 
 /// The size of a request above which Octavia, as it is set up by default, answers 413.
@@ -246,6 +248,12 @@ impl Balancer {
     }
 }
 
+impl Pool {
+    pub fn is_sticky(&self) -> bool {
+        self.session_persistence["type"] == "SOURCE_IP"
+    }
+}
+
 impl Listener {
     /// Each timeout's field and Octavia's default, in milliseconds.
     pub const TIMEOUTS: [(&str, u32); 4] = [
@@ -295,7 +303,10 @@ impl Api {
             StatusCode::OK | StatusCode::MULTIPLE_CHOICES => {}
             // Some gateways do not serve the list. To ask for too much earns a refusal that says so,
             // while to ask for too little would drop the source ranges.
-            StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => return Ok(Version(u32::MAX)),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
+                return Ok(Version::UNKNOWN);
+            }
+            status if status.is_redirection() => return Ok(Version::UNKNOWN),
             _ => return Err(error(&answer)),
         }
         let document: Value = answer.json()?;

@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use kubemoor_cloud::annotations::{Annotation, Table, boolean, invalid, list, parsed, text};
+use kubemoor_cloud::annotations::{Annotation, Faults, Table, boolean, invalid, list, parsed, text};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::{Finding, keys};
+use kubemoor_core::keys;
 
 use super::marks;
 use crate::config::syntax::{self, NamePattern, NodeSelector, TagFilter, count, id, retries};
@@ -12,6 +12,10 @@ use crate::config::{Balancing, MonitorTiming, Placement};
 
 pub(super) const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
 pub(super) const ADDRESS: &str = "loadbalancer.openstack.org/load-balancer-address";
+pub(super) const INTERNAL: &str = "service.beta.kubernetes.io/openstack-internal-load-balancer";
+/// In the order of `Listener::TIMEOUTS`.
+pub(super) const TIMEOUTS: [&str; 4] =
+    ["timeout-client-data", "timeout-member-data", "timeout-member-connect", "timeout-tcp-inspect"];
 /// An empty value of these overrides the config. Elsewhere it is a template's way of saying nothing.
 const MAY_BE_EMPTY: [&str; 2] = ["/default-tls-container-ref", "/node-selector"];
 
@@ -44,13 +48,12 @@ pub(super) struct Options {
     pub balancer_tags: Vec<String>,
     pub listener_tags: Vec<String>,
     pub pool_tags: Vec<String>,
-    pub adopts: bool,
     pub deletes_any_balancer: bool,
 }
 
 impl Options {
-    /// A bad value leaves its default in place, so that a Service can be cleaned up in spite of it.
-    pub fn of(service: &Service, config: &Balancing) -> (Self, Vec<Finding>) {
+    /// A bad value leaves its default in place, and is among the faults.
+    pub fn of(service: &Service, config: &Balancing) -> (Self, Faults) {
         let mut options = Self {
             is_internal: config.is_internal,
             class: None,
@@ -74,18 +77,17 @@ impl Options {
             balancer_tags: Vec::new(),
             listener_tags: Vec::new(),
             pool_tags: Vec::new(),
-            adopts: false,
             deletes_any_balancer: false,
         };
         let says_something = |(key, value): &(&String, &String)| {
             !value.trim().is_empty() || MAY_BE_EMPTY.iter().any(|name| key.ends_with(name))
         };
-        let mut findings = TABLE.read(service.annotations.iter().filter(says_something), &mut options);
+        let mut faults = TABLE.read(service.annotations.iter().filter(says_something), &mut options);
         if options.proxy.is_some() && options.forwards_client_address {
-            findings
-                .push(invalid("annotations proxy-protocol and x-forwarded-for are both on", "remove one"));
+            let finding = invalid("annotations proxy-protocol and x-forwarded-for are both on", "remove one");
+            faults.hold(&["proxy-protocol", "x-forwarded-for"], finding);
         }
-        (options, findings)
+        (options, faults)
     }
 }
 
@@ -132,7 +134,7 @@ const fn row(
 pub(super) const TABLE: Table<Options> = Table {
     prefix: "loadbalancer.openstack.org/",
     rows: &[
-        row("service.beta.kubernetes.io/openstack-internal-load-balancer", "true",
+        row(INTERNAL, "true",
             "No floating IP. It can be switched later, but cannot undo `internal-lb`",
             |o, v| switch(v).map(|v| o.is_internal |= v)),
         row("class", "dmz",
@@ -151,7 +153,7 @@ pub(super) const TABLE: Table<Options> = Table {
             "The subnet of new members. Default: the config's `subnet-id`, else the VIP's",
             |o, v| id(v).map(|v| o.placement.member_subnet_id = Some(v))),
         row("floating-network-id", "4e4e4e4e-0000-4000-8000-0000000000e2",
-            "The network of a new floating IP. Default: each external network in turn",
+            "The network of a new floating IP. Default: the only external network",
             |o, v| id(v).map(|v| o.placement.floating_network_id = Some(v))),
         row("floating-subnet-id", "5b5b5b5b-0000-4000-8000-0000000000e2",
             "Its subnet. Beats the next two",
@@ -235,8 +237,11 @@ pub(super) const TABLE: Table<Options> = Table {
             "The same on its pools",
             |o, v| tags(v).map(|v| o.pool_tags = v)),
         row(keys::ADOPT, "true",
-            "Takes an unmarked balancer whose members are live servers, none of them this cluster's Nodes",
-            |o, v| boolean(v).map(|v| o.adopts = v)),
+            "Takes an unmarked balancer whose members are live servers, none of them this cluster's Nodes; or a Service that another controller has served",
+            |_, v| boolean(v).map(drop)),
+        Annotation::TAKE_OVER,
+        Annotation::FOLLOW_SPEC,
+        Annotation::IGNORE_SOURCE_RANGES,
         row(keys::DELETE_BALANCER, "true",
             "A balancer that no controller named is deleted with this Service, if no other Service is on it",
             |o, v| boolean(v).map(|v| o.deletes_any_balancer = v)),

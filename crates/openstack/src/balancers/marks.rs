@@ -22,7 +22,7 @@ pub(super) struct Marks {
     /// What `name` ends in, whatever the cluster is called.
     suffix: String,
     key: String,
-    cluster_name: String,
+    identity: Identity,
 }
 
 /// Which cluster has marked an object.
@@ -43,8 +43,24 @@ pub(super) fn is_service_name(name: &str) -> bool {
     name.starts_with(SERVICE_PREFIX)
 }
 
+pub(super) fn is_cluster_tag(tag: &str) -> bool {
+    tag.starts_with(CLUSTER_PREFIX)
+}
+
 pub(super) fn is_reserved(tag: &str) -> bool {
-    is_service_name(tag) || tag.starts_with(CLUSTER_PREFIX)
+    is_service_name(tag) || is_cluster_tag(tag)
+}
+
+/// The cluster identity among an object's tags.
+pub(super) fn cluster_in(tags: &[String]) -> Option<&str> {
+    tags.iter().find_map(|tag| tag.strip_prefix(CLUSTER_PREFIX))
+}
+
+/// The Service and the cluster identity in a floating IP's description. An earlier release put the identity last.
+fn read_description(description: &str) -> Option<(&str, Option<&str>)> {
+    let text = description.strip_prefix(FLOATING_PREFIX)?;
+    let id = text.split_once(CLUSTER_PREFIX).and_then(|(_, rest)| Some(rest.split_once(')')?.0));
+    Some((text.split(' ').next()?, id))
 }
 
 /// The `namespace/name` in a balancer's name or a tag. Neither part can have an underscore.
@@ -59,12 +75,12 @@ impl Marks {
         let suffix = format!("_{namespace}_{name}");
         Self {
             name: cut(format!("{SERVICE_PREFIX}{}{suffix}", identity.name), MAX_BYTES),
-            cluster: cut(format!("{CLUSTER_PREFIX}{}", identity.id), MAX_BYTES),
+            cluster: cut(format!("{CLUSTER_PREFIX}{}", identity.mark_for(service)), MAX_BYTES),
             legacy_name: service.default_balancer_name(),
             security_group: cut(format!("lb-sg-{uid}-{namespace}-{name}"), MAX_BYTES),
             suffix,
             key: service.key(),
-            cluster_name: identity.name.clone(),
+            identity: identity.clone(),
         }
     }
 
@@ -79,48 +95,63 @@ impl Marks {
     }
 
     pub fn mark_in<'a>(&self, tags: &'a [String]) -> Mark<'a> {
-        let other =
-            tags.iter().filter(|tag| **tag != self.cluster).find_map(|tag| tag.strip_prefix(CLUSTER_PREFIX));
-        match other {
-            Some(id) => Mark::Foreign(id),
-            None if tags.contains(&self.cluster) => Mark::Ours,
-            None => Mark::Unmarked,
-        }
+        let marks = tags.iter().filter_map(|tag| tag.strip_prefix(CLUSTER_PREFIX)).map(|id| self.mark(id));
+        marks.max_by_key(|mark| *mark != Mark::Ours).unwrap_or(Mark::Unmarked)
+    }
+
+    fn mark<'a>(&self, id: &'a str) -> Mark<'a> {
+        if self.identity.is_ours(id) { Mark::Ours } else { Mark::Foreign(id) }
     }
 
     pub fn balancer_description(&self) -> String {
-        cut(format!("Kubernetes external service {} from cluster {}", self.key, self.cluster_name), MAX_BYTES)
+        cut(
+            format!("Kubernetes external service {} from cluster {}", self.key, self.identity.name),
+            MAX_BYTES,
+        )
     }
 
     pub fn group_description(&self) -> String {
         cut(
-            format!("Security Group for {} Service LoadBalancer in cluster {}", self.key, self.cluster_name),
+            format!("Security Group for {} Service LoadBalancer in cluster {}", self.key, self.identity.name),
             MAX_BYTES,
         )
     }
 
     /// The mark is in the description, because a tag would take a second call that might never be made.
     pub fn floating_description(&self) -> String {
-        let mark = format!(" ({})", self.cluster);
-        let text = format!("{FLOATING_PREFIX}{} from cluster {}", self.key, self.cluster_name);
-        cut(text, MAX_BYTES.saturating_sub(mark.len())) + &mark
+        self.describe_floating(&self.key, &self.cluster)
+    }
+
+    /// Magnum and Cluster API clean up after a cluster by how the description ends, so it ends as the Go
+    /// controller's does. If that leaves no room for the mark, the mark gives way.
+    fn describe_floating(&self, key: &str, mark: &str) -> String {
+        let ending = format!("from cluster {}", self.identity.name);
+        let marked = format!("{FLOATING_PREFIX}{key} ({mark}) {ending}");
+        let unmarked = format!("{FLOATING_PREFIX}{key} {ending}");
+        if marked.len() > MAX_BYTES && unmarked.len() <= MAX_BYTES {
+            unmarked
+        } else {
+            cut(marked, MAX_BYTES)
+        }
+    }
+
+    /// The description that one of this cluster's floating IPs should have, if it has another.
+    pub fn redescribed(&self, description: &str) -> Option<String> {
+        let (key, id) = read_description(description)?;
+        let id = id.filter(|id| self.identity.is_ours(id))?;
+        Some(self.describe_floating(key, &format!("{CLUSTER_PREFIX}{id}")))
+            .filter(|wanted| wanted != description)
     }
 
     /// Neither Kubemoor nor the Go controller deletes a floating IP that is described so.
     pub fn kept_description(&self) -> String {
-        cut(format!("Kept from Kubernetes Service {} in cluster {}", self.key, self.cluster_name), MAX_BYTES)
+        cut(format!("Kept from Kubernetes Service {} in cluster {}", self.key, self.identity.name), MAX_BYTES)
     }
 
     /// The Service and the cluster for which a floating IP was made.
     pub fn floating_origin<'a>(&self, description: &'a str) -> Option<(&'a str, Mark<'a>)> {
-        let key = description.strip_prefix(FLOATING_PREFIX)?.split(' ').next()?;
-        let mark = match description.rfind(CLUSTER_PREFIX).and_then(|at| description[at..].strip_suffix(')'))
-        {
-            Some(tag) if tag == self.cluster => Mark::Ours,
-            Some(tag) => Mark::Foreign(tag.trim_start_matches(CLUSTER_PREFIX)),
-            None => Mark::Unmarked,
-        };
-        Some((key, mark))
+        let (key, id) = read_description(description)?;
+        Some((key, id.map_or(Mark::Unmarked, |id| self.mark(id))))
     }
 }
 
@@ -130,7 +161,7 @@ mod tests {
 
     fn marks(cluster_name: &str, id: &str) -> Marks {
         let service = Service { namespace: "shop".into(), name: "web".into(), ..Service::default() };
-        Marks::new(&service, &Identity { name: cluster_name.into(), id: id.into() })
+        Marks::new(&service, &Identity { name: cluster_name.into(), id: id.into(), ..Identity::default() })
     }
 
     #[test]
@@ -138,6 +169,24 @@ mod tests {
         let name = marks("a_b", "1").name;
         assert_eq!((&*name, service_in(&name).as_deref()), ("kube_service_a_b_shop_web", Some("shop/web")));
         assert!(marks("renamed", "1").is_own(&name) && !marks("a", "1").is_own("kube_service_a_my-shop_web"));
+    }
+
+    #[test]
+    fn a_description_ends_with_the_cluster_s_name_and_the_first_form_is_rewritten() {
+        let ours = marks("prod", "1");
+        let first =
+            "Floating IP for Kubernetes external service shop/web from cluster prod (kubemoor.dev/cluster=1)";
+        let present =
+            "Floating IP for Kubernetes external service shop/web (kubemoor.dev/cluster=1) from cluster prod";
+        assert_eq!(ours.floating_description(), present);
+        for description in [first, present] {
+            assert_eq!(ours.floating_origin(description), Some(("shop/web", Mark::Ours)));
+        }
+        assert_eq!((ours.redescribed(first).as_deref(), ours.redescribed(present)), (Some(present), None));
+        assert_eq!(marks("prod", "2").redescribed(first), None);
+
+        let long = "n".repeat(170);
+        assert!(marks(&long, "1").floating_description().ends_with(&format!("shop/web from cluster {long}")));
     }
 
     #[test]

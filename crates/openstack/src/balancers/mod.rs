@@ -15,10 +15,10 @@ mod survey;
 
 use std::sync::Arc;
 
-use kubemoor_cloud::{Balancers, Leak, Step, Survey, SurveyRequest, async_trait};
-use kubemoor_core::World;
+use kubemoor_cloud::{Balancers, Step, Survey, SurveyRequest, async_trait};
 use kubemoor_core::cloud::CloudError;
-use kubemoor_core::services::{Assessment, Identity, Request};
+use kubemoor_core::cluster;
+use kubemoor_core::services::{Assessment, Orphan, Request};
 
 use self::made::Made;
 use self::snapshot::Snapshot;
@@ -64,16 +64,12 @@ impl Balancers for Octavia {
         Ok(Arc::new(Reading { api, config, made: Arc::clone(&self.surveyor.made), snapshot }))
     }
 
-    async fn leaked(&self, world: &World, identity: &Identity) -> Option<Result<Vec<Leak>, CloudError>> {
-        let leaks = async {
-            let token = self.api.token().await?;
-            match token.project.as_ref().filter(|_| self.api.endpoint(&token, Service::LoadBalancer).is_ok())
-            {
-                Some(project) => leaks::find(&self.api, &project.id, world, identity).await,
-                None => Ok(Vec::new()),
-            }
-        };
-        Some(leaks.await)
+    async fn orphans(&self, services: &[cluster::Service]) -> Result<Vec<Orphan>, CloudError> {
+        let token = self.api.token().await?;
+        match token.project.as_ref().filter(|_| self.api.endpoint(&token, Service::LoadBalancer).is_ok()) {
+            Some(project) => leaks::orphans(&self.api, &project.id, services).await,
+            None => Ok(Vec::new()),
+        }
     }
 }
 

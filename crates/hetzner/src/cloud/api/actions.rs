@@ -1,6 +1,7 @@
 //! Writes, and waiting for the actions that they start.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kubemoor_cloud::http::{Method, StatusCode};
@@ -26,6 +27,8 @@ pub(crate) struct Write {
     pub body: Value,
     /// Whether it counts as made only when its action has ended.
     is_awaited: bool,
+    /// Whether it waits while the rate budget is low.
+    is_bulk: bool,
 }
 
 /// The actions that are awaited. One poll asks after all of them.
@@ -69,12 +72,19 @@ impl Action {
 
 impl Write {
     pub fn create(operation: &'static str, collection: &str, body: Value) -> Self {
-        Self { operation, method: Method::POST, path: vec![collection.to_owned()], body, is_awaited: true }
+        Self {
+            operation,
+            method: Method::POST,
+            path: vec![collection.to_owned()],
+            body,
+            is_awaited: true,
+            is_bulk: false,
+        }
     }
 
     pub fn update(operation: &'static str, collection: &str, id: u64, body: Value) -> Self {
         let path = vec![collection.to_owned(), id.to_string()];
-        Self { operation, method: Method::PUT, path, body, is_awaited: true }
+        Self { operation, method: Method::PUT, path, body, is_awaited: true, is_bulk: false }
     }
 
     pub fn delete(operation: &'static str, collection: &str, id: u64) -> Self {
@@ -83,7 +93,7 @@ impl Write {
 
     pub fn action(command: &'static str, collection: &str, id: u64, body: Value) -> Self {
         let path = vec![collection.to_owned(), id.to_string(), "actions".to_owned(), command.to_owned()];
-        Self { operation: command, method: Method::POST, path, body, is_awaited: true }
+        Self { operation: command, method: Method::POST, path, body, is_awaited: true, is_bulk: false }
     }
 
     /// For an action that takes minutes, and whose object shows how it ends.
@@ -91,9 +101,20 @@ impl Write {
     pub fn unawaited(self) -> Self {
         Self { is_awaited: false, ..self }
     }
+
+    #[must_use]
+    pub fn bulk(self) -> Self {
+        Self { is_bulk: true, ..self }
+    }
 }
 
 impl Api {
+    /// Many balancers are written to at once, so each write asks for itself. A survey's word is too old.
+    pub fn must_defer(&self, write: &Write) -> bool {
+        let under_way = u32::try_from(Arc::strong_count(&self.calls_under_way) - 1).unwrap_or(u32::MAX);
+        write.is_bulk && self.budget().is_some_and(|budget| budget.spare() <= under_way)
+    }
+
     pub async fn write(&self, write: &Write) -> Result<(), WriteError> {
         #[derive(Deserialize)]
         struct Started {

@@ -39,6 +39,8 @@ pub(crate) struct Api {
     endpoint: Endpoint,
     token: SecretString,
     budget: Mutex<Option<ReportedBudget>>,
+    /// Each call holds a clone until it has its answer, as the reported budget does not count it yet.
+    calls_under_way: Arc<()>,
     /// What the last list of servers cost.
     server_pages: AtomicU32,
     actions: Actions,
@@ -69,6 +71,7 @@ impl Api {
             endpoint: config.endpoint.clone(),
             token: config.token.clone(),
             budget: Mutex::new(None),
+            calls_under_way: Arc::default(),
             server_pages: AtomicU32::new(1),
             actions: Actions::default(),
         })
@@ -133,6 +136,10 @@ impl Api {
         self.budget().map_or(Duration::ZERO, |budget| budget.pause(self.server_pages.load(Ordering::Relaxed)))
     }
 
+    pub fn has_budget_for_bulk(&self) -> bool {
+        self.budget().is_none_or(|budget| budget.has_room_for_batch())
+    }
+
     fn budget(&self) -> Option<ReportedBudget> {
         *self.budget.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -155,7 +162,7 @@ impl Api {
         query: &[(&str, &str)],
         json: &Value,
     ) -> Result<Answer, CloudError> {
-        let mut retries = 0;
+        let (_under_way, mut retries) = (Arc::clone(&self.calls_under_way), 0);
         loop {
             if let Some(wait) = self.budget().map(|budget| budget.wait()).filter(|wait| !wait.is_zero()) {
                 tokio::time::sleep(wait.min(MAX_BUDGET_WAIT)).await;

@@ -65,7 +65,7 @@ impl Bed {
         Self::on(ControlPlane::builder().audit().api_server_flag(ranges).start().await.unwrap(), rules).await
     }
 
-    async fn on(cluster: ControlPlane, rules: Vec<PolicyRule>) -> Self {
+    pub async fn on(cluster: ControlPlane, rules: Vec<PolicyRule>) -> Self {
         let user = cluster.user("kubemoor", rules).await.unwrap();
         Self { nodes: Api::all(cluster.client()), cluster, user }
     }

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 use super::{Bed, PATIENCE};
 
+const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+
 pub struct Services<'a> {
     bed: &'a Bed,
     pub api: Api<Service>,
@@ -31,19 +33,24 @@ pub struct SeenService {
     pub is_synced: bool,
     pub reason: String,
     pub message: String,
+    /// What Kubemoor keeps in a condition of its own, or null.
+    pub record: Value,
 }
 
 impl From<Service> for SeenService {
     fn from(service: Service) -> Self {
         let (spec, status) = (service.spec.unwrap_or_default(), service.status.unwrap_or_default());
+        let record = status.conditions.iter().flatten().find(|one| one.type_ == "kubemoor.dev/Record");
+        let record = record.map(|one| serde_json::from_str(&one.message).unwrap()).unwrap_or_default();
         let condition = status.conditions.into_iter().flatten().find(|one| one.type_ == "CloudSynced");
         let ingress = status.load_balancer.and_then(|balancer| balancer.ingress).into_iter().flatten();
         let port = |port: Option<i32>| u16::try_from(port.unwrap_or(0)).unwrap();
         Self {
+            record,
             uid: service.metadata.uid.unwrap_or_default(),
             annotations: service.metadata.annotations.unwrap_or_default(),
             has_finalizer: (service.metadata.finalizers.iter().flatten())
-                .any(|finalizer| finalizer == "service.kubernetes.io/load-balancer-cleanup"),
+                .any(|finalizer| finalizer == FINALIZER),
             node_ports: spec.ports.iter().flatten().map(|one| port(one.node_port)).collect(),
             health_check_node_port: port(spec.health_check_node_port),
             ingress: ingress
@@ -86,9 +93,47 @@ impl Services<'_> {
         self.edit(name, json!({ "metadata": { "annotations": annotations } })).await;
     }
 
+    async fn edit_status(&self, name: &str, manager: &str, patch: Value) {
+        let params = PatchParams { field_manager: Some(manager.to_owned()), ..PatchParams::default() };
+        self.api.patch_status(name, &params, &Patch::Merge(patch)).await.unwrap();
+    }
+
     pub async fn wipe_status(&self, name: &str) {
-        let patch = Patch::Merge(json!({ "status": { "loadBalancer": null, "conditions": null } }));
-        self.api.patch_status(name, &PatchParams::default(), &patch).await.unwrap();
+        self.edit_status(name, "kubectl", json!({ "status": { "loadBalancer": null, "conditions": null } }))
+            .await;
+    }
+
+    /// Leaves the Service as a controller would that keeps no conditions.
+    pub async fn forget_conditions(&self, name: &str) {
+        self.edit_status(name, "kubectl", json!({ "status": { "conditions": null } })).await;
+    }
+
+    /// As the controller with this field manager.
+    pub async fn publish(&self, name: &str, manager: &str, ips: &[&str]) {
+        let ingress: Vec<_> = ips.iter().map(|ip| json!({ "ip": ip, "ipMode": "VIP" })).collect();
+        self.edit_status(name, manager, json!({ "status": { "loadBalancer": { "ingress": ingress } } }))
+            .await;
+    }
+
+    pub async fn add_finalizer(&self, name: &str, manager: &str) {
+        self.edit_status(name, manager, json!({ "metadata": { "finalizers": [FINALIZER] } })).await;
+    }
+
+    /// Deletes `default/kubernetes`, and waits until the API server has made it anew, which takes up to 10 s.
+    pub async fn recreate_api_service(&self) {
+        let uid = self.get("kubernetes").await.uid;
+        self.begin_deleting("kubernetes").await;
+        self.until("kubernetes", "a new UID", |seen| seen.uid != uid).await;
+    }
+
+    /// Copies another cluster's Service as Velero does, with its finalizers and its status, under a new UID.
+    pub async fn restore(&self, backup: &Services<'_>, name: &str) {
+        let mut service = backup.api.get(name).await.unwrap();
+        let (metadata, spec) = (&mut service.metadata, service.spec.get_or_insert_default());
+        (metadata.uid, metadata.resource_version, metadata.managed_fields) = (None, None, None);
+        (spec.cluster_ip, spec.cluster_ips) = (None, None);
+        self.api.create(&PostParams::default(), &service).await.unwrap();
+        self.edit_status(name, "velero", json!({ "status": service.status })).await;
     }
 
     pub async fn get(&self, name: &str) -> SeenService {

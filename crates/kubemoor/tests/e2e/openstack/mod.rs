@@ -3,6 +3,7 @@ mod deletion;
 mod login;
 mod nodes;
 mod real;
+mod real_accidents;
 mod real_network;
 pub mod rig;
 mod routes;

@@ -10,26 +10,26 @@ use serde_json::{Value, json};
 use super::*;
 
 /// An amphora is a server, which has to be booted and plugged.
-const PROVISIONING: Duration = Duration::from_secs(300);
+pub(super) const PROVISIONING: Duration = Duration::from_secs(300);
 const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
 
-struct Real {
-    bed: Bed,
-    project: Project,
+pub(super) struct Real {
+    pub bed: Bed,
+    pub project: Project,
 }
 
-fn text(value: &Value) -> &str {
+pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or("none")
 }
 
 impl Real {
-    async fn start(name: &str) -> Self {
+    pub async fn start(name: &str) -> Self {
         let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
         Self { bed, project: cloud.create_project(name).await.unwrap() }
     }
 
     /// With a period that leaves the real services time for their work.
-    fn run(&self, extra: &str) -> Controller {
+    pub fn run(&self, extra: &str) -> Controller {
         let config = std::fs::read_to_string(self.project.cloud_conf()).unwrap() + extra;
         self.bed
             .launch("openstack", &config)
@@ -39,14 +39,14 @@ impl Real {
     }
 
     /// Returns the Node's address.
-    async fn join(&self, name: &str) -> String {
+    pub async fn join(&self, name: &str) -> String {
         let server = self.project.server(name).create().await.unwrap();
         self.bed.add(NodeBuilder::new(name).uninitialized().system_uuid(&server.id)).await;
         server.address.to_string()
     }
 
     /// Each listener of the only balancer, as `TCP 80 from none to a b, monitor HTTP`.
-    async fn listeners(&self) -> Result<Vec<String>> {
+    pub async fn listeners(&self) -> Result<Vec<String>> {
         let (octavia, mut lines) = (self.project.octavia(), Vec::new());
         let monitors = octavia.list("healthmonitors").await?;
         for listener in octavia.list("listeners").await? {
@@ -73,7 +73,7 @@ impl Real {
         Ok(lines)
     }
 
-    async fn sees(&self, look: impl AsyncFn(&Self) -> Result<Vec<String>>, expected: &[impl AsRef<str>]) {
+    pub async fn sees(&self, look: impl AsyncFn(&Self) -> Result<Vec<String>>, expected: &[impl AsRef<str>]) {
         let expected: Vec<_> = expected.iter().map(AsRef::as_ref).collect();
         let check = async || {
             let seen = look(self).await;
@@ -104,7 +104,7 @@ impl Real {
         Ok(over_tcp.map(|listener| listener["timeout_client_data"].to_string()).collect())
     }
 
-    async fn floating_ips(&self) -> Result<Vec<String>> {
+    pub async fn floating_ips(&self) -> Result<Vec<String>> {
         let all = self.project.neutron().list("floatingips").await?;
         Ok(all
             .iter()

@@ -11,8 +11,14 @@ pub const NODE_MARKS: Documented = Documented {
     at: "taking-over.md lists Kubemoor's marks",
     lines: &["+ node * annotation kubemoor.dev/*", "+ node * CloudSynced Synced"],
 };
-pub const SERVICE_MARKS: Documented =
-    Documented { at: "taking-over.md lists Kubemoor's marks", lines: &["+ service * CloudSynced Synced"] };
+pub const SERVICE_MARKS: Documented = Documented {
+    at: "taking-over.md lists Kubemoor's marks",
+    lines: &["+ service * CloudSynced Synced", "+ service * kubemoor.dev/Record Recorded"],
+};
+pub const KEPT: Documented = Documented {
+    at: "load-balancers.md has a takeover keep a `Local` Service's check, and offer the change",
+    lines: &["+ service local CloudSynced SettingKept"],
+};
 
 /// What may change when one controller takes the other's place. Either way, `-` is the Go program's state.
 #[derive(Clone, Copy, Default)]

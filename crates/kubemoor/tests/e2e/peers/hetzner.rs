@@ -9,7 +9,7 @@ use kubemoor_testbed::fixtures::NodeBuilder;
 use serde_json::json;
 
 use super::facts::{Documented, Facts};
-use super::handover::{Edit, Expected, Handover, NODE_MARKS, SERVICE_MARKS, side_by_side};
+use super::handover::{Edit, Expected, Handover, KEPT, NODE_MARKS, SERVICE_MARKS, side_by_side};
 use super::site::{Cloud, LATE, OFF, Wanted, port};
 use crate::bed::Bed;
 
@@ -185,10 +185,10 @@ async fn the_same_inputs_give_the_same_nodes_balancers_and_routes() {
     let expected = Expected {
         made: &[NODE_MARKS, SERVICE_MARKS, LABELS, CERTIFICATE_LABELS, FINDINGS, LOCAL],
         to_kubemoor: Handover {
-            differences: &[NODE_MARKS, SERVICE_MARKS, LABELS, FINDINGS, LOCAL],
-            writes: &[UPDATE_LISTENER, "PUT /load_balancers/{id}"],
+            differences: &[NODE_MARKS, SERVICE_MARKS, LABELS, FINDINGS, KEPT],
+            writes: &["PUT /load_balancers/{id}"],
         },
-        back_to_go: to_go,
+        back_to_go: Handover { differences: &[], writes: &["POST /certificates"] },
         to_go,
         edit: Some(Edit {
             service: "managed",

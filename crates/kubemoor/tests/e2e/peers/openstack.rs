@@ -6,7 +6,7 @@ use kubemoor_testbed::fixtures::NodeBuilder;
 use serde_json::json;
 
 use super::facts::{Documented, Facts};
-use super::handover::{Expected, Handover, NODE_MARKS, SERVICE_MARKS, side_by_side};
+use super::handover::{Expected, Handover, KEPT, NODE_MARKS, SERVICE_MARKS, side_by_side};
 use super::site::{Cloud, LATE, OFF, Wanted, port};
 use crate::bed::Bed;
 
@@ -216,8 +216,8 @@ const TAGS: Documented = Documented {
 const DESCRIPTIONS: Documented = Documented {
     at: "octavia.md lists Kubemoor's marks",
     lines: &[
-        "- floating IP * description * cluster kubernetes",
-        "+ floating IP * description * kubernetes (kubemoor.dev/cluster=*)",
+        "- floating IP * description * from cluster kubernetes",
+        "+ floating IP * description * (kubemoor.dev/cluster=*) from cluster kubernetes",
     ],
 };
 const LOCAL: Documented = Documented {
@@ -253,10 +253,10 @@ async fn amphora_gives_the_same_nodes_balancers_and_routes() {
     let expected = Expected {
         made: &[NODE_MARKS, SERVICE_MARKS, TAGS, DESCRIPTIONS, LOCAL, TLS, OPEN],
         to_kubemoor: Handover {
-            differences: &[NODE_MARKS, SERVICE_MARKS, TAGS, LOCAL, TLS],
-            writes: &["POST /lbaas/healthmonitors", SET_TAGS, SET_MEMBERS],
+            differences: &[NODE_MARKS, SERVICE_MARKS, TAGS, KEPT, TLS],
+            writes: &[SET_TAGS],
         },
-        back_to_go: Handover { differences: &[LOCAL, TLS], writes: &[DELETE_MONITOR, SET_MEMBERS] },
+        back_to_go: Handover { differences: &[TLS], writes: &[SET_MEMBERS] },
         to_go: Handover {
             differences: &[LOCAL, TLS, OPEN],
             writes: &[DELETE_MONITOR, "PUT /lbaas/listeners/{id}", SET_MEMBERS],

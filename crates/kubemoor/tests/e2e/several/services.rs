@@ -2,6 +2,7 @@ use anyhow::Context;
 use kubemoor_sim::hetzner::{Listener, LoadBalancer, Target};
 
 use super::*;
+use crate::bed::SeenService;
 use crate::openstack::rig::{A, Rig};
 
 const NONE: [[u64; 0]; 0] = [];
@@ -74,13 +75,13 @@ async fn a_service_goes_to_the_cloud_that_it_names_or_the_default_and_a_new_defa
 }
 
 #[tokio::test]
-async fn a_service_moves_only_to_a_cloud_that_works_and_only_once_its_old_balancer_is_gone() {
+async fn a_service_moves_only_once_its_new_balancer_serves_and_the_old_one_goes_last() {
     let pair @ Pair { bed, a, b } = &Pair::start().await;
     let unplaced = hetzner(bed, "b", b).replace("LOCATION: fsn1", "LOCATION:");
     let (services, kubemoor) = (bed.services(), run(bed, "a", &[&hetzner(bed, "a", a), &unplaced]));
     pair.add("web", json!({})).await;
     pair.is_served_in("web", "a").await;
-    let first = balancer_ids(a);
+    let (first, address) = (balancer_ids(a), services.get("web").await.ingress);
 
     services.annotate("web", json!({ CLOUD: "c" })).await;
     services.finding("web", "BalancerCloudUnknown", &["stays in cloud \"a\""]).await;
@@ -94,14 +95,34 @@ async fn a_service_moves_only_to_a_cloud_that_works_and_only_once_its_old_balanc
     services.finding("web", "BalancerMisconfigured", &["needs a location", "stays in cloud \"a\""]).await;
     assert_eq!(balancer_ids(a), first);
 
-    a.inject(Fault::status(403).method("DELETE"));
+    // Only a write shows that the quota is full. The old balancer goes on following the Nodes meanwhile.
+    b.edit(|hetzner| hetzner.load_balancer_quota = 0);
     configure(bed, "a", &[&hetzner(bed, "a", a), &hetzner(bed, "b", b)]);
-    services.finding("web", "DeleteLoadBalancerFailed", &[]).await;
+    services
+        .finding("web", "SyncLoadBalancerFailed", &["resource_limit_exceeded", "stays in cloud \"a\""])
+        .await;
+    a.edit(|hetzner| hetzner.project().load_balancers.values_mut().for_each(|one| one.targets.clear()));
+    has(a, targets, [[11]]).await;
+
+    b.edit(|hetzner| {
+        (hetzner.load_balancer_quota, hetzner.project().new_target_health) = (1, "unknown".into())
+    });
+    let waiting = services.finding("web", "BalancerPending", &["has passed its health check"]).await;
+    assert_eq!((waiting.ingress, balancer_ids(a)), (address.clone(), first.clone()));
+    services.annotate("web", json!({ CLOUD: "a" })).await;
+    has(b, targets, NONE).await;
+    assert_eq!(services.synced("web").await.ingress, address);
+
+    a.inject(Fault::status(403).method("DELETE"));
+    b.edit(|hetzner| hetzner.project().new_target_health = "healthy".into());
+    services.annotate("web", json!({ CLOUD: "b" })).await;
+    let moved = services.finding("web", "DeleteLoadBalancerFailed", &["is left in cloud \"a\""]).await;
+    assert!(moved.ingress != address && moved.annotations[SERVED_IN] == "b", "{moved:?}");
     drop(kubemoor);
     assert!(ask(bed, &["plan"]).await.out.contains("delete load balancer"));
     let kubemoor = pair.run("a");
     kubemoor.periods(10).await;
-    assert_eq!((balancer_ids(a), balancer_ids(b)), (first, vec![]));
+    assert_eq!((balancer_ids(a), balancer_ids(b).len()), (first, 1));
 
     a.clear_faults();
     pair.is_served_in("web", "b").await;
@@ -112,6 +133,13 @@ async fn a_service_moves_only_to_a_cloud_that_works_and_only_once_its_old_balanc
     services.annotate("web", json!({ CLOUD: null })).await;
     kubemoor.periods(10).await;
     assert_eq!((balancer_ids(a), balancer_ids(b)), (vec![], second));
+
+    // A Service that is deleted in the middle of a move takes both balancers along.
+    a.edit(|hetzner| hetzner.project().new_target_health = "unhealthy".into());
+    services.annotate("web", json!({ CLOUD: "a" })).await;
+    services.finding("web", "TargetUnhealthy", &["stays in cloud \"b\""]).await;
+    services.delete("web").await;
+    assert_eq!((balancer_ids(a), balancer_ids(b)), (vec![], vec![]));
 }
 
 #[tokio::test]
@@ -187,6 +215,9 @@ async fn octavia_gets_only_its_own_nodes_and_a_service_moves_to_hetzner_and_back
     services.until("web", "its record", |seen| seen.annotations.contains_key(SERVED_IN)).await;
     has(&edge, targets, NONE).await;
     services.annotate("web", json!({ CLOUD: "edge" })).await;
+    let has_moved =
+        |seen: &SeenService| seen.annotations[SERVED_IN] == "edge" && seen.record["otherCloud"].is_null();
+    assert_eq!(services.until("web", "the move", has_moved).await.annotations.len(), 2, "Octavia's are gone");
     has(&edge, targets, [[11]]).await;
     rig.assert_nothing_is_left();
     services.annotate("web", json!({ CLOUD: "office" })).await;

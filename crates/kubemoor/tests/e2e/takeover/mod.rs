@@ -79,12 +79,8 @@ impl Container<'_> {
 
     /// The finalizer and status that the Go program gives a Service.
     async fn serve(&self, name: &str, ips: &[&str]) {
-        let ingress: Vec<_> = ips.iter().map(|ip| json!({"ip": ip, "ipMode": "VIP"})).collect();
-        let patch = Patch::Merge(json!({
-            "metadata": {"finalizers": ["service.kubernetes.io/load-balancer-cleanup"]},
-            "status": {"loadBalancer": {"ingress": ingress}},
-        }));
-        self.bed.services().api.patch_status(name, &as_manager(self.program), &patch).await.unwrap();
+        self.bed.services().add_finalizer(name, self.program).await;
+        self.bed.services().publish(name, self.program, ips).await;
     }
 
     /// It has gained Kubemoor's own keys and condition, and nothing else.

@@ -13,7 +13,13 @@ use crate::api::octavia::Version;
 use crate::balancers::operation::Operation;
 
 pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Finding> {
-    let has_had_one = cx.options.address.is_some() || !cx.service.ingress.is_empty();
+    // A new balancer waits for every setting, as some cannot be changed later.
+    if plan.assessment.has_error() {
+        return Ok(());
+    }
+    let is_published =
+        !(cx.service.ingress.is_empty() || cx.service.has_foreign_address() || cx.request.is_moving());
+    let has_had_one = cx.options.address.is_some() || is_published;
     let has_lost_one = has_had_one && former(cx, None).is_empty();
     // An ID that never worked is a slip, and a new public address is not what was asked for.
     if let Some(id) = cx.options.balancer_id.as_ref().filter(|_| !has_lost_one) {
@@ -21,7 +27,13 @@ pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), 
         return Err(misconfigured(format!("load balancer {id} does not exist"), fix));
     }
     let placement::NewVips { fields: mut bare, families } = placement::place(cx, plan)?;
-    let shape = Shape::of(cx, &cx.config.provider, families, plan)?;
+    let shape = Shape::of(cx, &cx.config.provider, families, cx.options.has_monitor, plan);
+    if !shape.may_open || shape.frontends.iter().any(|frontend| frontend.is_held) {
+        return Ok(());
+    }
+    // What a takeover has kept outlasts the loss of the balancer.
+    plan.assessment.kept =
+        Some(cx.service.record.as_ref().and_then(|record| record.kept.clone()).unwrap_or_default());
     bare["name"] = json!(cx.marks.name);
     bare["description"] = cx.marks.balancer_description().into();
     bare["provider"] = json!(cx.config.provider);

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use kubemoor_cloud::http::without_nulls;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Family, Ingress};
-use kubemoor_core::{Code, Finding, Severity};
+use kubemoor_core::{Code, Finding, Severity, abridged};
 use serde_json::{Value, json};
 
+use super::takeover::Kept;
 use super::{Context, Plan};
 use crate::api::Kind;
 use crate::api::networking::{ExternalNetwork, FloatingIp, Subnet};
@@ -15,6 +16,16 @@ use crate::api::octavia::{Balancer, Vip};
 use crate::balancers::marks::{self, Mark};
 use crate::balancers::operation::Operation;
 use crate::config::Placement;
+
+/// The settings that say which floating IP to allocate.
+const SOURCE: &[&str] = &[
+    "class",
+    "floating-network-id",
+    "floating-subnet-id",
+    "floating-subnet",
+    "floating-subnet-tags",
+    "loadBalancerIP",
+];
 
 type Change = (CloudChange, Operation);
 
@@ -87,10 +98,37 @@ pub(super) fn lack_for_guest(cx: &Context<'_, '_>, balancer: &Balancer) -> Optio
     Some(unavailable(message, "attach one to its VIP port, or remove the annotation load-balancer-id"))
 }
 
-pub(super) fn plan(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Floating {
+/// The address that the balancer has, with no change to it.
+pub(super) fn as_it_is(cx: &Context<'_, '_>, balancer: &Balancer) -> Floating {
+    let attached = cx.floating_ips_on(balancer).into_iter().map(|floating| floating.address);
+    let vip = ipv4_vip(cx, balancer).map(|vip| vip.address).filter(|&vip| cx.was_published(vip));
+    Floating {
+        address: attached.min_by_key(|&address| !cx.was_published(address)).or(vip),
+        ..Floating::default()
+    }
+}
+
+/// Whether the public can reach the balancer, or could until its floating IP came loose.
+pub(super) fn has_been_public(cx: &Context<'_, '_>, balancer: &Balancer) -> bool {
+    cx.has_floating_ip(balancer)
+        || cx.neutron.floating_ips().any(|floating| cx.was_published(floating.address))
+}
+
+/// Brings the descriptions that Kubemoor wrote up to date, after a new `--cluster-name` or an earlier release.
+pub(super) fn redescribe(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) {
+    for floating in cx.floating_ips_on(balancer).into_iter().filter(|one| cx.is_ours(one, Some(balancer))) {
+        if let Some(description) = cx.marks.redescribed(&floating.description) {
+            let change =
+                CloudChange::new(format!("rewrite the description of floating IP {}", floating.address));
+            plan.push(change.marking(), update(floating, json!({"description": description})));
+        }
+    }
+}
+
+pub(super) fn plan(cx: &Context<'_, '_>, balancer: &Balancer, kept: Kept, plan: &mut Plan<'_>) -> Floating {
     let Some(vip) = ipv4_vip(cx, balancer) else { return Floating::default() };
     let (attached, spare) = (cx.floating_ips_on(balancer), cx.spare_floating_ips());
-    let requested = cx.requested_address().filter(IpAddr::is_ipv4);
+    let requested = cx.requested_address().filter(|ip| ip.is_ipv4() && !kept.address);
     let rank =
         |floating: &&FloatingIp| (requested != Some(floating.address), !cx.was_published(floating.address));
     let current = attached.iter().copied().min_by_key(rank);
@@ -129,7 +167,13 @@ pub(super) fn plan(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_
             .map(|change| vec![change]),
     };
     match outcome {
-        Ok(changes) => floating.grants = changes,
+        Ok(mut changes) => {
+            // With the default in place of a bad value, a new address could come from the wrong network.
+            changes.retain(|(_, operation)| {
+                !(matches!(operation, Operation::Create(..)) && cx.faults.holds(SOURCE))
+            });
+            floating.grants = changes;
+        }
         Err(finding) => {
             // With no external network at all, the VIP is the best that there is.
             floating.address =
@@ -270,7 +314,7 @@ fn allocate(cx: &Context<'_, '_>, vip: Option<Vip<'_>>, address: Option<IpAddr>)
     Ok((CloudChange::new(summary), Operation::Create(Kind::FloatingIp, choices)))
 }
 
-/// The networks, and subnets of them, to ask for a floating IP in turn. There is at least one.
+/// The network to ask for a floating IP, with each subnet of it that is to be tried in turn.
 fn sources<'a>(
     cx: &'a Context<'_, '_>,
     address: Option<IpAddr>,
@@ -306,7 +350,7 @@ fn sources<'a>(
             || placement.floating_subnet_name.is_some()
             || placement.floating_subnet_tags.is_some()
     };
-    let chosen = match cx.placements(true).find(names_subnet).filter(|_| address.is_none()) {
+    let chosen: Vec<_> = match cx.placements(true).find(names_subnet).filter(|_| address.is_none()) {
         None => networks.iter().map(|network| (*network, None)).collect(),
         // The project may be unable to see it, and still be allowed to use it.
         Some(Placement { floating_subnet_id: Some(id), .. }) => {
@@ -326,11 +370,17 @@ fn sources<'a>(
         }
     };
     let fix = "correct floating-subnet-id, floating-subnet or floating-subnet-tags";
-    match chosen.is_empty() {
-        true => {
-            Err(unavailable("no subnet of the floating network fits", fix)
-                .with("networks", networks.join(", ")))
-        }
-        false => Ok(chosen),
+    let Some(&(network, _)) = chosen.first() else {
+        return Err(
+            unavailable("no subnet of the floating network fits", fix).with("networks", abridged(networks))
+        );
+    };
+    // One may be the internet and another the office, and nothing says which is meant.
+    if chosen.iter().any(|(other, _)| *other != network) {
+        let fix = "set floating-network-id in cloud.conf or on the Service, or make the Service internal";
+        return Err(
+            unavailable("the cloud has several external networks", fix).with("networks", abridged(networks))
+        );
     }
+    Ok(chosen)
 }

@@ -7,15 +7,17 @@ use ipnet::IpNet;
 use kubemoor_core::abridged;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::Family;
+use kubemoor_core::services::Standing;
 use serde_json::json;
 
 use super::ownership::Share;
 use super::placement::member_subnet;
-use super::shape::{Shape, unsupported};
-use super::targets::Target;
+use super::shape::Shape;
+use super::targets::{Target, Targets};
 use super::{Context, Plan};
 use crate::api::Kind;
 use crate::api::networking::{Port, Rule, SecurityGroup, network_of};
+use crate::api::octavia::Balancer;
 use crate::balancers::operation::Operation;
 use crate::balancers::snapshot::Backend;
 
@@ -67,6 +69,46 @@ impl<'a> Context<'a, '_> {
     fn ports_in(&self, group: &SecurityGroup) -> impl Iterator<Item = &'a Port> {
         self.neutron.ports.all().filter(|port| port.security_groups.contains(&group.id))
     }
+
+    /// The port on which a group takes effect for a target.
+    fn secured_port(&self, balancer: &Balancer, &Target { node, address }: &Target<'_>) -> Option<&'a Port> {
+        let is_on_member_subnet =
+            |port: &Port| port.subnet_of(address) == member_subnet(self, balancer, address);
+        self.port_of(node, address, is_on_member_subnet).filter(|port| port.is_secured())
+    }
+}
+
+/// On OVN it is the group that enforces source ranges, so a Node that cannot have it would let everyone in. Such
+/// a Node is not made a member. Returns whether no member is one either.
+pub(super) fn leave_out_unguarded(
+    cx: &Context<'_, '_>,
+    share: &Share<'_>,
+    shape: &Shape,
+    targets: &mut Targets<'_>,
+    plan: &mut Plan<'_>,
+) -> bool {
+    if !(shape.is_ovn && cx.config.manages_security_groups && shape.restricts(cx)) {
+        return true;
+    }
+    let unguarded = targets.wanted.iter().filter(|target| cx.secured_port(share.balancer, target).is_none());
+    let unguarded: BTreeSet<_> = unguarded.map(|target| &target.node.name).collect();
+    let cause = format!(
+        "provider ovn cannot enforce source ranges on {}, for lack of a port with port security",
+        abridged(&unguarded)
+    );
+    let remedy = "turn port security on, or keep them out with node-selector";
+    if unguarded.is_empty() || plan.assessment.may_open_unrestricted(cx.request, &cause, remedy) {
+        return true;
+    }
+    let mut new = BTreeSet::new();
+    for row in targets.rows.iter_mut().filter(|row| unguarded.contains(&row.node.name)) {
+        if row.standing == Standing::Missing {
+            row.standing = Standing::LeftOut { why: "it has no port with port security".into(), fix: remedy };
+            new.insert(&row.node.name);
+        }
+    }
+    targets.wanted.retain(|target| !new.contains(&target.node.name));
+    new == unguarded
 }
 
 /// Returns whether the group lets in no more than it should.
@@ -89,17 +131,13 @@ pub(super) fn plan(
         return true;
     };
     let openings = openings(cx, share, shape, targets);
-    plan_rules(group, &openings, plan);
+    if !(shape.is_ovn && shape.holds_ranges) {
+        plan_rules(group, &openings, plan);
+    }
 
-    let (mut wanted, mut unguarded) = (BTreeSet::new(), Vec::new());
-    for &Target { node, address } in targets {
-        let is_on_member_subnet =
-            |port: &Port| port.subnet_of(address) == member_subnet(cx, balancer, address);
-        let Some(port) = cx.port_of(node, address, is_on_member_subnet).filter(|port| port.is_secured())
-        else {
-            unguarded.push(&node.name);
-            continue;
-        };
+    let mut wanted = BTreeSet::new();
+    for target @ Target { node, .. } in targets {
+        let Some(port) = cx.secured_port(balancer, target) else { continue };
         if wanted.insert(&port.id) && !port.security_groups.contains(&group.id) {
             let change =
                 CloudChange::new(format!("add the security group to port {} of Node {}", port.id, node.name));
@@ -107,12 +145,6 @@ pub(super) fn plan(
                 Operation::SetGroup { port: port.id.clone(), group: group.id.clone(), is_wanted: true };
             plan.push(change.for_node(&node.name), operation);
         }
-    }
-    if shape.is_ovn && !unguarded.is_empty() && !shape.is_open(shape.source_ranges.iter().copied()) {
-        let message =
-            "provider ovn cannot enforce source ranges on Nodes that have no port with port security";
-        let finding = unsupported(message, "turn port security on, or keep them out with node-selector");
-        plan.note(finding.with("Nodes", abridged(unguarded)));
     }
     // A Node that is on its way out still gets connections, until its last member is gone.
     let members: BTreeSet<_> = share.backends().flat_map(Backend::members).map(|one| one.address).collect();

@@ -8,44 +8,58 @@ use serde_json::{Map, Value, json};
 
 use super::ownership::{Share, with_tags};
 use super::shape::{FORWARDED_FOR, Frontend, HEALTH_PATH, Shape};
+use super::takeover::Kept;
 use super::targets::Target;
 use super::trial::{self, Trial};
 use super::{Context, Plan, members};
 use crate::api::Kind;
 use crate::api::octavia::{Listener, Monitor, Version};
+use crate::balancers::annotations::TIMEOUTS;
 use crate::balancers::operation::Operation;
 use crate::balancers::snapshot::Backend;
 use crate::config::MonitorTiming;
 
+/// With no `targets`, the members stay as they are. Tells whether a port is held at the protocols that it has.
 pub(super) fn plan(
     cx: &Context<'_, '_>,
     share: &Share<'_>,
-    shape: &Shape,
-    targets: &[Target<'_>],
+    (shape, kept): (&Shape, Kept),
+    targets: Option<&[Target<'_>]>,
     plan: &mut Plan<'_>,
-) {
-    let fits = |frontend: &Frontend, listener: &Listener| {
+) -> bool {
+    let trial = trial::plan(cx, share, shape, plan);
+    let is_exact = |frontend: &Frontend, listener: &Listener| {
         frontend.is_on_port_of(listener) && listener.protocol == frontend.listener_protocol
     };
-    let proof = match trial::plan(cx, share, shape, plan) {
-        Trial::Undecided => return,
-        Trial::Passed(listener) => Some(&listener.id),
-        Trial::Unneeded => None,
+    let is_held = |frontend: &Frontend| {
+        frontend.is_held
+            || (frontend.certificate.is_some() && matches!(trial, Trial::Undecided))
+            || !(shape.may_open || share.listeners.iter().any(|listener| is_exact(frontend, listener)))
+    };
+    let fits = |frontend: &Frontend, listener: &Listener| {
+        is_exact(frontend, listener) || (frontend.is_on_port_of(listener) && is_held(frontend))
+    };
+    let is_on_trial = |listener: &Listener| match trial {
+        Trial::Unneeded => false,
+        Trial::Undecided => listener.default_tls_container_ref == cx.options.certificate,
+        Trial::Passed(proof) => proof.id == listener.id,
     };
     let is_spare = |listener: &Listener| {
-        proof != Some(&listener.id) && !shape.frontends.iter().any(|frontend| fits(frontend, listener))
+        !is_on_trial(listener) && !shape.frontends.iter().any(|frontend| fits(frontend, listener))
     };
     // Removals come first: a port takes only one of TCP, HTTP and TLS.
     remove(share, is_spare, plan);
     for frontend in &shape.frontends {
+        let is_held = is_held(frontend);
         if let Some(clash) = clash(share, frontend) {
             plan.note(clash);
         } else if let Some(listener) = share.listeners.iter().find(|listener| fits(frontend, listener)) {
-            update_listener(cx, share, shape, (frontend, listener), plan);
+            update_listener(cx, share, shape, (frontend, listener), is_held, plan);
             match share.tree.backend(listener) {
-                Some(backend) if backend.pool.protocol == frontend.pool_protocol => {
-                    update_backend(cx, share, shape, (frontend, backend), targets, plan);
+                Some(backend) if is_held || backend.pool.protocol == frontend.pool_protocol => {
+                    update_backend(cx, share, (shape, kept), (frontend, backend), targets, plan);
                 }
+                None if is_held => {}
                 other => {
                     other.inspect(|backend| remove_pool(backend, plan));
                     let mut fields = shape.new_pool(cx, frontend);
@@ -55,7 +69,7 @@ pub(super) fn plan(
                     plan.push(CloudChange::new(summary), Operation::create(Kind::Pool, fields));
                 }
             }
-        } else {
+        } else if !is_held {
             let mut fields = shape.new_listener(cx, frontend);
             fields["loadbalancer_id"] = json!(share.balancer.id);
             let summary =
@@ -63,6 +77,7 @@ pub(super) fn plan(
             plan.push(CloudChange::new(summary), Operation::create(Kind::Listener, fields));
         }
     }
+    shape.frontends.iter().any(is_held)
 }
 
 /// Another's listener on a port that the Service wants.
@@ -130,7 +145,10 @@ fn update(kind: Kind, id: &str, what: String, fields: Map<String, Value>, plan: 
 pub(super) fn has_source_ranges(shape: &Shape, listener: &Listener) -> bool {
     let wanted = || shape.source_ranges.iter().copied();
     let are_both_open = shape.is_open(wanted()) && shape.is_open(listener.allowed());
-    !shape.filters_sources || are_both_open || BTreeSet::from_iter(wanted()) == listener.allowed().collect()
+    !shape.filters_sources
+        || shape.holds_ranges
+        || are_both_open
+        || BTreeSet::from_iter(wanted()) == listener.allowed().collect()
 }
 
 fn update_listener(
@@ -138,6 +156,7 @@ fn update_listener(
     share: &Share<'_>,
     shape: &Shape,
     (frontend, listener): (&Frontend, &Listener),
+    is_held: bool,
     plan: &mut Plan<'_>,
 ) {
     if is_broken(&listener.provisioning_status, ("listener", &listener.id), frontend, plan) {
@@ -148,22 +167,30 @@ fn update_listener(
     if let Some(tags) = cx.retagged(share.balancer, &listener.tags, &cx.options.listener_tags) {
         set("tags", tags.into());
     }
-    if listener.connection_limit.unwrap_or(-1) != cx.options.connection_limit {
+    if listener.connection_limit.unwrap_or(-1) != cx.options.connection_limit
+        && !cx.faults.holds(&["connection-limit"])
+    {
         set("connection_limit", cx.options.connection_limit.into());
     }
-    for ((field, wanted), present) in shape.timeouts(cx).zip(listener.timeouts()) {
-        if present != Some(wanted) {
+    for (((field, wanted), present), annotation) in shape.timeouts(cx).zip(listener.timeouts()).zip(TIMEOUTS)
+    {
+        if present != Some(wanted) && !cx.faults.holds(&[annotation]) {
             set(field, wanted.into());
         }
     }
     if !has_source_ranges(shape, listener) {
         set("allowed_cidrs", json!(shape.source_ranges));
     }
-    if frontend.certificate.is_some() && frontend.certificate != listener.default_tls_container_ref {
+    if !is_held
+        && frontend.certificate.is_some()
+        && frontend.certificate != listener.default_tls_container_ref
+    {
         set("default_tls_container_ref", json!(frontend.certificate));
     }
     let is_on = |value: &Value| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case("true"));
-    if listener.insert_headers.get(FORWARDED_FOR).is_some_and(is_on) != frontend.forwards_client_address {
+    if !is_held
+        && listener.insert_headers.get(FORWARDED_FOR).is_some_and(is_on) != frontend.forwards_client_address
+    {
         let mut headers = listener.insert_headers.clone();
         headers.remove(FORWARDED_FOR);
         headers.extend(frontend.forwards_client_address.then(|| (FORWARDED_FOR.to_owned(), json!("true"))));
@@ -175,9 +202,9 @@ fn update_listener(
 fn update_backend(
     cx: &Context<'_, '_>,
     share: &Share<'_>,
-    shape: &Shape,
+    (shape, kept): (&Shape, Kept),
     (frontend, backend): (&Frontend, &Backend),
-    targets: &[Target<'_>],
+    targets: Option<&[Target<'_>]>,
     plan: &mut Plan<'_>,
 ) {
     let pool = &backend.pool;
@@ -185,11 +212,11 @@ fn update_backend(
         return;
     }
     let mut fields = Map::new();
-    if pool.lb_algorithm != shape.algorithm {
+    if pool.lb_algorithm != shape.algorithm && !cx.faults.holds(&["lb-method"]) {
         fields.insert("lb_algorithm".to_owned(), shape.algorithm.into());
     }
     let is_sticky = cx.service.spec.has_client_ip_affinity;
-    if (pool.session_persistence["type"] == "SOURCE_IP") != is_sticky {
+    if pool.is_sticky() != is_sticky && !kept.affinity {
         fields
             .insert("session_persistence".to_owned(), is_sticky.then(|| json!({"type": "SOURCE_IP"})).into());
     }
@@ -199,6 +226,8 @@ fn update_backend(
     }
     update(Kind::Pool, &pool.id, format!("pool of {frontend}"), fields, plan);
 
+    // The monitor asks on a port that is set on each member, so it stays for as long as they do.
+    let Some(targets) = targets else { return };
     // While the members change the port that is checked, no monitor may ask the wrong one.
     let fitting = backend.monitor.as_ref().filter(|monitor| frontend.monitor_kind == Some(&monitor.kind));
     backend.monitor.iter().filter(|_| fitting.is_none()).for_each(|monitor| remove_monitor(monitor, plan));
@@ -216,11 +245,23 @@ fn update_backend(
 
 fn update_monitor(cx: &Context<'_, '_>, frontend: &Frontend, monitor: &Monitor, plan: &mut Plan<'_>) {
     let Monitor { delay, timeout, max_retries, max_retries_down, .. } = *monitor;
-    let is_right = cx.options.monitor == MonitorTiming { delay, timeout, max_retries, max_retries_down }
+    let or_held = |annotation, wanted, present| if cx.faults.holds(&[annotation]) { present } else { wanted };
+    let wanted = cx.options.monitor;
+    let timing = MonitorTiming {
+        delay: or_held("health-monitor-delay", wanted.delay, delay),
+        timeout: or_held("health-monitor-timeout", wanted.timeout, timeout),
+        max_retries: or_held("health-monitor-max-retries", wanted.max_retries, max_retries),
+        max_retries_down: or_held(
+            "health-monitor-max-retries-down",
+            wanted.max_retries_down,
+            max_retries_down,
+        ),
+    };
+    let is_right = timing == MonitorTiming { delay, timeout, max_retries, max_retries_down }
         && (monitor.kind != "HTTP" || monitor.url_path.as_deref() == Some(HEALTH_PATH));
     if !is_broken(&monitor.provisioning_status, ("monitor", &monitor.id), frontend, plan)
         && !is_right
-        && let Some(Value::Object(fields)) = frontend.monitor_settings(cx)
+        && let Some(Value::Object(fields)) = frontend.monitor_settings(timing)
     {
         update(Kind::Monitor, &monitor.id, format!("monitor of {frontend}"), fields, plan);
     }

@@ -10,17 +10,21 @@ mod placement;
 mod release;
 mod serve;
 mod shape;
+mod takeover;
 mod targets;
 mod trial;
 
+use kubemoor_cloud::annotations::Faults;
 use kubemoor_cloud::misconfigured;
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::{AccountView, CloudChange, CloudError};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{Assessment, Duty, Request};
+use kubemoor_core::services::{Assessment, Duty, Request, Usage};
+
+pub(super) use self::targets::backend;
 
 use super::annotations::{self, Options};
-use super::marks::Marks;
+use super::marks::{self, Marks};
 use super::operation::Operation;
 use super::snapshot::{Neutron, Snapshot, Tree};
 use crate::api::octavia::{Balancer, Version};
@@ -41,6 +45,7 @@ struct Context<'a, 'w> {
     neutron: &'a Neutron,
     marks: Marks,
     options: Options,
+    faults: Faults,
 }
 
 /// Why nothing is changed for now.
@@ -52,14 +57,14 @@ enum Halt {
 
 pub(super) fn plan<'w>(request: &Request<'_, 'w>, snapshot: &Snapshot, config: &Balancing) -> Plan<'w> {
     let Request { service, duty, identity, .. } = *request;
-    let (marks, (mut options, findings)) = (Marks::new(service, identity), Options::of(service, config));
-    // That is the ID of the balancer which goes before the Service comes here.
-    options.balancer_id.take_if(|_| request.is_trial());
-    let mut plan = Plan::default();
-    if duty == Duty::Serve {
-        plan.assessment.findings = findings;
+    let (marks, (mut options, faults)) = (Marks::new(service, identity), Options::of(service, config));
+    // What Octavia wrote on a Service that moves is about the balancer in the Service's own cloud.
+    if request.is_moving() && options.address.take().is_some() {
+        options.balancer_id = None;
     }
-    if plan.assessment.has_error() {
+    let mut plan = Plan::default();
+    if duty == Duty::Serve && faults.holds(&["load-balancer-id"]) {
+        plan.assessment.findings = faults.findings;
         return plan;
     }
     let outcome = match &snapshot.neutron {
@@ -71,11 +76,9 @@ pub(super) fn plan<'w>(request: &Request<'_, 'w>, snapshot: &Snapshot, config: &
                 .map_or(Ok(()), |balancer| Err(pending(balancer)))
         }
         Some(neutron) => {
-            let context = Context { request, service, config, snapshot, neutron, marks, options };
-            match duty {
-                Duty::Serve => serve::plan(&context, &mut plan),
-                Duty::Release => release::plan(&context, &mut plan),
-            }
+            let mut context = Context { request, service, config, snapshot, neutron, marks, options, faults };
+            placement::check(&mut context);
+            plan_with(&context, &mut plan)
         }
     };
     if let Err(halt) = outcome {
@@ -90,14 +93,43 @@ pub(super) fn plan<'w>(request: &Request<'_, 'w>, snapshot: &Snapshot, config: &
     plan
 }
 
+fn plan_with<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Halt> {
+    if let Some(balancer) = ownership::under_lost_identity(cx) {
+        plan.concerns(balancer);
+        return Err(Halt::Wait("the cluster's former identity is being recorded".to_owned()));
+    }
+    let outcome = match cx.request.duty {
+        Duty::Serve => {
+            plan.assessment.findings.clone_from(&cx.faults.findings);
+            serve::plan(cx, plan)
+        }
+        Duty::Release => release::plan(cx, plan),
+    };
+    let Some(balancer) = plan.assessment.lock.as_deref().and_then(|id| cx.snapshot.balancer(id)) else {
+        return outcome;
+    };
+    match cx.tree(balancer) {
+        Ok(tree) => {
+            let backends = tree
+                .pools
+                .iter()
+                .flat_map(|pool| pool.members().map(|one| backend(one, pool.monitor.is_some())));
+            plan.assessment.usage = Usage::of(cx.request.roster, backends);
+        }
+        // Its members tell whether it is another cluster's, so nothing is changed without them.
+        Err(halt) if outcome.is_ok() && !balancer.is_broken() => return Err(halt),
+        Err(_) => {}
+    }
+    outcome
+}
+
 /// A Service that never had a balancer can go.
 pub(super) fn without_octavia<'w>(request: &Request<'_, 'w>, cause: &CloudError) -> Assessment<'w> {
-    let has_had_one =
-        request.service.annotation(annotations::ADDRESS).is_some() || !request.service.ingress.is_empty();
+    let has_had_one = request.service.annotation(annotations::ADDRESS).is_some();
     let fix = "check region and os-endpoint-type; if the cloud has no Octavia, set enabled = false in [LoadBalancer]";
     let finding = misconfigured("Octavia cannot be found", fix).with("cause", &cause.detail);
     let findings = (request.duty == Duty::Serve || has_had_one).then_some(finding).into_iter().collect();
-    Assessment { findings, ..Assessment::default() }
+    Assessment { findings, lacks_prerequisite: true, ..Assessment::default() }
 }
 
 fn pending(balancer: &Balancer) -> Halt {
@@ -122,6 +154,7 @@ impl Plan<'_> {
     fn concerns(&mut self, balancer: &Balancer) {
         (self.assessment.balancer, self.assessment.lock) =
             (Some(balancer.title()), Some(balancer.id.clone()));
+        self.assessment.cluster_mark = marks::cluster_in(&balancer.tags).map(str::to_owned);
     }
 
     fn annotate(&mut self, key: &str, value: Option<String>) {

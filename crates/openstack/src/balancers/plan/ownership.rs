@@ -1,5 +1,6 @@
 //! Which balancer is a Service's, and which parts of it.
 
+use kubemoor_core::cluster::Ingress;
 use kubemoor_core::services::{Backing, Candidate, Duty};
 use kubemoor_core::{Code, Finding, abridged, keys};
 
@@ -84,6 +85,23 @@ pub(super) fn search<'a>(cx: &Context<'a, '_>) -> Result<Search<'a>, Halt> {
     })
 }
 
+/// The balancer whose address this cluster has published for the Service, if its mark is not recognised because
+/// `default/kubernetes` was made anew before any Service had recorded the identity.
+pub(super) fn under_lost_identity<'a>(cx: &Context<'a, '_>) -> Option<&'a Balancer> {
+    let balancer = cx.snapshot.balancer(cx.options.balancer_id.as_deref()?)?;
+    let is_in_doubt = matches!(cx.marks.mark_in(&balancer.tags), Mark::Foreign(_))
+        && cx.request.identity.may_have_changed_for(cx.service, cx.request.world)
+        && !cx.service.has_foreign_address();
+    let is_published = || {
+        let floating = cx.floating_ips_on(balancer).into_iter().map(|floating| floating.address);
+        let mut addresses = floating.chain(balancer.vips().map(|vip| vip.address));
+        addresses.any(|own| {
+            cx.service.ingress.iter().any(|entry| matches!(entry, Ingress::Ip { ip, .. } if *ip == own))
+        })
+    };
+    (is_in_doubt && is_published()).then_some(balancer)
+}
+
 /// The other balancers that carry both this cluster's mark and the Service's tag: one that it has
 /// moved away from, or the twin from a creation that was repeated.
 pub(super) fn former<'a>(cx: &Context<'a, '_>, current: Option<&Balancer>) -> Vec<&'a Balancer> {
@@ -106,7 +124,7 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
             let fix = "remove the annotation load-balancer-id; or, if this is that cluster rebuilt, give its ID as --cluster-id";
             return Ok(Use::Others(taken("is another cluster's", fix).with("its cluster", id)));
         }
-        Mark::Unmarked if cx.options.adopts => return Ok(Use::ThisCluster),
+        Mark::Unmarked if cx.request.adopts() => return Ok(Use::ThisCluster),
         Mark::Unmarked => {}
     }
 
@@ -190,7 +208,7 @@ impl<'a> Context<'a, '_> {
     }
 
     fn leads_elsewhere(&self, balancer: &Balancer, tag: &str) -> bool {
-        let is_adopting = self.options.adopts && self.request.duty == Duty::Serve;
+        let is_adopting = self.request.adopts() && self.request.duty == Duty::Serve;
         let (Some(Ok(tree)), false) = (self.snapshot.trees.get(&balancer.id), is_adopting) else {
             return false;
         };

@@ -13,6 +13,7 @@ use super::targets::address_of;
 use super::{Context, Plan, misconfigured};
 use crate::api::networking::Subnet;
 use crate::api::octavia::{Balancer, Version};
+use crate::balancers::snapshot::Backend;
 use crate::config::Placement;
 
 /// The addresses of a new balancer.
@@ -69,30 +70,23 @@ fn no_such_subnet(key: &str, id: &str) -> Finding {
     )
 }
 
-/// What is wrong whether or not the balancer exists.
-pub(super) fn check(cx: &Context<'_, '_>) -> Result<(), Finding> {
+/// Adds to the faults what is wrong whether or not the balancer exists.
+pub(super) fn check(cx: &mut Context<'_, '_>) {
     if let Some(name) = cx.options.class.as_ref().filter(|_| cx.class().is_none()) {
         let finding = misconfigured(
             format!("cloud.conf has no [LoadBalancerClass {name:?}]"),
             "add it, or correct the annotation class",
         );
-        return Err(finding.with("classes", abridged(cx.config.classes.keys())));
+        cx.faults.hold(&["class"], finding.with("classes", abridged(cx.config.classes.keys())));
     }
-    if let Some(text) = cx
-        .service
-        .spec
-        .load_balancer_ip
-        .as_ref()
-        .filter(|text| !text.is_empty() && cx.requested_address().is_none())
+    if let Some(text) = cx.service.spec.load_balancer_ip.as_ref().filter(|_| cx.requested_address().is_none())
     {
-        return Err(invalid(
-            format!("spec.loadBalancerIP {text:?} is not an IP address"),
-            "correct or remove it",
-        ));
+        let message = format!("spec.loadBalancerIP {text:?} is not an IP address");
+        cx.faults.hold(&["loadBalancerIP"], invalid(message, "correct or remove it"));
     }
-    match cx.configured_member_subnet() {
-        Some(id) if cx.neutron.layout.subnet(id).is_none() => Err(no_such_subnet("member-subnet-id", id)),
-        _ => Ok(()),
+    if let Some(id) = cx.configured_member_subnet().filter(|id| cx.neutron.layout.subnet(id).is_none()) {
+        let finding = no_such_subnet("member-subnet-id", id);
+        cx.faults.hold(&["member-subnet-id"], finding);
     }
 }
 
@@ -103,7 +97,12 @@ pub(super) fn member_subnet<'a>(
     address: IpAddr,
 ) -> Option<&'a str> {
     let (layout, family) = (&cx.neutron.layout, Family::of(address));
-    let configured = cx.configured_member_subnet().or(cx.config.placement.subnet_id.as_ref());
+    // The members that are there show what a class that cannot be found has said.
+    let tree = cx.tree(balancer).ok().filter(|_| cx.faults.holds(&["class"]));
+    let members = tree.into_iter().flat_map(|tree| &tree.pools).flat_map(Backend::members);
+    let of_members =
+        members.filter(|one| Family::of(one.address) == family).find_map(|one| one.subnet_id.as_ref());
+    let configured = of_members.or(cx.configured_member_subnet()).or(cx.config.placement.subnet_id.as_ref());
     let vip = balancer.vips().find(|vip| Family::of(vip.address) == family);
     // A port that a person made for the VIP says nothing of where the Nodes are.
     let of_node = cx.options.port_id.as_ref().and_then(|_| {

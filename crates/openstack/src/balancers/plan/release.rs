@@ -46,6 +46,15 @@ pub(super) fn plan(cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> Result<(), Halt
     plan.changes.extend(cx.spare_floating_ips().into_iter().map(|spare| floating::give_up(cx, spare, None)));
     groups::remove_all(cx, plan);
 
+    if cx.request.is_moving() {
+        // They may have come to name the balancer in the cloud that the Service has moved to.
+        let named = cx.service.annotation(annotations::ID).and_then(|id| cx.snapshot.balancer(id.trim()));
+        if named.is_some_and(|balancer| cx.has_joined(balancer)) {
+            plan.annotate(annotations::ADDRESS, None);
+            plan.annotate(annotations::ID, None);
+        }
+        return Ok(());
+    }
     plan.annotate(annotations::ADDRESS, None);
     // A guest's annotation is a person's, and holds again when the Service is next a LoadBalancer.
     if !is_denied && current.is_none_or(|balancer| cx.owns(balancer)) {
@@ -113,7 +122,7 @@ fn withdraw(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> R
     // The tag goes last: without it, a guest's listeners would not be looked for.
     plan.changes.iter_mut().skip(changes_before).for_each(|(change, _)| change.gates_rest = true);
     let is_last = cx.sharers(balancer).is_empty();
-    let goes = |tag: &String| cx.is_own_tag(balancer, tag) || (is_last && *tag == cx.marks.cluster);
+    let goes = |tag: &String| cx.is_own_tag(balancer, tag) || (is_last && marks::is_cluster_tag(tag));
     if balancer.tags.iter().any(goes) {
         let tags: Vec<_> = balancer.tags.iter().filter(|tag| !goes(tag)).collect();
         let change = CloudChange::new(format!("take the Service's tag off {}", balancer.title()));

@@ -11,18 +11,20 @@ use super::floating::{self, Floating};
 use super::ownership::{self, Search, Share, with_tags};
 use super::shape::{Shape, too_old};
 use super::targets::Targets;
-use super::{Context, Halt, Plan, creation, groups, listeners, misconfigured, pending, placement, release};
+use super::{
+    Context, Halt, Plan, creation, groups, listeners, misconfigured, pending, placement, release, takeover,
+};
 use crate::api::Kind;
 use crate::api::octavia::{Balancer, Version};
-use crate::balancers::annotations;
+use crate::balancers::annotations::{self, INTERNAL};
 use crate::balancers::marks::{self, Mark};
 use crate::balancers::operation::Operation;
+use crate::balancers::snapshot::Backend;
 
 /// How many periods a balancer that failed to be made is left for a person to look at.
 const FAILED_CREATION_PERIODS: u32 = 4;
 
 pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Halt> {
-    placement::check(cx)?;
     let balancer = match ownership::search(cx)? {
         Search::Found(balancer) => balancer,
         Search::Nothing => return Ok(creation::plan(cx, plan)?),
@@ -38,27 +40,52 @@ pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), 
 
     let share = cx.share(balancer)?;
     let families = balancer.vips().map(|vip| Family::of(vip.address)).collect();
-    let shape = Shape::of(cx, &balancer.provider, families, plan)?;
-    check_sharing(cx, &share, &shape)?;
+    let kept = takeover::kept(cx, &share, plan);
+    let is_monitored = share.backends().any(|backend| backend.monitor.is_some());
+    let holds_monitor = kept.lack_of_monitor || cx.faults.holds(&["enable-health-monitor"]);
+    let has_monitor = if holds_monitor { Some(is_monitored) } else { cx.options.has_monitor };
+    let mut shape = Shape::of(cx, &balancer.provider, families, has_monitor, plan);
+    check_joining(cx, &share, &shape)?;
     placement::note_what_cannot_change(cx, balancer, shape.is_ovn, plan);
     if cx.owns(balancer) {
         creation::flavor_and_zone(cx, shape.is_ovn, plan);
     }
     mark(cx, balancer, plan);
 
+    let holds_targets = cx.faults.holds(&["node-selector", "member-subnet-id"]);
+    let mut targets = (!holds_targets).then(|| Targets::of(cx, &shape, share.backends()));
+    let are_guarded =
+        targets.as_mut().is_none_or(|all| groups::leave_out_unguarded(cx, &share, &shape, all, plan));
+    // A Service that may be meant to be internal, and is not, opens nothing more.
+    let obstacle = obstacle_to_internal(cx, balancer);
+    let holds_exposure = obstacle.is_some() || cx.faults.holds(&[INTERNAL]);
+    plan.assessment.findings.extend(obstacle);
+    shape.may_open &= (are_guarded || cx.options.is_internal) && !holds_exposure;
+
+    let may_change_address = !holds_exposure
+        && (shape.may_open || cx.options.is_internal || floating::has_been_public(cx, balancer));
+    let Floating { address, withdrawals, grants } = if may_change_address {
+        floating::plan(cx, balancer, kept, plan)
+    } else {
+        floating::as_it_is(cx, balancer)
+    };
+    if withdrawals.is_empty() && grants.is_empty() {
+        floating::redescribe(cx, balancer, plan);
+    }
     // An address is taken away first and given last, so that nothing is open before it is guarded.
-    let Floating { address, withdrawals, grants } = floating::plan(cx, balancer, plan);
     plan.changes.extend(withdrawals.into_iter().map(|(change, operation)| (change.gating(), operation)));
-    let targets = Targets::of(cx, &shape, share.backends());
-    let is_group_tight = groups::plan(cx, &share, &shape, &targets.wanted, plan);
-    listeners::plan(cx, &share, &shape, &targets.wanted, plan);
+    let wanted = targets.as_ref().map(|targets| &targets.wanted[..]);
+    let is_group_tight = groups::plan(cx, &share, &shape, wanted.unwrap_or_default(), plan);
+    let holds_protocols = listeners::plan(cx, &share, (&shape, kept), wanted, plan);
     let is_guarded = (is_group_tight || !shape.is_ovn)
         && share.listeners.iter().all(|listener| listeners::has_source_ranges(&shape, listener));
     if is_guarded || shape.is_open(shape.source_ranges.iter().copied()) {
         plan.changes.extend(grants);
     }
-    plan.assessment.targets = Some(targets.rows);
-    publish(cx, balancer, address, plan);
+    plan.assessment.targets = targets.map(|targets| targets.rows);
+    plan.assessment.checks_health = is_monitored;
+    plan.assessment.has_no_target = share.backends().flat_map(Backend::members).next().is_none();
+    publish(cx, &share, address, holds_protocols, plan);
     if plan.changes.is_empty() && !plan.assessment.has_error() {
         leave_former(cx, balancer, plan)?;
     }
@@ -99,34 +126,43 @@ fn replace_if_never_used(
     Ok(())
 }
 
-fn check_sharing(cx: &Context<'_, '_>, share: &Share<'_>, shape: &Shape) -> Result<(), Finding> {
-    let (balancer, sharers) = (share.balancer, cx.sharers(share.balancer));
-    let taken = |problem: &str, fix: &str| {
-        let others = sharers.iter().map(|tag| marks::service_in(tag).unwrap_or_else(|| (*tag).clone()));
-        Finding::new(Code::BalancerTaken, format!("{} {problem}", balancer.title()), fix)
-            .with("other Services", abridged(others))
-    };
-    if cx.owns(balancer) {
-        return match cx.options.is_internal && cx.has_floating_ip(balancer) && !sharers.is_empty() {
-            true => Err(taken(
-                "cannot become internal while others use its floating IP",
-                "move them to another first",
-            )),
-            false => Ok(()),
-        };
+fn taken(cx: &Context<'_, '_>, balancer: &Balancer, problem: &str, fix: &str) -> Finding {
+    let others =
+        cx.sharers(balancer).into_iter().map(|tag| marks::service_in(tag).unwrap_or_else(|| tag.clone()));
+    Finding::new(Code::BalancerTaken, format!("{} {problem}", balancer.title()), fix)
+        .with("other Services", abridged(others))
+}
+
+/// Why a Service that asks to be internal cannot be so on a balancer that it shares.
+fn obstacle_to_internal(cx: &Context<'_, '_>, balancer: &Balancer) -> Option<Finding> {
+    if !cx.options.is_internal {
+        return None;
+    }
+    if !cx.owns(balancer) {
+        let message = "an internal Service cannot be a guest on a load balancer, as another could expose it";
+        return Some(misconfigured(message, "remove the annotation load-balancer-id"));
+    }
+    let problem = "cannot become internal while others use its floating IP";
+    (cx.has_floating_ip(balancer) && !cx.sharers(balancer).is_empty())
+        .then(|| taken(cx, balancer, problem, "move them to another first"))
+}
+
+/// Whether the Service may come onto a balancer that is another's.
+fn check_joining(cx: &Context<'_, '_>, share: &Share<'_>, shape: &Shape) -> Result<(), Finding> {
+    let balancer = share.balancer;
+    if cx.has_joined(balancer) {
+        return Ok(());
     }
     if !cx.has(Version::TAGS) {
         return Err(too_old("sharing a load balancer", Version::TAGS).at(Severity::Error));
     }
-    if cx.options.is_internal {
-        let message = "an internal Service cannot be a guest on a load balancer, as another could expose it";
-        return Err(misconfigured(message, "remove the annotation load-balancer-id"));
+    if let Some(obstacle) = obstacle_to_internal(cx, balancer) {
+        return Err(obstacle);
     }
-    if cx.has_joined(balancer) {
-        return Ok(());
-    }
-    if sharers.len() >= cx.config.most_sharers {
+    if cx.sharers(balancer).len() >= cx.config.most_sharers {
         return Err(taken(
+            cx,
+            balancer,
             "has as many Services as max-shared-lb allows",
             "raise it, or remove the annotation load-balancer-id",
         ));
@@ -137,7 +173,8 @@ fn check_sharing(cx: &Context<'_, '_>, share: &Share<'_>, shape: &Shape) -> Resu
 
 /// Comes before any other change, so that whatever is left half done is known to be ours.
 fn mark(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) {
-    let extra = with_tags(vec![cx.marks.cluster.clone()], &cx.options.balancer_tags);
+    let cluster = (cx.marks.mark_in(&balancer.tags) == Mark::Unmarked).then(|| cx.marks.cluster.clone());
+    let extra = with_tags(cluster.into_iter().collect(), &cx.options.balancer_tags);
     let mut fields = json!({});
     let mut summaries = Vec::new();
     if let Some(tags) = cx.retagged(balancer, &balancer.tags, &extra) {
@@ -161,7 +198,14 @@ fn mark(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) {
 }
 
 /// `public` is what clients use in place of the IPv4 VIP.
-fn publish(cx: &Context<'_, '_>, balancer: &Balancer, public: Option<IpAddr>, plan: &mut Plan<'_>) {
+fn publish(
+    cx: &Context<'_, '_>,
+    share: &Share<'_>,
+    public: Option<IpAddr>,
+    holds_protocols: bool,
+    plan: &mut Plan<'_>,
+) {
+    let balancer = share.balancer;
     let of_family = |family: &Family| balancer.vips().find(|vip| Family::of(vip.address) == *family);
     let mut vips: Vec<_> = cx.families().iter().filter_map(of_family).collect();
     if vips.is_empty() {
@@ -171,14 +215,25 @@ fn publish(cx: &Context<'_, '_>, balancer: &Balancer, public: Option<IpAddr>, pl
     let addresses: Vec<_> = vips.iter().filter_map(|vip| reachable(vip.address)).collect();
 
     let options = &cx.options;
+    let (mut speaks_proxy, mut ends_tls) = (options.proxy.is_some(), options.certificate.is_some());
+    if holds_protocols {
+        speaks_proxy = share.backends().any(|backend| backend.pool.protocol.starts_with("PROXY"));
+        ends_tls = share
+            .listeners
+            .iter()
+            .any(|one| one.default_pool_id.is_some() && one.protocol == "TERMINATED_HTTPS");
+    }
     let entry = |&ip: &IpAddr| match cx.config.hostname_suffix.as_ref() {
-        Some(suffix) if options.proxy.is_some() && ip.is_ipv4() => {
-            Ingress::Hostname(format!("{ip}.{suffix}"))
-        }
+        Some(suffix) if speaks_proxy && ip.is_ipv4() => Ingress::Hostname(format!("{ip}.{suffix}")),
         // Were kube-proxy to cut the balancer out, pods would miss the header or meet TLS.
-        _ => Ingress::Ip { ip, is_proxy: options.proxy.is_some() || options.certificate.is_some() },
+        _ => Ingress::Ip { ip, is_proxy: speaks_proxy || ends_tls },
     };
     plan.assessment.ingress = Some(match &options.hostname {
+        None if cx.faults.holds(&["hostname"])
+            && matches!(cx.service.ingress[..], [Ingress::Hostname(_)]) =>
+        {
+            cx.service.ingress.clone()
+        }
         Some(name) if !addresses.is_empty() => vec![Ingress::Hostname(name.clone())],
         _ => addresses.iter().map(entry).collect(),
     });

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::ownership::with_tags;
 use super::{Context, Plan, misconfigured};
 use crate::api::octavia::{Listener, Version};
+use crate::config::MonitorTiming;
 
 pub(super) const HEALTH_PATH: &str = "/healthz";
 pub(super) const FORWARDED_FOR: &str = "X-Forwarded-For";
@@ -23,6 +24,10 @@ pub(super) struct Shape {
     pub source_ranges: Vec<IpNet>,
     /// Whether the listeners can enforce those.
     pub filters_sources: bool,
+    /// The Service's ranges are unusable, so those that are in force stay.
+    pub holds_ranges: bool,
+    /// Whether listeners and a floating IP may be added. They may not where they would let in more than is meant.
+    pub may_open: bool,
     pub has_timeouts: bool,
     pub algorithm: &'static str,
 }
@@ -41,6 +46,8 @@ pub(super) struct Frontend {
     /// Where the monitor asks, if not on the node port.
     pub monitor_port: Option<u16>,
     pub member_families: Vec<Family>,
+    /// Its protocols cannot be had, so a listener that is there keeps its own, and none is added.
+    pub is_held: bool,
 }
 
 impl fmt::Display for Frontend {
@@ -72,19 +79,34 @@ impl Context<'_, '_> {
 }
 
 impl Shape {
+    /// `has_monitor` stands in for the annotation.
     pub fn of(
         cx: &Context<'_, '_>,
         provider: &str,
         families: Vec<Family>,
+        has_monitor: Option<bool>,
         plan: &mut Plan<'_>,
-    ) -> Result<Self, Finding> {
+    ) -> Self {
         let is_ovn = provider == "ovn";
-        check_protocols(cx, is_ovn).map_err(|finding| finding.at(Severity::Error))?;
-        let frontend = |(index, port)| Frontend::of(cx, is_ovn, &families, index, port);
-        let shape = Self {
+        let frontend = |(index, port)| Frontend::of(cx, is_ovn, &families, has_monitor, index, port);
+        let mut frontends: Vec<_> = cx.service.spec.ports.iter().enumerate().map(frontend).collect();
+        for frontend in &mut frontends {
+            let fault =
+                frontend.check_protocols(cx, is_ovn).and_then(|()| frontend.check_certificate(cx)).err();
+            frontend.is_held |= fault.is_some();
+            if let Some(fault) = fault.map(|fault| fault.at(Severity::Error)) {
+                plan.assessment
+                    .findings
+                    .extend((!plan.assessment.findings.contains(&fault)).then_some(fault));
+            }
+        }
+        let ranges = source_ranges(cx, &families).map_err(|fault| plan.note(fault)).ok();
+        let mut shape = Self {
             is_ovn,
-            frontends: cx.service.spec.ports.iter().enumerate().map(frontend).collect(),
-            source_ranges: source_ranges(cx, &families)?,
+            frontends,
+            holds_ranges: ranges.is_none(),
+            may_open: ranges.is_some(),
+            source_ranges: ranges.unwrap_or_default(),
             filters_sources: !is_ovn && cx.has(Version::ALLOWED_CIDRS),
             has_timeouts: !is_ovn && cx.has(Version::TIMEOUTS),
             algorithm: match (is_ovn, cx.options.method) {
@@ -94,28 +116,31 @@ impl Shape {
             },
             families,
         };
-        shape.check_certificate(cx)?;
+        shape.may_open = shape.may_open && (shape.check_enforcement(cx, plan) || cx.options.is_internal);
         shape.note_what_is_ignored(cx, provider, plan);
-        Ok(shape)
+        shape
     }
 
-    /// Before the old listener makes way for one that would be refused.
-    fn check_certificate(&self, cx: &Context<'_, '_>) -> Result<(), Finding> {
-        let Some(reference) = self.frontends.iter().find_map(|frontend| frontend.certificate.as_ref()) else {
-            return Ok(());
-        };
-        let fix =
-            "correct default-tls-container-ref; if it is not in Barbican, set container-store = external";
-        match cx.snapshot.certificates.get(reference) {
-            None | Some(Ok(true)) => Ok(()),
-            Some(Ok(false)) => {
-                Err(misconfigured(format!("Barbican has no container or secret {reference}"), fix))
-            }
-            Some(Err(error)) => {
-                Err(misconfigured(format!("certificate {reference} cannot be looked up"), fix)
-                    .with("cause", &error.detail))
-            }
+    /// Whether the source ranges will be in force, or need not be.
+    fn check_enforcement(&self, cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> bool {
+        if self.filters_sources || (self.is_ovn && cx.config.manages_security_groups) || !self.restricts(cx) {
+            return true;
         }
+        let (cause, remedy) = match self.is_ovn {
+            true => {
+                ("provider ovn cannot enforce source ranges by itself", "set manage-security-groups = true")
+            }
+            false => (
+                "source ranges need Octavia 2.12",
+                "remove them, or ask the cloud's operators for a newer Octavia",
+            ),
+        };
+        plan.assessment.may_open_unrestricted(cx.request, cause, remedy)
+    }
+
+    /// Whether the Service keeps anyone from the balancer's addresses.
+    pub fn restricts(&self, cx: &Context<'_, '_>) -> bool {
+        cx.service.restricts_sources() && !self.is_open(self.source_ranges.iter().copied())
     }
 
     fn note_what_is_ignored(&self, cx: &Context<'_, '_>, provider: &str, plan: &mut Plan<'_>) {
@@ -124,17 +149,6 @@ impl Shape {
         let has_tags = [&options.balancer_tags, &options.listener_tags, &options.pool_tags]
             .iter()
             .any(|tags| !tags.is_empty());
-        let is_guarded = self.filters_sources || (self.is_ovn && cx.config.manages_security_groups);
-        if !is_guarded && !self.is_open(self.source_ranges.iter().copied()) {
-            let finding = match self.is_ovn {
-                true => unsupported(
-                    "provider ovn cannot enforce source ranges",
-                    "set manage-security-groups = true",
-                ),
-                false => too_old("a source range", Version::ALLOWED_CIDRS),
-            };
-            plan.note(finding.with("effect", "the load balancer lets everyone in"));
-        }
         if has_timeouts && !self.has_timeouts {
             plan.note(unsupported(
                 format!("provider {provider} has no timeouts here"),
@@ -212,7 +226,14 @@ impl Shape {
 }
 
 impl Frontend {
-    fn of(cx: &Context<'_, '_>, is_ovn: bool, families: &[Family], index: usize, port: &ServicePort) -> Self {
+    fn of(
+        cx: &Context<'_, '_>,
+        is_ovn: bool,
+        families: &[Family],
+        has_monitor: Option<bool>,
+        index: usize,
+        port: &ServicePort,
+    ) -> Self {
         let (options, is_tcp, plain) = (&cx.options, port.protocol == Protocol::Tcp, port.protocol.as_str());
         let certificate = options.certificate.clone().filter(|_| is_tcp);
         let forwards_client_address = options.forwards_client_address && is_tcp;
@@ -224,7 +245,7 @@ impl Frontend {
 
         let health_port = cx.service.spec.health_check_node_port;
         // Under the Local policy, only a monitor keeps traffic from the Nodes that have no pod.
-        let has_monitor = options.has_monitor.unwrap_or(cx.config.creates_monitors || health_port.is_some());
+        let has_monitor = has_monitor.unwrap_or(cx.config.creates_monitors || health_port.is_some());
         let can_use_http = !is_ovn && (is_tcp || cx.has(Version::HTTP_MONITORS_FOR_UDP));
         let monitor_port = health_port.filter(|_| has_monitor && can_use_http);
         let monitor_kind = match port.protocol {
@@ -252,6 +273,45 @@ impl Frontend {
             monitor_kind: monitor_kind.filter(|_| has_monitor),
             monitor_port,
             member_families,
+            is_held: is_tcp && cx.faults.holds(&["proxy-protocol", "x-forwarded-for"]),
+        }
+    }
+
+    /// To serve these in another way would break the Service's clients or its pods.
+    fn check_protocols(&self, cx: &Context<'_, '_>, is_ovn: bool) -> Result<(), Finding> {
+        let needs_proxy = [
+            ("default-tls-container-ref", self.certificate.is_some()),
+            ("proxy-protocol", self.pool_protocol.starts_with("PROXY")),
+            ("x-forwarded-for", self.forwards_client_address),
+        ];
+        if let Some((name, _)) = needs_proxy.iter().find(|(_, is_on)| *is_on && is_ovn) {
+            Err(unsupported(
+                format!("provider ovn only forwards packets, so it cannot do {name}"),
+                "remove it, or use lb-provider = amphora",
+            ))
+        } else if self.pool_protocol == "PROXYV2" && !cx.has(Version::PROXY_V2) {
+            Err(too_old("proxy-protocol v2", Version::PROXY_V2))
+        } else if self.transport == Protocol::Sctp && !cx.has(Version::SCTP) {
+            Err(too_old("an SCTP port", Version::SCTP))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Before the old listener makes way for one that would be refused.
+    fn check_certificate(&self, cx: &Context<'_, '_>) -> Result<(), Finding> {
+        let Some(reference) = &self.certificate else { return Ok(()) };
+        let fix =
+            "correct default-tls-container-ref; if it is not in Barbican, set container-store = external";
+        match cx.snapshot.certificates.get(reference) {
+            None | Some(Ok(true)) => Ok(()),
+            Some(Ok(false)) => {
+                Err(misconfigured(format!("Barbican has no container or secret {reference}"), fix))
+            }
+            Some(Err(error)) => {
+                Err(misconfigured(format!("certificate {reference} cannot be looked up"), fix)
+                    .with("cause", &error.detail))
+            }
         }
     }
 
@@ -260,8 +320,7 @@ impl Frontend {
     }
 
     /// The fields that can change. `None` if the port has no monitor.
-    pub fn monitor_settings(&self, cx: &Context<'_, '_>) -> Option<Value> {
-        let timing = cx.options.monitor;
+    pub fn monitor_settings(&self, timing: MonitorTiming) -> Option<Value> {
         let mut fields = json!({
             "delay": timing.delay,
             "timeout": timing.timeout,
@@ -279,33 +338,10 @@ impl Frontend {
     }
 
     pub fn new_monitor(&self, cx: &Context<'_, '_>) -> Option<Value> {
-        let mut fields = self.monitor_settings(cx)?;
+        let mut fields = self.monitor_settings(cx.options.monitor)?;
         fields["name"] = cx.marks.child_name("monitor", self.index).into();
         fields["type"] = self.monitor_kind.into();
         Some(fields)
-    }
-}
-
-/// To serve these in another way would break the Service's clients or its pods.
-fn check_protocols(cx: &Context<'_, '_>, is_ovn: bool) -> Result<(), Finding> {
-    let options = &cx.options;
-    let uses = |protocol| cx.service.spec.ports.iter().any(|port| port.protocol == protocol);
-    let needs_proxy = [
-        ("default-tls-container-ref", options.certificate.is_some()),
-        ("proxy-protocol", options.proxy.is_some()),
-        ("x-forwarded-for", options.forwards_client_address),
-    ];
-    if let Some((name, _)) = needs_proxy.iter().find(|(_, is_on)| *is_on && is_ovn && uses(Protocol::Tcp)) {
-        Err(unsupported(
-            format!("provider ovn only forwards packets, so it cannot do {name}"),
-            "remove it, or use lb-provider = amphora",
-        ))
-    } else if options.proxy == Some("PROXYV2") && !cx.has(Version::PROXY_V2) {
-        Err(too_old("proxy-protocol v2", Version::PROXY_V2))
-    } else if uses(Protocol::Sctp) && !cx.has(Version::SCTP) {
-        Err(too_old("an SCTP port", Version::SCTP))
-    } else {
-        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use kubemoor_core::cloud::Reference;
 use kubemoor_core::cluster::{Family, Node};
-use kubemoor_core::services::{Backing, Candidate, Health, Standing, TargetRow};
+use kubemoor_core::services::{self, Backing, Candidate, Endpoint, Health, Standing, TargetRow};
 use kubemoor_core::{AddressKind, Uuid};
 
 use super::Context;
@@ -91,6 +91,17 @@ impl<'a> Context<'a, '_> {
 /// The Go controller's serial mode names a member `member_<node>_<address>_<port>`.
 fn node_name(member: &Member) -> &str {
     member.name.strip_prefix("member_").and_then(|rest| rest.split('_').next()).unwrap_or(&member.name)
+}
+
+/// With no monitor, some providers call every member `ONLINE`.
+pub(in crate::balancers) fn backend(member: &Member, is_monitored: bool) -> services::Backend {
+    let health = match member.operating_status {
+        MemberStatus::Online if is_monitored => Health::Healthy,
+        MemberStatus::Error => Health::Unhealthy,
+        _ => Health::Unknown,
+    };
+    let endpoint = Endpoint::Address { ip: member.address, node: Some(node_name(member).to_owned()) };
+    services::Backend { endpoint, health }
 }
 
 impl<'w> Targets<'w> {

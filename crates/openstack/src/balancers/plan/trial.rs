@@ -14,7 +14,7 @@ use crate::balancers::operation::Operation;
 
 pub(super) enum Trial<'a> {
     Unneeded,
-    /// Listeners must stay as they are.
+    /// The listeners that it is for must keep their protocol.
     Undecided,
     /// This listener is the proof, and stays until one of the Service's own has the certificate.
     Passed(&'a Listener),
@@ -26,8 +26,9 @@ pub(super) fn plan<'a>(
     shape: &Shape,
     plan: &mut Plan<'_>,
 ) -> Trial<'a> {
-    let secure = || shape.frontends.iter().filter(|frontend| frontend.certificate.is_some());
-    let Some(first) = secure().next() else { return Trial::Unneeded };
+    let secure =
+        || shape.frontends.iter().filter(|frontend| frontend.certificate.is_some() && !frontend.is_held);
+    let Some(first) = secure().next().filter(|_| shape.may_open) else { return Trial::Unneeded };
     let is_on_a_port = |listener: &Listener| secure().any(|frontend| frontend.is_on_port_of(listener));
     let own = || share.listeners.iter().copied();
     let holders = || own().filter(|listener| listener.default_tls_container_ref == first.certificate);

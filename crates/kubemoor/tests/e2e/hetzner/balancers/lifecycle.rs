@@ -44,6 +44,7 @@ async fn a_service_gets_its_balancer_rests_is_repaired_and_takes_it_along() {
         .edit("forced", json!({ "metadata": { "finalizers": null }, "spec": { "type": "ClusterIP" } }))
         .await;
     kubemoor.logs("lost its finalizer").await;
+    kubemoor.metric_until(LEAKS, |count| count == 1.0).await;
 }
 
 #[tokio::test]
@@ -83,7 +84,7 @@ async fn a_change_of_type_and_back_or_a_balancer_deleted_first_leaves_nothing_st
 }
 
 #[tokio::test]
-async fn settings_take_effect_in_place_and_a_bad_one_leaves_the_balancer_as_it_is() {
+async fn settings_take_effect_in_place_and_a_bad_one_is_held_back() {
     let (bed, sim) = cluster(1, 1).await;
     let (services, kubemoor) =
         (bed.services(), serving(&bed, &sim).env("HCLOUD_NETWORK", NETWORK_NAME).start());
@@ -116,7 +117,7 @@ async fn settings_take_effect_in_place_and_a_bad_one_leaves_the_balancer_as_it_i
         assert_eq!(services.finding("web", code, &[words]).await.ingress, ["198.19.9.9 VIP"]);
     }
     kubemoor.periods(2).await;
-    assert_eq!(balancer(&sim, "shop"), working);
+    assert_eq!(balancer(&sim, "shop"), LoadBalancer { load_balancer_type: "lb31".into(), ..working });
 
     let doubtful = json!({ "private-ipv4": null, "location": "hel1", "use-proxyprotocol": "true" });
     let patch = json!({ "metadata": { "annotations": annotations(doubtful) }, "spec": { "loadBalancerSourceRanges": ["192.0.2.0/24"] } });
@@ -130,7 +131,6 @@ async fn settings_take_effect_in_place_and_a_bad_one_leaves_the_balancer_as_it_i
         .await;
     services.finding("web", "SettingImmutable", &["cannot move to hel1"]).await;
     services.finding("web", "SettingUnsupported", &["source ranges"]).await;
-    assert_eq!(balancer(&sim, "shop").load_balancer_type, "lb31");
 }
 
 #[tokio::test]

@@ -1,8 +1,11 @@
+mod accidents;
+mod budget;
 mod client;
 mod faults;
 mod lifecycle;
 mod listeners;
 mod ownership;
+mod settings;
 mod targets;
 
 use kubemoor_sim::hetzner::{Listener, LoadBalancer, Target, TargetKind};
@@ -11,6 +14,7 @@ use serde_json::{Value, json};
 use super::*;
 
 const GO_LABEL: &str = "hcloud-ccm/service-uid";
+const LEAKS: &str = "kubemoor_findings{code=\"BalancerLeaked\"}";
 
 /// With a Node in service for each of the first `nodes` servers.
 pub async fn cluster(servers: u16, nodes: u16) -> (Bed, HetznerSim) {

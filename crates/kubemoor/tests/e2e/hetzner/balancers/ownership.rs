@@ -17,21 +17,21 @@ async fn a_balancer_of_the_go_controller_is_adopted_in_place_and_goes_as_it_woul
     assert_eq!((sim.calls().writes, sim.calls().to("PUT /load_balancers/{id}")), (1, 1));
 
     let stale = |name| LoadBalancer::new(name).label(GO_LABEL, "dead");
-    for balancer in
-        [stale("stale"), stale("opted"), LoadBalancer::new("bare"), LoadBalancer::new("safe").protected()]
-    {
+    let by_hand = LoadBalancer::new("by-hand").listener(22, Listener::tcp(22));
+    for balancer in [stale("stale"), stale("safe").protected(), by_hand.clone(), LoadBalancer::new("opted")] {
         let name = balancer.name.clone();
         sim.edit(|hetzner| hetzner.project().add_load_balancer(balancer));
         add_named(&bed, &name).await;
         services.synced(&name).await;
     }
+    assert_eq!(Vec::from_iter(balancer(&sim, "by-hand").listeners.into_keys()), [22, 80]);
     services.annotate("opted", json!({ "kubemoor.dev/delete-balancer": "true" })).await;
-    for name in ["web", "stale", "opted", "bare", "safe"] {
+    for name in ["web", "stale", "safe", "by-hand", "opted"] {
         services.delete(name).await;
     }
-    assert_eq!(sim.edit(|hetzner| names(hetzner.project())), ["stale", "safe"]);
-    assert_eq!(balancer(&sim, "stale").labels, stale("").labels);
-    assert!(bed.event("stale", "BalancerLeftBehind").await.contains("kubemoor.dev/delete-balancer"));
+    assert_eq!(sim.edit(|hetzner| names(hetzner.project())), ["safe", "by-hand"]);
+    assert_eq!(balancer(&sim, "by-hand"), by_hand);
+    assert!(bed.event("by-hand", "BalancerLeftBehind").await.contains("kubemoor.dev/delete-balancer"));
     assert!(bed.event("safe", "BalancerLeftBehind").await.contains("protected"));
 }
 

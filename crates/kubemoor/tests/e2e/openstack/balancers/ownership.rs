@@ -1,28 +1,5 @@
 use super::*;
 
-impl Rig {
-    /// A balancer for port 80 as the Go controller leaves it, with a floating IP. Returns its ID.
-    fn add_go_balancer(&self, service: &str, members: &[&str], floating_ip: &str) -> String {
-        let name = name_of(service);
-        let member = |address| Member::new("node", address, 30080).subnet(&self.net.subnet_id);
-        let pool = members
-            .iter()
-            .fold(Pool::new(&format!("pool_0_{name}"), "TCP"), |pool, one| pool.member(member(one)));
-        let listener = Listener::new(&format!("listener_0_{name}"), "TCP", 80).tag(&name).allow("0.0.0.0/0");
-        let description =
-            format!("Floating IP for Kubernetes external service default/{service} from cluster kubernetes");
-        self.region(|region| {
-            let id = region.add_balancer(
-                LoadBalancer::new(&name, &self.net.subnet_id).tag(&name).listener(listener, pool),
-            );
-            let floating =
-                FloatingIp::new(&self.net.external_network_id, floating_ip).description(&description);
-            region.add_floating_ip(floating.port(&region.balancers[&id].vip.port_id));
-            id
-        })
-    }
-}
-
 #[tokio::test]
 async fn the_go_controllers_balancer_is_adopted_in_place_and_follows_a_new_cluster_name() {
     let rig = Rig::start().await;

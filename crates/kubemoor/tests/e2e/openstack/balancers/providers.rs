@@ -64,11 +64,12 @@ async fn ovn_gets_what_it_can_do_and_the_service_hears_of_the_rest() {
     let spec = json!({ "ports": [{ "port": 80, "nodePort": 30080 }], "loadBalancerSourceRanges": ["198.51.100.0/24"] });
     services.add("web", json!({}), spec).await;
     services.finding("web", "SettingUnsupported", &["source ranges", "manage-security-groups"]).await;
-    rig.has_members("web", &[A, B]).await;
-    assert_eq!(rig.balancer("web").pools[0].algorithm, "SOURCE_IP_PORT");
+    assert_eq!(rig.sim.calls().writes, 0);
 
     rig.bed.write("config", &rig.config("lb-provider = ovn\nmanage-security-groups = true"));
     services.synced("web").await;
+    rig.has_members("web", &[A, B]).await;
+    assert_eq!(rig.balancer("web").pools[0].algorithm, "SOURCE_IP_PORT");
     assert_eq!(rig.region(rules), ["tcp 30080 198.51.100.0/24"]);
     services.edit("web", json!({ "spec": { "externalTrafficPolicy": "Local" } })).await;
     let monitor =
@@ -95,6 +96,12 @@ async fn serial_mode_works_on_an_octavia_from_before_tags() {
     assert_eq!((counts, calls.to("PUT /lbaas/pools/{pool_id}/members")), ([1, 1, 2, 1], 0));
     rig.assert_at_rest(&kubemoor).await;
 
+    let ports = json!([{ "name": "http", "port": 80 }, { "name": "admin", "port": 81 }]);
+    services
+        .edit("web", json!({ "spec": { "loadBalancerSourceRanges": ["198.51.100.0/24"], "ports": ports } }))
+        .await;
+    let told = services.finding("web", "SettingUnsupported", &["Octavia 2.12", "no port is opened"]).await;
+    assert_eq!((told.is_synced, told.ingress.len()), (false, 1));
     services.add("guest", json!({ ID: rig.balancer("web").meta.id }), on_port(81)).await;
     services.finding("guest", "SettingUnsupported", &["sharing", "Octavia 2.5"]).await;
     services.delete("guest").await;

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kubemoor_cloud::annotations::Annotation;
 use kubemoor_cloud::config::Sources;
-use kubemoor_core::cluster::{Node, Protocol, ServicePort, ServiceSpec};
-use kubemoor_core::services::{Identity, Roster};
+use kubemoor_core::cluster::{Node, Protocol, Readiness, ServicePort, ServiceRecord, ServiceSpec};
+use kubemoor_core::services::{self, Identity, Roster};
 use kubemoor_core::{Address, World};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -54,7 +55,7 @@ struct Scene {
     floating_ips: Value,
     ports: Value,
     groups: Value,
-    has_external_networks: bool,
+    external_networks: &'static [&'static str],
 }
 
 /// What a plan comes to.
@@ -87,6 +88,8 @@ fn port(id: &str, server: &str, ip: &str, subnet_suffix: &str) -> Value {
 fn node(name: &str, server: Option<&str>, ip: Option<&str>) -> Node {
     Node {
         name: name.into(),
+        uid: Annotation::<()>::TAKE_OVER.example.into(),
+        readiness: Readiness::Ready,
         provider_id: server.map(|id| format!("openstack:///{id}")),
         addresses: ip.map(|ip| Address::internal(ip.parse().unwrap())).into_iter().collect(),
         ..Node::default()
@@ -105,6 +108,7 @@ fn settled() -> Scene {
             name: "web".into(),
             uid: "u-1".into(),
             spec,
+            record: Some(ServiceRecord { kept: Some(Default::default()), ..Default::default() }),
             ..Service::default()
         },
         other_services: Vec::new(),
@@ -129,7 +133,7 @@ fn settled() -> Scene {
         }]),
         ports: json!([port("port-a", SERVER, "192.0.2.10", "01")]),
         groups: json!([]),
-        has_external_networks: true,
+        external_networks: &["e1"],
     }
 }
 
@@ -157,6 +161,24 @@ impl Scene {
         self.with(|scene| scene.service.deleting = true)
     }
 
+    /// Kubemoor has yet to serve it.
+    fn unrecorded(self) -> Self {
+        self.with(|scene| scene.service.record = None)
+    }
+
+    /// A Node has joined, and is no member yet.
+    fn joined(self) -> Self {
+        self.with(|scene| scene.nodes.push(node("b", None, Some("192.0.2.11"))))
+    }
+
+    /// The plan says this, and changes nothing but for the members and keeps the address.
+    #[track_caller]
+    fn holds_back(self, words: &str) {
+        let outcome = self.joined().does(&["add Node b"]);
+        outcome.says(words);
+        assert_eq!(outcome.ingress.unwrap(), ["203.0.113.9"]);
+    }
+
     fn unmarked(self) -> Self {
         self.with(|scene| scene.balancers[0]["tags"] = json!([NAME]))
     }
@@ -182,8 +204,7 @@ impl Scene {
             layout("e2", "dmz-1", "198.18.0.0/24", &["dmz"]),
         ]);
         let external = |suffix| parse(&json!({"id": network(suffix), "subnets": [subnet(suffix)]}));
-        let external_networks =
-            ["e1", "e2"].into_iter().filter(|_| self.has_external_networks).map(external).collect();
+        let external_networks = self.external_networks.iter().copied().map(external).collect();
         let balancers: Vec<Arc<Balancer>> = parse_each(&self.balancers);
         let backend = Backend {
             pool: Arc::new(parse(&self.pool)),
@@ -222,13 +243,16 @@ impl Scene {
         let request = Request {
             service: &self.service,
             duty: if self.service.deleting { Duty::Release } else { Duty::Serve },
-            identity: &Identity { name: "kubernetes".into(), id: "ours".into() },
+            identity: &Identity { name: "kubernetes".into(), id: "ours".into(), ..Identity::default() },
             roster: &Roster::of(&world),
             refused_nodes: &["refused".to_owned()],
             world: &world,
             now,
         };
-        let Plan { assessment, changes } = plan(&request, &self.snapshot(), &self.balancing());
+        let Plan { mut assessment, mut changes } = plan(&request, &self.snapshot(), &self.balancing());
+        if !services::review(&mut assessment, &request) {
+            changes.clear();
+        }
         let batch_of = |operation: &Operation| match operation {
             Operation::Member { batch, .. } => batch.clone(),
             _ => None,

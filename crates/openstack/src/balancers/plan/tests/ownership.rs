@@ -89,11 +89,11 @@ fn sharing_never_exposes_an_internal_service_nor_cuts_off_a_guest() {
     let shared = settled()
         .configured("internal-lb")
         .with(|scene| scene.balancers[0]["tags"] = json!([NAME, MARK, "kube_service_k_shop_other"]));
-    shared.halts("cannot become internal");
+    shared.clone().holds_back("cannot become internal");
     shared
         .with(|scene| scene.balancers[0]["name"] = json!("kube_service_k_shop_other"))
         .annotated("load-balancer-id", BALANCER)
-        .halts("cannot be a guest");
+        .holds_back("cannot be a guest");
 }
 
 #[test]

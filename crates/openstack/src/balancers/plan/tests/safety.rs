@@ -2,6 +2,8 @@
 
 use super::*;
 
+const IGNORE_RANGES: &str = "kubemoor.dev/ignore-source-ranges";
+
 fn guarded_by_group() -> Scene {
     let rule = json!({
         "id": "rule", "direction": "ingress", "ethertype": "IPv4", "protocol": "tcp",
@@ -23,6 +25,10 @@ fn restricted(scene: &mut Scene) {
 fn a_working_listener_stays_until_its_certificate_has_been_tried() {
     let outcome = settled().annotated("default-tls-container-ref", "x").does(&["try the certificate"]);
     assert!(outcome.calls.contains("65535") && outcome.calls.contains(r#""admin_state_up": Bool(false)"#));
+    settled()
+        .annotated("default-tls-container-ref", "x")
+        .joined()
+        .does(&["try the certificate", "add Node b"]);
 }
 
 #[test]
@@ -30,7 +36,7 @@ fn a_spelling_that_was_false_to_the_go_controller_does_not_come_on() {
     for name in
         ["service.beta.kubernetes.io/openstack-internal-load-balancer", "proxy-protocol", "x-forwarded-for"]
     {
-        settled().annotated(name, "True").halts("in lower case");
+        settled().annotated(name, "True").holds_back("in lower case");
         assert_eq!(settled().annotated(name, "False").does(&[]).said, "");
     }
 }
@@ -48,7 +54,51 @@ fn on_ovn_a_node_that_cannot_be_guarded_is_named() {
         (scene.balancers[0]["provider"], scene.ports[0]["port_security_enabled"]) =
             (json!("ovn"), json!(false));
     });
-    open.plan().says("no port with port security — Nodes: a");
+    open.plan().says("cannot enforce source ranges on a, for lack of a port with port security");
+    assert!(!open.clone().joined().plan().calls.contains("192.0.2.11"));
+    assert!(open.joined().annotated(IGNORE_RANGES, "true").plan().calls.contains("192.0.2.11"));
+}
+
+#[test]
+fn where_source_ranges_cannot_be_enforced_nothing_is_opened_and_nothing_closed() {
+    let on_ovn = |scene: &mut Scene| {
+        (scene.balancers[0]["provider"], scene.pool["lb_algorithm"]) = (json!("ovn"), json!("SOURCE_IP_PORT"))
+    };
+    for published in [settled().with(on_ovn), settled().with(|scene| scene.version = 11)] {
+        let published = published.with(restricted);
+        let second = ServicePort { port: 81, ..published.service.spec.ports[0].clone() };
+        let wider = published.clone().with(|scene| scene.service.spec.ports.push(second));
+        wider.clone().holds_back("no port is opened");
+        wider.annotated(IGNORE_RANGES, "true").does(&["add a TCP listener on port 81"]);
+        published.with(|scene| scene.floating_ips = json!([])).does(&[]);
+    }
+    let new = fresh().configured("lb-provider = ovn").with(restricted);
+    new.halts("manage-security-groups");
+    new.clone().configured("internal-lb").does(&["create load balancer"]).says("SettingUnsupported");
+    let open = new.with(|scene| scene.service.spec.source_ranges.push("0.0.0.0/0".into()));
+    assert_eq!(open.does(&["create load balancer"]).said, "");
+}
+
+#[test]
+fn a_takeover_keeps_the_address_the_lack_of_a_monitor_and_the_affinity() {
+    let differing = settled().with(|scene| {
+        let spec = &mut scene.service.spec;
+        (spec.health_check_node_port, spec.has_client_ip_affinity) = (Some(30099), true);
+        spec.load_balancer_ip = Some("203.0.113.8".into());
+    });
+    assert_eq!(differing.clone().unrecorded().does(&[]).said.matches("SettingKept").count(), 3);
+    let followed =
+        ["update the pool", "check Node a", "add a HTTP monitor", "allocate floating IP 203.0.113.8"];
+    differing.does(&followed);
+    differing.unrecorded().annotated("kubemoor.dev/follow-spec", "true").does(&followed);
+}
+
+#[test]
+fn with_several_external_networks_none_is_guessed() {
+    let bare =
+        settled().with(|scene| (scene.floating_ips, scene.external_networks) = (json!([]), &["e1", "e2"]));
+    bare.does(&[]).says("several external networks");
+    assert!(bare.annotated("floating-subnet", "dmz-*").does(&["allocate"]).calls.contains(&network("e2")));
 }
 
 #[test]

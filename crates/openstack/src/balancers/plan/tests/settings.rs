@@ -21,6 +21,12 @@ fn scenes() -> Vec<Scene> {
         settled().with(by_hand).annotated("load-balancer-id", BALANCER).deleted(),
         settled().with(guest).annotated("load-balancer-id", BALANCER),
         settled().unmarked().with(|scene| scene.nodes.clear()),
+        settled().with(|scene| (scene.floating_ips, scene.external_networks) = (json!([]), &["e1", "e2"])),
+        settled().unrecorded().with(|scene| scene.service.spec.has_client_ip_affinity = true),
+        settled().joined().with(|scene| scene.nodes[0].readiness = Readiness::Silent),
+        fresh()
+            .configured("lb-provider = ovn")
+            .with(|scene| scene.service.spec.source_ranges = vec!["192.0.2.0/24".into()]),
     ]
 }
 
@@ -77,7 +83,7 @@ fn each_key_of_the_config_changes_the_plan() {
 }
 
 #[test]
-fn a_bad_value_changes_nothing_and_does_not_hold_up_deletion() {
+fn a_bad_value_holds_back_only_its_setting_and_does_not_hold_up_deletion() {
     for (name, value) in [
         ("timeout-client-data", "5s"),
         ("connection-limit", "-2"),
@@ -91,19 +97,40 @@ fn a_bad_value_changes_nothing_and_does_not_hold_up_deletion() {
         ("floating-subnet", "~["),
         ("load-balancer-tags", "kube_service_other"),
     ] {
-        let scene = settled().with(|scene| scene.members = json!([])).annotated(name, value);
-        scene.halts("AnnotationInvalid");
+        let scene = settled().annotated(name, value);
+        if ["load-balancer-id", "node-selector"].contains(&name) {
+            scene.clone().joined().does(&[]).says("AnnotationInvalid");
+        } else {
+            scene.clone().holds_back("AnnotationInvalid");
+        }
+        fresh().annotated(name, value).halts("AnnotationInvalid");
         assert_eq!(scene.deleted().does(&["delete floating IP", "delete load balancer"]).said, "");
     }
-    settled().annotated("proxy-protocol", "true").annotated("x-forwarded-for", "true").halts("both on");
+    settled().annotated("proxy-protocol", "true").annotated("x-forwarded-for", "true").holds_back("both on");
     settled()
         .with(|scene| scene.service.spec.load_balancer_ip = Some("mine".into()))
-        .halts("not an IP address");
-    settled().annotated("member-subnet-id", &subnet("99")).halts("no such subnet");
+        .holds_back("not an IP address");
+    settled().annotated("member-subnet-id", &subnet("99")).joined().does(&[]).says("no such subnet");
+    settled().annotated("class", "none").holds_back("no [LoadBalancerClass");
     settled()
         .annotated("keep-floatingip", "ture")
         .deleted()
         .does(&["detach floating IP 203.0.113.9 and keep", "delete load"]);
+}
+
+#[test]
+fn a_bad_value_keeps_what_the_balancer_has_and_not_the_default() {
+    let tuned = settled().with(|scene| {
+        (scene.listener["connection_limit"], scene.listener["timeout_member_data"]) = (json!(9), json!(9));
+        (scene.pool["protocol"], scene.pool["lb_algorithm"]) = (json!("PROXY"), json!("SOURCE_IP"));
+        scene.monitor =
+            json!({"id": "m", "type": "TCP", "delay": 9, "timeout": 3, "max_retries": 1, "max_retries_down": 3});
+    });
+    let names = "connection-limit timeout-member-data proxy-protocol lb-method enable-health-monitor health-monitor-delay";
+    let bad = names.split(' ').fold(tuned, |scene, name| scene.annotated(name, "oops"));
+    bad.clone().holds_back("AnnotationInvalid");
+    bad.annotated("timeout-client-data", "7")
+        .does(&["update the listener of port 80/TCP: timeout_client_data=7"]);
 }
 
 #[test]

@@ -96,6 +96,7 @@ fn udp_gets_no_tls_and_an_http_monitor_only_where_octavia_has_it() {
 fn what_octavia_is_too_old_for_is_left_out_and_told_of() {
     let old = || fresh().with(|scene| scene.version = 4);
     let ranged = old().with(|scene| scene.service.spec.source_ranges = vec!["198.51.100.0/24".into()]);
+    let ranged = ranged.annotated("kubemoor.dev/ignore-source-ranges", "true");
     for (scene, field) in [
         (ranged, "allowed_cidrs"),
         (old().annotated("availability-zone", "east"), "availability_zone"),
@@ -118,7 +119,9 @@ fn what_octavia_is_too_old_for_is_left_out_and_told_of() {
 fn source_ranges_of_the_wrong_family_do_not_open_the_balancer() {
     let closed = settled().with(|scene| scene.listener["allowed_cidrs"] = json!(["198.51.100.0/24"]));
     closed.does(&["update the listener of port 80/TCP: allowed_cidrs=[]"]);
-    closed.with(|scene| scene.service.spec.source_ranges = vec!["2001:db8::/32".into()]).halts("IP family");
+    closed
+        .with(|scene| scene.service.spec.source_ranges = vec!["2001:db8::/32".into()])
+        .holds_back("IP family");
 }
 
 #[test]
@@ -165,7 +168,7 @@ fn the_old_floating_ip_stays_until_one_from_another_network_works() {
 #[test]
 fn without_an_external_network_the_vip_is_published() {
     let bare = settled().with(|scene| scene.floating_ips = json!([]));
-    let outcome = bare.clone().with(|scene| scene.has_external_networks = false).does(&[]);
+    let outcome = bare.clone().with(|scene| scene.external_networks = &[]).does(&[]);
     outcome.says("no external network");
     assert_eq!(outcome.ingress.unwrap(), ["192.0.2.200"]);
     bare.annotated("floating-subnet", "none-*").does(&[]).says("no subnet of the floating network fits");

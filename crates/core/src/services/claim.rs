@@ -1,0 +1,75 @@
+//! What must stand on a Service before anything is written in the cloud: the finalizer, and the record.
+
+use super::{Assessment, Duty, Request, ServicePlan, Standing, TargetRow, Usage, review};
+use crate::cluster::{Node, Service, ServiceRecord, Witness};
+use crate::nodes::Notice;
+use crate::{Settings, keys};
+
+/// Empty if the Service needs nothing. `has_changes` tells whether the plan writes in the cloud.
+pub(super) fn claim(
+    request: &Request<'_, '_>,
+    assessment: &Assessment<'_>,
+    has_changes: bool,
+    settings: &Settings,
+) -> ServicePlan {
+    let (service, mut plan) = (request.service, ServicePlan::default());
+    let has_balancer = assessment.balancer.is_some() && !assessment.is_left_alone;
+    let has_lost_identity =
+        assessment.cluster_mark.as_ref().is_some_and(|mark| !request.identity.is_ours(mark));
+    // A Service that gets no balancer gets no finalizer, so nothing holds up its deletion.
+    if !(has_lost_identity || (request.duty == Duty::Serve && (has_balancer || has_changes))) {
+        return plan;
+    }
+    let mut record = record(request);
+    if let Some(mark) = assessment.cluster_mark.as_ref().filter(|_| !request.identity.is_given) {
+        record.cluster.clone_from(mark);
+    }
+    record.kept = assessment.kept.clone().or(record.kept);
+    if assessment.usage != Usage::Nobody && review::witness(service, request.world).is_none() {
+        record.witness = new_witness(request, assessment).map(Witness::of);
+    }
+    plan.patch.set_record(service, Some(record));
+    if request.duty == Duty::Serve {
+        plan.patch.annotate(service, keys::SERVED_CLASS, settings.balancer_class.as_deref());
+        if !service.has_finalizer {
+            plan.patch.has_finalizer = Some(true);
+            plan.notices
+                .push(Notice { reason: "EnsuringLoadBalancer", message: "Ensuring load balancer".into() });
+        }
+    }
+    plan
+}
+
+/// The Service's record, or a first one.
+pub(super) fn record(request: &Request<'_, '_>) -> ServiceRecord {
+    let Request { service: Service { record, uid, .. }, world, identity, .. } = *request;
+    // `--cluster-id` holds only while it is given, so it is not recorded.
+    let cluster = || world.cluster.services.cluster_ids().next().unwrap_or(&identity.id).to_owned();
+    record.clone().unwrap_or_else(|| ServiceRecord {
+        service: uid.clone(),
+        cluster: cluster(),
+        ..Default::default()
+    })
+}
+
+/// A witness is needed when every target has stopped reporting, so it is best a Node that is no target. The
+/// oldest is likely to be of the control plane, and to stay.
+fn new_witness<'w>(request: &Request<'_, 'w>, assessment: &Assessment<'_>) -> Option<&'w Node> {
+    let rows = assessment.targets.as_deref().unwrap_or_default();
+    let is_for_it = |row: &TargetRow<'_>| !matches!(row.standing, Standing::Excluded(_));
+    let nodes = || request.world.cluster.nodes();
+    let ready = nodes().filter(|node| node.is_ready());
+    // While a balancer is being taken from other servers, any Node will do, as none is a target yet.
+    if assessment.usage != Usage::ThisCluster {
+        return ready.min_by_key(|node| node.created);
+    }
+    // By default every Node is a target, and this is asked at each plan.
+    if rows.iter().filter(|row| is_for_it(row)).count() == nodes().count() {
+        return None;
+    }
+    let is_target = |node: &Node| {
+        let at = rows.binary_search_by_key(&&node.name, |row| &row.node.name);
+        at.ok().and_then(|at| rows.get(at)).is_some_and(is_for_it)
+    };
+    ready.filter(|node| !node.is_uninitialized() && !is_target(node)).min_by_key(|node| node.created)
+}

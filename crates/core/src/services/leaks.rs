@@ -1,0 +1,53 @@
+//! Balancers that were made for Services that are gone. They are reported, and never deleted.
+
+use super::{Backend, Identity, Roster, Usage};
+use crate::{Code, Finding, World};
+
+/// A controller's balancer, as a cloud lists it.
+#[derive(Clone, Debug)]
+pub struct Orphan {
+    /// For messages: `load balancer "web" (4711)`.
+    pub balancer: String,
+    /// The UIDs of the Services that it was made for, or their `namespace/name`.
+    pub made_for: Vec<String>,
+    pub cluster_mark: Option<String>,
+    pub backends: Vec<Backend>,
+    /// The command that deletes it.
+    pub removal: String,
+}
+
+/// A Finding for each of a cloud's orphans that is this cluster's.
+pub fn leaks(orphans: Vec<Orphan>, world: &World, cloud: &str, identity: &Identity) -> Vec<Finding> {
+    let (services, roster) = (&world.cluster.services, Roster::in_cloud(world, cloud));
+    let leak = |Orphan { balancer, made_for, cluster_mark, backends, removal }| {
+        if made_for.iter().any(|name| services.by_uid(name).or(services.get(name)).is_some()) {
+            return None;
+        }
+        // Networks overlap, so an address alone is too little to suggest a deletion on.
+        let is_named = backends.iter().any(|backend| !backend.endpoint.names_a_stranger(world));
+        // The Go controller names no cluster, and a copy of a cluster has the mark of the original.
+        let proof = match (Usage::of(&roster, backends.into_iter()), cluster_mark) {
+            (Usage::Others(_), _) => return None,
+            (_, Some(mark)) if identity.is_ours(&mark) => "it has this cluster's mark",
+            (Usage::ThisCluster, mark) if is_named && (mark.is_none() || has_lost_an_identity(world)) => {
+                "it has Nodes of this cluster as targets"
+            }
+            _ => return None,
+        };
+        let place = if cloud.is_empty() { String::new() } else { format!(" of cloud {cloud:?}") };
+        let message = format!("{balancer}{place} belongs to no Service, and may still be billed");
+        let evidence =
+            format!("{proof}, and was made for {}, which is no LoadBalancer here", made_for.join(", "));
+        let finding =
+            Finding::new(Code::BalancerLeaked, message, format!("if it is not needed, run: {removal}"));
+        Some(finding.with("evidence", evidence))
+    };
+    orphans.into_iter().filter_map(leak).collect()
+}
+
+/// Whether `default/kubernetes` has been made anew, so that a mark which is not recognised may yet be this cluster's.
+fn has_lost_an_identity(world: &World) -> bool {
+    let api_service = world.cluster.services.api_service.as_ref();
+    api_service
+        .is_some_and(|api_service| world.cluster.nodes().any(|node| node.created < api_service.created))
+}

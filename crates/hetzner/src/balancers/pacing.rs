@@ -1,0 +1,60 @@
+//! Which changes of targets are made at once, and which wait for room in the rate budget.
+//!
+//! Each target is a call, and a project has 3,600 an hour for all its tools. So a few dozen Services over a
+//! large cluster would spend them all.
+
+use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::{Code, Finding};
+
+use super::diff::Diff;
+use crate::cloud::api::Write;
+
+/// So many changes are never bulk work, and so many targets are enough for a Service to work meanwhile.
+const FEW: usize = 3;
+
+type Change = (CloudChange, Write);
+
+pub(super) struct TargetChanges {
+    pub additions: Vec<Change>,
+    pub removals: Vec<Change>,
+    /// A removal and the addition that must follow it at once.
+    pub switches: Vec<[Change; 2]>,
+    /// How many additions fit before anything is removed.
+    pub room: usize,
+    /// How many of the wanted targets are there already.
+    pub working: usize,
+}
+
+pub(super) fn schedule(diff: &mut Diff<'_, '_>, changes: TargetChanges) {
+    let TargetChanges { additions, removals, switches, room, working } = changes;
+    let count = additions.len() + removals.len() + switches.len();
+    let (urgent_additions, urgent_removals) = match FEW.saturating_sub(working).min(additions.len()) {
+        _ if count <= FEW => (FEW, FEW),
+        lacking => (lacking, lacking.saturating_sub(room)),
+    };
+    let rank = |changes: Vec<Change>, urgent: usize| -> Vec<_> {
+        changes.into_iter().enumerate().map(|(at, change)| (at < urgent, vec![change])).collect()
+    };
+    let (mut first, removals) = (rank(additions, urgent_additions), rank(removals, urgent_removals));
+    // New targets come before old ones go, as far as there is room.
+    let later = first.split_off(room.min(first.len()));
+    let switches = switches.into_iter().map(|pair| (count <= FEW, Vec::from(pair)));
+    let (urgent, bulk): (Vec<_>, Vec<_>) =
+        first.into_iter().chain(removals).chain(later).chain(switches).partition(|(is_urgent, _)| *is_urgent);
+
+    diff.plan.writes.extend(urgent.into_iter().flat_map(|(_, writes)| writes));
+    if diff.holdings.has_budget_for_bulk {
+        for (_, writes) in bulk {
+            let marked =
+                |(at, (change, write)): (usize, Change)| (change, if at == 0 { write.bulk() } else { write });
+            diff.plan.writes.extend(writes.into_iter().enumerate().map(marked));
+        }
+    } else if !bulk.is_empty() {
+        let finding = Finding::new(
+            Code::CloudRateLimited,
+            "Kubemoor is spreading out its own changes of targets, to leave a fifth of the project's rate budget free",
+            "wait, as they go on while the budget refills; a node-selector annotation makes them fewer",
+        );
+        diff.report(finding.with("changes that wait", bulk.len().to_string()));
+    }
+}
