@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::clouds::{Forwarding, Holding};
-use super::model::{Health, Wish, node_name, pod_cidr, service_name};
+use super::model::{Health, SPOILT_SERVICE, Wish, node_name, pod_cidr, service_name};
 use super::run::{FOREIGN, Run, group_key};
 use super::safety::{Look, difference};
 use super::script::Vendor;
@@ -27,7 +27,9 @@ impl Run<'_> {
         loop {
             ensure!(Instant::now() < end, "no leader lasts for three periods");
             self.pause(Instant::now() + TICK, |_| false).await?;
-            let Ok((leader, listings)) = self.listings().await else { continue };
+            let Ok((leader, listings)) = self.leader_metric("kubemoor_inventory_attempts_total").await else {
+                continue;
+            };
             // A leader that loses its Lease is one more fault.
             if start.is_none_or(|(earlier, _)| earlier != leader) {
                 (ticks, start) = (0, Some((leader, listings)));
@@ -56,14 +58,14 @@ impl Run<'_> {
         self.check_secrets().await
     }
 
-    /// The leader's process ID, and how often it has listed the cloud.
-    async fn listings(&mut self) -> Result<(u32, u32)> {
+    /// The leader's process ID, and the sum of one of its metrics.
+    pub async fn leader_metric(&mut self, name: &str) -> Result<(u32, u32)> {
         let leader = self.replicas.leader()?;
         let (_, metrics) = leader.fetch(&leader.url("/metrics"), None).await?;
-        let counts = metrics.lines().filter(|line| line.starts_with("kubemoor_inventory_attempts_total"));
-        let listings = counts.filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok()).sum();
+        let counts = metrics.lines().filter(|line| line.starts_with(name));
+        let sum = counts.filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok()).sum();
         self.said.push(metrics);
-        Ok((leader.process.pid(), listings))
+        Ok((leader.process.pid(), sum))
     }
 
     async fn check_plan(&mut self) -> Result<()> {
@@ -75,7 +77,10 @@ impl Run<'_> {
         let is_expected = |finding: &&Value| {
             let is_foreign = finding["object"]["name"] == FOREIGN;
             let code = finding["code"].as_str().unwrap_or_default();
+            let is_spoilt =
+                code == "AnnotationInvalid" && finding["object"]["name"] == *service_name(SPOILT_SERVICE);
             is_foreign
+                || is_spoilt
                 || ["BalancerTaken", "TargetUnhealthy"].contains(&code)
                 || finding["severity"] == "info"
         };
@@ -133,6 +138,9 @@ impl Run<'_> {
         for (&n, wish) in &self.model.services {
             let (name, service) = (service_name(n), &look.services[&service_name(n)]);
             let is_right = match wish {
+                Wish::Balancer(_) if self.model.is_spoilt && n == SPOILT_SERVICE => {
+                    service.has_finalizer && service.reason == "AnnotationInvalid"
+                }
                 Wish::Balancer(_) => {
                     service.has_finalizer && ["Synced", "TargetUnhealthy"].contains(&&*service.reason)
                 }

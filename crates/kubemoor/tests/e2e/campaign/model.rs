@@ -7,6 +7,8 @@ use super::script::{Dice, Vendor};
 const MOST_NODES: usize = 7;
 /// OpenStack's balancers are read one way for up to three Services, and another for more.
 const MOST_SERVICES: usize = 5;
+/// This Service gets a bad annotation once it has its balancer, and keeps both.
+pub const SPOILT_SERVICE: u8 = 2;
 const MOST_VOLUMES: usize = 6;
 
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +25,8 @@ pub enum Churn {
     RemoveGroup(u8),
     SetService(u8, Wish),
     RemoveService(u8),
+    /// Gives [`SPOILT_SERVICE`] its bad annotation.
+    SpoilService,
     /// With the Node that is to have it.
     SetVolume(u8, Option<u8>),
     RemoveVolume(u8),
@@ -59,6 +63,7 @@ pub struct Model {
     /// Group 0 selects the tagged instances, and group 1 all.
     pub groups: BTreeMap<u8, u32>,
     pub services: BTreeMap<u8, Wish>,
+    pub is_spoilt: bool,
     pub volumes: BTreeMap<u8, Option<u8>>,
     /// No number is used twice.
     next_node: u8,
@@ -84,8 +89,12 @@ impl Model {
             vec![Join(0), Join(1), Join(2), Join(3), SetHealth(1, Health::NotReady), Retag(2, true)];
         all.push(SetGroup(0, 0));
         all.extend(match vendor {
-            Vendor::Proxmox => [SetVolume(0, Some(0)), SetVolume(1, Some(1))],
-            _ => [SetService(0, Wish::Balancer(1)), SetService(1, Wish::Theirs)],
+            Vendor::Proxmox => vec![SetVolume(0, Some(0)), SetVolume(1, Some(1))],
+            _ => vec![
+                SetService(0, Wish::Balancer(1)),
+                SetService(1, Wish::Theirs),
+                SetService(SPOILT_SERVICE, Wish::Balancer(1)),
+            ],
         });
         all
     }
@@ -106,6 +115,7 @@ impl Model {
             Churn::RemoveGroup(n) => _ = self.groups.remove(&n),
             Churn::SetService(n, wish) => _ = self.services.insert(n, wish),
             Churn::RemoveService(n) => _ = self.services.remove(&n),
+            Churn::SpoilService => self.is_spoilt = true,
             Churn::SetVolume(n, node) => _ = self.volumes.insert(n, node),
             Churn::RemoveVolume(n) => _ = self.volumes.remove(&n),
             Churn::ContestVolume(..) => {}
@@ -129,7 +139,8 @@ impl Model {
                 _ => self.service_churn(dice),
             };
             match churn {
-                Some(Churn::RemoveService(_) | Churn::SetService(_, Wish::ClusterIp)) if !may_release => {}
+                Some(Churn::RemoveService(n) | Churn::SetService(n, Wish::ClusterIp))
+                    if !may_release || n == SPOILT_SERVICE => {}
                 Some(churn) => return churn,
                 None => {}
             }

@@ -26,11 +26,14 @@ impl Replicas {
     pub fn start(site: &Site, access: &Access, has_long_lease: bool) -> Self {
         let mut args =
             vec![format!("--cloud-provider={}", access.provider), "--cluster-cidr=10.244.0.0/16".into()];
-        let config = access.config.as_ref().map(|config| site.bed.write("config", config));
-        args.extend(config.map(|path| format!("--cloud-config={}", path.display())));
+        let (config, mut env) = (site.bed.write("config", &access.config), access.env.clone());
+        match access.config_variable {
+            Some(variable) => env.push((variable, config.display().to_string())),
+            None => args.push(format!("--cloud-config={}", config.display())),
+        }
         let lease = if has_long_lease { ["10m", "5m"] } else { ["3s", "2500ms"] };
         let (running, frozen, logs) = Default::default();
-        let mut replicas = Self { args, env: access.env.clone(), lease, running, frozen, logs };
+        let mut replicas = Self { args, env, lease, running, frozen, logs };
         replicas.running = vec![replicas.launch(site), replicas.launch(site)];
         replicas
     }

@@ -9,8 +9,8 @@ use kubemoor_testbed::wait_for;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::clouds::{self, Cloud};
-use super::model::{Churn, Health, Model, Wish, node_name, service_name};
+use super::clouds::{self, Cloud, OTHER_SERVERS};
+use super::model::{Churn, Health, Model, SPOILT_SERVICE, Wish, node_name, service_name};
 use super::replicas::Replicas;
 use super::script::{Script, Step, Trouble, Upset, Vendor};
 use super::sidecars::Sidecars;
@@ -41,11 +41,13 @@ pub struct Run<'s> {
     /// A short list may have hidden a balancer, which is then made again until the list shows both.
     pub may_have_twins: bool,
     troubles: Vec<Begun>,
+    has_other_credentials: bool,
 }
 
 impl<'s> Run<'s> {
     pub async fn start(site: &'s mut Site, script: &Script) -> Result<Self> {
         let cloud = clouds::start(script.vendor).await;
+        site.await_api_service().await;
         let (access, bed) = (cloud.access(), &site.bed);
         bed.cluster.set_rules(&bed.user, with_groups(access.rules.clone())).await?;
         let node = NodeBuilder::new(FOREIGN).provider_id("metal://1").ready(Ready::Unknown);
@@ -69,6 +71,7 @@ impl<'s> Run<'s> {
             warm_kib,
             may_have_twins,
             troubles,
+            has_other_credentials: false,
         };
         run.planted = run.foreign(&run.look().await?);
         Ok(run)
@@ -77,6 +80,10 @@ impl<'s> Run<'s> {
     pub async fn take(&mut self, step: Step) -> Result<()> {
         match step {
             Step::Churn(churn) => self.churn(churn).await?,
+            Step::Break(Trouble::OtherProject, _) => {
+                self.use_credentials(true).await?;
+                self.tally.faults.add(Trouble::OtherProject, 1);
+            }
             Step::Break(trouble, reach) => {
                 if matches!(trouble, Trouble::ShortBalancerList(_)) {
                     self.await_releases().await?;
@@ -113,6 +120,22 @@ impl<'s> Run<'s> {
         Ok(())
     }
 
+    /// Rewrites the file, and waits until the leader lists the project that it is for.
+    async fn use_credentials(&mut self, are_other: bool) -> Result<()> {
+        let access = self.cloud.access();
+        self.site.bed.write("config", &access.other_config.filter(|_| are_other).unwrap_or(access.config));
+        self.has_other_credentials = are_other;
+        let end = Instant::now() + PATIENCE;
+        loop {
+            let listed = self.leader_metric("kubemoor_inventory_instances").await;
+            if listed.is_ok_and(|(_, count)| count > 0 && (count == u32::from(OTHER_SERVERS)) == are_other) {
+                return Ok(());
+            }
+            ensure!(Instant::now() < end, "the changed credentials are never used");
+            self.pause(Instant::now() + TICK, |_| false).await?;
+        }
+    }
+
     async fn await_releases(&mut self) -> Result<()> {
         let end = Instant::now() + PATIENCE;
         loop {
@@ -135,6 +158,10 @@ impl<'s> Run<'s> {
             Upset::FreezeLeader => self.replicas.freeze_leader()?,
             Upset::KillCsiController => self.sidecars.iter_mut().for_each(Sidecars::restart),
             Upset::RestartApiServer => self.site.restart_api_server().await?,
+            Upset::DeleteApiService => {
+                self.site.await_api_service().await;
+                self.site.bed.services().begin_deleting("kubernetes").await;
+            }
             Upset::ExpireWatches => {
                 let before = self.site.expired_watches();
                 self.site.expire_watches().await?;
@@ -156,6 +183,9 @@ impl<'s> Run<'s> {
             self.tally.faults.add(begun.trouble, begun.hits(&*self.cloud));
         }
         troubles::end_all(&*self.cloud);
+        if self.has_other_credentials {
+            self.use_credentials(false).await?;
+        }
         self.check_safety().await.map(drop)
     }
 
@@ -190,6 +220,13 @@ impl<'s> Run<'s> {
             Churn::RemoveGroup(n) => _ = self.site.groups().delete(&n.to_string(), &delete).await?,
             Churn::SetService(n, wish) => self.set_service(&service_name(n), wish).await?,
             Churn::RemoveService(n) => self.site.bed.services().begin_deleting(&service_name(n)).await,
+            Churn::SpoilService => {
+                self.site
+                    .bed
+                    .services()
+                    .annotate(&service_name(SPOILT_SERVICE), self.cloud.bad_annotation())
+                    .await;
+            }
             Churn::SetVolume(..) | Churn::RemoveVolume(_) => {}
             Churn::ContestVolume(n, rival) => {
                 has_happened = self.sidecars.as_ref().context("there is no driver")?.contest(n, rival).await;

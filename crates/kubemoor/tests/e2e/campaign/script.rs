@@ -39,6 +39,8 @@ pub enum Trouble {
     ShortBalancerList(usize),
     ExpiredToken,
     SlowWrites,
+    /// The file with the credentials gets valid ones of another project.
+    OtherProject,
 }
 
 /// Which calls an error or a broken answer hits.
@@ -53,7 +55,7 @@ pub enum Reach {
     Burst(u32, u32),
 }
 
-/// What happens to a process.
+/// What happens to a process, or to the cluster.
 #[derive(Clone, Copy, Debug)]
 pub enum Upset {
     KillLeader,
@@ -61,6 +63,8 @@ pub enum Upset {
     KillCsiController,
     RestartApiServer,
     ExpireWatches,
+    /// `default/kubernetes` is deleted, and comes back with another UID.
+    DeleteApiService,
 }
 
 pub struct Script {
@@ -108,9 +112,11 @@ impl Script {
         let mut writer = Writer { dice: Dice(seed), model: Model::default(), script };
         Model::opening(vendor).into_iter().for_each(|churn| writer.churn(churn));
         writer.script.steps.push(Step::Settle);
-        if vendor == Vendor::Proxmox {
-            writer.churn(Churn::ContestVolume(0, 2));
-        }
+        writer.churn(if vendor == Vendor::Proxmox {
+            Churn::ContestVolume(0, 2)
+        } else {
+            Churn::SpoilService
+        });
         // A restart costs as much CPU as the rest of a seed, so only every fourth has one.
         (0..rounds).for_each(|_| writer.round(seed % 4 == 1));
         writer.script
@@ -126,11 +132,14 @@ impl Writer {
         troubles.extend([SlowWrites, PartialList(2 + self.dice.index(2))]);
         let companions = troubles.clone();
         troubles.extend((!is_proxmox).then(|| ShortBalancerList(1 + self.dice.index(2))));
+        troubles.extend((!is_proxmox).then_some(OtherProject));
         self.dice.shuffle(&mut troubles);
 
         let mut upsets = vec![Some(ExpireWatches), restarts_api_server.then_some(RestartApiServer)];
         upsets.extend([KillLeader, FreezeLeader].map(|upset| (!self.script.has_long_lease).then_some(upset)));
         upsets.extend([is_proxmox.then_some(KillCsiController); 3]);
+        upsets.push((!is_proxmox).then_some(DeleteApiService));
+        upsets.retain(Option::is_some);
         upsets.resize(troubles.len(), None);
         self.dice.shuffle(&mut upsets);
 

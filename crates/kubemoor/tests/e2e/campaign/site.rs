@@ -78,6 +78,11 @@ impl Site {
         wait_for("NodeGroups to be served", PATIENCE, served).await
     }
 
+    /// The API server looks every ten seconds whether `default/kubernetes` has to be made anew.
+    pub async fn await_api_service(&self) {
+        self.bed.services().until("kubernetes", "to exist", |_| true).await;
+    }
+
     /// Makes etcd forget its history, and has every watch resume from where it was.
     pub async fn expire_watches(&self) -> Result<()> {
         let list = self.bed.nodes.list_metadata(&ListParams::default().limit(1)).await?;

@@ -27,7 +27,7 @@ fn faults(cloud: &dyn Cloud, trouble: Trouble, reach: Reach) -> Vec<Fault> {
         Trouble::PartialList(nth) => return reading(&Fault::partial_list(nth), &[paths.instances]),
         Trouble::EmptyList => return reading(&Fault::empty_list(), &[paths.instances]),
         Trouble::ShortBalancerList(nth) => return reading(&Fault::partial_list(nth), paths.balancers),
-        Trouble::ExpiredToken | Trouble::SlowWrites => return Vec::new(),
+        Trouble::ExpiredToken | Trouble::SlowWrites | Trouble::OtherProject => return Vec::new(),
     };
     match reach {
         Reach::All => vec![fault],

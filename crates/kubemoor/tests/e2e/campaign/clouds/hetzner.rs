@@ -12,6 +12,8 @@ const FIRST_ID: u64 = 1000;
 const FOREIGN_ID: u64 = 900;
 const FOREIGN_IP: &str = "198.19.0.5";
 const FOREIGN_BALANCERS: [&str; 2] = ["theirs", "marked"];
+const OTHER_PROJECT: &str = "staging";
+const OTHER_TOKEN: &str = "staging000hcloud0token000000000000000000000000000000000000000000";
 
 pub async fn start() -> HetznerSim {
     let mut hetzner = Hetzner { max_per_page: PAGE_SIZE, ..Hetzner::default() };
@@ -24,6 +26,14 @@ pub async fn start() -> HetznerSim {
     project.add_load_balancer(marked.label("kubemoor.dev/cluster", "other"));
     project.networks.get_mut(&NETWORK_ID).unwrap().routes =
         FOREIGN_ROUTES.map(|destination| Route::new(destination, FOREIGN_IP)).into();
+    // It has a network of the same name and range, as a project made from the same template would.
+    let mut other = Project::new(OTHER_TOKEN);
+    other.networks.insert(NETWORK_ID + 1, hetzner.project().networks[&NETWORK_ID].clone());
+    for n in 0..OTHER_SERVERS {
+        let server = Server::new(&format!("staging-{n}")).ipv4(&address("198.51.100", n));
+        other.servers.insert(id(n) + 1000, server.private_ip(NETWORK_ID + 1, &address(NETWORK, n)));
+    }
+    hetzner.projects.insert(OTHER_PROJECT.into(), other);
     HetznerSim::start(hetzner).await.unwrap()
 }
 
@@ -60,13 +70,17 @@ impl Cloud for HetznerSim {
 
     fn access(&self) -> Access {
         let mut env = self.cloud_env();
+        env.retain(|(name, _)| *name != "HCLOUD_TOKEN");
         env.push(("HCLOUD_NETWORK", NETWORK_NAME.into()));
         env.push(("HCLOUD_LOAD_BALANCERS_LOCATION", "fsn1".into()));
         Access {
             provider: "hcloud",
+            config: TOKEN.to_owned(),
+            other_config: Some(OTHER_TOKEN.to_owned()),
+            config_variable: Some("HCLOUD_TOKEN_FILE"),
             env,
             rules: rbac::hcloud_ccm(),
-            secrets: vec![TOKEN],
+            secrets: vec![TOKEN, OTHER_TOKEN],
             ..Access::default()
         }
     }
@@ -114,10 +128,14 @@ impl Cloud for HetznerSim {
     }
 
     fn foreign(&self) -> Vec<String> {
+        let other = self.read(|hetzner| {
+            let Project { load_balancers, networks, .. } = &hetzner.projects[OTHER_PROJECT];
+            format!("{load_balancers:?} {networks:?}")
+        });
         in_project(self, |project| {
             let balancers = project.load_balancers.values().filter(is_foreign).map(|one| format!("{one:?}"));
             let routes = project.networks[&NETWORK_ID].routes.iter().filter(|one| one.gateway == FOREIGN_IP);
-            balancers.chain(routes.map(|route| format!("{route:?}"))).collect()
+            balancers.chain(routes.map(|route| format!("{route:?}"))).chain([other]).collect()
         })
     }
 
@@ -135,6 +153,10 @@ impl Cloud for HetznerSim {
 
     fn selector(&self) -> Value {
         json!({ "cloudLabels": { TAG: "true" } })
+    }
+
+    fn bad_annotation(&self) -> Value {
+        json!({ "load-balancer.hetzner.cloud/health-check-retries": "three" })
     }
 
     fn annotations(&self, service: Option<&str>) -> Value {

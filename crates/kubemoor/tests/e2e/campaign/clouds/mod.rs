@@ -17,6 +17,8 @@ use super::script::Vendor;
 
 /// So that the list of instances has several pages.
 const PAGE_SIZE: usize = 3;
+/// How many servers the other project has, which is more than the cluster's ever does.
+pub const OTHER_SERVERS: u8 = 12;
 const TAG: &str = "games";
 /// One inside `--cluster-cidr` and one outside. Both lead to a foreign server.
 const FOREIGN_ROUTES: [&str; 2] = ["10.244.250.0/24", "10.9.0.0/24"];
@@ -25,7 +27,11 @@ const FOREIGN_ROUTES: [&str; 2] = ["10.244.250.0/24", "10.9.0.0/24"];
 #[derive(Default)]
 pub struct Access {
     pub provider: &'static str,
-    pub config: Option<String>,
+    /// The file with the credentials, and the same for another project.
+    pub config: String,
+    pub other_config: Option<String>,
+    /// The variable that names that file, in place of `--cloud-config`.
+    pub config_variable: Option<&'static str>,
     pub csi_config: Option<String>,
     pub env: Vec<(&'static str, String)>,
     pub rules: Vec<PolicyRule>,
@@ -97,6 +103,11 @@ pub trait Cloud {
     /// A NodeGroup's selector of the tagged instances.
     fn selector(&self) -> Value {
         json!({ "tags": [TAG] })
+    }
+
+    /// An annotation with a value that means nothing, for a setting that does not decide the targets.
+    fn bad_annotation(&self) -> Value {
+        json!({})
     }
 
     /// The annotations of a Service that wants its own balancer, or with `None` the foreign one.

@@ -1,7 +1,7 @@
 use kubemoor_sim::OpenStackSim;
 use kubemoor_sim::openstack::{
-    ExtraRoute, FloatingIp, Listener, LoadBalancer, LockTime, Member, OpenStack, PASSWORD, Pool, Region,
-    Server,
+    ExtraRoute, FloatingIp, Listener, LoadBalancer, LockTime, Member, OpenStack, PASSWORD, PROJECT_ID,
+    PROJECT_NAME, Pool, Region, Server, USER_ID,
 };
 use kubemoor_testbed::rbac;
 
@@ -23,6 +23,8 @@ pub struct Project {
 
 pub async fn start() -> Project {
     let mut cloud = OpenStack::default();
+    let other = cloud.identity.add_project("staging");
+    cloud.identity.users.get_mut(USER_ID).unwrap().roles_on.insert(other.clone());
     let region = cloud.region();
     (region.nova_page_size, region.octavia.page_size) = (PAGE_SIZE, 2 * PAGE_SIZE);
     region.neutron_page_size = Some(3 * PAGE_SIZE);
@@ -47,6 +49,9 @@ pub async fn start() -> Project {
         foreign.push(region.add_floating_ip(floating));
     }
     foreign.extend([theirs.clone(), namesake]);
+    for n in 0..OTHER_SERVERS {
+        foreign.push(region.add_server(Server::new(&format!("staging-{n}")).project(&other)));
+    }
     Project { sim: OpenStackSim::start(cloud).await.unwrap(), router: net.router_id, foreign, theirs }
 }
 
@@ -111,9 +116,13 @@ impl Cloud for Project {
     fn access(&self) -> Access {
         let more =
             format!("[LoadBalancer]\nmanage-security-groups = true\n[Route]\nrouter-id = {}\n", self.router);
+        let config = self.sim.cloud_config() + &more;
         Access {
             provider: "openstack",
-            config: Some(self.sim.cloud_config() + &more),
+            other_config: Some(
+                config.replace(&format!("tenant-name = {PROJECT_NAME}"), "tenant-name = staging"),
+            ),
+            config,
             rules: rbac::openstack_ccm(),
             secrets: vec![PASSWORD, "gAAAAAB"],
             ..Access::default()
@@ -172,6 +181,8 @@ impl Cloud for Project {
                     region.ports.of_device(id).iter().map(|port| format!("{:?}", region.ports.all()[port])),
                 );
             }
+            let in_other_project = region.balancers.values().filter(|one| one.project_id != PROJECT_ID);
+            all.extend(in_other_project.map(|one| format!("{one:?}")));
             let routes = region.routers[&self.router].routes.iter().filter(|one| one.nexthop == FOREIGN_IP);
             all.extend(routes.map(|route| format!("{route:?}")));
             all
@@ -190,6 +201,10 @@ impl Cloud for Project {
             let strays = self.strays(region, &balancers).into_iter().map(Holding::Stray);
             balancers.iter().map(|one| holding(region, one)).chain(routes).chain(strays).collect()
         })
+    }
+
+    fn bad_annotation(&self) -> Value {
+        json!({ "loadbalancer.openstack.org/connection-limit": "many" })
     }
 
     fn annotations(&self, service: Option<&str>) -> Value {

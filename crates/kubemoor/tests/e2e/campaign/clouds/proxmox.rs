@@ -44,11 +44,11 @@ impl Cloud for ProxmoxSim {
         let login = format!("    username: {USERNAME}\n    password: {PASSWORD}\n");
         Access {
             provider: "proxmox",
-            config: Some(format!("clusters:\n  - url: {}\n    region: lab\n{login}", self.url())),
+            config: format!("clusters:\n  - url: {}\n    region: lab\n{login}", self.url()),
             csi_config: Some(self.cloud_config()),
-            env: Vec::new(),
             rules: rbac::proxmox_ccm(),
             secrets: vec![PASSWORD, TOKEN_SECRET, "PVE:kubernetes", "PVE%3Akubernetes"],
+            ..Access::default()
         }
     }
 
