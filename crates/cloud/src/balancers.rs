@@ -40,7 +40,7 @@ impl dyn Survey + '_ {
     /// The plan, after the checks that hold on every cloud. Only this one may be carried out.
     pub fn reviewed_plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
         let (mut assessment, steps) = self.plan(request);
-        let is_allowed = services::review(&mut assessment, request);
+        let is_allowed = services::review(&mut assessment, request, !steps.is_empty());
         (assessment, if is_allowed { steps } else { Vec::new() })
     }
 }

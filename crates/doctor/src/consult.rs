@@ -152,13 +152,19 @@ impl Case {
             };
         }
         if !self.snapshot.is_live {
-            return network.leaks = Asked::Skipped("a dump may lack some Services".to_owned());
+            return network.leaks = Asked::Skipped(
+                "a dump, or a list with an unreadable Service, may lack some Services".to_owned(),
+            );
         }
         let all: Vec<_> = self.world.cluster.services.iter().cloned().collect();
         network.leaks = match balancers.orphans(&all).await {
-            Ok(orphans) => {
-                Asked::Answered(services::leaks(orphans, &self.world, &network.cloud, &request.identity))
-            }
+            Ok(orphans) => Asked::Answered(services::leaks(
+                orphans,
+                &self.world,
+                &network.cloud,
+                &request.identity,
+                self.now,
+            )),
             Err(error) => Asked::Skipped(error.detail),
         };
     }

@@ -1,7 +1,9 @@
+use jiff::Timestamp;
 use kubemoor_core::cluster::Condition;
 use kubemoor_core::keys;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
+use super::time::time_in;
 use crate::protobuf::{Field, Malformed, Message};
 
 #[derive(Default, Deserialize)]
@@ -12,6 +14,12 @@ pub(super) struct WireCondition {
     status: String,
     reason: String,
     message: String,
+    #[serde(rename = "lastHeartbeatTime", deserialize_with = "time_if_in_range")]
+    heartbeat: Option<Timestamp>,
+}
+
+fn time_if_in_range<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
 }
 
 /// A Node's. Other kinds number their conditions' fields differently.
@@ -20,6 +28,7 @@ impl Message for WireCondition {
         match field.number {
             1 => self.kind = field.text(),
             2 => self.status = field.text(),
+            3 => self.heartbeat = time_in(field)?,
             5 => self.reason = field.text(),
             6 => self.message = field.text(),
             _ => {}
@@ -28,17 +37,25 @@ impl Message for WireCondition {
     }
 }
 
+fn find<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a WireCondition> {
+    conditions.iter().find(|condition| condition.kind == kind)
+}
+
 /// `True`, `False` or `Unknown`.
 pub(super) fn status_of<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a str> {
-    conditions.iter().find(|condition| condition.kind == kind).map(|condition| condition.status.as_str())
+    Some(&find(conditions, kind)?.status)
+}
+
+pub(super) fn message_of<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a str> {
+    Some(&find(conditions, kind)?.message)
+}
+
+pub(super) fn heartbeat_of(conditions: &[WireCondition], kind: &str) -> Option<Timestamp> {
+    find(conditions, kind)?.heartbeat
 }
 
 pub(super) fn cloud_synced(conditions: Vec<WireCondition>) -> Option<Condition> {
     let WireCondition { status, reason, message, .. } =
         conditions.into_iter().find(|condition| condition.kind == keys::CONDITION)?;
     Some(Condition { synced: status == "True", reason, message })
-}
-
-pub(super) fn message_of<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a str> {
-    conditions.iter().find(|condition| condition.kind == kind).map(|condition| condition.message.as_str())
 }

@@ -19,7 +19,7 @@ pub use self::source::CloudSource;
 
 /// Direct reads under way at once in one account.
 const CONCURRENT_READS: usize = 4;
-/// How many periods pass before a new configuration that failed is tried again, while the old works.
+/// How many periods pass before a new configuration that was refused is tried again, while the old works.
 const REJECTION_PERIODS: u32 = 10;
 
 pub(crate) struct Clouds {
@@ -161,7 +161,13 @@ impl Clouds {
             let demand =
                 Demand::new(&runner.account.profile(), &world.cluster, settings, runner.pacing.is_urgent);
             let is_worth_trying = |successor: &&Successor| {
-                let is_overdue = |&(at, _): &(Timestamp, _)| at + settings.period * REJECTION_PERIODS <= now;
+                // A cloud that failed to answer has said nothing against the configuration.
+                let is_overdue = |(at, error): &(Timestamp, CloudError)| {
+                    matches!(
+                        error.kind,
+                        ErrorKind::Unreachable | ErrorKind::RateLimited | ErrorKind::BadAnswer
+                    ) || *at + settings.period * REJECTION_PERIODS <= now
+                };
                 runner.pacing.is_failing() || successor.rejection.as_ref().is_none_or(is_overdue)
             };
             let successor = runner

@@ -52,11 +52,11 @@ impl LeakSearch {
         Some(async move { Searched { outcome: api.orphans(&services).await, cloud, identity } })
     }
 
-    pub fn finish(&mut self, searched: Searched, world: &World) {
+    pub fn finish(&mut self, searched: Searched, world: &World, now: Timestamp) {
         self.is_under_way = false;
         match searched.outcome {
             Ok(orphans) => {
-                self.findings = services::leaks(orphans, world, &searched.cloud, &searched.identity)
+                self.findings = services::leaks(orphans, world, &searched.cloud, &searched.identity, now)
             }
             // With no Service, the credentials need not reach load balancers at all.
             Err(error) => tracing::debug!(cause = error.detail, "cannot look for leaked load balancers"),

@@ -319,7 +319,7 @@ impl ServiceWork {
             }
             ServiceOutcome::Executed(executed) => self.finish_job(world, settings, *executed, now),
             ServiceOutcome::Searched(searched) => {
-                self.lanes.entry(searched.cloud.clone()).or_default().leaks.finish(*searched, world);
+                self.lanes.entry(searched.cloud.clone()).or_default().leaks.finish(*searched, world, now);
             }
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Condition, Family, Pairs, Rival};
 use crate::{Address, AddressKind, Uuid, keys};
 
-/// A Node. It holds nothing that a heartbeat changes, apart from `resource_version`.
+/// A Node. It holds nothing that a heartbeat changes, apart from `resource_version` and `heartbeat`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: String,
@@ -27,6 +27,8 @@ pub struct Node {
     /// The opposite of the condition `NetworkUnavailable`.
     pub is_routed: Option<bool>,
     pub readiness: Readiness,
+    /// When the kubelet last wrote the `Ready` condition.
+    pub heartbeat: Option<Timestamp>,
     /// The `CloudSynced` condition.
     pub condition: Option<Condition>,
     /// The unique names of the volumes that are attached or in use here.

@@ -34,6 +34,7 @@ struct Entry {
 pub(crate) struct Departed {
     pub provider_id: Option<String>,
     pub ips: Vec<IpAddr>,
+    pub heartbeat: Option<Timestamp>,
 }
 
 impl ClusterView {
@@ -74,6 +75,7 @@ impl ClusterView {
         let (mut known_since, mut revision) = (now, self.network_revision + 1);
         if let Some(entry) = self.nodes.get_mut(&node.name) {
             entry.node.resource_version.clone_from(&node.resource_version);
+            entry.node.heartbeat = node.heartbeat;
             let old = &entry.node;
             if *old == node {
                 return false;
@@ -102,7 +104,11 @@ impl ClusterView {
     pub fn remove(&mut self, name: &str) {
         if let Some(node) = self.take_out(name).filter(Node::is_ready) {
             self.departed.truncate(MOST_DEPARTED - 1);
-            self.departed.push_front(Departed { ips: node.claimed_ips(), provider_id: node.provider_id });
+            self.departed.push_front(Departed {
+                ips: node.claimed_ips(),
+                heartbeat: node.heartbeat,
+                provider_id: node.provider_id,
+            });
         }
     }
 

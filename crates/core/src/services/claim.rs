@@ -25,7 +25,8 @@ pub(super) fn claim(
         record.cluster.clone_from(mark);
     }
     record.kept = assessment.kept.clone().or(record.kept);
-    if assessment.usage != Usage::Nobody && review::witness(service, request.world).is_none() {
+    let is_proven = matches!(assessment.usage, Usage::ThisCluster | Usage::Others(_));
+    if is_proven && review::witness(service, request.world).is_none() {
         record.witness = new_witness(request, assessment).map(Witness::of);
     }
     plan.patch.set_record(service, Some(record));
@@ -58,7 +59,7 @@ fn new_witness<'w>(request: &Request<'_, 'w>, assessment: &Assessment<'_>) -> Op
     let rows = assessment.targets.as_deref().unwrap_or_default();
     let is_for_it = |row: &TargetRow<'_>| !matches!(row.standing, Standing::Excluded(_));
     let nodes = || request.world.cluster.nodes();
-    let ready = nodes().filter(|node| node.is_ready());
+    let ready = nodes().filter(|node| request.world.is_reporting(node, request.now));
     // While a balancer is being taken from other servers, any Node will do, as none is a target yet.
     if assessment.usage != Usage::ThisCluster {
         return ready.min_by_key(|node| node.created);

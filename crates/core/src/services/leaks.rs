@@ -1,5 +1,7 @@
 //! Balancers that were made for Services that are gone. They are reported, and never deleted.
 
+use jiff::Timestamp;
+
 use super::{Backend, Identity, Roster, Usage};
 use crate::{Code, Finding, World};
 
@@ -17,7 +19,13 @@ pub struct Orphan {
 }
 
 /// A Finding for each of a cloud's orphans that is this cluster's.
-pub fn leaks(orphans: Vec<Orphan>, world: &World, cloud: &str, identity: &Identity) -> Vec<Finding> {
+pub fn leaks(
+    orphans: Vec<Orphan>,
+    world: &World,
+    cloud: &str,
+    identity: &Identity,
+    now: Timestamp,
+) -> Vec<Finding> {
     let (services, roster) = (&world.cluster.services, Roster::in_cloud(world, cloud));
     let leak = |Orphan { balancer, made_for, cluster_mark, backends, removal }| {
         if made_for.iter().any(|name| services.by_uid(name).or(services.get(name)).is_some()) {
@@ -26,8 +34,8 @@ pub fn leaks(orphans: Vec<Orphan>, world: &World, cloud: &str, identity: &Identi
         // Networks overlap, so an address alone is too little to suggest a deletion on.
         let is_named = backends.iter().any(|backend| !backend.endpoint.names_a_stranger(world));
         // The Go controller names no cluster, and a copy of a cluster has the mark of the original.
-        let proof = match (Usage::of(&roster, backends.into_iter()), cluster_mark) {
-            (Usage::Others(_), _) => return None,
+        let proof = match (Usage::of(&roster, backends.into_iter(), now), cluster_mark) {
+            (Usage::Others(_) | Usage::Unconfirmed, _) => return None,
             (_, Some(mark)) if identity.is_ours(&mark) => "it has this cluster's mark",
             (Usage::ThisCluster, mark) if is_named && (mark.is_none() || has_lost_an_identity(world)) => {
                 "it has Nodes of this cluster as targets"

@@ -10,6 +10,7 @@ mod identity;
 mod leaks;
 mod moving;
 mod posting;
+mod reporting;
 mod review;
 mod roster;
 mod source_ranges;

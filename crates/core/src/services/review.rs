@@ -6,18 +6,20 @@ use crate::cluster::{Node, Service, Witness};
 use crate::{Code, Finding, Severity, Whereabouts, World, abridged, keys, nodes, shell_word};
 
 /// Tells whether the plan's changes may be made. If not, the assessment comes to say only why.
-pub fn review(assessment: &mut Assessment<'_>, request: &Request<'_, '_>) -> bool {
-    let Some(objection) = another_controllers(assessment, request)
+pub fn review(assessment: &mut Assessment<'_>, request: &Request<'_, '_>, has_changes: bool) -> bool {
+    let objection = another_controllers(assessment, request)
         .or_else(|| unproven(assessment, request))
-        .or_else(|| another_clusters(assessment, request))
-    else {
+        .or_else(|| another_clusters(assessment, request));
+    let must_wait = objection.is_none() && has_changes && is_unconfirmed(assessment, request);
+    if objection.is_none() && !must_wait {
         return true;
-    };
+    }
     *assessment = Assessment {
         balancer: assessment.balancer.take(),
         is_namesake: assessment.is_namesake,
         is_left_alone: true,
-        findings: vec![objection],
+        awaits: must_wait.then(|| "its Nodes have yet to show that they report to this cluster".to_owned()),
+        findings: objection.into_iter().collect(),
         ..Assessment::default()
     };
     false
@@ -46,7 +48,8 @@ pub(super) fn served_elsewhere(service: &Service) -> Option<Finding> {
 /// as proof that the old one is gone.
 fn unproven(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> Option<Finding> {
     let Request { service, world, roster, .. } = *request;
-    let is_evident = assessment.cluster_mark.is_some() || assessment.usage == Usage::ThisCluster;
+    let is_evident = assessment.cluster_mark.is_some()
+        || matches!(assessment.usage, Usage::ThisCluster | Usage::Unconfirmed);
     let has_never_had_one = service.is_served_elsewhere() && service.has_own_finalizer;
     if is_evident || has_never_had_one || assessment.awaits.is_some() {
         return None;
@@ -144,9 +147,18 @@ fn another_clusters(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> O
     )
 }
 
+/// Whether all that speaks for this cluster is a Node which may only seem Ready.
+fn is_unconfirmed(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> bool {
+    let witness = witness(request.service, request.world);
+    match (&assessment.usage, witness.map(|node| request.world.is_reporting(node, request.now))) {
+        (_, Some(true)) => false,
+        (Usage::Unconfirmed, _) | (Usage::Others(_), Some(false)) => true,
+        _ => false,
+    }
+}
+
 /// The Service's recorded witness, if that is still Ready.
-pub(super) fn witness<'s>(service: &'s Service, world: &World) -> Option<&'s Witness> {
+pub(super) fn witness<'w>(service: &Service, world: &'w World) -> Option<&'w Node> {
     let witness = service.record.as_ref()?.witness.as_ref()?;
-    let node = world.cluster.node(&witness.name)?;
-    (node.is_ready() && Witness::of(node) == *witness).then_some(witness)
+    world.cluster.node(&witness.name).filter(|node| node.is_ready() && Witness::of(node) == *witness)
 }

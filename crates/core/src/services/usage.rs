@@ -6,6 +6,8 @@
 
 use std::net::IpAddr;
 
+use jiff::Timestamp;
+
 use super::{Health, Roster};
 use crate::World;
 use crate::cloud::{AccountView, Instance, Power};
@@ -39,26 +41,32 @@ pub enum Usage {
     Nobody,
     /// A target is a Ready Node of this cluster.
     ThisCluster,
+    /// A target is a Node that seems Ready, but may only have been so when a snapshot was taken.
+    Unconfirmed,
     /// These targets work, as far as anything shows, and no target is a Ready Node of this cluster.
     Others(Vec<String>),
 }
 
 impl Usage {
-    pub fn of(roster: &Roster<'_>, backends: impl Iterator<Item = Backend>) -> Self {
+    pub fn of(roster: &Roster<'_>, backends: impl Iterator<Item = Backend>, now: Timestamp) -> Self {
         let world = roster.world;
         let mut others = Vec::new();
         for Backend { endpoint, health } in backends {
             let node = endpoint.node(world);
-            if node.is_some_and(Node::is_ready) {
+            if node.is_some_and(|node| world.is_reporting(node, now)) {
                 return Self::ThisCluster;
             }
             others.push((endpoint, node, health));
         }
 
+        if others.iter().any(|(_, node, _)| node.is_some_and(Node::is_ready)) {
+            return Self::Unconfirmed;
+        }
+
         // No index finds a Node that has yet to be initialised, or a target that does not name its Node.
         let ready: Vec<_> = match others.is_empty() {
             true => Vec::new(),
-            false => roster.candidates().iter().filter(|one| one.node.is_ready()).collect(),
+            false => roster.candidates().iter().filter(|one| world.is_reporting(one.node, now)).collect(),
         };
         let is_ready = |server: &&Instance| ready.iter().any(|one| one.could_be(server));
         let mut working = Vec::new();
@@ -119,10 +127,12 @@ impl Endpoint {
 
     /// Whether its Node was deleted while it was Ready, which shows that the server was this cluster's.
     fn has_left(&self, world: &World) -> bool {
-        world.cluster.departed().any(|departed| match self {
-            Self::Server { provider_id, .. } => departed.provider_id.as_ref() == Some(provider_id),
-            Self::Address { ip, .. } => departed.ips.contains(ip),
-        })
+        world.cluster.departed().filter(|departed| world.is_live_heartbeat(departed.heartbeat)).any(
+            |departed| match self {
+                Self::Server { provider_id, .. } => departed.provider_id.as_ref() == Some(provider_id),
+                Self::Address { ip, .. } => departed.ips.contains(ip),
+            },
+        )
     }
 
     fn describe(&self, node: Option<&Node>) -> String {

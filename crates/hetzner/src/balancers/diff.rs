@@ -64,7 +64,7 @@ pub(super) fn plan<'w>(holdings: &Holdings, request: &Request<'_, 'w>) -> Plan<'
     match balancer {
         Some(balancer) => {
             diff.plan.assessment.cluster_mark = balancer.label(CLUSTER_LABEL).map(str::to_owned);
-            diff.plan.assessment.usage = Usage::of(request.roster, balancer.backends());
+            diff.plan.assessment.usage = Usage::of(request.roster, balancer.backends(), request.now);
         }
         // The one that cannot be read may be this Service's.
         None => holdings.gaps.iter().for_each(|gap| diff.report(gap.clone().at(Severity::Error))),

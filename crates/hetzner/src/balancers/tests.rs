@@ -138,7 +138,7 @@ impl Case {
             now: Timestamp::UNIX_EPOCH,
         };
         let diff::Plan { mut assessment, mut writes } = diff::plan(&holdings, &request);
-        if !services::review(&mut assessment, &request) {
+        if !services::review(&mut assessment, &request, !writes.is_empty()) {
             writes.clear();
         }
         Outcome {

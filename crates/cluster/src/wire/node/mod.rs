@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Wire;
-use super::condition::{WireCondition, cloud_synced, status_of};
+use super::condition::{WireCondition, cloud_synced, heartbeat_of, status_of};
 use super::managed::ManagedFields;
 use crate::writer::FIELD_MANAGER;
 
@@ -116,6 +116,7 @@ impl Wire for WireNode {
                 .map(|wire| Address { kind: wire.kind.into(), value: wire.address })
                 .collect(),
             readiness,
+            heartbeat: heartbeat_of(&status.conditions, "Ready"),
             pod_cidrs: spec
                 .pod_cidrs
                 .iter()

@@ -162,6 +162,7 @@ impl<'s> Run<'s> {
                 self.site.await_api_service().await;
                 self.site.bed.services().begin_deleting("kubernetes").await;
             }
+            Upset::PlantOddObjects => self.site.plant_odd_objects().await,
             Upset::ExpireWatches => {
                 let before = self.site.expired_watches();
                 self.site.expire_watches().await?;

@@ -10,6 +10,7 @@ use kubemoor_testbed::Process;
 use super::clouds::Holding;
 use super::model::node_name;
 use super::run::{FOREIGN, Run};
+use super::site::ODD;
 use crate::bed::{Seen, SeenService};
 
 /// How much more memory a process may come to have than it had after the opening.
@@ -33,7 +34,9 @@ impl Run<'_> {
     pub async fn look(&self) -> Result<Look> {
         let (all, services) = (ListParams::default(), self.site.bed.services().api);
         let (nodes, services) = tokio::try_join!(self.site.bed.nodes.list(&all), services.list(&all))?;
-        let services = services.into_iter().filter(|service| service.name_any() != "kubernetes");
+        let services = services
+            .into_iter()
+            .filter(|one| one.name_any() != "kubernetes" && !one.name_any().starts_with(ODD));
         Ok(Look {
             nodes: nodes.into_iter().map(|node| (node.name_any(), node.into())).collect(),
             services: services.map(|service| (service.name_any(), service.into())).collect(),

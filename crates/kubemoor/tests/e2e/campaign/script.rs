@@ -65,6 +65,8 @@ pub enum Upset {
     ExpireWatches,
     /// `default/kubernetes` is deleted, and comes back with another UID.
     DeleteApiService,
+    /// Objects of many kinds appear, with values at the ends of Kubernetes' types.
+    PlantOddObjects,
 }
 
 pub struct Script {
@@ -135,7 +137,8 @@ impl Writer {
         troubles.extend((!is_proxmox).then_some(OtherProject));
         self.dice.shuffle(&mut troubles);
 
-        let mut upsets = vec![Some(ExpireWatches), restarts_api_server.then_some(RestartApiServer)];
+        let mut upsets =
+            vec![Some(ExpireWatches), Some(PlantOddObjects), restarts_api_server.then_some(RestartApiServer)];
         upsets.extend([KillLeader, FreezeLeader].map(|upset| (!self.script.has_long_lease).then_some(upset)));
         upsets.extend([is_proxmox.then_some(KillCsiController); 3]);
         upsets.push((!is_proxmox).then_some(DeleteApiService));

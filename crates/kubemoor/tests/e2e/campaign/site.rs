@@ -14,8 +14,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use crate::bed::{Bed, PATIENCE};
+use crate::bed::{Bed, PATIENCE, odd};
 
+/// How the names of the odd objects begin.
+pub const ODD: &str = "odd-";
 /// What the API server logs when it answers a watch with 410.
 const EXPIRY: &str = "required revision has been compacted";
 
@@ -28,6 +30,8 @@ pub struct Site {
     _relaying: JoinSet<()>,
     /// By API servers that have ended.
     earlier_expiries: usize,
+    /// How often odd objects have been planted. Those that are no Services stay for the next seed.
+    plantings: u32,
 }
 
 async fn relay(listener: TcpListener, server: String, cut: Arc<Notify>) {
@@ -59,7 +63,15 @@ impl Site {
         relaying.spawn(relay(listener, cluster.url().replace("https://", ""), Arc::clone(&cut)));
         let bed = Bed { nodes: Api::all(cluster.client()), cluster, user };
         bed.install_crds().await;
-        Ok(Self { bed, csi_user, relay: address, cut, _relaying: relaying, earlier_expiries: 0 })
+        Ok(Self {
+            bed,
+            csi_user,
+            relay: address,
+            cut,
+            _relaying: relaying,
+            earlier_expiries: 0,
+            plantings: 0,
+        })
     }
 
     pub fn groups(&self) -> Api<DynamicObject> {
@@ -76,6 +88,11 @@ impl Site {
         self.bed.cluster.restart_api_server().await?;
         let served = async || Ok(self.groups().list(&ListParams::default()).await.map(drop)?);
         wait_for("NodeGroups to be served", PATIENCE, served).await
+    }
+
+    pub async fn plant_odd_objects(&mut self) {
+        self.plantings += 1;
+        odd::plant(&self.bed.cluster.client(), &format!("{ODD}{}", self.plantings)).await;
     }
 
     /// The API server looks every ten seconds whether `default/kubernetes` has to be made anew.

@@ -114,7 +114,7 @@ fn plan_with<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Halt> 
                 .pools
                 .iter()
                 .flat_map(|pool| pool.members().map(|one| backend(one, pool.monitor.is_some())));
-            plan.assessment.usage = Usage::of(cx.request.roster, backends);
+            plan.assessment.usage = Usage::of(cx.request.roster, backends, cx.request.now);
         }
         // Its members tell whether it is another cluster's, so nothing is changed without them.
         Err(halt) if outcome.is_ok() && !balancer.is_broken() => return Err(halt),

@@ -159,11 +159,16 @@ async fn a_restored_copy_leaves_production_s_balancers_alone_until_it_opts_in() 
     drop(production);
     let before = all_balancers(&sim);
 
-    // This is what the copy holds once it has missed production's kubelets, and has a Node of its own.
-    bed.set_ready("node-1", Ready::Unknown).await;
-    bed.nodes.delete("node-2", &Default::default()).await.unwrap();
+    // The copy has a Node of its own. At first, production's seem Ready, with the heartbeats of the snapshot.
+    for name in ["node-1", "node-2"] {
+        let old = json!({ "status": { "conditions": [{ "type": "Ready", "lastHeartbeatTime": "2026-01-01T00:00:00Z" }] } });
+        bed.nodes.patch_status(name, &Default::default(), &kube::api::Patch::Strategic(old)).await.unwrap();
+    }
     bed.add(in_service(3)).await;
     let copy = serving(&bed, &sim).start();
+    services.finding("web", "BalancerPending", &["yet to show that they report"]).await;
+    bed.nodes.delete("node-2", &Default::default()).await.unwrap();
+    bed.set_ready("node-1", Ready::Unknown).await;
     let words = ["server 1001 (Node node-1, which is not Ready)", "server 1002 (no Node)", "restore drill"];
     let told = services.finding("web", "BalancerTaken", &words).await;
     services.delete("deleted").await;

@@ -250,7 +250,7 @@ impl Scene {
             now,
         };
         let Plan { mut assessment, mut changes } = plan(&request, &self.snapshot(), &self.balancing());
-        if !services::review(&mut assessment, &request) {
+        if !services::review(&mut assessment, &request, !changes.is_empty()) {
             changes.clear();
         }
         let batch_of = |operation: &Operation| match operation {
