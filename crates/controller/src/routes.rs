@@ -17,6 +17,10 @@ use crate::steps::{self, Tried};
 
 pub(crate) struct RouteWork {
     scribe: Scribe,
+    /// The credentials that the table was read with.
+    reader: Option<Arc<dyn Router>>,
+    /// Without `--cluster-cidr`, the table is read only to tell the Nodes with pod CIDRs what they lack.
+    has_pod_cidrs: bool,
     /// `None` after a write.
     table: Option<Result<RouteTable, Finding>>,
     /// Whether the table has just been read. Nothing is written on the word of an older one.
@@ -47,16 +51,24 @@ pub(crate) struct RouteStep {
     pub needs_inventory: bool,
 }
 
+fn no_cluster_cidr(settings: &Settings) -> Option<Finding> {
+    let fix = "give --cluster-cidr, or turn routes off with --configure-cloud-routes=false";
+    let message = "routes are not managed, as there is no --cluster-cidr";
+    settings.cluster_cidrs.is_empty().then(|| Finding::new(Code::ConfigSuspect, message, fix))
+}
+
 impl RouteWork {
     pub fn new(scribe: Scribe) -> Self {
         let (table, memory, attempts, read_at, findings, nodes) = Default::default();
-        let (is_fresh, is_busy, is_due) = Default::default();
+        let (is_fresh, is_busy, has_pod_cidrs) = Default::default();
         Self {
             scribe,
+            reader: None,
+            has_pod_cidrs,
             table,
             is_fresh,
             is_busy,
-            is_due,
+            is_due: true,
             memory,
             attempts,
             read_at,
@@ -72,7 +84,7 @@ impl RouteWork {
 
     /// Takes back what was said, once the configuration names no table. Returns the Nodes that it was said of.
     pub fn retire(&mut self, world: &mut World) -> impl Iterator<Item = String> + use<> {
-        (self.table, self.findings) = Default::default();
+        (self.reader, self.table, self.findings) = Default::default();
         self.publish(world, BTreeMap::new()).into_iter()
     }
 
@@ -95,7 +107,7 @@ impl RouteWork {
 
     pub fn next_due(&self, router: &Offer<dyn Router>, settings: &Settings) -> Option<Timestamp> {
         let routine = self.read_at + settings.period.max(router.pause);
-        let can_read = !self.is_busy && !settings.cluster_cidrs.is_empty();
+        let can_read = !self.is_busy && (self.has_pod_cidrs || !settings.cluster_cidrs.is_empty());
         can_read.then(|| self.read_by.map_or(routine, |soon| soon.min(routine)))
     }
 
@@ -106,15 +118,16 @@ impl RouteWork {
         settings: &Settings,
         now: Timestamp,
     ) -> RouteStep {
-        if settings.cluster_cidrs.is_empty() {
-            let fix = "give --cluster-cidr, or turn routes off with --configure-cloud-routes=false";
-            self.findings = vec![Finding::new(
-                Code::ConfigSuspect,
-                "routes are not managed, as there is no --cluster-cidr",
-                fix,
-            )];
+        // What other credentials read may be another project's table.
+        if !self.is_busy && self.reader.as_ref().is_none_or(|reader| !Arc::ptr_eq(reader, &router.api)) {
+            (self.table, self.memory, self.attempts) = Default::default();
+            (self.reader, self.read_by) = (Some(Arc::clone(&router.api)), Some(now));
+            self.findings = no_cluster_cidr(settings).into_iter().collect();
         }
         let is_due = !self.is_busy && std::mem::take(&mut self.is_due);
+        if is_due {
+            self.has_pod_cidrs = world.cluster.nodes().any(|node| !node.pod_cidrs.is_empty());
+        }
         let mut step = is_due.then(|| self.plan(world, router, settings, now)).flatten().unwrap_or_default();
         if step.task.is_none() && self.next_due(router, settings).is_some_and(|due| due <= now) {
             (self.read_at, self.read_by) = (now, None);
@@ -139,13 +152,13 @@ impl RouteWork {
             Ok(table) => {
                 let routing = Routing { account, table, memory: &self.memory, attempts: &self.attempts };
                 let plan = routes::plan(world, settings, &routing, now);
-                self.memory.remember(&plan);
                 self.attempts.keep_only(&plan.described, now);
                 plan
             }
             Err(cause) => routes::unreadable(world, &router.profile.cloud, cause),
         };
         self.findings = std::mem::take(&mut plan.findings);
+        self.findings.extend(no_cluster_cidr(settings));
 
         let (is_fresh, has_work) = (std::mem::take(&mut self.is_fresh), !plan.triage.runnable.is_empty());
         self.read_by = if has_work { Some(now) } else { plan.triage.retry_at };

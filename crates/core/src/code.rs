@@ -91,9 +91,11 @@ codes! {
     InstanceGone: Warning,
     /// The instance seems gone, but that cannot be proved.
     DeletionUnproven: Warning,
+    /// Many instances seem gone at once, so their Nodes are deleted later.
+    DeletionSlowed: Warning,
     /// The provider ID has this cloud's scheme, but no configured account serves it.
     ProviderIdUnserved: Error,
-    /// An untainted Node matches too weakly to be given a provider ID.
+    /// A Node matches too weakly to be given a provider ID.
     ProviderIdWithheld: Warning,
     /// The controller built into k3s or RKE2 initialised the Node.
     BuiltInProviderId: Warning,
@@ -187,6 +189,8 @@ codes! {
     FailedToDeleteRoute: Warning,
     /// A route that is not this cluster's is in the way of a Node's.
     RouteBlocked: Error,
+    /// A route is not restored or removed, as this cluster may be a restored copy.
+    RouteLeftAlone: Warning,
     /// The cloud cannot route to this Node.
     RouteSkipped: Warning,
     /// A pod CIDR lies outside `--cluster-cidr`.

@@ -42,6 +42,10 @@ pub const CONDITION: &str = "CloudSynced";
 pub const MANAGED: &str = "kubemoor.dev/managed";
 /// The annotation that records the account in which a Node's instance was found.
 pub const ACCOUNT: &str = "kubemoor.dev/account";
+/// The annotation in which a few Nodes record which routes are this cluster's.
+pub const ROUTES: &str = "kubemoor.dev/routes";
+/// The annotation by which a Node takes its pod CIDR from a route with this next hop.
+pub const REPLACE_ROUTE: &str = "kubemoor.dev/replace-route";
 /// The annotation that overrides `--topology-labels` for one Node.
 pub const TOPOLOGY_MODE: &str = "kubemoor.dev/topology-labels";
 

@@ -2,8 +2,6 @@
 
 use std::str::FromStr;
 
-use crate::Finding;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Node,
@@ -45,8 +43,8 @@ pub struct KopsServer {
     pub group: String,
     /// Node labels, the role's first.
     pub labels: Vec<(String, String)>,
-    /// About the labels that could not be decoded.
-    pub findings: Vec<Finding>,
+    /// The Node labels whose keys have two readings, each with both and its value.
+    pub ambiguous: Vec<([String; 2], String)>,
 }
 
 impl KopsServer {
@@ -57,7 +55,7 @@ impl KopsServer {
             cluster: cluster.unwrap_or_default().to_owned(),
             group: group.unwrap_or_default().to_owned(),
             labels: role_label.map(|key| (key.to_owned(), String::new())).into_iter().collect(),
-            findings: Vec::new(),
+            ambiguous: Vec::new(),
         })
     }
 }

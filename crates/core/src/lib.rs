@@ -5,6 +5,7 @@
 
 mod address;
 mod boolean;
+mod census;
 pub mod cloud;
 pub mod cluster;
 mod code;
@@ -28,6 +29,7 @@ mod world;
 
 pub use address::{Address, AddressKind, push_unique, sort_by_networks};
 pub use boolean::parse_bool;
+pub use census::Census;
 pub use code::{Code, Severity};
 pub use finding::{Evidence, Finding, abridged, printable};
 pub use json_size::JsonSize;

@@ -9,7 +9,7 @@ use crate::cloud::{AccountView, CloudError, DirectReads, Inventory, Profile, Sco
 use crate::cluster::ClusterView;
 use crate::groups::Groups;
 use crate::routes::NodeRoutes;
-use crate::{Directory, Finding, keys, nodes};
+use crate::{Census, Directory, Finding, keys, nodes};
 
 /// What happens to a region, zone or instance type label that differs from the cloud.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,6 +91,7 @@ pub struct World {
     pub cluster: ClusterView,
     pub groups: Groups,
     pub accounts: Vec<AccountView>,
+    pub census: Census,
     pub directory: Directory,
     pub reads: DirectReads,
     /// `None` unless this process is the controller.
@@ -126,6 +127,7 @@ impl World {
         account.mark = self.mark_for(&account);
         account.last_mark = account.mark.clone().or(account.last_mark);
         self.accounts[at] = account;
+        self.census = Census::of(self);
     }
 
     /// Forgets what held only for an account's former credentials.

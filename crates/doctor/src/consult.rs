@@ -107,7 +107,8 @@ impl Case {
     async fn read_routes(&self, network: &mut Network, accounts: &[Arc<dyn Account>]) {
         let offer = network.among(accounts).find_map(|account| Some((account, account.router()?)));
         let Some((account, router)) = offer.filter(|_| self.settings.manage_routes) else { return };
-        network.table = if self.settings.cluster_cidrs.is_empty() {
+        let has_pod_cidrs = self.world.cluster.nodes().any(|node| !node.pod_cidrs.is_empty());
+        network.table = if self.settings.cluster_cidrs.is_empty() && !has_pod_cidrs {
             Asked::Skipped("there is no --cluster-cidr".to_owned())
         } else if let Some(why) = self.snapshot.nodes.unread() {
             Asked::Skipped(why.explain("nodes"))

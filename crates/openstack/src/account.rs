@@ -11,6 +11,7 @@ use kubemoor_core::{Code, Finding, Uuid, label};
 use tokio::sync::Mutex;
 
 use crate::addresses::{self, Attachments};
+use crate::api::neutron::Port;
 use crate::api::nova::Server;
 use crate::api::{Api, Service, Session, Token};
 use crate::balancers::Octavia;
@@ -52,24 +53,33 @@ impl Region {
             api,
             id,
             config: Arc::clone(config),
-            dialect: Arc::new(OpenStackDialect { region, writes_region: config.regional_provider_ids }),
+            dialect: Arc::new(OpenStackDialect {
+                region,
+                writes_region: config.regional_provider_ids,
+                sort_order: config.networking.sort_order.clone(),
+            }),
             project_name: OnceLock::new(),
             vocabulary: Mutex::default(),
         }
     }
 
-    async fn attachments(
-        &self,
-        token: &Token,
-        gaps: &mut Vec<Finding>,
-    ) -> Result<HashMap<String, Attachments>, CloudError> {
+    async fn ports(&self, token: &Token, gaps: &mut Vec<Finding>) -> Result<Vec<Port>, CloudError> {
         if !token.catalog.offers(Service::Network) {
-            return Ok(HashMap::new());
+            return Ok(Vec::new());
         }
         let project = token.project.as_ref().filter(|_| token.is_admin);
-        let ports = self.api.ports(project.map(|project| project.id.as_str()), gaps).await?;
-        let has_trunks = ports.iter().any(|port| port.sub_port_ids().next().is_some());
-        let networks = if has_trunks { self.api.networks(gaps).await? } else { Vec::new() };
+        self.api.ports(project.map(|project| project.id.as_str()), gaps).await
+    }
+
+    async fn attachments(
+        &self,
+        servers: &[Server],
+        ports: Result<Vec<Port>, CloudError>,
+        gaps: &mut Vec<Finding>,
+    ) -> Result<HashMap<String, Attachments>, CloudError> {
+        let ports = ports?;
+        let is_needed = addresses::need_networks(servers, &ports, &self.config.networking);
+        let networks = if is_needed { self.api.networks(gaps).await? } else { Vec::new() };
         Ok(addresses::attachments(&ports, &networks))
     }
 
@@ -133,20 +143,18 @@ impl Account for Region {
         let token = self.api.token().await?;
         let (mut gaps, mut port_gaps) = (Vec::new(), Vec::new());
         let mut vocabulary = self.vocabulary.lock().await;
-        let attachments = async {
+        let ports = async {
             if demand.address_period.is_some() {
-                self.attachments(&token, &mut port_gaps).await
+                self.ports(&token, &mut port_gaps).await
             } else {
-                Ok(HashMap::new())
+                Ok(Vec::new())
             }
         };
-        let (servers, attachments, ()) = futures::join!(
-            self.api.servers(&mut gaps),
-            attachments,
-            vocabulary.refresh(&self.api, demand.period)
-        );
+        let (servers, ports, ()) =
+            futures::join!(self.api.servers(&mut gaps), ports, vocabulary.refresh(&self.api, demand.period));
 
         let servers = servers?;
+        let attachments = self.attachments(&servers, ports, &mut port_gaps).await;
         let mut instances = Vec::with_capacity(servers.len());
         for server in servers.into_iter().filter(|server| server.status != "DELETED") {
             let instance_type = vocabulary.instance_type(&self.api, &server).await;

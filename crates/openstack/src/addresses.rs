@@ -12,10 +12,30 @@ use crate::config::Networking;
 /// What Neutron adds to Nova's record of one server.
 #[derive(Debug, Default)]
 pub(crate) struct Attachments {
-    /// Of active ports, in Neutron's order.
-    fixed: Vec<IpAddr>,
+    /// Of active ports, in Neutron's order, with the names of their networks if those were read.
+    fixed: Vec<(Option<String>, IpAddr)>,
     /// Of trunk subports, with the names of their networks.
     trunked: Vec<(String, IpAddr)>,
+}
+
+/// Whether the names of networks must be read. A trunk's subports have no other name, and neither has a port
+/// that was just attached, as Nova answers from a cache that lags behind Neutron.
+pub(crate) fn need_networks(servers: &[Server], ports: &[Port], rules: &Networking) -> bool {
+    let has_new_port = || {
+        let servers: HashMap<_, _> = servers.iter().map(|server| (&server.id, server)).collect();
+        ports.iter().filter(|port| port.status == "ACTIVE").any(|port| {
+            servers.get(&port.device_id).is_some_and(|server| port.ips().any(|ip| !shows(server, ip)))
+        })
+    };
+    ports.iter().any(|port| port.sub_port_ids().next().is_some()) || (names_networks(rules) && has_new_port())
+}
+
+fn names_networks(rules: &Networking) -> bool {
+    !(rules.internal_networks.is_empty() && rules.public_networks.is_empty())
+}
+
+fn shows(server: &Server, ip: IpAddr) -> bool {
+    server.addresses.iter().any(|(_, entry)| entry.addr == Some(ip))
 }
 
 /// By server ID.
@@ -25,7 +45,8 @@ pub(crate) fn attachments(ports: &[Port], networks: &[Network]) -> HashMap<Strin
     let mut servers = HashMap::<String, Attachments>::new();
     for port in ports.iter().filter(|port| !port.device_id.is_empty()) {
         let server = servers.entry(port.device_id.clone()).or_default();
-        server.fixed.extend(port.ips().filter(|_| port.status == "ACTIVE"));
+        let name = names.get(&port.network_id).copied();
+        server.fixed.extend(port.ips().filter(|_| port.status == "ACTIVE").map(|ip| (name.cloned(), ip)));
         for sub_port in port.sub_port_ids().filter_map(|id| ports_by_id.get(id)) {
             if let Some(&name) = names.get(&sub_port.network_id) {
                 server.trunked.extend(sub_port.ips().map(|ip| (name.clone(), ip)));
@@ -49,11 +70,20 @@ pub(crate) fn of_server(
     for (network, ip) in &attached.trunked {
         by_network.entry(network).or_default().push((*ip, false));
     }
+    let mut fixed = Vec::with_capacity(attached.fixed.len());
+    for (network, ip) in &attached.fixed {
+        if names_networks(rules) && !shows(server, *ip) {
+            // Without its network's name, the settings cannot say what the address is, so it waits for Nova.
+            let Some(network) = network else { continue };
+            by_network.entry(network).or_default().push((*ip, false));
+        }
+        fixed.push(*ip);
+    }
 
     let access = server.access_ipv4.into_iter().chain(server.access_ipv6);
     let hostname = server.metadata.get("hostname").filter(|name| !name.is_empty());
     let mut addresses = Vec::new();
-    (attached.fixed.iter().copied().map(Address::internal))
+    (fixed.into_iter().map(Address::internal))
         .chain(access.clone().map(Address::external))
         .chain(hostname.map(|name| Address::hostname(name)))
         .for_each(|address| push_unique(&mut addresses, address));
@@ -82,7 +112,7 @@ pub(crate) fn of_server(
         .flatten()
         .map(|&(ip, _)| ip)
         .chain(access)
-        .chain(attached.fixed.iter().copied())
+        .chain(attached.fixed.iter().map(|&(_, ip)| ip))
         .collect();
     ips.sort_unstable();
     ips.dedup();
@@ -130,6 +160,33 @@ mod tests {
                 "InternalIP 198.18.0.7",
             ]
         );
+    }
+
+    #[test]
+    fn a_port_that_nova_does_not_show_yet_is_judged_by_its_network_or_left_out() {
+        let server: Server = from_value(json!({"id": "s"})).unwrap();
+        let port = |network, ip| json!({"device_id": "s", "network_id": network, "status": "ACTIVE", "fixed_ips": [{"ip_address": ip}]});
+        let ports = [
+            ("storage", "198.18.0.1"),
+            ("hidden", "198.18.1.1"),
+            ("dmz", "203.0.113.1"),
+            ("own", "192.0.2.1"),
+        ];
+        let ports: Vec<Port> = from_value(ports.map(|(network, ip)| port(network, ip)).into()).unwrap();
+        let rules = Networking {
+            internal_networks: vec!["own".into()],
+            public_networks: vec!["dmz".into()],
+            ..Networking::default()
+        };
+        let needs = |rules| need_networks(std::slice::from_ref(&server), &ports, rules);
+        let plain = Networking::default();
+        assert!(needs(&rules) && !needs(&plain));
+
+        let networks = ["storage", "dmz", "own"].map(|name| Network { id: name.into(), name: name.into() });
+        let (addresses, ips) = of_server(&server, &attachments(&ports, &networks)["s"], &rules);
+        let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+        assert_eq!(addresses, ["InternalIP 192.0.2.1", "ExternalIP 203.0.113.1"]);
+        assert_eq!(ips.len(), 4);
     }
 
     #[test]

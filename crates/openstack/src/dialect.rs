@@ -1,3 +1,4 @@
+use ipnet::IpNet;
 use kubemoor_core::Uuid;
 use kubemoor_core::cloud::{Dialect, Instance, Reference, Unknown};
 use kubemoor_core::cluster::Node;
@@ -8,6 +9,7 @@ const SCHEME: &str = "openstack://";
 pub(crate) struct OpenStackDialect {
     pub region: Option<String>,
     pub writes_region: bool,
+    pub sort_order: Vec<IpNet>,
 }
 
 impl Dialect for OpenStackDialect {
@@ -39,6 +41,10 @@ impl Dialect for OpenStackDialect {
         forms(SCHEME).chain(forms("")).chain([format!("{SCHEME}{}", instance.id)]).collect()
     }
 
+    fn sort_order(&self) -> &[IpNet] {
+        &self.sort_order
+    }
+
     fn address_advice(&self) -> &'static str {
         "check the server's ports, and internal-network-name and ipv6-support-disabled in cloud.conf"
     }
@@ -52,7 +58,8 @@ mod tests {
 
     #[test]
     fn every_form_that_is_written_is_read_and_other_clouds_are_left_alone() {
-        let dialect = OpenStackDialect { region: Some("One".into()), writes_region: true };
+        let dialect =
+            OpenStackDialect { region: Some("One".into()), writes_region: true, sort_order: Vec::new() };
         let read = |id: &str| dialect.read_provider_id(id, &Node::default());
         let forms = dialect.provider_ids(&Instance { id: ID.into(), ..Instance::default() });
         assert_eq!((forms.len(), &forms[0]), (5, &format!("openstack://One/{ID}")));

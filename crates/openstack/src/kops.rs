@@ -2,14 +2,12 @@
 
 use kubemoor_core::cloud::Traits;
 use kubemoor_core::kops::KopsServer;
-use kubemoor_core::{Code, Finding, abridged, label};
+use kubemoor_core::label;
 
 const NODE_LABEL_PREFIX: &str = "k8s.io_cluster-autoscaler_node-template_label_";
-/// With those of two letters, the endings that mark a dotted word as a domain.
-const DOMAIN_ENDINGS: [&str; 16] = [
-    "com", "org", "net", "edu", "gov", "dev", "app", "biz", "xyz", "cloud", "tech", "network", "systems",
-    "local", "internal", "example",
-];
+/// What a prefix must be or end in to be taken for a domain. Most other endings of domains are words too, as in
+/// `app.id_tag` or `disk.io_class`.
+const DOMAINS: [&str; 4] = ["com", "kubernetes.io", "k8s.io", "x-k8s.io"];
 
 pub(crate) fn decode(traits: &Traits) -> Option<KopsServer> {
     let mut server = KopsServer::new(
@@ -17,21 +15,12 @@ pub(crate) fn decode(traits: &Traits) -> Option<KopsServer> {
         traits.label("KopsInstanceGroup").or(traits.label("kops.k8s.io_instancegroup")),
         traits.label("KopsRole"),
     )?;
-    let mut ambiguous = Vec::new();
     for (key, value) in &traits.labels {
         match key.strip_prefix(NODE_LABEL_PREFIX).map(node_label_key) {
             Some(Ok(key)) => server.labels.push((key, value.clone())),
-            Some(Err([prefixed, plain])) => ambiguous.push(format!("{prefixed} or {plain}")),
+            Some(Err(readings)) => server.ambiguous.push((readings, value.clone())),
             None => {}
         }
-    }
-    if !ambiguous.is_empty() {
-        let finding = Finding::new(
-            Code::LabelAmbiguous,
-            "kOps writes '/' as '_' in metadata, so some labels have two readings and are left out",
-            "import the group: kops get -o yaml | kubemoor import kops - | kubectl apply -f -",
-        );
-        server.findings.push(finding.with("either", abridged(ambiguous)));
     }
     Some(server)
 }
@@ -41,11 +30,10 @@ pub(crate) fn decode(traits: &Traits) -> Option<KopsServer> {
 fn node_label_key(encoded: &str) -> Result<String, [String; 2]> {
     let Some((prefix, name)) = encoded.split_once('_') else { return Ok(encoded.to_owned()) };
     let prefixed = format!("{prefix}/{name}");
-    let is_ending = |ending: &str| {
-        DOMAIN_ENDINGS.contains(&ending)
-            || (ending.len() == 2 && ending.bytes().all(|c| c.is_ascii_lowercase()))
+    let is_under = |domain: &&str| {
+        prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
     };
-    let is_domain = prefix.rsplit_once('.').is_some_and(|(_, ending)| is_ending(ending));
+    let is_domain = prefix.contains('.') && DOMAINS.iter().any(is_under);
     match (label::is_valid_key(&prefixed), label::is_valid_key(encoded)) {
         (true, true) if !is_domain => Err([prefixed, encoded.to_owned()]),
         (true, _) => Ok(prefixed),
@@ -67,6 +55,10 @@ mod tests {
             ("my_label", None),
             ("app.version_tag", None),
             ("rack.42_row", None),
+            ("app.id_tag", None),
+            ("disk.io_class", None),
+            ("app.network_zone", None),
+            ("kops.k8s.io_instancegroup", Some("kops.k8s.io/instancegroup")),
         ] {
             assert_eq!(node_label_key(encoded).ok().as_deref(), key, "{encoded}");
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kubemoor_cloud::config::Sources;
 use kubemoor_cloud::{Account, Observer, Storages, async_trait};
 use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Listing, Profile, Sighting, Unknown};
+use kubemoor_core::shell_word;
 use tokio::sync::Mutex;
 
 use crate::api::Api;
@@ -24,10 +25,14 @@ pub(crate) struct ClusterAccount {
 /// The configured user or token, as `pveum acl modify` takes them.
 pub(crate) fn holders_of(login: &Login) -> String {
     match login {
-        Login::Password { username, .. } => format!("--users '{username}'"),
+        Login::Password { username, .. } => format!("--users {}", shell_word(username)),
         // A token has only what its user has too.
         Login::Token { id, .. } => {
-            format!("--users '{}' --tokens '{id}'", id.split('!').next().unwrap_or_default())
+            format!(
+                "--users {} --tokens {}",
+                shell_word(id.split('!').next().unwrap_or_default()),
+                shell_word(id)
+            )
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use kubemoor_core::cloud::{AddressOffer, Dialect, Instance, Reference, Unknown};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
@@ -87,6 +88,10 @@ impl Dialect for ProxmoxDialect {
             .at(Severity::Warning)
         }));
         offer
+    }
+
+    fn sort_order(&self) -> &[IpNet] {
+        if self.features.agent_addresses { &self.features.order.listed } else { &[] }
     }
 
     fn address_advice(&self) -> &'static str {

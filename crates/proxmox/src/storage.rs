@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use kubemoor_core::cloud::{CloudError, DiskAddress, ErrorKind, StorageReport, StorageState, ZoneStorage};
-use kubemoor_core::{Code, Finding};
+use kubemoor_core::{Code, Finding, shell_word};
 
 use crate::api::{Api, StorageStatus};
 use crate::volumes::{Handle, SIZE_STEP, class_context};
@@ -87,7 +87,7 @@ impl ClusterStorages {
 
 pub(crate) fn state(status: &StorageStatus) -> StorageState {
     let unusable = |why: &str, fix| StorageState::Unusable { why: why.to_owned(), fix };
-    let StorageStatus { id, content, .. } = status;
+    let (id, content) = (shell_word(&status.id), &status.content);
     match status.free_bytes.unwrap_or(0) {
         _ if status.enabled == Some(0) => unusable(
             "it is disabled, or not assigned to this host",
@@ -99,7 +99,10 @@ pub(crate) fn state(status: &StorageStatus) -> StorageState {
         ),
         _ if !status.holds_vm_disks() => unusable(
             &format!("its content is {content:?}, without \"images\""),
-            format!("to allow VM disks on it, run: pvesm set {id} --content {content},images"),
+            format!(
+                "to allow VM disks on it, run: pvesm set {id} --content {}",
+                shell_word(&format!("{content},images"))
+            ),
         ),
         ..SIZE_STEP => StorageState::Full { total_bytes: status.total_bytes.unwrap_or(0) },
         free_bytes => StorageState::Usable { free_bytes },

@@ -1,6 +1,8 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
 use super::{CloudError, Instance, Inventory, Unknown};
 use crate::cluster::Node;
 use crate::keys::Topology;
@@ -68,6 +70,11 @@ pub trait Dialect: Debug + Send + Sync {
 
     fn addresses(&self, _node: &Node, instance: &Instance) -> AddressOffer {
         AddressOffer { addresses: instance.addresses.clone(), findings: Vec::new() }
+    }
+
+    /// The networks whose addresses the configuration puts first, in that order.
+    fn sort_order(&self) -> &[IpNet] {
+        &[]
     }
 
     /// What to do about a Node that gets no IP.

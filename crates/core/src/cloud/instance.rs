@@ -90,7 +90,10 @@ pub enum LabelRule {
     Follow,
     /// Is added when missing; a present value stays.
     Fill,
-    /// Is never added, but a present one moves when the zone label does.
+    /// A label of an old Go controller. A new Node gets it if another Node has it, as workloads may then
+    /// select on it. It follows the cloud only where Kubemoor set it.
+    Legacy,
+    /// As `Legacy`, but any present one follows, and only when the zone label does.
     WithZone,
 }
 

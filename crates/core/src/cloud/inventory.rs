@@ -42,6 +42,8 @@ impl Listing {
 pub struct Inventory {
     /// When the listing began: it shows all that happened before.
     pub taken_at: Timestamp,
+    /// When it was asked for, which is later if the provider answered from its cache.
+    pub asked_at: Timestamp,
     pub scope: Scope,
     pub gaps: Vec<Finding>,
     /// In order of ID.
@@ -79,7 +81,7 @@ impl Inventory {
         index.shrink_to_fit();
         instances.shrink_to_fit();
         let taken_at = began.checked_sub(age).unwrap_or(Timestamp::UNIX_EPOCH);
-        Self { taken_at, scope, gaps, instances, vocabulary, index }
+        Self { taken_at, asked_at: began, scope, gaps, instances, vocabulary, index }
     }
 
     pub fn instances(&self) -> &[Instance] {

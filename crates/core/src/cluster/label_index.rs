@@ -38,6 +38,20 @@ impl LabelIndex {
         nodes: impl Iterator<Item = &'n Node>,
         look: impl FnOnce(Vec<&BTreeSet<String>>) -> T,
     ) -> T {
+        self.with(key, nodes, |bearers| look(values.iter().filter_map(|value| bearers.get(value)).collect()))
+    }
+
+    /// Whether any of `nodes`, which are all there are, has `key`.
+    pub fn has<'n>(&self, key: &str, nodes: impl Iterator<Item = &'n Node>) -> bool {
+        self.with(key, nodes, |bearers| !bearers.is_empty())
+    }
+
+    fn with<'n, T>(
+        &self,
+        key: &str,
+        nodes: impl Iterator<Item = &'n Node>,
+        look: impl FnOnce(&Bearers) -> T,
+    ) -> T {
         let mut keys = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if keys.len() >= MOST_KEYS && !keys.contains_key(key) {
             keys.clear();
@@ -47,7 +61,7 @@ impl LabelIndex {
             nodes.for_each(|node| file(&mut bearers, key, node));
             bearers
         });
-        look(values.iter().filter_map(|value| bearers.get(value)).collect())
+        look(bearers)
     }
 }
 

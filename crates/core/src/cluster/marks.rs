@@ -30,6 +30,19 @@ pub struct Marks {
     /// Whether a NodeGroup stands in for the labels that kOps wrote on the server.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub kops_replaced: bool,
+    /// The addresses that were first of their type and have lately gone, each with the time of that.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub lost_addresses: BTreeMap<String, Timestamp>,
+    /// Set while the instance seems gone, if many others did at the same time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mass_loss: Option<MassLoss>,
+}
+
+/// How many Nodes' instances seemed gone at once, and how many Nodes there were.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MassLoss {
+    pub gone: usize,
+    pub of: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +93,15 @@ mod tests {
             marks.assigned.contains_key(&Field::Taint { key: "app".into(), effect: "NoSchedule".into() })
         );
         assert_eq!(marks.to_annotation().as_deref(), Some(stored));
+    }
+
+    #[test]
+    fn lost_addresses_and_a_mass_loss_read_and_write_unchanged() {
+        let stored = concat!(
+            r#"{"lostAddresses":{"InternalIP 192.0.2.1":"2026-01-01T00:00:00Z"},"#,
+            r#""massLoss":{"gone":30,"of":40}}"#
+        );
+        assert_eq!(Marks::parse(Some(stored)).to_annotation().as_deref(), Some(stored));
     }
 
     #[test]

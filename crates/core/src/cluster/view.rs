@@ -60,6 +60,11 @@ impl ClusterView {
         })
     }
 
+    /// Whether any Node has a label with this key.
+    pub(crate) fn has_label(&self, key: &str) -> bool {
+        self.labels.has(key, self.nodes())
+    }
+
     /// When the Node was first seen with its present identity, by our clock and not the cluster's.
     pub fn known_since(&self, node: &Node) -> Timestamp {
         self.nodes.get(&node.name).map_or(Timestamp::UNIX_EPOCH, |entry| entry.known_since)

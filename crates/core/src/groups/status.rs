@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Groups, NodeGroup};
 use crate::cluster::Field;
 use crate::finding::abridged;
-use crate::{Code, Finding};
+use crate::{Code, Finding, shell_word};
 
 /// How many members and conflicts a status names. It counts them all.
 const NAMED: usize = 100;
@@ -136,7 +136,8 @@ impl Finding {
             Code::EvictionNotAllowed,
             format!("a NoExecute taint of NodeGroup {group} would evict running pods, so it is withheld"),
             format!(
-                r#"to evict them, run: kubectl patch nodegroup {group} --type=merge -p '{{"spec":{{"allowEviction":true}}}}'"#
+                r#"to evict them, run: kubectl patch nodegroup {} --type=merge -p '{{"spec":{{"allowEviction":true}}}}'"#,
+                shell_word(group)
             ),
         )
     }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::address_order;
 use super::draft::Draft;
 use super::matching::Match;
 use crate::cloud::Power;
@@ -29,13 +30,14 @@ pub(super) fn wanted(draft: &mut Draft<'_>, found: &Match<'_>) -> Option<Vec<Add
     } else if !offered.iter().any(is_hostname) {
         offered.extend(node.addresses.iter().find(|address| is_hostname(address)).cloned());
     }
+    address_order::keep(draft, &mut offered, dialect.sort_order());
 
     let narrowed = narrow(&offered, &provided);
     if let Some(why) = &found.instance.addresses_unknown {
         let usable = narrowed.ok().filter(|addresses| has_ip(addresses));
         // A machine that is switched off is not expected to tell.
         if usable.is_none() || found.instance.power != Power::Stopped {
-            let message = format!("the addresses of {found} cannot be read, so the Node loses none");
+            let message = format!("the addresses of {found} cannot be told, so the Node loses none");
             draft.report(Finding::new(Code::AddressesUnknown, message, &why.fix).with("cause", &why.cause));
         }
         return usable;

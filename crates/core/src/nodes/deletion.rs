@@ -1,5 +1,8 @@
 //! A Node whose instance is in no inventory. Absence from a list proves nothing; the Node goes only
 //! when two direct reads, a grace period apart, say so to credentials that still see another Node.
+//!
+//! When many instances seem gone together, the cloud is more likely wrong than the machines lost, so the two
+//! reads are further apart.
 
 use std::time::Duration;
 
@@ -9,11 +12,14 @@ use super::draft::Draft;
 use super::explain;
 use super::matching::{Candidate, Match, bound_instance};
 use crate::cloud::{AccountView, ReadRequest, Reference, Streak, Target, Verdict};
+use crate::cluster::MassLoss;
 use crate::finding::abridged;
-use crate::{Code, Finding, keys};
+use crate::{Code, Finding, keys, shell_word};
 
 /// Reads that can prove nothing, for want of a witness, slow down from one a period to one in this many periods.
 const SLOWEST_RETRY: u32 = 10;
+/// How many times longer the grace is when many instances seem gone at once.
+const MASS_LOSS_FACTOR: u32 = 10;
 /// The least time for which the second read stays fit to act on.
 const MIN_PROOF_LIFE: Duration = Duration::from_secs(10);
 
@@ -74,6 +80,12 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Referenc
     };
 
     let streak = world.reads.streak(&node.name, &profile.id);
+    if streak
+        .is_some_and(|streak| matches!(streak.verdict, Verdict::Gone { .. } | Verdict::Unwitnessed { .. }))
+    {
+        // The count falls as the first Nodes are deleted, so each Node records that it was one of many.
+        draft.marks.mass_loss = draft.marks.mass_loss.or_else(|| world.census.many_down(account));
+    }
     let due = streak.map_or(draft.now, |streak| next_read(draft, account, streak));
     if due <= draft.now {
         let subject = Target { node: node.name.clone(), id: id.clone(), uuid };
@@ -95,10 +107,8 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Referenc
     let subject = format!("{} {id} in {}", profile.noun, profile.title);
     draft.report(match &streak.verdict {
         Verdict::Gone { evidence, witness } => {
-            let grace = draft.settings.deletion_grace;
-            let fix = format!("none is needed: the Node is deleted when a second read, {grace:?} later, agrees");
-            let finding = Finding::new(Code::InstanceGone, format!("{subject} is gone"), fix).with("read", evidence);
-            if is_complete(draft, streak) && due > draft.now {
+            let finding = gone(draft, account, &subject).with("read", evidence);
+            if is_complete(draft, account, streak) && due > draft.now {
                 draft.report(finding);
                 return Some(format!("{subject} is gone ({evidence}), and the credentials still see Node {witness}"));
             }
@@ -119,15 +129,49 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Referenc
     None
 }
 
-fn is_complete(draft: &Draft<'_>, streak: &Streak) -> bool {
-    streak.reads >= 2 && streak.first_at + draft.settings.deletion_grace <= streak.last_at
+/// Nodes stop being Ready some time after their instances go, so those that still are count too.
+fn mass_loss(draft: &Draft<'_>, account: &AccountView) -> Option<MassLoss> {
+    draft.marks.mass_loss.or_else(|| draft.world.census.many_missing(account))
+}
+
+fn grace(draft: &Draft<'_>, account: &AccountView) -> Duration {
+    draft.settings.deletion_grace * mass_loss(draft, account).map_or(1, |_| MASS_LOSS_FACTOR)
+}
+
+fn is_complete(draft: &Draft<'_>, account: &AccountView, streak: &Streak) -> bool {
+    streak.reads >= 2 && streak.first_at + grace(draft, account) <= streak.last_at
+}
+
+fn gone(draft: &Draft<'_>, account: &AccountView, subject: &str) -> Finding {
+    let deletion =
+        format!("the Node is deleted when a second read, {:?} later, agrees", grace(draft, account));
+    let Some(MassLoss { gone, of }) = mass_loss(draft, account) else {
+        return Finding::new(
+            Code::InstanceGone,
+            format!("{subject} is gone"),
+            format!("none is needed: {deletion}"),
+        );
+    };
+    Finding::new(
+        Code::DeletionSlowed,
+        format!(
+            "{subject} seems gone, but so do many others, so deletion waits {MASS_LOSS_FACTOR} times as long"
+        ),
+        format!(
+            "check the cloud; {deletion}; if the machine is really gone, run: kubectl delete node {}",
+            shell_word(&draft.node.name)
+        ),
+    )
+    .with("gone at once", format!("the instances of {gone} of {of} Nodes"))
 }
 
 fn next_read(draft: &Draft<'_>, account: &AccountView, streak: &Streak) -> Timestamp {
     let period = draft.settings.period;
     match streak.verdict {
-        Verdict::Gone { .. } if is_complete(draft, streak) => streak.last_at + period.max(MIN_PROOF_LIFE),
-        Verdict::Gone { .. } => streak.first_at + draft.settings.deletion_grace,
+        Verdict::Gone { .. } if is_complete(draft, account, streak) => {
+            streak.last_at + period.max(MIN_PROOF_LIFE)
+        }
+        Verdict::Gone { .. } => streak.first_at + grace(draft, account),
         _ if witness(draft, account).is_some() => streak.last_at + period,
         _ => {
             let length = streak.last_at.duration_since(streak.first_at).unsigned_abs();
@@ -169,7 +213,7 @@ fn unproven(draft: &Draft<'_>, accounts: &[&AccountView]) -> Finding {
     let fix = format!(
         "{}; if the machine is really gone, run: kubectl delete node {}",
         advice(accounts),
-        draft.node.name
+        shell_word(&draft.node.name)
     );
     explain::with_gaps(Finding::new(Code::DeletionUnproven, message, fix), accounts.iter().copied())
 }
@@ -181,7 +225,7 @@ fn mismatch(draft: &Draft<'_>, other: &Match<'_>) -> Finding {
         format!("the provider ID names {other}, which is another machine; the Node is left as it is"),
         format!(
             "correct the kubelet's --provider-id, run: kubectl delete node {}, and restart the kubelet",
-            draft.node.name
+            shell_word(&draft.node.name)
         ),
     )
     .with("the Node's system UUID", show(draft.node.system_uuid))

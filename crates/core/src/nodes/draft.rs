@@ -204,6 +204,9 @@ impl<'a> Draft<'a> {
         if let Some(routes) = self.world.routes.get(&self.node.name) {
             self.plan.findings.extend(routes.findings.iter().cloned());
             self.plan.status.is_routed = routes.is_routed.filter(|&is| self.node.is_routed != Some(is));
+            if let Some(record) = &routes.record {
+                self.put(&Field::Annotation(keys::ROUTES.to_owned()), record.as_deref());
+            }
         }
         self.plan.findings.extend(self.world.refused_writes.get(&self.node.name).cloned());
         self.plan.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));

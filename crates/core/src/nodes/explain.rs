@@ -4,7 +4,7 @@ use super::matching::{Basis, Match};
 use crate::cloud::{AccountView, Power, Unknown};
 use crate::cluster::Node;
 use crate::finding::abridged;
-use crate::{Code, Finding, Severity};
+use crate::{Code, Finding, Severity, shell_word};
 
 fn provider_id(node: &Node) -> &str {
     node.provider_id.as_deref().unwrap_or("none")
@@ -126,7 +126,7 @@ pub(super) fn taken(node: &Node, found: &Match<'_>, holder: &Node) -> Finding {
         format!("Node {} matches {found} by {}, but that is Node {}", node.name, found.basis, holder.name),
         format!(
             "if the machine was renamed, run: kubectl delete node {}; if it was cloned, give it its own identity",
-            holder.name
+            shell_word(&holder.name)
         ),
     )
 }
@@ -138,12 +138,44 @@ pub(super) fn withheld(node: &Node, found: &Match<'_>) -> Finding {
             "Node {} is in service with no provider ID, and matches {found} only by {}; a wrong ID could not be undone",
             node.name, found.basis
         ),
-        format!(
-            "if that is the machine, run: kubectl patch node {} -p '{{\"spec\":{{\"providerID\":\"{}\"}}}}'",
-            node.name,
-            found.provider_id().unwrap_or_default()
-        ),
+        bind_by_hand(node, found),
     )
+}
+
+fn bind_by_hand(node: &Node, found: &Match<'_>) -> String {
+    let patch = serde_json::json!({"spec": {"providerID": found.provider_id()}}).to_string();
+    format!(
+        "if that is the machine, run: kubectl patch node {} -p {}",
+        shell_word(&node.name),
+        shell_word(&patch)
+    )
+}
+
+fn weak_match(node: &Node, found: &Match<'_>) -> String {
+    format!("Node {} matches {found} only by {}", node.name, found.basis)
+}
+
+/// For a match that the `silent` accounts have had no chance to contest.
+pub(super) fn unopposed(node: &Node, found: &Match<'_>, silent: &[&AccountView]) -> Finding {
+    let finding = Finding::new(
+        Code::ProviderIdWithheld,
+        format!("{}, and a cloud that does not answer may have the real machine", weak_match(node, found)),
+        format!("repair that cloud, or start the kubelet with --provider-id; {}", bind_by_hand(node, found)),
+    );
+    silent.iter().take(3).fold(finding, |finding, account| {
+        let state = account.failure.as_ref().map_or("it has not answered yet", |failure| &failure.detail);
+        finding.with(&account.profile.title, state)
+    })
+}
+
+pub(super) fn in_another_project(node: &Node, found: &Match<'_>) -> Finding {
+    let profile = &found.account.profile;
+    Finding::new(
+        Code::ProviderIdWithheld,
+        format!("{}, and the credentials may be another project's", weak_match(node, found)),
+        format!("{}; {}", profile.scope_advice, bind_by_hand(node, found)),
+    )
+    .with("cause", format!("they see the {} of no Node that is in service", profile.noun))
 }
 
 pub(super) fn unreadable(instance: &str, why: &Unknown) -> Finding {

@@ -3,6 +3,8 @@
 use jiff::SignedDuration;
 
 use super::draft::Draft;
+use super::explain;
+use super::matching::Match;
 use crate::cloud::AccountView;
 
 /// How many periods a healthy Node is judged by the last inventory while its cloud fails. A short
@@ -10,8 +12,8 @@ use crate::cloud::AccountView;
 const OUTAGE_TOLERANCE: u32 = 10;
 /// The first pause before looking again for a Node that cannot be initialised. Later ones double.
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
-/// How long a match by name or address waits for the other clouds to show a rival.
-const RIVAL_PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+/// How long a match by name or address waits for the other clouds before the Node is told of that.
+const QUIET_WAIT: SignedDuration = SignedDuration::from_secs(5);
 
 impl Draft<'_> {
     /// Whether the account was listed after the Node appeared.
@@ -35,19 +37,27 @@ impl Draft<'_> {
         current
     }
 
-    /// Whether the clouds other than `own`'s have had their chance to match the Node too. One that fails or
-    /// hangs must not keep the Node out of service.
-    pub fn has_heard_other_clouds(&mut self, own: &AccountView) -> bool {
-        let (world, limit) = (self.world, self.world.cluster.known_since(self.node) + RIVAL_PATIENCE);
-        let mut has_heard = true;
-        for other in world.accounts.iter().filter(|other| other.profile.cloud != own.profile.cloud) {
-            if self.now < limit && other.failure.is_none() && !self.has_seen_node(other) {
-                self.wait_for(other);
-                self.plan.wake_by(limit);
-                has_heard = false;
-            }
+    /// Whether every other cloud has been listed since the Node appeared, and so has had its chance to match the
+    /// Node too. A provider ID is for ever, so the Node waits for one that fails or hangs, and says so.
+    pub fn has_heard_other_clouds(&mut self, found: &Match<'_>) -> bool {
+        let (world, since) = (self.world, self.world.cluster.known_since(self.node));
+        let has_answered = |other: &AccountView| {
+            other.failure.is_none() && other.inventory.as_ref().is_some_and(|listed| listed.asked_at >= since)
+        };
+        let others = world.accounts.iter().filter(|other| other.profile.cloud != found.account.profile.cloud);
+        let silent: Vec<_> = others.filter(|other| !has_answered(other)).collect();
+        let awaited = silent.iter().filter(|other| other.failure.is_none());
+        self.plan.refresh.extend(awaited.map(|other| other.profile.id.clone()));
+        if silent.is_empty() {
+            return true;
         }
-        has_heard
+        if self.now < since + QUIET_WAIT && silent.iter().all(|other| other.failure.is_none()) {
+            self.plan.waiting = true;
+            self.plan.wake_by(since + QUIET_WAIT);
+        } else {
+            self.report(explain::unopposed(self.node, found, &silent));
+        }
+        false
     }
 
     pub fn wait_for(&mut self, account: &AccountView) {

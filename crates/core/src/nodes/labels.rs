@@ -9,7 +9,7 @@ use crate::cloud::{CloudLabel, LabelRule};
 use crate::cluster::Volumes;
 use crate::finding::abridged;
 use crate::keys::{self, Topology};
-use crate::{Code, Finding, TopologyMode, label};
+use crate::{Code, Finding, TopologyMode, label, shell_word};
 
 pub(super) fn plan(draft: &mut Draft<'_>, found: &Match<'_>) {
     let instance = found.instance;
@@ -25,10 +25,13 @@ pub(super) fn plan(draft: &mut Draft<'_>, found: &Match<'_>) {
     let zone_is_true = draft.label(Topology::Zone.keys()[0]) == instance.zone.as_deref();
     for CloudLabel { key, value, rule } in &instance.labels {
         let is_present = draft.node.label(key).is_some();
+        let is_inherited = || draft.node.is_uninitialized() && draft.world.cluster.has_label(key);
         let applies = match rule {
             LabelRule::Follow => true,
             LabelRule::Fill => !is_present,
-            LabelRule::WithZone => is_present && zone_is_true,
+            LabelRule::Legacy if is_present => draft.marks.labels.contains_key(&**key),
+            LabelRule::Legacy => is_inherited(),
+            LabelRule::WithZone => zone_is_true && (is_present || is_inherited()),
         };
         if applies && is_valid(draft, key, value) {
             draft.set_labels(&[key], value);
@@ -102,7 +105,8 @@ fn reason_to_hold(
     let (world, node, noun) = (draft.world, draft.node, topology.noun());
     let [stable, beta] = topology.keys();
     let message = format!("{key} stays {actual:?}, though the {noun} of {found} is {wanted:?}");
-    let accept = format!("kubectl label node {} {stable}- {beta}-", node.name);
+    let name = shell_word(&node.name);
+    let accept = format!("kubectl label node {name} {stable}- {beta}-");
 
     if mode == TopologyMode::Fill {
         let finding = Finding::new(
@@ -114,8 +118,7 @@ fn reason_to_hold(
     }
     if !is_from_a_cloud(draft, found, difference) {
         let fix = format!(
-            "to keep it, run: kubectl annotate node {} {}=fill; to take the cloud's value: {accept}",
-            node.name,
+            "to keep it, run: kubectl annotate node {name} {}=fill; to take the cloud's value: {accept}",
             keys::TOPOLOGY_MODE
         );
         let known = found.account.inventory.iter().flat_map(|inventory| inventory.values(topology));

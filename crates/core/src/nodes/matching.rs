@@ -5,7 +5,7 @@ use std::fmt;
 use crate::cloud::{AccountView, Instance, Power, Reference, Unknown};
 use crate::cluster::Node;
 use crate::index::Clue;
-use crate::{Uuid, World};
+use crate::{AddressKind, Uuid, World};
 
 /// What a match rests on, the strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +56,15 @@ impl Match<'_> {
         self.account.profile.uuid_is_certain && self.uuid_differs(node)
     }
 
+    /// Whether the Node has both the instance's name and its public address. Names and private addresses repeat
+    /// from one cloud to the next, but no other machine has those two.
+    pub fn is_confirmed_by_public_address(&self, node: &Node) -> bool {
+        let claimed = node.claimed_ips();
+        let mut public = self.instance.addresses.iter().filter(|one| one.kind == AddressKind::ExternalIp);
+        matches!(self.basis, Basis::Name | Basis::SimilarName)
+            && public.any(|address| address.ip().is_some_and(|ip| claimed.contains(&ip)))
+    }
+
     pub fn provider_id(&self) -> Option<String> {
         self.account.profile.dialect.provider_ids(self.instance).into_iter().next()
     }
@@ -93,6 +102,28 @@ pub(super) enum Location<'a> {
 
 pub(super) fn locate<'a>(world: &'a World, node: &Node) -> Location<'a> {
     if node.provider_id.is_some() { by_provider_id(world, node) } else { search(world, node) }
+}
+
+/// Whether the instance that a Node's provider ID names is in an inventory.
+pub(crate) enum Presence<'a> {
+    Listed(&'a AccountView),
+    /// With the accounts that could have it.
+    Missing(Vec<&'a AccountView>),
+    /// The Node has no provider ID that an account serves.
+    NotApplicable,
+}
+
+pub(crate) fn presence<'a>(world: &'a World, node: &Node) -> Presence<'a> {
+    match by_provider_id(world, node) {
+        Location::Found(found) => Presence::Listed(found.account),
+        Location::Ambiguous(hits) => {
+            hits.first().map_or(Presence::NotApplicable, |hit| Presence::Listed(hit.account))
+        }
+        Location::Absent { candidates, .. } => {
+            Presence::Missing(candidates.into_iter().map(|(account, _)| account).collect())
+        }
+        Location::Unmatched { .. } | Location::Unserved(_) | Location::Foreign => Presence::NotApplicable,
+    }
 }
 
 /// The instance that `account` lists for a Node that has a provider ID.

@@ -1,5 +1,6 @@
 //! The Node planner: initialisation, labels, addresses, groups, the shutdown taint and deletion.
 
+mod address_order;
 mod addresses;
 mod assignments;
 mod claims;
@@ -18,8 +19,8 @@ use jiff::Timestamp;
 use self::assignments::Reach;
 use self::draft::{ConditionPolicy, Draft};
 pub use self::identity::{Identifier, Identity};
-pub(crate) use self::matching::bound_instance;
 use self::matching::{Location, Match};
+pub(crate) use self::matching::{Presence, bound_instance, presence};
 pub use self::plan::{NodePlan, Notice, SpecChange, StatusChange};
 use crate::cloud::{AccountView, Instance, Power};
 use crate::cluster::{Node, Taint};
@@ -36,7 +37,7 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
         return draft.finish();
     }
     let location = matching::locate(world, node);
-    // Only the cloud that has a match is waited for without a limit.
+    // Whether a match must also wait for the other clouds is for `may_bind` to say.
     let cloud = if let Location::Found(found) = &location { &*found.account.profile.cloud } else { "" };
     if node.provider_id.is_none()
         && let Some(account) = world.accounts_in(cloud).find(|account| !account.has_answered())
@@ -45,6 +46,9 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
         return draft.finish();
     }
 
+    if node.is_ready() || matches!(location, Location::Found(_)) {
+        draft.marks.mass_loss = None;
+    }
     match location {
         Location::Foreign => plan_foreign(&mut draft),
         Location::Unserved(why) => draft.report(explain::unserved(node, &why)),
@@ -161,17 +165,30 @@ fn may_bind(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
     if node.provider_id.is_some() {
         return true;
     }
-    let is_confirmed = match found.basis.is_weak() {
-        // The instance with the Node's own UUID may be in an account that has not answered.
-        true if found.uuid_differs(node) => draft.require_current(&draft.world.accounts),
-        true => draft.require_current([found.account]) & draft.has_heard_other_clouds(found.account),
-        false => found.instance.power == Power::Running || draft.require_current([found.account]),
-    };
-    let is_withheld = found.basis.is_weak() && !node.is_uninitialized();
-    if is_confirmed && is_withheld {
-        draft.report(explain::withheld(node, found));
+    if !found.basis.is_weak() {
+        return found.instance.power == Power::Running || draft.require_current([found.account]);
     }
-    is_confirmed && !is_withheld
+    let is_confirmed = match found.uuid_differs(node) {
+        // The instance with the Node's own UUID may be in an account that has not answered.
+        true => draft.require_current(&draft.world.accounts),
+        false if found.is_confirmed_by_public_address(node) => {
+            return draft.require_current([found.account]) && is_new(draft, found);
+        }
+        false => draft.require_current([found.account]) & draft.has_heard_other_clouds(found),
+    };
+    if is_confirmed && draft.world.census.is_another_project(found.account) {
+        draft.report(explain::in_another_project(node, found));
+        return false;
+    }
+    is_confirmed && is_new(draft, found)
+}
+
+/// Whether the Node still waits to be initialised. One in service gets no provider ID on a weak match.
+fn is_new(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
+    if !draft.node.is_uninitialized() {
+        draft.report(explain::withheld(draft.node, found));
+    }
+    draft.node.is_uninitialized()
 }
 
 /// Whether what the inventory says of the instance may be applied to this Node.
@@ -199,6 +216,7 @@ fn describe<'a>(draft: &mut Draft<'a>, found: &Match<'a>, provider_id: Option<&s
     }
     if let Some(addresses) = addresses {
         draft.set_addresses(&addresses);
+        address_order::record_lost(draft);
     }
     labels::plan(draft, found);
     if node.provider_id.is_none() {

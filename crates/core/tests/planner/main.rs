@@ -2,8 +2,11 @@
 
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test")]
 
+mod addresses;
 mod groups;
+mod mass_loss;
 mod model;
+mod ownership;
 mod properties;
 mod routes;
 mod rules;

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use kubemoor_core::cloud::{
     CloudError, Dialect, ErrorKind, Instance, Inventory, Listing, Power, Profile, Reference, Scope, Sighting,
@@ -17,8 +18,10 @@ use kubemoor_core::{Address, Code, Settings, Uuid, World, keys};
 
 pub const ZONES: [&str; 3] = ["a", "b", "c"];
 
-#[derive(Debug)]
-struct Toy;
+#[derive(Debug, Default)]
+pub struct Toy {
+    pub sort_order: Vec<IpNet>,
+}
 
 impl Dialect for Toy {
     fn read_provider_id(&self, provider_id: &str, _: &Node) -> Option<Reference> {
@@ -27,6 +30,10 @@ impl Dialect for Toy {
 
     fn provider_ids(&self, instance: &Instance) -> Vec<String> {
         vec![format!("toy://{}", instance.id)]
+    }
+
+    fn sort_order(&self) -> &[IpNet] {
+        &self.sort_order
     }
 
     fn address_advice(&self) -> &'static str {
@@ -110,7 +117,7 @@ pub fn profile(id: &str) -> Profile {
         uuid_is_certain: true,
         id_form: "toy://<ID>".into(),
         scope_advice: "look".into(),
-        dialect: Arc::new(Toy),
+        dialect: Arc::new(Toy::default()),
     }
 }
 

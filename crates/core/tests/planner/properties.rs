@@ -143,7 +143,7 @@ fn happen(model: &mut Model, machine: &mut Machine, n: u8, event: Event) {
     }
 }
 
-/// The Nodes after these events, and three calm periods.
+/// The Nodes after these events, and a calm that outlasts a slowed deletion and the record of a lost address.
 fn end_state(events: &[(u8, Event)], turns: &[Turn]) -> Vec<Node> {
     let mut model = Model::new([instance(ANCHOR)]);
     model.put(joining(ANCHOR));
@@ -167,6 +167,8 @@ fn end_state(events: &[(u8, Event)], turns: &[Turn]) -> Vec<Node> {
     }
     model.account("main").fault = None;
     model.run(3);
+    model.now += model.settings.address_period * 3;
+    model.run(1);
 
     for (n, machine) in machines {
         let node = model.node(&format!("m{n}"));

@@ -16,14 +16,14 @@ use crate::model::{instance, ip, joining, profile};
 const OURS: u8 = 3;
 const LIVE: u8 = 5;
 /// Of the destinations, this one alone lies outside the cluster's range.
-const OUTSIDE: u8 = 7;
+pub const OUTSIDE: u8 = 7;
 const NOW: Timestamp = Timestamp::constant(1000, 0);
 
-fn cidr(n: u8) -> IpNet {
+pub fn cidr(n: u8) -> IpNet {
     format!("10.{}.{n}.0/24", if n == OUTSIDE { 9 } else { 244 }).parse().unwrap()
 }
 
-fn route(destination: u8, hop: u8) -> Route {
+pub fn route(destination: u8, hop: u8) -> Route {
     Route { destination: cidr(destination), next_hop: ip(hop) }
 }
 
@@ -66,29 +66,28 @@ impl Network {
 
     /// As a process that has just started.
     fn plan(&self) -> RoutePlan {
-        self.plan_with(&mut Memory::default())
-    }
-
-    fn plan_with(&self, memory: &mut Memory) -> RoutePlan {
+        let mut memory = Memory::default();
         memory.observe(&self.table, NOW);
         let settings =
             Settings { cluster_cidrs: vec!["10.244.0.0/16".parse().unwrap()], ..Settings::default() };
-        let routing =
-            Routing { account: &self.account, table: &self.table, memory, attempts: &Attempts::default() };
-        let plan = routes::plan(&self.world, &settings, &routing, NOW);
-        memory.remember(&plan);
-        plan
+        let (account, table) = (&self.account, &self.table);
+        let routing = Routing { account, table, memory: &memory, attempts: &Attempts::default() };
+        routes::plan(&self.world, &settings, &routing, NOW)
     }
 
     fn apply(&mut self, change: &RouteChange) {
-        let mut ports = self.table.ports.iter_mut().flatten();
-        let mut pairs_of = |id: &String| ports.find(|port| port.id == *id).unwrap().allowed.as_mut().unwrap();
-        match change {
-            RouteChange::Add(route) => self.table.routes.push(*route),
-            RouteChange::Remove(route) => self.table.routes.retain(|other| other != route),
-            RouteChange::Allow { port, cidr } => pairs_of(port).push(*cidr),
-            RouteChange::Revoke { port, cidr } => pairs_of(port).retain(|other| other != cidr),
-        }
+        apply(&mut self.table, change);
+    }
+}
+
+pub fn apply(table: &mut RouteTable, change: &RouteChange) {
+    let mut ports = table.ports.iter_mut().flatten();
+    let mut pairs_of = |id: &String| ports.find(|port| port.id == *id).unwrap().allowed.as_mut().unwrap();
+    match change {
+        RouteChange::Add(route) => table.routes.push(*route),
+        RouteChange::Remove(route) => table.routes.retain(|other| other != route),
+        RouteChange::Allow { port, cidr } => pairs_of(port).push(*cidr),
+        RouteChange::Revoke { port, cidr } => pairs_of(port).retain(|other| other != cidr),
     }
 }
 
@@ -135,15 +134,4 @@ fn a_route_to_nowhere_stays_until_a_whole_and_newer_inventory_says_so() {
     assert!(!removes(&network) && network.plan().needs_inventory);
     network.list(1..LIVE, NOW);
     assert!(!removes(&network));
-}
-
-#[test]
-fn a_route_is_removed_if_its_node_leaves_between_the_write_and_the_next_read() {
-    for has_ports in [false, true] {
-        let (mut network, mut memory) = (Network::new([], has_ports), Memory::default());
-        network.plan_with(&mut memory).changes.iter().for_each(|change| network.apply(change));
-        network.world.cluster.remove(&joining(0).name);
-        network.plan_with(&mut memory).changes.iter().for_each(|change| network.apply(change));
-        assert_eq!(network.table.routes, [route(1, 1), route(2, 2)]);
-    }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use kubemoor_core::cloud::{CloudLabel, Instance, LabelRule};
 use kubemoor_core::cluster::{Node, Readiness};
 use kubemoor_core::keys::{self, Topology};
+use kubemoor_core::kops::KopsServer;
 use kubemoor_core::{Address, Code};
 
 use crate::model::{Fault, Model, in_service, instance, ip, joining};
@@ -250,4 +251,49 @@ fn new_credentials_that_see_none_of_the_nodes_do_not_inherit_the_mark() {
     model.edit("m2", |node| node.readiness = Readiness::Silent);
     model.run(3);
     assert_eq!(model.codes("m2"), [Code::DeletionUnproven]);
+}
+
+#[test]
+fn a_legacy_label_goes_only_to_new_nodes_of_a_cluster_that_has_it() {
+    let labelled = |n, value| {
+        let labels =
+            [("old", LabelRule::Legacy), ("unused", LabelRule::Legacy), ("host", LabelRule::WithZone)];
+        Instance { labels: labels.map(|(key, rule)| CloudLabel::new(key, value, rule)).into(), ..instance(n) }
+    };
+    let mut model = Model::new([1, 2, 3].map(|n| labelled(n, "x")));
+    let labels = [("old".into(), "by-go".into()), ("host".into(), "x".into())].into();
+    model.put(Node { labels, ..in_service(1, Readiness::Ready) });
+    model.put(in_service(2, Readiness::Ready));
+    model.put(joining(3));
+    model.run(1);
+    model.account("main").instances.insert("3".into(), labelled(3, "y"));
+    model.run(1);
+    let labels = |name| ["old", "unused", "host"].map(|key| model.node(name).unwrap().label(key));
+    assert_eq!(labels("m1"), [Some("by-go"), None, Some("x")]);
+    assert_eq!(labels("m2"), [None; 3]);
+    assert_eq!(labels("m3"), [Some("y"), None, Some("y")]);
+}
+
+#[test]
+fn a_kops_key_with_two_readings_is_left_out_unless_the_cluster_uses_one() {
+    let of_kops = |n| {
+        let readings = [["app.id/tag", "app.id_tag"], ["corp.de/team", "corp.de_team"]];
+        let ambiguous = readings.map(|keys| (keys.map(String::from), "x".to_owned())).into();
+        let mut instance = instance(n);
+        instance.traits.kops = Some(Box::new(KopsServer { ambiguous, ..KopsServer::default() }));
+        instance
+    };
+    let mut model = Model::new([1, 2].map(of_kops));
+    // As a release that took any ending of two letters for a domain has left it.
+    let annotations =
+        [(keys::MANAGED.into(), r#"{"assigned":{"corp.de/team":{"value":"x"}}}"#.into())].into();
+    let labels = [("corp.de/team".into(), "x".into())].into();
+    model.put(Node { labels, annotations, ..in_service(1, Readiness::Ready) });
+    model.put(joining(2));
+    model.run(2);
+    for name in ["m1", "m2"] {
+        let keys = ["app.id/tag", "app.id_tag", "corp.de/team", "corp.de_team"];
+        assert_eq!(keys.map(|key| model.node(name).unwrap().label(key)), [None, None, Some("x"), None]);
+        assert_eq!(model.codes(name), [Code::LabelAmbiguous]);
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use kubemoor_core::controllers::Controller;
 use kubemoor_core::snapshot::{Lease, Pod};
-use kubemoor_core::{Code, Finding, Severity, abridged};
+use kubemoor_core::{Code, Finding, Severity, abridged, shell_word};
 
 use crate::case::{Case, KnownCloud};
 use crate::object::counted;
@@ -187,10 +187,14 @@ fn do_the_same(case: &Case, a: &Installation<'_>, b: &Installation<'_>) -> bool 
             && (both(Controller::Route) || (both(Controller::Service) && class_a == class_b)))
 }
 
+fn kubectl(verb: &str, Object { kind, namespace, name }: &Object) -> String {
+    let target = format!("{}/{name}", kind.to_lowercase());
+    format!("kubectl -n {} {verb} {}", shell_word(namespace), shell_word(&target))
+}
+
 /// Its pod runs, and its Lease does not: it cannot reach the API server, or its Node is dead.
 fn leaseless(installation: &Installation<'_>) -> Finding {
-    let Object { kind, namespace, name } = &installation.object;
-    let fix = format!("to see why, run: kubectl -n {namespace} logs {}/{name}", kind.to_lowercase());
+    let fix = format!("to see why, run: {}", kubectl("logs", &installation.object));
     Finding::new(
         Code::ControllerDown,
         format!("the cloud controller, {}, does no work", installation.object),
@@ -201,9 +205,6 @@ fn leaseless(installation: &Installation<'_>) -> Finding {
 
 fn down(installation: &Installation<'_>) -> Finding {
     let object = &installation.object;
-    let kubectl = |verb: &str, target: &Object| {
-        format!("kubectl -n {} {verb} {}/{}", target.namespace, target.kind.to_lowercase(), target.name)
-    };
     let fix = match installation.pods.first() {
         _ if installation.is_switched_off() => format!("run: {} --replicas=1", kubectl("scale", object)),
         Some(&pod) if pod.trouble.as_deref() == Some("CrashLoopBackOff") => {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use kubemoor_core::cluster::{Node, Readiness};
 use kubemoor_core::keys::Topology;
 use kubemoor_core::snapshot::CsiNode;
-use kubemoor_core::{Code, Finding, abridged};
+use kubemoor_core::{Code, Finding, abridged, shell_word};
 
 use crate::case::Case;
 use crate::object::counted;
@@ -123,13 +123,18 @@ fn unregistered(
         ),
         (Some(pod), _) => finding(
             format!("pod {}/{} is {}", pod.namespace, pod.name, pod.trouble.as_ref().unwrap_or(&pod.phase)),
-            &format!("to see why, run: kubectl -n {} describe pod {}", pod.namespace, pod.name),
+            &format!(
+                "to see why, run: kubectl -n {} describe pod {}",
+                shell_word(&pod.namespace),
+                shell_word(&pod.name)
+            ),
         ),
         (None, Some((set, misfits))) if misfits.is_empty() && case.snapshot.pods.is_known() => finding(
             format!("{set} fits the Node, but has no pod on it"),
             &format!(
                 "pod security may refuse it; run: kubectl -n {} describe daemonset {}",
-                set.namespace, set.name
+                shell_word(&set.namespace),
+                shell_word(&set.name)
             ),
         ),
         (None, _) if !is_needed => return None,

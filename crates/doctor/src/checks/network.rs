@@ -7,7 +7,7 @@ use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::controllers::Controller;
 use kubemoor_core::routes::{self, RouteChange};
 use kubemoor_core::services::{Duty, Standing};
-use kubemoor_core::{Code, Finding, abridged};
+use kubemoor_core::{Code, Finding, abridged, shell_word};
 
 use super::controllers::Control;
 use super::{add_planned, add_told, has_error};
@@ -102,7 +102,8 @@ fn no_balancer(service: &Service) -> Finding {
         if service.ingress.is_empty() { "has no address" } else { "has an address, but no load balancer" };
     let fix = format!(
         "to see the controller's Events, run: kubectl -n {} describe service {}",
-        service.namespace, service.name
+        shell_word(&service.namespace),
+        shell_word(&service.name)
     );
     Finding::new(Code::BalancerMissing, format!("Service {} {state}", service.key()), fix)
 }
@@ -159,6 +160,7 @@ fn leaked_balancers(network: &Network, report: &mut Report) {
 }
 
 fn route_drift(case: &Case, network: &Network, control: &Control, report: &mut Report) {
+    network.routes.findings.iter().for_each(|finding| _ = report.add(None, finding.clone(), None));
     let mut stale = Vec::new();
     for (change, described) in network.routes.changes.iter().zip(&network.routes.described) {
         let node = described.node.as_ref().and_then(|name| case.world.cluster.node(name));

@@ -6,7 +6,7 @@ use kubemoor_core::cluster::{Marks, Node};
 use kubemoor_core::keys::{self, Topology};
 use kubemoor_core::nodes::{self, Identified};
 use kubemoor_core::snapshot::Unread;
-use kubemoor_core::{Code, Finding, Severity, abridged};
+use kubemoor_core::{Code, Finding, Severity, abridged, shell_word};
 
 use super::controllers::Control;
 use super::{add_planned, add_told, has_error};
@@ -143,8 +143,8 @@ fn missing_labels(NodeStudy { node, plan }: &NodeStudy<'_>, found: &Identified<'
         node.label(key).is_none().then(|| format!("{key}={value}"))
     });
     let missing = Some(missing.collect::<Vec<_>>()).filter(|missing| !missing.is_empty())?;
-    let fix =
-        format!("let Kubemoor add them, or run: kubectl label node {} {}", node.name, missing.join(" "));
+    let words: Vec<_> = [&node.name].into_iter().chain(&missing).map(|word| shell_word(word)).collect();
+    let fix = format!("let Kubemoor add them, or run: kubectl label node {}", words.join(" "));
     let finding = Finding::new(
         Code::LabelsMissing,
         format!("Node {} lacks labels that say where and what it is", node.name),
@@ -231,7 +231,7 @@ fn kops_labels(
     let are_groups_known =
         matches!(case.snapshot.groups.unread(), None | Some(Unread::NotInstalled | Unread::NotDumped));
     let carries_none = server.labels.iter().all(|(key, _)| key.starts_with("node-role.kubernetes.io/"))
-        && server.findings.is_empty();
+        && server.ambiguous.is_empty();
     let marks = Marks::parse(node.annotation(keys::MANAGED));
     let has_some = node.label("kops.k8s.io/instancegroup").is_some()
         || marks.assigned.values().any(|one| one.group.is_some());
@@ -239,7 +239,7 @@ fn kops_labels(
         case.settings.describe_nodes && case.settings.kops_labels && plan.membership.groups.is_empty();
     (are_groups_known && carries_none && is_planned && !has_some).then(|| {
         let crds = if case.snapshot.groups.is_known() { "" } else { "kubemoor crds | kubectl apply -f - && " };
-        let name = if server.cluster.is_empty() { String::new() } else { format!(" --name {}", server.cluster) };
+        let name = if server.cluster.is_empty() { String::new() } else { format!(" --name {}", shell_word(&server.cluster)) };
         let fix = format!("run Kubemoor, and to import the groups, run: {crds}kops get{name} -o yaml | kubemoor import kops - | kubectl apply -f -");
         Finding::new(Code::KopsLabelsMissing, format!("Node {} gets no labels from its kOps instance group", node.name), fix)
             .with("instance group", &server.group)

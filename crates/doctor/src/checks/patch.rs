@@ -1,7 +1,7 @@
 //! The change to a workload that lets its pods onto the Nodes that come closest.
 
-use kubemoor_core::label;
 use kubemoor_core::snapshot::{Misfit, Owner, Placement};
+use kubemoor_core::{label, shell_word};
 use serde_json::{Map, Value, json};
 
 const SPEC: &str = "/spec/template/spec";
@@ -20,11 +20,9 @@ pub(super) fn remedy(
     };
     let remedy = match owner.filter(is_patchable) {
         Some(Owner { kind, name }) => {
-            let patch = Value::from(operations(placement, selector, tolerations));
-            format!(
-                "run: kubectl -n {namespace} patch {} {name} --type=json -p '{patch}'",
-                kind.to_lowercase()
-            )
+            let patch = Value::from(operations(placement, selector, tolerations)).to_string();
+            let [namespace, name, patch] = [namespace, name, &patch].map(shell_word);
+            format!("run: kubectl -n {namespace} patch {} {name} --type=json -p {patch}", kind.to_lowercase())
         }
         None => {
             let mut spec = json!({"nodeSelector": selector, "tolerations": tolerations});

@@ -33,9 +33,25 @@ fn glue_commands(text: &str) -> String {
     let start = |marker: &str| Some(text.find(marker)? + marker.find(": ").map_or(0, |at| at + 2));
     let Some(start) = starts.into_iter().filter_map(start).min() else { return text.to_owned() };
     let (prose, rest) = text.split_at(start);
-    let end = ["; ", ", and ", ", or "].into_iter().filter_map(|marker| rest.find(marker)).min();
-    let (command, rest) = rest.split_at(end.unwrap_or(rest.len()));
+    let (command, rest) = rest.split_at(command_length(rest));
     format!("{prose}{}{}", command.replace(' ', GLUE), glue_commands(rest))
+}
+
+/// Where the prose goes on after the command that `text` begins with. A quoted word never ends the command,
+/// because a line break inside it would leave the rest of that word unquoted on a line of its own.
+fn command_length(text: &str) -> usize {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    for (at, c) in text.char_indices() {
+        match c {
+            _ if is_escaped => is_escaped = false,
+            '\'' => is_quoted = !is_quoted,
+            _ if is_quoted => {}
+            '\\' => is_escaped = true,
+            _ if ["; ", ", and ", ", or "].iter().any(|marker| text[at..].starts_with(marker)) => return at,
+            _ => {}
+        }
+    }
+    text.len()
 }
 
 impl Sheet {
@@ -135,5 +151,17 @@ impl Sheet {
             cells.map(|(column, cell)| format!("{}: {cell}", column.to_lowercase())).collect();
         self.line(PLAIN, indent, row.first().map_or("", String::as_str));
         self.line(PLAIN, indent + GUTTER, &cells.join(", "));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_stays_on_one_line_whatever_its_quoted_words_hold() {
+        let command = format!("kubectl delete node {}", kubemoor_core::shell_word("it's; echo y, or z"));
+        let lines = Sheet::wrap(&format!("run: {command}; then wait"), 10);
+        assert_eq!(lines, ["run:", &format!("{command};"), "then wait"]);
     }
 }

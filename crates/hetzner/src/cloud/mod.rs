@@ -5,11 +5,14 @@ mod describe;
 mod kops;
 pub(crate) mod network;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kubemoor_cloud::{Account, Balancers, Observer, Router, async_trait};
-use kubemoor_core::cloud::{CloudError, Demand, Listing, Profile, Scope, Sighting};
+use kubemoor_core::cloud::{
+    CloudError, Demand, ErrorKind, Instance, Listing, Profile, Scope, Sighting, Unknown,
+};
 
 use self::api::{Api, Listed, Network};
 use self::describe::CloudDialect;
@@ -39,6 +42,12 @@ impl Project {
     }
 }
 
+/// Whether a Node's provider ID names one of the instances.
+fn has_a_node(demand: &Demand, instances: &[Instance]) -> bool {
+    let wanted: HashSet<_> = demand.wants.iter().filter_map(|want| want.id.as_ref()).collect();
+    instances.iter().any(|instance| wanted.contains(&instance.id))
+}
+
 #[async_trait]
 impl Account for Project {
     fn profile(&self) -> Profile {
@@ -55,16 +64,30 @@ impl Account for Project {
     }
 
     async fn list(&self, demand: &Demand) -> Result<Listing, CloudError> {
-        let Listed { items: servers, gaps, .. } = self.api.servers().await?;
+        let Listed { items: servers, mut gaps, .. } = self.api.servers().await?;
         // If no server is in it, its ID may be out of date.
         let is_in_use = |network: &Network| {
             servers.iter().any(|server| server.private_net.iter().any(|net| net.network == network.id))
         };
         let network = match &self.network {
-            Some(network) => Some(network.recent(demand.period, is_in_use).await?.id),
-            None => None,
+            Some(network) => network.recent(demand.period, is_in_use).await.map(|network| Some(network.id)),
+            None => Ok(None),
         };
-        let instances = servers.into_iter().map(|server| self.dialect.instance(server, network)).collect();
+        let id = network.as_ref().ok().copied().flatten();
+        let mut instances: Vec<_> =
+            servers.into_iter().map(|server| self.dialect.instance(server, id)).collect();
+        if let Err(error) = network {
+            // In the cluster's own project, a wrong name of the network holds back the addresses and no more.
+            if error.kind != ErrorKind::Misconfigured || !has_a_node(demand, &instances) {
+                return Err(error);
+            }
+            let gap = error.finding(&self.profile().title);
+            for instance in &mut instances {
+                instance.addresses.clear();
+                instance.addresses_unknown = Some(Unknown::because(&error.detail, &gap.fix));
+            }
+            gaps.push(gap);
+        }
         let scope = Scope::Anonymous { prefix: "hcloud/project-of-".to_owned() };
         Ok(Listing { gaps, ..Listing::new(scope, instances) })
     }

@@ -9,6 +9,12 @@ const NETWORK_KEYS: [&str; 4] =
 /// The last is for a Go controller that shares the file.
 const FEATURE_KEYS: [&str; 5] = ["provider", "ha_group", "network", "controllerVmID", "force_update_labels"];
 
+/// Why a sort order is held back until `ip_sort_order_inverted` is given.
+pub const ORDER_IS_UNSETTLED: &str = "ip_sort_order is not applied, as it has two meanings: by its manual plain \
+    CIDRs sort and ! CIDRs remove, and the Go controller does the reverse";
+pub const SETTLE_ORDER: &str =
+    "add `ip_sort_order_inverted: true` for the Go controller's behaviour, or `false` for the manual's";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Features {
     /// Write `proxmox://<uuid>`, as Cluster API does, and not `proxmox://<region>/<vmid>`.
@@ -21,6 +27,8 @@ pub struct Features {
     pub external: Networks,
     /// Those listed sort addresses; those excluded remove them.
     pub order: Networks,
+    /// The networks of a sort order that is held back, as the file does not say which way it is meant.
+    pub unsettled_order: Vec<IpNet>,
     /// The VMID in the names of new disks, if not the usual one.
     pub disk_owner: Option<u32>,
 }
@@ -89,17 +97,18 @@ impl Features {
                 .unwrap_or(false),
             external: Networks::read(sources, parent("external_ip_cidrs"), "external_ip_cidrs"),
             order: Networks::read(sources, parent("ip_sort_order"), "ip_sort_order"),
+            unsettled_order: Vec::new(),
             disk_owner: disk_owner(sources, features),
         };
         let order =
             parent("ip_sort_order").get("ip_sort_order").filter(|_| read.order != Networks::default());
         match (parent("ip_sort_order_inverted").flag(sources, "ip_sort_order_inverted"), order) {
             (Some(true), _) => std::mem::swap(&mut read.order.listed, &mut read.order.excluded),
-            (None, Some(order)) if read.agent_addresses => sources.warn(
-                &order.place,
-                "plain CIDRs in ip_sort_order sort and ! CIDRs remove, as documented; the Go controller does the reverse",
-                "add `ip_sort_order_inverted: true` to keep its behaviour, or `false` to confirm this one",
-            ),
+            (None, Some(order)) if read.agent_addresses => {
+                sources.warn(&order.place, ORDER_IS_UNSETTLED, SETTLE_ORDER);
+                let Networks { listed, excluded } = std::mem::take(&mut read.order);
+                read.unsettled_order = [listed, excluded].concat();
+            }
             _ => {}
         }
         read

@@ -11,6 +11,7 @@ use kubemoor_core::label;
 use secrecy::{ExposeSecret, SecretString};
 
 pub use self::features::{Features, Networks};
+pub(crate) use self::features::{ORDER_IS_UNSETTLED, SETTLE_ORDER};
 
 /// The Go programs have no key for a CA, so their users mount it here.
 const SYSTEM_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";

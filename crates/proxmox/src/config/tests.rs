@@ -40,15 +40,16 @@ fn both_shapes_of_the_network_settings_read_the_same() {
 }
 
 #[test]
-fn the_sort_order_reads_as_documented_and_warns_until_a_side_is_chosen() {
+fn the_sort_order_is_held_back_until_a_side_is_chosen() {
     let with = |extra: &str| {
         let (config, said) =
             read(format!("{CLUSTER}features:\n  network: qemu\n  ip_sort_order: 192.0.2.0/24\n{extra}"));
-        (config.unwrap().features.order.excludes([192, 0, 2, 1].into()), said.len())
+        let (order, ip) = (config.unwrap().features.order, [192, 0, 2, 1].into());
+        (order.includes(ip), order.excludes(ip), said.len())
     };
-    assert_eq!(with(""), (false, 1));
-    assert_eq!(with("  ip_sort_order_inverted: false\n"), (false, 0));
-    assert_eq!(with("  ip_sort_order_inverted: true\n"), (true, 0));
+    assert_eq!(with(""), (false, false, 1));
+    assert_eq!(with("  ip_sort_order_inverted: false\n"), (true, false, 0));
+    assert_eq!(with("  ip_sort_order_inverted: true\n"), (false, true, 0));
 }
 
 #[test]

@@ -7,15 +7,17 @@ use kubemoor_core::{Address, Code, Finding, label, push_unique};
 
 use super::{GuestIp, Vm};
 use crate::api::{HaGroup, VmConfig};
-use crate::config::Features;
+use crate::config::{Features, ORDER_IS_UNSETTLED, SETTLE_ORDER};
 
 pub(crate) const HOST_LABEL: &str = "kubemoor.dev/host";
 const REGION_LABEL: &str = "topology.proxmox.sinextra.dev/region";
 const ZONE_LABEL: &str = "topology.proxmox.sinextra.dev/zone";
 const GROUP_LABEL_PREFIX: &str = "group.topology.proxmox.sinextra.dev/";
-/// The Go CSI driver reports this label as the zone, and the kubelet refuses the driver if the two
-/// differ. So it is never added, and one that an old Go controller left moves with the zone.
+/// Only v0.11 of the Go controller wrote this. The Go CSI driver reports it as the zone, and the kubelet refuses
+/// the driver if the two differ, so it is written only while the zone label is true.
 const CSI_ZONE_LABEL: &str = "topology.proxmox.sinextra.dev/node";
+/// Only v0.11 of the Go controller wrote this.
+const OLD_GROUP_LABEL: &str = "topology.proxmox.sinextra.dev/ha-group";
 
 pub(super) struct Describer<'a> {
     pub region: &'a str,
@@ -81,6 +83,7 @@ impl Describer<'_> {
             (ZONE_LABEL, instance.zone.as_ref(), LabelRule::Follow),
             (HOST_LABEL, host_value.as_ref(), LabelRule::Follow),
             (CSI_ZONE_LABEL, host_value.as_ref(), LabelRule::WithZone),
+            (OLD_GROUP_LABEL, groups.first(), LabelRule::Legacy),
         ];
         let own = own.into_iter().filter_map(|(key, value, rule)| Some(CloudLabel::new(key, value?, rule)));
         let memberships = groups
@@ -134,6 +137,13 @@ impl Describer<'_> {
                     if self.features.external.includes(ip) { Address::external } else { Address::internal };
                 push_unique(&mut instance.addresses, address(ip));
             }
+        }
+        // One meaning of the sort order would put such an address first, and the other would remove it.
+        let is_at_stake =
+            |ip: IpAddr| self.features.unsettled_order.iter().any(|network| network.contains(&ip));
+        if instance.addresses.iter().filter_map(Address::ip).any(is_at_stake) {
+            instance.addresses.clear();
+            instance.addresses_unknown = Some(Unknown::because(ORDER_IS_UNSETTLED, SETTLE_ORDER));
         }
     }
 }

@@ -86,7 +86,10 @@ impl Region {
         match self.with_flag(&layout, &storage, &target).await? {
             (Some(_), None) => Err(VolumeError::blocked(
                 format!("{target} exists already"),
-                format!("if it is left over, run on {host}: pvesm free {}", target.volume_id()),
+                format!(
+                    "if it is left over, run on {host}: pvesm free {}",
+                    kubemoor_core::shell_word(&target.volume_id())
+                ),
             )),
             _ => Ok(target),
         }

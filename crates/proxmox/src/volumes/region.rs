@@ -9,7 +9,7 @@ use kubemoor_cloud::config::Sources;
 use kubemoor_cloud::{Observer, async_trait};
 use kubemoor_core::cloud::Profile;
 use kubemoor_core::cluster::Node;
-use kubemoor_core::{abridged, label};
+use kubemoor_core::{abridged, label, shell_word};
 
 use super::copy::Copying;
 use super::disks::DiskLists;
@@ -132,7 +132,11 @@ impl Region {
         VolumeError::new(
             Refusal::Denied,
             format!("{effect}, as the credentials lack {privilege} on {path}"),
-            format!("give them a role that has it: pveum acl modify {path} --roles <role> {}", self.holders),
+            format!(
+                "give them a role that has it: pveum acl modify {} --roles <role> {}",
+                shell_word(path),
+                self.holders
+            ),
         )
     }
 

@@ -7,7 +7,7 @@ use kubemoor_cloud::{Storages, async_trait};
 use kubemoor_core::cloud::{
     CloudError, DiskReport, DiskSurvey, Holder, Plug, Power, Presence, StorageReport, Unknown,
 };
-use kubemoor_core::{Code, Finding};
+use kubemoor_core::{Code, Finding, shell_word};
 use tokio::time::Instant;
 
 use super::layout::{Layout, Storage};
@@ -211,6 +211,6 @@ fn holding(vm: &Machine, handle: &Handle, storage: Option<&Storage>) -> Option<H
         state,
         is_running: vm.power != Power::Stopped,
         is_pinned: is_local && !is_owner,
-        removal: format!("qm set {vmid} --{verb} {}", slot.key),
+        removal: format!("qm set {vmid} --{verb} {}", shell_word(&slot.key)),
     })
 }

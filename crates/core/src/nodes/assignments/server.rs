@@ -3,6 +3,7 @@
 use crate::cloud::Instance;
 use crate::cluster::Field;
 use crate::finding::abridged;
+use crate::kops::KopsServer;
 use crate::nodes::draft::Draft;
 use crate::nodes::matching::Match;
 use crate::{Code, Finding, label};
@@ -14,12 +15,12 @@ const GUARDED_DOMAINS: [&str; 3] = ["kubernetes.io", "k8s.io", "kubemoor.dev"];
 pub(super) fn labels<'a>(draft: &mut Draft<'a>, found: &Match<'a>) -> Vec<(&'a str, &'a str)> {
     let (traits, settings) = (&found.instance.traits, draft.settings);
     let kops = traits.kops.as_ref().filter(|_| settings.kops_labels && !draft.marks.kops_replaced);
-    draft.plan.findings.extend(kops.iter().flat_map(|server| server.findings.iter().cloned()));
+    let settled = kops.map(|server| settle(draft, server)).unwrap_or_default();
 
     let pair = |(key, value): &'a (String, String)| (key.as_str(), value.as_str());
     let plain = traits.labels.iter().map(pair).chain(traits.tags.iter().map(|tag| (tag.as_str(), "")));
     let copied = plain.filter(|(key, _)| is_allowed(&settings.copied_prefixes, key));
-    let all = kops.into_iter().flat_map(|server| &server.labels).map(pair).chain(copied);
+    let all = kops.into_iter().flat_map(|server| &server.labels).map(pair).chain(settled).chain(copied);
     let (valid, invalid): (Vec<_>, Vec<_>) =
         all.partition(|(key, value)| label::is_valid_key(key) && label::is_valid_value(value));
     if !invalid.is_empty() {
@@ -30,6 +31,36 @@ pub(super) fn labels<'a>(draft: &mut Draft<'a>, found: &Match<'a>) -> Vec<(&'a s
         );
     }
     valid
+}
+
+/// The labels with two readings of which the cluster already uses one. The others are left out, as a guess
+/// could give the Node a wrong label.
+fn settle<'a>(draft: &mut Draft<'_>, server: &'a KopsServer) -> Vec<(&'a str, &'a str)> {
+    let (node, cluster) = (draft.node, &draft.world.cluster);
+    let (mut settled, mut open) = (Vec::new(), Vec::new());
+    for (readings @ [first, second], value) in &server.ambiguous {
+        let only = |has: &dyn Fn(&str) -> bool| match readings.each_ref().map(|key| has(key)) {
+            [true, false] => Some(first),
+            [false, true] => Some(second),
+            _ => None,
+        };
+        // Only a new Node goes by the others, so that a label which someone removes does not come back.
+        let key = only(&|key| node.label(key).is_some())
+            .or_else(|| node.is_uninitialized().then(|| only(&|key| cluster.has_label(key)))?);
+        match key {
+            Some(key) => settled.push((key.as_str(), value.as_str())),
+            None => open.push(format!("{first} or {second}")),
+        }
+    }
+    if !open.is_empty() {
+        let finding = Finding::new(
+            Code::LabelAmbiguous,
+            "kOps writes '/' as '_' in metadata, so some labels have two readings and are left out",
+            "import the group: kops get -o yaml | kubemoor import kops - | kubectl apply -f -",
+        );
+        draft.report(finding.with("either", abridged(open)));
+    }
+    settled
 }
 
 fn is_allowed(prefixes: &[String], key: &str) -> bool {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use super::{Reach, server};
+use crate::cloud::LabelRule;
 use crate::cluster::Field;
 use crate::groups::{Conflict, Groups, NodeGroupSpec};
 use crate::keys::Topology;
@@ -79,7 +80,7 @@ pub(super) fn is_the_clouds(draft: &Draft<'_>, found: &Match<'_>, field: &Field)
     let is_given =
         |topology| topology == Topology::InstanceType || found.instance.topology(topology).is_some();
     Topology::ALL.into_iter().any(|topology| is_given(topology) && topology.keys().contains(&&**key))
-        || found.instance.labels.iter().any(|label| label.key == *key)
+        || found.instance.labels.iter().any(|label| label.key == *key && label.rule != LabelRule::Legacy)
         || draft.marks.labels.contains_key(key)
 }
 

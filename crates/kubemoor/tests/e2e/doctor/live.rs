@@ -200,3 +200,35 @@ async fn the_installed_controller_s_credentials_are_used_and_no_local_file_is() 
         .unwrap();
     assert!(ask.run(&["doctor"]).await.err.contains("cannot read Secret kube-system/ccm"));
 }
+
+#[tokio::test]
+async fn an_owner_s_name_is_quoted_in_a_suggested_command() {
+    let bed = Bed::start(Vec::new()).await;
+    let user = reader(&bed).await;
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "x; echo y", "uid": "1"});
+    let spec = with(controller_spec("proxmox", &[]), json!({"nodeName": "vm-100"}));
+    bed.create([with(pod("kube-system/ccm", spec), json!({"metadata": {"ownerReferences": [owner]}}))]).await;
+    bed.kubectl(
+        &[
+            "-n",
+            "kube-system",
+            "patch",
+            "pod",
+            "ccm",
+            "--subresource=status",
+            "-p",
+            r#"{"status":{"phase":"Running"}}"#,
+        ],
+        "",
+    )
+    .await
+    .ok();
+    bed.create([lease(LEASE, "gone", 1)]).await;
+    // With this period, the pod is not taken to be just starting.
+    let report = Ask::by(&user).flag("--cloud-sync-period=10ms").json(&["doctor"]).await;
+    let fixes: Vec<_> = report["findings"].as_array().unwrap().iter().map(|one| &one["fix"]).collect();
+    assert!(
+        fixes.contains(&&json!("to see why, run: kubectl -n kube-system logs 'daemonset/x; echo y'")),
+        "{report:#}"
+    );
+}

@@ -180,3 +180,28 @@ async fn a_token_alone_does_not_make_the_installed_controller_s_network_look_lik
         assert_eq!(text.contains("the load balancers of 1 Service"), is_checked, "{text}");
     }
 }
+
+#[tokio::test]
+async fn with_no_cluster_cidr_the_node_that_lacks_its_route_is_named() {
+    let (sim, objects) = kept_by_go().await;
+    sim.edit(|hetzner| hetzner.project().networks.get_mut(&NETWORK_ID).unwrap().routes.pop());
+    let objects: Vec<_> =
+        serde_json::from_str(&json!(objects).to_string().replace("--cluster-cidr=10.244.0.0/16", "--v=2"))
+            .unwrap();
+    assert_eq!(ask(&sim, &objects).findings().await, ["[RouteMissing] node-3"]);
+}
+
+#[tokio::test]
+async fn odd_names_in_a_dump_or_in_the_cloud_are_quoted_in_suggested_commands() {
+    let (sim, mut objects) = kept_by_go().await;
+    objects[0]["metadata"] = json!({"name": "x; echo y"});
+    sim.edit(|hetzner| {
+        let labels = [("kops.k8s.io/cluster", "$(echo y)"), ("kops.k8s.io/instance-group", "a")];
+        let server = hetzner.project().servers.get_mut(&1002).unwrap();
+        server.labels.extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    });
+    let text = ask(&sim, &objects).text(&["doctor"], 1).await;
+    for command in ["kubectl label node 'x; echo y' topology", "kops get --name '$(echo y)' -o yaml"] {
+        assert!(text.contains(command), "{text}");
+    }
+}

@@ -13,7 +13,7 @@ const SERVERS: [(&str, &str); 2] = [("ours", "prod.k8s.local"), ("theirs", "test
 fn metadata(cluster: &str) -> Vec<(String, &str)> {
     let plain = [("KubernetesCluster", cluster), ("KopsInstanceGroup", "games"), ("KopsRole", "Node")];
     let plain = plain.into_iter().chain([("team", "red"), ("team-note", "two words")]);
-    let encoded = [("example.com_my_label", "1"), ("my_label", "2"), ("simple", "3")];
+    let encoded = [("example.com_my_label", "1"), ("my_label", "2"), ("app.id_tag", "2"), ("simple", "3")];
     let encoded = encoded.map(|(key, value)| (format!("{ENCODED}{key}"), value));
     plain.map(|(key, value)| (key.to_owned(), value)).chain(encoded).collect()
 }
@@ -32,7 +32,12 @@ async fn story(cloud_conf: &str, leave_group: impl AsyncFnOnce()) {
     let keys = ["simple", "node-role.kubernetes.io/node", "team", "tagged"];
     assert_eq!(keys.map(|key| node.label(key)), ["3", "", "red", ""].map(Some));
     assert!(!node.labels.values().any(|value| value == "2") && !node.is_uninitialized(), "{node:#?}");
-    bed.finding("ours", "LabelAmbiguous", &["my/label or my_label", "team-note=two words"]).await;
+    bed.finding(
+        "ours",
+        "LabelAmbiguous",
+        &["my/label or my_label", "app.id/tag or app.id_tag", "team-note=two words"],
+    )
+    .await;
     let theirs = bed.labelled("theirs", "simple", "3").await;
     assert_eq!(theirs.label("tagged"), None);
 
@@ -44,7 +49,9 @@ async fn story(cloud_conf: &str, leave_group: impl AsyncFnOnce()) {
     assert_eq!(bed.node("theirs").await, theirs);
 
     leave_group().await;
-    assert!(bed.unlabelled("ours", "my_label").await.taints.is_empty());
+    // The group has shown which reading of the server's key is meant, so that label stays.
+    let node = bed.labelled("ours", "simple", "3").await;
+    assert_eq!((node.label("my_label"), node.taints.len()), (Some("2"), 0));
 }
 
 #[tokio::test]

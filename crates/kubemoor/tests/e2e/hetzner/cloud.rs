@@ -90,11 +90,19 @@ async fn a_node_ip_that_is_not_offered_keeps_the_taint_and_lists_what_the_cloud_
 }
 
 #[tokio::test]
-async fn a_missing_network_is_named_and_used_once_it_exists() {
-    let (bed, sim) = start(1).await;
+async fn a_missing_network_is_named_holds_back_only_addresses_and_is_used_once_it_exists() {
+    let (bed, sim) = start(2).await;
     bed.add(joining("node-1")).await;
     let _kubemoor = launch(&bed, &sim).env("HCLOUD_NETWORK", "backend").start();
     bed.finding("node-1", "CloudMisconfigured", &["no network \"backend\""]).await;
+
+    // Once a Node shows that the project is the right one, all that does not depend on the network goes on.
+    bed.add(NodeBuilder::new("node-2").provider_id("hcloud://1002").address("InternalIP", "198.19.0.3"))
+        .await;
+    bed.add(NodeBuilder::new("lost").provider_id("hcloud://1003").ready(Ready::Unknown)).await;
+    bed.gone("lost").await;
+    assert_eq!(bed.labelled("node-2", TYPE, "cx23").await.addresses[0], "InternalIP 198.19.0.3");
+    assert!(bed.finding("node-1", "AddressesUnknown", &["no network \"backend\""]).await.is_uninitialized());
     sim.edit(|hetzner| hetzner.project().networks.insert(77, Network::new("backend", "198.18.0.0/16")));
     bed.synced("node-1").await;
 }
@@ -190,4 +198,40 @@ async fn a_spent_budget_is_named_on_a_waiting_node() {
     bed.add(joining("node-1")).await;
     let _kubemoor = launch(&bed, &sim).start();
     bed.finding("node-1", "CloudRateLimited", &["rate_limit_exceeded"]).await;
+}
+
+#[tokio::test]
+async fn when_most_servers_seem_gone_their_nodes_wait_ten_graces_even_after_a_restart() {
+    let (bed, sim) = start(40).await;
+    let name = |n: u64| format!("node-{n}");
+    for n in 1..=40 {
+        let ready = if n <= 30 { Ready::Unknown } else { Ready::True };
+        bed.add(NodeBuilder::new(name(n)).provider_id(format!("hcloud://{}", 1000 + n)).ready(ready)).await;
+    }
+    let all = sim.edit(|hetzner| hetzner.project().servers.clone());
+    let lose = || sim.edit(|hetzner| hetzner.project().servers.retain(|&id, _| id > 1030));
+    let kubemoor = launch(&bed, &sim).arg("--leader-elect=false").arg("--node-deletion-grace=3s").start();
+    for n in 1..=40 {
+        bed.synced(&name(n)).await;
+    }
+
+    lose();
+    bed.finding("node-1", "DeletionSlowed", &["30 of 40 Nodes", "30s later"]).await;
+    kubemoor.periods(20).await;
+    sim.edit(|hetzner| hetzner.project().servers = all);
+    for n in 1..=40 {
+        bed.synced(&name(n)).await;
+    }
+
+    lose();
+    bed.until("node-1", "its mark", |node| node.annotations["kubemoor.dev/managed"].contains("massLoss"))
+        .await;
+    drop(kubemoor);
+    for n in 2..=30 {
+        bed.nodes.delete(&name(n), &Default::default()).await.unwrap();
+    }
+    let restart = std::time::Instant::now();
+    let _kubemoor = launch(&bed, &sim).arg("--leader-elect=false").start();
+    bed.gone("node-1").await;
+    assert!(restart.elapsed().as_secs() >= 4, "it went after {:?}", restart.elapsed());
 }

@@ -1,5 +1,6 @@
 pub mod balancers;
 mod cloud;
+pub mod drill;
 mod robot;
 mod routes;
 

@@ -1,6 +1,8 @@
 use kubemoor_sim::Fault;
-use kubemoor_sim::hetzner::{NETWORK_ID, NETWORK_NAME, Network, RobotServer, Route, Subnet};
+use kubemoor_sim::hetzner::{NETWORK_ID, NETWORK_NAME, Network, RobotServer, Route, Subnet, TOKEN};
+use kubemoor_testbed::fixtures::Ready;
 
+use super::drill::Drill;
 use super::*;
 
 fn routing(bed: &Bed, sim: &HetznerSim) -> Launch {
@@ -45,6 +47,9 @@ async fn routes_follow_the_nodes_are_restored_and_leave_those_of_others_alone() 
     has_routes(&sim, &all).await;
     routed(&bed, "node-1").await;
     routed(&bed, "node-2").await;
+    for name in ["node-1", "node-2"] {
+        bed.until(name, "the record", |node| node.annotations.contains_key("kubemoor.dev/routes")).await;
+    }
 
     kubemoor.periods(2).await;
     let (node_writes, cloud_writes) = (bed.writes(), sim.calls().writes);
@@ -64,7 +69,7 @@ async fn routes_follow_the_nodes_are_restored_and_leave_those_of_others_alone() 
     routed(&bed, "node-3").await;
     bed.nodes.delete("node-3", &Default::default()).await.unwrap();
 
-    // Its server lives on, but the route is known to be ours.
+    // Its server lives on, but the other Node has a record of the route.
     bed.nodes.delete("node-2", &Default::default()).await.unwrap();
     has_routes(&sim, &all[..3]).await;
 }
@@ -88,7 +93,7 @@ async fn a_node_that_gets_no_route_says_why_and_holds_up_no_other() {
         .start();
 
     routed(&bed, "node-2").await;
-    let blocked = bed.finding("node-1", "RouteBlocked", &["server \"node-5\", which is no Node"]).await;
+    let blocked = bed.finding("node-1", "RouteBlocked", &["server \"node-5\", which is no Ready Node"]).await;
     assert_eq!(blocked.network_unavailable, "True NoRouteCreated");
     assert_eq!(bed.finding("metal", "RouteSkipped", &["Robot"]).await.network_unavailable, "");
     bed.finding("node-3", "ClusterCIDRMisconfigured", &["10.3.0.0/24"]).await;
@@ -104,4 +109,83 @@ async fn a_node_that_gets_no_route_says_why_and_holds_up_no_other() {
     sim.clear_faults();
     routed(&bed, "node-1").await;
     routed(&bed, "node-4").await;
+}
+
+#[tokio::test]
+async fn a_stale_route_gives_way_after_a_restart_and_a_restored_copy_leaves_production_s_alone() {
+    let (bed, sim) = start(8).await;
+    let line = |route: &Route| format!("{} via {}", route.destination, route.gateway);
+    Drill {
+        bed: &bed,
+        launch: &|| launch(&bed, &sim).env("HCLOUD_NETWORK", NETWORK_NAME),
+        address: |server| format!("198.19.0.{}", server + 1),
+        routes: &|| edit(&sim, |network| network.routes.iter().map(line).collect()),
+    }
+    .run()
+    .await;
+}
+
+#[tokio::test]
+async fn the_token_of_a_twin_project_routes_binds_and_deletes_nothing_before_or_after_a_restart() {
+    let (bed, sim) = start(5).await;
+    // The same names, network and addresses, as when staging is made from the same template.
+    let theirs = vec![route(9, 1), route(50, 50)];
+    sim.edit(|hetzner| {
+        let servers =
+            hetzner.project().servers.iter().map(|(id, server)| (id + 1000, server.clone())).collect();
+        let network = Network { routes: theirs.clone(), ..hetzner.project().networks[&NETWORK_ID].clone() };
+        let twin = Project { servers, networks: [(NETWORK_ID, network)].into(), ..Project::new("staging") };
+        hetzner.projects.insert("staging".into(), twin);
+    });
+    let file = bed.write("token", TOKEN);
+    let start = || {
+        let launch = routing(&bed, &sim).arg("--leader-elect=false");
+        launch.env("HCLOUD_TOKEN", "").env("HCLOUD_TOKEN_FILE", &file).start()
+    };
+    let kubemoor = start();
+    for n in [1, 2] {
+        bed.add(with_pods(n)).await;
+        routed(&bed, &format!("node-{n}")).await;
+    }
+
+    bed.write("token", "staging");
+    bed.finding("node-1", "InstanceMissing", &[]).await;
+    sim.reset_calls();
+    bed.set_ready("node-2", Ready::Unknown).await;
+    bed.add(with_pods(3).address("InternalIP", "198.19.0.4")).await;
+    let unmarked = |n: u8| {
+        let node = NodeBuilder::new(format!("node-{n}")).provider_id(format!("hcloud://100{n}"));
+        node.address("InternalIP", format!("198.19.0.{}", n + 1))
+    };
+    bed.add(unmarked(4).pod_cidr("10.244.4.0/24")).await;
+    bed.add(unmarked(5).ready(Ready::Unknown)).await;
+    let assert_nothing_is_done = async |kubemoor: crate::bed::Controller| {
+        kubemoor.periods(12).await;
+        let joining = bed.finding("node-3", "ProviderIdWithheld", &["may be another project's"]).await;
+        assert!(joining.provider_id.is_empty());
+        bed.finding("node-4", "CloudMisconfigured", &["see no Node's server", "no route is added"]).await;
+        for name in ["node-2", "node-5"] {
+            bed.finding(name, "DeletionUnproven", &[]).await;
+        }
+        assert_eq!(bed.node("node-1").await.network_unavailable, "False RouteCreated");
+        assert_eq!(sim.calls().writes, 0);
+    };
+    assert_nothing_is_done(kubemoor).await;
+    assert_nothing_is_done(start()).await;
+
+    bed.write("token", TOKEN);
+    let _kubemoor = start();
+    has_routes(&sim, &[1, 2, 3, 4].map(|n| route(n, n))).await;
+    assert_eq!(bed.synced("node-3").await.provider_id, "hcloud://1003");
+
+    // Odd pod CIDRs and a damaged record cost only their own Nodes.
+    bed.nodes.delete("node-5", &Default::default()).await.unwrap();
+    bed.edit("node-1", serde_json::json!({"metadata": {"annotations": {"kubemoor.dev/routes": "["}}})).await;
+    bed.add(joining("node-5").pod_cidr("10.244.1.0/24")).await;
+    bed.finding("node-5", "RouteBlocked", &["it is the route of Node node-1"]).await;
+    bed.nodes.delete("node-5", &Default::default()).await.unwrap();
+    bed.add(joining("node-5").pod_cidr("0.0.0.0/0")).await;
+    bed.finding("node-5", "RouteBlocked", &["covers the subnet"]).await;
+    routed(&bed, "node-1").await;
+    has_routes(&sim, &[1, 2, 3, 4].map(|n| route(n, n))).await;
 }

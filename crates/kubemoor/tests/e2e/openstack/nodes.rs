@@ -1,5 +1,5 @@
 use kubemoor_sim::Fault;
-use kubemoor_sim::openstack::Flavor;
+use kubemoor_sim::openstack::{Flavor, PROJECT_ID, Port};
 use kubemoor_testbed::fixtures::PodBuilder;
 
 use super::*;
@@ -135,4 +135,66 @@ async fn several_regions_share_one_login() {
     assert_eq!((node.topology()[0], &node.provider_id), ("Two", &format!("openstack://Two/{id}")));
     kubemoor.logs("no public compute endpoint in region Three").await;
     assert_eq!(sim.calls().logins, 1);
+}
+
+#[tokio::test]
+async fn a_second_network_moves_no_first_address_and_an_excluded_one_never_shows() {
+    let (bed, sim) = start().await;
+    let (own, second) = ("InternalIP 192.0.2.10", "InternalIP 198.51.100.10");
+    let id = sim.edit(|cloud| cloud.region().add_server(server("web")));
+    bed.add(NodeBuilder::new("web").uninitialized().system_uuid(&id)).await;
+    // Two Nodes that the Go controller left, each with another address first.
+    let left = [("go-1", ["192.0.2.11", "198.51.100.11"]), ("go-2", ["198.51.100.12", "192.0.2.12"])];
+    for (name, ips) in left {
+        let network = |ip: &str| if ip.starts_with("192.") { "private" } else { "backup" };
+        // Their ports are made in the same order, so the cloud agrees with one of them at most.
+        let mut sorted = ips;
+        sorted.sort_unstable();
+        let server = sorted.iter().fold(Server::new(name), |server, ip| server.ip_on(network(ip), ip));
+        let id = sim.edit(|cloud| cloud.region().add_server(server));
+        sim.edit(|cloud| {
+            let ports = &mut cloud.region().ports;
+            ports
+                .of_device(&id)
+                .iter()
+                .for_each(|port| _ = ports.edit(port, |port| port.status = "DOWN".into()));
+        });
+        let node = NodeBuilder::new(name).provider_id(format!("openstack:///{id}"));
+        bed.add(ips.iter().fold(node, |node, ip| node.address("InternalIP", *ip))).await;
+    }
+    let kubemoor = run(&bed, &sim, "");
+    for (name, ips) in left {
+        assert_eq!(bed.synced(name).await.addresses[..2], ips.map(|ip| format!("InternalIP {ip}")));
+    }
+    assert_eq!(bed.synced("web").await.addresses, [own, "Hostname web"]);
+
+    // Neutron has the port before Nova shows it. The old port is down, so the cloud lists the new one first.
+    let attach = |network: &str, ip: &str| {
+        sim.edit(|cloud| {
+            let region = cloud.region();
+            let port = Port::new(&region.network_id(network, PROJECT_ID), PROJECT_ID, &[ip]);
+            region.ports.add(Port { device_id: id.clone(), status: "ACTIVE".into(), ..port });
+        })
+    };
+    sim.edit(|cloud| {
+        let ports = &mut cloud.region().ports;
+        ports.edit(&ports.of_device(&id)[0], |port| port.status = "DOWN".into());
+    });
+    attach("backup", "198.51.100.10");
+    let node = bed.until("web", "its second address", |node| node.addresses.len() == 3).await;
+    assert_eq!(node.addresses, [own, second, "Hostname web"]);
+
+    let configure =
+        |rules: &str| bed.write("config", &format!("{}[Networking]\n{rules}\n", sim.cloud_config()));
+    configure("address-sort-order=198.51.100.0/24");
+    bed.until("web", "the configured order", |node| node.addresses == [second, own, "Hostname web"]).await;
+    configure("internal-network-name=private\ninternal-network-name=later");
+    bed.until("web", "only its own network", |node| node.addresses == [own, "Hostname web"]).await;
+    attach("storage", "198.18.0.10");
+    attach("later", "198.18.1.10");
+    let later = [own, "InternalIP 198.18.1.10", "Hostname web"];
+    bed.until("web", "the network that is named", |node| node.addresses == later).await;
+    kubemoor.logs("198.18.1.10").await;
+    // Each address that is written is logged.
+    assert!(!kubemoor.process.log().contains("198.18.0.10"));
 }

@@ -2,6 +2,8 @@
 
 use kubemoor_testbed::OpenStack;
 use kubemoor_testbed::fixtures::Ready;
+use kubemoor_testbed::openstack::Project;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::bed::SHUTDOWN;
@@ -104,5 +106,70 @@ async fn every_login_method_works_on_real_keystone() {
         let _kubemoor = bed.launch("openstack", &config).arg("--leader-elect=false").start();
         bed.synced("logins").await;
         bed.nodes.delete("logins", &Default::default()).await.unwrap();
+    }
+}
+
+/// Attaches a new network to the server, and waits until Nova shows it. Returns the server's address there.
+async fn attach_network(
+    cloud: &OpenStack,
+    project: &Project,
+    server: &str,
+    (name, cidr): (&str, &str),
+) -> String {
+    let neutron = project.neutron();
+    let network = neutron.post("networks", json!({"network": {"name": name}})).await.unwrap();
+    let network = &network["network"]["id"];
+    let subnet = json!({"subnet": {"network_id": network, "cidr": cidr, "ip_version": 4}});
+    neutron.post("subnets", subnet).await.unwrap();
+
+    let (http, token) =
+        (reqwest::Client::builder().no_proxy().build().unwrap(), project.create_token().await.unwrap());
+    let send = async |request: reqwest::RequestBuilder| -> Value {
+        let answer = request.header("X-Auth-Token", &token).send().await.unwrap();
+        answer.error_for_status().unwrap().json().await.unwrap()
+    };
+    let catalog = send(http.get(format!("{}/auth/catalog", cloud.auth_url()))).await;
+    let nova = catalog["catalog"].as_array().unwrap().iter().find(|service| service["type"] == "compute");
+    let url =
+        format!("{}/servers/{server}/os-interface", nova.unwrap()["endpoints"][0]["url"].as_str().unwrap());
+    send(http.post(url).json(&json!({"interfaceAttachment": {"net_id": network}}))).await;
+    let shown = async || {
+        let server = project.show_server(server).await?.unwrap_or_default();
+        let address = server["addresses"][name][0]["addr"].as_str().map(str::to_owned);
+        anyhow::Context::context(address, "it does not")
+    };
+    kubemoor_testbed::eventually("Nova to show the network", crate::bed::PATIENCE, shown).await
+}
+
+#[tokio::test]
+#[ignore = "needs root: cargo xtask test --all"]
+async fn a_second_network_on_real_nova_moves_no_first_address_and_an_excluded_one_never_shows() {
+    let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
+    let project = cloud.create_project("second-network").await.unwrap();
+    let web = project.server("web").create().await.unwrap();
+    let own = format!("InternalIP {}", web.address);
+    bed.add(NodeBuilder::new("web").uninitialized().system_uuid(&web.id)).await;
+    let config = read(project.cloud_conf());
+    let kubemoor = bed.launch("openstack", &config).start();
+    bed.synced("web").await;
+
+    let excluded = attach_network(&cloud, &project, &web.id, ("backup", "198.51.100.0/24")).await;
+    kubemoor.periods(2).await;
+    // Each change of address is logged.
+    assert!(!kubemoor.process.log().contains("Addresses follow"), "{}", kubemoor.process.log());
+
+    // Neutron lists ports by their random IDs, so networks are attached until one is listed before the first.
+    bed.write("config", &config.replace("internal-network-name = private\n", ""));
+    let mut newest = excluded;
+    for n in 0..4 {
+        let address = format!("InternalIP {newest}");
+        let node = bed.until("web", &address, |node| node.addresses.contains(&address)).await;
+        assert_eq!(node.addresses[0], own);
+        let ports = project.neutron().list(&format!("ports?device_id={}", web.id)).await.unwrap();
+        if n == 3 || ports[0]["fixed_ips"][0]["ip_address"] != web.address.to_string() {
+            break;
+        }
+        let (name, cidr) = (format!("extra-{n}"), format!("198.18.{n}.0/24"));
+        newest = attach_network(&cloud, &project, &web.id, (&name, &cidr)).await;
     }
 }

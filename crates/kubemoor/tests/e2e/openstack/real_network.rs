@@ -214,6 +214,7 @@ async fn real_routes_and_pairs_are_made_restored_and_removed() {
     real.bed
         .edit("a", json!({ "spec": { "podCIDR": "198.18.1.0/24", "podCIDRs": ["198.18.1.0/24"] } }))
         .await;
+    real.join("keeper").await;
     let kubemoor = real.run("");
     let wanted = [format!("route 198.18.1.0/24 via {address}"), format!("pair 198.18.1.0/24 on {address}")];
     real.bed.until("a", "its route", |seen| seen.network_unavailable == "False RouteCreated").await;
@@ -229,6 +230,7 @@ async fn real_routes_and_pairs_are_made_restored_and_removed() {
     neutron.put(&format!("routers/{}", real.project.router), stale).await.unwrap();
     real.sees(Real::routes_and_pairs, &wanted).await;
 
+    real.bed.until("keeper", "the record", |seen| seen.annotations.contains_key("kubemoor.dev/routes")).await;
     real.bed.nodes.delete("a", &Default::default()).await.unwrap();
     real.sees(Real::routes_and_pairs, &wanted[..0]).await;
 }

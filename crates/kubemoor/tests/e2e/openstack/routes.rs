@@ -1,11 +1,13 @@
 //! Routes and allowed address pairs on the simulated Neutron.
 
 use kubemoor_sim::Fault;
-use kubemoor_sim::openstack::{AddressPair, ExtraRoute, Region};
+use kubemoor_sim::openstack::{AddressPair, ExtraRoute, PROJECT_NAME, Region, USER_ID};
+use kubemoor_testbed::fixtures::Ready;
 use serde_json::json;
 
 use super::rig::*;
 use super::*;
+use crate::hetzner::drill::Drill;
 
 fn routes(region: &mut Region) -> Vec<String> {
     let all = region.routers.values().flat_map(|router| &router.routes);
@@ -69,6 +71,7 @@ async fn routes_and_pairs_are_made_restored_and_removed_and_others_are_left() {
     rig.is_routed("b").await;
     assert_eq!(rig.region(routes), [a, b, theirs, outside]);
     assert_eq!(rig.region(pairs), [a, b]);
+    rig.bed.until("a", "the record", |node| node.annotations.contains_key("kubemoor.dev/routes")).await;
     rig.sim.neutron().inject(Fault::empty_list().path("network_id="));
     rig.assert_at_rest(&kubemoor).await;
     rig.sim.clear_faults();
@@ -134,4 +137,64 @@ async fn without_atomic_calls_another_writers_route_survives() {
     kubemoor_testbed::eventually("a write to the router", crate::bed::PATIENCE, write_until_a_conflict).await;
     rig.is_routed("b").await;
     assert_eq!((rig.region(routes).len(), rig.region(pairs).len()), (added.get() + 3, 2));
+}
+
+#[tokio::test]
+async fn a_stale_route_gives_way_after_a_restart_and_a_restored_copy_leaves_production_s_alone() {
+    let rig = Rig::on(Bed::start(rbac::openstack_ccm()).await).await;
+    let address = |server| format!("192.0.2.1{server}");
+    for n in 1..=8 {
+        rig.region(|region| region.add_server(Server::new(&format!("node-{n}")).ip(&address(n))));
+    }
+    let config = format!("[Route]\nrouter-id = {}", rig.net.router_id);
+    // A route counts only together with its pair, and a pair with no route shows as an extra line.
+    let both = |region: &mut Region| {
+        let (routes, pairs) = (routes(region), pairs(region));
+        if routes == pairs { routes } else { [routes, pairs].concat() }
+    };
+    Drill { bed: &rig.bed, launch: &|| rig.launch(&config), address, routes: &|| rig.region(both) }
+        .run()
+        .await;
+}
+
+#[tokio::test]
+async fn another_project_s_cloud_conf_changes_no_route_there_and_deletes_no_node_before_or_after_a_restart() {
+    let rig = Rig::start().await;
+    rig.give_cidrs("a", &["198.18.1.0/24"]).await;
+    let kubemoor = rig.route();
+    rig.is_routed("a").await;
+    rig.bed.synced("b").await;
+
+    // The other project has a router of its own, and a server with Node a's name and address.
+    let router = rig.sim.edit(|cloud| {
+        let other = cloud.identity.add_project("other");
+        cloud.identity.users.get_mut(USER_ID).unwrap().roles_on.insert(other.clone());
+        let region = cloud.region();
+        region.add_server(Server::new("a").project(&other).ip(A));
+        let network = region.network_id("private", &other);
+        let subnet = region.subnet_holding(&network, A).unwrap().to_owned();
+        let mut router = kubemoor_sim::openstack::Router::new("theirs");
+        router.project_id = other;
+        router.routes =
+            vec![ExtraRoute::new("198.18.7.0/24", A), ExtraRoute::new("198.18.8.0/24", "192.0.2.99")];
+        let router = region.add_router(router);
+        region.connect(&router, &subnet);
+        router
+    });
+    let config = rig.config(&format!("[Route]\nrouter-id = {router}"));
+    let config = config.replace(&format!("tenant-name = {PROJECT_NAME}"), "tenant-name = other");
+    let before = (rig.region(routes), rig.region(pairs));
+    rig.bed.write("config", &config);
+    rig.bed.finding("a", "InstanceMissing", &[]).await;
+    rig.bed.set_ready("a", Ready::Unknown).await;
+    rig.give_cidrs("b", &["198.18.2.0/24"]).await;
+    let assert_nothing_is_done = async |kubemoor: Controller| {
+        kubemoor.periods(12).await;
+        rig.bed.finding("b", "CloudMisconfigured", &["see no Node's server", "router \"theirs\""]).await;
+        rig.bed.finding("a", "DeletionUnproven", &[]).await;
+        assert_eq!((rig.region(routes), rig.region(pairs)), before);
+    };
+    assert_nothing_is_done(kubemoor).await;
+    let launch = rig.bed.launch("openstack", &config).arg("--leader-elect=false");
+    assert_nothing_is_done(launch.arg("--cluster-cidr=198.18.0.0/16").start()).await;
 }

@@ -72,3 +72,50 @@ async fn a_node_with_no_address_source_or_a_malformed_one_says_which() {
     bed.finding("vm-100", "NoAddressSource", &["--node-ip: not given", "features.network.mode"]).await;
     assert!(bed.finding("vm-101", "NodeIpInvalid", &["192.0.2.1,192.0.2.2"]).await.is_uninitialized());
 }
+
+#[tokio::test]
+async fn a_sort_order_with_two_meanings_changes_no_address_and_a_new_interface_moves_no_first_one() {
+    let (bed, sim) = (bed().await, sim([]).await);
+    let guest = |vmid: u32| {
+        vm(vmid).nic("eth0", &[&format!("198.51.100.{vmid}")]).nic("eth1", &[&format!("192.0.2.{vmid}")])
+    };
+    sim.edit(|pve| {
+        pve.vms.extend([100, 101, 102].map(|vmid| (vmid, guest(vmid))));
+        pve.vms.insert(103, vm(103).nic("eth0", &["198.18.0.103"]).nic("eth1", &["192.0.2.103"]));
+    });
+    // The Go controller has removed the address in the plain CIDR from vm-100.
+    for vmid in [100, 103] {
+        bed.add(in_service(vmid)).await;
+    }
+    bed.add(bare_node(101).uninitialized()).await;
+    bed.add(joining(102)).await;
+    let config = format!("{AGENT}    ip_sort_order: 198.51.100.0/24\n");
+    let _kubemoor = run(&bed, &sim, &config);
+
+    let words = ["ip_sort_order is not applied", "ip_sort_order_inverted: true"];
+    for (name, address) in [("vm-100", "InternalIP 192.0.2.100"), ("vm-102", "InternalIP 192.0.2.102")] {
+        let node = bed
+            .until(name, "initialised", |node| !node.provider_id.is_empty() && !node.reason.is_empty())
+            .await;
+        assert_eq!(node.addresses, [address, &format!("Hostname {name}")]);
+        bed.finding(name, "AddressesUnknown", &words).await;
+    }
+    assert!(bed.finding("vm-101", "AddressesUnknown", &words).await.is_uninitialized());
+    let unconcerned = bed.synced("vm-103").await;
+    assert_eq!(
+        unconcerned.addresses,
+        ["Hostname vm-103", "InternalIP 192.0.2.103", "InternalIP 198.18.0.103"]
+    );
+
+    let settle = |is_inverted: bool| {
+        bed.write(
+            "config",
+            &format!("{}{config}    ip_sort_order_inverted: {is_inverted}\n", sim.cloud_config()),
+        )
+    };
+    settle(true);
+    assert_eq!(bed.synced("vm-101").await.addresses, ["Hostname vm-101", "InternalIP 192.0.2.101"]);
+    settle(false);
+    let sorted = ["InternalIP 198.51.100.100", "InternalIP 192.0.2.100", "Hostname vm-100"];
+    bed.until("vm-100", "the configured order", |node| node.addresses == sorted).await;
+}

@@ -174,3 +174,20 @@ async fn a_token_with_only_vm_audit_suffices_and_the_sku_is_the_instance_type() 
     kubemoor.periods(20).await;
     assert!(failure.hits() >= 5, "HA groups were asked for {} times", failure.hits());
 }
+
+#[tokio::test]
+async fn a_new_node_gets_the_labels_of_v0_11_only_in_a_cluster_that_has_them() {
+    let old = ["topology.proxmox.sinextra.dev/node", "topology.proxmox.sinextra.dev/ha-group"];
+    let (bed, sim) = (bed().await, ProxmoxSim::start(cluster(Version::Pve8, [100, 101, 102])).await.unwrap());
+    sim.edit(|pve| pve.ha_groups.insert("east".into(), HaGroup::new(&["pve-1", "pve-2"])));
+    migrate(&sim, 102, "pve-2");
+    let _kubemoor = run(&bed, &sim, "");
+    bed.add(joining(100)).await;
+    let node = bed.synced("vm-100").await;
+    assert_eq!(old.map(|key| node.label(key)), [None; 2]);
+
+    bed.add(in_service(101).label(old[0], "pve-1").label(old[1], "east")).await;
+    bed.add(joining(102)).await;
+    let node = bed.synced("vm-102").await;
+    assert_eq!(old.map(|key| node.label(key)), [Some("pve-2"), Some("east")]);
+}

@@ -44,13 +44,16 @@ async fn a_hetzner_control_plane_and_proxmox_workers_each_get_what_their_own_clo
 }
 
 #[tokio::test]
-async fn a_node_that_matches_in_two_clouds_is_given_to_neither_though_one_answers_later() {
+async fn a_node_that_matches_in_two_clouds_is_given_to_neither_though_one_fails_at_first() {
     let (bed, a, b) = (bed().await, project(&[11]).await, project(&[21]).await);
+    b.inject(Fault::status(500));
     b.edit(|hetzner| hetzner.project().servers.get_mut(&21).unwrap().name = "node-11".into());
     b.set_latency(std::time::Duration::from_millis(100));
     bed.add(joining(11)).await;
     let _kubemoor = run(&bed, "", &[&hetzner(&bed, "a", &a), &hetzner(&bed, "b", &b)]);
 
+    bed.finding("node-11", "ProviderIdWithheld", &["only by name", "of cloud \"b\"", "500"]).await;
+    b.clear_faults();
     let node = bed.finding("node-11", "InstanceAmbiguous", &["of cloud \"a\"", "of cloud \"b\""]).await;
     assert!(node.provider_id.is_empty() && node.is_uninitialized());
     b.edit(|hetzner| hetzner.project().servers.clear());
@@ -95,13 +98,14 @@ async fn each_project_routes_its_own_nodes_and_only_its_own_word_deletes_one() {
 }
 
 #[tokio::test]
-async fn a_cloud_that_hangs_from_the_start_holds_up_nothing_of_the_others() {
-    let (bed, edge, home) = (bed().await, project(&[11, 12]).await, proxmox::sim([100]).await);
+async fn a_cloud_that_hangs_from_the_start_holds_up_only_a_node_that_matches_by_name_alone() {
+    let (bed, edge, home) = (bed().await, project(&[11, 12, 13]).await, proxmox::sim([100]).await);
     let slow = OpenStackSim::start(OpenStack::default()).await.unwrap();
     slow.inject(Fault::hang());
     // Its first call outlasts the test.
     let endless = format!("{}[Metadata]\nrequest-timeout = 1h\n", slow.cloud_config());
-    bed.add(joining(11).pod_cidr("10.244.11.0/24")).await;
+    bed.add(joining(11).provider_id("hcloud://11").pod_cidr("10.244.11.0/24")).await;
+    bed.add(joining(13)).await;
     bed.add(proxmox::joining(100)).await;
     bed.add(NodeBuilder::new("of-the-slow-cloud").uninitialized()).await;
     bed.services().add("waits", json!({ CLOUD: "slow" }), json!({})).await;
@@ -117,12 +121,18 @@ async fn a_cloud_that_hangs_from_the_start_holds_up_nothing_of_the_others() {
     bed.synced("node-11").await;
     bed.services().synced("web").await;
     has(&edge, routes, ["10.244.11.0/24 via 198.19.0.2"]).await;
-    bed.add(joining(12)).await;
+    bed.add(joining(12).provided_node_ip("203.0.113.12")).await;
     has(&edge, targets, [[11, 12]]).await;
     bed.set_ready("node-12", Ready::Unknown).await;
     edge.edit(|hetzner| hetzner.project().servers.remove(&12));
     bed.gone("node-12").await;
     bed.services().delete("web").await;
+
+    let words = ["of cloud \"slow\": it has not answered yet", "kubectl patch node node-13 -p"];
+    let waiting = bed.finding("node-13", "ProviderIdWithheld", &words).await;
+    assert!(waiting.provider_id.is_empty() && waiting.is_uninitialized());
+    bed.edit("node-13", json!({"spec": {"providerID": "hcloud://13"}})).await;
+    bed.synced("node-13").await;
 
     assert_eq!(kubemoor.metric("kubemoor_inventory_attempts_total{account=\"slow:").await, 0.0);
     assert!(!bed.services().get("waits").await.has_finalizer);
