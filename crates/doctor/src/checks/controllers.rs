@@ -144,7 +144,8 @@ fn duplicates(case: &Case, runners: &[Runner<'_>]) -> Option<Finding> {
     let is_doubled = |one: &Installation<'_>| {
         // In a rolling update, the new pod runs beside the old for a moment.
         let new = one.pods.iter().filter(|pod| pod.is_running() && case.is_new(pod.created)).count();
-        one.lease().is_none() && one.running() > 1 + new
+        // Kubemoor's own pods take turns even with leader election off.
+        one.lease().is_none() && !one.is_kubemoor() && one.running() > 1 + new
     };
     let involved = runners.iter().enumerate().filter(|&(at, runner)| {
         runner.installation.is_some_and(is_doubled)
