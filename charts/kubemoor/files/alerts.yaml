@@ -51,6 +51,13 @@ groups:
         annotations:
           summary: "{{ $labels.account }} has {{ $value | humanizePercentage }} of its rate budget left."
           description: Every tool in the project shares it. Kubemoor lists less often until it recovers.
+      - alert: KubemoorBalancerLeaked
+        expr: max(kubemoor_findings{job="kubemoor", code="BalancerLeaked"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A load balancer has outlived its Service, and is still paid for.
+          description: Kubemoor does not delete it. Run `kubemoor doctor --credentials-from-cluster`.
       - alert: KubemoorFinding
         expr: max by (code) (kubemoor_findings{job="kubemoor"}) > 0
         for: 1h
