@@ -1,12 +1,13 @@
 //! Against real Keystone, Nova and Neutron.
 
-use kubemoor_testbed::OpenStack;
+use anyhow::Context;
 use kubemoor_testbed::fixtures::Ready;
 use kubemoor_testbed::openstack::Project;
+use kubemoor_testbed::{OpenStack, eventually};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::bed::SHUTDOWN;
+use crate::bed::{PATIENCE, SHUTDOWN};
 
 fn read(path: impl AsRef<std::path::Path>) -> String {
     std::fs::read_to_string(path).unwrap()
@@ -110,17 +111,22 @@ async fn every_login_method_works_on_real_keystone() {
 }
 
 /// Attaches a new network to the server, and waits until Nova shows it. Returns the server's address there.
-async fn attach_network(
-    cloud: &OpenStack,
-    project: &Project,
-    server: &str,
-    (name, cidr): (&str, &str),
-) -> String {
+async fn attach_network(cloud: &OpenStack, project: &Project, server: &str) -> String {
     let neutron = project.neutron();
-    let network = neutron.post("networks", json!({"network": {"name": name}})).await.unwrap();
+    let first = neutron.list(&format!("ports?device_id={server}")).await.unwrap().remove(0);
+    let network = neutron.post("networks", json!({"network": {"name": "backup"}})).await.unwrap();
     let network = &network["network"]["id"];
-    let subnet = json!({"subnet": {"network_id": network, "cidr": cidr, "ip_version": 4}});
+    let subnet = json!({"subnet": {"network_id": network, "cidr": "198.51.100.0/24", "ip_version": 4}});
     neutron.post("subnets", subnet).await.unwrap();
+    // Neutron lists ports by their random IDs, and the test needs one that comes before the first.
+    let mut port = Value::Null;
+    for _ in 0..10 {
+        port = neutron.post("ports", json!({"port": {"network_id": network}})).await.unwrap()["port"]["id"]
+            .take();
+        if port.as_str() < first["id"].as_str() {
+            break;
+        }
+    }
 
     let (http, token) =
         (reqwest::Client::builder().no_proxy().build().unwrap(), project.create_token().await.unwrap());
@@ -132,13 +138,13 @@ async fn attach_network(
     let nova = catalog["catalog"].as_array().unwrap().iter().find(|service| service["type"] == "compute");
     let url =
         format!("{}/servers/{server}/os-interface", nova.unwrap()["endpoints"][0]["url"].as_str().unwrap());
-    send(http.post(url).json(&json!({"interfaceAttachment": {"net_id": network}}))).await;
+    send(http.post(url).json(&json!({"interfaceAttachment": {"port_id": port}}))).await;
     let shown = async || {
         let server = project.show_server(server).await?.unwrap_or_default();
-        let address = server["addresses"][name][0]["addr"].as_str().map(str::to_owned);
-        anyhow::Context::context(address, "it does not")
+        let address = server["addresses"]["backup"][0]["addr"].as_str().map(str::to_owned);
+        address.context("it does not")
     };
-    kubemoor_testbed::eventually("Nova to show the network", crate::bed::PATIENCE, shown).await
+    eventually("Nova to show the network", PATIENCE, shown).await
 }
 
 #[tokio::test]
@@ -153,23 +159,12 @@ async fn a_second_network_on_real_nova_moves_no_first_address_and_an_excluded_on
     let kubemoor = bed.launch("openstack", &config).start();
     bed.synced("web").await;
 
-    let excluded = attach_network(&cloud, &project, &web.id, ("backup", "198.51.100.0/24")).await;
+    let second = format!("InternalIP {}", attach_network(&cloud, &project, &web.id).await);
     kubemoor.periods(2).await;
     // Each change of address is logged.
     assert!(!kubemoor.process.log().contains("Addresses follow"), "{}", kubemoor.process.log());
 
-    // Neutron lists ports by their random IDs, so networks are attached until one is listed before the first.
     bed.write("config", &config.replace("internal-network-name = private\n", ""));
-    let mut newest = excluded;
-    for n in 0..4 {
-        let address = format!("InternalIP {newest}");
-        let node = bed.until("web", &address, |node| node.addresses.contains(&address)).await;
-        assert_eq!(node.addresses[0], own);
-        let ports = project.neutron().list(&format!("ports?device_id={}", web.id)).await.unwrap();
-        if n == 3 || ports[0]["fixed_ips"][0]["ip_address"] != web.address.to_string() {
-            break;
-        }
-        let (name, cidr) = (format!("extra-{n}"), format!("198.18.{n}.0/24"));
-        newest = attach_network(&cloud, &project, &web.id, (&name, &cidr)).await;
-    }
+    let node = bed.until("web", &second, |node| node.addresses.contains(&second)).await;
+    assert_eq!(node.addresses[..2], [own, second]);
 }
