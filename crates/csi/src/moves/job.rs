@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kubemoor_core::label;
+use kubemoor_core::{label, shell_word};
 use kubemoor_proxmox::volumes::{Handle, REGION_KEY, ZONE_KEY};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -75,11 +75,12 @@ impl Request {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Migrate { claim, host } => write!(f, "kubemoor volume migrate {claim} {host}"),
-            Self::Rename { claim, to } => write!(f, "kubemoor volume rename {claim} {to}"),
-            Self::Swap { claim, with } => write!(f, "kubemoor volume swap {claim} {with}"),
-        }
+        let (verb, claim, other) = match self {
+            Self::Migrate { claim, host } => ("migrate", claim, host),
+            Self::Rename { claim, to } => ("rename", claim, to),
+            Self::Swap { claim, with } => ("swap", claim, with),
+        };
+        write!(f, "kubemoor volume {verb} {} {}", shell_word(claim), shell_word(other))
     }
 }
 

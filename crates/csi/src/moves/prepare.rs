@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kubemoor_core::abridged;
+use kubemoor_core::{abridged, shell_word};
 use kubemoor_proxmox::CSI_DRIVER;
 use kubemoor_proxmox::volumes::{Handle, Refusal, Region, Result, VolumeError};
 use serde_json::Value;
@@ -66,7 +66,7 @@ impl Mover<'_> {
                     let cause = format!("another job on PersistentVolume {} is unfinished", name(&volume));
                     return Err(VolumeError::blocked(
                         cause,
-                        format!("run: {} -n {}", job.request, job.namespace),
+                        format!("run: {} -n {}", job.request, shell_word(&job.namespace)),
                     ));
                 }
                 false => {}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use kubemoor_cluster::{ApiError, Cluster, Event, Leadership, NodeRef, Subject, Writer};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
+use kubemoor_core::shell_word;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
@@ -133,7 +134,7 @@ fn zone(node: &Node) -> Option<&str> {
 
 /// The topology, or why it is too early to tell. A kubelet asks only once, so a guess would stay.
 fn segments(node: &Node, zoneless_for: Duration) -> Result<BTreeMap<String, String>, String> {
-    let name = &node.name;
+    let name = shell_word(&node.name);
     let waiting =
         |key, remedy: &str| format!("the CSI plugin waits for the label {key} on Node {name}; {remedy}");
     let by_hand = format!(

@@ -3,7 +3,7 @@
 
 use kubemoor_core::controllers::Controller;
 use kubemoor_core::snapshot::{Permission, ServiceAccount};
-use kubemoor_core::{Code, Finding, Severity};
+use kubemoor_core::{Code, Finding, Severity, shell_word};
 
 use crate::case::{Case, KnownCloud};
 use crate::{Installation, Report};
@@ -97,11 +97,12 @@ fn lacking(
     let resource = |group: &[Permission<'_>]| group.first().map_or("", |one| one.resource).to_owned();
     let grant = |group: &[Permission<'_>]| {
         let resource = resource(group);
-        let role = format!("{name}-{}", resource.replace('/', "-"));
+        let role = shell_word(&format!("{name}-{}", resource.replace('/', "-")));
         format!(
             "kubectl create clusterrole {role} --verb={} --resource={resource} && \
-             kubectl create clusterrolebinding {role} --clusterrole={role} --serviceaccount={namespace}:{name}",
-            verbs(group)
+             kubectl create clusterrolebinding {role} --clusterrole={role} --serviceaccount={}",
+            verbs(group),
+            shell_word(&format!("{namespace}:{name}"))
         )
     };
     let message = format!("service account {namespace}/{name} lacks permissions that the controller needs");
