@@ -109,7 +109,7 @@ impl ServiceWork {
     fn store(&mut self, world: &mut World, settings: &Settings, service: Service) {
         let key = service.key();
         let known = world.cluster.services.get(&key).filter(|known| known.uid == service.uid);
-        if Duty::towards(&service, settings).is_none() {
+        if Duty::towards(&service, settings).is_none() && services::withdrawn(&service).is_none() {
             self.untrack(&key);
         } else {
             match known.zip(self.tracked.get_mut(&key)) {
@@ -213,9 +213,16 @@ impl ServiceWork {
     fn plan<'w>(&mut self, key: &str, scene: &Scene<'w>, settings: &Settings) -> Option<(&'w str, Job)> {
         let (world, now) = (scene.world, scene.now);
         let service = world.cluster.services.get(key)?;
-        let duty = Duty::towards(service, settings)?;
         // One that is being written is planned again afterwards in any case.
         let tracked = self.tracked.get_mut(key).filter(|_| !self.jobs.contains_key(key))?;
+        let is_backing_off = tracked.status.not_before > now;
+        if is_backing_off {
+            self.queue.set_alarm(key, Some(tracked.status.not_before));
+        }
+        let Some(duty) = Duty::towards(service, settings) else {
+            let plan = services::withdrawn(service).filter(|_| !is_backing_off)?;
+            return Some(("", tracked.status.publish(service, plan)?));
+        };
 
         let inquiries = services::inquiries(world, service);
         tracked.answers.retain(|asked, _| inquiries.contains(asked));
@@ -232,8 +239,7 @@ impl ServiceWork {
             |posting: Option<&Posting<'w>>| posting.map(|one| one.cloud).filter(|name| world.has_asked(name));
         let home = posting.as_ref().ok();
         tracked.enter(asked(home), asked(home.and_then(|home| home.other.as_deref())), now);
-        if tracked.status.not_before > now {
-            self.queue.set_alarm(key, Some(tracked.status.not_before));
+        if is_backing_off {
             return None;
         }
         self.queue.set_alarm(key, None);

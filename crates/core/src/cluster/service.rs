@@ -234,7 +234,7 @@ impl Services {
         {
             self.recorded_ids.push(record.cluster.clone());
         }
-        if service.spec.is_load_balancer || service.has_finalizer {
+        if service.spec.is_load_balancer || service.has_finalizer || service.condition.is_some() {
             self.keys_by_uid.insert(service.uid.clone(), key.clone());
             self.by_key.insert(key, service);
         }

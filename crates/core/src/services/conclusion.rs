@@ -72,6 +72,13 @@ pub fn unassessed(service: &Service, cause: Finding) -> ServicePlan {
     plan
 }
 
+/// The plan for a Service that got no balancer and no longer asks for one. Only its condition is left to remove.
+pub fn withdrawn(service: &Service) -> Option<ServicePlan> {
+    let is_withdrawn = !service.spec.is_load_balancer && !service.has_finalizer;
+    let patch = ServicePatch { condition: Some(ConditionChange::Remove), ..ServicePatch::default() };
+    (is_withdrawn && service.condition.is_some()).then(|| ServicePlan { patch, ..ServicePlan::default() })
+}
+
 pub(super) fn conclude(
     request: &Request<'_, '_>,
     assessment: &Assessment<'_>,

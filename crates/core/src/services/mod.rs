@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-pub use self::conclusion::{Progress, ServicePatch, ServicePlan, unassessed};
+pub use self::conclusion::{Progress, ServicePatch, ServicePlan, unassessed, withdrawn};
 pub use self::identity::Identity;
 pub use self::leaks::{Orphan, leaks};
 pub use self::posting::{Posting, Trace, inquiries, post};

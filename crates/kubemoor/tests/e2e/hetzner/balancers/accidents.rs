@@ -28,6 +28,10 @@ async fn another_controller_s_address_stays_and_its_service_is_never_held_up() {
     assert!(!services.finding("pending", "BalancerMisconfigured", &["needs a location"]).await.has_finalizer);
     let freed = services.until("finalized", "no finalizer", |seen| !seen.has_finalizer).await;
     assert_eq!(freed.ingress, ["198.51.100.8 VIP"]);
+    services.add("withdrawn", json!({}), json!({})).await;
+    services.finding("withdrawn", "BalancerMisconfigured", &[]).await;
+    services.edit("withdrawn", json!({ "spec": { "type": "NodePort" } })).await;
+    services.until("withdrawn", "no condition", |seen| seen.reason.is_empty()).await;
     drop(kubemoor);
     services.delete("finalized").await;
     services.delete("pending").await;
