@@ -36,6 +36,16 @@ impl Project {
         &self.cloud_conf
     }
 
+    /// Sets how many load balancers it may have, as the cloud's administrator.
+    pub async fn set_balancer_quota(&self, most: u32) -> Result<()> {
+        let url = format!("{}/v2/lbaas/quotas/{}", self.cloud.endpoints.octavia, self.id);
+        self.cloud
+            .admin
+            .send(Method::PUT, &url, Some(json!({"quota": {"loadbalancer": most}})))
+            .await
+            .map(drop)
+    }
+
     pub(super) async fn demo(cloud: Arc<Cloud>, password: String) -> Result<Self> {
         let name = "demo".to_owned();
         Ok(Self {

@@ -2,6 +2,7 @@
 
 mod config;
 mod nodes;
+mod real;
 mod services;
 
 use std::fmt::Debug;
