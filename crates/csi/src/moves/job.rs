@@ -87,7 +87,7 @@ impl fmt::Display for Request {
 /// The command that is copying a volume, given its [`JOB`] annotation.
 pub fn copying_command(annotation: &str) -> Option<String> {
     let job: Job = serde_json::from_str(annotation).ok()?;
-    job.copy.map(|_| format!("{} -n {}", job.request, job.namespace))
+    job.copy.map(|_| format!("{} -n {}", job.request, shell_word(&job.namespace)))
 }
 
 pub(super) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
