@@ -2,7 +2,8 @@ use kubemoor_proxmox::volumes::{Capacity, Parameters, Result, class_context};
 
 use super::{Driver, signed};
 use crate::capability::Capability;
-use crate::proto::{GetCapacityRequest, GetCapacityResponse};
+use crate::proto::volume_capability::access_mode::Mode;
+use crate::proto::{GetCapacityRequest, GetCapacityResponse, VolumeCapability};
 
 impl Driver {
     /// The provisioner only logs a failure, so whatever keeps a class from getting volumes becomes an Event here.
@@ -15,7 +16,7 @@ impl Driver {
     }
 
     async fn room(&self, request: &GetCapacityRequest) -> Result<Capacity> {
-        if request.volume_capabilities.iter().any(|capability| Capability::read(Some(capability)).is_err()) {
+        if !request.volume_capabilities.iter().all(can_be_served) {
             return Ok(Capacity::default());
         }
         if request.parameters.is_empty() && request.accessible_topology.is_none() {
@@ -29,4 +30,10 @@ impl Driver {
         let (region, zones) = self.place(&Vec::from_iter(&request.accessible_topology))?;
         region.capacity(&class, &zones, &self.directory).await
     }
+}
+
+/// Up to v4.0.1, the provisioner asks with the access mode `UNKNOWN`, by which it means any.
+fn can_be_served(capability: &VolumeCapability) -> bool {
+    capability.access_mode.unwrap_or_default().mode() == Mode::Unknown
+        || Capability::read(Some(capability)).is_ok()
 }

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use kubemoor_csi::proto::Volume;
 use kubemoor_csi::proto::volume_capability::access_mode::Mode;
+use kubemoor_csi::proto::{GetCapacityRequest, Volume};
 use kubemoor_sim::Fault;
 use kubemoor_sim::proxmox::{Acl, Storage};
 use serde_json::json;
@@ -98,6 +98,14 @@ async fn a_capacity_of_zero_has_an_event_unless_the_storage_is_meant_for_other_h
     edit(|zfs| (zfs.total_bytes, zfs.used_bytes, zfs.hosts) = (10 << 30, 0, vec!["pve-1".into()]));
     assert_eq!(rig.capacity("storage=zfs", "pve-1").await.unwrap(), 10 * GIB);
     assert_eq!(rig.capacity("storage=zfs", "pve-2").await.unwrap(), 0);
+    for (mode, bytes) in [(Mode::Unknown, 10 * GIB), (Mode::MultiNodeMultiWriter, 0)] {
+        let request = GetCapacityRequest {
+            parameters: map("storage=zfs"),
+            accessible_topology: Some(topology("pve-1")),
+            volume_capabilities: vec![capability(mode)],
+        };
+        assert_eq!(rig.client().get_capacity(request).await.unwrap().into_inner().available_capacity, bytes);
+    }
     refused(rig.create(order("pvc-1", "storage=zfs", "pve-2")).await, Code::ResourceExhausted, &["pve-1"]);
     assert_eq!(rig.bed.events("fast", "StorageUnusable").await, [""; 0]);
 
