@@ -6,7 +6,6 @@ use kubemoor_cloud::http::Method;
 use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::CloudError;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::{Api, Task, data};
 
@@ -17,6 +16,10 @@ pub struct Content {
     #[serde(default, deserialize_with = "scalar")]
     pub size: Option<u64>,
 }
+
+/// Whether a privilege also holds below its path.
+#[derive(Deserialize)]
+struct Propagates(#[serde(deserialize_with = "scalar")] Option<u8>);
 
 #[derive(Deserialize)]
 struct StorageConfig {
@@ -81,9 +84,17 @@ impl Api {
 
     /// The caller's privileges on an access path, such as `/storage/local`.
     pub async fn privileges(&self, path: &str) -> Result<Vec<String>, CloudError> {
+        Ok(self.grants(path).await?.into_keys().collect())
+    }
+
+    /// Whether the caller has a privilege on all that is below an access path, such as `/vms`.
+    pub async fn may_below(&self, path: &str, privilege: &str) -> Result<bool, CloudError> {
+        Ok(matches!(self.grants(path).await?.get(privilege), Some(Propagates(Some(1)))))
+    }
+
+    async fn grants(&self, path: &str) -> Result<BTreeMap<String, Propagates>, CloudError> {
         let answer = self.session.get("permissions", &["access", "permissions"], &[("path", path)]).await?;
-        // The flag beside a privilege says whether it propagates, not whether it is granted.
-        let mut by_path: BTreeMap<String, BTreeMap<String, IgnoredAny>> = data(&answer)?;
-        Ok(by_path.remove(path).unwrap_or_default().into_keys().collect())
+        let mut by_path: BTreeMap<String, BTreeMap<String, Propagates>> = data(&answer)?;
+        Ok(by_path.remove(path).unwrap_or_default())
     }
 }

@@ -43,7 +43,11 @@ impl Region {
         if self.matcher(&machines).vm_of(to).is_err() {
             machines = self.ledger.survey(&layout, |_| Some(began)).await;
         }
-        let vm = self.matcher(&machines).vm_of(to).map_err(|error| unless_unread(error, to, &machines))?;
+        let found = self.matcher(&machines).vm_of(to);
+        if found.as_ref().is_err_and(|error| error.refusal == Refusal::NotFound) && to.node.is_some() {
+            self.prove_all_are_visible().await?;
+        }
+        let vm = found.map_err(|error| unless_unread(error, to, &machines))?;
 
         let holder = holder_of(handle, &machines).filter(|_| handle.host.is_none() && !storage.is_shared);
         check_site(&storage, handle, vm)?;

@@ -2,6 +2,7 @@
 
 use tokio::time::Instant;
 
+use super::detach::prove_some_are_listed;
 use super::layout::{Layout, Storage};
 use super::replication::holder_of;
 use super::{Disk, Handle, Machine, Region, Result, VolumeError};
@@ -36,6 +37,8 @@ impl Region {
         let kept = |error: VolumeError| error.during(format!("{handle} is kept"));
         prove_unused(&storage, handle, &machines, holder).map_err(kept)?;
         self.prove_not_hidden(&layout, &self.suspects(&handle.volume_id())).await.map_err(kept)?;
+        self.prove_all_are_visible().await.map_err(kept)?;
+        prove_some_are_listed(&layout, "PersistentVolume").map_err(kept)?;
         let disks = match holder {
             Some(holder) => {
                 self.retire(holder, handle).await?;

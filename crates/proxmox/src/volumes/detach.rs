@@ -98,14 +98,28 @@ impl Region {
             return Err(error.during(format!("{vm} may have it, and cannot be read")));
         }
         self.prove_not_hidden(layout, suspects).await?;
-        // A host that has lost the cluster's list of VMs shows none, and calls every ID free.
-        if layout.vms().next().is_none() {
-            let fix = "check that the credentials have VM.Audit; if every VM is gone for good, remove the \
-                       VolumeAttachment's finalizer";
-            return Err(VolumeError::unavailable("Proxmox lists no VM at all, which proves nothing", fix));
-        }
-        Ok(())
+        prove_some_are_listed(layout, "VolumeAttachment")
     }
+
+    /// Succeeds unless the credentials' role keeps VMs out of Proxmox's list.
+    pub(super) async fn prove_all_are_visible(&self) -> Result<()> {
+        if self.api.may_below("/vms", "VM.Audit").await? {
+            return Ok(());
+        }
+        Err(self.lacks("VM.Audit", "/vms", "not every VM can be checked for the disk"))
+    }
+}
+
+/// A host that has lost the cluster's list of VMs shows none, and calls every ID free. `kind` is that of the object
+/// which waits for the proof.
+pub(super) fn prove_some_are_listed(layout: &Layout, kind: &str) -> Result<()> {
+    if layout.vms().next().is_some() {
+        return Ok(());
+    }
+    let fix = format!(
+        "check that the credentials have VM.Audit; if every VM is gone for good, remove the {kind}'s finalizers"
+    );
+    Err(VolumeError::unavailable("Proxmox lists no VM at all, which proves nothing", fix))
 }
 
 /// Whether the VM was the Node's before the Node was made anew on another.

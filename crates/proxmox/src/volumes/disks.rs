@@ -189,7 +189,22 @@ impl Region {
         let state = report.zones.iter().min_by_key(|zone| matches!(zone.state, StorageState::Unknown(_)));
         match state.map(|zone| free_bytes(id, &zone.zone, &zone.state, &report.alternatives)) {
             Some(Err(error)) => error,
-            _ => VolumeError::busy(format!("no host lists storage {id:?} yet")),
+            _ => self.why_hidden(id).await,
+        }
+    }
+
+    /// `Datastore.AllocateSpace` is enough to read a storage's status, but not to have it listed.
+    async fn why_hidden(&self, id: &str) -> VolumeError {
+        let path = format!("/storage/{id}");
+        match self.api.privileges(&path).await {
+            Ok(held) if held.iter().any(|privilege| privilege == "Datastore.Audit") => {
+                VolumeError::busy(format!("no host lists storage {id:?} yet"))
+            }
+            Ok(_) => {
+                let effect = format!("storage {id:?} is not listed");
+                self.lacks("Datastore.Audit", &path, &effect).coded(Code::StorageForbidden)
+            }
+            Err(error) => error.into(),
         }
     }
 }

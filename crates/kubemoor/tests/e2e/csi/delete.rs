@@ -95,3 +95,29 @@ async fn a_disk_that_the_token_cannot_list_is_neither_deleted_nor_detached() {
     refused(rig.delete(&loose).await, Code::FailedPrecondition, &["images"]);
     assert_eq!((rig.disks().len(), rig.guests(&held)), (2, vec![101]));
 }
+
+#[tokio::test]
+async fn a_token_that_cannot_audit_deletes_and_attaches_nothing_and_is_told_what_it_lacks() {
+    let mut rig = Rig::start().await;
+    let volume = rig.volume("pvc-1", "storage=ceph").await;
+    rig.sim.edit(|pve| pve.attach(103, 1, &disk(&volume)));
+    let blind = Acl::csi().without("VM.Audit");
+    let cases = [
+        (blind.clone(), "VM.Audit on /vms"),
+        (blind.grant("/vms/102", &["VM.Audit"]), "VM.Audit on /vms"),
+        (Acl::csi().without("Datastore.Audit"), "Datastore.Audit on /storage/ceph"),
+    ];
+    for (acl, lacking) in cases {
+        rig.sim.edit(|pve| pve.set_acl(acl));
+        rig.restart().await;
+        refused(rig.delete(&volume).await, Code::PermissionDenied, &[lacking, "pveum acl modify"]);
+        refused(rig.publish(&volume, "vm-101").await, Code::PermissionDenied, &[lacking]);
+    }
+    rig.sim.edit(|pve| {
+        pve.set_acl(Acl::csi());
+        pve.vm_list_available = false;
+    });
+    refused(rig.delete(&volume).await, Code::Unavailable, &["no VM at all"]);
+    rig.sim.edit(|pve| pve.vm_list_available = true);
+    assert_eq!((rig.disks().len(), rig.guests(&volume)), (1, vec![103]));
+}
