@@ -251,6 +251,8 @@ codes! {
     DiskChangePending: Warning,
     /// Two instances have one disk.
     DiskAttachedTwice: Error,
+    /// A snapshot of an instance names a volume's disk.
+    DiskInVmSnapshot: Warning,
     /// A setting of a Node's instance stands in the way of volumes.
     InstanceUnfitForDisks: Warning,
     /// The CSI driver is not registered on a Node.

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
+use kubemoor_core::Code;
 use kubemoor_proxmox::volumes::{Disk, Handle, Refusal, Result, VolumeError, not_found};
 
+use super::records::Record;
 use super::{Driver, signed};
 use crate::proto::list_volumes_response::{Entry, VolumeStatus};
 use crate::proto::{
@@ -39,6 +41,9 @@ impl Driver {
         let next_token = page.last().filter(|_| page.len() < ids.len()).map(|last| format!("{AFTER}{last}"));
 
         let published = self.published().await?;
+        if token.is_empty() {
+            self.warn_of_vm_snapshots(&records).await;
+        }
         let entry = |id: &String| Entry {
             volume: Some(Volume { volume_id: id.clone(), ..Volume::default() }),
             status: Some(VolumeStatus { published_node_ids: published.nodes_of(id), volume_condition: None }),
@@ -47,6 +52,26 @@ impl Driver {
             entries: page.into_iter().map(entry).collect(),
             next_token: next_token.unwrap_or_default(),
         })
+    }
+
+    /// The attacher lists every minute, and that has just read the VMs.
+    async fn warn_of_vm_snapshots(&self, records: &[Record]) {
+        let bound = |record| Some((Record::claim(record)?, self.resolve(Record::volume_id(record)?).ok()?));
+        let volumes: Vec<_> = records.iter().filter_map(bound).collect();
+        for region in self.regions.current().all() {
+            let own = volumes.iter().filter(|(_, (of, _))| of.name() == region.name());
+            let (claims, handles): (Vec<_>, Vec<_>) =
+                own.map(|(claim, (_, handle))| (*claim, handle)).unzip();
+            if handles.is_empty() {
+                continue;
+            }
+            // A cluster that cannot be read fails the list itself, or the attacher's next call.
+            for (position, warning) in region.in_vm_snapshots(&handles).await.unwrap_or_default() {
+                if let Some(claim) = claims.get(position) {
+                    self.notices.warn_claim(claim, Code::DiskInVmSnapshot, &warning).await;
+                }
+            }
+        }
     }
 
     pub(super) async fn get(&self, volume_id: &str) -> Result<ControllerGetVolumeResponse> {

@@ -1,7 +1,6 @@
-//! Events on a StorageClass that can give no volume, and on the claims that wait for it.
+//! Events on StorageClasses and claims, for what the sidecars would only log or never hear of.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use kubemoor_cluster::{ApiError, Cluster, Event, Leadership, Subject, Writer};
@@ -16,11 +15,15 @@ use super::directory::{CLAIMS, ClaimSpec, Metadata, Object};
 
 /// Events expire after an hour.
 const REPEAT: Duration = Duration::from_secs(1800);
+const CLAIM: Kind = ("v1", "PersistentVolumeClaim");
+
+/// An API version and a kind.
+type Kind = (&'static str, &'static str);
 
 pub(super) struct Notices {
     cluster: Cluster,
     writer: Writer,
-    /// By UID and message. Locked throughout, as the provisioner asks about every zone at once.
+    /// By UID and message. Locked while an Event is made, as the provisioner asks about every zone at once.
     said: Mutex<BTreeMap<(String, String), Instant>>,
 }
 
@@ -45,9 +48,13 @@ impl Notices {
         }
     }
 
+    pub async fn warn_claim(&self, claim: &Metadata, reason: Code, fault: &VolumeError) {
+        if let Err(error) = self.say((CLAIM, claim), reason, &fault.to_string()).await {
+            tracing::warn!("cannot put an Event on claim {}: {error}", claim.name);
+        }
+    }
+
     async fn announce(&self, parameters: &Context, fault: &VolumeError) -> Result<(), ApiError> {
-        let mut said = self.said.lock().await;
-        said.retain(|_, at| at.elapsed() < REPEAT);
         let mut classes: Vec<Class> =
             self.cluster.objects("/apis/storage.k8s.io/v1/storageclasses").list().await?;
         classes.retain(|class| class.provisioner == CSI_DRIVER && class.parameters == *parameters);
@@ -55,24 +62,35 @@ impl Notices {
             return Ok(());
         }
         let claims: Vec<Object<ClaimSpec>> = self.cluster.objects(CLAIMS).list().await?;
-        let reason = fault.code.unwrap_or(Code::StorageCapacityZero).to_string();
+        let reason = fault.code.unwrap_or(Code::StorageCapacityZero);
         for Class { metadata: class, .. } in &classes {
             let message = format!("StorageClass {} lacks capacity: {fault}", class.name);
             let waits = |claim: &&Object<ClaimSpec>| {
                 claim.spec.storage_class_name.as_ref() == Some(&class.name)
                     && claim.spec.volume_name.is_none()
             };
-            let waiting =
-                claims.iter().filter(waits).map(|claim| (("v1", "PersistentVolumeClaim"), &claim.metadata));
-            let subjects: Vec<_> =
-                [(("storage.k8s.io/v1", "StorageClass"), class)].into_iter().chain(waiting).collect();
-            for (kind, Metadata { namespace, name, uid, .. }) in subjects {
-                if let Entry::Vacant(unsaid) = said.entry((uid.clone(), message.clone())) {
-                    let event = Event { is_warning: true, reason: &reason, message: &message };
-                    self.writer.announce(&Subject::new(kind, namespace.as_deref(), name, uid), event).await?;
-                    unsaid.insert(Instant::now());
-                }
+            self.say((("storage.k8s.io/v1", "StorageClass"), class), reason, &message).await?;
+            let waiting: Vec<_> = claims.iter().filter(waits).collect();
+            for claim in waiting {
+                self.say((CLAIM, &claim.metadata), reason, &message).await?;
             }
+        }
+        Ok(())
+    }
+
+    async fn say(
+        &self,
+        (kind, object): (Kind, &Metadata),
+        reason: Code,
+        message: &str,
+    ) -> Result<(), ApiError> {
+        let Metadata { namespace, name, uid, .. } = object;
+        let (mut said, key) = (self.said.lock().await, (uid.clone(), message.to_owned()));
+        if said.get(&key).is_none_or(|at| at.elapsed() >= REPEAT) {
+            let event = Event { is_warning: true, reason: reason.as_str(), message };
+            self.writer.announce(&Subject::new(kind, namespace.as_deref(), name, uid), event).await?;
+            said.retain(|_, at| at.elapsed() < REPEAT);
+            said.insert(key, Instant::now());
         }
         Ok(())
     }

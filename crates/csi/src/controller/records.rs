@@ -38,8 +38,10 @@ pub(super) struct Record {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Spec {
     csi: Option<Csi>,
+    claim_ref: Option<Metadata>,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +75,11 @@ impl Record {
 
     pub fn is_bound(&self) -> bool {
         self.status.phase == "Bound"
+    }
+
+    /// The claim that it is bound to.
+    pub fn claim(&self) -> Option<&Metadata> {
+        self.spec.claim_ref.as_ref().filter(|_| self.is_bound())
     }
 
     fn overrides(&self) -> Context {

@@ -1,9 +1,12 @@
 //! Reading and changing a VM's hardware.
 
+use std::collections::BTreeMap;
+
 use kubemoor_cloud::http::Method;
 use kubemoor_cloud::lenient::scalar;
 use kubemoor_core::cloud::CloudError;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Api, Task, data};
 
@@ -19,10 +22,36 @@ pub struct Setting {
     pub delete: Option<u8>,
 }
 
+#[derive(Deserialize)]
+struct SnapshotEntry {
+    name: String,
+}
+
 impl Api {
     pub async fn vm_settings(&self, host: &str, vmid: u32) -> Result<Vec<Setting>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "pending"];
         data(&self.session.get("vm_pending", &path, &[]).await?)
+    }
+
+    pub async fn snapshot_names(&self, host: &str, vmid: u32) -> Result<Vec<String>, CloudError> {
+        let path = ["nodes", host, "qemu", &vmid.to_string(), "snapshot"];
+        let entries: Vec<SnapshotEntry> = data(&self.session.get("vm_snapshots", &path, &[]).await?)?;
+        // The VM's present state is listed too, under a name that no snapshot may have.
+        Ok(entries.into_iter().map(|entry| entry.name).filter(|name| name != "current").collect())
+    }
+
+    /// The keys that have text, as every disk does.
+    pub async fn snapshot_settings(
+        &self,
+        (host, vmid): (&str, u32),
+        name: &str,
+    ) -> Result<Vec<Setting>, CloudError> {
+        let path = ["nodes", host, "qemu", &vmid.to_string(), "snapshot", name, "config"];
+        let config: BTreeMap<String, Value> = data(&self.session.get("vm_snapshot", &path, &[]).await?)?;
+        let setting = |(key, value): (String, Value)| {
+            Some(Setting { key, value: Some(value.as_str()?.to_owned()), pending: None, delete: None })
+        };
+        Ok(config.into_iter().filter_map(setting).collect())
     }
 
     /// Success says only that the change is recorded: it may be pending.

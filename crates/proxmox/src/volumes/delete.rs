@@ -39,6 +39,8 @@ impl Region {
         self.prove_not_hidden(&layout, &self.suspects(&handle.volume_id())).await.map_err(kept)?;
         self.prove_all_are_visible().await.map_err(kept)?;
         prove_some_are_listed(&layout, "PersistentVolume").map_err(kept)?;
+        let in_reach: Vec<_> = machines.iter().filter(|vm| storage.reaches(handle, vm)).collect();
+        self.prove_in_no_snapshot(handle, &in_reach).await.map_err(kept)?;
         let disks = match holder {
             Some(holder) => {
                 self.retire(holder, handle).await?;

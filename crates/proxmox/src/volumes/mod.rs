@@ -27,6 +27,7 @@ mod replication;
 mod shared_read;
 mod size;
 mod survey;
+mod vm_snapshots;
 
 pub use self::attach::Attached;
 pub use self::capacity::Capacity;

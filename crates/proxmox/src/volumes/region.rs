@@ -14,6 +14,7 @@ use kubemoor_core::{abridged, label, shell_word};
 use super::copy::Copying;
 use super::disks::DiskLists;
 use super::ledger::{Ledger, lock};
+use super::vm_snapshots::KnownSnapshots;
 use super::{Refusal, Result, VolumeError};
 use crate::account::{ClusterAccount, holders_of};
 use crate::api::{Api, Task, TaskState};
@@ -46,6 +47,7 @@ pub struct Region {
     pub(super) storages: ClusterStorages,
     pub(super) ledger: Ledger,
     pub(super) disk_lists: DiskLists,
+    pub(super) vm_snapshots: KnownSnapshots,
     pub(super) owner: u32,
     pub(super) zones_are_groups: bool,
     /// Only `root@pam` itself may copy a disk.
@@ -101,6 +103,7 @@ impl Region {
             profile,
             ledger: Ledger::new(Arc::clone(&api)),
             disk_lists: DiskLists::default(),
+            vm_snapshots: KnownSnapshots::default(),
             api,
             storages,
             owner: features.disk_owner.unwrap_or(DEFAULT_OWNER),

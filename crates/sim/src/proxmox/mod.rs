@@ -9,6 +9,7 @@ mod drive;
 mod pending;
 mod qmp;
 mod replication;
+mod snapshot;
 mod storage;
 mod task;
 mod vm;
@@ -21,6 +22,7 @@ pub use cluster::{Cluster, HaGroup, HaRule, HaRuleKind, Host, HostState, Version
 pub use disks::{DoublePlug, Hotplug, Pending};
 pub use drive::Drive;
 pub use replication::ReplicationJob;
+pub use snapshot::Snapshot;
 pub use storage::Storage;
 pub use task::{Task, TaskFault};
 pub use vm::{Agent, GuestInterface, GuestKind, Hardware, Nic, Power, Smbios, Vm};

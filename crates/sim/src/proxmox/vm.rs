@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use super::{Hotplug, Pending};
+use super::{Hotplug, Pending, Snapshot};
 use crate::ids;
 
 /// A guest. Its VMID is its key in [`Cluster::vms`](super::Cluster::vms).
@@ -25,6 +25,8 @@ pub struct Vm {
     pub config: BTreeMap<String, String>,
     /// Changes to those keys that have not taken effect.
     pub pending_config: BTreeMap<String, Pending>,
+    /// Its snapshots, by name.
+    pub snapshots: BTreeMap<String, Snapshot>,
     /// The storage of its boot disk, `scsi0`, which is a line in its configuration and no volume.
     pub boot_storage: Option<String>,
     /// How its guest takes hot-plug.
@@ -156,6 +158,7 @@ impl Vm {
                 .map(|(key, value)| (key.into(), value.into()))
                 .into(),
             pending_config: BTreeMap::new(),
+            snapshots: BTreeMap::new(),
             boot_storage: Some("local-lvm".into()),
             hotplug: Hotplug::default(),
             agent: Agent::Running,

@@ -1,3 +1,4 @@
+use kube::api::Patch;
 use kubemoor_sim::Fault;
 use kubemoor_sim::proxmox::{Acl, TaskFault};
 use serde_json::json;
@@ -120,4 +121,39 @@ async fn a_token_that_cannot_audit_deletes_and_attaches_nothing_and_is_told_what
     refused(rig.delete(&volume).await, Code::Unavailable, &["no VM at all"]);
     rig.sim.edit(|pve| pve.vm_list_available = true);
     assert_eq!((rig.disks().len(), rig.guests(&volume)), (1, vec![103]));
+}
+
+#[tokio::test]
+async fn a_disk_that_a_vm_s_snapshot_names_is_kept_and_its_claim_is_warned() {
+    let rig = Rig::start().await;
+    let (volume, other) =
+        (rig.volume("pvc-1", "storage=ceph").await, rig.volume("pvc-2", "storage=ceph").await);
+    let uid = rig.add_claim("data", "fast", json!({})).await;
+    rig.add_record("pvc-1", &volume, "Bound", json!({})).await;
+    let claim = json!({ "spec": { "claimRef": { "namespace": "default", "name": "data", "uid": uid } } });
+    rig.volumes().patch("pvc-1", &Default::default(), &Patch::Merge(claim)).await.unwrap();
+    rig.sim.edit(|pve| pve.vm(101).snapshot("empty"));
+    rig.publish(&volume, "vm-101").await.unwrap();
+    rig.listed_on(&volume).await;
+    assert_eq!(rig.bed.events("data", "DiskInVmSnapshot").await, [""; 0]);
+
+    rig.sim.edit(|pve| pve.vm(101).snapshot("monday"));
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    rig.listed_on(&volume).await;
+    rig.sim.reset_calls();
+    rig.listed_on(&volume).await;
+    assert_eq!(rig.sim.calls().to("GET /nodes/{node}/qemu/{vmid}/snapshot"), 0, "no VM has changed");
+    let events = rig.bed.events("data", "DiskInVmSnapshot").await;
+    assert!(matches!(&events[..], [only] if only.contains("qm delsnapshot 101 monday")), "{events:?}");
+
+    let released = Patch::Merge(json!({ "status": { "phase": "Released" } }));
+    rig.volumes().patch_status("pvc-1", &Default::default(), &released).await.unwrap();
+    refused(rig.delete(&volume).await, Code::FailedPrecondition, &["snapshot \"monday\" of VM 101"]);
+    rig.delete(&other).await.unwrap();
+    rig.sim.edit(|pve| pve.vm(101).snapshots.remove("monday"));
+    rig.sim.inject(Fault::status(500).path("101/snapshot"));
+    refused(rig.delete(&volume).await, Code::Unavailable, &["snapshots of VM 101"]);
+    rig.sim.clear_faults();
+    rig.delete(&volume).await.unwrap();
+    assert_eq!(rig.disks(), [""; 0]);
 }

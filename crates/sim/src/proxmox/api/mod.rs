@@ -10,6 +10,7 @@ mod lifecycle;
 mod permissions;
 mod qemu;
 mod replication;
+mod snapshots;
 mod storage;
 mod tasks;
 mod update;
@@ -57,6 +58,8 @@ static ROUTES: &[Route<(Version, Handler)>] = {
         Route::new("PUT", "/nodes/{node}/qemu/{vmid}/resize", (Always, update::resize)),
         Route::get("/nodes/{node}/qemu/{vmid}/pending", (Always, qemu::pending)),
         Route::get("/nodes/{node}/qemu/{vmid}/config", (Always, qemu::config)),
+        Route::get("/nodes/{node}/qemu/{vmid}/snapshot", (Always, snapshots::list)),
+        Route::get("/nodes/{node}/qemu/{vmid}/snapshot/{snapname}/config", (Always, snapshots::config)),
         Route::get("/nodes/{node}/qemu/{vmid}/status/current", (Always, qemu::status)),
         Route::get("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", (Always, qemu::interfaces)),
         Route::get("/nodes/{node}/storage", (Always, storage::list)),

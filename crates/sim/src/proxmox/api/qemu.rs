@@ -34,7 +34,7 @@ pub(super) fn load<'c>(cluster: &'c Cluster, host: &str, vmid: u32) -> Result<&'
     vm.ok_or_else(|| format!("Configuration file 'nodes/{host}/qemu-server/{vmid}.conf' does not exist"))
 }
 
-fn locate<'c>(
+pub(super) fn locate<'c>(
     cluster: &'c Cluster,
     call: &Call,
     privileges: &[&str],
@@ -46,7 +46,7 @@ fn locate<'c>(
 
 pub(super) fn digest(vm: &Vm) -> String {
     let has_agent = vm.agent != Agent::NotConfigured;
-    let keys = (&vm.config, &vm.pending_config);
+    let keys = (&vm.config, &vm.pending_config, &vm.snapshots);
     ids::digest(&(&vm.name, &vm.hardware, &vm.pending, keys, &vm.tags, &vm.lock, has_agent), 40)
 }
 
@@ -55,7 +55,7 @@ pub(super) fn config(cluster: &mut Cluster, call: &Call) -> Result<Value, Error>
     Ok(if call.flag("current")? { config_in_effect(vmid, vm) } else { config_to_be(vmid, vm) })
 }
 
-fn config_in_effect(vmid: u32, vm: &Vm) -> Value {
+pub(super) fn config_in_effect(vmid: u32, vm: &Vm) -> Value {
     let mut config = json!({"name": vm.name, "digest": digest(vm)});
     config.set_some("scsi0", vm.boot_disk(vmid));
     for (key, value) in &vm.config {

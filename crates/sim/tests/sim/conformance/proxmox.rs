@@ -29,8 +29,12 @@ const UNDOCUMENTED: [(&str, &[&str]); 11] = [
     ),
 ];
 
-/// Served for the Go driver, and missing from the excerpt of the description.
-const UNDESCRIBED: &str = "/nodes/{node}/status";
+/// Missing from the excerpt of the description.
+const UNDESCRIBED: [&str; 3] = [
+    "/nodes/{node}/status",
+    "/nodes/{node}/qemu/{vmid}/snapshot",
+    "/nodes/{node}/qemu/{vmid}/snapshot/{snapname}/config",
+];
 
 struct Description {
     document: Value,
@@ -147,6 +151,7 @@ async fn varied_cluster(version: Version) -> ProxmoxSim {
         vm.pending_config.insert("scsihw".into(), Pending::Set("lsi".into()));
         vm.pending_config.insert("ostype".into(), Pending::Delete { force: false });
         pve.storages.get_mut("local").unwrap().disabled = true;
+        pve.vms.values_mut().for_each(|vm| vm.snapshot("s1"));
     });
     sim
 }
@@ -200,12 +205,13 @@ async fn every_route_exists_in_its_version_and_answers_as_described() {
                 .replace("{vmid}", vmid)
                 .replace("{storage}", "local-lvm")
                 .replace("{volume}", "vm-9999-b")
+                .replace("{snapname}", "s1")
                 .replace("{id}", "300-0")
                 .replace("{upid}", &upid);
             let caller = if parameters["target"] == "vm-9999-c" { &root } else { &api };
             let answer = caller.form(method, &path, &parameters).await;
             assert_eq!(answer.status, 200, "{version:?} {path}: {answer:?}");
-            if template != UNDESCRIBED {
+            if !UNDESCRIBED.contains(&template) {
                 let problems = description.check(method, template, &answer.json["data"]);
                 assert_eq!(problems, [""; 0], "{version:?} {path}");
             }
@@ -214,6 +220,36 @@ async fn every_route_exists_in_its_version_and_answers_as_described() {
         let served =
             proxmox::routes(version).into_iter().map(|(method, template)| format!("{method} {template}"));
         assert_eq!(sim.calls().by_route.into_keys().collect::<BTreeSet<_>>(), served.collect());
+    }
+}
+
+#[tokio::test]
+async fn a_vm_s_snapshots_have_the_members_and_types_that_were_recorded() {
+    let Some(samples) = folder().map(|folder| folder.join("proxmox-samples")) else { return };
+    let shape = |object: &Value, only: &dyn Fn(&str) -> bool| -> Vec<_> {
+        let members = object.as_object().unwrap().iter().filter(|(name, _)| only(name));
+        members
+            .map(|(name, value)| (name.clone(), value.is_string()))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    };
+    for (version, prefix) in [(Version::Pve8, "pve8"), (Version::Pve9, "pve9")] {
+        let sim = varied_cluster(version).await;
+        let both = async |path: &str, sample: &str| {
+            let served = with_token(sim.url()).get(&format!("/nodes/pve-1/qemu/100/{path}")).await;
+            let recorded = read_json(samples.join(format!("{prefix}-{sample}.json")));
+            [served.json["data"].clone(), recorded["body"]["data"].clone()]
+        };
+        // The simulator keeps no tree of snapshots.
+        let [served, recorded] = both("snapshot", "snapshot-list")
+            .await
+            .map(|list| [0, 1].map(|at| shape(&list[at], &|name| name != "parent")));
+        assert_eq!(served, recorded);
+        let [served, recorded] = both("snapshot/s1/config", "snapshot-config")
+            .await
+            .map(|config| shape(&config, &|name| ["scsi1", "snaptime", "digest", "cores"].contains(&name)));
+        assert_eq!(served, recorded);
     }
 }
 

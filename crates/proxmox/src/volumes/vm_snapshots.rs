@@ -1,0 +1,102 @@
+//! The snapshots of whole VMs.
+//!
+//! `qm snapshot` takes along every disk that a VM has, and the snapshot goes on naming a disk that has moved on. A
+//! rollback then reverts that disk under whoever is writing to it, and fails if the disk was deleted.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use kubemoor_core::cloud::CloudError;
+use kubemoor_core::shell_word;
+use tokio::time::Instant;
+
+use super::ledger::lock;
+use super::{Handle, Hardware, Machine, Region, Result, VolumeError};
+use crate::api::read_each;
+
+/// By name, the VM as it was in each snapshot.
+type Snapshots = Arc<BTreeMap<String, Hardware>>;
+
+/// By VMID, the snapshots that were last read, and the digest that the VM had before. A digest covers the whole config
+/// file, which holds the snapshots too.
+#[derive(Default)]
+pub(super) struct KnownSnapshots(Mutex<BTreeMap<u32, (String, Snapshots)>>);
+
+impl Region {
+    /// Succeeds if no snapshot of these VMs, which have just been read, names the disk.
+    pub(super) async fn prove_in_no_snapshot(&self, handle: &Handle, machines: &[&Machine]) -> Result<()> {
+        for (vm, snapshots) in self.snapshots_of(machines).await {
+            let unread =
+                |error| VolumeError::from(error).during(format!("cannot read the snapshots of {vm}"));
+            let snapshots = snapshots.map_err(unread)?;
+            if let Some(name) = naming(&snapshots, handle) {
+                let cause = format!("snapshot {name:?} of {vm} names it, and could no longer be rolled back");
+                return Err(VolumeError::blocked(cause, removal(vm, name)));
+            }
+        }
+        Ok(())
+    }
+
+    /// A warning for each of `handles` that a snapshot names, by its position. It goes by the VMs as they were last
+    /// read, and leaves out those that do not answer.
+    pub async fn in_vm_snapshots(&self, handles: &[&Handle]) -> Result<Vec<(usize, VolumeError)>> {
+        let layout = self.ledger.layout(Instant::now()).await?;
+        lock(&self.vm_snapshots.0).retain(|&vmid, _| layout.lists(vmid));
+        let machines = self.ledger.survey(&layout, |_| None).await;
+        let readable: Vec<_> = machines.iter().filter(|vm| !vm.is_host_down).collect();
+        let mut warnings = Vec::new();
+        for (vm, snapshots) in self.snapshots_of(&readable).await {
+            let Ok(snapshots) = snapshots else { continue };
+            for (position, handle) in handles.iter().enumerate() {
+                let reaches = || layout.storage(&handle.storage).is_none_or(|one| one.reaches(handle, vm));
+                if let Some(name) = naming(&snapshots, handle).filter(|_| reaches()) {
+                    let cause = format!(
+                        "snapshot {name:?} of {vm} names the disk {}, so a rollback would revert this volume's data",
+                        handle.volume_id()
+                    );
+                    warnings.push((position, VolumeError::blocked(cause, removal(vm, name))));
+                }
+            }
+        }
+        Ok(warnings)
+    }
+
+    async fn snapshots_of<'m>(
+        &self,
+        machines: &[&'m Machine],
+    ) -> Vec<(&'m Machine, std::result::Result<Snapshots, CloudError>)> {
+        let by_vmid: BTreeMap<_, _> = machines.iter().map(|&vm| (vm.vmid, vm)).collect();
+        let targets = machines.iter().map(|vm| (vm.vmid, vm.host.clone())).collect();
+        let digest = |vmid| by_vmid.get(&vmid)?.hardware.as_ref()?.digest.clone();
+        let outcomes = read_each(targets, |host, vmid| self.read_snapshots(host, vmid, digest(vmid))).await;
+        outcomes.into_iter().filter_map(|(vmid, outcome)| Some((*by_vmid.get(&vmid)?, outcome))).collect()
+    }
+
+    async fn read_snapshots(
+        &self,
+        host: String,
+        vmid: u32,
+        digest: Option<String>,
+    ) -> std::result::Result<Snapshots, CloudError> {
+        let known = lock(&self.vm_snapshots.0).get(&vmid).cloned();
+        if let Some((_, snapshots)) = known.filter(|(then, _)| Some(then) == digest.as_ref()) {
+            return Ok(snapshots);
+        }
+        let mut snapshots = BTreeMap::new();
+        for name in self.api.snapshot_names(&host, vmid).await? {
+            let settings = self.api.snapshot_settings((&host, vmid), &name).await?;
+            snapshots.insert(name, Hardware::new(&settings));
+        }
+        let snapshots = Arc::new(snapshots);
+        lock(&self.vm_snapshots.0).extend(digest.map(|digest| (vmid, (digest, Arc::clone(&snapshots)))));
+        Ok(snapshots)
+    }
+}
+
+fn naming<'s>(snapshots: &'s Snapshots, handle: &Handle) -> Option<&'s str> {
+    snapshots.iter().find(|(_, vm)| vm.slot_of(&handle.volume_id()).is_some()).map(|(name, _)| &**name)
+}
+
+fn removal(vm: &Machine, name: &str) -> String {
+    format!("delete that snapshot; on host {} run: qm delsnapshot {} {}", vm.host, vm.vmid, shell_word(name))
+}
