@@ -46,7 +46,10 @@ impl RegionSource {
             let (read, watched) = self.reader.read();
             *files = watched;
             match read {
-                Ok(read) => *regions = Arc::new(read),
+                Ok(mut read) => {
+                    read.succeed(regions);
+                    *regions = Arc::new(read);
+                }
                 Err(invalid) => tracing::error!("the previous configuration stays in use: {invalid}"),
             }
         }

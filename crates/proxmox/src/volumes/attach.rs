@@ -32,7 +32,7 @@ impl Region {
         let layout = self.ledger.layout(began).await?;
         let storage = self.storage(&layout, &handle.storage).await?;
 
-        let unsettled = lock(&self.unsettled).get(&volume_id).copied();
+        let unsettled = lock(&self.memory.unsettled).get(&volume_id).copied();
         let matters = |vm: &Machine| {
             vm.slot_of(&volume_id).is_some()
                 || check_impostors(handle, vm).is_err()

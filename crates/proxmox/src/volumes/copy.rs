@@ -47,8 +47,10 @@ impl Region {
         source: &Disk,
         target: &Handle,
     ) -> Result<Progress> {
-        let begun =
-            lock(&self.copies).iter().find(|copy| copy.target == *target).and_then(|copy| copy.task.clone());
+        let begun = lock(&self.memory.copies)
+            .iter()
+            .find(|copy| copy.target == *target)
+            .and_then(|copy| copy.task.clone());
         let task = match begun {
             Some(task) => task,
             None => match self.begin(layout, storage, source, target).await? {
@@ -92,7 +94,7 @@ impl Region {
         // ZFS copies through a snapshot with a fixed name, so one source has one copy at a time.
         self.settle_copies(&source.handle).await?;
         {
-            let mut copies = lock(&self.copies);
+            let mut copies = lock(&self.memory.copies);
             if copies.iter().any(|copy| copy.source == source.handle && !copy.has_ended) {
                 return Ok(Err(Progress::Running));
             }
@@ -196,7 +198,7 @@ impl Region {
     /// Whether a copy runs that this process did not begin, such as one from before a restart.
     pub(super) async fn has_unknown_copies(&self, host: &str) -> Result<bool> {
         let running = self.api.running_copies(host).await?;
-        let known = lock(&self.copies);
+        let known = lock(&self.memory.copies);
         Ok(running.iter().any(|task| known.iter().all(|copy| copy.task.as_ref() != Some(task))))
     }
 
@@ -204,8 +206,12 @@ impl Region {
     pub(super) async fn settle_copies(&self, handle: &Handle) -> Result<bool> {
         let involves =
             |copy: &&Copying| [&copy.source, &copy.target].iter().any(|end| end.may_be(handle, false));
-        let open: Vec<_> =
-            lock(&self.copies).iter().filter(involves).filter(|copy| !copy.has_ended).cloned().collect();
+        let open: Vec<_> = lock(&self.memory.copies)
+            .iter()
+            .filter(involves)
+            .filter(|copy| !copy.has_ended)
+            .cloned()
+            .collect();
         let mut is_running = false;
         for copy in open {
             match &copy.task {
@@ -219,10 +225,10 @@ impl Region {
     }
 
     fn edit_copy(&self, target: &Handle, edit: impl Fn(&mut Copying)) {
-        lock(&self.copies).iter_mut().filter(|copy| copy.target == *target).for_each(edit);
+        lock(&self.memory.copies).iter_mut().filter(|copy| copy.target == *target).for_each(edit);
     }
 
     pub(super) fn forget_copy(&self, target: &Handle) {
-        lock(&self.copies).retain(|copy| !copy.target.may_be(target, false));
+        lock(&self.memory.copies).retain(|copy| !copy.target.may_be(target, false));
     }
 }

@@ -41,7 +41,7 @@ impl Region {
     /// An error that is neither `Busy` nor `Unavailable` leaves nothing behind, as Kubernetes then gives up.
     pub async fn create(&self, order: &Order, nodes: &dyn Nodes) -> Result<Created> {
         let outcome = self.make(order, nodes).await;
-        let is_in_doubt = lock(&self.unfinished).contains(&stem_for(&order.name));
+        let is_in_doubt = lock(&self.memory.unfinished).contains(&stem_for(&order.name));
         outcome.map_err(|error| {
             if is_in_doubt && !error.may_pass() { error.refused_as(Refusal::Unavailable) } else { error }
         })
@@ -74,8 +74,8 @@ impl Region {
             let handle = self.handle(&host, &format!("{}:{disk}", storage.id))?;
             let disk = self.fill(&layout, &storage, &handle, earlier, source.as_ref(), size).await;
             match disk.as_ref().is_err_and(VolumeError::may_pass) {
-                true => lock(&self.unfinished).insert(stem),
-                false => lock(&self.unfinished).remove(&stem),
+                true => lock(&self.memory.unfinished).insert(stem),
+                false => lock(&self.memory.unfinished).remove(&stem),
             };
             (disk?, if storage.is_shared { storage.hosts.clone() } else { vec![host] })
         };

@@ -68,7 +68,7 @@ impl Region {
     /// The VMs that had the disk when they were last read, or that it was being given to.
     pub(super) fn suspects(&self, volume_id: &str) -> Vec<u32> {
         let mut suspects = self.ledger.last_holders(volume_id);
-        suspects.extend(lock(&self.unsettled).get(volume_id).copied());
+        suspects.extend(lock(&self.memory.unsettled).get(volume_id).copied());
         suspects
     }
 

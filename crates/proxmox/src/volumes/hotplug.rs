@@ -75,7 +75,7 @@ impl Region {
                     )
                 })?;
                 chosen = Some(lun);
-                lock(&self.unsettled).insert(volume_id.clone(), vm.vmid);
+                lock(&self.memory.unsettled).insert(volume_id.clone(), vm.vmid);
                 Ok(Next::Write(
                     format!("scsi{lun}"),
                     Drive::new(handle, lun, parameters, is_read_only).to_string(),
@@ -95,7 +95,7 @@ impl Region {
             (None, Some(Err(error))) => Err(error.clone().into()),
         };
         let slot = self.converge(vm, since, step).await?;
-        lock(&self.unsettled).remove(&volume_id);
+        lock(&self.memory.unsettled).remove(&volume_id);
         Ok(slot)
     }
 
@@ -122,7 +122,7 @@ impl Region {
             }
         };
         self.converge(vm, since, step).await?;
-        lock(&self.unsettled).retain(|disk, vmid| (disk, *vmid) != (&volume_id, vm.vmid));
+        lock(&self.memory.unsettled).retain(|disk, vmid| (disk, *vmid) != (&volume_id, vm.vmid));
         Ok(())
     }
 

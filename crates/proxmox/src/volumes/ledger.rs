@@ -25,7 +25,7 @@ pub(super) struct Ledger {
     layout: SharedRead<Result<Arc<Layout>>>,
     /// Locked across the calls, so that concurrent callers share them.
     surveying: tokio::sync::Mutex<()>,
-    readings: Mutex<BTreeMap<u32, Reading>>,
+    readings: Arc<Mutex<BTreeMap<u32, Reading>>>,
     /// When the attacher's calls began to come without a break, and when the last one came.
     in_charge: Mutex<Option<(Instant, Instant)>>,
 }
@@ -84,6 +84,11 @@ impl Ledger {
     pub fn new(api: Arc<Api>) -> Self {
         let (layout, surveying, readings, in_charge) = Default::default();
         Self { api, layout, surveying, readings, in_charge }
+    }
+
+    /// Keeps what `earlier` has read, as a VM whose host has gone down since cannot be read again.
+    pub fn succeed(&mut self, earlier: &Self) {
+        self.readings = Arc::clone(&earlier.readings);
     }
 
     /// From a call that began after `since`.

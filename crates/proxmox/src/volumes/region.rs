@@ -54,15 +54,21 @@ pub struct Region {
     pub(super) is_root: bool,
     /// The user and token, as `pveum acl modify` takes them.
     holders: String,
+    pub(super) memory: Arc<Memory>,
+}
+
+/// What only this process knows of a cluster, and so must outlast a reload of the config.
+#[derive(Default)]
+pub(super) struct Memory {
     /// By VMID.
     turns: Mutex<BTreeMap<u32, Turn>>,
     /// By volume ID, the VM that was last told to take it, until that VM is seen to have it or to be rid of it.
-    pub(super) unsettled: Mutex<BTreeMap<String, u32>>,
+    pub unsettled: Mutex<BTreeMap<String, u32>>,
     /// The volumes that may have a disk already, though Kubernetes has not been told.
-    pub(super) unfinished: Mutex<BTreeSet<String>>,
-    pub(super) copies: Mutex<Vec<Copying>>,
+    pub unfinished: Mutex<BTreeSet<String>>,
+    pub copies: Mutex<Vec<Copying>>,
     /// Held while a free VMID is chosen and taken.
-    pub(super) choosing_vmid: tokio::sync::Mutex<()>,
+    pub choosing_vmid: tokio::sync::Mutex<()>,
 }
 
 impl Regions {
@@ -72,6 +78,16 @@ impl Regions {
         let features = Arc::new(features);
         let region = |cluster| Some(ClusterAccount::connect(sources, cluster, &features, observer)?.volumes);
         clusters.iter().map(region).collect::<Option<_>>().map(Self)
+    }
+
+    /// Goes on with the work that was begun under the `earlier` config. Call it before a region is handed out.
+    pub fn succeed(&mut self, earlier: &Self) {
+        for region in self.0.iter_mut().filter_map(Arc::get_mut) {
+            if let Some(earlier) = earlier.0.iter().find(|earlier| earlier.name == region.name) {
+                region.memory = Arc::clone(&earlier.memory);
+                region.ledger.succeed(&earlier.ledger);
+            }
+        }
     }
 
     /// By its name in a handle, or as a label spells it.
@@ -97,7 +113,6 @@ impl Region {
         storages: ClusterStorages,
     ) -> Self {
         let api = Arc::clone(&storages.api);
-        let (turns, unsettled, unfinished, copies, choosing_vmid) = Default::default();
         Self {
             name: cluster.region.clone(),
             profile,
@@ -110,11 +125,7 @@ impl Region {
             zones_are_groups: features.ha_group_zones,
             is_root: matches!(&cluster.login, Login::Password { username, .. } if username == "root@pam"),
             holders: holders_of(&cluster.login),
-            turns,
-            unsettled,
-            unfinished,
-            copies,
-            choosing_vmid,
+            memory: Arc::default(),
         }
     }
 
@@ -128,7 +139,7 @@ impl Region {
     }
 
     pub(super) fn turn_at(&self, vmid: u32) -> Turn {
-        Arc::clone(lock(&self.turns).entry(vmid).or_default())
+        Arc::clone(lock(&self.memory.turns).entry(vmid).or_default())
     }
 
     pub(super) fn lacks(&self, privilege: &str, path: &str, effect: &str) -> VolumeError {

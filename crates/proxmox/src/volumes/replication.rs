@@ -72,7 +72,7 @@ impl Region {
     }
 
     async fn create_holder(&self, layout: &Layout, host: &str, name: &str) -> Result<Machine> {
-        let _turn = self.choosing_vmid.lock().await;
+        let _turn = self.memory.choosing_vmid.lock().await;
         for vmid in (self.owner + 1..).filter(|&vmid| !layout.lists(vmid)).take(VMID_TRIES) {
             if self.api.is_vmid_taken(vmid).await? {
                 continue;

@@ -110,6 +110,19 @@ async fn a_copy_that_fails_half_way_is_never_ready_even_across_a_restart() {
 }
 
 #[tokio::test]
+async fn a_reload_of_the_config_does_not_make_a_clone_again() {
+    let (rig, source) = Rig::with_source().await;
+    rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("imgcopy")));
+    refused(rig.create(clone(&source, "storage=local-lvm")).await, Code::Aborted, &["being copied"]);
+    rig.bed.write("config", &format!("{}# edited\n", root_config(&rig.sim)));
+    rig.sim.edit(|pve| pve.release_tasks());
+    rig.sim.reset_calls();
+    assert!(rig.is_whole(&rig.create(clone(&source, "storage=local-lvm")).await.unwrap().volume_id));
+    let calls = rig.sim.calls();
+    assert_eq!((calls.logins, calls.to("POST /nodes/{node}/storage/{storage}/content/{volume}")), (1, 0));
+}
+
+#[tokio::test]
 async fn a_copy_that_proxmox_cannot_make_is_refused_before_it_begins() {
     let (rig, source) = Rig::with_source().await;
     let shared = rig.volume("pvc-2", "storage=nfs").await;

@@ -56,6 +56,8 @@ async fn a_locked_vm_is_waited_for_a_moved_one_is_found_and_a_missing_one_needs_
     set_host(HostState::offline());
     refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &["pve-3 is offline"]);
     refused(rig.publish(&volume, "vm-102").await, Code::FailedPrecondition, &["VM 101"]);
+    rig.bed.write("config", &format!("{}# edited\n", rig.sim.cloud_config()));
+    refused(rig.publish(&volume, "vm-102").await, Code::FailedPrecondition, &["VM 101"]);
     set_host(HostState::Online);
 
     // The VM that has the disk drops out of the list.
