@@ -4,8 +4,9 @@ use tokio::time::Instant;
 
 use super::delete::users;
 use super::disks::not_found;
+use super::error::MAKE_ROOM;
 use super::replication::holder_of;
-use super::{Context, Disk, Handle, Machine, Parameters, Region, Result};
+use super::{Context, Disk, Handle, Machine, Parameters, Refusal, Region, Result, VolumeError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grown {
@@ -21,8 +22,21 @@ impl Region {
         match users.first() {
             _ if disk.size >= size => Ok(Grown::To(disk.size)),
             Some(vm) => self.grow_in(vm, handle, size).await.map(Grown::To),
-            None => Ok(Grown::Later),
+            None => self.check_room(&disk, size).await.map(|()| Grown::Later),
         }
+    }
+
+    /// A size that is promised and does not fit would fail the next attach.
+    async fn check_room(&self, disk: &Disk, size: u64) -> Result<()> {
+        let layout = self.ledger.layout(Instant::now()).await?;
+        let storage = self.storage(&layout, &disk.handle.storage).await?;
+        let (_, free) = self.roomiest(&layout, &storage, &[disk.host().to_owned()]).await?;
+        let needed = size.saturating_sub(disk.size);
+        if needed <= free {
+            return Ok(());
+        }
+        let cause = format!("{} needs {needed} bytes more, and its storage has {free} free", disk.handle);
+        Err(VolumeError::new(Refusal::Exhausted, cause, MAKE_ROOM))
     }
 
     /// Applies the output of [`super::attributes_context`] to the VM that has the disk, if one does.

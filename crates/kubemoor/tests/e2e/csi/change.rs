@@ -21,6 +21,7 @@ async fn a_volume_grows_at_once_if_attached_and_else_at_its_next_attach() {
 
     rig.unpublish(&volume, "vm-101").await.unwrap();
     assert_eq!(rig.expand(&volume, 3 * GIB).await.unwrap(), 3 * GIB);
+    refused(rig.expand(&volume, 5000 * GIB).await, Code::ResourceExhausted, &["bytes more", "free space"]);
     rig.restart().await;
     assert_eq!(rig.publish(&volume, "vm-102").await.unwrap()["resizeRequired"], "true");
     assert_eq!(rig.size_on("pve-1", &volume), 3 * GIB);
