@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use kubemoor_proxmox::volumes::{Context, Handle, Progress, Refusal, Result, VolumeError};
+use kubemoor_proxmox::volumes::{Handle, Progress, Refusal, Result, SnapshotParameters, VolumeError};
 
 use super::lifecycle::refuse_for;
 use super::{Driver, lock, signed};
@@ -15,19 +15,6 @@ pub(super) struct Taken {
     at: SystemTime,
 }
 
-/// The host that a VolumeSnapshotClass sends copies to.
-fn target_host(parameters: &Context) -> Result<Option<&str>> {
-    let mut host = None;
-    for (key, value) in parameters.iter().filter(|(key, _)| !key.starts_with("csi.storage.k8s.io/")) {
-        if !key.trim().eq_ignore_ascii_case("zone") {
-            let cause = format!("the VolumeSnapshotClass has an unknown parameter {key:?}");
-            return Err(VolumeError::invalid(cause, "remove it; there is only `zone`"));
-        }
-        host = Some(value.trim()).filter(|host| !host.is_empty());
-    }
-    Ok(host)
-}
-
 impl Driver {
     pub(super) async fn snapshot(&self, request: &CreateSnapshotRequest) -> Result<CreateSnapshotResponse> {
         let (region, source) = self.resolve(&request.source_volume_id)?;
@@ -37,21 +24,22 @@ impl Driver {
             return Err(VolumeError::new(Refusal::Conflict, cause, "use another name"));
         }
         let at = earlier.as_ref().map_or_else(SystemTime::now, |earlier| earlier.at);
+        let mut class = SnapshotParameters::of_class(&request.parameters)?;
         // A replicated source may have moved since the copy began.
-        let host = target_host(&request.parameters)?
-            .or(earlier.as_ref().and_then(|taken| taken.handle.host.as_deref()));
-        let copy = region.snapshot(&source, &request.name, host).await?;
-        lock(&self.snapshots).insert(request.name.clone(), Taken { source, handle: copy.handle.clone(), at });
-        let (size, ready_to_use) = match &copy.progress {
-            Progress::Done(disk) => (disk.size, true),
-            Progress::Running => (copy.source_size, false),
+        class.host = class.host.or(earlier.and_then(|taken| taken.handle.host));
+        let copy = region.snapshot(&source, &request.name, &class).await?;
+        let taken = Taken { source: source.clone(), handle: copy.handle.clone(), at };
+        lock(&self.snapshots).insert(request.name.clone(), taken);
+        // Any success tells a backup tool that the cut is made, and that it may let the application write again.
+        let Progress::Done(disk) = copy.progress else {
+            return Err(VolumeError::busy(format!("{source} is being copied")));
         };
         let snapshot = Snapshot {
-            size_bytes: signed(size),
+            size_bytes: signed(disk.size),
             snapshot_id: copy.handle.to_string(),
             source_volume_id: request.source_volume_id.clone(),
             creation_time: Some(at.into()),
-            ready_to_use,
+            ready_to_use: true,
             ..Snapshot::default()
         };
         Ok(CreateSnapshotResponse { snapshot: Some(snapshot) })

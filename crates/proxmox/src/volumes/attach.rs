@@ -27,6 +27,7 @@ impl Region {
         parameters: &Parameters,
         is_read_only: bool,
     ) -> Result<Attached> {
+        self.check_not_being_copied(handle).await?;
         let (trusted, volume_id) = (self.ledger.trusted_since(1.0), handle.volume_id());
         let began = Instant::now();
         let layout = self.ledger.layout(began).await?;

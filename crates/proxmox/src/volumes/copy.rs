@@ -6,9 +6,8 @@
 
 use std::time::Duration;
 
-use kubemoor_core::cloud::CloudError;
-
 use super::handle::{disk_name, fingerprint};
+use super::in_use::Writers;
 use super::layout::{Layout, Storage};
 use super::ledger::lock;
 use super::{Disk, Handle, Refusal, Region, Result, VolumeError};
@@ -32,6 +31,13 @@ pub(super) struct Copying {
     /// `None` until Proxmox has answered.
     task: Option<Task>,
     has_ended: bool,
+    writers: Writers,
+}
+
+impl Copying {
+    pub fn bars_writers_from(&self, handle: &Handle) -> bool {
+        self.writers == Writers::Barred && !self.has_ended && self.source.may_be(handle, false)
+    }
 }
 
 fn flag_of(storage: &Storage, target: &Handle) -> Option<Handle> {
@@ -46,22 +52,30 @@ impl Region {
         storage: &Storage,
         source: &Disk,
         target: &Handle,
+        writers: Writers,
     ) -> Result<Progress> {
-        let begun = lock(&self.memory.copies)
-            .iter()
-            .find(|copy| copy.target == *target)
-            .and_then(|copy| copy.task.clone());
-        let task = match begun {
+        let begun = lock(&self.memory.copies).iter().find(|copy| copy.target == *target).cloned();
+        // An attach that found the copy at its end is no reason to drop it.
+        let writers =
+            if begun.as_ref().is_some_and(|copy| copy.has_ended) { Writers::Allowed } else { writers };
+        let task = match begun.and_then(|copy| copy.task) {
             Some(task) => task,
-            None => match self.begin(layout, storage, source, target).await? {
+            None => match self.begin(layout, storage, source, target, writers).await? {
                 Ok(task) => task,
                 Err(progress) => return Ok(progress),
             },
         };
         let outcome = match self.api.follow(&task, PATIENCE).await {
             Ok(TaskState::Running) => return Ok(Progress::Running),
-            Ok(TaskState::Succeeded) => self.accept(layout, storage, source, target).await,
-            Ok(TaskState::Failed(error)) => Err(self.discard(layout, storage, source, target, error).await),
+            Ok(TaskState::Succeeded) => match self.check_writers(&source.handle, writers).await {
+                Ok(()) => self.accept(layout, storage, source, target).await,
+                Err(error) if error.may_pass() => return Err(error),
+                Err(error) => Err(self.discard(layout, storage, target, error).await),
+            },
+            Ok(TaskState::Failed(cause)) => {
+                let attempt = format!("the copy of {} failed, and it is untouched", source.handle);
+                Err(self.discard(layout, storage, target, VolumeError::from(cause).during(attempt)).await)
+            }
             Err(error) if !error.detail.contains("no such task") => return Err(error.into()),
             Err(error) => Err(error.into()),
         };
@@ -76,6 +90,7 @@ impl Region {
         storage: &Storage,
         source: &Disk,
         target: &Handle,
+        writers: Writers,
     ) -> Result<std::result::Result<Task, Progress>> {
         let (copy, flag) = self.with_flag(layout, storage, target).await?;
         match (&copy, &flag) {
@@ -103,9 +118,14 @@ impl Region {
                 target: target.clone(),
                 task: None,
                 has_ended: false,
+                writers,
             });
         }
-        let started = self.start(storage, source, target, (copy, flag)).await;
+        let started = match self.check_writers(&source.handle, writers).await {
+            Ok(()) => self.start(storage, source, target, (copy, flag)).await,
+            Err(error) if error.may_pass() => Err(error),
+            Err(error) => Err(self.discard(layout, storage, target, error).await),
+        };
         match &started {
             Ok(task) => self.edit_copy(target, |copy| copy.task = Some(task.clone())),
             Err(_) => self.forget_copy(target),
@@ -155,16 +175,14 @@ impl Region {
         Ok(copy)
     }
 
+    /// Removes what there is of a copy that has failed with `error`.
     async fn discard(
         &self,
         layout: &Layout,
         storage: &Storage,
-        source: &Disk,
         target: &Handle,
-        cause: CloudError,
+        error: VolumeError,
     ) -> VolumeError {
-        let error = VolumeError::from(cause)
-            .during(format!("the copy of {} failed, and it is untouched", source.handle));
         let cleaning = async {
             let (copy, flag) = self.with_flag(layout, storage, target).await?;
             // The flag goes last.

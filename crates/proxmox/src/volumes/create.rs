@@ -7,6 +7,7 @@ use super::copy::Progress;
 use super::disks::{not_found, without_images};
 use super::duplicate::can_copy;
 use super::handle::{disk_name, stem_for};
+use super::in_use::Writers;
 use super::layout::{Layout, Storage};
 use super::ledger::lock;
 use super::placement::{REGION_KEY, Zone, nowhere};
@@ -48,7 +49,7 @@ impl Region {
     }
 
     async fn make(&self, order: &Order, nodes: &dyn Nodes) -> Result<Created> {
-        let Order { parameters, size, .. } = order;
+        let parameters = &order.parameters;
         let layout = self.ledger.layout(Instant::now()).await?;
         let storage = self.storage_for(&layout, parameters).await?;
         let source = match &order.source {
@@ -72,7 +73,7 @@ impl Region {
             };
             let disk = disk_name(self.owner, &stem, storage.format(parameters.qcow2));
             let handle = self.handle(&host, &format!("{}:{disk}", storage.id))?;
-            let disk = self.fill(&layout, &storage, &handle, earlier, source.as_ref(), size).await;
+            let disk = self.fill(&layout, &storage, &handle, earlier, source.as_ref(), order).await;
             match disk.as_ref().is_err_and(VolumeError::may_pass) {
                 true => lock(&self.memory.unfinished).insert(stem),
                 false => lock(&self.memory.unfinished).remove(&stem),
@@ -82,8 +83,8 @@ impl Region {
         let has_no_host = storage.is_shared || parameters.replicate;
         Ok(Created {
             handle: if has_no_host { disk.handle.on(None) } else { disk.handle },
-            size: if source.is_some() { disk.size.max(size.bytes) } else { disk.size },
-            is_short: source.is_some() && disk.size < size.bytes,
+            size: if source.is_some() { disk.size.max(order.size.bytes) } else { disk.size },
+            is_short: source.is_some() && disk.size < order.size.bytes,
             terms: match is_everywhere {
                 true => vec![[(REGION_KEY.to_owned(), self.label())].into()],
                 false => site.zone.terms(&self.label(), &usable_on),
@@ -219,10 +220,11 @@ impl Region {
         handle: &Handle,
         earlier: Option<Disk>,
         source: Option<&Disk>,
-        size: &Size,
+        Order { size, parameters, .. }: &Order,
     ) -> Result<Disk> {
         if let Some(source) = source {
-            return match self.copy_within(layout, storage, source, handle).await? {
+            let writers = Writers::on(storage, parameters.copies_in_use);
+            return match self.copy_within(layout, storage, source, handle, writers).await? {
                 Progress::Done(disk) => Ok(disk),
                 Progress::Running => Err(VolumeError::busy(format!("{} is being copied", source.handle))),
             };

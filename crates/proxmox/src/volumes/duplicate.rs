@@ -4,12 +4,12 @@ use tokio::time::Instant;
 
 use super::disks::not_found;
 use super::handle::{disk_name, stem_for};
+use super::in_use::Writers;
 use super::layout::Storage;
-use super::{Handle, Progress, Refusal, Region, Result, VolumeError};
+use super::{Handle, Progress, Refusal, Region, Result, SnapshotParameters, VolumeError};
 
 pub struct Snapshot {
     pub handle: Handle,
-    pub source_size: u64,
     pub progress: Progress,
 }
 
@@ -51,8 +51,14 @@ fn check_host(storage: &Storage, host: &str) -> Result<()> {
 }
 
 impl Region {
-    /// A full copy of `source`, on `host` or else on its own.
-    pub async fn snapshot(&self, source: &Handle, name: &str, host: Option<&str>) -> Result<Snapshot> {
+    /// A full copy of `source`, on the class's host or else on its own.
+    pub async fn snapshot(
+        &self,
+        source: &Handle,
+        name: &str,
+        class: &SnapshotParameters,
+    ) -> Result<Snapshot> {
+        let host = class.host.as_deref();
         let layout = self.ledger.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &source.storage).await?;
         let source = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
@@ -67,8 +73,9 @@ impl Region {
                 "use another",
             ));
         }
-        let progress = self.copy_within(&layout, &storage, &source, &handle).await?;
-        Ok(Snapshot { handle, source_size: source.size, progress })
+        let writers = Writers::on(&storage, class.copies_in_use);
+        let progress = self.copy_within(&layout, &storage, &source, &handle, writers).await?;
+        Ok(Snapshot { handle, progress })
     }
 
     /// Where `source` would be on `host`, if it can be copied there and nothing is in the way.
@@ -102,12 +109,13 @@ impl Region {
         Ok(matches!(self.with_flag(&layout, &storage, handle).await?, (Some(_), None)))
     }
 
-    /// Takes a copy one step further. A disk that is at `target` already, with no flag, counts as the copy.
+    /// Takes a copy one step further. A disk that is at `target` already, with no flag, counts as the copy. The caller
+    /// keeps writers away.
     pub async fn copy(&self, source: &Handle, target: &Handle) -> Result<Progress> {
         let layout = self.ledger.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &source.storage).await?;
         let source = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
         can_copy(self, &storage, &source.handle, None)?;
-        self.copy_within(&layout, &storage, &source, target).await
+        self.copy_within(&layout, &storage, &source, target, Writers::Allowed).await
     }
 }

@@ -17,6 +17,7 @@ mod handle;
 mod hardware;
 mod hotplug;
 mod identity;
+mod in_use;
 mod layout;
 mod ledger;
 mod parameters;
@@ -42,7 +43,9 @@ pub use self::handle::Handle;
 pub use self::hardware::{Hardware, Slot};
 pub use self::identity::Addressee;
 pub use self::ledger::Machine;
-pub use self::parameters::{Context, Parameters, WANTED_SIZE, attributes_context, class_context};
+pub use self::parameters::{
+    Context, Parameters, SnapshotParameters, WANTED_SIZE, attributes_context, class_context,
+};
 pub use self::placement::{REGION_KEY, Term, ZONE_KEY};
 pub use self::region::{DEFAULT_OWNER, Nodes, Region, Regions};
 pub use self::size::{SIZE_STEP, Size};

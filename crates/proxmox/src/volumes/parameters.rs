@@ -12,12 +12,15 @@ pub type Context = BTreeMap<String, String>;
 
 /// The context key that asks for a disk to be grown when it is next attached.
 pub const WANTED_SIZE: &str = "resizeSizeBytes";
+/// The parameter by which a class accepts a copy that is not of one instant.
+const COPY_IN_USE: &str = "copyInUse";
 /// The rate limits of a disk, as both a disk option and a context key.
 pub(super) const LIMITS: [&str; 4] = ["iops_rd", "iops_wr", "mbps_rd", "mbps_wr"];
 
 #[derive(Clone, Copy)]
 enum Kind {
     Name,
+    Host,
     Hosts,
     Flag,
     Number,
@@ -37,11 +40,21 @@ const CLASS_KEYS: &[(&str, Kind)] = &[
     ("diskMBps", Kind::Number),
     ("blockSize", Kind::Number),
     ("inodeSize", Kind::Number),
+    (COPY_IN_USE, Kind::Flag),
     ("replicate", Kind::Flag),
     ("replicateZones", Kind::Hosts),
     ("replicateSchedule", Kind::Schedule),
 ];
+const SNAPSHOT_KEYS: &[(&str, Kind)] = &[("zone", Kind::Host), (COPY_IN_USE, Kind::Flag)];
 const MUTABLE_KEYS: [&str; 5] = ["backup", "diskIOPS", "diskMBps", "replicateSchedule", "replicateZones"];
+
+/// The parameters of a VolumeSnapshotClass.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SnapshotParameters {
+    /// Where the copy goes, if not to the source's host.
+    pub host: Option<String>,
+    pub copies_in_use: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Parameters {
@@ -56,6 +69,7 @@ pub struct Parameters {
     pub limits: BTreeMap<&'static str, u64>,
     pub block_size: Option<u32>,
     pub inode_size: Option<u32>,
+    pub copies_in_use: bool,
     pub replicate: bool,
     pub replicate_hosts: Vec<String>,
     pub replicate_schedule: Option<String>,
@@ -69,6 +83,8 @@ impl Kind {
         let hosts = || value.split(',').map(str::trim).filter(|host| !host.is_empty());
         let (read, expected) = match self {
             Self::Name => (is_plain(value).then(|| value.to_owned()), "a Proxmox storage ID".to_owned()),
+            // Only the cluster can tell which hosts there are.
+            Self::Host => return Ok(value.to_owned()),
             Self::Hosts => (
                 hosts().all(is_plain).then(|| hosts().collect::<Vec<_>>().join(",")),
                 "host names with commas between them".to_owned(),
@@ -97,8 +113,8 @@ fn is_for_sidecars(key: &str) -> bool {
         || (key.starts_with("csi") && (key.ends_with("SecretName") || key.ends_with("SecretNamespace")))
 }
 
-fn checked(given: &Context, what: &str, is_allowed: impl Fn(&str) -> bool) -> Result<Context> {
-    let known = || CLASS_KEYS.iter().filter(|(key, _)| is_allowed(key));
+fn checked(given: &Context, what: &str, keys: &[(&str, Kind)]) -> Result<Context> {
+    let known = || keys.iter();
     let mut context = Context::new();
     for (written, value) in given.iter().filter(|(key, _)| !is_for_sidecars(key)) {
         let Some((key, kind)) = known().find(|(key, _)| key.eq_ignore_ascii_case(written.trim())) else {
@@ -125,7 +141,7 @@ fn checked(given: &Context, what: &str, is_allowed: impl Fn(&str) -> bool) -> Re
 
 /// Checks a StorageClass's parameters, and returns the context of a new volume.
 pub fn class_context(parameters: &Context) -> Result<Context> {
-    let mut context = checked(parameters, "StorageClass", |_| true)?;
+    let mut context = checked(parameters, "StorageClass", CLASS_KEYS)?;
     let lacks = |key: &str, example: &str| {
         let fix = format!("make the StorageClass anew with `{key}: {example}`");
         Err(VolumeError::invalid(format!("the StorageClass has no parameter {key}"), fix))
@@ -145,7 +161,8 @@ pub fn class_context(parameters: &Context) -> Result<Context> {
 
 /// Checks a VolumeAttributesClass's parameters, and returns what they change in a context.
 pub fn attributes_context(parameters: &Context) -> Result<Context> {
-    let mut context = checked(parameters, "VolumeAttributesClass", |key| MUTABLE_KEYS.contains(&key))?;
+    let keys: Vec<_> = CLASS_KEYS.iter().filter(|(key, _)| MUTABLE_KEYS.contains(key)).copied().collect();
+    let mut context = checked(parameters, "VolumeAttributesClass", &keys)?;
     // The Go driver stores a class's limits under these keys, which therefore come first.
     for option in LIMITS {
         let value = context.get(limit_key(option)).cloned();
@@ -156,6 +173,14 @@ pub fn attributes_context(parameters: &Context) -> Result<Context> {
 
 fn limit_key(option: &str) -> &'static str {
     if option.starts_with("iops") { "diskIOPS" } else { "diskMBps" }
+}
+
+impl SnapshotParameters {
+    pub fn of_class(parameters: &Context) -> Result<Self> {
+        let mut context = checked(parameters, "VolumeSnapshotClass", SNAPSHOT_KEYS)?;
+        let copies_in_use = context.get(COPY_IN_USE).is_some_and(|flag| flag == "1");
+        Ok(Self { host: context.remove("zone"), copies_in_use })
+    }
 }
 
 impl Parameters {
@@ -182,6 +207,7 @@ impl Parameters {
             limits: LIMITS.into_iter().filter_map(limit).collect(),
             block_size: number(context, "blockSize").filter(|&size| size > 0),
             inode_size: number(context, "inodeSize").filter(|&size| size > 0),
+            copies_in_use: flag(COPY_IN_USE).unwrap_or(false),
             replicate: flag("replicate").unwrap_or(false),
             replicate_hosts: hosts.iter().flat_map(|hosts| hosts.split(',')).map(str::to_owned).collect(),
             replicate_schedule: text("replicateSchedule"),

@@ -41,7 +41,7 @@ impl Region {
             let handle = self
                 .handle(&holder.host, &format!("{}:{}", storage.id, disk_name(holder.vmid, &stem, None)))?;
             let earlier = self.with_flag(layout, storage, &handle).await?.0;
-            let disk = self.fill(layout, storage, &handle, earlier, source, &order.size).await?;
+            let disk = self.fill(layout, storage, &handle, earlier, source, order).await?;
             let as_held =
                 Parameters { backup: true, replicate: true, ..Parameters::of_volume(&Default::default()) };
             self.plug(&holder, &disk.handle, &as_held, false, Instant::now()).await?;

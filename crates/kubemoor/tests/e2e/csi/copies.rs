@@ -93,20 +93,63 @@ async fn a_copy_that_fails_half_way_is_never_ready_even_across_a_restart() {
 
     rig.sim
         .edit(|pve| pve.task_faults = vec![TaskFault::hold("imgcopy"), TaskFault::kill("imgcopy").times(1)]);
-    let snapshot = rig.snapshot("snapshot-1", &source, "").await.unwrap();
-    assert!(!snapshot.ready_to_use);
+    let id = "lab/pve-1/local-lvm/vm-9999-snapshot-1";
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::Aborted, &["being copied"]);
     refused(rig.delete(&source).await, Code::Aborted, &["being copied"]);
     rig.restart().await;
-    assert!(!rig.snapshot("snapshot-1", &source, "").await.unwrap().ready_to_use);
-    refused(rig.delete_snapshot(&snapshot.snapshot_id).await, Code::Aborted, &[]);
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::Aborted, &["being copied"]);
+    refused(rig.delete_snapshot(id).await, Code::Aborted, &[]);
 
     // It dies with nobody watching, and leaves a disk of full size.
     rig.sim.edit(|pve| pve.release_tasks());
-    assert!(!rig.is_whole(&snapshot.snapshot_id));
-    refused(rig.create(restore(&snapshot.snapshot_id)).await, Code::Aborted, &["not finished"]);
-    assert!(rig.snapshot("snapshot-1", &source, "").await.unwrap().ready_to_use);
-    assert!(rig.is_whole(&snapshot.snapshot_id) && rig.is_whole(&source.volume_id));
+    assert!(!rig.is_whole(id));
+    refused(rig.create(restore(id)).await, Code::Aborted, &["not finished"]);
+    let snapshot = rig.snapshot("snapshot-1", &source, "").await.unwrap();
+    assert_eq!((&*snapshot.snapshot_id, snapshot.ready_to_use), (id, true));
+    assert!(rig.is_whole(id) && rig.is_whole(&source.volume_id));
     assert_eq!(rig.disks().len(), 2);
+}
+
+#[tokio::test]
+async fn a_volume_in_use_is_copied_only_on_zfs_or_for_a_class_that_opts_in() {
+    let (rig, source) = Rig::with_source().await;
+    rig.publish(&source, "vm-101").await.unwrap();
+    let words = ["in use by VM 101", "copyInUse"];
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::FailedPrecondition, &words);
+    refused(rig.create(clone(&source, "storage=local-lvm")).await, Code::FailedPrecondition, &words);
+    refused(rig.snapshot("snapshot-1", &source, "copyInUse=yes").await, Code::InvalidArgument, &["true or"]);
+    assert_eq!(rig.disks(), [disk(&source)]);
+
+    rig.snapshot("snapshot-1", &source, "copyInUse=true").await.unwrap();
+    rig.create(clone(&source, "storage=local-lvm copyInUse=true")).await.unwrap();
+    let on_zfs = rig.volume("pvc-2", "storage=zfs").await;
+    rig.publish(&on_zfs, "vm-101").await.unwrap();
+    rig.snapshot("snapshot-2", &on_zfs, "").await.unwrap();
+    assert_eq!(rig.disks().len(), 5);
+}
+
+#[tokio::test]
+async fn a_copy_holds_up_an_attach_and_is_dropped_if_a_vm_gets_the_disk_all_the_same() {
+    let (rig, source) = Rig::with_source().await;
+    let begin = async |name| {
+        rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("imgcopy")));
+        refused(rig.snapshot(name, &source, "").await, Code::Aborted, &["being copied"]);
+    };
+    begin("snapshot-1").await;
+    refused(rig.publish(&source, "vm-101").await, Code::Aborted, &["would tear the copy"]);
+    rig.sim.edit(|pve| pve.release_tasks());
+    rig.publish(&source, "vm-101").await.unwrap();
+    let snapshot = rig.snapshot("snapshot-1", &source, "").await.unwrap();
+    assert!(rig.is_whole(&snapshot.snapshot_id));
+
+    rig.unpublish(&source, "vm-101").await.unwrap();
+    begin("snapshot-2").await;
+    rig.sim.edit(|pve| {
+        pve.attach(102, 1, &disk(&source));
+        pve.release_tasks();
+    });
+    refused(rig.snapshot("snapshot-2", &source, "").await, Code::FailedPrecondition, &["in use by VM 102"]);
+    assert_eq!(rig.disks(), [disk(&source), disk(&bare(&snapshot.snapshot_id))]);
 }
 
 #[tokio::test]
