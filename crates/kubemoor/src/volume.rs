@@ -59,6 +59,9 @@ enum VolumeCommand {
         /// Call off an unfinished migration, so that the volume can be used where it is
         #[arg(long, conflicts_with = "dry_run")]
         abort: bool,
+        /// Delete the old disk once the copy is in use. No checksum is compared
+        #[arg(long, conflicts_with = "abort")]
+        delete_source: bool,
     },
     /// Give a claim's volume to a new claim, and delete the old one
     #[command(alias = "re")]
@@ -98,7 +101,7 @@ pub fn main(args: &VolumeArgs) -> ExitCode {
 /// Returns what to print.
 async fn run(args: &VolumeArgs) -> Result<String> {
     let (request, aborts) = match &args.command {
-        VolumeCommand::Migrate { claim, host, abort } => {
+        VolumeCommand::Migrate { claim, host, abort, .. } => {
             (Request::Migrate { claim: claim.clone(), host: host.clone() }, *abort)
         }
         VolumeCommand::Rename { claim, new_name } => {
@@ -121,8 +124,13 @@ async fn run(args: &VolumeArgs) -> Result<String> {
     let namespace = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
 
     let screen = Screen { spinner: Progress::start(), last_reason: RefCell::default() };
-    let options =
-        Options { namespace, regions: regions.as_deref(), is_forced: args.force, timeout: args.timeout };
+    let options = Options {
+        namespace,
+        regions: regions.as_deref(),
+        is_forced: args.force,
+        deletes_source: matches!(args.command, VolumeCommand::Migrate { delete_source: true, .. }),
+        timeout: args.timeout,
+    };
     let mover = Mover::new(&cluster, options, &screen)?;
     screen.spinner.step("checking");
     let Some(plan) = mover.plan(&request).await? else { return Ok("There is nothing to do.\n".to_owned()) };
@@ -147,5 +155,5 @@ async fn run(args: &VolumeArgs) -> Result<String> {
         screen.spinner.step(&line);
         mover.take(&plan, step).await?;
     }
-    Ok("Done.\n".to_owned())
+    Ok(plan.leftover().map_or_else(|| "Done.\n".to_owned(), |note| format!("Done. {}\n", printable(&note))))
 }

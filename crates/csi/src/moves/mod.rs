@@ -34,6 +34,8 @@ pub struct Mover<'a> {
     regions: Option<&'a Regions>,
     /// Pods that use a claim are deleted.
     is_forced: bool,
+    /// A new migration deletes the disk that it has copied.
+    deletes_source: bool,
     deadline: Instant,
     onlooker: &'a dyn Onlooker,
     runner: OnceCell<runner::Runner>,
@@ -49,18 +51,20 @@ pub struct Options<'a> {
     pub namespace: &'a str,
     pub regions: Option<&'a Regions>,
     pub is_forced: bool,
+    pub deletes_source: bool,
     pub timeout: Duration,
 }
 
 impl<'a> Mover<'a> {
     pub fn new(cluster: &'a Cluster, options: Options<'a>, onlooker: &'a dyn Onlooker) -> Result<Self> {
-        let Options { namespace, regions, is_forced, timeout } = options;
+        let Options { namespace, regions, is_forced, deletes_source, timeout } = options;
         // Far enough off to mean never, and near enough to be a time.
         let deadline = Instant::now() + timeout.min(Duration::from_secs(365 * 86_400));
         Ok(Self {
             api: Api::new(cluster, namespace)?,
             regions,
             is_forced,
+            deletes_source,
             deadline,
             onlooker,
             runner: OnceCell::new(),

@@ -123,7 +123,8 @@ impl Mover<'_> {
         let mut binding = Binding::new((&object, &volume), claim, &object);
         set(&mut binding.new_claim["spec"], "volumeName", name(&new_volume).into());
         let lifecycle = volume["metadata"]["annotations"][LIFECYCLE].as_str().unwrap_or_default();
-        let keeps_source = binding.reclaim_policy != "Delete" || means_keep(lifecycle);
+        let keeps_source =
+            !self.deletes_source || binding.reclaim_policy != "Delete" || means_keep(lifecycle);
         Ok(Some((
             binding,
             Copy { source: source.to_string(), target: target.to_string(), new_volume, keeps_source },

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kubemoor_cluster::ApiError;
-use kubemoor_core::abridged;
+use kubemoor_core::{abridged, shell_word};
 use kubemoor_proxmox::volumes::{Handle, Progress, Refusal, Result, VolumeError};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -31,6 +31,16 @@ enum Action<'a> {
 }
 
 impl Plan {
+    /// What to tell a person about the disk that a migration leaves behind.
+    pub fn leftover(&self) -> Option<String> {
+        let source: Handle = self.job.copy.as_ref().filter(|copy| copy.keeps_source)?.source.parse().ok()?;
+        Some(format!(
+            "The old disk is kept. Once you have checked the data, run on {}: pvesm free {}",
+            source.host.as_deref()?,
+            shell_word(&source.volume_id())
+        ))
+    }
+
     pub fn steps(&self) -> Vec<Step<'_>> {
         let Job { bindings, copy, .. } = &self.job;
         let each = |action: fn(&Binding) -> Action<'_>| bindings.iter().map(action).collect::<Vec<_>>();
@@ -71,7 +81,7 @@ impl Action<'_> {
                 format!("delete the disk {source}, and PersistentVolume {volume}")
             }
             Self::DeleteSource(Binding { volume, .. }, Copy { source, .. }) => {
-                format!("delete PersistentVolume {volume}, and as it asks, keep the disk {source}")
+                format!("delete PersistentVolume {volume}, and keep the disk {source}")
             }
             Self::Restore(Binding { volume, reclaim_policy, .. }) => {
                 format!("set PersistentVolume {volume} back to {reclaim_policy}")

@@ -132,12 +132,12 @@ async fn a_migration_goes_on_after_a_kill_at_any_step_and_the_source_goes_last()
     let stage = Stage::start().await;
     let (rig, volume) = (&stage.rig, stage.claim("db", "Delete").await);
     rig.sim.reset_calls();
-    let steps = stage.run("migrate db pve-2 --dry-run").await.ok();
+    let steps = stage.run("migrate db pve-2 --delete-source --dry-run").await.ok();
     assert!(steps.contains("5/5 delete the disk lab/pve-1/zfs/vm-9999-pvc-db"), "{steps}");
     assert!(rig.sim.calls().writes == 0 && !stage.is_unfinished().await);
 
     rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("imgcopy")));
-    stage.kill_at("migrate db pve-2", "Proxmox is copying").await;
+    stage.kill_at("migrate db pve-2 --delete-source", "Proxmox is copying").await;
     refused(
         rig.publish(&volume, "vm-101").await,
         Code::FailedPrecondition,
@@ -149,11 +149,15 @@ async fn a_migration_goes_on_after_a_kill_at_any_step_and_the_source_goes_last()
     assert_eq!(stage.state().await, ["db, db: db pve-2 Delete"]);
 
     for (step, host) in [("2/5", "pve-3"), ("3/5", "pve-1"), ("4/5", "pve-2"), ("5/5", "pve-3")] {
-        stage.kill_at(&format!("migrate db {host}"), step).await;
+        stage.kill_at(&format!("migrate db {host} --delete-source"), step).await;
         stage.run(&format!("migrate db {host}")).await.ok();
         assert_eq!(stage.state().await, [format!("db, db: db {host} Delete")]);
         assert_eq!((rig.disks().len(), stage.is_unfinished().await), (1, false));
     }
+
+    let said = stage.run("migrate db pve-1").await.ok();
+    assert!(said.ends_with("run on pve-3: pvesm free zfs:vm-9999-pvc-db\n"), "{said}");
+    assert_eq!((stage.state().await, rig.disks().len()), (vec!["db, db: db pve-1 Delete".into()], 2));
 }
 
 #[tokio::test]
@@ -189,7 +193,7 @@ async fn a_migration_that_cannot_work_leaves_the_volume_as_it_was() {
     );
 
     rig.unpublish(&volume, "vm-101").await.unwrap();
-    stage.run("m db pve-2").await.ok();
+    stage.run("m db pve-2 --delete-source").await.ok();
     assert_eq!((stage.state().await, rig.disks().len()), (vec!["db, db: db pve-2 Retain".into()], 3));
 }
 
