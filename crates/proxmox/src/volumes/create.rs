@@ -104,6 +104,11 @@ impl Region {
             "cifs" | "pbs" => {
                 unfit(format!("storage {id:?} is of type {kind}, which is not supported"), "use another")
             }
+            // Proxmox 9 can keep qcow2 here, so raw would not be what the class means.
+            "lvm" if class.qcow2 => unfit(
+                format!("the driver makes no qcow2 disk on LVM storage {id:?}"),
+                "make the StorageClass anew without `storageFormat`",
+            ),
             _ if !storage.holds_vm_disks => Err(without_images(&storage)),
             _ if !class.replicate => Ok(storage),
             "zfspool" if strays.is_empty() => Ok(storage),

@@ -132,12 +132,16 @@ async fn a_capacity_of_zero_has_an_event_unless_the_storage_is_meant_for_other_h
 #[tokio::test]
 async fn what_cannot_work_is_refused_before_a_disk_exists() {
     let rig = Rig::start().await;
-    rig.sim.edit(|pve| pve.storages.insert("smb".into(), Storage::images("cifs")));
+    rig.sim.edit(|pve| {
+        pve.storages
+            .extend([("smb".into(), Storage::images("cifs")), ("san".into(), Storage::images("lvm"))]);
+    });
     for (class, word) in [
         ("storage=zfs sdd=true", "did you mean \"ssd\""),
         ("storage=zfs cache=none,file=/dev/sda", "writeback"),
         ("storage=../zfs", "storage ID"),
         ("storage=smb", "cifs"),
+        ("storage=san storageFormat=qcow2", "no qcow2 disk on LVM"),
         ("storage=ceph replicate=true replicateZones=pve-1,pve-2", "only ZFS"),
         ("storage=zfs replicate=true replicateZones=pve-1,pve-9", "pve-9"),
     ] {
