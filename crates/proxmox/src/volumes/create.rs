@@ -67,6 +67,9 @@ impl Region {
             (disk, storage.hosts_for(parameters))
         } else {
             let earlier = self.earlier(&layout, &storage, &site.hosts, &stem).await?;
+            if earlier.is_none() {
+                self.check_owner(&layout).await?;
+            }
             let host = match &earlier {
                 Some(disk) => disk.host().to_owned(),
                 None => self.choose(&layout, &storage, &site.hosts, (&site.zone, &order.name), nodes).await?,

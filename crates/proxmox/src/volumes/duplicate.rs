@@ -73,6 +73,7 @@ impl Region {
                 "use another",
             ));
         }
+        self.check_owner(&layout).await?;
         let writers = Writers::on(&storage, class.copies_in_use);
         let progress = self.copy_within(&layout, &storage, &source, &handle, writers).await?;
         Ok(Snapshot { handle, progress })

@@ -20,6 +20,7 @@ mod identity;
 mod in_use;
 mod layout;
 mod ledger;
+mod owner;
 mod parameters;
 mod placement;
 mod published;

@@ -21,7 +21,7 @@ use crate::api::{Api, Task, TaskState};
 use crate::config::{Cluster, Config, Features, Login};
 use crate::storage::ClusterStorages;
 
-/// The VMID in the names of new disks, unless the config has another. No such VM should exist.
+/// The VMID in the names of new disks, unless the config has another.
 pub const DEFAULT_OWNER: u32 = 9999;
 /// Under the sidecars' three minutes.
 const TASK_PATIENCE: Duration = Duration::from_secs(120);

@@ -130,7 +130,7 @@ impl Region {
         self.locate(layout, &storage, handle).await
     }
 
-    /// The VMIDs that no guest should have. The disks' names outrank the config, which may not be the driver's.
+    /// The VMIDs that only a protected VM should have. The disks' names outrank the config, which may not be the driver's.
     fn owners(&self, layout: &Layout, handles: &[(&str, Handle)]) -> BTreeSet<u32> {
         let is_provisioned = |handle: &&Handle| handle.stem().is_some_and(|stem| stem.starts_with("pvc-"));
         let provisioned: Vec<_> = handles.iter().map(|(_, handle)| handle).filter(is_provisioned).collect();
@@ -149,6 +149,9 @@ impl Region {
         layout: &Layout,
         vmid: u32,
     ) -> std::result::Result<Option<Finding>, CloudError> {
+        if self.is_protected(layout, vmid).await == Some(true) {
+            return Ok(None);
+        }
         let guest = match layout.resources.iter().find(|one| one.vmid == Some(vmid)) {
             Some(guest) => format!("{}, on {}", guest.name.as_deref().unwrap_or(&guest.kind), guest.host),
             None if self.api.is_vmid_taken(vmid).await? => "hidden from these credentials".to_owned(),
@@ -157,8 +160,10 @@ impl Region {
         let finding = Finding::new(
             Code::DiskOwnerExists,
             format!("a guest in {} has the VMID {vmid}, which owns the driver's disks", self.profile.title),
-            "destroy that guest only with no volume attached to it, and without \"Destroy unreferenced disks\"; \
-             for new disks, set features.controllerVmID to a free VMID",
+            format!(
+                "if it is a VM and no Node, run: qm set {vmid} --protection 1. Otherwise set features.controllerVmID \
+                 to a free VMID, and never destroy that guest with \"Destroy unreferenced disks\" or a volume attached"
+            ),
         );
         Ok(Some(finding.with("the guest", guest).with("risk", "Proxmox can delete them all along with it")))
     }

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use kubemoor_csi::proto::volume_capability::access_mode::Mode;
 use kubemoor_csi::proto::{GetCapacityRequest, Volume};
 use kubemoor_sim::Fault;
-use kubemoor_sim::proxmox::{Acl, Storage};
+use kubemoor_sim::proxmox::{Acl, Storage, Vm};
 use serde_json::json;
 
 use super::*;
@@ -156,6 +156,25 @@ async fn what_cannot_work_is_refused_before_a_disk_exists() {
     shared.volume_capabilities.push(capability(Mode::MultiNodeMultiWriter));
     refused(rig.create(shared).await, Code::InvalidArgument, &["ReadWriteOnce"]);
     assert_eq!(rig.sim.calls().writes, 0);
+}
+
+#[tokio::test]
+async fn no_disk_is_made_for_an_owner_that_could_be_destroyed_with_it() {
+    let rig = Rig::start().await;
+    let before = rig.volume("pvc-1", "storage=ceph").await;
+    for guest in [Vm::container("dns"), Vm::new("placeholder").stopped()] {
+        rig.sim.edit(|pve| pve.vms.insert(9999, guest));
+        let outcome = rig.create(order("pvc-2", "storage=ceph", "pve-1")).await;
+        refused(outcome, Code::FailedPrecondition, &["qm set 9999 --protection 1"]);
+    }
+    assert_eq!(rig.volume("pvc-1", "storage=ceph").await, before);
+
+    rig.sim.edit(|pve| pve.vm(9999).config.insert("protection".into(), "1".into()));
+    let volume = rig.volume("pvc-2", "storage=ceph").await;
+    rig.publish(&volume, "vm-101").await.unwrap();
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    rig.delete(&volume).await.unwrap();
+    assert_eq!(rig.disks(), [disk(&before)]);
 }
 
 #[tokio::test]

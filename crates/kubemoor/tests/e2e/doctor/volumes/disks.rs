@@ -148,6 +148,8 @@ async fn a_guest_with_the_owner_s_vmid_is_a_risk_even_if_it_is_hidden() {
     let site = Site::start().await;
     site.pve.edit(|pve| pve.vms.insert(9999, kubemoor_sim::proxmox::Vm::template("base")));
     assert_eq!(site.ask().storage_findings().await, ["[DiskOwnerExists] cluster"]);
+    site.pve.edit(|pve| pve.vm(9999).config.insert("protection".into(), "1".into()));
+    assert_eq!(site.ask().storage_findings().await, [""; 0]);
     site.pve.edit(|pve| pve.set_acl(Acl::administrator().grant("/vms/9999", &[])));
     assert_eq!(site.ask().storage_findings().await, ["[DiskOwnerExists] cluster"]);
 
