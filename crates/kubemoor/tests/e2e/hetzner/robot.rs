@@ -138,8 +138,10 @@ async fn three_nodes_not_ready_for_an_hour_keep_calls_flat_and_far_inside_the_li
     let (cloud, robot) = (sim.cloud().calls(), sim.robot().calls());
     let periods = kubemoor.metric(series).await - began;
 
-    assert_eq!(cloud.total, cloud.to("GET /servers"));
-    assert!(cloud.total as f64 <= periods + 1.0, "{cloud:?} in {periods} periods");
+    // Leaked balancers are looked for once an hour, and these periods may hold the ends of two hours.
+    let searches = cloud.to("GET /load_balancers");
+    assert!(searches <= 2 && cloud.total == cloud.to("GET /servers") + searches, "{cloud:?}");
+    assert!(cloud.to("GET /servers") as f64 <= periods + 1.0, "{cloud:?} in {periods} periods");
     assert_eq!(robot.total, robot.to("GET /server") + robot.to("GET /reset/{number}"));
     assert!(robot.to("GET /server") <= 200 / 10 && robot.to("GET /reset/{number}") <= 500 / 5, "{robot:?}");
 }
