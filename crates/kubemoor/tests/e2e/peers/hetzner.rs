@@ -180,7 +180,8 @@ const UPDATE_LISTENER: &str = "POST /load_balancers/{id}/actions/update_service"
 
 #[tokio::test]
 async fn the_same_inputs_give_the_same_nodes_balancers_and_routes() {
-    // It orders the certificate every time, and is told that the name is taken.
+    // It orders the certificate every time, and is told that the name is taken. It also sends every
+    // listener again, changed or not.
     let to_go = Handover { differences: &[LOCAL], writes: &["POST /certificates", UPDATE_LISTENER] };
     let expected = Expected {
         made: &[NODE_MARKS, SERVICE_MARKS, LABELS, CERTIFICATE_LABELS, FINDINGS, LOCAL],
@@ -188,7 +189,7 @@ async fn the_same_inputs_give_the_same_nodes_balancers_and_routes() {
             differences: &[NODE_MARKS, SERVICE_MARKS, LABELS, FINDINGS, KEPT],
             writes: &["PUT /load_balancers/{id}"],
         },
-        back_to_go: Handover { differences: &[], writes: &["POST /certificates"] },
+        back_to_go: Handover { differences: &[], ..to_go },
         to_go,
         edit: Some(Edit {
             service: "managed",

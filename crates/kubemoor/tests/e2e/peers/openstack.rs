@@ -256,7 +256,7 @@ async fn amphora_gives_the_same_nodes_balancers_and_routes() {
             differences: &[NODE_MARKS, SERVICE_MARKS, TAGS, KEPT, TLS],
             writes: &[SET_TAGS],
         },
-        back_to_go: Handover { differences: &[TLS], writes: &[SET_MEMBERS] },
+        back_to_go: Handover { differences: &[TLS], writes: &[] },
         to_go: Handover {
             differences: &[LOCAL, TLS, OPEN],
             writes: &[DELETE_MONITOR, "PUT /lbaas/listeners/{id}", SET_MEMBERS],
