@@ -68,7 +68,8 @@ fn unproven(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> Option<Fi
         Finding::new(Code::WrongProject, message, fix)
             .with("Nodes", abridged(unseen.iter().map(|node| &node.name)))
     });
-    Some(finding.with("effect", effect))
+    // A rate limit is only a warning by itself, and it takes an error to keep the finalizer.
+    Some(finding.with("effect", effect).at(Severity::Error))
 }
 
 /// The Nodes that should be in the account's cloud, if there are some and its credentials see none of them.

@@ -96,6 +96,9 @@ async fn another_project_s_credentials_make_nothing_and_prove_nothing_gone() {
     services.add("new", json!({}), json!({})).await;
     services.finding("leaving", "WrongProject", &["keeps its finalizer"]).await;
     services.finding("new", "WrongProject", &[]).await;
+    rig.sim.inject(kubemoor_sim::Fault::status(429).path("/servers/detail"));
+    services.finding("leaving", "CloudRateLimited", &["keeps its finalizer"]).await;
+    rig.sim.clear_faults();
     assert_eq!(
         (services.get("web").await.ingress, rig.sim.calls().writes),
         (vec![format!("{address} VIP")], 0)
