@@ -25,9 +25,11 @@ pub(super) fn claim(
         record.cluster.clone_from(mark);
     }
     record.kept = assessment.kept.clone().or(record.kept);
-    let is_proven = matches!(assessment.usage, Usage::ThisCluster | Usage::Others(_));
-    if is_proven && review::witness(service, request.world).is_none() {
-        record.witness = new_witness(request, assessment).map(Witness::of);
+    // The first targets that the cloud accepts may be Nodes that are not Ready, so a witness is recorded before them.
+    if matches!(assessment.usage, Usage::ThisCluster | Usage::Others(_))
+        || (assessment.usage == Usage::Nobody && has_changes)
+    {
+        record.witness = choose_witness(request, assessment).map(Witness::of);
     }
     plan.patch.set_record(service, Some(record));
     if request.duty == Duty::Serve {
@@ -55,22 +57,23 @@ pub(super) fn record(request: &Request<'_, '_>) -> ServiceRecord {
 
 /// A witness is needed when every target has stopped reporting, so it is best a Node that is no target. The
 /// oldest is likely to be of the control plane, and to stay.
-fn new_witness<'w>(request: &Request<'_, 'w>, assessment: &Assessment<'_>) -> Option<&'w Node> {
+fn choose_witness<'w>(request: &Request<'_, 'w>, assessment: &Assessment<'_>) -> Option<&'w Node> {
     let rows = assessment.targets.as_deref().unwrap_or_default();
     let is_for_it = |row: &TargetRow<'_>| !matches!(row.standing, Standing::Excluded(_));
-    let nodes = || request.world.cluster.nodes();
-    let ready = nodes().filter(|node| request.world.is_reporting(node, request.now));
-    // While a balancer is being taken from other servers, any Node will do, as none is a target yet.
-    if assessment.usage != Usage::ThisCluster {
-        return ready.min_by_key(|node| node.created);
-    }
-    // By default every Node is a target, and this is asked at each plan.
-    if rows.iter().filter(|row| is_for_it(row)).count() == nodes().count() {
-        return None;
-    }
     let is_target = |node: &Node| {
         let at = rows.binary_search_by_key(&&node.name, |row| &row.node.name);
         at.ok().and_then(|at| rows.get(at)).is_some_and(is_for_it)
     };
-    ready.filter(|node| !node.is_uninitialized() && !is_target(node)).min_by_key(|node| node.created)
+    let present = review::witness(request.service, request.world);
+    if present.is_some_and(|node| !is_target(node)) {
+        return present;
+    }
+    let nodes = || request.world.cluster.nodes();
+    let ready = || nodes().filter(|node| request.world.is_reporting(node, request.now));
+    // By default every Node is a target, and this is asked at each plan.
+    let has_bystanders = rows.iter().filter(|row| is_for_it(row)).count() < nodes().count();
+    let bystander = || {
+        ready().filter(|node| !node.is_uninitialized() && !is_target(node)).min_by_key(|node| node.created)
+    };
+    has_bystanders.then(bystander).flatten().or(present).or_else(|| ready().min_by_key(|node| node.created))
 }

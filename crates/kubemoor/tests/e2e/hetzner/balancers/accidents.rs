@@ -216,3 +216,19 @@ async fn a_real_cluster_whose_only_target_hangs_or_is_replaced_serves_the_next()
     let _kubemoor = run();
     has_targets(&sim, "web", &[1003, 1005]).await;
 }
+
+#[tokio::test]
+async fn a_new_balancer_whose_first_target_is_not_ready_still_gets_the_others() {
+    let (bed, sim) = cluster(2, 2).await;
+    let kubemoor = serving(&bed, &sim).start();
+    bed.synced("node-1").await;
+    bed.set_ready("node-1", Ready::Unknown).await;
+    let (services, refusal) = (bed.services(), kubemoor_sim::Fault::status(422).path("add_target").after(1));
+    sim.inject(refusal);
+    services.add("web", json!({}), json!({})).await;
+    services.finding("web", "UpdateLoadBalancerFailed", &["node-2"]).await;
+    kubemoor.periods(2).await;
+    sim.clear_faults();
+    services.synced("web").await;
+    assert_eq!(all_balancers(&sim)[0].targets.len(), 2);
+}
