@@ -15,6 +15,8 @@ use super::{TICK, TICKS_PER_PERIOD};
 use crate::bed::{PATIENCE, SHUTDOWN, SeenService, ZONE};
 
 const PERIODS: u32 = 3;
+/// When many instances seem gone at once, deletion waits ten times its grace, which is half a period here.
+const SLOWED_DELETION_PERIODS: u32 = 5;
 
 impl Run<'_> {
     /// A period is a listing and ten ticks. A tick is a pause and then an answer from both the API server and the
@@ -24,6 +26,7 @@ impl Run<'_> {
         let is_opening = self.warm_kib.is_none();
         let end = Instant::now() + 2 * PATIENCE;
         let (mut ticks, mut start, mut has_planned) = (0, None, false);
+        let mut ticks_slowed = 0;
         loop {
             ensure!(Instant::now() < end, "no leader lasts for three periods");
             self.pause(Instant::now() + TICK, |_| false).await?;
@@ -40,6 +43,11 @@ impl Run<'_> {
             let allowed = PERIODS * TICKS_PER_PERIOD * if is_opening { 5 } else { 2 - u32::from(has_listed) };
 
             let look = self.check_safety().await?;
+            let is_slowed = look.nodes.values().any(|node| node.reason == "DeletionSlowed");
+            if is_slowed && ticks_slowed < SLOWED_DELETION_PERIODS * TICKS_PER_PERIOD {
+                (ticks, ticks_slowed) = (ticks - 1, ticks_slowed + 1);
+                continue;
+            }
             let mut outcome = self.check_state(&look).await;
             if outcome.is_ok() && (!has_planned || ticks >= allowed) {
                 (outcome, has_planned) = (self.check_plan().await, true);
