@@ -60,9 +60,9 @@ async fn a_real_balancer_outlasts_a_takeover_a_new_identity_a_slip_another_proje
 
     let other = OpenStack::shared().await.unwrap().create_project("accidents-other").await.unwrap();
     real.bed.write("config", &std::fs::read_to_string(other.cloud_conf()).unwrap());
+    assert_eq!(services.finding("web", "WrongProject", &["a, b"]).await.ingress, ingress);
     services.add("new", json!({}), json!({})).await;
     services.finding("new", "WrongProject", &[]).await;
-    assert_eq!(services.finding("web", "WrongProject", &["a, b"]).await.ingress, ingress);
     assert!(other.octavia().list("loadbalancers").await.unwrap().is_empty());
     services.delete("new").await;
 
