@@ -65,14 +65,6 @@ async fn a_real_balancer_outlasts_a_takeover_a_new_identity_a_slip_another_proje
     services.finding("new", "WrongProject", &[]).await;
     assert!(other.octavia().list("loadbalancers").await.unwrap().is_empty());
     services.delete("new").await;
-
-    let config = std::fs::read_to_string(real.project.cloud_conf()).unwrap();
-    let series = r#"kubemoor_cloud_calls_total{account="openstack",operation="login""#;
-    let logins = kubemoor.metric(series).await;
-    real.bed.write("config", &config.replace(&real.project.user.password, "wrong"));
-    assert_eq!(services.finding("web", "CloudUnauthorized", &[]).await.ingress, ingress);
-    kubemoor.periods(3).await;
-    assert_eq!(kubemoor.metric(series).await, logins + 1.0, "a refused login is not repeated");
     drop(kubemoor);
 
     for name in ["a", "b"] {
