@@ -83,3 +83,20 @@ async fn a_real_balancer_outlasts_a_takeover_a_new_identity_a_slip_another_proje
     assert!(octavia.list("loadbalancers").await.unwrap().is_empty());
     real.sees(Real::floating_ips, &[format!("{} false", text(&wanted))]).await;
 }
+
+#[tokio::test]
+#[ignore = "needs root: cargo xtask test --all"]
+async fn a_wrong_password_is_tried_once_on_real_keystone() {
+    let real = Real::start("password").await;
+    real.join("a").await;
+    let config = std::fs::read_to_string(real.project.cloud_conf()).unwrap();
+    let kubemoor =
+        real.bed.launch("openstack", &config.replace(&real.project.user.password, "wrong")).start();
+    real.bed.finding("a", "CloudUnauthorized", &[]).await;
+    kubemoor.periods(10).await;
+    let logins = r#"kubemoor_cloud_calls_total{account="openstack",operation="login""#;
+    assert_eq!(kubemoor.metric(logins).await, 1.0);
+
+    real.bed.write("config", &config);
+    real.bed.synced("a").await;
+}
