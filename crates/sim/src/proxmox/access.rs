@@ -23,6 +23,9 @@ const REPLICATION_ROLE: &[&str] = &[
     "VM.Replicate",
 ];
 
+/// What copies need besides, without root.
+const COPY_ROLE: &[&str] = &["VM.Allocate", "VM.Clone", "VM.Config.Options", "VM.Migrate", "VM.Snapshot"];
+
 /// An API token.
 #[derive(Clone, Debug)]
 pub struct Token {
@@ -104,9 +107,15 @@ impl Acl {
         Self::none().grant("/", &[CSI_ROLE, REPLICATION_ROLE].concat())
     }
 
+    /// The CSI driver's role on `/`, with what snapshots, clones and moves need.
+    pub fn csi_with_copies() -> Self {
+        Self::none().grant("/", &[CSI_ROLE, COPY_ROLE].concat())
+    }
+
     /// Every privilege that the simulator asks for, on `/`.
     pub fn administrator() -> Self {
-        Self::none().grant("/", &[CONTROLLER_ROLE, CSI_ROLE, REPLICATION_ROLE, &["Pool.Audit"]].concat())
+        Self::none()
+            .grant("/", &[CONTROLLER_ROLE, CSI_ROLE, REPLICATION_ROLE, COPY_ROLE, &["Pool.Audit"]].concat())
     }
 
     /// Takes a privilege out of every entry.

@@ -94,6 +94,7 @@ impl Backend {
             Self::Lvm | Self::LvmThin => format!("/dev/pve/{name}"),
             Self::Zfs => format!("/dev/zvol/rpool/data/{name}"),
             Self::Rbd => format!("rbd:{storage}/{name}"),
+            Self::Files if storage == "local" => format!("/var/lib/vz/images/{name}"),
             Self::Files | Self::Backups => format!("/mnt/pve/{storage}/images/{name}"),
         }
     }

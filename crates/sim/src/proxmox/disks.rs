@@ -27,14 +27,24 @@ pub enum Pending {
 pub struct Hotplug {
     /// Slots in which hot-plug fails.
     pub broken: BTreeSet<u8>,
-    /// Slots whose disk the guest does not let go of.
-    pub busy: BTreeSet<u8>,
+    /// QEMU's monitor does not answer, so no disk comes or goes.
+    pub is_stuck: bool,
+    /// The guest takes longer to eject a controller than Proxmox waits, as one that is paused does.
+    pub is_slow: bool,
     /// The monitor of a real QEMU; see [`Vm::qmp`].
     pub qmp: Option<PathBuf>,
-    /// Busy slots that the guest has been asked to give up.
-    pub(super) asked: BTreeSet<u8>,
-    /// Slots that the guest has given up while the configuration still has them.
+    /// Slots whose controller the guest has been asked to eject, and has yet to.
+    ejecting: BTreeSet<u8>,
+    /// Slots whose disk was ejected along with its controller. Proxmox 9 keeps a part of it, which fails the next plug.
+    pub(super) ejected: BTreeSet<u8>,
+    /// Slots that QEMU has given up while the configuration still has them.
     pub(super) released: BTreeSet<u8>,
+}
+
+impl Hotplug {
+    pub(super) fn forget_devices(&mut self) {
+        (self.ejecting, self.ejected, self.released) = Default::default();
+    }
 }
 
 /// A disk that two running VMs had at the same time.
@@ -76,25 +86,36 @@ impl Vm {
         self.hotplug.broken.clear();
     }
 
-    /// Makes the guest hold on to every disk.
-    pub fn fail_unplug(&mut self) {
-        self.hotplug.busy.extend(ALL_SLOTS);
+    /// Pauses the guest, if it runs. Its QEMU goes on answering.
+    pub fn pause(&mut self) {
+        if let Power::Running(since) = self.power {
+            self.power = Power::Paused(since);
+        }
     }
 
-    /// Makes the guest hold on to the disk in one slot.
-    pub fn fail_unplug_in(&mut self, slot: u8) {
-        self.hotplug.busy.insert(slot);
-    }
-
-    /// The guest stops holding on, and gives up the disks that it was asked for. Proxmox does not
-    /// notice: their removal stays pending until it is asked for again.
+    /// The guest runs at full speed again, and ejects the controllers that it was asked for, with whatever disk is on
+    /// them now. Proxmox does not notice.
     ///
     /// # Panics
     /// If a real QEMU does not answer.
-    pub fn let_go(&mut self) {
-        self.hotplug.busy.clear();
-        for slot in std::mem::take(&mut self.hotplug.asked) {
-            self.unplug(slot).unwrap_or_else(|error| panic!("{error}"));
+    pub fn resume(&mut self) {
+        if let Power::Paused(since) = self.power {
+            self.power = Power::Running(since);
+        }
+        self.hotplug.is_slow = false;
+        for slot in std::mem::take(&mut self.hotplug.ejecting) {
+            self.eject(slot);
+        }
+    }
+
+    /// QEMU loses the disk in a slot, if it has one. The configuration keeps it.
+    ///
+    /// # Panics
+    /// If a real QEMU does not answer.
+    pub fn eject(&mut self, slot: u8) {
+        if self.has_device(slot) {
+            self.remove_device(slot).unwrap_or_else(|error| panic!("{error}"));
+            self.hotplug.ejected.insert(slot);
         }
     }
 
@@ -126,14 +147,24 @@ impl Vm {
         self.hotplug.qmp.as_deref().map(Monitor::connect).transpose()
     }
 
-    pub(super) fn unplug(&mut self, slot: u8) -> Result<(), String> {
+    /// The disk goes at once, mounted or not. Only the ejection of a controller that it had to itself needs the guest.
+    pub(super) fn unplug(&mut self, vmid: u32, slot: u8) -> Result<(), String> {
+        if self.hotplug.is_stuck {
+            return Err(format!("VM {vmid} qmp command 'query-pci' failed - got timeout"));
+        }
         if !self.has_device(slot) {
             return Ok(());
         }
-        if self.hotplug.busy.contains(&slot) {
-            self.hotplug.asked.insert(slot);
-            return Err(format!("error on hot-unplugging device 'scsi{slot}' - still busy in guest?"));
+        self.remove_device(slot)?;
+        let has_own_controller = self.config.get("scsihw").is_some_and(|kind| kind == "virtio-scsi-single");
+        if has_own_controller && (self.hotplug.is_slow || matches!(self.power, Power::Paused(_))) {
+            self.hotplug.ejecting.insert(slot);
+            return Err(format!("error on hot-unplugging device 'virtioscsi{slot}'"));
         }
+        Ok(())
+    }
+
+    fn remove_device(&mut self, slot: u8) -> Result<(), String> {
         self.monitor()?.map(|monitor| monitor.unplug(slot)).transpose()?;
         self.hotplug.released.insert(slot);
         Ok(())
@@ -179,10 +210,9 @@ impl Cluster {
     /// If there is no such VM, or a real QEMU does not answer.
     pub fn restore_from_backup(&mut self, vmid: u32) {
         let vm = self.vm(vmid);
-        vm.let_go();
         vm.pending_config.clear();
         for (slot, _) in vm.drives().into_iter().filter(|(_, drive)| !drive.is("backup", true)) {
-            vm.unplug(slot).unwrap_or_else(|error| panic!("{error}"));
+            vm.remove_device(slot).unwrap_or_else(|error| panic!("{error}"));
             vm.config.remove(&key_of(slot));
         }
         vm.reboot();

@@ -1,7 +1,7 @@
 //! Proxmox records every change to a VM as pending, and then tries to apply it.
 
 use super::drive::{Drive, slot_of};
-use super::{Cluster, Pending, Power, Vm};
+use super::{Cluster, Pending, Power, Version, Vm};
 
 /// Keys that mean nothing to a running guest.
 const INSTANT_KEYS: [&str; 3] = ["description", "onboot", "protection"];
@@ -34,6 +34,12 @@ impl Vm {
             Some(Pending::Delete { .. }) => self.config.remove(key),
             None => None,
         };
+    }
+
+    pub(super) fn keep_as_unused(&mut self, volume: &str) {
+        if let Some(key) = (0..256).map(|n| format!("unused{n}")).find(|key| !self.config.contains_key(key)) {
+            self.config.insert(key, volume.into());
+        }
     }
 
     fn hotplugs_disks(&self) -> bool {
@@ -121,7 +127,7 @@ impl Cluster {
         if !vm.hotplugs_disks() {
             return Ok(false);
         }
-        vm.unplug(slot)?;
+        vm.unplug(vmid, slot)?;
         new.map(|drive| self.plug(vmid, slot, &drive)).transpose()?;
         Ok(true)
     }
@@ -132,6 +138,10 @@ impl Cluster {
         let vm = self.vm(vmid);
         if vm.hotplug.broken.contains(&slot) {
             return Err(format!("error on hotplug device 'virtioscsi{slot}'"));
+        }
+        if version >= Version::Pve9 && vm.hotplug.ejected.contains(&slot) {
+            let problem = format!("attempt to add duplicate property 'throttle-drive-scsi{slot}' to object");
+            return Err(format!("VM {vmid} qmp command 'object-add' failed - {problem} (type 'container')"));
         }
         if drive.serial().is_some_and(|serial| serial.len() > MAX_SERIAL_BYTES) {
             return Err(format!("The serial number can't be longer than {MAX_SERIAL_BYTES} characters"));
@@ -155,10 +165,8 @@ impl Cluster {
         if destroy {
             let host = vm.host.clone();
             self.remove_volume(&host, volume);
-        } else if let Some(key) =
-            (0..256).map(|n| format!("unused{n}")).find(|key| !vm.config.contains_key(key))
-        {
-            vm.config.insert(key, volume.into());
+        } else {
+            vm.keep_as_unused(volume);
         }
     }
 }

@@ -17,7 +17,7 @@ pub struct Task {
     pub upid: String,
     /// The host that runs it.
     pub host: String,
-    /// Its type: `imgcopy`, `imgdel`, `qmconfig`, `resize`, `qmcreate`, `qmdestroy` or `qmigrate`.
+    /// Its type: `imgcopy`, `imgdel`, `qmconfig`, `resize`, `qmclone`, `qmsnapshot` and so on.
     pub kind: String,
     /// What it works on, such as a VMID. A copy names nothing.
     pub subject: String,
@@ -120,6 +120,11 @@ impl Cluster {
                 self.end_task(position);
             }
         }
+    }
+
+    /// Someone begins to upload an ISO to a host. That is an `imgcopy` task too, and a fault can hold it.
+    pub fn upload_iso(&mut self, host: &str) {
+        self.start_task(host, "imgcopy", "", super::ROOT, Work::new(|_| Ok(())));
     }
 
     /// Gives the UPID.

@@ -9,7 +9,7 @@ use crate::ids;
 /// A guest. Its VMID is its key in [`Cluster::vms`](super::Cluster::vms).
 #[derive(Clone, Debug)]
 pub struct Vm {
-    /// Its name, which need not be unique.
+    /// Its name, which need not be unique. It has none if this is empty.
     pub name: String,
     /// The host that it is on. Change it to migrate the VM.
     pub host: String,
@@ -172,6 +172,14 @@ impl Vm {
         vm.nic("eth0", &[])
     }
 
+    /// A stopped VM with no devices, as a task begins it.
+    pub(super) fn bare(lock: &str) -> Self {
+        let mut vm = Self::new("").stopped();
+        vm.hardware.nics.clear();
+        vm.config.clear();
+        Self { boot_storage: None, agent: Agent::NotConfigured, lock: Some(lock.into()), ..vm }
+    }
+
     /// A template.
     pub fn template(name: &str) -> Self {
         Self { kind: GuestKind::Template, power: Power::Stopped, ..Self::new(name) }
@@ -257,8 +265,7 @@ impl Vm {
         for key in self.pending_config.clone().keys() {
             self.commit(key);
         }
-        self.hotplug.asked.clear();
-        self.hotplug.released.clear();
+        self.hotplug.forget_devices();
         self.power = Power::Running(SystemTime::now());
     }
 

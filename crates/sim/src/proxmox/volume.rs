@@ -26,7 +26,7 @@ pub struct Volume {
 }
 
 /// Stands for the bytes of a volume.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Content {
     /// As allocated.
     Blank,
@@ -34,6 +34,8 @@ pub enum Content {
     Data(String),
     /// The target of a copy that is under way, or that broke off.
     Partial,
+    /// A qcow2 file whose header QEMU cannot read.
+    Damaged,
 }
 
 impl Volume {
@@ -123,7 +125,13 @@ impl Cluster {
     pub(super) fn open_volume(&self, host: &str, id: &str) -> Result<&Volume, String> {
         let parsed = self.parse_volume(id)?;
         self.activate(host, parsed.storage)?;
-        self.volume(host, id).ok_or_else(|| parsed.backend.missing(parsed.storage, parsed.name))
+        match self.volume(host, id) {
+            Some(volume) if volume.content == Content::Damaged => {
+                let path = parsed.backend.path(parsed.storage, parsed.name);
+                Err(format!("qemu-img: Could not open '{path}': Unsupported cluster size: 2^99"))
+            }
+            found => found.ok_or_else(|| parsed.backend.missing(parsed.storage, parsed.name)),
+        }
     }
 
     pub(super) fn used_bytes(&self, host: &str, storage: &str) -> u64 {

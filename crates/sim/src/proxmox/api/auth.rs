@@ -12,7 +12,7 @@ use crate::http::Request;
 use crate::ids;
 use crate::json::Object;
 use crate::proxmox::access::Ticket;
-use crate::proxmox::{Acl, Cluster, ROOT};
+use crate::proxmox::{Acl, Cluster, ROOT, Version};
 
 pub(super) enum Caller {
     Anonymous,
@@ -56,7 +56,13 @@ pub(super) fn authenticate(cluster: &Cluster, request: &Request) -> Result<Calle
     let (id, secret) = token.rsplit_once('=').ok_or_else(Error::authentication_failed)?;
     match cluster.tokens.get(id) {
         Some(token) if token.secret == secret && !token.expired => Ok(Caller::Token(id.into())),
-        _ => Err(Error::authentication_failed()),
+        _ if cluster.version < Version::Pve9 => Err(Error::authentication_failed()),
+        Some(token) if token.secret != secret => Err(Error::bodiless(401, "invalid token value!")),
+        Some(_) => Err(Error::bodiless(401, &format!("token '{id}' access expired"))),
+        None => {
+            let (user, name) = id.split_once('!').unwrap_or_default();
+            Err(Error::bodiless(401, &format!("no such token '{name}' for user '{user}'")))
+        }
     }
 }
 

@@ -6,9 +6,12 @@ use super::call::{Call, parse_vmid};
 use super::error::Error;
 use super::storage::SEE;
 use super::tasks;
-use crate::proxmox::backend::file_format;
+use crate::proxmox::backend::{Backend, file_format};
 use crate::proxmox::task::Work;
 use crate::proxmox::{Cluster, Content, Volume};
+
+/// Proxmox runs `qemu-img info` for each file of a list. For so many, that has outlasted its proxy's 30 seconds.
+const TOO_MANY_FILES: usize = 800;
 
 /// Demands the right to use a volume. A VM that is being changed may always use its `own`.
 pub(super) fn require_access(
@@ -45,8 +48,16 @@ pub(super) fn list(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
         .iter()
         .filter(|volume| lists_disks && volume.storage() == id && volume.is_on(host))
         .filter(|volume| owner.is_none_or(|owner| volume.owner == owner))
-        .filter(|volume| require_access(cluster, call, &volume.id, None).is_ok())
         .collect();
+    if storage.backend() == Backend::Files {
+        if volumes.len() >= TOO_MANY_FILES {
+            return Err(Error::typical(596));
+        }
+        if let Some(damaged) = volumes.iter().find(|volume| volume.content == Content::Damaged) {
+            cluster.open_volume(host, &damaged.id)?;
+        }
+    }
+    volumes.retain(|volume| require_access(cluster, call, &volume.id, None).is_ok());
     volumes.sort_by_key(|volume| volume.id.to_lowercase());
     let entry = |volume: &Volume| {
         let format = storage.backend().format(&volume.id);
@@ -107,8 +118,13 @@ pub(super) fn show(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
     call.accept(&[])?;
     let volume = volume_id(call, call.path.get("volume"))?;
     require_access(cluster, call, &volume, None)?;
-    let (id, size) =
-        (cluster.parse_volume(&volume)?, cluster.open_volume(call.path.get("node"), &volume)?.size_bytes);
+    let (host, id) = (call.path.get("node"), cluster.parse_volume(&volume)?);
+    // This call mounts nothing, so a storage that is not mounted looks empty.
+    let is_seen = cluster.activate(host, id.storage).is_ok() && cluster.volume(host, &volume).is_some();
+    if id.backend == Backend::Files && !is_seen {
+        return Err(Error::died(&format!("volume_size_info on '{volume}' failed - no format")));
+    }
+    let size = cluster.open_volume(host, &volume)?.size_bytes;
     let (path, format) = (id.backend.path(id.storage, id.name), id.backend.format(id.name));
     Ok(json!({"path": path, "size": size, "used": 0, "format": format}))
 }

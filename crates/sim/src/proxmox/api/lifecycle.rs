@@ -1,4 +1,4 @@
-//! Creating, migrating and destroying a VM.
+//! Creating, starting, stopping, migrating and destroying a VM.
 
 use serde_json::Value;
 
@@ -10,10 +10,12 @@ use crate::proxmox::task::Work;
 use crate::proxmox::{Agent, Cluster, Power, Vm};
 
 /// Keys that only a new VM takes here.
-const HARDWARE: [(&str, &str); 4] = [
+const HARDWARE: [(&str, &str); 6] = [
     ("agent", "VM.Config.Options"),
     ("cores", "VM.Config.CPU"),
+    ("kvm", "VM.Config.HWType"),
     ("memory", "VM.Config.Memory"),
+    ("smbios1", "VM.Config.HWType"),
     ("sockets", "VM.Config.CPU"),
 ];
 
@@ -21,7 +23,7 @@ const HARDWARE: [(&str, &str); 4] = [
 pub(super) fn create(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
     call.relay(cluster)?;
     let keys = call.params.keys().filter(|key| privilege_for(key).is_some());
-    call.accept(&keys.chain(HARDWARE.map(|(key, _)| key)).chain(["vmid"]).collect::<Vec<_>>())?;
+    call.accept(&keys.chain(HARDWARE.map(|(key, _)| key)).chain(["pool", "vmid"]).collect::<Vec<_>>())?;
     let vmid = parse_vmid(call.required("vmid")?)?;
     cluster.check_quorum()?;
     let path = format!("/vms/{vmid}");
@@ -42,14 +44,16 @@ pub(super) fn create(cluster: &mut Cluster, call: &Call) -> Result<Value, Error>
         )));
     }
 
-    let mut vm = Vm::new(&format!("VM {vmid}")).on(call.path.get("node")).stopped();
+    let mut vm = Vm::bare("create").on(call.path.get("node"));
     vm.hardware.cores = call.number("cores")?.unwrap_or(1) as u32;
     vm.hardware.sockets = call.number("sockets")?.unwrap_or(1) as u32;
     vm.hardware.memory_mib = call.number("memory")?.unwrap_or(512) as u64;
-    vm.hardware.nics.clear();
-    vm.config.clear();
     vm.agent = if call.params.get("agent") == Some("1") { Agent::NotRunning } else { Agent::NotConfigured };
-    (vm.boot_storage, vm.lock, vm.has_statistics) = (None, Some("create".into()), false);
+    vm.pool = call.params.get("pool").map(String::from);
+    if let Some(uuid) = call.params.get("smbios1").and_then(|text| text.strip_prefix("uuid=")) {
+        vm = vm.uuid(uuid);
+    }
+    vm.has_statistics = false;
     cluster.vms.insert(vmid, vm);
 
     let work = Work::new(move |cluster| {
@@ -69,6 +73,38 @@ fn is_dns_name(name: &str) -> bool {
         let is_plain = label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
         is_plain && !label.is_empty() && label.trim_matches('-') == label
     })
+}
+
+pub(super) fn start(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
+    switch(cluster, call, "qmstart", |vmid, vm| match vm.power {
+        Power::Stopped => {
+            vm.reboot();
+            Ok(())
+        }
+        _ => Err(format!("VM {vmid} already running")),
+    })
+}
+
+pub(super) fn stop(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
+    switch(cluster, call, "qmstop", |_, vm| {
+        vm.power = Power::Stopped;
+        Ok(())
+    })
+}
+
+fn switch(
+    cluster: &mut Cluster,
+    call: &Call,
+    kind: &str,
+    change: fn(u32, &mut Vm) -> Result<(), String>,
+) -> Result<Value, Error> {
+    let (vmid, host) =
+        (qemu::admit(cluster, call, &["VM.PowerMgmt"], &[])?, call.path.get("node").to_owned());
+    let work = Work::new(move |cluster| {
+        super::update::open(cluster, &host, vmid, None)?;
+        change(vmid, cluster.vm(vmid))
+    });
+    Ok(tasks::start(cluster, call, kind, &vmid.to_string(), work))
 }
 
 pub(super) fn destroy(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {

@@ -2,6 +2,7 @@
 
 mod auth;
 mod call;
+mod clone;
 mod cluster;
 mod content;
 mod error;
@@ -51,6 +52,8 @@ static ROUTES: &[Route<(Version, Handler)>] = {
         Route::get("/nodes/{node}/status", (Always, cluster::host_status)),
         Route::new("POST", "/nodes/{node}/qemu", (Always, lifecycle::create)),
         Route::new("DELETE", "/nodes/{node}/qemu/{vmid}", (Always, lifecycle::destroy)),
+        Route::new("POST", "/nodes/{node}/qemu/{vmid}/status/start", (Always, lifecycle::start)),
+        Route::new("POST", "/nodes/{node}/qemu/{vmid}/status/stop", (Always, lifecycle::stop)),
         Route::new("POST", "/nodes/{node}/qemu/{vmid}/migrate", (Always, lifecycle::migrate)),
         Route::new("POST", "/nodes/{node}/qemu/{vmid}/config", (Always, update::post)),
         Route::new("PUT", "/nodes/{node}/qemu/{vmid}/config", (Always, update::put)),
@@ -59,6 +62,9 @@ static ROUTES: &[Route<(Version, Handler)>] = {
         Route::get("/nodes/{node}/qemu/{vmid}/pending", (Always, qemu::pending)),
         Route::get("/nodes/{node}/qemu/{vmid}/config", (Always, qemu::config)),
         Route::get("/nodes/{node}/qemu/{vmid}/snapshot", (Always, snapshots::list)),
+        Route::new("POST", "/nodes/{node}/qemu/{vmid}/snapshot", (Always, snapshots::create)),
+        Route::new("DELETE", "/nodes/{node}/qemu/{vmid}/snapshot/{snapname}", (Always, snapshots::delete)),
+        Route::new("POST", "/nodes/{node}/qemu/{vmid}/clone", (Always, clone::create)),
         Route::get("/nodes/{node}/qemu/{vmid}/snapshot/{snapname}/config", (Always, snapshots::config)),
         Route::get("/nodes/{node}/qemu/{vmid}/status/current", (Always, qemu::status)),
         Route::get("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", (Always, qemu::interfaces)),

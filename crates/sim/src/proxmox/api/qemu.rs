@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::call::{Call, parse_vmid};
 use super::error::Error;
 use crate::ids;
 use crate::json::{Object, wrap};
 use crate::proxmox::disks::BOOT_DISK_GIB;
+use crate::proxmox::drive::key_of;
 use crate::proxmox::{
     Agent, Cluster, GuestInterface, GuestKind, Hardware, Host, Pending, Power, Smbios, Version, Vm,
 };
@@ -56,7 +57,8 @@ pub(super) fn config(cluster: &mut Cluster, call: &Call) -> Result<Value, Error>
 }
 
 pub(super) fn config_in_effect(vmid: u32, vm: &Vm) -> Value {
-    let mut config = json!({"name": vm.name, "digest": digest(vm)});
+    let mut config = json!({"digest": digest(vm)});
+    config.set_some("name", Some(&*vm.name).filter(|name| !name.is_empty()));
     config.set_some("scsi0", vm.boot_disk(vmid));
     for (key, value) in &vm.config {
         let flag = matches!(&**key, "onboot" | "protection").then(|| u8::from(value == "1"));
@@ -162,7 +164,20 @@ pub(super) fn status(cluster: &mut Cluster, call: &Call) -> Result<Value, Error>
     }));
     status.set_some("agent", (vm.agent != Agent::NotConfigured).then_some(1));
     status.merge(markers(vm));
+    if vm.power != Power::Stopped && !vm.hotplug.is_stuck {
+        status.merge(from_qemu(cluster.version, vm));
+    }
     Ok(status)
+}
+
+/// What only a QEMU that answers can tell. `blockstat` is left out when it has no disk.
+fn from_qemu(version: Version, vm: &Vm) -> Value {
+    let slots = vm.boot_storage.iter().map(|_| 0).chain(vm.plugged().into_keys());
+    let disks: Map<_, _> =
+        slots.map(|slot| (key_of(slot), json!({"rd_bytes": 4096, "wr_bytes": 0}))).collect();
+    let mut status = json!({"running-qemu": if version >= Version::Pve9 { "10.1.2" } else { "9.2.0" }});
+    status.set_some("blockstat", (!disks.is_empty()).then_some(disks));
+    status
 }
 
 pub(super) fn interfaces(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {

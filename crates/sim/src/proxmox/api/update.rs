@@ -7,7 +7,7 @@ use super::error::Error;
 use super::{content, qemu, tasks};
 use crate::proxmox::drive::{Drive, parse_size, slot_of};
 use crate::proxmox::task::Work;
-use crate::proxmox::{Cluster, Pending, Vm};
+use crate::proxmox::{Cluster, Pending, Power, Version, Vm};
 
 const DISK: &str = "VM.Config.Disk";
 const ANY_CHANGE: &[&str] = &[
@@ -226,6 +226,17 @@ pub(super) fn resize(cluster: &mut Cluster, call: &Call) -> Result<Value, Error>
         let new = if is_relative { old.saturating_add(bytes) } else { bytes };
         if new <= old {
             return if new == old { Ok(()) } else { Err("shrinking disks is not supported".into()) };
+        }
+        if vm.power != Power::Stopped && !vm.has_device(slot) {
+            return Err(match cluster.version {
+                Version::Pve9 => format!("no block node inserted for drive 'scsi{slot}'"),
+                _ => format!(
+                    "VM {vmid} qmp command 'block_resize' failed - Cannot find device='drive-scsi{slot}' nor node-name=''"
+                ),
+            });
+        }
+        if vm.has_device(slot) && drive.is("ro", false) {
+            return Err(format!("VM {vmid} qmp command 'block_resize' failed - Image is read-only"));
         }
         let rounded = cluster.grow(&host, &drive.volume, new)?;
         let vm = cluster.vm(vmid);

@@ -1,10 +1,11 @@
-//! Holds the simulators to the vendors' schemas and to answers recorded from a real OpenStack.
+//! Holds the simulators to the vendors' schemas and to answers recorded from real OpenStack and Proxmox.
 //!
 //! Those files are other people's and are not in this repository. `KUBEMOOR_SCHEMAS` names their folder.
 
 mod hetzner;
 mod openstack;
 mod proxmox;
+mod proxmox_recordings;
 
 use std::io::Write;
 use std::path::PathBuf;

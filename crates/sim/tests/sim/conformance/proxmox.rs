@@ -12,11 +12,12 @@ use super::{folder, read_json, spoiled, violations};
 use crate::proxmox::{as_root, start, with_token};
 
 /// What Proxmox's handlers return and its schema leaves out. Any other extra member is an error.
-const UNDOCUMENTED: [(&str, &[&str]); 11] = [
+const UNDOCUMENTED: [(&str, &[&str]); 12] = [
     ("/access/ticket", &["cap", "NeedTFA"]),
     ("/cluster/ha/groups", &["type", "nodes", "restricted", "nofailback", "digest"]),
     ("/cluster/ha/rules", &["type", "nodes", "resources", "strict", "affinity", "disable", "digest"]),
-    ("/nodes/{node}/qemu/{vmid}/status/current", &["disk"]),
+    ("/nodes/{node}/qemu/{vmid}/status/current", &["disk", "blockstat"]),
+    ("/nodes/{node}/qemu/{vmid}/config", &["parent"]),
     ("/nodes", &["id", "type", "disk", "maxdisk"]),
     ("/storage", &["type", "content", "shared", "disable", "nodes", "digest"]),
     ("/storage", &["path", "vgname", "thinpool", "pool", "datastore"]),
@@ -30,7 +31,11 @@ const UNDOCUMENTED: [(&str, &[&str]); 11] = [
 ];
 
 /// Missing from the excerpt of the description.
-const UNDESCRIBED: [&str; 3] = [
+const UNDESCRIBED: [&str; 7] = [
+    "/nodes/{node}/qemu/{vmid}/status/start",
+    "/nodes/{node}/qemu/{vmid}/status/stop",
+    "/nodes/{node}/qemu/{vmid}/clone",
+    "/nodes/{node}/qemu/{vmid}/snapshot/{snapname}",
     "/nodes/{node}/status",
     "/nodes/{node}/qemu/{vmid}/snapshot",
     "/nodes/{node}/qemu/{vmid}/snapshot/{snapname}/config",
@@ -172,11 +177,16 @@ fn writes() -> Vec<(&'static str, &'static str, &'static str, Value)> {
         ("PUT", "/nodes/{node}/qemu/{vmid}/resize", "100", json!({"disk": "scsi2", "size": "2G"})),
         ("PUT", "/nodes/{node}/qemu/{vmid}/unlink", "100", json!({"idlist": "scsi3"})),
         ("POST", "/nodes/{node}/qemu", "", json!({"vmid": 301, "name": "new"})),
+        ("POST", "/nodes/{node}/qemu/{vmid}/status/start", "301", json!({})),
+        ("POST", "/nodes/{node}/qemu/{vmid}/status/stop", "301", json!({})),
+        ("POST", "/nodes/{node}/qemu/{vmid}/snapshot", "301", json!({"snapname": "s1"})),
+        ("POST", "/nodes/{node}/qemu/{vmid}/clone", "301", json!({"newid": 302, "full": 1})),
         ("POST", "/cluster/replication", "", json!({"id": "300-0", "type": "local", "target": "pve-3"})),
         ("PUT", "/cluster/replication/{id}", "", json!({"schedule": "*/5"})),
         ("POST", "/nodes/{node}/replication/{id}/schedule_now", "", json!({})),
         ("DELETE", "/cluster/replication/{id}", "", json!({})),
         ("DELETE", "/nodes/{node}/storage/{storage}/content/{volume}", "", json!({})),
+        ("DELETE", "/nodes/{node}/qemu/{vmid}/snapshot/{snapname}", "301", json!({})),
         ("DELETE", "/nodes/{node}/qemu/{vmid}", "301", json!({})),
         ("POST", "/nodes/{node}/qemu/{vmid}/migrate", "300", json!({"target": "pve-3"})),
     ]

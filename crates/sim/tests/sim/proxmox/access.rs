@@ -20,7 +20,7 @@ fn with_ticket(url: &str, login: &Answer) -> Api {
 
 #[tokio::test]
 async fn a_401_is_late_and_has_no_body() {
-    let (sim, api) = start(Version::Pve9).await;
+    let (sim, api) = start(Version::Pve8).await;
     assert_eq!(Api::new(sim.url()).get("/version").await.reason, "No ticket");
 
     sim.edit(|pve| {

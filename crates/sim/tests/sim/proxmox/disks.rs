@@ -1,7 +1,7 @@
 //! Attaching, detaching and resizing, and the changes that stay pending.
 
 use kubemoor_sim::ProxmoxSim;
-use kubemoor_sim::proxmox::{Acl, DoublePlug, Power, Vm};
+use kubemoor_sim::proxmox::{Acl, Content, DoublePlug, Power, Vm};
 use serde_json::{Value, json};
 
 use super::{GIB, VM, edit_vm, run, start_with_storages};
@@ -111,21 +111,56 @@ async fn a_failed_hot_plug_stays_pending_until_reverted() {
 async fn a_failed_unplug_hides_a_disk_that_the_guest_still_has() {
     let bench = Bench::start().await;
     bench.write(json!({"scsi1": A})).await;
-    edit_vm(&bench.sim, Vm::fail_unplug);
+    edit_vm(&bench.sim, |vm| vm.hotplug.is_stuck = true);
     let answer = bench.api.form("PUT", &format!("{VM}/unlink"), &json!({"idlist": "scsi1"})).await;
-    assert!(answer.status == 400 && answer.text.contains("still busy in guest?"), "{answer:?}");
+    assert!(answer.status == 400 && answer.text.contains("got timeout"), "{answer:?}");
     assert_eq!((bench.views().await, &bench.row().await["delete"]), ([false, true, true], &json!(1)));
 
     assert_eq!(bench.sim.read(|pve| pve.double_plugs()), []);
     bench.api.form("PUT", "/nodes/pve-2/qemu/101/config", &json!({"scsi1": A})).await;
-    edit_vm(&bench.sim, Vm::let_go);
-    assert_eq!(bench.views().await, [false, true, false]);
+    edit_vm(&bench.sim, |vm| vm.hotplug.is_stuck = false);
     bench.write(json!({"delete": "scsi1"})).await;
     assert_eq!(bench.views().await, [false; 3]);
     assert_eq!(
         bench.sim.read(|pve| pve.double_plugs()),
         [DoublePlug { volume: A.into(), vmids: [100, 101].into() }]
     );
+}
+
+#[tokio::test]
+async fn a_paused_guest_fails_one_unplug_and_later_ejects_the_next_disk_in_that_slot() {
+    let bench = Bench::start().await;
+    bench.write(json!({"scsi1": A})).await;
+    edit_vm(&bench.sim, Vm::pause);
+    assert_eq!(bench.put(json!({"delete": "scsi1"})).await.status, 400);
+    assert_eq!(bench.views().await, [false, true, false]);
+    bench.write(json!({"delete": "scsi1"})).await;
+    bench.write(json!({"scsi1": B})).await;
+    assert_eq!(bench.views().await, [true; 3]);
+    edit_vm(&bench.sim, Vm::resume);
+    assert_eq!(bench.views().await, [true, true, false]);
+    let status = bench.api.get(&format!("{VM}/status/current")).await.json["data"].clone();
+    assert!(status["blockstat"]["scsi0"].is_object() && status["blockstat"]["scsi1"].is_null(), "{status}");
+}
+
+#[tokio::test]
+async fn a_rollback_reverts_a_disk_that_has_moved_on_and_locks_the_vm_if_the_disk_is_gone() {
+    let bench = Bench::start().await;
+    bench.write(json!({"scsi1": format!("{A},backup=0")})).await;
+    bench.sim.edit(|pve| pve.take_snapshot(100, "monday")).unwrap();
+    bench.write(json!({"delete": "scsi1"})).await;
+    bench.sim.edit(|pve| {
+        pve.attach(101, 1, A);
+        pve.volume_mut("pve-2", A).unwrap().write("friday");
+        pve.roll_back(100, "monday").unwrap();
+        assert_eq!(
+            (pve.plugged_into(A), &pve.volume("pve-2", A).unwrap().content),
+            (vec![100, 101], &Content::Blank)
+        );
+        pve.remove_volume("pve-1", A);
+        assert!(pve.roll_back(100, "monday").is_err());
+        assert_eq!((pve.vms[&100].power, pve.vms[&100].lock.as_deref()), (Power::Stopped, Some("rollback")));
+    });
 }
 
 #[tokio::test]
