@@ -12,7 +12,7 @@ use crate::wire::{Wire, WireNode};
 use crate::writer::patch_params;
 use crate::{ApiError, Cluster, decode};
 
-const PAGE_SIZE: u32 = 500;
+pub(crate) const PAGE_SIZE: u32 = 500;
 
 /// One collection. Callers decode only the fields that they read, or a `Value` to lose none.
 pub struct Objects<'a> {

@@ -6,6 +6,7 @@ pub mod controller;
 mod identity;
 pub mod moves;
 pub mod node;
+mod publish_context;
 pub mod server;
 
 /// Messages, servers and clients, generated from `csi.proto`.

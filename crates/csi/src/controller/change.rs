@@ -21,7 +21,7 @@ impl Driver {
         let mut grown = region.grow(&handle, size).await?;
         if grown == Grown::Later {
             let wanted = [(WANTED_SIZE.to_owned(), size.to_string())].into();
-            self.records.amend(&handle, self.records.of(&handle).await?.as_ref(), &wanted).await?;
+            self.records.amend(&handle, self.records.of(&handle).await?.as_deref(), &wanted).await?;
             // The attacher may lead in another replica, and have attached it before that was recorded.
             grown = region.grow(&handle, size).await?;
         }
@@ -43,7 +43,7 @@ impl Driver {
         check_replicas(&record.as_ref().map(|record| record.context()).unwrap_or_default(), &change)?;
         change.remove("replicateZones");
         // Recorded first, so that an attach at the same moment has it too.
-        self.records.amend(&handle, record.as_ref(), &change).await?;
+        self.records.amend(&handle, record.as_deref(), &change).await?;
         region.modify(&handle, &change).await?;
         Ok(ControllerModifyVolumeResponse {})
     }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use kubemoor_cluster::{ApiError, Cluster, Leadership, Writer};
 use kubemoor_core::cluster::Node;
 use kubemoor_proxmox::CSI_DRIVER;
-use kubemoor_proxmox::volumes::{Addressee, Nodes, Refusal, Result, VolumeError};
+use kubemoor_proxmox::volumes::{Addressee, Context, Nodes, Refusal, Result, VolumeError};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::node::NodeId;
 
@@ -25,6 +26,7 @@ pub(super) struct Metadata {
     pub namespace: Option<String>,
     pub uid: String,
     pub resource_version: String,
+    pub deletion_timestamp: Option<String>,
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -39,6 +41,46 @@ pub(super) struct Object<Spec> {
 pub(super) struct ClaimSpec {
     pub storage_class_name: Option<String>,
     pub volume_name: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct VolumeAttachment {
+    metadata: Metadata,
+    spec: VolumeAttachmentSpec,
+    #[serde(default)]
+    status: VolumeAttachmentStatus,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VolumeAttachmentSpec {
+    node_name: String,
+    source: VolumeAttachmentSource,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct VolumeAttachmentSource {
+    persistent_volume_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeAttachmentStatus {
+    attachment_metadata: Context,
+}
+
+impl VolumeAttachment {
+    /// False once it is being deleted.
+    pub fn is_for(&self, volume: &str, node: &str) -> bool {
+        self.metadata.deletion_timestamp.is_none()
+            && self.spec.node_name == node
+            && self.spec.source.persistent_volume_name.as_deref() == Some(volume)
+    }
+
+    pub fn publish_context(&self) -> &Context {
+        &self.status.attachment_metadata
+    }
 }
 
 #[derive(Deserialize)]
@@ -79,6 +121,19 @@ impl Directory {
             Err(error) => return Err(cannot("get nodes")(error)),
         };
         Ok(Addressee { name, claimed_vmid: vmid, node })
+    }
+
+    /// What tells this boot of a Node from its others, as its kubelet last reported it.
+    pub async fn boot_id(&self, node: &str) -> Result<Option<String>> {
+        let node =
+            self.cluster.objects("/api/v1/nodes").get::<Value>(node).await.map_err(cannot("get nodes"))?;
+        let id = node.as_ref().and_then(|node| node.pointer("/status/nodeInfo/bootID")?.as_str());
+        Ok(id.filter(|id| !id.is_empty()).map(str::to_owned))
+    }
+
+    pub async fn volume_attachments(&self) -> Result<Vec<VolumeAttachment>> {
+        let requests = self.cluster.objects("/apis/storage.k8s.io/v1/volumeattachments");
+        requests.list_whole().await.map_err(cannot("list volumeattachments"))
     }
 
     /// Each Node, under the ID that the attacher knows it by.

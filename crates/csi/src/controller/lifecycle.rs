@@ -7,7 +7,7 @@ use kubemoor_proxmox::volumes::{
     attributes_context, class_context,
 };
 
-use super::records::Record;
+use super::records::{ORIGIN, Record, origin_name};
 use super::{Driver, signed};
 use crate::proto::volume_content_source::Type as Source;
 use crate::proto::{CreateVolumeRequest, CreateVolumeResponse, DeleteVolumeResponse, Topology, Volume};
@@ -45,6 +45,7 @@ impl Driver {
             source,
         };
         let created = region.create(&order, &self.directory).await?;
+        context.insert(ORIGIN.to_owned(), origin_name(created.origin).to_owned());
         if created.is_short {
             context.insert("resizeRequired".to_owned(), "1".to_owned());
             context.insert(WANTED_SIZE.to_owned(), created.size.to_string());
@@ -106,7 +107,7 @@ impl Driver {
     }
 
     /// The PersistentVolumes that name the disk, under any form of its handle.
-    pub(super) async fn records_of_disk(&self, region: &Region, handle: &Handle) -> Result<Vec<Record>> {
+    pub(super) async fn records_of_disk(&self, region: &Region, handle: &Handle) -> Result<Vec<Arc<Record>>> {
         let named = |record: &Record| record.volume_id()?.parse::<Handle>().ok();
         let names_it =
             |record: &Record, is_shared| named(record).is_some_and(|other| other.may_be(handle, is_shared));
@@ -120,7 +121,7 @@ impl Driver {
     }
 }
 
-pub(super) fn refuse_for(handle: &Handle, record: Option<&Record>) -> Result<()> {
+pub(super) fn refuse_for(handle: &Handle, record: Option<&Arc<Record>>) -> Result<()> {
     record.map_or(Ok(()), |record| {
         let cause = format!("{handle} is kept, as PersistentVolume {} has that disk", record.metadata.name);
         Err(VolumeError::blocked(cause, "delete that one first, or set this one's policy to Retain"))

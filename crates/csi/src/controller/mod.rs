@@ -1,6 +1,7 @@
 //! The Controller service. What is done to disks is in `kubemoor_proxmox::volumes`; this joins it to Kubernetes.
 
 mod attachment;
+mod attachment_records;
 mod capacity;
 mod change;
 mod directory;
@@ -11,6 +12,7 @@ mod records;
 mod service;
 mod snapshots;
 mod source;
+mod stale;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -37,6 +39,8 @@ struct Driver {
     records: Records,
     notices: Notices,
     busy: Busy,
+    /// By volume ID, the VMIDs in which its disk is known to be stale.
+    stale: Mutex<BTreeMap<String, Vec<u32>>>,
     /// The Go driver's `UNSAFEMOUNT`.
     backs_up_all: bool,
     /// By name, the snapshots that this process was asked for. Proxmox does not record what a disk is a copy of.
@@ -51,6 +55,7 @@ impl ControllerPlugin {
             records: Records::new(&cluster),
             notices: Notices::new(&cluster),
             busy: Busy::default(),
+            stale: Mutex::default(),
             backs_up_all,
             snapshots: Mutex::default(),
         }))

@@ -1,12 +1,12 @@
 //! What is known of a volume beside its disk: its PersistentVolume.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use kubemoor_cluster::{Cluster, Objects};
+use kubemoor_cluster::{Cluster, Mirror, Mirrored, Objects};
 use kubemoor_core::label;
 use kubemoor_proxmox::CSI_DRIVER;
-use kubemoor_proxmox::volumes::{Context, Handle, Result, VolumeError};
+use kubemoor_proxmox::volumes::{Attachment, Context, Handle, Origin, Result, VolumeError};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -18,6 +18,17 @@ use crate::moves::{BEING_COPIED, JOB, copying_command};
 pub const LIFECYCLE: &str = "csi.proxmox.sinextra.dev/lifecycle";
 /// A JSON object of volume context keys. They override the PersistentVolume's own, which cannot be changed.
 const ATTRIBUTES: &str = "kubemoor.dev/volume-attributes";
+/// A JSON array of the VMs that may have the disk.
+const ATTACHMENTS: &str = "kubemoor.dev/attachments";
+/// The key of the volume context that says what a disk held when this driver made it.
+pub(super) const ORIGIN: &str = "kubemoor.dev/origin";
+const ORIGINS: [(Origin, &str); 3] =
+    [(Origin::Zeros, "zeros"), (Origin::Leftovers, "leftovers"), (Origin::Copy, "copy")];
+const VOLUMES: &str = "/api/v1/persistentvolumes";
+
+pub(super) fn origin_name(origin: Origin) -> &'static str {
+    ORIGINS.iter().find(|(known, _)| *known == origin).map_or("", |(_, name)| name)
+}
 
 pub fn means_keep(lifecycle: &str) -> bool {
     lifecycle.trim().eq_ignore_ascii_case("keep")
@@ -25,8 +36,19 @@ pub fn means_keep(lifecycle: &str) -> bool {
 
 pub(super) struct Records {
     cluster: Cluster,
+    mirror: Mirror<Record>,
     /// By volume ID, the volumes that this process has made or changed, and not yet seen a PersistentVolume for.
-    unrecorded: Mutex<BTreeMap<String, Context>>,
+    unrecorded: Mutex<BTreeMap<String, Notes>>,
+}
+
+/// What the driver keeps of a volume.
+#[derive(Clone, Default)]
+pub(super) struct Notes {
+    /// What has been changed since it was made.
+    pub overrides: Context,
+    /// `None` unless this driver is known to have made it.
+    pub origin: Option<Origin>,
+    pub attachments: Option<Vec<Attachment>>,
 }
 
 #[derive(Deserialize)]
@@ -59,6 +81,16 @@ struct Status {
     phase: String,
 }
 
+impl Mirrored for Record {
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    fn resource_version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
 impl Record {
     /// `None` for another driver's.
     pub fn volume_id(&self) -> Option<&str> {
@@ -82,6 +114,34 @@ impl Record {
         self.spec.claim_ref.as_ref().filter(|_| self.is_bound())
     }
 
+    /// Fails while the volume must not be attached.
+    pub fn check_not_moving(&self, handle: &Handle) -> Result<()> {
+        match self.metadata.annotations.get(JOB).and_then(|job| copying_command(job)) {
+            Some(command) => Err(VolumeError::blocked(
+                format!("{handle} {BEING_COPIED}, and what is written to it now would be lost"),
+                format!("if that has stopped, run `{command}` again, to finish it or with --abort"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn notes(&self) -> Notes {
+        let stored = self.metadata.annotations.get(ATTACHMENTS);
+        let attachments = stored.and_then(|text| serde_json::from_str(text).ok());
+        // Text that cannot be read still shows that the volume has been used.
+        let origin = self.origin().filter(|_| stored.is_none() || attachments.is_some());
+        Notes { overrides: self.overrides(), origin, attachments }
+    }
+
+    /// A PersistentVolume that was restored or copied may be older than the disk's use. The provisioner's own ends with
+    /// the UID of its claim, which no restore keeps.
+    fn origin(&self) -> Option<Origin> {
+        let claim = self.spec.claim_ref.as_ref().filter(|claim| !claim.uid.is_empty());
+        claim.filter(|claim| self.metadata.name.ends_with(&claim.uid))?;
+        let name = self.spec.csi.as_ref()?.volume_attributes.get(ORIGIN)?;
+        ORIGINS.iter().find(|(_, known)| known == name).map(|(origin, _)| *origin)
+    }
+
     fn overrides(&self) -> Context {
         self.metadata
             .annotations
@@ -93,54 +153,80 @@ impl Record {
 
 impl Records {
     pub fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), unrecorded: Mutex::default() }
+        Self { cluster: cluster.clone(), mirror: Mirror::new(cluster, VOLUMES), unrecorded: Mutex::default() }
     }
 
     fn volumes(&self) -> Objects<'_> {
-        self.cluster.objects("/api/v1/persistentvolumes")
+        self.cluster.objects(VOLUMES)
     }
 
     /// This driver's.
-    pub async fn all(&self) -> Result<Vec<Record>> {
-        let mut records: Vec<Record> =
-            self.volumes().list().await.map_err(cannot("list persistentvolumes"))?;
+    pub async fn all(&self) -> Result<Vec<Arc<Record>>> {
+        let mut records = self.mirror.current().await.map_err(cannot("list persistentvolumes"))?;
         records.retain(|record| record.volume_id().is_some());
         let mut unrecorded = lock(&self.unrecorded);
-        records.iter().filter_map(Record::volume_id).for_each(|id| _ = unrecorded.remove(id));
+        records.iter().filter_map(|record| record.volume_id()).for_each(|id| _ = unrecorded.remove(id));
         Ok(records)
     }
 
-    /// A provisioned disk is named after its PersistentVolume, so only a static one costs a list.
-    pub async fn of(&self, handle: &Handle) -> Result<Option<Record>> {
+    /// A provisioned disk is named after its PersistentVolume, so only another costs a list, and only once.
+    pub async fn of(&self, handle: &Handle) -> Result<Option<Arc<Record>>> {
         let volume_id = handle.to_string();
         let is_it = |record: &Record| record.volume_id() == Some(&volume_id);
-        if let Some(name) = handle.stem().filter(|name| label::is_dns_subdomain(name))
-            && let Some(record) =
-                self.volumes().get(name).await.map_err(cannot("get persistentvolumes"))?.filter(is_it)
+        let best = |records: Vec<Arc<Record>>| {
+            records.into_iter().filter(|record| is_it(record)).max_by_key(|record| record.is_bound())
+        };
+        let known = best(self.mirror.remembered());
+        let stem = handle.stem().filter(|name| label::is_dns_subdomain(name));
+        if let Some(name) = known.as_ref().map(|record| record.name()).or(stem)
+            && let Some(record) = self.volumes().get(name).await.map_err(cannot("get persistentvolumes"))?
+            && is_it(&record)
+            && (record.is_bound() || Some(name) == stem)
         {
-            return Ok(Some(record));
+            return Ok(Some(Arc::new(record)));
         }
-        Ok(self.all().await?.into_iter().filter(is_it).max_by_key(Record::is_bound))
+        Ok(best(self.all().await?))
     }
 
-    /// What has been changed since the volume was made. Fails while it must not be attached.
-    pub async fn for_attach(&self, handle: &Handle) -> Result<Context> {
-        let Some(record) = self.of(handle).await? else {
-            return Ok(lock(&self.unrecorded).get(&handle.to_string()).cloned().unwrap_or_default());
-        };
-        match record.metadata.annotations.get(JOB).and_then(|job| copying_command(job)) {
-            Some(command) => Err(VolumeError::blocked(
-                format!("{handle} {BEING_COPIED}, and what is written to it now would be lost"),
-                format!("if that has stopped, run `{command}` again, to finish it or with --abort"),
-            )),
-            None => Ok(record.overrides()),
+    /// `record` is what [`Self::of`] gave.
+    pub fn notes(&self, handle: &Handle, record: Option<&Record>) -> Notes {
+        match record {
+            Some(record) => record.notes(),
+            None => lock(&self.unrecorded).get(&handle.to_string()).cloned().unwrap_or_default(),
         }
+    }
+
+    /// With `is_guarded`, it fails if the PersistentVolume has changed in any way since `record` was read.
+    pub async fn save_attachments(
+        &self,
+        (handle, record): (&Handle, Option<&Record>),
+        attachments: &[Attachment],
+        is_guarded: bool,
+    ) -> Result<()> {
+        let Some(Record { metadata, .. }) = record else {
+            let mut unrecorded = lock(&self.unrecorded);
+            if !attachments.is_empty() || unrecorded.contains_key(&handle.to_string()) {
+                unrecorded.entry(handle.to_string()).or_default().attachments = Some(attachments.to_vec());
+            }
+            return Ok(());
+        };
+        let annotations = json!({ ATTACHMENTS: json!(attachments).to_string() });
+        let mut patch = json!({ "uid": metadata.uid, "annotations": annotations });
+        if is_guarded {
+            patch["resourceVersion"] = json!(metadata.resource_version);
+        }
+        let patch = json!({ "metadata": patch });
+        self.volumes()
+            .patch(&metadata.name, &patch)
+            .await
+            .map(drop)
+            .map_err(cannot("patch persistentvolumes"))
     }
 
     /// Keeps `change` for later attaches. `record` is what [`Self::of`] gave.
     pub async fn amend(&self, handle: &Handle, record: Option<&Record>, change: &Context) -> Result<()> {
         let Some(record) = record else {
-            lock(&self.unrecorded).entry(handle.to_string()).or_default().extend(change.clone());
+            lock(&self.unrecorded).entry(handle.to_string()).or_default().overrides.extend(change.clone());
             return Ok(());
         };
         let mut overrides = record.overrides();
@@ -155,6 +241,7 @@ impl Records {
         Ok(())
     }
 
+    /// A repeated call may find a disk that has been used since, so only a PersistentVolume vouches for its origin.
     pub fn note_created(&self, handle: &Handle) {
         lock(&self.unrecorded).entry(handle.to_string()).or_default();
     }

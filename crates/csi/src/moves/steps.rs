@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kubemoor_cluster::ApiError;
-use kubemoor_core::{abridged, shell_word};
+use kubemoor_core::abridged;
 use kubemoor_proxmox::volumes::{Handle, Progress, Refusal, Result, VolumeError};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -35,9 +35,9 @@ impl Plan {
     pub fn leftover(&self) -> Option<String> {
         let source: Handle = self.job.copy.as_ref().filter(|copy| copy.keeps_source)?.source.parse().ok()?;
         Some(format!(
-            "The old disk is kept. Once you have checked the data, run on {}: pvesm free {}",
+            "The old disk is kept. Once you have checked the data, run on {}: {}",
             source.host.as_deref()?,
-            shell_word(&source.volume_id())
+            source.removal_command()
         ))
     }
 

@@ -95,8 +95,8 @@ impl Content {
             ))),
             _ => Err(Status::failed_precondition(
                 "the disk holds data of no known format, and is left as it is; if it had a filesystem, repair that; \
-                 if it is new, its storage hands out old bytes, as thick LVM does: clear it with `blkdiscard -z`, \
-                 or give the node plugin --format-recycled-disks",
+                 if it was never used, its storage hands out old bytes, as thick LVM does: clear it with \
+                 `blkdiscard -z`",
             )),
         }
     }

@@ -1,7 +1,8 @@
-//! The node plugin. It keeps no state: each call reads the machine, so it takes over what the Go driver mounted.
+//! The node plugin. It keeps no state of volumes in use: each call reads the machine, so it takes over what the Go driver mounted.
 
 mod content;
 mod filesystem;
+mod first_use;
 mod host;
 mod id;
 mod in_use;
@@ -16,6 +17,7 @@ mod stage;
 mod survey;
 mod unstage;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use kubemoor_cluster::Cluster;
@@ -32,10 +34,12 @@ use crate::proto::*;
 
 const SMBIOS_SERIAL: &str = "/sys/class/dmi/id/product_serial";
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// Take a disk for blank if it has no signature and begins with the 4 KiB of zeros that LVM writes.
     pub format_recycled_disks: bool,
+    /// A directory that outlasts the plugin and a reboot.
+    pub state_dir: Option<PathBuf>,
 }
 
 pub struct NodePlugin {

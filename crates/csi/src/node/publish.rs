@@ -45,6 +45,16 @@ pub fn publish(machine: &Machine, request: &NodePublishVolumeRequest) -> Result<
             )));
         }
     } else {
+        if raw.is_some() {
+            identity.check_confirmed(machine, disk)?;
+        }
+        // A read-only mount of a device's node does not keep anyone from writing to the device.
+        if raw.is_some() && is_read_only && !disk.is_read_only {
+            return Err(Status::failed_precondition(
+                "a raw block volume cannot be made read-only; remove readOnly from the pod's volume and from the \
+                 PersistentVolume, or use volumeMode Filesystem",
+            ));
+        }
         let known = [&*staging, &*target];
         if let Some(other) = survey.other_mounts(disk, &known).next().filter(|_| capability.is_exclusive) {
             let message = format!("the volume is ReadWriteOncePod, and is in use at {:?}", other.point);

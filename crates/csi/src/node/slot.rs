@@ -6,8 +6,10 @@ use std::path::Path;
 use kubemoor_proxmox::volumes::Handle;
 use tonic::{Result, Status};
 
+use super::machine::{Machine, cannot};
 use super::request;
 use super::survey::{Disk, Survey};
+use crate::publish_context::BOOT_ID;
 
 const BY_WWN: &str = "/dev/disk/by-id/wwn-0x";
 /// `PVC-ID` in hexadecimal, with which every slot's WWN begins.
@@ -21,6 +23,8 @@ pub struct Identity {
     promised: Option<String>,
     /// What the controller gives this volume whenever it attaches it.
     derived: String,
+    /// The boot during which the controller saw the volume in this slot, if a serial is not proof enough.
+    confirmed_in: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +38,7 @@ pub enum Match {
 impl Identity {
     pub fn new(handle: &Handle, publish_context: &BTreeMap<String, String>) -> Self {
         let promised = publish_context.get("serial").filter(|serial| !serial.is_empty()).cloned();
-        Self { promised, derived: handle.serial() }
+        Self { promised, derived: handle.serial(), confirmed_in: publish_context.get(BOOT_ID).cloned() }
     }
 
     pub fn judge(&self, disk: &Disk) -> Match {
@@ -56,6 +60,24 @@ impl Identity {
         let wanted = self.promised.as_ref().unwrap_or(&self.derived);
         Err(Status::failed_precondition(format!(
             "/dev/{} is another volume: it has {found}, not {wanted:?}; {REATTACH}",
+            disk.name
+        )))
+    }
+
+    /// For a disk that is about to be used. A restore or a rollback of the VM can put another in its slot: a copy with
+    /// its serial, or any that has none. Only the controller sees that, so it must have looked since the VM started.
+    pub fn check_confirmed(&self, machine: &Machine, disk: &Disk) -> Result<()> {
+        let doubt = match &self.confirmed_in {
+            Some(boot) if *boot == machine.host.boot_id().map_err(cannot("read the boot ID"))? => {
+                return Ok(());
+            }
+            Some(_) => "the Node has restarted since it was attached",
+            None if self.judge(disk) == Match::Proved => return Ok(()),
+            None => "it has no serial",
+        };
+        Err(Status::failed_precondition(format!(
+            "/dev/{} may be another disk, as {doubt}; Kubemoor's CSI controller checks that within a minute. If this \
+             lasts, see that it runs, and read the error of the VolumeAttachment",
             disk.name
         )))
     }

@@ -10,6 +10,7 @@ use tonic::{Result, Status};
 
 use super::content::{self, Content, Step};
 use super::filesystem::mkfs;
+use super::first_use::FirstUse;
 use super::host::{Entry, Program};
 use super::luks;
 use super::machine::{Machine, SHORT};
@@ -30,12 +31,14 @@ struct Staging<'a> {
     parameters: Parameters,
     passphrase: Option<SecretString>,
     has_secret: bool,
+    first_use: Option<FirstUse>,
 }
 
 pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> {
     let path = machine.path("staging_target_path", &request.staging_target_path)?;
     let capability = Capability::read(request.volume_capability.as_ref())?;
-    let identity = Identity::new(&request::handle(&request.volume_id)?, &request.publish_context);
+    let handle = request::handle(&request.volume_id)?;
+    let identity = Identity::new(&handle, &request.publish_context);
     let wwn = slot::wwn(&request.publish_context)?;
     request::refuse_raw_encryption(&capability, &request.secrets)?;
     let passphrase = request::passphrase(&request.secrets)?;
@@ -62,12 +65,15 @@ pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> 
     ];
     let options = MountOptions::new(flags.iter().chain(added.into_iter().flatten()));
     let has_secret = !request.secrets.is_empty();
-    let staging = Staging { machine, disk, path, filesystem, options, parameters, passphrase, has_secret };
+    let first_use = FirstUse::of(machine, &handle, &request.publish_context)?;
+    let staging =
+        Staging { machine, disk, path, filesystem, options, parameters, passphrase, has_secret, first_use };
 
     match survey.mount_at(&staging.path) {
         Some(mount) => staging.accept(&survey, mount)?,
         None => {
             identity.check_unused(&survey, &staging.disk, false)?;
+            identity.check_confirmed(machine, &staging.disk)?;
             staging.mount(&survey)?;
             tracing::info!(volume = request.volume_id, disk = staging.disk.name, "staged");
         }
@@ -158,7 +164,12 @@ impl Staging<'_> {
         if let Some(content) = content::signature(&self.machine.run(&blkid)?).map_err(unsure)? {
             return Ok(content);
         }
-        let witnesses = content::witnesses(area, self.machine.settings.format_recycled_disks);
+        // LVM has cleared only the start of the disk, and not that of the area under LUKS.
+        if self.first_use.is_some() && area.start > 0 {
+            return Ok(Content::Blank);
+        }
+        let may_be_recycled = self.first_use.is_some() || self.machine.settings.format_recycled_disks;
+        let witnesses = content::witnesses(area, may_be_recycled);
         let is_zero =
             self.machine.host.is_zero(&self.disk, &witnesses).map_err(|error| unsure(error.to_string()))?;
         Ok(if is_zero { Content::Blank } else { Content::Unknown })
@@ -201,6 +212,7 @@ impl Staging<'_> {
     }
 
     fn mount_device(&self, device: &Path) -> Result<()> {
+        self.first_use.as_ref().map_or(Ok(()), |first_use| first_use.end(self.machine))?;
         let kind = self.filesystem.name();
         self.machine.host.mount(device, &self.path, kind, &self.options).map_err(|error| {
             Status::internal(format!(

@@ -40,6 +40,7 @@ pub async fn run(args: &ControllerArgs, shutdown: CancellationToken) -> Result<(
     }
     let backs_up_all = std::env::var("UNSAFEMOUNT").is_ok_and(|value| value == "true");
     let plugin = ControllerPlugin::new(regions, args.plugin.cluster().await?, backs_up_all);
+    tokio::spawn(plugin.clone().remove_stale_attachments());
     let served = args.plugin.serve(Routes::new(ControllerServer::new(plugin.clone())), &shutdown);
     let drained = async {
         shutdown.cancelled().await;

@@ -1,11 +1,13 @@
 //! `kubemoor csi node`.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use kubemoor_csi::node::{NodeId, NodePlugin, Settings};
 use kubemoor_csi::proto::node_server::NodeServer;
+use kubemoor_csi::server::Address;
 use kubemoor_csi::server::SHUTDOWN_GRACE;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -20,6 +22,9 @@ pub struct NodeArgs {
     /// Format a disk that has no signature and begins with 4 KiB of zeros, whatever follows. For thick LVM
     #[arg(long)]
     format_recycled_disks: bool,
+    /// Where to note which new disks on thick LVM have been formatted [default: the socket's directory]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     #[command(flatten)]
     pub(super) plugin: PluginArgs,
 }
@@ -36,7 +41,12 @@ impl NodeArgs {
 }
 
 pub async fn run(args: &NodeArgs, shutdown: CancellationToken) -> Result<()> {
-    let settings = Settings { format_recycled_disks: args.format_recycled_disks };
+    let beside_socket = match &args.plugin.csi_address {
+        Address::Unix(socket) => socket.parent().map(Path::to_owned),
+        Address::Tcp(_) => None,
+    };
+    let state_dir = args.state_dir.clone().or(beside_socket);
+    let settings = Settings { format_recycled_disks: args.format_recycled_disks, state_dir };
     let plugin = Arc::new(NodePlugin::new(args.id()?, &args.plugin.cluster().await?, settings));
     let routes = Routes::new(NodeServer::from_arc(plugin.clone()));
     let waiting = plugin.clone();

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use kubemoor_cloud::http::Method;
+use kubemoor_cloud::http::{Method, StatusCode};
 use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::CloudError;
 use serde::Deserialize;
 
-use super::{Api, Task, data};
+use super::{Api, Task, data, error_text};
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Content {
@@ -15,6 +15,23 @@ pub struct Content {
     pub volume_id: String,
     #[serde(default, deserialize_with = "scalar")]
     pub size: Option<u64>,
+}
+
+/// What a file storage says of one disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DiskFile {
+    /// With its size.
+    Readable(u64),
+    /// The file is there, and QEMU cannot open it, for this reason.
+    Damaged(String),
+    /// A storage that is not mounted says this of every disk.
+    Unseen,
+}
+
+#[derive(Deserialize)]
+struct DiskInfo {
+    #[serde(deserialize_with = "scalar")]
+    size: Option<u64>,
 }
 
 /// Whether a privilege also holds below its path.
@@ -38,6 +55,17 @@ impl Api {
         let owner = owner.map(|owner| owner.to_string());
         let query: Vec<_> = owner.iter().map(|id| ("vmid", &**id)).chain([("content", "images")]).collect();
         data(&self.session.get("disks", &["nodes", host, "storage", storage, "content"], &query).await?)
+    }
+
+    /// Opens only this file, where a list opens each and fails with any.
+    pub async fn disk_file(&self, (host, storage): (&str, &str), disk: &str) -> Result<DiskFile, CloudError> {
+        let path = ["nodes", host, "storage", storage, "content", disk];
+        let answer = self.session.get("disk", &path, &[]).await?;
+        let failure = (answer.status == StatusCode::INTERNAL_SERVER_ERROR).then(|| error_text(&answer));
+        match failure.flatten().as_deref().and_then(read_failure) {
+            Some(file) => Ok(file),
+            None => data(&answer).map(|DiskInfo { size }| DiskFile::Readable(size.unwrap_or(0))),
+        }
     }
 
     /// Returns the volume ID, which a storage may choose itself.
@@ -97,4 +125,14 @@ impl Api {
         let mut by_path: BTreeMap<String, BTreeMap<String, Propagates>> = data(&answer)?;
         Ok(by_path.remove(path).unwrap_or_default())
     }
+}
+
+/// Proxmox has no status for a missing disk, so only the text tells. `None` for a text that says nothing of the file.
+fn read_failure(text: &str) -> Option<DiskFile> {
+    let text = text.trim();
+    if text.contains("volume_size_info on") && text.ends_with("failed - no format") {
+        return Some(DiskFile::Unseen);
+    }
+    let is_damage = ["qemu-img: Could not open", "has size zero", "failed - no size"];
+    is_damage.iter().any(|words| text.contains(words)).then(|| DiskFile::Damaged(text.to_owned()))
 }

@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-pub use self::disks::Content;
+pub use self::disks::{Content, DiskFile};
 pub(crate) use self::each::{ask_agents, read_each};
 pub(crate) use self::model::smbios_uuid;
 use self::model::{AgentReply, AgentResult, ErrorBody, HaEntry, StatusEntry};
@@ -27,7 +27,7 @@ pub use self::model::{HaGroup, Interface, Resource, VmConfig};
 pub use self::replication::Job;
 use self::session::Session;
 pub use self::storage::StorageStatus;
-pub use self::tasks::{Task, TaskState};
+pub use self::tasks::{FailedChange, Task, TaskState};
 pub use self::vm::Setting;
 use crate::config::Cluster;
 
@@ -38,6 +38,11 @@ pub struct Api {
 #[derive(Deserialize)]
 struct Envelope<T> {
     data: T,
+}
+
+#[derive(Deserialize)]
+struct Release {
+    version: String,
 }
 
 /// Proxmox puts an error's text in the status line, in the body, or in both.
@@ -63,6 +68,11 @@ fn data<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, CloudError> {
 impl Api {
     pub fn new(cluster: &Cluster, observer: &Arc<dyn Observer>) -> Result<Self, String> {
         Ok(Self { session: Session::new(cluster, observer)? })
+    }
+
+    /// That of the answering host, such as `9.1.1`.
+    pub async fn version(&self) -> Result<String, CloudError> {
+        data(&self.session.get("version", &["version"], &[]).await?).map(|Release { version }| version)
     }
 
     /// Hosts and guests, less the guests that the caller may not audit.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kubemoor_cloud::http::Method;
+use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
@@ -37,7 +38,27 @@ struct ListedTask {
     endtime: Option<serde_json::Value>,
 }
 
+/// A change to a VM's config that ran as a task, and failed.
+#[derive(Clone, Debug, Deserialize)]
+pub struct FailedChange {
+    #[serde(default, rename = "status", deserialize_with = "or_default")]
+    pub error: String,
+    /// In seconds since the epoch, by the host's clock.
+    #[serde(default, rename = "starttime", deserialize_with = "scalar")]
+    pub began: Option<i64>,
+}
+
 impl Task {
+    /// The VM that it works on, if it names one.
+    pub fn vmid(&self) -> Option<u32> {
+        self.field(6).parse().ok()
+    }
+
+    /// Nothing says what such a task copies, and the upload of an ISO is one too.
+    pub fn is_disk_copy(&self) -> bool {
+        self.field(5) == "imgcopy"
+    }
+
     fn field(&self, at: usize) -> &str {
         self.upid.split(':').nth(at).unwrap_or_default()
     }
@@ -68,10 +89,12 @@ impl Api {
                 }
                 Some(exit) => {
                     let detail = format!("task {} on {} failed: {exit}", task.field(5), task.field(1));
-                    let fix = format!("read its log: pvenode task log '{}'", task.upid);
-                    return Ok(TaskState::Failed(
-                        CloudError::new(ErrorKind::BadAnswer, detail).with_fix(fix),
-                    ));
+                    let error = match exit.contains("Permission check failed") {
+                        true => CloudError::new(ErrorKind::Forbidden, detail),
+                        false => CloudError::new(ErrorKind::BadAnswer, detail)
+                            .with_fix(format!("read its log: pvenode task log '{}'", task.upid)),
+                    };
+                    return Ok(TaskState::Failed(error));
                 }
                 None if began.elapsed() >= patience => return Ok(TaskState::Running),
                 None => sleep((began.elapsed() / 2).clamp(FIRST_POLL, SLOWEST_POLL)).await,
@@ -79,9 +102,22 @@ impl Api {
         }
     }
 
-    /// The disk copies that are under way from a host. Nothing says what they copy.
-    pub async fn running_copies(&self, host: &str) -> Result<Vec<Task>, CloudError> {
-        let query = [("source", "active"), ("typefilter", "imgcopy"), ("limit", "1000")];
+    /// The latest failures, as far as the host's list of tasks goes back. Without `Sys.Audit`, only the caller's own.
+    pub async fn failed_changes(&self, (host, vmid): (&str, u32)) -> Result<Vec<FailedChange>, CloudError> {
+        let vmid = vmid.to_string();
+        let query = [
+            ("source", "all"),
+            ("typefilter", "qmconfig"),
+            ("vmid", &vmid),
+            ("errors", "1"),
+            ("limit", "200"),
+        ];
+        data(&self.session.get("tasks", &["nodes", host, "tasks"], &query).await?)
+    }
+
+    /// Without `Sys.Audit`, only the caller's own.
+    pub async fn running_tasks(&self, host: &str) -> Result<Vec<Task>, CloudError> {
+        let query = [("source", "active"), ("limit", "1000")];
         let tasks: Vec<ListedTask> =
             data(&self.session.get("tasks", &["nodes", host, "tasks"], &query).await?)?;
         Ok(tasks

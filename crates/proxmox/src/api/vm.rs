@@ -1,14 +1,19 @@
 //! Reading and changing a VM's hardware.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use kubemoor_cloud::http::Method;
 use kubemoor_cloud::lenient::scalar;
-use kubemoor_core::cloud::CloudError;
+use kubemoor_core::cloud::{CloudError, ErrorKind};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Api, Task, data};
+use super::{Api, Task, TaskState, data};
+
+/// Proxmox waits up to 20 seconds for the guest.
+const UNPLUG_PATIENCE: Duration = Duration::from_secs(45);
 
 /// One key of a VM's config, with what is in effect kept apart from what is pending.
 #[derive(Clone, Debug, Deserialize)]
@@ -27,7 +32,24 @@ struct SnapshotEntry {
     name: String,
 }
 
+#[derive(Deserialize)]
+struct LiveStatus {
+    /// By slot. It is left out if QEMU has no disk, and also if QEMU did not answer.
+    #[serde(default)]
+    blockstat: BTreeMap<String, IgnoredAny>,
+    /// QEMU is asked for this only once it has answered about its disks.
+    #[serde(rename = "running-qemu")]
+    qemu_version: Option<IgnoredAny>,
+}
+
 impl Api {
+    /// The slots in which QEMU has a disk. `None` if it does not run, or did not answer.
+    pub async fn live_slots(&self, host: &str, vmid: u32) -> Result<Option<BTreeSet<String>>, CloudError> {
+        let path = ["nodes", host, "qemu", &vmid.to_string(), "status", "current"];
+        let status: LiveStatus = data(&self.session.get("vm_status", &path, &[]).await?)?;
+        Ok(status.qemu_version.map(|_| status.blockstat.into_keys().collect()))
+    }
+
     pub async fn vm_settings(&self, host: &str, vmid: u32) -> Result<Vec<Setting>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "pending"];
         data(&self.session.get("vm_pending", &path, &[]).await?)
@@ -65,6 +87,25 @@ impl Api {
         self.command("update_vm", Method::PUT, &path, &[change, ("digest", digest)]).await.map(drop)
     }
 
+    /// [`Self::update_vm`] for a removal. It runs as a task, so that [`Self::failed_changes`] will have a failure.
+    pub async fn remove_disk(
+        &self,
+        (host, vmid): (&str, u32),
+        slot: &str,
+        digest: &str,
+    ) -> Result<(), CloudError> {
+        let path = ["nodes", host, "qemu", &vmid.to_string(), "config"];
+        let form = [("delete", slot), ("digest", digest), ("background_delay", "10")];
+        let Some(task) = self.command("update_vm", Method::POST, &path, &form).await? else { return Ok(()) };
+        match self.follow(&task, UNPLUG_PATIENCE).await? {
+            TaskState::Succeeded => Ok(()),
+            TaskState::Failed(error) => Err(error),
+            TaskState::Running => {
+                Err(CloudError::new(ErrorKind::BadAnswer, format!("Proxmox is still removing {slot}")))
+            }
+        }
+    }
+
     pub async fn resize_disk(
         &self,
         (host, vmid): (&str, u32),
@@ -77,11 +118,59 @@ impl Api {
         self.command("resize_disk", Method::PUT, &path, &form).await
     }
 
-    /// A small VM with no disk, which is never started.
-    pub async fn create_vm(&self, (host, vmid): (&str, u32), name: &str) -> Result<Option<Task>, CloudError> {
+    /// A small VM, which is never started.
+    pub async fn create_vm(
+        &self,
+        (host, vmid): (&str, u32),
+        settings: &[(&str, &str)],
+    ) -> Result<Option<Task>, CloudError> {
         let vmid = vmid.to_string();
-        let form = [("vmid", &*vmid), ("name", name), ("scsihw", "virtio-scsi-single")];
+        let form = [&[("vmid", &*vmid)], settings].concat();
         self.command("create_vm", Method::POST, &["nodes", host, "qemu"], &form).await
+    }
+
+    /// A new VM with a full copy of each disk, as of `snapshot` if there is one. Storages with only raw disks take no
+    /// `format`.
+    pub async fn clone_vm(
+        &self,
+        (host, vmid): (&str, u32),
+        (new_vmid, name): (u32, &str),
+        snapshot: Option<&str>,
+        format: Option<&str>,
+    ) -> Result<Option<Task>, CloudError> {
+        let (path, new_vmid) = (["nodes", host, "qemu", &vmid.to_string(), "clone"], new_vmid.to_string());
+        let mut form = vec![("newid", &*new_vmid), ("name", name), ("full", "1")];
+        form.extend(snapshot.map(|snapshot| ("snapname", snapshot)));
+        form.extend(format.map(|format| ("format", format)));
+        self.command("clone_vm", Method::POST, &path, &form).await
+    }
+
+    pub async fn take_snapshot(
+        &self,
+        (host, vmid): (&str, u32),
+        name: &str,
+    ) -> Result<Option<Task>, CloudError> {
+        let path = ["nodes", host, "qemu", &vmid.to_string(), "snapshot"];
+        self.command("take_snapshot", Method::POST, &path, &[("snapname", name)]).await
+    }
+
+    pub async fn delete_snapshot(
+        &self,
+        (host, vmid): (&str, u32),
+        name: &str,
+    ) -> Result<Option<Task>, CloudError> {
+        let path = ["nodes", host, "qemu", &vmid.to_string(), "snapshot", name];
+        self.command("delete_snapshot", Method::DELETE, &path, &[]).await
+    }
+
+    /// Starts a VM, or cuts its power.
+    pub async fn switch_vm(
+        &self,
+        (host, vmid): (&str, u32),
+        is_on: bool,
+    ) -> Result<Option<Task>, CloudError> {
+        let path = ["nodes", host, "qemu", &vmid.to_string(), "status", if is_on { "start" } else { "stop" }];
+        self.command("switch_vm", Method::POST, &path, &[]).await
     }
 
     /// Takes along the disks that it both owns and names, and no others.

@@ -1,13 +1,24 @@
 //! Attaching a disk. Success means that the guest has it, and no other VM.
 
+use kubemoor_core::cloud::Power;
 use tokio::time::Instant;
 
-use super::delete::users;
+use super::copy_vms::{Role, being_copied};
+use super::dead_hosts::prove_harmless;
 use super::disks::not_found;
-use super::layout::Storage;
-use super::ledger::lock;
+use super::layout::{Layout, Storage};
 use super::replication::holder_of;
-use super::{Addressee, Drive, Handle, Machine, Parameters, Refusal, Region, Result, Slot, VolumeError};
+use super::{
+    Addressee, Attachment, Attachments, Drive, Handle, Machine, Nodes, Parameters, Refusal, Region, Result,
+    Slot, VolumeError,
+};
+
+pub struct AttachOrder<'a> {
+    pub handle: &'a Handle,
+    pub to: &'a Addressee,
+    pub parameters: &'a Parameters,
+    pub is_read_only: bool,
+}
 
 /// Where the guest finds a disk.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,85 +28,135 @@ pub struct Attached {
     pub wwn: String,
     /// A disk that the Go driver attached has none.
     pub serial: Option<String>,
+    /// See [`Drive::can_be_impersonated`].
+    pub can_be_impersonated: bool,
+    /// No VM had the disk before this one.
+    pub is_first: bool,
+    /// Why the disk is smaller than was promised.
+    pub shortfall: Option<VolumeError>,
 }
 
 impl Region {
     pub async fn attach(
         &self,
-        handle: &Handle,
-        to: &Addressee,
-        parameters: &Parameters,
-        is_read_only: bool,
+        order: &AttachOrder<'_>,
+        nodes: &dyn Nodes,
+        attachments: &mut Attachments<'_>,
     ) -> Result<Attached> {
+        let &AttachOrder { handle, to, parameters, is_read_only } = order;
         self.check_not_being_copied(handle).await?;
+        self.remove_stale(handle, attachments).await?;
         let (trusted, volume_id) = (self.ledger.trusted_since(1.0), handle.volume_id());
         let began = Instant::now();
-        let layout = self.ledger.layout(began).await?;
+        let (layout, visible) = tokio::join!(self.ledger.layout(began), self.prove_all_are_visible(began));
+        let layout = layout?;
         let storage = self.storage(&layout, &handle.storage).await?;
+        visible?;
 
-        let unsettled = lock(&self.memory.unsettled).get(&volume_id).copied();
-        let matters = |vm: &Machine| {
-            vm.slot_of(&volume_id).is_some()
-                || check_impostors(handle, vm).is_err()
-                || [unsettled, handle.owner()].contains(&Some(vm.vmid))
-        };
-        let mut machines =
-            self.ledger.survey(&layout, |vm| Some(if matters(vm) { began } else { trusted })).await;
+        // Each snapshot has a holder, which never runs and has no disk but its own.
+        let is_idle_holder =
+            |vm: &Machine| vm.has_role(Role::Holder) && vm.power == Power::Stopped && !vm.holds(handle);
+        let since =
+            |vm: &Machine| if storage.reaches(handle, vm) && !is_idle_holder(vm) { began } else { trusted };
+        let mut machines = self.ledger.survey(&layout, |vm| Some(since(vm))).await;
         if self.matcher(&machines).vm_of(to).is_err() {
             machines = self.ledger.survey(&layout, |_| Some(began)).await;
         }
-        let found = self.matcher(&machines).vm_of(to);
-        if found.as_ref().is_err_and(|error| error.refusal == Refusal::NotFound) && to.node.is_some() {
-            self.prove_all_are_visible().await?;
-        }
-        let vm = found.map_err(|error| unless_unread(error, to, &machines))?;
+        let matcher = self.matcher(&machines);
+        let vm = matcher.vm_of(to).map_err(|error| unless_unread(error, to, &machines))?;
 
-        let holder = holder_of(handle, &machines).filter(|_| handle.host.is_none() && !storage.is_shared);
+        let is_roaming = handle.host.is_none() && !storage.is_shared;
+        let holder = holder_of(handle, &machines).filter(|_| is_roaming || handle.is_held_copy());
         check_site(&storage, handle, vm)?;
-        check_rivals(&storage, handle, vm, &machines, holder, unsettled)?;
-        self.prove_not_hidden(&layout, &self.suspects(&volume_id))
+        let rivals = machines.iter().filter(|rival| {
+            storage.reaches(handle, rival)
+                && [Some(vm), holder].iter().flatten().all(|own| own.vmid != rival.vmid)
+        });
+        let (unreachable, reachable): (Vec<_>, Vec<_>) = rivals.partition(|rival| rival.is_host_down);
+        check_rivals(handle, &reachable)?;
+        let mut recorded = prove_harmless(handle, &unreachable, attachments, &matcher, nodes)
+            .await
+            .map_err(|error| error.during(format!("cannot attach {volume_id} to {vm}")))?;
+        let mut suspects = self.ledger.last_holders(&volume_id);
+        suspects.extend(attachments.iter().map(|attachment| attachment.vmid));
+        self.prove_not_hidden(&layout, &suspects)
             .await
             .map_err(|error| error.during(format!("another VM may still have {volume_id}")))?;
-        match holder {
-            Some(holder) => self.bring_holder(holder, &vm.host).await?,
-            None if parameters.replicate && handle.host.is_none() && !storage.is_shared => {
-                self.locate(&layout, &storage, handle).await?.ok_or_else(|| not_found(handle))?;
-                let cause = format!(
-                    "{handle} is replicated, but no stopped VM holds it, so a replica could be stale"
-                );
-                return Err(VolumeError::blocked(
-                    cause,
-                    "stop or restore the VM whose ID is in the disk's name",
-                ));
-            }
-            None => {}
+        if is_roaming {
+            self.bring_replica((&layout, &storage), order, holder, vm).await?;
         }
-
         check_impostors(handle, vm)?;
-        // An unplug that failed may have got half way, so the config no longer tells whether the guest has the disk.
-        let can_unplug = vm.hardware.as_ref().is_some_and(|hardware| hardware.hot_plugs_disks);
-        if can_unplug && vm.slot_of(&volume_id).is_some_and(|slot| slot.is_leaving) {
-            self.unplug(vm, handle, began)
-                .await
-                .map_err(|error| error.during(format!("{vm} is giving up {volume_id}")))?;
-        }
+
+        let is_first = attachments.of_vm(vm.vmid).map_or_else(
+            || attachments.is_unused() && vm.slot_of(&volume_id).is_none(),
+            |earlier| earlier.is_first,
+        );
+        recorded.push(Attachment { is_first, ..Attachment::new(vm.vmid, &to.name) });
+        attachments.set(recorded).await?;
+        self.clear_broken_slot(vm, handle, began).await?;
         let slot = match self.plug(vm, handle, parameters, is_read_only, began).await {
             Ok(slot) => slot,
             Err(error) => {
-                let is_gone = self.locate(&layout, &storage, handle).await.is_ok_and(|disk| disk.is_none());
-                return Err(if is_gone {
-                    not_found(handle)
-                } else {
-                    error.during(format!("cannot attach {volume_id} to {vm}"))
+                return Err(match self.locate(&layout, &storage, handle).await {
+                    Ok(None) => not_found(handle),
+                    Err(damage) if damage.refusal == Refusal::Blocked => damage,
+                    _ => error.during(format!("cannot attach {volume_id} to {vm}")),
                 });
             }
         };
         let attached = describe(&slot, handle, is_read_only)
             .map_err(|error| error.during(format!("{vm} has {volume_id} already")))?;
-        if let Some(size) = parameters.wanted_size {
-            self.grow_in(vm, handle, size).await?;
+        // QEMU cannot grow a disk that is read-only.
+        let shortfall = match parameters.wanted_size.filter(|_| !is_read_only) {
+            Some(size) => match self.grow_in(vm, handle, size).await {
+                // The data is worth more to a pod than the room that is missing.
+                Err(error) if error.refusal == Refusal::Exhausted => Some(error),
+                grown => grown.map(|_| None)?,
+            },
+            None => None,
+        };
+        Ok(Attached { is_first, shortfall, ..attached })
+    }
+
+    async fn bring_replica(
+        &self,
+        (layout, storage): (&Layout, &Storage),
+        &AttachOrder { handle, parameters, .. }: &AttachOrder<'_>,
+        holder: Option<&Machine>,
+        vm: &Machine,
+    ) -> Result<()> {
+        match holder {
+            Some(holder) => self.bring_holder(holder, &vm.host).await,
+            None if parameters.replicate => {
+                self.locate(layout, storage, handle).await?.ok_or_else(|| not_found(handle))?;
+                Err(VolumeError::blocked(
+                    format!(
+                        "{handle} is replicated, but no stopped VM holds it, so a replica could be stale"
+                    ),
+                    "stop or restore the VM whose ID is in the disk's name",
+                ))
+            }
+            None => Ok(()),
         }
-        Ok(attached)
+    }
+
+    /// Removes the VM's entry for the disk if QEMU has lost the disk, or if an unplug failed and may have got half way.
+    async fn clear_broken_slot(&self, vm: &Machine, handle: &Handle, since: Instant) -> Result<()> {
+        let volume_id = handle.volume_id();
+        let can_unplug = vm.hardware.as_ref().is_some_and(|hardware| hardware.hot_plugs_disks);
+        let Some(slot) = vm.slot_of(&volume_id).filter(|_| can_unplug) else { return Ok(()) };
+        if !slot.is_leaving {
+            if !self.lost_slots(vec![vm]).await.contains(&(vm.vmid, slot.key.clone())) {
+                return Ok(());
+            }
+            tracing::warn!(volume = %handle, "{vm} has lost the disk in {}, which is attached again", slot.key);
+            if let Some(lun) = slot.lun() {
+                self.turn_at(vm.vmid).lock().await.note_failure(lun);
+            }
+        }
+        self.unplug(vm, handle, since)
+            .await
+            .map_err(|error| error.during(format!("{vm} is giving up {volume_id}")))
     }
 }
 
@@ -123,18 +184,16 @@ fn check_site(storage: &Storage, handle: &Handle, vm: &Machine) -> Result<()> {
     }
 }
 
-fn check_rivals(
-    storage: &Storage,
-    handle: &Handle,
-    target: &Machine,
-    machines: &[Machine],
-    holder: Option<&Machine>,
-    unsettled: Option<u32>,
-) -> Result<()> {
+/// `rivals` are the other VMs that could have the disk, read just now.
+fn check_rivals(handle: &Handle, rivals: &[&Machine]) -> Result<()> {
     let volume_id = handle.volume_id();
-    if let Some(rival) = users(storage, handle, machines, holder).find(|vm| vm.vmid != target.vmid) {
+    let has_it = |vm: &&&Machine| vm.slot_of(&volume_id).is_some() && !vm.has_role(Role::Reader);
+    if let Some(rival) = rivals.iter().find(has_it) {
+        if rival.is_reader() {
+            return Err(being_copied(handle, rival).during("a write would tear the copy"));
+        }
         let state = match rival.slot_of(&volume_id) {
-            Some(Slot { key, is_leaving: true, .. }) => format!("whose guest has not let go of {key}"),
+            Some(Slot { key, is_leaving: true, .. }) => format!("which has not let go of {key}"),
             slot => format!("in {}", slot.map_or("", |slot| &slot.key)),
         };
         let cause =
@@ -144,12 +203,7 @@ fn check_rivals(
             "wait until it is detached there; if that fails, stop that VM",
         ));
     }
-    // What is on a host that is down writes nothing, and must not keep volumes from failing over.
-    let is_in_doubt = |vm: &&Machine| {
-        let may_have_it = unsettled == Some(vm.vmid) || (vm.hardware.is_none() && !vm.is_host_down);
-        vm.vmid != target.vmid && storage.reaches(handle, vm) && may_have_it
-    };
-    match machines.iter().filter(is_in_doubt).find_map(|vm| Some((vm, vm.unread.clone()?))) {
+    match rivals.iter().find_map(|vm| Some((vm, vm.unread.clone()?))) {
         Some((vm, error)) => Err(error.during(format!("{vm} may have {volume_id}, and cannot be read"))),
         None => Ok(()),
     }
@@ -169,7 +223,7 @@ fn check_impostors(handle: &Handle, vm: &Machine) -> Result<()> {
                     "{vm} has {} in {} with the serial of {volume_id}, as after a restore",
                     drive.volume_id, slot.key
                 ),
-                "a pod may be writing to that copy: stop it, save what you need, and detach the copy",
+                "detach that copy; to go on from its data, give it a PersistentVolume of its own",
             ));
         }
     }
@@ -188,5 +242,12 @@ fn describe(slot: &Slot, handle: &Handle, is_read_only: bool) -> Result<Attached
         return Err(VolumeError::new(Refusal::Conflict, cause, "detach it first"));
     }
     let serial = drive.and_then(|drive| drive.option("serial")).filter(|serial| *serial == handle.serial());
-    Ok(Attached { lun, wwn: wwn.to_lowercase(), serial: serial.map(str::to_owned) })
+    Ok(Attached {
+        lun,
+        wwn: wwn.to_lowercase(),
+        serial: serial.map(str::to_owned),
+        can_be_impersonated: serial.is_none() || drive.is_some_and(Drive::can_be_impersonated),
+        is_first: false,
+        shortfall: None,
+    })
 }

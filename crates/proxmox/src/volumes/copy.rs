@@ -1,4 +1,4 @@
-//! Copying a disk, for a snapshot, a clone or a move.
+//! Copying a disk with the call that only `root@pam` may make, for a snapshot, a clone or a move.
 //!
 //! A copy has its full size from its first moment, and Proxmox's task does not say what it copies. So a small *flag*
 //! disk is made first, and removed only when the task is known to have succeeded. A copy with a flag beside it is
@@ -15,12 +15,22 @@ use crate::api::{Task, TaskState};
 
 const FLAG_SIZE: u64 = 1 << 20;
 /// How long one call waits for a copy. The caller asks again.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Progress {
     Running,
     Done(Disk),
+}
+
+impl Progress {
+    /// The copy of `source`, or an error that has the caller ask again.
+    pub fn finished(self, source: &Disk) -> Result<Disk> {
+        match self {
+            Self::Done(disk) => Ok(disk),
+            Self::Running => Err(VolumeError::busy(format!("{} is being copied", source.handle))),
+        }
+    }
 }
 
 /// A copy that this process has begun.
@@ -205,19 +215,21 @@ impl Region {
         storage: &Storage,
         handle: &Handle,
     ) -> Result<(Option<Disk>, Option<Disk>)> {
-        let disks = self.list(layout, storage, handle.host.as_deref(), handle.owner()).await?;
-        if disks.is_empty() {
-            self.prove_listable(storage, handle.owner()).await?;
-        }
+        let flag = flag_of(storage, handle);
+        let wanted: Vec<_> = [handle].into_iter().chain(&flag).collect();
+        let disks = self.disks_called(layout, storage, handle.host.as_deref(), &wanted).await?;
         let find = |wanted: &Handle| disks.iter().find(|disk| disk.handle.disk == wanted.disk).cloned();
-        Ok((find(handle), flag_of(storage, handle).as_ref().and_then(find)))
+        Ok((find(handle), flag.as_ref().and_then(find)))
     }
 
     /// Whether a copy runs that this process did not begin, such as one from before a restart.
     pub(super) async fn has_unknown_copies(&self, host: &str) -> Result<bool> {
-        let running = self.api.running_copies(host).await?;
+        let running = self.api.running_tasks(host).await?;
         let known = lock(&self.memory.copies);
-        Ok(running.iter().any(|task| known.iter().all(|copy| copy.task.as_ref() != Some(task))))
+        Ok(running
+            .iter()
+            .filter(|task| task.is_disk_copy())
+            .any(|task| known.iter().all(|copy| copy.task.as_ref() != Some(task))))
     }
 
     /// Notes which copies from or to a disk have ended. Returns whether one still runs.

@@ -3,14 +3,14 @@
 use kubemoor_core::{Code, abridged};
 use tokio::time::Instant;
 
-use super::copy::Progress;
 use super::disks::{not_found, without_images};
-use super::duplicate::can_copy;
+use super::duplicate::Method;
 use super::handle::{disk_name, stem_for};
 use super::in_use::Writers;
 use super::layout::{Layout, Storage};
 use super::ledger::lock;
 use super::placement::{REGION_KEY, Zone, nowhere};
+use super::vm_copy::CopyOrder;
 use super::{Disk, Handle, Nodes, Parameters, Refusal, Region, Result, Size, Term, VolumeError};
 
 pub struct Order {
@@ -30,6 +30,16 @@ pub struct Created {
     pub is_short: bool,
     /// A Node that meets any of these can use it.
     pub terms: Vec<Term>,
+    pub origin: Origin,
+}
+
+/// What a new volume holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Zeros,
+    /// Whatever an earlier disk left there. Thick LVM clears only the first 4 KiB.
+    Leftovers,
+    Copy,
 }
 
 /// Where a volume may be made.
@@ -56,6 +66,7 @@ impl Region {
             Some(source) => Some(self.source(&layout, &storage, source, order).await?),
             None => None,
         };
+        let format = storage.format(parameters.qcow2);
         let is_everywhere = storage.is_everywhere(&layout) && !self.api.is_restricted(&storage.id).await?;
         let site = self.site(&layout, &storage, order, is_everywhere, nodes).await?;
 
@@ -66,22 +77,38 @@ impl Region {
                 self.create_replicated((&layout, &storage), order, site, source.as_ref(), nodes).await?;
             (disk, storage.hosts_for(parameters))
         } else {
-            let earlier = self.earlier(&layout, &storage, &site.hosts, &stem).await?;
-            if earlier.is_none() {
-                self.check_owner(&layout).await?;
-            }
+            let disk = disk_name(self.owner, &stem, format);
+            let named = Handle { region: self.name.clone(), host: None, storage: storage.id.clone(), disk };
+            let earlier = self.earlier(&layout, &storage, &site.hosts, &named).await?;
             let host = match &earlier {
                 Some(disk) => disk.host().to_owned(),
                 None => self.choose(&layout, &storage, &site.hosts, (&site.zone, &order.name), nodes).await?,
             };
-            let disk = disk_name(self.owner, &stem, storage.format(parameters.qcow2));
-            let handle = self.handle(&host, &format!("{}:{disk}", storage.id))?;
-            let disk = self.fill(&layout, &storage, &handle, earlier, source.as_ref(), order).await;
+            let method =
+                source.as_ref().map(|source| self.method(&storage, source, format, earlier.is_some()));
+            let disk = match (&source, method.transpose()?) {
+                (Some(source), Some(Method::ThroughVms)) => {
+                    let writers = Writers::through_vms(&storage, parameters.copies_in_use);
+                    let copy =
+                        CopyOrder { storage: &storage, source, stem: &stem, host: &host, format, writers };
+                    self.copy_through_vms(&copy).await.and_then(|progress| progress.finished(source))
+                }
+                _ => {
+                    if earlier.is_none() {
+                        self.check_owner(&layout).await?;
+                    }
+                    self.fill(&layout, &storage, &named.on(Some(&host)), earlier, source.as_ref(), order)
+                        .await
+                }
+            };
             match disk.as_ref().is_err_and(VolumeError::may_pass) {
                 true => lock(&self.memory.unfinished).insert(stem),
                 false => lock(&self.memory.unfinished).remove(&stem),
             };
-            (disk?, if storage.is_shared { storage.hosts.clone() } else { vec![host] })
+            let disk = disk?;
+            let usable_on =
+                if storage.is_shared { storage.hosts.clone() } else { vec![disk.host().to_owned()] };
+            (disk, usable_on)
         };
         let has_no_host = storage.is_shared || parameters.replicate;
         Ok(Created {
@@ -91,6 +118,11 @@ impl Region {
             terms: match is_everywhere {
                 true => vec![[(REGION_KEY.to_owned(), self.label())].into()],
                 false => site.zone.terms(&self.label(), &usable_on),
+            },
+            origin: match (&source, &*storage.kind) {
+                (Some(_), _) => Origin::Copy,
+                (None, "lvm") => Origin::Leftovers,
+                (None, _) => Origin::Zeros,
             },
         })
     }
@@ -139,7 +171,9 @@ impl Region {
             return Err(VolumeError::invalid(cause, "use a StorageClass with the source's storage"));
         }
         let disk = self.locate(layout, storage, source).await?.ok_or_else(|| not_found(source))?;
-        can_copy(self, storage, &disk.handle, storage.format(order.parameters.qcow2))?;
+        if order.parameters.replicate {
+            self.check_direct(storage, &disk, None)?;
+        }
         if order.size.limit.is_some_and(|limit| limit < disk.size) {
             let cause = format!("{source} has {} bytes, more than the limit", disk.size);
             return Err(VolumeError::new(Refusal::OutOfRange, cause, "ask for at least the source's size"));
@@ -170,7 +204,7 @@ impl Region {
         layout: &Layout,
         storage: &Storage,
         hosts: &[String],
-        stem: &str,
+        named: &Handle,
     ) -> Result<Option<Disk>> {
         // A host that is down is not waited for: it would hold up every new volume of its group.
         for host in hosts.iter().filter(|host| layout.is_up(host)).take(if storage.is_shared {
@@ -178,7 +212,7 @@ impl Region {
         } else {
             hosts.len()
         }) {
-            let disks = match self.list(layout, storage, Some(host), Some(self.owner)).await {
+            let disks = match self.peek(layout, storage, host, named).await {
                 Ok(disks) => disks,
                 // Its status has the better words for a storage that is inactive.
                 Err(error) => {
@@ -189,11 +223,25 @@ impl Region {
                     }
                 }
             };
-            if let Some(disk) = disks.into_iter().find(|disk| disk.handle.stem() == Some(stem)) {
+            if let Some(disk) = disks.into_iter().find(|disk| disk.handle.disk == named.disk) {
                 return Ok(Some(disk));
             }
         }
         Ok(None)
+    }
+
+    /// Disks among which `named` is, if it exists. Its absence needs no proof, as allocating it again would fail.
+    async fn peek(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        host: &str,
+        named: &Handle,
+    ) -> Result<Vec<Disk>> {
+        if storage.keeps_files() {
+            return Ok(self.disk_file(host, named).await?.into_iter().collect());
+        }
+        self.list(layout, storage, Some(host), named.owner()).await
     }
 
     /// The host of the Node that the scheduler chose, else the one with the most room.
@@ -232,12 +280,9 @@ impl Region {
     ) -> Result<Disk> {
         if let Some(source) = source {
             let writers = Writers::on(storage, parameters.copies_in_use);
-            return match self.copy_within(layout, storage, source, handle, writers).await? {
-                Progress::Done(disk) => Ok(disk),
-                Progress::Running => Err(VolumeError::busy(format!("{} is being copied", source.handle))),
-            };
+            return self.copy_within(layout, storage, source, handle, writers).await?.finished(source);
         }
-        match earlier {
+        match earlier.map(Disk::undamaged).transpose()? {
             Some(disk) if size.admits(disk.size) => Ok(disk),
             Some(disk) => Err(VolumeError::new(
                 Refusal::Conflict,
@@ -252,13 +297,18 @@ impl Region {
         let (host, owner) =
             (handle.host.as_deref().unwrap_or_default(), handle.owner().unwrap_or(self.owner));
         match self.api.allocate_disk((host, &storage.id), (owner, handle.file_name()), size).await {
-            Ok(volume_id) => Ok(Disk { handle: self.handle(host, &volume_id)?, size }),
+            Ok(volume_id) => Ok(Disk { handle: self.handle(host, &volume_id)?, size, damage: None }),
             Err(error) => {
                 // The earlier try's disk was not in the list. Perhaps none ever is.
                 if error.detail.contains("already exists") {
                     self.prove_listable(storage, Some(owner))
                         .await
                         .map_err(|error| error.refused_as(Refusal::Unavailable))?;
+                } else if storage.keeps_files()
+                    && let Err(fault) = self.prove_mounted(host, storage).await
+                    && fault.code == Some(Code::StorageUnusable)
+                {
+                    return Err(fault);
                 }
                 Err(VolumeError::from(error).during(format!("cannot allocate {}", handle.volume_id())))
             }

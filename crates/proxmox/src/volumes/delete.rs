@@ -2,14 +2,18 @@
 
 use tokio::time::Instant;
 
-use super::detach::prove_some_are_listed;
+use super::copy_vms::being_copied;
 use super::layout::{Layout, Storage};
 use super::replication::holder_of;
+use super::sight::prove_some_are_listed;
 use super::{Disk, Handle, Machine, Region, Result, VolumeError};
 
 impl Region {
     /// Succeeds once the disk is proved gone, with its replicas and its holder.
     pub async fn delete(&self, handle: &Handle) -> Result<()> {
+        if handle.is_held_copy() {
+            self.call_off_copy(handle).await?;
+        }
         let began = Instant::now();
         let layout = self.ledger.layout(began).await?;
         let storage = self.storage(&layout, &handle.storage).await?;
@@ -28,16 +32,18 @@ impl Region {
                 disk.into_iter().chain(flag).collect()
             }
         };
-        if disks.is_empty() && !is_roaming {
+        let has_holder =
+            is_roaming || (handle.is_held_copy() && handle.owner().is_some_and(|id| layout.lists(id)));
+        if disks.is_empty() && !has_holder {
             self.forget_copy(handle);
             return Ok(());
         }
         let machines = self.ledger.survey(&layout, |vm| storage.reaches(handle, vm).then_some(began)).await;
-        let holder = holder_of(handle, &machines).filter(|_| is_roaming);
+        let holder = holder_of(handle, &machines).filter(|vm| has_holder && storage.reaches(handle, vm));
         let kept = |error: VolumeError| error.during(format!("{handle} is kept"));
         prove_unused(&storage, handle, &machines, holder).map_err(kept)?;
-        self.prove_not_hidden(&layout, &self.suspects(&handle.volume_id())).await.map_err(kept)?;
-        self.prove_all_are_visible().await.map_err(kept)?;
+        self.prove_not_hidden(&layout, &self.ledger.last_holders(&handle.volume_id())).await.map_err(kept)?;
+        self.prove_all_are_visible(began).await.map_err(kept)?;
         prove_some_are_listed(&layout, "PersistentVolume").map_err(kept)?;
         let in_reach: Vec<_> = machines.iter().filter(|vm| storage.reaches(handle, vm)).collect();
         self.prove_in_no_snapshot(handle, &in_reach).await.map_err(kept)?;
@@ -55,7 +61,7 @@ impl Region {
         Ok(())
     }
 
-    /// The VMs that have the disk, even as a pending change, read just now. A replication holder is not among them.
+    /// The VMs that have the disk, even as a pending change, read just now. Those that the driver made are not among them.
     pub async fn users(&self, handle: &Handle) -> Result<Vec<Machine>> {
         let began = Instant::now();
         let layout = self.ledger.layout(began).await?;
@@ -65,7 +71,7 @@ impl Region {
             users(&storage, handle, &machines, holder_of(handle, &machines)).cloned().collect();
         if users.is_empty() {
             prove_read(&machines)?;
-            self.prove_not_hidden(&layout, &self.suspects(&handle.volume_id())).await?;
+            self.prove_not_hidden(&layout, &self.ledger.last_holders(&handle.volume_id())).await?;
         }
         Ok(users)
     }
@@ -96,7 +102,8 @@ pub(super) fn users<'a>(
 ) -> impl Iterator<Item = &'a Machine> {
     let volume_id = handle.volume_id();
     let others = machines.iter().filter(move |vm| holder.is_none_or(|holder| holder.vmid != vm.vmid));
-    others.filter(move |vm| storage.reaches(handle, vm) && vm.slot_of(&volume_id).is_some())
+    others
+        .filter(move |vm| storage.reaches(handle, vm) && vm.slot_of(&volume_id).is_some() && !vm.is_reader())
 }
 
 fn prove_unused(
@@ -105,6 +112,10 @@ fn prove_unused(
     machines: &[Machine],
     holder: Option<&Machine>,
 ) -> Result<()> {
+    let reads_it = |vm: &&Machine| storage.reaches(handle, vm) && vm.slot_of(&handle.volume_id()).is_some();
+    if let Some(reader) = machines.iter().filter(|vm| vm.is_reader()).find(reads_it) {
+        return Err(being_copied(handle, reader));
+    }
     match users(storage, handle, machines, holder).next() {
         Some(vm) => Err(VolumeError::blocked(format!("it is attached to {vm}"), "detach it there")),
         None => prove_read(machines),

@@ -1,35 +1,51 @@
-//! Detaching a disk. Success means that the Node's VM is rid of it, or is proved gone.
+//! Detaching a disk. Success means that the Node's VM is rid of it, is proved gone, or is declared off.
 
 use tokio::time::Instant;
 
+use super::dead_hosts::{is_declared_off, not_proved_off};
 use super::identity::Matcher;
 use super::layout::Layout;
-use super::ledger::lock;
 use super::replication::holder_of;
-use super::{Addressee, Drive, Handle, Machine, Nodes, Region, Result, VolumeError};
+use super::sight::prove_some_are_listed;
+use super::{Addressee, Attachment, Attachments, Drive, Handle, Machine, Nodes, Region, Result};
 
 impl Region {
-    pub async fn detach(&self, handle: &Handle, from: &Addressee, nodes: &dyn Nodes) -> Result<()> {
-        let detaching = self.detach_node(handle, from, nodes);
+    pub async fn detach(
+        &self,
+        handle: &Handle,
+        from: &Addressee,
+        nodes: &dyn Nodes,
+        attachments: &mut Attachments<'_>,
+    ) -> Result<()> {
+        let detaching = self.detach_node(handle, from, nodes, attachments);
         detaching.await.map_err(|error| {
             error.during(format!("{} is not detached from Node {}", handle.volume_id(), from.name))
         })
     }
 
-    pub async fn detach_everywhere(&self, handle: &Handle) -> Result<()> {
+    pub async fn detach_everywhere(&self, handle: &Handle, attachments: &mut Attachments<'_>) -> Result<()> {
         for vm in self.users(handle).await? {
             self.unplug(&vm, handle, Instant::now()).await.map_err(|error| error.during(&vm))?;
+            attachments.remove(vm.vmid).await?;
         }
         Ok(())
     }
 
-    async fn detach_node(&self, handle: &Handle, from: &Addressee, nodes: &dyn Nodes) -> Result<()> {
+    async fn detach_node(
+        &self,
+        handle: &Handle,
+        from: &Addressee,
+        nodes: &dyn Nodes,
+        attachments: &mut Attachments<'_>,
+    ) -> Result<()> {
         let (trusted, volume_id) = (self.ledger.trusted_since(1.0), handle.volume_id());
         let began = Instant::now();
         let layout = self.ledger.layout(began).await?;
         let is_shared = layout.storage(&handle.storage).is_none_or(|storage| storage.is_shared);
         let reaches = |vm: &Machine| is_shared || handle.host.as_ref().is_none_or(|host| *host == vm.host);
-        let mut suspects = self.suspects(&volume_id);
+        let recorded: Vec<_> = attachments.of_node(&from.name).map(|attachment| attachment.vmid).collect();
+        let mut suspects = self.ledger.last_holders(&volume_id);
+        suspects.extend(&recorded);
 
         let since = |vm: &Machine| Some(if suspects.contains(&vm.vmid) { began } else { trusted });
         let mut machines = self.ledger.survey(&layout, since).await;
@@ -42,10 +58,9 @@ impl Region {
         let is_stray = |vm: &&Machine| {
             let is_other = own.into_iter().chain(holder).all(|known| known.vmid != vm.vmid);
             let drive = vm.slot_of(&volume_id).and_then(|slot| slot.naming(&volume_id));
-            is_other
-                && reaches(vm)
-                && drive.is_some_and(Drive::is_the_driver_s)
-                && (own.is_none() || was_once(vm, from))
+            let is_recorded = recorded.contains(&vm.vmid);
+            let has_it = drive.is_some_and(Drive::is_the_driver_s) || (is_recorded && vm.unread.is_some());
+            is_other && reaches(vm) && has_it && (own.is_none() || is_recorded || was_once(vm, from))
         };
         let mut targets: Vec<_> = machines.iter().filter(is_stray).collect();
         if !targets.is_empty() {
@@ -54,72 +69,41 @@ impl Region {
         }
         targets.extend(own);
         if targets.is_empty() {
+            // A VM that was never read may be the Node's.
+            targets
+                .extend(machines.iter().filter(|vm| reaches(vm) && vm.is_host_down && vm.hardware.is_none()));
             suspects.extend(self.stated_vmid(from));
-            return self
-                .prove_nobody(&layout, machines.iter().filter(|vm| reaches(vm)).collect(), &suspects)
-                .await;
+            self.prove_nobody(&layout, machines.iter().filter(|vm| reaches(vm)), &suspects).await?;
         }
+
+        let mut remaining: Vec<_> = attachments.iter().filter(|one| one.node != from.name).cloned().collect();
         for vm in targets {
-            self.unplug(vm, handle, began).await.map_err(|error| error.during(vm))?;
-        }
-        Ok(())
-    }
-
-    /// The VMs that had the disk when they were last read, or that it was being given to.
-    pub(super) fn suspects(&self, volume_id: &str) -> Vec<u32> {
-        let mut suspects = self.ledger.last_holders(volume_id);
-        suspects.extend(lock(&self.memory.unsettled).get(volume_id).copied());
-        suspects
-    }
-
-    /// Proxmox leaves VMs out of its list without a word. Succeeds if each of these is listed or gone.
-    pub(super) async fn prove_not_hidden(&self, layout: &Layout, suspects: &[u32]) -> Result<()> {
-        for &vmid in suspects.iter().filter(|&&vmid| !layout.lists(vmid)) {
-            if self.api.is_vmid_taken(vmid).await? {
-                return Err(self.lacks(
-                    "VM.Audit",
-                    &format!("/vms/{vmid}"),
-                    &format!("VM {vmid} exists and cannot be read"),
-                ));
+            remaining.retain(|attachment| attachment.vmid != vm.vmid);
+            if !vm.is_host_down {
+                self.unplug(vm, handle, began).await.map_err(|error| error.during(vm))?;
+            } else if attachments.is_stale(vm.vmid) || from.node.as_ref().is_some_and(is_declared_off) {
+                remaining.push(Attachment::stale(vm.vmid, &from.name));
+            } else {
+                return Err(not_proved_off(vm, from.node.as_ref()));
             }
-            self.api.confirm_free(vmid, &layout.resources).await?;
         }
-        Ok(())
+        attachments.set(remaining).await
     }
 
-    /// No VM of the Node is listed. That proves nothing while one cannot be read, or may be hidden.
-    async fn prove_nobody(&self, layout: &Layout, machines: Vec<&Machine>, suspects: &[u32]) -> Result<()> {
-        // A VM cannot get a disk while its host is down, so what was last read of it still holds.
-        let is_unknown =
-            |vm: &&&Machine| !vm.is_host_down || vm.hardware.is_none() || suspects.contains(&vm.vmid);
-        if let Some((vm, error)) =
-            machines.iter().filter(is_unknown).find_map(|vm| Some((vm, vm.unread.clone()?)))
-        {
+    /// No VM of the Node is listed. That proves nothing while one on a live host cannot be read, or may be hidden.
+    async fn prove_nobody(
+        &self,
+        layout: &Layout,
+        machines: impl Iterator<Item = &Machine> + Send,
+        suspects: &[u32],
+    ) -> Result<()> {
+        let unread = machines.filter(|vm| !vm.is_host_down).find_map(|vm| Some((vm, vm.unread.clone()?)));
+        if let Some((vm, error)) = unread {
             return Err(error.during(format!("{vm} may have it, and cannot be read")));
         }
         self.prove_not_hidden(layout, suspects).await?;
         prove_some_are_listed(layout, "VolumeAttachment")
     }
-
-    /// Succeeds unless the credentials' role keeps VMs out of Proxmox's list.
-    pub(super) async fn prove_all_are_visible(&self) -> Result<()> {
-        if self.api.may_below("/vms", "VM.Audit").await? {
-            return Ok(());
-        }
-        Err(self.lacks("VM.Audit", "/vms", "not every VM can be checked for the disk"))
-    }
-}
-
-/// A host that has lost the cluster's list of VMs shows none, and calls every ID free. `kind` is that of the object
-/// which waits for the proof.
-pub(super) fn prove_some_are_listed(layout: &Layout, kind: &str) -> Result<()> {
-    if layout.vms().next().is_some() {
-        return Ok(());
-    }
-    let fix = format!(
-        "check that the credentials have VM.Audit; if every VM is gone for good, remove the {kind}'s finalizers"
-    );
-    Err(VolumeError::unavailable("Proxmox lists no VM at all, which proves nothing", fix))
 }
 
 /// Whether the VM was the Node's before the Node was made anew on another.
@@ -131,7 +115,5 @@ fn was_once(vm: &Machine, node: &Addressee) -> bool {
 /// A disk that has meanwhile gone to another Node stays there.
 async fn vms_of_others(matcher: &Matcher<'_>, except: &Addressee, nodes: &dyn Nodes) -> Result<Vec<u32>> {
     let others = nodes.all().await?.into_iter().filter(|node| node.name != except.name);
-    let others =
-        others.map(|node| Addressee { name: node.name.clone(), claimed_vmid: None, node: Some(node) });
-    Ok(others.filter_map(|other| Some(matcher.vm_of(&other).ok()?.vmid)).collect())
+    Ok(others.filter_map(|other| Some(matcher.vm_of(&other.into()).ok()?.vmid)).collect())
 }

@@ -20,11 +20,24 @@ pub struct Disk {
     /// With the host that listed it.
     pub handle: Handle,
     pub size: u64,
+    /// Why QEMU cannot open it. Its size is then unknown.
+    pub damage: Option<String>,
 }
 
 impl Disk {
     pub fn host(&self) -> &str {
         self.handle.host.as_deref().unwrap_or_default()
+    }
+
+    /// A damaged disk can only be deleted.
+    pub(super) fn undamaged(self) -> Result<Self> {
+        match &self.damage {
+            Some(damage) => Err(VolumeError::blocked(
+                format!("{} is damaged: {damage}", self.handle),
+                "restore the file or repair it with qemu-img check; or delete the volume",
+            )),
+            None => Ok(self),
+        }
     }
 }
 
@@ -82,7 +95,7 @@ impl Region {
             Some((_, vm)) => self.copies_of(layout, storage, &handle.on(Some(&vm.host))).await?,
             None => self.copies_of(layout, storage, handle).await?,
         };
-        Ok(copies.into_iter().next())
+        copies.into_iter().next().map(Disk::undamaged).transpose()
     }
 
     /// The disk, on each host that has one of its own. Empty only on proof.
@@ -92,15 +105,30 @@ impl Region {
         storage: &Storage,
         handle: &Handle,
     ) -> Result<Vec<Disk>> {
-        let mut disks = self.list(layout, storage, handle.host.as_deref(), handle.owner()).await?;
-        disks.retain(|disk| disk.handle.disk == handle.disk);
-        if disks.is_empty() {
-            self.prove_listable(storage, handle.owner()).await?;
+        self.disks_called(layout, storage, handle.host.as_deref(), &[handle]).await
+    }
+
+    /// Those of `wanted`, which have one owner, that exist. One is left out only on proof.
+    pub(super) async fn disks_called(
+        &self,
+        layout: &Layout,
+        storage: &Storage,
+        host: Option<&str>,
+        wanted: &[&Handle],
+    ) -> Result<Vec<Disk>> {
+        if storage.keeps_files() {
+            return on_hosts(layout, storage, host, |host| self.disk_files(host, storage, wanted)).await;
         }
+        let owner = wanted.first().and_then(|handle| handle.owner());
+        let mut disks = self.list(layout, storage, host, owner).await?;
+        if disks.is_empty() {
+            self.prove_listable(storage, owner).await?;
+        }
+        disks.retain(|disk| wanted.iter().any(|handle| handle.disk == disk.handle.disk));
         Ok(disks)
     }
 
-    /// The disks of `owner` on one host, or with `None` on all. Any host that answers speaks for shared storage.
+    /// The disks of `owner` on one host, or with `None` on all.
     pub(super) async fn list(
         &self,
         layout: &Layout,
@@ -108,35 +136,18 @@ impl Region {
         host: Option<&str>,
         owner: Option<u32>,
     ) -> Result<Vec<Disk>> {
-        let hosts = match host.filter(|_| !storage.is_shared) {
-            Some(host) if !storage.is_on(host) => return Err(not_on_host(layout, storage, host)),
-            Some(host) => vec![host],
-            None => storage.hosts.iter().map(String::as_str).collect(),
-        };
-        let (mut disks, mut failure) = (Vec::new(), None);
-        for host in hosts {
-            let listed = match layout.is_up(host) {
-                true => self.content(host, &storage.id, owner).await,
-                false => Err(host_down(host)),
-            };
-            match listed.map(|listed| listed.into_iter().filter_map(|content| self.disk(host, content))) {
-                Ok(listed) if storage.is_shared => return Ok(listed.collect()),
-                Ok(listed) => disks.extend(listed),
-                Err(error) => failure = failure.or(Some(error)),
-            }
-        }
-        failure.map_or(Ok(disks), |error| Err(error.during(format!("cannot list storage {}", storage.id))))
+        on_hosts(layout, storage, host, |host| self.content(host, &storage.id, owner)).await
     }
 
     /// Volumes are made many at a time, and each list has Proxmox scan the storage.
-    async fn content(&self, host: &str, storage: &str, owner: Option<u32>) -> Result<Vec<Content>> {
+    async fn content(&self, host: &str, storage: &str, owner: Option<u32>) -> Result<Vec<Disk>> {
         let shared = self.disk_lists.join((host.to_owned(), storage.to_owned(), owner));
-        Ok(shared.since(Instant::now(), self.api.disks((host, storage), owner)).await?)
-    }
-
-    fn disk(&self, host: &str, content: Content) -> Option<Disk> {
-        let handle = self.handle(host, &content.volume_id).ok()?;
-        Some(Disk { handle, size: content.size.unwrap_or(0) })
+        let listed = shared.since(Instant::now(), self.api.disks((host, storage), owner)).await?;
+        let disk = |content: Content| {
+            let handle = self.handle(host, &content.volume_id).ok()?;
+            Some(Disk { handle, size: content.size.unwrap_or(0), damage: None })
+        };
+        Ok(listed.into_iter().filter_map(disk).collect())
     }
 
     pub(super) fn handle(&self, host: &str, volume_id: &str) -> Result<Handle> {
@@ -207,6 +218,30 @@ impl Region {
             Err(error) => error.into(),
         }
     }
+}
+
+/// What `look` finds on one host, or with `None` on all. Any host that answers speaks for shared storage.
+async fn on_hosts<'a, F: Future<Output = Result<Vec<Disk>>>>(
+    layout: &Layout,
+    storage: &'a Storage,
+    host: Option<&'a str>,
+    look: impl Fn(&'a str) -> F,
+) -> Result<Vec<Disk>> {
+    let hosts = match host.filter(|_| !storage.is_shared) {
+        Some(host) if !storage.is_on(host) => return Err(not_on_host(layout, storage, host)),
+        Some(host) => vec![host],
+        None => storage.hosts.iter().map(String::as_str).collect(),
+    };
+    let (mut disks, mut failure) = (Vec::new(), None);
+    for host in hosts {
+        let found = if layout.is_up(host) { look(host).await } else { Err(host_down(host)) };
+        match found {
+            Ok(found) if storage.is_shared => return Ok(found),
+            Ok(found) => disks.extend(found),
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    failure.map_or(Ok(disks), |error| Err(error.during(format!("cannot list storage {}", storage.id))))
 }
 
 /// What is free on a storage that can take a volume, or why it cannot.

@@ -74,6 +74,13 @@ impl Drive {
         matches!(self.option("ro"), Some("1" | "on" | "yes" | "true"))
     }
 
+    /// Whether another disk could pass for this one after the VM's next start. One without a serial is known only by
+    /// its slot, and restoring a backup makes a copy that has the serial too.
+    pub fn can_be_impersonated(&self) -> bool {
+        let has_serial = self.option("serial").is_some_and(Handle::is_a_serial);
+        !has_serial || !matches!(self.option("backup"), Some("0" | "off" | "no" | "false"))
+    }
+
     /// Whether this driver or the Go one wrote the entry.
     pub fn is_the_driver_s(&self) -> bool {
         self.option("wwn").is_some_and(|wwn| wwn.to_lowercase().starts_with(WWN_PREFIX))

@@ -1,43 +1,39 @@
-//! Snapshots and moves: which disks can be copied, and where to.
+//! Snapshots and moves: which disks can be copied, how, and where to.
 
 use tokio::time::Instant;
 
+use super::copy_vms::copy_name;
 use super::disks::not_found;
-use super::handle::{disk_name, stem_for};
+use super::handle::{disk_name, fingerprint, stem_for};
 use super::in_use::Writers;
 use super::layout::Storage;
-use super::{Handle, Progress, Refusal, Region, Result, SnapshotParameters, VolumeError};
+use super::vm_copy::CopyOrder;
+use super::{Disk, Handle, Progress, Refusal, Region, Result, SnapshotParameters, VolumeError};
+
+/// The kinds of storage on which a copy through VMs has been seen to work, on Proxmox's own code.
+const TRIED_THROUGH_VMS: [&str; 6] = ["btrfs", "dir", "lvm", "lvmthin", "nfs", "rbd"];
 
 pub struct Snapshot {
     pub handle: Handle,
     pub progress: Progress,
 }
 
-pub(super) fn can_copy(
-    region: &Region,
-    storage: &Storage,
-    source: &Handle,
-    format: Option<&str>,
-) -> Result<()> {
-    if storage.is_shared || storage.kind == "rbd" {
-        let cause = format!("Proxmox cannot copy a disk within shared storage {:?}", storage.id);
-        return Err(VolumeError::invalid(
-            cause,
-            "copy the data from a pod, or use the storage's own snapshots",
-        ));
-    }
-    if source.disk.ends_with(".qcow2") || format == Some("qcow2") {
-        return Err(VolumeError::invalid("only raw disks are copied, not qcow2", "use storageFormat: raw"));
-    }
-    if !region.is_root {
-        let cause = "Proxmox lets only root@pam copy a disk, and not with a token";
-        return Err(VolumeError::new(
-            Refusal::Denied,
-            cause,
-            "log in with `username: root@pam` and a password",
-        ));
-    }
-    Ok(())
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Method {
+    /// See [`super::copy`].
+    Direct,
+    /// See [`super::copy_vms`].
+    ThroughVms,
+}
+
+/// The format of a copy that is like its source.
+fn format_of(storage: &Storage, source: &Disk) -> Option<&'static str> {
+    storage.format(source.handle.disk.ends_with(".qcow2"))
+}
+
+/// The name of the copy that a move makes.
+fn move_stem(source: &Handle, host: &str) -> String {
+    format!("moved-{}", fingerprint(&format!("{source} {host}")))
 }
 
 fn check_host(storage: &Storage, host: &str) -> Result<()> {
@@ -51,6 +47,48 @@ fn check_host(storage: &Storage, host: &str) -> Result<()> {
 }
 
 impl Region {
+    /// Succeeds if the disk can be copied without a VM.
+    pub(super) fn check_direct(&self, storage: &Storage, source: &Disk, format: Option<&str>) -> Result<()> {
+        let Storage { id, kind, .. } = storage;
+        if storage.is_shared
+            || kind == "rbd"
+            || source.handle.disk.ends_with(".qcow2")
+            || format == Some("qcow2")
+        {
+            return Err(VolumeError::invalid(
+                format!(
+                    "on storage {id:?}, which is of type {kind}, only raw disks that are not shared are copied"
+                ),
+                "copy the data from a pod, or use the storage's own snapshots",
+            ));
+        }
+        if !self.is_root {
+            return Err(VolumeError::new(
+                Refusal::Denied,
+                format!(
+                    "on storage {id:?}, which is of type {kind}, only root@pam can copy a disk, and no token"
+                ),
+                "log in with `username: root@pam` and a password",
+            ));
+        }
+        Ok(())
+    }
+
+    /// A direct copy needs no VMs, but loses to one that is of one instant, unless it `is_begun`.
+    pub(super) fn method(
+        &self,
+        storage: &Storage,
+        source: &Disk,
+        format: Option<&str>,
+        is_begun: bool,
+    ) -> Result<Method> {
+        match self.check_direct(storage, source, format) {
+            Ok(()) if is_begun || !storage.can_clone_a_snapshot() => Ok(Method::Direct),
+            _ if TRIED_THROUGH_VMS.contains(&&*storage.kind) => Ok(Method::ThroughVms),
+            direct => direct.map(|()| Method::Direct),
+        }
+    }
+
     /// A full copy of `source`, on the class's host or else on its own.
     pub async fn snapshot(
         &self,
@@ -62,16 +100,30 @@ impl Region {
         let layout = self.ledger.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &source.storage).await?;
         let source = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
-        can_copy(self, &storage, &source.handle, None)?;
         host.map_or(Ok(()), |host| check_host(&storage, host))?;
-        let disk = disk_name(self.owner, &stem_for(name), storage.format(false));
-        let handle = Handle { disk, ..source.handle.on(host.or(Some(source.host()))) };
+        let (stem, host) = (stem_for(name), host.unwrap_or(source.host()));
+        let handle = Handle {
+            disk: disk_name(self.owner, &stem, storage.format(false)),
+            ..source.handle.on(Some(host))
+        };
         if handle == source.handle {
             return Err(VolumeError::new(
                 Refusal::Conflict,
                 "the source itself has this name",
                 "use another",
             ));
+        }
+        let is_begun = self.is_root && self.with_flag(&layout, &storage, &handle).await? != (None, None);
+        if self.method(&storage, &source, None, is_begun)? == Method::ThroughVms {
+            let (format, writers) =
+                (format_of(&storage, &source), Writers::through_vms(&storage, class.copies_in_use));
+            let order = CopyOrder { storage: &storage, source: &source, stem: &stem, host, format, writers };
+            let progress = self.copy_through_vms(&order).await?;
+            let handle = match &progress {
+                Progress::Done(copy) if !storage.is_shared => copy.handle.clone(),
+                _ => order.target(),
+            };
+            return Ok(Snapshot { handle, progress });
         }
         self.check_owner(&layout).await?;
         let writers = Writers::on(&storage, class.copies_in_use);
@@ -87,17 +139,20 @@ impl Region {
             let cause = format!("{source} is shared or replicated, and so follows its pod");
             return Err(VolumeError::invalid(cause, "move the pod"));
         }
-        can_copy(self, &storage, source, None)?;
         check_host(&storage, host)?;
-        self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
-        let target = source.on(Some(host));
+        let disk = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
+        // Nothing writes during a move, so a direct copy is as good. But a holder cannot own two disks of one name.
+        let target = match self.method(&storage, &disk, None, true)? {
+            Method::Direct if !source.is_held_copy() => source.on(Some(host)),
+            _ => {
+                let disk = copy_name(&move_stem(source, host), format_of(&storage, &disk));
+                Handle { disk, ..source.on(Some(host)) }
+            }
+        };
         match self.with_flag(&layout, &storage, &target).await? {
             (Some(_), None) => Err(VolumeError::blocked(
                 format!("{target} exists already"),
-                format!(
-                    "if it is left over, run on {host}: pvesm free {}",
-                    kubemoor_core::shell_word(&target.volume_id())
-                ),
+                format!("if it is left over, run on {host}: {}", target.removal_command()),
             )),
             _ => Ok(target),
         }
@@ -107,7 +162,8 @@ impl Region {
     pub async fn is_whole(&self, handle: &Handle) -> Result<bool> {
         let layout = self.ledger.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &handle.storage).await?;
-        Ok(matches!(self.with_flag(&layout, &storage, handle).await?, (Some(_), None)))
+        let is_there = matches!(self.with_flag(&layout, &storage, handle).await?, (Some(_), None));
+        Ok(is_there && (!handle.is_held_copy() || self.is_handed_out(handle).await?))
     }
 
     /// Takes a copy one step further. A disk that is at `target` already, with no flag, counts as the copy. The caller
@@ -115,8 +171,16 @@ impl Region {
     pub async fn copy(&self, source: &Handle, target: &Handle) -> Result<Progress> {
         let layout = self.ledger.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &source.storage).await?;
-        let source = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
-        can_copy(self, &storage, &source.handle, None)?;
-        self.copy_within(&layout, &storage, &source, target, Writers::Allowed).await
+        let (host, writers) = (target.host.as_deref().unwrap_or_default(), Writers::Allowed);
+        let stem = &move_stem(source, host);
+        let source = &self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
+        if target.is_held_copy() {
+            let format = format_of(&storage, source);
+            return self
+                .copy_through_vms(&CopyOrder { storage: &storage, source, stem, host, format, writers })
+                .await;
+        }
+        self.check_direct(&storage, source, None)?;
+        self.copy_within(&layout, &storage, source, target, writers).await
     }
 }

@@ -1,6 +1,5 @@
 //! A VM's disks, with what the guest has kept apart from what is only pending.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use kubemoor_core::Uuid;
@@ -25,6 +24,10 @@ pub struct Hardware {
     pub controller: String,
     /// The `protection` setting, which forbids every detach.
     pub is_protected: bool,
+    /// Such as `backup`.
+    pub lock: Option<String>,
+    /// The snapshot from which its present state descends.
+    pub snapshot: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -78,6 +81,8 @@ impl Hardware {
             hot_plugs_disks: value("hotplug").is_none_or(includes_disks),
             controller: value("scsihw").unwrap_or_else(|| "lsi".to_owned()),
             is_protected: value("protection").is_some_and(|flag| flag == "1"),
+            lock: value("lock"),
+            snapshot: value("parent"),
         }
     }
 
@@ -91,10 +96,9 @@ impl Hardware {
         self.controller.starts_with("virtio-scsi")
     }
 
-    /// The lowest of the free slots that have failed least often. A pending slot is not free.
-    pub(super) fn free_lun(&self, failures: &BTreeMap<u8, u32>) -> Option<u8> {
-        let free = LUNS.filter(|&lun| self.slots.iter().all(|slot| slot.lun() != Some(lun)));
-        free.min_by_key(|lun| failures.get(lun).copied().unwrap_or(0))
+    /// Lowest first. A pending slot is not free.
+    pub(super) fn free_luns(&self) -> impl Iterator<Item = u8> {
+        LUNS.filter(|&lun| self.slots.iter().all(|slot| slot.lun() != Some(lun)))
     }
 }
 
@@ -118,6 +122,6 @@ mod tests {
         assert_eq!((vm.slot_of("a:vm-100-disk-1"), vm.slot_of("b:vm-100-disk-10")), (None, None));
         assert_eq!(vm.slot_of("a:vm-9999-new").unwrap().current, None);
         assert!(vm.slot_of("a:vm-9999-old").unwrap().is_leaving && !vm.hot_plugs_disks);
-        assert_eq!((vm.free_lun(&BTreeMap::new()), vm.free_lun(&[(4, 1)].into())), (Some(4), Some(5)));
+        assert_eq!(vm.free_luns().next(), Some(4));
     }
 }

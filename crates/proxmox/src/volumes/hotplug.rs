@@ -9,7 +9,6 @@ use std::sync::Arc;
 use kubemoor_core::cloud::CloudError;
 use tokio::time::Instant;
 
-use super::ledger::lock;
 use super::{Drive, Handle, Hardware, Machine, Parameters, Refusal, Region, Result, Slot, VolumeError};
 
 /// Each write by somebody else costs one.
@@ -20,6 +19,8 @@ enum Next<T> {
     Done(T),
     /// One key of a config write, and its value.
     Write(String, String),
+    /// The slot to empty.
+    Remove(String),
 }
 
 /// How the write that was meant to do it ended, once there has been one.
@@ -58,7 +59,10 @@ impl Region {
         since: Instant,
     ) -> Result<Slot> {
         let (volume_id, turn) = (handle.volume_id(), self.turn_at(vm.vmid));
-        let mut failures = turn.lock().await;
+        let mut history = turn.lock().await;
+        if self.same_machine(vm, since).await?.slot_of(&volume_id).is_none_or(|slot| slot.current.is_none()) {
+            self.read_slot_history(vm, &mut history, since).await?;
+        }
         let mut chosen = None;
         let step = |hardware: &Hardware, tried: &Tried| match (hardware.slot_of(&volume_id), tried) {
             (Some(slot), _) if slot.plugged(&volume_id).is_some() && !slot.is_leaving => {
@@ -67,23 +71,17 @@ impl Region {
             // A hot-plug that did not happen; or, with hot-plug off, a removal that a restart would complete.
             (Some(slot), _) => revert(slot),
             (None, None) => {
-                let lun = hardware.free_lun(&failures).ok_or_else(|| {
-                    VolumeError::new(
-                        Refusal::Exhausted,
-                        "it has no free SCSI slot",
-                        "run the pod on another Node",
-                    )
-                })?;
+                let lun = history.choose(hardware)?;
                 chosen = Some(lun);
-                lock(&self.memory.unsettled).insert(volume_id.clone(), vm.vmid);
-                Ok(Next::Write(
-                    format!("scsi{lun}"),
-                    Drive::new(handle, lun, parameters, is_read_only).to_string(),
-                ))
+                // Other controllers have no thread for a disk, and Proxmox then warns at each start.
+                let iothread = parameters.iothread && hardware.controller == "virtio-scsi-single";
+                let drive =
+                    Drive::new(handle, lun, &Parameters { iothread, ..parameters.clone() }, is_read_only);
+                Ok(Next::Write(format!("scsi{lun}"), drive.to_string()))
             }
             (None, Some(Ok(()))) => Err(hot_plug_is_off(vm, hardware)),
             (None, Some(Err(error))) if is_hot_plug_problem(error) => {
-                chosen.into_iter().for_each(|lun| *failures.entry(lun).or_default() += 1);
+                chosen.into_iter().for_each(|lun| history.note_failure(lun));
                 let fix = match hardware.has_virtio_scsi() {
                     true => "the next try uses another slot; if all fail, restart the VM".to_owned(),
                     false => {
@@ -94,15 +92,13 @@ impl Region {
             }
             (None, Some(Err(error))) => Err(error.clone().into()),
         };
-        let slot = self.converge(vm, since, step).await?;
-        lock(&self.memory.unsettled).remove(&volume_id);
-        Ok(slot)
+        self.converge(vm, since, step).await
     }
 
-    /// Succeeds once the guest has let go. A removal that fails stays pending, so that stopping the VM completes it.
+    /// Succeeds once QEMU has let go. A removal that fails stays pending, so that stopping the VM completes it.
     pub(super) async fn unplug(&self, vm: &Machine, handle: &Handle, since: Instant) -> Result<()> {
         let (volume_id, turn) = (handle.volume_id(), self.turn_at(vm.vmid));
-        let _turn = turn.lock().await;
+        let mut history = turn.lock().await;
         let mut removing = None;
         let step = |hardware: &Hardware, tried: &Tried| match (hardware.slot_of(&volume_id), tried) {
             (None, _) => Ok(Next::Done(())),
@@ -112,18 +108,17 @@ impl Region {
             }
             (Some(_), Some(Err(error))) if is_hot_plug_problem(error) => {
                 let fix =
-                    "end whatever uses the disk in the guest, or stop the VM; until then no other VM gets it";
+                    "it is tried again; if that fails too, stop the VM. Until then no other VM gets the disk";
                 Err(VolumeError::unavailable(&error.detail, fix))
             }
             (Some(_), Some(Err(error))) => Err(error.clone().into()),
             (Some(slot), _) => {
                 removing = Some(slot.key.clone());
-                Ok(Next::Write("delete".to_owned(), slot.key.clone()))
+                Ok(Next::Remove(slot.key.clone()))
             }
         };
-        self.converge(vm, since, step).await?;
-        lock(&self.memory.unsettled).retain(|disk, vmid| (disk, *vmid) != (&volume_id, vm.vmid));
-        Ok(())
+        history.expire();
+        self.converge(vm, since, step).await
     }
 
     /// Changes the options that a running guest takes up.
@@ -181,18 +176,23 @@ impl Region {
         let mut tried = None;
         for _ in 0..ROUNDS {
             let hardware = self.same_machine(vm, since).await?;
-            let (key, value) = match step(&hardware, &tried)? {
+            let (is_revert, outcome) = match step(&hardware, &tried)? {
                 Next::Done(outcome) => return Ok(outcome),
-                Next::Write(key, value) => (key, value),
+                Next::Write(key, value) => (
+                    key == "revert",
+                    self.api.update_vm(vm.address(), (&key, &value), digest(&hardware)?).await,
+                ),
+                Next::Remove(slot) => {
+                    (false, self.api.remove_disk(vm.address(), &slot, digest(&hardware)?).await)
+                }
             };
-            let outcome = self.api.update_vm(vm.address(), (&key, &value), digest(&hardware)?).await;
             since = Instant::now();
             match outcome {
                 Err(error) if is_stale_digest(&error) => {}
-                Err(error) if key == "revert" => {
+                Err(error) if is_revert => {
                     return Err(VolumeError::from(error).during("cannot revert a pending change"));
                 }
-                Ok(()) if key == "revert" => {}
+                Ok(()) if is_revert => {}
                 outcome => tried = Some(outcome),
             }
         }
@@ -200,7 +200,7 @@ impl Region {
     }
 
     /// Reads the VM, which must be the one that was chosen: a VMID can be used again.
-    async fn same_machine(&self, vm: &Machine, since: Instant) -> Result<Arc<Hardware>> {
+    pub(super) async fn same_machine(&self, vm: &Machine, since: Instant) -> Result<Arc<Hardware>> {
         let hardware = self.ledger.hardware(vm, since).await?;
         match vm.hardware.as_ref().is_none_or(|earlier| earlier.uuid == hardware.uuid) {
             true => Ok(hardware),
@@ -209,7 +209,7 @@ impl Region {
     }
 }
 
-fn digest(hardware: &Hardware) -> Result<&str> {
+pub(super) fn digest(hardware: &Hardware) -> Result<&str> {
     let missing =
         || VolumeError::unavailable("the VM's config came with no digest", "check any proxy in between");
     hardware.digest.as_deref().ok_or_else(missing)

@@ -17,6 +17,12 @@ pub struct Addressee {
     pub node: Option<Node>,
 }
 
+impl From<Node> for Addressee {
+    fn from(node: Node) -> Self {
+        Self { name: node.name.clone(), claimed_vmid: None, node: Some(node) }
+    }
+}
+
 pub(super) struct Matcher<'a> {
     region: &'a Region,
     machines: &'a [Machine],
@@ -52,6 +58,12 @@ impl Region {
 }
 
 impl<'a> Matcher<'a> {
+    /// Whether the Node may be in this cluster, and is none of the VMs that were read.
+    pub fn misses(&self, to: &Addressee) -> bool {
+        let is_elsewhere = |node| matches!(self.identifier.identify(node), Identity::Elsewhere);
+        !to.node.as_ref().is_some_and(is_elsewhere) && self.vm_of(to).is_err()
+    }
+
     /// `NotFound` if no VM that was read is the Node's.
     pub fn vm_of(&self, to: &Addressee) -> Result<&'a Machine> {
         let (name, title) = (&to.name, &self.region.profile.title);

@@ -1,8 +1,8 @@
 //! Keeping writers away from a disk that is being copied.
 //!
-//! Only ZFS copies one instant. Elsewhere the disk is read from one end to the other, so a copy of one that is being
-//! written is torn. Such a copy begins only while no running VM has the disk, holds up its attaches, and is dropped if
-//! a VM has got the disk all the same.
+//! Only a storage's own snapshot is of one instant. Without one the disk is read from one end to the other, so a copy
+//! of one that is being written is torn. Such a copy begins only while no running VM has the disk, holds up its
+//! attaches, and is dropped if a VM has got the disk all the same.
 
 use kubemoor_core::cloud::Power;
 
@@ -18,9 +18,13 @@ pub(super) enum Writers {
 }
 
 impl Writers {
-    /// `copies_in_use` is the class's opt-in.
+    /// For a direct copy, which ZFS makes from a snapshot. `copies_in_use` is the class's opt-in.
     pub fn on(storage: &Storage, copies_in_use: bool) -> Self {
         if copies_in_use || storage.kind == "zfspool" { Self::Allowed } else { Self::Barred }
+    }
+
+    pub fn through_vms(storage: &Storage, copies_in_use: bool) -> Self {
+        if copies_in_use || storage.can_clone_a_snapshot() { Self::Allowed } else { Self::Barred }
     }
 }
 

@@ -27,7 +27,11 @@ pub(super) struct Storage {
 impl Storage {
     /// What a disk's name ends with here, if it is a file.
     pub fn format(&self, wants_qcow2: bool) -> Option<&'static str> {
-        FILE_STORAGES.contains(&&*self.kind).then_some(if wants_qcow2 { "qcow2" } else { "raw" })
+        self.keeps_files().then_some(if wants_qcow2 { "qcow2" } else { "raw" })
+    }
+
+    pub fn keeps_files(&self) -> bool {
+        FILE_STORAGES.contains(&&*self.kind)
     }
 
     pub fn is_on(&self, host: &str) -> bool {

@@ -1,7 +1,7 @@
 //! Which VM has which disk.
 //!
 //! Proxmox lets two VMs have one disk, and only reading every VM tells who has it. That costs a call for each, so
-//! what was read is kept. Whatever destroys, or says that a disk is detached, reads afresh.
+//! concurrent callers share their readings. Whatever attaches, destroys, or says that a disk is detached, reads afresh.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,7 +15,7 @@ use super::shared_read::SharedRead;
 use super::{Hardware, Result, Slot, VolumeError};
 use crate::api::{Api, read_each};
 
-/// How long an attach believes that a VM which did not have its disk still does not.
+/// How long a reading serves where nothing is at stake, such as to find a Node's VM, which is then read again.
 const TRUSTED: Duration = Duration::from_secs(600);
 /// The attacher calls every minute while it leads. After a longer silence another replica may have attached disks.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
@@ -23,8 +23,9 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 pub(super) struct Ledger {
     api: Arc<Api>,
     layout: SharedRead<Result<Arc<Layout>>>,
-    /// Locked across the calls, so that concurrent callers share them.
-    surveying: tokio::sync::Mutex<()>,
+    /// Locked across the calls, so that concurrent callers share them. Inside, by VMID, are the reads that failed,
+    /// and when they began.
+    surveying: tokio::sync::Mutex<BTreeMap<u32, (Instant, VolumeError)>>,
     readings: Arc<Mutex<BTreeMap<u32, Reading>>>,
     /// When the attacher's calls began to come without a break, and when the last one came.
     in_charge: Mutex<Option<(Instant, Instant)>>,
@@ -43,6 +44,8 @@ pub struct Machine {
     pub host: String,
     pub power: Power,
     pub is_template: bool,
+    /// In seconds, if the list has it.
+    pub uptime: Option<u64>,
     pub hardware: Option<Arc<Hardware>>,
     /// Why it could not be read as recently as was asked.
     pub unread: Option<VolumeError>,
@@ -131,18 +134,29 @@ impl Ledger {
         let is_due = |vm: &Machine| {
             since(vm).is_some_and(|since| self.reading(vm.vmid).is_none_or(|reading| reading.began < since))
         };
-        let machines = self.machines(layout);
+        let (machines, asked) = (self.machines(layout), Instant::now());
         if !machines.iter().any(is_due) {
             return machines;
         }
-        let _turn = self.surveying.lock().await;
-        let (down, up): (Vec<_>, Vec<_>) =
-            self.machines(layout).into_iter().filter(is_due).partition(|vm| vm.is_host_down);
-        let mut failures: BTreeMap<_, _> = down.iter().map(|vm| (vm.vmid, host_down(&vm.host))).collect();
-        let targets = up.into_iter().map(|vm| (vm.vmid, vm.host)).collect();
-        for (vmid, outcome) in read_each(targets, |host, vmid| self.read(host, vmid)).await {
-            failures.extend(outcome.err().map(|error| (vmid, error.into())));
+        let mut failed = self.surveying.lock().await;
+        let (mut failures, mut targets) = (BTreeMap::new(), Vec::new());
+        for vm in self.machines(layout).into_iter().filter(is_due) {
+            if vm.is_host_down {
+                failures.insert(vm.vmid, host_down(&vm.host));
+            } else if let Some((_, error)) = failed.get(&vm.vmid).filter(|(began, _)| *began >= asked) {
+                failures.insert(vm.vmid, error.clone());
+            } else {
+                targets.push((vm.vmid, vm.host));
+            }
         }
+        let began = Instant::now();
+        for (vmid, outcome) in read_each(targets, |host, vmid| self.read(host, vmid)).await {
+            if let Err(error) = outcome.map_err(VolumeError::from) {
+                failed.insert(vmid, (began, error.clone()));
+                failures.insert(vmid, error);
+            }
+        }
+        failed.retain(|&vmid, _| layout.lists(vmid));
         lock(&self.readings).retain(|&vmid, reading| layout.lists(vmid) || reading.began.elapsed() < TRUSTED);
         self.machines(layout)
             .into_iter()
@@ -156,6 +170,7 @@ impl Ledger {
             host: listed.host.clone(),
             power: layout.power(listed),
             is_template: !listed.is_vm(),
+            uptime: listed.uptime,
             hardware: self.reading(vmid).map(|reading| reading.hardware),
             unread: None,
             is_host_down: !layout.is_up(&listed.host),

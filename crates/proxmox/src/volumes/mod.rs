@@ -3,12 +3,16 @@
 //! Every operation of a [`Region`] can be repeated, and looks before it writes.
 
 mod attach;
+mod attachments;
 mod capacity;
 mod change;
 mod copy;
+mod copy_vms;
 mod create;
+mod dead_hosts;
 mod delete;
 mod detach;
+mod disk_files;
 mod disks;
 mod drive;
 mod duplicate;
@@ -20,6 +24,7 @@ mod identity;
 mod in_use;
 mod layout;
 mod ledger;
+mod lost;
 mod owner;
 mod parameters;
 mod placement;
@@ -27,15 +32,20 @@ mod published;
 mod region;
 mod replication;
 mod shared_read;
+mod sight;
 mod size;
+mod slots;
 mod survey;
+mod vm_copy;
 mod vm_snapshots;
 
-pub use self::attach::Attached;
+pub use self::attach::{AttachOrder, Attached};
+pub use self::attachments::{Attachment, AttachmentStore, Attachments};
 pub use self::capacity::Capacity;
 pub use self::change::Grown;
 pub use self::copy::Progress;
-pub use self::create::{Created, Order};
+pub use self::copy_vms::FIRST_COPY_VMID;
+pub use self::create::{Created, Order, Origin};
 pub use self::disks::{Disk, not_found};
 pub use self::drive::Drive;
 pub use self::duplicate::Snapshot;
@@ -48,5 +58,6 @@ pub use self::parameters::{
     Context, Parameters, SnapshotParameters, WANTED_SIZE, attributes_context, class_context,
 };
 pub use self::placement::{REGION_KEY, Term, ZONE_KEY};
+pub use self::published::{Census, Sighting};
 pub use self::region::{DEFAULT_OWNER, Nodes, Region, Regions};
 pub use self::size::{SIZE_STEP, Size};

@@ -3,12 +3,37 @@
 //! Proxmox does not reserve it, and destroying a guest that has it can take every such disk along. A VM with
 //! `protection` cannot be destroyed, so one that is there for the purpose keeps the ID safe.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::layout::Layout;
 use super::{Machine, Region, Result, VolumeError};
 
+const PLACEHOLDER: [(&str, &str); 2] = [("name", "kubemoor-volumes"), ("protection", "1")];
+const PRIVILEGES: [&str; 2] = ["VM.Allocate", "VM.Config.Options"];
+/// Between two tries to make the placeholder. Most credentials may not.
+const RETRY: Duration = Duration::from_secs(600);
+
 impl Region {
+    /// Makes the protected VM, if the ID is free and the credentials may.
+    async fn reserve_owner(&self, layout: &Layout) -> Result<()> {
+        let mut tried = self.reserving.lock().await;
+        if tried.is_some_and(|at| at.elapsed() < RETRY) {
+            return Ok(());
+        }
+        *tried = Some(Instant::now());
+        let held = self.api.privileges(&format!("/vms/{}", self.owner)).await?;
+        let may = PRIVILEGES.iter().all(|wanted| held.iter().any(|privilege| privilege == wanted));
+        if let Some(host) = layout.hosts().find(|host| may && layout.is_up(host))
+            && !self.api.is_vmid_taken(self.owner).await?
+        {
+            self.finish(self.api.create_vm((host, self.owner), &PLACEHOLDER).await?).await?;
+            tracing::info!(vmid = self.owner, "reserved the VMID that owns the disks");
+        }
+        Ok(())
+    }
+
     /// Whether the guest with this ID is a protected VM. `None` if no guest is listed, or it cannot be read.
     pub(super) async fn is_protected(&self, layout: &Layout, vmid: u32) -> Option<bool> {
         if !layout.lists(vmid) {
@@ -26,6 +51,13 @@ impl Region {
     /// Fails if a new disk would belong to a guest that anyone may destroy.
     pub(super) async fn check_owner(&self, layout: &Layout) -> Result<()> {
         let vmid = self.owner;
+        if !layout.lists(vmid)
+            && let Err(error) = self.reserve_owner(layout).await
+        {
+            tracing::warn!("cannot reserve the VMID {vmid}, which owns new disks: {error}");
+        }
+        // A placeholder that is being made is not protected yet.
+        drop(self.reserving.lock().await);
         if self.is_protected(layout, vmid).await != Some(false) {
             return Ok(());
         }

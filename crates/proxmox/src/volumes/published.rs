@@ -1,32 +1,108 @@
-//! Which Nodes really have which disks.
+//! Which VMs and Nodes really have which disks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Addressee, Drive, Machine, Region, Result};
+use super::layout::Layout;
+use super::{Addressee, Attachment, Attachments, Drive, Handle, Machine, Region, Result};
+
+/// One disk in one VM.
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub vmid: u32,
+    /// The positions of the Nodes that the VM is, among those that were asked about.
+    pub nodes: Vec<usize>,
+    /// The config has it, and QEMU does not.
+    pub is_lost: bool,
+    /// See [`Drive::can_be_impersonated`].
+    pub can_be_impersonated: bool,
+    is_pending: bool,
+    /// The VM answered when it was last asked.
+    is_recent: bool,
+    node_name: String,
+}
+
+/// Every disk that some VM has, but for the VMs that the driver makes.
+pub struct Census {
+    layout: Arc<Layout>,
+    /// By volume ID.
+    disks: BTreeMap<String, Vec<Sighting>>,
+    /// No VM was left unread.
+    is_whole: bool,
+}
 
 impl Region {
-    /// By volume ID, the positions in `nodes` of those whose guest has it.
-    ///
-    /// A VM with a disk of the driver's is read afresh, as a restore may have dropped it. The others are read before
-    /// an attach would have to.
-    pub async fn published(&self, nodes: &[Addressee]) -> Result<BTreeMap<String, Vec<usize>>> {
+    /// A VM with a disk of the driver's is read afresh, as a restore may have dropped it. The others are read every few
+    /// minutes.
+    pub async fn census(&self, nodes: &[Addressee]) -> Result<Census> {
         let trusted = self.ledger.trusted_since(0.5);
         let began = Instant::now();
         let layout = self.ledger.layout(began).await?;
-        let since = |vm: &Machine| Some(if drives(vm).any(Drive::is_the_driver_s) { began } else { trusted });
-        let machines = self.ledger.survey(&layout, since).await;
-        let (matcher, mut published) = (self.matcher(&machines), BTreeMap::<_, Vec<_>>::new());
+        let has_volumes = |vm: &Machine| {
+            let slots = vm.hardware.iter().flat_map(|hardware| &hardware.slots);
+            slots.filter_map(|slot| slot.current.as_ref()).any(Drive::is_the_driver_s)
+        };
+        let machines =
+            self.ledger.survey(&layout, |vm| Some(if has_volumes(vm) { began } else { trusted })).await;
+
+        let (matcher, mut positions) = (self.matcher(&machines), BTreeMap::<u32, Vec<usize>>::new());
         for (position, node) in nodes.iter().enumerate() {
-            for drive in matcher.vm_of(node).into_iter().flat_map(drives) {
-                published.entry(drive.volume_id.clone()).or_default().push(position);
+            if let Ok(vm) = matcher.vm_of(node) {
+                positions.entry(vm.vmid).or_default().push(position);
             }
         }
-        Ok(published)
+        let lost =
+            self.lost_slots(machines.iter().filter(|vm| positions.contains_key(&vm.vmid)).collect()).await;
+        let mut disks = BTreeMap::<_, Vec<_>>::new();
+        for vm in machines.iter().filter(|vm| vm.copy_role().is_none()) {
+            let own = positions.remove(&vm.vmid).unwrap_or_default();
+            let node_name = own.first().and_then(|&at| nodes.get(at)).map_or("", |node| &node.name);
+            for slot in vm.hardware.iter().flat_map(|hardware| &hardware.slots) {
+                let Some(drive) = slot.current.as_ref().or(slot.pending.as_ref()) else { continue };
+                disks.entry(drive.volume_id.clone()).or_default().push(Sighting {
+                    vmid: vm.vmid,
+                    nodes: own.clone(),
+                    is_lost: lost.contains(&(vm.vmid, slot.key.clone())),
+                    can_be_impersonated: drive.can_be_impersonated(),
+                    is_pending: slot.current.is_none(),
+                    is_recent: vm.unread.is_none() && !vm.is_host_down,
+                    node_name: node_name.to_owned(),
+                });
+            }
+        }
+        let is_whole =
+            !machines.is_empty() && machines.iter().all(|vm| vm.unread.is_none() && !vm.is_host_down);
+        Ok(Census { layout, disks, is_whole })
     }
 }
 
-fn drives(vm: &Machine) -> impl Iterator<Item = &Drive> {
-    vm.hardware.iter().flat_map(|hardware| &hardware.slots).filter_map(|slot| slot.current.as_ref())
+impl Census {
+    /// The VMs whose config has the disk in effect.
+    pub fn of<'a>(&'a self, handle: &Handle) -> impl Iterator<Item = &'a Sighting> + use<'a> {
+        self.disks.get(&handle.volume_id()).into_iter().flatten().filter(|sighting| !sighting.is_pending)
+    }
+
+    /// Records the VMs that got the disk from someone else: another driver, a rollback, or an administrator. None is
+    /// struck off, as an attach may be under way.
+    pub async fn record(&self, handle: &Handle, attachments: &mut Attachments<'_>) -> Result<()> {
+        let is_shared = self.layout.storage(&handle.storage).is_some_and(|storage| storage.is_shared);
+        // The VMs that can have a local disk are all on one host, and go down together.
+        if handle.host.is_some() && !is_shared {
+            return Ok(());
+        }
+        let mut all: Vec<_> = attachments.iter().cloned().collect();
+        for seen in self.disks.get(&handle.volume_id()).into_iter().flatten() {
+            let is_holder = seen.nodes.is_empty() && handle.owner() == Some(seen.vmid);
+            if seen.is_recent && !is_holder && all.iter().all(|attachment| attachment.vmid != seen.vmid) {
+                all.push(Attachment::new(seen.vmid, &seen.node_name));
+            }
+        }
+        if self.is_whole || attachments.are_known() || !all.is_empty() {
+            attachments.set(all).await
+        } else {
+            Ok(())
+        }
+    }
 }

@@ -10,10 +10,13 @@ use kubemoor_cloud::{Observer, async_trait};
 use kubemoor_core::cloud::Profile;
 use kubemoor_core::cluster::Node;
 use kubemoor_core::{abridged, label, shell_word};
+use tokio::time::Instant;
 
 use super::copy::Copying;
 use super::disks::DiskLists;
 use super::ledger::{Ledger, lock};
+use super::shared_read::SharedRead;
+use super::slots::SlotHistory;
 use super::vm_snapshots::KnownSnapshots;
 use super::{Refusal, Result, VolumeError};
 use crate::account::{ClusterAccount, holders_of};
@@ -35,8 +38,8 @@ pub trait Nodes: Send + Sync {
     async fn selected(&self, volume_name: &str) -> Result<Option<String>>;
 }
 
-/// Writes to one VM take turns. Inside is its count of failed hot-plugs by slot.
-type Turn = Arc<tokio::sync::Mutex<BTreeMap<u8, u32>>>;
+/// Writes to one VM take turns.
+type Turn = Arc<tokio::sync::Mutex<SlotHistory>>;
 
 pub struct Regions(Vec<Arc<Region>>);
 
@@ -48,9 +51,13 @@ pub struct Region {
     pub(super) ledger: Ledger,
     pub(super) disk_lists: DiskLists,
     pub(super) vm_snapshots: KnownSnapshots,
+    /// Whether the credentials may audit every VM.
+    pub(super) sees_all: SharedRead<Result<bool>>,
+    /// When it was last tried to reserve `owner`.
+    pub(super) reserving: tokio::sync::Mutex<Option<Instant>>,
     pub(super) owner: u32,
     pub(super) zones_are_groups: bool,
-    /// Only `root@pam` itself may copy a disk.
+    /// Only `root@pam` itself may copy a disk without a VM.
     pub(super) is_root: bool,
     /// The user and token, as `pveum acl modify` takes them.
     holders: String,
@@ -62,11 +69,11 @@ pub struct Region {
 pub(super) struct Memory {
     /// By VMID.
     turns: Mutex<BTreeMap<u32, Turn>>,
-    /// By volume ID, the VM that was last told to take it, until that VM is seen to have it or to be rid of it.
-    pub unsettled: Mutex<BTreeMap<String, u32>>,
     /// The volumes that may have a disk already, though Kubernetes has not been told.
     pub unfinished: Mutex<BTreeSet<String>>,
     pub copies: Mutex<Vec<Copying>>,
+    /// By the VMID of a copy's holder, the task that was last started for it, so that its failure can be reported.
+    pub copy_tasks: Mutex<BTreeMap<u32, Task>>,
     /// Held while a free VMID is chosen and taken.
     pub choosing_vmid: tokio::sync::Mutex<()>,
 }
@@ -119,6 +126,8 @@ impl Region {
             ledger: Ledger::new(Arc::clone(&api)),
             disk_lists: DiskLists::default(),
             vm_snapshots: KnownSnapshots::default(),
+            sees_all: SharedRead::default(),
+            reserving: tokio::sync::Mutex::default(),
             api,
             storages,
             owner: features.disk_owner.unwrap_or(DEFAULT_OWNER),

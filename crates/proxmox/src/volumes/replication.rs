@@ -13,10 +13,17 @@ const DEFAULT_SCHEDULE: &str = "*/15";
 /// How many VMIDs are tried that the list shows as free. The credentials may not see their VMs.
 const VMID_TRIES: usize = 200;
 
-/// The stopped VM that owns the disk and is named after it.
+/// The stopped VM that was made to own the disk, for replication or as that of a copy.
 pub fn holder_of<'a>(handle: &Handle, machines: &'a [Machine]) -> Option<&'a Machine> {
-    let vm = machines.iter().find(|vm| Some(vm.vmid) == handle.owner())?;
-    (Some(vm.name()) == handle.stem() && vm.power != Power::Running).then_some(vm)
+    machines.iter().find(|vm| vm.holds(handle) && vm.power != Power::Running)
+}
+
+impl Machine {
+    pub(super) fn holds(&self, handle: &Handle) -> bool {
+        let is_named_for_it =
+            Some(self.name()) == handle.stem() || (handle.is_held_copy() && self.copy_role().is_some());
+        Some(self.vmid) == handle.owner() && is_named_for_it
+    }
 }
 
 impl Region {
@@ -77,7 +84,8 @@ impl Region {
             if self.api.is_vmid_taken(vmid).await? {
                 continue;
             }
-            let creating = async { self.finish(self.api.create_vm((host, vmid), name).await?).await };
+            let settings = [("name", name), ("scsihw", "virtio-scsi-single")];
+            let creating = async { self.finish(self.api.create_vm((host, vmid), &settings).await?).await };
             creating
                 .await
                 .map_err(|error| error.during(format!("cannot create VM {vmid} to hold the volume")))?;
@@ -87,6 +95,7 @@ impl Region {
                 host,
                 power,
                 is_template: false,
+                uptime: None,
                 hardware: None,
                 unread: None,
                 is_host_down: false,
@@ -147,6 +156,9 @@ impl Region {
         }
         if !self.api.replication_jobs(holder.vmid).await?.is_empty() {
             return Err(VolumeError::busy("Proxmox is removing the volume's replicas, which takes a minute"));
+        }
+        if handle.is_held_copy() {
+            self.set(holder, ("protection", "0")).await?;
         }
         self.finish(self.api.destroy_vm(holder.address()).await?).await
     }

@@ -56,6 +56,8 @@ impl Storages for Region {
         let is_wanted = |vm: &Machine| !handles.is_empty() || instances.contains(&&*vm.vmid.to_string());
         let machines = self.ledger.survey(&layout, |vm| is_wanted(vm).then_some(began)).await;
 
+        let lost = self.lost_slots(machines.iter().filter(|_| !handles.is_empty()).collect()).await;
+
         let (mut survey, mut by_disk) = (DiskSurvey::default(), BTreeMap::<&str, BTreeMap<_, _>>::new());
         for vm in &machines {
             survey
@@ -63,7 +65,8 @@ impl Storages for Region {
                 .extend(vm.unread.as_ref().map(|error| (format!("VM {}", vm.vmid), error.cause.clone())));
             let Some(hardware) = vm.hardware.as_deref().filter(|_| vm.unread.is_none()) else { continue };
             survey.obstacles.insert(vm.vmid.to_string(), obstacles(vm.vmid, hardware));
-            for drive in hardware.slots.iter().flat_map(|slot| slot.current.iter().chain(&slot.pending)) {
+            let slots = hardware.slots.iter().filter(|slot| !lost.contains(&(vm.vmid, slot.key.clone())));
+            for drive in slots.flat_map(|slot| slot.current.iter().chain(&slot.pending)) {
                 by_disk.entry(&drive.volume_id).or_default().insert(vm.vmid, vm);
             }
         }
@@ -120,9 +123,12 @@ impl Region {
         let host = handle.host.as_deref().filter(|_| !storage.is_shared);
         if storage.is_shared || host.is_some() {
             let listed = once(&mut answers.lists, (id, host), self.list(layout, &storage, host, None)).await;
-            if let Some(disk) =
-                listed.as_ref().map_err(Clone::clone)?.iter().find(|disk| disk.handle.disk == handle.disk)
-            {
+            let listed = match listed {
+                // One damaged file fails the list, and the others can still be asked for.
+                Err(_) if storage.keeps_files() => &Vec::new(),
+                listed => listed.as_ref().map_err(Clone::clone)?,
+            };
+            if let Some(disk) = listed.iter().find(|disk| disk.handle.disk == handle.disk) {
                 return Ok(Some(disk.clone()));
             }
         }
@@ -196,8 +202,8 @@ fn obstacles(vmid: u32, hardware: &Hardware) -> Vec<Unknown> {
 fn holding(vm: &Machine, handle: &Handle, storage: Option<&Storage>) -> Option<Holder> {
     let (vmid, id) = (vm.vmid, handle.volume_id());
     let is_owner = handle.owner() == Some(vmid);
-    // The VM that carries a replicated volume has it for good, and never runs.
-    let is_its_carrier = is_owner && handle.stem() == Some(vm.name());
+    // The VMs that the driver makes to own or to copy a disk never run.
+    let is_its_carrier = vm.holds(handle) || vm.is_reader();
     let slot =
         vm.slot_of(&id).filter(|_| !is_its_carrier && storage.is_none_or(|one| one.reaches(handle, vm)))?;
     let state = match &slot.pending {

@@ -43,7 +43,7 @@ impl Region {
         let layout = self.ledger.layout(Instant::now()).await?;
         lock(&self.vm_snapshots.0).retain(|&vmid, _| layout.lists(vmid));
         let machines = self.ledger.survey(&layout, |_| None).await;
-        let readable: Vec<_> = machines.iter().filter(|vm| !vm.is_host_down).collect();
+        let readable: Vec<_> = machines.iter().filter(|vm| !vm.is_host_down && !vm.is_reader()).collect();
         let mut warnings = Vec::new();
         for (vm, snapshots) in self.snapshots_of(&readable).await {
             let Ok(snapshots) = snapshots else { continue };

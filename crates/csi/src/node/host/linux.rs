@@ -23,6 +23,10 @@ impl Host for Linux {
         Ok(Survey { disks, mappings, mounts: mountinfo::parse(&fs::read("/proc/self/mountinfo")?) })
     }
 
+    fn boot_id(&self) -> io::Result<String> {
+        Ok(std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+    }
+
     fn scan(&self) -> io::Result<()> {
         sysfs::scan()
     }
@@ -118,6 +122,11 @@ impl Host for Linux {
     fn create_file(&self, path: &Path) -> io::Result<()> {
         path.parent().map_or(Ok(()), |parent| self.create_directory(parent))?;
         OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).map(drop)
+    }
+
+    fn create_durably(&self, path: &Path) -> io::Result<()> {
+        File::create(path)?.sync_all()?;
+        path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

@@ -36,6 +36,8 @@ pub type Pin = Box<dyn Send>;
 
 pub trait Host: Send + Sync {
     fn survey(&self) -> io::Result<Survey>;
+    /// What the kubelet reports as the Node's `bootID`.
+    fn boot_id(&self) -> io::Result<String>;
     /// Looks for disks whose arrival the kernel missed.
     fn scan(&self) -> io::Result<()>;
     /// Sets the disk running, and has the kernel read its size and identity again.
@@ -62,6 +64,8 @@ pub trait Host: Send + Sync {
     fn entry(&self, path: &Path) -> io::Result<Entry>;
     fn create_directory(&self, path: &Path) -> io::Result<()>;
     fn create_file(&self, path: &Path) -> io::Result<()>;
+    /// An empty file that outlasts a crash.
+    fn create_durably(&self, path: &Path) -> io::Result<()>;
     /// Removes a file, or an empty directory.
     fn remove(&self, path: &Path) -> io::Result<()>;
 }

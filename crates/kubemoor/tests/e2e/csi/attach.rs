@@ -21,7 +21,8 @@ async fn a_new_attachment_has_a_serial_and_the_go_driver_s_is_left_as_it_is() {
         pve.add_volume("pve-1", &disk(&old), 1 << 30);
         pve.attach(101, 1, &format!("{},backup=0,iothread=1,replicate=0,wwn=0x5056432d49443031", disk(&old)));
     });
-    let context = rig.publish(&old, "vm-101/101").await.unwrap();
+    let mut context = rig.publish(&old, "vm-101/101").await.unwrap();
+    assert!(context.remove("bootID").is_some());
     assert_eq!(context, map("DevicePath=/dev/disk/by-id/wwn-0x5056432d49443031 lun=1"));
     assert_eq!(rig.sim.calls().writes, 0);
     rig.modify(&old, "diskIOPS=100").await.unwrap();
@@ -144,9 +145,8 @@ async fn the_vm_is_found_by_uuid_whatever_the_provider_id_and_the_node_id_say() 
         assert_eq!(rig.guests(&volume), [0; 0]);
     }
 
-    // The ID passes to another VM, which the driver's notes do not know.
+    // The ID passes to another VM.
     rig.sim.edit(|pve| pve.vms.insert(102, vm(102).uuid(&uuid(900))));
-    refused(rig.publish(&volume, "vm-102").await, Code::Aborted, &["another VM"]);
     refused(rig.publish(&volume, "vm-102").await, Code::NotFound, &[&uuid(102)]);
     assert_eq!(rig.guests(&volume), [0; 0]);
 }
@@ -177,6 +177,7 @@ async fn a_disk_that_a_restore_dropped_is_no_longer_listed_and_is_attached_again
 async fn any_live_host_serves_a_shared_volume_whatever_its_handle_names() {
     let rig = Rig::start().await;
     let volume = bare("lab/pve-0/nfs/9999/vm-9999-pvc-1.raw");
+    rig.add_record("pvc-1", &volume, "Released", json!({ "kubemoor.dev/attachments": "[]" })).await;
     rig.sim.edit(|pve| {
         pve.add_volume("pve-1", &disk(&volume), 1 << 30);
         pve.hosts.get_mut("pve-1").unwrap().state = HostState::offline();
@@ -191,4 +192,29 @@ async fn any_live_host_serves_a_shared_volume_whatever_its_handle_names() {
     });
     rig.delete(&volume).await.unwrap();
     assert_eq!(rig.disks(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_vm_that_got_the_disk_a_moment_ago_is_seen_and_attaches_at_once_share_the_reading() {
+    const READ: &str = "GET /nodes/{node}/qemu/{vmid}/pending";
+    let mut pve = cluster();
+    pve.vms.extend((200..230).map(|vmid| (vmid, vm(vmid))));
+    let rig = Rig::on(pve, kubemoor_sim::ProxmoxSim::cloud_config).await;
+    let volume = rig.attached("pvc-1", "vm-101").await;
+    rig.sim.edit(|pve| pve.take_snapshot(101, "monday")).unwrap();
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    rig.sim.edit(|pve| pve.roll_back(101, "monday")).unwrap();
+    refused(rig.publish(&volume, "vm-103").await, Code::FailedPrecondition, &["still attached to VM 101"]);
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    rig.sim.edit(|pve| pve.attach(229, 4, &disk(&volume)));
+    refused(rig.publish(&volume, "vm-103").await, Code::FailedPrecondition, &["VM 229", "scsi4"]);
+
+    let volumes =
+        join_all((2..12).map(async |n| rig.volume(&format!("pvc-{n}"), "storage=ceph").await)).await;
+    rig.sim.reset_calls();
+    rig.sim.inject(Fault::delay(std::time::Duration::from_millis(500)).path("/cluster/resources").times(1));
+    for outcome in join_all(volumes.iter().map(|volume| rig.publish(volume, "vm-102"))).await {
+        outcome.unwrap();
+    }
+    assert!((33..33 * 4).contains(&rig.sim.calls().to(READ)), "{:?}", rig.sim.calls());
 }

@@ -29,6 +29,21 @@ async fn a_volume_grows_at_once_if_attached_and_else_at_its_next_attach() {
 }
 
 #[tokio::test]
+async fn a_volume_whose_room_has_gone_since_it_was_grown_is_attached_at_its_old_size() {
+    let rig = Rig::start().await;
+    let volume = rig.provision("data", "storage=zfs").await;
+    rig.expand(&volume, 3 * GIB).await.unwrap();
+    let set_used = |used| rig.sim.edit(|pve| pve.storages.get_mut("zfs").unwrap().used_bytes = used);
+    set_used(499 << 30);
+    rig.publish(&volume, "vm-101").await.unwrap();
+    assert_eq!((rig.guests(&volume), rig.size_on("pve-1", &volume)), (vec![101], GIB));
+    assert!(rig.bed.event("data", "StorageFull").await.contains("at its old size"));
+    set_used(0);
+    rig.publish(&volume, "vm-101").await.unwrap();
+    assert_eq!(rig.size_on("pve-1", &volume), 3 * GIB);
+}
+
+#[tokio::test]
 async fn attributes_apply_to_the_running_guest_and_survive_a_new_attach() {
     let mut rig = Rig::start().await;
     let mut request = order("pvc-1", "storage=ceph diskMBps=10", "pve-1");

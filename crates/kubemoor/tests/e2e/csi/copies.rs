@@ -1,6 +1,8 @@
+//! Copies that `root@pam` makes, with no VM.
+
 use kubemoor_csi::proto::volume_content_source::{SnapshotSource, Type, VolumeSource};
 use kubemoor_csi::proto::*;
-use kubemoor_sim::proxmox::{Content, TaskFault};
+use kubemoor_sim::proxmox::{Content, Storage, TaskFault};
 use serde_json::json;
 
 use super::*;
@@ -8,19 +10,19 @@ use super::*;
 impl Rig {
     async fn with_source() -> (Self, Volume) {
         let rig = Self::on(cluster(), root_config).await;
-        let volume = rig.volume("pvc-1", "storage=local-lvm").await;
+        let volume = rig.volume("pvc-1", "storage=files").await;
         rig.sim.edit(|pve| _ = pve.volume_mut("pve-1", &disk(&volume)).unwrap().write("ledger"));
         (rig, volume)
     }
 
-    async fn snapshot(&self, name: &str, source: &Volume, class: &str) -> Result<Snapshot> {
+    pub async fn snapshot(&self, name: &str, source: &Volume, class: &str) -> Result<Snapshot> {
         let (name, source_volume_id) = (name.to_owned(), source.volume_id.clone());
         let request =
             CreateSnapshotRequest { name, source_volume_id, parameters: map(class), ..Default::default() };
         Ok(self.client().create_snapshot(request).await?.into_inner().snapshot.unwrap())
     }
 
-    async fn delete_snapshot(&self, id: &str) -> Result<()> {
+    pub async fn delete_snapshot(&self, id: &str) -> Result<()> {
         let request = DeleteSnapshotRequest { snapshot_id: id.to_owned(), ..Default::default() };
         self.client().delete_snapshot(request).await.map(drop)
     }
@@ -31,7 +33,7 @@ impl Rig {
     }
 }
 
-fn copy_of(source: Type, name: &str, class: &str, zone: &str) -> CreateVolumeRequest {
+pub fn copy_of(source: Type, name: &str, class: &str, zone: &str) -> CreateVolumeRequest {
     CreateVolumeRequest {
         volume_content_source: Some(VolumeContentSource { r#type: Some(source) }),
         ..order(name, class, zone)
@@ -42,12 +44,12 @@ fn restore(snapshot_id: &str) -> CreateVolumeRequest {
     copy_of(
         Type::Snapshot(SnapshotSource { snapshot_id: snapshot_id.to_owned() }),
         "pvc-restored",
-        "storage=local-lvm",
+        "storage=files",
         "pve-1",
     )
 }
 
-fn clone(source: &Volume, class: &str) -> CreateVolumeRequest {
+pub fn clone(source: &Volume, class: &str) -> CreateVolumeRequest {
     copy_of(Type::Volume(VolumeSource { volume_id: source.volume_id.clone() }), "pvc-clone", class, "pve-2")
 }
 
@@ -57,13 +59,13 @@ async fn snapshots_restores_and_clones_are_whole_copies() {
     let snapshot = rig.snapshot("snapshot-1", &source, "zone=pve-3").await.unwrap();
     assert_eq!(
         (&*snapshot.snapshot_id, snapshot.ready_to_use),
-        ("lab/pve-3/local-lvm/vm-9999-snapshot-1", true)
+        ("lab/pve-3/files/9999/vm-9999-snapshot-1.raw", true)
     );
     assert_eq!(rig.snapshot("snapshot-1", &source, "zone=pve-3").await.unwrap(), snapshot);
     let restored = rig.create(restore(&snapshot.snapshot_id)).await.unwrap();
     refused(rig.snapshot("snapshot-1", &restored, "").await, Code::AlreadyExists, &[]);
 
-    let mut larger = clone(&source, "storage=local-lvm");
+    let mut larger = clone(&source, "storage=files");
     larger.capacity_range.as_mut().unwrap().required_bytes = 2 * GIB;
     let cloned = rig.create(larger).await.unwrap();
     assert_eq!(rig.publish(&cloned, "vm-103").await.unwrap()["resizeRequired"], "true");
@@ -88,12 +90,12 @@ async fn a_copy_that_fails_half_way_is_never_ready_even_across_a_restart() {
     let (mut rig, source) = Rig::with_source().await;
     rig.sim.edit(|pve| pve.task_faults.push(TaskFault::kill("imgcopy").times(2)));
     refused(rig.snapshot("snapshot-1", &source, "").await, Code::Internal, &["failed", "untouched"]);
-    refused(rig.create(clone(&source, "storage=local-lvm")).await, Code::Internal, &["failed"]);
+    refused(rig.create(clone(&source, "storage=files")).await, Code::Internal, &["failed"]);
     assert_eq!(rig.disks(), [disk(&source)]);
 
     rig.sim
         .edit(|pve| pve.task_faults = vec![TaskFault::hold("imgcopy"), TaskFault::kill("imgcopy").times(1)]);
-    let id = "lab/pve-1/local-lvm/vm-9999-snapshot-1";
+    let id = "lab/pve-1/files/9999/vm-9999-snapshot-1.raw";
     refused(rig.snapshot("snapshot-1", &source, "").await, Code::Aborted, &["being copied"]);
     refused(rig.delete(&source).await, Code::Aborted, &["being copied"]);
     rig.restart().await;
@@ -116,12 +118,12 @@ async fn a_volume_in_use_is_copied_only_on_zfs_or_for_a_class_that_opts_in() {
     rig.publish(&source, "vm-101").await.unwrap();
     let words = ["in use by VM 101", "copyInUse"];
     refused(rig.snapshot("snapshot-1", &source, "").await, Code::FailedPrecondition, &words);
-    refused(rig.create(clone(&source, "storage=local-lvm")).await, Code::FailedPrecondition, &words);
+    refused(rig.create(clone(&source, "storage=files")).await, Code::FailedPrecondition, &words);
     refused(rig.snapshot("snapshot-1", &source, "copyInUse=yes").await, Code::InvalidArgument, &["true or"]);
     assert_eq!(rig.disks(), [disk(&source)]);
 
     rig.snapshot("snapshot-1", &source, "copyInUse=true").await.unwrap();
-    rig.create(clone(&source, "storage=local-lvm copyInUse=true")).await.unwrap();
+    rig.create(clone(&source, "storage=files copyInUse=true")).await.unwrap();
     let on_zfs = rig.volume("pvc-2", "storage=zfs").await;
     rig.publish(&on_zfs, "vm-101").await.unwrap();
     rig.snapshot("snapshot-2", &on_zfs, "").await.unwrap();
@@ -156,11 +158,11 @@ async fn a_copy_holds_up_an_attach_and_is_dropped_if_a_vm_gets_the_disk_all_the_
 async fn a_reload_of_the_config_does_not_make_a_clone_again() {
     let (rig, source) = Rig::with_source().await;
     rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("imgcopy")));
-    refused(rig.create(clone(&source, "storage=local-lvm")).await, Code::Aborted, &["being copied"]);
+    refused(rig.create(clone(&source, "storage=files")).await, Code::Aborted, &["being copied"]);
     rig.bed.write("config", &format!("{}# edited\n", root_config(&rig.sim)));
     rig.sim.edit(|pve| pve.release_tasks());
     rig.sim.reset_calls();
-    assert!(rig.is_whole(&rig.create(clone(&source, "storage=local-lvm")).await.unwrap().volume_id));
+    assert!(rig.is_whole(&rig.create(clone(&source, "storage=files")).await.unwrap().volume_id));
     let calls = rig.sim.calls();
     assert_eq!((calls.logins, calls.to("POST /nodes/{node}/storage/{storage}/content/{volume}")), (1, 0));
 }
@@ -168,13 +170,20 @@ async fn a_reload_of_the_config_does_not_make_a_clone_again() {
 #[tokio::test]
 async fn a_copy_that_proxmox_cannot_make_is_refused_before_it_begins() {
     let (rig, source) = Rig::with_source().await;
-    let shared = rig.volume("pvc-2", "storage=nfs").await;
-    refused(rig.snapshot("snapshot-1", &shared, "").await, Code::InvalidArgument, &["shared storage"]);
-    refused(rig.create(clone(&shared, "storage=nfs")).await, Code::InvalidArgument, &["shared storage"]);
+    rig.sim.edit(|pve| pve.storages.insert("gluster".into(), Storage::images("glusterfs").shared()));
+    let (shared, on_zfs) =
+        (rig.volume("pvc-2", "storage=gluster").await, rig.volume("pvc-3", "storage=zfs").await);
+    refused(rig.snapshot("snapshot-1", &shared, "").await, Code::InvalidArgument, &["not shared"]);
+    refused(rig.create(clone(&shared, "storage=gluster")).await, Code::InvalidArgument, &["not shared"]);
     refused(rig.create(clone(&source, "storage=zfs")).await, Code::InvalidArgument, &["source's storage"]);
     refused(rig.snapshot("snapshot-1", &source, "zone=../x").await, Code::InvalidArgument, &["pve-1, pve-2"]);
     refused(rig.snapshot("snapshot-1", &source, "zoen=pve-1").await, Code::InvalidArgument, &["zoen"]);
     rig.bed.write("config", &rig.sim.cloud_config());
-    refused(rig.snapshot("snapshot-1", &source, "").await, Code::PermissionDenied, &["root@pam"]);
-    assert_eq!(rig.disks().len(), 2);
+    refused(rig.snapshot("snapshot-1", &on_zfs, "").await, Code::PermissionDenied, &["root@pam"]);
+    refused(
+        rig.snapshot("snapshot-1", &source, "").await,
+        Code::PermissionDenied,
+        &["VM.Allocate, VM.Clone"],
+    );
+    assert_eq!(rig.disks().len(), 3);
 }

@@ -178,6 +178,16 @@ async fn no_disk_is_made_for_an_owner_that_could_be_destroyed_with_it() {
 }
 
 #[tokio::test]
+async fn credentials_that_may_reserve_the_owner_s_id_do_so_once() {
+    let rig = Rig::start().await;
+    rig.sim.edit(|pve| pve.set_acl(Acl::csi_with_copies()));
+    join_all((0..5).map(async |n| rig.volume(&format!("pvc-{n}"), "storage=ceph").await)).await;
+    let placeholder = rig.sim.read(|pve| pve.vms[&9999].clone());
+    assert_eq!((&*placeholder.name, &*placeholder.config["protection"]), ("kubemoor-volumes", "1"));
+    assert_eq!(rig.sim.calls().to("POST /nodes/{node}/qemu"), 1);
+}
+
+#[tokio::test]
 async fn no_name_or_handle_reaches_another_disk_path_or_option() {
     let rig = Rig::start().await;
     rig.sim.edit(|pve| _ = pve.add_volume("pve-1", "files:100/vm-100-disk-0.raw", 1 << 30));

@@ -1,9 +1,11 @@
 use kube::api::Patch;
 use kubemoor_sim::Fault;
 use kubemoor_sim::proxmox::{Acl, TaskFault};
+use kubemoor_testbed::rbac;
 use serde_json::json;
 
 use super::*;
+use crate::bed::{Bed, Proxy};
 
 #[tokio::test]
 async fn a_disk_stays_while_it_is_attached_kept_or_bound() {
@@ -127,11 +129,7 @@ async fn a_token_that_cannot_audit_deletes_and_attaches_nothing_and_is_told_what
 async fn a_disk_that_a_vm_s_snapshot_names_is_kept_and_its_claim_is_warned() {
     let rig = Rig::start().await;
     let (volume, other) =
-        (rig.volume("pvc-1", "storage=ceph").await, rig.volume("pvc-2", "storage=ceph").await);
-    let uid = rig.add_claim("data", "fast", json!({})).await;
-    rig.add_record("pvc-1", &volume, "Bound", json!({})).await;
-    let claim = json!({ "spec": { "claimRef": { "namespace": "default", "name": "data", "uid": uid } } });
-    rig.volumes().patch("pvc-1", &Default::default(), &Patch::Merge(claim)).await.unwrap();
+        (rig.provision("data", "storage=ceph").await, rig.volume("pvc-2", "storage=ceph").await);
     rig.sim.edit(|pve| pve.vm(101).snapshot("empty"));
     rig.publish(&volume, "vm-101").await.unwrap();
     rig.listed_on(&volume).await;
@@ -147,7 +145,7 @@ async fn a_disk_that_a_vm_s_snapshot_names_is_kept_and_its_claim_is_warned() {
     assert!(matches!(&events[..], [only] if only.contains("qm delsnapshot 101 monday")), "{events:?}");
 
     let released = Patch::Merge(json!({ "status": { "phase": "Released" } }));
-    rig.volumes().patch_status("pvc-1", &Default::default(), &released).await.unwrap();
+    rig.volumes().patch_status(record_name(&volume), &Default::default(), &released).await.unwrap();
     refused(rig.delete(&volume).await, Code::FailedPrecondition, &["snapshot \"monday\" of VM 101"]);
     rig.delete(&other).await.unwrap();
     rig.sim.edit(|pve| pve.vm(101).snapshots.remove("monday"));
@@ -156,4 +154,24 @@ async fn a_disk_that_a_vm_s_snapshot_names_is_kept_and_its_claim_is_warned() {
     rig.sim.clear_faults();
     rig.delete(&volume).await.unwrap();
     assert_eq!(rig.disks(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_delete_lists_only_a_few_persistent_volumes_and_still_sees_one_that_is_new() {
+    let bed = Bed::start(rbac::proxmox_csi_controller()).await;
+    let proxy = Proxy::before(&bed).await;
+    let rig = Rig::without_nodes(bed, cluster(), kubemoor_sim::ProxmoxSim::cloud_config).await;
+    for n in 0..20 {
+        rig.add_record(&format!("other-{n}"), &bare(&format!("lab//ceph/vm-9999-{n}")), "Bound", json!({}))
+            .await;
+    }
+    rig.delete(&rig.volume("pvc-1", "storage=ceph").await).await.unwrap();
+
+    let whole_lists = || proxy.seen(&["/persistentvolumes?", "continue="]).len();
+    let (before, volume) = (whole_lists(), rig.volume("pvc-2", "storage=ceph").await);
+    rig.add_record("twin", &volume, "Bound", json!({})).await;
+    refused(rig.delete(&volume).await, Code::FailedPrecondition, &["PersistentVolume twin"]);
+    rig.volumes().delete("twin", &Default::default()).await.unwrap();
+    rig.delete(&volume).await.unwrap();
+    assert_eq!((before, whole_lists(), rig.disks().len()), (1, 1, 0));
 }

@@ -1,28 +1,22 @@
-use kubemoor_sim::proxmox::{Acl, HostState};
+use kubemoor_sim::proxmox::Acl;
 use kubemoor_testbed::fixtures::NodeBuilder;
 
 use super::*;
 use crate::proxmox::{uuid, vm};
 
-async fn attached(rig: &Rig, name: &str, node_id: &str) -> kubemoor_csi::proto::Volume {
-    let volume = rig.volume(name, "storage=ceph").await;
-    rig.publish(&volume, node_id).await.unwrap();
-    volume
-}
-
 #[tokio::test]
-async fn until_the_guest_lets_go_every_detach_fails_and_no_other_vm_gets_the_disk() {
+async fn until_qemu_lets_go_every_detach_fails_and_no_other_vm_gets_the_disk() {
     let mut rig = Rig::start().await;
-    let volume = attached(&rig, "pvc-1", "vm-101").await;
-    rig.sim.edit(|pve| pve.vm(101).fail_unplug());
+    let volume = rig.attached("pvc-1", "vm-101").await;
+    rig.sim.edit(|pve| pve.vm(101).hotplug.is_stuck = true);
     for _ in 0..2 {
-        refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &["still busy", "stop the VM"]);
+        refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &["got timeout", "stop the VM"]);
         refused(rig.publish(&volume, "vm-103").await, Code::FailedPrecondition, &["VM 101", "not let go"]);
         refused(rig.delete(&volume).await, Code::FailedPrecondition, &["VM 101"]);
         refused(rig.publish(&volume, "vm-101").await, Code::Unavailable, &["is giving up"]);
         rig.restart().await;
     }
-    rig.sim.edit(|pve| pve.vm(101).let_go());
+    rig.sim.edit(|pve| pve.vm(101).hotplug.is_stuck = false);
     rig.unpublish(&volume, "vm-101").await.unwrap();
     rig.unpublish(&volume, "vm-101").await.unwrap();
     rig.publish(&volume, "vm-103").await.unwrap();
@@ -39,8 +33,7 @@ async fn until_the_guest_lets_go_every_detach_fails_and_no_other_vm_gets_the_dis
 #[tokio::test]
 async fn a_locked_vm_is_waited_for_a_moved_one_is_found_and_a_missing_one_needs_proof() {
     let mut rig = Rig::start().await;
-    let (volume, other) =
-        (attached(&rig, "pvc-1", "vm-101").await, rig.volume("pvc-2", "storage=ceph").await);
+    let (volume, other) = (rig.attached("pvc-1", "vm-101").await, rig.volume("pvc-2", "storage=ceph").await);
     rig.sim.edit(|pve| pve.vm(101).lock = Some("backup".into()));
     refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &["locked (backup)"]);
     refused(rig.publish(&other, "vm-101").await, Code::Unavailable, &["locked (backup)"]);
@@ -52,14 +45,6 @@ async fn a_locked_vm_is_waited_for_a_moved_one_is_found_and_a_missing_one_needs_
     assert_eq!(rig.guests(&volume), [0; 0]);
 
     rig.publish(&volume, "vm-101").await.unwrap();
-    let set_host = |state| rig.sim.edit(|pve| pve.hosts.get_mut("pve-3").unwrap().state = state);
-    set_host(HostState::offline());
-    refused(rig.unpublish(&volume, "vm-101").await, Code::Unavailable, &["pve-3 is offline"]);
-    refused(rig.publish(&volume, "vm-102").await, Code::FailedPrecondition, &["VM 101"]);
-    rig.bed.write("config", &format!("{}# edited\n", rig.sim.cloud_config()));
-    refused(rig.publish(&volume, "vm-102").await, Code::FailedPrecondition, &["VM 101"]);
-    set_host(HostState::Online);
-
     // The VM that has the disk drops out of the list.
     rig.sim.edit(|pve| {
         let privileges = ["VM.Audit", "VM.Config.Disk"];
@@ -68,7 +53,7 @@ async fn a_locked_vm_is_waited_for_a_moved_one_is_found_and_a_missing_one_needs_
             acl.grant("/storage", &["Datastore.Allocate", "Datastore.AllocateSpace", "Datastore.Audit"]),
         );
     });
-    refused(rig.publish(&volume, "vm-102").await, Code::PermissionDenied, &["may still have", "/vms/101"]);
+    refused(rig.publish(&volume, "vm-102").await, Code::PermissionDenied, &["VM.Audit on /vms"]);
     refused(rig.delete(&volume).await, Code::PermissionDenied, &["is kept", "/vms/101"]);
 
     rig.restart().await;
@@ -90,12 +75,12 @@ async fn the_disk_of_a_deleted_node_is_found_and_detached_but_not_from_another_n
     pve.vms.extend([110, 111].map(|vmid| (vmid, vm(vmid))));
     let mut rig = Rig::on(pve, kubemoor_sim::ProxmoxSim::cloud_config).await;
     rig.bed.add(NodeBuilder::new("unlike-its-vm").system_uuid(uuid(110))).await;
-    let volume = attached(&rig, "pvc-1", "unlike-its-vm").await;
+    let volume = rig.attached("pvc-1", "unlike-its-vm").await;
     rig.bed.nodes.delete("unlike-its-vm", &Default::default()).await.unwrap();
     rig.restart().await;
-    rig.sim.edit(|pve| pve.vm(110).fail_unplug());
+    rig.sim.edit(|pve| pve.vm(110).hotplug.is_stuck = true);
     refused(rig.unpublish(&volume, "unlike-its-vm").await, Code::Unavailable, &["VM 110"]);
-    rig.sim.edit(|pve| pve.vm(110).let_go());
+    rig.sim.edit(|pve| pve.vm(110).hotplug.is_stuck = false);
     rig.unpublish(&volume, "unlike-its-vm").await.unwrap();
     assert_eq!(rig.guests(&volume), [0; 0]);
 

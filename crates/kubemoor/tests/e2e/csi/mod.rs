@@ -4,13 +4,18 @@ mod attach;
 mod change;
 mod copies;
 mod create;
+mod dead_hosts;
 mod delete;
 mod detach;
+mod file_storage;
+mod lost_disks;
 mod moves;
 mod objects;
 mod replication;
 mod rig;
 mod sidecars;
+mod token_copies;
+mod vouching;
 
 pub use self::objects::*;
 pub use self::rig::*;

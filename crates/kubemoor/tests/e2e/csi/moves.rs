@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kubemoor_csi::proto::Volume;
 use kubemoor_proxmox::CSI_DRIVER;
-use kubemoor_sim::proxmox::{Content, TaskFault};
+use kubemoor_sim::proxmox::{Acl, Content, TaskFault};
 use kubemoor_testbed::{Process, Program, eventually, rbac};
 use serde_json::json;
 
@@ -30,8 +30,12 @@ impl Stage {
 
     /// A bound claim on `pve-1`, whose disk holds its name.
     async fn claim(&self, name: &str, policy: &str) -> Volume {
+        self.claim_of("storage=zfs", name, policy).await
+    }
+
+    async fn claim_of(&self, class: &str, name: &str, policy: &str) -> Volume {
         let rig = &self.rig;
-        let volume = rig.volume(&format!("pvc-{name}"), "storage=zfs").await;
+        let volume = rig.volume(&format!("pvc-{name}"), class).await;
         rig.sim.edit(|pve| _ = pve.volume_mut("pve-1", &disk(&volume)).unwrap().write(name));
         let rules = json!([{ "key": ZONE, "operator": "In", "values": ["pve-1"] }]);
         let spec = json!({
@@ -158,6 +162,24 @@ async fn a_migration_goes_on_after_a_kill_at_any_step_and_the_source_goes_last()
     let said = stage.run("migrate db pve-1").await.ok();
     assert!(said.ends_with("run on pve-3: pvesm free zfs:vm-9999-pvc-db\n"), "{said}");
     assert_eq!((stage.state().await, rig.disks().len()), (vec!["db, db: db pve-1 Delete".into()], 2));
+}
+
+#[tokio::test]
+async fn a_token_migrates_a_volume_and_again_from_where_that_left_it() {
+    let stage = Stage::start().await;
+    let rig = &stage.rig;
+    rig.sim.edit(|pve| pve.set_acl(Acl::csi_with_copies()));
+    rig.bed.write("config", &rig.sim.cloud_config());
+    stage.claim_of("storage=local-lvm", "db", "Delete").await;
+    rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("qmclone")));
+    stage.kill_at("migrate db pve-2 --delete-source", "Proxmox is copying").await;
+    rig.sim.edit(|pve| pve.release_tasks());
+    stage.run("migrate db pve-2").await.ok();
+    assert_eq!((stage.state().await, rig.disks().len()), (vec!["db, db: db pve-2 Delete".into()], 1));
+
+    let said = stage.run("migrate db pve-3").await.ok();
+    assert!(said.contains("run on pve-2: qm set ") && said.contains("&& qm destroy "), "{said}");
+    assert_eq!((stage.state().await, rig.disks().len()), (vec!["db, db: db pve-3 Delete".into()], 2));
 }
 
 #[tokio::test]

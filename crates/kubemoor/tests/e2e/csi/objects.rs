@@ -1,14 +1,14 @@
 //! The Kubernetes objects around a volume.
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
+use k8s_openapi::api::storage::v1::{CSINode, StorageClass, VolumeAttachment};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use kubemoor_csi::proto::Volume;
 use kubemoor_proxmox::CSI_DRIVER;
 use serde_json::{Value, json};
 
-use super::{Rig, map};
+use super::{Map, Rig, map, order};
 use crate::bed::{Bed, REGION, ZONE};
 use kubemoor_testbed::tools::{self, Tool};
 use kubemoor_testbed::{Process, Program};
@@ -26,6 +26,20 @@ pub fn pod_with(name: &str, claim: &str) -> Value {
         "terminationGracePeriodSeconds": 0,
         "containers": [{ "name": "main", "image": "none", "volumeMounts": [{ "name": "data", "mountPath": "/data" }] }],
         "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": claim } }],
+    });
+    json!({ "metadata": { "name": name }, "spec": spec })
+}
+
+/// That of the PersistentVolume which [`Rig::provision`] made.
+pub fn record_name(volume: &Volume) -> &str {
+    volume.volume_id.split_once("vm-9999-").unwrap().1.trim_end_matches(".raw")
+}
+
+pub fn persistent_volume(name: &str, volume: &Volume) -> Value {
+    let spec = json!({
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": { "storage": "1Gi" },
+        "csi": { "driver": CSI_DRIVER, "volumeHandle": volume.volume_id, "volumeAttributes": volume.volume_context },
     });
     json!({ "metadata": { "name": name }, "spec": spec })
 }
@@ -62,27 +76,46 @@ impl Rig {
     }
 
     pub async fn add_record(&self, name: &str, volume: &Volume, phase: &str, annotations: Value) {
-        let spec = json!({
-            "accessModes": ["ReadWriteOnce"],
-            "capacity": { "storage": "1Gi" },
-            "csi": { "driver": CSI_DRIVER, "volumeHandle": volume.volume_id, "volumeAttributes": volume.volume_context },
-        });
-        create(
-            self.volumes(),
-            json!({ "metadata": { "name": name, "annotations": annotations }, "spec": spec }),
-        )
-        .await;
+        let mut record = persistent_volume(name, volume);
+        record["metadata"]["annotations"] = annotations;
+        create(self.volumes(), record).await;
         let status = Patch::Merge(json!({ "status": { "phase": phase } }));
         self.volumes().patch_status(name, &PatchParams::default(), &status).await.unwrap();
     }
 
-    /// As the kubelet does for the node plugin.
-    pub async fn register(&self, node_id: &str) {
-        let driver = json!({ "name": CSI_DRIVER, "nodeID": node_id, "topologyKeys": [REGION, ZONE] });
-        let node =
-            json!({ "metadata": { "name": node_id.split('/').next() }, "spec": { "drivers": [driver] } });
-        create(Api::<CSINode>::all(self.bed.cluster.client()), node).await;
+    /// A claim with its disk and its PersistentVolume, named as the provisioner names them.
+    pub async fn provision(&self, claim: &str, class: &str) -> Volume {
+        let uid = self.add_claim(claim, "fast", json!({})).await;
+        let name = format!("pvc-{uid}");
+        let volume = self.create(order(&name, class, "pve-1")).await.unwrap();
+        self.add_record(&name, &volume, "Bound", json!({})).await;
+        let bound = json!({ "spec": { "claimRef": { "namespace": "default", "name": claim, "uid": uid } } });
+        self.volumes().patch(&name, &PatchParams::default(), &Patch::Merge(bound)).await.unwrap();
+        volume
     }
+
+    /// The VolumeAttachment of a PersistentVolume, as the attacher leaves it.
+    pub async fn set_attachment(&self, volume: &str, node: &str, publish_context: &Map) {
+        let api = Api::<VolumeAttachment>::all(self.bed.cluster.client());
+        let spec =
+            json!({ "attacher": CSI_DRIVER, "nodeName": node, "source": { "persistentVolumeName": volume } });
+        if api.get_opt(volume).await.unwrap().is_none() {
+            create(api.clone(), json!({ "metadata": { "name": volume }, "spec": spec })).await;
+        }
+        let status = json!({ "status": { "attached": true, "attachmentMetadata": publish_context } });
+        api.patch_status(volume, &PatchParams::default(), &Patch::Merge(status)).await.unwrap();
+    }
+
+    pub async fn register(&self, node_id: &str) {
+        register(&self.bed, node_id).await;
+    }
+}
+
+/// As the kubelet does for the node plugin.
+pub async fn register(bed: &Bed, node_id: &str) {
+    let driver = json!({ "name": CSI_DRIVER, "nodeID": node_id, "topologyKeys": [REGION, ZONE] });
+    let node = json!({ "metadata": { "name": node_id.split('/').next() }, "spec": { "drivers": [driver] } });
+    create(Api::<CSINode>::all(bed.cluster.client()), node).await;
 }
 
 /// Kubernetes' own controllers that bind, protect and attach volumes.

@@ -143,6 +143,13 @@ impl Rig {
         self.create(order(name, class, "pve-1")).await.unwrap()
     }
 
+    /// On shared storage.
+    pub async fn attached(&self, name: &str, node_id: &str) -> Volume {
+        let volume = self.volume(name, "storage=ceph").await;
+        self.publish(&volume, node_id).await.unwrap();
+        volume
+    }
+
     pub async fn delete(&self, volume: &Volume) -> Result<()> {
         let request = DeleteVolumeRequest { volume_id: volume.volume_id.clone(), ..Default::default() };
         self.client().delete_volume(request).await.map(drop)

@@ -9,7 +9,7 @@ use tonic::Code;
 
 use super::{Claim, Node, PATIENCE, assert_refused, map};
 
-/// Who attached a disk. Only Kubemoor gives it a serial.
+/// Who attached a disk. Only Kubemoor gives it a serial; for the Go driver's, its controller vouches until the next boot.
 #[derive(Clone, Copy, PartialEq)]
 pub enum By {
     Kubemoor,
@@ -32,7 +32,10 @@ impl Node {
         let wwn = u64::from_be_bytes(format!("PVC-ID{slot:02}").into_bytes().try_into().unwrap());
         let serial = (by == By::Kubemoor).then(|| handle.serial());
         claim.publish_context = map([("DevicePath", &format!("/dev/disk/by-id/wwn-0x{wwn:x}"))]);
-        claim.publish_context.extend(serial.clone().map(|serial| ("serial".to_owned(), serial)));
+        claim.publish_context.extend(match &serial {
+            Some(serial) => map([("serial", serial)]),
+            None => map([("bootID", &self.boot_id)]),
+        });
         ScsiDisk { slot, file, wwn, serial, ..ScsiDisk::default() }
     }
 

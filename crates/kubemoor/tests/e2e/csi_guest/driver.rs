@@ -3,13 +3,14 @@
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
-use kubemoor_sim::proxmox::Storage;
+use kubemoor_sim::ProxmoxSim;
+use kubemoor_sim::proxmox::{Acl, Storage};
 use kubemoor_testbed::Guest;
 use serde_json::json;
 use tokio::net::{TcpListener, UnixStream};
 
 use super::Node;
-use crate::csi::{Rig, cluster, root_config};
+use crate::csi::{Rig, cluster};
 use crate::proxmox::uuid;
 
 pub const VMID: u32 = 101;
@@ -26,8 +27,8 @@ impl Driver {
         // csi-sanity asks for no topology, and expects to attach what it gets.
         let mut pve = cluster();
         pve.storages.insert("local-lvm".into(), Storage::images("lvmthin").on(&["pve-1"]));
-        // Only root may copy a disk.
-        let (rig, name) = (Rig::on(pve, root_config).await, format!("vm-{VMID}"));
+        pve.set_acl(Acl::csi_with_copies());
+        let (rig, name) = (Rig::on(pve, ProxmoxSim::cloud_config).await, format!("vm-{VMID}"));
         // As many as there are slots, so that one more must be refused.
         let labels = json!({"csi.proxmox.sinextra.dev/max-volume-attachments": "30"});
         rig.bed.edit(&name, json!({"metadata": {"labels": labels}})).await;

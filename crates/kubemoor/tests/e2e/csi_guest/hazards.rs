@@ -33,6 +33,22 @@ pub async fn a_stale_publish_context_is_refused(node: &Node) {
     node.detach(&third).await;
 }
 
+pub async fn a_disk_that_may_be_another_is_not_used(node: &Node) {
+    for (by, boot, words) in [
+        (By::Go, None, "it has no serial"),
+        (By::Go, Some("an earlier one"), "has restarted"),
+        (By::Kubemoor, Some("an earlier one"), "has restarted"),
+    ] {
+        let attached = node.attach(Claim::new("doubtful", "ext4"), 1, SIZE, by).await;
+        let mut claim = attached.claim.clone();
+        claim.publish_context.remove("bootID");
+        claim.publish_context.extend(boot.map(|boot| ("bootID".to_owned(), boot.to_owned())));
+        node.assert_untouched(&attached, &claim, FailedPrecondition, words).await;
+        assert_refused(node.publish(&Claim { kind: "block", ..claim }).await, FailedPrecondition, words);
+        node.detach(&attached).await;
+    }
+}
+
 pub async fn only_a_blank_disk_is_formatted(node: &Node) {
     let used = node.attach(Claim::new("used", "ext4"), 2, SIZE, By::Kubemoor).await;
     let (plain, encrypted) = (&used.claim, &used.claim.with_passphrase(PASSPHRASE));
@@ -209,6 +225,21 @@ pub async fn a_disk_that_is_swapped_during_a_call_is_not_formatted(node: &Node) 
     assert!(std::fs::read(&successor.disk.file).unwrap() == vec![0; SIZE as usize]);
     node.unshim().await;
     node.detach(&successor).await;
+}
+
+pub async fn a_disk_that_was_never_used_is_formatted_once(node: &Node) {
+    let new = node.attach(Claim::new("thick", "ext4"), 10, SIZE, By::Kubemoor).await;
+    new.write(4096, &b"old bytes ".repeat(1000));
+    node.assert_untouched(&new, &new.claim, FailedPrecondition, "no known format").await;
+    let mut vouched = new.claim.clone();
+    vouched.publish_context.insert("neverUsed".into(), "true".into());
+    node.set_up(&vouched).await;
+    node.tear_down(&vouched).await;
+
+    // The context stays as it is for as long as the volume is attached.
+    new.write(0, &[0; 4096]);
+    node.assert_untouched(&new, &vouched, FailedPrecondition, "no known format").await;
+    node.detach(&new).await;
 }
 
 pub async fn recycled_disks_are_formatted_on_request(node: &Node) {

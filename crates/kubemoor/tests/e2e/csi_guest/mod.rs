@@ -35,6 +35,7 @@ fn map<const N: usize>(pairs: [(&str, &str); N]) -> Map {
 struct Node {
     guest: Guest,
     channel: Channel,
+    boot_id: String,
 }
 
 /// What a kubelet knows of a volume.
@@ -96,12 +97,13 @@ impl Node {
         let (program, kubeconfig) = (env!("CARGO_BIN_EXE_kubemoor"), user.kubeconfig().display());
         let launcher = format!(
             "echo $$ >/run/plugin.pid; PATH=/run/shims:$PATH exec '{program}' csi node --node-id={name} \
-             --kubeconfig='{kubeconfig}' --csi-address=tcp://:{PORT} \"$@\" >/dev/console 2>&1"
+             --kubeconfig='{kubeconfig}' --csi-address=tcp://:{PORT} --state-dir=/run \"$@\" >/dev/console 2>&1"
         );
         guest.sh(&format!("mkdir /run/shims; cat >/run/plugin <<'END'\n{launcher}\nEND")).await.unwrap();
         let endpoint =
             Endpoint::from_shared(format!("http://{}", guest.address(PORT).await.unwrap())).unwrap();
-        let node = Self { guest, channel: endpoint.timeout(PATIENCE).connect_lazy() };
+        let boot_id = guest.sh("cat /proc/sys/kernel/random/boot_id").await.unwrap();
+        let node = Self { guest, channel: endpoint.timeout(PATIENCE).connect_lazy(), boot_id };
         node.launch("").await;
         node
     }
@@ -246,6 +248,7 @@ async fn the_node_plugin_on_real_disks() {
     let cluster = ControlPlane::start().await.unwrap();
     let node = Node::start(&cluster, "web-1", Guest::builder()).await;
     hazards::a_stale_publish_context_is_refused(&node).await;
+    hazards::a_disk_that_may_be_another_is_not_used(&node).await;
     hazards::only_a_blank_disk_is_formatted(&node).await;
     hazards::a_failed_probe_formats_nothing(&node).await;
     hazards::a_failed_format_can_be_repeated(&node).await;
@@ -257,6 +260,7 @@ async fn the_node_plugin_on_real_disks() {
     takeover::read_only_is_kept(&node).await;
     takeover::a_clone_is_grown_beside_its_source(&node).await;
     takeover::faults_show_in_the_condition(&node).await;
+    hazards::a_disk_that_was_never_used_is_formatted_once(&node).await;
     hazards::recycled_disks_are_formatted_on_request(&node).await;
     assert!(!node.guest.console().contains(PASSPHRASE.trim()));
 }

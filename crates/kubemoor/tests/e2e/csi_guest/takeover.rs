@@ -60,6 +60,8 @@ pub async fn read_only_is_kept(node: &Node) {
     let writer = &attached.claim;
     let reader =
         Claim { is_read_only: true, target: "/run/kubelet/pods/reader/mount".into(), ..writer.clone() };
+    let raw_reader = Claim { kind: "block", ..reader.clone() };
+    assert_refused(node.publish(&raw_reader).await, FailedPrecondition, "cannot be made read-only");
     node.set_up(writer).await;
     let alone = Claim { mode: Mode::SingleNodeSingleWriter, ..reader.clone() };
     assert_refused(node.publish(&alone).await, FailedPrecondition, "ReadWriteOncePod");

@@ -1,0 +1,142 @@
+//! Copies that a token makes, by cloning a VM that names the disk.
+
+use kubemoor_csi::proto::Volume;
+use kubemoor_csi::proto::volume_content_source::{SnapshotSource, Type};
+use kubemoor_sim::Fault;
+use kubemoor_sim::proxmox::{Acl, Content, TaskFault};
+
+use super::copies::{clone, copy_of};
+use super::*;
+
+impl Rig {
+    async fn with_token(class: &str) -> (Self, Volume) {
+        let rig = Self::start().await;
+        rig.sim.edit(|pve| pve.set_acl(Acl::csi_with_copies()));
+        let volume = rig.volume("pvc-1", class).await;
+        rig.write(&volume, "monday");
+        (rig, volume)
+    }
+
+    fn write(&self, volume: &Volume, data: &str) {
+        self.sim.edit(|pve| _ = pve.volume_mut("pve-1", &disk(volume)).unwrap().write(data));
+    }
+
+    fn has_monday(&self, handle: &str) -> bool {
+        let host = handle.split('/').nth(1).filter(|host| !host.is_empty()).unwrap_or("pve-1");
+        self.sim.read(|pve| {
+            pve.volume(host, &disk(&bare(handle))).unwrap().content == Content::Data("monday".into())
+        })
+    }
+
+    /// Of the VMs that copies have made.
+    fn helpers(&self) -> Vec<String> {
+        self.sim.read(|pve| pve.vms.range(10_000..).map(|(_, vm)| vm.name.clone()).collect())
+    }
+}
+
+#[tokio::test]
+async fn snapshots_restores_and_clones_work_and_leave_nothing_behind() {
+    for class in ["storage=local-lvm", "storage=ceph", "storage=files", "storage=files storageFormat=qcow2"] {
+        let (rig, source) = Rig::with_token(class).await;
+        let snapshot = rig.snapshot("snapshot-1", &source, "").await.unwrap();
+        assert!(
+            snapshot.ready_to_use && snapshot.snapshot_id.contains("vm-548031182-disk-0"),
+            "{snapshot:?}"
+        );
+        assert_eq!(rig.snapshot("snapshot-1", &source, "").await.unwrap(), snapshot);
+        assert_eq!(rig.helpers(), ["kubemoor-copy-snapshot-1"]);
+
+        let from = Type::Snapshot(SnapshotSource { snapshot_id: snapshot.snapshot_id.clone() });
+        let restored = rig.create(copy_of(from, "pvc-restored", class, "pve-1")).await.unwrap();
+        let cloned = rig.create(clone(&source, class)).await.unwrap();
+        assert_eq!(rig.create(clone(&source, class)).await.unwrap(), cloned);
+        assert!(
+            [&snapshot.snapshot_id, &restored.volume_id, &cloned.volume_id]
+                .iter()
+                .all(|id| rig.has_monday(id))
+        );
+
+        rig.publish(&cloned, "vm-103").await.unwrap();
+        assert_eq!(rig.expand(&cloned, 2 * GIB).await.unwrap(), 2 * GIB);
+        refused(rig.delete(&cloned).await, Code::FailedPrecondition, &["VM 103"]);
+        rig.unpublish(&cloned, "vm-103").await.unwrap();
+        for _ in 0..2 {
+            rig.delete_snapshot(&snapshot.snapshot_id).await.unwrap();
+            rig.delete(&restored).await.unwrap();
+            rig.delete(&cloned).await.unwrap();
+        }
+        assert_eq!((rig.disks(), rig.helpers()), (vec![disk(&source)], vec![]), "{class}");
+    }
+}
+
+#[tokio::test]
+async fn a_volume_in_use_is_copied_as_of_one_instant_where_the_storage_can_and_else_refused() {
+    for class in ["storage=local-lvm", "storage=ceph"] {
+        let (mut rig, source) = Rig::with_token(class).await;
+        rig.publish(&source, "vm-101").await.unwrap();
+        rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("qmclone")));
+        refused(rig.snapshot("snapshot-1", &source, "").await, Code::Aborted, &["being copied"]);
+        rig.write(&source, "friday");
+        rig.restart().await;
+        rig.publish(&source, "vm-101").await.unwrap();
+        rig.sim.edit(|pve| pve.release_tasks());
+        assert!(
+            rig.has_monday(&rig.snapshot("snapshot-1", &source, "").await.unwrap().snapshot_id),
+            "{class}"
+        );
+        assert_eq!(rig.guests(&source), [101]);
+    }
+
+    let (rig, source) = Rig::with_token("storage=files storageFormat=qcow2").await;
+    rig.publish(&source, "vm-101").await.unwrap();
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::FailedPrecondition, &["in use by VM 101"]);
+    assert_eq!(rig.helpers(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_copy_with_no_snapshot_holds_up_an_attach_across_a_restart_and_is_dropped_if_torn() {
+    let (mut rig, source) = Rig::with_token("storage=files").await;
+    rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("qmclone")));
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::Aborted, &["being copied"]);
+    rig.restart().await;
+    refused(rig.publish(&source, "vm-101").await, Code::Aborted, &["would tear the copy"]);
+    refused(rig.delete(&source).await, Code::Aborted, &["being copied"]);
+    rig.sim.edit(|pve| {
+        pve.attach(102, 1, &disk(&source));
+        pve.release_tasks();
+    });
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::FailedPrecondition, &["in use by VM 102"]);
+    assert_eq!((rig.disks(), rig.helpers()), (vec![disk(&source)], vec![]));
+}
+
+#[tokio::test]
+async fn a_copy_is_made_once_whichever_answer_is_lost_and_one_that_fails_leaves_nothing() {
+    let (mut rig, source) = Rig::with_token("storage=ceph").await;
+    for (method, spared) in
+        [("POST", 0), ("POST", 1), ("POST", 2), ("PUT", 0), ("PUT", 1), ("DELETE", 0), ("DELETE", 1)]
+    {
+        rig.sim.inject(Fault::lost_answer().method(method).after(spared).times(1));
+        refused(rig.snapshot("snapshot-1", &source, "").await, Code::Unavailable, &[]);
+        rig.restart().await;
+        let id = rig.snapshot("snapshot-1", &source, "").await.unwrap().snapshot_id;
+        assert!(
+            rig.has_monday(&id) && rig.disks().len() == 2 && rig.helpers().len() == 1,
+            "{method} {spared}"
+        );
+        rig.delete_snapshot(&id).await.unwrap();
+    }
+    for task in ["qmsnapshot", "qmclone"] {
+        rig.sim.edit(|pve| pve.task_faults.push(TaskFault::fail(task, "it broke").times(1)));
+        refused(rig.snapshot("snapshot-1", &source, "").await, Code::Internal, &["it broke", "untouched"]);
+        assert_eq!((rig.disks(), rig.helpers()), (vec![disk(&source)], vec![]), "{task}");
+    }
+}
+
+#[tokio::test]
+async fn a_stranger_s_vm_with_the_copy_s_id_is_left_alone() {
+    let (rig, source) = Rig::with_token("storage=ceph").await;
+    rig.sim.edit(|pve| pve.vms.insert(548_031_182, kubemoor_sim::proxmox::Vm::new("theirs").stopped()));
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::AlreadyExists, &["theirs", "another name"]);
+    rig.delete_snapshot("lab//ceph/vm-548031182-disk-0").await.unwrap();
+    assert_eq!(rig.helpers(), ["theirs"]);
+}

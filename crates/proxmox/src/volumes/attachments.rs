@@ -1,0 +1,114 @@
+//! Which VMs may have a volume's disk, recorded outside Proxmox.
+//!
+//! A VM cannot be read while its host is down, and a host that is only cut off goes on writing to shared storage. So a
+//! VM is recorded before it gets the disk, and stays so until it is seen to be rid of it.
+
+use kubemoor_cloud::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::Result;
+
+/// A stored format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub vmid: u32,
+    /// Empty for a VM that is no Node's.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub node: String,
+    /// No VM had the disk before this one.
+    #[serde(default, rename = "first", skip_serializing_if = "std::ops::Not::not")]
+    pub is_first: bool,
+    /// The volume was detached on the operator's word that the VM is off, and its config still names the disk.
+    #[serde(default, rename = "stale", skip_serializing_if = "std::ops::Not::not")]
+    pub is_stale: bool,
+}
+
+impl Attachment {
+    pub(super) fn new(vmid: u32, node: &str) -> Self {
+        Self { vmid, node: node.to_owned(), ..Self::default() }
+    }
+
+    pub(super) fn stale(vmid: u32, node: &str) -> Self {
+        Self { is_stale: true, ..Self::new(vmid, node) }
+    }
+}
+
+/// Where one volume's attachments are kept.
+#[async_trait]
+pub trait AttachmentStore: Send + Sync {
+    async fn save(&self, attachments: &[Attachment]) -> Result<()>;
+
+    /// Whether Kubernetes wants the volume on this Node now.
+    async fn is_wanted_on(&self, node: &str) -> Result<bool>;
+}
+
+pub struct Attachments<'a> {
+    /// `None` until they are first recorded.
+    recorded: Option<Vec<Attachment>>,
+    /// The driver made the volume, so that until then no VM has had it.
+    is_made_here: bool,
+    pub(super) store: &'a dyn AttachmentStore,
+}
+
+impl<'a> Attachments<'a> {
+    pub fn new(
+        recorded: Option<Vec<Attachment>>,
+        is_made_here: bool,
+        store: &'a dyn AttachmentStore,
+    ) -> Self {
+        Self { recorded, is_made_here, store }
+    }
+
+    /// False for a volume of another driver's that has not been looked for in every VM yet.
+    pub(super) fn are_known(&self) -> bool {
+        self.is_made_here || self.recorded.is_some()
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.is_made_here && self.recorded.is_none()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Attachment> {
+        self.recorded.iter().flatten()
+    }
+
+    pub(super) fn of_vm(&self, vmid: u32) -> Option<&Attachment> {
+        self.iter().find(|attachment| attachment.vmid == vmid)
+    }
+
+    pub(super) fn of_node(&self, node: &str) -> impl Iterator<Item = &Attachment> {
+        self.iter().filter(move |attachment| attachment.node == node)
+    }
+
+    pub(super) fn is_stale(&self, vmid: u32) -> bool {
+        self.of_vm(vmid).is_some_and(|attachment| attachment.is_stale)
+    }
+
+    /// Writes only a difference.
+    pub(super) async fn set(&mut self, attachments: Vec<Attachment>) -> Result<()> {
+        if !self.are_known() || !self.iter().eq(&attachments) {
+            self.store.save(&attachments).await?;
+            self.recorded = Some(attachments);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn remove(&mut self, vmid: u32) -> Result<()> {
+        self.set(self.iter().filter(|attachment| attachment.vmid != vmid).cloned().collect()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_never_changes() {
+        let stored =
+            r#"[{"vmid":101,"node":"a","first":true},{"vmid":102,"node":"b","stale":true},{"vmid":103}]"#;
+        let first = Attachment { is_first: true, ..Attachment::new(101, "a") };
+        let attachments = [first, Attachment::stale(102, "b"), Attachment::new(103, "")];
+        assert_eq!(serde_json::to_string(&attachments).unwrap(), stored);
+        assert_eq!(serde_json::from_str::<Vec<Attachment>>(stored).unwrap(), attachments);
+    }
+}

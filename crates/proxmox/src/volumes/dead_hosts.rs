@@ -1,0 +1,157 @@
+//! Disks in VMs whose host is down.
+//!
+//! To Proxmox a host that is cut off looks like one that is off, so only the operator's word lets such a disk go to
+//! another VM. The entry in the old VM's config is then *stale*, and is removed once that VM can be reached.
+
+use std::collections::BTreeSet;
+
+use kubemoor_core::cluster::{Node, Readiness};
+use kubemoor_core::shell_word;
+use tokio::time::Instant;
+
+use super::identity::Matcher;
+use super::layout::Layout;
+use super::sight::prove_some_are_listed;
+use super::{Addressee, Attachment, Attachments, Drive, Handle, Machine, Nodes, Region, Result, VolumeError};
+
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+
+pub(super) fn is_declared_off(node: &Node) -> bool {
+    node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE)
+}
+
+/// `node` is the one that the VM is, or may be.
+pub(super) fn not_proved_off(vm: &Machine, node: Option<&Node>) -> VolumeError {
+    let otherwise = match node {
+        Some(node) => {
+            format!(
+                "run: kubectl taint node {} {OUT_OF_SERVICE}=nodeshutdown:NoExecute",
+                shell_word(&node.name)
+            )
+        }
+        None => format!(
+            "move the file /etc/pve/nodes/{}/qemu-server/{}.conf to a live host's folder",
+            vm.host, vm.vmid
+        ),
+    };
+    VolumeError::unavailable(
+        format!(
+            "{vm} may have the disk, and host {} is offline, which does not prove that it is off",
+            vm.host
+        ),
+        format!("start that host, or let HA move its VMs; or make sure that it is off, and {otherwise}"),
+    )
+}
+
+/// Succeeds if each of the `unreachable` VMs lacks the disk or is declared off. Returns the latter.
+pub(super) async fn prove_harmless(
+    handle: &Handle,
+    unreachable: &[&Machine],
+    attachments: &Attachments<'_>,
+    matcher: &Matcher<'_>,
+    nodes: &dyn Nodes,
+) -> Result<Vec<Attachment>> {
+    let had_it =
+        |vm: &Machine| attachments.of_vm(vm.vmid).is_some() || vm.slot_of(&handle.volume_id()).is_some();
+    let in_doubt = |vm: &Machine| !attachments.is_stale(vm.vmid) && (had_it(vm) || !attachments.are_known());
+    let needs_nodes = unreachable.iter().any(|vm| in_doubt(vm));
+    let nodes = if needs_nodes { nodes.all().await? } else { Vec::new() };
+    let nodes: Vec<_> = nodes.into_iter().map(Addressee::from).collect();
+
+    let mut stale = Vec::new();
+    for vm in unreachable {
+        let recorded = attachments.of_vm(vm.vmid);
+        if !in_doubt(vm) {
+            stale.extend(recorded.cloned());
+            continue;
+        }
+        let candidates = nodes_that_may_be(vm, recorded, &nodes, matcher);
+        match (candidates.iter().find(|node| !is_declared_off(node)), candidates.first()) {
+            (Some(node), _) => return Err(not_proved_off(vm, Some(node))),
+            (None, Some(node)) => stale.push(Attachment::stale(vm.vmid, &node.name)),
+            (None, None) if had_it(vm) => return Err(not_proved_off(vm, None)),
+            // No driver attaches a disk to a VM that is no Node.
+            (None, None) => {}
+        }
+    }
+    Ok(stale)
+}
+
+fn nodes_that_may_be<'n>(
+    vm: &Machine,
+    recorded: Option<&Attachment>,
+    nodes: &'n [Addressee],
+    matcher: &Matcher<'_>,
+) -> Vec<&'n Node> {
+    let is_it = |node: &&Addressee| match matcher.vm_of(node) {
+        Ok(own) => own.vmid == vm.vmid,
+        Err(_) => recorded.is_some_and(|attachment| attachment.node == node.name),
+    };
+    if let Some(node) = nodes.iter().find(is_it) {
+        return node.node.iter().collect();
+    }
+    // A Node that is known only by its UUID cannot be matched to a VM that was never read.
+    let is_unmatched =
+        |node: &&Addressee| recorded.is_none() && vm.hardware.is_none() && matcher.misses(node);
+    let unmatched = nodes.iter().filter(is_unmatched).filter_map(|node| node.node.as_ref());
+    unmatched.filter(|node| node.readiness != Readiness::Ready).collect()
+}
+
+impl Region {
+    /// The VMIDs on hosts that are down.
+    pub async fn unreachable_vms(&self) -> Result<BTreeSet<u32>> {
+        let layout = self.ledger.layout(Instant::now()).await?;
+        Ok(layout.vms().filter(|(_, vm)| !layout.is_up(&vm.host)).map(|(vmid, _)| vmid).collect())
+    }
+
+    /// Takes the disk out of each VM in which it is stale, and which can be reached.
+    pub async fn remove_stale(&self, handle: &Handle, attachments: &mut Attachments<'_>) -> Result<()> {
+        let stale: Vec<_> = attachments.iter().filter(|attachment| attachment.is_stale).cloned().collect();
+        if stale.is_empty() {
+            return Ok(());
+        }
+        let began = Instant::now();
+        let layout = self.ledger.layout(began).await?;
+        let machines = self.ledger.survey(&layout, |vm| attachments.is_stale(vm.vmid).then_some(began)).await;
+        for attachment in stale {
+            let vm = machines.iter().find(|vm| vm.vmid == attachment.vmid);
+            if vm.is_some_and(|vm| vm.is_host_down) {
+                continue;
+            }
+            // The volume may have come back to that Node, perhaps under another driver.
+            if attachments.store.is_wanted_on(&attachment.node).await? {
+                let revived = |one: &Attachment| Attachment {
+                    is_stale: one.is_stale && *one != attachment,
+                    ..one.clone()
+                };
+                attachments.set(attachments.iter().map(revived).collect()).await?;
+                continue;
+            }
+            match vm {
+                Some(vm) => self.evict(vm, handle, began).await.map_err(|error| error.during(vm))?,
+                None => self.prove_gone(&layout, attachment.vmid).await?,
+            }
+            attachments.remove(attachment.vmid).await?;
+        }
+        Ok(())
+    }
+
+    /// A disk that someone attached by hand stays.
+    async fn evict(&self, vm: &Machine, handle: &Handle, since: Instant) -> Result<()> {
+        let (hardware, volume_id) = (self.ledger.hardware(vm, since).await?, handle.volume_id());
+        if hardware
+            .slot_of(&volume_id)
+            .and_then(|slot| slot.naming(&volume_id))
+            .is_some_and(Drive::is_the_driver_s)
+        {
+            self.unplug(vm, handle, since).await?;
+            tracing::info!(volume = %handle, vmid = vm.vmid, "removed from a VM whose host was down");
+        }
+        Ok(())
+    }
+
+    async fn prove_gone(&self, layout: &Layout, vmid: u32) -> Result<()> {
+        self.prove_not_hidden(layout, &[vmid]).await?;
+        prove_some_are_listed(layout, "VolumeAttachment")
+    }
+}

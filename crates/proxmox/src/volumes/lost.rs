@@ -1,0 +1,38 @@
+//! Disks that a VM's config has and its QEMU has lost, as after a late eject.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kubemoor_core::cloud::Power;
+
+use super::{Drive, Machine, Region, Slot};
+use crate::api::read_each;
+
+/// The slots in which the guest should have a disk of the driver's.
+fn in_service(vm: &Machine) -> impl Iterator<Item = &Slot> {
+    let slots = vm.hardware.iter().flat_map(|hardware| &hardware.slots);
+    slots.filter(|slot| !slot.is_leaving && slot.current.as_ref().is_some_and(Drive::is_the_driver_s))
+}
+
+impl Region {
+    /// Each VMID and slot of such a disk, among VMs that have just been read. A VM whose QEMU does not answer has none,
+    /// as the remedy takes the disk away.
+    pub(super) async fn lost_slots(&self, machines: Vec<&Machine>) -> BTreeSet<(u32, String)> {
+        let may_have = |vm: &&Machine| {
+            vm.power != Power::Stopped
+                && vm.unread.is_none()
+                && !vm.is_host_down
+                && in_service(vm).next().is_some()
+        };
+        let by_vmid: BTreeMap<_, _> = machines.into_iter().filter(may_have).map(|vm| (vm.vmid, vm)).collect();
+        let targets = by_vmid.values().map(|vm| (vm.vmid, vm.host.clone())).collect();
+        let read = |host: String, vmid| async move { self.api.live_slots(&host, vmid).await };
+        let mut lost = BTreeSet::new();
+        for (vmid, live) in read_each(targets, read).await {
+            if let (Ok(Some(live)), Some(vm)) = (live, by_vmid.get(&vmid)) {
+                let missing = in_service(vm).filter(|slot| !live.contains(&slot.key));
+                lost.extend(missing.map(|slot| (vmid, slot.key.clone())));
+            }
+        }
+        lost
+    }
+}

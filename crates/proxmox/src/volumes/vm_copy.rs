@@ -1,0 +1,258 @@
+//! Copying a disk through two VMs, which a token may do. [`super::copy_vms`] decides the steps.
+
+use tokio::time::Instant;
+
+use super::copy::PATIENCE;
+use super::copy_vms::{Pair, Role, Step, copy_name, holder_vmid};
+use super::disks::not_found;
+use super::hotplug::digest;
+use super::in_use::Writers;
+use super::layout::{Layout, Storage};
+use super::ledger::lock;
+use super::{Disk, Handle, Machine, Progress, Refusal, Region, Result, VolumeError};
+use crate::api::{Task, TaskState};
+
+/// A copy takes eight steps, and more if an earlier try left something behind.
+const ROUNDS: usize = 16;
+const PRIVILEGES: [&str; 3] = ["VM.Allocate", "VM.Clone", "VM.Config.Options"];
+
+pub(super) struct CopyOrder<'a> {
+    pub storage: &'a Storage,
+    pub source: &'a Disk,
+    /// The copy's name, which no other copy has.
+    pub stem: &'a str,
+    /// Where a local copy must end up.
+    pub host: &'a str,
+    pub format: Option<&'static str>,
+    pub writers: Writers,
+}
+
+impl CopyOrder<'_> {
+    pub fn target(&self) -> Handle {
+        let host = (!self.storage.is_shared).then_some(self.host);
+        Handle { disk: copy_name(self.stem, self.format), ..self.source.handle.on(host) }
+    }
+}
+
+impl Region {
+    /// Takes the copy as far as it gets in a few seconds. An error that will not pass leaves nothing behind.
+    pub(super) async fn copy_through_vms(&self, order: &CopyOrder<'_>) -> Result<Progress> {
+        let error = match self.advance(order).await {
+            Ok(Ok(progress)) => return Ok(progress),
+            Err(error) if error.may_pass() || error.refusal == Refusal::Conflict => return Err(error),
+            Err(error) => error,
+            Ok(Err(failure)) => {
+                let attempt = format!("the copy of {} failed, and it is untouched", order.source.handle);
+                let is_vague = failure.refusal == Refusal::Unavailable;
+                if is_vague { failure.refused_as(Refusal::Failed) } else { failure }.during(attempt)
+            }
+        };
+        match self.call_off_copy(&order.target()).await {
+            Ok(()) => Err(error),
+            Err(remains) => {
+                Err(VolumeError::unavailable(format!("{}; {}", error.cause, remains.cause), remains.fix))
+            }
+        }
+    }
+
+    /// The inner error is that of a task.
+    async fn advance(&self, order: &CopyOrder<'_>) -> Result<Result<Progress>> {
+        let (target, vmid) = (order.target(), holder_vmid(order.stem));
+        for _ in 0..ROUNDS {
+            let task = lock(&self.memory.copy_tasks).get(&vmid).cloned();
+            if let Some(task) = task {
+                let state = self.api.follow(&task, PATIENCE).await;
+                if state == Ok(TaskState::Running) {
+                    return Ok(Ok(Progress::Running));
+                }
+                lock(&self.memory.copy_tasks).remove(&vmid);
+                if let TaskState::Failed(error) = state? {
+                    return Ok(Err(error.into()));
+                }
+            }
+            let (layout, machines) = self.copy_vms(vmid).await?;
+            let task = match self.task_of(vmid, &machines).await? {
+                Some(task) => Some(task),
+                None => {
+                    let pair = self.idle_pair(vmid, &machines, Some(order.stem)).await?;
+                    match pair.next(order.storage, &target.volume_id(), target.host.as_deref()) {
+                        Step::Done(holder) => {
+                            let copy = target.on(Some(&holder.host));
+                            let disk = self.locate(&layout, order.storage, &copy).await?;
+                            return Ok(Ok(Progress::Done(disk.ok_or_else(|| not_found(&copy))?)));
+                        }
+                        step => self.take(step, order, &layout).await?,
+                    }
+                }
+            };
+            lock(&self.memory.copy_tasks).extend(task.map(|task| (vmid, task)));
+        }
+        Ok(Ok(Progress::Running))
+    }
+
+    async fn take(&self, step: Step<'_>, order: &CopyOrder<'_>, layout: &Layout) -> Result<Option<Task>> {
+        let CopyOrder { storage, source, stem, writers, .. } = *order;
+        let vmid = holder_vmid(stem);
+        let snapshot = format!("kubemoor{vmid}");
+        Ok(match step {
+            Step::MakeReader => {
+                self.check_privileges(order).await?;
+                if !self.is_whole(&source.handle).await? {
+                    return Err(VolumeError::busy(format!(
+                        "{} is itself a copy that is not finished",
+                        source.handle
+                    )));
+                }
+                self.check_writers(&source.handle, writers).await?;
+                let name =
+                    if writers == Writers::Barred { Role::SoleReader } else { Role::Reader }.name(stem);
+                let drive = format!("{},backup=0,replicate=0", source.handle.volume_id());
+                self.api.create_vm((source.host(), vmid + 1), &[("name", &name), ("scsi1", &drive)]).await?
+            }
+            Step::TakeSnapshot(reader) => self.api.take_snapshot(reader.address(), &snapshot).await?,
+            Step::CloneReader(reader) => {
+                if reader.slot_of(&source.handle.volume_id()).is_none() {
+                    let cause = format!("{reader} is making a copy of this name from another disk");
+                    return Err(VolumeError::new(Refusal::Conflict, cause, "use another name"));
+                }
+                // Only now is no attach let through that has yet to read the VMs.
+                self.check_writers(&source.handle, writers).await?;
+                self.free_remains(layout, storage, &reader.host, vmid).await?;
+                let snapshot = storage.can_clone_a_snapshot().then_some(&*snapshot);
+                let holder = (vmid, &*Role::Unchecked.name(stem));
+                self.api.clone_vm(reader.address(), holder, snapshot, order.format).await?
+            }
+            Step::Accept(holder) => {
+                self.check_writers(&source.handle, writers).await?;
+                self.set(holder, ("name", &Role::Holder.name(stem))).await.map(|()| None)?
+            }
+            Step::Remove(vm) => self.remove_copy_vm(vm).await.map(|()| None)?,
+            Step::Migrate(holder) => self.api.migrate_vm(holder.address(), order.host).await?,
+            Step::Protect(holder) => self.set(holder, ("protection", "1")).await.map(|()| None)?,
+            Step::Done(_) => None,
+        })
+    }
+
+    /// Before anything is made, so that all that is missing is named at once.
+    async fn check_privileges(&self, order: &CopyOrder<'_>) -> Result<()> {
+        let held = self.api.privileges(&format!("/vms/{}", holder_vmid(order.stem))).await?;
+        let mut needed = PRIVILEGES.to_vec();
+        needed.extend(order.storage.can_clone_a_snapshot().then_some("VM.Snapshot"));
+        needed
+            .extend((!order.storage.is_shared && order.host != order.source.host()).then_some("VM.Migrate"));
+        needed.retain(|wanted| held.iter().all(|privilege| privilege != wanted));
+        if needed.is_empty() {
+            Ok(())
+        } else {
+            Err(self.lacks(&needed.join(", "), "/vms", "no disk can be copied"))
+        }
+    }
+
+    /// Removes what there is of a copy that has not been handed out.
+    pub(super) async fn call_off_copy(&self, copy: &Handle) -> Result<()> {
+        let Some(vmid) = copy.owner() else { return Ok(()) };
+        let (layout, machines) = self.copy_vms(vmid).await?;
+        if self.task_of(vmid, &machines).await?.is_some() {
+            return Err(VolumeError::busy(format!("{copy} is being copied")));
+        }
+        lock(&self.memory.copy_tasks).remove(&vmid);
+        let Pair { reader, holder } = match self.idle_pair(vmid, &machines, None).await {
+            // Somebody else's VM has that ID, and is left alone.
+            Err(error) if error.refusal == Refusal::Conflict => return Ok(()),
+            pair => pair?,
+        };
+        let has_arrived = |vm: &Machine| copy.host.as_ref().is_none_or(|host| *host == vm.host);
+        let may_be_in_use = |vm: &Machine| {
+            vm.is_protected() || (vm.has_role(Role::Holder) && reader.is_none() && has_arrived(vm))
+        };
+        if holder.is_some_and(may_be_in_use) {
+            return Ok(());
+        }
+        let storage = self.storage(&layout, &copy.storage).await?;
+        for vm in holder.into_iter().chain(reader) {
+            self.remove_copy_vm(vm).await?;
+            self.free_remains(&layout, &storage, &vm.host, vmid).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the holder of this copy has been handed out. One that has no holder is a disk like any other.
+    pub(super) async fn is_handed_out(&self, copy: &Handle) -> Result<bool> {
+        let Some(vmid) = copy.owner() else { return Ok(true) };
+        let (_, machines) = self.copy_vms(vmid).await?;
+        Ok(machines.iter().all(|vm| vm.vmid == vmid && vm.has_role(Role::Holder)))
+    }
+
+    /// The holder with this VMID and its reader, as far as they exist, read just now.
+    async fn copy_vms(&self, vmid: u32) -> Result<(std::sync::Arc<Layout>, Vec<Machine>)> {
+        let (began, is_one) = (Instant::now(), |vm: &Machine| vm.vmid & !1 == vmid);
+        let layout = self.ledger.layout(began).await?;
+        let mut machines = self.ledger.survey(&layout, |vm| is_one(vm).then_some(began)).await;
+        machines.retain(is_one);
+        match machines.iter().find_map(|vm| Some((vm, vm.unread.clone()?))) {
+            Some((vm, error)) => Err(error.during(format!("cannot read {vm}"))),
+            None => Ok((layout, machines)),
+        }
+    }
+
+    /// One that runs, perhaps since before a restart.
+    async fn task_of(&self, vmid: u32, machines: &[Machine]) -> Result<Option<Task>> {
+        let Some(vm) = machines.first() else { return Ok(None) };
+        let running = self.api.running_tasks(&vm.host).await?;
+        Ok(running.into_iter().find(|task| task.vmid().is_some_and(|subject| subject & !1 == vmid)))
+    }
+
+    /// Fails unless the VMs are the driver's, for the copy called `stem` if there is one, and can be changed.
+    async fn idle_pair<'m>(
+        &self,
+        vmid: u32,
+        machines: &'m [Machine],
+        stem: Option<&str>,
+    ) -> Result<Pair<'m>> {
+        for vm in machines {
+            let is_ours = match vm.copy_role() {
+                Some((_, own)) => stem.is_none_or(|stem| stem == own),
+                // A VM has neither a name nor a disk until it is made.
+                None => vm.hardware.as_ref().is_some_and(|one| one.name.is_empty() && one.slots.is_empty()),
+            };
+            if !is_ours {
+                let cause = format!("{vm} has the ID that a copy of this name needs");
+                return Err(VolumeError::new(Refusal::Conflict, cause, "make the copy under another name"));
+            }
+            // The task may have ended since the VM was read, so it is read again.
+            if vm.hardware.as_ref().is_some_and(|hardware| hardware.lock.is_some()) {
+                let Some(lock) = self.ledger.hardware(vm, Instant::now()).await?.lock.clone() else {
+                    return Err(VolumeError::busy(format!("{vm} has just changed")));
+                };
+                return Err(VolumeError::unavailable(
+                    format!("{vm} is locked ({lock}) by a task that was cut short"),
+                    format!("only root may unlock a VM; on host {} run: qm unlock {}", vm.host, vm.vmid),
+                ));
+            }
+        }
+        let with_id = |vmid| machines.iter().find(|vm| vm.vmid == vmid);
+        Ok(Pair { holder: with_id(vmid), reader: with_id(vmid + 1) })
+    }
+
+    /// Destroying a reader leaves the source, which it does not own, but would leave the snapshot on the source too.
+    async fn remove_copy_vm(&self, vm: &Machine) -> Result<()> {
+        if let Some(snapshot) = vm.hardware.as_ref().and_then(|hardware| hardware.snapshot.as_ref()) {
+            self.finish(self.api.delete_snapshot(vm.address(), snapshot).await?).await?;
+        }
+        self.finish(self.api.destroy_vm(vm.address()).await?).await
+    }
+
+    /// A clone that was killed leaves a disk that no VM names, and the next would get another name.
+    async fn free_remains(&self, layout: &Layout, storage: &Storage, host: &str, vmid: u32) -> Result<()> {
+        for disk in self.list(layout, storage, Some(host), Some(vmid)).await? {
+            self.free(&disk).await?;
+        }
+        Ok(())
+    }
+
+    /// Changes one key of a stopped VM that has just been read.
+    pub(super) async fn set(&self, vm: &Machine, setting: (&str, &str)) -> Result<()> {
+        let hardware = self.same_machine(vm, Instant::now()).await?;
+        Ok(self.api.update_vm(vm.address(), setting, digest(&hardware)?).await?)
+    }
+}
