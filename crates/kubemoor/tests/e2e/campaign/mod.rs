@@ -1,6 +1,7 @@
 //! The fault campaign: two replicas serve a cluster that keeps changing, while everything around them fails.
 //! `docs/testing.md` says how to run it.
 
+mod accidents;
 mod clouds;
 mod convergence;
 mod model;

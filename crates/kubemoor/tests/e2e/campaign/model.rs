@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::script::{Dice, Vendor};
+use super::sidecars::is_shared;
 
 const MOST_NODES: usize = 7;
 /// OpenStack's balancers are read one way for up to three Services, and another for more.
@@ -54,6 +55,25 @@ pub enum Wish {
 pub struct Machine {
     pub health: Health,
     pub is_tagged: bool,
+}
+
+/// A Node and its volume, which an accident befalls.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject {
+    pub node: u8,
+    pub volume: u8,
+}
+
+impl Subject {
+    /// Other volumes may still come to the Node.
+    pub fn is_changed_by(self, churn: Churn) -> bool {
+        use Churn::*;
+        match churn {
+            SetHealth(n, _) | Retag(n, _) | DestroyInstance(n) | RemoveNode(n) => n == self.node,
+            SetVolume(n, _) | RemoveVolume(n) | ContestVolume(n, _) => n == self.volume,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -123,6 +143,11 @@ impl Model {
         if let Churn::SetService(n, _) | Churn::SetVolume(n, _) = churn {
             self.next_other = self.next_other.max(n + 1);
         }
+    }
+
+    /// Neither exists yet.
+    pub fn next_subject(&self) -> Subject {
+        Subject { node: self.next_node, volume: (self.next_other..).find(|&n| is_shared(n)).unwrap() }
     }
 
     pub fn members(&self, group: u8) -> BTreeSet<u8> {

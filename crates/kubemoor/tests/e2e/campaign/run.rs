@@ -13,12 +13,13 @@ use super::clouds::{self, Cloud, OTHER_SERVERS};
 use super::model::{Churn, Health, Model, SPOILT_SERVICE, Wish, node_name, service_name};
 use super::replicas::Replicas;
 use super::script::{Script, Step, Trouble, Upset, Vendor};
-use super::sidecars::Sidecars;
+use super::sidecars::{Sidecars, node_id};
 use super::site::Site;
 use super::tally::Tally;
 use super::troubles::{self, Begun};
 use super::{PERIOD, TICK};
 use crate::bed::PATIENCE;
+use crate::csi::register;
 use crate::groups::with_groups;
 
 /// The name of a Node and of a Service that are another controller's.
@@ -40,6 +41,8 @@ pub struct Run<'s> {
     pub warm_kib: Option<[u64; 2]>,
     /// A short list may have hidden a balancer, which is then made again until the list shows both.
     pub may_have_twins: bool,
+    /// The Node that is out of service, whose VM may name disks that have moved on.
+    pub declared_off: Option<u8>,
     troubles: Vec<Begun>,
     has_other_credentials: bool,
 }
@@ -70,6 +73,7 @@ impl<'s> Run<'s> {
             said,
             warm_kib,
             may_have_twins,
+            declared_off: None,
             troubles,
             has_other_credentials: false,
         };
@@ -97,6 +101,10 @@ impl<'s> Run<'s> {
                 self.check_holdings()?;
                 self.check_memory()?;
             }
+            Step::AwaitVolume(volume) => self.await_volume(volume).await?,
+            Step::TakeSnapshot(node) => self.take_snapshot(node)?,
+            Step::Suffer(accident, subject) => self.suffer(accident, subject).await?,
+            Step::Recover(accident, subject) => self.recover(accident, subject).await?,
             Step::Mend => self.mend().await?,
             Step::Settle => self.settle().await?,
         }
@@ -199,7 +207,12 @@ impl<'s> Run<'s> {
         }
         self.model.apply(churn);
         match churn {
-            Churn::Join(n) => _ = self.cloud.create(n).create(&client).await?,
+            Churn::Join(n) => {
+                self.cloud.create(n).create(&client).await?;
+                if self.sidecars.is_some() {
+                    register(&self.site.bed, &node_id(n)).await;
+                }
+            }
             Churn::SetHealth(n, health) => {
                 self.cloud.update(n, self.model.nodes[&n]);
                 let ready = if health == Health::Ready { Ready::True } else { Ready::Unknown };

@@ -78,7 +78,8 @@ impl Run<'_> {
                     balancers.push(service);
                 }
                 Holding::Disk { volume, nodes } => {
-                    ensure!(nodes.len() <= 1, "volume {volume} is attached to Nodes {nodes:?}");
+                    let users = nodes.iter().filter(|node| Some(**node) != self.declared_off);
+                    ensure!(users.count() <= 1, "volume {volume} is attached to Nodes {nodes:?}");
                     ensure!(!disks.contains(&volume), "volume {volume} has two disks");
                     disks.push(volume);
                 }

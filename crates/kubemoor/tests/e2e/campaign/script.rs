@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::model::{Churn, Model};
+use super::model::{Churn, Health, Model, Subject};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vendor {
@@ -16,6 +16,12 @@ pub enum Step {
     Churn(Churn),
     Break(Trouble, Reach),
     Upset(Upset),
+    /// Until the sidecars have no more calls to make for it.
+    AwaitVolume(u8),
+    /// Of a Node's VM.
+    TakeSnapshot(u8),
+    Suffer(Accident, Subject),
+    Recover(Accident, Subject),
     /// In hundredths of a period.
     Pause(u32),
     /// Ends every trouble, and wakes a frozen replica.
@@ -41,6 +47,20 @@ pub enum Trouble {
     SlowWrites,
     /// The file with the credentials gets valid ones of another project.
     OtherProject,
+}
+
+/// What befalls a VM that has a volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accident {
+    /// It fails an unplug, and ejects that slot when it resumes.
+    PausedGuest,
+    EjectedDisk,
+    /// It gets a disk back that it had given up.
+    Rollback,
+    /// Its host cannot be reached, and it goes on running.
+    HostCutOff,
+    /// Its host is off, and its Node is tainted `out-of-service`.
+    HostOff,
 }
 
 /// Which calls an error or a broken answer hits.
@@ -169,7 +189,58 @@ impl Writer {
             }
             self.script.steps.push(Step::Mend);
         }
+        if is_proxmox {
+            use Accident::*;
+            let mut accidents = [PausedGuest, EjectedDisk, Rollback, HostCutOff, HostOff];
+            self.dice.shuffle(&mut accidents);
+            accidents.into_iter().for_each(|accident| self.accident(accident, &companions));
+        }
         self.script.steps.push(Step::Settle);
+    }
+
+    /// A new Node gets a volume and has the accident. The volume is then wanted on Node 0, while one of `troubles` and
+    /// the usual changes go on, and the CSI controller is killed.
+    fn accident(&mut self, accident: Accident, troubles: &[Trouble]) {
+        let subject @ Subject { node, volume } = self.model.next_subject();
+        self.churn(Churn::Join(node));
+        self.place(volume, Some(node));
+        match accident {
+            Accident::Rollback => {
+                self.script.steps.push(Step::TakeSnapshot(node));
+                self.place(volume, None);
+            }
+            Accident::HostCutOff | Accident::HostOff => self.churn(Churn::SetHealth(node, Health::NotReady)),
+            _ => {}
+        }
+        self.script.steps.push(Step::Suffer(accident, subject));
+        if let Some(&trouble) = self.dice.pick(troubles) {
+            self.begin(trouble);
+        }
+        if accident != Accident::EjectedDisk {
+            self.churn(Churn::SetVolume(volume, Some(0)));
+        }
+        let kill_at = self.dice.roll(0..3);
+        for change in 0..3 {
+            let churn = self.model.any_churn(self.script.vendor, true, &mut self.dice);
+            if !subject.is_changed_by(churn) {
+                self.churn(churn);
+            }
+            self.script.steps.push(Step::Pause(self.dice.roll(0..30)));
+            self.script.steps.extend((change == kill_at).then_some(Step::Upset(Upset::KillCsiController)));
+        }
+        self.script.steps.push(Step::Mend);
+        if accident == Accident::PausedGuest {
+            self.script.steps.push(Step::AwaitVolume(volume));
+            self.place(volume, Some(node));
+        }
+        self.script.steps.push(Step::Recover(accident, subject));
+        self.churn(Churn::RemoveVolume(volume));
+        self.churn(Churn::RemoveNode(node));
+    }
+
+    fn place(&mut self, volume: u8, node: Option<u8>) {
+        self.churn(Churn::SetVolume(volume, node));
+        self.script.steps.push(Step::AwaitVolume(volume));
     }
 
     fn begin(&mut self, trouble: Trouble) {

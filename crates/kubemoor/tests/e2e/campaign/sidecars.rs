@@ -7,10 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::Api;
 use kubemoor_csi::proto::controller_client::ControllerClient;
 use kubemoor_csi::proto::volume_capability::access_mode::Mode;
 use kubemoor_csi::proto::*;
-use kubemoor_testbed::{Process, Program};
+use kubemoor_testbed::{Process, Program, wait_for};
+use serde_json::json;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
@@ -18,15 +22,43 @@ use tonic::{Code, Status};
 use super::model::node_name;
 use super::site::Site;
 use crate::bed::PATIENCE;
-use crate::csi::{capability, order};
+use crate::csi::{capability, order, persistent_volume};
 
-pub const FIRST_VMID: u32 = 100;
+const FIRST_VMID: u32 = 100;
 /// Volumes take turns on these.
 pub const STORAGES: [(&str, &str); 3] = [("ceph", "rbd"), ("zfs", "zfspool"), ("nfs", "nfs")];
 const RETRY: Duration = Duration::from_millis(250);
+/// The attacher's is a minute.
+const LIST_PERIOD: Duration = Duration::from_millis(500);
 const IDLE: Duration = Duration::from_millis(50);
 
-type Client = ControllerClient<Channel>;
+#[derive(Clone)]
+struct Client {
+    driver: ControllerClient<Channel>,
+    volumes: Api<PersistentVolume>,
+}
+
+type Claims = BTreeMap<u8, Arc<Mutex<Claim>>>;
+
+pub fn vmid(node: u8) -> u32 {
+    FIRST_VMID + u32::from(node)
+}
+
+pub fn node_id(node: u8) -> String {
+    format!("{}/{}", node_name(node), vmid(node))
+}
+
+fn storage(volume: u8) -> &'static str {
+    STORAGES[usize::from(volume) % STORAGES.len()].0
+}
+
+pub fn is_shared(volume: u8) -> bool {
+    storage(volume) != "zfs"
+}
+
+pub fn volume_number(disk: &str) -> Option<u8> {
+    disk.rsplit('-').next()?.trim_end_matches(".raw").parse().ok()
+}
 
 pub struct Sidecars {
     program: Box<dyn Fn() -> Process>,
@@ -34,7 +66,9 @@ pub struct Sidecars {
     /// Of the processes that were killed.
     logs: Vec<String>,
     client: Client,
-    claims: BTreeMap<u8, Arc<Mutex<Claim>>>,
+    claims: Claims,
+    /// The same, for the task that lists.
+    listed: watch::Sender<Claims>,
     tasks: JoinSet<()>,
 }
 
@@ -80,26 +114,38 @@ fn may_have_happened(status: &Status) -> bool {
     status.source().is_some() || codes.contains(&status.code())
 }
 
+/// A PersistentVolume that is there already, or gone already, is as wanted.
+fn settled<T>(outcome: kube::Result<T>) -> Result<(), Status> {
+    match outcome {
+        Err(kube::Error::Api(status)) if [404, 409].contains(&status.code) => Ok(()),
+        outcome => outcome.map(drop).map_err(|error| Status::unavailable(error.to_string())),
+    }
+}
+
 /// Returns the volume as it then is.
 async fn send(
-    mut client: Client,
+    Client { driver: mut client, volumes }: Client,
     n: u8,
     volume: Option<Volume>,
     call: Call,
 ) -> Result<Option<Volume>, Status> {
     let Volume { volume_id, volume_context, .. } = volume.clone().unwrap_or_default();
-    let id = |node: u8| format!("{}/{}", node_name(node), FIRST_VMID + u32::from(node));
+    let name = format!("pvc-{n}");
     match call {
         Call::Create => {
-            let class = format!("storage={}", STORAGES[usize::from(n) % STORAGES.len()].0);
-            let created = client.create_volume(order(&format!("pvc-{n}"), &class, "pve-1")).await?;
-            Ok(created.into_inner().volume)
+            let request = order(&name, &format!("storage={}", storage(n)), "pve-1");
+            let volume = client.create_volume(request).await?.into_inner().volume.unwrap();
+            let mut record = persistent_volume(&name, &volume);
+            record["spec"]["claimRef"] =
+                json!({ "namespace": "default", "name": name, "uid": n.to_string() });
+            settled(volumes.create(&Default::default(), &serde_json::from_value(record).unwrap()).await)?;
+            Ok(Some(volume))
         }
         Call::Publish(node) => {
             let request = ControllerPublishVolumeRequest {
                 volume_id,
                 volume_context,
-                node_id: id(node),
+                node_id: node_id(node),
                 volume_capability: Some(capability(Mode::SingleNodeWriter)),
                 ..Default::default()
             };
@@ -107,11 +153,12 @@ async fn send(
         }
         Call::Unpublish(node) => {
             let request =
-                ControllerUnpublishVolumeRequest { volume_id, node_id: id(node), ..Default::default() };
+                ControllerUnpublishVolumeRequest { volume_id, node_id: node_id(node), ..Default::default() };
             client.controller_unpublish_volume(request).await.map(|_| volume)
         }
         Call::Delete => {
-            client.delete_volume(DeleteVolumeRequest { volume_id, ..Default::default() }).await.map(|_| None)
+            client.delete_volume(DeleteVolumeRequest { volume_id, ..Default::default() }).await?;
+            settled(volumes.delete(&name, &Default::default()).await).map(|()| None)
         }
     }
 }
@@ -153,6 +200,29 @@ async fn tend(client: Client, n: u8, claim: Arc<Mutex<Claim>>) {
     }
 }
 
+/// Has each volume published again that the driver does not list on its Node.
+async fn reconcile(mut client: ControllerClient<Channel>, claims: watch::Receiver<Claims>) {
+    loop {
+        tokio::time::sleep(LIST_PERIOD).await;
+        let confirmed = |claim: &Arc<Mutex<Claim>>| {
+            let Claim { volume, confirmed_on, .. } = &*claim.lock().unwrap();
+            Some((Arc::clone(claim), volume.as_ref()?.volume_id.clone(), (*confirmed_on)?))
+        };
+        let attached: Vec<_> = claims.borrow().values().filter_map(confirmed).collect();
+        let Ok(list) = client.list_volumes(ListVolumesRequest::default()).await else { continue };
+        let is_listed = |id: &str, node: u8| {
+            let mut entries = list.get_ref().entries.iter();
+            let entry =
+                entries.find(|entry| entry.volume.as_ref().is_some_and(|volume| volume.volume_id == id));
+            let status = entry.and_then(|entry| entry.status.as_ref());
+            status.is_some_and(|status| status.published_node_ids.contains(&node_id(node)))
+        };
+        for (claim, _, node) in attached.into_iter().filter(|(_, id, node)| !is_listed(id, *node)) {
+            claim.lock().unwrap().confirmed_on.take_if(|own| *own == node);
+        }
+    }
+}
+
 impl Sidecars {
     pub fn start(site: &Site, config: &str) -> Self {
         let directory = site.bed.cluster.dir().path().to_owned();
@@ -168,15 +238,12 @@ impl Sidecars {
                 .flag("--kubeconfig", &kubeconfig);
             program.spawn(directory.join("csi-controller.log")).unwrap()
         };
-        let (logs, claims, tasks) = Default::default();
-        Self {
-            process: program(),
-            program: Box::new(program),
-            logs,
-            client: Client::new(channel),
-            claims,
-            tasks,
-        }
+        let client =
+            Client { driver: ControllerClient::new(channel), volumes: Api::all(site.bed.cluster.client()) };
+        let (listed, mut tasks) = (watch::Sender::default(), JoinSet::new());
+        tasks.spawn(reconcile(client.driver.clone(), listed.subscribe()));
+        let (process, program) = (program(), Box::new(program));
+        Self { process, program, logs: Vec::new(), client, claims: Claims::new(), listed, tasks }
     }
 
     /// `volumes` are those that are claimed, each with the Node that is to have it.
@@ -188,6 +255,7 @@ impl Sidecars {
                 claim
             });
         }
+        self.listed.send_replace(self.claims.clone());
         for (n, claim) in &self.claims {
             let mut claim = claim.lock().unwrap();
             (claim.is_wanted, claim.wanted_on) = (volumes.contains_key(n), volumes.get(n).copied().flatten());
@@ -207,6 +275,26 @@ impl Sidecars {
             .errors
             .extend(outcome.err().map(|status| format!("contested volume {n}: {}", status.message())));
         true
+    }
+
+    /// Asks for the volume on a Node without detaching it from the one before, whose host is down.
+    pub async fn check_forced_attach_fails(&self, n: u8, node: u8) -> Result<()> {
+        let volume = self.claims[&n].lock().unwrap().volume.clone();
+        let is_judged = async || match send(self.client.clone(), n, volume.clone(), Call::Publish(node)).await
+        {
+            Err(status) if !status.message().contains("is offline") => Err(status.into()),
+            outcome => Ok(outcome.is_err()),
+        };
+        ensure!(wait_for("the attach to be judged", PATIENCE, is_judged).await?, "volume {n} was attached");
+        Ok(())
+    }
+
+    pub fn is_at_rest(&self, n: u8) -> bool {
+        self.claims[&n].lock().unwrap().next().is_none()
+    }
+
+    pub fn was_refused(&self, n: u8, words: &str) -> bool {
+        self.claims[&n].lock().unwrap().errors.iter().any(|error| error.contains(words))
     }
 
     /// The attacher then publishes everything again.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::core::v1::{Event, PersistentVolume};
+use k8s_openapi::api::storage::v1::CSINode;
 use kube::Api;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kubemoor_testbed::{ControlPlane, User, rbac, wait_for};
@@ -129,6 +130,8 @@ impl Site {
             services.delete(&name, &delete).await?;
         }
         self.bed.nodes.delete_collection(&delete, &all).await?;
+        Api::<PersistentVolume>::all(self.bed.cluster.client()).delete_collection(&delete, &all).await?;
+        Api::<CSINode>::all(self.bed.cluster.client()).delete_collection(&delete, &all).await?;
         self.groups().delete_collection(&delete, &all).await?;
         self.events().delete_collection(&delete, &all).await?;
         let leases = Api::<Lease>::namespaced(self.bed.cluster.client(), "kube-system");

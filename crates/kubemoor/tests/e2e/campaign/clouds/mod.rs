@@ -7,7 +7,7 @@ mod proxmox;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kubemoor_sim::Endpoint;
+use kubemoor_sim::{Endpoint, ProxmoxSim};
 use kubemoor_testbed::fixtures::NodeBuilder;
 use kubemoor_testbed::rbac::PolicyRule;
 use serde_json::{Value, json};
@@ -94,6 +94,10 @@ pub trait Cloud {
     fn foreign(&self) -> Vec<String>;
     /// Everything else but instances.
     fn holdings(&self) -> Vec<Holding>;
+
+    fn proxmox(&self) -> Option<&ProxmoxSim> {
+        None
+    }
 
     /// The disks that two guests have ever had at once.
     fn double_plugs(&self) -> Vec<String> {

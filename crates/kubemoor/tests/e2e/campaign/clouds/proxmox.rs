@@ -6,7 +6,7 @@ use kubemoor_testbed::rbac;
 
 use super::*;
 use crate::campaign::model::{Health, node_name};
-use crate::campaign::sidecars::{FIRST_VMID, STORAGES};
+use crate::campaign::sidecars::{STORAGES, vmid, volume_number};
 use crate::proxmox::{cluster, uuid};
 
 const FOREIGN_VMID: u32 = 900;
@@ -23,15 +23,11 @@ pub async fn start() -> ProxmoxSim {
     ProxmoxSim::start(pve).await.unwrap()
 }
 
-fn vmid(n: u8) -> u32 {
-    FIRST_VMID + u32::from(n)
-}
-
 fn holding(pve: &Cluster, disk: &str) -> Holding {
     let has_it = |vm: &Vm| vm.drives().values().any(|drive| drive.volume == disk);
     let nodes = (0..=u8::MAX).filter(|&n| pve.vms.get(&vmid(n)).is_some_and(has_it)).collect();
-    let volume = disk.rsplit('-').next().and_then(|n| n.trim_end_matches(".raw").parse().ok());
-    volume.map_or_else(|| Holding::Stray(disk.to_owned()), |volume| Holding::Disk { volume, nodes })
+    volume_number(disk)
+        .map_or_else(|| Holding::Stray(disk.to_owned()), |volume| Holding::Disk { volume, nodes })
 }
 
 impl Cloud for ProxmoxSim {
@@ -115,6 +111,10 @@ impl Cloud for ProxmoxSim {
                 pending.map(|(vmid, vm)| Holding::Stray(format!("{vmid}: {:?}", vm.pending_config)));
             disks.map(|disk| holding(pve, &disk)).chain(pending).collect()
         })
+    }
+
+    fn proxmox(&self) -> Option<&ProxmoxSim> {
+        Some(self)
     }
 
     fn double_plugs(&self) -> Vec<String> {
