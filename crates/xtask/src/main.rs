@@ -8,10 +8,12 @@ mod demo;
 mod group;
 mod interrupt;
 mod isolation;
+mod live;
 mod manifests;
 mod output;
 mod release;
 mod service;
+mod sidecars;
 mod table;
 mod test;
 
@@ -28,6 +30,8 @@ enum Task {
     Test(test::Args),
     /// Measure a release build against its targets
     Bench(bench::Args),
+    /// Check what Kubemoor assumes of a real cloud, in a scratch place of yours
+    Live(live::Args),
     /// Build the container images, with no Docker daemon
     Image(release::Args),
     /// Pack the command-line program for download
@@ -47,6 +51,7 @@ async fn main() -> ExitCode {
         Task::Demo(args) => demo::run(args).await,
         Task::Test(args) => test::run(args).await,
         Task::Bench(args) => bench::run(args).await,
+        Task::Live(args) => live::run(args).await,
         Task::Image(args) => release::image(args).await,
         Task::Archive(args) => release::archive(args).await,
         Task::Manifests(args) => manifests::run(args).await,

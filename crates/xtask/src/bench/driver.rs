@@ -1,26 +1,23 @@
-//! A CSI controller on a simulated Proxmox, and the calls that the sidecars make to it.
+//! A CSI controller on a simulated Proxmox.
 
 use anyhow::{Context, Result};
-use kubemoor_csi::proto::controller_client::ControllerClient;
-use kubemoor_csi::proto::volume_capability::access_mode::Mode;
-use kubemoor_csi::proto::volume_capability::{AccessMode, AccessType, MountVolume};
-use kubemoor_csi::proto::*;
+use kubemoor_csi::proto::Volume;
 use kubemoor_proxmox::volumes::{REGION_KEY, ZONE_KEY};
 use kubemoor_sim::ProxmoxSim;
-use kubemoor_sim::proxmox::{Acl, Cluster, Version};
+use kubemoor_sim::proxmox::{Acl, Cluster, Storage, Version};
 use kubemoor_testbed::fixtures::NodeBuilder;
 use kubemoor_testbed::{ControlPlane, Process, Program, rbac};
-use tonic::transport::{Channel, Endpoint};
 
 use super::cloud;
-use super::rig::STEP_TIMEOUT;
 use crate::cargo;
 use crate::controller::ALLOCATOR_SETTING;
+use crate::sidecars::{self, Sidecars};
 
-pub const VMS: u16 = 30;
 pub const VOLUMES: usize = 20;
-/// All are on `pve-1`.
+/// All are on `pve-1`, as is every third VM.
 pub const NODES: [(&str, u32); 4] = [("node-1", 100), ("node-4", 103), ("node-7", 106), ("node-10", 109)];
+pub const LOCAL: &str = "local-lvm";
+pub const SHARED: &str = "ceph";
 
 pub struct Site {
     pub cluster: ControlPlane,
@@ -28,9 +25,10 @@ pub struct Site {
 }
 
 impl Site {
-    pub async fn start() -> Result<Self> {
-        let (cluster, mut pve) = (ControlPlane::start().await?, Cluster::seeded(Version::Pve9, VMS));
+    pub async fn start(vms: u16) -> Result<Self> {
+        let (cluster, mut pve) = (ControlPlane::start().await?, Cluster::seeded(Version::Pve9, vms));
         pve.set_acl(Acl::csi());
+        pve.storages.insert(SHARED.into(), Storage::images("rbd"));
         for (name, vmid) in NODES {
             let uuid = pve.vm(vmid).hardware.smbios.uuid.clone().context("a VM has no UUID")?;
             let node = NodeBuilder::new(name).system_uuid(uuid).provider_id(format!("proxmox://lab/{vmid}"));
@@ -39,68 +37,34 @@ impl Site {
         Ok(Self { cluster, sim: ProxmoxSim::start_with(pve, cloud::options()).await? })
     }
 
-    /// `kubemoor csi controller` or `kubemoor csi node`.
-    pub async fn kubemoor(&self, plugin: &str) -> Result<Program> {
+    /// `kubemoor csi controller` or `kubemoor csi node`, which reaches the API server at `url`.
+    pub async fn kubemoor(&self, plugin: &str, url: &str) -> Result<Program> {
         let user = self.cluster.user(plugin, rbac::proxmox_csi_controller()).await?;
+        let kubeconfig = std::fs::read_to_string(user.kubeconfig())?.replace(&self.cluster.url(), url);
+        let kubeconfig = self.cluster.dir().write(&format!("{plugin}.kubeconfig"), kubeconfig)?;
         let program = Program::new(cargo::built("release", "kubemoor")?).args(["csi", plugin]);
-        Ok(program.envs([ALLOCATOR_SETTING]).flag("--kubeconfig", user.kubeconfig()))
+        Ok(program.envs([ALLOCATOR_SETTING]).flag("--kubeconfig", kubeconfig))
     }
 
-    pub async fn controller(&self, program: Program) -> Result<(Process, ControllerClient<Channel>)> {
-        let config = self.cluster.dir().write("config.yaml", self.sim.cloud_config())?;
-        let (process, channel) = self.serve("controller", program.flag("--cloud-config", config)).await?;
-        Ok((process, ControllerClient::new(channel)))
+    pub async fn controller(&self, program: Program) -> Result<(Process, Sidecars)> {
+        let dir = self.cluster.dir();
+        let program = program.flag("--cloud-config", dir.write("config.yaml", self.sim.cloud_config())?);
+        let (process, channel) = sidecars::serve(dir.path(), "controller", program).await?;
+        Ok((process, Sidecars(channel)))
     }
 
-    /// Starts a plugin, and connects to it.
-    pub async fn serve(&self, name: &str, program: Program) -> Result<(Process, Channel)> {
-        let dir = self.cluster.dir().path();
-        let address = format!("unix://{}", dir.join(format!("{name}.sock")).display());
-        let process = program.flag("--csi-address", &address).spawn(dir.join(format!("{name}.log")))?;
-        let endpoint = Endpoint::from_shared(address)?.timeout(STEP_TIMEOUT);
-        let connect = async || Ok(endpoint.connect().await?);
-        let channel = process.wait_until("its socket", STEP_TIMEOUT, connect).await?;
-        Ok((process, channel))
+    /// A disk and its PersistentVolume.
+    pub async fn provision(&self, sidecars: &Sidecars, storage: &str, number: usize) -> Result<Volume> {
+        // Of one length, as the provisioner's are: the Go driver takes pvc-1 for attached once pvc-13 is.
+        let name = format!("pvc-00000000-0000-4000-8000-{number:012}");
+        let volume =
+            sidecars.create(sidecars::order(&name, &[("storage", storage)], ("lab", "pve-1"))).await?;
+        sidecars::record(&self.cluster.client(), &name, &volume).await?;
+        Ok(volume)
     }
 
     /// How many volumes the guests have.
     pub fn plugged(&self) -> usize {
         self.sim.read(|pve| pve.vms.values().map(|vm| vm.plugged().len()).sum())
     }
-}
-
-fn capability() -> VolumeCapability {
-    VolumeCapability {
-        access_type: Some(AccessType::Mount(MountVolume::default())),
-        access_mode: Some(AccessMode { mode: Mode::SingleNodeWriter.into() }),
-    }
-}
-
-pub async fn create(client: &ControllerClient<Channel>, number: usize) -> Result<Volume> {
-    let segments =
-        [(REGION_KEY, "lab"), (ZONE_KEY, "pve-1")].map(|(key, value)| (key.to_owned(), value.to_owned()));
-    let requisite = vec![Topology { segments: segments.into() }];
-    let request = CreateVolumeRequest {
-        // Of one length, as the provisioner's are: the Go driver takes pvc-1 for attached once pvc-13 is.
-        name: format!("pvc-00000000-0000-4000-8000-{number:012}"),
-        capacity_range: Some(CapacityRange { required_bytes: 1 << 30, limit_bytes: 0 }),
-        volume_capabilities: vec![capability()],
-        parameters: [("storage".to_owned(), "local-lvm".to_owned())].into(),
-        accessibility_requirements: Some(TopologyRequirement { requisite, preferred: Vec::new() }),
-        ..Default::default()
-    };
-    client.clone().create_volume(request).await?.into_inner().volume.context("the answer has no volume")
-}
-
-/// Returns the slot.
-pub async fn attach(client: &ControllerClient<Channel>, volume: &Volume, node: &str) -> Result<String> {
-    let request = ControllerPublishVolumeRequest {
-        volume_id: volume.volume_id.clone(),
-        node_id: node.to_owned(),
-        volume_capability: Some(capability()),
-        volume_context: volume.volume_context.clone(),
-        ..Default::default()
-    };
-    let mut context = client.clone().controller_publish_volume(request).await?.into_inner().publish_context;
-    context.remove("lun").context("the answer has no slot")
 }

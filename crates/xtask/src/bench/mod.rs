@@ -6,6 +6,7 @@ mod additions;
 mod balancers;
 mod burst;
 mod cloud;
+mod deletes;
 mod driver;
 mod dump;
 mod fleet;
@@ -78,6 +79,8 @@ enum Scenario {
     Dump,
     /// The CSI driver creates and attaches volumes
     Volumes,
+    /// The CSI driver deletes volumes, among few PersistentVolumes and many
+    Deletes,
     /// Five times the Nodes, with a Service for every ten, against a tenth of that
     Scale,
     /// Against the peers: time and memory when all Nodes join at once
@@ -125,6 +128,7 @@ async fn measure(args: &Args) -> Result<Report> {
             Scenario::Rest => rest::measure(args, &mut report).await,
             Scenario::Balancers => balancers::measure(args, &mut report).await,
             Scenario::Volumes => volumes::measure(args, &mut report).await,
+            Scenario::Deletes => deletes::measure(args, &mut report).await,
             Scenario::Dump => dump::measure(args, &mut report).await,
             Scenario::GroupEdit => group_edit::measure(args, &mut report).await,
             Scenario::Scale => scale::measure(args, &mut report).await,

@@ -10,88 +10,91 @@ use kubemoor_csi::proto::node_client::NodeClient;
 use kubemoor_sim::ProxmoxSim;
 
 use super::Args;
-use super::driver::{NODES, Site, VMS, VOLUMES, attach, create};
+use super::driver::{NODES, SHARED, Site, VOLUMES};
 use super::report::{Report, Verdict, mebibytes};
 use super::spread::Spread;
 use crate::output::note;
+use crate::sidecars;
 use crate::table::Table;
 
-/// Half of what the Go driver's source shows at the least.
+const SIZES: [u16; 2] = [30, 300];
+/// Besides the reading of every VM. Half of what the Go driver's source shows at the least.
 const CALLS_AN_ATTACH: f64 = 6.0;
 const NODE_PLUGIN_MIB: f64 = 10.0;
-const CASES: [&str; 4] = [
-    "The first attach after a start",
-    "A later attach",
-    "Twenty creates at once",
-    "Twenty attaches to one VM at once",
+/// Each with how many readings of every VM a volume may cost, if it has a target.
+const CASES: [(&str, Option<f64>); 3] = [
+    ("One attach", Some(1.0)),
+    ("Twenty creates at once", None),
+    // One that begins during a reading must wait for the next.
+    ("Twenty attaches to one VM at once", Some(3.0 / VOLUMES as f64)),
 ];
 
 /// Seconds, and Proxmox calls a volume.
 type Cost = (f64, f64);
 
 struct Run {
-    costs: [Cost; 4],
+    costs: [Cost; 3],
     node_plugin_mib: f64,
 }
 
 pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
-    let mut runs = Vec::new();
-    for run in 1..=args.runs {
-        note(format!("Volumes, run {run}"));
-        runs.push(one_run().await?);
+    let (mut rows, mut memory) = (Vec::new(), Vec::new());
+    for vms in SIZES {
+        let mut runs = Vec::new();
+        for run in 1..=args.runs {
+            note(format!("Volumes among {vms} VMs, run {run}"));
+            runs.push(one_run(vms).await?);
+        }
+        for (case, (name, readings)) in CASES.into_iter().enumerate() {
+            let time = Spread::of(runs.iter().map(|run| run.costs[case].0));
+            let calls = Spread::of(runs.iter().map(|run| run.costs[case].1)).most;
+            rows.push([name.to_owned(), vms.to_string(), time.to_string(), format!("{calls:.2}")]);
+            report.add_verdicts(readings.map(|share| share * f64::from(vms) + CALLS_AN_ATTACH).map(|most| {
+                Verdict {
+                    target: format!("At most {most:.1} calls an attach"),
+                    case: format!("{name}, among {vms} VMs"),
+                    measured: format!("{calls:.2}"),
+                    is_met: calls <= most,
+                }
+            }));
+        }
+        memory.extend(runs.iter().map(|run| run.node_plugin_mib));
     }
-    let calls = |case: usize| Spread::of(runs.iter().map(|run| run.costs[case].1)).most;
-    let rows = CASES.iter().enumerate().map(|(case, name)| {
-        let time = Spread::of(runs.iter().map(|run| run.costs[case].0));
-        [(*name).to_owned(), time.to_string(), format!("{:.2}", calls(case))]
-    });
     report.add_table(
-        &format!("Volumes, among {VMS} VMs"),
-        &Table::new(["Case", "Time, s", "Calls a volume"], rows),
+        "Volumes on shared storage",
+        &Table::new(["Case", "VMs", "Time, s", "Calls a volume"], rows),
     );
-    report.add_verdicts([1, 3].map(|case| Verdict {
-        target: format!("At most {CALLS_AN_ATTACH} calls an attach"),
-        case: CASES[case].to_owned(),
-        measured: format!("{:.2}", calls(case)),
-        is_met: calls(case) <= CALLS_AN_ATTACH,
-    }));
-    let memory = Spread::of(runs.iter().map(|run| run.node_plugin_mib)).most;
-    report.add_verdicts([Verdict::on_memory_under(
-        NODE_PLUGIN_MIB,
-        "CSI node plugin, at rest".to_owned(),
-        memory,
-    )]);
+    let case = "CSI node plugin, at rest".to_owned();
+    report.add_verdicts([Verdict::on_memory_under(NODE_PLUGIN_MIB, case, Spread::of(memory).most)]);
     Ok(())
 }
 
-async fn one_run() -> Result<Run> {
-    let site = Site::start().await?;
-    let (_controller, client) = site.controller(site.kubemoor("controller").await?).await?;
+async fn one_run(vms: u16) -> Result<Run> {
+    let site = Site::start(vms).await?;
+    let url = site.cluster.url();
+    let (_controller, client) = site.controller(site.kubemoor("controller", &url).await?).await?;
     let (sim, [(alone, _), (crowded, _), ..]) = (&site.sim, NODES);
 
-    let singles = [create(&client, VOLUMES).await?, create(&client, VOLUMES + 1).await?];
-    let (first, _) = cost(sim, singles[..1].iter().map(|volume| attach(&client, volume, alone))).await?;
-    let (later, _) = cost(sim, singles[1..].iter().map(|volume| attach(&client, volume, alone))).await?;
-    let (creates, volumes) = cost(sim, (0..VOLUMES).map(|number| create(&client, number))).await?;
-    let (attaches, slots) = cost(sim, volumes.iter().map(|volume| attach(&client, volume, crowded))).await?;
+    let single = site.provision(&client, SHARED, VOLUMES).await?;
+    let (one, _) = cost(sim, [client.attach(&single, alone)]).await?;
+    let (creates, volumes) =
+        cost(sim, (0..VOLUMES).map(|number| site.provision(&client, SHARED, number))).await?;
+    let (attaches, slots) = cost(sim, volumes.iter().map(|volume| client.attach(volume, crowded))).await?;
     ensure!(
-        BTreeSet::from_iter(slots).len() == VOLUMES && site.plugged() == VOLUMES + 2,
+        BTreeSet::from_iter(slots).len() == VOLUMES && site.plugged() == VOLUMES + 1,
         "the attaches shared slots"
     );
 
-    let (node_plugin, channel) =
-        site.serve("node", site.kubemoor("node").await?.flag("--node-id", alone)).await?;
+    let program = site.kubemoor("node", &url).await?.flag("--node-id", alone);
+    let (node_plugin, channel) = sidecars::serve(site.cluster.dir().path(), "node", program).await?;
     NodeClient::new(channel).node_get_info(NodeGetInfoRequest {}).await?;
-    Ok(Run {
-        costs: [first, later, creates, attaches],
-        node_plugin_mib: mebibytes(node_plugin.peak_memory()?),
-    })
+    Ok(Run { costs: [one, creates, attaches], node_plugin_mib: mebibytes(node_plugin.peak_memory()?) })
 }
 
 /// Makes the calls at once.
 async fn cost<T>(
     sim: &ProxmoxSim,
-    calls: impl Iterator<Item: Future<Output = Result<T>>>,
+    calls: impl IntoIterator<Item: Future<Output = Result<T>>>,
 ) -> Result<(Cost, Vec<T>)> {
     sim.reset_calls();
     let began = Instant::now();

@@ -101,12 +101,12 @@ impl Recording {
 }
 
 async fn node_plugin(binary: &Path) -> Result<Functions> {
-    let site = Site::start().await?;
+    let site = Site::start(30).await?;
     let (recording, program) = Recording::begin(binary, site.cluster.dir());
     let user = site.cluster.user("node", rbac::proxmox_csi_node()).await?;
     let program =
         program.args(["csi", "node"]).flag("--node-id", NODES[0].0).flag("--kubeconfig", user.kubeconfig());
-    let (process, channel) = site.serve("node", program).await?;
+    let (process, channel) = crate::sidecars::serve(site.cluster.dir().path(), "node", program).await?;
     let (mut identity, mut node) = (IdentityClient::new(channel.clone()), NodeClient::new(channel));
     identity.get_plugin_info(GetPluginInfoRequest {}).await?;
     identity.probe(ProbeRequest {}).await?;

@@ -11,7 +11,7 @@ use super::entrant::Entrant;
 use super::standings::{Measure, Standings};
 use crate::bench::Args;
 use crate::bench::cloud::Cloud;
-use crate::bench::driver::{NODES, Site, VOLUMES, attach, create};
+use crate::bench::driver::{LOCAL, NODES, Site, VOLUMES};
 use crate::bench::rig::{STEP_TIMEOUT, supervise};
 use crate::output::note;
 
@@ -33,9 +33,9 @@ pub async fn measure(args: &Args, standings: &mut Standings) -> Result<()> {
 }
 
 async fn run(entrant: Entrant, peer: &Path) -> Result<(Duration, u64)> {
-    let site = Site::start().await?;
+    let site = Site::start(30).await?;
     let program = match entrant {
-        Entrant::Kubemoor => site.kubemoor("controller").await?,
+        Entrant::Kubemoor => site.kubemoor("controller", &site.cluster.url()).await?,
         _ => Peer::ProxmoxCsi.program(peer, &Peer::ProxmoxCsi.user(&site.cluster).await?)?,
     };
     let (process, client) = site.controller(program).await?;
@@ -43,8 +43,9 @@ async fn run(entrant: Entrant, peer: &Path) -> Result<(Duration, u64)> {
     let start = Instant::now();
     // The sidecars, too, repeat a call that fails.
     let provide = async |(number, (node, _))| {
-        let volume = wait_for("a volume", STEP_TIMEOUT, async || create(&client, number).await).await?;
-        wait_for("its attachment", STEP_TIMEOUT, async || attach(&client, &volume, node).await).await
+        let volume =
+            wait_for("a volume", STEP_TIMEOUT, async || site.provision(&client, LOCAL, number).await).await?;
+        wait_for("its attachment", STEP_TIMEOUT, async || client.attach(&volume, node).await).await
     };
     supervise(&process, try_join_all((0..VOLUMES).zip(NODES.into_iter().cycle()).map(provide))).await?;
     let (time, calls) = (start.elapsed(), site.sim.calls());
