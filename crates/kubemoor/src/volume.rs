@@ -35,7 +35,7 @@ pub struct VolumeArgs {
     /// How long to wait in all, in seconds or with a unit
     #[arg(long, global = true, value_name = "DURATION", default_value = "3h", value_parser = timeout)]
     timeout: Duration,
-    /// The Proxmox config file, with root@pam's password. Only `migrate` needs it
+    /// The Proxmox config file. Only `migrate` needs it
     #[arg(long, alias = "config", global = true, value_name = "FILE")]
     cloud_config: Option<PathBuf>,
     /// The kubeconfig to use [default: KUBECONFIG, or ~/.kube/config]

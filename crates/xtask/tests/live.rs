@@ -1,5 +1,7 @@
 //! `cargo xtask live`, on each simulator and on real OpenStack.
 
+#![cfg(test)]
+
 use std::path::Path;
 use std::time::Duration;
 

@@ -133,6 +133,26 @@ fn read_failure(text: &str) -> Option<DiskFile> {
     if text.contains("volume_size_info on") && text.ends_with("failed - no format") {
         return Some(DiskFile::Unseen);
     }
-    let is_damage = ["qemu-img: Could not open", "has size zero", "failed - no size"];
-    is_damage.iter().any(|words| text.contains(words)).then(|| DiskFile::Damaged(text.to_owned()))
+    // QEMU says "Could not open" twice if the system refused, which tells nothing of what the file holds. Nor does a lock.
+    let is_unparsed = text.matches("Could not open").count() == 1 && !text.contains("\" lock");
+    let is_damage = is_unparsed || text.contains("has size zero") || text.contains("failed - no size");
+    is_damage.then(|| DiskFile::Damaged(text.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_file_that_qemu_could_read_and_not_parse_is_damaged() {
+        let read = |cause: &str| read_failure(&format!("qemu-img: Could not open '/a.qcow2': {cause}"));
+        for cause in
+            ["Image is not in qcow2 format", "Unsupported cluster size: 2^99", "qcow2 header too short"]
+        {
+            assert!(matches!(read(cause), Some(DiskFile::Damaged(_))), "{cause}");
+        }
+        for cause in ["Failed to get shared \"write\" lock", "Could not open '/a.qcow2': Permission denied"] {
+            assert_eq!(read(cause), None, "{cause}");
+        }
+    }
 }

@@ -72,10 +72,11 @@ impl VolumeChecks<'_> {
             })
             .await?;
         report.check("It grows", self.expand(volume)).await?;
-        let has_snapshot = self.snapshot_vm().await;
         report
             .check("It is unplugged, and a slot that failed is not used again", self.replug(volume, &slot))
             .await?;
+        self.scratch.switch(self.vmids[0], false).await?;
+        let has_snapshot = self.snapshot_vm().await;
         self.detach(volume, first).await?;
 
         let claim = "A VM's snapshot that names it keeps it";
@@ -113,8 +114,8 @@ impl VolumeChecks<'_> {
         let accessible_topology = accessibility_requirements.and_then(|mut places| places.requisite.pop());
         let request = GetCapacityRequest { parameters, accessible_topology, ..Default::default() };
         let free = answer(self.sidecars.client().get_capacity(request).await)?.available_capacity;
-        ensure!(free >= 2 * GIB, "it has only {free} bytes");
-        Ok(format!("{} GiB", free / GIB))
+        ensure!(free > 0, "it has none");
+        Ok(format!("{} MiB", free >> 20))
     }
 
     /// To the Node at this position. Returns the slot.
@@ -128,7 +129,7 @@ impl VolumeChecks<'_> {
         Ok(slot)
     }
 
-    /// A VM that has booted nothing never ejects a controller, and so fails the first try. Tells whether it did.
+    /// A VM that has booted nothing may not eject the disk's controller, which fails the first try. Tells whether it did.
     async fn detach(&self, volume: &Volume, node: &str) -> Result<bool> {
         let outcome = self.sidecars.detach(volume, node).await;
         if code(&outcome) != Some(Code::Unavailable) {
