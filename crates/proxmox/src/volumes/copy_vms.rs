@@ -85,6 +85,11 @@ impl Storage {
     pub(super) fn can_clone_a_snapshot(&self) -> bool {
         matches!(&*self.kind, "lvmthin" | "rbd")
     }
+
+    /// On btrfs, Proxmox makes a raw clone without a word, whatever was asked for.
+    pub(super) fn can_clone_to_qcow2(&self) -> bool {
+        self.kind != "btrfs"
+    }
 }
 
 impl Machine {
@@ -114,6 +119,8 @@ pub(super) enum Step<'a> {
     CloneReader(&'a Machine),
     /// Check that nothing has written to the source, and say so in the holder's name.
     Accept(&'a Machine),
+    /// Proxmox has given the copy another name, and would do so again.
+    Reject(&'a Machine),
     Remove(&'a Machine),
     Migrate(&'a Machine),
     Protect(&'a Machine),
@@ -141,6 +148,7 @@ impl<'a> Pair<'a> {
             (Some(_), Some(holder)) if holder.has_role(Role::Unchecked) && holder.slot_of(copy).is_some() => {
                 Step::Accept(holder)
             }
+            (Some(_), Some(holder)) if holder.has_role(Role::Unchecked) => Step::Reject(holder),
             // The clone broke off, or its reader did not last until the end.
             (_, Some(holder)) if !holder.has_role(Role::Holder) => Step::Remove(holder),
             // It has been handed out, and may be in use.

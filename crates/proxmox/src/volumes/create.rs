@@ -87,6 +87,10 @@ impl Region {
             let method =
                 source.as_ref().map(|source| self.method(&storage, source, format, earlier.is_some()));
             let disk = match (&source, method.transpose()?) {
+                (_, Some(Method::ThroughVms)) if format == Some("qcow2") && !storage.can_clone_to_qcow2() => {
+                    let cause = format!("Proxmox makes only raw copies on storage {:?}", storage.id);
+                    return Err(VolumeError::invalid(cause, "use a StorageClass without `storageFormat`"));
+                }
                 (Some(source), Some(Method::ThroughVms)) => {
                     let writers = Writers::through_vms(&storage, parameters.copies_in_use);
                     let copy =

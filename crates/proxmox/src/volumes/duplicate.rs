@@ -26,9 +26,9 @@ pub(super) enum Method {
     ThroughVms,
 }
 
-/// The format of a copy that is like its source.
+/// The format of a copy that is as like its source as it can be.
 fn format_of(storage: &Storage, source: &Disk) -> Option<&'static str> {
-    storage.format(source.handle.disk.ends_with(".qcow2"))
+    storage.format(source.handle.disk.ends_with(".qcow2") && storage.can_clone_to_qcow2())
 }
 
 /// The name of the copy that a move makes.

@@ -126,6 +126,11 @@ impl Region {
                 self.check_writers(&source.handle, writers).await?;
                 self.set(holder, ("name", &Role::Holder.name(stem))).await.map(|()| None)?
             }
+            Step::Reject(holder) => {
+                let cause =
+                    format!("Proxmox did not call the disk of {holder} {}", order.target().volume_id());
+                return Err(VolumeError::new(Refusal::Failed, cause, "report this, with the storage's type"));
+            }
             Step::Remove(vm) => self.remove_copy_vm(vm).await.map(|()| None)?,
             Step::Migrate(holder) => self.api.migrate_vm(holder.address(), order.host).await?,
             Step::Protect(holder) => self.set(holder, ("protection", "1")).await.map(|()| None)?,

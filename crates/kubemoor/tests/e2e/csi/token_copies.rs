@@ -133,6 +133,26 @@ async fn a_copy_is_made_once_whichever_answer_is_lost_and_one_that_fails_leaves_
 }
 
 #[tokio::test]
+async fn a_copy_on_btrfs_is_raw_and_one_under_an_unforeseen_name_is_not_made_again_and_again() {
+    let (rig, source) = Rig::with_token("storage=files storageFormat=qcow2").await;
+    let set_kind = |kind: &str| rig.sim.edit(|pve| pve.storages.get_mut("files").unwrap().kind = kind.into());
+    set_kind("btrfs");
+    let class = "storage=files storageFormat=qcow2";
+    refused(rig.create(clone(&source, class)).await, Code::InvalidArgument, &["only raw copies"]);
+    let id = rig.snapshot("snapshot-1", &source, "").await.unwrap().snapshot_id;
+    assert!(id.ends_with(".raw") && rig.has_monday(&id), "{id}");
+    rig.delete_snapshot(&id).await.unwrap();
+
+    // The driver is told of another kind than the one that makes the copy.
+    rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("qmclone")));
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::Aborted, &["being copied"]);
+    set_kind("dir");
+    rig.sim.edit(|pve| pve.release_tasks());
+    refused(rig.snapshot("snapshot-1", &source, "").await, Code::Internal, &["did not call the disk"]);
+    assert_eq!((rig.disks(), rig.helpers()), (vec![disk(&source)], vec![]));
+}
+
+#[tokio::test]
 async fn a_stranger_s_vm_with_the_copy_s_id_is_left_alone() {
     let (rig, source) = Rig::with_token("storage=ceph").await;
     rig.sim.edit(|pve| pve.vms.insert(548_031_182, kubemoor_sim::proxmox::Vm::new("theirs").stopped()));

@@ -82,6 +82,8 @@ fn allocate(
     mut copy: Copy,
 ) -> Result<Copy, String> {
     let id = cluster.parse_volume(&copy.source)?;
+    // Whatever is asked for, and with no warning.
+    let format = if cluster.storage(id.storage)?.kind == "btrfs" { Some("raw") } else { format };
     let name = |number: u32| match id.backend {
         Backend::Files => {
             let format = format.unwrap_or(id.backend.format(id.name));
