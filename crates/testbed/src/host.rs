@@ -56,8 +56,15 @@ pub(crate) fn architecture() -> Result<&'static str> {
     }
 }
 
-pub(crate) fn path_from_env(variable: &str) -> Option<PathBuf> {
+/// The path in an environment variable. An empty one counts as unset.
+pub fn path_from_env(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The absolute path of the file that a variable must name.
+pub fn required_path(variable: &str) -> Result<PathBuf> {
+    let path = path_from_env(variable).with_context(|| format!("{variable} is not set"))?;
+    path.canonicalize().with_context(|| format!("{variable} names {}", path.display()))
 }
 
 pub(crate) fn path_dirs() -> Vec<PathBuf> {

@@ -1,7 +1,7 @@
 //! The Go programs that Kubemoor replaces. They are not installed here: the caller has their paths.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Error, Result, anyhow, ensure};
@@ -39,11 +39,6 @@ impl Peer {
     /// The variable in which tests are given its path, such as `KUBEMOOR_PEER_PROXMOX_CSI`.
     pub fn variable(self) -> String {
         format!("KUBEMOOR_PEER_{}", self.name().to_uppercase().replace('-', "_"))
-    }
-
-    /// The path in [`variable`](Self::variable).
-    pub fn path_from_env(self) -> Option<PathBuf> {
-        host::path_from_env(&self.variable())
     }
 
     /// The role in its chart.

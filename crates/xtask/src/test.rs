@@ -11,6 +11,16 @@ use crate::interrupt::or_interrupt;
 use crate::{apt, cargo, isolation, release};
 
 const TEST_TIMEOUT: Duration = Duration::from_secs(3600);
+/// Ignored tests that `--all` runs only if these variables name other people's programs or files.
+const NEED_OUTSIDE_FILES: [(&str, &[&str]); 7] = [
+    ("conformance::", &["KUBEMOOR_SCHEMAS"]),
+    ("csi::sidecars::", &["KUBEMOOR_CSI_PROVISIONER", "KUBEMOOR_CSI_ATTACHER"]),
+    ("csi_guest::sanity::", &["KUBEMOOR_CSI_SANITY"]),
+    ("peers::csi::", &["KUBEMOOR_PEER_PROXMOX_CSI"]),
+    ("peers::hetzner::", &["KUBEMOOR_PEER_HCLOUD"]),
+    ("peers::openstack::", &["KUBEMOOR_PEER_OPENSTACK"]),
+    ("peers::proxmox::", &["KUBEMOOR_PEER_PROXMOX"]),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,18 +79,28 @@ async fn prepare(args: &Args) -> Result<()> {
 
 async fn run_tests(args: &Args) -> Result<ExitCode> {
     let openstack = if args.all { Some(start_openstack().await?) } else { None };
-    let skips_images = args.all && !release::has_apt();
-    if skips_images {
-        eprintln!("Skipping install::images, as images are assembled with apt-get");
+    let mut left_out = Vec::new();
+    if args.all {
+        for (tests, variables) in NEED_OUTSIDE_FILES {
+            if let Some(variable) = variables.iter().find(|name| host::path_from_env(name).is_none()) {
+                left_out.push((tests, format!("{variable} is not set")));
+            }
+        }
+        if !release::has_apt() {
+            left_out.push(("install::images", "images are assembled with apt-get".to_owned()));
+        }
     }
     let tests = cargo::program()
         .args(args.cargo_test(&["--offline", "--no-fail-fast", "--"]))
         .args(args.all.then_some("--include-ignored"))
-        .args(skips_images.then_some("--skip=install::images"))
+        .args(left_out.iter().map(|(tests, _)| format!("--skip={tests}")))
         .args(&args.test_args)
         .envs(openstack.as_ref().map(|cloud| (OpenStack::DIR_VARIABLE, cloud.dir())))
         .spawn_attached()?;
     let status = tests.wait(TEST_TIMEOUT).await?;
+    for (tests, reason) in left_out {
+        eprintln!("ignored {tests}: {reason}");
+    }
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

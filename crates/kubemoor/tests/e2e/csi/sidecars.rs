@@ -5,25 +5,24 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::Api;
 use kubemoor_proxmox::CSI_DRIVER;
 use kubemoor_sim::ProxmoxSim;
-use kubemoor_testbed::{Process, Program, eventually, rbac};
+use kubemoor_testbed::{Process, Program, eventually, host, rbac};
 use serde_json::json;
 
 use super::*;
-use crate::bed::{Bed, PATIENCE, say};
+use crate::bed::{Bed, PATIENCE};
 
 const VARIABLES: [&str; 2] = ["KUBEMOOR_CSI_PROVISIONER", "KUBEMOOR_CSI_ATTACHER"];
 
-fn sidecar(rig: &Rig, path: &std::ffi::OsStr, name: &str, flags: &[&str]) -> Process {
+fn sidecar(rig: &Rig, path: &std::path::Path, name: &str, flags: &[&str]) -> Process {
     let program =
         Program::new(path).flag("--csi-address", &rig.socket).flag("--kubeconfig", rig.bed.user.kubeconfig());
     program.args(flags).spawn(rig.bed.cluster.dir().path().join(format!("{name}.log"))).unwrap()
 }
 
 #[tokio::test]
+#[ignore = "needs the programs in KUBEMOOR_CSI_PROVISIONER and KUBEMOOR_CSI_ATTACHER"]
 async fn the_real_sidecars_take_a_claim_to_bound_and_attached_and_back() {
-    let [Some(provisioner), Some(attacher)] = VARIABLES.map(std::env::var_os) else {
-        return say(&format!("skipped the real sidecars: {} name no programs", VARIABLES.join(" and ")));
-    };
+    let [provisioner, attacher] = VARIABLES.map(|variable| host::required_path(variable).unwrap());
     let bed = Bed::with_scheduler(rbac::proxmox_csi_controller()).await;
     let _binder = volume_controllers(&bed);
     let rig = Rig::without_nodes(bed, cluster(), ProxmoxSim::cloud_config).await;

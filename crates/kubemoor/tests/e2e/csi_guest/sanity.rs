@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use kubemoor_csi::proto::ControllerGetCapabilitiesRequest;
 use kubemoor_csi::proto::controller_service_capability::rpc::Type;
 use kubemoor_csi::proto::controller_service_capability::{self, Rpc};
+use kubemoor_testbed::host;
 use serde_json::Value;
 
 use super::driver::Driver;
 use super::{MIB, PORT};
 use crate::bed::say;
-
-const VARIABLE: &str = "KUBEMOOR_CSI_SANITY";
 
 /// The only reasons to skip, each with the capability that the controller must then lack. Groups are a service.
 const EXCUSES: &[(&str, Option<Type>)] = &[
@@ -22,12 +21,9 @@ const EXCUSES: &[(&str, Option<Type>)] = &[
 ];
 
 #[tokio::test]
-#[ignore = "needs root: cargo xtask test --all"]
+#[ignore = "needs root, and the program in KUBEMOOR_CSI_SANITY"]
 async fn csi_sanity_passes() {
-    let Some(program) = std::env::var_os(VARIABLE).filter(|path| !path.is_empty()) else {
-        return say(&format!("skipped csi_sanity_passes: {VARIABLE} does not name the program"));
-    };
-    let program = std::fs::canonicalize(program).expect(VARIABLE);
+    let program = host::required_path("KUBEMOOR_CSI_SANITY").unwrap();
     let driver = Driver::start().await;
     let advertised =
         driver.rig.client().controller_get_capabilities(ControllerGetCapabilitiesRequest {}).await;

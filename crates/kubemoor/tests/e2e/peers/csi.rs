@@ -8,12 +8,11 @@ use kubemoor_csi::proto::{
     Volume,
 };
 use kubemoor_sim::ProxmoxSim;
-use kubemoor_sim::proxmox::{Acl, Cluster};
-use kubemoor_testbed::{Peer, eventually};
+use kubemoor_sim::proxmox::{Acl, Cluster, Vm};
+use kubemoor_testbed::{Peer, eventually, host};
 use serde_json::json;
 
 use super::facts::{Documented, Facts, Surprises};
-use super::path_of;
 use crate::bed::PATIENCE;
 use crate::csi::{Code, GIB, Rig, capability, cluster, map, order};
 
@@ -31,6 +30,7 @@ const VOLUMES: [(&str, &str); 7] = [
 async fn start() -> Rig {
     let mut pve = cluster();
     pve.set_acl(Acl::csi_with_replication());
+    pve.vms.insert(9999, Vm::new("kubemoor-volumes").stopped().with("protection", "1"));
     Rig::on(pve, ProxmoxSim::cloud_config).await
 }
 
@@ -137,13 +137,21 @@ async fn remove(rig: &Rig, volumes: &[Volume]) {
         eventually(&volume.volume_id, PATIENCE, async || Ok(rig.delete(volume).await?)).await;
     }
     assert_eq!(rig.disks(), [""; 0]);
-    assert_eq!(rig.sim.read(|pve| (pve.vms.len(), pve.replication.len())), (3, 0));
+    assert_eq!(rig.sim.read(|pve| (pve.vms.len(), pve.replication.len())), (4, 0));
 }
 
 const MADE: &[Documented] = &[
     Documented {
         at: "csi.md has a serial",
-        lines: &["+ pvc-* published serial km*", "+ vm * options serial km*"],
+        lines: &[
+            "+ pvc-* published serial km*",
+            "+ vm * options serial km*",
+            "+ pvc-qcow published bootID *",
+        ],
+    },
+    Documented {
+        at: "csi.md stores a disk's origin",
+        lines: &["+ pvc-* volume_context kubemoor.dev/origin zeros"],
     },
     Documented {
         at: "csi.md has the class in the context, where v0.15 has disk options",
@@ -190,8 +198,9 @@ const MADE: &[Documented] = &[
 ];
 
 #[tokio::test]
+#[ignore = "needs the program in KUBEMOOR_PEER_PROXMOX_CSI"]
 async fn both_make_the_same_disks_and_each_carries_on_with_those_of_the_other() {
-    let Some(binary) = path_of(Peer::ProxmoxCsi) else { return };
+    let binary = host::required_path(&Peer::ProxmoxCsi.variable()).unwrap();
     let mut surprises = Surprises::default();
 
     let mut rig = start().await;
@@ -201,7 +210,11 @@ async fn both_make_the_same_disks_and_each_carries_on_with_those_of_the_other() 
     surprises.all_served("Go begins", &rig.sim.calls());
     rig.restart().await;
     rig.sim.reset_calls();
-    surprises.compare("Kubemoor takes over", [&by_go, &attach(&rig, &volumes).await], &[]);
+    let vouched = Documented {
+        at: "csi-node.md vouches for a disk with no serial",
+        lines: &["+ pvc-* published bootID *"],
+    };
+    surprises.compare("Kubemoor takes over", [&by_go, &attach(&rig, &volumes).await], &[vouched]);
     surprises.writes("Kubemoor takes over", &rig.sim.calls(), &[]);
     change(&rig, &volumes).await;
     switch_to_go(&mut rig, &binary).await;
@@ -215,7 +228,7 @@ async fn both_make_the_same_disks_and_each_carries_on_with_those_of_the_other() 
     rig.sim.reset_calls();
     let ignored = Documented {
         at: "csi.md has the Go driver ignore serials",
-        lines: &["+ pvc-* published serial km*"],
+        lines: &["+ pvc-* published serial km*", "+ pvc-qcow published bootID *"],
     };
     surprises.compare("Go takes over", [&attach(&rig, &volumes).await, &by_kubemoor], &[ignored]);
     surprises.writes("Go takes over", &rig.sim.calls(), &[]);

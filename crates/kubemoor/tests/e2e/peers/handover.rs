@@ -1,10 +1,10 @@
 //! The course that each cloud controller manager is taken through.
 
 use kube::ResourceExt;
+use kubemoor_testbed::host;
 use serde_json::json;
 
 use super::facts::{Documented, Facts, Surprises};
-use super::path_of;
 use super::site::{Cloud, Site, port};
 
 pub const NODE_MARKS: Documented = Documented {
@@ -54,7 +54,7 @@ pub struct Expected {
 
 /// In one cluster the Go program begins, and in another Kubemoor. Each then hands over to the other.
 pub async fn side_by_side<C: Cloud>(cloud: impl AsyncFn() -> C, expected: Expected) {
-    let Some(binary) = path_of(C::PEER) else { return };
+    let binary = host::required_path(&C::PEER.variable()).unwrap();
     let mut surprises = Surprises::default();
 
     let site = Site::start(cloud().await, &binary).await;

@@ -179,6 +179,7 @@ const LOCAL: Documented = Documented {
 const UPDATE_LISTENER: &str = "POST /load_balancers/{id}/actions/update_service";
 
 #[tokio::test]
+#[ignore = "needs the program in KUBEMOOR_PEER_HCLOUD"]
 async fn the_same_inputs_give_the_same_nodes_balancers_and_routes() {
     // It orders the certificate every time, and is told that the name is taken. It also sends every
     // listener again, changed or not.

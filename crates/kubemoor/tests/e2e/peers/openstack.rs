@@ -249,6 +249,7 @@ const RELEASED: &[&str] =
     &["balancer *", "floating IP * description Floating IP for *", "group * name lb-sg-*"];
 
 #[tokio::test]
+#[ignore = "needs the program in KUBEMOOR_PEER_OPENSTACK"]
 async fn amphora_gives_the_same_nodes_balancers_and_routes() {
     let expected = Expected {
         made: &[NODE_MARKS, SERVICE_MARKS, TAGS, DESCRIPTIONS, LOCAL, TLS, OPEN],
@@ -270,6 +271,7 @@ async fn amphora_gives_the_same_nodes_balancers_and_routes() {
 }
 
 #[tokio::test]
+#[ignore = "needs the program in KUBEMOOR_PEER_OPENSTACK"]
 async fn ovn_gives_the_same_balancers_and_security_groups() {
     const CHECKS: Documented = Documented {
         at: "octavia.md lets OVN's checks past the source ranges",

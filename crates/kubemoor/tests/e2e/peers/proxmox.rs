@@ -99,6 +99,7 @@ impl Cloud for Proxmox {
 }
 
 #[tokio::test]
+#[ignore = "needs the program in KUBEMOOR_PEER_PROXMOX"]
 async fn the_defaults_give_the_same_nodes() {
     let expected = Expected {
         made: &[NODE_MARKS, HOST_LABEL, ZONE_LABEL, OLD_HOST_LABEL, INSTANCE_ID, NO_ADDRESS],
@@ -111,6 +112,7 @@ async fn the_defaults_give_the_same_nodes() {
 }
 
 #[tokio::test]
+#[ignore = "needs the program in KUBEMOOR_PEER_PROXMOX"]
 async fn the_guest_agent_ha_groups_and_capmox_give_the_same_nodes() {
     const FEATURES: &str = "features:\n  provider: capmox\n  ha_group: true\n  \
         network: {mode: auto, external_ip_cidrs: '203.0.113.0/24,2001:db8::/32'}\n";

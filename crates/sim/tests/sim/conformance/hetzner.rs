@@ -11,8 +11,8 @@ use crate::hetzner::{ID, start, with_balancer};
 struct Description(Value);
 
 impl Description {
-    fn load() -> Option<Self> {
-        let mut document = read_json(folder()?.join("hetzner-cloud-api.json"));
+    fn load() -> Self {
+        let mut document = read_json(folder().join("hetzner-cloud-api.json"));
         // The file predates the removal of `datacenter` in July 2026.
         let server = &mut document["components"]["schemas"]["server"];
         server["properties"].as_object_mut().unwrap().remove("datacenter");
@@ -32,7 +32,7 @@ impl Description {
             schemas["server_type_location"]["properties"][flag] = json!({"type": "boolean"});
         }
         to_json_schema(&mut document);
-        Some(Self(document))
+        Self(document)
     }
 
     fn check(&self, template: &str, status: u16, body: &Value) -> Vec<String> {
@@ -69,8 +69,9 @@ fn to_json_schema(node: &mut Value) {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn answers_and_errors_are_as_described() {
-    let Some(description) = Description::load() else { return };
+    let description = Description::load();
     let (sim, api) = start(3).await;
     sim.edit(|hetzner| {
         hetzner
@@ -103,8 +104,9 @@ async fn answers_and_errors_are_as_described() {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn balancers_certificates_routes_and_actions_are_as_described() {
-    let Some(description) = Description::load() else { return };
+    let description = Description::load();
     let (sim, api) = with_balancer(LoadBalancer::new("web")).await;
     sim.edit(|hetzner| {
         hetzner.delete_returns_action = false;
@@ -188,8 +190,9 @@ async fn balancers_certificates_routes_and_actions_are_as_described() {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn the_check_rejects_wrong_answers() {
-    let Some(description) = Description::load() else { return };
+    let description = Description::load();
     let (_sim, api) = start(1).await;
     let body = api.get("/servers/1001").await.json;
     let defects = [

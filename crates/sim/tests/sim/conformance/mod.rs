@@ -7,22 +7,12 @@ mod openstack;
 mod proxmox;
 mod proxmox_recordings;
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use serde_json::Value;
 
-/// The folder of schemas. Without one, this says that the calling test is skipped.
-fn folder() -> Option<PathBuf> {
-    let folder = std::env::var_os("KUBEMOOR_SCHEMAS").filter(|folder| !folder.is_empty());
-    if folder.is_none() {
-        let thread = std::thread::current();
-        let test = thread.name().unwrap_or("a conformance test");
-        // The harness would swallow `eprintln!` from a test that passes.
-        writeln!(std::io::stderr(), "skipped {test}: KUBEMOOR_SCHEMAS does not name the vendors' schemas")
-            .unwrap();
-    }
-    folder.map(PathBuf::from)
+fn folder() -> PathBuf {
+    std::env::var_os("KUBEMOOR_SCHEMAS").expect("KUBEMOOR_SCHEMAS must name the vendors' schemas").into()
 }
 
 fn read_json(path: PathBuf) -> Value {

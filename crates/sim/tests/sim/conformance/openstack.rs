@@ -65,8 +65,9 @@ fn like_recorded(n: u8) -> Server {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn logins_are_answered_as_recorded() {
-    let Some(folder) = folder() else { return };
+    let folder = folder();
     let cloud = Cloud::start(0).await;
     for name in [
         "keystone-token-password",
@@ -93,8 +94,9 @@ async fn logins_are_answered_as_recorded() {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn reads_are_answered_as_recorded() {
-    let Some(folder) = folder() else { return };
+    let folder = folder();
     let cloud = Cloud::start(0).await;
     let shut_off = cloud.add(like_recorded(1).status("SHUTOFF"));
     let active = cloud.add(like_recorded(2).floating_ip("203.0.113.2"));
@@ -147,8 +149,9 @@ async fn replay(folder: &Path, name: &str, api: &Api, path: &str, ids: &[(&str, 
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn neutrons_writes_are_answered_as_recorded() {
-    let Some(folder) = &folder() else { return };
+    let folder = &folder();
     let project = Project::start().await;
     let (neutron, port_id) = (&project.cloud.neutron, project.add_port("192.0.2.131"));
     let (port, router) = (format!("/ports/{port_id}"), format!("/routers/{}", project.ids.router_id));
@@ -176,8 +179,9 @@ async fn neutrons_writes_are_answered_as_recorded() {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn octavia_answers_as_recorded() {
-    let Some(folder) = &folder() else { return };
+    let folder = &folder();
     let project = Project::start().await;
     let (octavia, subnet_id) = (&project.cloud.octavia, &*project.ids.subnet_id);
     let member = Member::new("node-0", "192.0.2.131", 30080).subnet(subnet_id);
@@ -217,8 +221,9 @@ async fn octavia_answers_as_recorded() {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn the_comparison_rejects_wrong_answers() {
-    let Some(folder) = folder() else { return };
+    let folder = folder();
     let sample = sample(&folder, "nova-server");
     let cloud = Cloud::start(0).await;
     let answer = cloud.nova.get(&format!("/servers/{}", cloud.add(like_recorded(1)))).await;

@@ -47,8 +47,8 @@ struct Description {
 }
 
 impl Description {
-    fn load(version: Version) -> Option<Self> {
-        Some(Self { document: read_json(folder()?.join("proxmox-api.json")), version })
+    fn load(version: Version) -> Self {
+        Self { document: read_json(folder().join("proxmox-api.json")), version }
     }
 
     fn check(&self, method: &str, template: &str, data: &Value) -> Vec<String> {
@@ -193,9 +193,10 @@ fn writes() -> Vec<(&'static str, &'static str, &'static str, Value)> {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn every_route_exists_in_its_version_and_answers_as_described() {
     for version in [Version::Pve8Early, Version::Pve8, Version::Pve9] {
-        let Some(description) = Description::load(version) else { return };
+        let description = Description::load(version);
         let sim = varied_cluster(version).await;
         let (api, root) = (with_token(sim.url()), as_root(&sim).await);
         let reads = proxmox::routes(version).into_iter().filter(|(method, _)| *method == "GET");
@@ -234,8 +235,9 @@ async fn every_route_exists_in_its_version_and_answers_as_described() {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn a_vm_s_snapshots_have_the_members_and_types_that_were_recorded() {
-    let Some(samples) = folder().map(|folder| folder.join("proxmox-samples")) else { return };
+    let samples = folder().join("proxmox-samples");
     let shape = |object: &Value, only: &dyn Fn(&str) -> bool| -> Vec<_> {
         let members = object.as_object().unwrap().iter().filter(|(name, _)| only(name));
         members
@@ -264,8 +266,9 @@ async fn a_vm_s_snapshots_have_the_members_and_types_that_were_recorded() {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn the_check_rejects_wrong_answers_and_routes() {
-    let Some(description) = Description::load(Version::Pve8) else { return };
+    let description = Description::load(Version::Pve8);
     let (_sim, api) = start(Version::Pve8).await;
     let list = api.get("/cluster/resources?type=vm").await.json["data"].clone();
     let defects = [

@@ -98,12 +98,9 @@ struct Recordings {
 }
 
 impl Recordings {
-    fn of_each_version() -> Vec<Self> {
-        let of = |folder: PathBuf| {
-            [Version::Pve8, Version::Pve9]
-                .map(|version| Self { folder: folder.join("proxmox-samples"), version })
-        };
-        folder().into_iter().flat_map(of).collect()
+    fn of_each_version() -> [Self; 2] {
+        [Version::Pve8, Version::Pve9]
+            .map(|version| Self { folder: folder().join("proxmox-samples"), version })
     }
 
     /// With the simulator's name for the host.
@@ -150,6 +147,7 @@ fn types(value: &Value) -> BTreeMap<&str, std::mem::Discriminant<Value>> {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn refusals_have_the_recorded_status_and_words() {
     let (all, mut wrong) = (Recordings::of_each_version(), Vec::new());
     for (name, scene) in REFUSALS {
@@ -164,12 +162,13 @@ async fn refusals_have_the_recorded_status_and_words() {
             );
             replays += 1;
         }
-        assert!(all.is_empty() || replays > 0, "{name} was not recorded");
+        assert!(replays > 0, "{name} was not recorded");
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn answers_have_no_member_that_was_not_recorded() {
     for recordings in Recordings::of_each_version() {
         for (name, scene) in ANSWERS {
@@ -188,6 +187,7 @@ async fn answers_have_no_member_that_was_not_recorded() {
 }
 
 #[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
 async fn tasks_fail_with_the_recorded_words() {
     let (resize, read_only): (_, Scene) =
         (("PUT", "resize", json!({"disk": "scsi1", "size": "2G"})), |pve| {
