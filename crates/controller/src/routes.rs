@@ -6,10 +6,10 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use kubemoor_cloud::{Router, Step, Written};
 use kubemoor_core::cloud::{Attempts, CloudError};
 use kubemoor_core::routes::{self, Memory, NodeRoutes, RoutePlan, RouteTable, Routing};
 use kubemoor_core::{Code, Finding, Settings, World};
+use kubemoor_provider::{Router, Step, Written};
 
 use crate::clouds::Offer;
 use crate::scribe::Scribe;

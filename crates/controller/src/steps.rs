@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::{Step, Written};
 use kubemoor_core::cloud::{Attempts, CloudChange, WriteError};
+use kubemoor_provider::{Step, Written};
 
 use crate::scribe::Scribe;
 

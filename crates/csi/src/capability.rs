@@ -39,7 +39,7 @@ pub enum Unsupported {
     #[error("the request lacks {0}")]
     Missing(&'static str),
     #[error(
-        "a Proxmox disk is attached to one Node at a time; use the access mode ReadWriteOnce or ReadWriteOncePod"
+        "a volume is attached to one Node at a time; use the access mode ReadWriteOnce or ReadWriteOncePod"
     )]
     ManyNodes,
     #[error("the filesystem {0:?} is not supported; set csi.storage.k8s.io/fstype to ext4 or xfs")]

@@ -1,4 +1,3 @@
-use kubemoor_proxmox::CSI_DRIVER;
 use tonic::{Request, Response, Result};
 
 use crate::proto::plugin_capability::{Service, Type, VolumeExpansion, service, volume_expansion};
@@ -8,16 +7,18 @@ use crate::proto::{
 };
 
 /// The same for both plugins, as CSI requires.
-pub(crate) struct Identity;
+pub(crate) struct IdentityService {
+    pub driver: &'static str,
+}
 
 #[tonic::async_trait]
-impl identity_server::Identity for Identity {
+impl identity_server::Identity for IdentityService {
     async fn get_plugin_info(
         &self,
         _: Request<GetPluginInfoRequest>,
     ) -> Result<Response<GetPluginInfoResponse>> {
         Ok(Response::new(GetPluginInfoResponse {
-            name: CSI_DRIVER.to_owned(),
+            name: self.driver.to_owned(),
             vendor_version: env!("CARGO_PKG_VERSION").to_owned(),
             ..Default::default()
         }))

@@ -1,4 +1,4 @@
-//! The Proxmox CSI driver: a controller that talks to Proxmox VE, and a plugin on each Node that does not.
+//! The CSI services, for any cloud: a controller that calls the cloud's backend, and a plugin on each Node that does not.
 
 pub mod busy;
 pub mod capability;
@@ -6,8 +6,8 @@ pub mod controller;
 mod identity;
 pub mod moves;
 pub mod node;
-mod publish_context;
 pub mod server;
+mod status;
 
 /// Messages, servers and clients, generated from `csi.proto`.
 pub mod proto {

@@ -17,7 +17,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Code, Status};
 
-use crate::identity::Identity;
+use crate::identity::IdentityService;
 use crate::proto::identity_server::IdentityServer;
 
 /// How long calls that are under way may go on after a signal. A pod gets 30 seconds by default.
@@ -61,8 +61,13 @@ impl fmt::Display for Address {
 }
 
 /// Serves `routes` and the Identity service until `shutdown`, then lets the calls under way end.
-pub async fn serve(address: &Address, routes: Routes, shutdown: impl Future<Output = ()>) -> io::Result<()> {
-    let router = routes.add_service(IdentityServer::new(Identity)).into_axum_router();
+pub async fn serve(
+    address: &Address,
+    driver: &'static str,
+    routes: Routes,
+    shutdown: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let router = routes.add_service(IdentityServer::new(IdentityService { driver })).into_axum_router();
     let server = Server::builder().add_routes(router.layer(middleware::from_fn(log)).into());
     let shutdown = shutdown.shared();
     let serving = async {

@@ -3,14 +3,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use kubemoor_cloud::Survey;
-use kubemoor_core::cloud::{Attempts, DiskAddress, DiskSurvey, StorageReport};
+use kubemoor_core::cloud::{Attempts, DiskSurvey, StorageReport};
 use kubemoor_core::cluster::{Node, Service, Volumes};
 use kubemoor_core::groups::{Groups, Outage};
 use kubemoor_core::routes::{self, Memory, RoutePlan, RouteTable, Routing};
 use kubemoor_core::services::{self, Duty};
 use kubemoor_core::snapshot::{Snapshot, Unread};
 use kubemoor_core::{Finding, Settings, World, keys};
+use kubemoor_provider::Survey;
+pub(crate) use kubemoor_provider::{DriverRules, KnownCloud};
 
 use crate::Installation;
 
@@ -18,31 +19,6 @@ use crate::Installation;
 const GRACE_PERIODS: u32 = 2;
 /// How far a cluster's clocks may be ahead of ours.
 const MAX_CLOCK_LEAD: SignedDuration = SignedDuration::from_hours(24);
-
-/// What must be known of a cloud to judge a cluster without asking that cloud.
-#[derive(Debug)]
-pub struct KnownCloud {
-    /// The values of `--cloud-provider`.
-    pub names: &'static [&'static str],
-    /// Of its provider IDs.
-    pub schemes: &'static [&'static str],
-    /// Whether its controller serves load balancers and routes.
-    pub has_network: bool,
-    /// A variable by which its controller is told to leave routes alone.
-    pub routes_switch: Option<&'static str>,
-    /// The CSI driver whose classes are checked.
-    pub csi_driver: Option<&'static str>,
-    pub csi_rules: Option<DriverRules>,
-}
-
-/// What a CSI driver makes of its own formats.
-#[derive(Debug)]
-pub struct DriverRules {
-    /// Why it refuses a class with these parameters.
-    pub class: fn(&BTreeMap<String, String>) -> Option<Finding>,
-    /// Reads a volume handle.
-    pub address: fn(&str) -> Result<DiskAddress, Finding>,
-}
 
 /// All that is known, at one moment.
 pub struct Case {

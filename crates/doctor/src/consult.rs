@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use kubemoor_cloud::{Account, SurveyRequest, read_directly, several};
 use kubemoor_core::cloud::{AccountView, CloudError, Demand, Inventory};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes;
 use kubemoor_core::services::{self, Duty, Identity, Posting};
+use kubemoor_provider::{Account, SurveyRequest, balancer_clouds, read_directly};
 
 use crate::case::{Asked, Case, Network};
 
@@ -37,7 +37,7 @@ impl Case {
     pub async fn consult(&mut self, accounts: &Accounts, progress: &dyn Fn(&str)) {
         let Accounts { controller, driver } = accounts;
         self.world.set_accounts(controller.iter().map(|account| account.profile()));
-        self.world.directory = several::directory(controller);
+        self.world.directory = balancer_clouds(controller);
         self.networks = self.world.accounts.iter().map(|view| Network::of(&view.profile.cloud)).collect();
         self.networks.dedup_by(|later, first| later.cloud == first.cloud);
         progress("reading routes");

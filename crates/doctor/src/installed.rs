@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kubemoor_cloud::config::parse_bool;
 use kubemoor_core::controllers::{Controller, Controllers};
+use kubemoor_core::parse_bool;
 use kubemoor_core::snapshot::{Pod, Program, Snapshot, Variable, Workload};
 
 use crate::{Case, Object};

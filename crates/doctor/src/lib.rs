@@ -17,7 +17,7 @@ mod stories;
 mod study;
 mod volumes;
 
-pub use case::{Case, DriverRules, KnownCloud};
+pub use case::Case;
 pub use consult::Accounts;
 pub use installed::Installation;
 pub use object::Object;

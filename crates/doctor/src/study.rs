@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use kubemoor_cloud::Survey;
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::{CloudChange, Triage};
 use kubemoor_core::cluster::{Node, Service};
@@ -11,6 +10,7 @@ use kubemoor_core::nodes::{self, NodePlan};
 use kubemoor_core::services::{
     self, Assessment, Duty, Identity, Posting, Progress, Request, Roster, ServicePlan, Trace,
 };
+use kubemoor_provider::Survey;
 
 use crate::case::{Asked, Case};
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use kubemoor_cloud::config::{Place, Sources, closest, parse_bool, parse_duration};
-use kubemoor_cloud::http::Endpoint;
+use kubemoor_support::config::{Place, Sources, closest, parse_bool, parse_duration};
+use kubemoor_support::http::Endpoint;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::balancers::{Options, annotations};
@@ -77,7 +77,7 @@ impl AddressFamily {
 
 /// The variables that concern the process and not the cloud.
 #[derive(Debug, PartialEq, Eq)]
-pub struct ProcessOptions {
+pub struct ProcessVariables {
     /// Log every call.
     pub debug: bool,
     /// Where to serve `/metrics` over plain HTTP, as `host:port` or `:port`.
@@ -88,7 +88,7 @@ pub struct ProcessOptions {
     pub idle: Vec<String>,
 }
 
-impl ProcessOptions {
+impl ProcessVariables {
     pub fn read(sources: &mut Sources) -> Self {
         let has_metrics = flag(sources, "HCLOUD_METRICS_ENABLED", true);
         let address = sources.environment.get("HCLOUD_METRICS_ADDRESS").map(str::to_owned);
@@ -110,7 +110,7 @@ impl Config {
     pub fn read(sources: &mut Sources) -> Option<Self> {
         warn_of_slips(sources);
         // Read for its errors, so that all are reported together.
-        ProcessOptions::read(sources);
+        ProcessVariables::read(sources);
         let token = token(sources);
         let endpoint = endpoint(sources, "HCLOUD_ENDPOINT", "https://api.hetzner.cloud/v1");
         let family =

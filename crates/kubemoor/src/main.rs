@@ -1,12 +1,12 @@
 //! The binary: flags, wiring and printing.
 
 mod cli;
+mod clouds;
 mod csi;
 mod import;
 mod inquiry;
 mod logging;
 mod output;
-mod providers;
 mod redact;
 mod run;
 mod volume;

@@ -7,16 +7,19 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aws_lc_rs::digest::{SHA256, digest};
-use kubemoor_cloud::config::Environment;
 use kubemoor_cluster::{Cluster, Elector};
-use kubemoor_controller::{Certificate, CloudSource, Health, Metrics, SecureServer, serve_plain_metrics};
+use kubemoor_controller::{
+    Audience, Certificate, CloudSource, Health, Metrics, SecureServer, serve_plain_metrics,
+};
 use kubemoor_core::{Settings, Uuid};
+use kubemoor_provider::{ProcessOptions, Provider};
+use kubemoor_support::config::{Environment, Loaded, Place, Sources};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{RunArgs, ServingArgs};
-use crate::providers::Wiring;
+use crate::clouds::ConfiguredAccounts;
 use crate::{logging, output};
 
 /// The verbosity from which each cloud call is logged. Charts pass up to 4.
@@ -27,11 +30,15 @@ pub fn main(args: &RunArgs, ignored: &[String]) -> ExitCode {
     let Some(setup) = args.cloud.setup() else {
         return output::fail("give --cloud-provider, or --config with a file");
     };
-    let wiring = setup.wire(&environment);
-    logging::init(args.logging_format, wiring.log_calls || args.verbosity >= CALL_VERBOSITY);
+    let provider = setup.provider();
+    // Bad values are reported with the rest of the configuration.
+    let options = provider.process_options(&mut Sources::new(environment.clone()));
+    logging::init(args.logging_format, options.logs_calls || args.verbosity >= CALL_VERBOSITY);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
-    ignored.iter().chain(&wiring.idle).for_each(|line| tracing::info!("{line}"));
-    on_one_thread(run(args, wiring, environment))
+    for line in ignored.iter().chain(&options.ignored) {
+        tracing::info!("{line}");
+    }
+    on_one_thread(run(args, provider, &options, environment))
 }
 
 /// Runs a daemon to its end, and logs the error that ended it.
@@ -49,20 +56,26 @@ pub fn on_one_thread(daemon: impl Future<Output = Result<()>>) -> ExitCode {
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-async fn run(args: &RunArgs, wiring: Wiring, environment: Environment) -> Result<()> {
+async fn run(
+    args: &RunArgs,
+    provider: Arc<dyn Provider<Sources>>,
+    options: &ProcessOptions,
+    environment: Environment,
+) -> Result<()> {
     let shutdown = on_signal()?;
     let mut election = args.election.options(identity())?;
     let (metrics, health) = (Arc::new(Metrics::default()), Arc::new(Health::default()));
-    let source = CloudSource::load(wiring.provider, environment, metrics.clone())?;
+    let source =
+        CloudSource::new(Box::new(ConfiguredAccounts::read(provider, environment, metrics.clone())))?;
     let cluster = Cluster::connect(&args.kubernetes.options()).await.map_err(|error| anyhow!(error))?;
 
     if let Some(server) = secure_server(&args.serving, &cluster).await? {
         tokio::spawn(server.serve(metrics.clone(), health.clone()));
     }
-    if let Some((address, audience)) = &wiring.plain_metrics {
-        let advice = "set HCLOUD_METRICS_ADDRESS to a free host:port, or HCLOUD_METRICS_ENABLED to false";
-        let listener = plain_listener(address, advice).await?;
-        tokio::spawn(serve_plain_metrics(listener, metrics.clone(), "/metrics".to_owned(), *audience));
+    if let Some(plain) = &options.plain_metrics {
+        let listener = plain_listener(&plain.address, plain.remedy).await?;
+        let audience = if plain.is_chosen { Audience::Anyone } else { Audience::Private };
+        tokio::spawn(serve_plain_metrics(listener, metrics.clone(), "/metrics".to_owned(), audience));
     }
 
     let settings = args.settings();
@@ -129,7 +142,9 @@ async fn secure_server(args: &ServingArgs, cluster: &Cluster) -> Result<Option<S
         return Ok(None);
     }
     let certificate = match args.certificate_files() {
-        Some((chain, key)) => Certificate::from_files(chain, key),
+        Some((chain, key)) => Certificate::from_files(chain, key, |path, flag| {
+            Loaded::read(&Environment::default(), |sources| sources.read(path, &Place::named(flag))).value
+        }),
         None => Certificate::self_signed(),
     };
     let listener = listen(SocketAddr::new(args.bind_address, args.secure_port)).await;

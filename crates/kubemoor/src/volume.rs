@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
-use kubemoor_cloud::Unobserved;
-use kubemoor_cloud::config::{Environment, parse_duration};
 use kubemoor_cluster::{Cluster, ConnectOptions};
+use kubemoor_core::cloud::Unobserved;
 use kubemoor_core::printable;
-use kubemoor_csi::controller::RegionSource;
 use kubemoor_csi::moves::{Mover, Onlooker, Options, Request};
+use kubemoor_provider::volumes::VolumeMover;
+use kubemoor_proxmox::driver::ProxmoxVolumes;
+use kubemoor_support::config::{Environment, parse_duration};
 
 use crate::inquiry::Progress;
 use crate::output;
@@ -112,9 +113,8 @@ async fn run(args: &VolumeArgs) -> Result<String> {
         }
     };
     let load =
-        || RegionSource::load(args.cloud_config.clone(), Environment::of_process(), Arc::new(Unobserved));
-    let regions =
-        matches!(request, Request::Migrate { .. }).then(load).transpose()?.map(|source| source.current());
+        || ProxmoxVolumes::load(args.cloud_config.clone(), Environment::of_process(), Arc::new(Unobserved));
+    let backend = matches!(request, Request::Migrate { .. }).then(load).transpose()?;
     let connection = ConnectOptions {
         kubeconfig: args.kubeconfig.clone(),
         context: args.context.clone(),
@@ -126,7 +126,7 @@ async fn run(args: &VolumeArgs) -> Result<String> {
     let screen = Screen { spinner: Progress::start(), last_reason: RefCell::default() };
     let options = Options {
         namespace,
-        regions: regions.as_deref(),
+        backend: backend.as_ref().map(|backend| backend as &dyn VolumeMover),
         is_forced: args.force,
         deletes_source: matches!(args.command, VolumeCommand::Migrate { delete_source: true, .. }),
         timeout: args.timeout,
@@ -155,5 +155,7 @@ async fn run(args: &VolumeArgs) -> Result<String> {
         screen.spinner.step(&line);
         mover.take(&plan, step).await?;
     }
-    Ok(plan.leftover().map_or_else(|| "Done.\n".to_owned(), |note| format!("Done. {}\n", printable(&note))))
+    Ok(mover
+        .leftover(&plan)
+        .map_or_else(|| "Done.\n".to_owned(), |note| format!("Done. {}\n", printable(&note))))
 }

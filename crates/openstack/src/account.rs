@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use kubemoor_cloud::{Account, Balancers, Router, async_trait};
 use kubemoor_core::cloud::{
     CloudError, Demand, Instance, Listing, Power, Profile, Scope, Sighting, Traits, Unknown,
 };
 use kubemoor_core::{Code, Finding, Uuid, label};
+use kubemoor_provider::{Account, Balancers, Router, async_trait};
 use tokio::sync::Mutex;
 
 use crate::addresses::{self, Attachments};

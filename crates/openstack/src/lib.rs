@@ -13,20 +13,38 @@ mod vocabulary;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kubemoor_cloud::config::{Place, Sources};
-use kubemoor_cloud::{Account, Observer, Provider};
+use kubemoor_core::cloud::Observer;
+use kubemoor_provider::{Account, Accounts, Descriptor, KnownCloud, Provider};
+use kubemoor_support::config::{Place, Sources};
 
 use crate::account::Region;
 use crate::api::Session;
 use crate::config::Config;
+
+pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
+    facts: KnownCloud {
+        names: &["openstack"],
+        schemes: &["openstack"],
+        has_network: true,
+        routes_switch: None,
+        setting_prefixes: &[],
+        network_setting: None,
+        csi_driver: None,
+        csi_rules: None,
+    },
+    has_file: true,
+    variables: config::variables,
+    has_global_ids: true,
+    provider: |config_file| Box::new(OpenStack { config_file }),
+};
 
 /// OpenStack, configured by the Go controller's `cloud.conf` and, if that says so, `clouds.yaml`.
 pub struct OpenStack {
     pub config_file: Option<PathBuf>,
 }
 
-impl Provider for OpenStack {
-    fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Vec<Arc<dyn Account>>> {
+impl Provider<Sources> for OpenStack {
+    fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Accounts> {
         let config = Arc::new(Config::read(sources, self.config_file.as_deref())?);
         let session = Session::new(&config, observer)
             .map_err(|cause| sources.error(&Place::named("TLS"), cause, "set ca-file"));
@@ -34,9 +52,14 @@ impl Provider for OpenStack {
         let region = |name: Option<&String>| {
             Arc::new(Region::new(&session, &config, name.cloned())) as Arc<dyn Account>
         };
-        Some(match config.regions.is_empty() {
-            true => vec![region(None)],
-            false => config.regions.iter().map(Some).map(region).collect(),
-        })
+        if config.regions.is_empty() {
+            return Some(vec![region(None)]);
+        }
+        Some(config.regions.iter().map(Some).map(region).collect())
+    }
+
+    fn endpoints(&self, sources: &mut Sources) -> Vec<String> {
+        let config = Config::read(sources, self.config_file.as_deref());
+        config.iter().map(|config| format!("{}, and the services in its catalog,", config.auth_url)).collect()
     }
 }

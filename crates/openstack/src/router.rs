@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use kubemoor_cloud::{Router, async_trait};
 use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
 use kubemoor_core::routes::{Port, Route, RouteChange, RouteTable};
+use kubemoor_provider::{Router, async_trait};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use kubemoor_cloud::Cached;
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Code, Finding, label};
+use kubemoor_support::Cached;
 
 use crate::api::Api;
 use crate::api::nova::{Flavor, Server};

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use kubemoor_cloud::config::Sources;
-use kubemoor_cloud::{Account, Observer, Storages, async_trait};
+use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Listing, Profile, Sighting, Unknown};
 use kubemoor_core::shell_word;
+use kubemoor_provider::{Account, Storages, async_trait};
+use kubemoor_support::config::Sources;
 use tokio::sync::Mutex;
 
 use crate::api::Api;

@@ -4,6 +4,7 @@ mod account;
 pub mod api;
 pub mod config;
 mod dialect;
+pub mod driver;
 mod inventory;
 mod storage;
 pub mod volumes;
@@ -11,25 +12,49 @@ pub mod volumes;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kubemoor_cloud::config::Sources;
-use kubemoor_cloud::{Account, Observer, Provider};
+use kubemoor_core::cloud::Observer;
+use kubemoor_provider::{Account, Accounts, Descriptor, DriverRules, KnownCloud, Provider};
+use kubemoor_support::config::Sources;
 
 use crate::account::ClusterAccount;
 use crate::config::Config;
-pub use crate::storage::{CSI_DRIVER, check_class, disk_address};
+pub use crate::storage::CSI_DRIVER;
+
+pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
+    facts: KnownCloud {
+        names: &["proxmox"],
+        schemes: &["proxmox"],
+        has_network: false,
+        routes_switch: None,
+        setting_prefixes: &[],
+        network_setting: None,
+        csi_driver: Some(CSI_DRIVER),
+        csi_rules: Some(DriverRules { class: storage::check_class, address: storage::disk_address }),
+    },
+    has_file: true,
+    variables: Vec::new,
+    has_global_ids: false,
+    provider: |config_file| Box::new(Proxmox { config_file }),
+};
 
 /// Proxmox VE, configured by the Go controller's YAML file.
 pub struct Proxmox {
     pub config_file: Option<PathBuf>,
 }
 
-impl Provider for Proxmox {
-    fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Vec<Arc<dyn Account>>> {
+impl Provider<Sources> for Proxmox {
+    fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Accounts> {
         let Config { clusters, features } = Config::read(sources, self.config_file.as_deref())?;
         let features = Arc::new(features);
         let accounts = clusters
             .iter()
             .filter_map(|cluster| ClusterAccount::connect(sources, cluster, &features, observer));
         Some(accounts.map(|account| Arc::new(account) as Arc<dyn Account>).collect())
+    }
+
+    fn endpoints(&self, sources: &mut Sources) -> Vec<String> {
+        let clusters =
+            Config::read(sources, self.config_file.as_deref()).into_iter().flat_map(|config| config.clusters);
+        clusters.flat_map(|cluster| cluster.endpoints).map(|endpoint| endpoint.to_string()).collect()
     }
 }

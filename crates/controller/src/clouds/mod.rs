@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::{Account, Balancers, Router, read_directly, several};
 use kubemoor_core::cloud::{
     CloudError, Demand, ErrorKind, Inventory, Listing, Profile, ReadRequest, Verdict,
 };
 use kubemoor_core::{Code, Finding, Settings, World};
+use kubemoor_provider::{Account, Balancers, Router, balancer_clouds, read_directly};
 use tokio::sync::Semaphore;
 
 use self::pacing::Pacing;
@@ -82,7 +82,7 @@ impl Clouds {
     pub fn reload(&mut self, world: &mut World) -> bool {
         let Some(accounts) = self.source.poll() else { return false };
         world.set_accounts(accounts.iter().map(|account| account.profile()));
-        world.directory.default = several::directory(&accounts).default;
+        world.directory.default = balancer_clouds(&accounts).default;
         let mut previous = std::mem::take(&mut self.runners);
         for account in accounts {
             let id = account.profile().id;
@@ -110,7 +110,7 @@ impl Clouds {
 
     fn update_directory(&self, world: &mut World) {
         let in_use = self.runners.iter().map(|runner| &runner.account);
-        world.directory.with_balancers = several::directory(in_use).with_balancers;
+        world.directory.with_balancers = balancer_clouds(in_use).with_balancers;
     }
 
     fn runner(&mut self, id: &str) -> Option<&mut Runner> {
@@ -182,7 +182,7 @@ impl Clouds {
 
     pub fn finish_listing(&mut self, world: &mut World, listed: Listed, now: Timestamp) {
         let Listed { account, outcome, rejected, began, was_urgent } = listed;
-        let (profile, suspects) = (account.profile(), self.source.warnings.clone());
+        let (profile, suspects) = (account.profile(), self.source.warnings().to_vec());
         let Some(runner) = self.runner(&profile.id) else { return };
         runner.is_listing = false;
 

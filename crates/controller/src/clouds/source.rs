@@ -1,39 +1,28 @@
 use std::sync::Arc;
 
-use kubemoor_cloud::config::{Diagnostic, Environment, Invalid, WatchedFiles};
-use kubemoor_cloud::{Account, Edit, Loaded, Observer, Provider, StateStore, async_trait};
 use kubemoor_cluster::{ApiError, LeaseAnnotations};
-use kubemoor_core::{Code, Finding};
+use kubemoor_core::{Code, Diagnostic, Finding, Invalid};
+use kubemoor_provider::{AccountSource, Accounts, Edit, StateStore, async_trait};
 
 use crate::report::{self, About};
 
-/// A provider's configuration, read again whenever one of its files changes.
+/// The accounts that are configured, and the Findings about their configuration.
 pub struct CloudSource {
-    provider: Box<dyn Provider>,
-    environment: Environment,
-    observer: Arc<dyn Observer>,
-    files: WatchedFiles,
-    /// Of the latest reading.
-    pub(super) warnings: Vec<Diagnostic>,
-    errors: Vec<Diagnostic>,
-    /// Read, and not yet taken.
-    accounts: Option<Vec<Arc<dyn Account>>>,
+    source: Box<dyn AccountSource>,
+    /// Those of the first reading, until the loop takes them.
+    accounts: Option<Accounts>,
 }
 
 impl CloudSource {
-    /// Reads the configuration for the first time. On failure the warnings are logged here, as a
-    /// misspelt key is often why another is missing.
-    pub fn load(
-        provider: Box<dyn Provider>,
-        environment: Environment,
-        observer: Arc<dyn Observer>,
-    ) -> Result<Self, Invalid> {
-        let Loaded { accounts, warnings, files } = Loaded::new(&*provider, &environment, &observer);
-        let mut source =
-            Self { provider, environment, observer, files, warnings, errors: Vec::new(), accounts: None };
-        report::log_changes(About::Whole, &[], &source.findings());
-        source.accounts = Some(accounts?);
-        Ok(source)
+    /// Fails if the configuration cannot be used. The warnings are logged even then, as a misspelt key is often why
+    /// another is missing.
+    pub fn new(mut source: Box<dyn AccountSource>) -> Result<Self, Invalid> {
+        let accounts = source.take_new();
+        report::log_changes(About::Whole, &[], &suspects(source.warnings()).collect::<Vec<_>>());
+        if accounts.is_none() {
+            return Err(Invalid(source.errors().to_vec()));
+        }
+        Ok(Self { source, accounts })
     }
 
     /// The ID of the first account, until the controller has started.
@@ -43,28 +32,29 @@ impl CloudSource {
 
     /// Lets the provider keep on the Lease what must outlive this process.
     pub fn keep_state_on(&self, lease: LeaseAnnotations) {
-        self.provider.keep_state_in(&(Arc::new(OnLease(lease)) as Arc<dyn StateStore>));
+        self.source.keep_state_in(&(Arc::new(OnLease(lease)) as Arc<dyn StateStore>));
     }
 
     /// The accounts, if there is a usable configuration that has not been taken yet.
-    pub(super) fn poll(&mut self) -> Option<Vec<Arc<dyn Account>>> {
-        if self.files.have_changed() {
-            let Loaded { accounts, warnings, files } =
-                Loaded::new(&*self.provider, &self.environment, &self.observer);
-            (self.files, self.warnings) = (files, warnings);
-            self.errors = accounts
-                .map(|accounts| self.accounts = Some(accounts))
-                .err()
-                .map(|invalid| invalid.0)
-                .unwrap_or_default();
-        }
-        self.accounts.take()
+    pub(super) fn poll(&mut self) -> Option<Accounts> {
+        let first = self.accounts.take();
+        self.source.take_new().or(first)
+    }
+
+    /// Those of the latest reading.
+    pub(super) fn warnings(&self) -> &[Diagnostic] {
+        self.source.warnings()
     }
 
     pub(crate) fn findings(&self) -> Vec<Finding> {
-        let rejected = self.errors.iter().map(|error| kept_previous(error.finding(Code::ConfigRejected)));
-        rejected.chain(self.warnings.iter().map(|warning| warning.finding(Code::ConfigSuspect))).collect()
+        let rejected =
+            self.source.errors().iter().map(|error| kept_previous(error.finding(Code::ConfigRejected)));
+        rejected.chain(suspects(self.warnings())).collect()
     }
+}
+
+fn suspects(warnings: &[Diagnostic]) -> impl Iterator<Item = Finding> {
+    warnings.iter().map(|warning| warning.finding(Code::ConfigSuspect))
 }
 
 pub(super) fn kept_previous(finding: Finding) -> Finding {

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use kubemoor_cloud::Router;
 use kubemoor_cluster::{ApiError, Cluster, Leadership, Writer};
 use kubemoor_core::cloud::AccountView;
 use kubemoor_core::cluster::Volume;
 use kubemoor_core::snapshot::OddObject;
 use kubemoor_core::{Code, Finding, Settings, World};
+use kubemoor_provider::Router;
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;

@@ -1,16 +1,25 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kubemoor_cloud::config::{Environment, Place, Sources};
+use kubemoor_core::Invalid;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use tokio_rustls::TlsAcceptor;
 
+/// Reads the text of the file that a flag names.
+pub type ReadText = fn(&Path, &str) -> Result<String, Invalid>;
+
 /// The certificate of the HTTPS port.
 pub struct Certificate {
     first: TlsAcceptor,
-    files: Option<(PathBuf, PathBuf)>,
+    files: Option<PemFiles>,
+}
+
+struct PemFiles {
+    chain: PathBuf,
+    key: PathBuf,
+    read_text: ReadText,
 }
 
 impl Certificate {
@@ -22,34 +31,44 @@ impl Certificate {
         Ok(Self { first: acceptor(vec![cert.into()], key.into())?, files: None })
     }
 
-    pub fn from_files(chain: &Path, key: &Path) -> Result<Self, String> {
-        Ok(Self { first: read(chain, key)?, files: Some((chain.to_owned(), key.to_owned())) })
+    pub fn from_files(chain: &Path, key: &Path, read_text: ReadText) -> Result<Self, String> {
+        let files = PemFiles { chain: chain.to_owned(), key: key.to_owned(), read_text };
+        Ok(Self { first: files.read()?, files: Some(files) })
     }
 
     /// Files are read for each connection, which is rare, so that a renewed certificate is used.
     pub(super) fn acceptor(&self) -> TlsAcceptor {
-        let renewed = self.files.as_ref().and_then(|(chain, key)| read(chain, key).ok());
+        let renewed = self.files.as_ref().and_then(|files| files.read().ok());
         renewed.unwrap_or_else(|| self.first.clone())
     }
 }
 
-fn read(chain: &Path, key: &Path) -> Result<TlsAcceptor, String> {
-    let certificates = read_pem(chain, ("--tls-cert-file", "certificate"), |pem| {
-        CertificateDer::pem_slice_iter(pem).collect()
-    })?;
-    acceptor(certificates, read_pem(key, ("--tls-private-key-file", "key"), PrivateKeyDer::from_pem_slice)?)
-}
+impl PemFiles {
+    fn read(&self) -> Result<TlsAcceptor, String> {
+        let parse_chain = |pem: &[u8]| CertificateDer::pem_slice_iter(pem).collect();
+        let chain = self.read_one(&self.chain, "--tls-cert-file", "certificate", parse_chain)?;
+        acceptor(
+            chain,
+            self.read_one(&self.key, "--tls-private-key-file", "key", PrivateKeyDer::from_pem_slice)?,
+        )
+    }
 
-/// Within the limit of a config file.
-fn read_pem<T>(
-    path: &Path,
-    (flag, what): (&str, &str),
-    parse: impl Fn(&[u8]) -> Result<T, pem::Error>,
-) -> Result<T, String> {
-    let mut sources = Sources::new(Environment::default());
-    let parsed = sources.read(path, &Place::named(flag)).and_then(|text| parse(text.as_bytes()).ok());
-    let causes: String = sources.into_parts().0.iter().map(|error| format!(": {}", error.message)).collect();
-    parsed.ok_or_else(|| format!("{flag} names no readable PEM {what}{causes}"))
+    fn read_one<T>(
+        &self,
+        path: &Path,
+        flag: &str,
+        what: &str,
+        parse: impl Fn(&[u8]) -> Result<T, pem::Error>,
+    ) -> Result<T, String> {
+        let problem = format!("{flag} names no readable PEM {what}");
+        match (self.read_text)(path, flag) {
+            Ok(text) => parse(text.as_bytes()).map_err(|_| problem),
+            Err(Invalid(errors)) => {
+                let causes: String = errors.iter().map(|error| format!(": {}", error.message)).collect();
+                Err(problem + &causes)
+            }
+        }
+    }
 }
 
 fn acceptor(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<TlsAcceptor, String> {

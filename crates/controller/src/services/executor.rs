@@ -1,11 +1,11 @@
 //! Carries out one Service's plan. It decides nothing.
 
-use kubemoor_cloud::Step;
 use kubemoor_cluster::{ApiError, Subject};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes::Notice;
 use kubemoor_core::services::ServicePlan;
 use kubemoor_core::{Code, Finding, abridged};
+use kubemoor_provider::Step;
 
 use crate::scribe::Scribe;
 use crate::steps::{self, Tried};

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::Balancers;
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::services::{self, Identity, Orphan};
 use kubemoor_core::{Finding, World};
+use kubemoor_provider::Balancers;
 
 use crate::clouds::Offer;
 

@@ -14,11 +14,11 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use kubemoor_cloud::Balancers;
 use kubemoor_cluster::{ApiError, Change, is_older};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{self, Duty, Identity, Posting};
 use kubemoor_core::{Code, Finding, Settings, Severity, World};
+use kubemoor_provider::Balancers;
 
 use self::executor::{Executed, Job};
 use self::leaks::{LeakSearch, Searched};

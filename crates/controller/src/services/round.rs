@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::{Step, Survey};
 use kubemoor_core::cloud::Attempts;
 use kubemoor_core::services::{Duty, Posting, Progress, Request, ServicePlan};
 use kubemoor_core::{Finding, Settings};
+use kubemoor_provider::{Step, Survey};
 
 use super::executor::Job;
 use super::surveys::Surveyed;

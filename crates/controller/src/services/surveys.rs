@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::{Balancers, Survey, SurveyRequest};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::Identity;
 use kubemoor_core::{Finding, World};
+use kubemoor_provider::{Balancers, Survey, SurveyRequest};
 
 use crate::clouds::Offer;
 

@@ -2,7 +2,7 @@ use std::fmt;
 
 use crate::{Code, Finding};
 
-/// A failure to read a cloud, sorted by what a person has to do about it.
+/// A failure of a call to a cloud, sorted by what a person has to do about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     Unreachable,
@@ -12,6 +12,10 @@ pub enum ErrorKind {
     RateLimited,
     BadAnswer,
     Misconfigured,
+    /// A storage is full, or a quota is used up.
+    NoRoom,
+    /// A setting of the object forbids the write, such as its protection.
+    Blocked,
 }
 
 /// "Could not look". It never means that something is gone, and it holds no secret.
@@ -60,7 +64,7 @@ impl CloudError {
                 "has no rate budget left",
                 "wait, as Kubemoor slows down and keeps trying. Every tool in the account shares the budget; kubemoor_cloud_calls_total shows Kubemoor's part",
             ),
-            ErrorKind::BadAnswer => (
+            ErrorKind::BadAnswer | ErrorKind::NoRoom | ErrorKind::Blocked => (
                 Code::CloudBadAnswer,
                 "gave an unusable answer",
                 "check the cloud's health, the URL and any proxy in between; Kubemoor keeps trying",

@@ -7,6 +7,7 @@ mod disks;
 mod error;
 mod instance;
 mod inventory;
+mod observer;
 mod reads;
 mod storage;
 
@@ -17,5 +18,6 @@ pub use disks::{DiskAddress, DiskReport, DiskSurvey, Holder, Plug, Presence};
 pub use error::{CloudError, ErrorKind};
 pub use instance::{CloudLabel, Instance, LabelRule, Power, Traits, Unknown};
 pub use inventory::{Inventory, Listing, Scope};
+pub use observer::{Observer, Unobserved};
 pub use reads::{DirectReads, ReadRequest, Sighting, Streak, Target, Verdict};
 pub use storage::{StorageReport, StorageState, ZoneStorage};

@@ -1,4 +1,4 @@
-use kubemoor_proxmox::volumes::{Capacity, Parameters, Result, class_context};
+use kubemoor_provider::volumes::{Capacity, Result};
 
 use super::{Driver, signed};
 use crate::capability::Capability;
@@ -10,7 +10,7 @@ impl Driver {
     pub(super) async fn capacity(&self, request: &GetCapacityRequest) -> Result<GetCapacityResponse> {
         let outcome = self.room(request).await;
         if let Err(fault) | Ok(Capacity { fault: Some(fault), .. }) = &outcome {
-            self.notices.warn(&request.parameters, fault).await;
+            self.kubernetes.notices.warn(&request.parameters, fault).await;
         }
         Ok(GetCapacityResponse { available_capacity: signed(outcome?.bytes), ..Default::default() })
     }
@@ -19,16 +19,8 @@ impl Driver {
         if !request.volume_capabilities.iter().all(can_be_served) {
             return Ok(Capacity::default());
         }
-        if request.parameters.is_empty() && request.accessible_topology.is_none() {
-            let mut bytes = 0;
-            for region in self.regions.current().all() {
-                bytes = bytes.max(region.largest_capacity().await?);
-            }
-            return Ok(Capacity { bytes, fault: None });
-        }
-        let class = Parameters::of_volume(&class_context(&request.parameters)?);
-        let (region, zones) = self.place(&Vec::from_iter(&request.accessible_topology))?;
-        region.capacity(&class, &zones, &self.directory).await
+        let topology = request.accessible_topology.as_ref().map(|topology| &topology.segments);
+        self.backend.capacity(&request.parameters, topology, &self.kubernetes).await
     }
 }
 

@@ -5,22 +5,21 @@ use std::time::Duration;
 
 use kubemoor_cluster::{ApiError, Cluster, Event, Leadership, Subject, Writer};
 use kubemoor_core::Code;
-use kubemoor_proxmox::CSI_DRIVER;
-use kubemoor_proxmox::volumes::{Context, VolumeError};
+use kubemoor_provider::volumes::{ClaimRef, Context, VolumeError};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::directory::{CLAIMS, ClaimSpec, Metadata, Object};
+use super::objects::{ClaimSpec, Metadata, Object};
 
+pub(super) const CLAIMS: &str = "/api/v1/persistentvolumeclaims";
 /// Events expire after an hour.
 const REPEAT: Duration = Duration::from_secs(1800);
-const CLAIM: Kind = ("v1", "PersistentVolumeClaim");
-
-/// An API version and a kind.
-type Kind = (&'static str, &'static str);
+const CLAIM: (&str, &str) = ("v1", "PersistentVolumeClaim");
+const CLASS: (&str, &str) = ("storage.k8s.io/v1", "StorageClass");
 
 pub(super) struct Notices {
+    driver: &'static str,
     cluster: Cluster,
     writer: Writer,
     /// By UID and message. Locked while an Event is made, as the provisioner asks about every zone at once.
@@ -36,9 +35,9 @@ struct Class {
 }
 
 impl Notices {
-    pub fn new(cluster: &Cluster) -> Self {
+    pub fn new(cluster: &Cluster, driver: &'static str) -> Self {
         let writer = Writer::new(cluster, Leadership::uncontested());
-        Self { cluster: cluster.clone(), writer, said: Mutex::default() }
+        Self { driver, cluster: cluster.clone(), writer, said: Mutex::default() }
     }
 
     /// A request does not name its class, so this goes to each that has these parameters.
@@ -48,8 +47,9 @@ impl Notices {
         }
     }
 
-    pub async fn warn_claim(&self, claim: &Metadata, reason: Code, fault: &VolumeError) {
-        if let Err(error) = self.say((CLAIM, claim), reason, &fault.to_string()).await {
+    pub async fn warn_claim(&self, claim: &ClaimRef, reason: Code, fault: &VolumeError) {
+        let subject = Subject::new(CLAIM, claim.namespace.as_deref(), &claim.name, &claim.uid);
+        if let Err(error) = self.say(&subject, &claim.uid, reason, &fault.to_string()).await {
             tracing::warn!("cannot put an Event on claim {}: {error}", claim.name);
         }
     }
@@ -57,7 +57,7 @@ impl Notices {
     async fn announce(&self, parameters: &Context, fault: &VolumeError) -> Result<(), ApiError> {
         let mut classes: Vec<Class> =
             self.cluster.objects("/apis/storage.k8s.io/v1/storageclasses").list().await?;
-        classes.retain(|class| class.provisioner == CSI_DRIVER && class.parameters == *parameters);
+        classes.retain(|class| class.provisioner == self.driver && class.parameters == *parameters);
         if classes.is_empty() {
             return Ok(());
         }
@@ -69,26 +69,23 @@ impl Notices {
                 claim.spec.storage_class_name.as_ref() == Some(&class.name)
                     && claim.spec.volume_name.is_none()
             };
-            self.say((("storage.k8s.io/v1", "StorageClass"), class), reason, &message).await?;
+            self.say(&Subject::new(CLASS, None, &class.name, &class.uid), &class.uid, reason, &message)
+                .await?;
             let waiting: Vec<_> = claims.iter().filter(waits).collect();
-            for claim in waiting {
-                self.say((CLAIM, &claim.metadata), reason, &message).await?;
+            for Object { metadata: claim, .. } in waiting {
+                let subject = Subject::new(CLAIM, claim.namespace.as_deref(), &claim.name, &claim.uid);
+                self.say(&subject, &claim.uid, reason, &message).await?;
             }
         }
         Ok(())
     }
 
-    async fn say(
-        &self,
-        (kind, object): (Kind, &Metadata),
-        reason: Code,
-        message: &str,
-    ) -> Result<(), ApiError> {
-        let Metadata { namespace, name, uid, .. } = object;
-        let (mut said, key) = (self.said.lock().await, (uid.clone(), message.to_owned()));
+    async fn say(&self, subject: &Subject, uid: &str, reason: Code, message: &str) -> Result<(), ApiError> {
+        let mut said = self.said.lock().await;
+        let key = (uid.to_owned(), message.to_owned());
         if said.get(&key).is_none_or(|at| at.elapsed() >= REPEAT) {
             let event = Event { is_warning: true, reason: reason.as_str(), message };
-            self.writer.announce(&Subject::new(kind, namespace.as_deref(), name, uid), event).await?;
+            self.writer.announce(subject, event).await?;
             said.retain(|_, at| at.elapsed() < REPEAT);
             said.insert(key, Instant::now());
         }

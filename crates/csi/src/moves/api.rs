@@ -2,7 +2,7 @@
 
 use kubemoor_cluster::{ApiError, Cluster, Objects};
 use kubemoor_core::label;
-use kubemoor_proxmox::volumes::{Result, VolumeError};
+use kubemoor_provider::volumes::{Result, VolumeError};
 use serde_json::{Value, json};
 
 use super::job::{BEING_COPIED, name, text};

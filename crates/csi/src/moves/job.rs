@@ -2,11 +2,14 @@
 
 use std::fmt;
 
-use kubemoor_core::{label, shell_word};
-use kubemoor_proxmox::volumes::{Handle, REGION_KEY, ZONE_KEY};
+use kubemoor_core::keys::Topology;
+use kubemoor_core::shell_word;
+use kubemoor_provider::volumes::{Move, PersistentVolume, Result, VolumeError};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+const REGION_KEY: &str = Topology::Region.keys()[0];
+const ZONE_KEY: &str = Topology::Zone.keys()[0];
 /// The annotation that holds a job, as JSON, on each of its PersistentVolumes.
 pub const JOB: &str = "kubemoor.dev/volume-job";
 /// Names the one process that may go on with a job.
@@ -84,10 +87,15 @@ impl fmt::Display for Request {
     }
 }
 
-/// The command that is copying a volume, given its [`JOB`] annotation.
-pub fn copying_command(annotation: &str) -> Option<String> {
-    let job: Job = serde_json::from_str(annotation).ok()?;
-    job.copy.map(|_| format!("{} -n {}", job.request, shell_word(&job.namespace)))
+/// Fails while a migration copies the volume, as it must not be attached then.
+pub fn check_not_moving(volume: &PersistentVolume) -> Result<()> {
+    let job = volume.annotations.get(JOB).and_then(|text| serde_json::from_str::<Job>(text).ok());
+    let Some(job) = job.filter(|job| job.copy.is_some()) else { return Ok(()) };
+    let command = format!("{} -n {}", job.request, shell_word(&job.namespace));
+    Err(VolumeError::blocked(
+        format!("{} {BEING_COPIED}, and what is written to it now would be lost", volume.volume_id),
+        format!("if that has stopped, run `{command}` again, to finish it or with --abort"),
+    ))
 }
 
 pub(super) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
@@ -125,14 +133,15 @@ pub(super) fn reservation(namespace: &str, claim: &str) -> Value {
 }
 
 /// The PersistentVolume of the copy. It has a name of its own, so that the old one can hold the job to the end.
-pub(super) fn moved_volume(volume: &Value, source: &Handle, target: &Handle, reservation: Value) -> Value {
-    let [from, to] =
-        [source, target].map(|end| end.host.as_deref().and_then(label::to_value).unwrap_or_default());
+pub(super) fn moved_volume(volume: &Value, planned: &Move, reservation: Value) -> Value {
+    let Move { target_id, region, from_host: from, to_host: to } = planned;
     let dns = |host: &str| host.to_lowercase().replace('_', "-");
-    let stem = name(volume).strip_suffix(&format!("-{}", dns(&from))).unwrap_or(name(volume));
+    let stem = name(volume).strip_suffix(&format!("-{}", dns(from))).unwrap_or(name(volume));
     let mut spec = volume["spec"].clone();
     set(&mut spec, "claimRef", reservation);
-    spec.get_mut("csi").into_iter().for_each(|csi| set(csi, "volumeHandle", target.to_string().into()));
+    if let Some(csi) = spec.get_mut("csi") {
+        set(csi, "volumeHandle", json!(target_id));
+    }
 
     let terms = spec.pointer_mut("/nodeAffinity/required/nodeSelectorTerms").and_then(Value::as_array_mut);
     let rules = terms
@@ -143,17 +152,14 @@ pub(super) fn moved_volume(volume: &Value, source: &Handle, target: &Handle, res
     let names_the_host = |rule: &&mut Value| rule["key"] != REGION_KEY && rule["values"] == json!([from]);
     if rules.filter(names_the_host).map(|rule| set(rule, "values", json!([to]))).count() == 0 {
         let rule = |key, value| json!({ "key": key, "operator": "In", "values": [value] });
-        let rules = [
-            rule(REGION_KEY, label::to_value(&target.region).unwrap_or_default()),
-            rule(ZONE_KEY, to.clone()),
-        ];
+        let rules = [rule(REGION_KEY, region), rule(ZONE_KEY, to)];
         set(
             &mut spec,
             "nodeAffinity",
             json!({ "required": { "nodeSelectorTerms": [{ "matchExpressions": rules }] } }),
         );
     }
-    remade(volume, "PersistentVolume", &format!("{stem}-{}", dns(&to)), spec)
+    remade(volume, "PersistentVolume", &format!("{stem}-{}", dns(to)), spec)
 }
 
 pub(super) fn set(object: &mut Value, key: &str, value: Value) {
@@ -181,8 +187,13 @@ mod tests {
             "metadata": { "name": "pvc-1-a", "uid": "u" },
             "spec": { "csi": {}, "future": 1, "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": rules("a") }] } } },
         });
-        let source: Handle = "a/a/zfs/vm-9999-pvc-1".parse().unwrap();
-        let moved = moved_volume(&volume, &source, &source.on(Some("B")), reservation("n", "c"));
+        let planned = Move {
+            target_id: "a/B/zfs/vm-9999-pvc-1".into(),
+            region: "a".into(),
+            from_host: "a".into(),
+            to_host: "B".into(),
+        };
+        let moved = moved_volume(&volume, &planned, reservation("n", "c"));
         assert_eq!(
             moved["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"],
             rules("B")

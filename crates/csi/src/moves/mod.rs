@@ -14,13 +14,13 @@ use std::cell::OnceCell;
 use std::time::Duration;
 
 use kubemoor_cluster::Cluster;
-use kubemoor_proxmox::volumes::{Regions, Result};
+use kubemoor_provider::volumes::{Result, VolumeMover};
 use tokio::time::Instant;
 
 use self::api::Api;
 use self::job::Job;
 pub use self::job::Request;
-pub(crate) use self::job::{BEING_COPIED, JOB, copying_command};
+pub(crate) use self::job::check_not_moving;
 pub use self::steps::Step;
 
 /// Hears how a job is getting on.
@@ -30,8 +30,8 @@ pub trait Onlooker {
 
 pub struct Mover<'a> {
     api: Api<'a>,
-    /// Only a migration needs them.
-    regions: Option<&'a Regions>,
+    /// Only a migration needs it.
+    backend: Option<&'a dyn VolumeMover>,
     /// Pods that use a claim are deleted.
     is_forced: bool,
     /// A new migration deletes the disk that it has copied.
@@ -49,7 +49,7 @@ pub struct Plan {
 
 pub struct Options<'a> {
     pub namespace: &'a str,
-    pub regions: Option<&'a Regions>,
+    pub backend: Option<&'a dyn VolumeMover>,
     pub is_forced: bool,
     pub deletes_source: bool,
     pub timeout: Duration,
@@ -57,12 +57,12 @@ pub struct Options<'a> {
 
 impl<'a> Mover<'a> {
     pub fn new(cluster: &'a Cluster, options: Options<'a>, onlooker: &'a dyn Onlooker) -> Result<Self> {
-        let Options { namespace, regions, is_forced, deletes_source, timeout } = options;
+        let Options { namespace, backend, is_forced, deletes_source, timeout } = options;
         // Far enough off to mean never, and near enough to be a time.
         let deadline = Instant::now() + timeout.min(Duration::from_secs(365 * 86_400));
         Ok(Self {
             api: Api::new(cluster, namespace)?,
-            regions,
+            backend,
             is_forced,
             deletes_source,
             deadline,

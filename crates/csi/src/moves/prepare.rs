@@ -1,16 +1,13 @@
 //! Turning a request into a job. It only reads.
 
-use std::sync::Arc;
-
 use kubemoor_core::{abridged, shell_word};
-use kubemoor_proxmox::CSI_DRIVER;
-use kubemoor_proxmox::volumes::{Handle, Refusal, Region, Result, VolumeError};
+use kubemoor_provider::volumes::{Refusal, Result, VolumeError, VolumeMover};
 use serde_json::Value;
 
 use super::api::{check_name, failed};
 use super::job::{Binding, Copy, JOB, Job, Request, moved_volume, name, reservation, set, text};
 use super::{Mover, Plan};
-use crate::controller::{LIFECYCLE, means_keep};
+use crate::controller::is_kept;
 
 impl Mover<'_> {
     /// `None` if there is nothing to do.
@@ -103,18 +100,16 @@ impl Mover<'_> {
 
     async fn migration(&self, claim: &str, host: &str) -> Result<Option<(Binding, Copy)>> {
         let (object, volume) = self.bound(claim).await?;
-        if text(&volume, "/spec/csi/driver") != CSI_DRIVER {
+        let driver = self.backend()?.driver();
+        if text(&volume, "/spec/csi/driver") != driver {
             return Err(VolumeError::invalid(
-                format!("the volume of claim {claim} is not {CSI_DRIVER}'s"),
+                format!("the volume of claim {claim} is not {driver}'s"),
                 "check the name",
             ));
         }
-        let source: Handle = text(&volume, "/spec/csi/volumeHandle").parse()?;
-        if source.host.as_deref() == Some(host) {
-            return Ok(None);
-        }
-        let target = self.region(&source)?.move_target(&source, host).await?;
-        let new_volume = moved_volume(&volume, &source, &target, reservation(self.api.namespace, claim));
+        let source = text(&volume, "/spec/csi/volumeHandle").to_owned();
+        let Some(planned) = self.backend()?.plan_move(&source, host).await? else { return Ok(None) };
+        let new_volume = moved_volume(&volume, &planned, reservation(self.api.namespace, claim));
         check_name("PersistentVolume", name(&new_volume))?;
         if self.api.volume(name(&new_volume)).await?.is_some() {
             let cause = format!("the copy's PersistentVolume, {}, exists already", name(&new_volume));
@@ -122,18 +117,13 @@ impl Mover<'_> {
         }
         let mut binding = Binding::new((&object, &volume), claim, &object);
         set(&mut binding.new_claim["spec"], "volumeName", name(&new_volume).into());
-        let lifecycle = volume["metadata"]["annotations"][LIFECYCLE].as_str().unwrap_or_default();
-        let keeps_source =
-            !self.deletes_source || binding.reclaim_policy != "Delete" || means_keep(lifecycle);
-        Ok(Some((
-            binding,
-            Copy { source: source.to_string(), target: target.to_string(), new_volume, keeps_source },
-        )))
+        let asks_to_keep = is_kept(driver, |key| volume["metadata"]["annotations"][key].as_str());
+        let keeps_source = !self.deletes_source || binding.reclaim_policy != "Delete" || asks_to_keep;
+        Ok(Some((binding, Copy { source, target: planned.target_id, new_volume, keeps_source })))
     }
 
-    pub(super) fn region(&self, handle: &Handle) -> Result<Arc<Region>> {
-        let missing = || VolumeError::invalid("a migration needs Proxmox", "pass --cloud-config");
-        self.regions.ok_or_else(missing)?.get(&handle.region)
+    pub(super) fn backend(&self) -> Result<&dyn VolumeMover> {
+        self.backend.ok_or_else(|| VolumeError::invalid("a migration needs the cloud", "pass --cloud-config"))
     }
 
     pub(super) async fn refuse_if_used(&self, claim: &str) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use kubemoor_proxmox::volumes::{Result, VolumeError};
+use kubemoor_provider::volumes::{Result, VolumeError};
 use serde_json::json;
 
 use super::api::failed;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kubemoor_cluster::ApiError;
 use kubemoor_core::abridged;
-use kubemoor_proxmox::volumes::{Handle, Progress, Refusal, Result, VolumeError};
+use kubemoor_provider::volumes::{Refusal, Result, VolumeError};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -31,16 +31,6 @@ enum Action<'a> {
 }
 
 impl Plan {
-    /// What to tell a person about the disk that a migration leaves behind.
-    pub fn leftover(&self) -> Option<String> {
-        let source: Handle = self.job.copy.as_ref().filter(|copy| copy.keeps_source)?.source.parse().ok()?;
-        Some(format!(
-            "The old disk is kept. Once you have checked the data, run on {}: {}",
-            source.host.as_deref()?,
-            source.removal_command()
-        ))
-    }
-
     pub fn steps(&self) -> Vec<Step<'_>> {
         let Job { bindings, copy, .. } = &self.job;
         let each = |action: fn(&Binding) -> Action<'_>| bindings.iter().map(action).collect::<Vec<_>>();
@@ -91,6 +81,13 @@ impl Action<'_> {
 }
 
 impl Mover<'_> {
+    /// What to tell a person about the disk that a migration leaves behind.
+    pub fn leftover(&self, plan: &Plan) -> Option<String> {
+        let copy = plan.job.copy.as_ref().filter(|copy| copy.keeps_source)?;
+        let advice = self.backend?.removal_advice(&copy.source)?;
+        Some(format!("The old disk is kept. Once you have checked the data, {advice}"))
+    }
+
     pub async fn take(&self, plan: &Plan, step: &Step<'_>) -> Result<()> {
         self.hold(plan).await?;
         match step.action {
@@ -126,11 +123,10 @@ impl Mover<'_> {
             };
         check_early().await?;
         self.hold(plan).await?;
-        let target: Handle = copy.target.parse()?;
-        let region = self.region(&target)?;
+        let (backend, target) = (self.backend()?, &copy.target);
         self.until(async || {
             check_early().await?;
-            busy_as_reason(region.delete(&target).await)
+            busy_as_reason(backend.remove(target).await)
         })
         .await?;
         check_early().await?;
@@ -194,27 +190,21 @@ impl Mover<'_> {
         if self.api.volume(binding.new_volume()).await?.is_some() {
             return Ok(());
         }
-        let (source, target): (Handle, Handle) = (copy.source.parse()?, copy.target.parse()?);
-        let region = self.region(&source)?;
+        let (backend, Copy { source, target, .. }) = (self.backend()?, copy);
         let in_use = async || -> Result<Option<String>> {
             let nodes = self.api.nodes_attached_to(&binding.volume).await?;
             if !nodes.is_empty() {
                 return Ok(Some(format!("the volume is attached to Node {}", abridged(nodes))));
             }
-            Ok(region.users(&source).await?.first().map(|vm| format!("the disk is attached to {vm}")))
+            Ok(backend.attached_to(source).await?.map(|vm| format!("the disk is attached to {vm}")))
         };
         if in_use().await?.is_some() {
             // An earlier run's copy may be out of date.
-            self.until(async || busy_as_reason(region.delete(&target).await)).await?;
+            self.until(async || busy_as_reason(backend.remove(target).await)).await?;
             self.clear_pods(&binding.claim).await?;
             self.until(in_use).await?;
         }
-        self.until(async || match region.copy(&source, &target).await {
-            Ok(Progress::Done(_)) => Ok(None),
-            Ok(Progress::Running) => Ok(Some("Proxmox is copying".to_owned())),
-            Err(error) => busy_as_reason(Err(error)),
-        })
-        .await?;
+        self.until(async || busy_as_reason(backend.copy(source, target).await)).await?;
         if let Some(reason) = in_use().await? {
             return Err(VolumeError::blocked(
                 format!("{reason}, so the copy may be out of date"),
@@ -303,14 +293,13 @@ impl Mover<'_> {
     }
 
     async fn delete_source(&self, binding: &Binding, copy: &Copy) -> Result<()> {
-        let (source, target): (Handle, Handle) = (copy.source.parse()?, copy.target.parse()?);
-        let region = self.region(&source)?;
+        let (backend, Copy { source, target, .. }) = (self.backend()?, copy);
         if !copy.keeps_source {
-            if !region.is_whole(&target).await? {
+            if !backend.is_whole(target).await? {
                 let cause = format!("the copy {target} is gone or unfinished, so {source} is kept");
                 return Err(VolumeError::blocked(cause, "find out what changed it"));
             }
-            self.until(async || busy_as_reason(region.delete(&source).await)).await?;
+            self.until(async || busy_as_reason(backend.remove(source).await)).await?;
         }
         match self.api.volume(&binding.volume).await? {
             Some(volume) => remove(&self.api.volumes, &volume).await,

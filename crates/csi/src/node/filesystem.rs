@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kubemoor_proxmox::volumes::Parameters;
+use kubemoor_provider::volumes::FormatOptions;
 use tonic::{Result, Status};
 
 use super::host::Program;
@@ -13,13 +13,13 @@ use crate::capability::Filesystem;
 /// The bit of e2fsck's status for errors that it did not correct. Those below it mean success.
 const UNCORRECTED: i32 = 4;
 
-pub fn mkfs(filesystem: Filesystem, parameters: &Parameters, device: &Path) -> Program<'static> {
+pub fn mkfs(filesystem: Filesystem, options: FormatOptions, device: &Path) -> Program<'static> {
     let (program, inode_flag, prefix) = match filesystem {
         // As in the Go driver, no blocks are kept back for root.
         Filesystem::Ext4 => (Program::new("mkfs.ext4", LONG).args(["-q", "-F", "-m0"]), "-I", ""),
         Filesystem::Xfs => (Program::new("mkfs.xfs", LONG).args(["-q", "-f"]), "-i", "size="),
     };
-    let sizes = [("-b", parameters.block_size), (inode_flag, parameters.inode_size)].into_iter();
+    let sizes = [("-b", options.block_size), (inode_flag, options.inode_size)].into_iter();
     let sizes = sizes.filter_map(|(flag, size)| {
         Some([flag.to_owned(), format!("{prefix}{}", size.filter(|size| *size > 0)?)])
     });

@@ -6,12 +6,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use kubemoor_proxmox::volumes::Handle;
+use kubemoor_provider::volumes::publish_context::NEVER_USED;
 use tonic::Result;
 
 use super::host::Entry;
 use super::machine::{Machine, cannot};
-use crate::publish_context::NEVER_USED;
 
 pub struct FirstUse {
     note: PathBuf,
@@ -19,16 +18,12 @@ pub struct FirstUse {
 
 impl FirstUse {
     /// `None` once the disk has been mounted, and also if there is no place to note that.
-    pub fn of(
-        machine: &Machine,
-        handle: &Handle,
-        context: &BTreeMap<String, String>,
-    ) -> Result<Option<Self>> {
+    pub fn of(machine: &Machine, serial: &str, context: &BTreeMap<String, String>) -> Result<Option<Self>> {
         let is_vouched_for = context.get(NEVER_USED).is_some_and(|flag| flag == "true");
         let Some(directory) = machine.settings.state_dir.as_ref().filter(|_| is_vouched_for) else {
             return Ok(None);
         };
-        let note = directory.join(format!("used-{}", handle.serial()));
+        let note = directory.join(format!("used-{serial}"));
         Ok((machine.entry(&note)? == Entry::Absent).then_some(Self { note }))
     }
 

@@ -9,7 +9,7 @@ use tonic::{Code, Result, Status};
 use super::host::Entry;
 use super::machine::{Machine, settle};
 use super::request;
-use super::slot::{Identity, Match};
+use super::slot::{ExpectedDisk, Match};
 use super::survey::{Disk, Mount, Survey};
 use crate::proto::volume_usage::Unit;
 use crate::proto::{
@@ -30,7 +30,7 @@ struct InUse {
 fn locate(machine: &Machine, volume_id: &str, path: &str) -> Result<InUse> {
     request::require("volume_path", path)?;
     let absent = || Status::not_found(format!("the volume {volume_id:?} is not at {path:?}"));
-    let handle = request::handle(volume_id).map_err(|_| absent())?;
+    let expected = ExpectedDisk::new(machine, volume_id, &BTreeMap::new()).map_err(|_| absent())?;
     request::path("volume_path", path).map_err(|_| absent())?;
     let (path, survey) = (machine.path("volume_path", path)?, machine.survey()?);
     let (filesystem, disk) = match survey.mount_at(&path) {
@@ -40,8 +40,7 @@ fn locate(machine: &Machine, volume_id: &str, path: &str) -> Result<InUse> {
             _ => return Err(absent()),
         },
     };
-    let identity = Identity::new(&handle, &BTreeMap::new());
-    if disk.as_ref().is_some_and(|disk| identity.judge(disk) == Match::Other) {
+    if disk.as_ref().is_some_and(|disk| expected.judge(disk) == Match::Other) {
         return Err(absent());
     }
     Ok(InUse { survey, filesystem, disk })

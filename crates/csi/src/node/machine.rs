@@ -2,14 +2,15 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use kubemoor_provider::volumes::{DeviceLocator, DiskLocation};
 use tonic::{Code, Result, Status};
 
 use super::host::{Entry, Host, Output, Pin, Program};
 use super::survey::{Disk, Survey};
-use super::{Settings, request, slot};
+use super::{Settings, request};
 use crate::busy::{Busy, Guard};
 
 /// For a program that reads or writes a few blocks.
@@ -22,8 +23,9 @@ const POLL: Duration = Duration::from_millis(100);
 
 pub struct Machine {
     pub host: Box<dyn Host>,
+    pub locator: Arc<dyn DeviceLocator>,
     pub settings: Settings,
-    /// By WWN: stale publish contexts can lead two volumes to one disk.
+    /// By location: stale publish contexts can lead two volumes to one disk.
     slots: Busy,
     /// Deriving a LUKS key takes up to 1 GiB, so only one is derived at a time.
     pub key_derivation: Mutex<()>,
@@ -46,8 +48,8 @@ pub fn settle<T>(passing: Code, mut attempt: impl FnMut() -> Result<T>) -> Resul
 }
 
 impl Machine {
-    pub fn new(host: Box<dyn Host>, settings: Settings) -> Self {
-        Self { host, settings, slots: Busy::default(), key_derivation: Mutex::default() }
+    pub fn new(host: Box<dyn Host>, locator: Arc<dyn DeviceLocator>, settings: Settings) -> Self {
+        Self { host, locator, settings, slots: Busy::default(), key_derivation: Mutex::default() }
     }
 
     pub fn survey(&self) -> Result<Survey> {
@@ -62,17 +64,17 @@ impl Machine {
         self.host.entry(path).map_err(cannot(format_args!("look at {path:?}")))
     }
 
-    pub fn claim_slot(&self, wwn: &str) -> Result<Guard> {
-        self.slots.claim(&format!("the disk with the WWN 0x{wwn}"))
+    pub fn claim_slot(&self, location: &DiskLocation) -> Result<Guard> {
+        self.slots.claim(&format!("the disk with {location}"))
     }
 
     /// The slot's disk, as it describes itself now: the kernel may remember an earlier occupant.
     ///
     /// Programs are given the disk's name. The pin keeps that from passing to another disk after this one is checked.
-    pub fn find(&self, wwn: &str) -> Result<(Disk, Pin)> {
+    pub fn find(&self, location: &DiskLocation) -> Result<(Disk, Pin)> {
         let mut misses = 0;
         settle(Code::NotFound, || {
-            let disk = slot::occupant(&self.survey()?, wwn).cloned().inspect_err(|_| {
+            let disk = self.occupant(location).inspect_err(|_| {
                 misses += 1;
                 if misses == 10
                     && let Err(error) = self.host.scan()
@@ -87,11 +89,27 @@ impl Machine {
             }
             let gone = |how: &str| Status::not_found(format!("/dev/{} {how}", disk.name));
             let pin = self.host.pin(&disk).map_err(|error| gone(&format!("cannot be opened: {error}")))?;
-            if slot::occupant(&self.survey()?, wwn)? != &disk || disk.size == 0 {
+            if self.occupant(location)? != disk || disk.size == 0 {
                 return Err(gone("has left its slot, or gives no answer"));
             }
             Ok((disk, pin))
         })
+    }
+
+    fn occupant(&self, location: &DiskLocation) -> Result<Disk> {
+        let survey = self.survey()?;
+        let found: Vec<_> = survey.disks.iter().filter(|disk| location.matches(disk.marks())).collect();
+        match found[..] {
+            [disk] => Ok(disk.clone()),
+            [] => {
+                let advice = self.locator.missing_disk_advice();
+                Err(Status::not_found(format!("this Node has no disk with {location}; {advice}")))
+            }
+            [first, second, ..] => Err(Status::failed_precondition(format!(
+                "/dev/{} and /dev/{} both have {location}; remove it from the disk that is no volume",
+                first.name, second.name
+            ))),
+        }
     }
 
     pub fn refreshed(&self, disk: &Disk) -> Result<Disk> {

@@ -1,10 +1,10 @@
-//! The node plugin. It keeps no state of volumes in use: each call reads the machine, so it takes over what the Go driver mounted.
+//! The node plugin. It keeps no state of volumes in use: each call reads the machine, so it takes over what a Go
+//! driver mounted.
 
 mod content;
 mod filesystem;
 mod first_use;
 mod host;
-mod id;
 mod in_use;
 mod luks;
 mod machine;
@@ -21,18 +21,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kubemoor_cluster::Cluster;
+use kubemoor_provider::volumes::DeviceLocator;
 use tonic::{Request, Response, Result, Status};
 
 use self::host::Linux;
 pub use self::host::parse_mountinfo;
-pub use self::id::NodeId;
 use self::machine::Machine;
 use self::registration::Registration;
 use crate::busy::{Busy, Guard};
 use crate::proto::node_service_capability::{self, rpc};
 use crate::proto::*;
-
-const SMBIOS_SERIAL: &str = "/sys/class/dmi/id/product_serial";
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -51,11 +49,10 @@ pub struct NodePlugin {
 }
 
 impl NodePlugin {
-    pub fn new(id: NodeId, cluster: &Cluster, settings: Settings) -> Self {
-        let id = id.with_serial(&std::fs::read_to_string(SMBIOS_SERIAL).unwrap_or_default());
+    pub fn new(locator: Arc<dyn DeviceLocator>, cluster: &Cluster, settings: Settings) -> Self {
         Self {
-            registration: Registration::new(id, cluster),
-            machine: Arc::new(Machine::new(Box::new(Linux), settings)),
+            registration: Registration::new(Arc::clone(&locator), cluster),
+            machine: Arc::new(Machine::new(Box::new(Linux), locator, settings)),
             volumes: Busy::default(),
             measured: Busy::default(),
         }

@@ -8,7 +8,7 @@ use super::host::Entry;
 use super::machine::{Machine, cannot};
 use super::options::MountOptions;
 use super::request;
-use super::slot::{self, Identity};
+use super::slot::{self, ExpectedDisk};
 use super::survey::{Disk, Mount, Survey};
 use crate::capability::Capability;
 use crate::proto::{NodePublishVolumeRequest, NodeUnpublishVolumeRequest};
@@ -17,20 +17,21 @@ pub fn publish(machine: &Machine, request: &NodePublishVolumeRequest) -> Result<
     let target = machine.path("target_path", &request.target_path)?;
     let capability = Capability::read(request.volume_capability.as_ref())?;
     let staging = machine.path("staging_target_path", &request.staging_target_path)?;
-    let identity = Identity::new(&request::handle(&request.volume_id)?, &request.publish_context);
+    let expected = ExpectedDisk::new(machine, &request.volume_id, &request.publish_context)?;
     request::refuse_raw_encryption(&capability, &request.secrets)?;
 
-    let raw =
-        capability.is_block().then(|| machine.find(&slot::wwn(&request.publish_context)?)).transpose()?;
+    let locate =
+        || machine.locator.locate(&request.volume_id, &request.publish_context).map_err(crate::status::of);
+    let raw = capability.is_block().then(|| machine.find(&locate()?)).transpose()?;
     let survey = machine.survey()?;
     let staged = survey.mount_at(&staging);
     let (disk, source) = match &raw {
         Some((disk, _pin)) => (disk, disk.path()),
         None => (staged_disk(&survey, staged, &staging)?, staging.clone()),
     };
-    identity.check(disk)?;
+    expected.check(disk)?;
     if raw.is_some() {
-        identity.check_unused(&survey, disk, true)?;
+        expected.check_unused(&survey, disk, true)?;
     }
     let is_read_only = request.readonly || capability.is_read_only || staged.is_some_and(Mount::is_read_only);
 
@@ -46,7 +47,7 @@ pub fn publish(machine: &Machine, request: &NodePublishVolumeRequest) -> Result<
         }
     } else {
         if raw.is_some() {
-            identity.check_confirmed(machine, disk)?;
+            expected.check_confirmed(machine, disk)?;
         }
         // A read-only mount of a device's node does not keep anyone from writing to the device.
         if raw.is_some() && is_read_only && !disk.is_read_only {

@@ -1,48 +1,53 @@
 //! What the kubelet is told about this Node, once its labels allow it.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kubemoor_cluster::{ApiError, Cluster, Event, Leadership, NodeRef, Subject, Writer};
 use kubemoor_core::cluster::Node;
-use kubemoor_core::keys::Topology;
-use kubemoor_core::shell_word;
+use kubemoor_provider::volumes::{Context, DeviceLocator, NodeTopology};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
-use super::NodeId;
 use crate::proto::{self, NodeGetInfoResponse};
 
-const REGION: &str = Topology::Region.keys()[0];
-const ZONE: &str = Topology::Zone.keys()[0];
-const OWN_REGION: &str = "topology.proxmox.sinextra.dev/region";
-const OWN_ZONE: &str = "topology.proxmox.sinextra.dev/node";
-const LIMIT: &str = "csi.proxmox.sinextra.dev/max-volume-attachments";
-
-/// How long a Node has a region and no zone before that is taken to be meant.
-const ZONE_GRACE: Duration = Duration::from_secs(30);
 /// A kubelet waits two minutes for `NodeGetInfo`, and a failure restarts the registrar.
 const PATIENCE: Duration = Duration::from_secs(100);
 const POLL: Duration = Duration::from_secs(2);
 const SLOW_POLL: Duration = Duration::from_secs(30);
 
 pub(super) struct Registration {
-    id: NodeId,
+    locator: Arc<dyn DeviceLocator>,
     api: Writer,
     wait: Mutex<Wait>,
 }
 
 #[derive(Default)]
 struct Wait {
-    zoneless_since: Option<Instant>,
+    partial_since: Option<Instant>,
     /// What was last said, so that it is said once.
     reason: Option<String>,
 }
 
+impl Wait {
+    /// The segments to report, or why it is too early.
+    fn segments(&mut self, topology: NodeTopology, now: Instant) -> Result<Context, String> {
+        let since = self.partial_since.take().unwrap_or(now);
+        match topology {
+            NodeTopology::Known(segments) => Ok(segments),
+            NodeTopology::Unknown(reason) => Err(reason),
+            NodeTopology::Partial { segments, grace, reason } => {
+                self.partial_since = Some(since);
+                if now - since >= grace { Ok(segments) } else { Err(reason) }
+            }
+        }
+    }
+}
+
 impl Registration {
-    pub fn new(id: NodeId, cluster: &Cluster) -> Self {
-        Self { id, api: Writer::new(cluster, Leadership::uncontested()), wait: Mutex::default() }
+    pub fn new(locator: Arc<dyn DeviceLocator>, cluster: &Cluster) -> Self {
+        Self { locator, api: Writer::new(cluster, Leadership::uncontested()), wait: Mutex::default() }
     }
 
     pub async fn info(&self) -> Result<NodeGetInfoResponse, Status> {
@@ -70,25 +75,17 @@ impl Registration {
 
     async fn look(&self) -> Result<NodeGetInfoResponse, String> {
         let mut wait = self.wait.lock().await;
-        let node = self.api.read_node(&self.id.name).await;
+        let node = self.api.read_node(self.locator.node_name()).await;
         let segments = node.as_ref().map_err(|error| self.unreadable(error)).and_then(|node| {
-            let is_zoneless = region(node).is_some() && zone(node).is_none();
-            wait.zoneless_since = is_zoneless.then(|| wait.zoneless_since.unwrap_or_else(Instant::now));
-            let segments =
-                segments(node, wait.zoneless_since.map(|since| since.elapsed()).unwrap_or_default());
-            Ok((segments?, volume_limit(node)))
+            Ok((wait.segments(self.locator.topology(node), Instant::now())?, self.locator.volume_limit(node)))
         });
         match segments {
             Ok((segments, max_volumes_per_node)) => {
                 wait.reason = None;
-                let zone = segments.get(ZONE).map_or("none, so only shared storage", String::as_str);
-                tracing::info!(id = %self.id, region = segments.get(REGION), zone, "the topology is known");
+                let node_id = self.locator.node_id();
+                tracing::info!(id = node_id, ?segments, "the topology is known");
                 let accessible_topology = Some(proto::Topology { segments });
-                Ok(NodeGetInfoResponse {
-                    node_id: self.id.to_string(),
-                    max_volumes_per_node,
-                    accessible_topology,
-                })
+                Ok(NodeGetInfoResponse { node_id, max_volumes_per_node, accessible_topology })
             }
             Err(reason) => {
                 if wait.reason.replace(reason.clone()).as_ref() != Some(&reason) {
@@ -115,87 +112,24 @@ impl Registration {
             ApiError::Forbidden(_) => "; let the plugin's service account get nodes",
             _ => "",
         };
-        format!("cannot read the labels of Node {}: {error}{remedy}", self.id.name)
+        format!("cannot read the labels of Node {}: {error}{remedy}", self.locator.node_name())
     }
-}
-
-/// The standard key wins, as a kubelet refuses a plugin that contradicts it.
-fn label<'a>(node: &'a Node, standard: &str, own: &str) -> Option<&'a str> {
-    node.label(standard).or(node.label(own)).filter(|value| !value.is_empty())
-}
-
-fn region(node: &Node) -> Option<&str> {
-    label(node, REGION, OWN_REGION)
-}
-
-fn zone(node: &Node) -> Option<&str> {
-    label(node, ZONE, OWN_ZONE)
-}
-
-/// The topology, or why it is too early to tell. A kubelet asks only once, so a guess would stay.
-fn segments(node: &Node, zoneless_for: Duration) -> Result<BTreeMap<String, String>, String> {
-    let name = shell_word(&node.name);
-    let waiting =
-        |key, remedy: &str| format!("the CSI plugin waits for the label {key} on Node {name}; {remedy}");
-    let by_hand = format!(
-        "run a cloud controller manager, or: kubectl label --overwrite node {name} {REGION}=<cluster> {ZONE}=<host>"
-    );
-    let uninitialized =
-        format!("no cloud controller manager has initialised it yet: kubemoor explain node/{name}");
-    match (region(node), zone(node)) {
-        (None, _) => Err(waiting(REGION, if node.is_uninitialized() { &uninitialized } else { &by_hand })),
-        (_, None) if node.is_uninitialized() => Err(waiting(ZONE, &uninitialized)),
-        (_, None) if zoneless_for < ZONE_GRACE => {
-            Err(waiting(ZONE, &format!("after {ZONE_GRACE:?} it goes on without, for shared storage only")))
-        }
-        (region, zone) => {
-            let known = [(REGION, region), (ZONE, zone)].into_iter();
-            Ok(known.filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))).collect())
-        }
-    }
-}
-
-fn volume_limit(node: &Node) -> i64 {
-    node.label(LIMIT)
-        .and_then(|limit| limit.parse().ok())
-        .filter(|limit| (0..=30).contains(limit))
-        .unwrap_or(24)
 }
 
 #[cfg(test)]
 mod tests {
-    use kubemoor_core::cluster::Taint;
-    use kubemoor_core::keys::UNINITIALIZED_TAINT;
-
     use super::*;
 
-    fn node(labels: &[(&str, &str)]) -> Node {
-        let labels = labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        Node { labels, ..Node::default() }
-    }
-
     #[test]
-    fn a_standard_label_is_never_contradicted() {
-        let labelled = node(&[(OWN_REGION, "r1"), (ZONE, "group"), (OWN_ZONE, "pve1")]);
-        assert_eq!(
-            segments(&labelled, Duration::ZERO).map(Into::into),
-            Ok(node(&[(REGION, "r1"), (ZONE, "group")]).labels)
-        );
-        assert!(segments(&node(&[(REGION, ""), (OWN_REGION, "r1")]), ZONE_GRACE).is_err());
-    }
+    fn a_partial_topology_is_used_once_it_has_lasted_for_its_grace() {
+        let grace = Duration::from_secs(30);
+        let partial = || NodeTopology::Partial { segments: Context::new(), grace, reason: "no zone".into() };
+        let (mut wait, start) = (Wait::default(), Instant::now());
+        assert_eq!(wait.segments(partial(), start), Err("no zone".into()));
+        assert!(wait.segments(partial(), start + grace / 2).is_err());
+        assert!(wait.segments(partial(), start + grace).is_ok());
 
-    #[test]
-    fn a_zone_is_done_without_only_when_nobody_is_about_to_set_it() {
-        let mut node = node(&[(REGION, "r1")]);
-        assert!(segments(&node, ZONE_GRACE / 2).is_err());
-        assert_eq!(segments(&node, ZONE_GRACE).map(Into::into).as_ref(), Ok(&node.labels));
-        node.taints.push(Taint::no_schedule(UNINITIALIZED_TAINT));
-        assert!(segments(&node, ZONE_GRACE * 100).is_err());
-    }
-
-    #[test]
-    fn a_limit_out_of_range_is_the_default() {
-        let limits = ["0", "30", "31", "-1", "many"].map(|limit| volume_limit(&node(&[(LIMIT, limit)])));
-        assert_eq!(limits, [0, 30, 24, 24, 24]);
+        assert!(wait.segments(NodeTopology::Unknown("tainted".into()), start + grace * 100).is_err());
+        assert!(wait.segments(partial(), start + grace * 101).is_err(), "the grace begins again");
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
-use kubemoor_proxmox::volumes::Handle;
 use secrecy::SecretString;
 use tonic::{Result, Status};
 
@@ -17,10 +16,6 @@ pub fn require(field: &str, value: &str) -> Result<()> {
     } else {
         Ok(())
     }
-}
-
-pub fn handle(volume_id: &str) -> Result<Handle> {
-    volume_id.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
 }
 
 /// A path that means what it says.

@@ -1,28 +1,26 @@
-//! Which disk a publish context points at, and whether that is the volume.
+//! Whether the disk that a publish context points at is the volume.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use kubemoor_proxmox::volumes::Handle;
+use kubemoor_provider::volumes::Context;
+use kubemoor_provider::volumes::publish_context::{BOOT_ID, SERIAL};
 use tonic::{Result, Status};
 
 use super::machine::{Machine, cannot};
-use super::request;
 use super::survey::{Disk, Survey};
-use crate::publish_context::BOOT_ID;
+use crate::status;
 
-const BY_WWN: &str = "/dev/disk/by-id/wwn-0x";
-/// `PVC-ID` in hexadecimal, with which every slot's WWN begins.
-const WWN_PREFIX: &str = "5056432d4944";
 const REATTACH: &str =
     "delete the pod and wait for its VolumeAttachment to go, so that the volume is attached afresh";
 
 /// What a volume's disk should call itself.
-pub struct Identity {
+pub struct ExpectedDisk<'a> {
     /// What the controller saw when it attached the disk. The Go driver gives none.
     promised: Option<String>,
     /// What the controller gives this volume whenever it attaches it.
     derived: String,
+    /// Whether a serial is some volume's.
+    is_volume_serial: Box<dyn Fn(&str) -> bool + 'a>,
     /// The boot during which the controller saw the volume in this slot, if a serial is not proof enough.
     confirmed_in: Option<String>,
 }
@@ -35,10 +33,19 @@ pub enum Match {
     Other,
 }
 
-impl Identity {
-    pub fn new(handle: &Handle, publish_context: &BTreeMap<String, String>) -> Self {
-        let promised = publish_context.get("serial").filter(|serial| !serial.is_empty()).cloned();
-        Self { promised, derived: handle.serial(), confirmed_in: publish_context.get(BOOT_ID).cloned() }
+impl<'a> ExpectedDisk<'a> {
+    /// It fails for an ID that names no volume.
+    pub fn new(machine: &'a Machine, volume_id: &str, publish_context: &Context) -> Result<Self> {
+        Ok(Self {
+            promised: publish_context.get(SERIAL).filter(|serial| !serial.is_empty()).cloned(),
+            derived: machine.locator.serial(volume_id).map_err(status::of)?,
+            is_volume_serial: Box::new(|serial| machine.locator.is_volume_serial(serial)),
+            confirmed_in: publish_context.get(BOOT_ID).cloned(),
+        })
+    }
+
+    pub fn serial(&self) -> &str {
+        &self.derived
     }
 
     pub fn judge(&self, disk: &Disk) -> Match {
@@ -46,7 +53,7 @@ impl Identity {
             (Some(promised), Some(serial)) if promised == serial => Match::Proved,
             (Some(_), _) => Match::Other,
             (None, Some(serial)) if *serial == self.derived => Match::Proved,
-            (None, Some(serial)) if Handle::is_a_serial(serial) => Match::Other,
+            (None, Some(serial)) if (self.is_volume_serial)(serial) => Match::Other,
             (None, _) => Match::Unknown,
         }
     }
@@ -95,35 +102,6 @@ impl Identity {
     }
 }
 
-/// The slot's WWN. `DevicePath` is never opened, so it cannot lead anywhere else.
-pub fn wwn(publish_context: &BTreeMap<String, String>) -> Result<String> {
-    let path = publish_context.get("DevicePath").map_or("", String::as_str);
-    request::require("DevicePath in its publish context", path)?;
-    let is_wwn = |wwn: &&str| wwn.len() == 16 && wwn.bytes().all(|digit| digit.is_ascii_hexdigit());
-    let wwn = path.strip_prefix(BY_WWN).filter(is_wwn).map(str::to_ascii_lowercase);
-    wwn.ok_or_else(|| Status::invalid_argument(format!("DevicePath {path:?} is not {BY_WWN} and 16 digits")))
-}
-
-/// Whether a CSI driver attached it.
-pub fn is_in_a_slot(disk: &Disk) -> bool {
-    disk.wwn.as_ref().is_some_and(|wwn| wwn.starts_with(WWN_PREFIX))
-}
-
-pub fn occupant<'a>(survey: &'a Survey, wwn: &str) -> Result<&'a Disk> {
-    let found: Vec<_> = survey.disks.iter().filter(|disk| disk.wwn.as_deref() == Some(wwn)).collect();
-    match found[..] {
-        [disk] => Ok(disk),
-        [] => Err(Status::not_found(format!(
-            "this Node has no disk with the WWN 0x{wwn}; check that its VM's SCSI controller is VirtIO SCSI, \
-             and that its hot-plug option includes disks"
-        ))),
-        [first, second, ..] => Err(Status::failed_precondition(format!(
-            "/dev/{} and /dev/{} both have the WWN 0x{wwn}; remove it from the disk that is no volume",
-            first.name, second.name
-        ))),
-    }
-}
-
 pub fn occupied(path: &Path, by: Option<&Disk>) -> Status {
     let what =
         by.map_or("a disk that is gone, or something else".to_owned(), |disk| format!("/dev/{}", disk.name));
@@ -138,9 +116,7 @@ mod tests {
 
     #[test]
     fn a_serial_decides_whenever_there_is_one() {
-        let [ours, theirs] =
-            ["a", "b"].map(|name| format!("r/h/s/vm-9999-{name}").parse::<Handle>().unwrap());
-        let (own, other) = (ours.serial(), theirs.serial());
+        let (own, other) = ("volume-a".to_owned(), "volume-b".to_owned());
         for (promised, found, verdict) in [
             (Some(&*own), Some(&*own), Match::Proved),
             (Some(&*own), Some(&*other), Match::Other),
@@ -150,10 +126,14 @@ mod tests {
             (None, Some("set-by-hand"), Match::Unknown),
             (None, None, Match::Unknown),
         ] {
-            let context =
-                promised.map(|serial| ("serial".to_owned(), serial.to_owned())).into_iter().collect();
+            let expected = ExpectedDisk {
+                promised: promised.map(str::to_owned),
+                derived: own.clone(),
+                is_volume_serial: Box::new(|serial| serial.starts_with("volume-")),
+                confirmed_in: None,
+            };
             let disk = Disk { serial: found.map(str::to_owned), ..Disk::default() };
-            assert_eq!(Identity::new(&ours, &context).judge(&disk), verdict, "{promised:?} {found:?}");
+            assert_eq!(expected.judge(&disk), verdict, "{promised:?} {found:?}");
         }
     }
 }

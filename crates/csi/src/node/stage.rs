@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use kubemoor_cloud::config::parse_bool;
-use kubemoor_proxmox::volumes::Parameters;
+use kubemoor_core::parse_bool;
+use kubemoor_provider::volumes::FormatOptions;
+use kubemoor_provider::volumes::publish_context::RESIZE_REQUIRED;
 use secrecy::SecretString;
 use tonic::{Result, Status};
 
@@ -16,10 +17,11 @@ use super::luks;
 use super::machine::{Machine, SHORT};
 use super::options::MountOptions;
 use super::request::{self, PASSPHRASE};
-use super::slot::{self, Identity};
+use super::slot::{self, ExpectedDisk};
 use super::survey::{Disk, Mount, Survey};
 use crate::capability::{Access, Capability, Filesystem};
 use crate::proto::NodeStageVolumeRequest;
+use crate::status;
 
 /// A filesystem to be mounted from a disk that is known to be the right one.
 struct Staging<'a> {
@@ -28,7 +30,7 @@ struct Staging<'a> {
     path: PathBuf,
     filesystem: Filesystem,
     options: MountOptions,
-    parameters: Parameters,
+    format: FormatOptions,
     passphrase: Option<SecretString>,
     has_secret: bool,
     first_use: Option<FirstUse>,
@@ -37,9 +39,9 @@ struct Staging<'a> {
 pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> {
     let path = machine.path("staging_target_path", &request.staging_target_path)?;
     let capability = Capability::read(request.volume_capability.as_ref())?;
-    let handle = request::handle(&request.volume_id)?;
-    let identity = Identity::new(&handle, &request.publish_context);
-    let wwn = slot::wwn(&request.publish_context)?;
+    let expected = ExpectedDisk::new(machine, &request.volume_id, &request.publish_context)?;
+    let location =
+        machine.locator.locate(&request.volume_id, &request.publish_context).map_err(status::of)?;
     request::refuse_raw_encryption(&capability, &request.secrets)?;
     let passphrase = request::passphrase(&request.secrets)?;
     if machine.survey()?.mount_at(&path).is_none() && machine.entry(&path)? != Entry::Directory {
@@ -49,36 +51,36 @@ pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> 
         )));
     }
 
-    let _slot = machine.claim_slot(&wwn)?;
-    let (disk, _pin) = machine.find(&wwn)?;
-    identity.check(&disk)?;
+    let _slot = machine.claim_slot(&location)?;
+    let (disk, _pin) = machine.find(&location)?;
+    expected.check(&disk)?;
     let survey = machine.survey()?;
     let Access::Mount { filesystem, flags } = capability.access else {
-        return identity.check_unused(&survey, &disk, true);
+        return expected.check_unused(&survey, &disk, true);
     };
-    let parameters = Parameters::of_volume(&request.volume_context);
+    let format = machine.locator.format_options(&request.volume_context);
     let added = [
-        parameters.ssd.then_some("noatime"),
+        format.skips_access_times.then_some("noatime"),
         // A clone has its source's UUID.
         (filesystem == Filesystem::Xfs).then_some("nouuid"),
         (capability.is_read_only || disk.is_read_only).then_some("ro"),
     ];
     let options = MountOptions::new(flags.iter().chain(added.into_iter().flatten()));
     let has_secret = !request.secrets.is_empty();
-    let first_use = FirstUse::of(machine, &handle, &request.publish_context)?;
+    let first_use = FirstUse::of(machine, expected.serial(), &request.publish_context)?;
     let staging =
-        Staging { machine, disk, path, filesystem, options, parameters, passphrase, has_secret, first_use };
+        Staging { machine, disk, path, filesystem, options, format, passphrase, has_secret, first_use };
 
     match survey.mount_at(&staging.path) {
         Some(mount) => staging.accept(&survey, mount)?,
         None => {
-            identity.check_unused(&survey, &staging.disk, false)?;
-            identity.check_confirmed(machine, &staging.disk)?;
+            expected.check_unused(&survey, &staging.disk, false)?;
+            expected.check_confirmed(machine, &staging.disk)?;
             staging.mount(&survey)?;
             tracing::info!(volume = request.volume_id, disk = staging.disk.name, "staged");
         }
     }
-    let must_grow = request.publish_context.get("resizeRequired").and_then(|value| parse_bool(value));
+    let must_grow = request.publish_context.get(RESIZE_REQUIRED).and_then(|value| parse_bool(value));
     if must_grow == Some(true) && !staging.options.is_read_only() {
         machine.grow(&staging.disk, &staging.path, staging.passphrase.as_ref())?;
     }
@@ -193,7 +195,7 @@ impl Staging<'_> {
         match step {
             Step::Format => {
                 tracing::info!(device = %device.display(), filesystem = self.filesystem.name(), "formatting");
-                self.machine.execute(&mkfs(self.filesystem, &self.parameters, device)).map(drop)
+                self.machine.execute(&mkfs(self.filesystem, self.format, device)).map(drop)
             }
             Step::Use if self.filesystem == Filesystem::Ext4 && !self.options.is_read_only() => {
                 self.machine.check_ext4(device)

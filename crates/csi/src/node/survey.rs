@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use kubemoor_provider::volumes::DiskMarks;
+
 /// A device's major and minor number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Device(pub u32, pub u32);
@@ -62,6 +64,10 @@ impl FromStr for Device {
 }
 
 impl Disk {
+    pub fn marks(&self) -> DiskMarks<'_> {
+        DiskMarks { wwn: self.wwn.as_deref(), serial: self.serial.as_deref() }
+    }
+
     pub fn path(&self) -> PathBuf {
         Path::new("/dev").join(&self.name)
     }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use tonic::{Result, Status};
 
 use super::host::Program;
+use super::luks;
 use super::machine::{Machine, SHORT};
-use super::slot::{self, Identity, Match};
+use super::slot::{ExpectedDisk, Match};
 use super::survey::Survey;
-use super::{luks, request};
 use crate::proto::NodeUnstageVolumeRequest;
 
 pub fn unstage(machine: &Machine, request: &NodeUnstageVolumeRequest) -> Result<()> {
@@ -18,7 +18,8 @@ pub fn unstage(machine: &Machine, request: &NodeUnstageVolumeRequest) -> Result<
         return close_leftovers(machine, &survey, &request.volume_id);
     };
     let (disk, mapping) = (survey.disk_of(mount), survey.mapping(mount.device));
-    let _slot = disk.and_then(|disk| disk.wwn.as_ref()).map(|wwn| machine.claim_slot(wwn)).transpose()?;
+    let location = disk.and_then(|disk| machine.locator.location_of(disk.marks()));
+    let _slot = location.map(|location| machine.claim_slot(&location)).transpose()?;
     if let Some(disk) = disk {
         // Success would let the controller pull the disk from under that mount.
         if let Some(other) = survey.other_mounts(disk, &[&path]).next() {
@@ -45,16 +46,16 @@ pub fn unstage(machine: &Machine, request: &NodeUnstageVolumeRequest) -> Result<
 /// Without a serial nothing says whose a mapping is. But one that is neither mounted nor being staged serves nobody,
 /// and the kernel refuses to close one that is in use.
 fn close_leftovers(machine: &Machine, survey: &Survey, volume_id: &str) -> Result<()> {
-    let Ok(handle) = request::handle(volume_id) else { return Ok(()) };
-    let identity = Identity::new(&handle, &BTreeMap::new());
-    for disk in survey.disks.iter().filter(|disk| slot::is_in_a_slot(disk)) {
-        let Some((mapping, wwn)) = luks::mapping_of(survey, disk).zip(disk.wwn.as_ref()) else { continue };
+    let Ok(expected) = ExpectedDisk::new(machine, volume_id, &BTreeMap::new()) else { return Ok(()) };
+    for disk in &survey.disks {
+        let location = machine.locator.location_of(disk.marks());
+        let Some((mapping, location)) = luks::mapping_of(survey, disk).zip(location) else { continue };
         if survey.mounts.iter().any(|mount| mount.device == mapping.device) {
             continue;
         }
-        match identity.judge(disk) {
+        match expected.judge(disk) {
             Match::Proved => machine.close(mapping)?,
-            Match::Unknown => _ = machine.claim_slot(wwn).and_then(|_slot| machine.try_close(mapping)),
+            Match::Unknown => _ = machine.claim_slot(&location).and_then(|_slot| machine.try_close(mapping)),
             Match::Other => {}
         }
     }

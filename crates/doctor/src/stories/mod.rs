@@ -8,7 +8,7 @@ mod volumes;
 
 use std::str::FromStr;
 
-use kubemoor_cloud::config::closest;
+use kubemoor_core::closest;
 use kubemoor_core::printable;
 use kubemoor_core::snapshot::Unread;
 

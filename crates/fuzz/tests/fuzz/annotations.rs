@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::{Survey, SurveyRequest};
 use kubemoor_core::cloud::{Demand, Inventory};
 use kubemoor_core::cluster::{Node, Protocol, Service, ServicePort, ServiceSpec};
 use kubemoor_core::services::{Duty, Identity, Request, Roster};
 use kubemoor_core::{Code, Settings, Severity, World};
 use kubemoor_hetzner::Hetzner;
 use kubemoor_openstack::OpenStack;
+use kubemoor_provider::{Survey, SurveyRequest};
 use kubemoor_sim::{HetznerSim, OpenStackSim};
 
 use super::*;
@@ -69,8 +69,8 @@ impl Scene {
             .await
     }
 
-    async fn of(loaded: Loaded) -> Self {
-        let (account, mut world) = (loaded.accounts.unwrap().remove(0), World::default());
+    async fn of(loaded: Loaded<Accounts>) -> Self {
+        let (account, mut world) = (loaded.value.unwrap().remove(0), World::default());
         let demand = Demand::new(&account.profile(), &world.cluster, &Settings::default(), true);
         let inventory = Inventory::new(account.list(&demand).await.unwrap(), NOW);
         let instance = &inventory.instances()[0];

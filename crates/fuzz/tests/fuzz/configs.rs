@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use kubemoor_cloud::config::Sources;
-use kubemoor_cloud::several::{self, Kind};
 use kubemoor_hetzner::{Hetzner, config as hetzner};
 use kubemoor_openstack::config as openstack;
 use kubemoor_proxmox::config as proxmox;
+use kubemoor_support::config::Sources;
+use kubemoor_support::config::clouds::{self, Schema};
 use secrecy::ExposeSecret;
 
 use super::*;
@@ -85,20 +85,14 @@ fn proxmox_config() {
 
 #[test]
 fn several_clouds() {
-    const KINDS: &[Kind] = &[Kind {
-        names: &["hcloud"],
-        has_file: false,
-        variables: hetzner::variables,
-        has_global_ids: true,
-        provider: |_| Box::<Hetzner>::default(),
-    }];
+    const KINDS: &[Schema] = &[Schema { names: &["hcloud"], has_file: false, variables: hetzner::variables }];
     let seeds = &["apiVersion: kubemoor.dev/v1alpha1\nkind: Config\ndefaultLoadBalancerCloud: a\nclouds:\n\
                    - name: a\n  provider: hcloud\n  variables:\n    HCLOUD_TOKEN: hunter2\n\
                    - {name: b, provider: hcloud, variables: {HCLOUD_TOKEN: {file: token}}}\n"];
     Target { seeds, words: &format!("{YAML_WORDS} configFile ROBOT_USER"), quick: 150 }.fuzz(|input| {
         check_file(input, "HCLOUD_TOKEN: ", |file| {
             let environment = with_files([(FILE, file), ("token", b"t")]);
-            report(environment, |sources| several::Config::read(sources, Path::new(FILE), KINDS))
+            report(environment, |sources| clouds::Config::read(sources, Path::new(FILE), KINDS))
         })
     });
 }

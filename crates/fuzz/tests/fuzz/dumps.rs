@@ -4,22 +4,13 @@ use jiff::Timestamp;
 use kubemoor_cluster::Dump;
 use kubemoor_core::Settings;
 use kubemoor_core::snapshot::Snapshot;
-use kubemoor_doctor::{Case, DriverRules, KnownCloud, Style};
+use kubemoor_doctor::{Case, Style};
+use kubemoor_provider::KnownCloud;
 
 use super::*;
 use crate::configs::YAML_WORDS;
 
-const CLOUDS: &[KnownCloud] = &[KnownCloud {
-    names: &["proxmox"],
-    schemes: &["proxmox"],
-    has_network: true,
-    routes_switch: None,
-    csi_driver: Some(kubemoor_proxmox::CSI_DRIVER),
-    csi_rules: Some(DriverRules {
-        class: kubemoor_proxmox::check_class,
-        address: kubemoor_proxmox::disk_address,
-    }),
-}];
+static CLOUDS: &[KnownCloud] = &[KnownCloud { has_network: true, ..kubemoor_proxmox::DESCRIPTOR.facts }];
 const STYLE: Style = Style { width: Some(60), has_colour: false, unfolds: false };
 const WORDS: &str = "items NodeList Deployment DaemonSet VolumeAttachment CSINode Running Bound False Ei k3s \
                      9999-12-30T22:00:00Z -009999-01-02T01:59:59Z";

@@ -21,8 +21,10 @@ mod import;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kubemoor_cloud::config::Environment;
-use kubemoor_cloud::{Loaded, Observer, Provider, Unobserved};
+use kubemoor_core::cloud::{Observer, Unobserved};
+use kubemoor_provider::{Accounts, Provider};
+use kubemoor_support::config::Environment;
+use kubemoor_support::config::{Loaded, Sources};
 
 use self::engine::{Outcome, Target};
 
@@ -36,8 +38,10 @@ fn with_files<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Envir
 }
 
 /// It calls no cloud.
-fn load(provider: &dyn Provider, environment: &Environment) -> Loaded {
-    Loaded::new(provider, environment, &(Arc::new(Unobserved) as Arc<dyn Observer>))
+fn load(provider: &dyn Provider<Sources>, environment: &Environment) -> Loaded<Accounts> {
+    Loaded::read(environment, |sources| {
+        provider.accounts(sources, &(Arc::new(Unobserved) as Arc<dyn Observer>))
+    })
 }
 
 /// From lines of `key=value`.

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use kubemoor_cloud::config::parse_duration;
-use kubemoor_cloud::http::Endpoint;
 use kubemoor_core::cloud::{Instance, Reference};
 use kubemoor_core::cluster::{Condition, Marks, Node};
 use kubemoor_core::controllers::{Controller, Controllers};
@@ -11,6 +9,8 @@ use kubemoor_core::{Code, Finding, JsonSize, Uuid, glob, label};
 use kubemoor_hetzner::Hetzner;
 use kubemoor_openstack::OpenStack;
 use kubemoor_proxmox::Proxmox;
+use kubemoor_support::config::parse_duration;
+use kubemoor_support::http::Endpoint;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
@@ -47,7 +47,7 @@ fn provider_ids() {
         load(&Hetzner::default(), &pairs(variables).into_iter().collect()),
     ];
     let profiles: Vec<_> =
-        loaded.into_iter().flat_map(|one| one.accounts.unwrap()).map(|one| one.profile()).collect();
+        loaded.into_iter().flat_map(|one| one.value.unwrap()).map(|one| one.profile()).collect();
     let with_uuids =
         ["proxmox://", "openstack:///", "openstack://One/", "/"].map(|start| format!("{start}{UUID}"));
     let others = ["proxmox://lab/100", "hcloud://1", "hcloud://bm-2", "hrobot://3"];

@@ -4,11 +4,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use kubemoor_csi::capability::{Access, Capability};
-use kubemoor_csi::node::{NodeId, parse_mountinfo};
+use kubemoor_csi::node::parse_mountinfo;
 use kubemoor_csi::proto::VolumeCapability;
 use kubemoor_csi::proto::volume_capability::{AccessMode, AccessType, MountVolume, access_mode};
 use kubemoor_csi::server::Address;
+use kubemoor_provider::volumes::SizeRange;
 use kubemoor_proxmox::api::{Setting, VmConfig};
+use kubemoor_proxmox::driver::NodeId;
 use kubemoor_proxmox::volumes::{Drive, Handle, Hardware, Parameters, SIZE_STEP, Size, class_context};
 use serde_json::json;
 
@@ -83,7 +85,7 @@ fn sizes() {
             let numbers =
                 text.split_once(' ').and_then(|(a, b)| a.parse::<i64>().ok().zip(b.parse::<i64>().ok()));
             let (required, limit) = numbers.ok_or("no range")?;
-            let size = Size::new(required, limit).map_err(|error| error.cause)?;
+            let size = SizeRange::new(required, limit).and_then(Size::new).map_err(|error| error.cause)?;
             let bytes = i64::try_from(size.bytes).unwrap();
             assert!(
                 size.bytes.is_multiple_of(SIZE_STEP)

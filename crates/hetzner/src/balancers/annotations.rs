@@ -3,8 +3,8 @@
 use std::num::NonZeroU16;
 
 use ipnet::Ipv4Net;
-use kubemoor_cloud::annotations::{Annotation, Table, boolean, one_of, parsed};
 use kubemoor_core::keys;
+use kubemoor_support::annotations::{Annotation, Table, boolean, one_of, parsed};
 
 use super::values::{domains, host, name, protocol, seconds, some_list, status_codes, unless_empty, word};
 use super::{Options, selector};

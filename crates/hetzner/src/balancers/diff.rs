@@ -4,11 +4,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kubemoor_cloud::annotations::Faults;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Ingress, Protocol};
 use kubemoor_core::services::{Assessment, Duty, Request, Usage};
 use kubemoor_core::{Code, Finding, Severity, abridged};
+use kubemoor_support::annotations::Faults;
 use serde_json::Value;
 
 use super::model::{Balancer, Certificate};

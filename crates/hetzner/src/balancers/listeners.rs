@@ -1,10 +1,10 @@
 //! One listener for each TCP port, with its health check.
 
-use kubemoor_cloud::http::without_nulls;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Protocol, ServicePort};
 use kubemoor_core::services::Difference;
 use kubemoor_core::{Code, Finding, abridged};
+use kubemoor_support::http::without_nulls;
 use serde_json::{Value, json};
 
 use super::certificates;

@@ -22,11 +22,12 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use kubemoor_cloud::{Balancers, Cached, Interner, Step, Survey, SurveyRequest, Written, async_trait};
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{Assessment, Orphan, Request};
+use kubemoor_provider::{Balancers, Step, Survey, SurveyRequest, Written, async_trait};
+use kubemoor_support::{Cached, Interner};
 
 use self::diff::Holdings;
 use self::model::{Balancer, Certificate};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use kubemoor_cloud::lenient::{or_default, scalar, tight};
 use kubemoor_core::services::{Backend, Endpoint, Health};
+use kubemoor_support::lenient::{or_default, scalar, tight};
 use serde::Deserialize;
 use serde_json::Value;
 

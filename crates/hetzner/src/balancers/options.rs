@@ -3,10 +3,10 @@
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use kubemoor_cloud::annotations::{Faults, invalid, unknown};
-use kubemoor_cloud::config::closest;
 use kubemoor_core::cluster::{Requirement, Service, ServicePort};
 use kubemoor_core::{Code, Finding};
+use kubemoor_support::annotations::{Faults, invalid, unknown};
+use kubemoor_support::config::closest;
 
 use super::annotations::{PORT_PREFIX, TABLE, port_rows};
 

@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use kubemoor_cloud::http::without_nulls;
-use kubemoor_cloud::misconfigured;
 use kubemoor_core::cloud::{CloudChange, Instance, Inventory};
 use kubemoor_core::{Code, Finding, abridged};
+use kubemoor_provider::misconfigured;
+use kubemoor_support::http::without_nulls;
 use serde_json::json;
 
 use super::diff::Diff;

@@ -2,10 +2,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::annotations::Annotation;
 use kubemoor_core::cluster::{Node, Protocol, Readiness, Service, ServicePort, ServiceRecord, ServiceSpec};
 use kubemoor_core::services::{self, Duty, Identity, Request, Roster};
 use kubemoor_core::{Code, World};
+use kubemoor_support::annotations::Annotation;
 use serde_json::{Value, json};
 
 use super::Options;

@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use kubemoor_cloud::annotations::{list, one_of, parsed, text};
-use kubemoor_cloud::config::parse_duration;
 use kubemoor_core::label;
+use kubemoor_support::annotations::{list, one_of, parsed, text};
+use kubemoor_support::config::parse_duration;
 
 type Parsed<T> = Result<T, &'static str>;
 

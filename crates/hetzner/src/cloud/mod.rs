@@ -9,10 +9,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kubemoor_cloud::{Account, Balancers, Observer, Router, async_trait};
+use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{
     CloudError, Demand, ErrorKind, Instance, Listing, Profile, Scope, Sighting, Unknown,
 };
+use kubemoor_provider::{Account, Balancers, Router, async_trait};
 
 use self::api::{Api, Listed, Network};
 use self::describe::CloudDialect;

@@ -3,9 +3,10 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use kubemoor_cloud::{Cached, Router, async_trait};
 use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
 use kubemoor_core::routes::{RouteChange, RouteTable};
+use kubemoor_provider::{Router, async_trait};
+use kubemoor_support::Cached;
 use serde_json::json;
 
 use super::api::{Api, Network, Write};

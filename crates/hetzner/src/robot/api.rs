@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::Observer;
-use kubemoor_cloud::http::{Answer, Http, HttpOptions, Method, StatusCode, Tls};
-use kubemoor_cloud::lenient::{self, or_default, scalar};
 use kubemoor_core::Finding;
+use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{CloudError, ErrorKind, Power};
+use kubemoor_support::http::{Answer, Http, HttpOptions, Method, StatusCode, Tls};
+use kubemoor_support::lenient::{self, or_default, scalar};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::value::RawValue;

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use kubemoor_cloud::Allowance;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_support::Allowance;
 use tokio::time::Instant;
 
 /// One fewer than Robot allows.

@@ -5,8 +5,8 @@
 
 use aws_lc_rs::hmac;
 use jiff::{SignedDuration, Timestamp};
-use kubemoor_cloud::StateStore;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_provider::StateStore;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 

@@ -9,11 +9,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use kubemoor_cloud::{Account, Cached, Observer, StateStore, async_trait};
+use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{
     Attention, CloudError, Demand, Instance, Listing, Power, Profile, Scope, Sighting,
 };
 use kubemoor_core::{Code, Finding};
+use kubemoor_provider::{Account, StateStore, async_trait};
+use kubemoor_support::Cached;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 

@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{ArgAction, Args};
 use ipnet::IpNet;
-use kubemoor_cloud::config::{parse_bool, parse_duration, parse_network, split_list};
 use kubemoor_cluster::{ConnectOptions, ElectionOptions, RateLimit};
 use kubemoor_core::controllers::{Controller, Controllers};
 use kubemoor_core::{Settings, TopologyMode, label};
+use kubemoor_support::config::{parse_bool, parse_duration, parse_network, split_list};
 
+use crate::clouds::{CloudKind, Setup};
 use crate::logging::Format;
-use crate::providers::{ProviderName, Setup};
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -91,7 +91,7 @@ pub struct PlanningArgs {
 pub struct CloudArgs {
     /// Which cloud the Nodes are in
     #[arg(long, value_name = "NAME", ignore_case = true, required_unless_present = "config")]
-    cloud_provider: Option<ProviderName>,
+    cloud_provider: Option<CloudKind>,
     /// Proxmox's config.yaml or OpenStack's cloud.conf. Hetzner reads HCLOUD_* variables
     #[arg(long, value_name = "FILE")]
     cloud_config: Option<std::ffi::OsString>,

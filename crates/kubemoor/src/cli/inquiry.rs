@@ -4,14 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use kubemoor_cloud::config::closest;
 use kubemoor_cluster::ConnectOptions;
 use kubemoor_core::Code;
 use kubemoor_core::snapshot::Container;
 use kubemoor_doctor::Kind;
+use kubemoor_support::config::closest;
 
 use super::args::{PlanningArgs, path_unless_empty};
-use crate::providers::{ProviderName, Setup};
+use crate::clouds::{CloudKind, Setup};
 
 #[derive(Args)]
 pub struct InquiryArgs {
@@ -43,7 +43,7 @@ pub struct InquiryArgs {
     pub credentials_from_cluster: bool,
     /// Which cloud to ask [default: none]
     #[arg(long, value_name = "NAME", ignore_case = true, help_heading = "Cloud")]
-    pub cloud_provider: Option<ProviderName>,
+    pub cloud_provider: Option<CloudKind>,
     /// Proxmox's config.yaml or OpenStack's cloud.conf. Hetzner reads HCLOUD_* variables
     #[arg(long, value_name = "FILE", requires = "cloud_provider", help_heading = "Cloud")]
     cloud_config: Option<OsString>,

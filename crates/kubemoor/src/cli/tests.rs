@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::providers::{ProviderName, Setup};
+use crate::clouds::{CloudKind, Setup};
 
 fn try_run(line: &str) -> Result<(RunArgs, Vec<String>), clap::Error> {
     let Invocation { command, ignored } =
@@ -21,7 +21,7 @@ fn the_hetzner_chart_s_arguments_run_with_no_election() {
          --leader-elect=false --feature-gates=CloudControllerManagerWatchBasedRoutesReconciliation=true \
          --allocate-node-cidrs=true --cluster-cidr=10.244.0.0/16 --configure-cloud-routes=false",
     );
-    assert_eq!(args.cloud.setup(), Some(Setup::One(ProviderName::Hcloud, None)));
+    assert_eq!(args.cloud.setup(), Some(Setup::One(CloudKind::named("hcloud").unwrap(), None)));
     assert!(!args.election.options(String::new()).unwrap().is_required);
     assert_eq!(ignored.len(), 5);
     let settings = args.settings();
@@ -50,7 +50,7 @@ fn openstack_manifests_may_name_the_old_binary_first() {
     );
     assert_eq!(
         args.cloud.setup(),
-        Some(Setup::One(ProviderName::Openstack, Some("/etc/config/cloud.conf".into())))
+        Some(Setup::One(CloudKind::named("openstack").unwrap(), Some("/etc/config/cloud.conf".into())))
     );
     assert_eq!((args.verbosity, args.settings().address_period), (4, Duration::from_secs(3600)));
     assert_eq!(args.kubernetes.options().rate_limit.unwrap().interval, Duration::from_millis(50));

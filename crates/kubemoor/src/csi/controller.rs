@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
-use kubemoor_cloud::config::Environment;
 use kubemoor_controller::{Audience, Metrics, serve_plain_metrics};
-use kubemoor_csi::controller::{ControllerPlugin, RegionSource};
+use kubemoor_csi::controller::ControllerPlugin;
 use kubemoor_csi::proto::controller_server::ControllerServer;
 use kubemoor_csi::server::SHUTDOWN_GRACE;
+use kubemoor_provider::volumes::VolumeBackend;
+use kubemoor_proxmox::driver::ProxmoxVolumes;
+use kubemoor_support::config::Environment;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
@@ -33,15 +35,16 @@ pub struct ControllerArgs {
 
 pub async fn run(args: &ControllerArgs, shutdown: CancellationToken) -> Result<()> {
     let metrics = Arc::new(Metrics::default());
-    let regions = RegionSource::load(args.cloud_config.clone(), Environment::of_process(), metrics.clone())?;
+    let backend =
+        ProxmoxVolumes::load(args.cloud_config.clone(), Environment::of_process(), metrics.clone())?;
     if let Some(address) = args.metrics_address.as_deref().filter(|address| !address.is_empty()) {
         let listener = plain_listener(address, "set --metrics-address to a free host:port").await?;
         tokio::spawn(serve_plain_metrics(listener, metrics, args.metrics_path.clone(), Audience::Anyone));
     }
-    let backs_up_all = std::env::var("UNSAFEMOUNT").is_ok_and(|value| value == "true");
-    let plugin = ControllerPlugin::new(regions, args.plugin.cluster().await?, backs_up_all);
-    tokio::spawn(plugin.clone().remove_stale_attachments());
-    let served = args.plugin.serve(Routes::new(ControllerServer::new(plugin.clone())), &shutdown);
+    let driver = backend.driver();
+    let plugin = ControllerPlugin::new(Box::new(backend), &args.plugin.cluster().await?);
+    tokio::spawn(plugin.clone().keep_repairing());
+    let served = args.plugin.serve(driver, Routes::new(ControllerServer::new(plugin.clone())), &shutdown);
     let drained = async {
         shutdown.cancelled().await;
         // Work whose caller has given up goes on. Cutting it short is safe too, only untidy.

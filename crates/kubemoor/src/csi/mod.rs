@@ -67,8 +67,8 @@ impl PluginArgs {
         Cluster::connect(&self.kubernetes.options()).await.map_err(|error| anyhow!(error))
     }
 
-    async fn serve(&self, routes: Routes, shutdown: &CancellationToken) -> Result<()> {
-        let served = server::serve(&self.csi_address, routes, shutdown.cancelled()).await;
+    async fn serve(&self, driver: &'static str, routes: Routes, shutdown: &CancellationToken) -> Result<()> {
+        let served = server::serve(&self.csi_address, driver, routes, shutdown.cancelled()).await;
         served.with_context(|| format!("cannot serve on {} (--csi-address)", self.csi_address))
     }
 }

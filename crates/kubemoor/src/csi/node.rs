@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use kubemoor_csi::node::{NodeId, NodePlugin, Settings};
+use kubemoor_csi::node::{NodePlugin, Settings};
 use kubemoor_csi::proto::node_server::NodeServer;
 use kubemoor_csi::server::Address;
 use kubemoor_csi::server::SHUTDOWN_GRACE;
+use kubemoor_provider::volumes::DeviceLocator;
+use kubemoor_proxmox::driver::{GuestDisks, NodeId};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use super::PluginArgs;
+
+const SMBIOS_SERIAL: &str = "/sys/class/dmi/id/product_serial";
 
 #[derive(Args)]
 pub struct NodeArgs {
@@ -47,7 +51,10 @@ pub async fn run(args: &NodeArgs, shutdown: CancellationToken) -> Result<()> {
     };
     let state_dir = args.state_dir.clone().or(beside_socket);
     let settings = Settings { format_recycled_disks: args.format_recycled_disks, state_dir };
-    let plugin = Arc::new(NodePlugin::new(args.id()?, &args.plugin.cluster().await?, settings));
+    let locator =
+        GuestDisks(args.id()?.with_serial(&std::fs::read_to_string(SMBIOS_SERIAL).unwrap_or_default()));
+    let driver = locator.driver();
+    let plugin = Arc::new(NodePlugin::new(Arc::new(locator), &args.plugin.cluster().await?, settings));
     let routes = Routes::new(NodeServer::from_arc(plugin.clone()));
     let waiting = plugin.clone();
     tokio::spawn(async move { waiting.await_topology().await });
@@ -56,7 +63,7 @@ pub async fn run(args: &NodeArgs, shutdown: CancellationToken) -> Result<()> {
         _ = tokio::time::timeout(SHUTDOWN_GRACE, plugin.idle()).await;
         Ok(())
     };
-    tokio::try_join!(args.plugin.serve(routes, &shutdown), drained).map(drop)
+    tokio::try_join!(args.plugin.serve(driver, routes, &shutdown), drained).map(drop)
 }
 
 #[cfg(test)]

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use kubemoor_cloud::config::yaml::Yaml;
-use kubemoor_cloud::config::{Place, Sources};
 use kubemoor_core::cluster::Field;
 use kubemoor_core::groups::{GroupTaint, KopsSelector, NodeGroupSpec, Selector, limits};
 use kubemoor_core::kops::Role;
 use kubemoor_core::label;
+use kubemoor_support::config::yaml::Yaml;
+use kubemoor_support::config::{Place, Sources};
 
 use super::KopsArgs;
 use super::documents::{self, Documents, text_at};

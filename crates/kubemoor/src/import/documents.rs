@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use kubemoor_cloud::config::yaml::Yaml;
-use kubemoor_cloud::config::{Place, Sources, closest};
+use kubemoor_support::config::yaml::Yaml;
+use kubemoor_support::config::{Place, Sources, closest};
 
 #[derive(Default)]
 pub(super) struct Documents {

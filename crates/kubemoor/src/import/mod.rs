@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use kubemoor_cloud::config::{Environment, Place, Sources};
 use kubemoor_core::groups::NodeGroupSpec;
 use kubemoor_core::label;
+use kubemoor_support::config::{Environment, Place, Sources};
 use serde::Serialize;
 
 use self::documents::Documents;

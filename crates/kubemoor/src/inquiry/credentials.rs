@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use kubemoor_cloud::config::Environment;
 use kubemoor_cluster::{ApiError, Cluster};
 use kubemoor_core::printable;
 use kubemoor_core::snapshot::{Container, Mount, Source, Variable};
 use kubemoor_doctor::Installation;
+use kubemoor_support::config::Environment;
 
 type Contents<'a> = BTreeMap<&'a Source, BTreeMap<String, Vec<u8>>>;
 

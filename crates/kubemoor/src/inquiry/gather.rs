@@ -5,20 +5,20 @@ use std::io::{IsTerminal, stdin};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::ValueEnum;
 use jiff::Timestamp;
-use kubemoor_cloud::config::{Diagnostic, Environment, Invalid};
-use kubemoor_cloud::{Account, Loaded, Observer, Unobserved};
 use kubemoor_cluster::{Cluster, DUMP_COMMAND, Dump};
+use kubemoor_core::cloud::{Observer, Unobserved};
 use kubemoor_core::snapshot::Snapshot;
 use kubemoor_core::{Code, Finding, abridged, printable};
 use kubemoor_doctor::{Accounts, Case, Installation};
+use kubemoor_provider::Account;
+use kubemoor_support::config::{Diagnostic, Environment, Invalid, Loaded, Sources};
 
 use super::credentials;
 use super::inherit::{self, Variables};
 use super::terminal::Progress;
 use crate::cli::InquiryArgs;
-use crate::providers::{KNOWN_CLOUDS, ProviderName, Setup};
+use crate::clouds::{CloudKind, KNOWN_CLOUDS, Setup};
 
 pub struct Gathered {
     pub case: Case,
@@ -82,7 +82,7 @@ pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
     taken.extend(variables.literal.into_iter().map(|(name, _)| name));
     let source = controller.map(|installation| installation.object.to_string()).unwrap_or_default();
 
-    let mut case = Case::new(snapshot, settings, KNOWN_CLOUDS, Timestamp::now());
+    let mut case = Case::new(snapshot, settings, &KNOWN_CLOUDS, Timestamp::now());
     if !taken.is_empty() {
         case.add_remark(format!("with the settings of {source}, unless given here: {}", taken.join(" ")));
     }
@@ -124,7 +124,7 @@ fn controller<'a>(
     args: &InquiryArgs,
 ) -> Option<(&'a Installation<'a>, Setup)> {
     let known = installed.iter().filter_map(|one| {
-        let provider = one.provider().and_then(|name| ProviderName::from_str(name, true).ok());
+        let provider = one.provider().and_then(CloudKind::named);
         Some((one, Setup::of(one.config().map(PathBuf::from), provider, cloud_config(one))?))
     });
     // With --config given here, a Go controller knows of only a part of the clouds.
@@ -153,9 +153,9 @@ impl Access {
 
     fn load(&mut self, setup: &Setup, environment: &Environment) -> Result<Vec<Arc<dyn Account>>, Invalid> {
         let observer: Arc<dyn Observer> = Arc::new(Unobserved);
-        let loaded = Loaded::new(&*setup.wire(environment).provider, environment, &observer);
+        let loaded = Loaded::read(environment, |sources| setup.provider().accounts(sources, &observer));
         self.findings.extend(loaded.warnings.iter().map(|warning| warning.finding(Code::ConfigSuspect)));
-        loaded.accounts
+        loaded.value
     }
 
     /// Takes the controller's credentials, and those of its cloud's CSI driver if they can be read.
@@ -173,39 +173,26 @@ impl Access {
                 };
                 self.findings.extend(errors.iter().map(of_installation));
             })?;
-            for (provider, endpoints) in setup.endpoints(environment) {
-                let further = if provider == ProviderName::Openstack {
-                    ", and the services in its catalog,"
-                } else {
-                    ""
-                };
-                for endpoint in endpoints {
-                    let owner = &installation.object;
-                    progress.note(&format!("Calling {endpoint}{further} with the credentials of {owner}"));
-                }
+            for endpoint in setup.provider().endpoints(&mut Sources::new(environment.clone())) {
+                progress.note(&format!("Calling {endpoint} with the credentials of {}", installation.object));
             }
             Ok::<_, Invalid>(accounts)
         };
         let environment = credentials::environment(cluster, controller).await?;
         let own = accounts_of(controller, setup, &environment);
-        let has_proxmox = match setup {
-            Setup::One(provider, _) => *provider == ProviderName::Proxmox,
-            Setup::Several(_) => {
-                setup.endpoints(&environment).iter().any(|(one, _)| *one == ProviderName::Proxmox)
-            }
-        };
-
-        let is_driver = |one: &&Installation<'_>| {
+        let with_driver = setup.kinds(&environment).into_iter().find(|kind| kind.facts.csi_driver.is_some());
+        let is_driver_of = |kind: CloudKind, one: &Installation<'_>| {
             let container = &one.program.container;
-            has_proxmox
-                && !one.program.is_cloud_controller
-                && ["proxmox", "kubemoor"].iter().any(|name| container.image.contains(name))
+            !one.program.is_cloud_controller
+                && [kind.facts.name(), "kubemoor"].iter().any(|name| container.image.contains(name))
                 && container.flag("cloud-config").is_some()
         };
-        if let Some(driver) = installed.iter().find(is_driver) {
+        if let Some(kind) = with_driver
+            && let Some(driver) = installed.iter().find(|one| is_driver_of(kind, one))
+        {
             match credentials::environment(cluster, driver).await {
                 Ok(environment) => {
-                    let setup = Setup::One(ProviderName::Proxmox, cloud_config(driver));
+                    let setup = Setup::One(kind, cloud_config(driver));
                     self.accounts.driver = accounts_of(driver, &setup, &environment).unwrap_or_default()
                 }
                 Err(error) => {

@@ -1,14 +1,12 @@
 //! The installed controller's settings, so that a cluster is judged by what it is meant to be.
 
-use kubemoor_cloud::config::Environment;
 use kubemoor_core::Settings;
 use kubemoor_core::snapshot::Variable;
 use kubemoor_doctor::Installation;
+use kubemoor_support::config::Environment;
 
 use crate::cli::{self, Command};
-use crate::providers::ProviderName;
-
-const NETWORK: &str = "HCLOUD_NETWORK";
+use crate::clouds::CloudKind;
 
 /// Its flags under those that are given here, and the flags themselves. `None` if it has none that matter.
 pub fn settings(installation: &Installation<'_>) -> Option<(Settings, Vec<String>)> {
@@ -31,8 +29,9 @@ pub struct Variables {
 }
 
 impl Variables {
-    pub fn of(installation: &Installation<'_>, provider: ProviderName, local: &Environment) -> Self {
-        let is_wanted = |name: &str| provider.is_setting(name) && local.names().all(|own| own != name);
+    pub fn of(installation: &Installation<'_>, provider: CloudKind, local: &Environment) -> Self {
+        let is_wanted = |name: &str| provider.facts.is_setting(name) && local.names().all(|own| own != name);
+        let network = provider.facts.network_setting.unwrap_or_default();
         let mut variables = Self::default();
         let all = &installation.program.container.variables;
         let is_named = |wanted: &str| {
@@ -42,9 +41,9 @@ impl Variables {
             match variable {
                 // Of all that it might hold, this is what would make sound Nodes look wrong.
                 Variable::All { .. }
-                    if is_wanted(NETWORK) && !is_named(NETWORK) && variables.hidden.is_empty() =>
+                    if is_wanted(network) && !is_named(network) && variables.hidden.is_empty() =>
                 {
-                    variables.hidden.push(NETWORK.to_owned())
+                    variables.hidden.push(network.to_owned())
                 }
                 Variable::Literal { name, value } if is_wanted(name) => {
                     variables.literal.push((name.clone(), value.clone()))

@@ -1,7 +1,7 @@
 //! Whether a certificate exists.
 
-use kubemoor_cloud::http::StatusCode;
 use kubemoor_core::cloud::CloudError;
+use kubemoor_support::http::StatusCode;
 
 use super::{Api, Call, Fault, Service, error};
 

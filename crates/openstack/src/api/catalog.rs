@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
-use kubemoor_cloud::http::Endpoint;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_support::http::Endpoint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::http::{Answer, Endpoint, HeaderValue, Http, Method as Verb, secret_header};
-use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_support::http::{Answer, Endpoint, HeaderValue, Http, Method as Verb, secret_header};
+use kubemoor_support::lenient::{or_default, scalar};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -15,9 +15,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use kubemoor_cloud::Interner;
-use kubemoor_cloud::http::{Answer, Endpoint, Http, Method, RequestBuilder, StatusCode};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_support::Interner;
+use kubemoor_support::http::{Answer, Endpoint, Http, Method, RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use kubemoor_cloud::lenient::{ListDecoder, each, or_default, scalar, tight};
 use kubemoor_core::cloud::CloudError;
+use kubemoor_support::lenient::{ListDecoder, each, or_default, scalar, tight};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -104,7 +104,7 @@ pub struct Router {
 
 /// A CIDR, or one address as a network of its own.
 pub fn network_of(text: &str) -> Option<IpNet> {
-    kubemoor_cloud::config::parse_network(text).or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+    kubemoor_support::config::parse_network(text).or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
 impl Port {

@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use kubemoor_cloud::lenient::{or_default, scalar, tight};
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::CloudError;
+use kubemoor_support::lenient::{or_default, scalar, tight};
 use serde::Deserialize;
 
 use super::{Api, Call, Service};

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
-use kubemoor_cloud::http::StatusCode;
-use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::CloudError;
+use kubemoor_support::http::StatusCode;
+use kubemoor_support::lenient::{or_default, scalar};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 

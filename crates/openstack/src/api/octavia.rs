@@ -8,10 +8,10 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use kubemoor_cloud::Interner;
-use kubemoor_cloud::http::{Endpoint, Method, StatusCode};
-use kubemoor_cloud::lenient::{or_default, scalar, tight};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_support::Interner;
+use kubemoor_support::http::{Endpoint, Method, StatusCode};
+use kubemoor_support::lenient::{or_default, scalar, tight};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -274,7 +274,7 @@ impl Listener {
     }
 
     pub fn allowed(&self) -> impl Iterator<Item = IpNet> {
-        self.allowed_cidrs.iter().filter_map(|cidr| kubemoor_cloud::config::parse_network(cidr))
+        self.allowed_cidrs.iter().filter_map(|cidr| kubemoor_support::config::parse_network(cidr))
     }
 
     /// Listeners of one transport share its ports.

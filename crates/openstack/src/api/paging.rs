@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use kubemoor_cloud::Page;
-use kubemoor_cloud::http::Answer;
-use kubemoor_cloud::lenient::{self, ListDecoder};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_core::{Finding, JsonSize};
+use kubemoor_support::Page;
+use kubemoor_support::http::Answer;
+use kubemoor_support::lenient::{self, ListDecoder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;

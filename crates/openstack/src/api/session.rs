@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kubemoor_cloud::Observer;
-use kubemoor_cloud::http::{Http, HttpOptions, LoginBackoff};
 use kubemoor_core::cloud::CloudError;
+use kubemoor_core::cloud::Observer;
+use kubemoor_support::http::{Http, HttpOptions, LoginBackoff};
 use tokio::sync::Mutex;
 
 use super::keystone::{self, Token};
@@ -33,7 +33,7 @@ impl Session {
         // A plain Keystone may still list HTTPS services, but must work with no roots on disk.
         let http = http(config.tls.clone()).or_else(|cause| match config.auth_url.is_https() {
             true => Err(cause),
-            false => http(kubemoor_cloud::http::Tls::for_scheme(false)),
+            false => http(kubemoor_support::http::Tls::for_scheme(false)),
         })?;
         Ok(Self {
             http,

@@ -2,8 +2,8 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use kubemoor_cloud::http::{Answer, Method, RequestBuilder, StatusCode};
 use kubemoor_core::cloud::{Unknown, WriteError};
+use kubemoor_support::http::{Answer, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
 use super::{Api, Call, Fault, Service, error, member};

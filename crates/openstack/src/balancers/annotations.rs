@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use kubemoor_cloud::annotations::{Annotation, Faults, Table, boolean, invalid, list, parsed, text};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::keys;
+use kubemoor_support::annotations::{Annotation, Faults, Table, boolean, invalid, list, parsed, text};
 
 use super::marks;
 use crate::config::syntax::{self, NamePattern, NodeSelector, TagFilter, count, id, retries};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use kubemoor_cloud::Written;
 use kubemoor_core::cloud::WriteError;
+use kubemoor_provider::Written;
 use serde_json::Value;
 
 use super::made::Made;

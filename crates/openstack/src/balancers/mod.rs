@@ -15,10 +15,10 @@ mod survey;
 
 use std::sync::Arc;
 
-use kubemoor_cloud::{Balancers, Step, Survey, SurveyRequest, async_trait};
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::cluster;
 use kubemoor_core::services::{Assessment, Orphan, Request};
+use kubemoor_provider::{Balancers, Step, Survey, SurveyRequest, async_trait};
 
 use self::made::Made;
 use self::snapshot::Snapshot;

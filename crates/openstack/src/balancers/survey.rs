@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use kubemoor_cloud::{Cached, SurveyRequest};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_provider::SurveyRequest;
+use kubemoor_support::Cached;
 use tokio::sync::Mutex;
 
 use super::annotations::Options;

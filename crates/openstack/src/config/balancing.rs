@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kubemoor_cloud::config::Sources;
+use kubemoor_support::config::Sources;
 
 use super::settings::Settings;
 use super::syntax::{self, NamePattern, NodeSelector, TagFilter};

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use kubemoor_cloud::config::yaml::Yaml;
-use kubemoor_cloud::config::{Place, Sources, parse_bool};
+use kubemoor_support::config::yaml::Yaml;
+use kubemoor_support::config::{Place, Sources, parse_bool};
 use secrecy::ExposeSecret;
 
 use super::settings::Settings;

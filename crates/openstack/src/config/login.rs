@@ -1,6 +1,6 @@
 //! Which Keystone login the settings describe.
 
-use kubemoor_cloud::config::Sources;
+use kubemoor_support::config::Sources;
 use secrecy::SecretString;
 
 use super::settings::Settings;

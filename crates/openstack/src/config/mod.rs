@@ -11,8 +11,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use kubemoor_cloud::config::{Place, Sources, parse_bool, parse_network, split_list};
-use kubemoor_cloud::http::{Endpoint, Tls};
+use kubemoor_support::config::{Place, Sources, parse_bool, parse_network, split_list};
+use kubemoor_support::http::{Endpoint, Tls};
 
 pub use self::balancing::{Balancing, MonitorTiming, Placement};
 pub use self::login::{Domain, Login, Method, Named, Scope};

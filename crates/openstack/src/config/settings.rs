@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use kubemoor_cloud::config::{Place, Sources, parse_bool, parse_duration};
+use kubemoor_support::config::{Place, Sources, parse_bool, parse_duration};
 use secrecy::SecretString;
 
 use super::clouds_yaml;
@@ -219,7 +219,7 @@ fn is_known(sources: &mut Sources, entry: &Entry, place: &Place) -> bool {
         SECTIONS.iter().find(|(_, keys)| keys_of(keys).any(|known| known == key))
     {
         sources.warn(place, ignored, format!("move it to section [{section}]"));
-    } else if entry.value.is_none() && kubemoor_cloud::config::closest(key, keys_of(keys)).is_none() {
+    } else if entry.value.is_none() && kubemoor_support::config::closest(key, keys_of(keys)).is_none() {
         // It may be the end of a password that was wrapped onto its own line.
         sources.warn(place, "a word with no value is ignored", "remove it, or join it to the line above");
     } else {

@@ -1,8 +1,8 @@
 //! Values that `cloud.conf` and the annotations write alike.
 
-use kubemoor_cloud::annotations::{list, one_of};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::{Uuid, glob};
+use kubemoor_support::annotations::{list, one_of};
 use regex::{Regex, RegexBuilder};
 
 const MAX_COMPILED_BYTES: usize = 4 << 20;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use kubemoor_cloud::http::{Method, StatusCode};
-use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::CloudError;
+use kubemoor_support::http::{Method, StatusCode};
+use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 
 use super::{Api, Task, data, error_text};

@@ -2,6 +2,7 @@
 
 mod disks;
 mod each;
+mod known_errors;
 mod model;
 mod replication;
 mod session;
@@ -11,16 +12,18 @@ mod vm;
 
 use std::sync::Arc;
 
-use kubemoor_cloud::http::{Answer, StatusCode};
-use kubemoor_cloud::{Observer, lenient};
 use kubemoor_core::Finding;
+use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_support::http::{Answer, StatusCode};
+use kubemoor_support::lenient;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 pub use self::disks::{Content, DiskFile};
 pub(crate) use self::each::{ask_agents, read_each};
+pub(crate) use self::known_errors::MAKE_ROOM;
 pub(crate) use self::model::smbios_uuid;
 use self::model::{AgentReply, AgentResult, ErrorBody, HaEntry, StatusEntry};
 pub use self::model::{HaGroup, Interface, Resource, VmConfig};
@@ -62,7 +65,7 @@ fn data<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, CloudError> {
     if (595..=599).contains(&answer.status.as_u16()) {
         error.kind = ErrorKind::Unreachable;
     }
-    Err(error)
+    Err(known_errors::classify(error))
 }
 
 impl Api {

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::Uuid;
 use kubemoor_core::cloud::Power;
+use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 
 /// An entry of `/cluster/resources`.

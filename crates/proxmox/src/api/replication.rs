@@ -1,8 +1,8 @@
 //! ZFS replication jobs.
 
-use kubemoor_cloud::http::Method;
-use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::CloudError;
+use kubemoor_support::http::Method;
+use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 
 use super::{Api, data};

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use kubemoor_cloud::http::{
+use kubemoor_core::cloud::Observer;
+use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_support::Cached;
+use kubemoor_support::http::{
     Answer, Endpoint, HeaderValue, Http, HttpOptions, LoginBackoff, Method, StatusCode, header, secret_header,
 };
-use kubemoor_cloud::{Cached, Observer};
-use kubemoor_core::cloud::{CloudError, ErrorKind};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use tokio::sync::Mutex;

@@ -1,8 +1,8 @@
 //! Storages, as one host sees them.
 
-use kubemoor_cloud::http::StatusCode;
-use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::CloudError;
+use kubemoor_support::http::StatusCode;
+use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 
 use super::{Api, data, error_text};

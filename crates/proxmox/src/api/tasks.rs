@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use kubemoor_cloud::http::Method;
-use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_support::http::Method;
+use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
+use super::known_errors::classify;
 use super::{Api, data};
 
 const FIRST_POLL: Duration = Duration::from_millis(50);
@@ -94,7 +95,7 @@ impl Api {
                         false => CloudError::new(ErrorKind::BadAnswer, detail)
                             .with_fix(format!("read its log: pvenode task log '{}'", task.upid)),
                     };
-                    return Ok(TaskState::Failed(error));
+                    return Ok(TaskState::Failed(classify(error)));
                 }
                 None if began.elapsed() >= patience => return Ok(TaskState::Running),
                 None => sleep((began.elapsed() / 2).clamp(FIRST_POLL, SLOWEST_POLL)).await,

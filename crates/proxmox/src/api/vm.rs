@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use kubemoor_cloud::http::Method;
-use kubemoor_cloud::lenient::scalar;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_support::http::Method;
+use kubemoor_support::lenient::scalar;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;

@@ -1,8 +1,8 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use kubemoor_cloud::config::yaml::Yaml;
-use kubemoor_cloud::config::{Sources, parse_network, split_list};
+use kubemoor_support::config::yaml::Yaml;
+use kubemoor_support::config::{Sources, parse_network, split_list};
 
 const NETWORK_KEYS: [&str; 4] =
     ["ipv6_support_disabled", "external_ip_cidrs", "ip_sort_order", "ip_sort_order_inverted"];

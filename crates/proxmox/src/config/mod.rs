@@ -4,10 +4,10 @@ mod features;
 
 use std::path::Path;
 
-use kubemoor_cloud::config::yaml::Yaml;
-use kubemoor_cloud::config::{Place, Sources};
-use kubemoor_cloud::http::{Endpoint, Tls};
 use kubemoor_core::label;
+use kubemoor_support::config::yaml::Yaml;
+use kubemoor_support::config::{Place, Sources};
+use kubemoor_support::http::{Endpoint, Tls};
 use secrecy::{ExposeSecret, SecretString};
 
 pub use self::features::{Features, Networks};

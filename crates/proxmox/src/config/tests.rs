@@ -1,4 +1,4 @@
-use kubemoor_cloud::config::Environment;
+use kubemoor_support::config::Environment;
 
 use super::*;
 

@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use kubemoor_cloud::Cached;
 use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Listing, Scope};
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Code, Finding, Severity, label};
+use kubemoor_support::Cached;
 
 use self::describe::Describer;
 pub(crate) use self::describe::HOST_LABEL;

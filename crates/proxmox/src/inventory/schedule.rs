@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use kubemoor_cloud::Cached;
 use kubemoor_core::Uuid;
 use kubemoor_core::cloud::{Attention, Demand, Want};
+use kubemoor_support::Cached;
 
 use super::Vm;
 use crate::api::Resource;

@@ -9,8 +9,8 @@ use super::disks::not_found;
 use super::layout::{Layout, Storage};
 use super::replication::holder_of;
 use super::{
-    Addressee, Attachment, Attachments, Drive, Handle, Machine, Nodes, Parameters, Refusal, Region, Result,
-    Slot, VolumeError,
+    Addressee, Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Parameters, Refusal, Region,
+    Result, Slot, VolumeError,
 };
 
 pub struct AttachOrder<'a> {
@@ -40,7 +40,7 @@ impl Region {
     pub async fn attach(
         &self,
         order: &AttachOrder<'_>,
-        nodes: &dyn Nodes,
+        nodes: &dyn Kubernetes,
         attachments: &mut Attachments<'_>,
     ) -> Result<Attached> {
         let &AttachOrder { handle, to, parameters, is_read_only } = order;

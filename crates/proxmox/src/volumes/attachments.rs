@@ -3,7 +3,7 @@
 //! A VM cannot be read while its host is down, and a host that is only cut off goes on writing to shared storage. So a
 //! VM is recorded before it gets the disk, and stays so until it is seen to be rid of it.
 
-use kubemoor_cloud::async_trait;
+use kubemoor_provider::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::Result;

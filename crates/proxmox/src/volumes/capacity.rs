@@ -10,16 +10,8 @@ use super::disks::free_bytes;
 use super::layout::{Layout, Storage};
 use super::ledger::host_down;
 use super::placement::nowhere;
-use super::{Nodes, Parameters, Refusal, Region, Result, VolumeError};
+use super::{Capacity, Kubernetes, Parameters, Refusal, Region, Result};
 use crate::storage::state;
-
-/// What the largest new volume could be.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Capacity {
-    pub bytes: u64,
-    /// Why that is 0, unless the storage is simply not meant for the zone.
-    pub fault: Option<VolumeError>,
-}
 
 impl Storage {
     /// The hosts that a new volume could be used on.
@@ -39,7 +31,7 @@ impl Region {
         &self,
         class: &Parameters,
         zones: &[Option<String>],
-        nodes: &dyn Nodes,
+        nodes: &dyn Kubernetes,
     ) -> Result<Capacity> {
         let layout = self.ledger.layout(Instant::now()).await?;
         let room = async {

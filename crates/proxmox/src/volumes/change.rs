@@ -4,9 +4,9 @@ use tokio::time::Instant;
 
 use super::delete::users;
 use super::disks::not_found;
-use super::error::MAKE_ROOM;
 use super::replication::holder_of;
 use super::{Context, Disk, Handle, Machine, Parameters, Refusal, Region, Result, VolumeError};
+use crate::api::MAKE_ROOM;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grown {

@@ -11,7 +11,7 @@ use super::layout::{Layout, Storage};
 use super::ledger::lock;
 use super::placement::{REGION_KEY, Zone, nowhere};
 use super::vm_copy::CopyOrder;
-use super::{Disk, Handle, Nodes, Parameters, Refusal, Region, Result, Size, Term, VolumeError};
+use super::{Disk, Handle, Kubernetes, Parameters, Refusal, Region, Result, Size, Term, VolumeError};
 
 pub struct Order {
     pub name: String,
@@ -50,7 +50,7 @@ struct Site {
 
 impl Region {
     /// An error that is neither `Busy` nor `Unavailable` leaves nothing behind, as Kubernetes then gives up.
-    pub async fn create(&self, order: &Order, nodes: &dyn Nodes) -> Result<Created> {
+    pub async fn create(&self, order: &Order, nodes: &dyn Kubernetes) -> Result<Created> {
         let outcome = self.make(order, nodes).await;
         let is_in_doubt = lock(&self.memory.unfinished).contains(&stem_for(&order.name));
         outcome.map_err(|error| {
@@ -58,7 +58,7 @@ impl Region {
         })
     }
 
-    async fn make(&self, order: &Order, nodes: &dyn Nodes) -> Result<Created> {
+    async fn make(&self, order: &Order, nodes: &dyn Kubernetes) -> Result<Created> {
         let parameters = &order.parameters;
         let layout = self.ledger.layout(Instant::now()).await?;
         let storage = self.storage_for(&layout, parameters).await?;
@@ -178,7 +178,7 @@ impl Region {
         if order.parameters.replicate {
             self.check_direct(storage, &disk, None)?;
         }
-        if order.size.limit.is_some_and(|limit| limit < disk.size) {
+        if order.size.range.limit.is_some_and(|limit| limit < disk.size) {
             let cause = format!("{source} has {} bytes, more than the limit", disk.size);
             return Err(VolumeError::new(Refusal::OutOfRange, cause, "ask for at least the source's size"));
         }
@@ -191,7 +191,7 @@ impl Region {
         storage: &Storage,
         order: &Order,
         is_everywhere: bool,
-        nodes: &dyn Nodes,
+        nodes: &dyn Kubernetes,
     ) -> Result<Site> {
         let eligible = storage.hosts_for(&order.parameters);
         let zones = self.zones(layout, if is_everywhere { &[] } else { &order.zones }, nodes).await?;
@@ -255,7 +255,7 @@ impl Region {
         storage: &Storage,
         hosts: &[String],
         (zone, name): (&Zone, &str),
-        nodes: &dyn Nodes,
+        nodes: &dyn Kubernetes,
     ) -> Result<String> {
         match hosts {
             [host, rest @ ..] if (rest.is_empty() || storage.is_shared) && layout.is_up(host) => {
@@ -264,7 +264,7 @@ impl Region {
             _ => {}
         }
         if matches!(zone, Zone::Group { .. })
-            && let Some(node) = nodes.selected(name).await?
+            && let Some(node) = nodes.selected_node(name).await?
             && let Some(host) = zone.host_of(&node).filter(|host| hosts.iter().any(|own| own == host))
         {
             return Ok(host.to_owned());
@@ -287,7 +287,7 @@ impl Region {
             return self.copy_within(layout, storage, source, handle, writers).await?.finished(source);
         }
         match earlier.map(Disk::undamaged).transpose()? {
-            Some(disk) if size.admits(disk.size) => Ok(disk),
+            Some(disk) if size.range.admits(disk.size) => Ok(disk),
             Some(disk) => Err(VolumeError::new(
                 Refusal::Conflict,
                 format!("{} exists already, with {} bytes", disk.handle, disk.size),

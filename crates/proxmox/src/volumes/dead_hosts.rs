@@ -12,7 +12,9 @@ use tokio::time::Instant;
 use super::identity::Matcher;
 use super::layout::Layout;
 use super::sight::prove_some_are_listed;
-use super::{Addressee, Attachment, Attachments, Drive, Handle, Machine, Nodes, Region, Result, VolumeError};
+use super::{
+    Addressee, Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Region, Result, VolumeError,
+};
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
@@ -49,13 +51,13 @@ pub(super) async fn prove_harmless(
     unreachable: &[&Machine],
     attachments: &Attachments<'_>,
     matcher: &Matcher<'_>,
-    nodes: &dyn Nodes,
+    nodes: &dyn Kubernetes,
 ) -> Result<Vec<Attachment>> {
     let had_it =
         |vm: &Machine| attachments.of_vm(vm.vmid).is_some() || vm.slot_of(&handle.volume_id()).is_some();
     let in_doubt = |vm: &Machine| !attachments.is_stale(vm.vmid) && (had_it(vm) || !attachments.are_known());
     let needs_nodes = unreachable.iter().any(|vm| in_doubt(vm));
-    let nodes = if needs_nodes { nodes.all().await? } else { Vec::new() };
+    let nodes = if needs_nodes { nodes.nodes().await? } else { Vec::new() };
     let nodes: Vec<_> = nodes.into_iter().map(Addressee::from).collect();
 
     let mut stale = Vec::new();

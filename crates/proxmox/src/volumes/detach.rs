@@ -7,14 +7,14 @@ use super::identity::Matcher;
 use super::layout::Layout;
 use super::replication::holder_of;
 use super::sight::prove_some_are_listed;
-use super::{Addressee, Attachment, Attachments, Drive, Handle, Machine, Nodes, Region, Result};
+use super::{Addressee, Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Region, Result};
 
 impl Region {
     pub async fn detach(
         &self,
         handle: &Handle,
         from: &Addressee,
-        nodes: &dyn Nodes,
+        nodes: &dyn Kubernetes,
         attachments: &mut Attachments<'_>,
     ) -> Result<()> {
         let detaching = self.detach_node(handle, from, nodes, attachments);
@@ -35,7 +35,7 @@ impl Region {
         &self,
         handle: &Handle,
         from: &Addressee,
-        nodes: &dyn Nodes,
+        nodes: &dyn Kubernetes,
         attachments: &mut Attachments<'_>,
     ) -> Result<()> {
         let (trusted, volume_id) = (self.ledger.trusted_since(1.0), handle.volume_id());
@@ -113,7 +113,11 @@ fn was_once(vm: &Machine, node: &Addressee) -> bool {
 }
 
 /// A disk that has meanwhile gone to another Node stays there.
-async fn vms_of_others(matcher: &Matcher<'_>, except: &Addressee, nodes: &dyn Nodes) -> Result<Vec<u32>> {
-    let others = nodes.all().await?.into_iter().filter(|node| node.name != except.name);
+async fn vms_of_others(
+    matcher: &Matcher<'_>,
+    except: &Addressee,
+    nodes: &dyn Kubernetes,
+) -> Result<Vec<u32>> {
+    let others = nodes.nodes().await?.into_iter().filter(|node| node.name != except.name);
     Ok(others.filter_map(|other| Some(matcher.vm_of(&other.into()).ok()?.vmid)).collect())
 }

@@ -7,12 +7,12 @@ use kubemoor_core::cloud::{CloudError, StorageState};
 use kubemoor_core::{Code, abridged};
 use tokio::time::Instant;
 
-use super::error::MAKE_ROOM;
 use super::layout::{Layout, Storage};
 use super::ledger::{host_down, lock};
 use super::shared_read::SharedRead;
 use super::{Handle, Machine, Refusal, Region, Result, VolumeError};
 use crate::api::Content;
+use crate::api::MAKE_ROOM;
 
 /// A disk that exists.
 #[derive(Clone, Debug, PartialEq, Eq)]

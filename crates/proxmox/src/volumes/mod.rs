@@ -16,7 +16,6 @@ mod disk_files;
 mod disks;
 mod drive;
 mod duplicate;
-mod error;
 mod handle;
 mod hardware;
 mod hotplug;
@@ -39,9 +38,10 @@ mod survey;
 mod vm_copy;
 mod vm_snapshots;
 
+use kubemoor_provider::volumes::{Capacity, Context, Kubernetes, Refusal, Result, VolumeError};
+
 pub use self::attach::{AttachOrder, Attached};
 pub use self::attachments::{Attachment, AttachmentStore, Attachments};
-pub use self::capacity::Capacity;
 pub use self::change::Grown;
 pub use self::copy::Progress;
 pub use self::copy_vms::FIRST_COPY_VMID;
@@ -49,15 +49,13 @@ pub use self::create::{Created, Order, Origin};
 pub use self::disks::{Disk, not_found};
 pub use self::drive::Drive;
 pub use self::duplicate::Snapshot;
-pub use self::error::{Refusal, Result, VolumeError};
 pub use self::handle::Handle;
 pub use self::hardware::{Hardware, Slot};
 pub use self::identity::Addressee;
 pub use self::ledger::Machine;
-pub use self::parameters::{
-    Context, Parameters, SnapshotParameters, WANTED_SIZE, attributes_context, class_context,
-};
+pub(crate) use self::ledger::lock;
+pub use self::parameters::{Parameters, SnapshotParameters, WANTED_SIZE, attributes_context, class_context};
 pub use self::placement::{REGION_KEY, Term, ZONE_KEY};
 pub use self::published::{Census, Sighting};
-pub use self::region::{DEFAULT_OWNER, Nodes, Region, Regions};
+pub use self::region::{DEFAULT_OWNER, Region, Regions};
 pub use self::size::{SIZE_STEP, Size};

@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use kubemoor_cloud::config::closest;
+use kubemoor_support::config::closest;
 
 use super::handle::is_plain;
-use super::{Result, VolumeError};
-
-pub type Context = BTreeMap<String, String>;
+use super::{Context, Result, VolumeError};
 
 /// The context key that asks for a disk to be grown when it is next attached.
 pub const WANTED_SIZE: &str = "resizeSizeBytes";

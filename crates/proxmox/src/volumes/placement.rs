@@ -7,7 +7,7 @@ use kubemoor_core::keys::Topology;
 use kubemoor_core::{Code, abridged, label};
 
 use super::layout::{Layout, Storage};
-use super::{Nodes, Refusal, Region, Result, VolumeError};
+use super::{Kubernetes, Refusal, Region, Result, VolumeError};
 use crate::inventory::HOST_LABEL;
 
 pub const REGION_KEY: &str = Topology::Region.keys()[0];
@@ -85,7 +85,7 @@ impl Region {
         &self,
         layout: &Layout,
         names: &[Option<String>],
-        nodes: &dyn Nodes,
+        nodes: &dyn Kubernetes,
     ) -> Result<Vec<Zone>> {
         if names.is_empty() {
             return Ok(vec![Zone::Anywhere]);
@@ -94,7 +94,7 @@ impl Region {
             layout.host_called(name.as_deref()?).map(|host| Zone::Host(host.to_owned()))
         };
         let has_groups = self.zones_are_groups || names.iter().any(|name| as_host(name).is_none());
-        let nodes = if has_groups { nodes.all().await? } else { Vec::new() };
+        let nodes = if has_groups { nodes.nodes().await? } else { Vec::new() };
         let zone = |name: &Option<String>| match (
             group(layout, &nodes, &self.label(), name.as_deref()),
             as_host(name),

@@ -5,11 +5,10 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use kubemoor_cloud::config::Sources;
-use kubemoor_cloud::{Observer, async_trait};
+use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::Profile;
-use kubemoor_core::cluster::Node;
 use kubemoor_core::{abridged, label, shell_word};
+use kubemoor_support::config::Sources;
 use tokio::time::Instant;
 
 use super::copy::Copying;
@@ -28,15 +27,6 @@ use crate::storage::ClusterStorages;
 pub const DEFAULT_OWNER: u32 = 9999;
 /// Under the sidecars' three minutes.
 const TASK_PATIENCE: Duration = Duration::from_secs(120);
-
-/// What only Kubernetes knows. It is asked only when Proxmox's answers leave a question open.
-#[async_trait]
-pub trait Nodes: Send + Sync {
-    async fn all(&self) -> Result<Vec<Node>>;
-
-    /// The Node that the scheduler has chosen for the claim of the volume that is being made.
-    async fn selected(&self, volume_name: &str) -> Result<Option<String>>;
-}
 
 /// Writes to one VM take turns.
 type Turn = Arc<tokio::sync::Mutex<SlotHistory>>;

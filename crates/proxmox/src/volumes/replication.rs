@@ -7,7 +7,7 @@ use super::create::Order;
 use super::handle::{disk_name, stem_for};
 use super::layout::{Layout, Storage};
 use super::placement::Zone;
-use super::{Disk, Handle, Machine, Nodes, Parameters, Refusal, Region, Result, VolumeError};
+use super::{Disk, Handle, Kubernetes, Machine, Parameters, Refusal, Region, Result, VolumeError};
 
 const DEFAULT_SCHEDULE: &str = "*/15";
 /// How many VMIDs are tried that the list shows as free. The credentials may not see their VMs.
@@ -34,7 +34,7 @@ impl Region {
         order: &Order,
         (zone, hosts): (&Zone, &[String]),
         source: Option<&Disk>,
-        nodes: &dyn Nodes,
+        nodes: &dyn Kubernetes,
     ) -> Result<Disk> {
         let stem = stem_for(&order.name);
         let holder = match self.holder_named(layout, &stem).await? {

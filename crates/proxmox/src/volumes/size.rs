@@ -1,3 +1,5 @@
+use kubemoor_provider::volumes::SizeRange;
+
 use super::{Refusal, Result, VolumeError};
 
 /// Every volume is a multiple of this.
@@ -8,17 +10,13 @@ const DEFAULT_SIZE: u64 = 10 << 30;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size {
     pub bytes: u64,
-    pub required: u64,
-    pub limit: Option<u64>,
+    /// What was asked for.
+    pub range: SizeRange,
 }
 
 impl Size {
-    /// From a CSI capacity range, where 0 means "not given".
-    pub fn new(required: i64, limit: i64) -> Result<Self> {
-        let (Ok(required), Ok(limit)) = (u64::try_from(required), u64::try_from(limit)) else {
-            return Err(VolumeError::invalid("a size is negative", "ask for a positive size"));
-        };
-        let limit = (limit > 0).then_some(limit);
+    pub fn new(range: SizeRange) -> Result<Self> {
+        let SizeRange { required, limit } = range;
         let bytes = match required {
             0 => {
                 limit.map_or(DEFAULT_SIZE, |limit| (limit - limit % SIZE_STEP).clamp(SIZE_STEP, DEFAULT_SIZE))
@@ -30,11 +28,7 @@ impl Size {
                 format!("sizes round up to a multiple of 512 MiB, and {bytes} bytes are over the limit");
             return Err(VolumeError::new(Refusal::OutOfRange, cause, "raise or remove the limit"));
         }
-        Ok(Self { bytes, required, limit })
-    }
-
-    pub(super) fn admits(&self, bytes: u64) -> bool {
-        self.required <= bytes && self.limit.is_none_or(|limit| bytes <= limit)
+        Ok(Self { bytes, range })
     }
 }
 
@@ -44,8 +38,12 @@ mod tests {
 
     #[test]
     fn sizes_round_up_and_stay_within_their_limit() {
-        let size =
-            |required, limit| Size::new(required, limit).map(|size| size.bytes >> 20).map_err(|e| e.refusal);
+        let size = |required, limit| {
+            SizeRange::new(required, limit)
+                .and_then(Size::new)
+                .map(|size| size.bytes >> 20)
+                .map_err(|e| e.refusal)
+        };
         assert_eq!([size(0, 0), size(1, 0), size((1 << 30) + 1, 0)], [Ok(10240), Ok(512), Ok(1536)]);
         assert_eq!(size(0, (1 << 30) + 1), Ok(1024));
         assert_eq!([size(1, 2), size(0, 2), size(i64::MAX, 0)], [Err(Refusal::OutOfRange); 3]);

@@ -3,11 +3,11 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubemoor_cloud::{Storages, async_trait};
 use kubemoor_core::cloud::{
     CloudError, DiskReport, DiskSurvey, Holder, Plug, Power, Presence, StorageReport, Unknown,
 };
 use kubemoor_core::{Code, Finding, shell_word};
+use kubemoor_provider::{Storages, async_trait};
 use tokio::time::Instant;
 
 use super::layout::{Layout, Storage};

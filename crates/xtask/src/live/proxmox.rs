@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kubemoor_cloud::config::{Environment, Place, Sources};
-use kubemoor_cloud::{Observer, Unobserved};
 use kubemoor_core::cloud::Power;
+use kubemoor_core::cloud::{Observer, Unobserved};
 use kubemoor_proxmox::api::Api;
 use kubemoor_proxmox::config::Config;
 use kubemoor_proxmox::volumes::FIRST_COPY_VMID;
+use kubemoor_support::config::{Environment, Place, Sources};
 use kubemoor_testbed::fixtures::{self, NodeBuilder, Ready};
 use kubemoor_testbed::{Process, rbac};
 use serde_json::{Value, json};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kubemoor_cloud::http::{Method, StatusCode};
 use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
+use kubemoor_support::http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{Mutex, watch};

@@ -1,7 +1,7 @@
 //! Hetzner's errors, which are told apart by code, as their statuses are shared.
 
-use kubemoor_cloud::http::{Answer, StatusCode};
 use kubemoor_core::cloud::{CloudError, ErrorKind, Unknown, WriteError};
+use kubemoor_support::http::{Answer, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 

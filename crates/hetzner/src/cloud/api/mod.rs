@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use kubemoor_cloud::http::{
-    Answer, Endpoint, Http, HttpOptions, Method, StatusCode, Tls, header, secret_header,
-};
-use kubemoor_cloud::lenient::{self, ListDecoder};
-use kubemoor_cloud::{Observer, Page, ReportedBudget};
+use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_core::{Finding, JsonSize};
+use kubemoor_support::http::{
+    Answer, Endpoint, Http, HttpOptions, Method, StatusCode, Tls, header, secret_header,
+};
+use kubemoor_support::lenient::{self, ListDecoder};
+use kubemoor_support::{Page, ReportedBudget};
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

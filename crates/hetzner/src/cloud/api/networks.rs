@@ -1,9 +1,9 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::routes::Route;
+use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 
 use super::Api;

@@ -3,8 +3,8 @@ use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
 use ipnet::Ipv6Net;
-use kubemoor_cloud::lenient::{or_default, scalar};
 use kubemoor_core::cloud::CloudError;
+use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 

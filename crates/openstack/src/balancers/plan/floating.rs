@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use kubemoor_cloud::http::without_nulls;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Family, Ingress};
 use kubemoor_core::{Code, Finding, Severity, abridged};
+use kubemoor_support::http::without_nulls;
 use serde_json::{Value, json};
 
 use super::takeover::Kept;

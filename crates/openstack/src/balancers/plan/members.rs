@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use kubemoor_cloud::http::without_nulls;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::Family;
+use kubemoor_support::http::without_nulls;
 use serde_json::{Value, json};
 
 use super::placement::member_subnet;

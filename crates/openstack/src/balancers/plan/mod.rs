@@ -14,12 +14,12 @@ mod takeover;
 mod targets;
 mod trial;
 
-use kubemoor_cloud::annotations::Faults;
-use kubemoor_cloud::misconfigured;
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::{AccountView, CloudChange, CloudError};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{Assessment, Duty, Request, Usage};
+use kubemoor_provider::misconfigured;
+use kubemoor_support::annotations::Faults;
 
 pub(super) use self::targets::backend;
 

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use kubemoor_cloud::annotations::invalid;
-use kubemoor_cloud::http::without_nulls;
 use kubemoor_core::cluster::Family;
 use kubemoor_core::{Code, Finding, abridged};
+use kubemoor_support::annotations::invalid;
+use kubemoor_support::http::without_nulls;
 use serde_json::{Value, json};
 
 use super::shape::{too_old, unsupported};

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cloud::annotations::Annotation;
-use kubemoor_cloud::config::Sources;
 use kubemoor_core::cluster::{Node, Protocol, Readiness, ServicePort, ServiceRecord, ServiceSpec};
 use kubemoor_core::services::{self, Identity, Roster};
 use kubemoor_core::{Address, World};
+use kubemoor_support::annotations::Annotation;
+use kubemoor_support::config::Sources;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

@@ -1,0 +1,154 @@
+//! Answers a backend's questions about the cluster.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kubemoor_cluster::{ApiError, Cluster, Leadership, Mirror, Writer};
+use kubemoor_core::Code;
+use kubemoor_core::cluster::Node;
+use kubemoor_provider::async_trait;
+use kubemoor_provider::volumes::{
+    ClaimRef, Kubernetes, PersistentVolume, Precondition, Result, VolumeAttachment, VolumeError,
+};
+use serde_json::{Value, json};
+
+use super::notices::{CLAIMS, Notices};
+use super::objects::{AnyVolume, AttachmentSpec, ClaimSpec, CsiNodeSpec, Object};
+
+const VOLUMES: &str = "/api/v1/persistentvolumes";
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+pub(super) struct ClusterAccess {
+    driver: &'static str,
+    cluster: Cluster,
+    node_reader: Writer,
+    volumes: Mirror<AnyVolume>,
+    pub notices: Notices,
+}
+
+/// Turns the failure of a request to do `what` into an error for the caller.
+fn cannot(what: &'static str) -> impl Fn(ApiError) -> VolumeError {
+    move |error| {
+        let fix = match error {
+            ApiError::Forbidden(_) => "add that to the role of the driver's controller",
+            _ => "check the API server; it is tried again",
+        };
+        VolumeError::unavailable(format!("cannot {what}: {error}"), fix)
+    }
+}
+
+/// The one with this volume ID; of several, one that is bound.
+fn pick(volumes: Vec<Arc<PersistentVolume>>, volume_id: &str) -> Option<Arc<PersistentVolume>> {
+    volumes.into_iter().filter(|volume| volume.volume_id == volume_id).max_by_key(|volume| volume.is_bound)
+}
+
+impl ClusterAccess {
+    pub fn new(cluster: &Cluster, driver: &'static str) -> Self {
+        Self {
+            driver,
+            cluster: cluster.clone(),
+            node_reader: Writer::new(cluster, Leadership::uncontested()),
+            volumes: Mirror::new(cluster, VOLUMES),
+            notices: Notices::new(cluster, driver),
+        }
+    }
+
+    fn own(&self, volumes: Vec<Arc<AnyVolume>>) -> Vec<Arc<PersistentVolume>> {
+        volumes.iter().filter(|one| one.driver == self.driver).map(|one| Arc::clone(&one.volume)).collect()
+    }
+}
+
+#[async_trait]
+impl Kubernetes for ClusterAccess {
+    async fn nodes(&self) -> Result<Vec<Node>> {
+        self.cluster.nodes().await.map_err(cannot("list nodes"))
+    }
+
+    async fn node(&self, name: &str) -> Result<Option<Node>> {
+        match self.node_reader.read_node(name).await {
+            Ok(node) => Ok(Some(node)),
+            Err(ApiError::NotFound(_)) => Ok(None),
+            Err(error) => Err(cannot("get nodes")(error)),
+        }
+    }
+
+    async fn registered_nodes(&self) -> Result<Vec<(String, Node)>> {
+        let csi_nodes = self.cluster.objects("/apis/storage.k8s.io/v1/csinodes");
+        let mut ids = BTreeMap::new();
+        for csi_node in csi_nodes.list::<Object<CsiNodeSpec>>().await.map_err(cannot("list csinodes"))? {
+            let own = csi_node.spec.drivers.into_iter().flatten().find(|driver| driver.name == self.driver);
+            ids.extend(own.map(|driver| (csi_node.metadata.name, driver.node_id)));
+        }
+        let with_id = |node: Node| (ids.remove(&node.name).unwrap_or_else(|| node.name.clone()), node);
+        Ok(self.nodes().await?.into_iter().map(with_id).collect())
+    }
+
+    async fn boot_id(&self, node: &str) -> Result<Option<String>> {
+        let node =
+            self.cluster.objects("/api/v1/nodes").get::<Value>(node).await.map_err(cannot("get nodes"))?;
+        let id = node.as_ref().and_then(|node| node.pointer("/status/nodeInfo/bootID")?.as_str());
+        Ok(id.filter(|id| !id.is_empty()).map(str::to_owned))
+    }
+
+    /// The provisioner ends a volume's name with its claim's UID.
+    async fn selected_node(&self, volume_name: &str) -> Result<Option<String>> {
+        let claims = self.cluster.objects(CLAIMS).list::<Object<ClaimSpec>>().await;
+        let mut claims = claims.map_err(cannot("list persistentvolumeclaims"))?.into_iter();
+        let claim = claims.find(|claim| volume_name.ends_with(&claim.metadata.uid));
+        Ok(claim.and_then(|mut claim| claim.metadata.annotations.remove(SELECTED_NODE)))
+    }
+
+    async fn volumes(&self) -> Result<Vec<Arc<PersistentVolume>>> {
+        Ok(self.own(self.volumes.current().await.map_err(cannot("list persistentvolumes"))?))
+    }
+
+    /// One whose name cannot be guessed costs a list, but only once.
+    async fn volume(
+        &self,
+        volume_id: &str,
+        likely_name: Option<&str>,
+    ) -> Result<Option<Arc<PersistentVolume>>> {
+        let known = pick(self.own(self.volumes.remembered()), volume_id);
+        if let Some(name) = known.as_ref().map(|volume| &*volume.name).or(likely_name) {
+            let found = self.cluster.objects(VOLUMES).get::<AnyVolume>(name).await;
+            let found =
+                found.map_err(cannot("get persistentvolumes"))?.filter(|one| one.driver == self.driver);
+            if let Some(AnyVolume { volume, .. }) = found
+                && volume.volume_id == volume_id
+                && (volume.is_bound || Some(name) == likely_name)
+            {
+                return Ok(Some(volume));
+            }
+        }
+        Ok(pick(self.volumes().await?, volume_id))
+    }
+
+    async fn attachments(&self) -> Result<Vec<VolumeAttachment>> {
+        let attachments = self.cluster.objects("/apis/storage.k8s.io/v1/volumeattachments");
+        let all = attachments
+            .list_whole::<Object<AttachmentSpec>>()
+            .await
+            .map_err(cannot("list volumeattachments"))?;
+        Ok(all.into_iter().filter_map(Object::into_wanted).collect())
+    }
+
+    async fn annotate(
+        &self,
+        volume: &PersistentVolume,
+        key: &str,
+        value: &str,
+        only_if: Precondition,
+    ) -> Result<()> {
+        let mut metadata = json!({ "uid": volume.uid, "annotations": { key: value } });
+        if only_if == Precondition::Unchanged {
+            metadata["resourceVersion"] = json!(volume.resource_version);
+        }
+        let patched =
+            self.cluster.objects(VOLUMES).patch(&volume.name, &json!({ "metadata": metadata })).await;
+        patched.map(drop).map_err(cannot("patch persistentvolumes"))
+    }
+
+    async fn warn(&self, claim: &ClaimRef, reason: Code, warning: &VolumeError) {
+        self.notices.warn_claim(claim, reason, warning).await;
+    }
+}

@@ -1,0 +1,98 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kubemoor_core::cloud::{
+    CloudError, Demand, Listing, Profile, ReadRequest, Sighting, Verdict, WriteError,
+};
+use kubemoor_core::routes::{RouteChange, RouteTable};
+use kubemoor_core::{Diagnostic, Directory};
+
+use crate::{Balancers, StateStore, Storages};
+
+pub type Accounts = Vec<Arc<dyn Account>>;
+
+/// Where the controller gets its accounts from: a configuration that may change while it runs.
+pub trait AccountSource: Send {
+    /// The accounts, if there is a usable configuration that has not been taken yet.
+    fn take_new(&mut self) -> Option<Accounts>;
+
+    /// Why the latest configuration cannot be used.
+    fn errors(&self) -> &[Diagnostic];
+
+    fn warnings(&self) -> &[Diagnostic];
+
+    /// See [`Provider::keep_state_in`](crate::Provider::keep_state_in).
+    fn keep_state_in(&self, store: &Arc<dyn StateStore>);
+}
+
+/// One set of credentials in one region of one cloud.
+#[async_trait]
+pub trait Account: Send + Sync {
+    fn profile(&self) -> Profile;
+
+    /// Lists the instances. Facts that cost a call for each are read only as `demand` requires.
+    async fn list(&self, demand: &Demand) -> Result<Listing, CloudError>;
+
+    /// Asks for one instance, past every cache. Only the cloud's own word may yield [`Sighting::Gone`].
+    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError>;
+
+    /// The least time between two listings that the cloud's rate budget allows just now.
+    fn pause(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// `None` if the cloud has no load balancers, or the configuration turns them off.
+    fn balancers(&self) -> Option<Arc<dyn Balancers>> {
+        None
+    }
+
+    /// Whether its cloud gets the Services that name none. Only the config file says so.
+    fn is_default(&self) -> bool {
+        false
+    }
+
+    /// `None` unless the configuration names a network or router for the pods' routes.
+    fn router(&self) -> Option<Arc<dyn Router>> {
+        None
+    }
+
+    /// `None` if no CSI driver's storage can be looked at.
+    fn storages(&self) -> Option<Arc<dyn Storages>> {
+        None
+    }
+}
+
+/// Asks for the subject and, if it seems gone, for the witness.
+pub async fn read_directly(account: &dyn Account, request: &ReadRequest) -> Verdict {
+    let subject = account.look_up(&request.subject.id).await;
+    let seems_gone = subject.as_ref().is_ok_and(|sighting| request.subject.absence(sighting).is_some());
+    let witness = match request.witness.as_ref().filter(|_| seems_gone) {
+        Some(witness) => Some(account.look_up(&witness.id).await),
+        None => None,
+    };
+    request.judge(subject, witness)
+}
+
+/// One route table. Its writes come one after another.
+#[async_trait]
+pub trait Router: Send + Sync {
+    async fn read(&self) -> Result<RouteTable, CloudError>;
+
+    /// Returns when the change has taken effect. It must not undo what others have written meanwhile.
+    async fn write(&self, change: &RouteChange) -> Result<(), WriteError>;
+}
+
+/// Where Services can go, among these accounts.
+pub fn balancer_clouds<'a>(accounts: impl IntoIterator<Item = &'a Arc<dyn Account>>) -> Directory {
+    let mut directory = Directory::default();
+    for account in accounts.into_iter().filter(|account| account.balancers().is_some()) {
+        let cloud = account.profile().cloud;
+        if account.is_default() {
+            directory.default = Some(cloud.clone());
+        }
+        directory.with_balancers.push(cloud);
+    }
+    directory.with_balancers.dedup();
+    directory
+}

@@ -1,0 +1,102 @@
+//! The one place where a kind of cloud describes itself.
+//!
+//! `Sources` is the reader of configuration files and variables. It is a type parameter because this crate holds only
+//! traits, and the reader is in `kubemoor-support`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kubemoor_core::Finding;
+use kubemoor_core::cloud::{DiskAddress, Observer};
+
+use crate::{Accounts, StateStore};
+
+/// Each cloud's crate exports one, as `DESCRIPTOR`.
+pub struct Descriptor<Sources> {
+    pub facts: KnownCloud,
+    /// Whether it is configured by a file.
+    pub has_file: bool,
+    /// The variables that it reads.
+    pub variables: fn() -> Vec<String>,
+    /// Whether no two instances in the world share an ID. If they may, two clouds cannot share an account's ID.
+    pub has_global_ids: bool,
+    /// Takes the path of the cloud's config file, if one was given.
+    pub provider: fn(Option<PathBuf>) -> Box<dyn Provider<Sources>>,
+}
+
+/// What must be known of a cloud to judge a cluster without asking that cloud.
+#[derive(Clone, Copy, Debug)]
+pub struct KnownCloud {
+    /// The values of `--cloud-provider`, the usual one first.
+    pub names: &'static [&'static str],
+    /// The schemes of its provider IDs.
+    pub schemes: &'static [&'static str],
+    /// Whether its controller serves load balancers and routes.
+    pub has_network: bool,
+    /// A variable by which its controller is told to leave routes alone.
+    pub routes_switch: Option<&'static str>,
+    /// How the variables begin that are plain settings: they hold no credential, and do not say where one is sent.
+    pub setting_prefixes: &'static [&'static str],
+    /// The setting without which sound Nodes would seem to have the wrong addresses.
+    pub network_setting: Option<&'static str>,
+    /// The CSI driver whose classes are checked.
+    pub csi_driver: Option<&'static str>,
+    pub csi_rules: Option<DriverRules>,
+}
+
+impl KnownCloud {
+    pub fn name(&self) -> &'static str {
+        self.names.first().copied().unwrap_or_default()
+    }
+
+    pub fn is_setting(&self, variable: &str) -> bool {
+        self.setting_prefixes.iter().any(|prefix| variable.starts_with(prefix))
+    }
+}
+
+/// What a CSI driver makes of its own formats.
+#[derive(Clone, Copy, Debug)]
+pub struct DriverRules {
+    /// Why it refuses a class with these parameters.
+    pub class: fn(&BTreeMap<String, String>) -> Option<Finding>,
+    /// Reads a volume handle.
+    pub address: fn(&str) -> Result<DiskAddress, Finding>,
+}
+
+/// Turns a cloud's configuration into accounts, again whenever a file changes. No method calls the cloud.
+pub trait Provider<Sources>: Send + Sync {
+    /// Reads the configuration through `sources`, and reports every problem there.
+    fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Accounts>;
+
+    /// Where the credentials would be sent, in words for a person.
+    fn endpoints(&self, sources: &mut Sources) -> Vec<String>;
+
+    fn process_options(&self, _sources: &mut Sources) -> ProcessOptions {
+        ProcessOptions::default()
+    }
+
+    /// Offers a place for what its accounts must remember across a restart. If it is called at all, that is before the
+    /// accounts are first used.
+    fn keep_state_in(&self, _store: &Arc<dyn StateStore>) {}
+}
+
+/// What the Go program that a cloud replaces did beyond talking to that cloud.
+#[derive(Debug, Default)]
+pub struct ProcessOptions {
+    pub logs_calls: bool,
+    pub plain_metrics: Option<PlainMetrics>,
+    /// A line for the log about each setting that changes nothing.
+    pub ignored: Vec<String>,
+}
+
+/// A port that serves `/metrics` over plain HTTP.
+#[derive(Debug)]
+pub struct PlainMetrics {
+    /// `host:port` or `:port`.
+    pub address: String,
+    /// Whether a person chose the address, and so means it for whoever can reach it.
+    pub is_chosen: bool,
+    /// What to do if the port is taken.
+    pub remedy: &'static str,
+}

@@ -1,0 +1,15 @@
+//! The traits that a cloud implements, and the descriptor by which the rest of Kubemoor knows it.
+
+mod account;
+mod balancers;
+mod descriptor;
+mod storages;
+mod store;
+pub mod volumes;
+
+pub use account::{Account, AccountSource, Accounts, Router, balancer_clouds, read_directly};
+pub use async_trait::async_trait;
+pub use balancers::{Balancers, Step, Survey, SurveyRequest, Written, misconfigured};
+pub use descriptor::{Descriptor, DriverRules, KnownCloud, PlainMetrics, ProcessOptions, Provider};
+pub use storages::Storages;
+pub use store::{Edit, StateStore};

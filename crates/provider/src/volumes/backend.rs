@@ -1,0 +1,180 @@
+//! A cloud's side of the CSI controller.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+
+use super::{Context, Kubernetes, PersistentVolume, Result, VolumeError};
+
+/// Every method may be called again with the same arguments, and must then change nothing more. The controller makes
+/// only one call at a time for a volume, and lets it run to its end even if the sidecar gives up.
+#[async_trait]
+pub trait VolumeBackend: Send + Sync {
+    /// The driver's name, which is the `provisioner` of its StorageClasses.
+    fn driver(&self) -> &'static str;
+
+    fn features(&self) -> Features;
+
+    /// Checks a volume or snapshot ID without a call. An ID that this driver could not have made is `NotFound`.
+    ///
+    /// Returns the name that its PersistentVolume probably has, if the ID shows that, which saves a list.
+    fn check_id(&self, id: &str) -> Result<Option<String>>;
+
+    async fn create(&self, request: &CreateRequest, kubernetes: &dyn Kubernetes) -> Result<CreatedVolume>;
+
+    /// Succeeds once the volume is proved gone. The controller has checked that no PersistentVolume needs it.
+    async fn delete(&self, id: &str) -> Result<()>;
+
+    /// The PersistentVolumes that name this volume. Override it if one volume can have several IDs.
+    async fn records_of(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<Vec<Arc<PersistentVolume>>> {
+        let mut records = kubernetes.volumes().await?;
+        records.retain(|record| record.volume_id == id);
+        Ok(records)
+    }
+
+    /// Attaches the volume, and returns the publish context.
+    async fn publish(&self, request: &PublishRequest<'_>, kubernetes: &dyn Kubernetes) -> Result<Context>;
+
+    /// Detaches the volume from one Node, or without a `node_id` from all.
+    async fn unpublish(&self, id: &str, node_id: Option<&str>, kubernetes: &dyn Kubernetes) -> Result<()>;
+
+    /// The volume's size in bytes. It is `NotFound` only on proof.
+    async fn size(&self, id: &str) -> Result<u64>;
+
+    async fn status(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<VolumeStatus>;
+
+    /// By volume ID, the IDs of the Nodes that really have each of the cluster's volumes. The attacher calls this every
+    /// minute, and publishes a volume again whose Node is missing.
+    async fn list(&self, kubernetes: &dyn Kubernetes) -> Result<BTreeMap<String, Vec<String>>>;
+
+    /// Returns the new size in bytes.
+    async fn expand(&self, id: &str, size: SizeRange, kubernetes: &dyn Kubernetes) -> Result<u64>;
+
+    /// Applies the parameters of a VolumeAttributesClass.
+    async fn modify(&self, _id: &str, _parameters: &Context, _kubernetes: &dyn Kubernetes) -> Result<()> {
+        Err(unsupported("VolumeAttributesClasses"))
+    }
+
+    /// For a class with these parameters. With neither them nor a topology, for any class.
+    async fn capacity(
+        &self,
+        _parameters: &Context,
+        _topology: Option<&Context>,
+        _kubernetes: &dyn Kubernetes,
+    ) -> Result<Capacity> {
+        Err(unsupported("capacity tracking"))
+    }
+
+    /// Succeeds only once the cut is made, as a backup tool then lets the application write again.
+    async fn create_snapshot(
+        &self,
+        _name: &str,
+        _source_id: &str,
+        _parameters: &Context,
+    ) -> Result<VolumeSnapshot> {
+        Err(unsupported("snapshots"))
+    }
+
+    async fn delete_snapshot(&self, _id: &str) -> Result<()> {
+        Err(unsupported("snapshots"))
+    }
+
+    /// The volumes for which [`Self::repair`] has work now. It is called every few seconds, so it must cost no call
+    /// while there are none.
+    async fn due_for_repair(&self, _kubernetes: &dyn Kubernetes) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Does work that no sidecar asks for.
+    async fn repair(&self, _id: &str, _kubernetes: &dyn Kubernetes) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn unsupported(feature: &str) -> VolumeError {
+    VolumeError::invalid(format!("this driver has no {feature}"), "do without")
+}
+
+/// What a backend can do besides create, delete, attach, detach, list and expand.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Features {
+    pub capacity: bool,
+    pub snapshots: bool,
+    pub clones: bool,
+    pub modify: bool,
+}
+
+/// A CSI capacity range, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SizeRange {
+    /// 0 if none was given.
+    pub required: u64,
+    pub limit: Option<u64>,
+}
+
+impl SizeRange {
+    /// From CSI's own numbers, where 0 means "not given".
+    pub fn new(required: i64, limit: i64) -> Result<Self> {
+        match (u64::try_from(required), u64::try_from(limit)) {
+            (Ok(required), Ok(limit)) => Ok(Self { required, limit: (limit > 0).then_some(limit) }),
+            _ => Err(VolumeError::invalid("a size is negative", "ask for a positive size")),
+        }
+    }
+
+    pub fn admits(&self, bytes: u64) -> bool {
+        self.required <= bytes && self.limit.is_none_or(|limit| bytes <= limit)
+    }
+}
+
+pub struct CreateRequest {
+    pub name: String,
+    pub size: SizeRange,
+    /// Those of the StorageClass.
+    pub parameters: Context,
+    /// Those of the VolumeAttributesClass.
+    pub mutable_parameters: Context,
+    /// The ID of the volume or snapshot to copy.
+    pub source_id: Option<String>,
+    /// Where it may be made, the preferred places first.
+    pub topologies: Vec<Context>,
+}
+
+pub struct CreatedVolume {
+    pub id: String,
+    pub size: u64,
+    pub context: Context,
+    /// A Node that matches any of these can use it.
+    pub topologies: Vec<Context>,
+}
+
+pub struct PublishRequest<'a> {
+    pub volume_id: &'a str,
+    pub node_id: &'a str,
+    pub volume_context: &'a Context,
+    pub is_read_only: bool,
+    /// Its PersistentVolume, read just now.
+    pub record: Option<&'a PersistentVolume>,
+}
+
+pub struct VolumeStatus {
+    pub size: u64,
+    /// Those that have it attached.
+    pub node_ids: Vec<String>,
+}
+
+/// How large a new volume could be.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    pub bytes: u64,
+    /// Why that is 0, unless the storage is simply not meant for the zone.
+    pub fault: Option<VolumeError>,
+}
+
+/// One that is ready to use.
+pub struct VolumeSnapshot {
+    pub id: String,
+    pub size: u64,
+    pub taken_at: SystemTime,
+}

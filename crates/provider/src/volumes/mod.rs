@@ -1,0 +1,36 @@
+//! What a cloud implements to get a CSI driver.
+//!
+//! The controller plugin calls a [`VolumeBackend`], and the node plugin a [`DeviceLocator`]. To both, a volume ID is an
+//! opaque string. `kubemoor volume migrate` needs a [`VolumeMover`].
+
+mod backend;
+mod device;
+mod error;
+mod kubernetes;
+mod mover;
+
+use std::collections::BTreeMap;
+
+pub use self::backend::{
+    Capacity, CreateRequest, CreatedVolume, Features, PublishRequest, SizeRange, VolumeBackend,
+    VolumeSnapshot, VolumeStatus,
+};
+pub use self::device::{DeviceLocator, DiskLocation, DiskMarks, FormatOptions, NodeTopology};
+pub use self::error::{Refusal, Result, VolumeError};
+pub use self::kubernetes::{ClaimRef, Kubernetes, PersistentVolume, Precondition, VolumeAttachment};
+pub use self::mover::{Move, VolumeMover};
+
+/// Parameters, a volume context, a publish context or a topology's segments.
+pub type Context = BTreeMap<String, String>;
+
+/// The keys of a publish context that the node plugin reads itself, on any cloud.
+pub mod publish_context {
+    /// The serial that the controller saw on the disk when it attached it.
+    pub const SERIAL: &str = "serial";
+    /// The Node's `bootID` when the controller last saw the right disk in place. The disk is used only during that boot.
+    pub const BOOT_ID: &str = "bootID";
+    /// No instance had the disk before this attachment, so whatever it holds is left over from another disk.
+    pub const NEVER_USED: &str = "neverUsed";
+    /// The filesystem may be smaller than the disk.
+    pub const RESIZE_REQUIRED: &str = "resizeRequired";
+}

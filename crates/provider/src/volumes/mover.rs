@@ -1,0 +1,36 @@
+//! Copying a local volume to another host, for `kubemoor volume migrate`.
+
+use async_trait::async_trait;
+
+use super::Result;
+
+#[async_trait]
+pub trait VolumeMover: Send + Sync {
+    /// The driver's name.
+    fn driver(&self) -> &'static str;
+
+    /// Checks that the volume can be copied to `host`, and changes nothing. `None` if it is there already.
+    async fn plan_move(&self, source_id: &str, host: &str) -> Result<Option<Move>>;
+
+    /// Takes the copy further. It is `Busy` for as long as the copy runs. The caller keeps writers away.
+    async fn copy(&self, source_id: &str, target_id: &str) -> Result<()>;
+
+    /// An instance that has the volume attached, in words for a person.
+    async fn attached_to(&self, id: &str) -> Result<Option<String>>;
+
+    /// Whether the volume exists, and is no copy that has yet to finish.
+    async fn is_whole(&self, id: &str) -> Result<bool>;
+
+    async fn remove(&self, id: &str) -> Result<()>;
+
+    /// How a person deletes the volume by hand, such as `run on pve-1: …`.
+    fn removal_advice(&self, id: &str) -> Option<String>;
+}
+
+/// The region and the hosts are spelt as in the Nodes' labels.
+pub struct Move {
+    pub target_id: String,
+    pub region: String,
+    pub from_host: String,
+    pub to_host: String,
+}

@@ -1,0 +1,163 @@
+//! Listing volumes with the Nodes that really have them. The attacher repairs what differs from its own record.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use kubemoor_core::Code;
+use kubemoor_provider::volumes::publish_context::BOOT_ID;
+use kubemoor_provider::volumes::{Kubernetes, PersistentVolume, Result, VolumeError};
+
+use super::{NodeId, ProxmoxVolumes};
+use crate::volumes::{Addressee, Census, Handle, Sighting, lock};
+
+/// Who has which disk.
+pub(super) struct Published {
+    /// By region.
+    censuses: BTreeMap<String, Census>,
+    /// In the order of `nodes`.
+    node_ids: Vec<String>,
+    nodes: Vec<Addressee>,
+}
+
+impl Published {
+    fn census_of(&self, volume_id: &str) -> Option<(Handle, &Census)> {
+        let handle: Handle = volume_id.parse().ok()?;
+        self.censuses.get(&handle.region).map(|census| (handle, census))
+    }
+
+    /// Each with the position of a Node.
+    fn sightings(&self, volume_id: &str) -> Vec<(&Sighting, usize)> {
+        let Some((handle, census)) = self.census_of(volume_id) else { return Vec::new() };
+        census.of(&handle).flat_map(|seen| seen.nodes.iter().map(move |&node| (seen, node))).collect()
+    }
+
+    /// The IDs of the Nodes whose guest has the disk.
+    pub fn nodes_of(&self, volume_id: &str) -> Vec<String> {
+        let present = self.sightings(volume_id).into_iter().filter(|(seen, _)| !seen.is_lost);
+        present.filter_map(|(_, node)| self.node_ids.get(node).cloned()).collect()
+    }
+
+    /// The volumes whose disk could be impersonated, and whose publish context is not for their Node's present boot.
+    /// The node plugin refuses those. Left out of the list, they are published again, which checks the VM's config.
+    async fn unconfirmed<'r>(
+        &self,
+        records: &'r [Arc<PersistentVolume>],
+        kubernetes: &dyn Kubernetes,
+    ) -> Result<BTreeSet<&'r str>> {
+        let mut doubtful = Vec::new();
+        for record in records {
+            let sightings =
+                self.sightings(&record.volume_id).into_iter().filter(|(seen, _)| seen.can_be_impersonated);
+            doubtful.extend(sightings.filter_map(|(_, at)| Some((record, &self.nodes.get(at)?.name))));
+        }
+        let attachments = if doubtful.is_empty() { Vec::new() } else { kubernetes.attachments().await? };
+        let mut unconfirmed = BTreeSet::new();
+        let mut boot_ids = BTreeMap::new();
+        for (record, node) in doubtful {
+            let Some(attachment) = attachments.iter().find(|one| one.is_for(&record.name, node)) else {
+                continue;
+            };
+            if !boot_ids.contains_key(node) {
+                boot_ids.insert(node, kubernetes.boot_id(node).await?);
+            }
+            if attachment.publish_context.get(BOOT_ID) != boot_ids.get(node).and_then(Option::as_ref) {
+                unconfirmed.insert(&*record.volume_id);
+            }
+        }
+        Ok(unconfirmed)
+    }
+
+    async fn warn_of_lost_disks(&self, records: &[Arc<PersistentVolume>], kubernetes: &dyn Kubernetes) {
+        for record in records {
+            let lost = self.sightings(&record.volume_id).into_iter().find(|(seen, _)| seen.is_lost);
+            if let Some((claim, (seen, _))) = record.bound_claim().zip(lost) {
+                let warning = VolumeError::blocked(
+                    format!("VM {} has lost the volume's disk, though its config names it", seen.vmid),
+                    "the disk is attached again; then delete the pods that use it, as their mounts are dead",
+                );
+                kubernetes.warn(claim, Code::DiskDropped, &warning).await;
+            }
+        }
+    }
+}
+
+impl ProxmoxVolumes {
+    /// Only the volumes that Kubernetes or this process knows of, as other clusters may share the owner VMID.
+    pub(super) async fn list_volumes(
+        &self,
+        kubernetes: &dyn Kubernetes,
+    ) -> Result<BTreeMap<String, Vec<String>>> {
+        let records = self.all_records(kubernetes).await?;
+        let published = self.published(kubernetes).await?;
+        lock(&self.stale).add_recorded(&records);
+        self.record_attachments(&published, &records, kubernetes).await;
+        published.warn_of_lost_disks(&records, kubernetes).await;
+        self.warn_of_vm_snapshots(&records, kubernetes).await;
+
+        let unconfirmed = published.unconfirmed(&records, kubernetes).await?;
+        let ids = records.iter().map(|record| record.volume_id.clone()).chain(self.unrecorded.ids());
+        let entry = |id: String| {
+            let nodes = if unconfirmed.contains(&*id) { Vec::new() } else { published.nodes_of(&id) };
+            (id, nodes)
+        };
+        Ok(ids.map(entry).collect())
+    }
+
+    async fn record_attachments(
+        &self,
+        published: &Published,
+        records: &[Arc<PersistentVolume>],
+        kubernetes: &dyn Kubernetes,
+    ) {
+        for record in records {
+            let Some((handle, census)) = published.census_of(&record.volume_id) else { continue };
+            let store = self.note_store(&handle, Some(record), kubernetes).without_the_lock();
+            if let Err(error) = census.record(&handle, &mut store.attachments()).await {
+                tracing::debug!(volume = %handle, "its attachments are recorded at the next list: {error}");
+            }
+        }
+    }
+
+    /// The attacher lists every minute, and that has just read the VMs.
+    async fn warn_of_vm_snapshots(&self, records: &[Arc<PersistentVolume>], kubernetes: &dyn Kubernetes) {
+        let mut bound = Vec::new();
+        for record in records {
+            bound.extend(record.bound_claim().zip(self.resolve(&record.volume_id).ok()));
+        }
+        for region in self.regions().all() {
+            let own = bound.iter().filter(|(_, (of, _))| of.name() == region.name());
+            let (claims, handles): (Vec<_>, Vec<_>) =
+                own.map(|(claim, (_, handle))| (*claim, handle)).unzip();
+            if handles.is_empty() {
+                continue;
+            }
+            // A cluster that cannot be read fails the list itself, or the attacher's next call.
+            for (position, warning) in region.in_vm_snapshots(&handles).await.unwrap_or_default() {
+                if let Some(claim) = claims.get(position) {
+                    kubernetes.warn(claim, Code::DiskInVmSnapshot, &warning).await;
+                }
+            }
+        }
+    }
+
+    /// A cluster that cannot be read is left out while another can. The attacher then tries its volumes, and says why.
+    pub(super) async fn published(&self, kubernetes: &dyn Kubernetes) -> Result<Published> {
+        let mut published = Published { censuses: BTreeMap::new(), node_ids: Vec::new(), nodes: Vec::new() };
+        for (id, node) in kubernetes.registered_nodes().await? {
+            let claimed_vmid = id.parse::<NodeId>().ok().and_then(|id| id.vmid);
+            published.nodes.push(Addressee { claimed_vmid, ..node.into() });
+            published.node_ids.push(id);
+        }
+        let regions = self.regions();
+        let outcomes = join_all(regions.all().iter().map(|region| region.census(&published.nodes))).await;
+        let mut failure = None;
+        for (region, outcome) in regions.all().iter().zip(outcomes) {
+            match outcome {
+                Ok(census) => _ = published.censuses.insert(region.name().to_owned(), census),
+                Err(error) => failure = Some(error),
+            }
+        }
+        failure.filter(|_| published.censuses.is_empty()).map_or(Ok(published), Err)
+    }
+}

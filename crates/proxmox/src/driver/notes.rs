@@ -1,0 +1,163 @@
+//! What the driver keeps of a volume beside its disk. That is on its PersistentVolume, or in memory until it has one.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use kubemoor_provider::async_trait;
+use kubemoor_provider::volumes::{Context, Kubernetes, PersistentVolume, Precondition, Result};
+use serde_json::json;
+
+use super::ProxmoxVolumes;
+use crate::volumes::{Attachment, AttachmentStore, Attachments, Handle, Origin, lock};
+
+/// A JSON object of volume context keys. They override the PersistentVolume's own, which cannot be changed.
+const ATTRIBUTES: &str = "kubemoor.dev/volume-attributes";
+/// A JSON array of the VMs that may have the disk.
+const ATTACHMENTS: &str = "kubemoor.dev/attachments";
+/// The key of the volume context that says what a disk held when this driver made it.
+pub(super) const ORIGIN: &str = "kubemoor.dev/origin";
+const ORIGINS: [(Origin, &str); 3] =
+    [(Origin::Zeros, "zeros"), (Origin::Leftovers, "leftovers"), (Origin::Copy, "copy")];
+
+pub(super) fn origin_name(origin: Origin) -> &'static str {
+    ORIGINS.iter().find(|(known, _)| *known == origin).map_or("", |(_, name)| name)
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Notes {
+    /// What has been changed since the volume was made.
+    pub overrides: Context,
+    /// `None` unless this driver is known to have made it.
+    pub origin: Option<Origin>,
+    pub attachments: Option<Vec<Attachment>>,
+}
+
+impl Notes {
+    pub fn of(record: &PersistentVolume) -> Self {
+        let overrides = record.annotations.get(ATTRIBUTES).and_then(|text| serde_json::from_str(text).ok());
+        let stored = record.annotations.get(ATTACHMENTS);
+        let attachments = stored.and_then(|text| serde_json::from_str(text).ok());
+        // Text that cannot be read still shows that the volume has been used.
+        let origin = origin_of(record).filter(|_| stored.is_none() || attachments.is_some());
+        Self { overrides: overrides.unwrap_or_default(), origin, attachments }
+    }
+}
+
+/// A PersistentVolume that was restored or copied may be older than the disk's use, so its word does not count. The
+/// provisioner's own has a name that ends with the UID of its claim, which no restore keeps.
+fn origin_of(record: &PersistentVolume) -> Option<Origin> {
+    record.claim_ref.as_ref().filter(|claim| !claim.uid.is_empty() && record.name.ends_with(&claim.uid))?;
+    let name = record.volume_context.get(ORIGIN)?;
+    ORIGINS.iter().find(|(_, known)| known == name).map(|(origin, _)| *origin)
+}
+
+/// By volume ID, the volumes that this process has made or changed, and has not yet seen a PersistentVolume for.
+#[derive(Default)]
+pub(super) struct UnrecordedVolumes(Mutex<BTreeMap<String, Notes>>);
+
+impl UnrecordedVolumes {
+    /// It notes no origin, as a repeated create may find a disk that has been used since.
+    pub fn add(&self, handle: &Handle) {
+        lock(&self.0).entry(handle.to_string()).or_default();
+    }
+
+    pub fn forget(&self, handle: &Handle) {
+        lock(&self.0).remove(&handle.to_string());
+    }
+
+    pub fn forget_all(&self, records: &[Arc<PersistentVolume>]) {
+        let mut unrecorded = lock(&self.0);
+        for record in records {
+            unrecorded.remove(&record.volume_id);
+        }
+    }
+
+    pub fn ids(&self) -> Vec<String> {
+        lock(&self.0).keys().cloned().collect()
+    }
+}
+
+/// One volume's notes, as they were read, and the way to write them.
+pub(super) struct NoteStore<'a> {
+    driver: &'a ProxmoxVolumes,
+    kubernetes: &'a dyn Kubernetes,
+    volume_id: String,
+    record: Option<&'a PersistentVolume>,
+    pub notes: Notes,
+    attachments_precondition: Precondition,
+}
+
+impl ProxmoxVolumes {
+    /// `record` is the volume's PersistentVolume, if it has one.
+    pub(super) fn note_store<'a>(
+        &'a self,
+        handle: &Handle,
+        record: Option<&'a PersistentVolume>,
+        kubernetes: &'a dyn Kubernetes,
+    ) -> NoteStore<'a> {
+        let volume_id = handle.to_string();
+        let notes = match record {
+            Some(record) => Notes::of(record),
+            None => lock(&self.unrecorded.0).get(&volume_id).cloned().unwrap_or_default(),
+        };
+        let attachments_precondition = Precondition::SameObject;
+        NoteStore { driver: self, kubernetes, volume_id, record, notes, attachments_precondition }
+    }
+}
+
+impl NoteStore<'_> {
+    /// For a caller that does not hold the volume's lock, and so must not write over one that does.
+    pub fn without_the_lock(self) -> Self {
+        Self { attachments_precondition: Precondition::Unchanged, ..self }
+    }
+
+    pub fn attachments(&self) -> Attachments<'_> {
+        Attachments::new(self.notes.attachments.clone(), self.notes.origin.is_some(), self)
+    }
+
+    /// Keeps a change to the volume context for later attaches.
+    pub async fn add_overrides(&self, change: &Context) -> Result<()> {
+        let mut overrides = self.notes.overrides.clone();
+        overrides.extend(change.clone());
+        match self.record {
+            None => {
+                lock(&self.driver.unrecorded.0).entry(self.volume_id.clone()).or_default().overrides =
+                    overrides
+            }
+            Some(record) if overrides != self.notes.overrides => {
+                let text = json!(overrides).to_string();
+                self.kubernetes.annotate(record, ATTRIBUTES, &text, Precondition::Unchanged).await?;
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl AttachmentStore for NoteStore<'_> {
+    async fn save(&self, attachments: &[Attachment]) -> Result<()> {
+        if let Some(record) = self.record {
+            let text = json!(attachments).to_string();
+            self.kubernetes.annotate(record, ATTACHMENTS, &text, self.attachments_precondition).await?;
+        } else {
+            let mut unrecorded = lock(&self.driver.unrecorded.0);
+            if !attachments.is_empty() || unrecorded.contains_key(&self.volume_id) {
+                unrecorded.entry(self.volume_id.clone()).or_default().attachments =
+                    Some(attachments.to_vec());
+            }
+        }
+        lock(&self.driver.stale).set(&self.volume_id, attachments);
+        Ok(())
+    }
+
+    async fn is_wanted_on(&self, node: &str) -> Result<bool> {
+        let Some(record) = self.record else { return Ok(false) };
+        Ok(self
+            .kubernetes
+            .attachments()
+            .await?
+            .iter()
+            .any(|attachment| attachment.is_for(&record.name, node)))
+    }
+}
