@@ -50,7 +50,7 @@ fn kops_files() {
     let args = import::KopsArgs::from_arg_matches(&command.get_matches_from(["kops".as_ref(), file.path()]))
         .unwrap();
     let seeds = &[
-        include_str!("../../../kubemoor/tests/e2e/groups/kops.yaml"),
+        include_str!("../../../../crates/kubemoor/tests/e2e/groups/kops.yaml"),
         "kind: InstanceGroup\nmetadata: {name: a, labels: {kops.k8s.io/cluster: c}}\nspec:\n  role: Node\n  \
          nodeLabels: {a.io/b: c}\n  taints: ['k=v:NoExecute']\n  containerd: {nvidiaGPU: {enabled: true}}\n",
     ];

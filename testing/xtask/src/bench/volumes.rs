@@ -20,7 +20,7 @@ use crate::table::Table;
 const SIZES: [u16; 2] = [30, 300];
 /// Besides the reading of every VM. Half of what the Go driver's source shows at the least.
 const CALLS_AN_ATTACH: f64 = 6.0;
-const NODE_PLUGIN_MIB: f64 = 10.0;
+const NODE_PLUGIN_MIB: f64 = 4.0;
 /// Each with how many readings of every VM a volume may cost, if it has a target.
 const CASES: [(&str, Option<f64>); 3] = [
     ("One attach", Some(1.0)),
@@ -64,7 +64,7 @@ pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
         "Volumes on shared storage",
         &Table::new(["Case", "VMs", "Time, s", "Calls a volume"], rows),
     );
-    let case = "CSI node plugin, at rest".to_owned();
+    let case = "CSI node plugin, private memory at rest".to_owned();
     report.add_verdicts([Verdict::on_memory_under(NODE_PLUGIN_MIB, case, Spread::of(memory).most)]);
     Ok(())
 }
@@ -88,7 +88,7 @@ async fn one_run(vms: u16) -> Result<Run> {
     let program = site.kubemoor("node", &url).await?.flag("--node-id", alone);
     let (node_plugin, channel) = sidecars::serve(site.cluster.dir().path(), "node", program).await?;
     NodeClient::new(channel).node_get_info(NodeGetInfoRequest {}).await?;
-    Ok(Run { costs: [one, creates, attaches], node_plugin_mib: mebibytes(node_plugin.peak_memory()?) })
+    Ok(Run { costs: [one, creates, attaches], node_plugin_mib: mebibytes(node_plugin.private_memory()?) })
 }
 
 /// Makes the calls at once.

@@ -13,9 +13,9 @@ mod values;
 mod volumes;
 
 // The binary has no library, so these two are compiled once more.
-#[path = "../../../kubemoor/src/cli/compat.rs"]
+#[path = "../../../../crates/kubemoor/src/cli/compat.rs"]
 mod compat;
-#[path = "../../../kubemoor/src/import/mod.rs"]
+#[path = "../../../../crates/kubemoor/src/import/mod.rs"]
 mod import;
 
 use std::collections::BTreeMap;

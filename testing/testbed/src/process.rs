@@ -199,9 +199,21 @@ impl Process {
 
     /// The most memory that the running program has had resident (`VmHWM`), in bytes.
     pub fn peak_memory(&self) -> Result<u64> {
+        self.memory("VmHWM")
+    }
+
+    /// The resident memory that is the program's alone (`RssAnon`), in bytes. The pages of its binary are not in it,
+    /// as the kernel shares those and can evict them.
+    pub fn private_memory(&self) -> Result<u64> {
+        self.memory("RssAnon")
+    }
+
+    fn memory(&self, field: &str) -> Result<u64> {
         let status = self.read_proc("status")?;
-        let value = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(value.context("no VmHWM in the process's status")?.trim().parse::<u64>()? * 1024)
+        let value =
+            status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
+        Ok(value.with_context(|| format!("no {field} in the process's status"))?.trim().parse::<u64>()?
+            * 1024)
     }
 
     /// The user and system time that the running program has used, to 10 ms.

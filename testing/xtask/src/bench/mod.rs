@@ -12,7 +12,6 @@ mod dump;
 mod fleet;
 pub mod floor;
 mod group_edit;
-pub mod layout;
 mod observer;
 mod race;
 mod report;

@@ -38,8 +38,6 @@ enum Task {
     Archive(release::Args),
     /// Render the plain manifests in deploy/ from the Helm chart
     Manifests(manifests::Args),
-    /// Record which code each command runs, for the linker to keep it together
-    Layout,
     /// The bare client that the benchmark compares with
     #[command(hide = true)]
     Floor(bench::floor::Args),
@@ -55,7 +53,6 @@ async fn main() -> ExitCode {
         Task::Image(args) => release::image(args).await,
         Task::Archive(args) => release::archive(args).await,
         Task::Manifests(args) => manifests::run(args).await,
-        Task::Layout => bench::layout::run().await,
         Task::Floor(args) => bench::floor::run(args).await,
     };
     outcome.unwrap_or_else(|error| {
