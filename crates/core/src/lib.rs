@@ -4,6 +4,7 @@
 //! clouds. The planners in [`nodes`], [`services`] and [`routes`] turn it into changes and [`Finding`]s.
 
 mod address;
+mod backoff;
 mod boolean;
 mod census;
 pub mod cloud;
@@ -29,6 +30,7 @@ mod uuid;
 mod world;
 
 pub use address::{Address, AddressKind, push_unique, sort_by_networks};
+pub use backoff::Backoff;
 pub use boolean::parse_bool;
 pub use census::Census;
 pub use code::{Code, Severity};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::api::{ListParams, WatchParams};
+use kubemoor_core::Backoff;
 use kubemoor_core::snapshot::OddObject;
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -39,7 +40,8 @@ pub(super) struct Follower<W: Wire> {
     odd: BTreeMap<String, OddObject>,
     /// The earliest time for the next request.
     pub(super) not_before: Instant,
-    next_pause: Duration,
+    /// Since a watch last worked.
+    pauses: u32,
     broken_watches: u32,
     failing_since: Option<Instant>,
     is_interrupted: bool,
@@ -71,7 +73,7 @@ impl<W: Wire> Follower<W> {
             updates: VecDeque::new(),
             odd: BTreeMap::new(),
             not_before: Instant::now(),
-            next_pause: FIRST_RETRY,
+            pauses: 0,
             broken_watches: 0,
             failing_since: None,
             is_interrupted: false,
@@ -195,7 +197,8 @@ impl<W: Wire> Follower<W> {
             Some(Some(Event::Applied(object))) => self.take_object(object, false),
             Some(Some(Event::Deleted(object))) => self.take_object(object, true),
         }
-        (self.next_pause, self.broken_watches) = (FIRST_RETRY, 0);
+        self.pauses = 0;
+        self.broken_watches = 0;
         Ok(())
     }
 
@@ -267,8 +270,10 @@ impl<W: Wire> Follower<W> {
     }
 
     fn pause(&mut self) {
-        self.not_before = self.not_before.max(Instant::now() + self.next_pause);
-        self.next_pause = (self.next_pause * 2).min(self.cluster.watch_timing.slowest_retry);
+        let now = Instant::now();
+        let backoff = Backoff::new(FIRST_RETRY, self.cluster.watch_timing.slowest_retry);
+        self.not_before = self.not_before.max(now + backoff.delay(self.pauses, now));
+        self.pauses = self.pauses.saturating_add(1);
     }
 
     fn report(&mut self, change: Change<W::Model>) {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kubemoor_core::Backoff;
 use kubemoor_core::cloud::{CloudError, ErrorKind, Listing};
 
 /// Nodes that join within this time of a listing share the next one.
@@ -16,10 +17,19 @@ pub(super) struct Pacing {
     /// When the last listing began and ended.
     last: Option<(Timestamp, Timestamp)>,
     /// Set while listings fail.
-    retry: Option<Duration>,
+    retry: Option<Retry>,
     was_declined: bool,
     /// A Node is waiting.
     pub is_urgent: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Retry {
+    BackOff {
+        earlier_failures: u32,
+    },
+    /// Haste does not help, and bad logins can lock an account.
+    NextPeriod,
 }
 
 impl Pacing {
@@ -30,7 +40,10 @@ impl Pacing {
         let took = ended.duration_since(began).unsigned_abs();
         let gap = if self.was_declined { CACHED_GAP } else { took.max(MIN_GAP) }.min(period);
         let wanted = match self.retry {
-            Some(retry) => ended + retry.min(period),
+            Some(Retry::BackOff { earlier_failures }) => {
+                ended + Backoff::new(FIRST_RETRY, period).delay(earlier_failures, ended)
+            }
+            Some(Retry::NextPeriod) => ended + period,
             None if self.is_urgent => ended + gap,
             None => (began + period).max(ended + took.min(period)),
         };
@@ -52,12 +65,12 @@ impl Pacing {
         // Every Node is planned again now, and one that still waits will say so.
         self.is_urgent = false;
         self.was_declined = was_urgent && outcome.is_ok_and(|listing| !listing.age.is_zero());
-        self.retry = outcome.err().map(|error| match error.kind {
-            ErrorKind::Unreachable | ErrorKind::BadAnswer => {
-                self.retry.map_or(FIRST_RETRY, |last| last.saturating_mul(2))
+        self.retry = outcome.err().map(|error| match (error.kind, self.retry) {
+            (ErrorKind::Unreachable | ErrorKind::BadAnswer, None) => Retry::BackOff { earlier_failures: 0 },
+            (ErrorKind::Unreachable | ErrorKind::BadAnswer, Some(Retry::BackOff { earlier_failures })) => {
+                Retry::BackOff { earlier_failures: earlier_failures.saturating_add(1) }
             }
-            // Haste does not help these, and bad logins can lock an account.
-            _ => Duration::MAX,
+            _ => Retry::NextPeriod,
         });
     }
 }
@@ -100,10 +113,12 @@ mod tests {
             let mut pacing = Pacing::default();
             [(); 7].map(|()| {
                 pacing.record(at(0), at(0), false, Err(&CloudError::new(kind, "")));
-                pacing.due(PERIOD, Duration::ZERO).as_second()
+                pacing.due(PERIOD, Duration::ZERO).as_millisecond()
             })
         };
-        assert_eq!(retries(ErrorKind::Unreachable), [1, 2, 4, 8, 16, 30, 30]);
-        assert_eq!(retries(ErrorKind::Unauthorized), [30; 7]);
+        for (due, seconds) in retries(ErrorKind::Unreachable).into_iter().zip([1, 2, 4, 8, 16, 30, 30]) {
+            assert!((900 * seconds..=1000 * seconds).contains(&due), "{due} ms for {seconds} s");
+        }
+        assert_eq!(retries(ErrorKind::Unauthorized), [30_000; 7]);
     }
 }

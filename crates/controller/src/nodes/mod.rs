@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_cluster::{ApiError, NodeRef, Subject, is_older};
+use kubemoor_core::Backoff;
 use kubemoor_core::cloud::ReadRequest;
 use kubemoor_core::cluster::Node;
 use kubemoor_core::groups::Membership;
@@ -246,7 +247,7 @@ impl NodeWork {
         let excess = if is_gone { Some(u32::MAX) } else { tracked.attempts.checked_sub(FREE_ATTEMPTS) };
         if let Some(excess) = excess {
             tracked.not_before =
-                now + FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(excess)).min(settings.period);
+                now + Backoff::new(FIRST_BACKOFF, settings.period).delay(excess, (&name, now));
         }
         match error {
             None => _ = world.refused_writes.remove(&name),

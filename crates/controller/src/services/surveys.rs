@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kubemoor_core::Backoff;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::Identity;
 use kubemoor_core::{Finding, World};
@@ -71,7 +72,7 @@ impl Surveys {
 
     fn wanted_due(&self, pace: Duration) -> Option<Timestamp> {
         let retry = |(failed, count): (Timestamp, u32)| {
-            failed + FIRST_RETRY.saturating_mul(2u32.saturating_pow(count - 1)).min(pace)
+            failed + Backoff::new(FIRST_RETRY, pace).delay(count - 1, failed)
         };
         let due = (self.wanted_since + GATHERING).max(self.failures.map(retry).unwrap_or_default());
         (!self.wanted.is_empty() && self.under_way < CONCURRENT_SURVEYS).then_some(due)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_cluster::ApiError;
+use kubemoor_core::Backoff;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::{self, Posting, Request, ServicePlan};
 use kubemoor_core::{Finding, Settings, keys};
@@ -166,8 +167,7 @@ impl Status {
         // The role has no `get`, so after a conflict it is the watch that brings the new version.
         let free = if error.is_some() { 0 } else { FREE_PATCHES };
         if let Some(excess) = self.patches.checked_sub(free) {
-            self.not_before =
-                now + Duration::from_millis(25).saturating_mul(2u32.saturating_pow(excess)).min(period);
+            self.not_before = now + Backoff::new(Duration::from_millis(25), period).delay(excess, now);
         }
     }
 }

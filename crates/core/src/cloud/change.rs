@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{CloudError, Unknown};
+use crate::Backoff;
 
 /// Tries that pass without a word, as long as the cloud has not said no.
 const QUIET_TRIES: u32 = 3;
@@ -123,15 +124,20 @@ impl Attempts {
             refused.for_each(|attempt| attempt.retry_at = now);
         }
         let count = self.0.get(&change.summary).map_or(0, |attempt| attempt.count).saturating_add(1);
-        let doubling = |first: Duration, step: u32| first.saturating_mul(2u32.saturating_pow(step));
+        let slow = Backoff::new(period, period * SLOWEST_RETRY);
+        let seed = (&change.summary, now);
         let pause = match &error {
             None if count < QUIET_TRIES => Duration::ZERO,
-            None => doubling(period, count - QUIET_TRIES),
-            Some(WriteError::Stale(_)) => doubling(Duration::from_millis(250), count - 1).min(period),
-            Some(WriteError::Failed(_)) => doubling(Duration::from_secs(1), count - 1).min(period),
-            Some(WriteError::Refused(_)) => doubling(period, count - 1),
+            None => slow.delay(count - QUIET_TRIES, seed),
+            Some(WriteError::Stale(_)) => {
+                Backoff::new(Duration::from_millis(250), period).delay(count - 1, seed)
+            }
+            Some(WriteError::Failed(_)) => {
+                Backoff::new(Duration::from_secs(1), period).delay(count - 1, seed)
+            }
+            Some(WriteError::Refused(_)) => slow.delay(count - 1, seed),
         };
-        let retry_at = now + pause.min(period * SLOWEST_RETRY);
+        let retry_at = now + pause;
         self.0.insert(change.summary.clone(), Attempt { count, retry_at, error, node: change.node.clone() });
     }
 

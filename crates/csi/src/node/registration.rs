@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kubemoor_cluster::{ApiError, Cluster, Event, Leadership, NodeRef, Subject, Writer};
+use kubemoor_core::Backoff;
 use kubemoor_core::cluster::Node;
 use kubemoor_provider::volumes::{Context, DeviceLocator, NodeTopology};
 use tokio::sync::Mutex;
@@ -66,10 +67,10 @@ impl Registration {
 
     /// Says what is missing whether or not a kubelet asks, and ends once nothing is.
     pub async fn follow(&self) {
-        let mut pause = POLL;
+        let mut failures = 0;
         while self.look().await.is_err() {
-            sleep(pause).await;
-            pause = SLOW_POLL.min(pause * 2);
+            sleep(Backoff::new(POLL, SLOW_POLL).delay(failures, self.locator.node_name())).await;
+            failures = failures.saturating_add(1);
         }
     }
 
