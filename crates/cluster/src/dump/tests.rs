@@ -59,11 +59,7 @@ fn every_shape_and_encoding_reads_the_same() {
         let marked = format!("\u{feff}{windows}");
         let wide =
             |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
-        let utf16 = [
-            wide(&marked, u16::to_le_bytes),
-            wide(&marked, u16::to_be_bytes),
-            wide(&windows, u16::to_le_bytes),
-        ];
+        let utf16 = [wide(&marked, u16::to_le_bytes), wide(&marked, u16::to_be_bytes)];
         for bytes in [shape.clone(), marked].map(String::into_bytes).into_iter().chain(utf16) {
             assert_eq!(read(&*bytes).unwrap().nodes.0.unwrap(), expected, "{shape}");
         }
@@ -109,6 +105,7 @@ fn what_is_no_dump_is_named() {
 #[test]
 fn endless_deep_and_multiplied_input_is_refused() {
     assert!(refusal(repeat(0)).contains("not text"));
+    assert!(refusal(&b"k\0i\0n\0d\0"[..]).contains("UTF-16 with a byte order mark"));
     assert!(refusal(b"{\"a\": \"".chain(repeat(b'x'))).contains("larger than 16 MiB"));
     assert!(refusal(format!("a: {}", "[".repeat(100_000)).as_bytes()).starts_with("f:1:"));
     assert!(refusal("{\"items\":".repeat(100_000).as_bytes()).starts_with("f:1:"));

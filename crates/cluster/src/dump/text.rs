@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::Problem;
@@ -11,6 +11,7 @@ use super::Problem;
 /// Ten times what etcd stores, as kubectl indents.
 pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
 const SNIFFED_BYTES: u64 = 4096;
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 pub(super) enum Start {
     Json,
@@ -70,15 +71,11 @@ fn peek(mut input: impl Read) -> Result<(Vec<u8>, impl Read), String> {
 
 pub(super) fn open(input: impl Read, meter: &Meter) -> Result<(Start, Text<'_, impl Read>), String> {
     let (head, input) = peek(input)?;
-    let encoding = match head[..] {
-        [0x1f, 0x8b, ..] => return Err("it is compressed; unpack it with gunzip".to_owned()),
-        [1..=255, 0, ..] => UTF_16LE,
-        [0, 1..=255, ..] => UTF_16BE,
-        _ => UTF_8,
-    };
+    if head.starts_with(GZIP_MAGIC) {
+        return Err("it is compressed; unpack it with gunzip".to_owned());
+    }
     let mut decoder = DecodeReaderBytesBuilder::new();
-    let (head, input) =
-        peek(decoder.encoding(Some(encoding)).bom_override(true).strip_bom(true).build(input))?;
+    let (head, input) = peek(decoder.encoding(Some(UTF_8)).bom_override(true).strip_bom(true).build(input))?;
     let start = start(&String::from_utf8_lossy(&head))?;
     Ok((start, Text { input: BufReader::with_capacity(1 << 16, input), meter }))
 }
@@ -88,7 +85,7 @@ fn start(head: &str) -> Result<Start, &'static str> {
     let words: Vec<_> = head.lines().next().unwrap_or_default().split_whitespace().collect();
     match words[..] {
         [] | ["No", "resources", "found", ..] => Err("it is empty"),
-        _ if head.contains('\0') => Err("it is not text"),
+        _ if head.contains('\0') => Err("it is not text in UTF-8, or in UTF-16 with a byte order mark"),
         ["Name:", ..] => {
             Err("it is what `kubectl describe` prints, which is for people and leaves out too much")
         }

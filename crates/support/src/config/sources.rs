@@ -186,9 +186,11 @@ impl Sources {
             }
             Ok(bytes) => match text::decode(&bytes) {
                 Ok(text) => return Some(text),
-                Err(line) => {
-                    self.error(&file.at(line), "this is not UTF-8 or UTF-16", "save the file as UTF-8")
-                }
+                Err(line) => self.error(
+                    &file.at(line),
+                    "this is neither UTF-8 nor UTF-16 with a byte order mark",
+                    "save the file as UTF-8",
+                ),
             },
         }
         None
