@@ -10,14 +10,14 @@ use kubemoor_cluster::{ApiError, Change, Subject};
 use kubemoor_core::groups::{self, Groups, Membership, NodeGroup, Outage};
 use kubemoor_core::{Code, Finding, Severity};
 
+use crate::cluster_writer::ClusterWriter;
 use crate::report::{self, About};
-use crate::scribe::Scribe;
 
 /// Statuses are written at most this often, however many Nodes join.
 const STATUS_GAP: Duration = Duration::from_secs(1);
 
 pub(crate) struct GroupWork {
-    scribe: Scribe,
+    cluster_writer: ClusterWriter,
     /// The list under way, until it is whole.
     listed: Vec<NodeGroup>,
     is_stale: bool,
@@ -31,9 +31,17 @@ pub(crate) struct GroupWork {
 pub(crate) struct StatusesWritten(Option<ApiError>);
 
 impl GroupWork {
-    pub fn new(scribe: Scribe) -> Self {
+    pub fn new(cluster_writer: ClusterWriter) -> Self {
         let (listed, findings, not_before) = Default::default();
-        Self { scribe, listed, is_stale: false, is_writing: false, not_before, findings, refusal: None }
+        Self {
+            cluster_writer,
+            listed,
+            is_stale: false,
+            is_writing: false,
+            not_before,
+            findings,
+            refusal: None,
+        }
     }
 
     /// Tells whether a Node's plan could have changed.
@@ -91,14 +99,15 @@ impl GroupWork {
         report::log_changes(About::Whole, &self.findings, &findings);
         self.findings = findings;
         self.is_writing = !writes.is_empty();
-        let scribe = self.scribe.clone();
+        let cluster_writer = self.cluster_writer.clone();
         let writes = async move {
             let mut first_error = None;
             for (group, status, news) in writes {
-                match scribe
-                    .count("nodegroup_status", scribe.writer.patch_group_status(&group.name, &status).await)
-                {
-                    Ok(()) => _ = scribe.announce_findings(&group, news).await,
+                match cluster_writer.count(
+                    "nodegroup_status",
+                    cluster_writer.writer.patch_group_status(&group.name, &status).await,
+                ) {
+                    Ok(()) => _ = cluster_writer.announce_findings(&group, news).await,
                     Err(ApiError::NotFound(_)) => {}
                     Err(error) => first_error = first_error.or(Some(error)),
                 }

@@ -5,6 +5,7 @@
 
 mod clock;
 mod clouds;
+mod cluster_writer;
 mod control_loop;
 mod groups;
 mod health;
@@ -13,7 +14,6 @@ mod nodes;
 mod queue;
 mod report;
 mod routes;
-mod scribe;
 mod serve;
 mod services;
 mod steps;

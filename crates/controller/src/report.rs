@@ -13,13 +13,13 @@ pub(crate) enum About<'a> {
 
 /// What has been said about one object.
 #[derive(Default)]
-pub(crate) struct Told {
+pub(crate) struct ReportedFindings {
     pub findings: Vec<Finding>,
     /// The codes that need no further Event.
     pub announced: Vec<Code>,
 }
 
-impl Told {
+impl ReportedFindings {
     /// What the condition says had its Event before this process began.
     pub fn before(condition: Option<&Condition>) -> Self {
         Self { findings: Vec::new(), announced: condition.map(Condition::codes).unwrap_or_default() }

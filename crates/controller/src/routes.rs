@@ -11,12 +11,12 @@ use kubemoor_core::routes::{self, Memory, NodeRoutes, RoutePlan, RouteTable, Rou
 use kubemoor_core::{Code, Finding, Settings, World};
 use kubemoor_provider::{Router, Step, Written};
 
-use crate::clouds::Offer;
-use crate::scribe::Scribe;
+use crate::clouds::CloudHandle;
+use crate::cluster_writer::ClusterWriter;
 use crate::steps::{self, Tried};
 
 pub(crate) struct RouteWork {
-    scribe: Scribe,
+    cluster_writer: ClusterWriter,
     /// The credentials that the table was read with.
     reader: Option<Arc<dyn Router>>,
     /// Without `--cluster-cidr`, the table is read only to tell the Nodes with pod CIDRs what they lack.
@@ -58,11 +58,11 @@ fn no_cluster_cidr(settings: &Settings) -> Option<Finding> {
 }
 
 impl RouteWork {
-    pub fn new(scribe: Scribe) -> Self {
+    pub fn new(cluster_writer: ClusterWriter) -> Self {
         let (table, memory, attempts, read_at, findings, nodes) = Default::default();
         let (is_fresh, is_busy, has_pod_cidrs) = Default::default();
         Self {
-            scribe,
+            cluster_writer,
             reader: None,
             has_pod_cidrs,
             table,
@@ -105,7 +105,7 @@ impl RouteWork {
         &self.findings
     }
 
-    pub fn next_due(&self, router: &Offer<dyn Router>, settings: &Settings) -> Option<Timestamp> {
+    pub fn next_due(&self, router: &CloudHandle<dyn Router>, settings: &Settings) -> Option<Timestamp> {
         let routine = self.read_at + settings.period.max(router.pause);
         let can_read = !self.is_busy && (self.has_pod_cidrs || !settings.cluster_cidrs.is_empty());
         can_read.then(|| self.read_by.map_or(routine, |soon| soon.min(routine)))
@@ -114,7 +114,7 @@ impl RouteWork {
     pub fn step(
         &mut self,
         world: &mut World,
-        router: &Offer<dyn Router>,
+        router: &CloudHandle<dyn Router>,
         settings: &Settings,
         now: Timestamp,
     ) -> RouteStep {
@@ -143,7 +143,7 @@ impl RouteWork {
     fn plan(
         &mut self,
         world: &mut World,
-        router: &Offer<dyn Router>,
+        router: &CloudHandle<dyn Router>,
         settings: &Settings,
         now: Timestamp,
     ) -> Option<RouteStep> {
@@ -167,14 +167,15 @@ impl RouteWork {
         Some(RouteStep { task, changed, needs_inventory: plan.needs_inventory })
     }
 
-    fn write(&self, router: &Offer<dyn Router>, plan: &RoutePlan) -> BoxFuture<'static, RouteOutcome> {
+    fn write(&self, router: &CloudHandle<dyn Router>, plan: &RoutePlan) -> BoxFuture<'static, RouteOutcome> {
         let step = |&at: &usize| {
             let (api, change) = (Arc::clone(&router.api), plan.changes.get(at)?.clone());
             let write = async move { api.write(&change).await.map(|()| Written::Done) };
             Some(Step::new(plan.described.get(at)?.clone(), write))
         };
-        let (scribe, steps) = (self.scribe.clone(), plan.triage.runnable.iter().filter_map(step).collect());
-        async move { RouteOutcome::Written(steps::take(&scribe, "routes", steps).await) }.boxed()
+        let (cluster_writer, steps) =
+            (self.cluster_writer.clone(), plan.triage.runnable.iter().filter_map(step).collect());
+        async move { RouteOutcome::Written(steps::take(&cluster_writer, "routes", steps).await) }.boxed()
     }
 
     pub fn finish(&mut self, outcome: RouteOutcome, settings: &Settings, now: Timestamp) {

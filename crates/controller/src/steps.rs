@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kubemoor_core::cloud::{Attempts, CloudChange, WriteError};
 use kubemoor_provider::{Step, Written};
 
-use crate::scribe::Scribe;
+use crate::cluster_writer::ClusterWriter;
 
 /// Steps taken on one reading of the cloud. After them it is read again, and what was done is published.
 const MOST_STEPS: usize = 25;
@@ -16,10 +16,10 @@ const MOST_STEPS: usize = 25;
 pub(crate) struct Tried(Vec<(CloudChange, Option<WriteError>)>);
 
 /// Takes the steps one after another, for as long as the reading that they came from holds.
-pub(crate) async fn take(scribe: &Scribe, subject: &str, steps: Vec<Step>) -> Tried {
+pub(crate) async fn take(cluster_writer: &ClusterWriter, subject: &str, steps: Vec<Step>) -> Tried {
     let mut tried = Tried::default();
     for Step { change, write } in steps.into_iter().take(MOST_STEPS) {
-        if !scribe.writer.is_leader() {
+        if !cluster_writer.writer.is_leader() {
             break;
         }
         let outcome = write.await;

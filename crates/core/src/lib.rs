@@ -37,7 +37,7 @@ pub use code::{Code, Severity};
 pub use diagnostic::{Diagnostic, Invalid, Place, closest};
 pub use finding::{Evidence, Finding, abridged, printable};
 pub use json_size::JsonSize;
-pub use several::{Directory, Whereabouts};
+pub use several::{BalancerClouds, Whereabouts};
 pub use shell::shell_word;
 pub use uuid::Uuid;
 pub use world::{Settings, TopologyMode, World};

@@ -9,7 +9,7 @@ use crate::{World, keys, nodes};
 
 /// The clouds that a Service can go to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Directory {
+pub struct BalancerClouds {
     /// In the order of the config file.
     pub with_balancers: Vec<String>,
     pub default: Option<String>,

@@ -9,7 +9,7 @@ use crate::cloud::{AccountView, CloudError, DirectReads, Inventory, Profile, Sco
 use crate::cluster::ClusterView;
 use crate::groups::Groups;
 use crate::routes::NodeRoutes;
-use crate::{Census, Directory, Finding, keys, nodes};
+use crate::{BalancerClouds, Census, Finding, keys, nodes};
 
 /// What happens to a region, zone or instance type label that differs from the cloud.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,7 +92,7 @@ pub struct World {
     pub groups: Groups,
     pub accounts: Vec<AccountView>,
     pub census: Census,
-    pub directory: Directory,
+    pub directory: BalancerClouds,
     pub reads: DirectReads,
     /// `None` unless this process is the controller.
     pub leading_since: Option<Timestamp>,

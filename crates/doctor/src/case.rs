@@ -7,7 +7,7 @@ use kubemoor_core::cloud::{Attempts, DiskSurvey, StorageReport};
 use kubemoor_core::cluster::{Node, Service, Volumes};
 use kubemoor_core::groups::{Groups, Outage};
 use kubemoor_core::routes::{self, Memory, RoutePlan, RouteTable, Routing};
-use kubemoor_core::services::{self, Duty};
+use kubemoor_core::services::{self, Intent};
 use kubemoor_core::snapshot::{Snapshot, Unread};
 use kubemoor_core::{Finding, Settings, World, keys};
 use kubemoor_provider::Survey;
@@ -180,7 +180,7 @@ impl Case {
 
     /// Why a cloud that could hold the Service's balancer was not asked for it.
     pub(crate) fn why_unsurveyed(&self, service: &Service) -> Option<&str> {
-        let posting = services::post(&self.world, (service, Duty::Serve), &BTreeMap::new()).ok();
+        let posting = services::post(&self.world, (service, Intent::Serve), &BTreeMap::new()).ok();
         let could_hold = |one: &&Network| posting.as_ref().is_none_or(|posting| posting.cloud == one.cloud);
         let skipped = self.networks.iter().filter(could_hold).find_map(|network| match &network.survey {
             Asked::Skipped(why) => Some(&**why),

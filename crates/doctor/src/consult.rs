@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use kubemoor_core::cloud::{AccountView, CloudError, Demand, Inventory};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes;
-use kubemoor_core::services::{self, Duty, Identity, Posting};
+use kubemoor_core::services::{self, Identity, Intent, Posting};
 use kubemoor_provider::{Account, SurveyRequest, balancer_clouds, read_directly};
 
 use crate::case::{Asked, Case, Network};
@@ -136,10 +136,10 @@ impl Case {
         };
 
         let may_be_here = |service: &&Service| {
-            Duty::towards(service, &self.settings).is_some_and(|duty| {
+            Intent::towards(service, &self.settings).is_some_and(|intent| {
                 let is_here = |posting: &Posting<'_>| posting.cloud == network.cloud;
                 services::inquiries(&self.world, service).contains(&network.cloud)
-                    || services::post(&self.world, (service, duty), &BTreeMap::new())
+                    || services::post(&self.world, (service, intent), &BTreeMap::new())
                         .is_ok_and(|home| is_here(&home) || home.other.as_deref().is_some_and(is_here))
             })
         };

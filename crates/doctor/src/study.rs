@@ -8,7 +8,7 @@ use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::groups::{self, GroupStatus, NodeGroup};
 use kubemoor_core::nodes::{self, NodePlan};
 use kubemoor_core::services::{
-    self, Assessment, Duty, Identity, Posting, Progress, Request, Roster, ServicePlan, Trace,
+    self, Assessment, Identity, Intent, NodeCandidates, Posting, Progress, Request, ServicePlan, Trace,
 };
 use kubemoor_provider::Survey;
 
@@ -29,7 +29,7 @@ pub(crate) struct ServiceStudy<'c> {
     pub service: &'c Service,
     /// Empty if its cloud has no name, or it has no cloud.
     pub cloud: &'c str,
-    pub duty: Duty,
+    pub intent: Intent,
     pub claim: Option<ServicePlan>,
     pub assessment: Assessment<'c>,
     pub changes: Vec<CloudChange>,
@@ -61,7 +61,7 @@ impl Case {
         let is_asked = settings.serve_balancers && !world.directory.with_balancers.is_empty();
         let Some(identity) = Identity::of(world, settings).filter(|_| is_asked) else { return Vec::new() };
         let surveyed = self.networks.iter().filter_map(|network| match &network.survey {
-            Asked::Answered(survey) => Some((&**survey, Roster::in_cloud(world, &network.cloud))),
+            Asked::Answered(survey) => Some((&**survey, NodeCandidates::in_cloud(world, &network.cloud))),
             _ => None,
         });
         let surveyed: Vec<_> = surveyed.collect();
@@ -78,20 +78,20 @@ impl Case {
         &'c self,
         service: &'c Service,
         identity: &Identity,
-        surveyed: &[(&dyn Survey, Roster<'c>)],
+        surveyed: &[(&dyn Survey, NodeCandidates<'c>)],
     ) -> Option<ServiceStudy<'c>> {
         let (world, settings, now) = (&self.world, &self.settings, self.now);
         let request =
-            |roster, duty| Request { service, duty, identity, roster, refused_nodes: &[], world, now };
-        let in_cloud = |cloud: &str| surveyed.iter().find(|(_, roster)| roster.cloud == cloud);
+            |nodes, intent| Request { service, intent, identity, nodes, refused_nodes: &[], world, now };
+        let in_cloud = |cloud: &str| surveyed.iter().find(|(_, nodes)| nodes.cloud == cloud);
         let trace = |cloud: &String| {
-            let (survey, roster) = in_cloud(cloud)?;
-            Some((cloud.clone(), Trace::of(&survey.reviewed_plan(&request(roster, Duty::Release)).0)))
+            let (survey, nodes) = in_cloud(cloud)?;
+            Some((cloud.clone(), Trace::of(&survey.reviewed_plan(&request(nodes, Intent::Release)).0)))
         };
         let study = |posting: &Posting<'c>, other| {
-            let Posting { cloud, duty, .. } = *posting;
-            let (survey, roster) = in_cloud(cloud)?;
-            let request = request(roster, duty);
+            let Posting { cloud, intent, .. } = *posting;
+            let (survey, nodes) = in_cloud(cloud)?;
+            let request = request(nodes, intent);
             let (mut assessment, steps) = survey.reviewed_plan(&request);
             posting.complete(&mut assessment, &request);
             // A step's write begins only when it is awaited.
@@ -102,11 +102,11 @@ impl Case {
             let progress = Progress { changes: &changes, triage: &triage, awaited: Duration::ZERO };
             let conclusion = posting.conclude(&request, &assessment, &progress, settings);
             let claim = posting.claim(&request, &assessment, !changes.is_empty(), settings);
-            Some(ServiceStudy { service, cloud, duty, claim, assessment, changes, conclusion, other })
+            Some(ServiceStudy { service, cloud, intent, claim, assessment, changes, conclusion, other })
         };
-        let duty = Duty::towards(service, settings)?;
+        let intent = Intent::towards(service, settings)?;
         let traces = services::inquiries(world, service).iter().filter_map(trace).collect();
-        match services::post(world, (service, duty), &traces) {
+        match services::post(world, (service, intent), &traces) {
             Ok(mut home) => {
                 let other = home.other.as_ref().and_then(|other| study(other, None));
                 home.hear(
@@ -117,7 +117,16 @@ impl Case {
             Err(cause) => {
                 let conclusion = services::unassessed(service, cause?);
                 let (claim, assessment, changes, other) = Default::default();
-                Some(ServiceStudy { service, cloud: "", duty, claim, assessment, changes, conclusion, other })
+                Some(ServiceStudy {
+                    service,
+                    cloud: "",
+                    intent,
+                    claim,
+                    assessment,
+                    changes,
+                    conclusion,
+                    other,
+                })
             }
         }
     }

@@ -11,7 +11,7 @@ use clap::{Args, Subcommand};
 use kubemoor_cluster::{Cluster, ConnectOptions};
 use kubemoor_core::cloud::Unobserved;
 use kubemoor_core::printable;
-use kubemoor_csi::moves::{Mover, Onlooker, Options, Request};
+use kubemoor_csi::moves::{Mover, Options, ProgressSink, Request};
 use kubemoor_provider::volumes::VolumeMover;
 use kubemoor_proxmox::driver::ProxmoxVolumes;
 use kubemoor_support::config::{Environment, parse_duration};
@@ -83,7 +83,7 @@ struct Screen {
     last_reason: RefCell<String>,
 }
 
-impl Onlooker for Screen {
+impl ProgressSink for Screen {
     fn waiting(&self, what: &str) {
         if self.last_reason.replace(what.to_owned()) != what {
             self.spinner.note(&format!("waiting: {what}"));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use kubemoor_core::cloud::{
-    CloudError, Demand, Instance, Listing, Power, Profile, Scope, Sighting, Traits, Unknown,
+    CloudError, Demand, Instance, InstanceLookup, Listing, Power, Profile, Scope, Traits, Unknown,
 };
 use kubemoor_core::{Code, Finding, Uuid, label};
 use kubemoor_provider::{Account, Balancers, Router, async_trait};
@@ -16,7 +16,7 @@ use crate::api::nova::Server;
 use crate::api::{Api, Service, Session, Token};
 use crate::balancers::Octavia;
 use crate::config::Config;
-use crate::dialect::OpenStackDialect;
+use crate::conventions::OpenStackConventions;
 use crate::router::NeutronRouter;
 use crate::vocabulary::Vocabulary;
 
@@ -24,7 +24,7 @@ pub(crate) struct Region {
     id: String,
     api: Arc<Api>,
     config: Arc<Config>,
-    dialect: Arc<OpenStackDialect>,
+    conventions: Arc<OpenStackConventions>,
     /// Known from the first login; an application credential does not say.
     project_name: OnceLock<String>,
     vocabulary: Mutex<Vocabulary>,
@@ -53,7 +53,7 @@ impl Region {
             api,
             id,
             config: Arc::clone(config),
-            dialect: Arc::new(OpenStackDialect {
+            conventions: Arc::new(OpenStackConventions {
                 region,
                 writes_region: config.regional_provider_ids,
                 sort_order: config.networking.sort_order.clone(),
@@ -106,7 +106,7 @@ impl Region {
                 _ => Power::Indefinite,
             },
             unreadable: server.name.is_none().then(cell_is_down),
-            region: self.dialect.region.as_deref().and_then(label::to_value),
+            region: self.conventions.region.as_deref().and_then(label::to_value),
             zone: server.zone.as_deref().and_then(label::to_value),
             instance_type,
             // Neutron decides the order, and the first address is the one that counts.
@@ -126,7 +126,7 @@ impl Region {
 impl Account for Region {
     fn profile(&self) -> Profile {
         let project = self.project_name.get().map(|name| format!(" project {name:?}")).unwrap_or_default();
-        let region = self.dialect.region.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        let region = self.conventions.region.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
         Profile {
             id: self.id.clone(),
             cloud: String::new(),
@@ -135,7 +135,7 @@ impl Account for Region {
             uuid_is_certain: false,
             id_form: "openstack:///<server ID>".to_owned(),
             scope_advice: "check that cloud.conf names this server's project and region".to_owned(),
-            dialect: self.dialect.clone(),
+            conventions: self.conventions.clone(),
         }
     }
 
@@ -178,14 +178,14 @@ impl Account for Region {
         Ok(Listing { vocabulary: vocabulary.values(), gaps, ..Listing::new(scope, instances) })
     }
 
-    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {
+    async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {
         Ok(match self.api.server(id).await? {
-            None => Sighting::Gone(format!("Nova answers itemNotFound for {id}")),
+            None => InstanceLookup::Gone(format!("Nova answers itemNotFound for {id}")),
             Some(server) if server.status == "DELETED" => {
-                Sighting::Gone(format!("server {id} has status DELETED"))
+                InstanceLookup::Gone(format!("server {id} has status DELETED"))
             }
-            Some(Server { name: None, .. }) => Sighting::Unreadable(cell_is_down()),
-            Some(server) => Sighting::Present { uuid: Uuid::parse(&server.id) },
+            Some(Server { name: None, .. }) => InstanceLookup::Unreadable(cell_is_down()),
+            Some(server) => InstanceLookup::Present { uuid: Uuid::parse(&server.id) },
         })
     }
 

@@ -5,7 +5,7 @@ mod addresses;
 mod api;
 mod balancers;
 pub mod config;
-mod dialect;
+mod conventions;
 mod kops;
 mod router;
 mod vocabulary;

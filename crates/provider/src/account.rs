@@ -3,10 +3,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kubemoor_core::cloud::{
-    CloudError, Demand, Listing, Profile, ReadRequest, Sighting, Verdict, WriteError,
+    CloudError, Demand, InstanceLookup, Listing, Profile, ReadRequest, Verdict, WriteError,
 };
 use kubemoor_core::routes::{RouteChange, RouteTable};
-use kubemoor_core::{Diagnostic, Directory};
+use kubemoor_core::{BalancerClouds, Diagnostic};
 
 use crate::{Balancers, StateStore, Storages};
 
@@ -34,8 +34,8 @@ pub trait Account: Send + Sync {
     /// Lists the instances. Facts that cost a call for each are read only as `demand` requires.
     async fn list(&self, demand: &Demand) -> Result<Listing, CloudError>;
 
-    /// Asks for one instance, past every cache. Only the cloud's own word may yield [`Sighting::Gone`].
-    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError>;
+    /// Asks for one instance, past every cache. Only the cloud's own word may yield [`InstanceLookup::Gone`].
+    async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError>;
 
     /// The least time between two listings that the cloud's rate budget allows just now.
     fn pause(&self) -> Duration {
@@ -66,7 +66,7 @@ pub trait Account: Send + Sync {
 /// Asks for the subject and, if it seems gone, for the witness.
 pub async fn read_directly(account: &dyn Account, request: &ReadRequest) -> Verdict {
     let subject = account.look_up(&request.subject.id).await;
-    let seems_gone = subject.as_ref().is_ok_and(|sighting| request.subject.absence(sighting).is_some());
+    let seems_gone = subject.as_ref().is_ok_and(|lookup| request.subject.absence(lookup).is_some());
     let witness = match request.witness.as_ref().filter(|_| seems_gone) {
         Some(witness) => Some(account.look_up(&witness.id).await),
         None => None,
@@ -84,8 +84,8 @@ pub trait Router: Send + Sync {
 }
 
 /// Where Services can go, among these accounts.
-pub fn balancer_clouds<'a>(accounts: impl IntoIterator<Item = &'a Arc<dyn Account>>) -> Directory {
-    let mut directory = Directory::default();
+pub fn balancer_clouds<'a>(accounts: impl IntoIterator<Item = &'a Arc<dyn Account>>) -> BalancerClouds {
+    let mut directory = BalancerClouds::default();
     for account in accounts.into_iter().filter(|account| account.balancers().is_some()) {
         let cloud = account.profile().cloud;
         if account.is_default() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kubemoor_core::cloud::Observer;
-use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Listing, Profile, Sighting, Unknown};
+use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, InstanceLookup, Listing, Profile, Unknown};
 use kubemoor_core::shell_word;
 use kubemoor_provider::{Account, Storages, async_trait};
 use kubemoor_support::config::Sources;
@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 
 use crate::api::Api;
 use crate::config::{Cluster, Features, Login};
-use crate::dialect::ProxmoxDialect;
+use crate::conventions::ProxmoxConventions;
 use crate::inventory::Collector;
 use crate::storage::ClusterStorages;
 use crate::volumes::Region;
@@ -70,7 +70,7 @@ impl ClusterAccount {
                 "check that the config names this VM's cluster, and that the credentials have VM.Audit on it ({})",
                 grant_command(&cluster.login, "/vms")
             ),
-            dialect: Arc::new(ProxmoxDialect { region, features: Arc::clone(&features) }),
+            conventions: Arc::new(ProxmoxConventions { region, features: Arc::clone(&features) }),
         };
         let api = Arc::new(api);
         let storages = ClusterStorages {
@@ -96,7 +96,7 @@ impl Account for ClusterAccount {
         Some(self.volumes.clone())
     }
 
-    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {
+    async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {
         let vmid = id
             .parse()
             .map_err(|_| CloudError::new(ErrorKind::Misconfigured, format!("{id:?} is no VMID")))?;
@@ -105,19 +105,20 @@ impl Account for ClusterAccount {
         let Some(guest) = resources.iter().find(|resource| resource.vmid == Some(vmid)) else {
             if !self.api.is_vmid_taken(vmid).await? {
                 self.api.confirm_free(vmid, &resources).await?;
-                return Ok(Sighting::Gone(format!("VMID {vmid} is free")));
+                return Ok(InstanceLookup::Gone(format!("VMID {vmid} is free")));
             }
             let cause = format!("VMID {vmid} is in use, but is not in the list that these credentials get");
-            return Ok(Sighting::Hidden(Unknown::because(cause, &self.profile.scope_advice)));
+            return Ok(InstanceLookup::Hidden(Unknown::because(cause, &self.profile.scope_advice)));
         };
         Ok(match guest.kind.as_str() {
-            "lxc" => Sighting::Gone(format!("VMID {vmid} is now a container")),
-            _ if guest.template == Some(1) => Sighting::Gone(format!("VMID {vmid} is now a template")),
+            "lxc" => InstanceLookup::Gone(format!("VMID {vmid} is now a container")),
+            _ if guest.template == Some(1) => InstanceLookup::Gone(format!("VMID {vmid} is now a template")),
             _ => match self.api.vm_config(&guest.host, vmid).await {
-                Ok(config) => Sighting::Present { uuid: config.uuid() },
-                Err(error) => {
-                    Sighting::Unreadable(Unknown::because(error.detail, format!("check host {}", guest.host)))
-                }
+                Ok(config) => InstanceLookup::Present { uuid: config.uuid() },
+                Err(error) => InstanceLookup::Unreadable(Unknown::because(
+                    error.detail,
+                    format!("check host {}", guest.host),
+                )),
             },
         })
     }

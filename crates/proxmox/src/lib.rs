@@ -3,7 +3,7 @@
 mod account;
 pub mod api;
 pub mod config;
-mod dialect;
+mod conventions;
 pub mod driver;
 mod inventory;
 mod storage;

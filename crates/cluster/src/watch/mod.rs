@@ -1,9 +1,9 @@
 //! Endless streams of changes.
 
 mod events;
-mod follower;
 mod progress;
 mod timing;
+mod watcher;
 
 use std::time::Duration;
 
@@ -14,9 +14,9 @@ use kubemoor_core::snapshot::OddObject;
 
 pub(crate) use self::events::Event;
 use self::events::FrameDecoder;
-use self::follower::Follower;
 pub(crate) use self::progress::Progress;
 pub(crate) use self::timing::Timing;
+use self::watcher::Watcher;
 use crate::wire::{Wire, WireGroup, WireNode, WireService, WireVolume};
 use crate::{ApiError, Cluster, protobuf};
 
@@ -86,8 +86,8 @@ impl Cluster {
     }
 
     fn follow<W: Wire>(&self, from_protobuf: Option<FrameDecoder<W>>, progress: Progress) -> Watch<W::Model> {
-        let follower = Follower::new(self, from_protobuf, progress);
-        stream::unfold(follower, |mut follower| async { Some((follower.next().await, follower)) }).boxed()
+        let watcher = Watcher::new(self, from_protobuf, progress);
+        stream::unfold(watcher, |mut watcher| async { Some((watcher.next().await, watcher)) }).boxed()
     }
 }
 
@@ -106,12 +106,12 @@ mod tests {
         std::fs::write(&file, kubeconfig).unwrap();
         let options = ConnectOptions { kubeconfig: Some(file.path().into()), ..ConnectOptions::default() };
         let cluster = Cluster::connect(&options).await.unwrap().retrying_within(Duration::from_secs(2));
-        let mut follower = Follower::<WireNode>::new(&cluster, None, Progress::default());
-        assert!(matches!(follower.next().await, Update::Change(Change::ListBegun)));
+        let mut watcher = Watcher::<WireNode>::new(&cluster, None, Progress::default());
+        assert!(matches!(watcher.next().await, Update::Change(Change::ListBegun)));
         let mut pauses = Vec::new();
         while pauses.len() < 5 {
-            assert!(matches!(follower.next().await, Update::Interrupted(_)));
-            pauses.push((follower.not_before - Instant::now()).as_millis() / 100);
+            assert!(matches!(watcher.next().await, Update::Interrupted(_)));
+            pauses.push((watcher.not_before - Instant::now()).as_millis() / 100);
         }
         assert_eq!(pauses, [5, 10, 20, 20, 20]);
     }

@@ -66,7 +66,7 @@ pub(crate) struct Read {
 }
 
 /// Something that one of the accounts offers.
-pub(crate) struct Offer<T: ?Sized> {
+pub(crate) struct CloudHandle<T: ?Sized> {
     pub api: Arc<T>,
     pub profile: Profile,
     /// The least time between two routine reads that the rate budget allows.
@@ -117,18 +117,18 @@ impl Clouds {
         self.runners.iter_mut().find(|runner| runner.id == id)
     }
 
-    pub fn balancers(&self) -> Vec<Offer<dyn Balancers>> {
+    pub fn balancers(&self) -> Vec<CloudHandle<dyn Balancers>> {
         self.offers(|account| account.balancers())
     }
 
-    pub fn routers(&self) -> Vec<Offer<dyn Router>> {
+    pub fn routers(&self) -> Vec<CloudHandle<dyn Router>> {
         self.offers(|account| account.router())
     }
 
     /// One for each cloud that has any.
-    fn offers<T: ?Sized>(&self, api: impl Fn(&dyn Account) -> Option<Arc<T>>) -> Vec<Offer<T>> {
+    fn offers<T: ?Sized>(&self, api: impl Fn(&dyn Account) -> Option<Arc<T>>) -> Vec<CloudHandle<T>> {
         let offer = |Runner { account, .. }: &Runner| {
-            Some(Offer { api: api(&**account)?, profile: account.profile(), pause: account.pause() })
+            Some(CloudHandle { api: api(&**account)?, profile: account.profile(), pause: account.pause() })
         };
         let mut offers: Vec<_> = self.runners.iter().filter_map(offer).collect();
         offers.dedup_by(|later, first| later.profile.cloud == first.profile.cloud);

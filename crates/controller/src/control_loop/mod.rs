@@ -20,13 +20,13 @@ use tokio_util::sync::CancellationToken;
 use self::news::Watches;
 use self::rivals::Rivals;
 use crate::clock::Clock;
-use crate::clouds::{CloudSource, Clouds, Listed, Offer, Read};
+use crate::clouds::{CloudHandle, CloudSource, Clouds, Listed, Read};
+use crate::cluster_writer::ClusterWriter;
 use crate::groups::{GroupWork, StatusesWritten};
 use crate::metrics::{AccountSnapshot, Snapshot};
 use crate::nodes::{Executed, NodeWork};
 use crate::report::{self, About};
 use crate::routes::{RouteOutcome, RouteWork};
-use crate::scribe::Scribe;
 use crate::services::{ServiceOutcome, ServiceWork};
 use crate::{Health, Metrics};
 
@@ -70,7 +70,7 @@ struct ControlLoop {
     services: ServiceWork,
     /// By cloud.
     routes: BTreeMap<String, RouteWork>,
-    scribe: Scribe,
+    cluster_writer: ClusterWriter,
     /// The revision of the Nodes that Services and routes were last woken for.
     network_revision: u64,
     network_due: Option<Timestamp>,
@@ -113,7 +113,8 @@ pub async fn run(
     }
     let mut watches = Watches::new(&cluster, &settings);
     let may_have_predecessor = !leadership.is_elected();
-    let scribe = Scribe { writer: Writer::new(&cluster, leadership), metrics: Arc::clone(&metrics) };
+    let cluster_writer =
+        ClusterWriter { writer: Writer::new(&cluster, leadership), metrics: Arc::clone(&metrics) };
     let clock = Clock::start();
     let mut this = ControlLoop {
         awaits_volumes: settings.describe_nodes,
@@ -123,11 +124,11 @@ pub async fn run(
         world: World { leading_since: Some(clock.now()), ..World::default() },
         logged: source.findings(),
         clouds: Clouds::new(source),
-        nodes: NodeWork::new(scribe.clone()),
-        groups: GroupWork::new(scribe.clone()),
-        services: ServiceWork::new(scribe.clone()),
+        nodes: NodeWork::new(cluster_writer.clone()),
+        groups: GroupWork::new(cluster_writer.clone()),
+        services: ServiceWork::new(cluster_writer.clone()),
         routes: BTreeMap::new(),
-        scribe,
+        cluster_writer,
         network_revision: 0,
         network_due: None,
         network_woken: Timestamp::UNIX_EPOCH,
@@ -174,7 +175,9 @@ impl ControlLoop {
             self.keep_house();
         }
         // Nothing is planned on half a picture: a claim or a witness could be in the other half.
-        if self.unlisted_nodes.is_some() || self.node_watch_error.is_some() || !self.scribe.writer.is_leader()
+        if self.unlisted_nodes.is_some()
+            || self.node_watch_error.is_some()
+            || !self.cluster_writer.writer.is_leader()
         {
             return self.housekeeping_due;
         }
@@ -257,9 +260,10 @@ impl ControlLoop {
         [self.network_due, for_services, for_routes].into_iter().flatten().min()
     }
 
-    fn tend_routes(&mut self, router: &Offer<dyn Router>, now: Timestamp) -> Option<Timestamp> {
+    fn tend_routes(&mut self, router: &CloudHandle<dyn Router>, now: Timestamp) -> Option<Timestamp> {
         let cloud = router.profile.cloud.clone();
-        let work = self.routes.entry(cloud.clone()).or_insert_with(|| RouteWork::new(self.scribe.clone()));
+        let work =
+            self.routes.entry(cloud.clone()).or_insert_with(|| RouteWork::new(self.cluster_writer.clone()));
         let step = work.step(&mut self.world, router, &self.settings, now);
         if let Some(task) = step.task {
             self.tasks.spawn(task.map(|outcome| Outcome::Route(cloud, outcome)));

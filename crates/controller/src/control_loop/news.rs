@@ -8,7 +8,7 @@ use kubemoor_cluster::{Change, Cluster, Update, Watch, is_older};
 use kubemoor_core::Settings;
 use kubemoor_core::cluster::{Node, Service, Volume, Volumes};
 use kubemoor_core::groups::NodeGroup;
-use kubemoor_core::services::Duty;
+use kubemoor_core::services::Intent;
 
 use super::{ControlLoop, Outcome};
 
@@ -81,7 +81,7 @@ impl ControlLoop {
         };
         match &change {
             Change::ListDone | Change::Failed(_) => self.service_watch_interruption = None,
-            Change::Applied(key, service) if Duty::towards(service, &self.settings).is_some() => {
+            Change::Applied(key, service) if Intent::towards(service, &self.settings).is_some() => {
                 if let Some(known) = services
                     .get(key)
                     .filter(|known| !is_older(&service.resource_version, Some(&known.resource_version)))

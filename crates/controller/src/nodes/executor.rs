@@ -5,7 +5,7 @@ use kubemoor_core::cluster::Node;
 use kubemoor_core::nodes::{NodePlan, Notice};
 use kubemoor_core::{Code, Finding};
 
-use crate::scribe::Scribe;
+use crate::cluster_writer::ClusterWriter;
 
 pub(crate) struct Executed {
     pub node: NodeRef,
@@ -15,13 +15,13 @@ pub(crate) struct Executed {
     pub error: Option<ApiError>,
     /// The Findings that need no further Event.
     pub announced: Vec<Code>,
-    /// The Events that are left to the backlog.
+    /// The Events that are left to the queue.
     pub postponed: Vec<Notice>,
 }
 
 /// `news` are the plan's Findings that have had no Event yet.
 pub(super) async fn execute(
-    scribe: Scribe,
+    cluster_writer: ClusterWriter,
     (node, is_new): (NodeRef, bool),
     plan: NodePlan,
     news: Vec<Finding>,
@@ -29,7 +29,7 @@ pub(super) async fn execute(
     let subject = Subject::from(&node);
     let (announced, postponed) = Default::default();
     let mut done = Executed { node, latest: None, is_gone: false, error: None, announced, postponed };
-    done.error = write(&scribe, &plan, &mut done).await.err();
+    done.error = write(&cluster_writer, &plan, &mut done).await.err();
     match &done.error {
         None => {
             let can_wait = is_new && !plan.delete && news.is_empty();
@@ -37,7 +37,7 @@ pub(super) async fn execute(
                 tracing::info!(node = subject.name, "{}", notice.message);
                 match can_wait {
                     true => done.postponed.push(notice),
-                    false => scribe.tell(&subject, &notice).await,
+                    false => cluster_writer.tell(&subject, &notice).await,
                 }
             }
             if let Some(remark) = &plan.remark {
@@ -48,28 +48,30 @@ pub(super) async fn execute(
         Some(ApiError::NotLeader) => return done,
         // The Node has moved on, or the answer was lost: read before repeating.
         Some(ApiError::Conflict | ApiError::NotFound(_) | ApiError::Unavailable(_)) => {
-            match scribe.writer.read_node(&subject.name).await {
+            match cluster_writer.writer.read_node(&subject.name).await {
                 Ok(node) => done.latest = Some(node),
                 Err(error) => done.is_gone = matches!(error, ApiError::NotFound(_)),
             }
             return done;
         }
     }
-    done.announced = scribe.announce_findings(&subject, news).await;
+    done.announced = cluster_writer.announce_findings(&subject, news).await;
     done
 }
 
-async fn write(scribe: &Scribe, plan: &NodePlan, done: &mut Executed) -> Result<(), ApiError> {
-    let writer = &scribe.writer;
+async fn write(cluster_writer: &ClusterWriter, plan: &NodePlan, done: &mut Executed) -> Result<(), ApiError> {
+    let writer = &cluster_writer.writer;
     let version = |done: &Executed| done.latest.as_ref().map_or_else(|| done.node.clone(), NodeRef::from);
     if !plan.status.is_empty() {
-        done.latest = Some(scribe.count("node_status", writer.patch_status(&done.node, &plan.status).await)?);
+        done.latest =
+            Some(cluster_writer.count("node_status", writer.patch_status(&done.node, &plan.status).await)?);
     }
     if !plan.spec.is_empty() {
-        done.latest = Some(scribe.count("node", writer.patch_spec(&version(done), &plan.spec).await)?);
+        done.latest =
+            Some(cluster_writer.count("node", writer.patch_spec(&version(done), &plan.spec).await)?);
     }
     if plan.delete {
-        scribe.count("node_delete", writer.delete_node(&version(done)).await)?;
+        cluster_writer.count("node_delete", writer.delete_node(&version(done)).await)?;
         done.is_gone = true;
     }
     Ok(())

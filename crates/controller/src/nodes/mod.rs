@@ -1,6 +1,6 @@
 //! The work on Nodes: which to plan, what is under way for each, and what has been said.
 
-mod backlog;
+mod event_queue;
 mod executor;
 
 use std::collections::{HashMap, HashSet};
@@ -15,12 +15,12 @@ use kubemoor_core::groups::Membership;
 use kubemoor_core::nodes::{self, NodePlan};
 use kubemoor_core::{Settings, Severity, World};
 
-use self::backlog::Backlog;
+use self::event_queue::EventQueue;
 pub(crate) use self::executor::Executed;
+use crate::cluster_writer::{ClusterWriter, refusal};
 use crate::metrics::Snapshot;
 use crate::queue::Queue;
-use crate::report::{About, Told};
-use crate::scribe::{Scribe, refusal};
+use crate::report::{About, ReportedFindings};
 
 /// Nodes being written at once.
 const CONCURRENT_WRITES: usize = 32;
@@ -31,7 +31,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const DEPENDANTS_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) struct NodeWork {
-    scribe: Scribe,
+    cluster_writer: ClusterWriter,
     queue: Queue,
     /// Boxed, as half of a table can be empty.
     tracked: HashMap<String, Box<Tracked>>,
@@ -39,13 +39,13 @@ pub(crate) struct NodeWork {
     writing: HashMap<String, Option<String>>,
     dependants: HashSet<String>,
     dependants_due: Option<Timestamp>,
-    backlog: Backlog,
+    event_queue: EventQueue,
 }
 
 #[derive(Default)]
 struct Tracked {
     uid: String,
-    told: Told,
+    reported: ReportedFindings,
     membership: Membership,
     /// The accounts in which a direct read is under way.
     reading: Vec<String>,
@@ -61,9 +61,17 @@ pub(crate) struct Step<F> {
 }
 
 impl NodeWork {
-    pub fn new(scribe: Scribe) -> Self {
-        let (tracked, writing, dependants, backlog) = Default::default();
-        Self { scribe, queue: Queue::default(), tracked, writing, dependants, dependants_due: None, backlog }
+    pub fn new(cluster_writer: ClusterWriter) -> Self {
+        let (tracked, writing, dependants, event_queue) = Default::default();
+        Self {
+            cluster_writer,
+            queue: Queue::default(),
+            tracked,
+            writing,
+            dependants,
+            dependants_due: None,
+            event_queue,
+        }
     }
 
     /// Takes in a version of a Node, from a watch or from the answer to a write. Tells whether it is news,
@@ -71,8 +79,8 @@ impl NodeWork {
     pub fn observe(&mut self, world: &mut World, node: Node, now: Timestamp) -> bool {
         if self.tracked.get(&node.name).is_none_or(|tracked| tracked.uid != node.uid) {
             self.forget(world, &node.name, now);
-            let told = Told::before(node.condition.as_ref());
-            let tracked = Tracked { uid: node.uid.clone(), told, ..Tracked::default() };
+            let reported = ReportedFindings::before(node.condition.as_ref());
+            let tracked = Tracked { uid: node.uid.clone(), reported, ..Tracked::default() };
             self.tracked.insert(node.name.clone(), Box::new(tracked));
         }
         let (name, is_urgent) = (node.name.clone(), node.is_uninitialized());
@@ -129,17 +137,18 @@ impl NodeWork {
     }
 
     pub fn is_writing(&self) -> bool {
-        !(self.writing.is_empty() && self.backlog.is_empty())
+        !(self.writing.is_empty() && self.event_queue.is_empty())
     }
 
     /// Begins to write the next postponed Event, if there is one and room for it.
     pub fn next_event(&mut self) -> Option<impl Future<Output = ()> + use<>> {
-        let ((subject, notice), scribe) = (self.backlog.pop(!self.writing.is_empty())?, self.scribe.clone());
-        Some(async move { scribe.tell(&subject, &notice).await })
+        let ((subject, notice), cluster_writer) =
+            (self.event_queue.pop(!self.writing.is_empty())?, self.cluster_writer.clone());
+        Some(async move { cluster_writer.tell(&subject, &notice).await })
     }
 
     pub fn finish_event(&mut self) {
-        self.backlog.finish();
+        self.event_queue.finish();
     }
 
     pub fn next_due(&self, now: Timestamp) -> Option<Timestamp> {
@@ -176,7 +185,7 @@ impl NodeWork {
         }
 
         tracked.membership = std::mem::take(&mut plan.membership);
-        let news = tracked.told.update(About::Node(&name), &plan.findings);
+        let news = tracked.reported.update(About::Node(&name), &plan.findings);
         let binding = plan.spec.provider_id.clone();
         let is_being_given_away = binding.is_some() && self.writing.values().any(|other| *other == binding);
         if plan.depends_on_others || is_being_given_away {
@@ -191,7 +200,7 @@ impl NodeWork {
             let node =
                 world.cluster.node(&name).map(|node| (NodeRef::from(node), node.is_uninitialized()))?;
             self.writing.insert(name, binding);
-            step.writes = Some(executor::execute(self.scribe.clone(), node, plan, news));
+            step.writes = Some(executor::execute(self.cluster_writer.clone(), node, plan, news));
         }
         Some(step)
     }
@@ -234,14 +243,14 @@ impl NodeWork {
         executed: Executed,
         now: Timestamp,
     ) {
-        self.backlog.push(&Subject::from(&executed.node), executed.postponed);
+        self.event_queue.push(&Subject::from(&executed.node), executed.postponed);
         let Executed { node: NodeRef { name, uid, .. }, latest, is_gone, error, announced, .. } = executed;
         self.writing.remove(&name);
         self.queue.push(&name, false);
         self.wake_dependants(now);
         let Some(tracked) = self.tracked.get_mut(&name).filter(|tracked| tracked.uid == uid) else { return };
 
-        tracked.told.announced.extend(announced);
+        tracked.reported.announced.extend(announced);
         tracked.attempts = tracked.attempts.saturating_add(1);
         // The watch takes the Node away; until then there is nothing to do for it.
         let excess = if is_gone { Some(u32::MAX) } else { tracked.attempts.checked_sub(FREE_ATTEMPTS) };
@@ -266,7 +275,7 @@ impl NodeWork {
 
     pub fn count(&self, world: &World, snapshot: &mut Snapshot) {
         for node in world.cluster.nodes() {
-            let findings = self.tracked.get(&node.name).map_or(&[][..], |tracked| &tracked.told.findings);
+            let findings = self.tracked.get(&node.name).map_or(&[][..], |tracked| &tracked.reported.findings);
             let is_held_up = findings.iter().any(|finding| finding.severity == Severity::Error);
             snapshot.nodes += 1;
             snapshot.uninitialized += i64::from(node.is_uninitialized());

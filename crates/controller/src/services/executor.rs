@@ -7,7 +7,7 @@ use kubemoor_core::services::ServicePlan;
 use kubemoor_core::{Code, Finding, abridged};
 use kubemoor_provider::Step;
 
-use crate::scribe::Scribe;
+use crate::cluster_writer::ClusterWriter;
 use crate::steps::{self, Tried};
 
 pub(super) struct Job {
@@ -50,17 +50,17 @@ impl Job {
         Self { service: service.clone(), lock: None, work: Work::Cluster { plan: Box::new(plan), news } }
     }
 
-    pub async fn execute(self, scribe: Scribe) -> Executed {
+    pub async fn execute(self, cluster_writer: ClusterWriter) -> Executed {
         let Self { service, work, .. } = self;
         let subject = Subject::from(&service);
-        let tell = async |reason, message| scribe.tell(&subject, &Notice { reason, message }).await;
+        let tell = async |reason, message| cluster_writer.tell(&subject, &Notice { reason, message }).await;
         let mut done = Executed { key: service.key(), uid: service.uid.clone(), ..Executed::default() };
         match work {
             Work::Cloud { steps, begins_release } => {
                 if begins_release {
                     tell("DeletingLoadBalancer", "Deleting load balancer".to_owned()).await;
                 }
-                let tried = steps::take(&scribe, &done.key, steps).await;
+                let tried = steps::take(&cluster_writer, &done.key, steps).await;
                 if service.wants_balancer() && !service.ingress.is_empty() && tried.done().next().is_some() {
                     let message = format!("Updated load balancer: {}", abridged(tried.done()));
                     tell("UpdatedLoadBalancer", message).await;
@@ -69,17 +69,19 @@ impl Job {
             }
             Work::Cluster { plan, news } => {
                 if !plan.patch.is_empty() {
-                    match scribe.count("service", scribe.writer.patch_service(&service, &plan.patch).await) {
+                    match cluster_writer
+                        .count("service", cluster_writer.writer.patch_service(&service, &plan.patch).await)
+                    {
                         Ok(latest) => done.latest = Some(latest),
                         Err(error) => done.error = Some(error),
                     }
                 }
                 for notice in plan.notices.iter().filter(|_| done.error.is_none()) {
                     tracing::info!(service = done.key, "{}", notice.message);
-                    scribe.tell(&subject, notice).await;
+                    cluster_writer.tell(&subject, notice).await;
                 }
                 if matches!(done.error, None | Some(ApiError::Forbidden(_) | ApiError::Refused(_))) {
-                    done.announced = scribe.announce_findings(&subject, news).await;
+                    done.announced = cluster_writer.announce_findings(&subject, news).await;
                 }
             }
         }

@@ -9,7 +9,7 @@ use kubemoor_core::services::{self, Identity, Orphan};
 use kubemoor_core::{Finding, World};
 use kubemoor_provider::Balancers;
 
-use crate::clouds::Offer;
+use crate::clouds::CloudHandle;
 
 /// Periods until the first search, and between two while there is a leak that a person may have removed.
 const SOON: u32 = 10;
@@ -38,7 +38,7 @@ impl LeakSearch {
     pub fn begin_if_due(
         &mut self,
         world: &World,
-        cloud: &Offer<dyn Balancers>,
+        cloud: &CloudHandle<dyn Balancers>,
         identity: &Identity,
         period: Duration,
         now: Timestamp,

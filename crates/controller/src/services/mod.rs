@@ -1,9 +1,9 @@
 //! The work on Services: following the watch, surveying the cloud, and what is under way for each.
 
+mod context;
 mod executor;
 mod leaks;
 mod round;
-mod scene;
 mod surveys;
 mod tracked;
 
@@ -16,20 +16,20 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kubemoor_cluster::{ApiError, Change, is_older};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{self, Duty, Identity, Posting};
+use kubemoor_core::services::{self, Identity, Intent, Posting};
 use kubemoor_core::{Code, Finding, Settings, Severity, World};
 use kubemoor_provider::Balancers;
 
+use self::context::PlanContext;
 use self::executor::{Executed, Job};
 use self::leaks::{LeakSearch, Searched};
 use self::round::Decision;
-use self::scene::Scene;
 use self::surveys::{Surveyed, Surveys};
 use self::tracked::Tracked;
-use crate::clouds::Offer;
+use crate::clouds::CloudHandle;
+use crate::cluster_writer::ClusterWriter;
 use crate::queue::Queue;
 use crate::report::{self, About};
-use crate::scribe::Scribe;
 
 /// Services of one cloud being written at once, there or in the cluster.
 const CONCURRENT_JOBS: usize = 32;
@@ -37,7 +37,7 @@ const CONCURRENT_JOBS: usize = 32;
 const PLANS_PER_TURN: usize = 32;
 
 pub(crate) struct ServiceWork {
-    scribe: Scribe,
+    cluster_writer: ClusterWriter,
     /// The Services that the list under way has yet to show. `None` once a list is whole.
     unlisted: Option<HashSet<String>>,
     watch_error: Option<ApiError>,
@@ -75,9 +75,9 @@ pub(crate) enum ServiceOutcome {
 }
 
 impl ServiceWork {
-    pub fn new(scribe: Scribe) -> Self {
+    pub fn new(cluster_writer: ClusterWriter) -> Self {
         let (watch_error, queue, tracked, jobs, lanes) = Default::default();
-        Self { scribe, unlisted: Some(HashSet::new()), watch_error, queue, tracked, jobs, lanes }
+        Self { cluster_writer, unlisted: Some(HashSet::new()), watch_error, queue, tracked, jobs, lanes }
     }
 
     pub fn observe(&mut self, world: &mut World, settings: &Settings, change: Change<Service>) {
@@ -109,7 +109,7 @@ impl ServiceWork {
     fn store(&mut self, world: &mut World, settings: &Settings, service: Service) {
         let key = service.key();
         let known = world.cluster.services.get(&key).filter(|known| known.uid == service.uid);
-        if Duty::towards(&service, settings).is_none() && services::withdrawn(&service).is_none() {
+        if Intent::towards(&service, settings).is_none() && services::withdrawn(&service).is_none() {
             self.untrack(&key);
         } else {
             match known.zip(self.tracked.get_mut(&key)) {
@@ -158,7 +158,7 @@ impl ServiceWork {
         &mut self,
         world: &World,
         settings: &Settings,
-        clouds: &[Offer<dyn Balancers>],
+        clouds: &[CloudHandle<dyn Balancers>],
         now: Timestamp,
     ) -> (Vec<BoxFuture<'static, ServiceOutcome>>, Option<Timestamp>) {
         // Nothing is planned on half a picture: a balancer's owner could be in the other half.
@@ -170,12 +170,12 @@ impl ServiceWork {
         let has_room = |this: &Self| this.jobs.len() < CONCURRENT_JOBS * clouds.len();
         let next_plan = |this: &Self| this.queue.next_due(now).filter(|_| has_room(this));
         let is_plan_due = |this: &Self| next_plan(this).is_some_and(|due| due <= now);
-        let scene = Scene::new(world, &identity, now);
+        let context = PlanContext::new(world, &identity, now);
         for _ in 0..PLANS_PER_TURN {
             let Some(key) = is_plan_due(self).then(|| self.queue.pop(now)).flatten() else { break };
-            if let Some((cloud, job)) = self.plan(&key, &scene, settings) {
+            if let Some((cloud, job)) = self.plan(&key, &context, settings) {
                 self.jobs.insert(key, Busy { cloud: cloud.to_owned(), lock: job.lock.clone() });
-                let executed = job.execute(self.scribe.clone());
+                let executed = job.execute(self.cluster_writer.clone());
                 tasks.push(executed.map(|executed| ServiceOutcome::Executed(Box::new(executed))).boxed());
             }
         }
@@ -199,7 +199,7 @@ impl ServiceWork {
         (tasks, next_due)
     }
 
-    fn follow_credentials(&mut self, cloud: &Offer<dyn Balancers>, now: Timestamp) {
+    fn follow_credentials(&mut self, cloud: &CloudHandle<dyn Balancers>, now: Timestamp) {
         let lane = self.lanes.entry(cloud.profile.cloud.clone()).or_default();
         if lane.credentials.as_ref().is_none_or(|(api, _)| !Arc::ptr_eq(api, &cloud.api)) {
             lane.credentials = Some((Arc::clone(&cloud.api), now));
@@ -210,8 +210,13 @@ impl ServiceWork {
     }
 
     /// Returns the job to begin, with the cloud that it counts against.
-    fn plan<'w>(&mut self, key: &str, scene: &Scene<'w>, settings: &Settings) -> Option<(&'w str, Job)> {
-        let (world, now) = (scene.world, scene.now);
+    fn plan<'w>(
+        &mut self,
+        key: &str,
+        context: &PlanContext<'w>,
+        settings: &Settings,
+    ) -> Option<(&'w str, Job)> {
+        let (world, now) = (context.world, context.now);
         let service = world.cluster.services.get(key)?;
         // One that is being written is planned again afterwards in any case.
         let tracked = self.tracked.get_mut(key).filter(|_| !self.jobs.contains_key(key))?;
@@ -219,7 +224,7 @@ impl ServiceWork {
         if is_backing_off {
             self.queue.set_alarm(key, Some(tracked.status.not_before));
         }
-        let Some(duty) = Duty::towards(service, settings) else {
+        let Some(intent) = Intent::towards(service, settings) else {
             let plan = services::withdrawn(service).filter(|_| !is_backing_off)?;
             return Some(("", tracked.status.publish(service, plan)?));
         };
@@ -229,11 +234,11 @@ impl ServiceWork {
         let mut traces = BTreeMap::new();
         for cloud in inquiries.iter().filter(|cloud| world.has_asked(cloud)) {
             match tracked.answers.entry(cloud.clone()).or_default() {
-                Some(answer) => _ = traces.insert(cloud.clone(), scene.trace(cloud, service, answer)),
+                Some(answer) => _ = traces.insert(cloud.clone(), context.trace(cloud, service, answer)),
                 None => self.lanes.entry(cloud.clone()).or_default().surveys.want(key, now),
             }
         }
-        let posting = services::post(world, (service, duty), &traces);
+        let posting = services::post(world, (service, intent), &traces);
         // A cloud's first answer wakes every Service.
         let asked =
             |posting: Option<&Posting<'w>>| posting.map(|one| one.cloud).filter(|name| world.has_asked(name));
@@ -256,14 +261,14 @@ impl ServiceWork {
 
         let mut wake_at = None;
         if let Some(other) = &home.other {
-            let decision = self.decide(service, other, scene, settings);
+            let decision = self.decide(service, other, context, settings);
             if let Some(job) = decision.job {
                 return Some((other.cloud, job));
             }
             wake_at = decision.wake_at;
             home.hear(&self.tracked.get(key)?.other_findings);
         }
-        let decision = self.decide(service, &home, scene, settings);
+        let decision = self.decide(service, &home, context, settings);
         self.queue.set_alarm(key, wake_at.into_iter().chain(decision.wake_at).min());
         Some((home.cloud, decision.job?))
     }
@@ -273,11 +278,12 @@ impl ServiceWork {
         &mut self,
         service: &Service,
         posting: &Posting<'_>,
-        scene: &Scene<'_>,
+        context: &PlanContext<'_>,
         settings: &Settings,
     ) -> Decision {
         let (key, cloud) = (service.key(), posting.cloud);
-        let request = scene.request(cloud, service, posting.duty).filter(|_| scene.world.has_asked(cloud));
+        let request =
+            context.request(cloud, service, posting.intent).filter(|_| context.world.has_asked(cloud));
         let Some((request, tracked)) = request.zip(self.tracked.get_mut(&key)) else {
             return Decision::default();
         };
@@ -293,7 +299,7 @@ impl ServiceWork {
         };
         let decision = tracked.decide((&request, posting), settings, free_since);
         if decision.needs_survey {
-            lane.surveys.want(&key, scene.now);
+            lane.surveys.want(&key, context.now);
         }
         decision
     }
@@ -373,7 +379,7 @@ impl ServiceWork {
     }
 
     pub fn count(&self, findings: &mut BTreeMap<Code, i64>) -> usize {
-        let all = self.tracked.values().flat_map(|tracked| &tracked.status.told.findings);
+        let all = self.tracked.values().flat_map(|tracked| &tracked.status.reported.findings);
         all.for_each(|finding| *findings.entry(finding.code).or_default() += 1);
         self.tracked.len()
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::cloud::Attempts;
-use kubemoor_core::services::{Duty, Posting, Progress, Request, ServicePlan};
+use kubemoor_core::services::{Intent, Posting, Progress, Request, ServicePlan};
 use kubemoor_core::{Finding, Settings};
 use kubemoor_provider::{Step, Survey};
 
@@ -163,7 +163,7 @@ impl Round {
 
     fn write(&mut self, request: &Request<'_, '_>, lock: Option<String>, steps: Vec<Step>) -> Job {
         let begins_release =
-            request.duty == Duty::Release && !std::mem::replace(&mut self.has_told_of_release, true);
+            request.intent == Intent::Release && !std::mem::replace(&mut self.has_told_of_release, true);
         (self.reading, self.awaited_since, self.has_told_since_write) = (None, None, false);
         Job::in_cloud(request.service, lock, steps, begins_release)
     }

@@ -11,7 +11,7 @@ use kubemoor_core::services::Identity;
 use kubemoor_core::{Finding, World};
 use kubemoor_provider::{Balancers, Survey, SurveyRequest};
 
-use crate::clouds::Offer;
+use crate::clouds::CloudHandle;
 
 /// Services that need a survey within this time of each other share one.
 const GATHERING: Duration = Duration::from_millis(25);
@@ -129,7 +129,7 @@ impl Batch {
     pub fn take(
         self,
         world: &World,
-        cloud: &Offer<dyn Balancers>,
+        cloud: &CloudHandle<dyn Balancers>,
         identity: Identity,
         period: Duration,
     ) -> impl Future<Output = Surveyed> + use<> {

@@ -13,8 +13,8 @@ use kubemoor_core::{Finding, Settings, keys};
 use super::executor::{Executed, Job};
 use super::round::{Decision, Round};
 use super::surveys::{Answer, Surveyed};
-use crate::report::{About, Told};
-use crate::scribe::refusal;
+use crate::cluster_writer::refusal;
+use crate::report::{About, ReportedFindings};
 
 /// Writes to the Service that follow each other at once. More without coming to rest means trouble.
 const FREE_PATCHES: u32 = 4;
@@ -34,7 +34,7 @@ pub(super) struct Tracked {
 /// What has been written on the Service, and how that went.
 #[derive(Default)]
 pub(super) struct Status {
-    pub told: Told,
+    pub reported: ReportedFindings,
     /// Whether the cloud has been cleaned up, or has yet to be written to.
     pub is_released: bool,
     /// The API server's answer to the last write, if it was no.
@@ -53,8 +53,9 @@ fn ask_the_same(a: &Service, b: &Service) -> bool {
 
 impl Tracked {
     pub fn new(service: &Service) -> Self {
-        let (told, is_released) = (Told::before(service.condition.as_ref()), !service.has_finalizer);
-        Self { status: Status { told, is_released, ..Status::default() }, ..Self::default() }
+        let (reported, is_released) =
+            (ReportedFindings::before(service.condition.as_ref()), !service.has_finalizer);
+        Self { status: Status { reported, is_released, ..Status::default() }, ..Self::default() }
     }
 
     fn round_in(&mut self, cloud: &str) -> Option<&mut Round> {
@@ -132,7 +133,7 @@ impl Tracked {
     }
 
     pub fn finish_job(&mut self, cloud: &str, mut executed: Executed, period: Duration, now: Timestamp) {
-        self.status.told.announced.append(&mut executed.announced);
+        self.status.reported.announced.append(&mut executed.announced);
         match (executed.tried, self.round_in(cloud)) {
             (Some(tried), Some(round)) => round.finish_writes(tried, period, now),
             (Some(_), None) => {}
@@ -153,7 +154,8 @@ impl Status {
             plan.findings.get_or_insert_default().insert(0, refusal.clone());
         }
         let key = service.key();
-        let news = plan.findings.as_ref().map(|findings| self.told.update(About::Service(&key), findings));
+        let news =
+            plan.findings.as_ref().map(|findings| self.reported.update(About::Service(&key), findings));
         let news = news.unwrap_or_default();
         (!plan.patch.is_empty() || !news.is_empty()).then(|| Job::in_cluster(service, plan, news))
     }

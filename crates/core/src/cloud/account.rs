@@ -25,7 +25,7 @@ pub struct Profile {
     pub id_form: String,
     /// What to check when an instance cannot be found.
     pub scope_advice: String,
-    pub dialect: Arc<dyn Dialect>,
+    pub conventions: Arc<dyn NodeConventions>,
 }
 
 impl Profile {
@@ -61,7 +61,7 @@ pub struct AddressOffer {
 }
 
 /// The conventions in which clouds differ. Every method is a pure function.
-pub trait Dialect: Debug + Send + Sync {
+pub trait NodeConventions: Debug + Send + Sync {
     /// Reads `node`'s provider ID. `None` means that it is another cloud's.
     fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<Reference>;
 
@@ -120,7 +120,7 @@ impl AccountView {
     }
 
     pub fn reference(&self, node: &Node) -> Option<Reference> {
-        self.profile.dialect.read_provider_id(node.provider_id.as_deref()?, node)
+        self.profile.conventions.read_provider_id(node.provider_id.as_deref()?, node)
     }
 
     pub fn failure_finding(&self) -> Option<Finding> {

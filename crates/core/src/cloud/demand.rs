@@ -54,7 +54,7 @@ fn want(profile: &Profile, node: &Node, settings: &Settings) -> Option<Want> {
         Some(_) if node.built_in_provider().is_some() => {
             settings.label_foreign_nodes.then_some((None, node.system_uuid))?
         }
-        Some(provider_id) => match profile.dialect.read_provider_id(provider_id, node)? {
+        Some(provider_id) => match profile.conventions.read_provider_id(provider_id, node)? {
             Reference::Id(id) => (Some(id), node.system_uuid),
             Reference::Uuid { uuid, .. } => (None, Some(uuid)),
             Reference::Unserved(_) => return None,

@@ -11,7 +11,7 @@ mod observer;
 mod reads;
 mod storage;
 
-pub use account::{AccountView, AddressOffer, Dialect, Profile, Reference};
+pub use account::{AccountView, AddressOffer, NodeConventions, Profile, Reference};
 pub use change::{Attempts, CloudChange, Triage, WriteError};
 pub use demand::{Attention, Demand, Want};
 pub use disks::{DiskAddress, DiskReport, DiskSurvey, Holder, Plug, Presence};
@@ -19,5 +19,5 @@ pub use error::{CloudError, ErrorKind};
 pub use instance::{CloudLabel, Instance, LabelRule, Power, Traits, Unknown};
 pub use inventory::{Inventory, Listing, Scope};
 pub use observer::{Observer, Unobserved};
-pub use reads::{DirectReads, ReadRequest, Sighting, Streak, Target, Verdict};
+pub use reads::{DirectReads, InstanceLookup, ReadRequest, Streak, Target, Verdict};
 pub use storage::{StorageReport, StorageState, ZoneStorage};

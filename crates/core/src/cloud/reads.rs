@@ -10,7 +10,7 @@ use crate::Uuid;
 
 /// What a cloud says when asked for one instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sighting {
+pub enum InstanceLookup {
     Present {
         uuid: Option<Uuid>,
     },
@@ -59,11 +59,11 @@ pub enum Verdict {
 }
 
 impl Target {
-    /// The evidence that this instance is gone or replaced, if `sighting` is any.
-    pub fn absence(&self, sighting: &Sighting) -> Option<String> {
-        match (sighting, self.uuid) {
-            (Sighting::Gone(evidence), _) => Some(evidence.clone()),
-            (Sighting::Present { uuid: Some(found) }, Some(expected)) if *found != expected => {
+    /// The evidence that this instance is gone or replaced, if `lookup` is any.
+    pub fn absence(&self, lookup: &InstanceLookup) -> Option<String> {
+        match (lookup, self.uuid) {
+            (InstanceLookup::Gone(evidence), _) => Some(evidence.clone()),
+            (InstanceLookup::Present { uuid: Some(found) }, Some(expected)) if *found != expected => {
                 Some(format!("{} now has UUID {found}, and the Node's is {expected}", self.id))
             }
             _ => None,
@@ -74,22 +74,24 @@ impl Target {
 impl ReadRequest {
     pub fn judge(
         &self,
-        subject: Result<Sighting, CloudError>,
-        witness: Option<Result<Sighting, CloudError>>,
+        subject: Result<InstanceLookup, CloudError>,
+        witness: Option<Result<InstanceLookup, CloudError>>,
     ) -> Verdict {
-        let sighting = match subject {
-            Ok(sighting) => sighting,
+        let lookup = match subject {
+            Ok(lookup) => lookup,
             Err(error) => return Verdict::Failed(error),
         };
-        let Some(evidence) = self.subject.absence(&sighting) else {
-            return match sighting {
-                Sighting::Hidden(unknown) => Verdict::Hidden(unknown),
-                Sighting::Unreadable(unknown) => Verdict::Unreadable(unknown),
-                Sighting::Present { .. } | Sighting::Gone(_) => Verdict::Exists,
+        let Some(evidence) = self.subject.absence(&lookup) else {
+            return match lookup {
+                InstanceLookup::Hidden(unknown) => Verdict::Hidden(unknown),
+                InstanceLookup::Unreadable(unknown) => Verdict::Unreadable(unknown),
+                InstanceLookup::Present { .. } | InstanceLookup::Gone(_) => Verdict::Exists,
             };
         };
         match (&self.witness, witness) {
-            (Some(target), Some(Ok(seen @ Sighting::Present { .. }))) if target.absence(&seen).is_none() => {
+            (Some(target), Some(Ok(seen @ InstanceLookup::Present { .. })))
+                if target.absence(&seen).is_none() =>
+            {
                 Verdict::Gone { evidence, witness: target.node.clone() }
             }
             (_, Some(Err(error))) => Verdict::Failed(error),

@@ -12,9 +12,9 @@ use crate::{Address, AddressKind, Code, Finding, keys, push_unique};
 
 /// The list that the Node should have. `None` when it cannot be told, which a Finding then explains.
 pub(super) fn wanted(draft: &mut Draft<'_>, found: &Match<'_>) -> Option<Vec<Address>> {
-    let (node, dialect) = (draft.node, &found.account.profile.dialect);
+    let (node, conventions) = (draft.node, &found.account.profile.conventions);
     let provided = provided_ips(node).map_err(|finding| draft.report(finding)).ok()?;
-    let offer = dialect.addresses(node, found.instance);
+    let offer = conventions.addresses(node, found.instance);
     draft.plan.findings.extend(offer.findings);
 
     let mut offered = offer.addresses;
@@ -30,7 +30,7 @@ pub(super) fn wanted(draft: &mut Draft<'_>, found: &Match<'_>) -> Option<Vec<Add
     } else if !offered.iter().any(is_hostname) {
         offered.extend(node.addresses.iter().find(|address| is_hostname(address)).cloned());
     }
-    address_order::keep(draft, &mut offered, dialect.sort_order());
+    address_order::keep(draft, &mut offered, conventions.sort_order());
 
     let narrowed = narrow(&offered, &provided);
     if let Some(why) = &found.instance.addresses_unknown {
@@ -45,7 +45,7 @@ pub(super) fn wanted(draft: &mut Draft<'_>, found: &Match<'_>) -> Option<Vec<Add
     let addresses = narrowed.map_err(|stray| draft.report(mismatch(found, stray, &offered))).ok()?;
     if !has_ip(&addresses) {
         let message = format!("nothing gives Node {} an IP address", node.name);
-        let finding = Finding::new(Code::NoAddressSource, message, dialect.address_advice());
+        let finding = Finding::new(Code::NoAddressSource, message, conventions.address_advice());
         let finding = finding.with("--node-ip", "not given");
         draft.report(finding.with(format!("known addresses of {found}"), abridged(&found.instance.ips)));
     }
@@ -99,7 +99,7 @@ fn mismatch(found: &Match<'_>, stray: IpAddr, offered: &[Address]) -> Finding {
     let fix = match ips.contains(&stray) {
         true => format!(
             "the instance has it, but the settings leave it out: {}",
-            found.account.profile.dialect.address_advice()
+            found.account.profile.conventions.address_advice()
         ),
         false => "give the kubelet one of the instance's addresses as --node-ip, or none".to_owned(),
     };

@@ -10,7 +10,7 @@ use crate::index::Clue;
 /// The live Node that has a better claim to the matched instance than `node` has.
 pub(super) fn stronger_claimant<'a>(world: &'a World, node: &Node, found: &Match<'_>) -> Option<&'a Node> {
     let instance = found.instance;
-    let provider_ids = found.account.profile.dialect.provider_ids(instance);
+    let provider_ids = found.account.profile.conventions.provider_ids(instance);
     let clues = (provider_ids.iter().map(|id| Clue::provider_id(id)))
         .chain(instance.uuid.map(Clue::Uuid))
         .chain(Clue::seeking_name(&instance.name))

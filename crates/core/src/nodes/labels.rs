@@ -158,7 +158,7 @@ fn is_from_a_cloud(draft: &Draft<'_>, found: &Match<'_>, difference: &Difference
     topology.keys().into_iter().all(we_wrote_it)
         || is_placeholder
         || draft.world.accounts_in(&found.account.profile.cloud).any(|account| {
-            account.profile.dialect.is_native(topology, actual)
+            account.profile.conventions.is_native(topology, actual)
                 || account
                     .inventory
                     .as_ref()

@@ -66,7 +66,7 @@ impl Match<'_> {
     }
 
     pub fn provider_id(&self) -> Option<String> {
-        self.account.profile.dialect.provider_ids(self.instance).into_iter().next()
+        self.account.profile.conventions.provider_ids(self.instance).into_iter().next()
     }
 }
 
@@ -213,7 +213,7 @@ fn choose<'a>(node: &Node, hits: Vec<Match<'a>>) -> Option<Location<'a>> {
     };
     let is_pointed_at = |hit: &Match<'a>| {
         let id = node.provider_id.clone().or_else(|| hit.provider_id()).unwrap_or_default();
-        let annotation = hit.account.profile.dialect.annotation(&id, hit.instance);
+        let annotation = hit.account.profile.conventions.annotation(&id, hit.instance);
         annotation.is_some_and(|(key, value)| node.annotation(key) == Some(&value))
     };
     let winner = only(&|_| true)

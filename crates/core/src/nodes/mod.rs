@@ -248,7 +248,7 @@ fn record_whereabouts(draft: &mut Draft<'_>, found: &Match<'_>, provider_id: &st
     if let Some(mark) = &found.account.mark {
         draft.annotate(keys::ACCOUNT, mark);
     }
-    if let Some((key, value)) = found.account.profile.dialect.annotation(provider_id, found.instance) {
+    if let Some((key, value)) = found.account.profile.conventions.annotation(provider_id, found.instance) {
         draft.annotate(key, &value);
     }
 }

@@ -84,7 +84,7 @@ pub fn plan(world: &World, settings: &Settings, routing: &Routing<'_>, now: Time
         added: Vec::new(),
         plan: RoutePlan::default(),
     };
-    nodes.iter().for_each(|node| planner.take_wishes(node));
+    nodes.iter().for_each(|node| planner.add_desired_routes(node));
     // Removals come first, as they make room.
     table.routes.iter().for_each(|&route| planner.judge(route));
     nodes.iter().filter(|node| !node.pod_cidrs.is_empty()).for_each(|node| planner.serve(node));
@@ -122,7 +122,7 @@ impl<'a> Planner<'a> {
         self.plan.changes.push(change);
     }
 
-    fn take_wishes(&mut self, node: &'a Node) {
+    fn add_desired_routes(&mut self, node: &'a Node) {
         let table = self.routing.table;
         for &destination in node.pod_cidrs.iter().filter(|&&cidr| covered_subnet(table, cidr).is_none()) {
             let Some(next_hop) = next_hop(table, node, destination) else {

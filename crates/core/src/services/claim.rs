@@ -1,6 +1,6 @@
 //! What must stand on a Service before anything is written in the cloud: the finalizer, and the record.
 
-use super::{Assessment, Duty, Request, ServicePlan, Standing, TargetRow, Usage, review};
+use super::{Assessment, Intent, Request, ServicePlan, Standing, TargetRow, Usage, review};
 use crate::cluster::{Node, Service, ServiceRecord, Witness};
 use crate::nodes::Notice;
 use crate::{Settings, keys};
@@ -17,7 +17,7 @@ pub(super) fn claim(
     let has_lost_identity =
         assessment.cluster_mark.as_ref().is_some_and(|mark| !request.identity.is_ours(mark));
     // A Service that gets no balancer gets no finalizer, so nothing holds up its deletion.
-    if !(has_lost_identity || (request.duty == Duty::Serve && (has_balancer || has_changes))) {
+    if !(has_lost_identity || (request.intent == Intent::Serve && (has_balancer || has_changes))) {
         return plan;
     }
     let mut record = record(request);
@@ -32,7 +32,7 @@ pub(super) fn claim(
         record.witness = choose_witness(request, assessment).map(Witness::of);
     }
     plan.patch.set_record(service, Some(record));
-    if request.duty == Duty::Serve {
+    if request.intent == Intent::Serve {
         plan.patch.annotate(service, keys::SERVED_CLASS, settings.balancer_class.as_deref());
         if !service.has_finalizer {
             plan.patch.has_finalizer = Some(true);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Assessment, Duty, Request, review, targets};
+use super::{Assessment, Intent, Request, review, targets};
 use crate::cloud::{CloudChange, Triage};
 use crate::cluster::{Condition, ConditionChange, Ingress, Service, ServiceRecord};
 use crate::nodes::Notice;
@@ -85,7 +85,7 @@ pub(super) fn conclude(
     progress: &Progress<'_>,
     settings: &Settings,
 ) -> ServicePlan {
-    let (Request { service, duty, .. }, mut plan) = (*request, ServicePlan::default());
+    let (Request { service, intent, .. }, mut plan) = (*request, ServicePlan::default());
     // A Service that works says nothing of a change that takes its ordinary time.
     let is_working = !service.ingress.is_empty() && service.condition.is_some();
     if progress.triage.is_under_way
@@ -96,10 +96,10 @@ pub(super) fn conclude(
     let mut findings = findings(request, assessment, progress, settings);
 
     let is_done = progress.changes.is_empty() && assessment.awaits.is_none() && !assessment.has_error();
-    if duty == Duty::Serve || is_done {
+    if intent == Intent::Serve || is_done {
         plan.patch.annotate_all(service, assessment);
     }
-    if duty == Duty::Release && is_done && service.other_cloud().is_none() {
+    if intent == Intent::Release && is_done && service.other_cloud().is_none() {
         release(&mut plan, service, findings);
         return plan;
     }
@@ -133,7 +133,7 @@ pub(super) fn findings(
     settings: &Settings,
 ) -> Vec<Finding> {
     let mut findings = assessment.findings.clone();
-    findings.extend(obstacles(request.duty, progress));
+    findings.extend(obstacles(request.intent, progress));
     findings.extend(
         assessment.awaits.iter().map(|cause| pending(assessment, cause, progress.is_stuck(settings))),
     );
@@ -207,10 +207,10 @@ fn pending(assessment: &Assessment<'_>, cause: &str, is_stuck: bool) -> Finding 
 }
 
 /// One Finding for the targets that are refused, and one for all else.
-fn obstacles(duty: Duty, progress: &Progress<'_>) -> impl Iterator<Item = Finding> {
-    let general = match duty {
-        Duty::Serve => (Code::SyncLoadBalancerFailed, "the load balancer cannot be brought up to date"),
-        Duty::Release => (Code::DeleteLoadBalancerFailed, "the load balancer cannot be cleaned up"),
+fn obstacles(intent: Intent, progress: &Progress<'_>) -> impl Iterator<Item = Finding> {
+    let general = match intent {
+        Intent::Serve => (Code::SyncLoadBalancerFailed, "the load balancer cannot be brought up to date"),
+        Intent::Release => (Code::DeleteLoadBalancerFailed, "the load balancer cannot be cleaned up"),
     };
     let of_targets = (Code::UpdateLoadBalancerFailed, "the cloud refuses a change of targets");
     [(false, general), (true, of_targets)].into_iter().filter_map(|(is_for_node, (code, message))| {

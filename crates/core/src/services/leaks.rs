@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Backend, Identity, Roster, Usage};
+use super::{Backend, Identity, NodeCandidates, Usage};
 use crate::{Code, Finding, World};
 
 /// A controller's balancer, as a cloud lists it.
@@ -26,7 +26,7 @@ pub fn leaks(
     identity: &Identity,
     now: Timestamp,
 ) -> Vec<Finding> {
-    let (services, roster) = (&world.cluster.services, Roster::in_cloud(world, cloud));
+    let (services, nodes) = (&world.cluster.services, NodeCandidates::in_cloud(world, cloud));
     let leak = |Orphan { balancer, made_for, cluster_mark, backends, removal }| {
         if made_for.iter().any(|name| services.by_uid(name).or(services.get(name)).is_some()) {
             return None;
@@ -34,7 +34,7 @@ pub fn leaks(
         // Networks overlap, so an address alone is too little to suggest a deletion on.
         let is_named = backends.iter().any(|backend| !backend.endpoint.names_a_stranger(world));
         // The Go controller names no cluster, and a copy of a cluster has the mark of the original.
-        let proof = match (Usage::of(&roster, backends.into_iter(), now), cluster_mark) {
+        let proof = match (Usage::of(&nodes, backends.into_iter(), now), cluster_mark) {
             (Usage::Others(_) | Usage::Unconfirmed, _) => return None,
             (_, Some(mark)) if identity.is_ours(&mark) => "it has this cluster's mark",
             (Usage::ThisCluster, mark) if is_named && (mark.is_none() || has_lost_an_identity(world)) => {

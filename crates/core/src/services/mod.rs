@@ -9,10 +9,10 @@ mod conclusion;
 mod identity;
 mod leaks;
 mod moving;
+mod node_candidates;
 mod posting;
 mod reporting;
 mod review;
-mod roster;
 mod source_ranges;
 mod takeover;
 mod targets;
@@ -25,9 +25,9 @@ use jiff::Timestamp;
 pub use self::conclusion::{Progress, ServicePatch, ServicePlan, unassessed, withdrawn};
 pub use self::identity::Identity;
 pub use self::leaks::{Orphan, leaks};
+pub use self::node_candidates::{Candidate, NodeCandidates, NodeInstance};
 pub use self::posting::{Posting, Trace, inquiries, post};
 pub use self::review::review;
-pub use self::roster::{Backing, Candidate, Roster};
 pub use self::takeover::Difference;
 pub use self::targets::{Health, Standing, TargetRow};
 pub use self::usage::{Backend, Endpoint, Usage};
@@ -36,13 +36,13 @@ use crate::{Finding, Settings, World, keys, parse_bool};
 
 /// What this controller owes a Service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Duty {
+pub enum Intent {
     Serve,
     /// Clean up in the cloud, then take off the finalizer.
     Release,
 }
 
-impl Duty {
+impl Intent {
     pub fn towards(service: &Service, settings: &Settings) -> Option<Self> {
         let class = settings.balancer_class.as_deref();
         let is_of_class = service.spec.is_load_balancer && service.spec.class.as_deref() == class;
@@ -60,9 +60,9 @@ impl Duty {
 #[derive(Clone, Copy)]
 pub struct Request<'a, 'w> {
     pub service: &'a Service,
-    pub duty: Duty,
+    pub intent: Intent,
     pub identity: &'a Identity,
-    pub roster: &'a Roster<'w>,
+    pub nodes: &'a NodeCandidates<'w>,
     /// The Nodes that the cloud has lately refused as targets. Where places are few, they come last.
     pub refused_nodes: &'a [String],
     pub world: &'w World,
@@ -72,7 +72,7 @@ pub struct Request<'a, 'w> {
 impl Request<'_, '_> {
     /// Whether the Service is served in another cloud, and is moving to this one or has moved from it.
     pub fn is_moving(&self) -> bool {
-        posting::home(self.world, self.service).is_some_and(|home| home != self.roster.cloud)
+        posting::home(self.world, self.service).is_some_and(|home| home != self.nodes.cloud)
     }
 
     /// Whether one of Kubemoor's own switches is on. The clouds' tables report a value that is no boolean.
@@ -86,7 +86,7 @@ impl Request<'_, '_> {
 
     /// Whether another Service wants a balancer that could be in this cloud.
     pub fn is_neighbour(&self, other: &Service) -> bool {
-        let cloud = &self.roster.cloud;
+        let cloud = &self.nodes.cloud;
         let is_here = |name: &str| cloud.is_empty() || name.eq_ignore_ascii_case(cloud);
         other.wants_balancer() && posting::stated_cloud(other).is_none_or(is_here)
     }
@@ -120,7 +120,7 @@ pub struct Assessment<'w> {
     pub ingress: Option<Vec<Ingress>>,
     /// What the provider keeps on the Service. A value of `None` removes its key.
     pub annotations: Vec<(String, Option<String>)>,
-    /// The Nodes of [`Roster::shortlist`], in order of name; or `None` if targets were not looked at.
+    /// The Nodes of [`NodeCandidates::shortlist`], in order of name; or `None` if targets were not looked at.
     pub targets: Option<Vec<TargetRow<'w>>>,
     /// An error keeps a Service that is being released.
     pub findings: Vec<Finding>,
@@ -143,8 +143,8 @@ mod tests {
 
     #[test]
     fn each_service_is_served_and_released_by_the_controller_of_its_class_alone() {
-        use Duty::{Release, Serve};
-        // Is a balancer, class, remembered class, deleting; then the duty without and with a class.
+        use Intent::{Release, Serve};
+        // Is a balancer, class, remembered class, deleting; then the intent without and with a class.
         let cases = [
             (true, None, None, false, [Some(Serve), None]),
             (true, None, None, true, [Some(Release), None]),
@@ -164,10 +164,10 @@ mod tests {
                 deleting,
                 ..Service::default()
             };
-            let duties = [None, Some("ours".to_owned())].map(|balancer_class| {
-                Duty::towards(&service, &Settings { balancer_class, ..Settings::default() })
+            let intents = [None, Some("ours".to_owned())].map(|balancer_class| {
+                Intent::towards(&service, &Settings { balancer_class, ..Settings::default() })
             });
-            assert_eq!(duties, expected, "{service:?}");
+            assert_eq!(intents, expected, "{service:?}");
         }
     }
 }

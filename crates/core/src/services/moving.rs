@@ -8,7 +8,7 @@
 //! A move that is called off, or a Service that is deleted in the middle, goes straight to the third step.
 
 use super::{
-    Assessment, Duty, Health, Progress, Request, ServicePlan, Standing, TargetRow, claim, conclusion,
+    Assessment, Health, Intent, Progress, Request, ServicePlan, Standing, TargetRow, claim, conclusion,
 };
 use crate::cluster::ServiceRecord;
 use crate::nodes::Notice;
@@ -21,14 +21,14 @@ pub(super) fn claim(
     has_changes: bool,
 ) -> ServicePlan {
     let (service, mut plan) = (request.service, ServicePlan::default());
-    match request.duty {
-        Duty::Serve if has_changes || (assessment.balancer.is_some() && !assessment.is_left_alone) => {
-            let other_cloud = Some(request.roster.cloud.clone());
+    match request.intent {
+        Intent::Serve if has_changes || (assessment.balancer.is_some() && !assessment.is_left_alone) => {
+            let other_cloud = Some(request.nodes.cloud.clone());
             plan.patch.set_record(service, Some(ServiceRecord { other_cloud, ..claim::record(request) }));
         }
-        Duty::Serve => {}
+        Intent::Serve => {}
         // Only while the old balancer exists can its annotations be told from those of the new one.
-        Duty::Release => plan.patch.annotate_all(service, assessment),
+        Intent::Release => plan.patch.annotate_all(service, assessment),
     }
     plan
 }
@@ -39,7 +39,7 @@ pub(super) fn conclude(
     progress: &Progress<'_>,
     settings: &Settings,
 ) -> ServicePlan {
-    let (Request { service, duty, roster, .. }, mut plan) = (*request, ServicePlan::default());
+    let (Request { service, intent, nodes, .. }, mut plan) = (*request, ServicePlan::default());
     if progress.triage.is_under_way {
         return plan;
     }
@@ -47,25 +47,25 @@ pub(super) fn conclude(
     let is_settled = assessment.awaits.is_none() && !findings.iter().any(Finding::is_error);
     let ingress = assessment.ingress.as_ref().filter(|ingress| !ingress.is_empty());
     let record = claim::record(request);
-    match (duty, ingress) {
-        (Duty::Release, _) if is_settled && progress.changes.is_empty() => {
+    match (intent, ingress) {
+        (Intent::Release, _) if is_settled && progress.changes.is_empty() => {
             plan.patch.set_record(service, Some(ServiceRecord { other_cloud: None, ..record }));
             let told = findings.drain(..).filter(|finding| finding.code == Code::BalancerLeftBehind);
             plan.notices
                 .extend(told.map(|one| Notice { reason: one.code.as_str(), message: one.to_string() }));
         }
-        (Duty::Serve, Some(ingress)) if is_settled && serves(assessment) => {
+        (Intent::Serve, Some(ingress)) if is_settled && serves(assessment) => {
             let other_cloud = service.annotation(keys::SERVED_CLOUD).map(|name| name.trim().to_owned());
             let record = ServiceRecord { other_cloud, kept: assessment.kept.clone(), ..record };
             plan.patch.set_record(service, Some(record));
-            plan.patch.annotate(service, keys::SERVED_CLOUD, Some(&roster.cloud));
+            plan.patch.annotate(service, keys::SERVED_CLOUD, Some(&nodes.cloud));
             plan.patch.annotate_all(service, assessment);
             plan.patch.ingress = Some(ingress.clone());
-            let message = format!("Moved to cloud {:?}, at {}", roster.cloud, abridged(ingress));
+            let message = format!("Moved to cloud {:?}, at {}", nodes.cloud, abridged(ingress));
             plan.notices.push(Notice { reason: "EnsuredLoadBalancer", message });
             findings.clear();
         }
-        (Duty::Serve, _) if findings.is_empty() => findings.push(Finding::new(
+        (Intent::Serve, _) if findings.is_empty() => findings.push(Finding::new(
             Code::BalancerPending,
             "no target of the new load balancer has passed its health check yet",
             "wait; the Service moves when one has",

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Assessment, Duty, Progress, Request, ServicePlan, Standing, TargetRow, claim, conclusion, moving,
+    Assessment, Intent, Progress, Request, ServicePlan, Standing, TargetRow, claim, conclusion, moving,
 };
 use crate::cluster::Service;
 use crate::{Code, Finding, Settings, World, abridged, keys};
@@ -15,7 +15,7 @@ use crate::{Code, Finding, Settings, World, abridged, keys};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Posting<'w> {
     pub cloud: &'w str,
-    pub duty: Duty,
+    pub intent: Intent,
     /// Why the Service is not where it asks to be, or what holds up the clean-up where it was.
     pub objections: Vec<Finding>,
     /// The cloud that the Service is moving to, or has a balancer left in.
@@ -91,23 +91,23 @@ pub fn inquiries<'w>(world: &'w World, service: &Service) -> &'w [String] {
 /// Finding, an answer is on its way.
 pub fn post<'w>(
     world: &'w World,
-    (service, duty): (&Service, Duty),
+    (service, intent): (&Service, Intent),
     traces: &BTreeMap<String, Trace>,
 ) -> Result<Posting<'w>, Option<Finding>> {
-    let wish = named(service, keys::CLOUD).filter(|_| duty == Duty::Serve);
+    let wish = named(service, keys::CLOUD).filter(|_| intent == Intent::Serve);
     if !has_names(world) {
         let objections =
             wish.map(|_| nameless()).into_iter().chain(service.other_cloud().map(|name| lost(world, name)));
-        return Ok(Posting { objections: objections.collect(), ..Posting::new("", duty) });
+        return Ok(Posting { objections: objections.collect(), ..Posting::new("", intent) });
     }
     let wish = wish.map(|name| offered(world, name).ok_or_else(|| unknown_wish(world, name)));
     let is_sought = is_sought(world, service);
     let home = if is_sought { search(world, service, traces)? } else { home(world, service) };
     let Some(home) = home else {
-        return Ok(Posting::new(wish.unwrap_or_else(|| default(world, duty))?, duty));
+        return Ok(Posting::new(wish.unwrap_or_else(|| default(world, intent))?, intent));
     };
 
-    let mut posting = Posting::new(home, duty);
+    let mut posting = Posting::new(home, intent);
     if let Some(Err(finding)) = &wish {
         posting
             .objections
@@ -122,9 +122,9 @@ pub fn post<'w>(
         }
         // One move is cleaned up before the next begins.
         Some((_, Some(other))) if other != home && target != Some(other) => {
-            Some(Posting::new(other, Duty::Release))
+            Some(Posting::new(other, Intent::Release))
         }
-        _ => target.map(|target| Posting::new(target, Duty::Serve)),
+        _ => target.map(|target| Posting::new(target, Intent::Serve)),
     };
     Ok(Posting { other: other.map(Box::new), ..posting })
 }
@@ -140,12 +140,12 @@ fn lost(world: &World, name: &str) -> Finding {
     )
 }
 
-fn default(world: &World, duty: Duty) -> Result<&str, Finding> {
+fn default(world: &World, intent: Intent) -> Result<&str, Finding> {
     match (&world.directory.default, &world.directory.with_balancers[..]) {
         (Some(default), _) => offered(world, default).ok_or_else(|| unknown_wish(world, default)),
         (None, [only]) => Ok(only),
         // It has no balancer anywhere, so any cloud can let it go.
-        (None, [first, ..]) if duty == Duty::Release => Ok(first),
+        (None, [first, ..]) if intent == Intent::Release => Ok(first),
         (None, _) => Err(undecided(
             world,
             "the Service names no cloud, and there is no default",
@@ -213,8 +213,8 @@ fn nameless() -> Finding {
 }
 
 impl<'w> Posting<'w> {
-    fn new(cloud: &'w str, duty: Duty) -> Self {
-        Self { cloud, duty, objections: Vec::new(), other: None }
+    fn new(cloud: &'w str, intent: Intent) -> Self {
+        Self { cloud, intent, objections: Vec::new(), other: None }
     }
 
     /// Ends the search for a balancer, whether or not its cloud answers just now.
@@ -272,19 +272,19 @@ impl<'w> Posting<'w> {
     /// Takes in what holds up the other cloud of a move, to be told on the Service.
     pub fn hear(&mut self, findings: &[Finding]) {
         let Some(other) = &self.other else { return };
-        let effect = match other.duty {
-            Duty::Serve => format!(
+        let effect = match other.intent {
+            Intent::Serve => format!(
                 "the Service stays in cloud {:?} until its load balancer in cloud {:?} serves",
                 self.cloud, other.cloud
             ),
-            Duty::Release => format!("a load balancer of the Service is left in cloud {:?}", other.cloud),
+            Intent::Release => format!("a load balancer of the Service is left in cloud {:?}", other.cloud),
         };
         self.objections.extend(findings.iter().map(|finding| finding.clone().with("effect", &effect)));
     }
 
     /// Adds to a provider's assessment what lies outside its cloud.
     pub fn complete<'n>(&self, assessment: &mut Assessment<'n>, request: &Request<'_, 'n>) {
-        let Request { service, roster, world, now, .. } = *request;
+        let Request { service, nodes, world, now, .. } = *request;
         let rival = service
             .rival
             .as_ref()
@@ -292,10 +292,10 @@ impl<'w> Posting<'w> {
             .and_then(|rival| rival.finding(world, now));
         assessment.findings.extend(rival.map(|(finding, _)| finding));
         assessment.findings.extend(self.objections.clone());
-        if let Some(rows) = assessment.targets.as_mut().filter(|_| !roster.elsewhere().is_empty()) {
+        if let Some(rows) = assessment.targets.as_mut().filter(|_| !nodes.elsewhere().is_empty()) {
             let row =
                 |&node| TargetRow { node, standing: Standing::Excluded("it is in another cloud".into()) };
-            rows.extend(roster.elsewhere().iter().map(row));
+            rows.extend(nodes.elsewhere().iter().map(row));
             rows.sort_by_key(|row| &row.node.name);
         }
     }

@@ -1,6 +1,6 @@
 //! The checks that every cloud's plan for a Service must pass before any of it is carried out.
 
-use super::{Assessment, Duty, Request, Usage};
+use super::{Assessment, Intent, Request, Usage};
 use crate::cloud::{AccountView, Reference};
 use crate::cluster::{Node, Service, Witness};
 use crate::{Code, Finding, Severity, Whereabouts, World, abridged, keys, nodes, shell_word};
@@ -29,7 +29,7 @@ pub fn review(assessment: &mut Assessment<'_>, request: &Request<'_, '_>, has_ch
 fn another_controllers(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> Option<Finding> {
     let service = request.service;
     let is_contested = !assessment.lacks_prerequisite && (service.has_finalizer || request.adopts());
-    let applies = request.duty == Duty::Serve && assessment.balancer.is_none() && !is_contested;
+    let applies = request.intent == Intent::Serve && assessment.balancer.is_none() && !is_contested;
     served_elsewhere(service).filter(|_| applies)
 }
 
@@ -47,18 +47,18 @@ pub(super) fn served_elsewhere(service: &Service) -> Option<Finding> {
 /// A token of another project is valid, and shows no balancer. That must not lead to a new one there, nor count
 /// as proof that the old one is gone.
 fn unproven(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> Option<Finding> {
-    let Request { service, world, roster, .. } = *request;
+    let Request { service, world, nodes, .. } = *request;
     let is_evident = assessment.cluster_mark.is_some()
         || matches!(assessment.usage, Usage::ThisCluster | Usage::Unconfirmed);
     let has_never_had_one = service.is_served_elsewhere() && service.has_own_finalizer;
     if is_evident || has_never_had_one || assessment.awaits.is_some() {
         return None;
     }
-    let account = world.accounts_in(&roster.cloud).next()?;
+    let account = world.accounts_in(&nodes.cloud).next()?;
     let unseen = unseen_nodes(world, account)?;
-    let effect = match request.duty {
-        Duty::Serve => "no load balancer is made, and the Service keeps the address that it has",
-        Duty::Release => "the load balancer may still exist, so the Service keeps its finalizer",
+    let effect = match request.intent {
+        Intent::Serve => "no load balancer is made, and the Service keeps the address that it has",
+        Intent::Release => "the load balancer may still exist, so the Service keeps its finalizer",
     };
     let title = &account.profile.title;
     let finding = account.failure_finding().unwrap_or_else(|| {
@@ -115,7 +115,7 @@ fn another_clusters(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> O
     // It names a Node, so that an opt-in which production once used does not come along in the snapshot.
     let named = service.annotation(keys::TAKE_OVER).map(str::trim);
     let is_asked_for = named.is_some_and(|uid| ready().any(|node| node.uid == uid))
-        || (request.adopts() && assessment.cluster_mark.is_none() && request.duty == Duty::Serve)
+        || (request.adopts() && assessment.cluster_mark.is_none() && request.intent == Intent::Serve)
         || (identity.is_given && service.ingress.is_empty());
     if is_asked_for || witness(service, world).is_some() {
         return None;
@@ -125,12 +125,12 @@ fn another_clusters(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> O
     let message = format!(
         "{title} is left alone, as it serves running servers of which none is a Ready Node of this cluster"
     );
-    let finding = match (request.duty, ready().next()) {
-        (Duty::Release, _) => {
+    let finding = match (request.intent, ready().next()) {
+        (Intent::Release, _) => {
             let fix = "none is needed in a copy of a cluster; otherwise delete it in the cloud";
             Finding::new(Code::BalancerLeftBehind, message, fix).at(Severity::Warning)
         }
-        (Duty::Serve, Some(node)) => {
+        (Intent::Serve, Some(node)) => {
             let fix = format!(
                 "none is needed in a restore drill. If this cluster is to have it, stop those servers, or run: kubectl -n {} annotate --overwrite service {} {}",
                 shell_word(&service.namespace),
@@ -139,7 +139,7 @@ fn another_clusters(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> O
             );
             Finding::new(Code::BalancerTaken, message, fix)
         }
-        (Duty::Serve, None) => Finding::new(Code::BalancerTaken, message, "get a Node to be Ready"),
+        (Intent::Serve, None) => Finding::new(Code::BalancerTaken, message, "get a Node to be Ready"),
     };
     Some(
         finding

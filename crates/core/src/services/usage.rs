@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use super::{Health, Roster};
+use super::{Health, NodeCandidates};
 use crate::World;
 use crate::cloud::{AccountView, Instance, Power};
 use crate::cluster::Node;
@@ -48,8 +48,8 @@ pub enum Usage {
 }
 
 impl Usage {
-    pub fn of(roster: &Roster<'_>, backends: impl Iterator<Item = Backend>, now: Timestamp) -> Self {
-        let world = roster.world;
+    pub fn of(nodes: &NodeCandidates<'_>, backends: impl Iterator<Item = Backend>, now: Timestamp) -> Self {
+        let world = nodes.world;
         let mut others = Vec::new();
         for Backend { endpoint, health } in backends {
             let node = endpoint.node(world);
@@ -66,13 +66,13 @@ impl Usage {
         // No index finds a Node that has yet to be initialised, or a target that does not name its Node.
         let ready: Vec<_> = match others.is_empty() {
             true => Vec::new(),
-            false => roster.candidates().iter().filter(|one| world.is_reporting(one.node, now)).collect(),
+            false => nodes.candidates().iter().filter(|one| world.is_reporting(one.node, now)).collect(),
         };
         let is_ready = |server: &&Instance| ready.iter().any(|one| one.could_be(server));
         let mut working = Vec::new();
         for (endpoint, node, health) in others {
             // Networks overlap, so several servers can have one address.
-            let servers = endpoint.servers(roster);
+            let servers = endpoint.servers(nodes);
             let is_ours = match &endpoint {
                 Endpoint::Address { ip, .. } if servers.is_empty() => {
                     ready.iter().any(|one| one.node.claimed_ips().contains(ip))
@@ -84,7 +84,7 @@ impl Usage {
             }
             let is_running = if servers.is_empty() {
                 // A list can be short, so only the deletion of its Node says that a server is gone.
-                let has_no_list = world.accounts_in(&roster.cloud).any(|one| one.inventory.is_none());
+                let has_no_list = world.accounts_in(&nodes.cloud).any(|one| one.inventory.is_none());
                 node.is_some() || health == Health::Healthy || has_no_list
             } else {
                 servers.iter().any(|server| server.power != Power::Stopped)
@@ -116,9 +116,9 @@ impl Endpoint {
         matches!(self, Self::Address { node: Some(_), .. }) && self.node(world).is_none()
     }
 
-    fn servers<'w>(&self, roster: &Roster<'w>) -> Vec<&'w Instance> {
+    fn servers<'w>(&self, nodes: &NodeCandidates<'w>) -> Vec<&'w Instance> {
         let inventory = |account: &'w AccountView| account.inventory.as_ref();
-        let mut inventories = roster.world.accounts_in(&roster.cloud).filter_map(inventory);
+        let mut inventories = nodes.world.accounts_in(&nodes.cloud).filter_map(inventory);
         match self {
             Self::Server { id, .. } => inventories.find_map(|one| one.instance(id)).into_iter().collect(),
             Self::Address { ip, .. } => inventories.flat_map(|one| one.find(&Clue::Ip(*ip))).collect(),

@@ -51,7 +51,7 @@ fn a_node_ip_or_an_earlier_network_of_the_sort_order_comes_first_but_not_a_lower
     let mut model = in_service_with(&[130, 9]);
     offer(&mut model, &[8, 9, 130], &[130, 9, 8]);
     let sort_order = vec!["192.0.2.0/25".parse().unwrap()];
-    model.world.accounts[0].profile.dialect = Arc::new(Toy { sort_order });
+    model.world.accounts[0].profile.conventions = Arc::new(Toy { sort_order });
     assert_eq!(model.plan("m1").status.addresses, Some(addresses(&[9, 8, 130])));
 
     model.edit("m1", |node| _ = node.annotations.insert(keys::PROVIDED_NODE_IP.into(), ip(8).to_string()));

@@ -8,8 +8,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use kubemoor_core::cloud::{
-    CloudError, Dialect, ErrorKind, Instance, Inventory, Listing, Power, Profile, Reference, Scope, Sighting,
-    Unknown,
+    CloudError, ErrorKind, Instance, InstanceLookup, Inventory, Listing, NodeConventions, Power, Profile,
+    Reference, Scope, Unknown,
 };
 use kubemoor_core::cluster::{Node, Readiness, Taint, Volumes};
 use kubemoor_core::keys::Topology;
@@ -23,7 +23,7 @@ pub struct Toy {
     pub sort_order: Vec<IpNet>,
 }
 
-impl Dialect for Toy {
+impl NodeConventions for Toy {
     fn read_provider_id(&self, provider_id: &str, _: &Node) -> Option<Reference> {
         provider_id.strip_prefix("toy://").map(|id| Reference::Id(id.to_owned()))
     }
@@ -117,7 +117,7 @@ pub fn profile(id: &str) -> Profile {
         uuid_is_certain: true,
         id_form: "toy://<ID>".into(),
         scope_advice: "look".into(),
-        dialect: Arc::new(Toy::default()),
+        conventions: Arc::new(Toy::default()),
     }
 }
 
@@ -136,14 +136,14 @@ impl Account {
         Ok(listing)
     }
 
-    fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {
+    fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {
         match (self.fault, self.instances.get(id)) {
             (Some(Fault::Error), _) => Err(CloudError::new(ErrorKind::BadAnswer, "500")),
-            (Some(Fault::OtherProject), _) | (_, None) => Ok(Sighting::Gone("404".into())),
+            (Some(Fault::OtherProject), _) | (_, None) => Ok(InstanceLookup::Gone("404".into())),
             (Some(Fault::Hides(n)), _) if id == n.to_string() => {
-                Ok(Sighting::Hidden(Unknown::because("403", "grant")))
+                Ok(InstanceLookup::Hidden(Unknown::because("403", "grant")))
             }
-            (_, Some(instance)) => Ok(Sighting::Present { uuid: instance.uuid }),
+            (_, Some(instance)) => Ok(InstanceLookup::Present { uuid: instance.uuid }),
         }
     }
 }

@@ -24,7 +24,7 @@ pub(crate) use self::job::check_not_moving;
 pub use self::steps::Step;
 
 /// Hears how a job is getting on.
-pub trait Onlooker {
+pub trait ProgressSink {
     fn waiting(&self, what: &str);
 }
 
@@ -37,7 +37,7 @@ pub struct Mover<'a> {
     /// A new migration deletes the disk that it has copied.
     deletes_source: bool,
     deadline: Instant,
-    onlooker: &'a dyn Onlooker,
+    progress_sink: &'a dyn ProgressSink,
     runner: OnceCell<runner::Runner>,
 }
 
@@ -56,7 +56,11 @@ pub struct Options<'a> {
 }
 
 impl<'a> Mover<'a> {
-    pub fn new(cluster: &'a Cluster, options: Options<'a>, onlooker: &'a dyn Onlooker) -> Result<Self> {
+    pub fn new(
+        cluster: &'a Cluster,
+        options: Options<'a>,
+        progress_sink: &'a dyn ProgressSink,
+    ) -> Result<Self> {
         let Options { namespace, backend, is_forced, deletes_source, timeout } = options;
         // Far enough off to mean never, and near enough to be a time.
         let deadline = Instant::now() + timeout.min(Duration::from_secs(365 * 86_400));
@@ -66,7 +70,7 @@ impl<'a> Mover<'a> {
             is_forced,
             deletes_source,
             deadline,
-            onlooker,
+            progress_sink,
             runner: OnceCell::new(),
         })
     }

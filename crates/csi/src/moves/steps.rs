@@ -143,7 +143,7 @@ impl Mover<'_> {
                     "run the same command again",
                 ));
             }
-            self.onlooker.waiting(&reason);
+            self.progress_sink.waiting(&reason);
             sleep(POLL).await;
             self.check_held().await?;
         }

@@ -12,7 +12,7 @@ pub(crate) mod storage;
 pub(crate) mod volumes;
 
 use kubemoor_core::cluster::Condition;
-use kubemoor_core::services::Duty;
+use kubemoor_core::services::Intent;
 use kubemoor_core::snapshot::Unread;
 use kubemoor_core::{Code, Finding, Severity};
 
@@ -175,7 +175,7 @@ pub(crate) fn note_planner_coverage(case: &Case, report: &mut Report) {
     let has_survey = case.networks.iter().any(|network| matches!(network.survey, Asked::Answered(_)));
     if has_survey {
         let ours =
-            case.world.cluster.services.iter().filter(|one| Duty::towards(one, &case.settings).is_some());
+            case.world.cluster.services.iter().filter(|one| Intent::towards(one, &case.settings).is_some());
         let count = ours.filter(|one| case.why_unsurveyed(one).is_none()).count();
         report.checked.push(format!("the load balancers of {}", counted(count, "Service")));
     }

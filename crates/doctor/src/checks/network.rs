@@ -6,7 +6,7 @@ use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::controllers::Controller;
 use kubemoor_core::routes::{self, RouteChange};
-use kubemoor_core::services::{Duty, Standing};
+use kubemoor_core::services::{Intent, Standing};
 use kubemoor_core::{Code, Finding, abridged, shell_word};
 
 use super::controllers::Control;
@@ -31,7 +31,7 @@ pub(super) fn check(
             (study.service.into(), study.conclusion.findings.as_deref().unwrap_or_default());
         add_planned(case, report, &object, findings);
         add_told(report, &object, study.service.condition.as_ref(), Some(findings));
-        if study.duty == Duty::Serve && !has_error(findings) && !study.assessment.is_left_alone {
+        if study.intent == Intent::Serve && !has_error(findings) && !study.assessment.is_left_alone {
             let refusal =
                 report.gravest(&object).filter(|&at| !findings.contains(&report.entries[at].finding));
             for finding in drift(case, study, control, focus == Some(&object)) {
@@ -124,7 +124,7 @@ fn unsurveyed(
     for service in case.world.cluster.services.iter().filter(|one| !studied.contains(&one.uid)) {
         let object = Object::from(service);
         add_told(report, &object, service.condition.as_ref(), None);
-        let is_of_class = Duty::towards(service, &case.settings) == Some(Duty::Serve);
+        let is_of_class = Intent::towards(service, &case.settings) == Some(Intent::Serve);
         let is_waiting = is_of_class && service.ingress.is_empty() && is_overdue(case, service, control);
         if !is_waiting || report.gravest(&object).is_some() {
             continue;

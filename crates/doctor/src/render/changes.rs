@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kubemoor_core::abridged;
 
-use super::sheet::{BOLD, GREEN, PLAIN, RED, Sheet, YELLOW};
+use super::text_writer::{BOLD, GREEN, PLAIN, RED, TextWriter, YELLOW};
 use crate::Object;
 use crate::object::counted;
 use crate::report::{Action, Change};
 
-pub(super) fn write(sheet: &mut Sheet, changes: &[Change]) {
+pub(super) fn write(text_writer: &mut TextWriter, changes: &[Change]) {
     let (marks, shown): (Vec<_>, Vec<_>) =
-        changes.iter().partition(|change| change.is_bookkeeping && !sheet.style.unfolds);
+        changes.iter().partition(|change| change.is_bookkeeping && !text_writer.style.unfolds);
     let mut by_object = BTreeMap::<Option<&Object>, Vec<&Change>>::new();
     shown.into_iter().for_each(|change| by_object.entry(change.object.as_ref()).or_default().push(change));
     // Objects that change alike stand together.
@@ -20,7 +20,8 @@ pub(super) fn write(sheet: &mut Sheet, changes: &[Change]) {
     for (object, changes) in by_object {
         let summaries: Vec<_> =
             changes.iter().map(|&change| (&change.summary, change.action as u8)).collect();
-        let key = (object.map(|object| &object.kind), summaries, object.filter(|_| sheet.style.unfolds));
+        let key =
+            (object.map(|object| &object.kind), summaries, object.filter(|_| text_writer.style.unfolds));
         match *positions.entry(key).or_insert(groups.len()) {
             at if at < groups.len() => groups[at].0.push(object),
             _ => groups.push((vec![object], changes)),
@@ -38,22 +39,24 @@ pub(super) fn write(sheet: &mut Sheet, changes: &[Change]) {
             }
             _ => "The cluster".to_owned(),
         };
-        write_list(sheet, &title, changes);
+        write_list(text_writer, &title, changes);
     }
     if !marks.is_empty() {
         let objects: BTreeSet<_> = marks.iter().map(|change| &change.object).collect();
         let kinds: BTreeSet<_> = marks.iter().filter_map(|change| change.summary.split(':').next()).collect();
-        sheet.line(BOLD, 0, &format!("Kubemoor's own marks, on {}", counted(objects.len(), "object")));
-        kinds.into_iter().for_each(|kind| sheet.marked(PLAIN, '~', &kind.replace("in the", "tags in the")));
-        sheet.gap();
+        text_writer.line(BOLD, 0, &format!("Kubemoor's own marks, on {}", counted(objects.len(), "object")));
+        kinds
+            .into_iter()
+            .for_each(|kind| text_writer.marked(PLAIN, '~', &kind.replace("in the", "tags in the")));
+        text_writer.gap();
     }
 }
 
-pub(super) fn write_list(sheet: &mut Sheet, title: &str, changes: Vec<&Change>) {
+pub(super) fn write_list(text_writer: &mut TextWriter, title: &str, changes: Vec<&Change>) {
     if changes.is_empty() {
         return;
     }
-    sheet.heading(BOLD, title);
+    text_writer.heading(BOLD, title);
     for change in changes {
         let (paint, mark) = match change.action {
             Action::Add => (GREEN, '+'),
@@ -61,11 +64,11 @@ pub(super) fn write_list(sheet: &mut Sheet, title: &str, changes: Vec<&Change>) 
             Action::Remove => (RED, '-'),
         };
         match change.is_destructive {
-            true => sheet.marked(RED.bold(), mark, &format!("DESTRUCTIVE: {}", change.summary)),
-            false => sheet.marked(paint, mark, &change.summary),
+            true => text_writer.marked(RED.bold(), mark, &format!("DESTRUCTIVE: {}", change.summary)),
+            false => text_writer.marked(paint, mark, &change.summary),
         }
     }
-    sheet.gap();
+    text_writer.gap();
 }
 
 pub(super) fn tally(changes: &[Change]) -> String {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use kubemoor_core::{Code, Severity, abridged};
 
-use super::sheet::{CYAN, PLAIN, RED, Sheet, YELLOW};
+use super::text_writer::{CYAN, PLAIN, RED, TextWriter, YELLOW};
 use crate::object::counted;
 use crate::report::Entry;
 use crate::{Object, Report};
@@ -32,12 +32,12 @@ impl Fold<'_> {
 }
 
 /// Returns the severity of each entry that it wrote.
-pub(super) fn folded(sheet: &mut Sheet, report: &Report) -> Vec<Severity> {
+pub(super) fn folded(text_writer: &mut TextWriter, report: &Report) -> Vec<Severity> {
     let (mut folds, mut fold_of, mut by_key) = (Vec::<Fold<'_>>::new(), Vec::<usize>::new(), HashMap::new());
     for (at, entry) in report.entries.iter().enumerate() {
         let inherited =
-            entry.cause.and_then(|cause| fold_of.get(cause).copied()).filter(|_| !sheet.style.unfolds);
-        let key = (likeness(entry), sheet.style.unfolds.then_some(at));
+            entry.cause.and_then(|cause| fold_of.get(cause).copied()).filter(|_| !text_writer.style.unfolds);
+        let key = (likeness(entry), text_writer.style.unfolds.then_some(at));
         let fold = inherited.unwrap_or_else(|| *by_key.entry(key).or_insert(folds.len()));
         if fold == folds.len() {
             folds.push(Fold::default());
@@ -49,7 +49,7 @@ pub(super) fn folded(sheet: &mut Sheet, report: &Report) -> Vec<Severity> {
     for fold in &folds {
         let Some((first, others)) = fold.roots.split_first() else { continue };
         write(
-            sheet,
+            text_writer,
             first,
             likewise(first, others).into_iter().chain(effects(first, &fold.effects)).collect(),
         );
@@ -58,16 +58,16 @@ pub(super) fn folded(sheet: &mut Sheet, report: &Report) -> Vec<Severity> {
 }
 
 /// Each Finding about the object, followed by its causes down to the root.
-pub(super) fn chains(sheet: &mut Sheet, report: &Report, object: &Object) {
+pub(super) fn chains(text_writer: &mut TextWriter, report: &Report, object: &Object) {
     let is_a_cause = |at| report.entries.iter().any(|entry| entry.cause == Some(at));
     let own = (0..report.entries.len())
         .filter(|&at| report.entries[at].object.as_ref() == Some(object) && !is_a_cause(at));
     for chain in own.map(|at| report.chain(at)) {
         for entry in chain.map(|at| &report.entries[at]) {
-            write(sheet, entry, Vec::new());
+            write(text_writer, entry, Vec::new());
             if entry.cause.is_some() {
-                sheet.line(PLAIN, 0, "because");
-                sheet.gap();
+                text_writer.line(PLAIN, 0, "because");
+                text_writer.gap();
             }
         }
     }
@@ -97,7 +97,7 @@ fn likeness(entry: &Entry) -> (Code, Severity, Option<&str>, Vec<&str>) {
     (finding.code, finding.severity, object.map(|object| &*object.kind), words)
 }
 
-fn write(sheet: &mut Sheet, entry: &Entry, further: Vec<(String, String)>) {
+fn write(text_writer: &mut TextWriter, entry: &Entry, further: Vec<(String, String)>) {
     let Entry { object, finding, .. } = entry;
     let paint = match finding.severity {
         Severity::Error => RED,
@@ -108,14 +108,14 @@ fn write(sheet: &mut Sheet, entry: &Entry, further: Vec<(String, String)>) {
         without_name(&finding.message, Some(object)).len() == finding.message.split(' ').count()
     };
     let subject = object.as_ref().filter(is_unnamed).map(|object| format!("{object}: ")).unwrap_or_default();
-    sheet.heading(
+    text_writer.heading(
         paint.bold(),
         &format!("{}[{}]: {subject}{}", finding.severity.as_str(), finding.code, finding.message),
     );
     let evidence = finding.evidence.iter().map(|one| (one.subject.clone(), one.observation.clone()));
     let fix = (!finding.fix.is_empty()).then(|| ("fix".to_owned(), finding.fix.clone()));
-    sheet.pairs(2, &evidence.chain(further).chain(fix).collect::<Vec<_>>());
-    sheet.gap();
+    text_writer.pairs(2, &evidence.chain(further).chain(fix).collect::<Vec<_>>());
+    text_writer.gap();
 }
 
 /// The other objects, with what is different for each.

@@ -3,11 +3,11 @@
 mod changes;
 mod findings;
 mod json;
-mod sheet;
+mod text_writer;
 
 use kubemoor_core::{Code, Severity};
 
-use self::sheet::{BOLD, PLAIN, Sheet};
+use self::text_writer::{BOLD, PLAIN, TextWriter};
 use crate::Report;
 use crate::object::counted;
 use crate::report::{Form, Story};
@@ -24,65 +24,69 @@ pub struct Style {
 
 impl Report {
     pub fn text(&self, style: Style) -> String {
-        let mut sheet = Sheet::new(style);
+        let mut text_writer = TextWriter::new(style);
         match &self.form {
             Form::Diagnosis => {
-                let shown = findings::folded(&mut sheet, self);
-                self.coverage(&mut sheet, self.is_clean());
-                sheet.line(BOLD, 0, &tally(&shown).unwrap_or("Nothing is wrong.".to_owned()));
+                let shown = findings::folded(&mut text_writer, self);
+                self.coverage(&mut text_writer, self.is_clean());
+                text_writer.line(BOLD, 0, &tally(&shown).unwrap_or("Nothing is wrong.".to_owned()));
             }
             Form::Plan => {
-                changes::write(&mut sheet, &self.changes);
-                let shown = findings::folded(&mut sheet, self);
-                self.coverage(&mut sheet, self.is_clean());
+                changes::write(&mut text_writer, &self.changes);
+                let shown = findings::folded(&mut text_writer, self);
+                self.coverage(&mut text_writer, self.is_clean());
                 let findings = tally(&shown).unwrap_or_default();
                 if self
                     .entries
                     .iter()
                     .any(|one| one.object.is_none() && one.finding.severity == Severity::Error)
                 {
-                    sheet.line(BOLD, 0, "This plan is incomplete, as the cloud could not be read in full.");
+                    text_writer.line(
+                        BOLD,
+                        0,
+                        "This plan is incomplete, as the cloud could not be read in full.",
+                    );
                 }
-                sheet.line(BOLD, 0, &format!("{} {findings}", changes::tally(&self.changes)));
+                text_writer.line(BOLD, 0, &format!("{} {findings}", changes::tally(&self.changes)));
             }
-            Form::Story(story) => self.story(&mut sheet, story),
+            Form::Story(story) => self.story(&mut text_writer, story),
         }
-        sheet.finish()
+        text_writer.finish()
     }
 
-    fn coverage(&self, sheet: &mut Sheet, lists_checked: bool) {
-        if lists_checked || sheet.style.unfolds {
-            sheet.line(BOLD, 0, "Checked");
-            self.checked.iter().for_each(|line| sheet.marked(PLAIN, '-', line));
-            sheet.gap();
+    fn coverage(&self, text_writer: &mut TextWriter, lists_checked: bool) {
+        if lists_checked || text_writer.style.unfolds {
+            text_writer.line(BOLD, 0, "Checked");
+            self.checked.iter().for_each(|line| text_writer.marked(PLAIN, '-', line));
+            text_writer.gap();
         }
         if !self.unchecked.is_empty() {
-            sheet.line(BOLD, 0, "Not checked");
-            sheet.pairs(2, &self.unchecked);
-            sheet.gap();
+            text_writer.line(BOLD, 0, "Not checked");
+            text_writer.pairs(2, &self.unchecked);
+            text_writer.gap();
         }
     }
 
-    fn story(&self, sheet: &mut Sheet, story: &Story) {
-        sheet.line(BOLD, 0, &story.object.to_string());
-        sheet.pairs(2, &story.facts);
-        sheet.gap();
+    fn story(&self, text_writer: &mut TextWriter, story: &Story) {
+        text_writer.line(BOLD, 0, &story.object.to_string());
+        text_writer.pairs(2, &story.facts);
+        text_writer.gap();
         for table in &story.tables {
-            sheet.table(2, table.columns, &table.rows);
-            sheet.gap();
+            text_writer.table(2, table.columns, &table.rows);
+            text_writer.gap();
         }
         let in_cloud =
             self.changes.iter().filter(|change| story.object.kind == "Service" && !change.is_bookkeeping);
-        changes::write_list(sheet, "Kubemoor would change", in_cloud.collect());
-        findings::chains(sheet, self, &story.object);
-        self.coverage(sheet, false);
+        changes::write_list(text_writer, "Kubemoor would change", in_cloud.collect());
+        findings::chains(text_writer, self, &story.object);
+        self.coverage(text_writer, false);
         if self.is_clean() {
             // A pod or a claim has faults of its own that are no business of the cloud's.
             let verdict = match &*story.object.kind {
                 "Pod" | "PersistentVolumeClaim" => "The cloud does not hold it up, as far as was checked.",
                 _ => "Nothing is wrong with it, as far as was checked.",
             };
-            sheet.line(BOLD, 0, verdict);
+            text_writer.line(BOLD, 0, verdict);
         }
     }
 }
@@ -100,14 +104,14 @@ fn tally(shown: &[Severity]) -> Option<String> {
 impl Style {
     /// A code's page, with its Markdown made plain.
     pub fn page(self, code: Code) -> String {
-        let mut sheet = Sheet::new(self);
-        sheet.line(BOLD, 0, code.as_str());
+        let mut text_writer = TextWriter::new(self);
+        text_writer.line(BOLD, 0, code.as_str());
         for paragraph in crate::page(code).split("\n\n") {
-            sheet.gap();
+            text_writer.gap();
             let text = paragraph.replace("**", "").replace('\n', " ");
             let text = text.strip_prefix('*').map_or(text.clone(), |rest| rest.replacen('*', "", 1));
-            sheet.line(PLAIN, 2, &text);
+            text_writer.line(PLAIN, 2, &text);
         }
-        sheet.finish()
+        text_writer.finish()
     }
 }

@@ -1,6 +1,6 @@
 use kubemoor_core::abridged;
 use kubemoor_core::cluster::{Service, ServicePort};
-use kubemoor_core::services::{Candidate, Duty, Health, Roster, Standing, TargetRow};
+use kubemoor_core::services::{Candidate, Health, Intent, NodeCandidates, Standing, TargetRow};
 
 use crate::case::Case;
 use crate::report::Story;
@@ -10,7 +10,7 @@ const COLUMNS: &[&str; 4] = &["NODE", "TARGET", "HEALTH", "WHY NOT"];
 
 pub(super) fn tell(case: &Case, service: &Service, study: Option<&ServiceStudy<'_>>) -> Story {
     let mut story = Story::of(service);
-    let Some(duty) = Duty::towards(service, &case.settings) else {
+    let Some(intent) = Intent::towards(service, &case.settings) else {
         story.fact(
             "load balancer",
             match &service.spec.class {
@@ -38,16 +38,18 @@ pub(super) fn tell(case: &Case, service: &Service, study: Option<&ServiceStudy<'
             (None, _) => "the cloud was not asked".to_owned(),
         },
     );
-    if duty == Duty::Release {
+    if intent == Intent::Release {
         story.fact("state", "the Service is going, or has changed its type, and waits for the clean-up");
     } else if let Some(other) = study.and_then(|study| study.other.as_ref()) {
         story.fact(
             "state",
-            match other.duty {
-                Duty::Serve => {
+            match other.intent {
+                Intent::Serve => {
                     format!("it moves to cloud {:?}, once its load balancer there serves", other.cloud)
                 }
-                Duty::Release => format!("its load balancer in cloud {:?} is being cleaned up", other.cloud),
+                Intent::Release => {
+                    format!("its load balancer in cloud {:?} is being cleaned up", other.cloud)
+                }
             },
         );
     }
@@ -59,7 +61,7 @@ pub(super) fn tell(case: &Case, service: &Service, study: Option<&ServiceStudy<'
             format!("Local: a Node with no pod of it is meant to fail the check on port {port}"),
         );
     }
-    let roster = Roster::of(&case.world);
+    let nodes = NodeCandidates::of(&case.world);
     let rows = study.and_then(|study| study.assessment.targets.as_ref());
     let line = |candidate: &Candidate<'_>| {
         let name = &candidate.node.name;
@@ -69,7 +71,7 @@ pub(super) fn tell(case: &Case, service: &Service, study: Option<&ServiceStudy<'
         let (is_target, why) = why.map_or(("?", ""), |why| ("no", why));
         row.map_or_else(|| [name, is_target, "", why].map(str::to_owned), target)
     };
-    story.table(COLUMNS, roster.candidates().iter().map(line));
+    story.table(COLUMNS, nodes.candidates().iter().map(line));
     story
 }
 

@@ -1,7 +1,7 @@
 //! Uploaded certificates are looked up; managed ones are ordered, replaced and deleted.
 
 use kubemoor_core::cloud::CloudChange;
-use kubemoor_core::services::Duty;
+use kubemoor_core::services::Intent;
 use kubemoor_core::{Code, Finding, abridged};
 use serde_json::json;
 
@@ -25,7 +25,7 @@ fn names_uploaded(port: &ListenerOptions) -> bool {
 }
 
 pub(super) fn check(diff: &mut Diff<'_, '_>) {
-    let ports = diff.wishes.ports.iter().filter(|(_, port)| names_uploaded(port));
+    let ports = diff.desired.ports.iter().filter(|(_, port)| names_uploaded(port));
     if let Some(name) =
         ports.flat_map(|(_, port)| &port.certificates).find(|name| look_up(diff, name).is_none())
     {
@@ -74,13 +74,13 @@ fn is_held(diff: &Diff<'_, '_>) -> bool {
         "http-managed-certificate-acme-staging",
     ];
     diff.faults.holds(&of_order)
-        || diff.wishes.ports.iter().any(|(_, port)| port.holds(&["protocol", "certificate-type"]))
+        || diff.desired.ports.iter().any(|(_, port)| port.holds(&["protocol", "certificate-type"]))
 }
 
 /// Returns the managed certificate for the domains that are asked for, whether or not it is issued.
 pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a Certificate> {
-    let options = &diff.wishes.options;
-    if !diff.wishes.wants_managed_certificate() || is_held(diff) {
+    let options = &diff.desired.options;
+    if !diff.desired.wants_managed_certificate() || is_held(diff) {
         return None;
     }
     let fits = |one: &&Certificate| {
@@ -119,7 +119,7 @@ pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a Certificate> {
 
 fn wanted_name(diff: &Diff<'_, '_>) -> String {
     let default = || format!("ccm-managed-certificate-{}", diff.request.service.uid);
-    diff.wishes.options.certificate_name.clone().unwrap_or_else(default)
+    diff.desired.options.certificate_name.clone().unwrap_or_else(default)
 }
 
 fn is_free(diff: &Diff<'_, '_>, name: &str) -> bool {
@@ -143,7 +143,7 @@ fn being_issued(certificate: &Certificate) -> String {
 }
 
 fn order(diff: &mut Diff<'_, '_>) {
-    let (options, stem) = (&diff.wishes.options, wanted_name(diff));
+    let (options, stem) = (&diff.desired.options, wanted_name(diff));
     // The certificate that it replaces serves until it is issued, and keeps its name.
     let numbered = (2..).map(|number| format!("{stem}-{number}"));
     let name = std::iter::once(stem.clone()).chain(numbered).find(|name| is_free(diff, name));
@@ -157,7 +157,7 @@ fn order(diff: &mut Diff<'_, '_>) {
 
 /// Deletes the Service's managed certificates, apart from `wanted` and those that are in use.
 pub(super) fn clean_up(diff: &mut Diff<'_, '_>, wanted: Option<&Certificate>) {
-    if diff.request.duty == Duty::Serve && is_held(diff) {
+    if diff.request.intent == Intent::Serve && is_held(diff) {
         return;
     }
     let is_spare =
@@ -166,7 +166,7 @@ pub(super) fn clean_up(diff: &mut Diff<'_, '_>, wanted: Option<&Certificate>) {
         if certificate.issuance() != "pending" {
             let change = CloudChange::new(format!("delete certificate {:?}", certificate.name)).destructive();
             diff.write(change, Write::delete("delete_certificate", "certificates", certificate.id));
-        } else if diff.request.duty == Duty::Release {
+        } else if diff.request.intent == Intent::Release {
             diff.plan.assessment.awaits = Some(being_issued(certificate));
         }
     }

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Ingress, Protocol};
-use kubemoor_core::services::{Assessment, Duty, Request, Usage};
+use kubemoor_core::services::{Assessment, Intent, Request, Usage};
 use kubemoor_core::{Code, Finding, Severity, abridged};
 use kubemoor_support::annotations::Faults;
 use serde_json::Value;
 
 use super::model::{Balancer, Certificate};
-use super::options::{Options, Wishes};
+use super::options::{DesiredBalancer, Options};
 use super::ownership::{self, CLUSTER_LABEL, Found, Parts};
 use super::{certificates, listeners, release, settings, targets};
 use crate::cloud::api::{Network, Write};
@@ -39,8 +39,8 @@ impl Holdings {
 pub(super) struct Diff<'a, 'w> {
     pub holdings: &'a Holdings,
     pub request: &'a Request<'a, 'w>,
-    pub wishes: &'a Wishes<'a>,
-    /// Those of `wishes`, and what only the project can show to be wrong.
+    pub desired: &'a DesiredBalancer<'a>,
+    /// Those of `desired`, and what only the project can show to be wrong.
     pub faults: Faults,
     pub plan: Plan<'w>,
 }
@@ -52,9 +52,9 @@ pub(super) struct Plan<'w> {
 }
 
 pub(super) fn plan<'w>(holdings: &Holdings, request: &Request<'_, 'w>) -> Plan<'w> {
-    let wishes = Wishes::read(request.service, &holdings.defaults);
+    let desired = DesiredBalancer::read(request.service, &holdings.defaults);
     let mut diff =
-        Diff { holdings, request, wishes: &wishes, faults: wishes.faults.clone(), plan: Plan::default() };
+        Diff { holdings, request, desired: &desired, faults: desired.faults.clone(), plan: Plan::default() };
     let found = ownership::find(&diff);
     let balancer = found.balancer();
     diff.plan.assessment.balancer = balancer.map(Balancer::title);
@@ -64,14 +64,14 @@ pub(super) fn plan<'w>(holdings: &Holdings, request: &Request<'_, 'w>) -> Plan<'
     match balancer {
         Some(balancer) => {
             diff.plan.assessment.cluster_mark = balancer.label(CLUSTER_LABEL).map(str::to_owned);
-            diff.plan.assessment.usage = Usage::of(request.roster, balancer.backends(), request.now);
+            diff.plan.assessment.usage = Usage::of(request.nodes, balancer.backends(), request.now);
         }
         // The one that cannot be read may be this Service's.
         None => holdings.gaps.iter().for_each(|gap| diff.report(gap.clone().at(Severity::Error))),
     }
-    match request.duty {
-        Duty::Release => release::plan(&mut diff, &found),
-        Duty::Serve => serve(&mut diff, found),
+    match request.intent {
+        Intent::Release => release::plan(&mut diff, &found),
+        Intent::Serve => serve(&mut diff, found),
     }
     diff.plan
 }
@@ -82,7 +82,7 @@ fn serve<'a>(diff: &mut Diff<'a, '_>, found: Found<'a>) {
     diff.plan.assessment.findings.append(&mut diff.faults.findings);
     // A new balancer waits for every setting, as some cannot be changed later.
     let may_create = !diff.plan.assessment.has_error();
-    let Options { location, network_zone, .. } = &diff.wishes.options;
+    let Options { location, network_zone, .. } = &diff.desired.options;
     diff.plan.assessment.lacks_prerequisite = location.is_none() && network_zone.is_none();
     report_unsupported(diff, found.balancer());
     let may_open = may_open_ports(diff, found.balancer());
@@ -109,14 +109,14 @@ fn serve<'a>(diff: &mut Diff<'a, '_>, found: Found<'a>) {
     certificates::clean_up(diff, managed);
     let is_status_held = diff.faults.holds(&["hostname", "ipv6-disabled", "disable-private-ingress"]);
     if !is_status_held || diff.request.service.ingress.is_empty() {
-        diff.plan.assessment.ingress = Some(ingress(&diff.wishes.options, balancer, &ports));
+        diff.plan.assessment.ingress = Some(ingress(&diff.desired.options, balancer, &ports));
     }
     ownership::mark(diff, balancer, &Parts { ports, destinations });
 }
 
 /// Whether listeners and the public interface may be added. Hetzner has no way to filter clients.
 fn may_open_ports(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) -> bool {
-    let wish = diff.wishes.options.is_private_only;
+    let wish = diff.desired.options.is_private_only;
     let is_private =
         balancer.map_or(wish == Some(true), |own| !own.public_net.enabled && wish != Some(false));
     // A Service that is meant to be private gets no new port while its balancer stays public.

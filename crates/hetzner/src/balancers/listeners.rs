@@ -33,7 +33,7 @@ pub(super) fn plan(
         port.protocol == Protocol::Tcp && port.node_port.is_some() && (may_open || !present(port).is_null())
     };
     let local_port = diff.request.service.spec.health_check_node_port;
-    let servable = diff.wishes.ports.iter().filter(|(port, _)| is_servable(port));
+    let servable = diff.desired.ports.iter().filter(|(port, _)| is_servable(port));
     let mut wanted: Vec<_> = servable
         .filter_map(|(port, options)| Some((*port, with_held_settings(options, present(port), local_port)?)))
         .collect();

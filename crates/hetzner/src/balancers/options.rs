@@ -101,13 +101,13 @@ impl Options {
 }
 
 /// The options of a Service, and of each of its ports.
-pub(super) struct Wishes<'a> {
+pub(super) struct DesiredBalancer<'a> {
     pub options: Options,
     pub ports: Vec<(&'a ServicePort, ListenerOptions)>,
     pub faults: Faults,
 }
 
-impl<'a> Wishes<'a> {
+impl<'a> DesiredBalancer<'a> {
     pub fn read(service: &'a Service, defaults: &Options) -> Self {
         let (for_ports, general): (Vec<_>, Vec<_>) =
             service.annotations.iter().partition(|(key, _)| key.starts_with(PORT_PREFIX));
@@ -119,9 +119,9 @@ impl<'a> Wishes<'a> {
             faults.findings.extend(read_for_port(key, value, &mut ports));
         }
         let ports = ports.into_iter().map(|(port, options)| (port, options.listener)).collect();
-        let mut wishes = Self { options, ports, faults };
-        wishes.hold_contradictions();
-        wishes
+        let mut desired = Self { options, ports, faults };
+        desired.hold_contradictions();
+        desired
     }
 
     pub fn wants_managed_certificate(&self) -> bool {

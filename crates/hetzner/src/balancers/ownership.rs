@@ -115,7 +115,7 @@ fn objection(diff: &Diff<'_, '_>, balancer: &Balancer) -> Option<Finding> {
         return of_other_cluster(request, balancer);
     }
     let is_a_node = |destination| {
-        request.roster.candidates().iter().any(|one| targets::could_be(request.world, one, destination))
+        request.nodes.candidates().iter().any(|one| targets::could_be(request.world, one, destination))
     };
     let serves_only_others =
         balancer.destinations().next().is_some() && !balancer.destinations().any(is_a_node);
@@ -176,7 +176,7 @@ pub(super) fn is_hand_made(request: &Request<'_, '_>, balancer: &Balancer) -> bo
 
 /// Whether Kubemoor removes only the listeners and targets that it has added.
 pub(super) fn keeps_foreign(diff: &Diff<'_, '_>, balancer: &Balancer) -> bool {
-    diff.wishes.options.keeps_foreign.unwrap_or_else(|| is_hand_made(diff.request, balancer))
+    diff.desired.options.keeps_foreign.unwrap_or_else(|| is_hand_made(diff.request, balancer))
 }
 
 /// Whether a listener or target that is not wanted may be removed.
@@ -212,7 +212,7 @@ pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &Balancer, wanted: &Parts)
     }
     labels.extend(marks);
 
-    if let Some(name) = diff.wishes.options.name.as_ref().filter(|name| **name != balancer.name) {
+    if let Some(name) = diff.desired.options.name.as_ref().filter(|name| **name != balancer.name) {
         match named(diff) {
             Some(other) => diff.report(taken(&other.title(), "is not this Service's", "choose another name")),
             None => diff.write(

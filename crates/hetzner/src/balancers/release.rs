@@ -26,7 +26,7 @@ pub(super) fn plan<'a>(diff: &mut Diff<'a, '_>, found: &Found<'a>) {
 }
 
 fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
-    let (uid, options) = (Some(&*diff.request.service.uid), &diff.wishes.options);
+    let (uid, options) = (Some(&*diff.request.service.uid), &diff.desired.options);
     let is_hand_made = ownership::is_hand_made(diff.request, balancer);
     // One that was adopted under a dead Service's UID is this Service's too.
     let is_its_own = balancer.label(GO_SERVICE_LABEL).is_none_or(|maker| Some(maker) == uid)

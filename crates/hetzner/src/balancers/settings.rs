@@ -18,7 +18,7 @@ const PRIVATE_ADDRESS: [&str; 2] = ["private-ipv4", "private-subnet-ip-range"];
 
 /// Holds back what the cloud would refuse only after a working balancer had been taken apart for it.
 pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
-    let options = &diff.wishes.options;
+    let options = &diff.desired.options;
     match diff.holdings.network.as_deref() {
         Some(network) => check_private_address(diff, network, balancer),
         None if options.uses_private_ips || options.private_ip.is_some() => {
@@ -58,7 +58,7 @@ pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
 }
 
 fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: Option<&Balancer>) {
-    let options = &diff.wishes.options;
+    let options = &diff.desired.options;
     let attached = balancer.and_then(|own| own.private_net.iter().find(|net| net.network == network.id)?.ip);
     let (ip, subnet) = (options.private_ip.map(IpAddr::V4), options.private_subnet.map(IpNet::V4));
     if attached.is_some() && (ip.is_none() || ip == attached) {
@@ -84,7 +84,7 @@ fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: O
         diff.faults.hold(&PRIVATE_ADDRESS, finding.with("its subnets", abridged(network.cloud_subnets())));
     }
     let Some(ip) = ip else { return };
-    let accounts = diff.request.world.accounts_in(&diff.request.roster.cloud);
+    let accounts = diff.request.world.accounts_in(&diff.request.nodes.cloud);
     let inventories = accounts.filter_map(|account| account.inventory.as_ref());
     let is_attached = |server: &&Instance| server.id.parse().is_ok_and(|id| network.servers.contains(&id));
     let server = inventories
@@ -111,7 +111,7 @@ fn is_named(id_or_name: &str, id: u64, name: &str) -> bool {
 
 /// It is made bare. Listeners and targets then come the way that they do for any other balancer.
 pub(super) fn create(diff: &mut Diff<'_, '_>) {
-    let options = &diff.wishes.options;
+    let options = &diff.desired.options;
     let Some(place) = options.location.as_ref().or(options.network_zone.as_ref()) else {
         let fix = "annotate the Service with load-balancer.hetzner.cloud/location, or set HCLOUD_LOAD_BALANCERS_LOCATION";
         return diff.report(misconfigured("a new load balancer needs a location or a network zone", fix));
@@ -138,7 +138,7 @@ pub(super) fn create(diff: &mut Diff<'_, '_>) {
 
 /// What must be right before listeners and targets are touched.
 pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer, may_open: bool) {
-    let (options, own_type) = (&diff.wishes.options, &balancer.load_balancer_type);
+    let (options, own_type) = (&diff.desired.options, &balancer.load_balancer_type);
     if let Some(kind) = options.kind.as_ref().filter(|kind| !is_named(kind, own_type.id, &own_type.name)) {
         let change = CloudChange::new(format!("change the type from {} to {kind}", own_type.name));
         diff.act(balancer, change, "change_type", json!({ "load_balancer_type": kind.to_ascii_lowercase() }));
@@ -179,7 +179,7 @@ pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer, may_open: bo
 
 /// What traffic does not wait for, and what needs the targets to be private first.
 pub(super) fn finish(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
-    let (options, public) = (&diff.wishes.options, &balancer.public_net);
+    let (options, public) = (&diff.desired.options, &balancer.public_net);
     if let Some(algorithm) = options.algorithm.filter(|algorithm| *algorithm != balancer.algorithm.kind) {
         let change = CloudChange::new(format!("change the algorithm to {algorithm}"));
         diff.act(balancer, change, "change_algorithm", json!({ "type": algorithm }));

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use kubemoor_core::cloud::{CloudChange, Instance};
 use kubemoor_core::cluster::{Family, Node, Operator};
-use kubemoor_core::services::{Backing, Candidate, Health, Standing, TargetRow};
+use kubemoor_core::services::{Candidate, Health, NodeInstance, Standing, TargetRow};
 use kubemoor_core::{Address, AddressKind, World};
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ pub(super) fn could_be(world: &World, candidate: &Candidate<'_>, destination: De
         (Some(ProviderId::Cloud(own)), _) => destination == Destination::Server(own),
         (Some(ProviderId::Robot(_)), Destination::Server(_)) => false,
         (_, Destination::Ip(ip)) => {
-            matches!(candidate.backing(), Backing::Listed(_, instance) if instance.ips.contains(&ip))
+            matches!(candidate.node_instance(), NodeInstance::Listed(_, instance) if instance.ips.contains(&ip))
                 || candidate.node.claimed_ips().contains(&ip)
         }
         (_, Destination::Server(id)) => {
@@ -55,7 +55,8 @@ fn destination(options: &Options, candidate: &Candidate<'_>) -> Result<Destinati
     if let Some(standing) = exclusion(options, candidate).or_else(|| candidate.doubt()) {
         return Err(standing);
     }
-    let instance = if let Backing::Listed(_, instance) = candidate.backing() { Some(instance) } else { None };
+    let instance =
+        if let NodeInstance::Listed(_, instance) = candidate.node_instance() { Some(instance) } else { None };
     match provider_id(node) {
         Some(ProviderId::Cloud(id)) => {
             instance.and_then(|server| unreachable(options, server)).map_or(Ok(Destination::Server(id)), Err)
@@ -92,7 +93,7 @@ fn unreachable(options: &Options, server: &Instance) -> Option<Standing> {
 
 /// Returns the destinations that are wanted.
 pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u16]) -> Vec<Destination> {
-    let (request, options) = (diff.request, &diff.wishes.options);
+    let (request, options) = (diff.request, &diff.desired.options);
     if diff.faults.holds(&["node-selector", "use-private-ip"]) {
         return Vec::new();
     }
@@ -108,7 +109,7 @@ pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u1
         (candidate, destination(options, &candidate))
     };
     let demanded = options.node_selector.iter().filter(|one| one.operator == Operator::In);
-    let shortlist = request.roster.shortlist(demanded.map(|one| (&*one.key, &*one.values)));
+    let shortlist = request.nodes.shortlist(demanded.map(|one| (&*one.key, &*one.values)));
     let mut nodes: Vec<_> = shortlist.iter().map(assess).collect();
     nodes.sort_by_key(|(candidate, _)| request.refused_nodes.contains(&candidate.node.name));
     let wanted: BTreeSet<_> = nodes.iter().filter_map(|(_, wanted)| wanted.as_ref().ok().copied()).collect();
@@ -122,10 +123,10 @@ pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u1
     let is_in_doubt = |destination| {
         undecided.iter().any(|(candidate, _)| {
             let is_unknown = match destination {
-                Destination::Ip(_) => matches!(candidate.backing(), Backing::Unlisted),
+                Destination::Ip(_) => matches!(candidate.node_instance(), NodeInstance::Unlisted),
                 Destination::Server(_) => {
-                    matches!(candidate.backing(), Backing::Unbound)
-                        && !request.world.accounts_in(&request.roster.cloud).all(|one| one.is_up())
+                    matches!(candidate.node_instance(), NodeInstance::Unbound)
+                        && !request.world.accounts_in(&request.nodes.cloud).all(|one| one.is_up())
                 }
             };
             is_unknown || could_be(request.world, candidate, destination)

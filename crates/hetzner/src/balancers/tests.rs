@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::cluster::{Node, Protocol, Readiness, Service, ServicePort, ServiceRecord, ServiceSpec};
-use kubemoor_core::services::{self, Duty, Identity, Request, Roster};
+use kubemoor_core::services::{self, Identity, Intent, NodeCandidates, Request};
 use kubemoor_core::{Code, World};
 use kubemoor_support::annotations::Annotation;
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ struct Case {
     certificate: Option<Value>,
     /// Those that are Nodes.
     servers: Vec<u64>,
-    duty: Duty,
+    intent: Intent,
     has_budget_for_bulk: bool,
 }
 
@@ -60,7 +60,7 @@ impl Case {
             balancer: Some(balancer),
             certificate: None,
             servers: vec![7],
-            duty: Duty::Serve,
+            intent: Intent::Serve,
             has_budget_for_bulk: true,
         }
     }
@@ -130,9 +130,9 @@ impl Case {
         };
         let request = Request {
             service: &self.service,
-            duty: self.duty,
+            intent: self.intent,
             identity: &Identity { name: "kubernetes".into(), id: "us".into(), ..Identity::default() },
-            roster: &Roster::of(&world),
+            nodes: &NodeCandidates::of(&world),
             refused_nodes: &[],
             world: &world,
             now: Timestamp::UNIX_EPOCH,
@@ -175,7 +175,7 @@ fn backgrounds() -> Vec<Case> {
             .with("http-managed-certificate-domains", "example.net"),
         secure.with("certificate-type", "managed").with("http-managed-certificate-domains", "example.net"),
         unmarked.having("/targets/0/server/id", json!(8)),
-        Case { duty: Duty::Release, ..hand_made },
+        Case { intent: Intent::Release, ..hand_made },
         settled.clone().serving_a_stranger(),
         settled.clone().local().unrecorded(),
         settled.clone().restricted().having("/services", json!([])),
@@ -314,7 +314,7 @@ fn a_deprecated_type_is_told_of() {
 
 #[test]
 fn a_bad_value_does_not_stop_a_deletion_but_a_doubt_about_foreign_listeners_keeps_the_balancer() {
-    let leaving = Case { duty: Duty::Release, ..Case::settled() };
+    let leaving = Case { intent: Intent::Release, ..Case::settled() };
     assert!(leaving.clone().with("protocol", "udp").plan().writes[0].0.starts_with("delete"));
     let kept = leaving.with("kubemoor.dev/keep-foreign", "ture").plan();
     assert!(
@@ -328,7 +328,7 @@ fn a_restored_copy_of_the_cluster_does_not_touch_the_original_s_balancer() {
     let copy =
         Case::settled().having("/labels/kubemoor.dev~1cluster", json!("them")).having("/targets", json!([]));
     assert_eq!((copy.plan().writes, copy.plan().codes), (vec![], vec![Code::BalancerTaken]));
-    assert_eq!(Case { duty: Duty::Release, ..copy }.plan().writes, []);
+    assert_eq!(Case { intent: Intent::Release, ..copy }.plan().writes, []);
 }
 
 #[test]
@@ -381,8 +381,10 @@ fn on_another_s_balancer_what_was_there_is_never_claimed_or_removed() {
 
     let behind_selector = json!([{ "type": "label_selector", "targets": [{ "server": { "id": 7 } }] }]);
     let marks = json!({ "kubemoor.dev/service-uid": "uid", "kubemoor.dev/has-target-7": "" });
-    let leaving =
-        Case { duty: Duty::Release, ..guest.having("/labels", marks).having("/targets", behind_selector) };
+    let leaving = Case {
+        intent: Intent::Release,
+        ..guest.having("/labels", marks).having("/targets", behind_selector)
+    };
     assert!(leaving.summaries()[0].starts_with("take the marks off"));
 }
 

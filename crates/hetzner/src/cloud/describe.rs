@@ -2,7 +2,9 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use kubemoor_core::cloud::{CloudLabel, Dialect, Instance, LabelRule, Power, Reference, Traits, Unknown};
+use kubemoor_core::cloud::{
+    CloudLabel, Instance, LabelRule, NodeConventions, Power, Reference, Traits, Unknown,
+};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Address, label};
@@ -23,12 +25,12 @@ const ZONES: [(&str, &str); 6] = [
 ];
 
 #[derive(Debug)]
-pub(super) struct CloudDialect {
+pub(super) struct CloudConventions {
     pub family: AddressFamily,
     pub zone_labels: bool,
 }
 
-impl CloudDialect {
+impl CloudConventions {
     pub fn instance(&self, server: Server, network: Option<u64>) -> Instance {
         let ipv4 = server.public_net.ipv4.and_then(|public| public.ip);
         let ipv6 = server.public_net.ipv6.and_then(|public| public.ip);
@@ -78,7 +80,7 @@ impl CloudDialect {
     }
 }
 
-impl Dialect for CloudDialect {
+impl NodeConventions for CloudConventions {
     fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<Reference> {
         match ProviderId::parse(provider_id)? {
             ProviderId::Cloud(id) => Some(Reference::Id(id.to_string())),

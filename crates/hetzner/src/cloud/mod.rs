@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{
-    CloudError, Demand, ErrorKind, Instance, Listing, Profile, Scope, Sighting, Unknown,
+    CloudError, Demand, ErrorKind, Instance, InstanceLookup, Listing, Profile, Scope, Unknown,
 };
 use kubemoor_provider::{Account, Balancers, Router, async_trait};
 
 use self::api::{Api, Listed, Network};
-use self::describe::CloudDialect;
+use self::describe::CloudConventions;
 use self::network::ClusterNetwork;
 use crate::balancers::LoadBalancers;
 use crate::config::Config;
@@ -25,7 +25,7 @@ const ACCOUNT_ID: &str = "hcloud";
 
 pub(crate) struct Project {
     api: Arc<Api>,
-    dialect: Arc<CloudDialect>,
+    conventions: Arc<CloudConventions>,
     network: Option<Arc<ClusterNetwork>>,
     has_routes: bool,
     balancers: Option<Arc<dyn Balancers>>,
@@ -34,12 +34,13 @@ pub(crate) struct Project {
 impl Project {
     pub fn new(config: &Config, observer: &Arc<dyn Observer>) -> Result<Self, String> {
         let api = Arc::new(Api::new(config, observer)?);
-        let dialect = Arc::new(CloudDialect { family: config.family, zone_labels: config.zone_labels });
+        let conventions =
+            Arc::new(CloudConventions { family: config.family, zone_labels: config.zone_labels });
         let network = config.network.as_deref().map(|network| Arc::new(ClusterNetwork::new(&api, network)));
         let balancers = (config.balancers.clone()).map(|defaults| {
             Arc::new(LoadBalancers::new(&api, network.clone(), defaults)) as Arc<dyn Balancers>
         });
-        Ok(Self { api, dialect, network, has_routes: config.routes, balancers })
+        Ok(Self { api, conventions, network, has_routes: config.routes, balancers })
     }
 }
 
@@ -60,7 +61,7 @@ impl Account for Project {
             uuid_is_certain: false,
             id_form: "hcloud://<server ID>".to_owned(),
             scope_advice: "check that HCLOUD_TOKEN is for this server's project".to_owned(),
-            dialect: self.dialect.clone(),
+            conventions: self.conventions.clone(),
         }
     }
 
@@ -76,7 +77,7 @@ impl Account for Project {
         };
         let id = network.as_ref().ok().copied().flatten();
         let mut instances: Vec<_> =
-            servers.into_iter().map(|server| self.dialect.instance(server, id)).collect();
+            servers.into_iter().map(|server| self.conventions.instance(server, id)).collect();
         if let Err(error) = network {
             // In the cluster's own project, a wrong name of the network holds back the addresses and no more.
             if error.kind != ErrorKind::Misconfigured || !has_a_node(demand, &instances) {
@@ -93,10 +94,10 @@ impl Account for Project {
         Ok(Listing { gaps, ..Listing::new(scope, instances) })
     }
 
-    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {
+    async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {
         Ok(match self.api.has_server(id).await? {
-            true => Sighting::Present { uuid: None },
-            false => Sighting::Gone(format!("server {id} is not_found")),
+            true => InstanceLookup::Present { uuid: None },
+            false => InstanceLookup::Gone(format!("server {id} is not_found")),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use kubemoor_core::cloud::{AddressOffer, CloudLabel, Dialect, Instance, LabelRule, Reference};
+use kubemoor_core::cloud::{AddressOffer, CloudLabel, Instance, LabelRule, NodeConventions, Reference};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::{Address, AddressKind, Code, Finding, label, push_unique};
 
@@ -12,7 +12,7 @@ use crate::config::AddressFamily;
 use crate::provider_id::ProviderId;
 
 #[derive(Debug)]
-pub(super) struct RobotDialect {
+pub(super) struct RobotConventions {
     pub family: AddressFamily,
     pub forward_internal_ips: bool,
 }
@@ -22,7 +22,7 @@ fn instance_type(product: &str) -> Option<String> {
     label::to_value(&product.replace(' ', "-").replace(|c| !label::is_value_char(c), ""))
 }
 
-impl RobotDialect {
+impl RobotConventions {
     pub fn instance(&self, server: &Server) -> Instance {
         let ipv6 = server.server_ipv6_net.map(|subnet| IpAddr::V6(subnet | Ipv6Addr::LOCALHOST));
         let ips: Vec<_> = ipv6.into_iter().chain(server.server_ip).collect();
@@ -43,7 +43,7 @@ impl RobotDialect {
     }
 }
 
-impl Dialect for RobotDialect {
+impl NodeConventions for RobotConventions {
     fn read_provider_id(&self, provider_id: &str, _: &Node) -> Option<Reference> {
         match ProviderId::parse(provider_id)? {
             ProviderId::Robot(number) => Some(Reference::Id(number.to_string())),

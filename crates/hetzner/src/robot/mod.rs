@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{
-    Attention, CloudError, Demand, Instance, Listing, Power, Profile, Scope, Sighting,
+    Attention, CloudError, Demand, Instance, InstanceLookup, Listing, Power, Profile, Scope,
 };
 use kubemoor_core::{Code, Finding};
 use kubemoor_provider::{Account, StateStore, async_trait};
@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use self::api::Api;
-use self::describe::RobotDialect;
+use self::describe::RobotConventions;
 use self::gate::Gate;
 use crate::config::{Config, RobotConfig};
 
@@ -37,7 +37,7 @@ pub(crate) struct Shared {
 
 pub(crate) struct Robot {
     api: Api,
-    dialect: Arc<RobotDialect>,
+    conventions: Arc<RobotConventions>,
     cache_timeout: Duration,
     cache: Mutex<Cache>,
 }
@@ -57,7 +57,10 @@ impl Robot {
     ) -> Result<Self, String> {
         Ok(Self {
             api: Api::new(config, logins::fingerprint(config, token), shared, observer)?,
-            dialect: Arc::new(RobotDialect { family, forward_internal_ips: config.forward_internal_ips }),
+            conventions: Arc::new(RobotConventions {
+                family,
+                forward_internal_ips: config.forward_internal_ips,
+            }),
             cache_timeout: config.cache_timeout,
             cache: Mutex::default(),
         })
@@ -101,7 +104,7 @@ impl Account for Robot {
             uuid_is_certain: false,
             id_form: "hrobot://<server number>".to_owned(),
             scope_advice: "check that ROBOT_USER belongs to this server's account".to_owned(),
-            dialect: self.dialect.clone(),
+            conventions: self.conventions.clone(),
         }
     }
 
@@ -113,7 +116,7 @@ impl Account for Robot {
             let mut gaps = Vec::new();
             // Out of allowance, the cached list serves on; its age tells the planner what it can miss.
             if let Some(servers) = self.api.servers(&mut gaps).await? {
-                let instances = servers.iter().map(|server| self.dialect.instance(server)).collect();
+                let instances = servers.iter().map(|server| self.conventions.instance(server)).collect();
                 cache.servers = Some(Cached::read_at((instances, gaps), began));
                 age = Duration::ZERO;
             }
@@ -125,10 +128,10 @@ impl Account for Robot {
         Ok(listing)
     }
 
-    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {
+    async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {
         Ok(match self.api.has_server(id).await? {
-            true => Sighting::Present { uuid: None },
-            false => Sighting::Gone(format!("server {id} is SERVER_NOT_FOUND")),
+            true => InstanceLookup::Present { uuid: None },
+            false => InstanceLookup::Gone(format!("server {id} is SERVER_NOT_FOUND")),
         })
     }
 }

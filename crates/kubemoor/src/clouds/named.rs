@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kubemoor_core::cloud::{CloudError, Demand, Listing, Observer, Profile, Sighting};
+use kubemoor_core::cloud::{CloudError, Demand, InstanceLookup, Listing, Observer, Profile};
 use kubemoor_provider::{Account, Balancers, Router, Storages, async_trait};
 
 pub(super) struct Named {
@@ -28,7 +28,7 @@ impl Account for Named {
         self.account.list(demand).await
     }
 
-    async fn look_up(&self, id: &str) -> Result<Sighting, CloudError> {
+    async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {
         self.account.look_up(id).await
     }
 

@@ -7,13 +7,13 @@ use kubemoor_provider::volumes::{
 };
 
 use super::{NodeId, ProxmoxVolumes};
-use crate::volumes::{Addressee, AttachOrder, Origin, Parameters};
+use crate::volumes::{AttachOrder, Origin, Parameters, TargetNode};
 
-async fn target_node(node_id: &str, kubernetes: &dyn Kubernetes) -> Result<Addressee> {
+async fn target_node(node_id: &str, kubernetes: &dyn Kubernetes) -> Result<TargetNode> {
     let malformed = |form| VolumeError::new(Refusal::NotFound, format!("there is no node {node_id:?}"), form);
     let NodeId { name, vmid } = node_id.parse().map_err(malformed)?;
     let node = kubernetes.node(&name).await?;
-    Ok(Addressee { name, claimed_vmid: vmid, node })
+    Ok(TargetNode { name, claimed_vmid: vmid, node })
 }
 
 impl ProxmoxVolumes {

@@ -9,7 +9,7 @@ use kubemoor_provider::volumes::publish_context::BOOT_ID;
 use kubemoor_provider::volumes::{Kubernetes, PersistentVolume, Result, VolumeError};
 
 use super::{NodeId, ProxmoxVolumes};
-use crate::volumes::{Addressee, Census, Handle, Sighting, lock};
+use crate::volumes::{Census, DiskHolder, Handle, TargetNode, lock};
 
 /// Who has which disk.
 pub(super) struct Published {
@@ -17,7 +17,7 @@ pub(super) struct Published {
     censuses: BTreeMap<String, Census>,
     /// In the order of `nodes`.
     node_ids: Vec<String>,
-    nodes: Vec<Addressee>,
+    nodes: Vec<TargetNode>,
 }
 
 impl Published {
@@ -27,7 +27,7 @@ impl Published {
     }
 
     /// Each with the position of a Node.
-    fn sightings(&self, volume_id: &str) -> Vec<(&Sighting, usize)> {
+    fn sightings(&self, volume_id: &str) -> Vec<(&DiskHolder, usize)> {
         let Some((handle, census)) = self.census_of(volume_id) else { return Vec::new() };
         census.of(&handle).flat_map(|seen| seen.nodes.iter().map(move |&node| (seen, node))).collect()
     }
@@ -146,7 +146,7 @@ impl ProxmoxVolumes {
         let mut published = Published { censuses: BTreeMap::new(), node_ids: Vec::new(), nodes: Vec::new() };
         for (id, node) in kubernetes.registered_nodes().await? {
             let claimed_vmid = id.parse::<NodeId>().ok().and_then(|id| id.vmid);
-            published.nodes.push(Addressee { claimed_vmid, ..node.into() });
+            published.nodes.push(TargetNode { claimed_vmid, ..node.into() });
             published.node_ids.push(id);
         }
         let regions = self.regions();

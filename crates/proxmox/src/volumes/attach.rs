@@ -9,13 +9,13 @@ use super::disks::not_found;
 use super::layout::{Layout, Storage};
 use super::replication::holder_of;
 use super::{
-    Addressee, Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Parameters, Refusal, Region,
-    Result, Slot, VolumeError,
+    Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Parameters, Refusal, Region, Result, Slot,
+    TargetNode, VolumeError,
 };
 
 pub struct AttachOrder<'a> {
     pub handle: &'a Handle,
-    pub to: &'a Addressee,
+    pub to: &'a TargetNode,
     pub parameters: &'a Parameters,
     pub is_read_only: bool,
 }
@@ -46,9 +46,10 @@ impl Region {
         let &AttachOrder { handle, to, parameters, is_read_only } = order;
         self.check_not_being_copied(handle).await?;
         self.remove_stale(handle, attachments).await?;
-        let (trusted, volume_id) = (self.ledger.trusted_since(1.0), handle.volume_id());
+        let (trusted, volume_id) = (self.vm_configs.trusted_since(1.0), handle.volume_id());
         let began = Instant::now();
-        let (layout, visible) = tokio::join!(self.ledger.layout(began), self.prove_all_are_visible(began));
+        let (layout, visible) =
+            tokio::join!(self.vm_configs.layout(began), self.prove_all_are_visible(began));
         let layout = layout?;
         let storage = self.storage(&layout, &handle.storage).await?;
         visible?;
@@ -58,9 +59,9 @@ impl Region {
             |vm: &Machine| vm.has_role(Role::Holder) && vm.power == Power::Stopped && !vm.holds(handle);
         let since =
             |vm: &Machine| if storage.reaches(handle, vm) && !is_idle_holder(vm) { began } else { trusted };
-        let mut machines = self.ledger.survey(&layout, |vm| Some(since(vm))).await;
+        let mut machines = self.vm_configs.survey(&layout, |vm| Some(since(vm))).await;
         if self.matcher(&machines).vm_of(to).is_err() {
-            machines = self.ledger.survey(&layout, |_| Some(began)).await;
+            machines = self.vm_configs.survey(&layout, |_| Some(began)).await;
         }
         let matcher = self.matcher(&machines);
         let vm = matcher.vm_of(to).map_err(|error| unless_unread(error, to, &machines))?;
@@ -77,7 +78,7 @@ impl Region {
         let mut recorded = prove_harmless(handle, &unreachable, attachments, &matcher, nodes)
             .await
             .map_err(|error| error.during(format!("cannot attach {volume_id} to {vm}")))?;
-        let mut suspects = self.ledger.last_holders(&volume_id);
+        let mut suspects = self.vm_configs.last_holders(&volume_id);
         suspects.extend(attachments.iter().map(|attachment| attachment.vmid));
         self.prove_not_hidden(&layout, &suspects)
             .await
@@ -161,7 +162,7 @@ impl Region {
 }
 
 /// A Node that matches no VM may be one that could not be read.
-fn unless_unread(error: VolumeError, to: &Addressee, machines: &[Machine]) -> VolumeError {
+fn unless_unread(error: VolumeError, to: &TargetNode, machines: &[Machine]) -> VolumeError {
     let unread =
         machines.iter().filter(|vm| vm.hardware.is_none()).find_map(|vm| Some((vm, vm.unread.clone()?)));
     match unread.filter(|_| to.node.is_some() && error.refusal == Refusal::NotFound) {

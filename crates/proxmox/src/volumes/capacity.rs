@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use super::disks::free_bytes;
 use super::layout::{Layout, Storage};
-use super::ledger::host_down;
 use super::placement::nowhere;
+use super::vm_configs::host_down;
 use super::{Capacity, Kubernetes, Parameters, Refusal, Region, Result};
 use crate::storage::state;
 
@@ -33,7 +33,7 @@ impl Region {
         zones: &[Option<String>],
         nodes: &dyn Kubernetes,
     ) -> Result<Capacity> {
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         let room = async {
             let storage = self.storage_for(&layout, class).await?;
             let mut hosts = storage.hosts_for(class);
@@ -59,7 +59,7 @@ impl Region {
 
     /// The most that any storage has free.
     pub async fn largest_capacity(&self) -> Result<u64> {
-        let (layout, mut most) = (self.ledger.layout(Instant::now()).await?, 0);
+        let (layout, mut most) = (self.vm_configs.layout(Instant::now()).await?, 0);
         for storage in
             layout.storage_ids().collect::<BTreeSet<_>>().into_iter().filter_map(|id| layout.storage(id))
         {

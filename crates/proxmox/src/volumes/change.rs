@@ -28,7 +28,7 @@ impl Region {
 
     /// A size that is promised and does not fit would fail the next attach.
     async fn check_room(&self, disk: &Disk, size: u64) -> Result<()> {
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &disk.handle.storage).await?;
         let (_, free) = self.roomiest(&layout, &storage, &[disk.host().to_owned()]).await?;
         let needed = size.saturating_sub(disk.size);
@@ -56,20 +56,21 @@ impl Region {
 
     async fn with_users(&self, handle: &Handle) -> Result<(Disk, Vec<Machine>)> {
         let began = Instant::now();
-        let layout = self.ledger.layout(began).await?;
+        let layout = self.vm_configs.layout(began).await?;
         let storage = self.storage(&layout, &handle.storage).await?;
         let disk = self.locate(&layout, &storage, handle).await?.ok_or_else(|| not_found(handle))?;
         let using = |machines: &[Machine]| -> Vec<_> {
             users(&storage, handle, machines, holder_of(handle, machines)).cloned().collect()
         };
         // The VM that last had it is asked first, and all the others only if it no longer does.
-        let known = self.ledger.last_holders(&handle.volume_id());
-        let found = using(&self.ledger.survey(&layout, |vm| known.contains(&vm.vmid).then_some(began)).await);
+        let known = self.vm_configs.last_holders(&handle.volume_id());
+        let found =
+            using(&self.vm_configs.survey(&layout, |vm| known.contains(&vm.vmid).then_some(began)).await);
         if !found.is_empty() {
             return Ok((disk, found));
         }
         let is_candidate = |vm: &Machine| storage.reaches(handle, vm) && !vm.is_host_down;
-        let machines = self.ledger.survey(&layout, |vm| is_candidate(vm).then_some(began)).await;
+        let machines = self.vm_configs.survey(&layout, |vm| is_candidate(vm).then_some(began)).await;
         match (using(&machines), machines.iter().find_map(|vm| vm.unread.clone())) {
             (found, Some(error)) if found.is_empty() => Err(error),
             (found, _) => Ok((disk, found)),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::handle::{disk_name, fingerprint};
 use super::in_use::Writers;
 use super::layout::{Layout, Storage};
-use super::ledger::lock;
+use super::vm_configs::lock;
 use super::{Disk, Handle, Refusal, Region, Result, VolumeError};
 use crate::api::{Task, TaskState};
 

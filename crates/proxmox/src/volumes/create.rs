@@ -8,8 +8,8 @@ use super::duplicate::Method;
 use super::handle::{disk_name, stem_for};
 use super::in_use::Writers;
 use super::layout::{Layout, Storage};
-use super::ledger::lock;
 use super::placement::{REGION_KEY, Zone, nowhere};
+use super::vm_configs::lock;
 use super::vm_copy::CopyOrder;
 use super::{Disk, Handle, Kubernetes, Parameters, Refusal, Region, Result, Size, Term, VolumeError};
 
@@ -60,7 +60,7 @@ impl Region {
 
     async fn make(&self, order: &Order, nodes: &dyn Kubernetes) -> Result<Created> {
         let parameters = &order.parameters;
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage_for(&layout, parameters).await?;
         let source = match &order.source {
             Some(source) => Some(self.source(&layout, &storage, source, order).await?),

@@ -13,7 +13,7 @@ use super::identity::Matcher;
 use super::layout::Layout;
 use super::sight::prove_some_are_listed;
 use super::{
-    Addressee, Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Region, Result, VolumeError,
+    Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Region, Result, TargetNode, VolumeError,
 };
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
@@ -58,7 +58,7 @@ pub(super) async fn prove_harmless(
     let in_doubt = |vm: &Machine| !attachments.is_stale(vm.vmid) && (had_it(vm) || !attachments.are_known());
     let needs_nodes = unreachable.iter().any(|vm| in_doubt(vm));
     let nodes = if needs_nodes { nodes.nodes().await? } else { Vec::new() };
-    let nodes: Vec<_> = nodes.into_iter().map(Addressee::from).collect();
+    let nodes: Vec<_> = nodes.into_iter().map(TargetNode::from).collect();
 
     let mut stale = Vec::new();
     for vm in unreachable {
@@ -82,10 +82,10 @@ pub(super) async fn prove_harmless(
 fn nodes_that_may_be<'n>(
     vm: &Machine,
     recorded: Option<&Attachment>,
-    nodes: &'n [Addressee],
+    nodes: &'n [TargetNode],
     matcher: &Matcher<'_>,
 ) -> Vec<&'n Node> {
-    let is_it = |node: &&Addressee| match matcher.vm_of(node) {
+    let is_it = |node: &&TargetNode| match matcher.vm_of(node) {
         Ok(own) => own.vmid == vm.vmid,
         Err(_) => recorded.is_some_and(|attachment| attachment.node == node.name),
     };
@@ -94,7 +94,7 @@ fn nodes_that_may_be<'n>(
     }
     // A Node that is known only by its UUID cannot be matched to a VM that was never read.
     let is_unmatched =
-        |node: &&Addressee| recorded.is_none() && vm.hardware.is_none() && matcher.misses(node);
+        |node: &&TargetNode| recorded.is_none() && vm.hardware.is_none() && matcher.misses(node);
     let unmatched = nodes.iter().filter(is_unmatched).filter_map(|node| node.node.as_ref());
     unmatched.filter(|node| node.readiness != Readiness::Ready).collect()
 }
@@ -102,7 +102,7 @@ fn nodes_that_may_be<'n>(
 impl Region {
     /// The VMIDs on hosts that are down.
     pub async fn unreachable_vms(&self) -> Result<BTreeSet<u32>> {
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         Ok(layout.vms().filter(|(_, vm)| !layout.is_up(&vm.host)).map(|(vmid, _)| vmid).collect())
     }
 
@@ -113,8 +113,9 @@ impl Region {
             return Ok(());
         }
         let began = Instant::now();
-        let layout = self.ledger.layout(began).await?;
-        let machines = self.ledger.survey(&layout, |vm| attachments.is_stale(vm.vmid).then_some(began)).await;
+        let layout = self.vm_configs.layout(began).await?;
+        let machines =
+            self.vm_configs.survey(&layout, |vm| attachments.is_stale(vm.vmid).then_some(began)).await;
         for attachment in stale {
             let vm = machines.iter().find(|vm| vm.vmid == attachment.vmid);
             if vm.is_some_and(|vm| vm.is_host_down) {
@@ -140,7 +141,7 @@ impl Region {
 
     /// A disk that someone attached by hand stays.
     async fn evict(&self, vm: &Machine, handle: &Handle, since: Instant) -> Result<()> {
-        let (hardware, volume_id) = (self.ledger.hardware(vm, since).await?, handle.volume_id());
+        let (hardware, volume_id) = (self.vm_configs.hardware(vm, since).await?, handle.volume_id());
         if hardware
             .slot_of(&volume_id)
             .and_then(|slot| slot.naming(&volume_id))

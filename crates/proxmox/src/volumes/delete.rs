@@ -15,7 +15,7 @@ impl Region {
             self.call_off_copy(handle).await?;
         }
         let began = Instant::now();
-        let layout = self.ledger.layout(began).await?;
+        let layout = self.vm_configs.layout(began).await?;
         let storage = self.storage(&layout, &handle.storage).await?;
         if self.settle_copies(handle).await? {
             return Err(VolumeError::busy(format!("{handle} is being copied")));
@@ -38,11 +38,14 @@ impl Region {
             self.forget_copy(handle);
             return Ok(());
         }
-        let machines = self.ledger.survey(&layout, |vm| storage.reaches(handle, vm).then_some(began)).await;
+        let machines =
+            self.vm_configs.survey(&layout, |vm| storage.reaches(handle, vm).then_some(began)).await;
         let holder = holder_of(handle, &machines).filter(|vm| has_holder && storage.reaches(handle, vm));
         let kept = |error: VolumeError| error.during(format!("{handle} is kept"));
         prove_unused(&storage, handle, &machines, holder).map_err(kept)?;
-        self.prove_not_hidden(&layout, &self.ledger.last_holders(&handle.volume_id())).await.map_err(kept)?;
+        self.prove_not_hidden(&layout, &self.vm_configs.last_holders(&handle.volume_id()))
+            .await
+            .map_err(kept)?;
         self.prove_all_are_visible(began).await.map_err(kept)?;
         prove_some_are_listed(&layout, "PersistentVolume").map_err(kept)?;
         let in_reach: Vec<_> = machines.iter().filter(|vm| storage.reaches(handle, vm)).collect();
@@ -64,14 +67,15 @@ impl Region {
     /// The VMs that have the disk, even as a pending change, read just now. Those that the driver made are not among them.
     pub async fn users(&self, handle: &Handle) -> Result<Vec<Machine>> {
         let began = Instant::now();
-        let layout = self.ledger.layout(began).await?;
+        let layout = self.vm_configs.layout(began).await?;
         let storage = self.storage(&layout, &handle.storage).await?;
-        let machines = self.ledger.survey(&layout, |vm| storage.reaches(handle, vm).then_some(began)).await;
+        let machines =
+            self.vm_configs.survey(&layout, |vm| storage.reaches(handle, vm).then_some(began)).await;
         let users: Vec<_> =
             users(&storage, handle, &machines, holder_of(handle, &machines)).cloned().collect();
         if users.is_empty() {
             prove_read(&machines)?;
-            self.prove_not_hidden(&layout, &self.ledger.last_holders(&handle.volume_id())).await?;
+            self.prove_not_hidden(&layout, &self.vm_configs.last_holders(&handle.volume_id())).await?;
         }
         Ok(users)
     }

@@ -7,13 +7,13 @@ use super::identity::Matcher;
 use super::layout::Layout;
 use super::replication::holder_of;
 use super::sight::prove_some_are_listed;
-use super::{Addressee, Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Region, Result};
+use super::{Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Region, Result, TargetNode};
 
 impl Region {
     pub async fn detach(
         &self,
         handle: &Handle,
-        from: &Addressee,
+        from: &TargetNode,
         nodes: &dyn Kubernetes,
         attachments: &mut Attachments<'_>,
     ) -> Result<()> {
@@ -34,23 +34,23 @@ impl Region {
     async fn detach_node(
         &self,
         handle: &Handle,
-        from: &Addressee,
+        from: &TargetNode,
         nodes: &dyn Kubernetes,
         attachments: &mut Attachments<'_>,
     ) -> Result<()> {
-        let (trusted, volume_id) = (self.ledger.trusted_since(1.0), handle.volume_id());
+        let (trusted, volume_id) = (self.vm_configs.trusted_since(1.0), handle.volume_id());
         let began = Instant::now();
-        let layout = self.ledger.layout(began).await?;
+        let layout = self.vm_configs.layout(began).await?;
         let is_shared = layout.storage(&handle.storage).is_none_or(|storage| storage.is_shared);
         let reaches = |vm: &Machine| is_shared || handle.host.as_ref().is_none_or(|host| *host == vm.host);
         let recorded: Vec<_> = attachments.of_node(&from.name).map(|attachment| attachment.vmid).collect();
-        let mut suspects = self.ledger.last_holders(&volume_id);
+        let mut suspects = self.vm_configs.last_holders(&volume_id);
         suspects.extend(&recorded);
 
         let since = |vm: &Machine| Some(if suspects.contains(&vm.vmid) { began } else { trusted });
-        let mut machines = self.ledger.survey(&layout, since).await;
+        let mut machines = self.vm_configs.survey(&layout, since).await;
         if self.matcher(&machines).vm_of(from).is_err() {
-            machines = self.ledger.survey(&layout, |_| Some(began)).await;
+            machines = self.vm_configs.survey(&layout, |_| Some(began)).await;
         }
         let matcher = self.matcher(&machines);
         let own = matcher.vm_of(from).ok();
@@ -107,7 +107,7 @@ impl Region {
 }
 
 /// Whether the VM was the Node's before the Node was made anew on another.
-fn was_once(vm: &Machine, node: &Addressee) -> bool {
+fn was_once(vm: &Machine, node: &TargetNode) -> bool {
     let short = |name: &str| name.split('.').next().unwrap_or_default().to_lowercase();
     node.claimed_vmid == Some(vm.vmid) || short(vm.name()).starts_with(&short(&node.name))
 }
@@ -115,7 +115,7 @@ fn was_once(vm: &Machine, node: &Addressee) -> bool {
 /// A disk that has meanwhile gone to another Node stays there.
 async fn vms_of_others(
     matcher: &Matcher<'_>,
-    except: &Addressee,
+    except: &TargetNode,
     nodes: &dyn Kubernetes,
 ) -> Result<Vec<u32>> {
     let others = nodes.nodes().await?.into_iter().filter(|node| node.name != except.name);

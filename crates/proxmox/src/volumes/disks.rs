@@ -8,8 +8,8 @@ use kubemoor_core::{Code, abridged};
 use tokio::time::Instant;
 
 use super::layout::{Layout, Storage};
-use super::ledger::{host_down, lock};
 use super::shared_read::SharedRead;
+use super::vm_configs::{host_down, lock};
 use super::{Handle, Machine, Refusal, Region, Result, VolumeError};
 use crate::api::Content;
 use crate::api::MAKE_ROOM;
@@ -74,12 +74,12 @@ impl Storage {
 impl Region {
     /// `None` only on proof.
     pub async fn find(&self, handle: &Handle) -> Result<Option<Disk>> {
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         self.locate(&layout, &self.storage(&layout, &handle.storage).await?, handle).await
     }
 
     pub async fn is_shared(&self, storage: &str) -> Result<bool> {
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         Ok(self.storage(&layout, storage).await?.is_shared)
     }
 

@@ -97,7 +97,7 @@ impl Region {
         class: &SnapshotParameters,
     ) -> Result<Snapshot> {
         let host = class.host.as_deref();
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &source.storage).await?;
         let source = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
         host.map_or(Ok(()), |host| check_host(&storage, host))?;
@@ -133,7 +133,7 @@ impl Region {
 
     /// Where `source` would be on `host`, if it can be copied there and nothing is in the way.
     pub async fn move_target(&self, source: &Handle, host: &str) -> Result<Handle> {
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &source.storage).await?;
         if storage.is_shared || source.host.is_none() {
             let cause = format!("{source} is shared or replicated, and so follows its pod");
@@ -160,7 +160,7 @@ impl Region {
 
     /// Whether the disk exists, and is no copy that has yet to finish.
     pub async fn is_whole(&self, handle: &Handle) -> Result<bool> {
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &handle.storage).await?;
         let is_there = matches!(self.with_flag(&layout, &storage, handle).await?, (Some(_), None));
         Ok(is_there && (!handle.is_held_copy() || self.is_handed_out(handle).await?))
@@ -169,7 +169,7 @@ impl Region {
     /// Takes a copy one step further. A disk that is at `target` already, with no flag, counts as the copy. The caller
     /// keeps writers away.
     pub async fn copy(&self, source: &Handle, target: &Handle) -> Result<Progress> {
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &source.storage).await?;
         let (host, writers) = (target.host.as_deref().unwrap_or_default(), Writers::Allowed);
         let stem = &move_stem(source, host);

@@ -201,7 +201,7 @@ impl Region {
 
     /// Reads the VM, which must be the one that was chosen: a VMID can be used again.
     pub(super) async fn same_machine(&self, vm: &Machine, since: Instant) -> Result<Arc<Hardware>> {
-        let hardware = self.ledger.hardware(vm, since).await?;
+        let hardware = self.vm_configs.hardware(vm, since).await?;
         match vm.hardware.as_ref().is_none_or(|earlier| earlier.uuid == hardware.uuid) {
             true => Ok(hardware),
             false => Err(VolumeError::busy("its ID has just passed to another VM")),

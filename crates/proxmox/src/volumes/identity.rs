@@ -5,11 +5,11 @@ use kubemoor_core::cluster::Node;
 use kubemoor_core::nodes::{Identifier, Identity};
 
 use super::{Machine, Refusal, Region, Result, VolumeError};
-use crate::dialect::annotated_vmid;
+use crate::conventions::annotated_vmid;
 
 /// A Node, as a CSI call names it.
 #[derive(Clone, Debug)]
-pub struct Addressee {
+pub struct TargetNode {
     pub name: String,
     /// From the node ID. A cloned VM inherits its template's, so it is never enough against a UUID.
     pub claimed_vmid: Option<u32>,
@@ -17,7 +17,7 @@ pub struct Addressee {
     pub node: Option<Node>,
 }
 
-impl From<Node> for Addressee {
+impl From<Node> for TargetNode {
     fn from(node: Node) -> Self {
         Self { name: node.name.clone(), claimed_vmid: None, node: Some(node) }
     }
@@ -44,10 +44,10 @@ impl Region {
     }
 
     /// The VMID that a Node is said to have, the best source first.
-    pub(super) fn stated_vmid(&self, to: &Addressee) -> Option<u32> {
+    pub(super) fn stated_vmid(&self, to: &TargetNode) -> Option<u32> {
         let of_node = to.node.as_ref().and_then(|node| {
             let reference =
-                node.provider_id.as_ref().and_then(|id| self.profile.dialect.read_provider_id(id, node));
+                node.provider_id.as_ref().and_then(|id| self.profile.conventions.read_provider_id(id, node));
             match reference {
                 Some(Reference::Id(id)) => id.parse().ok(),
                 _ => annotated_vmid(node),
@@ -59,13 +59,13 @@ impl Region {
 
 impl<'a> Matcher<'a> {
     /// Whether the Node may be in this cluster, and is none of the VMs that were read.
-    pub fn misses(&self, to: &Addressee) -> bool {
+    pub fn misses(&self, to: &TargetNode) -> bool {
         let is_elsewhere = |node| matches!(self.identifier.identify(node), Identity::Elsewhere);
         !to.node.as_ref().is_some_and(is_elsewhere) && self.vm_of(to).is_err()
     }
 
     /// `NotFound` if no VM that was read is the Node's.
-    pub fn vm_of(&self, to: &Addressee) -> Result<&'a Machine> {
+    pub fn vm_of(&self, to: &TargetNode) -> Result<&'a Machine> {
         let (name, title) = (&to.name, &self.region.profile.title);
         let missing = |cause: String, fix: &str| VolumeError::new(Refusal::NotFound, cause, fix);
         let node = to

@@ -7,7 +7,7 @@
 use kubemoor_core::cloud::Power;
 
 use super::layout::Storage;
-use super::ledger::lock;
+use super::vm_configs::lock;
 use super::{Handle, Region, Result, VolumeError};
 
 /// Whether the source of a copy may be written meanwhile.

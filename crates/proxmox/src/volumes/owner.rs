@@ -40,7 +40,7 @@ impl Region {
             return None;
         }
         let began = Instant::now();
-        let machines = self.ledger.survey(layout, |vm| (vm.vmid == vmid).then_some(began)).await;
+        let machines = self.vm_configs.survey(layout, |vm| (vm.vmid == vmid).then_some(began)).await;
         match machines.into_iter().find(|vm| vm.vmid == vmid) {
             Some(Machine { hardware, .. }) => hardware.map(|hardware| hardware.is_protected),
             // It is a container.

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::layout::Layout;
-use super::{Addressee, Attachment, Attachments, Drive, Handle, Machine, Region, Result};
+use super::{Attachment, Attachments, Drive, Handle, Machine, Region, Result, TargetNode};
 
 /// One disk in one VM.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct DiskHolder {
     pub vmid: u32,
     /// The positions of the Nodes that the VM is, among those that were asked about.
     pub nodes: Vec<usize>,
@@ -28,7 +28,7 @@ pub struct Sighting {
 pub struct Census {
     layout: Arc<Layout>,
     /// By volume ID.
-    disks: BTreeMap<String, Vec<Sighting>>,
+    disks: BTreeMap<String, Vec<DiskHolder>>,
     /// No VM was left unread.
     is_whole: bool,
 }
@@ -36,16 +36,16 @@ pub struct Census {
 impl Region {
     /// A VM with a disk of the driver's is read afresh, as a restore may have dropped it. The others are read every few
     /// minutes.
-    pub async fn census(&self, nodes: &[Addressee]) -> Result<Census> {
-        let trusted = self.ledger.trusted_since(0.5);
+    pub async fn census(&self, nodes: &[TargetNode]) -> Result<Census> {
+        let trusted = self.vm_configs.trusted_since(0.5);
         let began = Instant::now();
-        let layout = self.ledger.layout(began).await?;
+        let layout = self.vm_configs.layout(began).await?;
         let has_volumes = |vm: &Machine| {
             let slots = vm.hardware.iter().flat_map(|hardware| &hardware.slots);
             slots.filter_map(|slot| slot.current.as_ref()).any(Drive::is_the_driver_s)
         };
         let machines =
-            self.ledger.survey(&layout, |vm| Some(if has_volumes(vm) { began } else { trusted })).await;
+            self.vm_configs.survey(&layout, |vm| Some(if has_volumes(vm) { began } else { trusted })).await;
 
         let (matcher, mut positions) = (self.matcher(&machines), BTreeMap::<u32, Vec<usize>>::new());
         for (position, node) in nodes.iter().enumerate() {
@@ -61,7 +61,7 @@ impl Region {
             let node_name = own.first().and_then(|&at| nodes.get(at)).map_or("", |node| &node.name);
             for slot in vm.hardware.iter().flat_map(|hardware| &hardware.slots) {
                 let Some(drive) = slot.current.as_ref().or(slot.pending.as_ref()) else { continue };
-                disks.entry(drive.volume_id.clone()).or_default().push(Sighting {
+                disks.entry(drive.volume_id.clone()).or_default().push(DiskHolder {
                     vmid: vm.vmid,
                     nodes: own.clone(),
                     is_lost: lost.contains(&(vm.vmid, slot.key.clone())),
@@ -80,7 +80,7 @@ impl Region {
 
 impl Census {
     /// The VMs whose config has the disk in effect.
-    pub fn of<'a>(&'a self, handle: &Handle) -> impl Iterator<Item = &'a Sighting> + use<'a> {
+    pub fn of<'a>(&'a self, handle: &Handle) -> impl Iterator<Item = &'a DiskHolder> + use<'a> {
         self.disks.get(&handle.volume_id()).into_iter().flatten().filter(|sighting| !sighting.is_pending)
     }
 

@@ -13,9 +13,9 @@ use tokio::time::Instant;
 
 use super::copy::Copying;
 use super::disks::DiskLists;
-use super::ledger::{Ledger, lock};
 use super::shared_read::SharedRead;
 use super::slots::SlotHistory;
+use super::vm_configs::{VmConfigCache, lock};
 use super::vm_snapshots::KnownSnapshots;
 use super::{Refusal, Result, VolumeError};
 use crate::account::{ClusterAccount, holders_of};
@@ -38,7 +38,7 @@ pub struct Region {
     pub(super) api: Arc<Api>,
     pub(super) profile: Profile,
     pub(super) storages: ClusterStorages,
-    pub(super) ledger: Ledger,
+    pub(super) vm_configs: VmConfigCache,
     pub(super) disk_lists: DiskLists,
     pub(super) vm_snapshots: KnownSnapshots,
     /// Whether the credentials may audit every VM.
@@ -82,7 +82,7 @@ impl Regions {
         for region in self.0.iter_mut().filter_map(Arc::get_mut) {
             if let Some(earlier) = earlier.0.iter().find(|earlier| earlier.name == region.name) {
                 region.memory = Arc::clone(&earlier.memory);
-                region.ledger.succeed(&earlier.ledger);
+                region.vm_configs.succeed(&earlier.vm_configs);
             }
         }
     }
@@ -113,7 +113,7 @@ impl Region {
         Self {
             name: cluster.region.clone(),
             profile,
-            ledger: Ledger::new(Arc::clone(&api)),
+            vm_configs: VmConfigCache::new(Arc::clone(&api)),
             disk_lists: DiskLists::default(),
             vm_snapshots: KnownSnapshots::default(),
             sees_all: SharedRead::default(),

@@ -71,7 +71,7 @@ impl Region {
         };
         let began = Instant::now();
         let machines =
-            self.ledger.survey(layout, |vm| (may_be(vm.vmid) && !vm.is_host_down).then_some(began)).await;
+            self.vm_configs.survey(layout, |vm| (may_be(vm.vmid) && !vm.is_host_down).then_some(began)).await;
         match machines.iter().find(|vm| may_be(vm.vmid) && vm.name() == stem) {
             Some(holder) => Ok(Some(holder.clone())),
             None => machines.into_iter().find_map(|vm| vm.unread).map_or(Ok(None), Err),
@@ -166,9 +166,9 @@ impl Region {
     /// Does nothing for a volume that is not replicated.
     pub async fn reschedule(&self, handle: &Handle, schedule: &str) -> Result<()> {
         let began = Instant::now();
-        let layout = self.ledger.layout(began).await?;
+        let layout = self.vm_configs.layout(began).await?;
         let machines =
-            self.ledger.survey(&layout, |vm| (Some(vm.vmid) == handle.owner()).then_some(began)).await;
+            self.vm_configs.survey(&layout, |vm| (Some(vm.vmid) == handle.owner()).then_some(began)).await;
         let Some(holder) = holder_of(handle, &machines) else {
             return machines.into_iter().find_map(|vm| vm.unread).map_or(Ok(()), Err);
         };

@@ -54,7 +54,7 @@ impl Storages for Region {
             (Instant::now(), Layout { resources: self.api.resources(&mut Vec::new()).await? });
         // Any VM may hold a disk, not only a Node's.
         let is_wanted = |vm: &Machine| !handles.is_empty() || instances.contains(&&*vm.vmid.to_string());
-        let machines = self.ledger.survey(&layout, |vm| is_wanted(vm).then_some(began)).await;
+        let machines = self.vm_configs.survey(&layout, |vm| is_wanted(vm).then_some(began)).await;
 
         let lost = self.lost_slots(machines.iter().filter(|_| !handles.is_empty()).collect()).await;
 

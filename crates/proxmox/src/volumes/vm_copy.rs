@@ -8,7 +8,7 @@ use super::disks::not_found;
 use super::hotplug::digest;
 use super::in_use::Writers;
 use super::layout::{Layout, Storage};
-use super::ledger::lock;
+use super::vm_configs::lock;
 use super::{Disk, Handle, Machine, Progress, Refusal, Region, Result, VolumeError};
 use crate::api::{Task, TaskState};
 
@@ -191,8 +191,8 @@ impl Region {
     /// The holder with this VMID and its reader, as far as they exist, read just now.
     async fn copy_vms(&self, vmid: u32) -> Result<(std::sync::Arc<Layout>, Vec<Machine>)> {
         let (began, is_one) = (Instant::now(), |vm: &Machine| vm.vmid & !1 == vmid);
-        let layout = self.ledger.layout(began).await?;
-        let mut machines = self.ledger.survey(&layout, |vm| is_one(vm).then_some(began)).await;
+        let layout = self.vm_configs.layout(began).await?;
+        let mut machines = self.vm_configs.survey(&layout, |vm| is_one(vm).then_some(began)).await;
         machines.retain(is_one);
         match machines.iter().find_map(|vm| Some((vm, vm.unread.clone()?))) {
             Some((vm, error)) => Err(error.during(format!("cannot read {vm}"))),
@@ -226,7 +226,7 @@ impl Region {
             }
             // The task may have ended since the VM was read, so it is read again.
             if vm.hardware.as_ref().is_some_and(|hardware| hardware.lock.is_some()) {
-                let Some(lock) = self.ledger.hardware(vm, Instant::now()).await?.lock.clone() else {
+                let Some(lock) = self.vm_configs.hardware(vm, Instant::now()).await?.lock.clone() else {
                     return Err(VolumeError::busy(format!("{vm} has just changed")));
                 };
                 return Err(VolumeError::unavailable(

@@ -10,7 +10,7 @@ use kubemoor_core::cloud::CloudError;
 use kubemoor_core::shell_word;
 use tokio::time::Instant;
 
-use super::ledger::lock;
+use super::vm_configs::lock;
 use super::{Handle, Hardware, Machine, Region, Result, VolumeError};
 use crate::api::read_each;
 
@@ -40,9 +40,9 @@ impl Region {
     /// A warning for each of `handles` that a snapshot names, by its position. It goes by the VMs as they were last
     /// read, and leaves out those that do not answer.
     pub async fn in_vm_snapshots(&self, handles: &[&Handle]) -> Result<Vec<(usize, VolumeError)>> {
-        let layout = self.ledger.layout(Instant::now()).await?;
+        let layout = self.vm_configs.layout(Instant::now()).await?;
         lock(&self.vm_snapshots.0).retain(|&vmid, _| layout.lists(vmid));
-        let machines = self.ledger.survey(&layout, |_| None).await;
+        let machines = self.vm_configs.survey(&layout, |_| None).await;
         let readable: Vec<_> = machines.iter().filter(|vm| !vm.is_host_down && !vm.is_reader()).collect();
         let mut warnings = Vec::new();
         for (vm, snapshots) in self.snapshots_of(&readable).await {

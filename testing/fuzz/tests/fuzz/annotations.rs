@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kubemoor_core::cloud::{Demand, Inventory};
 use kubemoor_core::cluster::{Node, Protocol, Service, ServicePort, ServiceSpec};
-use kubemoor_core::services::{Duty, Identity, Request, Roster};
+use kubemoor_core::services::{Identity, Intent, NodeCandidates, Request};
 use kubemoor_core::{Code, Settings, Severity, World};
 use kubemoor_hetzner::Hetzner;
 use kubemoor_openstack::OpenStack;
@@ -76,7 +76,7 @@ impl Scene {
         let instance = &inventory.instances()[0];
         let node = Node {
             name: instance.name.clone(),
-            provider_id: account.profile().dialect.provider_ids(instance).into_iter().next(),
+            provider_id: account.profile().conventions.provider_ids(instance).into_iter().next(),
             addresses: instance.addresses.clone(),
             labels: pairs("tier=edge\nsize=4").into_iter().collect(),
             ..Node::default()
@@ -91,9 +91,17 @@ impl Scene {
 
     fn plan(&self, annotations: BTreeMap<String, String>) -> Outcome {
         let Self { survey, world } = self;
-        let (service, identity, roster) = (&service(annotations), &identity(), &Roster::of(world));
-        let request =
-            Request { service, duty: Duty::Serve, identity, roster, refused_nodes: &[], world, now: NOW };
+        let (service, identity, nodes) =
+            (&service(annotations), &identity(), &NodeCandidates::of(world));
+        let request = Request {
+            service,
+            intent: Intent::Serve,
+            identity,
+            nodes,
+            refused_nodes: &[],
+            world,
+            now: NOW,
+        };
         let (assessment, steps) = survey.reviewed_plan(&request);
         let said: String =
             assessment.findings.iter().map(|finding| format!("{} {}\n", finding.code, finding.fix)).collect();
@@ -107,7 +115,7 @@ impl Scene {
         }
         steps.iter().for_each(|step| assert_printable(&step.change.summary));
         assert!(
-            survey.reviewed_plan(&Request { duty: Duty::Release, ..request }).1.is_empty(),
+            survey.reviewed_plan(&Request { intent: Intent::Release, ..request }).1.is_empty(),
             "it deletes what is not its own"
         );
         Ok(format!("{said} {}", !steps.is_empty()))

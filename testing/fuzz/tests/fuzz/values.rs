@@ -54,7 +54,7 @@ fn provider_ids() {
     let seeds: Vec<_> = with_uuids.iter().map(String::as_str).chain(others).collect();
     Target { seeds: &seeds, words: "k3s :// bm- %2F", quick: 2000 }.fuzz_text(|text| {
         let mut takers = profiles.iter().filter_map(|profile| {
-            match profile.dialect.read_provider_id(text, &Node::default())? {
+            match profile.conventions.read_provider_id(text, &Node::default())? {
                 Reference::Unserved(_) => None,
                 reference => Some((profile, reference)),
             }
@@ -63,9 +63,11 @@ fn provider_ids() {
         assert!(takers.next().is_none(), "it names instances in two accounts");
         if let Reference::Id(id) = &reference {
             assert!(id.chars().all(|c| c.is_ascii_hexdigit() || c == '-'), "{id:?} goes into a URL");
-            for written in profile.dialect.provider_ids(&Instance { id: id.clone(), ..Instance::default() }) {
+            for written in
+                profile.conventions.provider_ids(&Instance { id: id.clone(), ..Instance::default() })
+            {
                 assert_eq!(
-                    profile.dialect.read_provider_id(&written, &Node::default()).as_ref(),
+                    profile.conventions.read_provider_id(&written, &Node::default()).as_ref(),
                     Some(&reference)
                 );
             }

@@ -17,7 +17,7 @@ mod trial;
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::{AccountView, CloudChange, CloudError};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{Assessment, Duty, Request, Usage};
+use kubemoor_core::services::{Assessment, Intent, Request, Usage};
 use kubemoor_provider::misconfigured;
 use kubemoor_support::annotations::Faults;
 
@@ -56,14 +56,14 @@ enum Halt {
 }
 
 pub(super) fn plan<'w>(request: &Request<'_, 'w>, snapshot: &Snapshot, config: &Balancing) -> Plan<'w> {
-    let Request { service, duty, identity, .. } = *request;
+    let Request { service, intent, identity, .. } = *request;
     let (marks, (mut options, faults)) = (Marks::new(service, identity), Options::of(service, config));
     // What Octavia wrote on a Service that moves is about the balancer in the Service's own cloud.
     if request.is_moving() && options.address.take().is_some() {
         options.balancer_id = None;
     }
     let mut plan = Plan::default();
-    if duty == Duty::Serve && faults.holds(&["load-balancer-id"]) {
+    if intent == Intent::Serve && faults.holds(&["load-balancer-id"]) {
         plan.assessment.findings = faults.findings;
         return plan;
     }
@@ -98,12 +98,12 @@ fn plan_with<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Halt> 
         plan.concerns(balancer);
         return Err(Halt::Wait("the cluster's former identity is being recorded".to_owned()));
     }
-    let outcome = match cx.request.duty {
-        Duty::Serve => {
+    let outcome = match cx.request.intent {
+        Intent::Serve => {
             plan.assessment.findings.clone_from(&cx.faults.findings);
             serve::plan(cx, plan)
         }
-        Duty::Release => release::plan(cx, plan),
+        Intent::Release => release::plan(cx, plan),
     };
     let Some(balancer) = plan.assessment.lock.as_deref().and_then(|id| cx.snapshot.balancer(id)) else {
         return outcome;
@@ -114,7 +114,7 @@ fn plan_with<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Halt> 
                 .pools
                 .iter()
                 .flat_map(|pool| pool.members().map(|one| backend(one, pool.monitor.is_some())));
-            plan.assessment.usage = Usage::of(cx.request.roster, backends, cx.request.now);
+            plan.assessment.usage = Usage::of(cx.request.nodes, backends, cx.request.now);
         }
         // Its members tell whether it is another cluster's, so nothing is changed without them.
         Err(halt) if outcome.is_ok() && !balancer.is_broken() => return Err(halt),
@@ -128,7 +128,7 @@ pub(super) fn without_octavia<'w>(request: &Request<'_, 'w>, cause: &CloudError)
     let has_had_one = request.service.annotation(annotations::ADDRESS).is_some();
     let fix = "check region and os-endpoint-type; if the cloud has no Octavia, set enabled = false in [LoadBalancer]";
     let finding = misconfigured("Octavia cannot be found", fix).with("cause", &cause.detail);
-    let findings = (request.duty == Duty::Serve || has_had_one).then_some(finding).into_iter().collect();
+    let findings = (request.intent == Intent::Serve || has_had_one).then_some(finding).into_iter().collect();
     Assessment { findings, lacks_prerequisite: true, ..Assessment::default() }
 }
 
@@ -168,7 +168,7 @@ impl<'a> Context<'a, '_> {
     }
 
     fn regions(&self) -> impl Iterator<Item = &'a AccountView> {
-        self.request.world.accounts_in(&self.request.roster.cloud)
+        self.request.world.accounts_in(&self.request.nodes.cloud)
     }
 
     /// The region that holds the balancers.

@@ -1,7 +1,7 @@
 //! Which balancer is a Service's, and which parts of it.
 
 use kubemoor_core::cluster::Ingress;
-use kubemoor_core::services::{Backing, Candidate, Duty};
+use kubemoor_core::services::{Candidate, Intent, NodeInstance};
 use kubemoor_core::{Code, Finding, abridged, keys};
 
 use super::targets::is_server_of;
@@ -128,7 +128,7 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
         Mark::Unmarked => {}
     }
 
-    let candidates = || cx.request.roster.candidates().iter();
+    let candidates = || cx.request.nodes.candidates().iter();
     let mut strangers = Vec::new();
     for member in cx.tree(balancer)?.pools.iter().flat_map(Backend::members) {
         let server = server_port(cx, balancer, member);
@@ -136,7 +136,11 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
         let is_member = |candidate: &Candidate<'_>| match server {
             Some(port) if is_server_of(candidate.node, &port.device_id) => true,
             // The address alone says little where networks overlap, so it counts only if nothing else can.
-            Some(_) if matches!(candidate.backing(), Backing::Listed(..) | Backing::Unlisted) => false,
+            Some(_)
+                if matches!(candidate.node_instance(), NodeInstance::Listed(..) | NodeInstance::Unlisted) =>
+            {
+                false
+            }
             Some(_) if candidate.node.is_uninitialized() => false,
             _ => !is_on_other_network && candidate.node.claimed_ips().contains(&member.address),
         };
@@ -157,7 +161,8 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
             let server = inventory.and_then(|inventory| inventory.instance(id));
             server.is_none_or(|server| server.unreadable.is_some() || candidate.could_be(server))
         };
-        matches!(candidate.backing(), Backing::Unbound) && strangers.iter().any(|(_, id)| could_be(id))
+        matches!(candidate.node_instance(), NodeInstance::Unbound)
+            && strangers.iter().any(|(_, id)| could_be(id))
     };
     if let Some(candidate) = candidates().find(could_be_one) {
         let name = &candidate.node.name;
@@ -208,14 +213,14 @@ impl<'a> Context<'a, '_> {
     }
 
     fn leads_elsewhere(&self, balancer: &Balancer, tag: &str) -> bool {
-        let is_adopting = self.request.adopts() && self.request.duty == Duty::Serve;
+        let is_adopting = self.request.adopts() && self.request.intent == Intent::Serve;
         let (Some(Ok(tree)), false) = (self.snapshot.trees.get(&balancer.id), is_adopting) else {
             return false;
         };
         let tagged = tree.listeners().filter(|listener| listener.tags.iter().any(|own| own == tag));
         let members = tagged.filter_map(|listener| tree.backend(listener)).flat_map(Backend::members);
         let addresses: Vec<_> = members.map(|member| member.address).collect();
-        let mut of_nodes = self.request.roster.candidates().iter().flat_map(|one| one.node.claimed_ips());
+        let mut of_nodes = self.request.nodes.candidates().iter().flat_map(|one| one.node.claimed_ips());
         !addresses.is_empty() && !of_nodes.any(|ip| addresses.contains(&ip))
     }
 

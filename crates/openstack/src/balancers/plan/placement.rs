@@ -51,11 +51,7 @@ impl Context<'_, '_> {
     }
 
     fn node_addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
-        self.request
-            .roster
-            .candidates()
-            .iter()
-            .filter_map(move |candidate| address_of(candidate.node, family))
+        self.request.nodes.candidates().iter().filter_map(move |candidate| address_of(candidate.node, family))
     }
 }
 
@@ -194,11 +190,11 @@ fn vip_network<'a>(cx: &'a Context<'_, '_>) -> Result<(&'a str, Option<&'a Subne
         }
         Some(Placement { network_id: Some(id), .. }) => return Ok((id, None)),
         _ => {
-            let (roster, selector) = (cx.request.roster, &cx.options.node_selector);
-            let shortlist = roster.shortlist(selector.demanded());
+            let (nodes, selector) = (cx.request.nodes, &cx.options.node_selector);
+            let shortlist = nodes.shortlist(selector.demanded());
             let eligible =
                 shortlist.iter().filter(|one| one.exclusion.is_none() && selector.selects(one.node));
-            let others = std::iter::once_with(|| roster.candidates()).flatten();
+            let others = std::iter::once_with(|| nodes.candidates()).flatten();
             let of_node = eligible.chain(others).find_map(|candidate| {
                 let address = address_of(candidate.node, cx.primary_family())?;
                 let port =

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use kubemoor_core::cloud::Reference;
 use kubemoor_core::cluster::{Family, Node};
-use kubemoor_core::services::{self, Backing, Candidate, Endpoint, Health, Standing, TargetRow};
+use kubemoor_core::services::{self, Candidate, Endpoint, Health, NodeInstance, Standing, TargetRow};
 use kubemoor_core::{AddressKind, Uuid};
 
 use super::Context;
@@ -72,12 +72,12 @@ impl<'a> Context<'a, '_> {
         if let Some(standing) = candidate.doubt() {
             return Admission::Tolerated(standing);
         }
-        match candidate.backing() {
-            Backing::Listed(account, _) if account.profile.own_id() != self.snapshot.account => {
+        match candidate.node_instance() {
+            NodeInstance::Listed(account, _) if account.profile.own_id() != self.snapshot.account => {
                 Admission::Barred(elsewhere())
             }
-            Backing::Unlisted if is_of_other_region() => Admission::Barred(elsewhere()),
-            Backing::Unlisted | Backing::Unbound if self.regions().count() > 1 => {
+            NodeInstance::Unlisted if is_of_other_region() => Admission::Barred(elsewhere()),
+            NodeInstance::Unlisted | NodeInstance::Unbound if self.regions().count() > 1 => {
                 Admission::Tolerated(Standing::LeftOut {
                     why: "its region is not known".into(),
                     fix: "see the Node's CloudSynced condition",
@@ -118,7 +118,7 @@ impl<'w> Targets<'w> {
         let families: Vec<_> = cx.families().iter().copied().filter(is_served).collect();
 
         let (mut wanted, mut seen) = (Vec::new(), HashSet::new());
-        let shortlist = cx.request.roster.shortlist(cx.options.node_selector.demanded());
+        let shortlist = cx.request.nodes.shortlist(cx.options.node_selector.demanded());
         let mut rows = Vec::with_capacity(shortlist.len());
         for candidate in shortlist.iter() {
             let (node, admission) = (candidate.node, cx.admission(candidate));

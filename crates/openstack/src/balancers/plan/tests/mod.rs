@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::cluster::{Node, Protocol, Readiness, ServicePort, ServiceRecord, ServiceSpec};
-use kubemoor_core::services::{self, Identity, Roster};
+use kubemoor_core::services::{self, Identity, NodeCandidates};
 use kubemoor_core::{Address, World};
 use kubemoor_support::annotations::Annotation;
 use kubemoor_support::config::Sources;
@@ -242,9 +242,9 @@ impl Scene {
             .for_each(|one| world.cluster.services.upsert(one.clone()));
         let request = Request {
             service: &self.service,
-            duty: if self.service.deleting { Duty::Release } else { Duty::Serve },
+            intent: if self.service.deleting { Intent::Release } else { Intent::Serve },
             identity: &Identity { name: "kubernetes".into(), id: "ours".into(), ..Identity::default() },
-            roster: &Roster::of(&world),
+            nodes: &NodeCandidates::of(&world),
             refused_nodes: &["refused".to_owned()],
             world: &world,
             now,

@@ -11,12 +11,12 @@ use super::CONCURRENT_WRITES;
 const MOST_WAITING: usize = 1000;
 
 #[derive(Default)]
-pub(super) struct Backlog {
+pub(super) struct EventQueue {
     waiting: VecDeque<(Subject, Notice)>,
     under_way: usize,
 }
 
-impl Backlog {
+impl EventQueue {
     pub fn push(&mut self, subject: &Subject, notices: Vec<Notice>) {
         self.waiting.extend(notices.into_iter().map(|notice| (subject.clone(), notice)));
     }
@@ -48,19 +48,22 @@ mod tests {
 
     #[test]
     fn events_give_way_to_nodes_but_never_stand_still() {
-        let (mut backlog, subject) = (Backlog::default(), Subject::new(("v1", "Node"), None, "a", ""));
-        backlog.push(&subject, vec![Notice { reason: "Synced", message: String::new() }; 40]);
-        let taken = |backlog: &mut Backlog, gives_way| std::iter::from_fn(|| backlog.pop(gives_way)).count();
-        assert_eq!(taken(&mut backlog, true), 1);
-        backlog.finish();
-        assert_eq!(taken(&mut backlog, true), 1);
-        assert_eq!(taken(&mut backlog, false), CONCURRENT_WRITES - 1);
-        (0..CONCURRENT_WRITES).for_each(|_| backlog.finish());
-        assert_eq!((taken(&mut backlog, false), backlog.is_empty()), (7, false));
-        (0..7).for_each(|_| backlog.finish());
-        assert!(backlog.is_empty());
+        let (mut event_queue, subject) = (EventQueue::default(), Subject::new(("v1", "Node"), None, "a", ""));
+        event_queue.push(&subject, vec![Notice { reason: "Synced", message: String::new() }; 40]);
+        let taken = |event_queue: &mut EventQueue, gives_way| {
+            std::iter::from_fn(|| event_queue.pop(gives_way)).count()
+        };
+        assert_eq!(taken(&mut event_queue, true), 1);
+        event_queue.finish();
+        assert_eq!(taken(&mut event_queue, true), 1);
+        assert_eq!(taken(&mut event_queue, false), CONCURRENT_WRITES - 1);
+        (0..CONCURRENT_WRITES).for_each(|_| event_queue.finish());
+        assert_eq!((taken(&mut event_queue, false), event_queue.is_empty()), (7, false));
+        (0..7).for_each(|_| event_queue.finish());
+        assert!(event_queue.is_empty());
 
-        backlog.push(&subject, vec![Notice { reason: "Synced", message: String::new() }; MOST_WAITING + 5]);
-        assert_eq!(taken(&mut backlog, true), 5);
+        event_queue
+            .push(&subject, vec![Notice { reason: "Synced", message: String::new() }; MOST_WAITING + 5]);
+        assert_eq!(taken(&mut event_queue, true), 5);
     }
 }

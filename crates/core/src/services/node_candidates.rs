@@ -11,7 +11,7 @@ use crate::{Whereabouts, World, keys, nodes};
 
 /// The Nodes of one cloud, in order of name. The Services that are planned together share it, and it lists
 /// every Node only if one of them needs that.
-pub struct Roster<'w> {
+pub struct NodeCandidates<'w> {
     pub cloud: String,
     pub(super) world: &'w World,
     has_every_node: bool,
@@ -31,7 +31,7 @@ pub struct Candidate<'w> {
 
 /// What stands behind a Node.
 #[derive(Clone, Copy, Debug)]
-pub enum Backing<'w> {
+pub enum NodeInstance<'w> {
     Listed(&'w AccountView, &'w Instance),
     /// Its provider ID is this cloud's, but no inventory shows the instance. That proves nothing.
     Unlisted,
@@ -40,7 +40,7 @@ pub enum Backing<'w> {
     Foreign,
 }
 
-impl<'w> Roster<'w> {
+impl<'w> NodeCandidates<'w> {
     /// Every Node, whatever its cloud.
     pub fn of(world: &'w World) -> Self {
         Self { has_every_node: true, ..Self::in_cloud(world, "") }
@@ -97,17 +97,17 @@ impl<'w> Candidate<'w> {
         Self { node, exclusion: exclusion(node), is_in_doubt, world }
     }
 
-    pub fn backing(&self) -> Backing<'w> {
+    pub fn node_instance(&self) -> NodeInstance<'w> {
         let Self { node, world, .. } = *self;
-        let listed = |account| Some(Backing::Listed(account, nodes::bound_instance(account, node)?));
+        let listed = |account| Some(NodeInstance::Listed(account, nodes::bound_instance(account, node)?));
         let is_served = |account: &AccountView| {
             account.reference(node).is_some_and(|reference| !matches!(reference, Reference::Unserved(_)))
         };
         match world.accounts.iter().find_map(listed) {
-            Some(backing) => backing,
-            None if node.provider_id.is_none() => Backing::Unbound,
-            None if world.accounts.iter().any(is_served) => Backing::Unlisted,
-            None => Backing::Foreign,
+            Some(node_instance) => node_instance,
+            None if node.provider_id.is_none() => NodeInstance::Unbound,
+            None if world.accounts.iter().any(is_served) => NodeInstance::Unlisted,
+            None => NodeInstance::Foreign,
         }
     }
 
@@ -118,10 +118,10 @@ impl<'w> Candidate<'w> {
 
     /// Whether `instance` is this Node's, or could turn out to be.
     pub fn could_be(&self, instance: &Instance) -> bool {
-        match self.backing() {
-            Backing::Listed(_, own) => std::ptr::eq(own, instance),
-            Backing::Unlisted => false,
-            Backing::Unbound | Backing::Foreign => {
+        match self.node_instance() {
+            NodeInstance::Listed(_, own) => std::ptr::eq(own, instance),
+            NodeInstance::Unlisted => false,
+            NodeInstance::Unbound | NodeInstance::Foreign => {
                 let short = |name: &str| name.split('.').next().unwrap_or_default().to_lowercase();
                 instance.uuid.is_some_and(|uuid| self.node.system_uuid == Some(uuid))
                     || short(&instance.name) == short(&self.node.name)
@@ -166,13 +166,13 @@ mod tests {
                 .cluster
                 .upsert(Node { name: name.into(), labels, ..Node::default() }, Timestamp::UNIX_EPOCH);
         }
-        let (roster, linux) = (Roster::of(&world), ["linux".to_owned()]);
+        let (nodes, linux) = (NodeCandidates::of(&world), ["linux".to_owned()]);
         let listed = |pool: &str| -> String {
             let pool = [pool.to_owned()];
-            let shortlist = roster.shortlist([("os", &linux[..]), ("pool", &pool[..])].into_iter());
+            let shortlist = nodes.shortlist([("os", &linux[..]), ("pool", &pool[..])].into_iter());
             shortlist.iter().map(|candidate| &*candidate.node.name).collect()
         };
-        assert_eq!((&*listed("web"), roster.candidates.get().is_none()), ("ac", true));
+        assert_eq!((&*listed("web"), nodes.candidates.get().is_none()), ("ac", true));
         assert_eq!(listed("none"), "abc");
     }
 }

@@ -27,7 +27,7 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(70);
 /// After so many watches in a row have ended in an error, their version is taken to be the cause.
 const MAX_BROKEN_WATCHES: u32 = 3;
 
-pub(super) struct Follower<W: Wire> {
+pub(super) struct Watcher<W: Wire> {
     cluster: Cluster,
     from_protobuf: Option<FrameDecoder<W>>,
     progress: Progress,
@@ -62,7 +62,7 @@ enum Phase<W> {
     },
 }
 
-impl<W: Wire> Follower<W> {
+impl<W: Wire> Watcher<W> {
     pub fn new(cluster: &Cluster, from_protobuf: Option<FrameDecoder<W>>, progress: Progress) -> Self {
         Self {
             cluster: cluster.clone(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use kubemoor_core::cloud::{AddressOffer, Dialect, Instance, Reference, Unknown};
+use kubemoor_core::cloud::{AddressOffer, Instance, NodeConventions, Reference, Unknown};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Address, Code, Finding, Severity, Uuid, push_unique, sort_by_networks};
@@ -15,7 +15,7 @@ const SCHEME: &str = "proxmox://";
 const INSTANCE_ID: &str = "proxmox.sinextra.dev/instance-id";
 
 #[derive(Debug)]
-pub(crate) struct ProxmoxDialect {
+pub(crate) struct ProxmoxConventions {
     pub region: String,
     pub features: Arc<Features>,
 }
@@ -28,7 +28,7 @@ pub(crate) fn annotated_vmid(node: &Node) -> Option<u32> {
     node.annotation(INSTANCE_ID)?.trim().parse().ok()
 }
 
-impl Dialect for ProxmoxDialect {
+impl NodeConventions for ProxmoxConventions {
     fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<Reference> {
         let rest = provider_id.strip_prefix(SCHEME)?;
         if let Some(uuid) = Uuid::parse(rest) {

@@ -13,12 +13,12 @@ use crate::Metrics;
 const EVENT_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(crate) struct Scribe {
+pub(crate) struct ClusterWriter {
     pub writer: Writer,
     pub metrics: Arc<Metrics>,
 }
 
-impl Scribe {
+impl ClusterWriter {
     pub fn count<T>(&self, kind: &str, outcome: Result<T, ApiError>) -> Result<T, ApiError> {
         self.metrics.count_write(kind, outcome.is_ok());
         outcome

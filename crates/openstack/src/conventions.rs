@@ -1,18 +1,18 @@
 use ipnet::IpNet;
 use kubemoor_core::Uuid;
-use kubemoor_core::cloud::{Dialect, Instance, Reference, Unknown};
+use kubemoor_core::cloud::{Instance, NodeConventions, Reference, Unknown};
 use kubemoor_core::cluster::Node;
 
 const SCHEME: &str = "openstack://";
 
 #[derive(Debug)]
-pub(crate) struct OpenStackDialect {
+pub(crate) struct OpenStackConventions {
     pub region: Option<String>,
     pub writes_region: bool,
     pub sort_order: Vec<IpNet>,
 }
 
-impl Dialect for OpenStackDialect {
+impl NodeConventions for OpenStackConventions {
     /// `openstack://<region>/<UUID>`, where the region may be empty and the scheme missing.
     fn read_provider_id(&self, provider_id: &str, _: &Node) -> Option<Reference> {
         let rest = provider_id.strip_prefix(SCHEME);
@@ -58,10 +58,10 @@ mod tests {
 
     #[test]
     fn every_form_that_is_written_is_read_and_other_clouds_are_left_alone() {
-        let dialect =
-            OpenStackDialect { region: Some("One".into()), writes_region: true, sort_order: Vec::new() };
-        let read = |id: &str| dialect.read_provider_id(id, &Node::default());
-        let forms = dialect.provider_ids(&Instance { id: ID.into(), ..Instance::default() });
+        let conventions =
+            OpenStackConventions { region: Some("One".into()), writes_region: true, sort_order: Vec::new() };
+        let read = |id: &str| conventions.read_provider_id(id, &Node::default());
+        let forms = conventions.provider_ids(&Instance { id: ID.into(), ..Instance::default() });
         assert_eq!((forms.len(), &forms[0]), (5, &format!("openstack://One/{ID}")));
         for form in forms {
             assert_eq!(read(&form.replace(ID, &ID.to_uppercase())), Some(Reference::Id(ID.into())), "{form}");

@@ -22,7 +22,7 @@ const WIDEST_NAME: usize = 30;
 /// With less room for the last column, cells go beneath each other.
 const NARROWEST_TEXT: usize = 24;
 
-pub(super) struct Sheet {
+pub(super) struct TextWriter {
     pub style: Style,
     text: String,
 }
@@ -54,7 +54,7 @@ fn command_length(text: &str) -> usize {
     text.len()
 }
 
-impl Sheet {
+impl TextWriter {
     pub fn new(style: Style) -> Self {
         Self { style, text: String::new() }
     }
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn a_command_stays_on_one_line_whatever_its_quoted_words_hold() {
         let command = format!("kubectl delete node {}", kubemoor_core::shell_word("it's; echo y, or z"));
-        let lines = Sheet::wrap(&format!("run: {command}; then wait"), 10);
+        let lines = TextWriter::wrap(&format!("run: {command}; then wait"), 10);
         assert_eq!(lines, ["run:", &format!("{command};"), "then wait"]);
     }
 }

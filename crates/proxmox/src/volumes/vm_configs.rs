@@ -20,7 +20,7 @@ const TRUSTED: Duration = Duration::from_secs(600);
 /// The attacher calls every minute while it leads. After a longer silence another replica may have attached disks.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 
-pub(super) struct Ledger {
+pub(super) struct VmConfigCache {
     api: Arc<Api>,
     layout: SharedRead<Result<Arc<Layout>>>,
     /// Locked across the calls, so that concurrent callers share them. Inside, by VMID, are the reads that failed,
@@ -83,7 +83,7 @@ pub(super) fn host_down(host: &str) -> VolumeError {
     VolumeError::unavailable(format!("host {host} is offline"), "start it, or let HA move its VMs")
 }
 
-impl Ledger {
+impl VmConfigCache {
     pub fn new(api: Arc<Api>) -> Self {
         let (layout, surveying, readings, in_charge) = Default::default();
         Self { api, layout, surveying, readings, in_charge }
