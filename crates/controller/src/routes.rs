@@ -6,10 +6,11 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use kubemoor_core::cloud::{Attempts, CloudError};
+use kubemoor_core::cloud::{CloudError, Step};
+use kubemoor_core::reconcile::{Lock, Next, Planned, Read, Reconciler};
 use kubemoor_core::routes::{self, Memory, NodeRoutes, RoutePlan, RouteTable, Routing};
 use kubemoor_core::{Code, Finding, Settings, World};
-use kubemoor_provider::{Router, Step, Written};
+use kubemoor_provider::{RouteWriter, Written};
 
 use crate::clouds::CloudHandle;
 use crate::cluster_writer::ClusterWriter;
@@ -18,17 +19,15 @@ use crate::steps::{self, Tried};
 pub(crate) struct RouteWork {
     cluster_writer: ClusterWriter,
     /// The credentials that the table was read with.
-    reader: Option<Arc<dyn Router>>,
+    reader: Option<Arc<dyn RouteWriter>>,
     /// Without `--cluster-cidr`, the table is read only to tell the Nodes with pod CIDRs what they lack.
     has_pod_cidrs: bool,
-    /// `None` after a write.
-    table: Option<Result<RouteTable, Finding>>,
-    /// Whether the table has just been read. Nothing is written on the word of an older one.
-    is_fresh: bool,
-    is_busy: bool,
-    is_due: bool,
+    reconciler: Reconciler<RouteTable>,
+    is_reading: bool,
+    /// Something that a plan depends on has changed.
+    needs_plan: bool,
     memory: Memory,
-    attempts: Attempts,
+    /// When the latest read began.
     read_at: Timestamp,
     /// When to read, if before the next period.
     read_by: Option<Timestamp>,
@@ -59,32 +58,34 @@ fn no_cluster_cidr(settings: &Settings) -> Option<Finding> {
 
 impl RouteWork {
     pub fn new(cluster_writer: ClusterWriter) -> Self {
-        let (table, memory, attempts, read_at, findings, nodes) = Default::default();
-        let (is_fresh, is_busy, has_pod_cidrs) = Default::default();
         Self {
             cluster_writer,
             reader: None,
-            has_pod_cidrs,
-            table,
-            is_fresh,
-            is_busy,
-            is_due: true,
-            memory,
-            attempts,
-            read_at,
+            has_pod_cidrs: false,
+            reconciler: Reconciler::new(Timestamp::UNIX_EPOCH),
+            is_reading: false,
+            needs_plan: true,
+            memory: Memory::default(),
+            read_at: Timestamp::UNIX_EPOCH,
             read_by: None,
-            findings,
-            nodes,
+            findings: Vec::new(),
+            nodes: Vec::new(),
         }
     }
 
     pub fn wake(&mut self) {
-        self.is_due = true;
+        self.needs_plan = true;
+    }
+
+    fn is_busy(&self) -> bool {
+        self.is_reading || self.reconciler.is_writing()
     }
 
     /// Takes back what was said, once the configuration names no table. Returns the Nodes that it was said of.
     pub fn retire(&mut self, world: &mut World) -> impl Iterator<Item = String> + use<> {
-        (self.reader, self.table, self.findings) = Default::default();
+        self.reader = None;
+        self.reconciler.reset();
+        self.findings.clear();
         self.publish(world, BTreeMap::new()).into_iter()
     }
 
@@ -105,89 +106,112 @@ impl RouteWork {
         &self.findings
     }
 
-    pub fn next_due(&self, router: &CloudHandle<dyn Router>, settings: &Settings) -> Option<Timestamp> {
+    pub fn next_due(&self, router: &CloudHandle<dyn RouteWriter>, settings: &Settings) -> Option<Timestamp> {
         let routine = self.read_at + settings.period.max(router.pause);
-        let can_read = !self.is_busy && (self.has_pod_cidrs || !settings.cluster_cidrs.is_empty());
+        let can_read = !self.is_busy() && (self.has_pod_cidrs || !settings.cluster_cidrs.is_empty());
         can_read.then(|| self.read_by.map_or(routine, |soon| soon.min(routine)))
     }
 
     pub fn step(
         &mut self,
         world: &mut World,
-        router: &CloudHandle<dyn Router>,
+        router: &CloudHandle<dyn RouteWriter>,
         settings: &Settings,
         now: Timestamp,
     ) -> RouteStep {
         // What other credentials read may be another project's table.
-        if !self.is_busy && self.reader.as_ref().is_none_or(|reader| !Arc::ptr_eq(reader, &router.api)) {
-            (self.table, self.memory, self.attempts) = Default::default();
-            (self.reader, self.read_by) = (Some(Arc::clone(&router.api)), Some(now));
+        if !self.is_busy() && self.reader.as_ref().is_none_or(|reader| !Arc::ptr_eq(reader, &router.api)) {
+            self.reader = Some(Arc::clone(&router.api));
+            self.reconciler = Reconciler::new(now);
+            self.memory = Memory::default();
+            self.read_by = Some(now);
             self.findings = no_cluster_cidr(settings).into_iter().collect();
         }
-        let is_due = !self.is_busy && std::mem::take(&mut self.is_due);
-        if is_due {
+        let mut step = RouteStep::default();
+        if self.needs_plan && !self.is_busy() {
+            self.needs_plan = false;
             self.has_pod_cidrs = world.cluster.nodes().any(|node| !node.pod_cidrs.is_empty());
+            step = self.plan(world, router, settings, now).unwrap_or_default();
         }
-        let mut step = is_due.then(|| self.plan(world, router, settings, now)).flatten().unwrap_or_default();
-        if step.task.is_none() && self.next_due(router, settings).is_some_and(|due| due <= now) {
-            (self.read_at, self.read_by) = (now, None);
+        if self.next_due(router, settings).is_some_and(|due| due <= now) {
+            self.is_reading = true;
+            self.read_at = now;
+            self.read_by = None;
             let (api, title) = (Arc::clone(&router.api), router.profile.title.clone());
             let unreadable =
                 move |error: CloudError| error.finding(&title).with("effect", "routes are left as they are");
             step.task = Some(async move { RouteOutcome::Read(api.read().await.map_err(unreadable)) }.boxed());
         }
-        self.is_busy |= step.task.is_some();
         step
     }
 
     fn plan(
         &mut self,
         world: &mut World,
-        router: &CloudHandle<dyn Router>,
+        router: &CloudHandle<dyn RouteWriter>,
         settings: &Settings,
         now: Timestamp,
     ) -> Option<RouteStep> {
         let account = world.accounts.iter().find(|account| account.profile.id == router.profile.id)?;
-        let mut plan = match self.table.as_ref()? {
-            Ok(table) => {
-                let routing = Routing { account, table, memory: &self.memory, attempts: &self.attempts };
-                let plan = routes::plan(world, settings, &routing, now);
-                self.attempts.keep_only(&plan.described, now);
-                plan
+        let mut task = None;
+        let plan = if let Some(cause) = self.reconciler.read_failure() {
+            routes::unreadable(world, &router.profile.cloud, cause)
+        } else {
+            let (table, attempts) = (self.reconciler.observed()?, self.reconciler.attempts());
+            let plan = routes::plan(
+                world,
+                settings,
+                &Routing { account, table, memory: &self.memory, attempts },
+                now,
+            );
+            let planned = Planned { changes: &plan.described, awaits_cloud: false, lock: Lock::UNSHARED };
+            match self.reconciler.next(planned, settings.period, now) {
+                Next::Write(positions) => task = Some(self.write(router, &plan, &positions)),
+                Next::Report(status) if !status.needs_read => self.read_by = status.wake_at,
+                Next::Report(_) | Next::Read => self.read_by = Some(now),
+                Next::Wait(until) => self.read_by = Some(until),
             }
-            Err(cause) => routes::unreadable(world, &router.profile.cloud, cause),
+            plan
         };
-        self.findings = std::mem::take(&mut plan.findings);
+        self.findings = plan.findings;
         self.findings.extend(no_cluster_cidr(settings));
-
-        let (is_fresh, has_work) = (std::mem::take(&mut self.is_fresh), !plan.triage.runnable.is_empty());
-        self.read_by = if has_work { Some(now) } else { plan.triage.retry_at };
-        let task = (has_work && is_fresh).then(|| self.write(router, &plan));
         let changed = self.publish(world, plan.nodes);
         Some(RouteStep { task, changed, needs_inventory: plan.needs_inventory })
     }
 
-    fn write(&self, router: &CloudHandle<dyn Router>, plan: &RoutePlan) -> BoxFuture<'static, RouteOutcome> {
-        let step = |&at: &usize| {
-            let (api, change) = (Arc::clone(&router.api), plan.changes.get(at)?.clone());
-            let write = async move { api.write(&change).await.map(|()| Written::Done) };
-            Some(Step::new(plan.described.get(at)?.clone(), write))
+    fn write(
+        &self,
+        router: &CloudHandle<dyn RouteWriter>,
+        plan: &RoutePlan,
+        positions: &[usize],
+    ) -> BoxFuture<'static, RouteOutcome> {
+        let step =
+            |&at: &usize| Some(Step::new(plan.described.get(at)?.clone(), plan.changes.get(at)?.clone()));
+        let steps = positions.iter().filter_map(step).collect();
+        let (api, cluster_writer) = (Arc::clone(&router.api), self.cluster_writer.clone());
+        let written = async move {
+            let api = &api;
+            let send = |change| async move { api.write(&change).await.map(|()| Written::Done) };
+            RouteOutcome::Written(
+                steps::take("routes", steps, || cluster_writer.writer.is_leader(), send).await,
+            )
         };
-        let (cluster_writer, steps) =
-            (self.cluster_writer.clone(), plan.triage.runnable.iter().filter_map(step).collect());
-        async move { RouteOutcome::Written(steps::take(&cluster_writer, "routes", steps).await) }.boxed()
+        written.boxed()
     }
 
     pub fn finish(&mut self, outcome: RouteOutcome, settings: &Settings, now: Timestamp) {
-        self.is_busy = false;
-        self.table = None;
         match outcome {
             RouteOutcome::Read(table) => {
-                table.iter().for_each(|table| self.memory.observe(table, now));
-                (self.table, self.is_fresh, self.is_due) = (Some(table), true, true);
+                if let Ok(table) = &table {
+                    self.memory.observe(table, now);
+                }
+                let read = |observed| Read { observed, began: self.read_at, ended: now, is_routine: false };
+                self.reconciler.finish_read(table.map(read));
+                self.is_reading = false;
+                self.needs_plan = true;
             }
             RouteOutcome::Written(tried) => {
-                tried.record(&mut self.attempts, settings.period, now);
+                self.reconciler.finish_writes(tried, settings.period, now);
                 self.read_by = Some(now);
             }
         }

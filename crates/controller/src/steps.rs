@@ -1,51 +1,100 @@
 //! The one place where a cloud is written to.
 
-use std::time::Duration;
+use kubemoor_core::cloud::{CloudChange, Step, WriteError};
+use kubemoor_provider::Written;
 
-use jiff::Timestamp;
-use kubemoor_core::cloud::{Attempts, CloudChange, WriteError};
-use kubemoor_provider::{Step, Written};
-
-use crate::cluster_writer::ClusterWriter;
-
-/// Steps taken on one reading of the cloud. After them it is read again, and what was done is published.
+/// Steps taken on one read of the cloud. After them it is read again, and what was done is published.
 const MOST_STEPS: usize = 25;
 
 /// The changes that were tried, each with its error.
-#[derive(Default)]
-pub(crate) struct Tried(Vec<(CloudChange, Option<WriteError>)>);
+pub(crate) type Tried = Vec<(CloudChange, Option<WriteError>)>;
 
-/// Takes the steps one after another, for as long as the reading that they came from holds.
-pub(crate) async fn take(cluster_writer: &ClusterWriter, subject: &str, steps: Vec<Step>) -> Tried {
-    let mut tried = Tried::default();
-    for Step { change, write } in steps.into_iter().take(MOST_STEPS) {
-        if !cluster_writer.writer.is_leader() {
-            break;
-        }
-        let outcome = write.await;
-        match &outcome {
+/// Takes the steps one after another, for as long as the read that they came from holds.
+pub(crate) async fn take<Op, Sent>(
+    subject: &str,
+    steps: Vec<Step<Op>>,
+    is_leader: impl Fn() -> bool,
+    send: impl Fn(Op) -> Sent,
+) -> Tried
+where
+    Op: Clone + PartialEq,
+    Sent: Future<Output = Result<Written, WriteError>>,
+{
+    let mut tried = Tried::new();
+    let mut refused_batch = None;
+    let mut steps = steps.into_iter().take(MOST_STEPS).peekable();
+    while let Some(step) = steps.peek().filter(|_| is_leader()) {
+        let batch = step.batch.clone().filter(|batch| refused_batch.as_ref() != Some(batch));
+        let outcome = send(batch.clone().unwrap_or_else(|| step.operation.clone())).await;
+        match outcome {
             Ok(Written::Deferred) => break,
-            Ok(_) => tracing::info!(subject, "done: {}", change.summary),
-            Err(error) => tracing::warn!(subject, cause = error.cause(), "could not {}", change.summary),
-        }
-        let goes_on = match &outcome {
-            Ok(written) => *written == Written::Done,
-            Err(error) => matches!(error, WriteError::Refused(_)) && !change.gates_rest,
-        };
-        tried.0.push((change, outcome.err()));
-        if !goes_on {
-            break;
+            Ok(written) => {
+                let first = steps.next();
+                let others =
+                    std::iter::from_fn(|| steps.next_if(|step| batch.is_some() && step.batch == batch));
+                for Step { change, .. } in first.into_iter().chain(others) {
+                    tracing::info!(subject, "done: {}", change.summary);
+                    tried.push((change, None));
+                }
+                if written == Written::Pending {
+                    break;
+                }
+            }
+            // One bad change spoils a batch, so each is tried alone to find it.
+            Err(WriteError::Refused(_)) if batch.is_some() => refused_batch = batch,
+            Err(error) => {
+                let Some(Step { change, .. }) = steps.next() else { break };
+                tracing::warn!(subject, cause = error.cause(), "could not {}", change.summary);
+                let goes_on = matches!(error, WriteError::Refused(_)) && !change.gates_rest;
+                tried.push((change, Some(error)));
+                if !goes_on {
+                    break;
+                }
+            }
         }
     }
     tried
 }
 
-impl Tried {
-    pub fn done(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(_, error)| error.is_none()).map(|(change, _)| change.summary.as_str())
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use kubemoor_core::cloud::Unknown;
+
+    use super::*;
+
+    /// Returns what was sent, and which changes count as made. Leadership is lost after `leads_for` requests.
+    async fn run(refused: &[&str], leads_for: usize) -> (Vec<&'static str>, Vec<String>) {
+        let step = |(name, batch)| Step { change: CloudChange::add(name, name), operation: name, batch };
+        let steps = [("a", Some("a+b")), ("b", Some("a+b")), ("c", None)].map(step).into();
+        let sent = RefCell::new(Vec::new());
+        let send = |operation| {
+            sent.borrow_mut().push(operation);
+            let refusal = WriteError::Refused(Unknown::because("no", "ask"));
+            std::future::ready(if refused.contains(&operation) { Err(refusal) } else { Ok(Written::Done) })
+        };
+        let tried = take("test", steps, || sent.borrow().len() < leads_for, send).await;
+        let made = tried.into_iter().filter(|(_, error)| error.is_none()).map(|(change, _)| change.summary);
+        (sent.take(), made.collect())
     }
 
-    pub fn record(self, attempts: &mut Attempts, period: Duration, now: Timestamp) {
-        self.0.into_iter().for_each(|(change, error)| attempts.record(&change, error, period, now));
+    #[tokio::test]
+    async fn a_batch_is_sent_once_for_all_its_steps() {
+        let (sent, made) = run(&[], usize::MAX).await;
+        assert_eq!(sent, ["a+b", "c"]);
+        assert_eq!(made, ["a", "b", "c"]);
+    }
+
+    #[tokio::test]
+    async fn a_change_that_spoils_its_batch_costs_only_itself() {
+        let (sent, made) = run(&["a+b", "a"], usize::MAX).await;
+        assert_eq!(sent, ["a+b", "a", "b", "c"]);
+        assert_eq!(made, ["b", "c"]);
+    }
+
+    #[tokio::test]
+    async fn nothing_is_sent_once_the_lease_is_lost() {
+        assert_eq!(run(&["a+b"], 1).await, (vec!["a+b"], vec![]));
     }
 }

@@ -21,6 +21,7 @@ pub mod keys;
 pub mod kops;
 pub mod label;
 pub mod nodes;
+pub mod reconcile;
 pub mod routes;
 pub mod services;
 mod several;

@@ -3,14 +3,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use kubemoor_core::cloud::{Attempts, DiskSurvey, StorageReport};
+use kubemoor_core::cloud::{DiskSurvey, StorageReport};
 use kubemoor_core::cluster::{Node, Service, Volumes};
 use kubemoor_core::groups::{Groups, Outage};
+use kubemoor_core::reconcile::Attempts;
 use kubemoor_core::routes::{self, Memory, RoutePlan, RouteTable, Routing};
+use kubemoor_core::services::ObservedBalancers;
 use kubemoor_core::services::{self, Intent};
 use kubemoor_core::snapshot::{Snapshot, Unread};
 use kubemoor_core::{Finding, Settings, World, keys};
-use kubemoor_provider::Survey;
 pub(crate) use kubemoor_provider::{DriverRules, KnownCloud};
 
 use crate::Installation;
@@ -50,7 +51,7 @@ pub struct Case {
 /// One cloud's load balancers and routes.
 pub(crate) struct Network {
     pub cloud: String,
-    pub survey: Asked<Arc<dyn Survey>>,
+    pub survey: Asked<Arc<dyn ObservedBalancers>>,
     pub leaks: Asked<Vec<Finding>>,
     /// With the ID of its account.
     pub table: Asked<(String, RouteTable)>,
@@ -180,8 +181,9 @@ impl Case {
 
     /// Why a cloud that could hold the Service's balancer was not asked for it.
     pub(crate) fn why_unsurveyed(&self, service: &Service) -> Option<&str> {
-        let posting = services::post(&self.world, (service, Intent::Serve), &BTreeMap::new()).ok();
-        let could_hold = |one: &&Network| posting.as_ref().is_none_or(|posting| posting.cloud == one.cloud);
+        let placement = services::choose_cloud(&self.world, service, Intent::Serve, &BTreeMap::new()).ok();
+        let could_hold =
+            |one: &&Network| placement.as_ref().is_none_or(|placement| placement.cloud == one.cloud);
         let skipped = self.networks.iter().filter(could_hold).find_map(|network| match &network.survey {
             Asked::Skipped(why) => Some(&**why),
             _ => None,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kubemoor_core::cloud::CloudChange;
+use kubemoor_core::cloud::{CloudChange, Verb};
 use kubemoor_core::cluster::{ConditionChange, Node, Taint};
 use kubemoor_core::nodes::NodePlan;
 use kubemoor_core::services::ServicePatch;
@@ -201,10 +201,10 @@ pub(crate) fn of_service(study: &ServiceStudy<'_>) -> Vec<Change> {
 }
 
 fn in_cloud(object: Option<Object>, change: &CloudChange) -> Change {
-    let action = match change.summary.split(' ').next() {
-        Some("add" | "create" | "allow") => Action::Add,
-        Some("remove" | "delete" | "stop") => Action::Remove,
-        _ => Action::Update,
+    let action = match change.key.verb {
+        Verb::Add => Action::Add,
+        Verb::Update => Action::Update,
+        Verb::Remove => Action::Remove,
     };
     let summary = format!("in the cloud: {}", change.summary);
     Change {

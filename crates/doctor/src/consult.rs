@@ -1,4 +1,4 @@
-//! Reads from the cloud what `run` would, once. Nothing here can write: no step is ever awaited.
+//! Reads from the cloud what `run` would, once. An [`Account`] cannot write, so nothing here can.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use futures::{StreamExt, stream};
 use kubemoor_core::cloud::{AccountView, CloudError, Demand, Inventory};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes;
-use kubemoor_core::services::{self, Identity, Intent, Posting};
-use kubemoor_provider::{Account, SurveyRequest, balancer_clouds, read_directly};
+use kubemoor_core::services::{self, Identity, Intent, ServicePlacement};
+use kubemoor_provider::{Account, ObserveRequest, balancer_clouds, read_directly};
 
 use crate::case::{Asked, Case, Network};
 
@@ -137,17 +137,17 @@ impl Case {
 
         let may_be_here = |service: &&Service| {
             Intent::towards(service, &self.settings).is_some_and(|intent| {
-                let is_here = |posting: &Posting<'_>| posting.cloud == network.cloud;
-                services::inquiries(&self.world, service).contains(&network.cloud)
-                    || services::post(&self.world, (service, intent), &BTreeMap::new())
+                let is_here = |placement: &ServicePlacement<'_>| placement.cloud == network.cloud;
+                services::clouds_to_probe(&self.world, service).contains(&network.cloud)
+                    || services::choose_cloud(&self.world, service, intent, &BTreeMap::new())
                         .is_ok_and(|home| is_here(&home) || home.other.as_deref().is_some_and(is_here))
             })
         };
         let services = self.world.cluster.services.iter().filter(may_be_here).cloned().collect();
-        let request = SurveyRequest { services, identity, is_routine: false, period: self.settings.period };
+        let request = ObserveRequest { services, identity, is_routine: false, period: self.settings.period };
         // With no Service, `run` asks nothing, so the credentials need not reach load balancers at all.
         if !request.services.is_empty() {
-            network.survey = match balancers.survey(&request).await {
+            network.survey = match balancers.observe(&request).await {
                 Ok(survey) => Asked::Answered(survey),
                 Err(error) => return network.survey = network.failed(account, &error),
             };

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use kubemoor_core::Finding;
-use kubemoor_core::cloud::{CloudChange, Triage};
+use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::groups::{self, GroupStatus, NodeGroup};
 use kubemoor_core::nodes::{self, NodePlan};
-use kubemoor_core::services::{
-    self, Assessment, Identity, Intent, NodeCandidates, Posting, Progress, Request, ServicePlan, Trace,
-};
-use kubemoor_provider::Survey;
+use kubemoor_core::reconcile::Triage;
+use kubemoor_core::services::ObservedBalancers;
+use kubemoor_core::services::{self, Assessment, Intent, PlanContext, ServicePlacement, ServicePlan};
 
 use crate::case::{Asked, Case};
 
@@ -57,59 +56,56 @@ impl Case {
     }
 
     pub(crate) fn study_services(&self) -> Vec<ServiceStudy<'_>> {
-        let (world, settings) = (&self.world, &self.settings);
-        let is_asked = settings.serve_balancers && !world.directory.with_balancers.is_empty();
-        let Some(identity) = Identity::of(world, settings).filter(|_| is_asked) else { return Vec::new() };
-        let surveyed = self.networks.iter().filter_map(|network| match &network.survey {
-            Asked::Answered(survey) => Some((&**survey, NodeCandidates::in_cloud(world, &network.cloud))),
-            _ => None,
-        });
-        let surveyed: Vec<_> = surveyed.collect();
-        world
+        let context = PlanContext::new(&self.world, &self.settings, self.now);
+        let is_asked = self.settings.serve_balancers && !self.world.directory.with_balancers.is_empty();
+        let Some(context) = context.filter(|_| is_asked) else { return Vec::new() };
+        self.world
             .cluster
             .services
             .iter()
-            .filter_map(|one| self.study_service(one, &identity, &surveyed))
+            .filter_map(|service| self.study_service(service, &context))
             .collect()
+    }
+
+    fn observed_in(&self, cloud: &str) -> Option<&dyn ObservedBalancers> {
+        match &self.networks.iter().find(|network| network.cloud == cloud)?.survey {
+            Asked::Answered(observed) => Some(&**observed),
+            _ => None,
+        }
     }
 
     /// `None` if it is not ours, or a cloud that it depends on could not be asked.
     fn study_service<'c>(
         &'c self,
         service: &'c Service,
-        identity: &Identity,
-        surveyed: &[(&dyn Survey, NodeCandidates<'c>)],
+        context: &PlanContext<'c>,
     ) -> Option<ServiceStudy<'c>> {
-        let (world, settings, now) = (&self.world, &self.settings, self.now);
-        let request =
-            |nodes, intent| Request { service, intent, identity, nodes, refused_nodes: &[], world, now };
-        let in_cloud = |cloud: &str| surveyed.iter().find(|(_, nodes)| nodes.cloud == cloud);
-        let trace = |cloud: &String| {
-            let (survey, nodes) = in_cloud(cloud)?;
-            Some((cloud.clone(), Trace::of(&survey.reviewed_plan(&request(nodes, Intent::Release)).0)))
-        };
-        let study = |posting: &Posting<'c>, other| {
-            let Posting { cloud, intent, .. } = *posting;
-            let (survey, nodes) = in_cloud(cloud)?;
-            let request = request(nodes, intent);
-            let (mut assessment, steps) = survey.reviewed_plan(&request);
-            posting.complete(&mut assessment, &request);
-            // A step's write begins only when it is awaited.
-            let changes: Vec<_> = steps.into_iter().map(|step| step.change).collect();
+        let PlanContext { world, settings, .. } = *context;
+        let probe =
+            |cloud: &String| Some((cloud.clone(), context.probe(service, cloud, self.observed_in(cloud)?)));
+        let study = |placement: &ServicePlacement<'c>, other| {
+            let ServicePlacement { cloud, intent, .. } = *placement;
+            let plan = context.plan(service, placement, self.observed_in(cloud)?, &[])?;
             // A move goes on to its next step only when nothing is left to change.
             let triage =
-                Triage { is_under_way: request.is_moving() && !changes.is_empty(), ..Triage::default() };
-            let progress = Progress { changes: &changes, triage: &triage, awaited: Duration::ZERO };
-            let conclusion = posting.conclude(&request, &assessment, &progress, settings);
-            let claim = posting.claim(&request, &assessment, !changes.is_empty(), settings);
-            Some(ServiceStudy { service, cloud, intent, claim, assessment, changes, conclusion, other })
+                Triage { is_under_way: plan.is_moving() && !plan.steps.is_empty(), ..Triage::default() };
+            Some(ServiceStudy {
+                service,
+                cloud,
+                intent,
+                claim: plan.prerequisite(),
+                changes: plan.changes(),
+                conclusion: plan.conclude(&triage, Duration::ZERO),
+                assessment: plan.assessment,
+                other,
+            })
         };
         let intent = Intent::towards(service, settings)?;
-        let traces = services::inquiries(world, service).iter().filter_map(trace).collect();
-        match services::post(world, (service, intent), &traces) {
+        let probes = services::clouds_to_probe(world, service).iter().filter_map(probe).collect();
+        match services::choose_cloud(world, service, intent, &probes) {
             Ok(mut home) => {
                 let other = home.other.as_ref().and_then(|other| study(other, None));
-                home.hear(
+                home.add_objections(
                     other.as_ref().and_then(|one| one.conclusion.findings.as_deref()).unwrap_or_default(),
                 );
                 study(&home, other.map(Box::new))

@@ -7,7 +7,9 @@ use kubemoor_core::cloud::{
     CloudError, Demand, Instance, InstanceLookup, Listing, Power, Profile, Scope, Traits, Unknown,
 };
 use kubemoor_core::{Code, Finding, Uuid, label};
-use kubemoor_provider::{Account, Balancers, Router, async_trait};
+use kubemoor_provider::{
+    Account, BalancerWriter, Balancers, RouteWriter, Router, WritableAccount, async_trait,
+};
 use tokio::sync::Mutex;
 
 use crate::addresses::{self, Attachments};
@@ -28,8 +30,8 @@ pub(crate) struct Region {
     /// Known from the first login; an application credential does not say.
     project_name: OnceLock<String>,
     vocabulary: Mutex<Vocabulary>,
-    balancers: Option<Arc<dyn Balancers>>,
-    router: Option<Arc<dyn Router>>,
+    balancers: Option<Arc<dyn BalancerWriter>>,
+    router: Option<Arc<dyn RouteWriter>>,
 }
 
 fn cell_is_down() -> Box<Unknown> {
@@ -190,10 +192,20 @@ impl Account for Region {
     }
 
     fn balancers(&self) -> Option<Arc<dyn Balancers>> {
-        self.balancers.clone()
+        Some(self.balancers.clone()?)
     }
 
     fn router(&self) -> Option<Arc<dyn Router>> {
+        Some(self.router.clone()?)
+    }
+}
+
+impl WritableAccount for Region {
+    fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {
+        self.balancers.clone()
+    }
+
+    fn route_writer(&self) -> Option<Arc<dyn RouteWriter>> {
         self.router.clone()
     }
 }

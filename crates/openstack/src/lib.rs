@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kubemoor_core::cloud::Observer;
-use kubemoor_provider::{Account, Accounts, Descriptor, KnownCloud, Provider};
+use kubemoor_provider::{Accounts, Descriptor, KnownCloud, Provider, WritableAccount};
 use kubemoor_support::config::{Place, Sources};
 
 use crate::account::Region;
@@ -50,7 +50,7 @@ impl Provider<Sources> for OpenStack {
             .map_err(|cause| sources.error(&Place::named("TLS"), cause, "set ca-file"));
         let session = Arc::new(session.ok()?);
         let region = |name: Option<&String>| {
-            Arc::new(Region::new(&session, &config, name.cloned())) as Arc<dyn Account>
+            Arc::new(Region::new(&session, &config, name.cloned())) as Arc<dyn WritableAccount>
         };
         if config.regions.is_empty() {
             return Some(vec![region(None)]);

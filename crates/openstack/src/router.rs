@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
 use kubemoor_core::routes::{Port, Route, RouteChange, RouteTable};
-use kubemoor_provider::{Router, async_trait};
+use kubemoor_provider::{RouteWriter, Router, async_trait};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -131,7 +131,10 @@ impl Router for NeutronRouter {
             attached: Vec::new(),
         })
     }
+}
 
+#[async_trait]
+impl RouteWriter for NeutronRouter {
     async fn write(&self, change: &RouteChange) -> Result<(), WriteError> {
         match change {
             RouteChange::Add(route) => self.set_route(*route, true).await,

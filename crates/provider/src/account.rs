@@ -8,9 +8,9 @@ use kubemoor_core::cloud::{
 use kubemoor_core::routes::{RouteChange, RouteTable};
 use kubemoor_core::{BalancerClouds, Diagnostic};
 
-use crate::{Balancers, StateStore, Storages};
+use crate::{BalancerWriter, Balancers, StateStore, Storages};
 
-pub type Accounts = Vec<Arc<dyn Account>>;
+pub type Accounts = Vec<Arc<dyn WritableAccount>>;
 
 /// Where the controller gets its accounts from: a configuration that may change while it runs.
 pub trait AccountSource: Send {
@@ -26,7 +26,8 @@ pub trait AccountSource: Send {
     fn keep_state_in(&self, store: &Arc<dyn StateStore>);
 }
 
-/// One set of credentials in one region of one cloud.
+/// One set of credentials in one region of one cloud. Nothing that it leads to can write, so `doctor` and `plan`,
+/// which get no more than this, cannot either.
 #[async_trait]
 pub trait Account: Send + Sync {
     fn profile(&self) -> Profile;
@@ -63,6 +64,17 @@ pub trait Account: Send + Sync {
     }
 }
 
+/// An account as the controller has it. Each writer is there exactly if its reader is.
+pub trait WritableAccount: Account {
+    fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {
+        None
+    }
+
+    fn route_writer(&self) -> Option<Arc<dyn RouteWriter>> {
+        None
+    }
+}
+
 /// Asks for the subject and, if it seems gone, for the witness.
 pub async fn read_directly(account: &dyn Account, request: &ReadRequest) -> Verdict {
     let subject = account.look_up(&request.subject.id).await;
@@ -74,17 +86,23 @@ pub async fn read_directly(account: &dyn Account, request: &ReadRequest) -> Verd
     request.judge(subject, witness)
 }
 
-/// One route table. Its writes come one after another.
+/// One route table.
 #[async_trait]
 pub trait Router: Send + Sync {
     async fn read(&self) -> Result<RouteTable, CloudError>;
+}
 
+/// The writes to one route table come one after another.
+#[async_trait]
+pub trait RouteWriter: Router {
     /// Returns when the change has taken effect. It must not undo what others have written meanwhile.
     async fn write(&self, change: &RouteChange) -> Result<(), WriteError>;
 }
 
 /// Where Services can go, among these accounts.
-pub fn balancer_clouds<'a>(accounts: impl IntoIterator<Item = &'a Arc<dyn Account>>) -> BalancerClouds {
+pub fn balancer_clouds<'a>(
+    accounts: impl IntoIterator<Item = &'a Arc<impl Account + ?Sized + 'a>>,
+) -> BalancerClouds {
     let mut directory = BalancerClouds::default();
     for account in accounts.into_iter().filter(|account| account.balancers().is_some()) {
         let cloud = account.profile().cloud;

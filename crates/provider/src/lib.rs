@@ -7,9 +7,11 @@ mod storages;
 mod store;
 pub mod volumes;
 
-pub use account::{Account, AccountSource, Accounts, Router, balancer_clouds, read_directly};
+pub use account::{
+    Account, AccountSource, Accounts, RouteWriter, Router, WritableAccount, balancer_clouds, read_directly,
+};
 pub use async_trait::async_trait;
-pub use balancers::{Balancers, Step, Survey, SurveyRequest, Written, misconfigured};
+pub use balancers::{BalancerWriter, Balancers, ObserveRequest, Written, misconfigured};
 pub use descriptor::{Descriptor, DriverRules, KnownCloud, PlainMetrics, ProcessOptions, Provider};
 pub use storages::Storages;
 pub use store::{Edit, StateStore};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, InstanceLookup, Listing, Profile, Unknown};
 use kubemoor_core::shell_word;
-use kubemoor_provider::{Account, Storages, async_trait};
+use kubemoor_provider::{Account, Storages, WritableAccount, async_trait};
 use kubemoor_support::config::Sources;
 use tokio::sync::Mutex;
 
@@ -123,3 +123,5 @@ impl Account for ClusterAccount {
         })
     }
 }
+
+impl WritableAccount for ClusterAccount {}

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kubemoor_core::cloud::Observer;
-use kubemoor_provider::{Account, Accounts, Descriptor, DriverRules, KnownCloud, Provider};
+use kubemoor_provider::{Accounts, Descriptor, DriverRules, KnownCloud, Provider, WritableAccount};
 use kubemoor_support::config::Sources;
 
 use crate::account::ClusterAccount;
@@ -49,7 +49,7 @@ impl Provider<Sources> for Proxmox {
         let accounts = clusters
             .iter()
             .filter_map(|cluster| ClusterAccount::connect(sources, cluster, &features, observer));
-        Some(accounts.map(|account| Arc::new(account) as Arc<dyn Account>).collect())
+        Some(accounts.map(|account| Arc::new(account) as Arc<dyn WritableAccount>).collect())
     }
 
     fn endpoints(&self, sources: &mut Sources) -> Vec<String> {

@@ -11,7 +11,7 @@ use kubemoor_core::cloud::{
     CloudError, Demand, ErrorKind, Inventory, Listing, Profile, ReadRequest, Verdict,
 };
 use kubemoor_core::{Code, Finding, Settings, World};
-use kubemoor_provider::{Account, Balancers, Router, balancer_clouds, read_directly};
+use kubemoor_provider::{BalancerWriter, RouteWriter, WritableAccount, balancer_clouds, read_directly};
 use tokio::sync::Semaphore;
 
 use self::pacing::Pacing;
@@ -29,7 +29,7 @@ pub(crate) struct Clouds {
 
 struct Runner {
     id: String,
-    account: Arc<dyn Account>,
+    account: Arc<dyn WritableAccount>,
     /// The same account under a changed configuration. It takes over once it has listed.
     successor: Option<Successor>,
     pacing: Pacing,
@@ -38,16 +38,16 @@ struct Runner {
 }
 
 struct Successor {
-    account: Arc<dyn Account>,
+    account: Arc<dyn WritableAccount>,
     rejection: Option<(Timestamp, CloudError)>,
 }
 
 /// The outcome of a listing.
 pub(crate) struct Listed {
     /// The account that `outcome` is from.
-    account: Arc<dyn Account>,
+    account: Arc<dyn WritableAccount>,
     outcome: Result<Listing, CloudError>,
-    rejected: Option<(Arc<dyn Account>, CloudError)>,
+    rejected: Option<(Arc<dyn WritableAccount>, CloudError)>,
     began: Timestamp,
     was_urgent: bool,
 }
@@ -60,7 +60,7 @@ impl Listed {
 
 /// The outcome of a direct read.
 pub(crate) struct Read {
-    account: Arc<dyn Account>,
+    account: Arc<dyn WritableAccount>,
     pub request: ReadRequest,
     pub verdict: Verdict,
 }
@@ -117,16 +117,16 @@ impl Clouds {
         self.runners.iter_mut().find(|runner| runner.id == id)
     }
 
-    pub fn balancers(&self) -> Vec<CloudHandle<dyn Balancers>> {
-        self.offers(|account| account.balancers())
+    pub fn balancers(&self) -> Vec<CloudHandle<dyn BalancerWriter>> {
+        self.offers(|account| account.balancer_writer())
     }
 
-    pub fn routers(&self) -> Vec<CloudHandle<dyn Router>> {
-        self.offers(|account| account.router())
+    pub fn routers(&self) -> Vec<CloudHandle<dyn RouteWriter>> {
+        self.offers(|account| account.route_writer())
     }
 
     /// One for each cloud that has any.
-    fn offers<T: ?Sized>(&self, api: impl Fn(&dyn Account) -> Option<Arc<T>>) -> Vec<CloudHandle<T>> {
+    fn offers<T: ?Sized>(&self, api: impl Fn(&dyn WritableAccount) -> Option<Arc<T>>) -> Vec<CloudHandle<T>> {
         let offer = |Runner { account, .. }: &Runner| {
             Some(CloudHandle { api: api(&**account)?, profile: account.profile(), pause: account.pause() })
         };
@@ -255,8 +255,8 @@ impl Runner {
 /// Lists with the successor if it works, else with the present account. If both fail, the
 /// successor's error is told, as that is the configuration which the user is looking at.
 async fn list(
-    present: Arc<dyn Account>,
-    successor: Option<Arc<dyn Account>>,
+    present: Arc<dyn WritableAccount>,
+    successor: Option<Arc<dyn WritableAccount>>,
     demand: Demand,
     began: Timestamp,
 ) -> Listed {

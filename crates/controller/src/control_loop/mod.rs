@@ -12,7 +12,7 @@ use kubemoor_core::cloud::AccountView;
 use kubemoor_core::cluster::Volume;
 use kubemoor_core::snapshot::OddObject;
 use kubemoor_core::{Code, Finding, Settings, World};
-use kubemoor_provider::Router;
+use kubemoor_provider::RouteWriter;
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -260,7 +260,7 @@ impl ControlLoop {
         [self.network_due, for_services, for_routes].into_iter().flatten().min()
     }
 
-    fn tend_routes(&mut self, router: &CloudHandle<dyn Router>, now: Timestamp) -> Option<Timestamp> {
+    fn tend_routes(&mut self, router: &CloudHandle<dyn RouteWriter>, now: Timestamp) -> Option<Timestamp> {
         let cloud = router.profile.cloud.clone();
         let work =
             self.routes.entry(cloud.clone()).or_insert_with(|| RouteWork::new(self.cluster_writer.clone()));

@@ -1,11 +1,14 @@
 //! Carries out one Service's plan. It decides nothing.
 
+use std::sync::Arc;
+
 use kubemoor_cluster::{ApiError, Subject};
+use kubemoor_core::cloud::Step;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes::Notice;
 use kubemoor_core::services::ServicePlan;
 use kubemoor_core::{Code, Finding, abridged};
-use kubemoor_provider::Step;
+use kubemoor_provider::BalancerWriter;
 
 use crate::cluster_writer::ClusterWriter;
 use crate::steps::{self, Tried};
@@ -17,15 +20,18 @@ pub(super) struct Job {
 }
 
 enum Work {
-    Cloud {
-        steps: Vec<Step>,
-        begins_release: bool,
-    },
+    Cloud(CloudWork),
     /// `news` are the Findings that have had no Event yet.
     Cluster {
         plan: Box<ServicePlan>,
         news: Vec<Finding>,
     },
+}
+
+pub(super) struct CloudWork {
+    pub writer: Arc<dyn BalancerWriter>,
+    pub steps: Vec<Step>,
+    pub begins_release: bool,
 }
 
 #[derive(Default)]
@@ -42,8 +48,8 @@ pub(crate) struct Executed {
 }
 
 impl Job {
-    pub fn in_cloud(service: &Service, lock: Option<String>, steps: Vec<Step>, begins_release: bool) -> Self {
-        Self { service: service.clone(), lock, work: Work::Cloud { steps, begins_release } }
+    pub fn in_cloud(service: &Service, lock: Option<String>, work: CloudWork) -> Self {
+        Self { service: service.clone(), lock, work: Work::Cloud(work) }
     }
 
     pub fn in_cluster(service: &Service, plan: ServicePlan, news: Vec<Finding>) -> Self {
@@ -56,13 +62,20 @@ impl Job {
         let tell = async |reason, message| cluster_writer.tell(&subject, &Notice { reason, message }).await;
         let mut done = Executed { key: service.key(), uid: service.uid.clone(), ..Executed::default() };
         match work {
-            Work::Cloud { steps, begins_release } => {
+            Work::Cloud(CloudWork { writer, steps, begins_release }) => {
                 if begins_release {
                     tell("DeletingLoadBalancer", "Deleting load balancer".to_owned()).await;
                 }
-                let tried = steps::take(&cluster_writer, &done.key, steps).await;
-                if service.wants_balancer() && !service.ingress.is_empty() && tried.done().next().is_some() {
-                    let message = format!("Updated load balancer: {}", abridged(tried.done()));
+                let writer = &writer;
+                let send = |operation| async move { writer.apply(&operation).await };
+                let tried = steps::take(&done.key, steps, || cluster_writer.writer.is_leader(), send).await;
+                let made: Vec<_> = tried
+                    .iter()
+                    .filter(|(_, error)| error.is_none())
+                    .map(|(change, _)| &change.summary)
+                    .collect();
+                if service.wants_balancer() && !service.ingress.is_empty() && !made.is_empty() {
+                    let message = format!("Updated load balancer: {}", abridged(made));
                     tell("UpdatedLoadBalancer", message).await;
                 }
                 done.tried = Some(tried);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::services::{self, Identity, Orphan};
 use kubemoor_core::{Finding, World};
-use kubemoor_provider::Balancers;
+use kubemoor_provider::BalancerWriter;
 
 use crate::clouds::CloudHandle;
 
@@ -38,7 +38,7 @@ impl LeakSearch {
     pub fn begin_if_due(
         &mut self,
         world: &World,
-        cloud: &CloudHandle<dyn Balancers>,
+        cloud: &CloudHandle<dyn BalancerWriter>,
         identity: &Identity,
         period: Duration,
         now: Timestamp,

@@ -1,10 +1,9 @@
-//! The work on Services: following the watch, surveying the cloud, and what is under way for each.
+//! The work on Services: following the watch, reading the cloud, and what is under way for each.
 
-mod context;
 mod executor;
 mod leaks;
+mod reads;
 mod round;
-mod surveys;
 mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -16,15 +15,15 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kubemoor_cluster::{ApiError, Change, is_older};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{self, Identity, Intent, Posting};
+use kubemoor_core::reconcile::Lock;
+use kubemoor_core::services::{self, Identity, Intent, PlanContext, ProbeResult, ServicePlacement};
 use kubemoor_core::{Code, Finding, Settings, Severity, World};
-use kubemoor_provider::Balancers;
+use kubemoor_provider::BalancerWriter;
 
-use self::context::PlanContext;
 use self::executor::{Executed, Job};
 use self::leaks::{LeakSearch, Searched};
-use self::round::Decision;
-use self::surveys::{Surveyed, Surveys};
+use self::reads::{BatchRead, ReadSchedule};
+use self::round::{Decision, RoundInput};
 use self::tracked::Tracked;
 use crate::clouds::CloudHandle;
 use crate::cluster_writer::ClusterWriter;
@@ -58,18 +57,18 @@ struct Busy {
 /// What each cloud has to itself, so that one that hangs delays no other.
 #[derive(Default)]
 struct Lane {
-    surveys: Surveys,
+    reads: ReadSchedule,
     /// When each lock was last let go.
     unlocked_at: HashMap<String, Timestamp>,
     /// The Services that wait for room among the jobs.
     held_back: BTreeSet<String>,
     /// The credentials in use, and since when. What earlier ones have read may be another project.
-    credentials: Option<(Arc<dyn Balancers>, Timestamp)>,
+    credentials: Option<(Arc<dyn BalancerWriter>, Timestamp)>,
     leaks: LeakSearch,
 }
 
 pub(crate) enum ServiceOutcome {
-    Surveyed(Surveyed),
+    Read(BatchRead),
     Executed(Box<Executed>),
     Searched(Box<Searched>),
 }
@@ -137,7 +136,7 @@ impl ServiceWork {
                 report::log_changes(About::Service(key), &[], &[finding.at(Severity::Warning)]);
             }
             self.queue.set_alarm(key, None);
-            self.lanes.values_mut().for_each(|lane| lane.surveys.forget(key));
+            self.lanes.values_mut().for_each(|lane| lane.reads.forget(key));
         }
     }
 
@@ -158,22 +157,23 @@ impl ServiceWork {
         &mut self,
         world: &World,
         settings: &Settings,
-        clouds: &[CloudHandle<dyn Balancers>],
+        clouds: &[CloudHandle<dyn BalancerWriter>],
         now: Timestamp,
     ) -> (Vec<BoxFuture<'static, ServiceOutcome>>, Option<Timestamp>) {
         // Nothing is planned on half a picture: a balancer's owner could be in the other half.
-        let Some(identity) = Identity::of(world, settings).filter(|_| self.unlisted.is_none()) else {
+        let Some(context) = PlanContext::new(world, settings, now).filter(|_| self.unlisted.is_none()) else {
             return (Vec::new(), None);
         };
-        clouds.iter().for_each(|cloud| self.follow_credentials(cloud, now));
+        for cloud in clouds {
+            self.follow_credentials(cloud, now);
+        }
         let mut tasks = Vec::new();
         let has_room = |this: &Self| this.jobs.len() < CONCURRENT_JOBS * clouds.len();
         let next_plan = |this: &Self| this.queue.next_due(now).filter(|_| has_room(this));
         let is_plan_due = |this: &Self| next_plan(this).is_some_and(|due| due <= now);
-        let context = PlanContext::new(world, &identity, now);
         for _ in 0..PLANS_PER_TURN {
             let Some(key) = is_plan_due(self).then(|| self.queue.pop(now)).flatten() else { break };
-            if let Some((cloud, job)) = self.plan(&key, &context, settings) {
+            if let Some((cloud, job)) = self.plan(&key, &context) {
                 self.jobs.insert(key, Busy { cloud: cloud.to_owned(), lock: job.lock.clone() });
                 let executed = job.execute(self.cluster_writer.clone());
                 tasks.push(executed.map(|executed| ServiceOutcome::Executed(Box::new(executed))).boxed());
@@ -186,20 +186,20 @@ impl ServiceWork {
             let is_idle =
                 |(key, one): &(&String, &Tracked)| one.concerns(name) && !self.jobs.contains_key(*key);
             let idle = || self.tracked.iter().filter(is_idle).map(|(key, _)| key);
-            let Lane { surveys, leaks, .. } = self.lanes.entry(name.clone()).or_default();
-            if let Some(search) = leaks.begin_if_due(world, cloud, &identity, settings.period, now) {
+            let Lane { reads, leaks, .. } = self.lanes.entry(name.clone()).or_default();
+            if let Some(search) = leaks.begin_if_due(world, cloud, &context.identity, settings.period, now) {
                 tasks.push(search.map(|searched| ServiceOutcome::Searched(Box::new(searched))).boxed());
             }
-            while let Some(batch) = surveys.next_batch(idle(), pace, now) {
-                let survey = batch.take(world, cloud, identity.clone(), settings.period);
-                tasks.push(survey.map(ServiceOutcome::Surveyed).boxed());
+            while let Some(batch) = reads.next_batch(idle(), pace, now) {
+                let read = batch.take(world, cloud, context.identity.clone(), settings.period);
+                tasks.push(read.map(ServiceOutcome::Read).boxed());
             }
-            next_due = next_due.into_iter().chain(surveys.next_due(pace)).min();
+            next_due = next_due.into_iter().chain(reads.next_due(pace)).min();
         }
         (tasks, next_due)
     }
 
-    fn follow_credentials(&mut self, cloud: &CloudHandle<dyn Balancers>, now: Timestamp) {
+    fn follow_credentials(&mut self, cloud: &CloudHandle<dyn BalancerWriter>, now: Timestamp) {
         let lane = self.lanes.entry(cloud.profile.cloud.clone()).or_default();
         if lane.credentials.as_ref().is_none_or(|(api, _)| !Arc::ptr_eq(api, &cloud.api)) {
             lane.credentials = Some((Arc::clone(&cloud.api), now));
@@ -210,13 +210,8 @@ impl ServiceWork {
     }
 
     /// Returns the job to begin, with the cloud that it counts against.
-    fn plan<'w>(
-        &mut self,
-        key: &str,
-        context: &PlanContext<'w>,
-        settings: &Settings,
-    ) -> Option<(&'w str, Job)> {
-        let (world, now) = (context.world, context.now);
+    fn plan<'w>(&mut self, key: &str, context: &PlanContext<'w>) -> Option<(&'w str, Job)> {
+        let PlanContext { world, settings, now, .. } = *context;
         let service = world.cluster.services.get(key)?;
         // One that is being written is planned again afterwards in any case.
         let tracked = self.tracked.get_mut(key).filter(|_| !self.jobs.contains_key(key))?;
@@ -229,26 +224,32 @@ impl ServiceWork {
             return Some(("", tracked.status.publish(service, plan)?));
         };
 
-        let inquiries = services::inquiries(world, service);
-        tracked.answers.retain(|asked, _| inquiries.contains(asked));
-        let mut traces = BTreeMap::new();
-        for cloud in inquiries.iter().filter(|cloud| world.has_asked(cloud)) {
-            match tracked.answers.entry(cloud.clone()).or_default() {
-                Some(answer) => _ = traces.insert(cloud.clone(), context.trace(cloud, service, answer)),
-                None => self.lanes.entry(cloud.clone()).or_default().surveys.want(key, now),
-            }
+        let clouds_to_probe = services::clouds_to_probe(world, service);
+        tracked.probes.retain(|cloud, _| clouds_to_probe.contains(cloud));
+        let mut probes = BTreeMap::new();
+        for cloud in clouds_to_probe.iter().filter(|cloud| world.has_asked(cloud)) {
+            let result = match tracked.probes.entry(cloud.clone()).or_default() {
+                Some(Ok(observed)) => context.probe(service, cloud, &**observed),
+                Some(Err(failure)) => ProbeResult::Obstacle(Some(failure.clone())),
+                None => {
+                    self.lanes.entry(cloud.clone()).or_default().reads.want(key, now);
+                    continue;
+                }
+            };
+            probes.insert(cloud.clone(), result);
         }
-        let posting = services::post(world, (service, intent), &traces);
+        let placement = services::choose_cloud(world, service, intent, &probes);
         // A cloud's first answer wakes every Service.
-        let asked =
-            |posting: Option<&Posting<'w>>| posting.map(|one| one.cloud).filter(|name| world.has_asked(name));
-        let home = posting.as_ref().ok();
+        let asked = |placement: Option<&ServicePlacement<'w>>| {
+            placement.map(|one| one.cloud).filter(|name| world.has_asked(name))
+        };
+        let home = placement.as_ref().ok();
         tracked.enter(asked(home), asked(home.and_then(|home| home.other.as_deref())), now);
         if is_backing_off {
             return None;
         }
         self.queue.set_alarm(key, None);
-        let mut home = match posting {
+        let mut home = match placement {
             Ok(home) => home,
             // With no cause, what was said before stands.
             Err(cause) => {
@@ -261,45 +262,45 @@ impl ServiceWork {
 
         let mut wake_at = None;
         if let Some(other) = &home.other {
-            let decision = self.decide(service, other, context, settings);
+            let decision = self.decide(service, other, context);
             if let Some(job) = decision.job {
                 return Some((other.cloud, job));
             }
             wake_at = decision.wake_at;
-            home.hear(&self.tracked.get(key)?.other_findings);
+            home.add_objections(&self.tracked.get(key)?.other_findings);
         }
-        let decision = self.decide(service, &home, context, settings);
+        let decision = self.decide(service, &home, context);
         self.queue.set_alarm(key, wake_at.into_iter().chain(decision.wake_at).min());
         Some((home.cloud, decision.job?))
     }
 
     /// Takes the next step of a Service's round in one cloud, if there is room for it.
-    fn decide(
+    fn decide<'w>(
         &mut self,
         service: &Service,
-        posting: &Posting<'_>,
-        context: &PlanContext<'_>,
-        settings: &Settings,
+        placement: &ServicePlacement<'w>,
+        context: &PlanContext<'w>,
     ) -> Decision {
-        let (key, cloud) = (service.key(), posting.cloud);
-        let request =
-            context.request(cloud, service, posting.intent).filter(|_| context.world.has_asked(cloud));
-        let Some((request, tracked)) = request.zip(self.tracked.get_mut(&key)) else {
+        let (key, cloud) = (service.key(), placement.cloud);
+        let lane = self.lanes.entry(cloud.to_owned()).or_default();
+        let (Some(tracked), Some((writer, _))) = (self.tracked.get_mut(&key), &lane.credentials) else {
             return Decision::default();
         };
-        let lane = self.lanes.entry(cloud.to_owned()).or_default();
         let in_cloud = || self.jobs.values().filter(|busy| busy.cloud == cloud);
         if in_cloud().count() >= CONCURRENT_JOBS {
             lane.held_back.insert(key);
             return Decision::default();
         }
-        let free_since = |lock: &str| {
-            let is_held = in_cloud().any(|busy| busy.lock.as_deref() == Some(lock));
-            (!is_held).then(|| lane.unlocked_at.get(lock).copied().unwrap_or_default())
+        let lock = |name: &str| {
+            if in_cloud().any(|busy| busy.lock.as_deref() == Some(name)) {
+                Lock::Held
+            } else {
+                Lock::FreeSince(lane.unlocked_at.get(name).copied().unwrap_or_default())
+            }
         };
-        let decision = tracked.decide((&request, posting), settings, free_since);
-        if decision.needs_survey {
-            lane.surveys.want(&key, context.now);
+        let decision = tracked.decide(&RoundInput { context, service, placement, writer, lock: &lock });
+        if decision.needs_read {
+            lane.reads.want(&key, context.now);
         }
         decision
     }
@@ -312,18 +313,18 @@ impl ServiceWork {
         now: Timestamp,
     ) {
         match outcome {
-            ServiceOutcome::Surveyed(surveyed) => {
-                let Lane { surveys, credentials, .. } = self.lanes.entry(surveyed.cloud.clone()).or_default();
-                let is_current = credentials.as_ref().is_some_and(|(_, since)| *since <= surveyed.began);
-                if let Some(kept_since) = surveys.finish(&surveyed, now) {
-                    self.tracked.values_mut().for_each(|one| one.let_go_before(&surveyed.cloud, kept_since));
+            ServiceOutcome::Read(read) => {
+                let Lane { reads, credentials, .. } = self.lanes.entry(read.cloud.clone()).or_default();
+                let is_current = credentials.as_ref().is_some_and(|(_, since)| *since <= read.began);
+                if let Some(kept_since) = reads.finish(&read, now) {
+                    self.tracked.values_mut().for_each(|one| one.evict_before(&read.cloud, kept_since));
                 }
-                for asked in &surveyed.services {
+                for asked in &read.services {
                     let key = asked.key();
                     let known = world.cluster.services.get(&key).zip(self.tracked.get_mut(&key));
                     if let Some((service, tracked)) = known {
                         if is_current {
-                            tracked.take_survey(&surveyed, asked, service, now);
+                            tracked.finish_read(&read, asked, service, now);
                         }
                         self.queue.push(&key, false);
                     }
@@ -341,7 +342,7 @@ impl ServiceWork {
         let lane = self.lanes.entry(cloud.clone()).or_default();
         std::mem::take(&mut lane.held_back).iter().for_each(|key| self.queue.push(key, false));
         if let Some(lock) = lock {
-            // No survey takes this long, so none can have begun before what is dropped here.
+            // No read takes this long, so none can have begun before what is dropped here.
             lane.unlocked_at.retain(|_, unlocked| *unlocked + Duration::from_secs(3600) > now);
             lane.unlocked_at.insert(lock, now);
         }

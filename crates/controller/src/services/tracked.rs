@@ -7,12 +7,13 @@ use jiff::Timestamp;
 use kubemoor_cluster::ApiError;
 use kubemoor_core::Backoff;
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{self, Posting, Request, ServicePlan};
-use kubemoor_core::{Finding, Settings, keys};
+use kubemoor_core::reconcile::Read;
+use kubemoor_core::services::{self, ServicePlan};
+use kubemoor_core::{Finding, keys};
 
 use super::executor::{Executed, Job};
-use super::round::{Decision, Round};
-use super::surveys::{Answer, Surveyed};
+use super::reads::{Answer, BatchRead};
+use super::round::{Decision, Round, RoundInput};
 use crate::cluster_writer::refusal;
 use crate::report::{About, ReportedFindings};
 
@@ -22,11 +23,11 @@ const FREE_PATCHES: u32 = 4;
 #[derive(Default)]
 pub(super) struct Tracked {
     pub status: Status,
-    /// The latest of each cloud that it inquires of.
-    pub answers: BTreeMap<String, Option<Answer>>,
-    home: Round,
+    /// While it is not known which cloud holds its balancer: the latest read of each, by cloud.
+    pub probes: BTreeMap<String, Option<Answer>>,
+    home: Option<Round>,
     /// In the cloud that it is moving to, or has moved from.
-    other: Round,
+    other: Option<Round>,
     /// What holds up that round.
     pub other_findings: Vec<Finding>,
 }
@@ -58,67 +59,84 @@ impl Tracked {
         Self { status: Status { reported, is_released, ..Status::default() }, ..Self::default() }
     }
 
+    fn rounds(&mut self) -> impl Iterator<Item = &mut Round> {
+        self.home.iter_mut().chain(&mut self.other)
+    }
+
     fn round_in(&mut self, cloud: &str) -> Option<&mut Round> {
-        [&mut self.home, &mut self.other].into_iter().find(|round| round.is_in(cloud))
+        self.rounds().find(|round| round.cloud == cloud)
     }
 
     pub fn follow(&mut self, before: &Service, now: &Service) {
         if !ask_the_same(before, now) {
-            self.home.begin_anew();
-            self.other.begin_anew();
-            self.answers.clear();
+            for round in self.rounds() {
+                round.reset();
+            }
+            self.probes.clear();
         }
     }
 
     /// Drops what a cloud's former credentials have read.
     pub fn forget_cloud(&mut self, cloud: &str) {
-        self.answers.remove(cloud);
-        self.round_in(cloud).map(Round::begin_anew);
+        self.probes.remove(cloud);
+        if let Some(round) = self.round_in(cloud) {
+            round.reset();
+        }
     }
 
+    /// Begins a new round wherever the cloud has changed, as what was read or tried in one says nothing of another.
     pub fn enter(&mut self, home: Option<&str>, other: Option<&str>, now: Timestamp) {
-        self.home.enter(home, now);
-        if self.other.enter(other, now) {
+        let is_in = |round: &Option<Round>, cloud| round.as_ref().map(|round| &*round.cloud) == cloud;
+        if !is_in(&self.home, home) {
+            self.home = home.map(|cloud| Round::new(cloud, now));
+        }
+        if !is_in(&self.other, other) {
+            self.other = other.map(|cloud| Round::new(cloud, now));
             self.other_findings.clear();
         }
     }
 
     pub fn concerns(&self, cloud: &str) -> bool {
-        self.answers.contains_key(cloud) || self.home.is_in(cloud) || self.other.is_in(cloud)
+        self.probes.contains_key(cloud)
+            || self.home.iter().chain(&self.other).any(|round| round.cloud == cloud)
     }
 
-    pub fn take_survey(&mut self, surveyed: &Surveyed, asked: &Service, service: &Service, now: Timestamp) {
-        let is_current = ask_the_same(asked, service);
-        if let Some(answer) = self.answers.get_mut(&surveyed.cloud).filter(|_| is_current) {
-            *answer = Some(surveyed.outcome.clone());
+    /// `asked` is the Service as it was when the read began. If it asks for something else now, the read may lack
+    /// what a plan needs.
+    pub fn finish_read(&mut self, read: &BatchRead, asked: &Service, service: &Service, now: Timestamp) {
+        if !ask_the_same(asked, service) {
+            return;
         }
-        if let Some(round) = self.round_in(&surveyed.cloud) {
-            round.take_survey(surveyed, is_current, now);
+        if let Some(probe) = self.probes.get_mut(&read.cloud) {
+            *probe = Some(read.outcome.clone());
+        }
+        if let Some(round) = self.round_in(&read.cloud) {
+            let BatchRead { began, is_routine, .. } = *read;
+            let outcome =
+                read.outcome.clone().map(|observed| Read { observed, began, ended: now, is_routine });
+            round.reconciler.finish_read(outcome);
         }
     }
 
-    pub fn let_go_before(&mut self, cloud: &str, time: Timestamp) {
+    pub fn evict_before(&mut self, cloud: &str, time: Timestamp) {
         if let Some(round) = self.round_in(cloud) {
-            round.let_go_before(time);
+            round.reconciler.evict_before(time);
         }
     }
 
-    /// Takes the next step of the round in the request's cloud.
-    pub fn decide(
-        &mut self,
-        (request, posting): (&Request<'_, '_>, &Posting<'_>),
-        settings: &Settings,
-        free_since: impl Fn(&str) -> Option<Timestamp>,
-    ) -> Decision {
-        let (Self { status, home, other, other_findings, .. }, service) = (self, request.service);
-        if !request.is_moving() {
-            return home.decide((request, posting), settings, free_since, |outcome| match outcome {
-                Ok(plan) => status.publish(service, plan),
-                Err(cause) => status.publish(service, services::unassessed(service, cause)),
+    /// Takes the next step of the round in the placement's cloud.
+    pub fn decide(&mut self, input: &RoundInput<'_, '_>) -> Decision {
+        let Self { status, home, other, other_findings, .. } = self;
+        let service = input.service;
+        let is_here = |round: &&mut Round| round.cloud == input.placement.cloud;
+        if let Some(home) = home.as_mut().filter(is_here) {
+            return home.decide(input, |outcome| {
+                status.publish(service, outcome.unwrap_or_else(|cause| services::unassessed(service, cause)))
             });
         }
+        let Some(other) = other.as_mut().filter(is_here) else { return Decision::default() };
         // The Service has one condition, which the round in its own cloud writes.
-        other.decide((request, posting), settings, free_since, |outcome| match outcome {
+        other.decide(input, |outcome| match outcome {
             Ok(mut plan) => {
                 if let Some(findings) = plan.findings.take() {
                     *other_findings = findings;
@@ -135,7 +153,7 @@ impl Tracked {
     pub fn finish_job(&mut self, cloud: &str, mut executed: Executed, period: Duration, now: Timestamp) {
         self.status.reported.announced.append(&mut executed.announced);
         match (executed.tried, self.round_in(cloud)) {
-            (Some(tried), Some(round)) => round.finish_writes(tried, period, now),
+            (Some(tried), Some(round)) => round.reconciler.finish_writes(tried, period, now),
             (Some(_), None) => {}
             (None, _) => self.status.finish_patch(executed.error.as_ref(), period, now),
         }

@@ -1,22 +1,31 @@
-//! Writes to a cloud, and when to try one again.
+//! Writes to a cloud, as values.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
 
-use jiff::Timestamp;
+use super::{CloudError, ErrorKind, Unknown};
 
-use super::{CloudError, Unknown};
-use crate::Backoff;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Verb {
+    Add,
+    Update,
+    Remove,
+}
 
-/// Tries that pass without a word, as long as the cloud has not said no.
-const QUIET_TRIES: u32 = 3;
-/// The longest pause between two tries, in periods.
-const SLOWEST_RETRY: u32 = 10;
+/// Tells one change from another, from one plan to the next. Retries are counted by it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChangeKey {
+    pub verb: Verb,
+    /// What is changed, as a path such as `listener/443`.
+    object: String,
+}
 
-/// One write to a cloud.
+/// What one write to a cloud does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CloudChange {
-    /// In the imperative: `add Node a as a target`. It also tells one change from another.
+    pub key: ChangeKey,
+    /// For people only, in the imperative: `add Node a as a target`.
     pub summary: String,
     pub is_destructive: bool,
     /// It only puts Kubemoor's marks on an object, so its absence is no fault.
@@ -28,9 +37,22 @@ pub struct CloudChange {
 }
 
 impl CloudChange {
-    pub fn new(summary: impl AsRef<str>) -> Self {
+    pub fn add(object: impl Into<String>, summary: impl AsRef<str>) -> Self {
+        Self::new(Verb::Add, object.into(), summary.as_ref())
+    }
+
+    pub fn update(object: impl Into<String>, summary: impl AsRef<str>) -> Self {
+        Self::new(Verb::Update, object.into(), summary.as_ref())
+    }
+
+    pub fn remove(object: impl Into<String>, summary: impl AsRef<str>) -> Self {
+        Self::new(Verb::Remove, object.into(), summary.as_ref())
+    }
+
+    fn new(verb: Verb, object: String, summary: &str) -> Self {
         Self {
-            summary: crate::printable(summary.as_ref()),
+            key: ChangeKey { verb, object },
+            summary: crate::printable(summary),
             is_destructive: false,
             is_marking: false,
             gates_rest: false,
@@ -59,6 +81,50 @@ impl CloudChange {
     }
 }
 
+/// A change, with the request that makes it.
+#[derive(Clone, Debug)]
+pub struct Step<Op = Operation> {
+    pub change: CloudChange,
+    pub operation: Op,
+    /// One request for this step and its neighbours that have the same. Their own are sent only if it is refused.
+    pub batch: Option<Op>,
+}
+
+impl<Op> Step<Op> {
+    pub fn new(change: CloudChange, operation: Op) -> Self {
+        Self { change, operation, batch: None }
+    }
+}
+
+/// A request in one cloud's own types. It is data, and only that cloud's writer can send it.
+#[derive(Clone, Debug)]
+pub struct Operation(Arc<dyn Payload>);
+
+trait Payload: Any + fmt::Debug + Send + Sync {}
+
+impl<T: Any + fmt::Debug + Send + Sync> Payload for T {}
+
+impl Operation {
+    pub fn new<T: Any + fmt::Debug + Send + Sync>(request: Arc<T>) -> Self {
+        Self(request)
+    }
+
+    /// Fails if it was planned by another kind of cloud.
+    pub fn get<T: Any>(&self) -> Result<&T, WriteError> {
+        let payload: &dyn Any = &*self.0;
+        let foreign =
+            || CloudError::new(ErrorKind::BadAnswer, "the change was planned for another cloud").into();
+        payload.downcast_ref().ok_or_else(foreign)
+    }
+}
+
+/// Two are equal if they were made from the same `Arc`, as the steps of one batch are.
+impl PartialEq for Operation {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 /// Why a write did not take place, sorted by what to do next.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WriteError {
@@ -83,183 +149,5 @@ impl WriteError {
 impl From<CloudError> for WriteError {
     fn from(error: CloudError) -> Self {
         Self::Failed(error)
-    }
-}
-
-/// The tries at the changes that one object still needs.
-#[derive(Clone, Debug, Default)]
-pub struct Attempts(BTreeMap<String, Attempt>);
-
-#[derive(Clone, Debug)]
-struct Attempt {
-    count: u32,
-    retry_at: Timestamp,
-    /// `None`: the cloud accepted it.
-    error: Option<WriteError>,
-    node: Option<String>,
-}
-
-/// A list of changes, sorted by what can be done about each now. Numbers are positions in the list.
-#[derive(Debug, Default)]
-pub struct Triage {
-    pub runnable: Vec<usize>,
-    /// The changes that a person should hear of, whether or not they are tried again now.
-    pub obstacles: Vec<(usize, Unknown)>,
-    /// Whether a change is yet to be made that nothing is known against.
-    pub is_under_way: bool,
-    pub retry_at: Option<Timestamp>,
-}
-
-impl Attempts {
-    pub fn record(
-        &mut self,
-        change: &CloudChange,
-        error: Option<WriteError>,
-        period: Duration,
-        now: Timestamp,
-    ) {
-        if change.is_destructive && error.is_none() {
-            // It may have made room for what was refused.
-            let refused = self.0.values_mut().filter(|attempt| attempt.is_refused());
-            refused.for_each(|attempt| attempt.retry_at = now);
-        }
-        let count = self.0.get(&change.summary).map_or(0, |attempt| attempt.count).saturating_add(1);
-        let slow = Backoff::new(period, period * SLOWEST_RETRY);
-        let seed = (&change.summary, now);
-        let pause = match &error {
-            None if count < QUIET_TRIES => Duration::ZERO,
-            None => slow.delay(count - QUIET_TRIES, seed),
-            Some(WriteError::Stale(_)) => {
-                Backoff::new(Duration::from_millis(250), period).delay(count - 1, seed)
-            }
-            Some(WriteError::Failed(_)) => {
-                Backoff::new(Duration::from_secs(1), period).delay(count - 1, seed)
-            }
-            Some(WriteError::Refused(_)) => slow.delay(count - 1, seed),
-        };
-        let retry_at = now + pause;
-        self.0.insert(change.summary.clone(), Attempt { count, retry_at, error, node: change.node.clone() });
-    }
-
-    /// Forgets the changes that are no longer needed. A refusal is remembered for as long as it holds.
-    pub fn keep_only(&mut self, changes: &[CloudChange], now: Timestamp) {
-        self.0.retain(|summary, attempt| {
-            (attempt.is_refused() && attempt.retry_at > now)
-                || changes.iter().any(|change| change.summary == *summary)
-        });
-    }
-
-    pub fn refused_nodes(&self) -> Vec<String> {
-        self.0
-            .values()
-            .filter(|attempt| attempt.is_refused())
-            .filter_map(|attempt| attempt.node.clone())
-            .collect()
-    }
-
-    pub fn triage(&self, changes: &[CloudChange], now: Timestamp) -> Triage {
-        let mut triage = Triage::default();
-        let mut is_behind_obstacle = false;
-        for (at, change) in changes.iter().enumerate() {
-            let attempt = self.0.get(&change.summary);
-            let obstacle = attempt.and_then(Attempt::obstacle);
-            triage.is_under_way |= obstacle.is_none() && !is_behind_obstacle;
-            // On a slow cloud such a change is due again before those after it have had a turn.
-            let ends_round = attempt.is_some_and(|attempt| attempt.error.is_some() && !attempt.is_refused());
-            is_behind_obstacle |= obstacle.is_some() && (change.gates_rest || ends_round);
-            triage.obstacles.extend(obstacle.map(|why| (at, why)));
-            let Some(retry_at) = attempt.map(|attempt| attempt.retry_at).filter(|&due| due > now) else {
-                triage.runnable.push(at);
-                continue;
-            };
-            triage.retry_at = Some(triage.retry_at.map_or(retry_at, |earlier| earlier.min(retry_at)));
-            if change.gates_rest {
-                break;
-            }
-        }
-        triage
-    }
-}
-
-impl Attempt {
-    fn is_refused(&self) -> bool {
-        matches!(self.error, Some(WriteError::Refused(_)))
-    }
-
-    fn obstacle(&self) -> Option<Unknown> {
-        Some(*match &self.error {
-            Some(WriteError::Refused(why)) => why.clone(),
-            _ if self.count < QUIET_TRIES => return None,
-            Some(WriteError::Stale(answer)) => {
-                Unknown::because(answer, "find what else keeps changing it; Kubemoor keeps trying")
-            }
-            Some(WriteError::Failed(error)) => Unknown::because(&error.detail, error.finding("").fix),
-            None => Unknown::because(
-                "the cloud accepts the change, but does not keep it",
-                "stop any other controller or tool that manages the same object",
-            ),
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const PERIOD: Duration = Duration::from_secs(30);
-    const START: Timestamp = Timestamp::UNIX_EPOCH;
-
-    fn refusal() -> Option<WriteError> {
-        Some(WriteError::Refused(Unknown::because("no", "ask")))
-    }
-
-    #[test]
-    fn a_refused_change_holds_up_only_what_it_gates() {
-        let changes = [CloudChange::new("a"), CloudChange::new("b").gating(), CloudChange::new("c")];
-        let mut attempts = Attempts::default();
-        attempts.record(&changes[0], refusal(), PERIOD, START);
-        let triage = attempts.triage(&changes, START);
-        assert_eq!((triage.runnable, triage.is_under_way), (vec![1, 2], true));
-
-        attempts.record(&changes[1], refusal(), PERIOD, START);
-        let triage = attempts.triage(&changes, START);
-        assert_eq!((triage.runnable.len(), triage.obstacles.len(), triage.is_under_way), (0, 2, false));
-
-        let retry = attempts.triage(&changes, triage.retry_at.unwrap());
-        assert_eq!((retry.runnable, retry.obstacles.len(), retry.is_under_way), (vec![0, 1, 2], 2, false));
-    }
-
-    #[test]
-    fn a_change_that_never_sticks_is_told_of_and_slowed_down() {
-        let changes = [CloudChange::new("a")];
-        let (mut attempts, mut now, mut writes) = (Attempts::default(), START, 0);
-        while now < START + Duration::from_secs(3600) {
-            attempts.record(&changes[0], None, PERIOD, now);
-            writes += 1;
-            now = attempts.triage(&changes, now).retry_at.unwrap_or(now);
-        }
-        assert!(writes < 20, "{writes}");
-        assert!(attempts.triage(&changes, now).obstacles[0].1.cause.contains("does not keep"));
-    }
-
-    #[test]
-    fn a_lock_is_told_of_though_later_changes_have_had_no_try() {
-        let changes = [CloudChange::new("a"), CloudChange::new("b")];
-        let mut attempts = Attempts::default();
-        for _ in 0..QUIET_TRIES {
-            assert!(attempts.triage(&changes, START).is_under_way);
-            attempts.record(&changes[0], Some(WriteError::Stale("locked".into())), PERIOD, START);
-        }
-        let triage = attempts.triage(&changes, START + PERIOD);
-        assert_eq!((triage.runnable, triage.obstacles.len(), triage.is_under_way), (vec![0, 1], 1, false));
-    }
-
-    #[test]
-    fn a_removal_gives_refused_changes_another_try() {
-        let changes = [CloudChange::new("add")];
-        let mut attempts = Attempts::default();
-        attempts.record(&changes[0], refusal(), PERIOD, START);
-        attempts.record(&CloudChange::new("remove").destructive(), None, PERIOD, START);
-        assert_eq!(attempts.triage(&changes, START).runnable, [0]);
     }
 }

@@ -12,7 +12,7 @@ mod reads;
 mod storage;
 
 pub use account::{AccountView, AddressOffer, NodeConventions, Profile, Reference};
-pub use change::{Attempts, CloudChange, Triage, WriteError};
+pub use change::{ChangeKey, CloudChange, Operation, Step, Verb, WriteError};
 pub use demand::{Attention, Demand, Want};
 pub use disks::{DiskAddress, DiskReport, DiskSurvey, Holder, Plug, Presence};
 pub use error::{CloudError, ErrorKind};

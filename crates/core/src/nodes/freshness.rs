@@ -6,10 +6,8 @@ use super::draft::Draft;
 use super::explain;
 use super::matching::Match;
 use crate::cloud::AccountView;
+use crate::reconcile::OUTAGE_TOLERANCE;
 
-/// How many periods a healthy Node is judged by the last inventory while its cloud fails. A short
-/// outage then costs no write at all.
-const OUTAGE_TOLERANCE: u32 = 10;
 /// The first pause before looking again for a Node that cannot be initialised. Later ones double.
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
 /// How long a match by name or address waits for the other clouds before the Node is told of that.

@@ -13,8 +13,9 @@ use jiff::Timestamp;
 pub use self::explain::outside;
 pub use self::planner::plan;
 pub use self::table::{Port, Route, RouteChange, RouteTable};
-use crate::cloud::{AccountView, Attempts, CloudChange, Triage};
+use crate::cloud::{AccountView, CloudChange};
 use crate::cluster::Node;
+use crate::reconcile::{Attempts, Triage};
 use crate::{Finding, Whereabouts, World};
 
 /// What the Node planner writes on a Node for its routes.

@@ -61,12 +61,18 @@ impl fmt::Display for Route {
 impl RouteChange {
     pub fn describe(&self) -> CloudChange {
         match self {
-            Self::Add(route) => CloudChange::new(format!("add route {route}")),
-            Self::Remove(route) => CloudChange::new(format!("remove route {route}")).destructive(),
-            Self::Allow { port, cidr } => CloudChange::new(format!("allow {cidr} on port {port}")),
-            Self::Revoke { port, cidr } => {
-                CloudChange::new(format!("stop allowing {cidr} on port {port}")).destructive()
+            Self::Add(route) => CloudChange::add(format!("route/{route}"), format!("add route {route}")),
+            Self::Remove(route) => {
+                CloudChange::remove(format!("route/{route}"), format!("remove route {route}")).destructive()
             }
+            Self::Allow { port, cidr } => {
+                CloudChange::add(format!("port/{port}/{cidr}"), format!("allow {cidr} on port {port}"))
+            }
+            Self::Revoke { port, cidr } => CloudChange::remove(
+                format!("port/{port}/{cidr}"),
+                format!("stop allowing {cidr} on port {port}"),
+            )
+            .destructive(),
         }
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Assessment, Intent, Request, review, targets};
-use crate::cloud::{CloudChange, Triage};
+use crate::cloud::CloudChange;
 use crate::cluster::{Condition, ConditionChange, Ingress, Service, ServiceRecord};
 use crate::nodes::Notice;
+use crate::reconcile::Triage;
 use crate::{Code, Finding, Settings, Severity, abridged, keys};
 
 /// How many periods the cloud may work on a balancer before it counts as stuck.
@@ -35,7 +36,7 @@ pub struct ServicePatch {
 }
 
 /// How far the changes to a balancer have come.
-pub struct Progress<'a> {
+pub(super) struct Progress<'a> {
     pub changes: &'a [CloudChange],
     pub triage: &'a Triage,
     /// For how long the assessment has been awaiting the cloud.

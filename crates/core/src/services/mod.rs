@@ -1,7 +1,7 @@
 //! The Service contract: whose Service it is, which Nodes may be targets, and what to write on it.
 //!
 //! A provider compares a [`Request`] with what its cloud holds, and returns an [`Assessment`] and the
-//! changes to make there. [`review`] may veto them, and [`Posting::conclude`] turns what is left into the
+//! changes to make there. [`review`] may veto them, and [`BalancerPlan::conclude`] turns what is left into the
 //! Service's status and Findings.
 
 mod claim;
@@ -10,7 +10,8 @@ mod identity;
 mod leaks;
 mod moving;
 mod node_candidates;
-mod posting;
+mod placement;
+mod plan;
 mod reporting;
 mod review;
 mod source_ranges;
@@ -22,11 +23,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-pub use self::conclusion::{Progress, ServicePatch, ServicePlan, unassessed, withdrawn};
+pub use self::conclusion::{ServicePatch, ServicePlan, unassessed, withdrawn};
 pub use self::identity::Identity;
 pub use self::leaks::{Orphan, leaks};
 pub use self::node_candidates::{Candidate, NodeCandidates, NodeInstance};
-pub use self::posting::{Posting, Trace, inquiries, post};
+pub use self::placement::{ProbeResult, ServicePlacement, choose_cloud, clouds_to_probe};
+pub use self::plan::{BalancerPlan, ObservedBalancers, PlanContext, reviewed_plan};
 pub use self::review::review;
 pub use self::takeover::Difference;
 pub use self::targets::{Health, Standing, TargetRow};
@@ -72,7 +74,7 @@ pub struct Request<'a, 'w> {
 impl Request<'_, '_> {
     /// Whether the Service is served in another cloud, and is moving to this one or has moved from it.
     pub fn is_moving(&self) -> bool {
-        posting::home(self.world, self.service).is_some_and(|home| home != self.nodes.cloud)
+        placement::home(self.world, self.service).is_some_and(|home| home != self.nodes.cloud)
     }
 
     /// Whether one of Kubemoor's own switches is on. The clouds' tables report a value that is no boolean.
@@ -88,7 +90,7 @@ impl Request<'_, '_> {
     pub fn is_neighbour(&self, other: &Service) -> bool {
         let cloud = &self.nodes.cloud;
         let is_here = |name: &str| cloud.is_empty() || name.eq_ignore_ascii_case(cloud);
-        other.wants_balancer() && posting::stated_cloud(other).is_none_or(is_here)
+        other.wants_balancer() && placement::stated_cloud(other).is_none_or(is_here)
     }
 }
 

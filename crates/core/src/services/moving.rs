@@ -7,9 +7,8 @@
 //!
 //! A move that is called off, or a Service that is deleted in the middle, goes straight to the third step.
 
-use super::{
-    Assessment, Health, Intent, Progress, Request, ServicePlan, Standing, TargetRow, claim, conclusion,
-};
+use super::conclusion::Progress;
+use super::{Assessment, Health, Intent, Request, ServicePlan, Standing, TargetRow, claim, conclusion};
 use crate::cluster::ServiceRecord;
 use crate::nodes::Notice;
 use crate::{Code, Finding, Settings, abridged, keys};

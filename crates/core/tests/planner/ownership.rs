@@ -1,8 +1,9 @@
 //! Whose a route is, in a real cluster and in a copy of one. Every plan is made with no memory of an earlier one,
 //! and each story is told with ports, as on OpenStack, and without, as on Hetzner.
 
-use kubemoor_core::cloud::{Attempts, Instance};
+use kubemoor_core::cloud::Instance;
 use kubemoor_core::cluster::{Node, Readiness};
+use kubemoor_core::reconcile::Attempts;
 use kubemoor_core::routes::{self, Memory, Port, Route, RouteChange, RouteTable, Routing};
 use kubemoor_core::{Address, Code, keys};
 

@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
-use kubemoor_core::cloud::{AccountView, Attempts, Inventory, Listing, Scope};
+use kubemoor_core::cloud::{AccountView, Inventory, Listing, Scope};
 use kubemoor_core::cluster::Node;
+use kubemoor_core::reconcile::Attempts;
 use kubemoor_core::routes::{self, Memory, Port, Route, RouteChange, RoutePlan, RouteTable, Routing};
 use kubemoor_core::{Address, Code, Settings, World};
 use proptest::collection::{btree_set, vec};

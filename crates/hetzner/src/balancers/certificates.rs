@@ -16,7 +16,7 @@ const REORDER_PERIODS: u32 = 30;
 const STAGING_LABEL: &str = "HC-Use-Staging-CA";
 
 fn look_up<'a>(diff: &Diff<'a, '_>, id_or_name: &str) -> Option<&'a Certificate> {
-    let all = || diff.holdings.certificates.iter();
+    let all = || diff.observed.certificates.iter();
     all().find(|one| id_or_name.parse() == Ok(one.id)).or_else(|| all().find(|one| one.name == id_or_name))
 }
 
@@ -30,7 +30,7 @@ pub(super) fn check(diff: &mut Diff<'_, '_>) {
         ports.flat_map(|(_, port)| &port.certificates).find(|name| look_up(diff, name).is_none())
     {
         let message = format!("the project has no certificate {name:?}");
-        let existing = abridged(diff.holdings.certificates.iter().map(|one| &one.name));
+        let existing = abridged(diff.observed.certificates.iter().map(|one| &one.name));
         let fix = "upload it, or correct http-certificates";
         diff.report(Finding::new(Code::BalancerMisconfigured, message, fix).with("it has", existing));
     }
@@ -59,7 +59,7 @@ pub(super) fn of_port(
 /// The managed certificates that were ordered for this Service.
 fn own<'a>(diff: &Diff<'a, '_>) -> impl Iterator<Item = &'a Certificate> + use<'a> {
     let (uid, identity) = (&diff.request.service.uid, diff.request.identity);
-    diff.holdings.certificates.iter().filter(move |one| {
+    diff.observed.certificates.iter().filter(move |one| {
         one.status.is_some()
             && one.labels.get(GO_SERVICE_LABEL) == Some(uid)
             && one.labels.get(CLUSTER_LABEL).is_none_or(|mark| identity.is_ours(mark))
@@ -106,9 +106,12 @@ pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a Certificate> {
             Finding::new(Code::CertificateFailed, message, fix).with("cause", format!("{code}: {text}")),
         );
         if !certificate.used_by.is_empty() {
-            let change = CloudChange::new(format!("retry certificate {:?}", certificate.name));
+            let change = CloudChange::update(
+                format!("certificate/{}/status", certificate.id),
+                format!("retry certificate {:?}", certificate.name),
+            );
             diff.write(change, Write::action("retry", "certificates", certificate.id, json!({})));
-        } else if certificate.created <= diff.request.now - diff.holdings.period * REORDER_PERIODS {
+        } else if certificate.created <= diff.request.now - diff.observed.period * REORDER_PERIODS {
             return None;
         }
     } else {
@@ -123,7 +126,7 @@ fn wanted_name(diff: &Diff<'_, '_>) -> String {
 }
 
 fn is_free(diff: &Diff<'_, '_>, name: &str) -> bool {
-    diff.holdings.certificates.iter().all(|other| other.name != name)
+    diff.observed.certificates.iter().all(|other| other.name != name)
 }
 
 /// The Go controller orders a second certificate if that name is free, and then cannot choose between the two.
@@ -132,7 +135,10 @@ fn drop_number(diff: &mut Diff<'_, '_>, certificate: &Certificate) {
     let is_numbered = (certificate.name.rsplit_once('-'))
         .is_some_and(|(stem, number)| stem == name && number.parse::<u32>().is_ok());
     if is_numbered && is_free(diff, &name) {
-        let change = CloudChange::new(format!("rename certificate {:?} to {name:?}", certificate.name));
+        let change = CloudChange::update(
+            format!("certificate/{}/name", certificate.id),
+            format!("rename certificate {:?} to {name:?}", certificate.name),
+        );
         let body = json!({ "name": name });
         diff.write(change, Write::update("update_certificate", "certificates", certificate.id, body));
     }
@@ -150,8 +156,10 @@ fn order(diff: &mut Diff<'_, '_>) {
     let mut labels = ownership::marks(diff.request);
     labels.extend(options.uses_staging_ca.then(|| (STAGING_LABEL.to_owned(), "true".to_owned())));
     let body = json!({ "name": name, "type": "managed", "domain_names": options.certificate_domains, "labels": labels });
-    let change =
-        CloudChange::new(format!("order a certificate for {}", abridged(&options.certificate_domains)));
+    let change = CloudChange::add(
+        "certificate",
+        format!("order a certificate for {}", abridged(&options.certificate_domains)),
+    );
     diff.write(change, Write::create("create_certificate", "certificates", body).unawaited());
 }
 
@@ -164,7 +172,11 @@ pub(super) fn clean_up(diff: &mut Diff<'_, '_>, wanted: Option<&Certificate>) {
         |one: &&Certificate| one.used_by.is_empty() && wanted.is_none_or(|wanted| wanted.id != one.id);
     for certificate in own(diff).filter(is_spare) {
         if certificate.issuance() != "pending" {
-            let change = CloudChange::new(format!("delete certificate {:?}", certificate.name)).destructive();
+            let change = CloudChange::remove(
+                format!("certificate/{}", certificate.id),
+                format!("delete certificate {:?}", certificate.name),
+            )
+            .destructive();
             diff.write(change, Write::delete("delete_certificate", "certificates", certificate.id));
         } else if diff.request.intent == Intent::Release {
             diff.plan.assessment.awaits = Some(being_issued(certificate));

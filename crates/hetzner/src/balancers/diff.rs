@@ -17,8 +17,8 @@ use super::ownership::{self, CLUSTER_LABEL, Found, Parts};
 use super::{certificates, listeners, release, settings, targets};
 use crate::cloud::api::{Network, Write};
 
-/// What a survey saw, and the settings under which it was taken.
-pub(super) struct Holdings {
+/// What the project held, and the settings under which it was read.
+pub(super) struct ObservedProject {
     pub balancers: Vec<Arc<Balancer>>,
     /// Balancers that are listed in a form that cannot be read.
     pub gaps: Vec<Finding>,
@@ -29,7 +29,7 @@ pub(super) struct Holdings {
     pub has_budget_for_bulk: bool,
 }
 
-impl Holdings {
+impl ObservedProject {
     pub fn balancers(&self) -> impl Iterator<Item = &Balancer> {
         self.balancers.iter().map(Arc::as_ref)
     }
@@ -37,7 +37,7 @@ impl Holdings {
 
 /// A plan under construction.
 pub(super) struct Diff<'a, 'w> {
-    pub holdings: &'a Holdings,
+    pub observed: &'a ObservedProject,
     pub request: &'a Request<'a, 'w>,
     pub desired: &'a DesiredBalancer<'a>,
     /// Those of `desired`, and what only the project can show to be wrong.
@@ -51,10 +51,10 @@ pub(super) struct Plan<'w> {
     pub writes: Vec<(CloudChange, Write)>,
 }
 
-pub(super) fn plan<'w>(holdings: &Holdings, request: &Request<'_, 'w>) -> Plan<'w> {
-    let desired = DesiredBalancer::read(request.service, &holdings.defaults);
+pub(super) fn plan<'w>(observed: &ObservedProject, request: &Request<'_, 'w>) -> Plan<'w> {
+    let desired = DesiredBalancer::read(request.service, &observed.defaults);
     let mut diff =
-        Diff { holdings, request, desired: &desired, faults: desired.faults.clone(), plan: Plan::default() };
+        Diff { observed, request, desired: &desired, faults: desired.faults.clone(), plan: Plan::default() };
     let found = ownership::find(&diff);
     let balancer = found.balancer();
     diff.plan.assessment.balancer = balancer.map(Balancer::title);
@@ -67,7 +67,7 @@ pub(super) fn plan<'w>(holdings: &Holdings, request: &Request<'_, 'w>) -> Plan<'
             diff.plan.assessment.usage = Usage::of(request.nodes, balancer.backends(), request.now);
         }
         // The one that cannot be read may be this Service's.
-        None => holdings.gaps.iter().for_each(|gap| diff.report(gap.clone().at(Severity::Error))),
+        None => observed.gaps.iter().for_each(|gap| diff.report(gap.clone().at(Severity::Error))),
     }
     match request.intent {
         Intent::Release => release::plan(&mut diff, &found),

@@ -147,7 +147,9 @@ fn takes_local_check(options: &ListenerOptions, present: &Value) -> bool {
 }
 
 pub(super) fn remove(diff: &mut Diff<'_, '_>, balancer: &Balancer, port: u16) {
-    let change = CloudChange::new(format!("remove the listener on port {port}")).destructive();
+    let change =
+        CloudChange::remove(format!("listener/{port}"), format!("remove the listener on port {port}"))
+            .destructive();
     diff.act(balancer, change, "delete_service", json!({ "listen_port": port }));
 }
 
@@ -158,11 +160,19 @@ fn reconcile(diff: &mut Diff<'_, '_>, balancer: &Balancer, port: u16, wanted: Va
             "add a listener for {protocol} on port {port}, to node port {}",
             wanted["destination_port"]
         );
-        return diff.act(balancer, CloudChange::new(summary), "add_service", wanted);
+        return diff.act(
+            balancer,
+            CloudChange::add(format!("listener/{port}"), summary),
+            "add_service",
+            wanted,
+        );
     }
     let differing = differences("", &wanted, present);
     if !differing.is_empty() {
-        let change = CloudChange::new(format!("change the listener on port {port}: {}", abridged(differing)));
+        let change = CloudChange::update(
+            format!("listener/{port}"),
+            format!("change the listener on port {port}: {}", abridged(differing)),
+        );
         diff.act(balancer, change, "update_service", wanted);
     }
 }

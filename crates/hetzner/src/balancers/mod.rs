@@ -1,4 +1,4 @@
-//! Hetzner's load balancers: a survey, a pure diff, and the writes that it yields.
+//! Hetzner's load balancers: a read, a pure diff, and the writes that it yields.
 
 pub(crate) mod annotations;
 mod certificates;
@@ -23,17 +23,19 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use kubemoor_core::Finding;
-use kubemoor_core::cloud::CloudError;
+use kubemoor_core::cloud::Step;
+use kubemoor_core::cloud::{CloudError, Operation, WriteError};
 use kubemoor_core::cluster::Service;
+use kubemoor_core::services::ObservedBalancers;
 use kubemoor_core::services::{Assessment, Orphan, Request};
-use kubemoor_provider::{Balancers, Step, Survey, SurveyRequest, Written, async_trait};
+use kubemoor_provider::{BalancerWriter, Balancers, ObserveRequest, Written, async_trait};
 use kubemoor_support::{Cached, Interner};
 
-use self::diff::Holdings;
+use self::diff::ObservedProject;
 use self::model::{Balancer, Certificate};
 pub(crate) use self::options::Options;
 use self::ownership::{GO_SERVICE_LABEL, SERVICE_LABEL, wanted_name};
-use crate::cloud::api::{Api, Listed};
+use crate::cloud::api::{Api, Listed, Write};
 use crate::cloud::network::ClusterNetwork;
 
 /// How many periods the list of certificates is kept.
@@ -49,11 +51,6 @@ pub(crate) struct LoadBalancers {
     pages: AtomicU32,
     interner: Interner<Balancer>,
     certificates: Mutex<Option<Cached<Arc<[Certificate]>>>>,
-}
-
-struct ProjectSurvey {
-    api: Arc<Api>,
-    holdings: Holdings,
 }
 
 impl LoadBalancers {
@@ -110,7 +107,7 @@ impl LoadBalancers {
         Ok((balancers, gaps))
     }
 
-    async fn certificates(&self, request: &SurveyRequest) -> Result<Arc<[Certificate]>, CloudError> {
+    async fn certificates(&self, request: &ObserveRequest) -> Result<Arc<[Certificate]>, CloudError> {
         let slot = || self.certificates.lock().unwrap_or_else(PoisonError::into_inner);
         let may_recall = |last: &Cached<Arc<[Certificate]>>| {
             let can_do_with = |service| can_do_with(&last.value, service, request.is_routine);
@@ -131,7 +128,7 @@ impl LoadBalancers {
     }
 }
 
-/// Whether an earlier list of certificates will do for a Service. Only a routine survey leads to no write.
+/// Whether an earlier list of certificates will do for a Service. Only a routine read leads to no write.
 fn can_do_with(earlier: &[Certificate], service: &Service, is_routine: bool) -> bool {
     let asks_for_one = service.annotations.keys().any(|key| key.contains("certificate"));
     if is_routine {
@@ -147,7 +144,7 @@ fn private_ip(service: &Service) -> Option<IpAddr> {
 
 #[async_trait]
 impl Balancers for LoadBalancers {
-    async fn survey(&self, request: &SurveyRequest) -> Result<Arc<dyn Survey>, CloudError> {
+    async fn observe(&self, request: &ObserveRequest) -> Result<Arc<dyn ObservedBalancers>, CloudError> {
         let ((balancers, gaps), certificates) =
             tokio::try_join!(self.balancers(&request.services), self.certificates(request))?;
         // A subnet that was made a moment ago must not count as missing.
@@ -160,9 +157,9 @@ impl Balancers for LoadBalancers {
         };
         let (defaults, period) = (self.defaults.clone(), request.period);
         let has_budget_for_bulk = self.api.has_budget_for_bulk();
-        let holdings =
-            Holdings { balancers, gaps, certificates, network, defaults, period, has_budget_for_bulk };
-        Ok(Arc::new(ProjectSurvey { api: Arc::clone(&self.api), holdings }))
+        let observed =
+            ObservedProject { balancers, gaps, certificates, network, defaults, period, has_budget_for_bulk };
+        Ok(Arc::new(observed))
     }
 
     async fn orphans(&self, services: &[Service]) -> Result<Vec<Orphan>, CloudError> {
@@ -170,18 +167,21 @@ impl Balancers for LoadBalancers {
     }
 }
 
-impl Survey for ProjectSurvey {
+#[async_trait]
+impl BalancerWriter for LoadBalancers {
+    async fn apply(&self, operation: &Operation) -> Result<Written, WriteError> {
+        let write: &Write = operation.get()?;
+        if self.api.must_defer(write) {
+            return Ok(Written::Deferred);
+        }
+        self.api.write(write).await.map(|()| Written::Done)
+    }
+}
+
+impl ObservedBalancers for ObservedProject {
     fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
-        let diff = diff::plan(&self.holdings, request);
-        let steps = diff.writes.into_iter().map(|(change, write)| {
-            let api = Arc::clone(&self.api);
-            Step::lazy(change, move || async move {
-                if api.must_defer(&write) {
-                    return Ok(Written::Deferred);
-                }
-                api.write(&write).await.map(|()| Written::Done)
-            })
-        });
-        (diff.assessment, steps.collect())
+        let diff = diff::plan(self, request);
+        let step = |(change, write)| Step::new(change, Operation::new(Arc::new(write)));
+        (diff.assessment, diff.writes.into_iter().map(step).collect())
     }
 }

@@ -59,7 +59,7 @@ pub(super) fn owners(balancer: &Balancer) -> impl Iterator<Item = &str> {
 
 pub(super) fn named<'a>(diff: &Diff<'a, '_>) -> Option<&'a Balancer> {
     let name = wanted_name(diff.request.service);
-    diff.holdings.balancers().find(|balancer| balancer.name == name)
+    diff.observed.balancers().find(|balancer| balancer.name == name)
 }
 
 pub(super) fn find<'a>(diff: &Diff<'a, '_>) -> Found<'a> {
@@ -70,7 +70,7 @@ pub(super) fn find<'a>(diff: &Diff<'a, '_>) -> Found<'a> {
             |uid: &&str| *uid == request.service.uid || request.world.cluster.services.by_uid(uid).is_some();
         owners(balancer).find(is_live) == Some(&request.service.uid)
     };
-    let own: Vec<_> = diff.holdings.balancers().filter(is_own).collect();
+    let own: Vec<_> = diff.observed.balancers().filter(is_own).collect();
     match own[..] {
         [balancer] => return of_other_cluster(request, balancer).map_or(Found::Own(balancer), Found::Taken),
         [_, _, ..] => return Found::Several(own),
@@ -216,14 +216,15 @@ pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &Balancer, wanted: &Parts)
         match named(diff) {
             Some(other) => diff.report(taken(&other.title(), "is not this Service's", "choose another name")),
             None => diff.write(
-                CloudChange::new(format!("rename it to {name:?}")),
+                CloudChange::update("name", format!("rename it to {name:?}")),
                 update(balancer, json!({ "name": name })),
             ),
         }
     }
     if labels != balancer.labels {
-        let change =
-            CloudChange::new(format!("mark {} as this Service's", balancer.title())).gating().marking();
+        let change = CloudChange::update("labels", format!("mark {} as this Service's", balancer.title()))
+            .gating()
+            .marking();
         diff.plan.writes.insert(0, (change, update(balancer, json!({ "labels": labels }))));
     }
 }
@@ -233,7 +234,10 @@ pub(super) fn unmark(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
     let mut labels = balancer.labels.clone();
     labels.retain(|key, _| !(key.starts_with(PART_PREFIX) || key == SERVICE_LABEL || key == CLUSTER_LABEL));
     if labels != balancer.labels {
-        let change = CloudChange::new(format!("take the marks off {}", balancer.title()));
+        let change = CloudChange::update(
+            format!("balancer/{}/labels", balancer.id),
+            format!("take the marks off {}", balancer.title()),
+        );
         diff.write(change, update(balancer, json!({ "labels": labels })));
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn schedule(diff: &mut Diff<'_, '_>, changes: TargetChanges) {
         first.into_iter().chain(removals).chain(later).chain(switches).partition(|(is_urgent, _)| *is_urgent);
 
     diff.plan.writes.extend(urgent.into_iter().flat_map(|(_, writes)| writes));
-    if diff.holdings.has_budget_for_bulk {
+    if diff.observed.has_budget_for_bulk {
         for (_, writes) in bulk {
             let marked =
                 |(at, (change, write)): (usize, Change)| (change, if at == 0 { write.bulk() } else { write });

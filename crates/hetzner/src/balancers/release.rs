@@ -40,7 +40,9 @@ fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
     } else if (is_hand_made || !is_its_own) && !options.deletes_adopted {
         "it was not made for this Service, which lacks kubemoor.dev/delete-balancer=true"
     } else {
-        let change = CloudChange::new(format!("delete {}", balancer.title())).destructive();
+        let change =
+            CloudChange::remove(format!("balancer/{}", balancer.id), format!("delete {}", balancer.title()))
+                .destructive();
         return diff.write(change, Write::delete("delete_load_balancer", "load_balancers", balancer.id));
     };
     remove_own_parts(diff, balancer);

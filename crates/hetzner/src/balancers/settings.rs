@@ -19,7 +19,7 @@ const PRIVATE_ADDRESS: [&str; 2] = ["private-ipv4", "private-subnet-ip-range"];
 /// Holds back what the cloud would refuse only after a working balancer had been taken apart for it.
 pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
     let options = &diff.desired.options;
-    match diff.holdings.network.as_deref() {
+    match diff.observed.network.as_deref() {
         Some(network) => check_private_address(diff, network, balancer),
         None if options.uses_private_ips || options.private_ip.is_some() => {
             let finding =
@@ -40,7 +40,7 @@ pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
         diff.faults.hold(&["use-private-ip"], finding);
     }
     // A default that has changed since is no complaint against the Service.
-    let defaults = &diff.holdings.defaults;
+    let defaults = &diff.observed.defaults;
     let elsewhere = match (&options.location, &options.network_zone) {
         (Some(wanted), _) if options.location != defaults.location => {
             (!is_named(wanted, location.id, &location.name)).then_some(wanted)
@@ -62,7 +62,7 @@ fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: O
     let attached = balancer.and_then(|own| own.private_net.iter().find(|net| net.network == network.id)?.ip);
     let (ip, subnet) = (options.private_ip.map(IpAddr::V4), options.private_subnet.map(IpNet::V4));
     if attached.is_some() && (ip.is_none() || ip == attached) {
-        let is_annotated = options.private_subnet != diff.holdings.defaults.private_subnet;
+        let is_annotated = options.private_subnet != diff.observed.defaults.private_subnet;
         if let Some((subnet, own)) =
             subnet.zip(attached).filter(|(subnet, own)| is_annotated && !subnet.contains(own))
         {
@@ -95,7 +95,7 @@ fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: O
         other.private_net.iter().any(|net| net.network == network.id && net.ip == Some(ip))
     };
     let holder = (server.map(|server| format!("server {:?}", server.name)))
-        .or_else(|| diff.holdings.balancers().find(holds).map(Balancer::title))
+        .or_else(|| diff.observed.balancers().find(holds).map(Balancer::title))
         .or_else(|| {
             network.gateways().any(|gateway| gateway == ip).then(|| "the network's gateway".to_owned())
         });
@@ -130,9 +130,9 @@ pub(super) fn create(diff: &mut Diff<'_, '_>) {
         "algorithm": { "type": options.algorithm },
         "labels": ownership::marks(diff.request),
         "public_interface": options.is_private_only != Some(true),
-        "network": diff.holdings.network.as_ref().filter(|_| can_attach).map(|network| network.id),
+        "network": diff.observed.network.as_ref().filter(|_| can_attach).map(|network| network.id),
     });
-    let change = CloudChange::new(format!("create load balancer {name:?}, an {kind} in {place}"));
+    let change = CloudChange::add("balancer", format!("create load balancer {name:?}, an {kind} in {place}"));
     diff.write(change, Write::create("create_load_balancer", "load_balancers", without_nulls(body)));
 }
 
@@ -140,18 +140,18 @@ pub(super) fn create(diff: &mut Diff<'_, '_>) {
 pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer, may_open: bool) {
     let (options, own_type) = (&diff.desired.options, &balancer.load_balancer_type);
     if let Some(kind) = options.kind.as_ref().filter(|kind| !is_named(kind, own_type.id, &own_type.name)) {
-        let change = CloudChange::new(format!("change the type from {} to {kind}", own_type.name));
+        let change = CloudChange::update("type", format!("change the type from {} to {kind}", own_type.name));
         diff.act(balancer, change, "change_type", json!({ "load_balancer_type": kind.to_ascii_lowercase() }));
     }
     if options.is_private_only == Some(false) && !balancer.public_net.enabled && may_open {
         diff.act(
             balancer,
-            CloudChange::new("switch the public interface on").gating(),
+            CloudChange::add("public-interface", "switch the public interface on").gating(),
             "enable_public_interface",
             json!({}),
         );
     }
-    let Some(network) = diff.holdings.network.as_ref().filter(|_| !diff.faults.holds(&PRIVATE_ADDRESS))
+    let Some(network) = diff.observed.network.as_ref().filter(|_| !diff.faults.holds(&PRIVATE_ADDRESS))
     else {
         return;
     };
@@ -163,14 +163,21 @@ pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer, may_open: bo
         } else if net.network != network.id && ownership::keeps_foreign(diff, balancer) {
             return;
         } else {
-            let change =
-                CloudChange::new(format!("detach it from network {}", net.network)).destructive().gating();
+            let change = CloudChange::remove(
+                format!("network/{}", net.network),
+                format!("detach it from network {}", net.network),
+            )
+            .destructive()
+            .gating();
             diff.act(balancer, change, "detach_from_network", json!({ "network": net.network }));
         }
     }
     if !is_attached {
         let at = ip.map(|ip| format!(" as {ip}")).unwrap_or_default();
-        let change = CloudChange::new(format!("attach it to network {:?}{at}", network.name));
+        let change = CloudChange::add(
+            format!("network/{}", network.id),
+            format!("attach it to network {:?}{at}", network.name),
+        );
         let body = json!({ "network": network.id, "ip": ip, "ip_range": options.private_subnet });
         let change = CloudChange { gates_rest: options.uses_private_ips, ..change };
         diff.act(balancer, change, "attach_to_network", without_nulls(body));
@@ -181,17 +188,18 @@ pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer, may_open: bo
 pub(super) fn finish(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
     let (options, public) = (&diff.desired.options, &balancer.public_net);
     if let Some(algorithm) = options.algorithm.filter(|algorithm| *algorithm != balancer.algorithm.kind) {
-        let change = CloudChange::new(format!("change the algorithm to {algorithm}"));
+        let change = CloudChange::update("algorithm", format!("change the algorithm to {algorithm}"));
         diff.act(balancer, change, "change_algorithm", json!({ "type": algorithm }));
     }
     for (address, wanted) in [(&public.ipv4, &options.ipv4_ptr), (&public.ipv6, &options.ipv6_ptr)] {
         if let Some((ip, name)) = address.ip.zip(wanted.as_ref()).filter(|_| address.dns_ptr != *wanted) {
-            let change = CloudChange::new(format!("point the PTR record of {ip} at {name}"));
+            let change =
+                CloudChange::update(format!("ptr/{ip}"), format!("point the PTR record of {ip} at {name}"));
             diff.act(balancer, change, "change_dns_ptr", json!({ "ip": ip, "dns_ptr": name }));
         }
     }
     if options.is_private_only == Some(true) && public.enabled && !diff.faults.holds(&["use-private-ip"]) {
-        let change = CloudChange::new("switch the public interface off").destructive();
+        let change = CloudChange::remove("public-interface", "switch the public interface off").destructive();
         diff.act(balancer, change, "disable_public_interface", json!({}));
     }
 }

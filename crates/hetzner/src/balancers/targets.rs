@@ -209,12 +209,17 @@ fn addition(
     if is_private {
         body["use_private_ip"] = true.into();
     }
-    let change =
-        CloudChange::new(format!("add Node {} ({destination}) as a target", node.name)).for_node(&node.name);
+    let change = CloudChange::add(
+        format!("target/{destination}"),
+        format!("add Node {} ({destination}) as a target", node.name),
+    )
+    .for_node(&node.name);
     (change, Write::action("add_target", "load_balancers", balancer.id, body))
 }
 
 pub(super) fn removal(balancer: &Balancer, destination: Destination) -> (CloudChange, Write) {
-    let change = CloudChange::new(format!("remove the target {destination}")).destructive();
+    let change =
+        CloudChange::remove(format!("target/{destination}"), format!("remove the target {destination}"))
+            .destructive();
     (change, Write::action("remove_target", "load_balancers", balancer.id, body(destination)))
 }

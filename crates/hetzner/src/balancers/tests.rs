@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Options;
 use super::annotations::{PORT_PREFIX, TABLE, port_rows, variables};
-use super::diff::{self, Holdings};
+use super::diff::{self, ObservedProject};
 
 /// A Service with one port, its Nodes, and a project that has at most one balancer.
 #[derive(Clone)]
@@ -115,7 +115,7 @@ impl Case {
             [certificate(1, "shop"), certificate(4711, "blog")].into_iter().chain(self.certificate.clone());
         let certificates: Vec<_> = serde_json::from_value(all.collect()).unwrap();
         let network = json!({ "id": 9, "subnets": [{ "ip_range": "10.0.0.0/24", "gateway": "10.0.0.1" }, { "ip_range": "10.0.1.0/24" }] });
-        let holdings = Holdings {
+        let observed = ObservedProject {
             balancers: self
                 .balancer
                 .iter()
@@ -137,7 +137,7 @@ impl Case {
             world: &world,
             now: Timestamp::UNIX_EPOCH,
         };
-        let diff::Plan { mut assessment, mut writes } = diff::plan(&holdings, &request);
+        let diff::Plan { mut assessment, mut writes } = diff::plan(&observed, &request);
         if !services::review(&mut assessment, &request, !writes.is_empty()) {
             writes.clear();
         }

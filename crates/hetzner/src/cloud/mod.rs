@@ -13,7 +13,9 @@ use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{
     CloudError, Demand, ErrorKind, Instance, InstanceLookup, Listing, Profile, Scope, Unknown,
 };
-use kubemoor_provider::{Account, Balancers, Router, async_trait};
+use kubemoor_provider::{
+    Account, BalancerWriter, Balancers, RouteWriter, Router, WritableAccount, async_trait,
+};
 
 use self::api::{Api, Listed, Network};
 use self::describe::CloudConventions;
@@ -28,7 +30,7 @@ pub(crate) struct Project {
     conventions: Arc<CloudConventions>,
     network: Option<Arc<ClusterNetwork>>,
     has_routes: bool,
-    balancers: Option<Arc<dyn Balancers>>,
+    balancers: Option<Arc<dyn BalancerWriter>>,
 }
 
 impl Project {
@@ -38,7 +40,7 @@ impl Project {
             Arc::new(CloudConventions { family: config.family, zone_labels: config.zone_labels });
         let network = config.network.as_deref().map(|network| Arc::new(ClusterNetwork::new(&api, network)));
         let balancers = (config.balancers.clone()).map(|defaults| {
-            Arc::new(LoadBalancers::new(&api, network.clone(), defaults)) as Arc<dyn Balancers>
+            Arc::new(LoadBalancers::new(&api, network.clone(), defaults)) as Arc<dyn BalancerWriter>
         });
         Ok(Self { api, conventions, network, has_routes: config.routes, balancers })
     }
@@ -106,10 +108,20 @@ impl Account for Project {
     }
 
     fn balancers(&self) -> Option<Arc<dyn Balancers>> {
-        self.balancers.clone()
+        Some(self.balancers.clone()?)
     }
 
     fn router(&self) -> Option<Arc<dyn Router>> {
+        Some(self.route_writer()?)
+    }
+}
+
+impl WritableAccount for Project {
+    fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {
+        self.balancers.clone()
+    }
+
+    fn route_writer(&self) -> Option<Arc<dyn RouteWriter>> {
         Some(self.network.clone().filter(|_| self.has_routes)?)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
 use kubemoor_core::routes::{RouteChange, RouteTable};
-use kubemoor_provider::{Router, async_trait};
+use kubemoor_provider::{RouteWriter, Router, async_trait};
 use kubemoor_support::Cached;
 use serde_json::json;
 
@@ -69,7 +69,10 @@ impl Router for ClusterNetwork {
             attached: network.servers.iter().map(u64::to_string).collect(),
         })
     }
+}
 
+#[async_trait]
+impl RouteWriter for ClusterNetwork {
     async fn write(&self, change: &RouteChange) -> Result<(), WriteError> {
         let (command, route) = match change {
             RouteChange::Add(route) => ("add_route", route),

@@ -14,7 +14,7 @@ use kubemoor_core::cloud::{
     Attention, CloudError, Demand, Instance, InstanceLookup, Listing, Power, Profile, Scope,
 };
 use kubemoor_core::{Code, Finding};
-use kubemoor_provider::{Account, StateStore, async_trait};
+use kubemoor_provider::{Account, StateStore, WritableAccount, async_trait};
 use kubemoor_support::Cached;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -135,3 +135,5 @@ impl Account for Robot {
         })
     }
 }
+
+impl WritableAccount for Robot {}

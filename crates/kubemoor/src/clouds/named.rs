@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kubemoor_core::cloud::{CloudError, Demand, InstanceLookup, Listing, Observer, Profile};
-use kubemoor_provider::{Account, Balancers, Router, Storages, async_trait};
+use kubemoor_provider::{
+    Account, BalancerWriter, Balancers, RouteWriter, Router, Storages, WritableAccount, async_trait,
+};
 
 pub(super) struct Named {
     pub cloud: String,
     pub is_default: bool,
-    pub account: Arc<dyn Account>,
+    pub account: Arc<dyn WritableAccount>,
 }
 
 #[async_trait]
@@ -50,6 +52,16 @@ impl Account for Named {
 
     fn storages(&self) -> Option<Arc<dyn Storages>> {
         self.account.storages()
+    }
+}
+
+impl WritableAccount for Named {
+    fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {
+        self.account.balancer_writer()
+    }
+
+    fn route_writer(&self) -> Option<Arc<dyn RouteWriter>> {
+        self.account.route_writer()
     }
 }
 

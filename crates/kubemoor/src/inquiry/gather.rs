@@ -155,7 +155,8 @@ impl Access {
         let observer: Arc<dyn Observer> = Arc::new(Unobserved);
         let loaded = Loaded::read(environment, |sources| setup.provider().accounts(sources, &observer));
         self.findings.extend(loaded.warnings.iter().map(|warning| warning.finding(Code::ConfigSuspect)));
-        loaded.value
+        let read_only = |account| account as Arc<dyn Account>;
+        Ok(loaded.value?.into_iter().map(read_only).collect())
     }
 
     /// Takes the controller's credentials, and those of its cloud's CSI driver if they can be read.

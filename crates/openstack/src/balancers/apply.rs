@@ -1,7 +1,5 @@
 //! Carries out one operation. It decides nothing.
 
-use std::sync::Arc;
-
 use kubemoor_core::cloud::WriteError;
 use kubemoor_provider::Written;
 use serde_json::Value;
@@ -10,45 +8,37 @@ use super::made::Made;
 use super::operation::{Batch, MemberChange, Operation};
 use crate::api::{Api, Kind, Write};
 
-pub(super) async fn apply(
-    api: Arc<Api>,
-    made: Arc<Made>,
-    operation: Operation,
-) -> Result<Written, WriteError> {
-    let after = |kind: Kind| if kind.is_octavias() { Written::Pending } else { Written::Done };
+pub(super) async fn apply(api: &Api, made: &Made, operation: &Operation) -> Result<Written, WriteError> {
+    let after = |kind: &Kind| if kind.is_octavias() { Written::Pending } else { Written::Done };
     match operation {
-        Operation::Create(kind, choices) => create(&api, &made, kind, &choices).await.map(|()| after(kind)),
+        Operation::Create(kind, choices) => create(api, made, *kind, choices).await.map(|()| after(kind)),
         Operation::Update { kind, id, fields, revision } => {
-            api.write(Write::update(kind, &id, &fields).at_revision(revision)).await.map(|()| after(kind))
+            api.write(Write::update(*kind, id, fields).at_revision(*revision)).await.map(|()| after(kind))
         }
         Operation::Delete { kind, id, revision } => {
-            api.write(Write::delete(kind, &id).at_revision(revision)).await.map(|()| after(kind))
+            api.write(Write::delete(*kind, id).at_revision(*revision)).await.map(|()| after(kind))
         }
         Operation::DeleteWithChildren { balancer } => {
-            api.write(Write::delete_with_children(&balancer)).await.map(|()| Written::Pending)
+            api.write(Write::delete_with_children(balancer)).await.map(|()| Written::Pending)
         }
-        Operation::Member { pool, change, batch, ends_batch } => {
-            if let Some(batch) = batch
-                && is_accepted(&api, &pool, &batch).await?
-            {
-                // The batch's other changes make no call, so the lock does not keep them from being told of.
-                return Ok(if ends_batch { Written::Pending } else { Written::Done });
-            }
-            let write = match &change {
-                MemberChange::Add(fields) => Write::create_member(&pool, fields),
-                MemberChange::Update { id, fields } => Write::update_member(&pool, id, fields),
-                MemberChange::Remove { id } => Write::delete_member(&pool, id),
+        Operation::Member { pool, change, .. } => {
+            let write = match change {
+                MemberChange::Add(fields) => Write::create_member(pool, fields),
+                MemberChange::Update { id, fields } => Write::update_member(pool, id, fields),
+                MemberChange::Remove { id } => Write::delete_member(pool, id),
             };
             api.write(write).await.map(|()| Written::Pending)
         }
         Operation::SetGroup { port, group, is_wanted } => {
-            let group = Value::from(group);
-            let edit = |groups: &mut Vec<Value>| match is_wanted {
-                true if groups.contains(&group) => {}
-                true => groups.push(group.clone()),
-                false => groups.retain(|own| *own != group),
+            let group = Value::from(group.as_str());
+            let edit = |groups: &mut Vec<Value>| {
+                if !is_wanted {
+                    groups.retain(|own| *own != group);
+                } else if !groups.contains(&group) {
+                    groups.push(group.clone());
+                }
             };
-            api.edit_list((Kind::Port, &port, "security_groups"), edit).await.map(|()| Written::Done)
+            api.edit_list((Kind::Port, port, "security_groups"), edit).await.map(|()| Written::Done)
         }
     }
 }
@@ -69,17 +59,9 @@ async fn create(api: &Api, made: &Made, kind: Kind, choices: &[Value]) -> Result
     outcome
 }
 
-async fn is_accepted(api: &Api, pool: &str, batch: &Batch) -> Result<bool, WriteError> {
-    let send = async {
-        let write = match batch.is_additive {
-            true => Write::add_members(pool, &batch.members),
-            false => Write::replace_members(pool, &batch.members),
-        };
-        match api.write(write).await {
-            Ok(()) => Ok(true),
-            Err(WriteError::Refused(_)) => Ok(false),
-            Err(error) => Err(error),
-        }
-    };
-    batch.was_accepted.get_or_try_init(|| send).await.copied()
+pub(super) async fn apply_batch(api: &Api, batch: &Batch) -> Result<Written, WriteError> {
+    let Batch { pool, members, is_additive } = batch;
+    let write =
+        if *is_additive { Write::add_members(pool, members) } else { Write::replace_members(pool, members) };
+    api.write(write).await.map(|()| Written::Pending)
 }

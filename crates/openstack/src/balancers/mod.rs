@@ -15,12 +15,14 @@ mod survey;
 
 use std::sync::Arc;
 
-use kubemoor_core::cloud::CloudError;
+use kubemoor_core::cloud::Step;
+use kubemoor_core::cloud::{CloudError, Operation, WriteError};
 use kubemoor_core::cluster;
+use kubemoor_core::services::ObservedBalancers;
 use kubemoor_core::services::{Assessment, Orphan, Request};
-use kubemoor_provider::{Balancers, Step, Survey, SurveyRequest, async_trait};
+use kubemoor_provider::{BalancerWriter, Balancers, ObserveRequest, Written, async_trait};
 
-use self::made::Made;
+use self::operation::Batch;
 use self::snapshot::Snapshot;
 use self::survey::Surveyor;
 use crate::api::{Api, Service};
@@ -33,9 +35,7 @@ pub(crate) struct Octavia {
 }
 
 struct Reading {
-    api: Arc<Api>,
     config: Arc<Config>,
-    made: Arc<Made>,
     snapshot: Snapshot,
 }
 
@@ -54,14 +54,13 @@ impl Octavia {
 
 #[async_trait]
 impl Balancers for Octavia {
-    async fn survey(&self, request: &SurveyRequest) -> Result<Arc<dyn Survey>, CloudError> {
+    async fn observe(&self, request: &ObserveRequest) -> Result<Arc<dyn ObservedBalancers>, CloudError> {
         let token = self.api.token().await?;
         if let Err(cause) = self.api.endpoint(&token, Service::LoadBalancer) {
             return Ok(Arc::new(Absent(cause)));
         }
         let snapshot = self.surveyor.read(&token, request).await?;
-        let (api, config) = (Arc::clone(&self.api), Arc::clone(&self.config));
-        Ok(Arc::new(Reading { api, config, made: Arc::clone(&self.surveyor.made), snapshot }))
+        Ok(Arc::new(Reading { config: Arc::clone(&self.config), snapshot }))
     }
 
     async fn orphans(&self, services: &[cluster::Service]) -> Result<Vec<Orphan>, CloudError> {
@@ -73,18 +72,29 @@ impl Balancers for Octavia {
     }
 }
 
-impl Survey for Reading {
+#[async_trait]
+impl BalancerWriter for Octavia {
+    async fn apply(&self, operation: &Operation) -> Result<Written, WriteError> {
+        match operation.get::<Batch>() {
+            Ok(batch) => apply::apply_batch(&self.api, batch).await,
+            Err(_) => apply::apply(&self.api, &self.surveyor.made, operation.get()?).await,
+        }
+    }
+}
+
+impl ObservedBalancers for Reading {
     fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
         let plan = plan::plan(request, &self.snapshot, &self.config.balancing);
-        let step = |(change, operation)| {
-            let (api, made) = (Arc::clone(&self.api), Arc::clone(&self.made));
-            Step::lazy(change, || apply::apply(api, made, operation))
+        let step = |(change, operation): (_, operation::Operation)| Step {
+            change,
+            batch: operation.batch().map(Operation::new),
+            operation: Operation::new(Arc::new(operation)),
         };
         (plan.assessment, plan.changes.into_iter().map(step).collect())
     }
 }
 
-impl Survey for Absent {
+impl ObservedBalancers for Absent {
     fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
         (plan::without_octavia(request, &self.0), Vec::new())
     }

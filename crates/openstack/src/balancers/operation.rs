@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokio::sync::OnceCell;
 
 use crate::api::Kind;
 
@@ -30,7 +29,6 @@ pub(super) enum Operation {
         pool: String,
         change: MemberChange,
         batch: Option<Arc<Batch>>,
-        ends_batch: bool,
     },
     SetGroup {
         port: String,
@@ -46,16 +44,23 @@ pub(super) enum MemberChange {
     Remove { id: String },
 }
 
-/// Members that are sent in one call. The first of its changes to run sends them, for all.
+/// Members that are sent in one call.
 #[derive(Debug)]
 pub(super) struct Batch {
+    pub pool: String,
     pub members: Vec<Value>,
     /// Whether these are only added. Otherwise they are all that the pool should have.
     pub is_additive: bool,
-    pub was_accepted: OnceCell<bool>,
 }
 
 impl Operation {
+    pub fn batch(&self) -> Option<Arc<Batch>> {
+        match self {
+            Self::Member { batch, .. } => batch.clone(),
+            _ => None,
+        }
+    }
+
     pub fn create(kind: Kind, fields: Value) -> Self {
         Self::Create(kind, vec![fields])
     }

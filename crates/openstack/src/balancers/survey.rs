@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
-use kubemoor_provider::SurveyRequest;
+use kubemoor_provider::ObserveRequest;
 use kubemoor_support::Cached;
 use tokio::sync::Mutex;
 
@@ -78,7 +78,7 @@ impl Surveyor {
         }
     }
 
-    pub async fn read(&self, token: &Token, request: &SurveyRequest) -> Result<Snapshot, CloudError> {
+    pub async fn read(&self, token: &Token, request: &ObserveRequest) -> Result<Snapshot, CloudError> {
         let project = token.project.as_ref().ok_or_else(|| {
             CloudError::new(ErrorKind::Misconfigured, "the login names no project").with_fix("set tenant-id")
         })?;
@@ -124,7 +124,7 @@ impl Surveyor {
     }
 
     /// A failure never stands for an old version, with which source ranges would be dropped.
-    async fn version(&self, request: &SurveyRequest) -> Result<Version, CloudError> {
+    async fn version(&self, request: &ObserveRequest) -> Result<Version, CloudError> {
         let mut slot = self.version.lock().await;
         let known = slot.as_ref().map(|cached| cached.value);
         if let Some(known) =
@@ -136,7 +136,7 @@ impl Surveyor {
         Ok(slot.insert(Cached::new(version)).value)
     }
 
-    async fn layout(&self, request: &SurveyRequest) -> Result<Arc<Layout>, CloudError> {
+    async fn layout(&self, request: &ObserveRequest) -> Result<Arc<Layout>, CloudError> {
         let is_usable =
             |cached: &Cached<_>| request.is_routine && cached.age() < request.period * LAYOUT_PERIODS;
         if let Some(cached) = self.layout.lock().await.clone().filter(is_usable) {

@@ -1,15 +1,17 @@
-//! A Service's annotations and selectors, planned against one survey of a simulated cloud. No step is run.
+//! A Service's annotations and selectors, planned against one read of a simulated cloud. No step is run.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::cloud::{Demand, Inventory};
 use kubemoor_core::cluster::{Node, Protocol, Service, ServicePort, ServiceSpec};
 use kubemoor_core::services::{Identity, Intent, NodeCandidates, Request};
+use kubemoor_core::services::{ObservedBalancers, reviewed_plan};
 use kubemoor_core::{Code, Settings, Severity, World};
 use kubemoor_hetzner::Hetzner;
 use kubemoor_openstack::OpenStack;
-use kubemoor_provider::{Survey, SurveyRequest};
+use kubemoor_provider::ObserveRequest;
 use kubemoor_sim::{HetznerSim, OpenStackSim};
 
 use super::*;
@@ -19,7 +21,7 @@ const SELECTOR_WORDS: &str = "in notin == != > < a.io/ () ,,";
 
 /// A cloud with one Node.
 struct Scene {
-    survey: Arc<dyn Survey>,
+    observed: Arc<dyn ObservedBalancers>,
     world: World,
 }
 
@@ -85,24 +87,16 @@ impl Scene {
         world.set_accounts([account.profile()]);
         world.record_inventory(account.profile(), inventory);
         let (services, period) = (vec![service(BTreeMap::new())], Duration::from_secs(30));
-        let request = SurveyRequest { services, identity: identity(), is_routine: false, period };
-        Self { survey: account.balancers().unwrap().survey(&request).await.unwrap(), world }
+        let request = ObserveRequest { services, identity: identity(), is_routine: false, period };
+        Self { observed: account.balancers().unwrap().observe(&request).await.unwrap(), world }
     }
 
     fn plan(&self, annotations: BTreeMap<String, String>) -> Outcome {
-        let Self { survey, world } = self;
-        let (service, identity, nodes) =
-            (&service(annotations), &identity(), &NodeCandidates::of(world));
-        let request = Request {
-            service,
-            intent: Intent::Serve,
-            identity,
-            nodes,
-            refused_nodes: &[],
-            world,
-            now: NOW,
-        };
-        let (assessment, steps) = survey.reviewed_plan(&request);
+        let Self { observed, world } = self;
+        let (service, identity, nodes) = (&service(annotations), &identity(), &NodeCandidates::of(world));
+        let request =
+            Request { service, intent: Intent::Serve, identity, nodes, refused_nodes: &[], world, now: NOW };
+        let (assessment, steps) = reviewed_plan(&**observed, &request);
         let said: String =
             assessment.findings.iter().map(|finding| format!("{} {}\n", finding.code, finding.fix)).collect();
         if assessment
@@ -114,8 +108,10 @@ impl Scene {
             return Err(said);
         }
         steps.iter().for_each(|step| assert_printable(&step.change.summary));
+        let keys: BTreeSet<_> = steps.iter().map(|step| &step.change.key).collect();
+        assert_eq!(keys.len(), steps.len(), "two changes share a key: {steps:?}");
         assert!(
-            survey.reviewed_plan(&Request { intent: Intent::Release, ..request }).1.is_empty(),
+            reviewed_plan(&**observed, &Request { intent: Intent::Release, ..request }).1.is_empty(),
             "it deletes what is not its own"
         );
         Ok(format!("{said} {}", !steps.is_empty()))

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kubemoor_hetzner::{Hetzner, config as hetzner};
+use kubemoor_hetzner::config as hetzner;
 use kubemoor_openstack::config as openstack;
 use kubemoor_proxmox::config as proxmox;
 use kubemoor_support::config::Sources;

@@ -109,7 +109,7 @@ impl Write {
 }
 
 impl Api {
-    /// Many balancers are written to at once, so each write asks for itself. A survey's word is too old.
+    /// Many balancers are written to at once, so each write asks for itself. What the plan knew of the budget is too old.
     pub fn must_defer(&self, write: &Write) -> bool {
         let under_way = u32::try_from(Arc::strong_count(&self.calls_under_way) - 1).unwrap_or(u32::MAX);
         write.is_bulk && self.budget().is_some_and(|budget| budget.spare() <= under_way)

@@ -58,7 +58,7 @@ pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), 
     });
     let summary = format!("create load balancer {:?} for {}", cx.marks.name, abridged(&shape.frontends));
     plan.push(
-        CloudChange::new(summary).gating(),
+        CloudChange::add("balancer", summary).gating(),
         Operation::Create(Kind::Balancer, nested.into_iter().chain([bare]).collect()),
     );
     plan.assessment.targets = Some(Targets::of(cx, &shape, std::iter::empty()).rows);

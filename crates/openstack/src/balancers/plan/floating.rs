@@ -118,8 +118,10 @@ pub(super) fn has_been_public(cx: &Context<'_, '_>, balancer: &Balancer) -> bool
 pub(super) fn redescribe(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) {
     for floating in cx.floating_ips_on(balancer).into_iter().filter(|one| cx.is_ours(one, Some(balancer))) {
         if let Some(description) = cx.marks.redescribed(&floating.description) {
-            let change =
-                CloudChange::new(format!("rewrite the description of floating IP {}", floating.address));
+            let change = CloudChange::update(
+                format!("floating-ip/{}/description", floating.id),
+                format!("rewrite the description of floating IP {}", floating.address),
+            );
             plan.push(change.marking(), update(floating, json!({"description": description})));
         }
     }
@@ -207,7 +209,12 @@ fn switch(
     let in_the_way =
         cx.floating_ips_on(balancer).into_iter().filter(|old| old.network_id == wanted.network_id);
     let detach = |old: &FloatingIp| {
-        let change = CloudChange::new(format!("detach floating IP {}", old.address)).destructive().gating();
+        let change = CloudChange::remove(
+            format!("floating-ip/{}/port", old.id),
+            format!("detach floating IP {}", old.address),
+        )
+        .destructive()
+        .gating();
         (change, update(old, json!({"port_id": null})))
     };
     Ok(in_the_way.map(detach).chain([attach(wanted, vip)]).collect())
@@ -238,7 +245,10 @@ fn retire(cx: &Context<'_, '_>, floating: &FloatingIp, on: Option<&Balancer>) ->
 }
 
 fn keep(cx: &Context<'_, '_>, floating: &FloatingIp) -> Change {
-    let change = CloudChange::new(format!("detach floating IP {} and keep it", floating.address));
+    let change = CloudChange::remove(
+        format!("floating-ip/{}/port", floating.id),
+        format!("detach floating IP {} and keep it", floating.address),
+    );
     let fields = json!({"port_id": null, "description": cx.marks.kept_description()});
     (change.destructive(), update(floating, fields))
 }
@@ -255,7 +265,13 @@ fn update(floating: &FloatingIp, fields: Value) -> Operation {
 
 fn attach(floating: &FloatingIp, vip: Vip<'_>) -> Change {
     let fields = json!({"port_id": vip.port_id, "fixed_ip_address": vip.address});
-    (CloudChange::new(format!("attach floating IP {}", floating.address)), update(floating, fields))
+    (
+        CloudChange::add(
+            format!("floating-ip/{}/port", floating.id),
+            format!("attach floating IP {}", floating.address),
+        ),
+        update(floating, fields),
+    )
 }
 
 /// Deletes a floating IP if it is ours and not to be kept, and else detaches it.
@@ -272,12 +288,15 @@ pub(super) fn give_up(cx: &Context<'_, '_>, floating: &FloatingIp, on: Option<&B
         (true, true) => return keep(cx, floating),
         (false, _) => (format!("detach floating IP {address}"), update(floating, json!({"port_id": null}))),
     };
-    (CloudChange::new(summary).destructive(), operation)
+    (CloudChange::remove(format!("floating-ip/{}", floating.id), summary).destructive(), operation)
 }
 
 /// Keeps an address that stays in use from being deleted with the balancer's last Service.
 pub(super) fn keep_in_place(cx: &Context<'_, '_>, floating: &FloatingIp) -> Change {
-    let change = CloudChange::new(format!("describe floating IP {} as kept", floating.address));
+    let change = CloudChange::update(
+        format!("floating-ip/{}/kept", floating.id),
+        format!("describe floating IP {} as kept", floating.address),
+    );
     (change, update(floating, json!({"description": cx.marks.kept_description()})))
 }
 
@@ -311,7 +330,7 @@ fn allocate(cx: &Context<'_, '_>, vip: Option<Vip<'_>>, address: Option<IpAddr>)
     let choices = sources(cx, address)?.into_iter().map(fields).collect();
     let summary = address
         .map_or("allocate a floating IP".to_owned(), |address| format!("allocate floating IP {address}"));
-    Ok((CloudChange::new(summary), Operation::Create(Kind::FloatingIp, choices)))
+    Ok((CloudChange::add("floating-ip", summary), Operation::Create(Kind::FloatingIp, choices)))
 }
 
 /// The network to ask for a floating IP, with each subnet of it that is to be tried in turn.

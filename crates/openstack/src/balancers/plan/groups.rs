@@ -127,7 +127,10 @@ pub(super) fn plan(
     let Some((group, twins)) = groups.split_first() else {
         let fields = json!({"name": cx.marks.security_group, "description": cx.marks.group_description()});
         let summary = format!("create security group {:?}, and then its rules", cx.marks.security_group);
-        plan.push(CloudChange::new(summary), Operation::create(Kind::SecurityGroup, fields));
+        plan.push(
+            CloudChange::add("security-group", summary),
+            Operation::create(Kind::SecurityGroup, fields),
+        );
         return true;
     };
     let openings = openings(cx, share, shape, targets);
@@ -139,8 +142,10 @@ pub(super) fn plan(
     for target @ Target { node, .. } in targets {
         let Some(port) = cx.secured_port(balancer, target) else { continue };
         if wanted.insert(&port.id) && !port.security_groups.contains(&group.id) {
-            let change =
-                CloudChange::new(format!("add the security group to port {} of Node {}", port.id, node.name));
+            let change = CloudChange::add(
+                format!("port/{}/security-group/{}", port.id, group.id),
+                format!("add the security group to port {} of Node {}", port.id, node.name),
+            );
             let operation =
                 Operation::SetGroup { port: port.id.clone(), group: group.id.clone(), is_wanted: true };
             plan.push(change.for_node(&node.name), operation);
@@ -204,7 +209,10 @@ fn plan_rules(group: &SecurityGroup, wanted: &BTreeSet<Opening>, plan: &mut Plan
             "port_range_max": opening.port,
             "remote_ip_prefix": opening.from,
         });
-        plan.push(CloudChange::new(format!("allow {opening}")), Operation::create(Kind::Rule, fields));
+        plan.push(
+            CloudChange::add(format!("rule/{opening}"), format!("allow {opening}")),
+            Operation::create(Kind::Rule, fields),
+        );
     }
     for rule in &group.rules {
         let summary = match Opening::of(rule) {
@@ -212,7 +220,10 @@ fn plan_rules(group: &SecurityGroup, wanted: &BTreeSet<Opening>, plan: &mut Plan
             Some(opening) => format!("stop allowing {opening}"),
             None => format!("remove {} rule {} from the security group", rule.direction, rule.id),
         };
-        plan.push(CloudChange::new(summary).destructive(), Operation::delete(Kind::Rule, &rule.id));
+        plan.push(
+            CloudChange::remove(format!("rule/{}", rule.id), summary).destructive(),
+            Operation::delete(Kind::Rule, &rule.id),
+        );
     }
 }
 
@@ -222,12 +233,18 @@ pub(super) fn remove_all(cx: &Context<'_, '_>, plan: &mut Plan<'_>) {
 
 fn remove(cx: &Context<'_, '_>, group: &SecurityGroup, plan: &mut Plan<'_>) {
     cx.ports_in(group).for_each(|port| take_off(group, port, plan));
-    let change = CloudChange::new(format!("delete security group {:?} ({})", group.name, group.id));
+    let change = CloudChange::remove(
+        format!("security-group/{}", group.id),
+        format!("delete security group {:?} ({})", group.name, group.id),
+    );
     plan.push(change.destructive(), Operation::delete(Kind::SecurityGroup, &group.id));
 }
 
 fn take_off(group: &SecurityGroup, port: &Port, plan: &mut Plan<'_>) {
-    let change = CloudChange::new(format!("take security group {} off port {}", group.id, port.id));
+    let change = CloudChange::remove(
+        format!("port/{}/security-group/{}", port.id, group.id),
+        format!("take security group {} off port {}", group.id, port.id),
+    );
     plan.push(
         change.destructive(),
         Operation::SetGroup { port: port.id.clone(), group: group.id.clone(), is_wanted: false },

@@ -66,7 +66,10 @@ pub(super) fn plan(
                     fields["listener_id"] = json!(listener.id);
                     let summary =
                         format!("add a {} pool to {frontend}, and then its members", frontend.pool_protocol);
-                    plan.push(CloudChange::new(summary), Operation::create(Kind::Pool, fields));
+                    plan.push(
+                        CloudChange::add(format!("listener/{}/pool", listener.id), summary),
+                        Operation::create(Kind::Pool, fields),
+                    );
                 }
             }
         } else if !is_held {
@@ -74,7 +77,10 @@ pub(super) fn plan(
             fields["loadbalancer_id"] = json!(share.balancer.id);
             let summary =
                 format!("add a {} listener on {frontend}, and then its pool", frontend.listener_protocol);
-            plan.push(CloudChange::new(summary), Operation::create(Kind::Listener, fields));
+            plan.push(
+                CloudChange::add(format!("listener/{frontend}"), summary),
+                Operation::create(Kind::Listener, fields),
+            );
         }
     }
     shape.frontends.iter().any(is_held)
@@ -109,17 +115,26 @@ pub(super) fn remove_listener(listener: &Listener, plan: &mut Plan<'_>) {
         "remove the {} listener on port {} ({})",
         listener.protocol, listener.protocol_port, listener.id
     );
-    plan.push(CloudChange::new(summary).destructive(), Operation::delete(Kind::Listener, &listener.id));
+    plan.push(
+        CloudChange::remove(format!("listener/{}", listener.id), summary).destructive(),
+        Operation::delete(Kind::Listener, &listener.id),
+    );
 }
 
 pub(super) fn remove_pool(Backend { pool, .. }: &Backend, plan: &mut Plan<'_>) {
     let summary = format!("remove {} pool {:?} ({})", pool.protocol, pool.name, pool.id);
-    plan.push(CloudChange::new(summary).destructive(), Operation::delete(Kind::Pool, &pool.id));
+    plan.push(
+        CloudChange::remove(format!("pool/{}", pool.id), summary).destructive(),
+        Operation::delete(Kind::Pool, &pool.id),
+    );
 }
 
 pub(super) fn remove_monitor(monitor: &Monitor, plan: &mut Plan<'_>) {
     let summary = format!("remove the {} monitor {}", monitor.kind, monitor.id);
-    plan.push(CloudChange::new(summary).destructive(), Operation::delete(Kind::Monitor, &monitor.id));
+    plan.push(
+        CloudChange::remove(format!("monitor/{}", monitor.id), summary).destructive(),
+        Operation::delete(Kind::Monitor, &monitor.id),
+    );
 }
 
 /// An object in ERROR may still carry traffic, so a person decides whether it goes.
@@ -134,8 +149,9 @@ fn is_broken(status: &str, (noun, id): (&str, &str), frontend: &Frontend, plan: 
 fn update(kind: Kind, id: &str, what: String, fields: Map<String, Value>, plan: &mut Plan<'_>) {
     if !fields.is_empty() {
         let values = abridged(fields.iter().map(|(field, value)| format!("{field}={value}")));
+        let object = format!("{id}/{}", Vec::from_iter(fields.keys().map(String::as_str)).join(","));
         plan.push(
-            CloudChange::new(format!("update the {what}: {values}")),
+            CloudChange::update(object, format!("update the {what}: {values}")),
             Operation::update(kind, id, fields.into()),
         );
     }
@@ -237,7 +253,10 @@ fn update_backend(
     } else if let Some((mut fields, kind)) = frontend.new_monitor(cx).zip(frontend.monitor_kind) {
         fields["pool_id"] = json!(pool.id);
         plan.push(
-            CloudChange::new(format!("add a {kind} monitor to {frontend}")),
+            CloudChange::add(
+                format!("pool/{}/monitor", pool.id),
+                format!("add a {kind} monitor to {frontend}"),
+            ),
             Operation::create(Kind::Monitor, fields),
         );
     }

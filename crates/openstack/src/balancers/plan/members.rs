@@ -23,6 +23,7 @@ pub(super) fn plan(
     targets: &[Target<'_>],
     plan: &mut Plan<'_>,
 ) {
+    let pool = &backend.pool.id;
     let mut surplus: HashMap<_, _> =
         backend.members().map(|member| ((member.address, member.protocol_port), member)).collect();
     let served =
@@ -39,7 +40,11 @@ pub(super) fn plan(
                 "subnet_id": member_subnet(cx, balancer, address),
                 "monitor_port": frontend.monitor_port,
             }));
-            let change = CloudChange::new(format!("add Node {name} ({at}) to {frontend}")).for_node(name);
+            let change = CloudChange::add(
+                format!("pool/{pool}/member/{at}"),
+                format!("add Node {name} ({at}) to {frontend}"),
+            )
+            .for_node(name);
             // One that was refused would spoil the batch for the others.
             if cx.request.refused_nodes.contains(name) {
                 doubtful.push((change, MemberChange::Add(fields)));
@@ -52,8 +57,10 @@ pub(super) fn plan(
         kept.push(member);
         if member.monitor_port != frontend.monitor_port {
             let checked = frontend.monitor_port.unwrap_or(port);
-            let change =
-                CloudChange::new(format!("check Node {name} ({at}) of {frontend} on port {checked}"));
+            let change = CloudChange::update(
+                format!("member/{}", member.id),
+                format!("check Node {name} ({at}) of {frontend} on port {checked}"),
+            );
             let fields = json!({"monitor_port": frontend.monitor_port});
             changes.push((change.for_node(name), MemberChange::Update { id: member.id.clone(), fields }));
         }
@@ -62,7 +69,10 @@ pub(super) fn plan(
         backend.members().filter(|member| surplus.contains_key(&(member.address, member.protocol_port)))
     {
         let at = std::net::SocketAddr::new(member.address, member.protocol_port);
-        let change = CloudChange::new(format!("remove member {:?} ({at}) from {frontend}", member.name));
+        let change = CloudChange::remove(
+            format!("member/{}", member.id),
+            format!("remove member {:?} ({at}) from {frontend}", member.name),
+        );
         changes.push((
             change.destructive().for_node(&member.name),
             MemberChange::Remove { id: member.id.clone() },
@@ -82,11 +92,11 @@ pub(super) fn plan(
             members.truncate(count);
             changes.sort_by_key(|(_, change)| !matches!(change, MemberChange::Add(_)));
         }
-        batch = Some(Arc::new(Batch { members, is_additive, was_accepted: Default::default() }));
+        batch = Some(Arc::new(Batch { pool: pool.clone(), members, is_additive }));
     }
     for (at, (described, change)) in changes.into_iter().chain(doubtful).enumerate() {
-        let (pool, batch) = (backend.pool.id.clone(), batch.clone().filter(|_| at < count));
-        plan.push(described, Operation::Member { pool, change, batch, ends_batch: at + 1 == count });
+        let batch = batch.clone().filter(|_| at < count);
+        plan.push(described, Operation::Member { pool: pool.clone(), change, batch });
     }
 }
 

@@ -112,7 +112,11 @@ fn delete(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Res
         tree.listeners().for_each(|listener| listeners::remove_listener(listener, plan));
         Operation::delete(Kind::Balancer, &balancer.id)
     };
-    plan.push(CloudChange::new(format!("delete {}", balancer.title())).destructive(), operation);
+    plan.push(
+        CloudChange::remove(format!("balancer/{}", balancer.id), format!("delete {}", balancer.title()))
+            .destructive(),
+        operation,
+    );
     Ok(())
 }
 
@@ -125,7 +129,10 @@ fn withdraw(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> R
     let goes = |tag: &String| cx.is_own_tag(balancer, tag) || (is_last && marks::is_cluster_tag(tag));
     if balancer.tags.iter().any(goes) {
         let tags: Vec<_> = balancer.tags.iter().filter(|tag| !goes(tag)).collect();
-        let change = CloudChange::new(format!("take the Service's tag off {}", balancer.title()));
+        let change = CloudChange::update(
+            format!("balancer/{}/tags", balancer.id),
+            format!("take the Service's tag off {}", balancer.title()),
+        );
         plan.push(change, Operation::update(Kind::Balancer, &balancer.id, json!({"tags": tags})));
     }
     if balancer.is_broken() && plan.changes.len() > changes_before {

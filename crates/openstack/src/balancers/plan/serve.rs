@@ -121,7 +121,10 @@ fn replace_if_never_used(
             "Kubemoor soon deletes it and tries again; if that keeps failing, ask the cloud's operators",
         ));
     }
-    let change = CloudChange::new(format!("delete {}, which could not be made", balancer.title()));
+    let change = CloudChange::remove(
+        format!("balancer/{}", balancer.id),
+        format!("delete {}, which could not be made", balancer.title()),
+    );
     plan.push(change.destructive().gating(), Operation::DeleteWithChildren { balancer: balancer.id.clone() });
     Ok(())
 }
@@ -190,7 +193,8 @@ fn mark(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) {
         plan.push(
             CloudChange {
                 is_marking: fields["name"].is_null(),
-                ..CloudChange::new(summaries.join(", and ")).gating()
+                ..CloudChange::update(format!("balancer/{}/marks", balancer.id), summaries.join(", and "))
+                    .gating()
             },
             Operation::update(Kind::Balancer, &balancer.id, fields),
         );

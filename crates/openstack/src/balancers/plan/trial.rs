@@ -57,7 +57,8 @@ pub(super) fn plan<'a>(
             fields["protocol_port"] = (1..=u16::MAX).rev().find(is_free).into();
             fields["admin_state_up"] = false.into();
             fields["loadbalancer_id"] = share.balancer.id.as_str().into();
-            let change = CloudChange::new("try the certificate on a listener that is switched off");
+            let change =
+                CloudChange::add("trial-listener", "try the certificate on a listener that is switched off");
             plan.push(change, Operation::create(Kind::Listener, fields));
         }
     }

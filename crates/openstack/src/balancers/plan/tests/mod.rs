@@ -253,12 +253,8 @@ impl Scene {
         if !services::review(&mut assessment, &request, !changes.is_empty()) {
             changes.clear();
         }
-        let batch_of = |operation: &Operation| match operation {
-            Operation::Member { batch, .. } => batch.clone(),
-            _ => None,
-        };
         Outcome {
-            batches: changes.iter().map(|(_, operation)| batch_of(operation)).collect(),
+            batches: changes.iter().map(|(_, operation)| operation.batch()).collect(),
             summaries: changes.iter().map(|(change, _)| change.summary.clone()).collect(),
             calls: changes.iter().map(|(_, operation)| format!("{operation:?}\n")).collect(),
             ingress: assessment.ingress.map(|entries| entries.iter().map(ToString::to_string).collect()),

@@ -8,55 +8,56 @@ use jiff::Timestamp;
 use kubemoor_core::Backoff;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::Identity;
+use kubemoor_core::services::ObservedBalancers;
 use kubemoor_core::{Finding, World};
-use kubemoor_provider::{Balancers, Survey, SurveyRequest};
+use kubemoor_provider::{BalancerWriter, ObserveRequest};
 
 use crate::clouds::CloudHandle;
 
-/// Services that need a survey within this time of each other share one.
+/// Services that need a read within this time of each other share one.
 const GATHERING: Duration = Duration::from_millis(25);
-/// Surveys under way at once, the routine one apart.
-const CONCURRENT_SURVEYS: usize = 2;
-/// How many such surveys Services go on planning from. Each can hold lists of the whole project, and
+/// Reads under way at once, the routine one apart.
+const CONCURRENT_READS: usize = 2;
+/// How many of the reads that were asked for are kept for later plans. Each can hold lists of the whole project, and
 /// hundreds are taken while many Services are new.
-const KEPT_SURVEYS: usize = 4;
+const KEPT_READS: usize = 4;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
-pub(super) type Answer = Result<Arc<dyn Survey>, Finding>;
+pub(super) type Answer = Result<Arc<dyn ObservedBalancers>, Finding>;
 
 #[derive(Default)]
-pub(super) struct Surveys {
+pub(super) struct ReadSchedule {
     wanted: BTreeSet<String>,
     wanted_since: Timestamp,
-    /// The Services in a survey other than the routine one.
+    /// The Services in a read other than the routine one.
     awaited: BTreeSet<String>,
     under_way: usize,
     /// When the latest of them began.
     kept: VecDeque<Timestamp>,
     is_routine_under_way: bool,
     routine_at: Option<Timestamp>,
-    /// While surveys fail: when the last did, and how many in a row.
+    /// While reads fail: when the last did, and how many in a row.
     failures: Option<(Timestamp, u32)>,
 }
 
-/// The Services of one survey.
+/// The Services of one read.
 pub(super) struct Batch {
     keys: Vec<String>,
     is_routine: bool,
     began: Timestamp,
 }
 
-pub(crate) struct Surveyed {
+pub(crate) struct BatchRead {
     pub(super) cloud: String,
     keys: Vec<String>,
-    /// As they were when the survey began.
+    /// As they were when the read began.
     pub(super) services: Vec<Service>,
     pub(super) is_routine: bool,
     pub(super) began: Timestamp,
     pub(super) outcome: Answer,
 }
 
-impl Surveys {
+impl ReadSchedule {
     pub fn want(&mut self, key: &str, now: Timestamp) {
         if self.wanted.is_empty() {
             self.wanted_since = now;
@@ -75,7 +76,7 @@ impl Surveys {
             failed + Backoff::new(FIRST_RETRY, pace).delay(count - 1, failed)
         };
         let due = (self.wanted_since + GATHERING).max(self.failures.map(retry).unwrap_or_default());
-        (!self.wanted.is_empty() && self.under_way < CONCURRENT_SURVEYS).then_some(due)
+        (!self.wanted.is_empty() && self.under_way < CONCURRENT_READS).then_some(due)
     }
 
     fn routine_due(&self, pace: Duration) -> Option<Timestamp> {
@@ -86,7 +87,7 @@ impl Surveys {
         self.wanted_due(pace).into_iter().chain(self.routine_due(pace)).min()
     }
 
-    /// `all` are the Services that a routine survey would cover; `pace` is the time between two.
+    /// `all` are the Services that a routine read would cover; `pace` is the time between two.
     pub fn next_batch<'a>(
         &mut self,
         all: impl Iterator<Item = &'a String>,
@@ -108,18 +109,20 @@ impl Surveys {
         self.is_routine_under_way.then_some(Batch { keys, is_routine: true, began: now })
     }
 
-    /// If a kept survey has had to make room, returns the time before which none is worth its memory.
-    pub fn finish(&mut self, surveyed: &Surveyed, now: Timestamp) -> Option<Timestamp> {
-        if surveyed.is_routine {
+    /// If a kept read has had to make room, returns the time before which none is worth its memory.
+    pub fn finish(&mut self, read: &BatchRead, now: Timestamp) -> Option<Timestamp> {
+        if read.is_routine {
             self.is_routine_under_way = false;
         } else {
             self.under_way -= 1;
-            surveyed.keys.iter().for_each(|key| _ = self.awaited.remove(key));
-            self.kept.extend(surveyed.outcome.is_ok().then_some(surveyed.began));
+            for key in &read.keys {
+                self.awaited.remove(key);
+            }
+            self.kept.extend(read.outcome.is_ok().then_some(read.began));
         }
         let count = self.failures.map_or(0, |(_, count)| count).saturating_add(1);
-        self.failures = surveyed.outcome.is_err().then_some((now, count));
-        let has_too_many = self.kept.len() > KEPT_SURVEYS;
+        self.failures = read.outcome.is_err().then_some((now, count));
+        let has_too_many = self.kept.len() > KEPT_READS;
         self.kept.pop_front_if(|_| has_too_many)?;
         self.kept.iter().copied().min()
     }
@@ -129,18 +132,18 @@ impl Batch {
     pub fn take(
         self,
         world: &World,
-        cloud: &CloudHandle<dyn Balancers>,
+        cloud: &CloudHandle<dyn BalancerWriter>,
         identity: Identity,
         period: Duration,
-    ) -> impl Future<Output = Surveyed> + use<> {
+    ) -> impl Future<Output = BatchRead> + use<> {
         let Self { keys, is_routine, began } = self;
         let services = keys.iter().filter_map(|key| world.cluster.services.get(key).cloned()).collect();
-        let request = SurveyRequest { services, identity, is_routine, period };
+        let request = ObserveRequest { services, identity, is_routine, period };
         let (api, title) = (Arc::clone(&cloud.api), cloud.profile.title.clone());
         let cloud = cloud.profile.cloud.clone();
         async move {
-            let outcome = api.survey(&request).await.map_err(|error| error.finding(&title));
-            Surveyed { cloud, keys, services: request.services, is_routine, began, outcome }
+            let outcome = api.observe(&request).await.map_err(|error| error.finding(&title));
+            BatchRead { cloud, keys, services: request.services, is_routine, began, outcome }
         }
     }
 }

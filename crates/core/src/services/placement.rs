@@ -5,26 +5,24 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    Assessment, Intent, Progress, Request, ServicePlan, Standing, TargetRow, claim, conclusion, moving,
-};
+use super::{Assessment, Intent, Request, ServicePlan, Standing, TargetRow};
 use crate::cluster::Service;
-use crate::{Code, Finding, Settings, World, abridged, keys};
+use crate::{Code, Finding, World, abridged, keys};
 
 /// The cloud in which there is something to do for a Service, and what.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Posting<'w> {
+pub struct ServicePlacement<'w> {
     pub cloud: &'w str,
     pub intent: Intent,
     /// Why the Service is not where it asks to be, or what holds up the clean-up where it was.
     pub objections: Vec<Finding>,
     /// The cloud that the Service is moving to, or has a balancer left in.
-    pub other: Option<Box<Posting<'w>>>,
+    pub other: Option<Box<ServicePlacement<'w>>>,
 }
 
-/// What a cloud in which a Service is not known to be served answers to one of its [`inquiries`].
+/// Whether a cloud holds the balancer of a Service that does not record its cloud.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Trace {
+pub enum ProbeResult {
     Found,
     /// Only its name speaks for the balancer.
     Namesake,
@@ -34,8 +32,8 @@ pub enum Trace {
     Obstacle(Option<Finding>),
 }
 
-impl Trace {
-    pub fn of(assessment: &Assessment<'_>) -> Self {
+impl ProbeResult {
+    pub(super) fn of(assessment: &Assessment<'_>) -> Self {
         match (assessment.error(), &assessment.balancer) {
             _ if assessment.awaits.is_some() => Self::Obstacle(None),
             (_, Some(_)) if assessment.is_namesake => Self::Namesake,
@@ -81,35 +79,38 @@ fn is_sought(world: &World, service: &Service) -> bool {
     has_names(world) && may_have_balancer(service) && recorded(world, service).is_none()
 }
 
-/// The clouds whose [`Trace`] the Service needs. A release is planned in each, as that looks for the balancer
-/// whatever else is wrong, and is not carried out.
-pub fn inquiries<'w>(world: &'w World, service: &Service) -> &'w [String] {
+/// The clouds that must be asked for the Service's balancer before its cloud can be chosen.
+pub fn clouds_to_probe<'w>(world: &'w World, service: &Service) -> &'w [String] {
     if is_sought(world, service) { &world.directory.with_balancers } else { &[] }
 }
 
-/// `traces` answer the [`inquiries`], by cloud. An error says why no cloud serves the Service; with no
-/// Finding, an answer is on its way.
-pub fn post<'w>(
+/// `probes` has the results so far from the [`clouds_to_probe`]. An error says why no cloud serves the Service. It
+/// has no Finding while a probe is still under way.
+pub fn choose_cloud<'w>(
     world: &'w World,
-    (service, intent): (&Service, Intent),
-    traces: &BTreeMap<String, Trace>,
-) -> Result<Posting<'w>, Option<Finding>> {
+    service: &Service,
+    intent: Intent,
+    probes: &BTreeMap<String, ProbeResult>,
+) -> Result<ServicePlacement<'w>, Option<Finding>> {
     let wish = named(service, keys::CLOUD).filter(|_| intent == Intent::Serve);
     if !has_names(world) {
         let objections =
             wish.map(|_| nameless()).into_iter().chain(service.other_cloud().map(|name| lost(world, name)));
-        return Ok(Posting { objections: objections.collect(), ..Posting::new("", intent) });
+        return Ok(ServicePlacement {
+            objections: objections.collect(),
+            ..ServicePlacement::new("", intent)
+        });
     }
     let wish = wish.map(|name| offered(world, name).ok_or_else(|| unknown_wish(world, name)));
     let is_sought = is_sought(world, service);
-    let home = if is_sought { search(world, service, traces)? } else { home(world, service) };
+    let home = if is_sought { search(world, service, probes)? } else { home(world, service) };
     let Some(home) = home else {
-        return Ok(Posting::new(wish.unwrap_or_else(|| default(world, intent))?, intent));
+        return Ok(ServicePlacement::new(wish.unwrap_or_else(|| default(world, intent))?, intent));
     };
 
-    let mut posting = Posting::new(home, intent);
+    let mut placement = ServicePlacement::new(home, intent);
     if let Some(Err(finding)) = &wish {
-        posting
+        placement
             .objections
             .push(finding.clone().with("effect", format!("the load balancer stays in cloud {home:?}")));
     }
@@ -117,16 +118,16 @@ pub fn post<'w>(
     let other = match service.other_cloud().map(|name| (name, offered(world, name))) {
         _ if is_sought => None,
         Some((name, None)) => {
-            posting.objections.push(lost(world, name));
+            placement.objections.push(lost(world, name));
             None
         }
         // One move is cleaned up before the next begins.
         Some((_, Some(other))) if other != home && target != Some(other) => {
-            Some(Posting::new(other, Intent::Release))
+            Some(ServicePlacement::new(other, Intent::Release))
         }
-        _ => target.map(|target| Posting::new(target, Intent::Serve)),
+        _ => target.map(|target| ServicePlacement::new(target, Intent::Serve)),
     };
-    Ok(Posting { other: other.map(Box::new), ..posting })
+    Ok(ServicePlacement { other: other.map(Box::new), ..placement })
 }
 
 fn lost(world: &World, name: &str) -> Finding {
@@ -158,14 +159,14 @@ fn default(world: &World, intent: Intent) -> Result<&str, Finding> {
 fn search<'w>(
     world: &'w World,
     service: &Service,
-    traces: &BTreeMap<String, Trace>,
+    probes: &BTreeMap<String, ProbeResult>,
 ) -> Result<Option<&'w str>, Option<Finding>> {
     let clouds = || world.directory.with_balancers.iter().map(String::as_str);
-    let having = |trace| clouds().filter(|cloud| traces.get(*cloud) == Some(&trace)).collect::<Vec<_>>();
-    let mut holders = having(Trace::Found);
+    let having = |probe| clouds().filter(|cloud| probes.get(*cloud) == Some(&probe)).collect::<Vec<_>>();
+    let mut holders = having(ProbeResult::Found);
     if holders.is_empty() {
-        let silent = clouds().find_map(|cloud| match traces.get(cloud) {
-            Some(Trace::Obstacle(cause)) => Some(cause.clone()),
+        let silent = clouds().find_map(|cloud| match probes.get(cloud) {
+            Some(ProbeResult::Obstacle(cause)) => Some(cause.clone()),
             Some(_) => None,
             None => Some(None),
         });
@@ -173,7 +174,7 @@ fn search<'w>(
             let effect = "the Service's load balancer may be there, so none is made elsewhere";
             return Err(cause.map(|cause| cause.with("effect", effect)));
         }
-        holders = having(Trace::Namesake);
+        holders = having(ProbeResult::Namesake);
     }
     let key = keys::SERVED_CLOUD;
     match (&holders[..], named(service, key)) {
@@ -212,7 +213,7 @@ fn nameless() -> Finding {
     Finding::new(Code::AnnotationUnknown, message, "remove it")
 }
 
-impl<'w> Posting<'w> {
+impl<'w> ServicePlacement<'w> {
     fn new(cloud: &'w str, intent: Intent) -> Self {
         Self { cloud, intent, objections: Vec::new(), other: None }
     }
@@ -224,7 +225,7 @@ impl<'w> Posting<'w> {
         (service.has_finalizer && !plan.patch.is_empty()).then_some(plan)
     }
 
-    fn annotate(&self, service: &Service, plan: &mut ServicePlan) {
+    pub(super) fn annotate(&self, service: &Service, plan: &mut ServicePlan) {
         plan.patch.annotate(service, keys::SERVED_CLOUD, Some(self.cloud).filter(|name| !name.is_empty()));
         // A person may have named the other cloud of a move as the Service's own.
         let is_own = |name: &mut String| name.eq_ignore_ascii_case(self.cloud);
@@ -234,43 +235,8 @@ impl<'w> Posting<'w> {
         }
     }
 
-    /// The write that must precede any in the cloud, if the Service still needs it.
-    pub fn claim(
-        &self,
-        request: &Request<'_, '_>,
-        assessment: &Assessment<'_>,
-        has_changes: bool,
-        settings: &Settings,
-    ) -> Option<ServicePlan> {
-        let plan = if request.is_moving() {
-            moving::claim(request, assessment, has_changes)
-        } else {
-            let mut plan = claim::claim(request, assessment, has_changes, settings);
-            if request.service.has_finalizer || plan.patch.has_finalizer.is_some() {
-                self.annotate(request.service, &mut plan);
-            }
-            plan
-        };
-        (!plan.patch.is_empty()).then_some(plan)
-    }
-
-    /// What to write on the Service, and to say of it. The Findings of a move's other cloud are for [`Self::hear`].
-    pub fn conclude(
-        &self,
-        request: &Request<'_, '_>,
-        assessment: &Assessment<'_>,
-        progress: &Progress<'_>,
-        settings: &Settings,
-    ) -> ServicePlan {
-        if request.is_moving() {
-            moving::conclude(request, assessment, progress, settings)
-        } else {
-            conclusion::conclude(request, assessment, progress, settings)
-        }
-    }
-
     /// Takes in what holds up the other cloud of a move, to be told on the Service.
-    pub fn hear(&mut self, findings: &[Finding]) {
+    pub fn add_objections(&mut self, findings: &[Finding]) {
         let Some(other) = &self.other else { return };
         let effect = match other.intent {
             Intent::Serve => format!(
@@ -283,7 +249,7 @@ impl<'w> Posting<'w> {
     }
 
     /// Adds to a provider's assessment what lies outside its cloud.
-    pub fn complete<'n>(&self, assessment: &mut Assessment<'n>, request: &Request<'_, 'n>) {
+    pub(super) fn complete<'n>(&self, assessment: &mut Assessment<'n>, request: &Request<'_, 'n>) {
         let Request { service, nodes, world, now, .. } = *request;
         let rival = service
             .rival

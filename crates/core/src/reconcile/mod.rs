@@ -1,0 +1,264 @@
+//! When to read a cloud, write to it and back off, for one object: a Service's balancer, or a route table.
+//!
+//! ```text
+//!                 a read that was asked for          a plan with work
+//!    NeedsRead ───────────────────────────▶ Fresh ───────────────────▶ Writing
+//!      ▲  │                                  ▲ │                          │
+//!      │  │ a routine read         such a read │ │ any other plan         │
+//!      │  └────────────────────────────────▶ Cached                       │
+//!      └──────────────────────────────────────────────────────────────────┘
+//!                             the writes have ended, however they went
+//! ```
+//!
+//! Writes begin only in `Fresh`, and every write is followed by a read. So a lost answer or a slow list never
+//! repeats or undoes a write. Nothing here outlives a restart, and nothing needs to.
+
+mod attempts;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub use self::attempts::{Attempts, Triage};
+use crate::Finding;
+use crate::cloud::{CloudChange, WriteError};
+
+/// For how many periods an object that needs nothing is judged by its last read, while the cloud fails. A short
+/// outage then costs no write at all.
+pub(crate) const OUTAGE_TOLERANCE: u32 = 10;
+/// The shortest pause before looking again at an object that is locked, or that the cloud is working on.
+const FIRST_POLL: Duration = Duration::from_millis(250);
+/// For how long a read may lead to writes, should its object have had to queue.
+const FRESHNESS: Duration = Duration::from_secs(5);
+
+/// `T` is what a read of the cloud yields.
+#[derive(Debug)]
+pub struct Reconciler<T> {
+    state: State<T>,
+    /// Why the latest read failed, if it did.
+    read_failure: Option<Finding>,
+    /// When the last write ended. A read that began earlier may not show it.
+    written_at: Timestamp,
+    attempts: Attempts,
+    /// Since when the cloud has been working on the object.
+    awaiting_since: Option<Timestamp>,
+    has_reported_obstacle: bool,
+}
+
+#[derive(Debug, Default)]
+enum State<T> {
+    /// Nothing has been read since the last write.
+    #[default]
+    NeedsRead,
+    /// Read on request, and not yet acted on.
+    Fresh(Read<T>),
+    /// Good enough to report on, but not to write on.
+    Cached(Read<T>),
+    Writing,
+}
+
+/// One read of the cloud.
+#[derive(Clone, Debug)]
+pub struct Read<T> {
+    pub observed: T,
+    pub began: Timestamp,
+    pub ended: Timestamp,
+    /// It is the periodic one, which may take slow facts from a cache.
+    pub is_routine: bool,
+}
+
+/// What a planner made of [`Reconciler::observed`].
+#[derive(Clone, Copy, Debug)]
+pub struct Planned<'a> {
+    pub changes: &'a [CloudChange],
+    /// The cloud is still working on the object.
+    pub awaits_cloud: bool,
+    pub lock: Lock,
+}
+
+/// Whether another reconciler writes to the same object, as Services that share a balancer do.
+#[derive(Clone, Copy, Debug)]
+pub enum Lock {
+    Held,
+    FreeSince(Timestamp),
+}
+
+impl Lock {
+    pub const UNSHARED: Self = Self::FreeSince(Timestamp::UNIX_EPOCH);
+}
+
+/// What to do next.
+#[derive(Debug)]
+pub enum Next {
+    Read,
+    /// A write is under way. Plan again at this time.
+    Wait(Timestamp),
+    /// Make the changes at these positions, then call [`Reconciler::finish_writes`].
+    Write(Vec<usize>),
+    /// Nothing can be written now: all is done, the cloud is working, or the changes are backing off.
+    Report(Status),
+}
+
+#[derive(Debug)]
+pub struct Status {
+    pub triage: Triage,
+    /// For how long the cloud has been working on the object.
+    pub awaited: Duration,
+    /// Whether the read would have allowed a write. A finalizer comes off only on such a read.
+    pub is_fresh: bool,
+    pub needs_read: bool,
+    /// The read is too old to judge by, should reads be failing.
+    pub is_outdated: bool,
+    /// When to plan again, for a retry or a poll.
+    pub wake_at: Option<Timestamp>,
+}
+
+impl<T> Reconciler<T> {
+    /// Reads that began before `now` are ignored, as someone may have written since.
+    pub fn new(now: Timestamp) -> Self {
+        Self {
+            state: State::NeedsRead,
+            read_failure: None,
+            written_at: now,
+            attempts: Attempts::default(),
+            awaiting_since: None,
+            has_reported_obstacle: false,
+        }
+    }
+
+    fn last_read(&self) -> Option<&Read<T>> {
+        match &self.state {
+            State::Fresh(read) | State::Cached(read) => Some(read),
+            State::NeedsRead | State::Writing => None,
+        }
+    }
+
+    /// What to plan from. `None` asks for a read.
+    pub fn observed(&self) -> Option<&T> {
+        self.last_read().map(|read| &read.observed)
+    }
+
+    pub fn read_failure(&self) -> Option<&Finding> {
+        self.read_failure.as_ref()
+    }
+
+    pub fn attempts(&self) -> &Attempts {
+        &self.attempts
+    }
+
+    pub fn is_writing(&self) -> bool {
+        matches!(self.state, State::Writing)
+    }
+
+    /// Forgets what was read and tried, for when the desired state or the credentials have changed.
+    pub fn reset(&mut self) {
+        self.attempts = Attempts::default();
+        if !self.is_writing() {
+            self.state = State::NeedsRead;
+        }
+    }
+
+    /// Reads may end in any order. One that could be older than what is known is dropped.
+    pub fn finish_read(&mut self, outcome: Result<Read<T>, Finding>) {
+        let read = match outcome {
+            Ok(read) => read,
+            Err(failure) => return self.read_failure = Some(failure),
+        };
+        self.read_failure = None;
+        let known_until = self.last_read().map_or(self.written_at, |last| last.began);
+        if read.began >= known_until && !self.is_writing() {
+            self.state = if read.is_routine { State::Cached(read) } else { State::Fresh(read) };
+        }
+    }
+
+    /// Frees the memory of a read that was asked for before `time`, and has been acted on.
+    pub fn evict_before(&mut self, time: Timestamp) {
+        if matches!(&self.state, State::Cached(read) if !read.is_routine && read.began < time) {
+            self.state = State::NeedsRead;
+        }
+    }
+
+    fn may_write(&self, lock: Lock, now: Timestamp) -> bool {
+        let (State::Fresh(read), Lock::FreeSince(unlocked)) = (&self.state, lock) else { return false };
+        unlocked <= read.began && now <= read.ended + FRESHNESS
+    }
+
+    /// The triage, once between two writes, if all that is left to try has failed before.
+    ///
+    /// When a read and a write take longer than the back-off, some change is always due. [`Self::next`] would then
+    /// never yield a report, and nobody would hear of the obstacle.
+    pub fn take_obstacle(&mut self, planned: Planned<'_>, now: Timestamp) -> Option<Triage> {
+        if self.has_reported_obstacle || planned.awaits_cloud || !self.may_write(planned.lock, now) {
+            return None;
+        }
+        let triage = self.attempts.triage(planned.changes, now);
+        self.has_reported_obstacle =
+            !triage.runnable.is_empty() && !triage.obstacles.is_empty() && !triage.is_under_way;
+        self.has_reported_obstacle.then_some(triage)
+    }
+
+    /// Takes a plan that was made from [`Self::observed`]. Only the first plan from each read can lead to writes.
+    pub fn next(&mut self, planned: Planned<'_>, period: Duration, now: Timestamp) -> Next {
+        if self.is_writing() {
+            return Next::Wait(now + FIRST_POLL);
+        }
+        let is_fresh = self.may_write(planned.lock, now);
+        let (State::Fresh(read) | State::Cached(read)) = std::mem::take(&mut self.state) else {
+            return Next::Read;
+        };
+        let Read { began, ended, .. } = read;
+        if matches!(planned.lock, Lock::FreeSince(unlocked) if unlocked > began) {
+            return Next::Read;
+        }
+        self.state = State::Cached(read);
+        if matches!(planned.lock, Lock::Held) {
+            return Next::Wait(now + FIRST_POLL);
+        }
+
+        // While the cloud works, a plan lacks the changes that are still needed.
+        if !planned.awaits_cloud {
+            self.attempts.keep_only(planned.changes, now);
+        }
+        let triage = self.attempts.triage(planned.changes, now);
+        let has_work = !triage.runnable.is_empty();
+        if has_work && is_fresh {
+            self.state = State::Writing;
+            self.awaiting_since = None;
+            self.has_reported_obstacle = false;
+            return Next::Write(triage.runnable);
+        }
+
+        self.awaiting_since = planned.awaits_cloud.then(|| self.awaiting_since.unwrap_or(now));
+        // The longer the cloud has taken, the less often it is asked.
+        let poll_at = self.awaiting_since.map(|since| {
+            ended + (ended.duration_since(since).unsigned_abs() / 4).max(FIRST_POLL).min(period)
+        });
+        let needs_read = has_work || poll_at.is_some_and(|due| due <= now);
+        Next::Report(Status {
+            awaited: self
+                .awaiting_since
+                .map_or(Duration::ZERO, |since| now.duration_since(since).unsigned_abs()),
+            is_fresh,
+            needs_read,
+            is_outdated: needs_read || began + period * OUTAGE_TOLERANCE < now,
+            wake_at: poll_at.into_iter().chain(triage.retry_at).filter(|&due| due > now).min(),
+            triage,
+        })
+    }
+
+    /// Takes the changes that were tried, each with its error.
+    pub fn finish_writes(
+        &mut self,
+        tried: impl IntoIterator<Item = (CloudChange, Option<WriteError>)>,
+        period: Duration,
+        now: Timestamp,
+    ) {
+        for (change, error) in tried {
+            self.attempts.record(&change, error, period, now);
+        }
+        self.state = State::NeedsRead;
+        self.written_at = now;
+    }
+}
