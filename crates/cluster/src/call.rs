@@ -21,6 +21,13 @@ pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// A request as kube builds it.
 pub(crate) type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
 
+/// Asks for the answer in Protobuf.
+pub(crate) fn accepting_protobuf(request: Built) -> Built {
+    let mut request = request?;
+    request.headers_mut().insert(http::header::ACCEPT, http::HeaderValue::from_static(protobuf::ACCEPTED));
+    Ok(request)
+}
+
 #[must_use]
 pub(crate) struct Call<'a> {
     cluster: &'a Cluster,

@@ -17,6 +17,7 @@ mod protobuf;
 mod review;
 mod snapshot;
 mod watch;
+mod watch_event;
 mod wire;
 mod writer;
 

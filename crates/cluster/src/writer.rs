@@ -11,7 +11,7 @@ use kubemoor_core::services::ServicePatch;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::call::Built;
+use crate::call::{Built, accepting_protobuf};
 use crate::patches::{self, in_seconds};
 use crate::wire::{Wire, WireGroup, WireNode, WireService};
 use crate::{ApiError, Cluster, Leadership, decode, protobuf};
@@ -149,7 +149,7 @@ impl Writer {
             None => nodes.patch(&node.name, &params, &patch),
         };
         self.cluster.node_watch.catch_up_with(&node.resource_version).await;
-        protobuf::object_in(&self.write(protobuf::accepting(request)).await?).map(WireNode::reduce)
+        protobuf::object_in(&self.write(accepting_protobuf(request)).await?).map(WireNode::reduce)
     }
 
     /// The version too is a precondition, so a Node that has just turned Ready is not deleted.

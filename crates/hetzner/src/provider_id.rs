@@ -1,5 +1,7 @@
 use kubemoor_core::cloud::{Reference, Unknown};
 
+use kubemoor_core::cluster::Node;
+
 /// The server that a provider ID names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ProviderId {
@@ -9,6 +11,10 @@ pub(crate) enum ProviderId {
 }
 
 impl ProviderId {
+    pub fn of(node: &Node) -> Option<Self> {
+        Self::parse(node.provider_id.as_deref()?)
+    }
+
     /// `None` for another cloud's ID.
     pub fn parse(text: &str) -> Option<Self> {
         // Syself's fork writes Robot servers as hcloud://bm-<number>.

@@ -3,28 +3,18 @@
 
 mod fields;
 
-use http::HeaderValue;
-use http::header::ACCEPT;
 use kube::core::Status;
 use kubemoor_core::printable;
 
 pub(crate) use self::fields::{Field, Malformed, Message};
 use crate::ApiError;
-use crate::call::Built;
 use crate::decode::{self, Decoded};
-use crate::watch::Event;
+use crate::watch_event::Event;
 use crate::wire::Wire;
 
-const ACCEPTED: &str = "application/vnd.kubernetes.protobuf, application/json";
+pub(crate) const ACCEPTED: &str = "application/vnd.kubernetes.protobuf, application/json";
 /// What an object begins with.
 const MAGIC: &[u8] = b"k8s\0";
-
-/// Asks for the answer in Protobuf.
-pub(crate) fn accepting(request: Built) -> Built {
-    let mut request = request?;
-    request.headers_mut().insert(ACCEPT, HeaderValue::from_static(ACCEPTED));
-    Ok(request)
-}
 
 /// The object in its envelope, or `None` if this is no Protobuf.
 fn contents(body: &[u8]) -> Result<Option<Field<'_>>, Malformed> {

@@ -2,7 +2,6 @@
 
 use std::future::ready;
 use std::io;
-use std::time::Duration;
 
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use http::Response;
@@ -16,35 +15,16 @@ use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead, L
 use tokio_util::io::StreamReader;
 
 use crate::decode::{self, Decoded};
-use crate::error::Failure;
+use crate::watch_event::Event;
 use crate::wire::Wire;
 
 /// etcd takes 1.5 MiB by default.
 const MAX_EVENT_BYTES: usize = 32 << 20;
 
-pub(crate) enum Event<W> {
-    Applied(Decoded<W>),
-    Deleted(Decoded<W>),
-    /// With the resource version that the watch has reached.
-    Bookmark(String),
-    /// The server ends the watch, and may say how long to wait.
-    Error(Failure, Duration),
-}
-
 /// It just ends if the connection breaks, as the watch can be resumed.
 pub(super) type Events<W> = BoxStream<'static, Event<W>>;
 /// Decodes one event in Protobuf.
 pub(super) type FrameDecoder<W> = fn(&[u8]) -> Event<W>;
-
-impl<W> Event<W> {
-    pub fn broken(problem: &str) -> Self {
-        Self::Error(Failure::NoAnswer(format!("the watch sent {problem}")), Duration::ZERO)
-    }
-
-    pub fn error(code: u16, message: String, retry_after_seconds: u64) -> Self {
-        Self::Error(Failure::Status { code, message }, Duration::from_secs(retry_after_seconds))
-    }
-}
 
 pub(super) fn of<W: Wire>(response: Response<Body>, from_protobuf: Option<FrameDecoder<W>>) -> Events<W> {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());

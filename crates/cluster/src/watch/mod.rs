@@ -12,7 +12,6 @@ use kubemoor_core::cluster::{Node, Service, Volume};
 use kubemoor_core::groups::NodeGroup;
 use kubemoor_core::snapshot::OddObject;
 
-pub(crate) use self::events::Event;
 use self::events::FrameDecoder;
 pub(crate) use self::progress::Progress;
 pub(crate) use self::timing::Timing;
@@ -108,11 +107,10 @@ mod tests {
         let cluster = Cluster::connect(&options).await.unwrap().retrying_within(Duration::from_secs(2));
         let mut watcher = Watcher::<WireNode>::new(&cluster, None, Progress::default());
         assert!(matches!(watcher.next().await, Update::Change(Change::ListBegun)));
-        let mut pauses = Vec::new();
-        while pauses.len() < 5 {
+        for millis in [500, 1000, 2000, 2000, 2000] {
             assert!(matches!(watcher.next().await, Update::Interrupted(_)));
-            pauses.push((watcher.not_before - Instant::now()).as_millis() / 100);
+            let pause = (watcher.not_before - Instant::now()).as_millis();
+            assert!((millis * 9 / 10..=millis).contains(&pause), "{pause} ms for {millis}");
         }
-        assert_eq!(pauses, [5, 10, 20, 20, 20]);
     }
 }

@@ -11,14 +11,15 @@ use kubemoor_core::snapshot::OddObject;
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::events::{self, Event, Events, FrameDecoder};
+use super::events::{self, Events, FrameDecoder};
 use super::timing::FIRST_RETRY;
 use super::{Change, Progress, Update, is_older};
-use crate::call::MAX_RETRY_AFTER;
+use crate::call::{MAX_RETRY_AFTER, accepting_protobuf};
 use crate::decode::{self, Decoded};
 use crate::error::Failure;
+use crate::watch_event::Event;
 use crate::wire::Wire;
-use crate::{ApiError, Cluster, protobuf};
+use crate::{ApiError, Cluster};
 
 /// A page is held twice while it is decoded, which sets the peak of memory.
 const PAGE_SIZE: u32 = 200;
@@ -161,7 +162,7 @@ impl<W: Wire> Watcher<W> {
     async fn open_watch(&mut self) -> Result<(), Failure> {
         let params = WatchParams::default().timeout(self.cluster.watch_timing.watch_seconds);
         let request = W::requests().watch(&params, &self.version);
-        let request = if self.from_protobuf.is_some() { protobuf::accepting(request) } else { request };
+        let request = if self.from_protobuf.is_some() { accepting_protobuf(request) } else { request };
         let (response, _) = self.cluster.call(request).open().await?;
         let opened = Instant::now();
         self.phase = Phase::Watching { events: events::of(response, self.from_protobuf), opened };

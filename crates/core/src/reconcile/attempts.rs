@@ -157,7 +157,8 @@ mod tests {
         let triage = attempts.triage(&changes, START);
         assert_eq!((triage.runnable.len(), triage.obstacles.len(), triage.is_under_way), (0, 2, false));
 
-        let retry = attempts.triage(&changes, triage.retry_at.unwrap());
+        assert!(triage.retry_at.unwrap() <= START + PERIOD);
+        let retry = attempts.triage(&changes, START + PERIOD);
         assert_eq!((retry.runnable, retry.obstacles.len(), retry.is_under_way), (vec![0, 1, 2], 2, false));
     }
 

@@ -6,8 +6,9 @@ use ipnet::Ipv4Net;
 use kubemoor_core::keys;
 use kubemoor_support::annotations::{Annotation, Table, boolean, one_of, parsed};
 
+use super::options::Options;
+use super::selector;
 use super::values::{domains, host, name, protocol, seconds, some_list, status_codes, unless_empty, word};
-use super::{Options, selector};
 
 pub(super) const PORT_PREFIX: &str = "kubemoor.dev/port-";
 

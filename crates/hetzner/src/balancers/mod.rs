@@ -2,6 +2,7 @@
 
 pub(crate) mod annotations;
 mod certificates;
+mod desired;
 mod diff;
 mod leaks;
 mod listeners;
@@ -9,6 +10,7 @@ mod model;
 mod options;
 mod ownership;
 mod pacing;
+mod plan;
 mod release;
 mod selector;
 mod settings;
@@ -180,7 +182,7 @@ impl BalancerWriter for LoadBalancers {
 
 impl ObservedBalancers for ObservedProject {
     fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
-        let diff = diff::plan(self, request);
+        let diff = plan::plan(self, request);
         let step = |(change, write)| Step::new(change, Operation::new(Arc::new(write)));
         (diff.assessment, diff.writes.into_iter().map(step).collect())
     }

@@ -10,8 +10,10 @@ use serde_json::json;
 
 use super::diff::Diff;
 use super::model::{Balancer, Destination, Labels};
-use super::targets;
 use crate::cloud::api::Write;
+use crate::provider_id::ProviderId;
+use kubemoor_core::World;
+use kubemoor_core::services::{Candidate, NodeInstance};
 
 /// The Go controller's mark, which says that a controller made the balancer.
 pub(super) const GO_SERVICE_LABEL: &str = "hcloud-ccm/service-uid";
@@ -114,9 +116,8 @@ fn objection(diff: &Diff<'_, '_>, balancer: &Balancer) -> Option<Finding> {
     if balancer.label(CLUSTER_LABEL).is_some() {
         return of_other_cluster(request, balancer);
     }
-    let is_a_node = |destination| {
-        request.nodes.candidates().iter().any(|one| targets::could_be(request.world, one, destination))
-    };
+    let is_a_node =
+        |destination| request.nodes.candidates().iter().any(|one| could_be(request.world, one, destination));
     let serves_only_others =
         balancer.destinations().next().is_some() && !balancer.destinations().any(is_a_node);
     let fix = format!(
@@ -244,4 +245,22 @@ pub(super) fn unmark(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
 
 fn update(balancer: &Balancer, body: serde_json::Value) -> Write {
     Write::update("update_load_balancer", "load_balancers", balancer.id, body)
+}
+
+/// Whether a target is this Node's, or could be for all that is known.
+pub(super) fn could_be(world: &World, candidate: &Candidate<'_>, destination: Destination) -> bool {
+    match (ProviderId::of(candidate.node), destination) {
+        (Some(ProviderId::Cloud(own)), _) => destination == Destination::Server(own),
+        (Some(ProviderId::Robot(_)), Destination::Server(_)) => false,
+        (_, Destination::Ip(ip)) => {
+            matches!(candidate.node_instance(), NodeInstance::Listed(_, instance) if instance.ips.contains(&ip))
+                || candidate.node.claimed_ips().contains(&ip)
+        }
+        (_, Destination::Server(id)) => {
+            let inventories = world.accounts.iter().filter_map(|account| account.inventory.as_ref());
+            inventories
+                .filter_map(|inventory| inventory.instance(&id.to_string()))
+                .any(|one| candidate.could_be(one))
+        }
+    }
 }

@@ -6,38 +6,16 @@ use std::net::IpAddr;
 use kubemoor_core::cloud::{CloudChange, Instance};
 use kubemoor_core::cluster::{Family, Node, Operator};
 use kubemoor_core::services::{Candidate, Health, NodeInstance, Standing, TargetRow};
-use kubemoor_core::{Address, AddressKind, World};
+use kubemoor_core::{Address, AddressKind};
 use serde_json::{Value, json};
 
 use super::diff::Diff;
 use super::model::{Balancer, Destination, PortStatus, Target};
 use super::options::Options;
-use super::ownership::{may_remove, target_mark};
+use super::ownership::{could_be, may_remove, target_mark};
 use super::pacing::{self, TargetChanges};
 use crate::cloud::api::Write;
 use crate::provider_id::ProviderId;
-
-fn provider_id(node: &Node) -> Option<ProviderId> {
-    ProviderId::parse(node.provider_id.as_deref()?)
-}
-
-/// Whether a target is this Node's, or could be for all that is known.
-pub(super) fn could_be(world: &World, candidate: &Candidate<'_>, destination: Destination) -> bool {
-    match (provider_id(candidate.node), destination) {
-        (Some(ProviderId::Cloud(own)), _) => destination == Destination::Server(own),
-        (Some(ProviderId::Robot(_)), Destination::Server(_)) => false,
-        (_, Destination::Ip(ip)) => {
-            matches!(candidate.node_instance(), NodeInstance::Listed(_, instance) if instance.ips.contains(&ip))
-                || candidate.node.claimed_ips().contains(&ip)
-        }
-        (_, Destination::Server(id)) => {
-            let inventories = world.accounts.iter().filter_map(|account| account.inventory.as_ref());
-            inventories
-                .filter_map(|inventory| inventory.instance(&id.to_string()))
-                .any(|one| candidate.could_be(one))
-        }
-    }
-}
 
 fn left_out(why: &'static str, fix: &'static str) -> Standing {
     Standing::LeftOut { why: why.into(), fix }
@@ -57,7 +35,7 @@ fn destination(options: &Options, candidate: &Candidate<'_>) -> Result<Destinati
     }
     let instance =
         if let NodeInstance::Listed(_, instance) = candidate.node_instance() { Some(instance) } else { None };
-    match provider_id(node) {
+    match ProviderId::of(node) {
         Some(ProviderId::Cloud(id)) => {
             instance.and_then(|server| unreachable(options, server)).map_or(Ok(Destination::Server(id)), Err)
         }
@@ -100,7 +78,7 @@ pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u1
     let present: BTreeMap<_, _> =
         balancer.targets.iter().filter_map(|one| Some((one.destination()?, one))).collect();
     // Only a server of this project can be a target.
-    let is_target = |node| match provider_id(node) {
+    let is_target = |node| match ProviderId::of(node) {
         Some(ProviderId::Cloud(id)) => present.contains_key(&Destination::Server(id)),
         _ => false,
     };

@@ -137,7 +137,7 @@ impl Case {
             world: &world,
             now: Timestamp::UNIX_EPOCH,
         };
-        let diff::Plan { mut assessment, mut writes } = diff::plan(&observed, &request);
+        let diff::Plan { mut assessment, mut writes } = super::plan::plan(&observed, &request);
         if !services::review(&mut assessment, &request, !writes.is_empty()) {
             writes.clear();
         }

@@ -35,7 +35,7 @@ pub(crate) struct Project {
 
 impl Project {
     pub fn new(config: &Config, observer: &Arc<dyn Observer>) -> Result<Self, String> {
-        let api = Arc::new(Api::new(config, observer)?);
+        let api = Arc::new(Api::new(&config.endpoint, &config.token, observer)?);
         let conventions =
             Arc::new(CloudConventions { family: config.family, zone_labels: config.zone_labels });
         let network = config.network.as_deref().map(|network| Arc::new(ClusterNetwork::new(&api, network)));

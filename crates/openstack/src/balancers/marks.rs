@@ -155,6 +155,19 @@ impl Marks {
     }
 }
 
+/// Adds those of `more` that are missing.
+pub(super) fn with_tags<'t>(
+    mut tags: Vec<String>,
+    more: impl IntoIterator<Item = &'t String>,
+) -> Vec<String> {
+    for tag in more {
+        if !tags.contains(tag) {
+            tags.push(tag.clone());
+        }
+    }
+    tags
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -60,8 +60,16 @@ pub(super) fn fill(sources: &mut Sources, settings: &mut Settings) -> Option<()>
     Some(())
 }
 
+/// Reports that a key is missing, in the words of the file that holds the login.
+pub(super) fn report_lack(sources: &mut Sources, settings: &Settings, problem: &str, fix: &str) {
+    match &settings.clouds_entry {
+        Some(entry) => sources.error(entry, respell(problem), respell(fix)),
+        None => sources.error(&settings.start, problem, fix),
+    }
+}
+
 /// A text about `cloud.conf`, with the keys as `clouds.yaml` has them.
-pub(super) fn respell(text: &str) -> String {
+fn respell(text: &str) -> String {
     let word = |word: &str| {
         let key = word.trim_end_matches([',', ';']);
         let known = AUTH_KEYS.iter().chain(&CLOUD_KEYS).find(|(_, setting)| *setting == key);

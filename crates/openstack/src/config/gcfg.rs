@@ -3,7 +3,9 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-use super::settings::SECRET_KEYS;
+/// No message may quote their values.
+pub(super) const SECRET_KEYS: [&str; 4] =
+    ["password", "trustee-password", "application-credential-secret", "token"];
 
 /// A section header or a setting. Section and key are in lower case.
 #[derive(Clone, PartialEq, Eq)]

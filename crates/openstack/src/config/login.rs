@@ -3,6 +3,7 @@
 use kubemoor_support::config::Sources;
 use secrecy::SecretString;
 
+use super::clouds_yaml::report_lack;
 use super::settings::Settings;
 
 #[derive(Clone, Debug)]
@@ -43,7 +44,7 @@ pub enum Domain {
 impl Login {
     pub(super) fn read(sources: &mut Sources, settings: &Settings) -> Option<Self> {
         let method =
-            method(settings).map_err(|(problem, fix)| settings.report_lack(sources, problem, fix)).ok()?;
+            method(settings).map_err(|(problem, fix)| report_lack(sources, settings, problem, fix)).ok()?;
         let scope = match method {
             // Keystone refuses a scope with these.
             Method::ApplicationCredential { .. } | Method::NamedApplicationCredential { .. } => None,

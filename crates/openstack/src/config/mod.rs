@@ -68,7 +68,12 @@ impl Config {
             sources.warn(place, "clouds-file is ignored", "add use-clouds = true");
         }
         if settings.get("auth-url").is_none() {
-            settings.report_lack(sources, "there is no auth-url", "set it in [Global] to Keystone's URL");
+            clouds_yaml::report_lack(
+                sources,
+                &settings,
+                "there is no auth-url",
+                "set it in [Global] to Keystone's URL",
+            );
         }
         let (auth_url, login) =
             (settings.parsed(sources, "auth-url", str::parse::<Endpoint>), Login::read(sources, &settings));

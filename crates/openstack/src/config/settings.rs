@@ -6,8 +6,7 @@ use std::path::Path;
 use kubemoor_support::config::{Place, Sources, parse_bool, parse_duration};
 use secrecy::SecretString;
 
-use super::clouds_yaml;
-use super::gcfg::{self, Entry};
+use super::gcfg::{self, Entry, SECRET_KEYS};
 
 const CLASS_KEYS: &str = "floating-network-id floating-subnet-id floating-subnet floating-subnet-tags network-id subnet-id member-subnet-id";
 
@@ -45,8 +44,6 @@ const SECTIONS: &[(&str, &[&str])] = &[
 
 /// The Cinder CSI driver often shares the file.
 const FOREIGN_SECTION: &str = "blockstorage";
-pub(super) const SECRET_KEYS: [&str; 4] =
-    ["password", "trustee-password", "application-credential-secret", "token"];
 /// What people write when they have `clouds.yaml` or an `openrc` in mind.
 const MISNOMERS: [(&str, &str); 5] = [
     ("project-id", "tenant-id"),
@@ -124,14 +121,6 @@ impl Settings {
     /// Whether `clouds.yaml` gave the key.
     pub fn is_from_yaml(&self, key: &str) -> bool {
         self.spellings.contains_key(key)
-    }
-
-    /// Reports that a key is missing, in the words of the file that holds the login.
-    pub fn report_lack(&self, sources: &mut Sources, problem: &str, fix: &str) {
-        match &self.clouds_entry {
-            Some(entry) => sources.error(entry, clouds_yaml::respell(problem), clouds_yaml::respell(fix)),
-            None => sources.error(&self.start, problem, fix),
-        }
     }
 
     /// The last value of a key. Charts and kOps write unused keys as `""`, so empty is unset.

@@ -124,7 +124,9 @@ fn quoted_passwords() {
         }
         let sources = |file: String| Sources::new(with_files([(FILE, file.as_bytes())]));
         let escaped = password.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        let config = read_openstack(&mut sources(format!("{LOGIN}\"{escaped}\"\n"))).unwrap();
+        let config = read_openstack(&mut sources(format!("{LOGIN}\"{escaped}\"\n")));
+        assert_eq!(config.is_none(), password.contains('\0'), "only a file that is not text is refused");
+        let config = config.ok_or("not text")?;
         assert_eq!(config.login.secret().expose_secret(), password);
 
         let quoted = serde_json::to_string(password).unwrap();

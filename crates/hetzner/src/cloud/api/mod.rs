@@ -27,7 +27,6 @@ pub(crate) use self::actions::Write;
 use self::errors::body;
 pub(crate) use self::networks::Network;
 pub(crate) use self::servers::Server;
-use crate::config::Config;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_PAGES: u32 = 2000;
@@ -63,14 +62,18 @@ struct Pagination {
 }
 
 impl Api {
-    pub fn new(config: &Config, observer: &Arc<dyn Observer>) -> Result<Self, String> {
-        let tls = Tls::for_scheme(config.endpoint.is_https());
+    pub fn new(
+        endpoint: &Endpoint,
+        token: &SecretString,
+        observer: &Arc<dyn Observer>,
+    ) -> Result<Self, String> {
+        let tls = Tls::for_scheme(endpoint.is_https());
         let options =
             HttpOptions { account: super::ACCOUNT_ID.to_owned(), timeout: TIMEOUT, tls, secrets: Vec::new() };
         Ok(Self {
             http: Http::new(options, observer)?,
-            endpoint: config.endpoint.clone(),
-            token: config.token.clone(),
+            endpoint: endpoint.clone(),
+            token: token.clone(),
             budget: Mutex::new(None),
             calls_under_way: Arc::default(),
             server_pages: AtomicU32::new(1),

@@ -4,12 +4,13 @@ use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::{Finding, abridged};
 use serde_json::{Value, json};
 
-use super::ownership::{former, with_tags};
+use super::ownership::former;
 use super::shape::{Frontend, Shape, too_old, unsupported};
 use super::targets::Targets;
 use super::{Context, Plan, misconfigured, placement};
 use crate::api::Kind;
 use crate::api::octavia::Version;
+use crate::balancers::marks::with_tags;
 use crate::balancers::operation::Operation;
 
 pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Finding> {

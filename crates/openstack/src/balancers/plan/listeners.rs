@@ -6,7 +6,7 @@ use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::{Code, Finding, abridged};
 use serde_json::{Map, Value, json};
 
-use super::ownership::{Share, with_tags};
+use super::ownership::Share;
 use super::shape::{FORWARDED_FOR, Frontend, HEALTH_PATH, Shape};
 use super::takeover::Kept;
 use super::targets::Target;
@@ -15,6 +15,7 @@ use super::{Context, Plan, members};
 use crate::api::Kind;
 use crate::api::octavia::{Listener, Monitor, Version};
 use crate::balancers::annotations::TIMEOUTS;
+use crate::balancers::marks::with_tags;
 use crate::balancers::operation::Operation;
 use crate::balancers::snapshot::Backend;
 use crate::config::MonitorTiming;

@@ -8,6 +8,7 @@ use super::targets::is_server_of;
 use super::{Context, Halt, misconfigured};
 use crate::api::networking::Port;
 use crate::api::octavia::{Balancer, Listener, Member, Version};
+use crate::balancers::marks::with_tags;
 use crate::balancers::marks::{self, Mark};
 use crate::balancers::snapshot::{Backend, Tree};
 
@@ -271,17 +272,4 @@ impl<'a> Share<'a> {
     pub fn backends(&self) -> impl Iterator<Item = &'a Backend> {
         self.listeners.iter().filter_map(|listener| self.tree.backend(listener))
     }
-}
-
-/// Adds those of `more` that are missing.
-pub(super) fn with_tags<'t>(
-    mut tags: Vec<String>,
-    more: impl IntoIterator<Item = &'t String>,
-) -> Vec<String> {
-    for tag in more {
-        if !tags.contains(tag) {
-            tags.push(tag.clone());
-        }
-    }
-    tags
 }

@@ -8,7 +8,7 @@ use kubemoor_core::{Code, Finding, Severity, abridged};
 use serde_json::json;
 
 use super::floating::{self, Floating};
-use super::ownership::{self, Search, Share, with_tags};
+use super::ownership::{self, Search, Share};
 use super::shape::{Shape, too_old};
 use super::targets::Targets;
 use super::{
@@ -17,6 +17,7 @@ use super::{
 use crate::api::Kind;
 use crate::api::octavia::{Balancer, Version};
 use crate::balancers::annotations::{self, INTERNAL};
+use crate::balancers::marks::with_tags;
 use crate::balancers::marks::{self, Mark};
 use crate::balancers::operation::Operation;
 use crate::balancers::snapshot::Backend;

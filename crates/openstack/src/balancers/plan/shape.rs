@@ -7,9 +7,9 @@ use kubemoor_core::cluster::{Family, Protocol, ServicePort};
 use kubemoor_core::{Code, Finding, Severity};
 use serde_json::{Value, json};
 
-use super::ownership::with_tags;
 use super::{Context, Plan, misconfigured};
 use crate::api::octavia::{Listener, Version};
+use crate::balancers::marks::with_tags;
 use crate::config::MonitorTiming;
 
 pub(super) const HEALTH_PATH: &str = "/healthz";
