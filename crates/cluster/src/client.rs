@@ -5,8 +5,8 @@ use std::time::Duration;
 use kube::Client;
 use tokio::time::Instant;
 
-use crate::connect::{self, Pool};
-use crate::watch::{Progress, Timing};
+use crate::connect::{self, ClientPool};
+use crate::watch::{Timing, WatchProgress};
 
 #[derive(Clone, Debug, Default)]
 pub struct ConnectOptions {
@@ -29,9 +29,9 @@ pub struct RateLimit {
 #[derive(Clone)]
 pub struct Cluster {
     pub(crate) client: Client,
-    pub(crate) pool: Pool,
+    pub(crate) pool: ClientPool,
     pub(crate) watch_timing: Timing,
-    pub(crate) node_watch: Progress,
+    pub(crate) node_watch: WatchProgress,
     /// With the time at which the whole burst is available again.
     limiter: Option<(RateLimit, Arc<Mutex<Instant>>)>,
 }
@@ -44,7 +44,7 @@ impl Cluster {
             client,
             pool,
             watch_timing: Timing::for_period(Duration::MAX),
-            node_watch: Progress::default(),
+            node_watch: WatchProgress::default(),
             limiter: options.rate_limit.map(|limit| (limit, Arc::new(Mutex::new(Instant::now())))),
         })
     }

@@ -27,9 +27,9 @@ pub use error::ApiError;
 pub use lease::{ElectionOptions, Elector, Leadership, LeaseAnnotations};
 pub use mirror::{Mirror, Mirrored};
 pub use objects::Objects;
-pub use review::Access;
-pub use watch::{Change, Update, Watch, is_older};
-pub use writer::{Event, NodeRef, Subject, Writer};
+pub use review::ReviewVerdict;
+pub use watch::{Update, Watch, WatchChange, is_older};
+pub use writer::{Event, EventSubject, NodeRef, Writer};
 
 /// The CustomResourceDefinitions, as YAML.
 pub const CRDS: &str = include_str!("nodegroups.yaml");

@@ -29,17 +29,17 @@ pub struct Mirror<T> {
     requests: Request,
     /// Locked across the calls, so that concurrent callers share them.
     reading: Mutex<()>,
-    latest: std::sync::Mutex<Option<Arc<State<T>>>>,
+    latest: std::sync::Mutex<Option<Arc<MirrorState<T>>>>,
 }
 
-struct State<T> {
+struct MirrorState<T> {
     began: Instant,
     version: String,
     objects: BTreeMap<String, Arc<T>>,
 }
 
 #[derive(Deserialize)]
-struct Page<T> {
+struct MirrorPage<T> {
     items: Vec<T>,
     metadata: PageMetadata,
 }
@@ -55,7 +55,7 @@ struct PageMetadata {
 
 #[derive(Deserialize)]
 #[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
-enum Event<T> {
+enum MirrorEvent<T> {
     Added(T),
     Modified(T),
     Deleted(T),
@@ -85,11 +85,11 @@ impl<T: Mirrored> Mirror<T> {
         Ok(self.remembered())
     }
 
-    fn state(&self) -> Option<Arc<State<T>>> {
+    fn state(&self) -> Option<Arc<MirrorState<T>>> {
         self.latest.lock().unwrap_or_else(std::sync::PoisonError::into_inner).clone()
     }
 
-    async fn read(&self, earlier: Option<&State<T>>) -> Result<State<T>, ApiError> {
+    async fn read(&self, earlier: Option<&MirrorState<T>>) -> Result<MirrorState<T>, ApiError> {
         let began = Instant::now();
         let mut page = self.page(ListParams::default().limit(FIRST_PAGE)).await?;
         if let (Some(earlier), Some(remaining)) = (earlier, page.metadata.remaining_item_count)
@@ -97,26 +97,26 @@ impl<T: Mirrored> Mirror<T> {
             && let Some(state) =
                 earlier.after(events, (&page.metadata.resource_version, page.items.len() + remaining))
         {
-            return Ok(State { began, ..state });
+            return Ok(MirrorState { began, ..state });
         }
         let mut objects = BTreeMap::new();
         loop {
             objects.extend(page.items.into_iter().map(|object| (object.name().to_owned(), Arc::new(object))));
             if page.metadata.next.is_empty() {
-                return Ok(State { began, version: page.metadata.resource_version, objects });
+                return Ok(MirrorState { began, version: page.metadata.resource_version, objects });
             }
             page =
                 self.page(ListParams::default().limit(PAGE_SIZE).continue_token(&page.metadata.next)).await?;
         }
     }
 
-    async fn page(&self, params: ListParams) -> Result<Page<T>, ApiError> {
+    async fn page(&self, params: ListParams) -> Result<MirrorPage<T>, ApiError> {
         self.cluster.pace().await;
         decode::answer(&self.cluster.call(self.requests.list(&params)).bytes().await?)
     }
 
     /// `None` if they cannot all be had, as when the server no longer remembers that version.
-    async fn events_since(&self, version: &str) -> Option<Vec<Event<T>>> {
+    async fn events_since(&self, version: &str) -> Option<Vec<MirrorEvent<T>>> {
         self.cluster.pace().await;
         let params = WatchParams::default().timeout(WATCH_SECONDS).disable_bookmarks();
         let body = self.cluster.call(self.requests.watch(&params, version)).bytes().await.ok()?;
@@ -124,18 +124,19 @@ impl<T: Mirrored> Mirror<T> {
     }
 }
 
-impl<T: Mirrored> State<T> {
+impl<T: Mirrored> MirrorState<T> {
     /// A watch is served from a cache, which may lag. So this is `None` unless the events lead to as many objects as a
     /// list counted, at that list's version.
-    fn after(&self, events: Vec<Event<T>>, (listed_at, listed): (&str, usize)) -> Option<Self> {
+    fn after(&self, events: Vec<MirrorEvent<T>>, (listed_at, listed): (&str, usize)) -> Option<Self> {
         let (mut version, mut objects) = (self.version.clone(), self.objects.clone());
         let mut count = objects.len();
         for event in events {
-            let (Event::Added(object) | Event::Modified(object) | Event::Deleted(object)) = &event;
+            let (MirrorEvent::Added(object) | MirrorEvent::Modified(object) | MirrorEvent::Deleted(object)) =
+                &event;
             object.resource_version().clone_into(&mut version);
             match event {
-                Event::Deleted(object) => objects.remove(object.name()),
-                Event::Added(object) | Event::Modified(object) => {
+                MirrorEvent::Deleted(object) => objects.remove(object.name()),
+                MirrorEvent::Added(object) | MirrorEvent::Modified(object) => {
                     objects.insert(object.name().to_owned(), Arc::new(object))
                 }
             };
@@ -165,9 +166,9 @@ mod tests {
     fn events_count_only_if_they_explain_the_length_of_the_list() {
         let object = |name: &str, version: &str| (name.to_owned(), version.to_owned());
         let objects = [("a".to_owned(), Arc::new(object("a", "5")))].into();
-        let earlier = State { began: Instant::now(), version: "10".to_owned(), objects };
-        let events = || vec![Event::Added(object("b", "11")), Event::Deleted(object("a", "13"))];
-        let names = |state: State<_>| (state.version, Vec::from_iter(state.objects.into_keys()));
+        let earlier = MirrorState { began: Instant::now(), version: "10".to_owned(), objects };
+        let events = || vec![MirrorEvent::Added(object("b", "11")), MirrorEvent::Deleted(object("a", "13"))];
+        let names = |state: MirrorState<_>| (state.version, Vec::from_iter(state.objects.into_keys()));
 
         let caught_up = Some(("13".to_owned(), vec!["b".to_owned()]));
         assert_eq!(earlier.after(events(), ("12", 2)).map(names), caught_up);

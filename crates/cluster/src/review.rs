@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::{ApiError, Cluster};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum ReviewVerdict {
     Allowed,
     Unauthenticated,
     Denied,
@@ -20,14 +20,14 @@ pub enum Access {
 
 impl Cluster {
     /// Whether the bearer of `token` may `get` the non-resource URL `path`.
-    pub async fn review(&self, token: &str, path: &str) -> Result<Access, ApiError> {
+    pub async fn review(&self, token: &str, path: &str) -> Result<ReviewVerdict, ApiError> {
         let spec = TokenReviewSpec { token: Some(token.to_owned()), ..TokenReviewSpec::default() };
         let review = TokenReview { spec, ..TokenReview::default() };
         let status = self.submit("/apis/authentication.k8s.io/v1/tokenreviews", &review).await?.status;
         let Some(user) =
             status.filter(|status| status.authenticated == Some(true)).and_then(|status| status.user)
         else {
-            return Ok(Access::Unauthenticated);
+            return Ok(ReviewVerdict::Unauthenticated);
         };
 
         let spec = SubjectAccessReviewSpec {
@@ -43,7 +43,11 @@ impl Cluster {
         };
         let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
         let status = self.submit("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?.status;
-        Ok(if status.is_some_and(|status| status.allowed) { Access::Allowed } else { Access::Denied })
+        Ok(if status.is_some_and(|status| status.allowed) {
+            ReviewVerdict::Allowed
+        } else {
+            ReviewVerdict::Denied
+        })
     }
 
     async fn submit<R: Serialize + DeserializeOwned>(&self, path: &str, review: &R) -> Result<R, ApiError> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::decode::Decoded;
 use crate::error::Failure;
 
-pub(crate) enum Event<W> {
+pub(crate) enum WatchEvent<W> {
     Applied(Decoded<W>),
     Deleted(Decoded<W>),
     /// With the resource version that the watch has reached.
@@ -14,7 +14,7 @@ pub(crate) enum Event<W> {
     Error(Failure, Duration),
 }
 
-impl<W> Event<W> {
+impl<W> WatchEvent<W> {
     pub fn broken(problem: &str) -> Self {
         Self::Error(Failure::NoAnswer(format!("the watch sent {problem}")), Duration::ZERO)
     }

@@ -42,7 +42,7 @@ impl From<&Node> for NodeRef {
 /// What an Event is about.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Subject {
+pub struct EventSubject {
     api_version: &'static str,
     pub kind: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,7 +51,7 @@ pub struct Subject {
     uid: String,
 }
 
-impl Subject {
+impl EventSubject {
     pub fn new(
         (api_version, kind): (&'static str, &'static str),
         namespace: Option<&str>,
@@ -68,7 +68,7 @@ impl Subject {
     }
 }
 
-impl From<&NodeRef> for Subject {
+impl From<&NodeRef> for EventSubject {
     fn from(node: &NodeRef) -> Self {
         Self {
             api_version: "v1",
@@ -80,14 +80,14 @@ impl From<&NodeRef> for Subject {
     }
 }
 
-impl From<&NodeGroup> for Subject {
+impl From<&NodeGroup> for EventSubject {
     fn from(group: &NodeGroup) -> Self {
         let (name, uid) = (group.name.clone(), group.uid.clone());
         Self { api_version: "kubemoor.dev/v1alpha1", kind: "NodeGroup", namespace: None, name, uid }
     }
 }
 
-impl From<&Service> for Subject {
+impl From<&Service> for EventSubject {
     fn from(service: &Service) -> Self {
         let (namespace, name, uid) =
             (Some(service.namespace.clone()), service.name.clone(), service.uid.clone());
@@ -176,7 +176,7 @@ impl Writer {
     }
 
     /// A core `v1` Event: the Go controllers' roles do not cover `events.k8s.io`.
-    pub async fn announce(&self, subject: &Subject, event: Event<'_>) -> Result<(), ApiError> {
+    pub async fn announce(&self, subject: &EventSubject, event: Event<'_>) -> Result<(), ApiError> {
         let now = Timestamp::now();
         let stem = subject.name.get(..200).unwrap_or(&subject.name).trim_end_matches(['.', '-']);
         let body = json!({

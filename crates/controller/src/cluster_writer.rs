@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kubemoor_cluster::{ApiError, Event, Subject, Writer};
+use kubemoor_cluster::{ApiError, Event, EventSubject, Writer};
 use kubemoor_core::nodes::Notice;
 use kubemoor_core::{Code, Finding, Severity};
 
@@ -25,13 +25,13 @@ impl ClusterWriter {
     }
 
     /// Returns false if the Event is worth another try.
-    pub async fn announce(&self, subject: &Subject, event: Event<'_>) -> bool {
+    pub async fn announce(&self, subject: &EventSubject, event: Event<'_>) -> bool {
         let Err(error) = self.count("event", self.writer.announce(subject, event).await) else { return true };
         tracing::warn!(kind = subject.kind, name = subject.name, %error, "cannot write an Event");
         matches!(error, ApiError::Forbidden(_) | ApiError::Refused(_) | ApiError::NotFound(_))
     }
 
-    pub async fn tell(&self, subject: &Subject, Notice { reason, message }: &Notice) {
+    pub async fn tell(&self, subject: &EventSubject, Notice { reason, message }: &Notice) {
         let event = || Event { is_warning: false, reason, message };
         if !self.announce(subject, event()).await {
             tokio::time::sleep(EVENT_RETRY).await;
@@ -42,7 +42,7 @@ impl ClusterWriter {
     /// Returns the codes that need no further Event.
     pub async fn announce_findings(
         &self,
-        subject: &Subject,
+        subject: &EventSubject,
         findings: impl IntoIterator<Item = Finding>,
     ) -> Vec<Code> {
         let mut announced = Vec::new();

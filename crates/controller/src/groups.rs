@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use kubemoor_cluster::{ApiError, Change, Subject};
+use kubemoor_cluster::{ApiError, EventSubject, WatchChange};
 use kubemoor_core::groups::{self, Groups, Membership, NodeGroup, Outage};
 use kubemoor_core::{Code, Finding, Severity};
 
@@ -45,22 +45,22 @@ impl GroupWork {
     }
 
     /// Tells whether a Node's plan could have changed.
-    pub fn observe(&mut self, groups: &mut Groups, change: Change<NodeGroup>) -> bool {
+    pub fn observe(&mut self, groups: &mut Groups, change: WatchChange<NodeGroup>) -> bool {
         self.is_stale = true;
         match change {
-            Change::ListBegun => self.listed.clear(),
-            Change::Listed(_, group) => self.listed.push(group),
-            Change::ListDone => {
+            WatchChange::ListBegun => self.listed.clear(),
+            WatchChange::Listed(_, group) => self.listed.push(group),
+            WatchChange::ListDone => {
                 *groups = Groups::listed(self.listed.drain(..));
                 return true;
             }
-            Change::Applied(name, group) => {
+            WatchChange::Applied(name, group) => {
                 let is_changed = groups.by_name.get(&name).is_none_or(|old| old.spec != group.spec);
                 groups.by_name.insert(name, group);
                 return is_changed;
             }
-            Change::Removed(name) => return groups.by_name.remove(&name).is_some(),
-            Change::Failed(error) => {
+            WatchChange::Removed(name) => return groups.by_name.remove(&name).is_some(),
+            WatchChange::Failed(error) => {
                 let outage = Some(match error {
                     ApiError::NotFound(_) => Outage::NotInstalled,
                     ApiError::Forbidden(cause) => Outage::Forbidden(cause),
@@ -92,7 +92,7 @@ impl GroupWork {
             if group.status.as_ref() != Some(&status) && groups.outage.is_none() {
                 let is_new = group.status.as_ref().is_none_or(|old| old.reason != status.reason);
                 let news = finding.clone().filter(|finding| is_new && finding.severity > Severity::Info);
-                writes.push((Subject::from(group), status, news));
+                writes.push((EventSubject::from(group), status, news));
             }
             findings.extend(finding);
         }

@@ -8,17 +8,17 @@ const STALL: Duration = Duration::from_secs(60);
 
 /// What the probes report. A failing cloud is not among it: a restart would not help.
 #[derive(Default)]
-pub struct Health(Mutex<State>);
+pub struct Health(Mutex<HealthState>);
 
 #[derive(Default)]
-struct State {
+struct HealthState {
     /// `None` while standing by.
     last_turn: Option<Instant>,
     cluster_error: Option<String>,
 }
 
 impl Health {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, HealthState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -22,4 +22,4 @@ pub use clouds::CloudSource;
 pub use control_loop::run;
 pub use health::Health;
 pub use metrics::Metrics;
-pub use serve::{Audience, Certificate, SecureServer, serve_plain_metrics};
+pub use serve::{Audience, SecureServer, ServingCertificate, serve_plain_metrics};

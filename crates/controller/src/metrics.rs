@@ -15,32 +15,32 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use tokio::time::Instant;
 
-type Labels<const N: usize> = [(&'static str, String); N];
+type MetricLabels<const N: usize> = [(&'static str, String); N];
 
 pub struct Metrics {
     registry: Registry,
-    leader: Family<Labels<1>, Gauge>,
+    leader: Family<MetricLabels<1>, Gauge>,
     nodes: Gauge,
     uninitialized: Gauge,
     stuck: Gauge,
     services: Gauge,
-    findings: Family<Labels<1>, Gauge>,
-    writes: Family<Labels<2>, Counter>,
-    inventories: Family<Labels<1>, Counter>,
-    cloud_up: Family<Labels<1>, Gauge>,
-    instances: Family<Labels<1>, Gauge>,
-    inventory_age: Family<Labels<1>, Gauge<f64, AtomicU64>>,
-    calls: Family<Labels<3>, Counter>,
-    call_duration: Family<Labels<1>, Histogram>,
-    budget_remaining: Family<Labels<1>, Gauge>,
-    budget_limit: Family<Labels<1>, Gauge>,
+    findings: Family<MetricLabels<1>, Gauge>,
+    writes: Family<MetricLabels<2>, Counter>,
+    inventories: Family<MetricLabels<1>, Counter>,
+    cloud_up: Family<MetricLabels<1>, Gauge>,
+    instances: Family<MetricLabels<1>, Gauge>,
+    inventory_age: Family<MetricLabels<1>, Gauge<f64, AtomicU64>>,
+    calls: Family<MetricLabels<3>, Counter>,
+    call_duration: Family<MetricLabels<1>, Histogram>,
+    budget_remaining: Family<MetricLabels<1>, Gauge>,
+    budget_limit: Family<MetricLabels<1>, Gauge>,
     /// Ages are worked out at each scrape.
     inventory_times: Mutex<Vec<(String, Instant)>>,
 }
 
 /// The state of the loop that the gauges show.
 #[derive(Default)]
-pub(crate) struct Snapshot {
+pub(crate) struct Gauges {
     pub nodes: i64,
     pub uninitialized: i64,
     pub stuck: i64,
@@ -57,7 +57,7 @@ pub(crate) struct AccountSnapshot {
     pub taken_at: Instant,
 }
 
-fn account(id: &str) -> Labels<1> {
+fn account(id: &str) -> MetricLabels<1> {
     [("account", id.to_owned())]
 }
 
@@ -111,7 +111,7 @@ impl Metrics {
         self.inventories.get_or_create(&account(id)).inc();
     }
 
-    pub(crate) fn show(&self, snapshot: Snapshot) {
+    pub(crate) fn show(&self, snapshot: Gauges) {
         self.nodes.set(snapshot.nodes);
         self.uninitialized.set(snapshot.uninitialized);
         self.stuck.set(snapshot.stuck);

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kubemoor_core::cloud::{CloudError, Step};
 use kubemoor_core::reconcile::{Lock, Next, Planned, Read, Reconciler};
-use kubemoor_core::routes::{self, Memory, NodeRoutes, RoutePlan, RouteTable, Routing};
+use kubemoor_core::routes::{self, NodeRoutes, RouteMemory, RoutePlan, RouteTable, Routing};
 use kubemoor_core::{Code, Finding, Settings, World};
 use kubemoor_provider::{RouteWriter, Written};
 
@@ -26,7 +26,7 @@ pub(crate) struct RouteWork {
     is_reading: bool,
     /// Something that a plan depends on has changed.
     needs_plan: bool,
-    memory: Memory,
+    memory: RouteMemory,
     /// When the latest read began.
     read_at: Timestamp,
     /// When to read, if before the next period.
@@ -65,7 +65,7 @@ impl RouteWork {
             reconciler: Reconciler::new(Timestamp::UNIX_EPOCH),
             is_reading: false,
             needs_plan: true,
-            memory: Memory::default(),
+            memory: RouteMemory::default(),
             read_at: Timestamp::UNIX_EPOCH,
             read_by: None,
             findings: Vec::new(),
@@ -123,7 +123,7 @@ impl RouteWork {
         if !self.is_busy() && self.reader.as_ref().is_none_or(|reader| !Arc::ptr_eq(reader, &router.api)) {
             self.reader = Some(Arc::clone(&router.api));
             self.reconciler = Reconciler::new(now);
-            self.memory = Memory::default();
+            self.memory = RouteMemory::default();
             self.read_by = Some(now);
             self.findings = no_cluster_cidr(settings).into_iter().collect();
         }

@@ -60,7 +60,7 @@ where
 mod tests {
     use std::cell::RefCell;
 
-    use kubemoor_core::cloud::Unknown;
+    use kubemoor_core::cloud::Reason;
 
     use super::*;
 
@@ -71,7 +71,7 @@ mod tests {
         let sent = RefCell::new(Vec::new());
         let send = |operation| {
             sent.borrow_mut().push(operation);
-            let refusal = WriteError::Refused(Unknown::because("no", "ask"));
+            let refusal = WriteError::Refused(Reason::because("no", "ask"));
             std::future::ready(if refused.contains(&operation) { Err(refusal) } else { Ok(Written::Done) })
         };
         let tried = take("test", steps, || sent.borrow().len() < leads_for, send).await;

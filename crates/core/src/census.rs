@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::cloud::AccountView;
 use crate::cluster::{MassLoss, Node};
-use crate::nodes::{self, Presence};
+use crate::nodes::{self, InstancePresence};
 use crate::{World, keys};
 
 /// Up to this many Nodes may seem gone at once in a cluster of any size.
@@ -14,19 +14,19 @@ const FEW: usize = 3;
 /// The Nodes that have a provider ID, counted at the latest listing so that no Node's plan has to count.
 #[derive(Debug, Default)]
 pub struct Census {
-    cluster: Tally,
-    by_account: BTreeMap<String, Tally>,
+    cluster: CensusTally,
+    by_account: BTreeMap<String, CensusTally>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Tally {
+struct CensusTally {
     listed: usize,
     /// Not listed, though they are in service and Ready, so that their instances exist somewhere.
     missing_but_ready: usize,
     missing_and_unready: usize,
 }
 
-impl Tally {
+impl CensusTally {
     fn count(&mut self, node: &Node, is_listed: bool) {
         match is_listed {
             true => self.listed += 1,
@@ -44,13 +44,14 @@ impl Tally {
 
 impl Census {
     pub(crate) fn of(world: &World) -> Self {
-        let tallies = world.accounts.iter().map(|account| (account.profile.id.clone(), Tally::default()));
-        let mut census = Self { cluster: Tally::default(), by_account: tallies.collect() };
+        let tallies =
+            world.accounts.iter().map(|account| (account.profile.id.clone(), CensusTally::default()));
+        let mut census = Self { cluster: CensusTally::default(), by_account: tallies.collect() };
         for node in world.cluster.nodes() {
             let (is_listed, mut homes) = match nodes::presence(world, node) {
-                Presence::Listed(account) => (true, vec![account]),
-                Presence::Missing(candidates) => (false, candidates),
-                Presence::NotApplicable => continue,
+                InstancePresence::Listed(account) => (true, vec![account]),
+                InstancePresence::Missing(candidates) => (false, candidates),
+                InstancePresence::NotApplicable => continue,
             };
             let mark = node.annotation(keys::ACCOUNT);
             let is_marked = |account: &&AccountView| mark.is_some() && account.mark.as_deref() == mark;
@@ -71,7 +72,7 @@ impl Census {
         census
     }
 
-    fn tally(&self, account: &AccountView) -> Tally {
+    fn tally(&self, account: &AccountView) -> CensusTally {
         self.by_account.get(&account.profile.id).copied().unwrap_or_default()
     }
 
@@ -84,13 +85,13 @@ impl Census {
 
     /// The Nodes whose instances are not listed, if they are many for this account or for the cluster.
     pub(crate) fn many_missing(&self, account: &AccountView) -> Option<MassLoss> {
-        let many = |tally: Tally| tally.mass_loss(tally.missing_but_ready + tally.missing_and_unready);
+        let many = |tally: CensusTally| tally.mass_loss(tally.missing_but_ready + tally.missing_and_unready);
         many(self.tally(account)).or_else(|| many(self.cluster))
     }
 
     /// The same, counting only the Nodes that are not Ready either.
     pub(crate) fn many_down(&self, account: &AccountView) -> Option<MassLoss> {
-        let many = |tally: Tally| tally.mass_loss(tally.missing_and_unready);
+        let many = |tally: CensusTally| tally.mass_loss(tally.missing_and_unready);
         many(self.tally(account)).or_else(|| many(self.cluster))
     }
 }

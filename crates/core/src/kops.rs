@@ -3,14 +3,14 @@
 use std::str::FromStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum KopsRole {
     Node,
     ControlPlane,
     ApiServer,
     Bastion,
 }
 
-impl FromStr for Role {
+impl FromStr for KopsRole {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
@@ -24,7 +24,7 @@ impl FromStr for Role {
     }
 }
 
-impl Role {
+impl KopsRole {
     /// The label that names the role. Its value is empty.
     pub const fn label(self) -> Option<&'static str> {
         match self {
@@ -50,7 +50,7 @@ pub struct KopsServer {
 impl KopsServer {
     /// `None` for a server that kOps did not make.
     pub fn new(cluster: Option<&str>, group: Option<&str>, role: Option<&str>) -> Option<Self> {
-        let role_label = role.and_then(|role| role.parse::<Role>().ok()?.label());
+        let role_label = role.and_then(|role| role.parse::<KopsRole>().ok()?.label());
         (group.is_some() || role.is_some()).then(|| Self {
             cluster: cluster.unwrap_or_default().to_owned(),
             group: group.unwrap_or_default().to_owned(),

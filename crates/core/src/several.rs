@@ -3,7 +3,7 @@
 //! A cloud is the accounts that share a name in the config file. With no such file there is one cloud,
 //! whose name is empty.
 
-use crate::cloud::{AccountView, Reference};
+use crate::cloud::{AccountView, InstanceRef};
 use crate::cluster::Node;
 use crate::{World, keys, nodes};
 
@@ -61,7 +61,7 @@ impl World {
             return vec![found.account];
         }
         let could_hold = |account: &&AccountView| {
-            account.reference(node).is_some_and(|reference| !matches!(reference, Reference::Unserved(_)))
+            account.reference(node).is_some_and(|reference| !matches!(reference, InstanceRef::Unserved(_)))
         };
         self.accounts.iter().filter(could_hold).collect()
     }

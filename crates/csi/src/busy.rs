@@ -7,7 +7,7 @@ use tonic::Status;
 
 /// The volumes that a call is working on. Clones share them.
 #[derive(Clone, Default)]
-pub struct Busy(watch::Sender<BTreeSet<String>>);
+pub struct BusyVolumes(watch::Sender<BTreeSet<String>>);
 
 /// Frees its volume when dropped.
 ///
@@ -15,11 +15,11 @@ pub struct Busy(watch::Sender<BTreeSet<String>>);
 /// which takes the guard along.
 #[must_use]
 pub struct Guard {
-    busy: Busy,
+    busy: BusyVolumes,
     volume: String,
 }
 
-impl Busy {
+impl BusyVolumes {
     /// Fails with `ABORTED`, on which callers try again, while another guard holds the volume.
     pub fn claim(&self, volume: &str) -> Result<Guard, Status> {
         match self.0.send_if_modified(|held| held.insert(volume.to_owned())) {
@@ -49,7 +49,7 @@ mod tests {
 
     #[test]
     fn a_volume_is_held_until_its_guard_goes() {
-        let busy = Busy::default();
+        let busy = BusyVolumes::default();
         let guard = busy.claim("a").unwrap();
         assert_eq!(busy.claim("a").err().unwrap().code(), tonic::Code::Aborted);
         assert!(busy.claim("b").is_ok());

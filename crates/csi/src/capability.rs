@@ -10,7 +10,7 @@ use crate::proto::volume_capability::access_mode::Mode;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capability {
-    pub access: Access,
+    pub access: VolumeAccess,
     /// By its access mode. A publish call has a flag of its own too.
     pub is_read_only: bool,
     /// `ReadWriteOncePod`.
@@ -18,7 +18,7 @@ pub struct Capability {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Access {
+pub enum VolumeAccess {
     Block,
     Mount { filesystem: Filesystem, flags: MountFlags },
 }
@@ -68,8 +68,8 @@ impl Capability {
             _ => {}
         }
         let access = match capability.access_type.as_ref().ok_or(Unsupported::Missing("an access type"))? {
-            AccessType::Block(_) => Access::Block,
-            AccessType::Mount(mount) => Access::Mount {
+            AccessType::Block(_) => VolumeAccess::Block,
+            AccessType::Mount(mount) => VolumeAccess::Mount {
                 filesystem: Filesystem::named(&mount.fs_type)?,
                 flags: MountFlags::read(&mount.mount_flags)?,
             },
@@ -90,7 +90,7 @@ impl Capability {
     }
 
     pub fn is_block(&self) -> bool {
-        self.access == Access::Block
+        self.access == VolumeAccess::Block
     }
 }
 
@@ -191,7 +191,7 @@ mod tests {
         assert!(matches!(read(Mode::Unknown, "", &[]), Err(Unsupported::Missing(_))));
         let capability = read(Mode::SingleNodeReaderOnly, "XFS ", &[]).unwrap();
         assert!(capability.is_read_only);
-        assert!(matches!(capability.access, Access::Mount { filesystem: Filesystem::Xfs, .. }));
+        assert!(matches!(capability.access, VolumeAccess::Mount { filesystem: Filesystem::Xfs, .. }));
     }
 
     #[test]

@@ -25,13 +25,13 @@ pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(25);
 
 /// The value of `--csi-address`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Address {
+pub enum SocketAddress {
     Unix(PathBuf),
     /// `host:port`.
     Tcp(String),
 }
 
-impl FromStr for Address {
+impl FromStr for SocketAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -51,7 +51,7 @@ impl FromStr for Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for SocketAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unix(path) => write!(f, "{}", path.display()),
@@ -62,7 +62,7 @@ impl fmt::Display for Address {
 
 /// Serves `routes` and the Identity service until `shutdown`, then lets the calls under way end.
 pub async fn serve(
-    address: &Address,
+    address: &SocketAddress,
     driver: &'static str,
     routes: Routes,
     shutdown: impl Future<Output = ()>,
@@ -72,7 +72,7 @@ pub async fn serve(
     let shutdown = shutdown.shared();
     let serving = async {
         let outcome = match address {
-            Address::Unix(path) => {
+            SocketAddress::Unix(path) => {
                 let listener = bind(path)?;
                 tracing::info!(%address, "listening");
                 let incoming = stream::poll_fn(|context| {
@@ -80,7 +80,7 @@ pub async fn serve(
                 });
                 server.serve_with_incoming_shutdown(incoming, shutdown.clone()).await
             }
-            Address::Tcp(address) => {
+            SocketAddress::Tcp(address) => {
                 let listener = TcpListener::bind(address).await?;
                 tracing::info!(address = %listener.local_addr()?, "listening");
                 let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
@@ -124,11 +124,11 @@ mod tests {
     #[test]
     fn addresses_read_as_in_the_go_driver() {
         for text in ["unix:///csi/csi.sock", "UNIX://csi/csi.sock", "unix:/csi/csi.sock", " /csi/csi.sock"] {
-            assert_eq!(text.parse(), Ok(Address::Unix("/csi/csi.sock".into())), "{text}");
+            assert_eq!(text.parse(), Ok(SocketAddress::Unix("/csi/csi.sock".into())), "{text}");
         }
-        assert_eq!("tcp://[::1]:9".parse(), Ok(Address::Tcp("[::1]:9".into())));
+        assert_eq!("tcp://[::1]:9".parse(), Ok(SocketAddress::Tcp("[::1]:9".into())));
         for text in ["", "unix://", "http://localhost"] {
-            assert!(text.parse::<Address>().is_err(), "{text}");
+            assert!(text.parse::<SocketAddress>().is_err(), "{text}");
         }
     }
 

@@ -7,7 +7,7 @@ use kubemoor_core::cloud::{DiskSurvey, StorageReport};
 use kubemoor_core::cluster::{Node, Service, Volumes};
 use kubemoor_core::groups::{Groups, Outage};
 use kubemoor_core::reconcile::Attempts;
-use kubemoor_core::routes::{self, Memory, RoutePlan, RouteTable, Routing};
+use kubemoor_core::routes::{self, RouteMemory, RoutePlan, RouteTable, Routing};
 use kubemoor_core::services::ObservedBalancers;
 use kubemoor_core::services::{self, Intent};
 use kubemoor_core::snapshot::{Snapshot, Unread};
@@ -22,7 +22,7 @@ const GRACE_PERIODS: u32 = 2;
 const MAX_CLOCK_LEAD: SignedDuration = SignedDuration::from_hours(24);
 
 /// All that is known, at one moment.
-pub struct Case {
+pub struct DoctorInput {
     /// Its Nodes have moved to the world.
     pub(crate) snapshot: Snapshot,
     pub(crate) world: World,
@@ -39,7 +39,7 @@ pub struct Case {
     /// The time of the snapshot by the cluster's clocks, unless ours is earlier.
     pub(crate) lease_time: Timestamp,
     /// One for each cloud that was asked.
-    pub(crate) networks: Vec<Network>,
+    pub(crate) networks: Vec<CloudNetwork>,
     /// By StorageClass, one for each account.
     pub(crate) storage: BTreeMap<String, Vec<StorageReport>>,
     /// By the ID of the account.
@@ -49,7 +49,7 @@ pub struct Case {
 }
 
 /// One cloud's load balancers and routes.
-pub(crate) struct Network {
+pub(crate) struct CloudNetwork {
     pub cloud: String,
     pub survey: Asked<Arc<dyn ObservedBalancers>>,
     pub leaks: Asked<Vec<Finding>>,
@@ -60,7 +60,7 @@ pub(crate) struct Network {
     pub failures: Vec<Finding>,
 }
 
-impl Network {
+impl CloudNetwork {
     pub fn of(cloud: &str) -> Self {
         Self {
             cloud: cloud.to_owned(),
@@ -87,7 +87,7 @@ pub(crate) enum Asked<T> {
     Answered(T),
 }
 
-impl Case {
+impl DoctorInput {
     pub fn new(
         mut snapshot: Snapshot,
         settings: Settings,
@@ -183,7 +183,7 @@ impl Case {
     pub(crate) fn why_unsurveyed(&self, service: &Service) -> Option<&str> {
         let placement = services::choose_cloud(&self.world, service, Intent::Serve, &BTreeMap::new()).ok();
         let could_hold =
-            |one: &&Network| placement.as_ref().is_none_or(|placement| placement.cloud == one.cloud);
+            |one: &&CloudNetwork| placement.as_ref().is_none_or(|placement| placement.cloud == one.cloud);
         let skipped = self.networks.iter().filter(could_hold).find_map(|network| match &network.survey {
             Asked::Skipped(why) => Some(&**why),
             _ => None,
@@ -207,7 +207,7 @@ impl Case {
             let Some(account) = self.world.accounts.iter().find(|one| one.profile.id == *id) else {
                 continue;
             };
-            let mut memory = Memory::default();
+            let mut memory = RouteMemory::default();
             memory.observe(table, Timestamp::UNIX_EPOCH);
             let routing = Routing { account, table, memory: &memory, attempts: &Attempts::default() };
             network.routes = routes::plan(&self.world, &self.settings, &routing, self.now);

@@ -8,17 +8,17 @@ use kubemoor_core::nodes::NodePlan;
 use kubemoor_core::services::ServicePatch;
 use kubemoor_core::{abridged, keys};
 
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::checks;
-use crate::report::{Action, Change, Form};
-use crate::study::{NodeStudy, ServiceStudy};
+use crate::report::{ChangeAction, PlannedChange, ReportForm};
+use crate::study::{PlannedNode, PlannedService};
 use crate::{Object, Report};
 
-impl Case {
+impl DoctorInput {
     /// What `run` would change, and what it would then report.
     pub fn plan(mut self) -> Report {
         let mut report = checks::begin(&self);
-        report.form = Form::Plan;
+        report.form = ReportForm::Plan;
         let nodes = self.study_nodes();
         checks::note_volumes(&self, &nodes, &mut report);
         for study in &nodes {
@@ -27,9 +27,9 @@ impl Case {
         }
         for (group, status, finding) in self.study_groups(&nodes) {
             let object = Object::new("NodeGroup", "", &group.name);
-            let mut list = List::of(object.clone());
+            let mut list = ChangeList::of(object.clone());
             if group.status.as_ref() != Some(&status) {
-                list.mark(Action::Update, format!("status: {} members", status.member_count));
+                list.mark(ChangeAction::Update, format!("status: {} members", status.member_count));
             }
             report.changes.extend(list.changes);
             checks::add_planned(&self, &mut report, &object, finding.as_slice());
@@ -60,19 +60,19 @@ impl Case {
 }
 
 /// The changes to one object.
-struct List {
+struct ChangeList {
     object: Object,
-    changes: Vec<Change>,
+    changes: Vec<PlannedChange>,
 }
 
-impl List {
+impl ChangeList {
     fn of(object: Object) -> Self {
         Self { object, changes: Vec::new() }
     }
 
-    fn push(&mut self, action: Action, summary: String) -> &mut Change {
+    fn push(&mut self, action: ChangeAction, summary: String) -> &mut PlannedChange {
         let object = Some(self.object.clone());
-        self.changes.push_mut(Change {
+        self.changes.push_mut(PlannedChange {
             object,
             action,
             summary,
@@ -81,7 +81,7 @@ impl List {
         })
     }
 
-    fn mark(&mut self, action: Action, summary: String) {
+    fn mark(&mut self, action: ChangeAction, summary: String) {
         self.push(action, summary).is_bookkeeping = true;
     }
 
@@ -94,26 +94,26 @@ impl List {
         for (key, value) in edits {
             let (action, summary) = match (present(key), value) {
                 (None, value) => {
-                    (Action::Add, format!("{noun} {key}={}", value.as_deref().unwrap_or_default()))
+                    (ChangeAction::Add, format!("{noun} {key}={}", value.as_deref().unwrap_or_default()))
                 }
-                (Some(old), Some(new)) => (Action::Update, format!("{noun} {key}: {old} -> {new}")),
-                (Some(old), None) => (Action::Remove, format!("{noun} {key}={old}")),
+                (Some(old), Some(new)) => (ChangeAction::Update, format!("{noun} {key}: {old} -> {new}")),
+                (Some(old), None) => (ChangeAction::Remove, format!("{noun} {key}={old}")),
             };
             match [keys::MANAGED, keys::ACCOUNT, keys::SERVED_CLASS, keys::SERVED_CLOUD].contains(&&**key) {
                 true => self.mark(action, format!("{noun} {key}")),
-                false => self.push(action, summary).is_destructive = action == Action::Remove,
+                false => self.push(action, summary).is_destructive = action == ChangeAction::Remove,
             }
         }
     }
 
     fn condition(&mut self, is_present: bool, change: Option<&ConditionChange>) {
-        let action = if is_present { Action::Update } else { Action::Add };
+        let action = if is_present { ChangeAction::Update } else { ChangeAction::Add };
         match change {
             Some(ConditionChange::Set(new)) => {
                 self.mark(action, format!("condition {}: {}", keys::CONDITION, new.reason))
             }
             Some(ConditionChange::Remove) => {
-                self.mark(Action::Remove, format!("condition {}", keys::CONDITION))
+                self.mark(ChangeAction::Remove, format!("condition {}", keys::CONDITION))
             }
             None => {}
         }
@@ -122,37 +122,38 @@ impl List {
     fn addresses(&mut self, node: &Node, plan: &NodePlan) {
         let Some(wanted) = &plan.status.addresses else { return };
         for address in wanted.iter().filter(|address| !node.addresses.contains(address)) {
-            self.push(Action::Add, format!("address {address}"));
+            self.push(ChangeAction::Add, format!("address {address}"));
         }
         for address in node.addresses.iter().filter(|address| !wanted.contains(address)) {
-            self.push(Action::Remove, format!("address {address}")).is_destructive = true;
+            self.push(ChangeAction::Remove, format!("address {address}")).is_destructive = true;
         }
         // The first address of a type is the one that counts.
         let kept = wanted.iter().filter(|address| node.addresses.contains(address));
         if !kept.eq(node.addresses.iter().filter(|address| wanted.contains(address))) {
-            self.push(Action::Update, format!("order of addresses: {}", abridged(wanted)));
+            self.push(ChangeAction::Update, format!("order of addresses: {}", abridged(wanted)));
         }
     }
 
     fn taints(&mut self, present: &[Taint], wanted: &[Taint]) {
         for taint in wanted.iter().filter(|taint| !present.contains(taint)) {
-            self.push(Action::Add, format!("taint {taint}")).is_destructive = taint.effect == "NoExecute";
+            self.push(ChangeAction::Add, format!("taint {taint}")).is_destructive =
+                taint.effect == "NoExecute";
         }
         for taint in present.iter().filter(|taint| !wanted.contains(taint)) {
-            self.push(Action::Remove, format!("taint {taint}"));
+            self.push(ChangeAction::Remove, format!("taint {taint}"));
         }
     }
 }
 
-pub(crate) fn of_node(&NodeStudy { node, ref plan }: &NodeStudy<'_>) -> Vec<Change> {
-    let mut list = List::of(node.into());
+pub(crate) fn of_node(&PlannedNode { node, ref plan }: &PlannedNode<'_>) -> Vec<PlannedChange> {
+    let mut list = ChangeList::of(node.into());
     if plan.delete {
         let summary = "delete the Node, once a second read agrees that its instance is gone";
-        list.push(Action::Remove, summary.to_owned()).is_destructive = true;
+        list.push(ChangeAction::Remove, summary.to_owned()).is_destructive = true;
         return list.changes;
     }
     if let Some(id) = &plan.spec.provider_id {
-        list.push(Action::Add, format!("provider ID {id}, which can never be changed"));
+        list.push(ChangeAction::Add, format!("provider ID {id}, which can never be changed"));
     }
     list.addresses(node, plan);
     list.edits("label", |key| node.label(key), &plan.spec.labels);
@@ -160,34 +161,34 @@ pub(crate) fn of_node(&NodeStudy { node, ref plan }: &NodeStudy<'_>) -> Vec<Chan
     list.edits("annotation", |key| node.annotation(key), &plan.spec.annotations);
     if let Some(is_routed) = plan.status.is_routed {
         let status = if is_routed { "False" } else { "True" };
-        list.push(Action::Update, format!("condition {}: {status}", keys::NETWORK_UNAVAILABLE));
+        list.push(ChangeAction::Update, format!("condition {}: {status}", keys::NETWORK_UNAVAILABLE));
     }
     list.condition(node.condition.is_some(), plan.status.condition.as_ref());
     list.changes
 }
 
-pub(crate) fn of_service(study: &ServiceStudy<'_>) -> Vec<Change> {
+pub(crate) fn of_service(study: &PlannedService<'_>) -> Vec<PlannedChange> {
     let service = study.service;
-    let mut list = List::of(service.into());
-    let write = |list: &mut List, patch: &ServicePatch| {
+    let mut list = ChangeList::of(service.into());
+    let write = |list: &mut ChangeList, patch: &ServicePatch| {
         list.edits("annotation", |key| service.annotation(key), &patch.annotations);
         if let Some(ingress) = &patch.ingress {
             let summary = format!("ingress: {} -> {}", abridged(&service.ingress), abridged(ingress));
             let is_lost = |old: &_| ingress.iter().all(|new| new.to_string() != ToString::to_string(old));
-            list.push(Action::Update, summary).is_destructive = service.ingress.iter().any(is_lost);
+            list.push(ChangeAction::Update, summary).is_destructive = service.ingress.iter().any(is_lost);
         }
         list.condition(service.condition.is_some(), patch.condition.as_ref());
         if let Some(record) = &patch.record {
             let action = match (&service.record, record) {
-                (None, _) => Action::Add,
-                (_, None) => Action::Remove,
-                _ => Action::Update,
+                (None, _) => ChangeAction::Add,
+                (_, None) => ChangeAction::Remove,
+                _ => ChangeAction::Update,
             };
             list.mark(action, format!("condition {}", keys::SERVICE_RECORD));
         }
         if let Some(has) = patch.has_finalizer {
             list.push(
-                if has { Action::Add } else { Action::Remove },
+                if has { ChangeAction::Add } else { ChangeAction::Remove },
                 format!("finalizer {}", keys::BALANCER_FINALIZER),
             );
         }
@@ -200,14 +201,14 @@ pub(crate) fn of_service(study: &ServiceStudy<'_>) -> Vec<Change> {
     list.changes
 }
 
-fn in_cloud(object: Option<Object>, change: &CloudChange) -> Change {
+fn in_cloud(object: Option<Object>, change: &CloudChange) -> PlannedChange {
     let action = match change.key.verb {
-        Verb::Add => Action::Add,
-        Verb::Update => Action::Update,
-        Verb::Remove => Action::Remove,
+        Verb::Add => ChangeAction::Add,
+        Verb::Update => ChangeAction::Update,
+        Verb::Remove => ChangeAction::Remove,
     };
     let summary = format!("in the cloud: {}", change.summary);
-    Change {
+    PlannedChange {
         object,
         action,
         summary,

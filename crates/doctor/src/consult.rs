@@ -8,21 +8,21 @@ use futures::{StreamExt, stream};
 use kubemoor_core::cloud::{AccountView, CloudError, Demand, Inventory};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes;
-use kubemoor_core::services::{self, Identity, Intent, ServicePlacement};
+use kubemoor_core::services::{self, ClusterIdentity, Intent, ServicePlacement};
 use kubemoor_provider::{Account, ObserveRequest, balancer_clouds, read_directly};
 
-use crate::case::{Asked, Case, Network};
+use crate::case::{Asked, CloudNetwork, DoctorInput};
 
 const CONCURRENT_READS: usize = 4;
 
 #[derive(Default)]
-pub struct Accounts {
+pub struct DoctorAccounts {
     pub controller: Vec<Arc<dyn Account>>,
     /// A CSI driver's own, which see its storage as it does. Empty: the controller's are asked.
     pub driver: Vec<Arc<dyn Account>>,
 }
 
-impl Network {
+impl CloudNetwork {
     fn among<'a>(&self, accounts: &'a [Arc<dyn Account>]) -> impl Iterator<Item = &'a dyn Account> {
         accounts.iter().map(|account| &**account).filter(|account| account.profile().cloud == self.cloud)
     }
@@ -32,13 +32,14 @@ impl Network {
     }
 }
 
-impl Case {
+impl DoctorInput {
     /// `progress` hears of each step as it begins.
-    pub async fn consult(&mut self, accounts: &Accounts, progress: &dyn Fn(&str)) {
-        let Accounts { controller, driver } = accounts;
+    pub async fn consult(&mut self, accounts: &DoctorAccounts, progress: &dyn Fn(&str)) {
+        let DoctorAccounts { controller, driver } = accounts;
         self.world.set_accounts(controller.iter().map(|account| account.profile()));
         self.world.directory = balancer_clouds(controller);
-        self.networks = self.world.accounts.iter().map(|view| Network::of(&view.profile.cloud)).collect();
+        self.networks =
+            self.world.accounts.iter().map(|view| CloudNetwork::of(&view.profile.cloud)).collect();
         self.networks.dedup_by(|later, first| later.cloud == first.cloud);
         progress("reading routes");
         self.ask_each(async |case, network| case.read_routes(network, controller).await).await;
@@ -62,7 +63,7 @@ impl Case {
     }
 
     /// Asks every cloud at once, so that the waits for those that hang do not add up.
-    async fn ask_each(&mut self, ask: impl AsyncFn(&Self, &mut Network)) {
+    async fn ask_each(&mut self, ask: impl AsyncFn(&Self, &mut CloudNetwork)) {
         let mut networks = std::mem::take(&mut self.networks);
         if self.hidden_settings.is_none() {
             join_all(networks.iter_mut().map(|network| ask(self, network))).await;
@@ -104,7 +105,7 @@ impl Case {
         }
     }
 
-    async fn read_routes(&self, network: &mut Network, accounts: &[Arc<dyn Account>]) {
+    async fn read_routes(&self, network: &mut CloudNetwork, accounts: &[Arc<dyn Account>]) {
         let offer = network.among(accounts).find_map(|account| Some((account, account.router()?)));
         let Some((account, router)) = offer.filter(|_| self.settings.manage_routes) else { return };
         let has_pod_cidrs = self.world.cluster.nodes().any(|node| !node.pod_cidrs.is_empty());
@@ -120,7 +121,7 @@ impl Case {
         };
     }
 
-    async fn survey_balancers(&self, network: &mut Network, accounts: &[Arc<dyn Account>]) {
+    async fn survey_balancers(&self, network: &mut CloudNetwork, accounts: &[Arc<dyn Account>]) {
         let offer = network.among(accounts).find_map(|account| Some((account, account.balancers()?)));
         let Some((account, balancers)) = offer.filter(|_| self.settings.serve_balancers) else { return };
         let view = self.world.accounts.iter().find(|view| view.profile.id == account.profile().id);
@@ -129,7 +130,7 @@ impl Case {
             .or_else(|| Some(self.snapshot.nodes.unread()?.explain("nodes")));
         let anonymous = || "there is no Service default/kubernetes, and no --cluster-id".to_owned();
         let identity = match obstacle
-            .map_or_else(|| Identity::of(&self.world, &self.settings).ok_or_else(anonymous), Err)
+            .map_or_else(|| ClusterIdentity::of(&self.world, &self.settings).ok_or_else(anonymous), Err)
         {
             Ok(identity) => identity,
             Err(reason) => return network.survey = Asked::Skipped(reason),

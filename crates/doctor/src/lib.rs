@@ -1,6 +1,6 @@
 //! What `doctor`, `explain` and `plan` say.
 //!
-//! A [`Case`] is a snapshot of the cluster, with what [`Case::consult`] read from the cloud. That is the
+//! A [`DoctorInput`] is a snapshot of the cluster, with what [`DoctorInput::consult`] read from the cloud. That is the
 //! only IO here. The planners that `run` uses then say what is wrong with each object and what would
 //! change; the checks add what takes a wider view, and tie effects to their causes.
 
@@ -17,11 +17,11 @@ mod stories;
 mod study;
 mod volumes;
 
-pub use case::Case;
-pub use consult::Accounts;
+pub use case::DoctorInput;
+pub use consult::DoctorAccounts;
 pub use installed::Installation;
 pub use object::Object;
 pub use pages::page;
 pub use render::Style;
 pub use report::Report;
-pub use stories::Kind;
+pub use stories::ExplainKind;

@@ -8,18 +8,18 @@ use crate::Object;
 #[derive(Debug, Default)]
 pub struct Report {
     /// A cause comes before its effects.
-    pub(crate) entries: Vec<Entry>,
-    pub(crate) changes: Vec<Change>,
+    pub(crate) entries: Vec<ReportEntry>,
+    pub(crate) changes: Vec<PlannedChange>,
     pub(crate) checked: Vec<String>,
     /// Each thing, with the reason.
     pub(crate) unchecked: Vec<(String, String)>,
-    pub(crate) form: Form,
+    pub(crate) form: ReportForm,
     /// Each object's first Finding among its gravest, apart from those for information.
     gravest: HashMap<Object, usize>,
 }
 
 #[derive(Debug, Default)]
-pub(crate) enum Form {
+pub(crate) enum ReportForm {
     #[default]
     Diagnosis,
     Plan,
@@ -27,7 +27,7 @@ pub(crate) enum Form {
 }
 
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub(crate) struct ReportEntry {
     /// `None` for the cluster as a whole.
     pub object: Option<Object>,
     pub finding: Finding,
@@ -36,9 +36,9 @@ pub(crate) struct Entry {
 }
 
 #[derive(Debug)]
-pub(crate) struct Change {
+pub(crate) struct PlannedChange {
     pub object: Option<Object>,
-    pub action: Action,
+    pub action: ChangeAction,
     pub summary: String,
     pub is_destructive: bool,
     /// It is one of Kubemoor's own marks, on which nothing else in the cluster acts.
@@ -46,7 +46,7 @@ pub(crate) struct Change {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Action {
+pub(crate) enum ChangeAction {
     Add,
     Update,
     Remove,
@@ -57,11 +57,11 @@ pub(crate) struct Story {
     pub object: Object,
     /// Each with its name.
     pub facts: Vec<(String, String)>,
-    pub tables: Vec<Table>,
+    pub tables: Vec<ReportTable>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Table {
+pub(crate) struct ReportTable {
     pub columns: &'static [&'static str],
     pub rows: Vec<Vec<String>>,
 }
@@ -69,7 +69,7 @@ pub(crate) struct Table {
 impl Report {
     /// Whether there is no warning and no error, and for a plan no change.
     pub fn is_clean(&self) -> bool {
-        let is_unchanged = self.changes.is_empty() || !matches!(self.form, Form::Plan);
+        let is_unchanged = self.changes.is_empty() || !matches!(self.form, ReportForm::Plan);
         is_unchanged && self.entries.iter().all(|entry| entry.finding.severity == Severity::Info)
     }
 
@@ -82,7 +82,7 @@ impl Report {
         {
             self.gravest.insert(object.clone(), at);
         }
-        self.entries.push(Entry { object, finding, cause });
+        self.entries.push(ReportEntry { object, finding, cause });
         at
     }
 
@@ -108,7 +108,7 @@ impl Report {
         let position = |at: usize| kept.binary_search(&at).ok();
         let entries = std::mem::take(&mut self.entries).into_iter().enumerate();
         self.gravest.clear();
-        for (_, Entry { object, finding, cause }) in entries.filter(|(at, _)| position(*at).is_some()) {
+        for (_, ReportEntry { object, finding, cause }) in entries.filter(|(at, _)| position(*at).is_some()) {
             self.add(object, finding, cause.and_then(position));
         }
     }

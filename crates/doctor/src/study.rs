@@ -11,20 +11,20 @@ use kubemoor_core::reconcile::Triage;
 use kubemoor_core::services::ObservedBalancers;
 use kubemoor_core::services::{self, Assessment, Intent, PlanContext, ServicePlacement, ServicePlan};
 
-use crate::case::{Asked, Case};
+use crate::case::{Asked, DoctorInput};
 
-pub(crate) struct Study<'c> {
+pub(crate) struct Plans<'c> {
     /// In order of name.
-    pub nodes: Vec<NodeStudy<'c>>,
-    pub services: Vec<ServiceStudy<'c>>,
+    pub nodes: Vec<PlannedNode<'c>>,
+    pub services: Vec<PlannedService<'c>>,
 }
 
-pub(crate) struct NodeStudy<'c> {
+pub(crate) struct PlannedNode<'c> {
     pub node: &'c Node,
     pub plan: NodePlan,
 }
 
-pub(crate) struct ServiceStudy<'c> {
+pub(crate) struct PlannedService<'c> {
     pub service: &'c Service,
     /// Empty if its cloud has no name, or it has no cloud.
     pub cloud: &'c str,
@@ -38,14 +38,14 @@ pub(crate) struct ServiceStudy<'c> {
     pub other: Option<Box<Self>>,
 }
 
-impl Case {
-    pub(crate) fn study(&self) -> Study<'_> {
-        Study { nodes: self.study_nodes(), services: self.study_services() }
+impl DoctorInput {
+    pub(crate) fn study(&self) -> Plans<'_> {
+        Plans { nodes: self.study_nodes(), services: self.study_services() }
     }
 
     /// With no cloud, the planner can speak only of a Node that k3s or RKE2 has taken.
-    pub(crate) fn study_nodes(&self) -> Vec<NodeStudy<'_>> {
-        let study = |node| NodeStudy {
+    pub(crate) fn study_nodes(&self) -> Vec<PlannedNode<'_>> {
+        let study = |node| PlannedNode {
             node,
             plan: match self.has_cloud() || node.built_in_provider().is_some() {
                 true => nodes::plan(&self.world, &self.settings, node, self.now),
@@ -55,7 +55,7 @@ impl Case {
         self.world.cluster.nodes().map(study).collect()
     }
 
-    pub(crate) fn study_services(&self) -> Vec<ServiceStudy<'_>> {
+    pub(crate) fn study_services(&self) -> Vec<PlannedService<'_>> {
         let context = PlanContext::new(&self.world, &self.settings, self.now);
         let is_asked = self.settings.serve_balancers && !self.world.directory.with_balancers.is_empty();
         let Some(context) = context.filter(|_| is_asked) else { return Vec::new() };
@@ -79,7 +79,7 @@ impl Case {
         &'c self,
         service: &'c Service,
         context: &PlanContext<'c>,
-    ) -> Option<ServiceStudy<'c>> {
+    ) -> Option<PlannedService<'c>> {
         let PlanContext { world, settings, .. } = *context;
         let probe =
             |cloud: &String| Some((cloud.clone(), context.probe(service, cloud, self.observed_in(cloud)?)));
@@ -89,7 +89,7 @@ impl Case {
             // A move goes on to its next step only when nothing is left to change.
             let triage =
                 Triage { is_under_way: plan.is_moving() && !plan.steps.is_empty(), ..Triage::default() };
-            Some(ServiceStudy {
+            Some(PlannedService {
                 service,
                 cloud,
                 intent,
@@ -113,7 +113,7 @@ impl Case {
             Err(cause) => {
                 let conclusion = services::unassessed(service, cause?);
                 let (claim, assessment, changes, other) = Default::default();
-                Some(ServiceStudy {
+                Some(PlannedService {
                     service,
                     cloud: "",
                     intent,
@@ -130,7 +130,7 @@ impl Case {
     /// Empty unless every cloud has answered, as who is a member is not known until then.
     pub(crate) fn study_groups<'a>(
         &'a self,
-        nodes: &'a [NodeStudy<'a>],
+        nodes: &'a [PlannedNode<'a>],
     ) -> Vec<(&'a NodeGroup, GroupStatus, Option<Finding>)> {
         let is_known = self.has_cloud() && self.world.accounts.iter().all(|account| account.is_up());
         if !(is_known && self.settings.describe_nodes) {
@@ -141,7 +141,7 @@ impl Case {
     }
 }
 
-impl NodeStudy<'_> {
+impl PlannedNode<'_> {
     /// The Node as `run` would leave it.
     pub fn planned(&self) -> Node {
         self.plan.applied_to(self.node).unwrap_or_else(|| self.node.clone())

@@ -6,17 +6,17 @@ use kubemoor_core::Finding;
 use kubemoor_core::cloud::{DiskAddress, DiskReport, DiskSurvey, Holder};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::nodes;
-use kubemoor_core::snapshot::{Attachment, CsiSource, PersistentVolume};
+use kubemoor_core::snapshot::{CsiSource, PersistentVolume, VolumeAttachment};
 
 use crate::Object;
-use crate::case::{Case, DriverRules};
+use crate::case::{DoctorInput, DriverRules};
 
 pub(crate) struct Followed<'c> {
     pub volume: &'c PersistentVolume,
     pub source: &'c CsiSource,
     /// Or what is wrong with its handle.
     pub address: Result<DiskAddress, Finding>,
-    pub attachments: Vec<&'c Attachment>,
+    pub attachments: Vec<&'c VolumeAttachment>,
     /// With the ID of its account. `None` if no account was asked, or none has its region.
     pub disk: Option<(&'c str, &'c DiskReport)>,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Seat<'c> {
     pub survey: &'c DiskSurvey,
 }
 
-impl Case {
+impl DoctorInput {
     pub(crate) fn rules_of(&self, driver: &str) -> Option<&'static DriverRules> {
         self.clouds.iter().find(|cloud| cloud.csi_driver == Some(driver))?.csi_rules.as_ref()
     }
@@ -103,7 +103,7 @@ impl<'c> Followed<'c> {
         self.holders().iter().find(|holder| is_same_account && holder.instance == seat.instance)
     }
 
-    pub fn attachment_to(&self, node: &Node) -> Option<&'c Attachment> {
+    pub fn attachment_to(&self, node: &Node) -> Option<&'c VolumeAttachment> {
         self.attachments.iter().copied().find(|attachment| attachment.node == node.name)
     }
 

@@ -7,7 +7,7 @@ use kubemoor_support::config::{Place, Sources, closest, parse_bool, parse_durati
 use kubemoor_support::http::Endpoint;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::balancers::{Options, annotations};
+use crate::balancers::{BalancerOptions, annotations};
 
 const DEFAULT_ROBOT_CACHE: Duration = Duration::from_secs(300);
 
@@ -39,7 +39,7 @@ const IDLE_VARIABLES: &[(&str, &str)] = &[
     ("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "the metadata service is never called"),
 ];
 
-pub struct Config {
+pub struct HetznerConfig {
     pub token: SecretString,
     pub endpoint: Endpoint,
     /// The ID or name of the network that gives `InternalIP`s.
@@ -48,7 +48,7 @@ pub struct Config {
     pub zone_labels: bool,
     pub routes: bool,
     /// What a Service gets unless it says otherwise. `None` turns load balancers off.
-    pub(crate) balancers: Option<Options>,
+    pub(crate) balancers: Option<BalancerOptions>,
     pub robot: Option<RobotConfig>,
 }
 
@@ -106,7 +106,7 @@ impl ProcessVariables {
     }
 }
 
-impl Config {
+impl HetznerConfig {
     pub fn read(sources: &mut Sources) -> Option<Self> {
         warn_of_slips(sources);
         // Read for its errors, so that all are reported together.
@@ -163,8 +163,8 @@ impl RobotConfig {
     }
 }
 
-fn balancer_defaults(sources: &mut Sources) -> Options {
-    let mut defaults = Options::default();
+fn balancer_defaults(sources: &mut Sources) -> BalancerOptions {
+    let mut defaults = BalancerOptions::default();
     for (variable, row) in annotations::variables() {
         // To the Go controller, a time or count of zero is none.
         let is_set =
@@ -251,9 +251,9 @@ mod tests {
 
     const TOKEN: &str = "s3cret0123456789012345678901234567890123456789012345678901234567";
 
-    fn read(variables: &[(&str, &str)]) -> (Option<Config>, Vec<String>) {
+    fn read(variables: &[(&str, &str)]) -> (Option<HetznerConfig>, Vec<String>) {
         let mut sources = Sources::new(variables.iter().copied().collect());
-        let config = Config::read(&mut sources);
+        let config = HetznerConfig::read(&mut sources);
         let (errors, warnings, _) = sources.into_parts();
         (config, errors.iter().chain(&warnings).map(ToString::to_string).collect())
     }
@@ -303,7 +303,10 @@ mod tests {
             defaults("HCLOUD_LOAD_BALANCERS_HEALTH_CHECK_RETRIES", "2").unwrap().listener.check.retries,
             Some(2)
         );
-        assert_eq!(defaults("HCLOUD_LOAD_BALANCERS_HEALTH_CHECK_TIMEOUT", "0s"), Some(Options::default()));
+        assert_eq!(
+            defaults("HCLOUD_LOAD_BALANCERS_HEALTH_CHECK_TIMEOUT", "0s"),
+            Some(BalancerOptions::default())
+        );
         assert_eq!(defaults("HCLOUD_LOAD_BALANCERS_ENABLED", "false"), None);
         assert!(with("HCLOUD_LOAD_BALANCERS_ALGORITHM_TYPE", "random").1[0].contains("expected round_robin"));
         assert!(with("HCLOUD_LOAD_BALANCER_LOCATION", "fsn1").1[0].contains("did you mean"));

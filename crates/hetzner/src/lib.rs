@@ -15,7 +15,7 @@ use kubemoor_provider::{
 use kubemoor_support::config::{Place, Sources};
 
 use crate::cloud::Project;
-use crate::config::{Config, ProcessVariables};
+use crate::config::{HetznerConfig, ProcessVariables};
 use crate::robot::Robot;
 
 /// Hetzner's CSI driver selects Nodes by this label.
@@ -49,7 +49,7 @@ pub struct Hetzner {
 
 impl Provider<Sources> for Hetzner {
     fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Accounts> {
-        let config = Config::read(sources)?;
+        let config = HetznerConfig::read(sources)?;
         let accounts = || -> Result<_, String> {
             let mut accounts: Accounts = vec![Arc::new(Project::new(&config, observer)?)];
             if let Some(robot) = &config.robot {
@@ -62,7 +62,7 @@ impl Provider<Sources> for Hetzner {
     }
 
     fn endpoints(&self, sources: &mut Sources) -> Vec<String> {
-        let Some(config) = Config::read(sources) else { return Vec::new() };
+        let Some(config) = HetznerConfig::read(sources) else { return Vec::new() };
         let robot = config.robot.map(|robot| robot.endpoint);
         [config.endpoint].into_iter().chain(robot).map(|endpoint| endpoint.to_string()).collect()
     }

@@ -1,5 +1,4 @@
-use kubemoor_core::cloud::{Reference, Unknown};
-
+use kubemoor_core::cloud::{InstanceRef, Reason};
 use kubemoor_core::cluster::Node;
 
 /// The server that a provider ID names.
@@ -26,8 +25,8 @@ impl ProviderId {
         Some(parsed.unwrap_or(Self::Malformed))
     }
 
-    pub fn malformed() -> Reference {
-        Reference::Unserved(Unknown::because(
+    pub fn malformed() -> InstanceRef {
+        InstanceRef::Unserved(Reason::because(
             "it is neither hcloud://<server ID> nor hrobot://<server number>",
             "correct the kubelet's --provider-id, delete the Node and restart the kubelet",
         ))

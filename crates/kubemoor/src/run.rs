@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use aws_lc_rs::digest::{SHA256, digest};
 use kubemoor_cluster::{Cluster, Elector};
 use kubemoor_controller::{
-    Audience, Certificate, CloudSource, Health, Metrics, SecureServer, serve_plain_metrics,
+    Audience, CloudSource, Health, Metrics, SecureServer, ServingCertificate, serve_plain_metrics,
 };
 use kubemoor_core::{Settings, Uuid};
 use kubemoor_provider::{ProcessOptions, Provider};
@@ -142,10 +142,10 @@ async fn secure_server(args: &ServingArgs, cluster: &Cluster) -> Result<Option<S
         return Ok(None);
     }
     let certificate = match args.certificate_files() {
-        Some((chain, key)) => Certificate::from_files(chain, key, |path, flag| {
+        Some((chain, key)) => ServingCertificate::from_files(chain, key, |path, flag| {
             Loaded::read(&Environment::default(), |sources| sources.read(path, &Place::named(flag))).value
         }),
-        None => Certificate::self_signed(),
+        None => ServingCertificate::self_signed(),
     };
     let listener = listen(SocketAddr::new(args.bind_address, args.secure_port)).await;
     Ok(Some(SecureServer {

@@ -11,12 +11,12 @@ use clap::{Args, Subcommand};
 use kubemoor_cluster::{Cluster, ConnectOptions};
 use kubemoor_core::cloud::Unobserved;
 use kubemoor_core::printable;
-use kubemoor_csi::moves::{Mover, Options, ProgressSink, Request};
+use kubemoor_csi::moves::{MoveOptions, MoveRequest, Mover, ProgressSink};
 use kubemoor_provider::volumes::VolumeMover;
 use kubemoor_proxmox::driver::ProxmoxVolumes;
 use kubemoor_support::config::{Environment, parse_duration};
 
-use crate::inquiry::Progress;
+use crate::inquiry::Spinner;
 use crate::output;
 
 #[derive(Args)]
@@ -79,7 +79,7 @@ fn timeout(text: &str) -> Result<Duration, &'static str> {
 
 /// A spinner for a person, and a line for each new reason to wait.
 struct Screen {
-    spinner: Progress,
+    spinner: Spinner,
     last_reason: RefCell<String>,
 }
 
@@ -103,18 +103,18 @@ pub fn main(args: &VolumeArgs) -> ExitCode {
 async fn run(args: &VolumeArgs) -> Result<String> {
     let (request, aborts) = match &args.command {
         VolumeCommand::Migrate { claim, host, abort, .. } => {
-            (Request::Migrate { claim: claim.clone(), host: host.clone() }, *abort)
+            (MoveRequest::Migrate { claim: claim.clone(), host: host.clone() }, *abort)
         }
         VolumeCommand::Rename { claim, new_name } => {
-            (Request::Rename { claim: claim.clone(), to: new_name.clone() }, false)
+            (MoveRequest::Rename { claim: claim.clone(), to: new_name.clone() }, false)
         }
         VolumeCommand::Swap { claim, other_claim } => {
-            (Request::Swap { claim: claim.clone(), with: other_claim.clone() }, false)
+            (MoveRequest::Swap { claim: claim.clone(), with: other_claim.clone() }, false)
         }
     };
     let load =
         || ProxmoxVolumes::load(args.cloud_config.clone(), Environment::of_process(), Arc::new(Unobserved));
-    let backend = matches!(request, Request::Migrate { .. }).then(load).transpose()?;
+    let backend = matches!(request, MoveRequest::Migrate { .. }).then(load).transpose()?;
     let connection = ConnectOptions {
         kubeconfig: args.kubeconfig.clone(),
         context: args.context.clone(),
@@ -123,8 +123,8 @@ async fn run(args: &VolumeArgs) -> Result<String> {
     let cluster = Cluster::connect(&connection).await.map_err(|error| anyhow!(error))?;
     let namespace = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
 
-    let screen = Screen { spinner: Progress::start(), last_reason: RefCell::default() };
-    let options = Options {
+    let screen = Screen { spinner: Spinner::start(), last_reason: RefCell::default() };
+    let options = MoveOptions {
         namespace,
         backend: backend.as_ref().map(|backend| backend as &dyn VolumeMover),
         is_forced: args.force,

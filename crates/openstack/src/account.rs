@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use kubemoor_core::cloud::{
-    CloudError, Demand, Instance, InstanceLookup, Listing, Power, Profile, Scope, Traits, Unknown,
+    CloudError, Demand, Instance, InstanceLookup, Listing, Power, Profile, Reason, Scope, Traits,
 };
 use kubemoor_core::{Code, Finding, Uuid, label};
 use kubemoor_provider::{
@@ -12,20 +12,20 @@ use kubemoor_provider::{
 };
 use tokio::sync::Mutex;
 
-use crate::addresses::{self, Attachments};
-use crate::api::neutron::Port;
-use crate::api::nova::Server;
-use crate::api::{Api, Service, Session, Token};
+use crate::addresses::{self, ServerPorts};
+use crate::api::neutron::ServerPort;
+use crate::api::nova::NovaServer;
+use crate::api::{CatalogService, KeystoneSession, OpenStackApi, Token};
 use crate::balancers::Octavia;
-use crate::config::Config;
+use crate::config::OpenStackConfig;
 use crate::conventions::OpenStackConventions;
 use crate::router::NeutronRouter;
 use crate::vocabulary::Vocabulary;
 
-pub(crate) struct Region {
+pub(crate) struct RegionAccount {
     id: String,
-    api: Arc<Api>,
-    config: Arc<Config>,
+    api: Arc<OpenStackApi>,
+    config: Arc<OpenStackConfig>,
     conventions: Arc<OpenStackConventions>,
     /// Known from the first login; an application credential does not say.
     project_name: OnceLock<String>,
@@ -34,17 +34,18 @@ pub(crate) struct Region {
     router: Option<Arc<dyn RouteWriter>>,
 }
 
-fn cell_is_down() -> Box<Unknown> {
-    Unknown::because(
-        "Nova gives status UNKNOWN and no details: its cell is down",
-        "tell the cloud's operator",
-    )
+fn cell_is_down() -> Box<Reason> {
+    Reason::because("Nova gives status UNKNOWN and no details: its cell is down", "tell the cloud's operator")
 }
 
-impl Region {
-    pub fn new(session: &Arc<Session>, config: &Arc<Config>, region: Option<String>) -> Self {
+impl RegionAccount {
+    pub fn new(
+        session: &Arc<KeystoneSession>,
+        config: &Arc<OpenStackConfig>,
+        region: Option<String>,
+    ) -> Self {
         let id = region.as_ref().map_or("openstack".to_owned(), |region| format!("openstack/{region}"));
-        let api = Arc::new(Api::new(session, &id, region.clone()));
+        let api = Arc::new(OpenStackApi::new(session, &id, region.clone()));
         // The IDs in [LoadBalancer] and [Route] hold in one region only.
         let is_first = region.as_ref() == config.regions.first();
         let serves_balancers = is_first && config.balancing.is_enabled;
@@ -65,8 +66,8 @@ impl Region {
         }
     }
 
-    async fn ports(&self, token: &Token, gaps: &mut Vec<Finding>) -> Result<Vec<Port>, CloudError> {
-        if !token.catalog.offers(Service::Network) {
+    async fn ports(&self, token: &Token, gaps: &mut Vec<Finding>) -> Result<Vec<ServerPort>, CloudError> {
+        if !token.catalog.offers(CatalogService::Network) {
             return Ok(Vec::new());
         }
         let project = token.project.as_ref().filter(|_| token.is_admin);
@@ -75,10 +76,10 @@ impl Region {
 
     async fn attachments(
         &self,
-        servers: &[Server],
-        ports: Result<Vec<Port>, CloudError>,
+        servers: &[NovaServer],
+        ports: Result<Vec<ServerPort>, CloudError>,
         gaps: &mut Vec<Finding>,
-    ) -> Result<HashMap<String, Attachments>, CloudError> {
+    ) -> Result<HashMap<String, ServerPorts>, CloudError> {
         let ports = ports?;
         let is_needed = addresses::need_networks(servers, &ports, &self.config.networking);
         let networks = if is_needed { self.api.networks(gaps).await? } else { Vec::new() };
@@ -87,11 +88,11 @@ impl Region {
 
     fn instance(
         &self,
-        server: &Server,
+        server: &NovaServer,
         instance_type: Option<String>,
-        attachments: &Result<HashMap<String, Attachments>, CloudError>,
+        attachments: &Result<HashMap<String, ServerPorts>, CloudError>,
     ) -> Instance {
-        let (none, networking) = (Attachments::default(), &self.config.networking);
+        let (none, networking) = (ServerPorts::default(), &self.config.networking);
         let attached = attachments.as_ref().ok().and_then(|servers| servers.get(&server.id));
         let (addresses, ips) = addresses::of_server(server, attached.unwrap_or(&none), networking);
         let labels = server.metadata.clone().into_iter().collect();
@@ -116,7 +117,7 @@ impl Region {
             addresses_unknown: attachments
                 .as_ref()
                 .err()
-                .map(|error| Unknown::because(&error.detail, "check Neutron")),
+                .map(|error| Reason::because(&error.detail, "check Neutron")),
             ips,
             traits,
             ..Instance::default()
@@ -125,7 +126,7 @@ impl Region {
 }
 
 #[async_trait]
-impl Account for Region {
+impl Account for RegionAccount {
     fn profile(&self) -> Profile {
         let project = self.project_name.get().map(|name| format!(" project {name:?}")).unwrap_or_default();
         let region = self.conventions.region.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
@@ -186,7 +187,7 @@ impl Account for Region {
             Some(server) if server.status == "DELETED" => {
                 InstanceLookup::Gone(format!("server {id} has status DELETED"))
             }
-            Some(Server { name: None, .. }) => InstanceLookup::Unreadable(cell_is_down()),
+            Some(NovaServer { name: None, .. }) => InstanceLookup::Unreadable(cell_is_down()),
             Some(server) => InstanceLookup::Present { uuid: Uuid::parse(&server.id) },
         })
     }
@@ -200,7 +201,7 @@ impl Account for Region {
     }
 }
 
-impl WritableAccount for Region {
+impl WritableAccount for RegionAccount {
     fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {
         self.balancers.clone()
     }

@@ -5,13 +5,13 @@ use std::net::IpAddr;
 
 use kubemoor_core::{Address, push_unique, sort_by_networks};
 
-use crate::api::neutron::{Network, Port};
-use crate::api::nova::Server;
+use crate::api::neutron::{NeutronNetwork, ServerPort};
+use crate::api::nova::NovaServer;
 use crate::config::Networking;
 
 /// What Neutron adds to Nova's record of one server.
 #[derive(Debug, Default)]
-pub(crate) struct Attachments {
+pub(crate) struct ServerPorts {
     /// Of active ports, in Neutron's order, with the names of their networks if those were read.
     fixed: Vec<(Option<String>, IpAddr)>,
     /// Of trunk subports, with the names of their networks.
@@ -20,7 +20,7 @@ pub(crate) struct Attachments {
 
 /// Whether the names of networks must be read. A trunk's subports have no other name, and neither has a port
 /// that was just attached, as Nova answers from a cache that lags behind Neutron.
-pub(crate) fn need_networks(servers: &[Server], ports: &[Port], rules: &Networking) -> bool {
+pub(crate) fn need_networks(servers: &[NovaServer], ports: &[ServerPort], rules: &Networking) -> bool {
     let has_new_port = || {
         let servers: HashMap<_, _> = servers.iter().map(|server| (&server.id, server)).collect();
         ports.iter().filter(|port| port.status == "ACTIVE").any(|port| {
@@ -34,15 +34,15 @@ fn names_networks(rules: &Networking) -> bool {
     !(rules.internal_networks.is_empty() && rules.public_networks.is_empty())
 }
 
-fn shows(server: &Server, ip: IpAddr) -> bool {
+fn shows(server: &NovaServer, ip: IpAddr) -> bool {
     server.addresses.iter().any(|(_, entry)| entry.addr == Some(ip))
 }
 
 /// By server ID.
-pub(crate) fn attachments(ports: &[Port], networks: &[Network]) -> HashMap<String, Attachments> {
+pub(crate) fn attachments(ports: &[ServerPort], networks: &[NeutronNetwork]) -> HashMap<String, ServerPorts> {
     let ports_by_id: HashMap<_, _> = ports.iter().map(|port| (port.id.as_str(), port)).collect();
     let names: HashMap<_, _> = networks.iter().map(|network| (&network.id, &network.name)).collect();
-    let mut servers = HashMap::<String, Attachments>::new();
+    let mut servers = HashMap::<String, ServerPorts>::new();
     for port in ports.iter().filter(|port| !port.device_id.is_empty()) {
         let server = servers.entry(port.device_id.clone()).or_default();
         let name = names.get(&port.network_id).copied();
@@ -58,8 +58,8 @@ pub(crate) fn attachments(ports: &[Port], networks: &[Network]) -> HashMap<Strin
 
 /// The Node's addresses, and every IP that the server has.
 pub(crate) fn of_server(
-    server: &Server,
-    attached: &Attachments,
+    server: &NovaServer,
+    attached: &ServerPorts,
     rules: &Networking,
 ) -> (Vec<Address>, Vec<IpAddr>) {
     let mut by_network = BTreeMap::<&str, Vec<(IpAddr, bool)>>::new();
@@ -127,7 +127,7 @@ mod tests {
 
     fn addresses(rules: &Networking) -> Vec<String> {
         let fixed = |ip| json!({"addr": ip, "OS-EXT-IPS:type": "fixed"});
-        let server: Server = from_value(json!({
+        let server: NovaServer = from_value(json!({
             "id": "s", "accessIPv4": "203.0.113.4", "accessIPv6": "", "metadata": {"hostname": "web"},
             "addresses": {
                 "storage": [fixed("198.51.100.7")],
@@ -135,14 +135,14 @@ mod tests {
             },
         }))
         .unwrap();
-        let ports: Vec<Port> = from_value(json!([
+        let ports: Vec<ServerPort> = from_value(json!([
             {"id": "a", "device_id": "s", "status": "ACTIVE", "fixed_ips": [{"ip_address": "198.51.100.7"}],
              "trunk_details": {"sub_ports": [{"port_id": "c"}]}},
             {"id": "b", "device_id": "s", "status": "DOWN", "fixed_ips": [{"ip_address": "198.18.9.9"}]},
             {"id": "c", "device_id": "", "network_id": "n", "fixed_ips": [{"ip_address": "198.18.0.7"}]},
         ]))
         .unwrap();
-        let attached = attachments(&ports, &[Network { id: "n".into(), name: "vlan".into() }]);
+        let attached = attachments(&ports, &[NeutronNetwork { id: "n".into(), name: "vlan".into() }]);
         of_server(&server, &attached["s"], rules).0.iter().map(ToString::to_string).collect()
     }
 
@@ -164,7 +164,7 @@ mod tests {
 
     #[test]
     fn a_port_that_nova_does_not_show_yet_is_judged_by_its_network_or_left_out() {
-        let server: Server = from_value(json!({"id": "s"})).unwrap();
+        let server: NovaServer = from_value(json!({"id": "s"})).unwrap();
         let port = |network, ip| json!({"device_id": "s", "network_id": network, "status": "ACTIVE", "fixed_ips": [{"ip_address": ip}]});
         let ports = [
             ("storage", "198.18.0.1"),
@@ -172,7 +172,7 @@ mod tests {
             ("dmz", "203.0.113.1"),
             ("own", "192.0.2.1"),
         ];
-        let ports: Vec<Port> = from_value(ports.map(|(network, ip)| port(network, ip)).into()).unwrap();
+        let ports: Vec<ServerPort> = from_value(ports.map(|(network, ip)| port(network, ip)).into()).unwrap();
         let rules = Networking {
             internal_networks: vec!["own".into()],
             public_networks: vec!["dmz".into()],
@@ -182,7 +182,8 @@ mod tests {
         let plain = Networking::default();
         assert!(needs(&rules) && !needs(&plain));
 
-        let networks = ["storage", "dmz", "own"].map(|name| Network { id: name.into(), name: name.into() });
+        let networks =
+            ["storage", "dmz", "own"].map(|name| NeutronNetwork { id: name.into(), name: name.into() });
         let (addresses, ips) = of_server(&server, &attachments(&ports, &networks)["s"], &rules);
         let addresses: Vec<_> = addresses.iter().map(ToString::to_string).collect();
         assert_eq!(addresses, ["InternalIP 192.0.2.1", "ExternalIP 203.0.113.1"]);

@@ -1,6 +1,6 @@
 use ipnet::IpNet;
 use kubemoor_core::Uuid;
-use kubemoor_core::cloud::{Instance, NodeConventions, Reference, Unknown};
+use kubemoor_core::cloud::{Instance, InstanceRef, NodeConventions, Reason};
 use kubemoor_core::cluster::Node;
 
 const SCHEME: &str = "openstack://";
@@ -14,20 +14,20 @@ pub(crate) struct OpenStackConventions {
 
 impl NodeConventions for OpenStackConventions {
     /// `openstack://<region>/<UUID>`, where the region may be empty and the scheme missing.
-    fn read_provider_id(&self, provider_id: &str, _: &Node) -> Option<Reference> {
+    fn read_provider_id(&self, provider_id: &str, _: &Node) -> Option<InstanceRef> {
         let rest = provider_id.strip_prefix(SCHEME);
         let (region, id) = rest.unwrap_or(provider_id).split_once('/').or(rest.map(|id| ("", id)))?;
         match Uuid::parse(id).filter(|_| !region.contains(':')) {
             Some(uuid) if region.is_empty() || self.region.as_deref() == Some(region) => {
-                Some(Reference::Id(uuid.to_string()))
+                Some(InstanceRef::Id(uuid.to_string()))
             }
-            Some(_) => Some(Reference::Unserved(Unknown::because(
+            Some(_) => Some(InstanceRef::Unserved(Reason::because(
                 format!("region {region:?} is not configured"),
                 "add it to `regions` in the [Global] section of cloud.conf",
             ))),
             None => rest.map(|_| {
                 let fix = "correct the kubelet's --provider-id, delete the Node and restart the kubelet";
-                Reference::Unserved(Unknown::because("it is not openstack:///<server UUID>", fix))
+                InstanceRef::Unserved(Reason::because("it is not openstack:///<server UUID>", fix))
             }),
         }
     }
@@ -64,10 +64,14 @@ mod tests {
         let forms = conventions.provider_ids(&Instance { id: ID.into(), ..Instance::default() });
         assert_eq!((forms.len(), &forms[0]), (5, &format!("openstack://One/{ID}")));
         for form in forms {
-            assert_eq!(read(&form.replace(ID, &ID.to_uppercase())), Some(Reference::Id(ID.into())), "{form}");
+            assert_eq!(
+                read(&form.replace(ID, &ID.to_uppercase())),
+                Some(InstanceRef::Id(ID.into())),
+                "{form}"
+            );
         }
         for unserved in [format!("openstack://Two/{ID}"), "openstack:///detail".into()] {
-            assert!(matches!(read(&unserved), Some(Reference::Unserved(_))), "{unserved}");
+            assert!(matches!(read(&unserved), Some(InstanceRef::Unserved(_))), "{unserved}");
         }
         for foreign in [format!("proxmox://{ID}"), format!("aws:///{ID}"), "k3s://a".into(), ID.into()] {
             assert_eq!(read(&foreign), None, "{foreign}");

@@ -17,9 +17,9 @@ use kubemoor_core::cloud::Observer;
 use kubemoor_provider::{Accounts, Descriptor, KnownCloud, Provider, WritableAccount};
 use kubemoor_support::config::{Place, Sources};
 
-use crate::account::Region;
-use crate::api::Session;
-use crate::config::Config;
+use crate::account::RegionAccount;
+use crate::api::KeystoneSession;
+use crate::config::OpenStackConfig;
 
 pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
     facts: KnownCloud {
@@ -45,12 +45,12 @@ pub struct OpenStack {
 
 impl Provider<Sources> for OpenStack {
     fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Accounts> {
-        let config = Arc::new(Config::read(sources, self.config_file.as_deref())?);
-        let session = Session::new(&config, observer)
+        let config = Arc::new(OpenStackConfig::read(sources, self.config_file.as_deref())?);
+        let session = KeystoneSession::new(&config, observer)
             .map_err(|cause| sources.error(&Place::named("TLS"), cause, "set ca-file"));
         let session = Arc::new(session.ok()?);
         let region = |name: Option<&String>| {
-            Arc::new(Region::new(&session, &config, name.cloned())) as Arc<dyn WritableAccount>
+            Arc::new(RegionAccount::new(&session, &config, name.cloned())) as Arc<dyn WritableAccount>
         };
         if config.regions.is_empty() {
             return Some(vec![region(None)]);
@@ -59,7 +59,7 @@ impl Provider<Sources> for OpenStack {
     }
 
     fn endpoints(&self, sources: &mut Sources) -> Vec<String> {
-        let config = Config::read(sources, self.config_file.as_deref());
+        let config = OpenStackConfig::read(sources, self.config_file.as_deref());
         config.iter().map(|config| format!("{}, and the services in its catalog,", config.auth_url)).collect()
     }
 }

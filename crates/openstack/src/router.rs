@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
-use kubemoor_core::routes::{Port, Route, RouteChange, RouteTable};
+use kubemoor_core::routes::{Route, RouteChange, RouteTable, RoutedPort};
 use kubemoor_provider::{RouteWriter, Router, async_trait};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::api::networking::{self, network_of};
-use crate::api::{Api, Kind, Write};
+use crate::api::{OpenStackApi, OpenStackWrite, ResourceKind};
 
 /// The owners of a router's ports on the networks that it serves: plain, distributed, and highly available.
 const INTERFACES: [&str; 3] = [
@@ -21,7 +21,7 @@ const INTERFACES: [&str; 3] = [
 ];
 
 pub(crate) struct NeutronRouter {
-    api: Arc<Api>,
+    api: Arc<OpenStackApi>,
     id: String,
     /// Whether Neutron can add and remove single routes.
     is_atomic: OnceCell<bool>,
@@ -35,7 +35,7 @@ fn route_of(entry: &Value) -> Option<Route> {
 }
 
 impl NeutronRouter {
-    pub fn new(api: &Arc<Api>, id: &str) -> Self {
+    pub fn new(api: &Arc<OpenStackApi>, id: &str) -> Self {
         Self { api: Arc::clone(api), id: id.to_owned(), is_atomic: OnceCell::new() }
     }
 
@@ -46,8 +46,8 @@ impl NeutronRouter {
     /// The subnets behind the router, and every port in them.
     async fn reach(
         &self,
-        own_ports: &[Arc<networking::Port>],
-    ) -> Result<(Vec<IpNet>, Vec<Port>), CloudError> {
+        own_ports: &[Arc<networking::SecuredPort>],
+    ) -> Result<(Vec<IpNet>, Vec<RoutedPort>), CloudError> {
         let interfaces: Vec<_> =
             own_ports.iter().filter(|port| INTERFACES.contains(&&*port.device_owner)).collect();
         let Some(witness) = interfaces.first() else {
@@ -66,7 +66,7 @@ impl NeutronRouter {
         let served: BTreeSet<_> =
             interfaces.iter().flat_map(|port| &port.fixed_ips).map(|fixed| &fixed.subnet_id).collect();
         subnets.retain(|subnet| served.contains(&subnet.id));
-        let ports = ports.iter().map(|port| Port {
+        let ports = ports.iter().map(|port| RoutedPort {
             id: port.id.clone(),
             ips: port
                 .fixed_ips
@@ -83,19 +83,19 @@ impl NeutronRouter {
         let entry = json!({"destination": route.destination, "nexthop": route.next_hop});
         if *self.is_atomic.get_or_try_init(|| self.api.has_extension("extraroute-atomic")).await? {
             let action = if is_wanted { "add_extraroutes" } else { "remove_extraroutes" };
-            return self.api.write(Write::change_route(&self.id, action, &entry)).await;
+            return self.api.write(OpenStackWrite::change_route(&self.id, action, &entry)).await;
         }
         let edit = |routes: &mut _| {
             set_entry(routes, is_wanted.then_some(&entry), |own| route_of(own) == Some(route))
         };
-        self.api.edit_list((Kind::Router, &self.id, "routes"), edit).await
+        self.api.edit_list((ResourceKind::Router, &self.id, "routes"), edit).await
     }
 
     async fn set_pair(&self, port: &str, cidr: IpNet, is_wanted: bool) -> Result<(), WriteError> {
         let entry = json!({"ip_address": cidr});
         let is_it = |pair: &Value| pair["ip_address"].as_str().and_then(network_of) == Some(cidr);
         let edit = |pairs: &mut _| set_entry(pairs, is_wanted.then_some(&entry), is_it);
-        self.api.edit_list((Kind::Port, port, "allowed_address_pairs"), edit).await
+        self.api.edit_list((ResourceKind::Port, port, "allowed_address_pairs"), edit).await
     }
 }
 

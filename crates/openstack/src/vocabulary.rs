@@ -8,8 +8,8 @@ use kubemoor_core::keys::Topology;
 use kubemoor_core::{Code, Finding, label};
 use kubemoor_support::Cached;
 
-use crate::api::Api;
-use crate::api::nova::{Flavor, Server};
+use crate::api::OpenStackApi;
+use crate::api::nova::{Flavor, NovaServer};
 
 /// How many periods the lists are kept, and how many after a failure.
 const PERIODS: u32 = 120;
@@ -34,7 +34,7 @@ fn value_of(name: Option<&str>, id: Option<&str>) -> Option<String> {
 }
 
 impl Vocabulary {
-    pub async fn refresh(&mut self, api: &Api, period: Duration) {
+    pub async fn refresh(&mut self, api: &OpenStackApi, period: Duration) {
         let is_whole = self.refreshed.as_ref().is_some_and(|refreshed| refreshed.value);
         if !Cached::is_due(self.refreshed.as_ref(), period * if is_whole { PERIODS } else { RETRY_PERIODS }) {
             return;
@@ -52,7 +52,7 @@ impl Vocabulary {
         }
     }
 
-    pub async fn instance_type(&mut self, api: &Api, server: &Server) -> Option<String> {
+    pub async fn instance_type(&mut self, api: &OpenStackApi, server: &NovaServer) -> Option<String> {
         let Flavor { id, name } = &server.flavor;
         if let Some(value) = value_of(name.as_deref(), None) {
             return Some(value);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use kubemoor_core::cloud::{CloudError, Operation, WriteError};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{Identity, ObservedBalancers, Orphan};
+use kubemoor_core::services::{ClusterIdentity, ObservedBalancers, Orphan};
 use kubemoor_core::{Code, Finding};
 
 #[async_trait]
@@ -30,7 +30,7 @@ pub trait BalancerWriter: Balancers {
 
 pub struct ObserveRequest {
     pub services: Vec<Service>,
-    pub identity: Identity,
+    pub identity: ClusterIdentity,
     /// The periodic read, which never leads to a write. It may take slow facts from a cache.
     pub is_routine: bool,
     pub period: Duration,

@@ -3,32 +3,32 @@
 use std::sync::Arc;
 
 use kubemoor_core::cloud::Observer;
-use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, InstanceLookup, Listing, Profile, Unknown};
+use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, InstanceLookup, Listing, Profile, Reason};
 use kubemoor_core::shell_word;
 use kubemoor_provider::{Account, Storages, WritableAccount, async_trait};
 use kubemoor_support::config::Sources;
 use tokio::sync::Mutex;
 
-use crate::api::Api;
-use crate::config::{Cluster, Features, Login};
+use crate::api::ProxmoxApi;
+use crate::config::{ClusterConfig, FeatureConfig, ProxmoxLogin};
 use crate::conventions::ProxmoxConventions;
 use crate::inventory::Collector;
 use crate::storage::ClusterStorages;
 use crate::volumes::Region;
 
 pub(crate) struct ClusterAccount {
-    api: Arc<Api>,
+    api: Arc<ProxmoxApi>,
     pub volumes: Arc<Region>,
     profile: Profile,
     collector: Mutex<Collector>,
 }
 
 /// The configured user or token, as `pveum acl modify` takes them.
-pub(crate) fn holders_of(login: &Login) -> String {
+pub(crate) fn holders_of(login: &ProxmoxLogin) -> String {
     match login {
-        Login::Password { username, .. } => format!("--users {}", shell_word(username)),
+        ProxmoxLogin::Password { username, .. } => format!("--users {}", shell_word(username)),
         // A token has only what its user has too.
-        Login::Token { id, .. } => {
+        ProxmoxLogin::Token { id, .. } => {
             format!(
                 "--users {} --tokens {}",
                 shell_word(id.split('!').next().unwrap_or_default()),
@@ -39,7 +39,7 @@ pub(crate) fn holders_of(login: &Login) -> String {
 }
 
 /// The command that gives the configured user or token a role on all of `path`.
-fn grant_command(login: &Login, path: &str) -> String {
+fn grant_command(login: &ProxmoxLogin, path: &str) -> String {
     format!("pveum acl modify {path} --roles PVEAuditor {}", holders_of(login))
 }
 
@@ -47,16 +47,20 @@ impl ClusterAccount {
     /// It calls nothing. A failure is reported to `sources`.
     pub fn connect(
         sources: &mut Sources,
-        cluster: &Cluster,
-        features: &Arc<Features>,
+        cluster: &ClusterConfig,
+        features: &Arc<FeatureConfig>,
         observer: &Arc<dyn Observer>,
     ) -> Option<Self> {
         let report =
             |cause| sources.error(&cluster.place, format!("cannot set up TLS: {cause}"), "set ca_file");
-        Some(Self::new(Api::new(cluster, observer).map_err(report).ok()?, cluster, Arc::clone(features)))
+        Some(Self::new(
+            ProxmoxApi::new(cluster, observer).map_err(report).ok()?,
+            cluster,
+            Arc::clone(features),
+        ))
     }
 
-    fn new(api: Api, cluster: &Cluster, features: Arc<Features>) -> Self {
+    fn new(api: ProxmoxApi, cluster: &ClusterConfig, features: Arc<FeatureConfig>) -> Self {
         let region = cluster.region.clone();
         let collector = Collector::new(cluster, Arc::clone(&features), grant_command(&cluster.login, "/"));
         let profile = Profile {
@@ -108,14 +112,14 @@ impl Account for ClusterAccount {
                 return Ok(InstanceLookup::Gone(format!("VMID {vmid} is free")));
             }
             let cause = format!("VMID {vmid} is in use, but is not in the list that these credentials get");
-            return Ok(InstanceLookup::Hidden(Unknown::because(cause, &self.profile.scope_advice)));
+            return Ok(InstanceLookup::Hidden(Reason::because(cause, &self.profile.scope_advice)));
         };
         Ok(match guest.kind.as_str() {
             "lxc" => InstanceLookup::Gone(format!("VMID {vmid} is now a container")),
             _ if guest.template == Some(1) => InstanceLookup::Gone(format!("VMID {vmid} is now a template")),
             _ => match self.api.vm_config(&guest.host, vmid).await {
                 Ok(config) => InstanceLookup::Present { uuid: config.uuid() },
-                Err(error) => InstanceLookup::Unreadable(Unknown::because(
+                Err(error) => InstanceLookup::Unreadable(Reason::because(
                     error.detail,
                     format!("check host {}", guest.host),
                 )),

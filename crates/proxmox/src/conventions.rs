@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use kubemoor_core::cloud::{AddressOffer, Instance, NodeConventions, Reference, Unknown};
+use kubemoor_core::cloud::{AddressOffer, Instance, InstanceRef, NodeConventions, Reason};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Address, Code, Finding, Severity, Uuid, push_unique, sort_by_networks};
 
-use crate::config::Features;
+use crate::config::FeatureConfig;
 
 const SCHEME: &str = "proxmox://";
 /// Holds the VMID of a Node whose provider ID is a UUID. The CSI driver reads it too.
@@ -17,7 +17,7 @@ const INSTANCE_ID: &str = "proxmox.sinextra.dev/instance-id";
 #[derive(Debug)]
 pub(crate) struct ProxmoxConventions {
     pub region: String,
-    pub features: Arc<Features>,
+    pub features: Arc<FeatureConfig>,
 }
 
 fn vmid(text: &str) -> Option<String> {
@@ -29,21 +29,21 @@ pub(crate) fn annotated_vmid(node: &Node) -> Option<u32> {
 }
 
 impl NodeConventions for ProxmoxConventions {
-    fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<Reference> {
+    fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<InstanceRef> {
         let rest = provider_id.strip_prefix(SCHEME)?;
         if let Some(uuid) = Uuid::parse(rest) {
-            return Some(Reference::Uuid {
+            return Some(InstanceRef::Uuid {
                 uuid,
                 last_id: annotated_vmid(node).map(|vmid| vmid.to_string()),
             });
         }
         Some(match rest.split_once('/').and_then(|(region, id)| Some((region, vmid(id)?))) {
-            Some((region, id)) if region == self.region => Reference::Id(id),
-            Some((region, _)) => Reference::Unserved(Unknown::because(
+            Some((region, id)) if region == self.region => InstanceRef::Id(id),
+            Some((region, _)) => InstanceRef::Unserved(Reason::because(
                 format!("no cluster in the config has region {region:?}"),
                 "add that cluster to the config; a region's name can never change",
             )),
-            None => Reference::Unserved(Unknown::because(
+            None => InstanceRef::Unserved(Reason::because(
                 "it is neither proxmox://<region>/<VMID> nor proxmox://<UUID>",
                 "correct the kubelet's --provider-id, delete the Node and restart the kubelet",
             )),

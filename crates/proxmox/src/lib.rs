@@ -17,7 +17,7 @@ use kubemoor_provider::{Accounts, Descriptor, DriverRules, KnownCloud, Provider,
 use kubemoor_support::config::Sources;
 
 use crate::account::ClusterAccount;
-use crate::config::Config;
+use crate::config::ProxmoxConfig;
 pub use crate::storage::CSI_DRIVER;
 
 pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
@@ -44,7 +44,7 @@ pub struct Proxmox {
 
 impl Provider<Sources> for Proxmox {
     fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Accounts> {
-        let Config { clusters, features } = Config::read(sources, self.config_file.as_deref())?;
+        let ProxmoxConfig { clusters, features } = ProxmoxConfig::read(sources, self.config_file.as_deref())?;
         let features = Arc::new(features);
         let accounts = clusters
             .iter()
@@ -53,8 +53,9 @@ impl Provider<Sources> for Proxmox {
     }
 
     fn endpoints(&self, sources: &mut Sources) -> Vec<String> {
-        let clusters =
-            Config::read(sources, self.config_file.as_deref()).into_iter().flat_map(|config| config.clusters);
+        let clusters = ProxmoxConfig::read(sources, self.config_file.as_deref())
+            .into_iter()
+            .flat_map(|config| config.clusters);
         clusters.flat_map(|cluster| cluster.endpoints).map(|endpoint| endpoint.to_string()).collect()
     }
 }

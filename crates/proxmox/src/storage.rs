@@ -7,7 +7,7 @@ use futures::future::join_all;
 use kubemoor_core::cloud::{CloudError, DiskAddress, ErrorKind, StorageReport, StorageState, ZoneStorage};
 use kubemoor_core::{Code, Finding, shell_word};
 
-use crate::api::{Api, StorageStatus};
+use crate::api::{ProxmoxApi, StorageStatus};
 use crate::volumes::{Handle, SIZE_STEP, class_context};
 
 /// The `provisioner` of the StorageClasses.
@@ -29,7 +29,7 @@ pub fn disk_address(handle: &str) -> Result<DiskAddress, Finding> {
 }
 
 pub(crate) struct ClusterStorages {
-    pub api: Arc<Api>,
+    pub api: Arc<ProxmoxApi>,
     /// The command that lets the configured user or token look at storages.
     pub grant_command: String,
 }

@@ -11,9 +11,9 @@ use serde_json::value::RawValue;
 /// A JSON object, with its arrays cut into entries that are not yet decoded.
 #[derive(Deserialize)]
 #[serde(transparent)]
-pub struct Page<'a>(#[serde(borrow)] HashMap<&'a str, Member<'a>>);
+pub struct Page<'a>(#[serde(borrow)] HashMap<&'a str, PageMember<'a>>);
 
-enum Member<'a> {
+enum PageMember<'a> {
     List(Vec<&'a RawValue>),
     Object(HashMap<String, &'a RawValue>),
     Null,
@@ -22,27 +22,29 @@ enum Member<'a> {
 
 impl<'a> Page<'a> {
     pub fn take_list(&mut self, key: &str) -> Option<Vec<&'a RawValue>> {
-        let Member::List(entries) = self.0.remove(key)? else { return None };
+        let PageMember::List(entries) = self.0.remove(key)? else { return None };
         Some(entries)
     }
 
     /// It is empty if it is missing or `null`, and `None` if it cannot be read.
     pub fn optional_list<T: DeserializeOwned>(&self, key: &str) -> Option<Vec<T>> {
         match self.0.get(key) {
-            None | Some(Member::Null) => Some(Vec::new()),
-            Some(Member::List(entries)) => entries.iter().map(|&entry| T::deserialize(entry).ok()).collect(),
-            Some(Member::Object(_) | Member::Scalar) => None,
+            None | Some(PageMember::Null) => Some(Vec::new()),
+            Some(PageMember::List(entries)) => {
+                entries.iter().map(|&entry| T::deserialize(entry).ok()).collect()
+            }
+            Some(PageMember::Object(_) | PageMember::Scalar) => None,
         }
     }
 
     /// A member of one of the page's objects.
     pub fn nested<T: DeserializeOwned>(&self, outer: &str, inner: &str) -> Option<T> {
-        let Member::Object(members) = self.0.get(outer)? else { return None };
+        let PageMember::Object(members) = self.0.get(outer)? else { return None };
         T::deserialize(*members.get(inner)?).ok()
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Member<'a> {
+impl<'de: 'a, 'a> Deserialize<'de> for PageMember<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(AnyMember)
     }
@@ -53,28 +55,28 @@ struct AnyMember;
 macro_rules! scalars {
     ($($visit:ident: $kind:ty),*) => {$(
         fn $visit<E: Error>(self, _: $kind) -> Result<Self::Value, E> {
-            Ok(Member::Scalar)
+            Ok(PageMember::Scalar)
         }
     )*};
 }
 
 impl<'de> Visitor<'de> for AnyMember {
-    type Value = Member<'de>;
+    type Value = PageMember<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("any value")
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, entries: A) -> Result<Self::Value, A::Error> {
-        Deserialize::deserialize(SeqAccessDeserializer::new(entries)).map(Member::List)
+        Deserialize::deserialize(SeqAccessDeserializer::new(entries)).map(PageMember::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<Self::Value, A::Error> {
-        Deserialize::deserialize(MapAccessDeserializer::new(members)).map(Member::Object)
+        Deserialize::deserialize(MapAccessDeserializer::new(members)).map(PageMember::Object)
     }
 
     fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
-        Ok(Member::Null)
+        Ok(PageMember::Null)
     }
 
     scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);

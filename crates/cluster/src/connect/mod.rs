@@ -17,13 +17,13 @@ use kube::{Client, Config};
 use tower::{BoxError, ServiceBuilder};
 
 use self::oidc::Oidc;
-pub(crate) use self::pool::Pool;
+pub(crate) use self::pool::ClientPool;
 use self::proxy::Proxy;
 use crate::ConnectOptions;
 
 const AGENT: &str = concat!("kubemoor/", env!("CARGO_PKG_VERSION"));
 
-pub(crate) fn client(options: &ConnectOptions) -> Result<(Client, Pool), String> {
+pub(crate) fn client(options: &ConnectOptions) -> Result<(Client, ClientPool), String> {
     let files = kubeconfig::files(options)?;
     let is_in_cluster = files.is_empty();
     let (mut config, proxy_url) = match is_in_cluster {
@@ -43,7 +43,7 @@ pub(crate) fn client(options: &ConnectOptions) -> Result<(Client, Pool), String>
     let oidc = config.auth_info.auth_provider.take_if(|provider| provider.name == "oidc");
     let oidc = oidc.map(|provider| Oidc::new(provider.config, files).map(Arc::new)).transpose()?;
     config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
-    let pool = Pool::new(&config, proxy)?;
+    let pool = ClientPool::new(&config, proxy)?;
     Ok((layered(&config, pool.clone(), oidc).map_err(unusable)?, pool))
 }
 
@@ -55,7 +55,7 @@ fn in_cluster() -> Result<Config, &'static str> {
 }
 
 /// kube's own retries are left out, as they would repeat writes for longer than a Lease lasts.
-fn layered(config: &Config, pool: Pool, oidc: Option<Arc<Oidc>>) -> kube::Result<Client> {
+fn layered(config: &Config, pool: ClientPool, oidc: Option<Arc<Oidc>>) -> kube::Result<Client> {
     let send = move |mut request: Request<Body>| {
         let (pool, oidc) = (pool.clone(), oidc.clone());
         async move {

@@ -21,7 +21,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
-use super::pool::Pool;
+use super::pool::ClientPool;
 use super::proxy::Proxy;
 
 /// A token is renewed this many seconds before it expires.
@@ -132,7 +132,7 @@ impl Oidc {
             .map_err(|_| "the provider's answer is not as OIDC has it".to_owned())
     }
 
-    fn pool(&self, url: &Uri) -> Result<Pool, String> {
+    fn pool(&self, url: &Uri) -> Result<ClientPool, String> {
         let inline =
             self.settings.get("idp-certificate-authority-data").map(|data| STANDARD.decode(data).ok());
         let pem =
@@ -143,7 +143,7 @@ impl Oidc {
             let trust = trust.ok_or("idp-certificate-authority cannot be read, or holds no certificate")?;
             config.root_cert = Some(trust.certificates().iter().map(|one| one.to_vec()).collect());
         }
-        Pool::new(&config, Proxy::from_environment(url)?)
+        ClientPool::new(&config, Proxy::from_environment(url)?)
     }
 }
 

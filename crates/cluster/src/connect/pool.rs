@@ -33,9 +33,9 @@ type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, Box
 type Connector = HttpsConnector<Dialer>;
 
 #[derive(Clone)]
-pub(crate) struct Pool(Arc<(Connector, Mutex<Client<Connector, Body>>)>);
+pub(crate) struct ClientPool(Arc<(Connector, Mutex<Client<Connector, Body>>)>);
 
-impl Pool {
+impl ClientPool {
     pub(super) fn new(config: &Config, proxy: Option<Proxy>) -> Result<Self, String> {
         let mut tls = config.rustls_client_config().map_err(super::unusable)?;
         if let Some(roots) = config.root_cert.clone().filter(|_| !config.accept_invalid_certs) {

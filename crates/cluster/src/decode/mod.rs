@@ -36,7 +36,7 @@ pub(crate) enum Decoded<T> {
     LeftOut(Box<OddObject>, String),
 }
 
-pub(crate) struct Page<T> {
+pub(crate) struct ListPage<T> {
     pub items: Vec<Decoded<T>>,
     pub version: String,
     /// The token for the next page.
@@ -44,21 +44,21 @@ pub(crate) struct Page<T> {
 }
 
 #[derive(Deserialize)]
-struct List<T> {
+struct DecodedList<T> {
     items: Option<Vec<T>>,
-    metadata: Metadata,
+    metadata: HeaderMeta,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Header {
     kind: Option<String>,
-    metadata: Metadata,
+    metadata: HeaderMeta,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct HeaderMeta {
     namespace: Option<String>,
     name: Option<String>,
     resource_version: Option<String>,
@@ -119,18 +119,20 @@ pub(crate) fn answer<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
 }
 
 /// The server copies `managedFields` into its answer unchecked, so bytes that are not UTF-8 are replaced.
-pub(crate) fn page<T: DeserializeOwned>(kind: &str, body: &[u8]) -> Result<Page<T>, Failure> {
+pub(crate) fn page<T: DeserializeOwned>(kind: &str, body: &[u8]) -> Result<ListPage<T>, Failure> {
     let json = str::from_utf8(body).map_or_else(|_| String::from_utf8_lossy(body), Into::into);
-    let (items, metadata) = match serde_json::from_str::<List<T>>(&json) {
-        Ok(List { items, metadata }) => (items.into_iter().flatten().map(Decoded::Whole).collect(), metadata),
+    let (items, metadata) = match serde_json::from_str::<DecodedList<T>>(&json) {
+        Ok(DecodedList { items, metadata }) => {
+            (items.into_iter().flatten().map(Decoded::Whole).collect(), metadata)
+        }
         Err(_) => {
-            let List::<&RawValue> { items, metadata } = serde_json::from_str(&json)
+            let DecodedList::<&RawValue> { items, metadata } = serde_json::from_str(&json)
                 .map_err(|_| Failure::NoAnswer("the API server's answer is no list".to_owned()))?;
             (items.into_iter().flatten().map(|item| object(kind, item.get())).collect(), metadata)
         }
     };
     let next = metadata.next.filter(|token| !token.is_empty());
-    Ok(Page { items, version: metadata.resource_version.unwrap_or_default(), next })
+    Ok(ListPage { items, version: metadata.resource_version.unwrap_or_default(), next })
 }
 
 /// An object that has failed once. To Kubernetes, null is a field that is left out, so its nulls are gone.

@@ -7,23 +7,23 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
-use super::Problem;
-use super::objects::{Document, Objects};
+use super::DumpProblem;
+use super::objects::{DumpDocument, DumpObjects};
 use super::text::Meter;
 
-pub(super) fn read(text: impl Read, meter: &Meter, objects: &mut Objects) -> Result<(), Problem> {
+pub(super) fn read(text: impl Read, meter: &Meter, objects: &mut DumpObjects) -> Result<(), DumpProblem> {
     let mut parser = serde_json::Deserializer::from_reader(text);
     while parser.end().is_err() {
-        let cutter = Cutter { meter, objects, document: &mut Document::default() };
+        let cutter = JsonCutter { meter, objects, document: &mut DumpDocument::default() };
         cutter.deserialize(&mut parser).map_err(|error| match error.classify() {
-            Category::Eof => Problem::cut_short(meter.line()),
-            Category::Data => Problem(meter.line(), "this is no Kubernetes object or list".to_owned()),
+            Category::Eof => DumpProblem::cut_short(meter.line()),
+            Category::Data => DumpProblem(meter.line(), "this is no Kubernetes object or list".to_owned()),
             Category::Syntax if error.to_string().starts_with("recursion limit") => {
-                Problem(meter.line(), "this nests deeper than 128 levels".to_owned())
+                DumpProblem(meter.line(), "this nests deeper than 128 levels".to_owned())
             }
             Category::Syntax | Category::Io => {
                 let text = error.to_string();
-                Problem(
+                DumpProblem(
                     meter.line(),
                     format!("this is not valid JSON: {}", text.split(" at line").next().unwrap_or_default()),
                 )
@@ -33,21 +33,21 @@ pub(super) fn read(text: impl Read, meter: &Meter, objects: &mut Objects) -> Res
     Ok(())
 }
 
-struct Cutter<'a> {
+struct JsonCutter<'a> {
     meter: &'a Meter,
-    objects: &'a mut Objects,
-    document: &'a mut Document,
+    objects: &'a mut DumpObjects,
+    document: &'a mut DumpDocument,
 }
 
-impl Cutter<'_> {
+impl JsonCutter<'_> {
     /// The problem goes by way of the meter, as serde's errors carry only text.
-    fn check<E: de::Error>(meter: &Meter, outcome: Result<(), Problem>) -> Result<(), E> {
+    fn check<E: de::Error>(meter: &Meter, outcome: Result<(), DumpProblem>) -> Result<(), E> {
         meter.next_object();
         outcome.map_err(|problem| meter.fail(problem)).map_err(|()| E::custom("stopped"))
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Cutter<'_> {
+impl<'de> DeserializeSeed<'de> for JsonCutter<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -55,7 +55,7 @@ impl<'de> DeserializeSeed<'de> for Cutter<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Cutter<'_> {
+impl<'de> Visitor<'de> for JsonCutter<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -69,7 +69,8 @@ impl<'de> Visitor<'de> for Cutter<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         while let Some(item) = items.next_element::<Box<RawValue>>()? {
             let line = || self.meter.line().saturating_sub(item.get().matches('\n').count());
-            let outcome = self.objects.add(item.get(), self.document).map_err(|what| Problem(line(), what));
+            let outcome =
+                self.objects.add(item.get(), self.document).map_err(|what| DumpProblem(line(), what));
             Self::check(self.meter, outcome)?;
         }
         Ok(())
@@ -81,12 +82,12 @@ impl<'de> Visitor<'de> for Cutter<'_> {
         while let Some(key) = members.next_key::<String>()? {
             if key == "items" {
                 document.is_list = true;
-                members.next_value_seed(Cutter { meter, objects, document })?;
+                members.next_value_seed(JsonCutter { meter, objects, document })?;
             } else {
                 let added = document.add_member(&key, members.next_value::<Box<RawValue>>()?.get());
-                added.or_else(|what| Self::check(meter, Err(Problem(meter.line(), what))))?;
+                added.or_else(|what| Self::check(meter, Err(DumpProblem(meter.line(), what))))?;
             }
         }
-        Self::check(meter, objects.close(document).map_err(|what| Problem(line, what)))
+        Self::check(meter, objects.close(document).map_err(|what| DumpProblem(line, what)))
     }
 }

@@ -13,7 +13,7 @@ use std::io::Read;
 use kubemoor_core::printable;
 use kubemoor_core::snapshot::Snapshot;
 
-use self::objects::Objects;
+use self::objects::DumpObjects;
 use self::redact::Redaction;
 use self::text::{Meter, Start};
 
@@ -32,9 +32,9 @@ pub struct DumpError {
 }
 
 /// A line, counted from 1, and what is wrong there.
-struct Problem(usize, String);
+struct DumpProblem(usize, String);
 
-impl Problem {
+impl DumpProblem {
     fn cut_short(line: usize) -> Self {
         Self(line, "the dump is cut short".to_owned())
     }
@@ -43,7 +43,7 @@ impl Problem {
 /// The objects of one or more dumps.
 #[derive(Default)]
 pub struct Dump {
-    objects: Objects,
+    objects: DumpObjects,
     names: Vec<String>,
 }
 
@@ -67,7 +67,7 @@ impl Dump {
         };
         // To a parser, input that failed or ran past the limit merely ends.
         let problem = meter.take_problem().or(outcome.err());
-        problem.map_or(Ok(()), |Problem(line, problem)| {
+        problem.map_or(Ok(()), |DumpProblem(line, problem)| {
             Err(DumpError { place: format!("{name}:{line}"), problem })
         })
     }

@@ -22,7 +22,7 @@ const MAX_TOP_KEYS: usize = 1000;
 const MAX_NAMED_KINDS: usize = 20;
 
 #[derive(Default)]
-pub(super) struct Objects {
+pub(super) struct DumpObjects {
     snapshot: Snapshot,
     count: usize,
     /// Digests of kinds and names. An object that comes twice counts once.
@@ -34,7 +34,7 @@ pub(super) struct Objects {
 
 /// The top of a document: an object, or a list apart from its items.
 #[derive(Default)]
-pub(super) struct Document {
+pub(super) struct DumpDocument {
     pub is_list: bool,
     /// Keys, with their values in JSON.
     members: BTreeMap<String, String>,
@@ -43,7 +43,7 @@ pub(super) struct Document {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Header {
+struct DumpHeader {
     api_version: Option<String>,
     kind: Option<String>,
     metadata: Name,
@@ -56,7 +56,7 @@ struct Name {
     name: Option<String>,
 }
 
-impl Document {
+impl DumpDocument {
     pub fn add_member(&mut self, key: &str, json: &str) -> Result<(), String> {
         // The meter starts anew with each item, and these outlast the items.
         self.member_bytes += key.len() + json.len();
@@ -81,13 +81,13 @@ impl Document {
     }
 }
 
-impl Objects {
-    pub fn close(&mut self, document: &Document) -> Result<(), String> {
+impl DumpObjects {
+    pub fn close(&mut self, document: &DumpDocument) -> Result<(), String> {
         if document.is_list {
             return self.count_one();
         }
         let members = document.members.iter().map(|(key, json)| format!("{}:{json}", Value::from(&**key)));
-        self.add(&format!("{{{}}}", members.collect::<Vec<_>>().join(",")), &Document::default())
+        self.add(&format!("{{{}}}", members.collect::<Vec<_>>().join(",")), &DumpDocument::default())
     }
 
     pub fn count_one(&mut self) -> Result<(), String> {
@@ -99,9 +99,9 @@ impl Objects {
         }
     }
 
-    pub fn add(&mut self, json: &str, list: &Document) -> Result<(), String> {
+    pub fn add(&mut self, json: &str, list: &DumpDocument) -> Result<(), String> {
         self.count_one()?;
-        let Header { api_version, kind, metadata } = serde_json::from_str(json).unwrap_or_default();
+        let DumpHeader { api_version, kind, metadata } = serde_json::from_str(json).unwrap_or_default();
         let Some(kind) = kind.or_else(|| list.item_kind()) else {
             return Err("this has no kind, so it is cut short or is no Kubernetes object".to_owned());
         };
@@ -115,7 +115,7 @@ impl Objects {
             return Ok(());
         }
         let mut object =
-            Object { group, kind: &kind, name: metadata.name.as_deref(), json, checked_as: None };
+            DumpObject { group, kind: &kind, name: metadata.name.as_deref(), json, checked_as: None };
         let snapshot = &mut self.snapshot;
         object.decode::<WireNode>(&mut snapshot.nodes, &mut snapshot.odd)?;
         object.decode::<WireService>(&mut snapshot.services, &mut snapshot.odd)?;
@@ -158,7 +158,7 @@ impl Objects {
     }
 }
 
-struct Object<'a> {
+struct DumpObject<'a> {
     group: Option<&'a str>,
     kind: &'a str,
     name: Option<&'a str>,
@@ -167,7 +167,7 @@ struct Object<'a> {
     checked_as: Option<&'static str>,
 }
 
-impl Object<'_> {
+impl DumpObject<'_> {
     /// Adds it to `list` if it is of that kind. Other API groups have a `Node` or a `Service` too.
     fn decode<W: Wire>(
         &mut self,

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::Problem;
+use super::DumpProblem;
 
 /// Ten times what etcd stores, as kubectl indents.
 pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
@@ -23,11 +23,11 @@ pub(super) enum Start {
 pub(super) struct Meter {
     line_ends: Cell<usize>,
     object_bytes: Cell<usize>,
-    problem: RefCell<Option<Problem>>,
+    problem: RefCell<Option<DumpProblem>>,
 }
 
 /// The bytes of valid UTF-8. They end early if the meter has a problem.
-pub(super) struct Text<'a, R> {
+pub(super) struct DumpText<'a, R> {
     input: BufReader<R>,
     meter: &'a Meter,
 }
@@ -41,17 +41,17 @@ impl Meter {
         self.object_bytes.set(0);
     }
 
-    pub fn take_problem(&self) -> Option<Problem> {
+    pub fn take_problem(&self) -> Option<DumpProblem> {
         self.problem.take()
     }
 
     #[cold]
-    pub fn fail(&self, problem: Problem) {
+    pub fn fail(&self, problem: DumpProblem) {
         self.problem.borrow_mut().get_or_insert(problem);
     }
 
-    pub fn too_large(&self) -> Problem {
-        Problem(self.line(), too_large())
+    pub fn too_large(&self) -> DumpProblem {
+        DumpProblem(self.line(), too_large())
     }
 }
 
@@ -69,7 +69,7 @@ fn peek(mut input: impl Read) -> Result<(Vec<u8>, impl Read), String> {
     Ok((head.clone(), Cursor::new(head).chain(input)))
 }
 
-pub(super) fn open(input: impl Read, meter: &Meter) -> Result<(Start, Text<'_, impl Read>), String> {
+pub(super) fn open(input: impl Read, meter: &Meter) -> Result<(Start, DumpText<'_, impl Read>), String> {
     let (head, input) = peek(input)?;
     if head.starts_with(GZIP_MAGIC) {
         return Err("it is compressed; unpack it with gunzip".to_owned());
@@ -77,7 +77,7 @@ pub(super) fn open(input: impl Read, meter: &Meter) -> Result<(Start, Text<'_, i
     let mut decoder = DecodeReaderBytesBuilder::new();
     let (head, input) = peek(decoder.encoding(Some(UTF_8)).bom_override(true).strip_bom(true).build(input))?;
     let start = start(&String::from_utf8_lossy(&head))?;
-    Ok((start, Text { input: BufReader::with_capacity(1 << 16, input), meter }))
+    Ok((start, DumpText { input: BufReader::with_capacity(1 << 16, input), meter }))
 }
 
 fn start(head: &str) -> Result<Start, &'static str> {
@@ -98,7 +98,7 @@ fn start(head: &str) -> Result<Start, &'static str> {
     }
 }
 
-impl<R: Read> Text<'_, R> {
+impl<R: Read> DumpText<'_, R> {
     #[inline]
     fn byte(&mut self) -> Option<u8> {
         let meter = self.meter;
@@ -108,7 +108,7 @@ impl<R: Read> Text<'_, R> {
         }
         let buffer = self.input.fill_buf();
         let byte = *buffer
-            .map_err(|error| meter.fail(Problem(meter.line(), format!("cannot read on: {error}"))))
+            .map_err(|error| meter.fail(DumpProblem(meter.line(), format!("cannot read on: {error}"))))
             .ok()?
             .first()?;
         self.input.consume(1);
@@ -142,7 +142,7 @@ impl<R: Read> Text<'_, R> {
 }
 
 /// One byte at a time, as the JSON parser asks, so that the meter is never ahead of it.
-impl<R: Read> Read for Text<'_, R> {
+impl<R: Read> Read for DumpText<'_, R> {
     #[inline]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Some(slot) = buffer.first_mut() else { return Ok(0) };

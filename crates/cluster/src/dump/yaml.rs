@@ -5,9 +5,9 @@ use std::io::Read;
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span};
 
-use super::Problem;
-use super::objects::{Document, Objects};
-use super::text::{MAX_OBJECT_BYTES, Meter, Text};
+use super::DumpProblem;
+use super::objects::{DumpDocument, DumpObjects};
+use super::text::{DumpText, MAX_OBJECT_BYTES, Meter};
 
 const MAX_DEPTH: usize = 100;
 /// Under these keys Kubernetes has only text, so an unquoted `true` or `1` is that.
@@ -26,7 +26,7 @@ const TEXT_KEYS: [&str; 12] = [
     "nodeInfo",
 ];
 
-struct Cutter<'a, I> {
+struct YamlCutter<'a, I> {
     events: I,
     meter: &'a Meter,
     /// Of the latest event.
@@ -37,15 +37,19 @@ struct Cutter<'a, I> {
     aliased_bytes: usize,
 }
 
-pub(super) fn read(text: Text<'_, impl Read>, meter: &Meter, objects: &mut Objects) -> Result<(), Problem> {
+pub(super) fn read(
+    text: DumpText<'_, impl Read>,
+    meter: &Meter,
+    objects: &mut DumpObjects,
+) -> Result<(), DumpProblem> {
     let events = Parser::new_from_iter(text.chars());
     let mut cutter =
-        Cutter { events, meter, line: 1, anchors: HashMap::new(), anchored_bytes: 0, aliased_bytes: 0 };
+        YamlCutter { events, meter, line: 1, anchors: HashMap::new(), anchored_bytes: 0, aliased_bytes: 0 };
     while let Some(first) = cutter.next()? {
         match first {
             Event::MappingStart(..) => cutter.document(objects)?,
             first if is_null(&first) => objects.count_one().map_err(|what| cutter.problem(&what))?,
-            first => cutter.items(&first, objects, &Document::default())?,
+            first => cutter.items(&first, objects, &DumpDocument::default())?,
         }
         meter.next_object();
         (cutter.anchors, cutter.anchored_bytes) = Default::default();
@@ -66,20 +70,20 @@ fn push_text(json: &mut Vec<u8>, text: &str) {
     _ = serde_json::to_writer(json, text);
 }
 
-impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I> {
-    fn problem(&self, what: &str) -> Problem {
-        Problem(self.line, what.to_owned())
+impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> YamlCutter<'_, I> {
+    fn problem(&self, what: &str) -> DumpProblem {
+        DumpProblem(self.line, what.to_owned())
     }
 
     /// The next event that begins a value; `None` at the end of a collection or of the text.
-    fn next(&mut self) -> Result<Option<Event<'static>>, Problem> {
+    fn next(&mut self) -> Result<Option<Event<'static>>, DumpProblem> {
         for event in &mut self.events {
             let (event, span) = event.map_err(|error| {
                 let what = match error.kind() {
                     ErrorKind::RecursionLimitExceeded => too_deep(),
                     _ => format!("this is cut short, or is not valid YAML: {}", error.info()),
                 };
-                Problem(error.marker().line(), what)
+                DumpProblem(error.marker().line(), what)
             })?;
             self.line = span.start.line();
             match event {
@@ -94,7 +98,7 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I
     }
 
     /// A mapping's next key, and the event that begins its value.
-    fn next_member(&mut self) -> Result<Option<(String, Event<'static>)>, Problem> {
+    fn next_member(&mut self) -> Result<Option<(String, Event<'static>)>, DumpProblem> {
         match self.next()? {
             None => Ok(None),
             Some(Event::Scalar(key, ..)) if key != "<<" => {
@@ -104,12 +108,12 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I
         }
     }
 
-    fn document(&mut self, objects: &mut Objects) -> Result<(), Problem> {
-        let (mut document, mut line) = (Document::default(), self.line);
+    fn document(&mut self, objects: &mut DumpObjects) -> Result<(), DumpProblem> {
+        let (mut document, mut line) = (DumpDocument::default(), self.line);
         while let Some((key, first)) = self.next_member()? {
             // Dumps that were joined with no `---` between them are one mapping with repeated keys.
             if document.has_member(&key) {
-                objects.close(&std::mem::take(&mut document)).map_err(|what| Problem(line, what))?;
+                objects.close(&std::mem::take(&mut document)).map_err(|what| DumpProblem(line, what))?;
                 self.meter.next_object();
                 line = self.line;
             }
@@ -123,12 +127,17 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I
         }
         // kubectl prints a List's kind after its items.
         if document.is_list && !document.has_member("kind") {
-            return Err(Problem::cut_short(self.meter.line()));
+            return Err(DumpProblem::cut_short(self.meter.line()));
         }
-        objects.close(&document).map_err(|what| Problem(line, what))
+        objects.close(&document).map_err(|what| DumpProblem(line, what))
     }
 
-    fn items(&mut self, first: &Event<'_>, objects: &mut Objects, list: &Document) -> Result<(), Problem> {
+    fn items(
+        &mut self,
+        first: &Event<'_>,
+        objects: &mut DumpObjects,
+        list: &DumpDocument,
+    ) -> Result<(), DumpProblem> {
         match first {
             Event::SequenceStart(..) => {}
             _ if is_null(first) => return Ok(()),
@@ -136,13 +145,13 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I
         }
         while let Some(first) = self.next()? {
             let line = self.line;
-            objects.add(&self.json(first, false)?, list).map_err(|what| Problem(line, what))?;
+            objects.add(&self.json(first, false)?, list).map_err(|what| DumpProblem(line, what))?;
             self.meter.next_object();
         }
         Ok(())
     }
 
-    fn json(&mut self, first: Event<'static>, is_text: bool) -> Result<String, Problem> {
+    fn json(&mut self, first: Event<'static>, is_text: bool) -> Result<String, DumpProblem> {
         let mut json = Vec::new();
         self.write(&mut json, first, is_text, 0)?;
         String::from_utf8(json).map_err(|_| self.problem("this is not text"))
@@ -154,7 +163,7 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> Cutter<'_, I
         first: Event<'static>,
         is_text: bool,
         depth: usize,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), DumpProblem> {
         if depth > MAX_DEPTH {
             return Err(self.problem(&too_deep()));
         }

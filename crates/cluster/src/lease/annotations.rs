@@ -1,13 +1,13 @@
 //! Small values that must outlive the process, kept on its Lease: the one object that every role lets it write.
 
-use super::record::Record;
+use super::record::LeaseRecord;
 use crate::ApiError;
 
 /// The Lease is renewed every few seconds, so a conflict is normal, and several in a row are not.
 const MAX_TRIES: usize = 5;
 
 #[derive(Clone)]
-pub struct LeaseAnnotations(pub(super) Record);
+pub struct LeaseAnnotations(pub(super) LeaseRecord);
 
 impl LeaseAnnotations {
     /// Changes one annotation atomically, and returns what it was. An empty value stands for none.

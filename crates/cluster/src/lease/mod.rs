@@ -12,8 +12,8 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 pub use self::annotations::LeaseAnnotations;
-use self::presence::Presence;
-use self::record::{Lease, Record};
+use self::presence::LeasePresence;
+use self::record::{LeaseObject, LeaseRecord};
 use self::rules::Observation;
 use crate::{ApiError, Cluster};
 
@@ -67,12 +67,12 @@ impl Leadership {
 }
 
 pub struct Elector {
-    record: Record,
+    record: LeaseRecord,
     options: ElectionOptions,
     observation: Observation,
-    presence: Option<Presence>,
+    presence: Option<LeasePresence>,
     /// As we last wrote it. Renewing from it saves a read.
-    written: Option<Lease>,
+    written: Option<LeaseObject>,
     last_try: Instant,
     leadership: Leadership,
 }
@@ -81,9 +81,11 @@ impl Elector {
     pub fn new(cluster: &Cluster, mut options: ElectionOptions) -> Self {
         let (namespace, name, now) = (options.namespace.clone(), options.name.clone(), Instant::now());
         Self {
-            record: Record { cluster: cluster.clone(), namespace, name },
+            record: LeaseRecord { cluster: cluster.clone(), namespace, name },
             observation: Observation::default(),
-            presence: (!options.is_required).then(|| Presence::announce(&mut options.identity)).flatten(),
+            presence: (!options.is_required)
+                .then(|| LeasePresence::announce(&mut options.identity))
+                .flatten(),
             written: None,
             last_try: now,
             leadership: Leadership {
@@ -221,7 +223,7 @@ impl Elector {
         })
     }
 
-    async fn claim(&mut self, mut lease: Lease) -> Result<Option<String>, ApiError> {
+    async fn claim(&mut self, mut lease: LeaseObject) -> Result<Option<String>, ApiError> {
         let ElectionOptions { identity, lease_duration, renew_deadline, .. } = &self.options;
         let has_ended =
             |holder: &str| self.presence.as_ref().is_some_and(|presence| presence.has_ended(holder));

@@ -12,13 +12,13 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 /// The end of an identity, which has its UUID and its place, names the socket. The whole could be too long.
 const NAME_BYTES: usize = 90;
 
-pub(super) struct Presence {
+pub(super) struct LeasePresence {
     /// This boot of the machine, and this network namespace.
     place: String,
     _socket: UnixDatagram,
 }
 
-impl Presence {
+impl LeasePresence {
     /// Adds the place to `identity`. Where there is no `/proc`, it does nothing, and a successor waits.
     pub fn announce(identity: &mut String) -> Option<Self> {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
@@ -49,7 +49,8 @@ mod tests {
     fn only_a_holder_that_was_here_and_is_gone_has_ended() {
         let [mut first, mut second] =
             ["first", "second"].map(|name| format!("{name}_{}", std::process::id()));
-        let (holder, successor) = (Presence::announce(&mut first), Presence::announce(&mut second).unwrap());
+        let (holder, successor) =
+            (LeasePresence::announce(&mut first), LeasePresence::announce(&mut second).unwrap());
         assert!(!successor.has_ended(&first));
         drop(holder);
         assert!(successor.has_ended(&first) && !successor.has_ended("elsewhere_1_another-place"));

@@ -12,15 +12,15 @@ use crate::{ApiError, Cluster};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Lease {
-    pub metadata: Metadata,
-    pub spec: Spec,
+pub(super) struct LeaseObject {
+    pub metadata: LeaseMeta,
+    pub spec: LeaseSpec,
 }
 
 /// What is not read is written back as it came.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Metadata {
+pub(super) struct LeaseMeta {
     name: String,
     /// Empty for a Lease that does not exist yet.
     pub resource_version: String,
@@ -35,7 +35,7 @@ pub(super) struct Metadata {
 /// Its times are only ever compared with earlier readings, so they stay text, and any year will do.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Spec {
+pub(super) struct LeaseSpec {
     pub holder_identity: Option<String>,
     pub lease_duration_seconds: Option<i32>,
     pub acquire_time: Option<String>,
@@ -46,33 +46,33 @@ pub(super) struct Spec {
 }
 
 #[derive(Clone)]
-pub(super) struct Record {
+pub(super) struct LeaseRecord {
     pub cluster: Cluster,
     pub namespace: String,
     pub name: String,
 }
 
-impl Lease {
+impl LeaseObject {
     pub fn exists(&self) -> bool {
         !self.metadata.resource_version.is_empty()
     }
 }
 
-impl Record {
+impl LeaseRecord {
     fn requests(&self) -> Request {
         Request::new(format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace))
     }
 
     /// Returns an empty Lease if there is none.
-    pub async fn read(&self) -> Result<Lease, ApiError> {
+    pub async fn read(&self) -> Result<LeaseObject, ApiError> {
         match self.cluster.call(self.requests().get(&self.name, &GetParams::default())).object().await {
-            Err(ApiError::NotFound(_)) => Ok(Lease::default()),
+            Err(ApiError::NotFound(_)) => Ok(LeaseObject::default()),
             outcome => outcome,
         }
     }
 
     /// Fails with a conflict if the Lease has changed, or has been made, since it was read.
-    pub async fn write(&self, mut lease: Lease) -> Result<Lease, ApiError> {
+    pub async fn write(&self, mut lease: LeaseObject) -> Result<LeaseObject, ApiError> {
         lease.metadata.name.clone_from(&self.name);
         let body = json!({
             "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": lease.metadata, "spec": lease.spec,

@@ -5,15 +5,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::record::Spec;
+use super::record::LeaseSpec;
 
 /// A Lease expires a duration after we saw it change. Its `renewTime` is by another machine's clock.
 #[derive(Default)]
-pub(super) struct Observation(Option<(Spec, Instant)>);
+pub(super) struct Observation(Option<(LeaseSpec, Instant)>);
 
 impl Observation {
     /// The holder, if it is someone else and its time has not run out.
-    pub fn rival<'a>(&mut self, spec: &'a Spec, identity: &str) -> Option<&'a str> {
+    pub fn rival<'a>(&mut self, spec: &'a LeaseSpec, identity: &str) -> Option<&'a str> {
         self.0.take_if(|(seen, _)| seen != spec);
         let (_, since) = self.0.get_or_insert_with(|| (spec.clone(), Instant::now()));
         let duration = Duration::from_secs(
@@ -25,16 +25,21 @@ impl Observation {
     }
 }
 
-pub(super) fn is_held_by(spec: &Spec, identity: &str) -> bool {
+pub(super) fn is_held_by(spec: &LeaseSpec, identity: &str) -> bool {
     spec.holder_identity.as_deref() == Some(identity)
 }
 
 /// The record that takes or renews the Lease.
-pub(super) fn held(previous: Option<&Spec>, identity: &str, duration: Duration, now: Timestamp) -> Spec {
+pub(super) fn held(
+    previous: Option<&LeaseSpec>,
+    identity: &str,
+    duration: Duration,
+    now: Timestamp,
+) -> LeaseSpec {
     let is_renewal = previous.is_some_and(|spec| is_held_by(spec, identity));
     let transitions =
         previous.map(|spec| spec.lease_transitions.unwrap_or(0).saturating_add(i32::from(!is_renewal)));
-    Spec {
+    LeaseSpec {
         holder_identity: Some(identity.to_owned()),
         lease_duration_seconds: Some(duration.as_secs_f64().ceil() as i32),
         acquire_time: previous

@@ -9,7 +9,7 @@ pub(crate) struct Malformed;
 
 /// It has an integer or bytes. The other is zero or empty.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Field<'a> {
+pub(crate) struct ProtoField<'a> {
     pub number: u64,
     pub integer: u64,
     pub bytes: &'a [u8],
@@ -17,10 +17,10 @@ pub(crate) struct Field<'a> {
 
 pub(crate) trait Message: Default {
     /// Is given each field in turn, and ignores those that it does not know.
-    fn take(&mut self, field: Field<'_>) -> Result<(), Malformed>;
+    fn take(&mut self, field: ProtoField<'_>) -> Result<(), Malformed>;
 }
 
-impl<'a> Field<'a> {
+impl<'a> ProtoField<'a> {
     /// A whole message, as if it were in a field.
     pub fn holding(bytes: &'a [u8]) -> Self {
         Self { bytes, ..Self::default() }
@@ -58,9 +58,9 @@ impl<'a> Field<'a> {
     }
 }
 
-fn next_field<'a>(rest: &mut &'a [u8]) -> Result<Field<'a>, Malformed> {
+fn next_field<'a>(rest: &mut &'a [u8]) -> Result<ProtoField<'a>, Malformed> {
     let tag = next_integer(rest)?;
-    let mut field = Field { number: tag >> 3, ..Field::default() };
+    let mut field = ProtoField { number: tag >> 3, ..ProtoField::default() };
     match tag & 7 {
         0 => field.integer = next_integer(rest)?,
         2 => field.bytes = next_integer(rest).and_then(|length| next_bytes(rest, length))?,
@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn fields_of_every_width_are_stepped_over() {
-        let message = Field::holding(b"\x09........\x15....\x18\xac\x02\x8a\x01\x03a\xffb");
+        let message = ProtoField::holding(b"\x09........\x15....\x18\xac\x02\x8a\x01\x03a\xffb");
         assert_eq!(message.part(3).unwrap().integer, 300);
         assert_eq!(message.part(17).unwrap().text(), "a\u{fffd}b");
         assert_eq!(message.part(4).unwrap().text(), "");
@@ -109,7 +109,7 @@ mod tests {
         let huge_length = b"\x0a\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01";
         for bytes in [&b"\x0a\x02a"[..], b"\x08", b"\x08\x80", b"\x0d...", b"\x0b", &[0x80; 11], huge_length]
         {
-            assert_eq!(Field::holding(bytes).part(9).err(), Some(Malformed), "{bytes:?}");
+            assert_eq!(ProtoField::holding(bytes).part(9).err(), Some(Malformed), "{bytes:?}");
         }
     }
 
@@ -135,7 +135,7 @@ mod tests {
 
         #[test]
         fn no_input_panics_and_a_node_cut_short_is_refused(bytes in messages()) {
-            let decode = |bytes| Field::holding(bytes).message::<WireNode>().map(Wire::reduce);
+            let decode = |bytes| ProtoField::holding(bytes).message::<WireNode>().map(Wire::reduce);
             if decode(&bytes).is_ok() && !bytes.is_empty() {
                 prop_assert!(decode(&bytes[..bytes.len() - 1]).is_err());
             }

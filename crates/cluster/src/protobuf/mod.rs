@@ -6,10 +6,10 @@ mod fields;
 use kube::core::Status;
 use kubemoor_core::printable;
 
-pub(crate) use self::fields::{Field, Malformed, Message};
+pub(crate) use self::fields::{Malformed, Message, ProtoField};
 use crate::ApiError;
 use crate::decode::{self, Decoded};
-use crate::watch_event::Event;
+use crate::watch_event::WatchEvent;
 use crate::wire::Wire;
 
 pub(crate) const ACCEPTED: &str = "application/vnd.kubernetes.protobuf, application/json";
@@ -17,12 +17,12 @@ pub(crate) const ACCEPTED: &str = "application/vnd.kubernetes.protobuf, applicat
 const MAGIC: &[u8] = b"k8s\0";
 
 /// The object in its envelope, or `None` if this is no Protobuf.
-fn contents(body: &[u8]) -> Result<Option<Field<'_>>, Malformed> {
-    body.strip_prefix(MAGIC).map(|envelope| Field::holding(envelope).part(2)).transpose()
+fn contents(body: &[u8]) -> Result<Option<ProtoField<'_>>, Malformed> {
+    body.strip_prefix(MAGIC).map(|envelope| ProtoField::holding(envelope).part(2)).transpose()
 }
 
 pub(crate) fn object_in<W: Wire + Message>(body: &[u8]) -> Result<W, ApiError> {
-    let object = contents(body).and_then(|object| object.map(Field::message).transpose());
+    let object = contents(body).and_then(|object| object.map(ProtoField::message).transpose());
     object.map_err(|error| ApiError::Unavailable(error.to_string()))?.map_or_else(|| decode::answer(body), Ok)
 }
 
@@ -35,22 +35,22 @@ pub(crate) fn complaint_in(body: &[u8]) -> String {
     }
 }
 
-pub(crate) fn event_in<W: Wire + Message>(frame: &[u8]) -> Event<W> {
+pub(crate) fn event_in<W: Wire + Message>(frame: &[u8]) -> WatchEvent<W> {
     let decode = || {
-        let event = Field::holding(frame);
+        let event = ProtoField::holding(frame);
         let object = contents(event.part(2)?.part(1)?.bytes)?.ok_or(Malformed)?;
         Ok(match event.part(1)?.bytes {
-            b"ADDED" | b"MODIFIED" => Event::Applied(Decoded::Whole(object.message()?)),
-            b"DELETED" => Event::Deleted(Decoded::Whole(object.message()?)),
-            b"BOOKMARK" => Event::Bookmark(object.message::<W>()?.identity().1.to_owned()),
+            b"ADDED" | b"MODIFIED" => WatchEvent::Applied(Decoded::Whole(object.message()?)),
+            b"DELETED" => WatchEvent::Deleted(Decoded::Whole(object.message()?)),
+            b"BOOKMARK" => WatchEvent::Bookmark(object.message::<W>()?.identity().1.to_owned()),
             b"ERROR" => {
                 let code = object.part(6)?.integer.try_into().map_err(|_| Malformed)?;
-                Event::error(code, object.part(3)?.text(), object.part(5)?.part(5)?.integer)
+                WatchEvent::error(code, object.part(3)?.text(), object.part(5)?.part(5)?.integer)
             }
             _ => return Err(Malformed),
         })
     };
-    decode().unwrap_or_else(|Malformed| Event::broken("an event that is not valid Protobuf"))
+    decode().unwrap_or_else(|Malformed| WatchEvent::broken("an event that is not valid Protobuf"))
 }
 
 #[cfg(test)]
@@ -87,12 +87,12 @@ mod tests {
             event_in::<WireNode>(&[field(1, kind), field(2, &field(1, &enveloped(object)))].concat())
         };
         let bookmark = event(b"BOOKMARK", &field(1, &field(6, b"7")));
-        assert!(matches!(bookmark, Event::Bookmark(version) if version == "7"));
+        assert!(matches!(bookmark, WatchEvent::Bookmark(version) if version == "7"));
         let status = [field(3, b"busy"), field(5, b"\x28\x02"), b"\x30\xad\x03".to_vec()].concat();
-        let Event::Error(Failure::Status { code, message }, wait) = event(b"ERROR", &status) else {
+        let WatchEvent::Error(Failure::Status { code, message }, wait) = event(b"ERROR", &status) else {
             panic!()
         };
         assert_eq!((code, &*message, wait.as_secs()), (429, "busy", 2));
-        assert!(matches!(event(b"OTHER", b""), Event::Error(Failure::NoAnswer(_), _)));
+        assert!(matches!(event(b"OTHER", b""), WatchEvent::Error(Failure::NoAnswer(_), _)));
     }
 }

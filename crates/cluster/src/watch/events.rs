@@ -15,22 +15,22 @@ use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead, L
 use tokio_util::io::StreamReader;
 
 use crate::decode::{self, Decoded};
-use crate::watch_event::Event;
+use crate::watch_event::WatchEvent;
 use crate::wire::Wire;
 
 /// etcd takes 1.5 MiB by default.
 const MAX_EVENT_BYTES: usize = 32 << 20;
 
 /// It just ends if the connection breaks, as the watch can be resumed.
-pub(super) type Events<W> = BoxStream<'static, Event<W>>;
+pub(super) type Events<W> = BoxStream<'static, WatchEvent<W>>;
 /// Decodes one event in Protobuf.
-pub(super) type FrameDecoder<W> = fn(&[u8]) -> Event<W>;
+pub(super) type FrameDecoder<W> = fn(&[u8]) -> WatchEvent<W>;
 
 pub(super) fn of<W: Wire>(response: Response<Body>, from_protobuf: Option<FrameDecoder<W>>) -> Events<W> {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
     let from_protobuf = from_protobuf.filter(|_| kind.is_some_and(|kind| kind.contains("protobuf")));
     let bytes = StreamReader::new(response.into_body().into_data_stream().map_err(io::Error::other));
-    let too_large = || Event::broken("an event that is too large");
+    let too_large = || WatchEvent::broken("an event that is too large");
     let events = match from_protobuf {
         Some(decode) => {
             let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_EVENT_BYTES).new_read(bytes);
@@ -54,7 +54,7 @@ pub(super) fn of<W: Wire>(response: Response<Body>, from_protobuf: Option<FrameD
 }
 
 /// `None` for a line that is cut short.
-fn from_json<W: Wire>(line: &str) -> Option<Event<W>> {
+fn from_json<W: Wire>(line: &str) -> Option<WatchEvent<W>> {
     #[derive(Deserialize)]
     struct Line<'a> {
         #[serde(rename = "type")]
@@ -64,20 +64,22 @@ fn from_json<W: Wire>(line: &str) -> Option<Event<W>> {
     }
     let Line { kind, object } = match serde_json::from_str(line) {
         Ok(line) => line,
-        Err(error) => return (!error.is_eof()).then(|| Event::broken("a line that is no event")),
+        Err(error) => return (!error.is_eof()).then(|| WatchEvent::broken("a line that is no event")),
     };
     Some(match kind {
-        "ADDED" | "MODIFIED" => Event::Applied(decode::object(W::KIND, object.get())),
-        "DELETED" => Event::Deleted(decode::object(W::KIND, object.get())),
-        "BOOKMARK" => Event::Bookmark(match decode::object::<W>(W::KIND, object.get()) {
+        "ADDED" | "MODIFIED" => WatchEvent::Applied(decode::object(W::KIND, object.get())),
+        "DELETED" => WatchEvent::Deleted(decode::object(W::KIND, object.get())),
+        "BOOKMARK" => WatchEvent::Bookmark(match decode::object::<W>(W::KIND, object.get()) {
             Decoded::Whole(mark) | Decoded::Partial(mark, _) => mark.identity().1.to_owned(),
             Decoded::LeftOut(_, version) => version,
         }),
         _ => match serde_json::from_str::<Status>(object.get()) {
-            Ok(Status { code, message, details, .. }) if kind == "ERROR" => {
-                Event::error(code, message, details.map_or(0, |details| details.retry_after_seconds.into()))
-            }
-            _ => Event::broken("an event of an unknown type"),
+            Ok(Status { code, message, details, .. }) if kind == "ERROR" => WatchEvent::error(
+                code,
+                message,
+                details.map_or(0, |details| details.retry_after_seconds.into()),
+            ),
+            _ => WatchEvent::broken("an event of an unknown type"),
         },
     })
 }

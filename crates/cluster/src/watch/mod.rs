@@ -13,7 +13,7 @@ use kubemoor_core::groups::NodeGroup;
 use kubemoor_core::snapshot::OddObject;
 
 use self::events::FrameDecoder;
-pub(crate) use self::progress::Progress;
+pub(crate) use self::progress::WatchProgress;
 pub(crate) use self::timing::Timing;
 use self::watcher::Watcher;
 use crate::wire::{Wire, WireGroup, WireNode, WireService, WireVolume};
@@ -22,7 +22,7 @@ use crate::{ApiError, Cluster, protobuf};
 /// What a watch reports.
 #[derive(Debug)]
 pub enum Update<T> {
-    Change(Change<T>),
+    Change(WatchChange<T>),
     /// The list under way has this object, but it cannot be decoded. It is not gone.
     Skipped(String),
     /// The kind, and all of its objects that are odd just now.
@@ -36,7 +36,7 @@ pub enum Update<T> {
 
 /// What has become of the objects of a kind.
 #[derive(Debug)]
-pub enum Change<T> {
+pub enum WatchChange<T> {
     ListBegun,
     Listed(String, T),
     /// Whatever was not `Listed` since `ListBegun` is gone.
@@ -71,20 +71,24 @@ impl Cluster {
 
     /// Services go by `namespace/name`.
     pub fn watch_services(&self) -> Watch<Service> {
-        self.follow::<WireService>(None, Progress::default())
+        self.follow::<WireService>(None, WatchProgress::default())
     }
 
     /// A volume is `None` while no label could strand it.
     pub fn watch_volumes(&self) -> Watch<Option<Volume>> {
-        self.follow::<WireVolume>(None, Progress::default())
+        self.follow::<WireVolume>(None, WatchProgress::default())
     }
 
     /// A CRD that is installed later is noticed within `period`.
     pub fn watch_groups(&self, period: Duration) -> Watch<NodeGroup> {
-        self.retrying_within(period).follow::<WireGroup>(None, Progress::default())
+        self.retrying_within(period).follow::<WireGroup>(None, WatchProgress::default())
     }
 
-    fn follow<W: Wire>(&self, from_protobuf: Option<FrameDecoder<W>>, progress: Progress) -> Watch<W::Model> {
+    fn follow<W: Wire>(
+        &self,
+        from_protobuf: Option<FrameDecoder<W>>,
+        progress: WatchProgress,
+    ) -> Watch<W::Model> {
         let watcher = Watcher::new(self, from_protobuf, progress);
         stream::unfold(watcher, |mut watcher| async { Some((watcher.next().await, watcher)) }).boxed()
     }
@@ -105,8 +109,8 @@ mod tests {
         std::fs::write(&file, kubeconfig).unwrap();
         let options = ConnectOptions { kubeconfig: Some(file.path().into()), ..ConnectOptions::default() };
         let cluster = Cluster::connect(&options).await.unwrap().retrying_within(Duration::from_secs(2));
-        let mut watcher = Watcher::<WireNode>::new(&cluster, None, Progress::default());
-        assert!(matches!(watcher.next().await, Update::Change(Change::ListBegun)));
+        let mut watcher = Watcher::<WireNode>::new(&cluster, None, WatchProgress::default());
+        assert!(matches!(watcher.next().await, Update::Change(WatchChange::ListBegun)));
         for millis in [500, 1000, 2000, 2000, 2000] {
             assert!(matches!(watcher.next().await, Update::Interrupted(_)));
             let pause = (watcher.not_before - Instant::now()).as_millis();

@@ -9,9 +9,9 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The watch's resource version. There is none while it is broken, or if nothing watches.
 #[derive(Clone, Default)]
-pub(crate) struct Progress(watch::Sender<Option<u128>>);
+pub(crate) struct WatchProgress(watch::Sender<Option<u128>>);
 
-impl Progress {
+impl WatchProgress {
     pub fn reach(&self, version: &str) {
         self.0.send_replace(version.parse().ok());
     }
@@ -39,7 +39,7 @@ mod tests {
             ("9", "", soon),
             ("8", "9", PATIENCE),
         ] {
-            let (progress, start) = (Progress::default(), Instant::now());
+            let (progress, start) = (WatchProgress::default(), Instant::now());
             progress.reach(first);
             let waiting = async {
                 progress.catch_up_with("10").await;

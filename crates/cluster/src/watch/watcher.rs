@@ -13,11 +13,11 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::events::{self, Events, FrameDecoder};
 use super::timing::FIRST_RETRY;
-use super::{Change, Progress, Update, is_older};
+use super::{Update, WatchChange, WatchProgress, is_older};
 use crate::call::{MAX_RETRY_AFTER, accepting_protobuf};
 use crate::decode::{self, Decoded};
 use crate::error::Failure;
-use crate::watch_event::Event;
+use crate::watch_event::WatchEvent;
 use crate::wire::Wire;
 use crate::{ApiError, Cluster};
 
@@ -31,7 +31,7 @@ const MAX_BROKEN_WATCHES: u32 = 3;
 pub(super) struct Watcher<W: Wire> {
     cluster: Cluster,
     from_protobuf: Option<FrameDecoder<W>>,
-    progress: Progress,
+    progress: WatchProgress,
     phase: Phase<W>,
     /// Where a watch is resumed. It is empty until the first page has come.
     version: String,
@@ -64,7 +64,7 @@ enum Phase<W> {
 }
 
 impl<W: Wire> Watcher<W> {
-    pub fn new(cluster: &Cluster, from_protobuf: Option<FrameDecoder<W>>, progress: Progress) -> Self {
+    pub fn new(cluster: &Cluster, from_protobuf: Option<FrameDecoder<W>>, progress: WatchProgress) -> Self {
         Self {
             cluster: cluster.clone(),
             from_protobuf,
@@ -107,7 +107,7 @@ impl<W: Wire> Watcher<W> {
             Phase::Starting => {
                 self.odd.clear();
                 self.phase = Phase::Listing { token: None, has_objects: false };
-                self.report(Change::ListBegun);
+                self.report(WatchChange::ListBegun);
                 Ok(())
             }
             Phase::Listing { token, has_objects } => self.read_page(token.clone(), *has_objects).await,
@@ -127,7 +127,7 @@ impl<W: Wire> Watcher<W> {
         for item in page.items {
             let (key, _, model) = self.unpack(item);
             self.updates.push_back(match model {
-                Some(model) => Update::Change(Change::Listed(key, model)),
+                Some(model) => Update::Change(WatchChange::Listed(key, model)),
                 None => Update::Skipped(key),
             });
         }
@@ -145,7 +145,7 @@ impl<W: Wire> Watcher<W> {
             }
             None => {
                 (self.phase, self.is_interrupted, self.broken_watches) = (Phase::Opening, false, 0);
-                self.report(Change::ListDone);
+                self.report(WatchChange::ListDone);
             }
         }
         Ok(())
@@ -175,7 +175,7 @@ impl<W: Wire> Watcher<W> {
     }
 
     /// Takes the next event, the end of the watch, or `None` if neither came in time.
-    fn take(&mut self, next: Option<Option<Event<W>>>, opened: Instant) -> Result<(), Failure> {
+    fn take(&mut self, next: Option<Option<WatchEvent<W>>>, opened: Instant) -> Result<(), Failure> {
         match next {
             None => {
                 tracing::info!(kind = W::KIND, "a watch has gone silent; resuming it on a new connection");
@@ -189,14 +189,14 @@ impl<W: Wire> Watcher<W> {
                     return Ok(());
                 }
             }
-            Some(Some(Event::Error(failure, wait))) => {
+            Some(Some(WatchEvent::Error(failure, wait))) => {
                 self.broken_watches += 1;
                 self.not_before = Instant::now() + wait.min(MAX_RETRY_AFTER);
                 return Err(failure);
             }
-            Some(Some(Event::Bookmark(version))) => self.advance_to(&version),
-            Some(Some(Event::Applied(object))) => self.take_object(object, false),
-            Some(Some(Event::Deleted(object))) => self.take_object(object, true),
+            Some(Some(WatchEvent::Bookmark(version))) => self.advance_to(&version),
+            Some(Some(WatchEvent::Applied(object))) => self.take_object(object, false),
+            Some(Some(WatchEvent::Deleted(object))) => self.take_object(object, true),
         }
         self.pauses = 0;
         self.broken_watches = 0;
@@ -209,9 +209,9 @@ impl<W: Wire> Watcher<W> {
         self.advance_to(&version);
         if is_deleted {
             self.odd.remove(&key);
-            self.report(Change::Removed(key));
+            self.report(WatchChange::Removed(key));
         } else if let Some(model) = model {
-            self.report(Change::Applied(key, model));
+            self.report(WatchChange::Applied(key, model));
         }
         if is_odd || odd_before != self.odd.len() {
             self.report_odd();
@@ -267,7 +267,7 @@ impl<W: Wire> Watcher<W> {
     fn fail(&mut self, error: ApiError) {
         self.advance_to("");
         (self.phase, self.is_interrupted) = (Phase::Starting, false);
-        self.report(Change::Failed(error));
+        self.report(WatchChange::Failed(error));
     }
 
     fn pause(&mut self) {
@@ -277,7 +277,7 @@ impl<W: Wire> Watcher<W> {
         self.pauses = self.pauses.saturating_add(1);
     }
 
-    fn report(&mut self, change: Change<W::Model>) {
+    fn report(&mut self, change: WatchChange<W::Model>) {
         self.updates.push_back(Update::Change(change));
     }
 

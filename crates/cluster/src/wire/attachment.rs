@@ -1,21 +1,21 @@
 use jiff::Timestamp;
-use kubemoor_core::snapshot::{Attachment, CsiNode, Registration};
+use kubemoor_core::snapshot::{CsiNode, CsiNodeDriver, VolumeAttachment};
 use serde::Deserialize;
 
 use super::Wire;
-use super::meta::Named;
+use super::meta::WireName;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireAttachment {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
+    metadata: WireAttachmentMeta,
+    spec: WireAttachmentSpec,
+    status: WireAttachmentStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct WireAttachmentMeta {
     name: String,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
@@ -23,47 +23,47 @@ struct Metadata {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct WireAttachmentSpec {
     node_name: String,
-    source: Source,
+    source: WireAttachmentSource,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Source {
+struct WireAttachmentSource {
     persistent_volume_name: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct WireAttachmentStatus {
     attached: bool,
-    attach_error: Option<Failure>,
-    detach_error: Option<Failure>,
+    attach_error: Option<WireAttachError>,
+    detach_error: Option<WireAttachError>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Failure {
+struct WireAttachError {
     message: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireCsiNode {
-    metadata: Named,
+    metadata: WireName,
     spec: Drivers,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Drivers {
-    drivers: Option<Vec<Driver>>,
+    drivers: Option<Vec<WireNodeDriver>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Driver {
+struct WireNodeDriver {
     name: String,
     #[serde(rename = "nodeID")]
     node_id: String,
@@ -73,15 +73,15 @@ impl Wire for WireAttachment {
     const GROUP: &str = "storage.k8s.io";
     const KIND: &str = "VolumeAttachment";
     const PLURAL: &str = "volumeattachments";
-    type Model = Attachment;
+    type Model = VolumeAttachment;
 
     fn identity(&self) -> (String, &str) {
         (self.metadata.name.clone(), "")
     }
 
-    fn reduce(self) -> Attachment {
+    fn reduce(self) -> VolumeAttachment {
         let Self { metadata, spec, status } = self;
-        Attachment {
+        VolumeAttachment {
             name: metadata.name,
             volume: spec.source.persistent_volume_name,
             node: spec.node_name,
@@ -106,7 +106,7 @@ impl Wire for WireCsiNode {
 
     fn reduce(self) -> CsiNode {
         let drivers = self.spec.drivers.into_iter().flatten();
-        let drivers = drivers.map(|Driver { name, node_id }| Registration { driver: name, node_id });
+        let drivers = drivers.map(|WireNodeDriver { name, node_id }| CsiNodeDriver { driver: name, node_id });
         CsiNode { name: self.metadata.name, drivers: drivers.collect() }
     }
 }

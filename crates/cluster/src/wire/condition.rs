@@ -4,7 +4,7 @@ use kubemoor_core::keys;
 use serde::{Deserialize, Deserializer};
 
 use super::time::time_in;
-use crate::protobuf::{Field, Malformed, Message};
+use crate::protobuf::{Malformed, Message, ProtoField};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -24,7 +24,7 @@ fn time_if_in_range<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option
 
 /// A Node's. Other kinds number their conditions' fields differently.
 impl Message for WireCondition {
-    fn take(&mut self, field: Field<'_>) -> Result<(), Malformed> {
+    fn take(&mut self, field: ProtoField<'_>) -> Result<(), Malformed> {
         match field.number {
             1 => self.kind = field.text(),
             2 => self.status = field.text(),

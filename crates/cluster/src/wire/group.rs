@@ -8,14 +8,14 @@ use super::Wire;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireGroup {
-    metadata: Metadata,
+    metadata: WireGroupMeta,
     spec: Value,
     status: Value,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct WireGroupMeta {
     name: String,
     uid: String,
     resource_version: String,
@@ -34,7 +34,7 @@ impl Wire for WireGroup {
     }
 
     fn reduce(self) -> NodeGroup {
-        let Metadata { name, uid, generation, .. } = self.metadata;
+        let WireGroupMeta { name, uid, generation, .. } = self.metadata;
         let spec = NodeGroupSpec::deserialize(self.spec).map_err(|error| error.to_string());
         let status = serde_json::from_value(self.status).ok();
         NodeGroup { name, uid, generation, spec: spec.and_then(NodeGroupSpec::checked), status }

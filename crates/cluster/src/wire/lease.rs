@@ -3,18 +3,18 @@ use kubemoor_core::snapshot::Lease;
 use serde::Deserialize;
 
 use super::Wire;
-use super::meta::Named;
+use super::meta::WireName;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireLease {
-    metadata: Named,
-    spec: Spec,
+    metadata: WireName,
+    spec: WireLeaseSpec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct WireLeaseSpec {
     holder_identity: String,
     renew_time: Option<Timestamp>,
     lease_duration_seconds: u32,
@@ -31,7 +31,7 @@ impl Wire for WireLease {
     }
 
     fn reduce(self) -> Lease {
-        let Self { metadata: Named { namespace, name }, spec } = self;
+        let Self { metadata: WireName { namespace, name }, spec } = self;
         let (holder, renewed) = (spec.holder_identity, spec.renew_time.unwrap_or_default());
         Lease { namespace, name, holder, renewed, seconds: spec.lease_duration_seconds }
     }

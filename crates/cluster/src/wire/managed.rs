@@ -7,17 +7,17 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::time::time_in;
-use crate::protobuf::{Field, Malformed, Message};
+use crate::protobuf::{Malformed, Message, ProtoField};
 
 /// The end of the name of each Go program's binary.
 const PROGRAM: &str = "cloud-controller-manager";
 
 #[derive(Default)]
-pub(super) struct ManagedFields(Vec<Entry>);
+pub(super) struct ManagedFields(Vec<WireManagedFields>);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct WireManagedFields {
     manager: String,
     time: Option<Timestamp>,
     /// JSON, which is seldom looked at.
@@ -36,8 +36,8 @@ impl<'de> Deserialize<'de> for ManagedFields {
     }
 }
 
-impl Message for Entry {
-    fn take(&mut self, field: Field<'_>) -> Result<(), Malformed> {
+impl Message for WireManagedFields {
+    fn take(&mut self, field: ProtoField<'_>) -> Result<(), Malformed> {
         match field.number {
             1 => self.manager = field.text(),
             4 => self.time = time_in(field)?,
@@ -48,14 +48,14 @@ impl Message for Entry {
     }
 }
 
-impl Entry {
+impl WireManagedFields {
     fn has(&self, field: &str) -> bool {
         str::from_utf8(&self.fields).is_ok_and(|owned| owned.contains(field))
     }
 }
 
 impl ManagedFields {
-    pub fn add(&mut self, entry: Field<'_>) -> Result<(), Malformed> {
+    pub fn add(&mut self, entry: ProtoField<'_>) -> Result<(), Malformed> {
         entry.message().map(|entry| self.0.push(entry))
     }
 
@@ -72,7 +72,7 @@ impl ManagedFields {
 
     /// The latest entry in which a cloud controller manager has one of `fields`.
     pub fn latest_rival(self, fields: &[&str]) -> Option<Rival> {
-        let has_field = |entry: &Entry| fields.iter().any(|field| entry.has(field));
+        let has_field = |entry: &WireManagedFields| fields.iter().any(|field| entry.has(field));
         let rivals = self.0.into_iter().filter(|entry| entry.manager.contains(PROGRAM) && has_field(entry));
         let rivals = rivals.filter_map(|entry| Some(Rival { manager: entry.manager, at: entry.time? }));
         rivals.max_by_key(|rival| rival.at)

@@ -3,12 +3,12 @@ use serde::Deserialize;
 /// The metadata of a kind that is listed once and never watched.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Named {
+pub(super) struct WireName {
     pub namespace: String,
     pub name: String,
 }
 
-impl Named {
+impl WireName {
     pub fn identity(&self) -> (String, &str) {
         (format!("{}/{}", self.namespace, self.name), "")
     }

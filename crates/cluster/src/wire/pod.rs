@@ -5,31 +5,31 @@ use kubemoor_core::snapshot::{Owner, Pod, Workload};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::meta::Named;
+use super::meta::WireName;
 use super::pod_spec::PodSpec;
 use super::{Wire, alike};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WirePod {
-    metadata: Metadata,
+    metadata: WirePodMeta,
     spec: PodSpec,
-    status: Status,
+    status: WirePodStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct WirePodMeta {
     namespace: String,
     name: String,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
-    labels: Labels,
+    labels: WirePodLabels,
     owner_references: Vec<WireOwner>,
 }
 
 #[derive(Default, Deserialize)]
-struct Labels {
+struct WirePodLabels {
     #[serde(rename = "pod-template-hash")]
     template_hash: Option<String>,
 }
@@ -43,7 +43,7 @@ struct WireOwner {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct WirePodStatus {
     phase: String,
     conditions: Vec<Reasoned>,
     container_statuses: Vec<ContainerStatus>,
@@ -66,7 +66,7 @@ struct Reasoned {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireDeployment {
-    metadata: Named,
+    metadata: WireName,
     spec: WorkloadSpec,
     status: WorkloadStatus,
 }
@@ -148,7 +148,7 @@ impl Wire for WireDeployment {
     }
 
     fn reduce(self) -> Workload {
-        let Self { metadata: Named { namespace, name }, spec, status } = self;
+        let Self { metadata: WireName { namespace, name }, spec, status } = self;
         Workload {
             kind: Self::KIND,
             namespace,

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use kubemoor_core::snapshot::{Container, Mount, Placement, Program, Source, Store, Toleration, Variable};
+use kubemoor_core::snapshot::{Container, Mount, PodPlacement, Program, Source, Store, Toleration, Variable};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::volume::Selector;
+use super::volume::WireNodeSelector;
 
 /// A longer word is not expanded, so that variables cannot multiply a manifest.
 const MAX_EXPANDED_BYTES: usize = 4096;
@@ -19,22 +19,22 @@ pub(crate) struct PodSpec {
     pub node_name: Option<String>,
     service_account_name: Option<String>,
     node_selector: BTreeMap<String, String>,
-    affinity: Affinity,
+    affinity: WirePodAffinity,
     tolerations: Vec<Toleration>,
     containers: Vec<WireContainer>,
-    volumes: Vec<Volume>,
+    volumes: Vec<WirePodVolume>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Affinity {
+struct WirePodAffinity {
     node_affinity: NodeAffinity,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeAffinity {
-    required_during_scheduling_ignored_during_execution: Selector,
+    required_during_scheduling_ignored_during_execution: WireNodeSelector,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,30 +53,30 @@ struct WireContainer {
 struct Env {
     name: String,
     value: String,
-    value_from: Option<Sources>,
+    value_from: Option<WireValueSources>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct EnvFrom {
     prefix: String,
-    secret_ref: Option<Reference>,
-    config_map_ref: Option<Reference>,
+    secret_ref: Option<WireSourceRef>,
+    config_map_ref: Option<WireSourceRef>,
 }
 
 /// What a variable, or a part of a projected volume, comes from.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Sources {
+struct WireValueSources {
     #[serde(alias = "secretKeyRef")]
-    secret: Option<Reference>,
+    secret: Option<WireSourceRef>,
     #[serde(alias = "configMapKeyRef")]
-    config_map: Option<Reference>,
+    config_map: Option<WireSourceRef>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reference {
+struct WireSourceRef {
     #[serde(alias = "secretName", alias = "claimName")]
     name: String,
     key: String,
@@ -100,34 +100,41 @@ struct VolumeMount {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Volume {
+struct WirePodVolume {
     name: String,
-    secret: Option<Reference>,
-    config_map: Option<Reference>,
+    secret: Option<WireSourceRef>,
+    config_map: Option<WireSourceRef>,
     projected: Projected,
-    persistent_volume_claim: Option<Reference>,
+    persistent_volume_claim: Option<WireSourceRef>,
     ephemeral: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Projected {
-    sources: Option<Vec<Sources>>,
+    sources: Option<Vec<WireValueSources>>,
 }
 
-fn either<'a>(secret: &'a Option<Reference>, map: &'a Option<Reference>) -> Option<(Source, &'a Reference)> {
-    let of = |store, one: &'a Reference| (Source { store, name: one.name.clone() }, one);
+fn either<'a>(
+    secret: &'a Option<WireSourceRef>,
+    map: &'a Option<WireSourceRef>,
+) -> Option<(Source, &'a WireSourceRef)> {
+    let of = |store, one: &'a WireSourceRef| (Source { store, name: one.name.clone() }, one);
     secret.as_ref().map(|one| of(Store::Secret, one)).or_else(|| Some(of(Store::ConfigMap, map.as_ref()?)))
 }
 
 impl PodSpec {
-    pub fn placement(self) -> Placement {
+    pub fn placement(self) -> PodPlacement {
         let affinity = self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
-        Placement { selector: self.node_selector, affinity: affinity.terms(), tolerations: self.tolerations }
+        PodPlacement {
+            selector: self.node_selector,
+            affinity: affinity.terms(),
+            tolerations: self.tolerations,
+        }
     }
 
     pub fn claims(&self, pod: &str) -> Vec<String> {
-        let claim = |volume: &Volume| match &volume.persistent_volume_claim {
+        let claim = |volume: &WirePodVolume| match &volume.persistent_volume_claim {
             Some(claim) => Some(claim.name.clone()),
             None => volume.ephemeral.map(|_| format!("{pod}-{}", volume.name)),
         };
@@ -186,7 +193,7 @@ impl WireContainer {
         (has_own_config || (is_controller && names_cloud)) && !is_other_command
     }
 
-    fn reduce(&self, volumes: &[Volume]) -> Container {
+    fn reduce(&self, volumes: &[WirePodVolume]) -> Container {
         let bulk = self.env_from.iter().filter_map(|from| {
             let (source, _) = either(&from.secret_ref, &from.config_map_ref)?;
             Some(Variable::All { prefix: from.prefix.clone(), source })
@@ -200,7 +207,7 @@ impl WireContainer {
             });
         let mounts = self.volume_mounts.iter().take(MAX_MOUNTS).flat_map(|mount| {
             let volume = volumes.iter().find(|volume| volume.name == mount.name);
-            volume.into_iter().flat_map(Volume::sources).map(|(source, reference)| Mount {
+            volume.into_iter().flat_map(WirePodVolume::sources).map(|(source, reference)| Mount {
                 source,
                 path: mount.mount_path.clone(),
                 sub_path: mount.sub_path.clone(),
@@ -235,8 +242,8 @@ impl WireContainer {
     }
 }
 
-impl Volume {
-    fn sources(&self) -> impl Iterator<Item = (Source, &Reference)> {
+impl WirePodVolume {
+    fn sources(&self) -> impl Iterator<Item = (Source, &WireSourceRef)> {
         let parts =
             self.projected.sources.iter().flatten().filter_map(|part| either(&part.secret, &part.config_map));
         either(&self.secret, &self.config_map).into_iter().chain(parts)

@@ -1,7 +1,7 @@
-use kubemoor_core::snapshot::{Binding, Role, Rule, ServiceAccount};
+use kubemoor_core::snapshot::{PolicyRule, RbacRole, RoleBinding, ServiceAccount};
 use serde::Deserialize;
 
-use super::meta::Named;
+use super::meta::WireName;
 use super::{Wire, alike};
 
 const GROUP: &str = "rbac.authorization.k8s.io";
@@ -9,21 +9,21 @@ const GROUP: &str = "rbac.authorization.k8s.io";
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireRole {
-    metadata: Named,
-    rules: Option<Vec<Rule>>,
+    metadata: WireName,
+    rules: Option<Vec<PolicyRule>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct WireBinding {
-    metadata: Named,
-    role_ref: Reference,
-    subjects: Option<Vec<Reference>>,
+    metadata: WireName,
+    role_ref: WireRoleRef,
+    subjects: Option<Vec<WireRoleRef>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reference {
+struct WireRoleRef {
     kind: String,
     namespace: Option<String>,
     name: String,
@@ -36,15 +36,15 @@ impl Wire for WireRole {
     const GROUP: &str = GROUP;
     const KIND: &str = "Role";
     const PLURAL: &str = "roles";
-    type Model = Role;
+    type Model = RbacRole;
 
     fn identity(&self) -> (String, &str) {
         self.metadata.identity()
     }
 
-    fn reduce(self) -> Role {
-        let Named { namespace, name } = self.metadata;
-        Role { namespace, name, rules: self.rules.unwrap_or_default() }
+    fn reduce(self) -> RbacRole {
+        let WireName { namespace, name } = self.metadata;
+        RbacRole { namespace, name, rules: self.rules.unwrap_or_default() }
     }
 }
 
@@ -52,22 +52,22 @@ impl Wire for WireBinding {
     const GROUP: &str = GROUP;
     const KIND: &str = "RoleBinding";
     const PLURAL: &str = "rolebindings";
-    type Model = Binding;
+    type Model = RoleBinding;
 
     fn identity(&self) -> (String, &str) {
         self.metadata.identity()
     }
 
-    fn reduce(self) -> Binding {
+    fn reduce(self) -> RoleBinding {
         let own = self.metadata.namespace;
         let subjects =
-            self.subjects.into_iter().flatten().map(|Reference { kind, namespace, name }| match &*kind {
+            self.subjects.into_iter().flatten().map(|WireRoleRef { kind, namespace, name }| match &*kind {
                 "ServiceAccount" => {
                     ServiceAccount { namespace: namespace.as_deref().unwrap_or(&own), name: &name }.username()
                 }
                 _ => name,
             });
-        Binding {
+        RoleBinding {
             subjects: subjects.collect(),
             is_of_cluster_role: self.role_ref.kind == "ClusterRole",
             role: self.role_ref.name,

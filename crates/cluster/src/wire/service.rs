@@ -19,14 +19,14 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireService {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
+    metadata: WireServiceMeta,
+    spec: WireServiceSpec,
+    status: WireServiceStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct WireServiceMeta {
     namespace: String,
     name: String,
     uid: String,
@@ -40,11 +40,11 @@ struct Metadata {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct WireServiceSpec {
     #[serde(rename = "type")]
     kind: String,
     load_balancer_class: Option<String>,
-    ports: Vec<Port>,
+    ports: Vec<WireServicePort>,
     ip_families: Vec<Family>,
     #[serde(rename = "loadBalancerIP")]
     load_balancer_ip: String,
@@ -55,7 +55,7 @@ struct Spec {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Port {
+struct WireServicePort {
     name: String,
     protocol: Protocol,
     port: u16,
@@ -64,7 +64,7 @@ struct Port {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct WireServiceStatus {
     load_balancer: BalancerStatus,
     conditions: Vec<WireCondition>,
 }
@@ -139,14 +139,11 @@ fn publisher(manager: &str) -> Publisher {
     }
 }
 
-impl Spec {
+impl WireServiceSpec {
     fn reduce(self) -> ServiceSpec {
         let allocated = |port: u16| (port != 0).then_some(port);
-        let ports = self.ports.into_iter().map(|Port { name, protocol, port, node_port }| ServicePort {
-            name,
-            protocol,
-            port,
-            node_port: allocated(node_port),
+        let ports = self.ports.into_iter().map(|WireServicePort { name, protocol, port, node_port }| {
+            ServicePort { name, protocol, port, node_port: allocated(node_port) }
         });
         ServiceSpec {
             is_load_balancer: self.kind == "LoadBalancer",

@@ -1,26 +1,26 @@
 use std::collections::BTreeMap;
 
 use kubemoor_core::cluster::{Operator, Requirement, Term};
-use kubemoor_core::snapshot::{Capacity, Claim, StorageClass};
+use kubemoor_core::snapshot::{Claim, CsiStorageCapacity, StorageClass};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Wire;
-use super::meta::Named;
+use super::meta::WireName;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct WireClass {
-    metadata: Named,
+    metadata: WireName,
     provisioner: String,
     parameters: BTreeMap<String, String>,
-    allowed_topologies: Vec<Topology>,
+    allowed_topologies: Vec<WireTopology>,
     volume_binding_mode: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Topology {
+struct WireTopology {
     match_labels: BTreeMap<String, String>,
     match_label_expressions: Vec<Expression>,
 }
@@ -35,13 +35,13 @@ struct Expression {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireClaim {
-    metadata: Named,
-    spec: ClaimSpec,
+    metadata: WireName,
+    spec: WireClaimSpec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct ClaimSpec {
+struct WireClaimSpec {
     storage_class_name: Option<String>,
     volume_name: Option<String>,
     resources: Value,
@@ -52,9 +52,9 @@ struct ClaimSpec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct WireCapacity {
-    metadata: Named,
+    metadata: WireName,
     storage_class_name: String,
-    node_topology: Topology,
+    node_topology: WireTopology,
     capacity: Value,
     maximum_volume_size: Value,
 }
@@ -76,7 +76,7 @@ impl Wire for WireClass {
 
     fn reduce(self) -> StorageClass {
         let requirement = |Expression { key, values }| Requirement { key, operator: Operator::In, values };
-        let term = |topology: Topology| Term {
+        let term = |topology: WireTopology| Term {
             labels: topology.match_label_expressions.into_iter().map(requirement).collect(),
             name: Vec::new(),
         };
@@ -100,7 +100,7 @@ impl Wire for WireClaim {
     }
 
     fn reduce(self) -> Claim {
-        let Self { metadata: Named { namespace, name }, spec } = self;
+        let Self { metadata: WireName { namespace, name }, spec } = self;
         Claim {
             namespace,
             name,
@@ -117,16 +117,16 @@ impl Wire for WireCapacity {
     const GROUP: &str = "storage.k8s.io";
     const KIND: &str = "CSIStorageCapacity";
     const PLURAL: &str = "csistoragecapacities";
-    type Model = Capacity;
+    type Model = CsiStorageCapacity;
 
     fn identity(&self) -> (String, &str) {
         self.metadata.identity()
     }
 
-    fn reduce(self) -> Capacity {
+    fn reduce(self) -> CsiStorageCapacity {
         // The scheduler prefers the largest volume to the total, and takes neither as no room.
         let quantity = quantity(&self.maximum_volume_size).or_else(|| quantity(&self.capacity));
-        Capacity {
+        CsiStorageCapacity {
             class: self.storage_class_name,
             topology: self.node_topology.match_labels,
             quantity: quantity.unwrap_or_else(|| "0".to_owned()),

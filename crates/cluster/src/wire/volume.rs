@@ -4,19 +4,19 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Wire;
-use super::meta::Named;
+use super::meta::WireName;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireVolume {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
+    metadata: WireVolumeMeta,
+    spec: WireVolumeSpec,
+    status: WireVolumeStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct WireVolumeMeta {
     name: String,
     resource_version: String,
     deletion_timestamp: Option<IgnoredAny>,
@@ -24,16 +24,16 @@ struct Metadata {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
-    claim_ref: Option<Named>,
+struct WireVolumeSpec {
+    claim_ref: Option<WireName>,
     csi: Option<Csi>,
-    node_affinity: Affinity,
+    node_affinity: WireVolumeAffinity,
     persistent_volume_reclaim_policy: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct WireVolumeStatus {
     phase: String,
 }
 
@@ -42,18 +42,18 @@ struct Status {
 struct Csi {
     driver: String,
     volume_handle: String,
-    node_stage_secret_ref: Option<Named>,
+    node_stage_secret_ref: Option<WireName>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Affinity {
-    required: Selector,
+struct WireVolumeAffinity {
+    required: WireNodeSelector,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Selector {
+pub(super) struct WireNodeSelector {
     node_selector_terms: Vec<WireTerm>,
 }
 
@@ -78,7 +78,7 @@ fn requirements(wire: Vec<WireRequirement>) -> Vec<Requirement> {
         .collect()
 }
 
-impl Selector {
+impl WireNodeSelector {
     pub fn terms(self) -> Vec<Term> {
         let term = |term: WireTerm| Term {
             labels: requirements(term.match_expressions),
@@ -90,7 +90,7 @@ impl Selector {
 
 impl WireVolume {
     /// A new volume has its claim before its phase says so.
-    fn claim(&self) -> Option<&Named> {
+    fn claim(&self) -> Option<&WireName> {
         self.spec.claim_ref.as_ref().filter(|_| !matches!(&*self.status.phase, "Released" | "Failed"))
     }
 }
@@ -106,7 +106,7 @@ impl Wire for WireVolume {
     }
 
     fn reduce(self) -> Option<Volume> {
-        let claim = self.claim().map(|Named { namespace, name }| format!("{namespace}/{name}"))?;
+        let claim = self.claim().map(|WireName { namespace, name }| format!("{namespace}/{name}"))?;
         let terms = self.spec.node_affinity.required.terms();
         (!terms.is_empty()).then(|| Volume {
             name: self.metadata.name,

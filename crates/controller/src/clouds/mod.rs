@@ -24,10 +24,10 @@ const REJECTION_PERIODS: u32 = 10;
 
 pub(crate) struct Clouds {
     source: CloudSource,
-    runners: Vec<Runner>,
+    runners: Vec<AccountRunner>,
 }
 
-struct Runner {
+struct AccountRunner {
     id: String,
     account: Arc<dyn WritableAccount>,
     /// The same account under a changed configuration. It takes over once it has listed.
@@ -43,7 +43,7 @@ struct Successor {
 }
 
 /// The outcome of a listing.
-pub(crate) struct Listed {
+pub(crate) struct ListingOutcome {
     /// The account that `outcome` is from.
     account: Arc<dyn WritableAccount>,
     outcome: Result<Listing, CloudError>,
@@ -52,14 +52,14 @@ pub(crate) struct Listed {
     was_urgent: bool,
 }
 
-impl Listed {
+impl ListingOutcome {
     pub fn account_id(&self) -> String {
         self.account.profile().id
     }
 }
 
 /// The outcome of a direct read.
-pub(crate) struct Read {
+pub(crate) struct DirectRead {
     account: Arc<dyn WritableAccount>,
     pub request: ReadRequest,
     pub verdict: Verdict,
@@ -89,11 +89,11 @@ impl Clouds {
             self.runners.push(match previous.iter().position(|runner| runner.id == id) {
                 Some(at) => {
                     let successor = Some(Successor { account, rejection: None });
-                    Runner { successor, pacing: Pacing::default(), ..previous.swap_remove(at) }
+                    AccountRunner { successor, pacing: Pacing::default(), ..previous.swap_remove(at) }
                 }
                 None => {
                     let read_slots = Arc::new(Semaphore::new(CONCURRENT_READS));
-                    Runner {
+                    AccountRunner {
                         id,
                         account,
                         successor: None,
@@ -113,7 +113,7 @@ impl Clouds {
         world.directory.with_balancers = balancer_clouds(in_use).with_balancers;
     }
 
-    fn runner(&mut self, id: &str) -> Option<&mut Runner> {
+    fn runner(&mut self, id: &str) -> Option<&mut AccountRunner> {
         self.runners.iter_mut().find(|runner| runner.id == id)
     }
 
@@ -127,7 +127,7 @@ impl Clouds {
 
     /// One for each cloud that has any.
     fn offers<T: ?Sized>(&self, api: impl Fn(&dyn WritableAccount) -> Option<Arc<T>>) -> Vec<CloudHandle<T>> {
-        let offer = |Runner { account, .. }: &Runner| {
+        let offer = |AccountRunner { account, .. }: &AccountRunner| {
             Some(CloudHandle { api: api(&**account)?, profile: account.profile(), pause: account.pause() })
         };
         let mut offers: Vec<_> = self.runners.iter().filter_map(offer).collect();
@@ -151,7 +151,7 @@ impl Clouds {
         world: &World,
         settings: &Settings,
         now: Timestamp,
-    ) -> Vec<impl Future<Output = Listed> + use<>> {
+    ) -> Vec<impl Future<Output = ListingOutcome> + use<>> {
         let due = self
             .runners
             .iter_mut()
@@ -180,8 +180,8 @@ impl Clouds {
         .collect()
     }
 
-    pub fn finish_listing(&mut self, world: &mut World, listed: Listed, now: Timestamp) {
-        let Listed { account, outcome, rejected, began, was_urgent } = listed;
+    pub fn finish_listing(&mut self, world: &mut World, listed: ListingOutcome, now: Timestamp) {
+        let ListingOutcome { account, outcome, rejected, began, was_urgent } = listed;
         let (profile, suspects) = (account.profile(), self.source.warnings().to_vec());
         let Some(runner) = self.runner(&profile.id) else { return };
         runner.is_listing = false;
@@ -215,17 +215,17 @@ impl Clouds {
         }
     }
 
-    pub fn begin_read(&mut self, request: ReadRequest) -> Option<impl Future<Output = Read> + use<>> {
+    pub fn begin_read(&mut self, request: ReadRequest) -> Option<impl Future<Output = DirectRead> + use<>> {
         let runner = self.runner(&request.account)?;
         let (account, slots) = (Arc::clone(&runner.account), Arc::clone(&runner.read_slots));
         Some(async move {
             let _slot = slots.acquire().await;
-            Read { verdict: read_directly(&*account, &request).await, request, account }
+            DirectRead { verdict: read_directly(&*account, &request).await, request, account }
         })
     }
 
     /// Whether the credentials that made a read are still those in use.
-    pub fn is_current(&self, read: &Read) -> bool {
+    pub fn is_current(&self, read: &DirectRead) -> bool {
         self.runners.iter().any(|runner| Arc::ptr_eq(&runner.account, &read.account))
     }
 
@@ -246,7 +246,7 @@ impl Clouds {
     }
 }
 
-impl Runner {
+impl AccountRunner {
     fn due(&self, period: Duration) -> Option<Timestamp> {
         (!self.is_listing).then(|| self.pacing.due(period, self.account.pause()))
     }
@@ -259,9 +259,14 @@ async fn list(
     successor: Option<Arc<dyn WritableAccount>>,
     demand: Demand,
     began: Timestamp,
-) -> Listed {
-    let listed =
-        |account, outcome, rejected| Listed { account, outcome, rejected, began, was_urgent: demand.urgent };
+) -> ListingOutcome {
+    let listed = |account, outcome, rejected| ListingOutcome {
+        account,
+        outcome,
+        rejected,
+        began,
+        was_urgent: demand.urgent,
+    };
     let mut rejected = None;
     if let Some(successor) = successor {
         match successor.list(&demand).await {

@@ -20,11 +20,11 @@ use tokio_util::sync::CancellationToken;
 use self::news::Watches;
 use self::rivals::Rivals;
 use crate::clock::Clock;
-use crate::clouds::{CloudHandle, CloudSource, Clouds, Listed, Read};
+use crate::clouds::{CloudHandle, CloudSource, Clouds, DirectRead, ListingOutcome};
 use crate::cluster_writer::ClusterWriter;
 use crate::groups::{GroupWork, StatusesWritten};
-use crate::metrics::{AccountSnapshot, Snapshot};
-use crate::nodes::{Executed, NodeWork};
+use crate::metrics::{AccountSnapshot, Gauges};
+use crate::nodes::{NodeJobOutcome, NodeWork};
 use crate::report::{self, About};
 use crate::routes::{RouteOutcome, RouteWork};
 use crate::services::{ServiceOutcome, ServiceWork};
@@ -49,9 +49,9 @@ const CHECK_API_SERVER: &str = "check the API server and the way to it; Kubemoor
 
 /// What a background task brings back.
 enum Outcome {
-    Listed(Box<Listed>),
-    Read(Box<Read>),
-    Executed(Box<Executed>),
+    Listed(Box<ListingOutcome>),
+    Read(Box<DirectRead>),
+    Executed(Box<NodeJobOutcome>),
     Announced,
     StatusesWritten(StatusesWritten),
     Service(ServiceOutcome),
@@ -317,7 +317,7 @@ impl ControlLoop {
         findings.dedup();
         report::log_changes(About::Whole, &self.logged, &findings);
 
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = Gauges::default();
         self.nodes.count(&self.world, &mut snapshot);
         self.groups.count(&mut snapshot.findings);
         snapshot.services = self.services.count(&mut snapshot.findings).try_into().unwrap_or(i64::MAX);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use futures::StreamExt;
 use futures::stream;
-use kubemoor_cluster::{Change, Cluster, Update, Watch, is_older};
+use kubemoor_cluster::{Cluster, Update, Watch, WatchChange, is_older};
 use kubemoor_core::Settings;
 use kubemoor_core::cluster::{Node, Service, Volume, Volumes};
 use kubemoor_core::groups::NodeGroup;
@@ -56,10 +56,10 @@ impl ControlLoop {
             Update::Change(change) => self.groups.observe(groups, change),
             Update::Skipped(name) => {
                 let last_known = groups.by_name.get(&name).cloned();
-                last_known.is_some_and(|group| self.groups.observe(groups, Change::Listed(name, group)))
+                last_known.is_some_and(|group| self.groups.observe(groups, WatchChange::Listed(name, group)))
             }
             Update::Odd(kind, odd) => return drop(self.odd.insert(kind, odd)),
-            Update::Interrupted(error) => self.groups.observe(groups, Change::Failed(error)),
+            Update::Interrupted(error) => self.groups.observe(groups, WatchChange::Failed(error)),
             Update::Resumed => groups.outage.take().is_some(),
         };
         if is_news {
@@ -72,7 +72,7 @@ impl ControlLoop {
         let change = match update {
             Update::Change(change) => change,
             Update::Skipped(key) => match services.get(&key) {
-                Some(last_known) => Change::Listed(key, last_known.clone()),
+                Some(last_known) => WatchChange::Listed(key, last_known.clone()),
                 None => return,
             },
             Update::Odd(kind, odd) => return drop(self.odd.insert(kind, odd)),
@@ -80,8 +80,8 @@ impl ControlLoop {
             Update::Resumed => return self.service_watch_interruption = None,
         };
         match &change {
-            Change::ListDone | Change::Failed(_) => self.service_watch_interruption = None,
-            Change::Applied(key, service) if Intent::towards(service, &self.settings).is_some() => {
+            WatchChange::ListDone | WatchChange::Failed(_) => self.service_watch_interruption = None,
+            WatchChange::Applied(key, service) if Intent::towards(service, &self.settings).is_some() => {
                 if let Some(known) = services
                     .get(key)
                     .filter(|known| !is_older(&service.resource_version, Some(&known.resource_version)))
@@ -111,18 +111,18 @@ impl ControlLoop {
         true
     }
 
-    fn on_node(&mut self, change: Change<Node>) -> bool {
+    fn on_node(&mut self, change: WatchChange<Node>) -> bool {
         let (world, now) = (&mut self.world, self.clock.now());
         match change {
-            Change::ListBegun => {
+            WatchChange::ListBegun => {
                 self.unlisted_nodes = Some(world.cluster.nodes().map(|node| node.name.clone()).collect())
             }
             // A list is believed even if older, as versions go back when etcd is restored.
-            Change::Listed(name, node) => {
+            WatchChange::Listed(name, node) => {
                 self.unlisted_nodes.as_mut().map(|unlisted| unlisted.remove(&name));
                 self.nodes.observe(world, node, now);
             }
-            Change::ListDone => {
+            WatchChange::ListDone => {
                 self.unlisted_nodes
                     .take()
                     .into_iter()
@@ -133,7 +133,7 @@ impl ControlLoop {
                     self.rivals.begin(world.cluster.nodes(), self.settings.period, now);
                 }
             }
-            Change::Applied(name, node) => {
+            WatchChange::Applied(name, node) => {
                 // Another cloud's controller is no rival.
                 let is_ours = || world.accounts.iter().any(|account| account.reference(&node).is_some());
                 let is_current =
@@ -147,11 +147,11 @@ impl ControlLoop {
                 }
                 return self.nodes.observe_if_newer(world, node, now);
             }
-            Change::Removed(name) => {
+            WatchChange::Removed(name) => {
                 self.nodes.forget(world, &name, now);
                 self.groups.membership_changed();
             }
-            Change::Failed(error) => {
+            WatchChange::Failed(error) => {
                 self.unlisted_nodes = Some(HashSet::new());
                 self.node_watch_error = Some(error);
             }
@@ -169,7 +169,7 @@ impl ControlLoop {
         };
         match (update, &mut *volumes) {
             (Update::Odd(kind, odd), _) => return drop(self.odd.insert(kind, odd)),
-            (Update::Interrupted(error) | Update::Change(Change::Failed(error)), _) => {
+            (Update::Interrupted(error) | Update::Change(WatchChange::Failed(error)), _) => {
                 set_aside(volumes, error.to_string())
             }
             (Update::Resumed, _) => *volumes = Volumes::Known(std::mem::take(&mut self.stale_volumes)),
@@ -181,21 +181,21 @@ impl ControlLoop {
                     .extend(last_known.get(&name).cloned().map(|volume| (name, volume)));
             }
             (Update::Change(change), _) => match (change, &mut *volumes) {
-                (Change::ListBegun, _) => return self.listed_volumes.clear(),
-                (Change::Listed(name, volume), _) => {
+                (WatchChange::ListBegun, _) => return self.listed_volumes.clear(),
+                (WatchChange::Listed(name, volume), _) => {
                     return self.listed_volumes.extend(volume.map(|volume| (name, volume)));
                 }
-                (Change::ListDone, _) => {
+                (WatchChange::ListDone, _) => {
                     self.stale_volumes.clear();
                     *volumes = Volumes::Known(std::mem::take(&mut self.listed_volumes));
                 }
-                (Change::Applied(name, Some(volume)), Volumes::Known(known)) => {
+                (WatchChange::Applied(name, Some(volume)), Volumes::Known(known)) => {
                     _ = known.insert(name, volume)
                 }
-                (Change::Applied(name, None) | Change::Removed(name), Volumes::Known(known)) => {
+                (WatchChange::Applied(name, None) | WatchChange::Removed(name), Volumes::Known(known)) => {
                     _ = known.remove(&name)
                 }
-                (Change::Applied(..) | Change::Removed(_) | Change::Failed(_), _) => {}
+                (WatchChange::Applied(..) | WatchChange::Removed(_) | WatchChange::Failed(_), _) => {}
             },
         }
         self.awaits_volumes = false;

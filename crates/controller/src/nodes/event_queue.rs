@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use kubemoor_cluster::Subject;
+use kubemoor_cluster::EventSubject;
 use kubemoor_core::nodes::Notice;
 
 use super::CONCURRENT_WRITES;
@@ -12,17 +12,17 @@ const MOST_WAITING: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct EventQueue {
-    waiting: VecDeque<(Subject, Notice)>,
+    waiting: VecDeque<(EventSubject, Notice)>,
     under_way: usize,
 }
 
 impl EventQueue {
-    pub fn push(&mut self, subject: &Subject, notices: Vec<Notice>) {
+    pub fn push(&mut self, subject: &EventSubject, notices: Vec<Notice>) {
         self.waiting.extend(notices.into_iter().map(|notice| (subject.clone(), notice)));
     }
 
     /// The next Event to write, if there is room. While Nodes are being written, they go one at a time.
-    pub fn pop(&mut self, is_giving_way: bool) -> Option<(Subject, Notice)> {
+    pub fn pop(&mut self, is_giving_way: bool) -> Option<(EventSubject, Notice)> {
         let room = match is_giving_way {
             true if self.waiting.len() <= MOST_WAITING => 1,
             true => CONCURRENT_WRITES / 2,
@@ -48,7 +48,8 @@ mod tests {
 
     #[test]
     fn events_give_way_to_nodes_but_never_stand_still() {
-        let (mut event_queue, subject) = (EventQueue::default(), Subject::new(("v1", "Node"), None, "a", ""));
+        let (mut event_queue, subject) =
+            (EventQueue::default(), EventSubject::new(("v1", "Node"), None, "a", ""));
         event_queue.push(&subject, vec![Notice { reason: "Synced", message: String::new() }; 40]);
         let taken = |event_queue: &mut EventQueue, gives_way| {
             std::iter::from_fn(|| event_queue.pop(gives_way)).count()

@@ -1,13 +1,13 @@
 //! Carries out one Node's plan. It decides nothing.
 
-use kubemoor_cluster::{ApiError, NodeRef, Subject};
+use kubemoor_cluster::{ApiError, EventSubject, NodeRef};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::nodes::{NodePlan, Notice};
 use kubemoor_core::{Code, Finding};
 
 use crate::cluster_writer::ClusterWriter;
 
-pub(crate) struct Executed {
+pub(crate) struct NodeJobOutcome {
     pub node: NodeRef,
     /// The newest version that the API server showed.
     pub latest: Option<Node>,
@@ -25,10 +25,10 @@ pub(super) async fn execute(
     (node, is_new): (NodeRef, bool),
     plan: NodePlan,
     news: Vec<Finding>,
-) -> Executed {
-    let subject = Subject::from(&node);
+) -> NodeJobOutcome {
+    let subject = EventSubject::from(&node);
     let (announced, postponed) = Default::default();
-    let mut done = Executed { node, latest: None, is_gone: false, error: None, announced, postponed };
+    let mut done = NodeJobOutcome { node, latest: None, is_gone: false, error: None, announced, postponed };
     done.error = write(&cluster_writer, &plan, &mut done).await.err();
     match &done.error {
         None => {
@@ -59,9 +59,14 @@ pub(super) async fn execute(
     done
 }
 
-async fn write(cluster_writer: &ClusterWriter, plan: &NodePlan, done: &mut Executed) -> Result<(), ApiError> {
+async fn write(
+    cluster_writer: &ClusterWriter,
+    plan: &NodePlan,
+    done: &mut NodeJobOutcome,
+) -> Result<(), ApiError> {
     let writer = &cluster_writer.writer;
-    let version = |done: &Executed| done.latest.as_ref().map_or_else(|| done.node.clone(), NodeRef::from);
+    let version =
+        |done: &NodeJobOutcome| done.latest.as_ref().map_or_else(|| done.node.clone(), NodeRef::from);
     if !plan.status.is_empty() {
         done.latest =
             Some(cluster_writer.count("node_status", writer.patch_status(&done.node, &plan.status).await)?);

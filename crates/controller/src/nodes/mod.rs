@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cluster::{ApiError, NodeRef, Subject, is_older};
+use kubemoor_cluster::{ApiError, EventSubject, NodeRef, is_older};
 use kubemoor_core::Backoff;
 use kubemoor_core::cloud::ReadRequest;
 use kubemoor_core::cluster::Node;
@@ -16,9 +16,9 @@ use kubemoor_core::nodes::{self, NodePlan};
 use kubemoor_core::{Settings, Severity, World};
 
 use self::event_queue::EventQueue;
-pub(crate) use self::executor::Executed;
+pub(crate) use self::executor::NodeJobOutcome;
 use crate::cluster_writer::{ClusterWriter, refusal};
-use crate::metrics::Snapshot;
+use crate::metrics::Gauges;
 use crate::queue::Queue;
 use crate::report::{About, ReportedFindings};
 
@@ -34,7 +34,7 @@ pub(crate) struct NodeWork {
     cluster_writer: ClusterWriter,
     queue: Queue,
     /// Boxed, as half of a table can be empty.
-    tracked: HashMap<String, Box<Tracked>>,
+    tracked: HashMap<String, Box<TrackedNode>>,
     /// The provider IDs being written, by Node. The world shows them only afterwards.
     writing: HashMap<String, Option<String>>,
     dependants: HashSet<String>,
@@ -43,7 +43,7 @@ pub(crate) struct NodeWork {
 }
 
 #[derive(Default)]
-struct Tracked {
+struct TrackedNode {
     uid: String,
     reported: ReportedFindings,
     membership: Membership,
@@ -54,7 +54,7 @@ struct Tracked {
 }
 
 /// What planning one Node sets in motion.
-pub(crate) struct Step<F> {
+pub(crate) struct NodeStep<F> {
     pub refresh: Vec<String>,
     pub reads: Vec<ReadRequest>,
     pub writes: Option<F>,
@@ -80,7 +80,7 @@ impl NodeWork {
         if self.tracked.get(&node.name).is_none_or(|tracked| tracked.uid != node.uid) {
             self.forget(world, &node.name, now);
             let reported = ReportedFindings::before(node.condition.as_ref());
-            let tracked = Tracked { uid: node.uid.clone(), reported, ..Tracked::default() };
+            let tracked = TrackedNode { uid: node.uid.clone(), reported, ..TrackedNode::default() };
             self.tracked.insert(node.name.clone(), Box::new(tracked));
         }
         let (name, is_urgent) = (node.name.clone(), node.is_uninitialized());
@@ -162,7 +162,7 @@ impl NodeWork {
         world: &mut World,
         settings: &Settings,
         now: Timestamp,
-    ) -> Option<Step<impl Future<Output = Executed> + use<>>> {
+    ) -> Option<NodeStep<impl Future<Output = NodeJobOutcome> + use<>>> {
         if self.dependants_due.take_if(|due| *due <= now).is_some() {
             self.dependants.drain().for_each(|name| self.queue.push(&name, false));
         }
@@ -173,7 +173,7 @@ impl NodeWork {
         if !plan.seeks_proof {
             world.reads.forget_node(&name);
         }
-        let mut step = Step {
+        let mut step = NodeStep {
             refresh: std::mem::take(&mut plan.refresh),
             reads: std::mem::take(&mut plan.reads),
             writes: None,
@@ -240,11 +240,12 @@ impl NodeWork {
         &mut self,
         world: &mut World,
         settings: &Settings,
-        executed: Executed,
+        executed: NodeJobOutcome,
         now: Timestamp,
     ) {
-        self.event_queue.push(&Subject::from(&executed.node), executed.postponed);
-        let Executed { node: NodeRef { name, uid, .. }, latest, is_gone, error, announced, .. } = executed;
+        self.event_queue.push(&EventSubject::from(&executed.node), executed.postponed);
+        let NodeJobOutcome { node: NodeRef { name, uid, .. }, latest, is_gone, error, announced, .. } =
+            executed;
         self.writing.remove(&name);
         self.queue.push(&name, false);
         self.wake_dependants(now);
@@ -273,7 +274,7 @@ impl NodeWork {
         }
     }
 
-    pub fn count(&self, world: &World, snapshot: &mut Snapshot) {
+    pub fn count(&self, world: &World, snapshot: &mut Gauges) {
         for node in world.cluster.nodes() {
             let findings = self.tracked.get(&node.name).map_or(&[][..], |tracked| &tracked.reported.findings);
             let is_held_up = findings.iter().any(|finding| finding.severity == Severity::Error);

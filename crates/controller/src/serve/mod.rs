@@ -14,13 +14,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use kubemoor_cluster::{Access, Cluster};
+use kubemoor_cluster::{Cluster, ReviewVerdict};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 pub use self::audience::Audience;
-pub use self::tls::Certificate;
+pub use self::tls::ServingCertificate;
 use crate::{Health, Metrics};
 
 /// Each connection serves one request, within this time.
@@ -31,7 +31,7 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 /// The HTTPS port, with `/healthz`, `/livez`, `/readyz` and `/metrics`.
 pub struct SecureServer {
     pub listener: TcpListener,
-    pub certificate: Certificate,
+    pub certificate: ServingCertificate,
     /// Paths, or prefixes ending in `*`, that anyone may read. The API server decides on the others.
     pub open_paths: Vec<String>,
     pub cluster: Cluster,
@@ -112,15 +112,15 @@ async fn authorize(
     let token = authorization.and_then(|value| value.strip_prefix("Bearer ")).map(str::to_owned);
     let access = match token {
         Some(token) => cluster.review(&token, &path).await,
-        None => Ok(Access::Unauthenticated),
+        None => Ok(ReviewVerdict::Unauthenticated),
     };
     let advice = "or list the path in --authorization-always-allow-paths\n";
     let refusal = match access {
-        Ok(Access::Allowed) => return next.run(request).await,
-        Ok(Access::Unauthenticated) => {
+        Ok(ReviewVerdict::Allowed) => return next.run(request).await,
+        Ok(ReviewVerdict::Unauthenticated) => {
             (StatusCode::UNAUTHORIZED, format!("send a Kubernetes bearer token, {advice}"))
         }
-        Ok(Access::Denied) => {
+        Ok(ReviewVerdict::Denied) => {
             (StatusCode::FORBIDDEN, format!("let the caller get the non-resource URL {path}, {advice}"))
         }
         Err(error) => {

@@ -11,7 +11,7 @@ use tokio_rustls::TlsAcceptor;
 pub type ReadText = fn(&Path, &str) -> Result<String, Invalid>;
 
 /// The certificate of the HTTPS port.
-pub struct Certificate {
+pub struct ServingCertificate {
     first: TlsAcceptor,
     files: Option<PemFiles>,
 }
@@ -22,7 +22,7 @@ struct PemFiles {
     read_text: ReadText,
 }
 
-impl Certificate {
+impl ServingCertificate {
     /// Made in memory, as the Go controllers do. Probes do not check it.
     pub fn self_signed() -> Result<Self, String> {
         let made = rcgen::generate_simple_self_signed(["localhost".to_owned(), "127.0.0.1".to_owned()]);

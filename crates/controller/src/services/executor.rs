@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kubemoor_cluster::{ApiError, Subject};
+use kubemoor_cluster::{ApiError, EventSubject};
 use kubemoor_core::cloud::Step;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes::Notice;
@@ -13,7 +13,7 @@ use kubemoor_provider::BalancerWriter;
 use crate::cluster_writer::ClusterWriter;
 use crate::steps::{self, Tried};
 
-pub(super) struct Job {
+pub(super) struct ServiceJob {
     service: Service,
     pub lock: Option<String>,
     work: Work,
@@ -35,7 +35,7 @@ pub(super) struct CloudWork {
 }
 
 #[derive(Default)]
-pub(crate) struct Executed {
+pub(crate) struct ServiceJobOutcome {
     pub(super) key: String,
     pub(super) uid: String,
     /// Set after work in the cloud.
@@ -47,7 +47,7 @@ pub(crate) struct Executed {
     pub(super) announced: Vec<Code>,
 }
 
-impl Job {
+impl ServiceJob {
     pub fn in_cloud(service: &Service, lock: Option<String>, work: CloudWork) -> Self {
         Self { service: service.clone(), lock, work: Work::Cloud(work) }
     }
@@ -56,11 +56,15 @@ impl Job {
         Self { service: service.clone(), lock: None, work: Work::Cluster { plan: Box::new(plan), news } }
     }
 
-    pub async fn execute(self, cluster_writer: ClusterWriter) -> Executed {
+    pub async fn execute(self, cluster_writer: ClusterWriter) -> ServiceJobOutcome {
         let Self { service, work, .. } = self;
-        let subject = Subject::from(&service);
+        let subject = EventSubject::from(&service);
         let tell = async |reason, message| cluster_writer.tell(&subject, &Notice { reason, message }).await;
-        let mut done = Executed { key: service.key(), uid: service.uid.clone(), ..Executed::default() };
+        let mut done = ServiceJobOutcome {
+            key: service.key(),
+            uid: service.uid.clone(),
+            ..ServiceJobOutcome::default()
+        };
         match work {
             Work::Cloud(CloudWork { writer, steps, begins_release }) => {
                 if begins_release {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::cloud::CloudError;
-use kubemoor_core::services::{self, Identity, Orphan};
+use kubemoor_core::services::{self, ClusterIdentity, Orphan};
 use kubemoor_core::{Finding, World};
 use kubemoor_provider::BalancerWriter;
 
@@ -25,7 +25,7 @@ pub(super) struct LeakSearch {
 
 pub(crate) struct Searched {
     pub(super) cloud: String,
-    identity: Identity,
+    identity: ClusterIdentity,
     outcome: Result<Vec<Orphan>, CloudError>,
 }
 
@@ -39,7 +39,7 @@ impl LeakSearch {
         &mut self,
         world: &World,
         cloud: &CloudHandle<dyn BalancerWriter>,
-        identity: &Identity,
+        identity: &ClusterIdentity,
         period: Duration,
         now: Timestamp,
     ) -> Option<impl Future<Output = Searched> + use<>> {

@@ -13,18 +13,18 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use kubemoor_cluster::{ApiError, Change, is_older};
+use kubemoor_cluster::{ApiError, WatchChange, is_older};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::reconcile::Lock;
-use kubemoor_core::services::{self, Identity, Intent, PlanContext, ProbeResult, ServicePlacement};
+use kubemoor_core::services::{self, ClusterIdentity, Intent, PlanContext, ProbeResult, ServicePlacement};
 use kubemoor_core::{Code, Finding, Settings, Severity, World};
 use kubemoor_provider::BalancerWriter;
 
-use self::executor::{Executed, Job};
+use self::executor::{ServiceJob, ServiceJobOutcome};
 use self::leaks::{LeakSearch, Searched};
 use self::reads::{BatchRead, ReadSchedule};
 use self::round::{Decision, RoundInput};
-use self::tracked::Tracked;
+use self::tracked::TrackedService;
 use crate::clouds::CloudHandle;
 use crate::cluster_writer::ClusterWriter;
 use crate::queue::Queue;
@@ -42,21 +42,21 @@ pub(crate) struct ServiceWork {
     watch_error: Option<ApiError>,
     queue: Queue,
     /// Those that this controller serves or releases.
-    tracked: HashMap<String, Tracked>,
+    tracked: HashMap<String, TrackedService>,
     /// By Service.
-    jobs: HashMap<String, Busy>,
+    jobs: HashMap<String, RunningJob>,
     /// By cloud.
-    lanes: BTreeMap<String, Lane>,
+    lanes: BTreeMap<String, CloudLane>,
 }
 
-struct Busy {
+struct RunningJob {
     cloud: String,
     lock: Option<String>,
 }
 
 /// What each cloud has to itself, so that one that hangs delays no other.
 #[derive(Default)]
-struct Lane {
+struct CloudLane {
     reads: ReadSchedule,
     /// When each lock was last let go.
     unlocked_at: HashMap<String, Timestamp>,
@@ -69,7 +69,7 @@ struct Lane {
 
 pub(crate) enum ServiceOutcome {
     Read(BatchRead),
-    Executed(Box<Executed>),
+    Executed(Box<ServiceJobOutcome>),
     Searched(Box<Searched>),
 }
 
@@ -79,22 +79,24 @@ impl ServiceWork {
         Self { cluster_writer, unlisted: Some(HashSet::new()), watch_error, queue, tracked, jobs, lanes }
     }
 
-    pub fn observe(&mut self, world: &mut World, settings: &Settings, change: Change<Service>) {
+    pub fn observe(&mut self, world: &mut World, settings: &Settings, change: WatchChange<Service>) {
         match change {
-            Change::ListBegun => {
+            WatchChange::ListBegun => {
                 self.unlisted = Some(world.cluster.services.iter().map(Service::key).collect())
             }
-            Change::Listed(key, service) => {
+            WatchChange::Listed(key, service) => {
                 self.unlisted.as_mut().map(|unlisted| unlisted.remove(&key));
                 self.store(world, settings, service);
             }
-            Change::ListDone => {
+            WatchChange::ListDone => {
                 self.unlisted.take().into_iter().flatten().for_each(|key| self.forget(world, &key));
                 self.watch_error = None;
             }
-            Change::Applied(_, service) => self.store_if_newer(world, settings, service),
-            Change::Removed(key) => self.forget(world, &key),
-            Change::Failed(error) => (self.unlisted, self.watch_error) = (Some(HashSet::new()), Some(error)),
+            WatchChange::Applied(_, service) => self.store_if_newer(world, settings, service),
+            WatchChange::Removed(key) => self.forget(world, &key),
+            WatchChange::Failed(error) => {
+                (self.unlisted, self.watch_error) = (Some(HashSet::new()), Some(error))
+            }
         }
     }
 
@@ -113,7 +115,7 @@ impl ServiceWork {
         } else {
             match known.zip(self.tracked.get_mut(&key)) {
                 Some((known, tracked)) => tracked.follow(known, &service),
-                None => _ = self.tracked.insert(key.clone(), Tracked::new(&service)),
+                None => _ = self.tracked.insert(key.clone(), TrackedService::new(&service)),
             }
             self.queue.push(&key, true);
         }
@@ -174,7 +176,7 @@ impl ServiceWork {
         for _ in 0..PLANS_PER_TURN {
             let Some(key) = is_plan_due(self).then(|| self.queue.pop(now)).flatten() else { break };
             if let Some((cloud, job)) = self.plan(&key, &context) {
-                self.jobs.insert(key, Busy { cloud: cloud.to_owned(), lock: job.lock.clone() });
+                self.jobs.insert(key, RunningJob { cloud: cloud.to_owned(), lock: job.lock.clone() });
                 let executed = job.execute(self.cluster_writer.clone());
                 tasks.push(executed.map(|executed| ServiceOutcome::Executed(Box::new(executed))).boxed());
             }
@@ -184,9 +186,9 @@ impl ServiceWork {
         for cloud in clouds {
             let (name, pace) = (&cloud.profile.cloud, settings.period.max(cloud.pause));
             let is_idle =
-                |(key, one): &(&String, &Tracked)| one.concerns(name) && !self.jobs.contains_key(*key);
+                |(key, one): &(&String, &TrackedService)| one.concerns(name) && !self.jobs.contains_key(*key);
             let idle = || self.tracked.iter().filter(is_idle).map(|(key, _)| key);
-            let Lane { reads, leaks, .. } = self.lanes.entry(name.clone()).or_default();
+            let CloudLane { reads, leaks, .. } = self.lanes.entry(name.clone()).or_default();
             if let Some(search) = leaks.begin_if_due(world, cloud, &context.identity, settings.period, now) {
                 tasks.push(search.map(|searched| ServiceOutcome::Searched(Box::new(searched))).boxed());
             }
@@ -210,7 +212,7 @@ impl ServiceWork {
     }
 
     /// Returns the job to begin, with the cloud that it counts against.
-    fn plan<'w>(&mut self, key: &str, context: &PlanContext<'w>) -> Option<(&'w str, Job)> {
+    fn plan<'w>(&mut self, key: &str, context: &PlanContext<'w>) -> Option<(&'w str, ServiceJob)> {
         let PlanContext { world, settings, now, .. } = *context;
         let service = world.cluster.services.get(key)?;
         // One that is being written is planned again afterwards in any case.
@@ -314,7 +316,7 @@ impl ServiceWork {
     ) {
         match outcome {
             ServiceOutcome::Read(read) => {
-                let Lane { reads, credentials, .. } = self.lanes.entry(read.cloud.clone()).or_default();
+                let CloudLane { reads, credentials, .. } = self.lanes.entry(read.cloud.clone()).or_default();
                 let is_current = credentials.as_ref().is_some_and(|(_, since)| *since <= read.began);
                 if let Some(kept_since) = reads.finish(&read, now) {
                     self.tracked.values_mut().for_each(|one| one.evict_before(&read.cloud, kept_since));
@@ -337,8 +339,14 @@ impl ServiceWork {
         }
     }
 
-    fn finish_job(&mut self, world: &mut World, settings: &Settings, mut executed: Executed, now: Timestamp) {
-        let Some(Busy { cloud, lock }) = self.jobs.remove(&executed.key) else { return };
+    fn finish_job(
+        &mut self,
+        world: &mut World,
+        settings: &Settings,
+        mut executed: ServiceJobOutcome,
+        now: Timestamp,
+    ) {
+        let Some(RunningJob { cloud, lock }) = self.jobs.remove(&executed.key) else { return };
         let lane = self.lanes.entry(cloud.clone()).or_default();
         std::mem::take(&mut lane.held_back).iter().for_each(|key| self.queue.push(key, false));
         if let Some(lock) = lock {
@@ -364,7 +372,7 @@ impl ServiceWork {
                 error.to_string(),
                 "let the controller list and watch services, or give --controllers=*,-service",
             ),
-            None if self.unlisted.is_none() && Identity::of(world, settings).is_none() => (
+            None if self.unlisted.is_none() && ClusterIdentity::of(world, settings).is_none() => (
                 "there is no Service default/kubernetes to identify the cluster by".to_owned(),
                 "give --cluster-id",
             ),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kubemoor_core::Backoff;
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::Identity;
+use kubemoor_core::services::ClusterIdentity;
 use kubemoor_core::services::ObservedBalancers;
 use kubemoor_core::{Finding, World};
 use kubemoor_provider::{BalancerWriter, ObserveRequest};
@@ -23,7 +23,7 @@ const CONCURRENT_READS: usize = 2;
 const KEPT_READS: usize = 4;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
-pub(super) type Answer = Result<Arc<dyn ObservedBalancers>, Finding>;
+pub(super) type ReadOutcome = Result<Arc<dyn ObservedBalancers>, Finding>;
 
 #[derive(Default)]
 pub(super) struct ReadSchedule {
@@ -41,7 +41,7 @@ pub(super) struct ReadSchedule {
 }
 
 /// The Services of one read.
-pub(super) struct Batch {
+pub(super) struct ReadBatch {
     keys: Vec<String>,
     is_routine: bool,
     began: Timestamp,
@@ -54,7 +54,7 @@ pub(crate) struct BatchRead {
     pub(super) services: Vec<Service>,
     pub(super) is_routine: bool,
     pub(super) began: Timestamp,
-    pub(super) outcome: Answer,
+    pub(super) outcome: ReadOutcome,
 }
 
 impl ReadSchedule {
@@ -93,20 +93,20 @@ impl ReadSchedule {
         all: impl Iterator<Item = &'a String>,
         pace: Duration,
         now: Timestamp,
-    ) -> Option<Batch> {
+    ) -> Option<ReadBatch> {
         self.routine_at.get_or_insert(now);
         if self.wanted_due(pace).is_some_and(|due| due <= now) {
             let keys: Vec<_> = std::mem::take(&mut self.wanted).into_iter().collect();
             self.awaited.extend(keys.iter().cloned());
             self.under_way += 1;
-            return Some(Batch { keys, is_routine: false, began: now });
+            return Some(ReadBatch { keys, is_routine: false, began: now });
         }
         self.routine_due(pace).filter(|&due| due <= now)?;
         self.routine_at = Some(now);
         let is_covered = |key: &&String| self.wanted.contains(*key) || self.awaited.contains(*key);
         let keys: Vec<_> = all.filter(|key| !is_covered(key)).cloned().collect();
         self.is_routine_under_way = !keys.is_empty();
-        self.is_routine_under_way.then_some(Batch { keys, is_routine: true, began: now })
+        self.is_routine_under_way.then_some(ReadBatch { keys, is_routine: true, began: now })
     }
 
     /// If a kept read has had to make room, returns the time before which none is worth its memory.
@@ -128,12 +128,12 @@ impl ReadSchedule {
     }
 }
 
-impl Batch {
+impl ReadBatch {
     pub fn take(
         self,
         world: &World,
         cloud: &CloudHandle<dyn BalancerWriter>,
-        identity: Identity,
+        identity: ClusterIdentity,
         period: Duration,
     ) -> impl Future<Output = BatchRead> + use<> {
         let Self { keys, is_routine, began } = self;

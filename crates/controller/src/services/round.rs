@@ -10,7 +10,7 @@ use kubemoor_core::reconcile::{Lock, Next, Planned, Reconciler};
 use kubemoor_core::services::{Intent, ObservedBalancers, PlanContext, ServicePlacement, ServicePlan};
 use kubemoor_provider::BalancerWriter;
 
-use super::executor::{CloudWork, Job};
+use super::executor::{CloudWork, ServiceJob};
 
 pub(super) struct Round {
     pub cloud: String,
@@ -30,13 +30,13 @@ pub(super) struct RoundInput<'a, 'w> {
 
 #[derive(Default)]
 pub(super) struct Decision {
-    pub job: Option<Job>,
+    pub job: Option<ServiceJob>,
     pub needs_read: bool,
     pub wake_at: Option<Timestamp>,
 }
 
 impl Decision {
-    fn only(job: Option<Job>) -> Self {
+    fn only(job: Option<ServiceJob>) -> Self {
         Self { job, ..Self::default() }
     }
 }
@@ -56,7 +56,7 @@ impl Round {
     pub fn decide(
         &mut self,
         input: &RoundInput<'_, '_>,
-        mut publish: impl FnMut(Result<ServicePlan, Finding>) -> Option<Job>,
+        mut publish: impl FnMut(Result<ServicePlan, Finding>) -> Option<ServiceJob>,
     ) -> Decision {
         let RoundInput { context, service, placement, .. } = *input;
         let failure = self.reconciler.read_failure().cloned();
@@ -93,7 +93,7 @@ impl Round {
                     begins_release: is_release && !self.has_announced_release,
                 };
                 self.has_announced_release |= is_release;
-                Decision::only(Some(Job::in_cloud(service, plan.assessment.lock, work)))
+                Decision::only(Some(ServiceJob::in_cloud(service, plan.assessment.lock, work)))
             }
             Next::Report(status) => {
                 let conclusion = plan.conclude(&status.triage, status.awaited);

@@ -11,8 +11,8 @@ use kubemoor_core::reconcile::Read;
 use kubemoor_core::services::{self, ServicePlan};
 use kubemoor_core::{Finding, keys};
 
-use super::executor::{Executed, Job};
-use super::reads::{Answer, BatchRead};
+use super::executor::{ServiceJob, ServiceJobOutcome};
+use super::reads::{BatchRead, ReadOutcome};
 use super::round::{Decision, Round, RoundInput};
 use crate::cluster_writer::refusal;
 use crate::report::{About, ReportedFindings};
@@ -21,10 +21,10 @@ use crate::report::{About, ReportedFindings};
 const FREE_PATCHES: u32 = 4;
 
 #[derive(Default)]
-pub(super) struct Tracked {
-    pub status: Status,
+pub(super) struct TrackedService {
+    pub status: PublishedStatus,
     /// While it is not known which cloud holds its balancer: the latest read of each, by cloud.
-    pub probes: BTreeMap<String, Option<Answer>>,
+    pub probes: BTreeMap<String, Option<ReadOutcome>>,
     home: Option<Round>,
     /// In the cloud that it is moving to, or has moved from.
     other: Option<Round>,
@@ -34,7 +34,7 @@ pub(super) struct Tracked {
 
 /// What has been written on the Service, and how that went.
 #[derive(Default)]
-pub(super) struct Status {
+pub(super) struct PublishedStatus {
     pub reported: ReportedFindings,
     /// Whether the cloud has been cleaned up, or has yet to be written to.
     pub is_released: bool,
@@ -52,11 +52,14 @@ fn ask_the_same(a: &Service, b: &Service) -> bool {
         && a.annotations.iter().filter(is_asked).eq(b.annotations.iter().filter(is_asked))
 }
 
-impl Tracked {
+impl TrackedService {
     pub fn new(service: &Service) -> Self {
         let (reported, is_released) =
             (ReportedFindings::before(service.condition.as_ref()), !service.has_finalizer);
-        Self { status: Status { reported, is_released, ..Status::default() }, ..Self::default() }
+        Self {
+            status: PublishedStatus { reported, is_released, ..PublishedStatus::default() },
+            ..Self::default()
+        }
     }
 
     fn rounds(&mut self) -> impl Iterator<Item = &mut Round> {
@@ -150,7 +153,13 @@ impl Tracked {
         })
     }
 
-    pub fn finish_job(&mut self, cloud: &str, mut executed: Executed, period: Duration, now: Timestamp) {
+    pub fn finish_job(
+        &mut self,
+        cloud: &str,
+        mut executed: ServiceJobOutcome,
+        period: Duration,
+        now: Timestamp,
+    ) {
         self.status.reported.announced.append(&mut executed.announced);
         match (executed.tried, self.round_in(cloud)) {
             (Some(tried), Some(round)) => round.reconciler.finish_writes(tried, period, now),
@@ -160,8 +169,8 @@ impl Tracked {
     }
 }
 
-impl Status {
-    pub fn publish(&mut self, service: &Service, mut plan: ServicePlan) -> Option<Job> {
+impl PublishedStatus {
+    pub fn publish(&mut self, service: &Service, mut plan: ServicePlan) -> Option<ServiceJob> {
         if let Some(has_finalizer) = plan.patch.has_finalizer {
             self.is_released = !has_finalizer;
         }
@@ -175,7 +184,7 @@ impl Status {
         let news =
             plan.findings.as_ref().map(|findings| self.reported.update(About::Service(&key), findings));
         let news = news.unwrap_or_default();
-        (!plan.patch.is_empty() || !news.is_empty()).then(|| Job::in_cluster(service, plan, news))
+        (!plan.patch.is_empty() || !news.is_empty()).then(|| ServiceJob::in_cluster(service, plan, news))
     }
 
     fn finish_patch(&mut self, error: Option<&ApiError>, period: Duration, now: Timestamp) {

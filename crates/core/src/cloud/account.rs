@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{CloudError, Instance, Inventory, Unknown};
+use super::{CloudError, Instance, Inventory, Reason};
 use crate::cluster::Node;
 use crate::keys::Topology;
 use crate::{Address, Finding, Uuid};
@@ -42,7 +42,7 @@ impl Profile {
 
 /// The instance that a provider ID names.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reference {
+pub enum InstanceRef {
     Id(String),
     Uuid {
         uuid: Uuid,
@@ -50,7 +50,7 @@ pub enum Reference {
         last_id: Option<String>,
     },
     /// The scheme is this cloud's, but this account cannot serve it.
-    Unserved(Box<Unknown>),
+    Unserved(Box<Reason>),
 }
 
 /// The addresses that a provider would give a Node, before `--node-ip` narrows them.
@@ -63,7 +63,7 @@ pub struct AddressOffer {
 /// The conventions in which clouds differ. Every method is a pure function.
 pub trait NodeConventions: Debug + Send + Sync {
     /// Reads `node`'s provider ID. `None` means that it is another cloud's.
-    fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<Reference>;
+    fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<InstanceRef>;
 
     /// Every provider ID that names `instance`, the one to write first.
     fn provider_ids(&self, instance: &Instance) -> Vec<String>;
@@ -119,7 +119,7 @@ impl AccountView {
         self.inventory.is_some() || self.failure.is_some()
     }
 
-    pub fn reference(&self, node: &Node) -> Option<Reference> {
+    pub fn reference(&self, node: &Node) -> Option<InstanceRef> {
         self.profile.conventions.read_provider_id(node.provider_id.as_deref()?, node)
     }
 

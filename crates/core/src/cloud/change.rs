@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{CloudError, ErrorKind, Unknown};
+use super::{CloudError, ErrorKind, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Verb {
@@ -131,7 +131,7 @@ pub enum WriteError {
     /// The object is busy, or not as it was read. Read again and plan again.
     Stale(String),
     /// The cloud understood and said no. The other changes go ahead.
-    Refused(Box<Unknown>),
+    Refused(Box<Reason>),
     /// The write may have happened, so read before repeating it.
     Failed(CloudError),
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Profile, Reference};
+use super::{InstanceRef, Profile};
 use crate::cluster::{ClusterView, Node};
 use crate::{Settings, Uuid};
 
@@ -55,9 +55,9 @@ fn want(profile: &Profile, node: &Node, settings: &Settings) -> Option<Want> {
             settings.label_foreign_nodes.then_some((None, node.system_uuid))?
         }
         Some(provider_id) => match profile.conventions.read_provider_id(provider_id, node)? {
-            Reference::Id(id) => (Some(id), node.system_uuid),
-            Reference::Uuid { uuid, .. } => (None, Some(uuid)),
-            Reference::Unserved(_) => return None,
+            InstanceRef::Id(id) => (Some(id), node.system_uuid),
+            InstanceRef::Uuid { uuid, .. } => (None, Some(uuid)),
+            InstanceRef::Unserved(_) => return None,
         },
     };
     let attention = match node {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Unknown;
+use super::Reason;
 use crate::Finding;
 
 /// What one account knows of the volumes and instances that it was asked about.
@@ -11,7 +11,7 @@ pub struct DiskSurvey {
     /// By volume handle. Handles of other accounts are left out.
     pub disks: BTreeMap<String, DiskReport>,
     /// By the ID of each instance that could be read: its settings that stand in the way of disks.
-    pub obstacles: BTreeMap<String, Vec<Unknown>>,
+    pub obstacles: BTreeMap<String, Vec<Reason>>,
     /// Each instance that could not be read, with the reason.
     pub unread: Vec<(String, String)>,
     /// About the account as a whole.
@@ -29,20 +29,20 @@ pub struct DiskAddress {
 
 #[derive(Clone, Debug)]
 pub struct DiskReport {
-    pub presence: Presence,
+    pub presence: DiskPresence,
     pub holders: Vec<Holder>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Presence {
+pub enum DiskPresence {
     /// `place` is as in "on host pve-1".
     Present { bytes: u64, place: String },
     /// With the proof.
     Gone(String),
     /// These credentials may not list it. If they may make disks, they are taken for a driver's.
-    Hidden { why: Box<Unknown>, may_allocate: bool },
+    Hidden { why: Box<Reason>, may_allocate: bool },
     /// Its host or its storage does not answer, or is not there.
-    Unreachable(Box<Unknown>),
+    Unreachable(Box<Reason>),
 }
 
 /// An instance whose configuration names the disk.

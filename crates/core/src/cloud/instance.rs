@@ -14,7 +14,7 @@ pub struct Instance {
     pub uuid: Option<Uuid>,
     pub power: Power,
     /// Why too little is known of the instance to say anything about its Node.
-    pub unreadable: Option<Box<Unknown>>,
+    pub unreadable: Option<Box<Reason>>,
 
     pub region: Option<String>,
     pub zone: Option<String>,
@@ -28,7 +28,7 @@ pub struct Instance {
     /// In the order in which a Node gets them.
     pub addresses: Vec<Address>,
     /// Why `addresses` may lack some, in which case the Node loses none.
-    pub addresses_unknown: Option<Box<Unknown>>,
+    pub addresses_unknown: Option<Box<Reason>>,
     /// Every IP that the instance is known to have, including those that settings leave out.
     pub ips: Vec<IpAddr>,
 
@@ -66,12 +66,12 @@ pub enum Power {
 
 /// A fact that could not be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Unknown {
+pub struct Reason {
     pub cause: String,
     pub fix: String,
 }
 
-impl Unknown {
+impl Reason {
     pub fn because(cause: impl Into<String>, fix: impl Into<String>) -> Box<Self> {
         Box::new(Self { cause: cause.into(), fix: fix.into() })
     }

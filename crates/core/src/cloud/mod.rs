@@ -11,13 +11,13 @@ mod observer;
 mod reads;
 mod storage;
 
-pub use account::{AccountView, AddressOffer, NodeConventions, Profile, Reference};
+pub use account::{AccountView, AddressOffer, InstanceRef, NodeConventions, Profile};
 pub use change::{ChangeKey, CloudChange, Operation, Step, Verb, WriteError};
 pub use demand::{Attention, Demand, Want};
-pub use disks::{DiskAddress, DiskReport, DiskSurvey, Holder, Plug, Presence};
+pub use disks::{DiskAddress, DiskPresence, DiskReport, DiskSurvey, Holder, Plug};
 pub use error::{CloudError, ErrorKind};
-pub use instance::{CloudLabel, Instance, LabelRule, Power, Traits, Unknown};
+pub use instance::{CloudLabel, Instance, LabelRule, Power, Reason, Traits};
 pub use inventory::{Inventory, Listing, Scope};
 pub use observer::{Observer, Unobserved};
-pub use reads::{DirectReads, InstanceLookup, ReadRequest, Streak, Target, Verdict};
+pub use reads::{DirectReads, InstanceLookup, ReadRequest, ReadTarget, Streak, Verdict};
 pub use storage::{StorageReport, StorageState, ZoneStorage};

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 
 use jiff::Timestamp;
 
-use super::{CloudError, Unknown};
+use super::{CloudError, Reason};
 use crate::Uuid;
 
 /// What a cloud says when asked for one instance.
@@ -17,14 +17,14 @@ pub enum InstanceLookup {
     /// The cloud itself says that there is none, in these words.
     Gone(String),
     /// It exists, but these credentials may not see it.
-    Hidden(Box<Unknown>),
+    Hidden(Box<Reason>),
     /// It exists, but the cloud cannot describe it just now.
-    Unreadable(Box<Unknown>),
+    Unreadable(Box<Reason>),
 }
 
 /// The instance of one Node.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct ReadTarget {
     pub node: String,
     pub id: String,
     /// Given only where another UUID under the same ID means another machine.
@@ -37,8 +37,8 @@ pub struct ReadRequest {
     pub account: String,
     /// A later Node of the same name is not what was asked about.
     pub node_uid: String,
-    pub subject: Target,
-    pub witness: Option<Target>,
+    pub subject: ReadTarget,
+    pub witness: Option<ReadTarget>,
 }
 
 /// What a [`ReadRequest`] established.
@@ -53,12 +53,12 @@ pub enum Verdict {
         evidence: String,
     },
     Exists,
-    Hidden(Box<Unknown>),
-    Unreadable(Box<Unknown>),
+    Hidden(Box<Reason>),
+    Unreadable(Box<Reason>),
     Failed(CloudError),
 }
 
-impl Target {
+impl ReadTarget {
     /// The evidence that this instance is gone or replaced, if `lookup` is any.
     pub fn absence(&self, lookup: &InstanceLookup) -> Option<String> {
         match (lookup, self.uuid) {

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Field;
 
-/// The key in [`Marks::reverts`] for the address list. No label key has a colon.
+/// The key in [`NodeMarks::reverts`] for the address list. No label key has a colon.
 pub const ADDRESSES_FIELD: &str = "status:addresses";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Marks {
+pub struct NodeMarks {
     /// The labels that describe the instance, with the values that Kubemoor gave them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
@@ -62,7 +62,7 @@ pub struct Reverts {
     pub last: Timestamp,
 }
 
-impl Marks {
+impl NodeMarks {
     /// Reads the annotation. A damaged one claims nothing, so nothing is pruned on its word.
     pub fn parse(annotation: Option<&str>) -> Self {
         annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
@@ -87,7 +87,7 @@ mod tests {
             r#""assigned":{"team":{"value":"a"},"annotation:a/b":{"value":"c:d","group":"g"},"#,
             r#""taint:app:NoSchedule":{"value":"","group":"g","previous":"x"}},"kopsReplaced":true}"#
         );
-        let marks = Marks::parse(Some(stored));
+        let marks = NodeMarks::parse(Some(stored));
         assert_eq!(marks.reverts[ADDRESSES_FIELD].count, 2);
         assert!(
             marks.assigned.contains_key(&Field::Taint { key: "app".into(), effect: "NoSchedule".into() })
@@ -101,11 +101,11 @@ mod tests {
             r#"{"lostAddresses":{"InternalIP 192.0.2.1":"2026-01-01T00:00:00Z"},"#,
             r#""massLoss":{"gone":30,"of":40}}"#
         );
-        assert_eq!(Marks::parse(Some(stored)).to_annotation().as_deref(), Some(stored));
+        assert_eq!(NodeMarks::parse(Some(stored)).to_annotation().as_deref(), Some(stored));
     }
 
     #[test]
     fn a_damaged_record_claims_nothing() {
-        assert_eq!(Marks::parse(Some("{\"labels\":")), Marks::default());
+        assert_eq!(NodeMarks::parse(Some("{\"labels\":")), NodeMarks::default());
     }
 }

@@ -14,7 +14,7 @@ mod volume;
 
 pub use condition::{Condition, ConditionChange};
 pub use field::Field;
-pub use marks::{ADDRESSES_FIELD, Assignment, Marks, MassLoss, Reverts};
+pub use marks::{ADDRESSES_FIELD, Assignment, MassLoss, NodeMarks, Reverts};
 pub use node::{Node, Readiness, Taint};
 pub use pairs::Pairs;
 pub use rival::Rival;

@@ -13,7 +13,7 @@ const MOST_DEPARTED: usize = 256;
 /// The cluster's Nodes, Services and volumes, with the indexes that keep one Node's plan cheap.
 #[derive(Debug, Default)]
 pub struct ClusterView {
-    nodes: BTreeMap<String, Box<Entry>>,
+    nodes: BTreeMap<String, Box<NodeEntry>>,
     /// The digest of each clue, with its Node's name.
     claims: BTreeSet<(u64, String)>,
     labels: LabelIndex,
@@ -24,7 +24,7 @@ pub struct ClusterView {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct NodeEntry {
     node: Node,
     known_since: Timestamp,
 }
@@ -102,7 +102,7 @@ impl ClusterView {
         self.labels.insert(&node);
         node.addresses.shrink_to_fit();
         node.taints.shrink_to_fit();
-        self.nodes.insert(node.name.clone(), Box::new(Entry { node, known_since }));
+        self.nodes.insert(node.name.clone(), Box::new(NodeEntry { node, known_since }));
         true
     }
 

@@ -6,7 +6,7 @@ mod status;
 
 use std::collections::BTreeMap;
 
-pub use self::selector::{KopsSelector, Selector};
+pub use self::selector::{GroupSelector, KopsSelector};
 pub use self::spec::{GroupTaint, NodeGroup, NodeGroupSpec, limits};
 pub use self::status::{Conflict, ConflictStatus, GroupStatus, Membership, statuses};
 use crate::{Code, Finding, Severity};

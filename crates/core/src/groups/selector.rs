@@ -11,7 +11,7 @@ use crate::glob;
 /// Every field that is given must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Selector {
+pub struct GroupSelector {
     #[serde(skip_serializing_if = "is_default")]
     pub kops: Option<KopsSelector>,
     /// All of these.
@@ -42,7 +42,7 @@ pub struct KopsSelector {
     pub instance_group: String,
 }
 
-impl Selector {
+impl GroupSelector {
     /// Fails with the name of a fact that decides it and could not be read.
     pub fn selects(&self, instance: &Instance) -> Result<bool, &'static str> {
         let traits = &instance.traits;

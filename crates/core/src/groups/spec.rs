@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupStatus, Selector};
+use super::{GroupSelector, GroupStatus};
 use crate::cluster::Field;
 use crate::{keys, label};
 
@@ -28,7 +28,7 @@ pub struct NodeGroup {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct NodeGroupSpec {
-    pub selector: Selector,
+    pub selector: GroupSelector,
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i32,
     #[serde(skip_serializing_if = "is_default")]

@@ -54,7 +54,7 @@ pub struct ConflictStatus {
 }
 
 #[derive(Default)]
-struct Tally<'a> {
+struct MemberTally<'a> {
     members: Vec<&'a str>,
     conflicts: BTreeMap<&'a Conflict, usize>,
     withheld_from: Vec<&'a str>,
@@ -65,7 +65,7 @@ pub fn statuses<'a>(
     groups: &'a Groups,
     nodes: impl IntoIterator<Item = (&'a str, &'a Membership)>,
 ) -> impl Iterator<Item = (&'a NodeGroup, GroupStatus, Option<Finding>)> {
-    let mut tallies = BTreeMap::<&str, Tally<'_>>::new();
+    let mut tallies = BTreeMap::<&str, MemberTally<'_>>::new();
     for (node, Membership { groups, conflicts, withheld }) in nodes {
         groups.iter().for_each(|group| tallies.entry(group).or_default().members.push(node));
         withheld.iter().for_each(|group| tallies.entry(group).or_default().withheld_from.push(node));
@@ -84,7 +84,7 @@ pub fn statuses<'a>(
     })
 }
 
-impl Tally<'_> {
+impl MemberTally<'_> {
     fn finding(&self, group: &NodeGroup) -> Option<Finding> {
         let name = &group.name;
         let lost: Vec<_> = self.conflicts.keys().filter(|conflict| conflict.loser == *name).collect();

@@ -4,14 +4,14 @@ use std::net::IpAddr;
 
 use super::address_order;
 use super::draft::Draft;
-use super::matching::Match;
+use super::matching::InstanceMatch;
 use crate::cloud::Power;
 use crate::cluster::Node;
 use crate::finding::abridged;
 use crate::{Address, AddressKind, Code, Finding, keys, push_unique};
 
 /// The list that the Node should have. `None` when it cannot be told, which a Finding then explains.
-pub(super) fn wanted(draft: &mut Draft<'_>, found: &Match<'_>) -> Option<Vec<Address>> {
+pub(super) fn wanted(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> Option<Vec<Address>> {
     let (node, conventions) = (draft.node, &found.account.profile.conventions);
     let provided = provided_ips(node).map_err(|finding| draft.report(finding)).ok()?;
     let offer = conventions.addresses(node, found.instance);
@@ -94,7 +94,7 @@ fn narrow(offered: &[Address], provided: &[IpAddr]) -> Result<Vec<Address>, IpAd
     Ok([chosen, others].concat())
 }
 
-fn mismatch(found: &Match<'_>, stray: IpAddr, offered: &[Address]) -> Finding {
+fn mismatch(found: &InstanceMatch<'_>, stray: IpAddr, offered: &[Address]) -> Finding {
     let ips = &found.instance.ips;
     let fix = match ips.contains(&stray) {
         true => format!(

@@ -2,13 +2,17 @@
 
 use jiff::Timestamp;
 
-use super::matching::{self, Basis, Location, Match};
+use super::matching::{self, Basis, InstanceLocation, InstanceMatch};
 use crate::World;
 use crate::cluster::Node;
 use crate::index::Clue;
 
 /// The live Node that has a better claim to the matched instance than `node` has.
-pub(super) fn stronger_claimant<'a>(world: &'a World, node: &Node, found: &Match<'_>) -> Option<&'a Node> {
+pub(super) fn stronger_claimant<'a>(
+    world: &'a World,
+    node: &Node,
+    found: &InstanceMatch<'_>,
+) -> Option<&'a Node> {
     let instance = found.instance;
     let provider_ids = found.account.profile.conventions.provider_ids(instance);
     let clues = (provider_ids.iter().map(|id| Clue::provider_id(id)))
@@ -27,19 +31,19 @@ pub(super) fn stronger_claimant<'a>(world: &'a World, node: &Node, found: &Match
         .map(|(_, other)| other)
 }
 
-fn claim<'a>(world: &'a World, node: &Node) -> Option<Match<'a>> {
+fn claim<'a>(world: &'a World, node: &Node) -> Option<InstanceMatch<'a>> {
     let location = match node.built_in_provider() {
         Some(_) => matching::by_uuid(world, node, node.system_uuid)?,
         None => matching::locate(world, node),
     };
     match location {
-        Location::Found(found) if node.is_uninitialized() || !found.basis.is_weak() => Some(found),
+        InstanceLocation::Found(found) if node.is_uninitialized() || !found.basis.is_weak() => Some(found),
         _ => None,
     }
 }
 
 /// Lower is stronger: a live Node, one already in service, the firmer match, the same name, the older.
-fn rank<'a>(node: &'a Node, found: &Match<'_>) -> (bool, bool, Basis, bool, Timestamp, &'a str) {
+fn rank<'a>(node: &'a Node, found: &InstanceMatch<'_>) -> (bool, bool, Basis, bool, Timestamp, &'a str) {
     let in_service = node.provider_id.is_some() && !node.is_uninitialized();
     (!node.is_live(), !in_service, found.basis, found.instance.name != node.name, node.created, &node.name)
 }

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 
 use super::draft::Draft;
 use super::explain;
-use super::matching::{Candidate, Match, bound_instance};
-use crate::cloud::{AccountView, ReadRequest, Reference, Streak, Target, Verdict};
+use super::matching::{CandidateAccount, InstanceMatch, bound_instance};
+use crate::cloud::{AccountView, InstanceRef, ReadRequest, ReadTarget, Streak, Verdict};
 use crate::cluster::MassLoss;
 use crate::finding::abridged;
 use crate::{Code, Finding, keys, shell_word};
@@ -23,7 +23,11 @@ const MASS_LOSS_FACTOR: u32 = 10;
 /// The least time for which the second read stays fit to act on.
 const MIN_PROOF_LIFE: Duration = Duration::from_secs(10);
 
-pub(super) fn plan(draft: &mut Draft<'_>, candidates: &[Candidate<'_>], successor: Option<Match<'_>>) {
+pub(super) fn plan(
+    draft: &mut Draft<'_>,
+    candidates: &[CandidateAccount<'_>],
+    successor: Option<InstanceMatch<'_>>,
+) {
     let node = draft.node;
     let mark = node.annotation(keys::ACCOUNT);
     let judges: Vec<_> =
@@ -64,12 +68,12 @@ pub(super) fn plan(draft: &mut Draft<'_>, candidates: &[Candidate<'_>], successo
 }
 
 /// Returns this account's proof once it is whole; until then, asks for the next read and says why.
-fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Reference) -> Option<String> {
+fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &InstanceRef) -> Option<String> {
     let (world, node, profile) = (draft.world, draft.node, &account.profile);
     let (id, uuid) = match reference {
-        Reference::Id(id) => (id, node.system_uuid.filter(|_| profile.uuid_is_certain)),
-        Reference::Uuid { uuid, last_id: Some(id) } => (id, Some(*uuid)),
-        Reference::Uuid { last_id: None, .. } | Reference::Unserved(_) => {
+        InstanceRef::Id(id) => (id, node.system_uuid.filter(|_| profile.uuid_is_certain)),
+        InstanceRef::Uuid { uuid, last_id: Some(id) } => (id, Some(*uuid)),
+        InstanceRef::Uuid { last_id: None, .. } | InstanceRef::Unserved(_) => {
             let cause = format!(
                 "the Node does not say which {} had its UUID, so none can be asked for",
                 profile.noun
@@ -88,7 +92,7 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Referenc
     }
     let due = streak.map_or(draft.now, |streak| next_read(draft, account, streak));
     if due <= draft.now {
-        let subject = Target { node: node.name.clone(), id: id.clone(), uuid };
+        let subject = ReadTarget { node: node.name.clone(), id: id.clone(), uuid };
         let witness = witness(draft, account);
         draft.plan.reads.push(ReadRequest {
             account: profile.id.clone(),
@@ -181,12 +185,12 @@ fn next_read(draft: &Draft<'_>, account: &AccountView, streak: &Streak) -> Times
 }
 
 /// Another Node whose instance this account lists; a Ready one is the least likely to vanish too.
-fn witness(draft: &Draft<'_>, account: &AccountView) -> Option<Target> {
+fn witness(draft: &Draft<'_>, account: &AccountView) -> Option<ReadTarget> {
     let others = || draft.world.cluster.nodes().filter(|other| other.name != draft.node.name);
     others().filter(|other| other.is_ready()).chain(others()).find_map(|other| {
         let instance = bound_instance(account, other).filter(|instance| instance.unreadable.is_none())?;
         let uuid = other.system_uuid.filter(|_| account.profile.uuid_is_certain);
-        Some(Target { node: other.name.clone(), id: instance.id.clone(), uuid })
+        Some(ReadTarget { node: other.name.clone(), id: instance.id.clone(), uuid })
     })
 }
 
@@ -218,7 +222,7 @@ fn unproven(draft: &Draft<'_>, accounts: &[&AccountView]) -> Finding {
     explain::with_gaps(Finding::new(Code::DeletionUnproven, message, fix), accounts.iter().copied())
 }
 
-fn mismatch(draft: &Draft<'_>, other: &Match<'_>) -> Finding {
+fn mismatch(draft: &Draft<'_>, other: &InstanceMatch<'_>) -> Finding {
     let show = |uuid: Option<crate::Uuid>| abridged(uuid);
     Finding::new(
         Code::InstanceMismatch,

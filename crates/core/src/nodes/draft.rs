@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::plan::{NodePlan, Notice};
 use crate::address::grouped_by_kind;
-use crate::cluster::{ADDRESSES_FIELD, Condition, ConditionChange, Field, Marks, Node, Reverts, Taint};
+use crate::cluster::{ADDRESSES_FIELD, Condition, ConditionChange, Field, Node, NodeMarks, Reverts, Taint};
 use crate::finding::abridged;
 use crate::{Address, Code, Finding, Settings, Severity, World, keys};
 
@@ -21,10 +21,10 @@ pub(super) struct Draft<'a> {
     pub node: &'a Node,
     pub now: Timestamp,
     pub plan: NodePlan,
-    pub marks: Marks,
+    pub marks: NodeMarks,
     /// A Node that may be another controller's gets no condition.
     pub condition: ConditionPolicy,
-    stored_marks: Marks,
+    stored_marks: NodeMarks,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub(super) enum ConditionPolicy {
 
 impl<'a> Draft<'a> {
     pub fn new(world: &'a World, settings: &'a Settings, node: &'a Node, now: Timestamp) -> Self {
-        let marks = Marks::parse(node.annotation(keys::MANAGED));
+        let marks = NodeMarks::parse(node.annotation(keys::MANAGED));
         let (plan, condition) = (NodePlan::default(), ConditionPolicy::Write);
         Self { world, settings, node, now, plan, stored_marks: marks.clone(), marks, condition }
     }
@@ -143,7 +143,8 @@ impl<'a> Draft<'a> {
     pub fn yields(&mut self, reverted: &[&str], wanted: &str) -> bool {
         let now = self.now;
         self.marks.reverts.retain(|_, reverts| now.duration_since(reverts.last).abs() < REVERT_MEMORY);
-        let count = |marks: &Marks, field: &str| marks.reverts.get(field).map_or(0, |reverts| reverts.count);
+        let count =
+            |marks: &NodeMarks, field: &str| marks.reverts.get(field).map_or(0, |reverts| reverts.count);
         if let Some(field) = reverted.iter().find(|field| count(&self.marks, field) >= MAX_REVERTS) {
             self.report(contested(self.node, field, wanted));
             return true;

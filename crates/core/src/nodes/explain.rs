@@ -1,7 +1,7 @@
 //! The words for a Node that cannot be tied to an instance.
 
-use super::matching::{Basis, Match};
-use crate::cloud::{AccountView, Power, Unknown};
+use super::matching::{Basis, InstanceMatch};
+use crate::cloud::{AccountView, Power, Reason};
 use crate::cluster::Node;
 use crate::finding::abridged;
 use crate::{Code, Finding, Severity, shell_word};
@@ -56,12 +56,12 @@ pub(super) fn built_in(node: &Node, distribution: &str, is_labelled: bool) -> Fi
     .at(if is_labelled { Severity::Info } else { Severity::Warning })
 }
 
-pub(super) fn unserved(node: &Node, why: &Unknown) -> Finding {
+pub(super) fn unserved(node: &Node, why: &Reason) -> Finding {
     let message = format!("no configured account serves the provider ID of Node {}", node.name);
     Finding::new(Code::ProviderIdUnserved, message, &why.fix).with(provider_id(node), &why.cause)
 }
 
-pub(super) fn not_found(node: &Node, accounts: &[AccountView], vetoed: &[Match<'_>]) -> Finding {
+pub(super) fn not_found(node: &Node, accounts: &[AccountView], vetoed: &[InstanceMatch<'_>]) -> Finding {
     let only_cloud = accounts.first().map(|account| &account.profile);
     let only_cloud =
         only_cloud.filter(|first| accounts.iter().all(|other| other.profile.cloud == first.cloud));
@@ -103,7 +103,7 @@ pub(super) fn with_gaps<'a>(
     gaps.take(3).fold(finding, |finding, gap| finding.with("not seen", &gap.message))
 }
 
-pub(super) fn ambiguous(node: &Node, hits: &[Match<'_>]) -> Finding {
+pub(super) fn ambiguous(node: &Node, hits: &[InstanceMatch<'_>]) -> Finding {
     let basis = hits.first().map_or(Basis::Name, |hit| hit.basis);
     let finding = Finding::new(
         Code::InstanceAmbiguous,
@@ -120,7 +120,7 @@ pub(super) fn ambiguous(node: &Node, hits: &[Match<'_>]) -> Finding {
     })
 }
 
-pub(super) fn taken(node: &Node, found: &Match<'_>, holder: &Node) -> Finding {
+pub(super) fn taken(node: &Node, found: &InstanceMatch<'_>, holder: &Node) -> Finding {
     Finding::new(
         Code::InstanceTaken,
         format!("Node {} matches {found} by {}, but that is Node {}", node.name, found.basis, holder.name),
@@ -131,7 +131,7 @@ pub(super) fn taken(node: &Node, found: &Match<'_>, holder: &Node) -> Finding {
     )
 }
 
-pub(super) fn withheld(node: &Node, found: &Match<'_>) -> Finding {
+pub(super) fn withheld(node: &Node, found: &InstanceMatch<'_>) -> Finding {
     Finding::new(
         Code::ProviderIdWithheld,
         format!(
@@ -142,7 +142,7 @@ pub(super) fn withheld(node: &Node, found: &Match<'_>) -> Finding {
     )
 }
 
-fn bind_by_hand(node: &Node, found: &Match<'_>) -> String {
+fn bind_by_hand(node: &Node, found: &InstanceMatch<'_>) -> String {
     let patch = serde_json::json!({"spec": {"providerID": found.provider_id()}}).to_string();
     format!(
         "if that is the machine, run: kubectl patch node {} -p {}",
@@ -151,12 +151,12 @@ fn bind_by_hand(node: &Node, found: &Match<'_>) -> String {
     )
 }
 
-fn weak_match(node: &Node, found: &Match<'_>) -> String {
+fn weak_match(node: &Node, found: &InstanceMatch<'_>) -> String {
     format!("Node {} matches {found} only by {}", node.name, found.basis)
 }
 
 /// For a match that the `silent` accounts have had no chance to contest.
-pub(super) fn unopposed(node: &Node, found: &Match<'_>, silent: &[&AccountView]) -> Finding {
+pub(super) fn unopposed(node: &Node, found: &InstanceMatch<'_>, silent: &[&AccountView]) -> Finding {
     let finding = Finding::new(
         Code::ProviderIdWithheld,
         format!("{}, and a cloud that does not answer may have the real machine", weak_match(node, found)),
@@ -168,7 +168,7 @@ pub(super) fn unopposed(node: &Node, found: &Match<'_>, silent: &[&AccountView])
     })
 }
 
-pub(super) fn in_another_project(node: &Node, found: &Match<'_>) -> Finding {
+pub(super) fn in_another_project(node: &Node, found: &InstanceMatch<'_>) -> Finding {
     let profile = &found.account.profile;
     Finding::new(
         Code::ProviderIdWithheld,
@@ -178,12 +178,12 @@ pub(super) fn in_another_project(node: &Node, found: &Match<'_>) -> Finding {
     .with("cause", format!("they see the {} of no Node that is in service", profile.noun))
 }
 
-pub(super) fn unreadable(instance: &str, why: &Unknown) -> Finding {
+pub(super) fn unreadable(instance: &str, why: &Reason) -> Finding {
     let message = format!("{instance} exists but cannot be read, so the Node is left as it is");
     Finding::new(Code::InstanceUnreadable, message, &why.fix).with("cause", &why.cause)
 }
 
-pub(super) fn state_unknown(found: &Match<'_>) -> Finding {
+pub(super) fn state_unknown(found: &InstanceMatch<'_>) -> Finding {
     Finding::new(
         Code::InstanceStateUnknown,
         format!("the Node is not Ready, and the cloud does not know whether {found} runs"),

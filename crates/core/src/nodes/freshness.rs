@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::draft::Draft;
 use super::explain;
-use super::matching::Match;
+use super::matching::InstanceMatch;
 use crate::cloud::AccountView;
 use crate::reconcile::OUTAGE_TOLERANCE;
 
@@ -37,7 +37,7 @@ impl Draft<'_> {
 
     /// Whether every other cloud has been listed since the Node appeared, and so has had its chance to match the
     /// Node too. A provider ID is for ever, so the Node waits for one that fails or hangs, and says so.
-    pub fn has_heard_other_clouds(&mut self, found: &Match<'_>) -> bool {
+    pub fn has_heard_other_clouds(&mut self, found: &InstanceMatch<'_>) -> bool {
         let (world, since) = (self.world, self.world.cluster.known_since(self.node));
         let has_answered = |other: &AccountView| {
             other.failure.is_none() && other.inventory.as_ref().is_some_and(|listed| listed.asked_at >= since)

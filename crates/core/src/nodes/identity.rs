@@ -2,14 +2,14 @@
 
 use jiff::Timestamp;
 
-use super::matching::{Location, locate};
+use super::matching::{InstanceLocation, locate};
 use crate::World;
 use crate::cloud::{AccountView, Inventory, Listing, Profile};
 use crate::cluster::Node;
 
 /// Instances go by their IDs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Identity {
+pub enum NodeIdentity {
     /// By provider ID or UUID.
     Certain(String),
     /// By name or address, and no UUID speaks against it.
@@ -31,16 +31,18 @@ impl Identifier {
     }
 
     /// A provider ID that is foreign, such as k3s', or that has outlived its instance, is passed over.
-    pub fn identify(&self, node: &Node) -> Identity {
+    pub fn identify(&self, node: &Node) -> NodeIdentity {
         match locate(&self.0, node) {
-            Location::Found(hit) if hit.basis.is_weak() => Identity::Likely(hit.instance.id.clone()),
-            Location::Found(hit) => Identity::Certain(hit.instance.id.clone()),
-            Location::Ambiguous(hits) => {
-                Identity::Ambiguous(hits.iter().map(|hit| hit.instance.id.clone()).collect())
+            InstanceLocation::Found(hit) if hit.basis.is_weak() => {
+                NodeIdentity::Likely(hit.instance.id.clone())
             }
-            Location::Unserved(_) => Identity::Elsewhere,
+            InstanceLocation::Found(hit) => NodeIdentity::Certain(hit.instance.id.clone()),
+            InstanceLocation::Ambiguous(hits) => {
+                NodeIdentity::Ambiguous(hits.iter().map(|hit| hit.instance.id.clone()).collect())
+            }
+            InstanceLocation::Unserved(_) => NodeIdentity::Elsewhere,
             _ if node.provider_id.is_some() => self.identify(&Node { provider_id: None, ..node.clone() }),
-            _ => Identity::Unknown,
+            _ => NodeIdentity::Unknown,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::draft::Draft;
-use super::matching::Match;
+use super::matching::InstanceMatch;
 use super::volumes;
 use crate::cloud::{CloudLabel, LabelRule};
 use crate::cluster::Volumes;
@@ -11,7 +11,7 @@ use crate::finding::abridged;
 use crate::keys::{self, Topology};
 use crate::{Code, Finding, TopologyMode, label, shell_word};
 
-pub(super) fn plan(draft: &mut Draft<'_>, found: &Match<'_>) {
+pub(super) fn plan(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) {
     let instance = found.instance;
     let mode = topology_mode(draft);
     for topology in Topology::ALL {
@@ -70,7 +70,7 @@ fn topology_mode(draft: &mut Draft<'_>) -> TopologyMode {
 
 fn plan_topology(
     draft: &mut Draft<'_>,
-    found: &Match<'_>,
+    found: &InstanceMatch<'_>,
     topology: Topology,
     wanted: &str,
     mode: TopologyMode,
@@ -78,7 +78,7 @@ fn plan_topology(
     let (node, keys) = (draft.node, topology.keys());
     let mut present = keys.into_iter().filter_map(|key| Some((key, node.label(key)?)));
     let hold = present.clone().filter(|&(_, value)| value != wanted).find_map(|(key, actual)| {
-        reason_to_hold(draft, found, &Difference { topology, key, actual, wanted }, mode)
+        reason_to_hold(draft, found, &LabelDifference { topology, key, actual, wanted }, mode)
     });
     let Some(finding) = hold else { return draft.set_labels(&keys, wanted) };
 
@@ -88,7 +88,7 @@ fn plan_topology(
     }
 }
 
-struct Difference<'a> {
+struct LabelDifference<'a> {
     topology: Topology,
     key: &'a str,
     actual: &'a str,
@@ -97,11 +97,11 @@ struct Difference<'a> {
 
 fn reason_to_hold(
     draft: &mut Draft<'_>,
-    found: &Match<'_>,
-    difference: &Difference<'_>,
+    found: &InstanceMatch<'_>,
+    difference: &LabelDifference<'_>,
     mode: TopologyMode,
 ) -> Option<Finding> {
-    let &Difference { topology, key, actual, wanted } = difference;
+    let &LabelDifference { topology, key, actual, wanted } = difference;
     let (world, node, noun) = (draft.world, draft.node, topology.noun());
     let [stable, beta] = topology.keys();
     let message = format!("{key} stays {actual:?}, though the {noun} of {found} is {wanted:?}");
@@ -150,8 +150,8 @@ fn reason_to_hold(
 }
 
 /// Whether the value came from a cloud controller, now or in the past, and not from a person.
-fn is_from_a_cloud(draft: &Draft<'_>, found: &Match<'_>, difference: &Difference<'_>) -> bool {
-    let &Difference { topology, actual, .. } = difference;
+fn is_from_a_cloud(draft: &Draft<'_>, found: &InstanceMatch<'_>, difference: &LabelDifference<'_>) -> bool {
+    let &LabelDifference { topology, actual, .. } = difference;
     // A held value is copied to the missing key of its pair, so one key's record is not enough.
     let we_wrote_it = |key: &str| draft.marks.labels.get(key).is_some_and(|written| written == actual);
     let is_placeholder = topology == Topology::InstanceType && draft.node.built_in_provider() == Some(actual);

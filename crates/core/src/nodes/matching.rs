@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::cloud::{AccountView, Instance, Power, Reference, Unknown};
+use crate::cloud::{AccountView, Instance, InstanceRef, Power, Reason};
 use crate::cluster::Node;
 use crate::index::Clue;
 use crate::{AddressKind, Uuid, World};
@@ -36,14 +36,14 @@ impl fmt::Display for Basis {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Match<'a> {
+pub(super) struct InstanceMatch<'a> {
     pub account: &'a AccountView,
     pub instance: &'a Instance,
     pub basis: Basis,
 }
 
-impl Match<'_> {
-    pub fn is_same_instance(&self, other: &Match<'_>) -> bool {
+impl InstanceMatch<'_> {
+    pub fn is_same_instance(&self, other: &InstanceMatch<'_>) -> bool {
         std::ptr::eq(self.instance, other.instance)
     }
 
@@ -70,7 +70,7 @@ impl Match<'_> {
     }
 }
 
-impl fmt::Display for Match<'_> {
+impl fmt::Display for InstanceMatch<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (profile, Instance { id, name, .. }) = (&self.account.profile, self.instance);
         write!(f, "{} {id}", profile.noun)?;
@@ -82,30 +82,30 @@ impl fmt::Display for Match<'_> {
 }
 
 /// An account that a provider ID may belong to, with what the ID means there.
-pub(super) type Candidate<'a> = (&'a AccountView, Reference);
+pub(super) type CandidateAccount<'a> = (&'a AccountView, InstanceRef);
 
-pub(super) enum Location<'a> {
-    Found(Match<'a>),
-    Ambiguous(Vec<Match<'a>>),
+pub(super) enum InstanceLocation<'a> {
+    Found(InstanceMatch<'a>),
+    Ambiguous(Vec<InstanceMatch<'a>>),
     /// The Node has no provider ID of ours, and nothing matches. The UUID ruled these out.
     Unmatched {
-        vetoed: Vec<Match<'a>>,
+        vetoed: Vec<InstanceMatch<'a>>,
     },
     /// No inventory has the instance that the provider ID names. Another machine may have its ID.
     Absent {
-        candidates: Vec<Candidate<'a>>,
-        successor: Option<Match<'a>>,
+        candidates: Vec<CandidateAccount<'a>>,
+        successor: Option<InstanceMatch<'a>>,
     },
-    Unserved(Box<Unknown>),
+    Unserved(Box<Reason>),
     Foreign,
 }
 
-pub(super) fn locate<'a>(world: &'a World, node: &Node) -> Location<'a> {
+pub(super) fn locate<'a>(world: &'a World, node: &Node) -> InstanceLocation<'a> {
     if node.provider_id.is_some() { by_provider_id(world, node) } else { search(world, node) }
 }
 
 /// Whether the instance that a Node's provider ID names is in an inventory.
-pub(crate) enum Presence<'a> {
+pub(crate) enum InstancePresence<'a> {
     Listed(&'a AccountView),
     /// With the accounts that could have it.
     Missing(Vec<&'a AccountView>),
@@ -113,16 +113,18 @@ pub(crate) enum Presence<'a> {
     NotApplicable,
 }
 
-pub(crate) fn presence<'a>(world: &'a World, node: &Node) -> Presence<'a> {
+pub(crate) fn presence<'a>(world: &'a World, node: &Node) -> InstancePresence<'a> {
     match by_provider_id(world, node) {
-        Location::Found(found) => Presence::Listed(found.account),
-        Location::Ambiguous(hits) => {
-            hits.first().map_or(Presence::NotApplicable, |hit| Presence::Listed(hit.account))
+        InstanceLocation::Found(found) => InstancePresence::Listed(found.account),
+        InstanceLocation::Ambiguous(hits) => {
+            hits.first().map_or(InstancePresence::NotApplicable, |hit| InstancePresence::Listed(hit.account))
         }
-        Location::Absent { candidates, .. } => {
-            Presence::Missing(candidates.into_iter().map(|(account, _)| account).collect())
+        InstanceLocation::Absent { candidates, .. } => {
+            InstancePresence::Missing(candidates.into_iter().map(|(account, _)| account).collect())
         }
-        Location::Unmatched { .. } | Location::Unserved(_) | Location::Foreign => Presence::NotApplicable,
+        InstanceLocation::Unmatched { .. } | InstanceLocation::Unserved(_) | InstanceLocation::Foreign => {
+            InstancePresence::NotApplicable
+        }
     }
 }
 
@@ -132,49 +134,50 @@ pub(crate) fn bound_instance<'a>(account: &'a AccountView, node: &Node) -> Optio
     hits.into_iter().find(|hit| !hit.is_vetoed(node)).map(|hit| hit.instance)
 }
 
-fn referenced<'a>(account: &'a AccountView, reference: &Reference) -> Vec<Match<'a>> {
+fn referenced<'a>(account: &'a AccountView, reference: &InstanceRef) -> Vec<InstanceMatch<'a>> {
     let Some(inventory) = &account.inventory else { return Vec::new() };
-    let hit = |instance| Match { account, instance, basis: Basis::ProviderId };
+    let hit = |instance| InstanceMatch { account, instance, basis: Basis::ProviderId };
     match reference {
-        Reference::Id(id) => inventory.instance(id).map(hit).into_iter().collect(),
-        Reference::Uuid { uuid, .. } => inventory.find(&Clue::Uuid(*uuid)).map(hit).collect(),
-        Reference::Unserved(_) => Vec::new(),
+        InstanceRef::Id(id) => inventory.instance(id).map(hit).into_iter().collect(),
+        InstanceRef::Uuid { uuid, .. } => inventory.find(&Clue::Uuid(*uuid)).map(hit).collect(),
+        InstanceRef::Unserved(_) => Vec::new(),
     }
 }
 
-fn by_provider_id<'a>(world: &'a World, node: &Node) -> Location<'a> {
+fn by_provider_id<'a>(world: &'a World, node: &Node) -> InstanceLocation<'a> {
     let mut candidates = Vec::new();
     let mut unserved = None;
     for account in &world.accounts {
         match account.reference(node) {
-            Some(Reference::Unserved(why)) => unserved = unserved.or(Some(why)),
+            Some(InstanceRef::Unserved(why)) => unserved = unserved.or(Some(why)),
             Some(reference) => candidates.push((account, reference)),
             None => {}
         }
     }
     if candidates.is_empty() {
-        return unserved.map_or(Location::Foreign, Location::Unserved);
+        return unserved.map_or(InstanceLocation::Foreign, InstanceLocation::Unserved);
     }
     let hits = candidates.iter().flat_map(|(account, reference)| referenced(account, reference));
     let (successors, hits): (Vec<_>, Vec<_>) = hits.partition(|hit| hit.is_vetoed(node));
-    choose(node, hits).unwrap_or(Location::Absent { candidates, successor: successors.first().copied() })
+    choose(node, hits)
+        .unwrap_or(InstanceLocation::Absent { candidates, successor: successors.first().copied() })
 }
 
-pub(super) fn by_uuid<'a>(world: &'a World, node: &Node, uuid: Option<Uuid>) -> Option<Location<'a>> {
+pub(super) fn by_uuid<'a>(world: &'a World, node: &Node, uuid: Option<Uuid>) -> Option<InstanceLocation<'a>> {
     choose(node, hits(world, uuid.map(Clue::Uuid).as_slice(), Basis::SystemUuid))
 }
 
-fn search<'a>(world: &'a World, node: &Node) -> Location<'a> {
+fn search<'a>(world: &'a World, node: &Node) -> InstanceLocation<'a> {
     if let Some(location) = by_uuid(world, node, node.system_uuid) {
         return location;
     }
     let similar = hits(world, &Clue::seeking_name(&node.name), Basis::SimilarName);
     let (exact, similar): (Vec<_>, Vec<_>) =
         similar.into_iter().partition(|hit| hit.instance.name == node.name);
-    let exact = exact.into_iter().map(|hit| Match { basis: Basis::Name, ..hit }).collect();
+    let exact = exact.into_iter().map(|hit| InstanceMatch { basis: Basis::Name, ..hit }).collect();
 
     // An address that several instances have, such as that of a container bridge, says nothing.
-    let mut by_address: Vec<Match<'a>> = Vec::new();
+    let mut by_address: Vec<InstanceMatch<'a>> = Vec::new();
     for ip in node.claimed_ips() {
         if let [only] = hits(world, &[Clue::Ip(ip)], Basis::Address)[..]
             && !by_address.iter().any(|earlier| earlier.is_same_instance(&only))
@@ -191,27 +194,27 @@ fn search<'a>(world: &'a World, node: &Node) -> Location<'a> {
         }
         vetoed.extend(ruled_out);
     }
-    Location::Unmatched { vetoed }
+    InstanceLocation::Unmatched { vetoed }
 }
 
-fn hits<'a>(world: &'a World, clues: &[Clue], basis: Basis) -> Vec<Match<'a>> {
+fn hits<'a>(world: &'a World, clues: &[Clue], basis: Basis) -> Vec<InstanceMatch<'a>> {
     let mut hits = Vec::new();
     for account in &world.accounts {
         let instances =
             account.inventory.iter().flat_map(|inventory| clues.iter().flat_map(|clue| inventory.find(clue)));
-        hits.extend(instances.map(|instance| Match { account, instance, basis }));
+        hits.extend(instances.map(|instance| InstanceMatch { account, instance, basis }));
     }
     hits
 }
 
 /// Among several hits, the only one that is not switched off wins; failing that, the one that an
 /// annotation on the Node points at.
-fn choose<'a>(node: &Node, hits: Vec<Match<'a>>) -> Option<Location<'a>> {
-    let only = |keep: &dyn Fn(&Match<'a>) -> bool| {
+fn choose<'a>(node: &Node, hits: Vec<InstanceMatch<'a>>) -> Option<InstanceLocation<'a>> {
+    let only = |keep: &dyn Fn(&InstanceMatch<'a>) -> bool| {
         let mut kept = hits.iter().filter(|hit| keep(hit));
         kept.next().filter(|_| kept.next().is_none()).copied()
     };
-    let is_pointed_at = |hit: &Match<'a>| {
+    let is_pointed_at = |hit: &InstanceMatch<'a>| {
         let id = node.provider_id.clone().or_else(|| hit.provider_id()).unwrap_or_default();
         let annotation = hit.account.profile.conventions.annotation(&id, hit.instance);
         annotation.is_some_and(|(key, value)| node.annotation(key) == Some(&value))
@@ -223,7 +226,7 @@ fn choose<'a>(node: &Node, hits: Vec<Match<'a>>) -> Option<Location<'a>> {
         })
         .or_else(|| only(&is_pointed_at));
     match winner {
-        Some(winner) => Some(Location::Found(winner)),
-        None => (!hits.is_empty()).then_some(Location::Ambiguous(hits)),
+        Some(winner) => Some(InstanceLocation::Found(winner)),
+        None => (!hits.is_empty()).then_some(InstanceLocation::Ambiguous(hits)),
     }
 }

@@ -18,9 +18,9 @@ use jiff::Timestamp;
 
 use self::assignments::Reach;
 use self::draft::{ConditionPolicy, Draft};
-pub use self::identity::{Identifier, Identity};
-use self::matching::{Location, Match};
-pub(crate) use self::matching::{Presence, bound_instance, presence};
+pub use self::identity::{Identifier, NodeIdentity};
+use self::matching::{InstanceLocation, InstanceMatch};
+pub(crate) use self::matching::{InstancePresence, bound_instance, presence};
 pub use self::plan::{NodePlan, Notice, SpecChange, StatusChange};
 use crate::cloud::{AccountView, Instance, Power};
 use crate::cluster::{Node, Taint};
@@ -38,7 +38,8 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
     }
     let location = matching::locate(world, node);
     // Whether a match must also wait for the other clouds is for `may_bind` to say.
-    let cloud = if let Location::Found(found) = &location { &*found.account.profile.cloud } else { "" };
+    let cloud =
+        if let InstanceLocation::Found(found) = &location { &*found.account.profile.cloud } else { "" };
     if node.provider_id.is_none()
         && let Some(account) = world.accounts_in(cloud).find(|account| !account.has_answered())
     {
@@ -46,16 +47,18 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
         return draft.finish();
     }
 
-    if node.is_ready() || matches!(location, Location::Found(_)) {
+    if node.is_ready() || matches!(location, InstanceLocation::Found(_)) {
         draft.marks.mass_loss = None;
     }
     match location {
-        Location::Foreign => plan_foreign(&mut draft),
-        Location::Unserved(why) => draft.report(explain::unserved(node, &why)),
-        Location::Found(found) => plan_found(&mut draft, &found),
-        Location::Ambiguous(hits) => plan_ambiguous(&mut draft, &hits),
-        Location::Unmatched { vetoed } => plan_unmatched(&mut draft, &vetoed),
-        Location::Absent { candidates, successor } => deletion::plan(&mut draft, &candidates, successor),
+        InstanceLocation::Foreign => plan_foreign(&mut draft),
+        InstanceLocation::Unserved(why) => draft.report(explain::unserved(node, &why)),
+        InstanceLocation::Found(found) => plan_found(&mut draft, &found),
+        InstanceLocation::Ambiguous(hits) => plan_ambiguous(&mut draft, &hits),
+        InstanceLocation::Unmatched { vetoed } => plan_unmatched(&mut draft, &vetoed),
+        InstanceLocation::Absent { candidates, successor } => {
+            deletion::plan(&mut draft, &candidates, successor)
+        }
     }
     let is_ours = node.provider_id.is_some() && draft.condition == ConditionPolicy::Write;
     let rival = node.rival.as_ref().filter(|_| is_ours && settings.describe_nodes);
@@ -85,7 +88,9 @@ pub fn identify<'a>(world: &'a World, node: &Node) -> Option<Identified<'a>> {
         Some(_) => matching::by_uuid(world, node, node.system_uuid)?,
         None => matching::locate(world, node),
     };
-    let Location::Found(found @ Match { account, instance, basis }) = location else { return None };
+    let InstanceLocation::Found(found @ InstanceMatch { account, instance, basis }) = location else {
+        return None;
+    };
     Some(Identified { account, instance, title: found.to_string(), basis: basis.to_string() })
 }
 
@@ -102,14 +107,14 @@ fn plan_foreign(draft: &mut Draft<'_>) {
         return;
     }
     match matching::by_uuid(world, node, node.system_uuid) {
-        Some(Location::Found(found)) => label_foreign(draft, &found),
-        Some(Location::Ambiguous(hits)) => plan_ambiguous(draft, &hits),
+        Some(InstanceLocation::Found(found)) => label_foreign(draft, &found),
+        Some(InstanceLocation::Ambiguous(hits)) => plan_ambiguous(draft, &hits),
         _ if draft.require_current(&world.accounts) => draft.report(explain::foreign_unmatched(node)),
         _ => {}
     }
 }
 
-fn label_foreign<'a>(draft: &mut Draft<'a>, found: &Match<'a>) {
+fn label_foreign<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>) {
     if is_usable(draft, found) {
         labels::plan(draft, found);
         announce_updates(draft);
@@ -117,14 +122,14 @@ fn label_foreign<'a>(draft: &mut Draft<'a>, found: &Match<'a>) {
     }
 }
 
-fn plan_ambiguous(draft: &mut Draft<'_>, hits: &[Match<'_>]) {
+fn plan_ambiguous(draft: &mut Draft<'_>, hits: &[InstanceMatch<'_>]) {
     let is_hit = |account: &&_| hits.iter().any(|hit| std::ptr::eq(hit.account, *account));
     if draft.require_current(draft.world.accounts.iter().filter(is_hit)) {
         draft.report(explain::ambiguous(draft.node, hits));
     }
 }
 
-fn plan_unmatched(draft: &mut Draft<'_>, vetoed: &[Match<'_>]) {
+fn plan_unmatched(draft: &mut Draft<'_>, vetoed: &[InstanceMatch<'_>]) {
     let (world, node) = (draft.world, draft.node);
     let is_certain = draft.require_current(&world.accounts);
     if !node.is_uninitialized() {
@@ -139,7 +144,7 @@ fn plan_unmatched(draft: &mut Draft<'_>, vetoed: &[Match<'_>]) {
     draft.look_again_soon(&world.accounts);
 }
 
-fn plan_found<'a>(draft: &mut Draft<'a>, found: &Match<'a>) {
+fn plan_found<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>) {
     let (node, account) = (draft.node, found.account);
     if may_bind(draft, found) && is_usable(draft, found) {
         let provider_id = node.provider_id.clone().or_else(|| found.provider_id());
@@ -160,7 +165,7 @@ fn plan_found<'a>(draft: &mut Draft<'a>, found: &Match<'a>) {
 
 /// A provider ID cannot be taken back, so a doubtful match must first survive a new inventory: the
 /// instance may just have been replaced by one of the same name.
-fn may_bind(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
+fn may_bind(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> bool {
     let node = draft.node;
     if node.provider_id.is_some() {
         return true;
@@ -184,7 +189,7 @@ fn may_bind(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
 }
 
 /// Whether the Node still waits to be initialised. One in service gets no provider ID on a weak match.
-fn is_new(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
+fn is_new(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> bool {
     if !draft.node.is_uninitialized() {
         draft.report(explain::withheld(draft.node, found));
     }
@@ -192,7 +197,7 @@ fn is_new(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
 }
 
 /// Whether what the inventory says of the instance may be applied to this Node.
-fn is_usable(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
+fn is_usable(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> bool {
     let obstacle = if draft.is_outdated(found.account) {
         found.account.failure_finding()
     } else if let Some(holder) = claims::stronger_claimant(draft.world, draft.node, found) {
@@ -205,7 +210,7 @@ fn is_usable(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
 }
 
 /// Gives the Node its addresses, labels, taints and provider ID. A new Node gets all of them or none.
-fn describe<'a>(draft: &mut Draft<'a>, found: &Match<'a>, provider_id: Option<&str>) -> bool {
+fn describe<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>, provider_id: Option<&str>) -> bool {
     let node = draft.node;
     draft.plan.findings.extend(found.instance.findings.iter().cloned());
     let addresses = addresses::wanted(draft, found);
@@ -244,7 +249,7 @@ fn announce_updates(draft: &mut Draft<'_>) {
 }
 
 /// Leaves on the Node what will be needed to prove, one day, that its instance is gone.
-fn record_whereabouts(draft: &mut Draft<'_>, found: &Match<'_>, provider_id: &str) {
+fn record_whereabouts(draft: &mut Draft<'_>, found: &InstanceMatch<'_>, provider_id: &str) {
     if let Some(mark) = &found.account.mark {
         draft.annotate(keys::ACCOUNT, mark);
     }
@@ -254,7 +259,7 @@ fn record_whereabouts(draft: &mut Draft<'_>, found: &Match<'_>, provider_id: &st
 }
 
 /// For a Node that is not Ready.
-fn follow_power(draft: &mut Draft<'_>, found: &Match<'_>) {
+fn follow_power(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) {
     if let Some(failure) = found.account.failure_finding() {
         return draft.report(failure);
     }

@@ -1,7 +1,7 @@
 //! Which volumes a change of topology would cut off.
 
 use super::draft::Draft;
-use super::matching::{self, Location};
+use super::matching::{self, InstanceLocation};
 use crate::World;
 use crate::cluster::{Node, Volume};
 use crate::keys::Topology;
@@ -47,11 +47,11 @@ fn keeps_serving(world: &World, node: &Node, volume: &Volume) -> bool {
         None => Some(matching::locate(world, node)),
     };
     match location {
-        Some(Location::Found(found)) => volume.admits(&node.name, |key| {
+        Some(InstanceLocation::Found(found)) => volume.admits(&node.name, |key| {
             let topology = Topology::ALL.into_iter().find(|topology| topology.keys().contains(&key));
             topology.and_then(|topology| found.instance.topology(topology)).or_else(|| node.label(key))
         }),
-        Some(Location::Absent { .. }) => false,
+        Some(InstanceLocation::Absent { .. }) => false,
         _ => true,
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::Backoff;
-use crate::cloud::{ChangeKey, CloudChange, Unknown, WriteError};
+use crate::cloud::{ChangeKey, CloudChange, Reason, WriteError};
 
 /// Tries that pass without a word, as long as the cloud has not said no.
 const QUIET_TRIES: u32 = 3;
@@ -31,7 +31,7 @@ struct Attempt {
 pub struct Triage {
     pub runnable: Vec<usize>,
     /// The changes that a person should hear of, whether or not they are tried again now.
-    pub obstacles: Vec<(usize, Unknown)>,
+    pub obstacles: Vec<(usize, Reason)>,
     /// Whether a change is yet to be made that nothing is known against.
     pub is_under_way: bool,
     pub retry_at: Option<Timestamp>,
@@ -114,15 +114,15 @@ impl Attempt {
         matches!(self.error, Some(WriteError::Refused(_)))
     }
 
-    fn obstacle(&self) -> Option<Unknown> {
+    fn obstacle(&self) -> Option<Reason> {
         Some(*match &self.error {
             Some(WriteError::Refused(why)) => why.clone(),
             _ if self.count < QUIET_TRIES => return None,
             Some(WriteError::Stale(answer)) => {
-                Unknown::because(answer, "find what else keeps changing it; Kubemoor keeps trying")
+                Reason::because(answer, "find what else keeps changing it; Kubemoor keeps trying")
             }
-            Some(WriteError::Failed(error)) => Unknown::because(&error.detail, error.finding("").fix),
-            None => Unknown::because(
+            Some(WriteError::Failed(error)) => Reason::because(&error.detail, error.finding("").fix),
+            None => Reason::because(
                 "the cloud accepts the change, but does not keep it",
                 "stop any other controller or tool that manages the same object",
             ),
@@ -142,7 +142,7 @@ mod tests {
     }
 
     fn refusal() -> Option<WriteError> {
-        Some(WriteError::Refused(Unknown::because("no", "ask")))
+        Some(WriteError::Refused(Reason::because("no", "ask")))
     }
 
     #[test]

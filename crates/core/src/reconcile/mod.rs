@@ -36,7 +36,7 @@ const FRESHNESS: Duration = Duration::from_secs(5);
 /// `T` is what a read of the cloud yields.
 #[derive(Debug)]
 pub struct Reconciler<T> {
-    state: State<T>,
+    state: ReconcileState<T>,
     /// Why the latest read failed, if it did.
     read_failure: Option<Finding>,
     /// When the last write ended. A read that began earlier may not show it.
@@ -48,7 +48,7 @@ pub struct Reconciler<T> {
 }
 
 #[derive(Debug, Default)]
-enum State<T> {
+enum ReconcileState<T> {
     /// Nothing has been read since the last write.
     #[default]
     NeedsRead,
@@ -98,11 +98,11 @@ pub enum Next {
     /// Make the changes at these positions, then call [`Reconciler::finish_writes`].
     Write(Vec<usize>),
     /// Nothing can be written now: all is done, the cloud is working, or the changes are backing off.
-    Report(Status),
+    Report(ReconcileStatus),
 }
 
 #[derive(Debug)]
-pub struct Status {
+pub struct ReconcileStatus {
     pub triage: Triage,
     /// For how long the cloud has been working on the object.
     pub awaited: Duration,
@@ -119,7 +119,7 @@ impl<T> Reconciler<T> {
     /// Reads that began before `now` are ignored, as someone may have written since.
     pub fn new(now: Timestamp) -> Self {
         Self {
-            state: State::NeedsRead,
+            state: ReconcileState::NeedsRead,
             read_failure: None,
             written_at: now,
             attempts: Attempts::default(),
@@ -130,8 +130,8 @@ impl<T> Reconciler<T> {
 
     fn last_read(&self) -> Option<&Read<T>> {
         match &self.state {
-            State::Fresh(read) | State::Cached(read) => Some(read),
-            State::NeedsRead | State::Writing => None,
+            ReconcileState::Fresh(read) | ReconcileState::Cached(read) => Some(read),
+            ReconcileState::NeedsRead | ReconcileState::Writing => None,
         }
     }
 
@@ -149,14 +149,14 @@ impl<T> Reconciler<T> {
     }
 
     pub fn is_writing(&self) -> bool {
-        matches!(self.state, State::Writing)
+        matches!(self.state, ReconcileState::Writing)
     }
 
     /// Forgets what was read and tried, for when the desired state or the credentials have changed.
     pub fn reset(&mut self) {
         self.attempts = Attempts::default();
         if !self.is_writing() {
-            self.state = State::NeedsRead;
+            self.state = ReconcileState::NeedsRead;
         }
     }
 
@@ -169,19 +169,22 @@ impl<T> Reconciler<T> {
         self.read_failure = None;
         let known_until = self.last_read().map_or(self.written_at, |last| last.began);
         if read.began >= known_until && !self.is_writing() {
-            self.state = if read.is_routine { State::Cached(read) } else { State::Fresh(read) };
+            self.state =
+                if read.is_routine { ReconcileState::Cached(read) } else { ReconcileState::Fresh(read) };
         }
     }
 
     /// Frees the memory of a read that was asked for before `time`, and has been acted on.
     pub fn evict_before(&mut self, time: Timestamp) {
-        if matches!(&self.state, State::Cached(read) if !read.is_routine && read.began < time) {
-            self.state = State::NeedsRead;
+        if matches!(&self.state, ReconcileState::Cached(read) if !read.is_routine && read.began < time) {
+            self.state = ReconcileState::NeedsRead;
         }
     }
 
     fn may_write(&self, lock: Lock, now: Timestamp) -> bool {
-        let (State::Fresh(read), Lock::FreeSince(unlocked)) = (&self.state, lock) else { return false };
+        let (ReconcileState::Fresh(read), Lock::FreeSince(unlocked)) = (&self.state, lock) else {
+            return false;
+        };
         unlocked <= read.began && now <= read.ended + FRESHNESS
     }
 
@@ -205,14 +208,15 @@ impl<T> Reconciler<T> {
             return Next::Wait(now + FIRST_POLL);
         }
         let is_fresh = self.may_write(planned.lock, now);
-        let (State::Fresh(read) | State::Cached(read)) = std::mem::take(&mut self.state) else {
+        let (ReconcileState::Fresh(read) | ReconcileState::Cached(read)) = std::mem::take(&mut self.state)
+        else {
             return Next::Read;
         };
         let Read { began, ended, .. } = read;
         if matches!(planned.lock, Lock::FreeSince(unlocked) if unlocked > began) {
             return Next::Read;
         }
-        self.state = State::Cached(read);
+        self.state = ReconcileState::Cached(read);
         if matches!(planned.lock, Lock::Held) {
             return Next::Wait(now + FIRST_POLL);
         }
@@ -224,7 +228,7 @@ impl<T> Reconciler<T> {
         let triage = self.attempts.triage(planned.changes, now);
         let has_work = !triage.runnable.is_empty();
         if has_work && is_fresh {
-            self.state = State::Writing;
+            self.state = ReconcileState::Writing;
             self.awaiting_since = None;
             self.has_reported_obstacle = false;
             return Next::Write(triage.runnable);
@@ -236,7 +240,7 @@ impl<T> Reconciler<T> {
             ended + (ended.duration_since(since).unsigned_abs() / 4).max(FIRST_POLL).min(period)
         });
         let needs_read = has_work || poll_at.is_some_and(|due| due <= now);
-        Next::Report(Status {
+        Next::Report(ReconcileStatus {
             awaited: self
                 .awaiting_since
                 .map_or(Duration::ZERO, |since| now.duration_since(since).unsigned_abs()),
@@ -258,7 +262,7 @@ impl<T> Reconciler<T> {
         for (change, error) in tried {
             self.attempts.record(&change, error, period, now);
         }
-        self.state = State::NeedsRead;
+        self.state = ReconcileState::NeedsRead;
         self.written_at = now;
     }
 }

@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::Code;
-use crate::cloud::{CloudError, ErrorKind, Unknown};
+use crate::cloud::{CloudError, ErrorKind, Reason};
 
 const PERIOD: Duration = Duration::from_secs(30);
 const START: Timestamp = Timestamp::UNIX_EPOCH;
@@ -94,7 +94,7 @@ impl Model {
         let error = match answer {
             Answer::Accepted => None,
             Answer::Lost | Answer::Failed => Some(outage().into()),
-            Answer::Refused => Some(WriteError::Refused(Unknown::because("no", "ask"))),
+            Answer::Refused => Some(WriteError::Refused(Reason::because("no", "ask"))),
         };
         self.reconciler.finish_writes([(creation(object), error)], PERIOD, self.now);
     }
@@ -202,7 +202,7 @@ fn fresh() -> Reconciler<()> {
     reconciler
 }
 
-fn status(next: Next) -> Status {
+fn status(next: Next) -> ReconcileStatus {
     let Next::Report(status) = next else { panic!("{next:?}") };
     status
 }
@@ -253,7 +253,7 @@ fn a_cloud_that_works_for_an_hour_is_asked_ever_less_often_but_each_period() {
 fn an_obstacle_is_reported_between_two_tries_though_a_change_is_always_due() {
     let (mut reconciler, changes) = (fresh(), [creation(0)]);
     assert!(reconciler.take_obstacle(unshared(&changes), START).is_none());
-    let refusal = WriteError::Refused(Unknown::because("no", "ask"));
+    let refusal = WriteError::Refused(Reason::because("no", "ask"));
     reconciler.finish_writes([(creation(0), Some(refusal))], PERIOD, START);
     let later = START + PERIOD;
     reconciler.finish_read(read_at(later));

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 pub use self::explain::outside;
 pub use self::planner::plan;
-pub use self::table::{Port, Route, RouteChange, RouteTable};
+pub use self::table::{Route, RouteChange, RouteTable, RoutedPort};
 use crate::cloud::{AccountView, CloudChange};
 use crate::cluster::Node;
 use crate::reconcile::{Attempts, Triage};
@@ -31,7 +31,7 @@ pub struct NodeRoutes {
 /// When this process first saw each route. An older inventory may lack the server that the route leads to, so
 /// forgetting this only makes a removal wait for the next listing.
 #[derive(Debug, Default)]
-pub struct Memory {
+pub struct RouteMemory {
     first_seen: BTreeMap<Route, Timestamp>,
 }
 
@@ -48,7 +48,7 @@ pub struct RoutePlan {
     pub needs_inventory: bool,
 }
 
-impl Memory {
+impl RouteMemory {
     /// `now` is when the table had been read.
     pub fn observe(&mut self, table: &RouteTable, now: Timestamp) {
         let since = |route| self.first_seen.get(route).copied().unwrap_or(now);
@@ -60,7 +60,7 @@ impl Memory {
 pub struct Routing<'a> {
     pub account: &'a AccountView,
     pub table: &'a RouteTable,
-    pub memory: &'a Memory,
+    pub memory: &'a RouteMemory,
     pub attempts: &'a Attempts,
 }
 

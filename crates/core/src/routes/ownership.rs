@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 
 use super::Route;
-use super::record::Record;
+use super::record::RouteRecord;
 use crate::cloud::{AccountView, Instance};
 use crate::cluster::Node;
 use crate::index::Clue;
@@ -58,10 +58,10 @@ impl<'a> Ownership<'a> {
             once_recorded: BTreeSet::new(),
         };
         for &node in nodes {
-            let (instance, record) = (instance_of(world, account, node), Record::on(node));
+            let (instance, record) = (instance_of(world, account, node), RouteRecord::on(node));
             this.sees_cluster |= instance.is_some();
             let is_restored = record.as_ref().is_some_and(|record| record.is_of_another_machine(node));
-            let routes = record.iter().flat_map(Record::routes);
+            let routes = record.iter().flat_map(RouteRecord::routes);
             let Some(instance) = instance.filter(|_| node.is_ready() && !is_restored) else {
                 this.once_recorded.extend(routes);
                 continue;
@@ -110,7 +110,7 @@ impl<'a> Ownership<'a> {
         candidates.retain(|node| !node.deleting && account.reference(node).is_some());
         candidates.sort_by_cached_key(|node| (!has_record(node), node.created));
         let former = candidates.split_off(KEEPERS.min(candidates.len()));
-        let keepers = candidates.into_iter().map(|node| (node, Record::annotation(node, &routes)));
+        let keepers = candidates.into_iter().map(|node| (node, RouteRecord::annotation(node, &routes)));
         keepers.chain(former.into_iter().filter(|node| has_record(node)).map(|node| (node, None))).collect()
     }
 }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::ownership::{self, Ownership};
-use super::{NodeRoutes, Port, Route, RouteChange, RoutePlan, RouteTable, Routing, explain};
+use super::{NodeRoutes, Route, RouteChange, RoutePlan, RouteTable, RoutedPort, Routing, explain};
 use crate::cloud::CloudChange;
 use crate::cluster::{Family, Node};
 use crate::index::Clue;
@@ -25,7 +25,7 @@ struct Planner<'a> {
     routing: &'a Routing<'a>,
     cluster_cidrs: &'a [IpNet],
     ownership: Ownership<'a>,
-    ports: HashMap<IpAddr, &'a Port>,
+    ports: HashMap<IpAddr, &'a RoutedPort>,
     /// The route of each pod CIDR whose next hop is known.
     wanted: BTreeMap<Route, &'a Node>,
     /// The pod CIDRs of live Nodes among those.
@@ -44,7 +44,7 @@ struct Planner<'a> {
 
 /// How one pod CIDR stands.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum CidrStatus {
     Routed,
     /// No route can lead to it, which says nothing of the Node's other CIDRs.
     Skipped,
@@ -113,7 +113,7 @@ impl<'a> Planner<'a> {
         self.cluster_cidrs.iter().any(|cluster| cluster.contains(&cidr))
     }
 
-    fn port(&self, ip: IpAddr) -> Option<&'a Port> {
+    fn port(&self, ip: IpAddr) -> Option<&'a RoutedPort> {
         self.ports.get(&ip).copied()
     }
 
@@ -145,7 +145,8 @@ impl<'a> Planner<'a> {
             return;
         }
         // The pair goes first: once the route is gone, nothing says that the pair was ours.
-        let has_pair = |port: &&Port| port.allowed.iter().flatten().any(|cidr| *cidr == route.destination);
+        let has_pair =
+            |port: &&RoutedPort| port.allowed.iter().flatten().any(|cidr| *cidr == route.destination);
         if let Some(port) = self.port(route.next_hop).filter(has_pair) {
             self.push(RouteChange::Revoke { port: port.id.clone(), cidr: route.destination }, None);
         }
@@ -210,28 +211,28 @@ impl<'a> Planner<'a> {
             node.pod_cidrs.iter().map(|&cidr| self.serve_cidr(node, cidr, &mut findings)).collect();
         findings.dedup();
         // A route that is about to be restored does not take the Node out of service.
-        let is_routed = match standings.contains(&Standing::Blocked) {
+        let is_routed = match standings.contains(&CidrStatus::Blocked) {
             true => Some(false),
-            false if standings.contains(&Standing::Pending) => None,
-            false => standings.contains(&Standing::Routed).then_some(true),
+            false if standings.contains(&CidrStatus::Pending) => None,
+            false => standings.contains(&CidrStatus::Routed).then_some(true),
         };
         let is_routed = is_routed.filter(|_| self.may_write());
         self.plan.nodes.insert(node.name.clone(), NodeRoutes { is_routed, findings, record: None });
     }
 
-    fn serve_cidr(&mut self, node: &'a Node, destination: IpNet, findings: &mut Vec<Finding>) -> Standing {
+    fn serve_cidr(&mut self, node: &'a Node, destination: IpNet, findings: &mut Vec<Finding>) -> CidrStatus {
         let Routing { account, table, .. } = self.routing;
         let Some(next_hop) = next_hop(table, node, destination) else {
             findings.extend((!node.is_uninitialized()).then(|| explain::skipped(table, destination)));
-            return Standing::Skipped;
+            return CidrStatus::Skipped;
         };
         if !self.ownership.sees_cluster {
             findings.extend(self.doubt_credentials(node));
-            return Standing::Pending;
+            return CidrStatus::Pending;
         }
         if let Some(subnet) = covered_subnet(table, destination) {
             findings.push(explain::too_wide(table, destination, subnet));
-            return Standing::Blocked;
+            return CidrStatus::Blocked;
         }
         if self.may_write() && !self.is_in_cluster(destination) {
             findings.push(explain::outside(destination, self.cluster_cidrs));
@@ -239,36 +240,36 @@ impl<'a> Planner<'a> {
 
         let route = Route { destination, next_hop };
         let lacks_route = !self.kept.contains_key(&route);
-        let lacks_pair = |port: &&Port| {
+        let lacks_pair = |port: &&RoutedPort| {
             port.allowed
                 .as_ref()
                 .is_some_and(|allowed| !allowed.iter().any(|cidr| cidr.contains(&destination)))
         };
         let port = self.port(next_hop).filter(lacks_pair);
         if !lacks_route && port.is_none() {
-            return Standing::Routed;
+            return CidrStatus::Routed;
         }
         if !self.may_write() {
             findings.push(explain::no_cluster_cidr(table, destination));
-            return Standing::Pending;
+            return CidrStatus::Pending;
         }
         // In a restored copy this Node is the original's, which may have moved its route or its address since.
         let is_unlisted = || ownership::instance_of(self.world, account, node).is_none();
         if !node.is_live() && (node.is_routed == Some(true) || is_unlisted()) {
             findings.push(explain::not_restored(table, route));
-            return Standing::Pending;
+            return CidrStatus::Pending;
         }
         if lacks_route {
             match self.obstacle(destination) {
                 None => {}
-                Some((_, Keep::Undecided)) => return Standing::Pending,
+                Some((_, Keep::Undecided)) => return CidrStatus::Pending,
                 Some((&other, Keep::ForNode(holder))) => {
                     findings.push(explain::shared_cidr(table, (route, other), holder));
-                    return Standing::Blocked;
+                    return CidrStatus::Blocked;
                 }
                 Some((&other, Keep::Foreign(why))) => {
                     findings.push(explain::blocked(table, node, (route, other), why));
-                    return Standing::Blocked;
+                    return CidrStatus::Blocked;
                 }
             }
             self.kept.insert(route, Keep::ForNode(node));
@@ -278,7 +279,7 @@ impl<'a> Planner<'a> {
         if let Some(port) = port {
             self.push(RouteChange::Allow { port: port.id.clone(), cidr: destination }, Some(&node.name));
         }
-        Standing::Pending
+        CidrStatus::Pending
     }
 
     /// A route to `destination` or to a part of it. Such routes sort right after `destination` itself.

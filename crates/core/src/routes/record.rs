@@ -13,7 +13,7 @@ use crate::keys;
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub(super) struct Record {
+pub(super) struct RouteRecord {
     /// Of the machine that the Node was when the record was written.
     #[serde(rename = "systemUUID", skip_serializing_if = "Option::is_none")]
     system_uuid: Option<String>,
@@ -21,7 +21,7 @@ pub(super) struct Record {
     routes: Vec<String>,
 }
 
-impl Record {
+impl RouteRecord {
     /// A damaged record counts as none, so nothing is removed on its word.
     pub fn on(node: &Node) -> Option<Self> {
         serde_json::from_str(node.annotation(keys::ROUTES)?).ok()
@@ -59,7 +59,7 @@ mod tests {
         let stored = format!(r#"{{"systemUUID":"{uuid}","routes":{routes}}}"#);
         let annotations = [(keys::ROUTES.to_owned(), stored.clone())].into();
         let node = Node { system_uuid: Uuid::parse(uuid), annotations, ..Node::default() };
-        let routes = Record::on(&node).unwrap().routes().collect();
-        assert_eq!(Record::annotation(&node, &routes), Some(stored));
+        let routes = RouteRecord::on(&node).unwrap().routes().collect();
+        assert_eq!(RouteRecord::annotation(&node, &routes), Some(stored));
     }
 }

@@ -18,7 +18,7 @@ pub struct RouteTable {
     /// What to do about a Node with no address in those.
     pub skip_advice: &'static str,
     /// Everything that holds an address in those subnets. `None` where the inventory tells.
-    pub ports: Option<Vec<Port>>,
+    pub ports: Option<Vec<RoutedPort>>,
     /// The IDs of the instances in those subnets. An inventory that lacks one proves nothing.
     pub attached: Vec<String>,
 }
@@ -30,7 +30,7 @@ pub struct Route {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Port {
+pub struct RoutedPort {
     pub id: String,
     pub ips: Vec<IpAddr>,
     /// The other addresses that it may send from. `None` if it may send from any.

@@ -1,6 +1,6 @@
 //! What must stand on a Service before anything is written in the cloud: the finalizer, and the record.
 
-use super::{Assessment, Intent, Request, ServicePlan, Standing, TargetRow, Usage, review};
+use super::{Assessment, Intent, Request, ServicePlan, TargetRow, TargetStatus, Usage, review};
 use crate::cluster::{Node, Service, ServiceRecord, Witness};
 use crate::nodes::Notice;
 use crate::{Settings, keys};
@@ -59,7 +59,7 @@ pub(super) fn record(request: &Request<'_, '_>) -> ServiceRecord {
 /// oldest is likely to be of the control plane, and to stay.
 fn choose_witness<'w>(request: &Request<'_, 'w>, assessment: &Assessment<'_>) -> Option<&'w Node> {
     let rows = assessment.targets.as_deref().unwrap_or_default();
-    let is_for_it = |row: &TargetRow<'_>| !matches!(row.standing, Standing::Excluded(_));
+    let is_for_it = |row: &TargetRow<'_>| !matches!(row.standing, TargetStatus::Excluded(_));
     let is_target = |node: &Node| {
         let at = rows.binary_search_by_key(&&node.name, |row| &row.node.name);
         at.ok().and_then(|at| rows.get(at)).is_some_and(is_for_it)

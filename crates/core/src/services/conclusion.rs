@@ -36,7 +36,7 @@ pub struct ServicePatch {
 }
 
 /// How far the changes to a balancer have come.
-pub(super) struct Progress<'a> {
+pub(super) struct BalancerProgress<'a> {
     pub changes: &'a [CloudChange],
     pub triage: &'a Triage,
     /// For how long the assessment has been awaiting the cloud.
@@ -83,7 +83,7 @@ pub fn withdrawn(service: &Service) -> Option<ServicePlan> {
 pub(super) fn conclude(
     request: &Request<'_, '_>,
     assessment: &Assessment<'_>,
-    progress: &Progress<'_>,
+    progress: &BalancerProgress<'_>,
     settings: &Settings,
 ) -> ServicePlan {
     let (Request { service, intent, .. }, mut plan) = (*request, ServicePlan::default());
@@ -120,7 +120,7 @@ pub(super) fn conclude(
     plan
 }
 
-impl Progress<'_> {
+impl BalancerProgress<'_> {
     fn is_stuck(&self, settings: &Settings) -> bool {
         self.awaited >= settings.period * PENDING_TOLERANCE
     }
@@ -130,7 +130,7 @@ impl Progress<'_> {
 pub(super) fn findings(
     request: &Request<'_, '_>,
     assessment: &Assessment<'_>,
-    progress: &Progress<'_>,
+    progress: &BalancerProgress<'_>,
     settings: &Settings,
 ) -> Vec<Finding> {
     let mut findings = assessment.findings.clone();
@@ -208,7 +208,7 @@ fn pending(assessment: &Assessment<'_>, cause: &str, is_stuck: bool) -> Finding 
 }
 
 /// One Finding for the targets that are refused, and one for all else.
-fn obstacles(intent: Intent, progress: &Progress<'_>) -> impl Iterator<Item = Finding> {
+fn obstacles(intent: Intent, progress: &BalancerProgress<'_>) -> impl Iterator<Item = Finding> {
     let general = match intent {
         Intent::Serve => (Code::SyncLoadBalancerFailed, "the load balancer cannot be brought up to date"),
         Intent::Release => (Code::DeleteLoadBalancerFailed, "the load balancer cannot be cleaned up"),

@@ -8,7 +8,7 @@ use crate::cluster::Service;
 use crate::{Settings, World};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Identity {
+pub struct ClusterIdentity {
     /// `--cluster-name`, which many clusters share.
     pub name: String,
     pub id: String,
@@ -18,7 +18,7 @@ pub struct Identity {
     pub is_given: bool,
 }
 
-impl Identity {
+impl ClusterIdentity {
     /// `None` until the Services have been listed.
     pub fn of(world: &World, settings: &Settings) -> Option<Self> {
         let name = settings.cluster_name.clone();

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Backend, Identity, NodeCandidates, Usage};
+use super::{Backend, ClusterIdentity, NodeCandidates, Usage};
 use crate::{Code, Finding, World};
 
 /// A controller's balancer, as a cloud lists it.
@@ -23,7 +23,7 @@ pub fn leaks(
     orphans: Vec<Orphan>,
     world: &World,
     cloud: &str,
-    identity: &Identity,
+    identity: &ClusterIdentity,
     now: Timestamp,
 ) -> Vec<Finding> {
     let (services, nodes) = (&world.cluster.services, NodeCandidates::in_cloud(world, cloud));

@@ -24,15 +24,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 pub use self::conclusion::{ServicePatch, ServicePlan, unassessed, withdrawn};
-pub use self::identity::Identity;
+pub use self::identity::ClusterIdentity;
 pub use self::leaks::{Orphan, leaks};
 pub use self::node_candidates::{Candidate, NodeCandidates, NodeInstance};
 pub use self::placement::{ProbeResult, ServicePlacement, choose_cloud, clouds_to_probe};
 pub use self::plan::{BalancerPlan, ObservedBalancers, PlanContext, reviewed_plan};
 pub use self::review::review;
 pub use self::takeover::Difference;
-pub use self::targets::{Health, Standing, TargetRow};
-pub use self::usage::{Backend, Endpoint, Usage};
+pub use self::targets::{TargetHealth, TargetRow, TargetStatus};
+pub use self::usage::{Backend, BackendAddress, Usage};
 use crate::cluster::{Ingress, Service};
 use crate::{Finding, Settings, World, keys, parse_bool};
 
@@ -63,7 +63,7 @@ impl Intent {
 pub struct Request<'a, 'w> {
     pub service: &'a Service,
     pub intent: Intent,
-    pub identity: &'a Identity,
+    pub identity: &'a ClusterIdentity,
     pub nodes: &'a NodeCandidates<'w>,
     /// The Nodes that the cloud has lately refused as targets. Where places are few, they come last.
     pub refused_nodes: &'a [String],

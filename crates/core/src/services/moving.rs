@@ -7,8 +7,10 @@
 //!
 //! A move that is called off, or a Service that is deleted in the middle, goes straight to the third step.
 
-use super::conclusion::Progress;
-use super::{Assessment, Health, Intent, Request, ServicePlan, Standing, TargetRow, claim, conclusion};
+use super::conclusion::BalancerProgress;
+use super::{
+    Assessment, Intent, Request, ServicePlan, TargetHealth, TargetRow, TargetStatus, claim, conclusion,
+};
 use crate::cluster::ServiceRecord;
 use crate::nodes::Notice;
 use crate::{Code, Finding, Settings, abridged, keys};
@@ -35,7 +37,7 @@ pub(super) fn claim(
 pub(super) fn conclude(
     request: &Request<'_, '_>,
     assessment: &Assessment<'_>,
-    progress: &Progress<'_>,
+    progress: &BalancerProgress<'_>,
     settings: &Settings,
 ) -> ServicePlan {
     let (Request { service, intent, nodes, .. }, mut plan) = (*request, ServicePlan::default());
@@ -77,8 +79,8 @@ pub(super) fn conclude(
 
 fn serves(assessment: &Assessment<'_>) -> bool {
     let works = |row: &TargetRow<'_>| match row.standing {
-        Standing::Target(Health::Healthy) => true,
-        Standing::Target(Health::Unknown) => !assessment.checks_health,
+        TargetStatus::Target(TargetHealth::Healthy) => true,
+        TargetStatus::Target(TargetHealth::Unknown) => !assessment.checks_health,
         _ => false,
     };
     assessment.targets.iter().flatten().any(works)

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::OnceLock;
 
-use super::Standing;
-use crate::cloud::{AccountView, Instance, Reference};
+use super::TargetStatus;
+use crate::cloud::{AccountView, Instance, InstanceRef};
 use crate::cluster::Node;
 use crate::{Whereabouts, World, keys, nodes};
 
@@ -101,7 +101,7 @@ impl<'w> Candidate<'w> {
         let Self { node, world, .. } = *self;
         let listed = |account| Some(NodeInstance::Listed(account, nodes::bound_instance(account, node)?));
         let is_served = |account: &AccountView| {
-            account.reference(node).is_some_and(|reference| !matches!(reference, Reference::Unserved(_)))
+            account.reference(node).is_some_and(|reference| !matches!(reference, InstanceRef::Unserved(_)))
         };
         match world.accounts.iter().find_map(listed) {
             Some(node_instance) => node_instance,
@@ -112,8 +112,8 @@ impl<'w> Candidate<'w> {
     }
 
     /// Why it is not made a target, if its cloud is in doubt.
-    pub fn doubt(&self) -> Option<Standing> {
-        self.is_in_doubt.then(|| Standing::Excluded("it is not known to be in this cloud".into()))
+    pub fn doubt(&self) -> Option<TargetStatus> {
+        self.is_in_doubt.then(|| TargetStatus::Excluded("it is not known to be in this cloud".into()))
     }
 
     /// Whether `instance` is this Node's, or could turn out to be.

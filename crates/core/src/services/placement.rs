@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Assessment, Intent, Request, ServicePlan, Standing, TargetRow};
+use super::{Assessment, Intent, Request, ServicePlan, TargetRow, TargetStatus};
 use crate::cluster::Service;
 use crate::{Code, Finding, World, abridged, keys};
 
@@ -260,7 +260,7 @@ impl<'w> ServicePlacement<'w> {
         assessment.findings.extend(self.objections.clone());
         if let Some(rows) = assessment.targets.as_mut().filter(|_| !nodes.elsewhere().is_empty()) {
             let row =
-                |&node| TargetRow { node, standing: Standing::Excluded("it is in another cloud".into()) };
+                |&node| TargetRow { node, standing: TargetStatus::Excluded("it is in another cloud".into()) };
             rows.extend(nodes.elsewhere().iter().map(row));
             rows.sort_by_key(|row| &row.node.name);
         }

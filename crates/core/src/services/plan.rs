@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::conclusion::{self, Progress};
+use super::conclusion::{self, BalancerProgress};
 use super::{
-    Assessment, Identity, Intent, NodeCandidates, ProbeResult, Request, ServicePlacement, ServicePlan, claim,
-    moving, review,
+    Assessment, ClusterIdentity, Intent, NodeCandidates, ProbeResult, Request, ServicePlacement, ServicePlan,
+    claim, moving, review,
 };
 use crate::cloud::{CloudChange, Step};
 use crate::cluster::Service;
@@ -24,7 +24,7 @@ pub trait ObservedBalancers: Send + Sync {
 pub struct PlanContext<'w> {
     pub world: &'w World,
     pub settings: &'w Settings,
-    pub identity: Identity,
+    pub identity: ClusterIdentity,
     pub now: Timestamp,
     /// For each cloud with load balancers.
     candidates: Vec<NodeCandidates<'w>>,
@@ -42,7 +42,7 @@ pub struct BalancerPlan<'a, 'w> {
 impl<'w> PlanContext<'w> {
     /// `None` if the cluster has no identity to mark balancers with.
     pub fn new(world: &'w World, settings: &'w Settings, now: Timestamp) -> Option<Self> {
-        let identity = Identity::of(world, settings)?;
+        let identity = ClusterIdentity::of(world, settings)?;
         let clouds = &world.directory.with_balancers;
         let candidates = clouds.iter().map(|cloud| NodeCandidates::in_cloud(world, cloud)).collect();
         Some(Self { world, settings, identity, now, candidates })
@@ -119,7 +119,7 @@ impl BalancerPlan<'_, '_> {
     /// The Findings from a move's other cloud are for [`ServicePlacement::add_objections`].
     pub fn conclude(&self, triage: &Triage, awaited: Duration) -> ServicePlan {
         let Self { request, assessment, settings, .. } = self;
-        let progress = Progress { changes: &self.changes(), triage, awaited };
+        let progress = BalancerProgress { changes: &self.changes(), triage, awaited };
         if request.is_moving() {
             moving::conclude(request, assessment, &progress, settings)
         } else {

@@ -1,7 +1,7 @@
 //! The checks that every cloud's plan for a Service must pass before any of it is carried out.
 
 use super::{Assessment, Intent, Request, Usage};
-use crate::cloud::{AccountView, Reference};
+use crate::cloud::{AccountView, InstanceRef};
 use crate::cluster::{Node, Service, Witness};
 use crate::{Code, Finding, Severity, Whereabouts, World, abridged, keys, nodes, shell_word};
 
@@ -76,7 +76,7 @@ fn unproven(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> Option<Fi
 fn unseen_nodes<'w>(world: &'w World, account: &AccountView) -> Option<Vec<&'w Node>> {
     let cloud = &account.profile.cloud;
     let is_served_by = |account: &AccountView, node| {
-        account.reference(node).is_some_and(|reference| !matches!(reference, Reference::Unserved(_)))
+        account.reference(node).is_some_and(|reference| !matches!(reference, InstanceRef::Unserved(_)))
     };
     // The mark outlasts a short list, and the end of the last server.
     let has_marked = |account: &AccountView, node: &Node| {

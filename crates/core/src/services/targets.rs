@@ -9,12 +9,12 @@ use crate::{Code, Finding, abridged};
 #[derive(Clone, Debug)]
 pub struct TargetRow<'w> {
     pub node: &'w Node,
-    pub standing: Standing,
+    pub standing: TargetStatus,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Target(Health),
+pub enum TargetStatus {
+    Target(TargetHealth),
     /// It should be a target, and a change makes it one.
     Missing,
     /// It is not meant to be one, for this reason.
@@ -27,7 +27,7 @@ pub enum Standing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Health {
+pub enum TargetHealth {
     Healthy,
     Unhealthy,
     /// There is no check, or no result yet.
@@ -35,7 +35,8 @@ pub enum Health {
 }
 
 pub(super) fn findings(service: &Service, rows: &[TargetRow<'_>]) -> Vec<Finding> {
-    let is_served = |row: &TargetRow<'_>| matches!(row.standing, Standing::Target(_) | Standing::Missing);
+    let is_served =
+        |row: &TargetRow<'_>| matches!(row.standing, TargetStatus::Target(_) | TargetStatus::Missing);
     let absence = if rows.iter().any(is_served) { left_out(rows) } else { Some(unavailable(rows)) };
     absence.into_iter().chain(unhealthy(service, rows)).collect()
 }
@@ -60,7 +61,7 @@ fn with_reasons<'a>(finding: Finding, rows: impl Iterator<Item = &'a TargetRow<'
     const MOST_LINES: usize = 25;
     let mut nodes_by_reason = BTreeMap::<&str, Vec<&str>>::new();
     for row in rows {
-        if let Standing::Excluded(why) | Standing::LeftOut { why, .. } = &row.standing {
+        if let TargetStatus::Excluded(why) | TargetStatus::LeftOut { why, .. } = &row.standing {
             nodes_by_reason.entry(why).or_default().push(&row.node.name);
         }
     }
@@ -75,22 +76,22 @@ fn with_reasons<'a>(finding: Finding, rows: impl Iterator<Item = &'a TargetRow<'
 }
 
 fn unhealthy(service: &Service, rows: &[TargetRow<'_>]) -> Option<Finding> {
-    let having = |health| rows.iter().filter(move |row| row.standing == Standing::Target(health));
-    let are_all_down = having(Health::Healthy).chain(having(Health::Unknown)).next().is_none();
+    let having = |health| rows.iter().filter(move |row| row.standing == TargetStatus::Target(health));
+    let are_all_down = having(TargetHealth::Healthy).chain(having(TargetHealth::Unknown)).next().is_none();
     let is_local = service.spec.health_check_node_port.is_some();
     // Under the Local policy, a Node without a pod is meant to fail the check.
-    having(Health::Unhealthy).next().filter(|_| are_all_down || !is_local)?;
+    having(TargetHealth::Unhealthy).next().filter(|_| are_all_down || !is_local)?;
     let message =
         format!("{} the health check", if are_all_down { "every target fails" } else { "targets fail" });
     let fix =
         "check that the Service has ready pods, and that no firewall keeps the balancer from the node ports";
-    let names = abridged(having(Health::Unhealthy).map(|row| &row.node.name));
+    let names = abridged(having(TargetHealth::Unhealthy).map(|row| &row.node.name));
     Some(Finding::new(Code::TargetUnhealthy, message, fix).with("unhealthy", names))
 }
 
 impl TargetRow<'_> {
     fn fix(&self) -> Option<&'static str> {
-        if let Standing::LeftOut { fix, .. } = self.standing { Some(fix) } else { None }
+        if let TargetStatus::LeftOut { fix, .. } = self.standing { Some(fix) } else { None }
     }
 }
 
@@ -103,7 +104,7 @@ mod tests {
         let said = |count: usize| {
             let nodes: Vec<_> =
                 (1..=count).map(|n| Node { name: format!("n{n}"), ..Node::default() }).collect();
-            let row = |node| TargetRow { node, standing: Standing::Excluded("no".into()) };
+            let row = |node| TargetRow { node, standing: TargetStatus::Excluded("no".into()) };
             findings(&Service::default(), &nodes.iter().map(row).collect::<Vec<_>>())[0].to_string()
         };
         assert!(said(16).contains("n8: no; n9, ") && said(16).contains("n16: no. Fix"));

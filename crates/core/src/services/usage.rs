@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use super::{Health, NodeCandidates};
+use super::{NodeCandidates, TargetHealth};
 use crate::World;
 use crate::cloud::{AccountView, Instance, Power};
 use crate::cluster::Node;
@@ -17,12 +17,12 @@ use crate::index::Clue;
 /// One target of a balancer, as the cloud shows it.
 #[derive(Clone, Debug)]
 pub struct Backend {
-    pub endpoint: Endpoint,
-    pub health: Health,
+    pub endpoint: BackendAddress,
+    pub health: TargetHealth,
 }
 
 #[derive(Clone, Debug)]
-pub enum Endpoint {
+pub enum BackendAddress {
     Server {
         id: String,
         provider_id: String,
@@ -74,7 +74,7 @@ impl Usage {
             // Networks overlap, so several servers can have one address.
             let servers = endpoint.servers(nodes);
             let is_ours = match &endpoint {
-                Endpoint::Address { ip, .. } if servers.is_empty() => {
+                BackendAddress::Address { ip, .. } if servers.is_empty() => {
                     ready.iter().any(|one| one.node.claimed_ips().contains(ip))
                 }
                 _ => !servers.is_empty() && servers.iter().all(is_ready),
@@ -85,11 +85,14 @@ impl Usage {
             let is_running = if servers.is_empty() {
                 // A list can be short, so only the deletion of its Node says that a server is gone.
                 let has_no_list = world.accounts_in(&nodes.cloud).any(|one| one.inventory.is_none());
-                node.is_some() || health == Health::Healthy || has_no_list
+                node.is_some() || health == TargetHealth::Healthy || has_no_list
             } else {
                 servers.iter().any(|server| server.power != Power::Stopped)
             };
-            if is_running && health != Health::Unhealthy && (node.is_some() || !endpoint.has_left(world)) {
+            if is_running
+                && health != TargetHealth::Unhealthy
+                && (node.is_some() || !endpoint.has_left(world))
+            {
                 working.push(endpoint.describe(node));
             }
         }
@@ -99,7 +102,7 @@ impl Usage {
     }
 }
 
-impl Endpoint {
+impl BackendAddress {
     fn node<'w>(&self, world: &'w World) -> Option<&'w Node> {
         match self {
             Self::Server { provider_id, .. } => {

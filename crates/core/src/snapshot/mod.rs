@@ -9,10 +9,11 @@ mod workload;
 use jiff::Timestamp;
 
 pub use self::odd::OddObject;
-pub use self::placement::{Misfit, Placement, Toleration};
-pub use self::rbac::{Binding, Permission, Role, Rule, ServiceAccount};
+pub use self::placement::{Misfit, PodPlacement, Toleration};
+pub use self::rbac::{Permission, PolicyRule, RbacRole, RoleBinding, ServiceAccount};
 pub use self::storage::{
-    Attachment, Capacity, Claim, CsiNode, CsiSource, PersistentVolume, Registration, StorageClass,
+    Claim, CsiNode, CsiNodeDriver, CsiSource, CsiStorageCapacity, PersistentVolume, StorageClass,
+    VolumeAttachment,
 };
 pub use self::workload::{Container, Mount, Owner, Pod, Program, Source, Store, Variable, Workload};
 use crate::cluster::{Node, Service};
@@ -45,14 +46,14 @@ pub struct Snapshot {
     pub daemon_sets: Listed<Workload>,
     pub claims: Listed<Claim>,
     pub classes: Listed<StorageClass>,
-    pub capacities: Listed<Capacity>,
-    pub attachments: Listed<Attachment>,
+    pub capacities: Listed<CsiStorageCapacity>,
+    pub attachments: Listed<VolumeAttachment>,
     pub csi_nodes: Listed<CsiNode>,
     pub leases: Listed<Lease>,
-    pub roles: Listed<Role>,
-    pub cluster_roles: Listed<Role>,
-    pub bindings: Listed<Binding>,
-    pub cluster_bindings: Listed<Binding>,
+    pub roles: Listed<RbacRole>,
+    pub cluster_roles: Listed<RbacRole>,
+    pub bindings: Listed<RoleBinding>,
+    pub cluster_bindings: Listed<RoleBinding>,
 }
 
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::cluster::{Node, Requirement, Taint, Term};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Placement {
+pub struct PodPlacement {
     pub selector: BTreeMap<String, String>,
     /// A Node must satisfy one of these, if there are any.
     pub affinity: Vec<Term>,
@@ -47,7 +47,7 @@ impl Toleration {
     }
 }
 
-impl Placement {
+impl PodPlacement {
     /// Empty if the pod may run there. Of the affinity's terms, the one that comes closest counts.
     pub fn misfits<'a>(&'a self, node: &'a Node) -> Vec<Misfit<'a>> {
         let selector = self.selector.iter().filter_map(|(key, wanted)| {
@@ -115,7 +115,7 @@ mod tests {
         ] {
             let [key, operator, value, effect] = [key, operator, value, effect].map(str::to_owned);
             let tolerations = vec![Toleration { key, operator, value, effect, toleration_seconds: None }];
-            let placement = Placement { tolerations, ..Placement::default() };
+            let placement = PodPlacement { tolerations, ..PodPlacement::default() };
             assert_eq!(placement.misfits(&node).is_empty(), fits, "{placement:?}");
         }
     }

@@ -6,15 +6,15 @@ use super::Snapshot;
 
 /// A Role, or with no namespace a ClusterRole.
 #[derive(Clone, Debug)]
-pub struct Role {
+pub struct RbacRole {
     pub namespace: String,
     pub name: String,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<PolicyRule>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Rule {
+pub struct PolicyRule {
     pub api_groups: Vec<String>,
     pub resources: Vec<String>,
     pub resource_names: Vec<String>,
@@ -23,7 +23,7 @@ pub struct Rule {
 
 /// A RoleBinding, or with no namespace a ClusterRoleBinding.
 #[derive(Clone, Debug)]
-pub struct Binding {
+pub struct RoleBinding {
     pub namespace: String,
     pub role: String,
     pub is_of_cluster_role: bool,
@@ -55,7 +55,7 @@ impl ServiceAccount<'_> {
     }
 }
 
-impl Rule {
+impl PolicyRule {
     fn allows(&self, permission: &Permission<'_>) -> bool {
         let has = |list: &[String], wanted: &str| list.iter().any(|entry| entry == "*" || entry == wanted);
         let of_any_resource = permission.resource.split_once('/').map(|(_, part)| format!("*/{part}"));

@@ -52,7 +52,7 @@ pub struct CsiSource {
 
 /// A VolumeAttachment.
 #[derive(Clone, Debug)]
-pub struct Attachment {
+pub struct VolumeAttachment {
     pub name: String,
     pub volume: String,
     pub node: String,
@@ -68,18 +68,18 @@ pub struct Attachment {
 #[derive(Clone, Debug)]
 pub struct CsiNode {
     pub name: String,
-    pub drivers: Vec<Registration>,
+    pub drivers: Vec<CsiNodeDriver>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Registration {
+pub struct CsiNodeDriver {
     pub driver: String,
     pub node_id: String,
 }
 
 /// A CSIStorageCapacity.
 #[derive(Clone, Debug)]
-pub struct Capacity {
+pub struct CsiStorageCapacity {
     pub class: String,
     /// The labels of the Nodes that it is for.
     pub topology: BTreeMap<String, String>,
@@ -87,14 +87,14 @@ pub struct Capacity {
     pub quantity: String,
 }
 
-impl Capacity {
+impl CsiStorageCapacity {
     pub fn is_zero(&self) -> bool {
         self.quantity.chars().take_while(|c| !c.is_ascii_alphabetic()).all(|c| matches!(c, '0' | '.'))
     }
 }
 
 impl CsiNode {
-    pub fn registration(&self, driver: &str) -> Option<&Registration> {
+    pub fn registration(&self, driver: &str) -> Option<&CsiNodeDriver> {
         self.drivers.iter().find(|registration| registration.driver == driver)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Placement;
+use super::PodPlacement;
 
 #[derive(Clone, Debug)]
 pub struct Pod {
@@ -20,7 +20,7 @@ pub struct Pod {
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
     /// Kept while it waits for a Node.
-    pub placement: Option<Box<Placement>>,
+    pub placement: Option<Box<PodPlacement>>,
     pub program: Option<Box<Program>>,
 }
 
@@ -40,7 +40,7 @@ pub struct Workload {
     /// `None` for a DaemonSet.
     pub replicas: Option<u32>,
     pub ready: u32,
-    pub placement: Placement,
+    pub placement: PodPlacement,
     pub program: Option<Box<Program>>,
 }
 

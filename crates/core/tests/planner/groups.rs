@@ -1,6 +1,6 @@
 use kubemoor_core::Code;
 use kubemoor_core::cluster::{Node, Readiness, Taint};
-use kubemoor_core::groups::{GroupTaint, Groups, NodeGroup, NodeGroupSpec, Outage, Selector};
+use kubemoor_core::groups::{GroupSelector, GroupTaint, Groups, NodeGroup, NodeGroupSpec, Outage};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -11,13 +11,13 @@ fn group(name: &str, spec: NodeGroupSpec) -> NodeGroup {
     NodeGroup { name: name.into(), uid: String::new(), generation: 1, spec: Ok(spec), status: None }
 }
 
-fn tainting(selector: Selector) -> NodeGroupSpec {
+fn tainting(selector: GroupSelector) -> NodeGroupSpec {
     let taint = GroupTaint { key: "app".into(), value: String::new(), effect: "NoSchedule".into() };
     NodeGroupSpec { selector, taints: vec![taint], ..NodeGroupSpec::default() }
 }
 
-fn small() -> Selector {
-    Selector { instance_types: vec!["small".into()], ..Selector::default() }
+fn small() -> GroupSelector {
+    GroupSelector { instance_types: vec!["small".into()], ..GroupSelector::default() }
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn scene() -> impl Strategy<Value = Scene> {
     let spec =
         (word(), 0..2, pairs(), pairs(), pairs()).prop_map(|(tag, priority, labels, annotations, taints)| {
             let taint = |(key, value)| GroupTaint { key, value, effect: "NoSchedule".into() };
-            let selector = Selector { tags: vec![tag], ..Selector::default() };
+            let selector = GroupSelector { tags: vec![tag], ..GroupSelector::default() };
             let taints = taints.into_iter().map(taint).collect();
             NodeGroupSpec { selector, priority, labels, annotations, taints, ..NodeGroupSpec::default() }
         });

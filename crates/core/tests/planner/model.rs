@@ -8,8 +8,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use kubemoor_core::cloud::{
-    CloudError, ErrorKind, Instance, InstanceLookup, Inventory, Listing, NodeConventions, Power, Profile,
-    Reference, Scope, Unknown,
+    CloudError, ErrorKind, Instance, InstanceLookup, InstanceRef, Inventory, Listing, NodeConventions, Power,
+    Profile, Reason, Scope,
 };
 use kubemoor_core::cluster::{Node, Readiness, Taint, Volumes};
 use kubemoor_core::keys::Topology;
@@ -24,8 +24,8 @@ pub struct Toy {
 }
 
 impl NodeConventions for Toy {
-    fn read_provider_id(&self, provider_id: &str, _: &Node) -> Option<Reference> {
-        provider_id.strip_prefix("toy://").map(|id| Reference::Id(id.to_owned()))
+    fn read_provider_id(&self, provider_id: &str, _: &Node) -> Option<InstanceRef> {
+        provider_id.strip_prefix("toy://").map(|id| InstanceRef::Id(id.to_owned()))
     }
 
     fn provider_ids(&self, instance: &Instance) -> Vec<String> {
@@ -141,7 +141,7 @@ impl Account {
             (Some(Fault::Error), _) => Err(CloudError::new(ErrorKind::BadAnswer, "500")),
             (Some(Fault::OtherProject), _) | (_, None) => Ok(InstanceLookup::Gone("404".into())),
             (Some(Fault::Hides(n)), _) if id == n.to_string() => {
-                Ok(InstanceLookup::Hidden(Unknown::because("403", "grant")))
+                Ok(InstanceLookup::Hidden(Reason::because("403", "grant")))
             }
             (_, Some(instance)) => Ok(InstanceLookup::Present { uuid: instance.uuid }),
         }

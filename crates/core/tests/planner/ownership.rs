@@ -4,7 +4,7 @@
 use kubemoor_core::cloud::Instance;
 use kubemoor_core::cluster::{Node, Readiness};
 use kubemoor_core::reconcile::Attempts;
-use kubemoor_core::routes::{self, Memory, Port, Route, RouteChange, RouteTable, Routing};
+use kubemoor_core::routes::{self, Route, RouteChange, RouteMemory, RouteTable, RoutedPort, Routing};
 use kubemoor_core::{Address, Code, keys};
 
 use crate::model::{Model, in_service, instance, ip, joining};
@@ -24,7 +24,7 @@ struct Site {
 /// Nodes 0 up to `nodes` have the routes of their own numbers, and the record of them.
 fn sites(nodes: u8) -> [Site; 2] {
     [false, true].map(|has_ports| {
-        let port = |n: u8| Port { id: n.to_string(), ips: vec![ip(n)], allowed: Some(Vec::new()) };
+        let port = |n: u8| RoutedPort { id: n.to_string(), ips: vec![ip(n)], allowed: Some(Vec::new()) };
         let table = RouteTable {
             subnets: vec!["192.0.2.0/24".parse().unwrap()],
             ports: has_ports.then(|| (0..MACHINES).map(port).collect()),
@@ -100,7 +100,7 @@ impl Site {
             self.model.list();
             for is_second in [false, true] {
                 let Model { world, settings, now, .. } = &self.model;
-                let mut memory = Memory::default();
+                let mut memory = RouteMemory::default();
                 memory.observe(&self.table, *now);
                 let (account, table) = (&world.accounts[0], &self.table);
                 let routing = Routing { account, table, memory: &memory, attempts: &Attempts::default() };

@@ -5,7 +5,9 @@ use jiff::Timestamp;
 use kubemoor_core::cloud::{AccountView, Inventory, Listing, Scope};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::reconcile::Attempts;
-use kubemoor_core::routes::{self, Memory, Port, Route, RouteChange, RoutePlan, RouteTable, Routing};
+use kubemoor_core::routes::{
+    self, Route, RouteChange, RouteMemory, RoutePlan, RouteTable, RoutedPort, Routing,
+};
 use kubemoor_core::{Address, Code, Settings, World};
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
@@ -46,7 +48,7 @@ impl Network {
         let port = |n: u8| {
             let allowed =
                 routes.iter().filter(|route| route.next_hop == ip(n)).map(|route| route.destination);
-            Port { id: n.to_string(), ips: vec![ip(n)], allowed: Some(allowed.collect()) }
+            RoutedPort { id: n.to_string(), ips: vec![ip(n)], allowed: Some(allowed.collect()) }
         };
         let table = RouteTable {
             subnets: vec!["192.0.2.0/24".parse().unwrap()],
@@ -67,7 +69,7 @@ impl Network {
 
     /// As a process that has just started.
     fn plan(&self) -> RoutePlan {
-        let mut memory = Memory::default();
+        let mut memory = RouteMemory::default();
         memory.observe(&self.table, NOW);
         let settings =
             Settings { cluster_cidrs: vec!["10.244.0.0/16".parse().unwrap()], ..Settings::default() };

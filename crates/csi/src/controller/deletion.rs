@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kubemoor_provider::volumes::{PersistentVolume, Refusal, Result, VolumeError};
+use kubemoor_provider::volumes::{Refusal, Result, VolumeError, VolumeObject};
 
 use super::Driver;
 
@@ -11,7 +11,7 @@ pub fn is_kept<'a>(driver: &str, annotation: impl FnOnce(&str) -> Option<&'a str
     annotation(&format!("{driver}/lifecycle")).is_some_and(|value| value.trim().eq_ignore_ascii_case("keep"))
 }
 
-fn refuse_for(id: &str, record: Option<&Arc<PersistentVolume>>) -> Result<()> {
+fn refuse_for(id: &str, record: Option<&Arc<VolumeObject>>) -> Result<()> {
     let Some(record) = record else { return Ok(()) };
     let cause = format!("{id} is kept, as PersistentVolume {} has that disk", record.name);
     Err(VolumeError::blocked(cause, "delete that one first, or set this one's policy to Retain"))
@@ -31,7 +31,7 @@ impl Driver {
             return Ok(());
         }
         let records = self.backend.records_of(id, &self.kubernetes).await?;
-        let asks_to_keep = |record: &&Arc<PersistentVolume>| {
+        let asks_to_keep = |record: &&Arc<VolumeObject>| {
             is_kept(self.backend.driver(), |key| record.annotations.get(key).map(String::as_str))
         };
         if let Some(record) = records.iter().find(asks_to_keep) {

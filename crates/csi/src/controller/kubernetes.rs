@@ -8,12 +8,12 @@ use kubemoor_core::Code;
 use kubemoor_core::cluster::Node;
 use kubemoor_provider::async_trait;
 use kubemoor_provider::volumes::{
-    ClaimRef, Kubernetes, PersistentVolume, Precondition, Result, VolumeAttachment, VolumeError,
+    ClaimRef, Kubernetes, Precondition, Result, VolumeAttachment, VolumeError, VolumeObject,
 };
 use serde_json::{Value, json};
 
 use super::notices::{CLAIMS, Notices};
-use super::objects::{AnyVolume, AttachmentSpec, ClaimSpec, CsiNodeSpec, Object};
+use super::objects::{AnyVolume, ApiClaimSpec, ApiObject, AttachmentSpec, CsiNodeSpec};
 
 const VOLUMES: &str = "/api/v1/persistentvolumes";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -38,7 +38,7 @@ fn cannot(what: &'static str) -> impl Fn(ApiError) -> VolumeError {
 }
 
 /// The one with this volume ID; of several, one that is bound.
-fn pick(volumes: Vec<Arc<PersistentVolume>>, volume_id: &str) -> Option<Arc<PersistentVolume>> {
+fn pick(volumes: Vec<Arc<VolumeObject>>, volume_id: &str) -> Option<Arc<VolumeObject>> {
     volumes.into_iter().filter(|volume| volume.volume_id == volume_id).max_by_key(|volume| volume.is_bound)
 }
 
@@ -53,7 +53,7 @@ impl ClusterAccess {
         }
     }
 
-    fn own(&self, volumes: Vec<Arc<AnyVolume>>) -> Vec<Arc<PersistentVolume>> {
+    fn own(&self, volumes: Vec<Arc<AnyVolume>>) -> Vec<Arc<VolumeObject>> {
         volumes.iter().filter(|one| one.driver == self.driver).map(|one| Arc::clone(&one.volume)).collect()
     }
 }
@@ -75,7 +75,7 @@ impl Kubernetes for ClusterAccess {
     async fn registered_nodes(&self) -> Result<Vec<(String, Node)>> {
         let csi_nodes = self.cluster.objects("/apis/storage.k8s.io/v1/csinodes");
         let mut ids = BTreeMap::new();
-        for csi_node in csi_nodes.list::<Object<CsiNodeSpec>>().await.map_err(cannot("list csinodes"))? {
+        for csi_node in csi_nodes.list::<ApiObject<CsiNodeSpec>>().await.map_err(cannot("list csinodes"))? {
             let own = csi_node.spec.drivers.into_iter().flatten().find(|driver| driver.name == self.driver);
             ids.extend(own.map(|driver| (csi_node.metadata.name, driver.node_id)));
         }
@@ -92,22 +92,18 @@ impl Kubernetes for ClusterAccess {
 
     /// The provisioner ends a volume's name with its claim's UID.
     async fn selected_node(&self, volume_name: &str) -> Result<Option<String>> {
-        let claims = self.cluster.objects(CLAIMS).list::<Object<ClaimSpec>>().await;
+        let claims = self.cluster.objects(CLAIMS).list::<ApiObject<ApiClaimSpec>>().await;
         let mut claims = claims.map_err(cannot("list persistentvolumeclaims"))?.into_iter();
         let claim = claims.find(|claim| volume_name.ends_with(&claim.metadata.uid));
         Ok(claim.and_then(|mut claim| claim.metadata.annotations.remove(SELECTED_NODE)))
     }
 
-    async fn volumes(&self) -> Result<Vec<Arc<PersistentVolume>>> {
+    async fn volumes(&self) -> Result<Vec<Arc<VolumeObject>>> {
         Ok(self.own(self.volumes.current().await.map_err(cannot("list persistentvolumes"))?))
     }
 
     /// One whose name cannot be guessed costs a list, but only once.
-    async fn volume(
-        &self,
-        volume_id: &str,
-        likely_name: Option<&str>,
-    ) -> Result<Option<Arc<PersistentVolume>>> {
+    async fn volume(&self, volume_id: &str, likely_name: Option<&str>) -> Result<Option<Arc<VolumeObject>>> {
         let known = pick(self.own(self.volumes.remembered()), volume_id);
         if let Some(name) = known.as_ref().map(|volume| &*volume.name).or(likely_name) {
             let found = self.cluster.objects(VOLUMES).get::<AnyVolume>(name).await;
@@ -126,15 +122,15 @@ impl Kubernetes for ClusterAccess {
     async fn attachments(&self) -> Result<Vec<VolumeAttachment>> {
         let attachments = self.cluster.objects("/apis/storage.k8s.io/v1/volumeattachments");
         let all = attachments
-            .list_whole::<Object<AttachmentSpec>>()
+            .list_whole::<ApiObject<AttachmentSpec>>()
             .await
             .map_err(cannot("list volumeattachments"))?;
-        Ok(all.into_iter().filter_map(Object::into_wanted).collect())
+        Ok(all.into_iter().filter_map(ApiObject::into_wanted).collect())
     }
 
     async fn annotate(
         &self,
-        volume: &PersistentVolume,
+        volume: &VolumeObject,
         key: &str,
         value: &str,
         only_if: Precondition,

@@ -17,7 +17,7 @@ use tonic::{Response, Status};
 
 pub(crate) use self::deletion::is_kept;
 use self::kubernetes::ClusterAccess;
-use crate::busy::Busy;
+use crate::busy::BusyVolumes;
 use crate::status;
 
 /// Between two looks for volumes that need a repair. A host takes longer than this to start its VMs.
@@ -32,13 +32,13 @@ pub struct ControllerPlugin(Arc<Driver>);
 struct Driver {
     backend: Box<dyn VolumeBackend>,
     kubernetes: ClusterAccess,
-    busy: Busy,
+    busy: BusyVolumes,
 }
 
 impl ControllerPlugin {
     pub fn new(backend: Box<dyn VolumeBackend>, cluster: &Cluster) -> Self {
         let kubernetes = ClusterAccess::new(cluster, backend.driver());
-        Self(Arc::new(Driver { backend, kubernetes, busy: Busy::default() }))
+        Self(Arc::new(Driver { backend, kubernetes, busy: BusyVolumes::default() }))
     }
 
     /// Waits until no volume is being worked on.

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kubemoor_cluster::{ApiError, Cluster, Event, Leadership, Subject, Writer};
+use kubemoor_cluster::{ApiError, Cluster, Event, EventSubject, Leadership, Writer};
 use kubemoor_core::Code;
-use kubemoor_provider::volumes::{ClaimRef, Context, VolumeError};
+use kubemoor_provider::volumes::{ClaimRef, VolumeContext, VolumeError};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::objects::{ClaimSpec, Metadata, Object};
+use super::objects::{ApiClaimSpec, ApiObject, ApiObjectMeta};
 
 pub(super) const CLAIMS: &str = "/api/v1/persistentvolumeclaims";
 /// Events expire after an hour.
@@ -28,10 +28,10 @@ pub(super) struct Notices {
 
 #[derive(Deserialize)]
 struct Class {
-    metadata: Metadata,
+    metadata: ApiObjectMeta,
     provisioner: String,
     #[serde(default)]
-    parameters: Context,
+    parameters: VolumeContext,
 }
 
 impl Notices {
@@ -41,46 +41,52 @@ impl Notices {
     }
 
     /// A request does not name its class, so this goes to each that has these parameters.
-    pub async fn warn(&self, parameters: &Context, fault: &VolumeError) {
+    pub async fn warn(&self, parameters: &VolumeContext, fault: &VolumeError) {
         if let Err(error) = self.announce(parameters, fault).await {
             tracing::warn!("cannot put an Event on a StorageClass or its claims: {error}");
         }
     }
 
     pub async fn warn_claim(&self, claim: &ClaimRef, reason: Code, fault: &VolumeError) {
-        let subject = Subject::new(CLAIM, claim.namespace.as_deref(), &claim.name, &claim.uid);
+        let subject = EventSubject::new(CLAIM, claim.namespace.as_deref(), &claim.name, &claim.uid);
         if let Err(error) = self.say(&subject, &claim.uid, reason, &fault.to_string()).await {
             tracing::warn!("cannot put an Event on claim {}: {error}", claim.name);
         }
     }
 
-    async fn announce(&self, parameters: &Context, fault: &VolumeError) -> Result<(), ApiError> {
+    async fn announce(&self, parameters: &VolumeContext, fault: &VolumeError) -> Result<(), ApiError> {
         let mut classes: Vec<Class> =
             self.cluster.objects("/apis/storage.k8s.io/v1/storageclasses").list().await?;
         classes.retain(|class| class.provisioner == self.driver && class.parameters == *parameters);
         if classes.is_empty() {
             return Ok(());
         }
-        let claims: Vec<Object<ClaimSpec>> = self.cluster.objects(CLAIMS).list().await?;
+        let claims: Vec<ApiObject<ApiClaimSpec>> = self.cluster.objects(CLAIMS).list().await?;
         let reason = fault.code.unwrap_or(Code::StorageCapacityZero);
         for Class { metadata: class, .. } in &classes {
             let message = format!("StorageClass {} lacks capacity: {fault}", class.name);
-            let waits = |claim: &&Object<ClaimSpec>| {
+            let waits = |claim: &&ApiObject<ApiClaimSpec>| {
                 claim.spec.storage_class_name.as_ref() == Some(&class.name)
                     && claim.spec.volume_name.is_none()
             };
-            self.say(&Subject::new(CLASS, None, &class.name, &class.uid), &class.uid, reason, &message)
+            self.say(&EventSubject::new(CLASS, None, &class.name, &class.uid), &class.uid, reason, &message)
                 .await?;
             let waiting: Vec<_> = claims.iter().filter(waits).collect();
-            for Object { metadata: claim, .. } in waiting {
-                let subject = Subject::new(CLAIM, claim.namespace.as_deref(), &claim.name, &claim.uid);
+            for ApiObject { metadata: claim, .. } in waiting {
+                let subject = EventSubject::new(CLAIM, claim.namespace.as_deref(), &claim.name, &claim.uid);
                 self.say(&subject, &claim.uid, reason, &message).await?;
             }
         }
         Ok(())
     }
 
-    async fn say(&self, subject: &Subject, uid: &str, reason: Code, message: &str) -> Result<(), ApiError> {
+    async fn say(
+        &self,
+        subject: &EventSubject,
+        uid: &str,
+        reason: Code,
+        message: &str,
+    ) -> Result<(), ApiError> {
         let mut said = self.said.lock().await;
         let key = (uid.to_owned(), message.to_owned());
         if said.get(&key).is_none_or(|at| at.elapsed() >= REPEAT) {

@@ -3,44 +3,44 @@
 use std::sync::Arc;
 
 use kubemoor_cluster::Mirrored;
-use kubemoor_provider::volumes::{ClaimRef, Context, PersistentVolume, VolumeAttachment};
+use kubemoor_provider::volumes::{ClaimRef, VolumeAttachment, VolumeContext, VolumeObject};
 use serde::Deserialize;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Metadata {
+pub(super) struct ApiObjectMeta {
     pub name: String,
     pub namespace: Option<String>,
     pub uid: String,
     pub resource_version: String,
     pub deletion_timestamp: Option<String>,
-    pub annotations: Context,
+    pub annotations: VolumeContext,
 }
 
-impl From<Metadata> for ClaimRef {
-    fn from(Metadata { namespace, name, uid, .. }: Metadata) -> Self {
+impl From<ApiObjectMeta> for ClaimRef {
+    fn from(ApiObjectMeta { namespace, name, uid, .. }: ApiObjectMeta) -> Self {
         Self { namespace, name, uid }
     }
 }
 
 #[derive(Deserialize)]
-pub(super) struct Object<Spec> {
-    pub metadata: Metadata,
+pub(super) struct ApiObject<Spec> {
+    pub metadata: ApiObjectMeta,
     pub spec: Spec,
     #[serde(default)]
-    status: Status,
+    status: ApiObjectStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct ApiObjectStatus {
     phase: String,
-    attachment_metadata: Context,
+    attachment_metadata: VolumeContext,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct ClaimSpec {
+pub(super) struct ApiClaimSpec {
     pub storage_class_name: Option<String>,
     pub volume_name: Option<String>,
 }
@@ -58,7 +58,7 @@ struct AttachmentSource {
     persistent_volume_name: Option<String>,
 }
 
-impl Object<AttachmentSpec> {
+impl ApiObject<AttachmentSpec> {
     /// `None` once it is being deleted, and for an inline volume.
     pub fn into_wanted(self) -> Option<VolumeAttachment> {
         let volume =
@@ -85,33 +85,33 @@ pub(super) struct RegisteredDriver {
 
 /// A PersistentVolume of any driver, or of none.
 #[derive(Deserialize)]
-#[serde(from = "Object<VolumeSpec>")]
+#[serde(from = "ApiObject<VolumeSpec>")]
 pub(super) struct AnyVolume {
     /// Empty if it is no CSI volume.
     pub driver: String,
-    pub volume: Arc<PersistentVolume>,
+    pub volume: Arc<VolumeObject>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct VolumeSpec {
-    csi: Option<CsiSource>,
-    claim_ref: Option<Metadata>,
+    csi: Option<ApiCsiSource>,
+    claim_ref: Option<ApiObjectMeta>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct CsiSource {
+struct ApiCsiSource {
     driver: String,
     volume_handle: String,
     #[serde(default)]
-    volume_attributes: Context,
+    volume_attributes: VolumeContext,
 }
 
-impl From<Object<VolumeSpec>> for AnyVolume {
-    fn from(Object { metadata, spec, status }: Object<VolumeSpec>) -> Self {
+impl From<ApiObject<VolumeSpec>> for AnyVolume {
+    fn from(ApiObject { metadata, spec, status }: ApiObject<VolumeSpec>) -> Self {
         let csi = spec.csi.unwrap_or_default();
-        let volume = PersistentVolume {
+        let volume = VolumeObject {
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::job::{BEING_COPIED, name, text};
 
-pub(super) struct Api<'a> {
+pub(super) struct MoveApi<'a> {
     cluster: &'a Cluster,
     pub namespace: &'a str,
     pub claims: Objects<'a>,
@@ -36,7 +36,7 @@ pub(super) async fn remove(objects: &Objects<'_>, object: &Value) -> Result<()> 
     }
 }
 
-impl<'a> Api<'a> {
+impl<'a> MoveApi<'a> {
     pub fn new(cluster: &'a Cluster, namespace: &'a str) -> Result<Self> {
         check_name("namespace", namespace)?;
         let inside = |plural| cluster.objects(format!("/api/v1/namespaces/{namespace}/{plural}"));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use kubemoor_core::keys::Topology;
 use kubemoor_core::shell_word;
-use kubemoor_provider::volumes::{Move, PersistentVolume, Result, VolumeError};
+use kubemoor_provider::volumes::{Move, Result, VolumeError, VolumeObject};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ const BINDING_NOTES: [&str; 3] = [
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "camelCase")]
-pub enum Request {
+pub enum MoveRequest {
     Migrate { claim: String, host: String },
     Rename { claim: String, to: String },
     Swap { claim: String, with: String },
@@ -33,17 +33,17 @@ pub enum Request {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Job {
+pub(super) struct MoveJob {
     pub namespace: String,
-    pub request: Request,
-    pub bindings: Vec<Binding>,
+    pub request: MoveRequest,
+    pub bindings: Vec<ClaimBinding>,
     pub copy: Option<Copy>,
 }
 
 /// A claim that goes, and the one that takes its place or its volume.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Binding {
+pub(super) struct ClaimBinding {
     pub claim: String,
     pub claim_uid: String,
     pub volume: String,
@@ -60,7 +60,7 @@ pub(super) struct Copy {
     pub keeps_source: bool,
 }
 
-impl Request {
+impl MoveRequest {
     /// The claims that it works on.
     pub(super) fn claims(&self) -> Vec<&str> {
         match self {
@@ -76,7 +76,7 @@ impl Request {
     }
 }
 
-impl fmt::Display for Request {
+impl fmt::Display for MoveRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (verb, claim, other) = match self {
             Self::Migrate { claim, host } => ("migrate", claim, host),
@@ -88,8 +88,8 @@ impl fmt::Display for Request {
 }
 
 /// Fails while a migration copies the volume, as it must not be attached then.
-pub fn check_not_moving(volume: &PersistentVolume) -> Result<()> {
-    let job = volume.annotations.get(JOB).and_then(|text| serde_json::from_str::<Job>(text).ok());
+pub fn check_not_moving(volume: &VolumeObject) -> Result<()> {
+    let job = volume.annotations.get(JOB).and_then(|text| serde_json::from_str::<MoveJob>(text).ok());
     let Some(job) = job.filter(|job| job.copy.is_some()) else { return Ok(()) };
     let command = format!("{} -n {}", job.request, shell_word(&job.namespace));
     Err(VolumeError::blocked(
@@ -106,7 +106,7 @@ pub(super) fn name(object: &Value) -> &str {
     text(object, "/metadata/name")
 }
 
-impl Binding {
+impl ClaimBinding {
     /// Gives `volume`, which is `claim`'s, to a claim that is called `new_name` and is labelled and owned as `like` is.
     pub fn new((claim, volume): (&Value, &Value), new_name: &str, like: &Value) -> Self {
         let mut new_claim = remade(like, "PersistentVolumeClaim", new_name, claim["spec"].clone());

@@ -17,11 +17,11 @@ use kubemoor_cluster::Cluster;
 use kubemoor_provider::volumes::{Result, VolumeMover};
 use tokio::time::Instant;
 
-use self::api::Api;
-use self::job::Job;
-pub use self::job::Request;
+use self::api::MoveApi;
+use self::job::MoveJob;
+pub use self::job::MoveRequest;
 pub(crate) use self::job::check_not_moving;
-pub use self::steps::Step;
+pub use self::steps::MoveStep;
 
 /// Hears how a job is getting on.
 pub trait ProgressSink {
@@ -29,7 +29,7 @@ pub trait ProgressSink {
 }
 
 pub struct Mover<'a> {
-    api: Api<'a>,
+    api: MoveApi<'a>,
     /// Only a migration needs it.
     backend: Option<&'a dyn VolumeMover>,
     /// Pods that use a claim are deleted.
@@ -38,16 +38,16 @@ pub struct Mover<'a> {
     deletes_source: bool,
     deadline: Instant,
     progress_sink: &'a dyn ProgressSink,
-    runner: OnceCell<runner::Runner>,
+    runner: OnceCell<runner::MoveRunner>,
 }
 
 /// A job that has been checked, or found under way.
-pub struct Plan {
-    job: Job,
+pub struct MovePlan {
+    job: MoveJob,
     pub is_resumed: bool,
 }
 
-pub struct Options<'a> {
+pub struct MoveOptions<'a> {
     pub namespace: &'a str,
     pub backend: Option<&'a dyn VolumeMover>,
     pub is_forced: bool,
@@ -58,14 +58,14 @@ pub struct Options<'a> {
 impl<'a> Mover<'a> {
     pub fn new(
         cluster: &'a Cluster,
-        options: Options<'a>,
+        options: MoveOptions<'a>,
         progress_sink: &'a dyn ProgressSink,
     ) -> Result<Self> {
-        let Options { namespace, backend, is_forced, deletes_source, timeout } = options;
+        let MoveOptions { namespace, backend, is_forced, deletes_source, timeout } = options;
         // Far enough off to mean never, and near enough to be a time.
         let deadline = Instant::now() + timeout.min(Duration::from_secs(365 * 86_400));
         Ok(Self {
-            api: Api::new(cluster, namespace)?,
+            api: MoveApi::new(cluster, namespace)?,
             backend,
             is_forced,
             deletes_source,

@@ -5,23 +5,23 @@ use kubemoor_provider::volumes::{Refusal, Result, VolumeError, VolumeMover};
 use serde_json::Value;
 
 use super::api::{check_name, failed};
-use super::job::{Binding, Copy, JOB, Job, Request, moved_volume, name, reservation, set, text};
-use super::{Mover, Plan};
+use super::job::{ClaimBinding, Copy, JOB, MoveJob, MoveRequest, moved_volume, name, reservation, set, text};
+use super::{MovePlan, Mover};
 use crate::controller::is_kept;
 
 impl Mover<'_> {
     /// `None` if there is nothing to do.
-    pub async fn plan(&self, request: &Request) -> Result<Option<Plan>> {
+    pub async fn plan(&self, request: &MoveRequest) -> Result<Option<MovePlan>> {
         request.claims().into_iter().try_for_each(|claim| check_name("claim", claim))?;
         if let Some(job) = self.job_under_way(request).await? {
-            return Ok(Some(Plan { job, is_resumed: true }));
+            return Ok(Some(MovePlan { job, is_resumed: true }));
         }
         let (bindings, copy) = match request {
-            Request::Migrate { claim, host } => match self.migration(claim, host).await? {
+            MoveRequest::Migrate { claim, host } => match self.migration(claim, host).await? {
                 Some((binding, copy)) => (vec![binding], Some(copy)),
                 None => return Ok(None),
             },
-            Request::Rename { claim, to } => {
+            MoveRequest::Rename { claim, to } => {
                 let (claim, volume) = self.bound(claim).await?;
                 if self.api.claim(to).await?.is_some() {
                     return Err(VolumeError::blocked(
@@ -29,12 +29,18 @@ impl Mover<'_> {
                         "choose another name, or swap",
                     ));
                 }
-                (vec![Binding::new((&claim, &volume), to, &claim)], None)
+                (vec![ClaimBinding::new((&claim, &volume), to, &claim)], None)
             }
-            Request::Swap { claim, with } if claim == with => return Ok(None),
-            Request::Swap { claim, with } => {
+            MoveRequest::Swap { claim, with } if claim == with => return Ok(None),
+            MoveRequest::Swap { claim, with } => {
                 let (a, b) = (self.bound(claim).await?, self.bound(with).await?);
-                (vec![Binding::new((&a.0, &a.1), with, &b.0), Binding::new((&b.0, &b.1), claim, &a.0)], None)
+                (
+                    vec![
+                        ClaimBinding::new((&a.0, &a.1), with, &b.0),
+                        ClaimBinding::new((&b.0, &b.1), claim, &a.0),
+                    ],
+                    None,
+                )
             }
         };
         self.api.require("persistentvolumeclaims", &["create", "delete"]).await?;
@@ -48,14 +54,15 @@ impl Mover<'_> {
         for binding in bindings.iter().filter(|_| !self.is_forced) {
             self.refuse_if_used(&binding.claim).await?;
         }
-        let job = Job { namespace: self.api.namespace.to_owned(), request: request.clone(), bindings, copy };
-        Ok(Some(Plan { job, is_resumed: false }))
+        let job =
+            MoveJob { namespace: self.api.namespace.to_owned(), request: request.clone(), bindings, copy };
+        Ok(Some(MovePlan { job, is_resumed: false }))
     }
 
-    async fn job_under_way(&self, request: &Request) -> Result<Option<Job>> {
+    async fn job_under_way(&self, request: &MoveRequest) -> Result<Option<MoveJob>> {
         for volume in self.api.volumes.list::<Value>().await.map_err(failed)? {
             let stored = volume["metadata"]["annotations"][JOB].as_str().unwrap_or_default();
-            let Ok(job) = serde_json::from_str::<Job>(stored) else { continue };
+            let Ok(job) = serde_json::from_str::<MoveJob>(stored) else { continue };
             let overlaps = job.request.claims().iter().any(|claim| request.claims().contains(claim));
             match job.namespace == self.api.namespace && overlaps {
                 true if job.request.is_like(request) => return Ok(Some(job)),
@@ -98,7 +105,7 @@ impl Mover<'_> {
         }
     }
 
-    async fn migration(&self, claim: &str, host: &str) -> Result<Option<(Binding, Copy)>> {
+    async fn migration(&self, claim: &str, host: &str) -> Result<Option<(ClaimBinding, Copy)>> {
         let (object, volume) = self.bound(claim).await?;
         let driver = self.backend()?.driver();
         if text(&volume, "/spec/csi/driver") != driver {
@@ -115,7 +122,7 @@ impl Mover<'_> {
             let cause = format!("the copy's PersistentVolume, {}, exists already", name(&new_volume));
             return Err(VolumeError::blocked(cause, "delete it if it is left over"));
         }
-        let mut binding = Binding::new((&object, &volume), claim, &object);
+        let mut binding = ClaimBinding::new((&object, &volume), claim, &object);
         set(&mut binding.new_claim["spec"], "volumeName", name(&new_volume).into());
         let asks_to_keep = is_kept(driver, |key| volume["metadata"]["annotations"][key].as_str());
         let keeps_source = !self.deletes_source || binding.reclaim_policy != "Delete" || asks_to_keep;

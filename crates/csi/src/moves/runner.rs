@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::api::failed;
 use super::job::RUNNER;
-use super::{Mover, Plan};
+use super::{MovePlan, Mover};
 
-pub(super) struct Runner {
+pub(super) struct MoveRunner {
     /// The PersistentVolume that holds the job longest.
     volume: String,
     id: String,
@@ -17,7 +17,7 @@ pub(super) struct Runner {
 
 impl Mover<'_> {
     /// Takes the job over at the first call. Later ones fail if another process has done so since.
-    pub(super) async fn hold(&self, plan: &Plan) -> Result<()> {
+    pub(super) async fn hold(&self, plan: &MovePlan) -> Result<()> {
         let (None, Some(last)) = (self.runner.get(), plan.job.bindings.last()) else {
             return self.check_held().await;
         };
@@ -25,12 +25,12 @@ impl Mover<'_> {
         let id = format!("{}-{}", std::process::id(), now.as_nanos());
         let patch = json!({ "metadata": { "annotations": { RUNNER: id } } });
         self.api.volumes.patch(&last.volume, &patch).await.map_err(failed)?;
-        self.runner.get_or_init(|| Runner { volume: last.volume.clone(), id });
+        self.runner.get_or_init(|| MoveRunner { volume: last.volume.clone(), id });
         Ok(())
     }
 
     pub(super) async fn check_held(&self) -> Result<()> {
-        let Some(Runner { volume, id }) = self.runner.get() else { return Ok(()) };
+        let Some(MoveRunner { volume, id }) = self.runner.get() else { return Ok(()) };
         match self.api.volume(volume).await?.unwrap_or_default()["metadata"]["annotations"][RUNNER] == *id {
             true => Ok(()),
             false => {

@@ -9,71 +9,72 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::api::{failed, remove};
-use super::job::{Binding, Copy, JOB, Job, RUNNER, name, reservation, text};
-use super::{Mover, Plan};
+use super::job::{ClaimBinding, Copy, JOB, MoveJob, RUNNER, name, reservation, text};
+use super::{MovePlan, Mover};
 
 const POLL: Duration = Duration::from_millis(500);
 
-pub struct Step<'a> {
+pub struct MoveStep<'a> {
     pub summary: String,
-    action: Action<'a>,
+    action: MoveAction<'a>,
 }
 
 #[derive(Clone, Copy)]
-enum Action<'a> {
-    Record(&'a Binding),
-    Copy(&'a Binding, &'a Copy),
-    Reserve(&'a Binding),
-    DeleteClaim(&'a Binding),
-    CreateClaim(&'a Binding),
-    DeleteSource(&'a Binding, &'a Copy),
-    Restore(&'a Binding),
+enum MoveAction<'a> {
+    Record(&'a ClaimBinding),
+    Copy(&'a ClaimBinding, &'a Copy),
+    Reserve(&'a ClaimBinding),
+    DeleteClaim(&'a ClaimBinding),
+    CreateClaim(&'a ClaimBinding),
+    DeleteSource(&'a ClaimBinding, &'a Copy),
+    Restore(&'a ClaimBinding),
 }
 
-impl Plan {
-    pub fn steps(&self) -> Vec<Step<'_>> {
-        let Job { bindings, copy, .. } = &self.job;
-        let each = |action: fn(&Binding) -> Action<'_>| bindings.iter().map(action).collect::<Vec<_>>();
+impl MovePlan {
+    pub fn steps(&self) -> Vec<MoveStep<'_>> {
+        let MoveJob { bindings, copy, .. } = &self.job;
+        let each =
+            |action: fn(&ClaimBinding) -> MoveAction<'_>| bindings.iter().map(action).collect::<Vec<_>>();
         let (middle, last) = match (copy, bindings.first()) {
             (Some(copy), Some(only)) => {
-                (vec![Action::Copy(only, copy)], vec![Action::DeleteSource(only, copy)])
+                (vec![MoveAction::Copy(only, copy)], vec![MoveAction::DeleteSource(only, copy)])
             }
-            _ => (each(|binding| Action::Reserve(binding)), each(|binding| Action::Restore(binding))),
+            _ => (each(|binding| MoveAction::Reserve(binding)), each(|binding| MoveAction::Restore(binding))),
         };
         let stages = [
-            each(|binding| Action::Record(binding)),
+            each(|binding| MoveAction::Record(binding)),
             middle,
-            each(|binding| Action::DeleteClaim(binding)),
-            each(|binding| Action::CreateClaim(binding)),
+            each(|binding| MoveAction::DeleteClaim(binding)),
+            each(|binding| MoveAction::CreateClaim(binding)),
             last,
         ];
-        stages.concat().into_iter().map(|action| Step { summary: action.summary(), action }).collect()
+        stages.concat().into_iter().map(|action| MoveStep { summary: action.summary(), action }).collect()
     }
 }
 
-impl Action<'_> {
+impl MoveAction<'_> {
     fn summary(self) -> String {
         match self {
-            Self::Record(Binding { volume, .. }) => {
+            Self::Record(ClaimBinding { volume, .. }) => {
                 format!("set PersistentVolume {volume} to Retain, and note the job on it")
             }
             Self::Copy(binding, Copy { source, target, .. }) => {
                 format!("copy {source} to {target}, and create PersistentVolume {}", binding.new_volume())
             }
-            Self::Reserve(Binding { volume, new_claim, .. }) => {
+            Self::Reserve(ClaimBinding { volume, new_claim, .. }) => {
                 format!("reserve PersistentVolume {volume} for claim {}", name(new_claim))
             }
-            Self::DeleteClaim(Binding { claim, .. }) => format!("delete claim {claim}"),
+            Self::DeleteClaim(ClaimBinding { claim, .. }) => format!("delete claim {claim}"),
             Self::CreateClaim(binding) => {
                 format!("create claim {}, bound to {}", name(&binding.new_claim), binding.new_volume())
             }
-            Self::DeleteSource(Binding { volume, .. }, Copy { source, keeps_source: false, .. }) => {
+            Self::DeleteSource(ClaimBinding { volume, .. }, Copy { source, keeps_source: false, .. }) => {
                 format!("delete the disk {source}, and PersistentVolume {volume}")
             }
-            Self::DeleteSource(Binding { volume, .. }, Copy { source, .. }) => {
+            Self::DeleteSource(ClaimBinding { volume, .. }, Copy { source, .. }) => {
                 format!("delete PersistentVolume {volume}, and keep the disk {source}")
             }
-            Self::Restore(Binding { volume, reclaim_policy, .. }) => {
+            Self::Restore(ClaimBinding { volume, reclaim_policy, .. }) => {
                 format!("set PersistentVolume {volume} back to {reclaim_policy}")
             }
         }
@@ -82,17 +83,17 @@ impl Action<'_> {
 
 impl Mover<'_> {
     /// What to tell a person about the disk that a migration leaves behind.
-    pub fn leftover(&self, plan: &Plan) -> Option<String> {
+    pub fn leftover(&self, plan: &MovePlan) -> Option<String> {
         let copy = plan.job.copy.as_ref().filter(|copy| copy.keeps_source)?;
         let advice = self.backend?.removal_advice(&copy.source)?;
         Some(format!("The old disk is kept. Once you have checked the data, {advice}"))
     }
 
-    pub async fn take(&self, plan: &Plan, step: &Step<'_>) -> Result<()> {
+    pub async fn take(&self, plan: &MovePlan, step: &MoveStep<'_>) -> Result<()> {
         self.hold(plan).await?;
         match step.action {
-            Action::Record(binding) => self.record(&plan.job, binding).await,
-            Action::Copy(binding, copy) => match self.copy(binding, copy).await {
+            MoveAction::Record(binding) => self.record(&plan.job, binding).await,
+            MoveAction::Copy(binding, copy) => match self.copy(binding, copy).await {
                 // Nothing else has changed yet, and the volume must not stay locked for a copy that will not come.
                 Err(error) if !error.may_pass() => Err(self
                     .abort(plan)
@@ -100,16 +101,16 @@ impl Mover<'_> {
                     .map_or(error.clone(), |()| error.during("the migration is called off"))),
                 outcome => outcome,
             },
-            Action::Reserve(binding) => self.reserve(binding).await,
-            Action::DeleteClaim(binding) => self.delete_claim(binding).await,
-            Action::CreateClaim(binding) => self.create_claim(binding).await,
-            Action::DeleteSource(binding, copy) => self.delete_source(binding, copy).await,
-            Action::Restore(binding) => self.restore(binding).await,
+            MoveAction::Reserve(binding) => self.reserve(binding).await,
+            MoveAction::DeleteClaim(binding) => self.delete_claim(binding).await,
+            MoveAction::CreateClaim(binding) => self.create_claim(binding).await,
+            MoveAction::DeleteSource(binding, copy) => self.delete_source(binding, copy).await,
+            MoveAction::Restore(binding) => self.restore(binding).await,
         }
     }
 
     /// Undoes a migration whose copy is not yet in use.
-    pub async fn abort(&self, plan: &Plan) -> Result<()> {
+    pub async fn abort(&self, plan: &MovePlan) -> Result<()> {
         let (Some(copy), [binding]) = (&plan.job.copy, &plan.job.bindings[..]) else {
             return Err(VolumeError::invalid(
                 "only a migration can be called off",
@@ -150,7 +151,7 @@ impl Mover<'_> {
         Ok(())
     }
 
-    async fn old_claim(&self, binding: &Binding) -> Result<Option<Value>> {
+    async fn old_claim(&self, binding: &ClaimBinding) -> Result<Option<Value>> {
         Ok(self
             .api
             .claim(&binding.claim)
@@ -162,7 +163,7 @@ impl Mover<'_> {
         self.api.volumes.patch(volume, &patch).await.map(drop).map_err(failed)
     }
 
-    async fn record(&self, job: &Job, binding: &Binding) -> Result<()> {
+    async fn record(&self, job: &MoveJob, binding: &ClaimBinding) -> Result<()> {
         let volume = self.api.volume(&binding.volume).await?.unwrap_or_default();
         let is_recorded = volume["metadata"]["annotations"][JOB].is_string();
         if is_recorded || text(&volume, "/spec/claimRef/uid") != binding.claim_uid {
@@ -176,7 +177,7 @@ impl Mover<'_> {
         .await
     }
 
-    async fn restore(&self, binding: &Binding) -> Result<()> {
+    async fn restore(&self, binding: &ClaimBinding) -> Result<()> {
         let spec = json!({ "persistentVolumeReclaimPolicy": binding.reclaim_policy });
         self.patch(
             &binding.volume,
@@ -186,7 +187,7 @@ impl Mover<'_> {
     }
 
     /// The new PersistentVolume is the record that the copy was proved.
-    async fn copy(&self, binding: &Binding, copy: &Copy) -> Result<()> {
+    async fn copy(&self, binding: &ClaimBinding, copy: &Copy) -> Result<()> {
         if self.api.volume(binding.new_volume()).await?.is_some() {
             return Ok(());
         }
@@ -231,7 +232,7 @@ impl Mover<'_> {
         Ok(())
     }
 
-    async fn reserve(&self, binding: &Binding) -> Result<()> {
+    async fn reserve(&self, binding: &ClaimBinding) -> Result<()> {
         let volume = self.api.volume(&binding.volume).await?.unwrap_or_default();
         if text(&volume, "/spec/claimRef/uid") != binding.claim_uid {
             return Ok(());
@@ -243,7 +244,7 @@ impl Mover<'_> {
         self.patch(&binding.volume, json!({ "metadata": metadata, "spec": { "claimRef": claim } })).await
     }
 
-    async fn delete_claim(&self, binding: &Binding) -> Result<()> {
+    async fn delete_claim(&self, binding: &ClaimBinding) -> Result<()> {
         self.until(async || {
             let Some(claim) = self.old_claim(binding).await? else { return Ok(None) };
             if claim["metadata"]["deletionTimestamp"].is_null() {
@@ -258,7 +259,7 @@ impl Mover<'_> {
     }
 
     /// Something like a GitOps tool may have put the policy back, and the disk would then go with the claim.
-    async fn refuse_unless_retained(&self, binding: &Binding) -> Result<()> {
+    async fn refuse_unless_retained(&self, binding: &ClaimBinding) -> Result<()> {
         let volume = self.api.volume(&binding.volume).await?.unwrap_or_default();
         match text(&volume, "/spec/persistentVolumeReclaimPolicy") {
             "Retain" => Ok(()),
@@ -269,7 +270,7 @@ impl Mover<'_> {
         }
     }
 
-    async fn create_claim(&self, binding: &Binding) -> Result<()> {
+    async fn create_claim(&self, binding: &ClaimBinding) -> Result<()> {
         let (claim, volume) = (name(&binding.new_claim), binding.new_volume());
         self.until(async || {
             let Some(found) = self.api.claim(claim).await? else {
@@ -292,7 +293,7 @@ impl Mover<'_> {
         .await
     }
 
-    async fn delete_source(&self, binding: &Binding, copy: &Copy) -> Result<()> {
+    async fn delete_source(&self, binding: &ClaimBinding, copy: &Copy) -> Result<()> {
         let (backend, Copy { source, target, .. }) = (self.backend()?, copy);
         if !copy.keeps_source {
             if !backend.is_whole(target).await? {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tonic::{Result, Status};
 
-use super::host::Output;
+use super::host::ProgramOutput;
 use super::request::PASSPHRASE;
 use crate::capability::Filesystem;
 
@@ -14,7 +14,7 @@ const SAMPLES: u64 = 64;
 const LUKS: &str = "crypto_LUKS";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Content {
+pub enum DiskContent {
     /// Read, and found to be zeros.
     Blank,
     /// blkid's name for it.
@@ -26,7 +26,7 @@ pub enum Content {
 
 /// What a volume's first use, or its next, takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum PrepareStep {
     Format,
     Use,
 }
@@ -45,23 +45,25 @@ pub fn witnesses(area: Range<u64>, may_be_recycled: bool) -> Vec<Range<u64>> {
 }
 
 /// What `blkid -p -o export` found, if anything. It exits with 2 for nothing, but also when it cannot read.
-pub fn signature(blkid: &Output) -> Result<Option<Content>, String> {
+pub fn signature(blkid: &ProgramOutput) -> Result<Option<DiskContent>, String> {
     let value = |key: &str| blkid.out.lines().find_map(|line| line.strip_prefix(key)).map(str::to_owned);
     match (blkid.code, value("PTTYPE="), value("TYPE=")) {
         // Ciphertext and filesystem data sometimes pass for the Atari table, which has no magic number.
-        (0, Some(table), kind) if table != "atari" || kind.is_none() => Ok(Some(Content::Partitions(table))),
-        (0, _, Some(kind)) => Ok(Some(Content::Known(kind))),
+        (0, Some(table), kind) if table != "atari" || kind.is_none() => {
+            Ok(Some(DiskContent::Partitions(table)))
+        }
+        (0, _, Some(kind)) => Ok(Some(DiskContent::Known(kind))),
         (2, None, None) if blkid.errors.trim().is_empty() => Ok(None),
         (8, ..) => Err("it has the signatures of several formats".to_owned()),
         _ => Err(format!("blkid gave {}", blkid.complaint())),
     }
 }
 
-impl Content {
+impl DiskContent {
     /// For a disk that is to hold LUKS.
-    pub fn step_for_luks(&self) -> Result<Step> {
+    pub fn step_for_luks(&self) -> Result<PrepareStep> {
         match self {
-            Self::Known(kind) if kind == LUKS => Ok(Step::Use),
+            Self::Known(kind) if kind == LUKS => Ok(PrepareStep::Use),
             Self::Known(kind) => Err(Status::failed_precondition(format!(
                 "the disk holds unencrypted {kind}, yet its Secret has {PASSPHRASE}; copy the data to a new, \
                  encrypted volume, or use this one without the Secret"
@@ -71,9 +73,9 @@ impl Content {
     }
 
     /// For a disk, or the inside of LUKS, that is to hold `filesystem`.
-    pub fn step_for(&self, filesystem: Filesystem) -> Result<Step> {
+    pub fn step_for(&self, filesystem: Filesystem) -> Result<PrepareStep> {
         match self {
-            Self::Known(kind) if filesystem.mounts(kind) => Ok(Step::Use),
+            Self::Known(kind) if filesystem.mounts(kind) => Ok(PrepareStep::Use),
             Self::Known(kind) if kind == LUKS => Err(Status::failed_precondition(format!(
                 "the disk is encrypted, and no passphrase came; the PersistentVolume's nodeStageSecretRef must \
                  name a Secret with {PASSPHRASE}"
@@ -87,9 +89,9 @@ impl Content {
         }
     }
 
-    fn step_without_signature(&self) -> Result<Step> {
+    fn step_without_signature(&self) -> Result<PrepareStep> {
         match self {
-            Self::Blank => Ok(Step::Format),
+            Self::Blank => Ok(PrepareStep::Format),
             Self::Partitions(table) => Err(Status::failed_precondition(format!(
                 "the disk has a {table} partition table, and is left as it is; use volumeMode Block"
             ))),
@@ -106,15 +108,15 @@ impl Content {
 mod tests {
     use super::*;
 
-    fn blkid(code: i32, out: &str, errors: &str) -> Result<Option<Content>, String> {
-        signature(&Output { code, out: out.into(), errors: errors.into() })
+    fn blkid(code: i32, out: &str, errors: &str) -> Result<Option<DiskContent>, String> {
+        signature(&ProgramOutput { code, out: out.into(), errors: errors.into() })
     }
 
     #[test]
     fn only_a_clean_miss_is_no_signature() {
         assert_eq!(blkid(2, "", ""), Ok(None));
-        assert_eq!(blkid(0, "SEC_TYPE=ext2\nTYPE=ext4\n", ""), Ok(Some(Content::Known("ext4".into()))));
-        assert_eq!(blkid(0, "TYPE=ext4\nPTTYPE=gpt\n", ""), Ok(Some(Content::Partitions("gpt".into()))));
+        assert_eq!(blkid(0, "SEC_TYPE=ext2\nTYPE=ext4\n", ""), Ok(Some(DiskContent::Known("ext4".into()))));
+        assert_eq!(blkid(0, "TYPE=ext4\nPTTYPE=gpt\n", ""), Ok(Some(DiskContent::Partitions("gpt".into()))));
         for (code, errors) in [(2, "error: /dev/sdb: No such file"), (0, ""), (4, ""), (8, "")] {
             assert!(blkid(code, "DEVNAME=/dev/sdb\n", errors).is_err(), "{code}");
         }
@@ -122,16 +124,17 @@ mod tests {
 
     #[test]
     fn nothing_but_a_blank_disk_is_formatted() {
-        let known = ["ext4", "xfs", "swap", LUKS].map(|kind| Content::Known(kind.into()));
-        for content in known.into_iter().chain([Content::Partitions("dos".into()), Content::Unknown]) {
+        let known = ["ext4", "xfs", "swap", LUKS].map(|kind| DiskContent::Known(kind.into()));
+        for content in known.into_iter().chain([DiskContent::Partitions("dos".into()), DiskContent::Unknown])
+        {
             let steps = [
                 content.step_for_luks(),
                 content.step_for(Filesystem::Ext4),
                 content.step_for(Filesystem::Xfs),
             ];
-            assert!(!steps.into_iter().flatten().any(|step| step == Step::Format), "{content:?}");
+            assert!(!steps.into_iter().flatten().any(|step| step == PrepareStep::Format), "{content:?}");
         }
-        assert_eq!(Content::Blank.step_for(Filesystem::Xfs).unwrap(), Step::Format);
+        assert_eq!(DiskContent::Blank.step_for(Filesystem::Xfs).unwrap(), PrepareStep::Format);
     }
 
     #[test]

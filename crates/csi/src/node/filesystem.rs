@@ -5,19 +5,19 @@ use std::path::Path;
 use kubemoor_provider::volumes::FormatOptions;
 use tonic::{Result, Status};
 
-use super::host::Program;
+use super::host::HostProgram;
 use super::machine::{LONG, Machine};
-use super::survey::{Disk, Mount, Survey};
+use super::survey::{MountEntry, NodeDevices, ScsiDisk};
 use crate::capability::Filesystem;
 
 /// The bit of e2fsck's status for errors that it did not correct. Those below it mean success.
 const UNCORRECTED: i32 = 4;
 
-pub fn mkfs(filesystem: Filesystem, options: FormatOptions, device: &Path) -> Program<'static> {
+pub fn mkfs(filesystem: Filesystem, options: FormatOptions, device: &Path) -> HostProgram<'static> {
     let (program, inode_flag, prefix) = match filesystem {
         // As in the Go driver, no blocks are kept back for root.
-        Filesystem::Ext4 => (Program::new("mkfs.ext4", LONG).args(["-q", "-F", "-m0"]), "-I", ""),
-        Filesystem::Xfs => (Program::new("mkfs.xfs", LONG).args(["-q", "-f"]), "-i", "size="),
+        Filesystem::Ext4 => (HostProgram::new("mkfs.ext4", LONG).args(["-q", "-F", "-m0"]), "-I", ""),
+        Filesystem::Xfs => (HostProgram::new("mkfs.xfs", LONG).args(["-q", "-f"]), "-i", "size="),
     };
     let sizes = [("-b", options.block_size), (inode_flag, options.inode_size)].into_iter();
     let sizes = sizes.filter_map(|(flag, size)| {
@@ -29,7 +29,7 @@ pub fn mkfs(filesystem: Filesystem, options: FormatOptions, device: &Path) -> Pr
 impl Machine {
     /// Makes the repairs that are safe unattended. XFS needs none: it replays its log when mounted.
     pub fn check_ext4(&self, device: &Path) -> Result<()> {
-        let output = self.run(&Program::new("e2fsck", LONG).arg("-p").arg(device))?;
+        let output = self.run(&HostProgram::new("e2fsck", LONG).arg("-p").arg(device))?;
         if output.code & UNCORRECTED != 0 {
             return Err(Status::failed_precondition(format!(
                 "the filesystem is damaged; copy the disk, then run e2fsck on {} by hand ({})",
@@ -44,7 +44,7 @@ impl Machine {
     }
 
     /// Grows a mounted filesystem to the size of its device.
-    pub fn grow_filesystem(&self, survey: &Survey, disk: &Disk, mount: &Mount) -> Result<()> {
+    pub fn grow_filesystem(&self, survey: &NodeDevices, disk: &ScsiDisk, mount: &MountEntry) -> Result<()> {
         // A pod's mount may be read-only where the staged one is not.
         let mut mounts = survey.mounts.iter().filter(|other| other.device == mount.device);
         let writable = mounts.find(|other| !other.is_read_only() && !other.is_filesystem_read_only);
@@ -54,8 +54,8 @@ impl Machine {
             )
         })?;
         let program = match &*mount.kind {
-            "xfs" => Program::new("xfs_growfs", LONG).arg("-d").arg(&writable.point),
-            _ => Program::new("resize2fs", LONG)
+            "xfs" => HostProgram::new("xfs_growfs", LONG).arg("-d").arg(&writable.point),
+            _ => HostProgram::new("resize2fs", LONG)
                 .arg(survey.mapping(mount.device).map_or_else(|| disk.path(), |mapping| mapping.path())),
         };
         self.execute(&program).map(drop)

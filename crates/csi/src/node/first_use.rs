@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use kubemoor_provider::volumes::publish_context::NEVER_USED;
 use tonic::Result;
 
-use super::host::Entry;
+use super::host::PathEntry;
 use super::machine::{Machine, cannot};
 
 pub struct FirstUse {
@@ -24,7 +24,7 @@ impl FirstUse {
             return Ok(None);
         };
         let note = directory.join(format!("used-{serial}"));
-        Ok((machine.entry(&note)? == Entry::Absent).then_some(Self { note }))
+        Ok((machine.entry(&note)? == PathEntry::Absent).then_some(Self { note }))
     }
 
     /// Comes before the first mount, after which the disk may hold data.

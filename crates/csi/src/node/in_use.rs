@@ -6,11 +6,11 @@ use std::path::Path;
 use secrecy::SecretString;
 use tonic::{Code, Result, Status};
 
-use super::host::Entry;
+use super::host::PathEntry;
 use super::machine::{Machine, settle};
 use super::request;
-use super::slot::{ExpectedDisk, Match};
-use super::survey::{Disk, Mount, Survey};
+use super::slot::{ExpectedDisk, SlotMatch};
+use super::survey::{MountEntry, NodeDevices, ScsiDisk};
 use crate::proto::volume_usage::Unit;
 use crate::proto::{
     NodeExpandVolumeRequest, NodeGetVolumeStatsRequest, NodeGetVolumeStatsResponse, VolumeCondition,
@@ -20,11 +20,11 @@ use crate::proto::{
 const DETACHED: &str = "the disk has been detached from the VM while in use; delete its pods";
 
 struct InUse {
-    survey: Survey,
+    survey: NodeDevices,
     /// `None` for a raw block volume.
-    filesystem: Option<Mount>,
+    filesystem: Option<MountEntry>,
     /// `None` once it has been pulled.
-    disk: Option<Disk>,
+    disk: Option<ScsiDisk>,
 }
 
 fn locate(machine: &Machine, volume_id: &str, path: &str) -> Result<InUse> {
@@ -36,11 +36,11 @@ fn locate(machine: &Machine, volume_id: &str, path: &str) -> Result<InUse> {
     let (filesystem, disk) = match survey.mount_at(&path) {
         Some(mount) => ((!mount.is_raw()).then(|| mount.clone()), survey.disk_of(mount).cloned()),
         None => match machine.entry(&path)? {
-            Entry::Block(device) => (None, survey.disk(device).cloned()),
+            PathEntry::Block(device) => (None, survey.disk(device).cloned()),
             _ => return Err(absent()),
         },
     };
-    if disk.as_ref().is_some_and(|disk| expected.judge(disk) == Match::Other) {
+    if disk.as_ref().is_some_and(|disk| expected.judge(disk) == SlotMatch::Other) {
         return Err(absent());
     }
     Ok(InUse { survey, filesystem, disk })
@@ -78,13 +78,13 @@ fn amounts(unit: Unit, amounts: [u64; 3]) -> VolumeUsage {
     VolumeUsage { total, used, available, unit: unit.into() }
 }
 
-fn disk_fault(disk: Option<&Disk>) -> Option<String> {
-    let Some(Disk { name, state, .. }) = disk else { return Some(DETACHED.to_owned()) };
+fn disk_fault(disk: Option<&ScsiDisk>) -> Option<String> {
+    let Some(ScsiDisk { name, state, .. }) = disk else { return Some(DETACHED.to_owned()) };
     (state != "running").then(|| format!("/dev/{name} is {state}; check its storage in Proxmox"))
 }
 
 fn filesystem_fault(
-    mount: &Mount,
+    mount: &MountEntry,
     read_error: Option<std::io::Error>,
     recorded_errors: u64,
 ) -> Option<String> {
@@ -124,7 +124,7 @@ pub fn expand(machine: &Machine, request: &NodeExpandVolumeRequest) -> Result<i6
 
 impl Machine {
     /// Has the filesystem at `path`, and the mapping beneath it if there is one, fill the disk.
-    pub fn grow(&self, disk: &Disk, path: &Path, passphrase: Option<&SecretString>) -> Result<()> {
+    pub fn grow(&self, disk: &ScsiDisk, path: &Path, passphrase: Option<&SecretString>) -> Result<()> {
         let survey = self.survey()?;
         let mount =
             survey.mount_at(path).ok_or_else(|| Status::not_found(format!("{path:?} has been unmounted")))?;

@@ -7,17 +7,17 @@ use std::time::Duration;
 use secrecy::SecretString;
 use tonic::{Code, Result, Status};
 
-use super::host::Program;
+use super::host::HostProgram;
 use super::machine::{Machine, SHORT, settle};
 use super::request::PASSPHRASE;
-use super::survey::{Disk, Mapping, Survey};
+use super::survey::{Mapping, NodeDevices, ScsiDisk};
 
 const SUFFIX: &str = "-encrypted";
 /// A key takes two seconds on the machine that made it.
 const DERIVATION: Duration = Duration::from_secs(600);
 const WRONG_PASSPHRASE: i32 = 2;
 
-pub fn mapping_of<'a>(survey: &'a Survey, disk: &Disk) -> Option<&'a Mapping> {
+pub fn mapping_of<'a>(survey: &'a NodeDevices, disk: &ScsiDisk) -> Option<&'a Mapping> {
     survey.mappings.iter().find(|mapping| is_ours(mapping) && mapping.disk.as_ref() == Some(&disk.name))
 }
 
@@ -26,17 +26,17 @@ pub fn is_ours(mapping: &Mapping) -> bool {
 }
 
 impl Machine {
-    pub fn encrypt(&self, disk: &Disk, passphrase: &SecretString) -> Result<()> {
+    pub fn encrypt(&self, disk: &ScsiDisk, passphrase: &SecretString) -> Result<()> {
         let format =
-            Program::new("cryptsetup", DERIVATION).args(["luksFormat", "--batch-mode", "--type=luks2"]);
+            HostProgram::new("cryptsetup", DERIVATION).args(["luksFormat", "--batch-mode", "--type=luks2"]);
         self.with_key(
             format.args(["--cipher=aes-xts-plain64", "--key-size=512"]).arg(disk.path()),
             passphrase,
         )
     }
 
-    pub fn open(&self, disk: &Disk, passphrase: &SecretString) -> Result<Mapping> {
-        let open = Program::new("cryptsetup", DERIVATION)
+    pub fn open(&self, disk: &ScsiDisk, passphrase: &SecretString) -> Result<Mapping> {
+        let open = HostProgram::new("cryptsetup", DERIVATION)
             .arg("open")
             .args(disk.is_read_only.then_some("--readonly"));
         self.with_key(open.arg(disk.path()).arg(format!("{}{SUFFIX}", disk.name)), passphrase)?;
@@ -50,12 +50,12 @@ impl Machine {
     }
 
     pub fn try_close(&self, mapping: &Mapping) -> Result<()> {
-        self.execute(&Program::new("cryptsetup", SHORT).args(["close", &mapping.name])).map(drop)
+        self.execute(&HostProgram::new("cryptsetup", SHORT).args(["close", &mapping.name])).map(drop)
     }
 
     /// The part of the disk that follows the header.
-    pub fn payload(&self, disk: &Disk, mapping: &Mapping) -> Result<Range<u64>> {
-        let status = self.execute(&Program::new("cryptsetup", SHORT).args(["status", &mapping.name]))?;
+    pub fn payload(&self, disk: &ScsiDisk, mapping: &Mapping) -> Result<Range<u64>> {
+        let status = self.execute(&HostProgram::new("cryptsetup", SHORT).args(["status", &mapping.name]))?;
         let offset = offset(&status.out).filter(|offset| *offset < disk.size);
         Ok(offset.ok_or_else(|| Status::internal("`cryptsetup status` names no offset"))?..disk.size)
     }
@@ -63,7 +63,7 @@ impl Machine {
     /// Needs the passphrase only if the disk has grown since it was opened.
     pub fn grow_mapping(
         &self,
-        disk: &Disk,
+        disk: &ScsiDisk,
         mapping: &Mapping,
         passphrase: Option<&SecretString>,
     ) -> Result<()> {
@@ -76,10 +76,10 @@ impl Machine {
                  csi.storage.k8s.io/node-expand-secret-name and -namespace in the StorageClass",
             )
         })?;
-        self.with_key(Program::new("cryptsetup", DERIVATION).args(["resize", &mapping.name]), passphrase)
+        self.with_key(HostProgram::new("cryptsetup", DERIVATION).args(["resize", &mapping.name]), passphrase)
     }
 
-    fn with_key(&self, program: Program<'_>, passphrase: &SecretString) -> Result<()> {
+    fn with_key(&self, program: HostProgram<'_>, passphrase: &SecretString) -> Result<()> {
         let _turn = self.key_derivation.lock().unwrap_or_else(PoisonError::into_inner);
         let output = self.run(&program.arg("--key-file=-").reading(passphrase))?;
         match output.code {

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use kubemoor_provider::volumes::{DeviceLocator, DiskLocation};
 use tonic::{Code, Result, Status};
 
-use super::host::{Entry, Host, Output, Pin, Program};
-use super::survey::{Disk, Survey};
-use super::{Settings, request};
-use crate::busy::{Busy, Guard};
+use super::host::{Host, HostProgram, PathEntry, Pin, ProgramOutput};
+use super::survey::{NodeDevices, ScsiDisk};
+use super::{NodePluginSettings, request};
+use crate::busy::{BusyVolumes, Guard};
 
 /// For a program that reads or writes a few blocks.
 pub const SHORT: Duration = Duration::from_secs(60);
@@ -24,9 +24,9 @@ const POLL: Duration = Duration::from_millis(100);
 pub struct Machine {
     pub host: Box<dyn Host>,
     pub locator: Arc<dyn DeviceLocator>,
-    pub settings: Settings,
+    pub settings: NodePluginSettings,
     /// By location: stale publish contexts can lead two volumes to one disk.
-    slots: Busy,
+    slots: BusyVolumes,
     /// Deriving a LUKS key takes up to 1 GiB, so only one is derived at a time.
     pub key_derivation: Mutex<()>,
 }
@@ -48,11 +48,11 @@ pub fn settle<T>(passing: Code, mut attempt: impl FnMut() -> Result<T>) -> Resul
 }
 
 impl Machine {
-    pub fn new(host: Box<dyn Host>, locator: Arc<dyn DeviceLocator>, settings: Settings) -> Self {
-        Self { host, locator, settings, slots: Busy::default(), key_derivation: Mutex::default() }
+    pub fn new(host: Box<dyn Host>, locator: Arc<dyn DeviceLocator>, settings: NodePluginSettings) -> Self {
+        Self { host, locator, settings, slots: BusyVolumes::default(), key_derivation: Mutex::default() }
     }
 
-    pub fn survey(&self) -> Result<Survey> {
+    pub fn survey(&self) -> Result<NodeDevices> {
         self.host.survey().map_err(cannot("list the disks and mounts"))
     }
 
@@ -60,7 +60,7 @@ impl Machine {
         self.host.resolve(request::path(field, text)?).map_err(cannot(format_args!("look at {text:?}")))
     }
 
-    pub fn entry(&self, path: &Path) -> Result<Entry> {
+    pub fn entry(&self, path: &Path) -> Result<PathEntry> {
         self.host.entry(path).map_err(cannot(format_args!("look at {path:?}")))
     }
 
@@ -71,7 +71,7 @@ impl Machine {
     /// The slot's disk, as it describes itself now: the kernel may remember an earlier occupant.
     ///
     /// Programs are given the disk's name. The pin keeps that from passing to another disk after this one is checked.
-    pub fn find(&self, location: &DiskLocation) -> Result<(Disk, Pin)> {
+    pub fn find(&self, location: &DiskLocation) -> Result<(ScsiDisk, Pin)> {
         let mut misses = 0;
         settle(Code::NotFound, || {
             let disk = self.occupant(location).inspect_err(|_| {
@@ -83,7 +83,7 @@ impl Machine {
                 }
             })?;
             let disk = self.refreshed(&disk)?;
-            if self.entry(&disk.path())? != Entry::Block(disk.device) {
+            if self.entry(&disk.path())? != PathEntry::Block(disk.device) {
                 let advice = "mount the Node's /dev into the plugin's container";
                 return Err(Status::not_found(format!("the disk has no node /dev/{}; {advice}", disk.name)));
             }
@@ -96,7 +96,7 @@ impl Machine {
         })
     }
 
-    fn occupant(&self, location: &DiskLocation) -> Result<Disk> {
+    fn occupant(&self, location: &DiskLocation) -> Result<ScsiDisk> {
         let survey = self.survey()?;
         let found: Vec<_> = survey.disks.iter().filter(|disk| location.matches(disk.marks())).collect();
         match found[..] {
@@ -112,7 +112,7 @@ impl Machine {
         }
     }
 
-    pub fn refreshed(&self, disk: &Disk) -> Result<Disk> {
+    pub fn refreshed(&self, disk: &ScsiDisk) -> Result<ScsiDisk> {
         let refreshed = self.host.refresh(disk);
         let survey = self.survey()?;
         let found = survey.disk_named(&disk.name);
@@ -122,12 +122,12 @@ impl Machine {
         Ok(found.clone())
     }
 
-    pub fn run(&self, program: &Program<'_>) -> Result<Output> {
+    pub fn run(&self, program: &HostProgram<'_>) -> Result<ProgramOutput> {
         self.host.run(program).map_err(cannot(format_args!("run {}", program.name)))
     }
 
     /// Runs a program that must succeed.
-    pub fn execute(&self, program: &Program<'_>) -> Result<Output> {
+    pub fn execute(&self, program: &HostProgram<'_>) -> Result<ProgramOutput> {
         let output = self.run(program)?;
         if output.code != 0 {
             return Err(Status::internal(format!("{} gave {}", program.name, output.complaint())));
@@ -136,7 +136,7 @@ impl Machine {
     }
 
     /// The Go driver stacks a new mount on a raw block volume's for each repeated call.
-    pub fn unmount_all(&self, survey: &Survey, path: &Path) -> Result<()> {
+    pub fn unmount_all(&self, survey: &NodeDevices, path: &Path) -> Result<()> {
         for _ in survey.mounts.iter().filter(|mount| mount.point == path) {
             match self.host.unmount(path) {
                 // One unmount can take several entries along, by propagation.

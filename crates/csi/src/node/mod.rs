@@ -28,12 +28,12 @@ use self::host::Linux;
 pub use self::host::parse_mountinfo;
 use self::machine::Machine;
 use self::registration::Registration;
-use crate::busy::{Busy, Guard};
+use crate::busy::{BusyVolumes, Guard};
 use crate::proto::node_service_capability::{self, rpc};
 use crate::proto::*;
 
 #[derive(Clone, Debug, Default)]
-pub struct Settings {
+pub struct NodePluginSettings {
     /// Take a disk for blank if it has no signature and begins with the 4 KiB of zeros that LVM writes.
     pub format_recycled_disks: bool,
     /// A directory that outlasts the plugin and a reboot.
@@ -43,18 +43,18 @@ pub struct Settings {
 pub struct NodePlugin {
     registration: Registration,
     machine: Arc<Machine>,
-    volumes: Busy,
+    volumes: BusyVolumes,
     /// By path. Statistics wait for no other call, but a disk that hangs must not collect threads.
-    measured: Busy,
+    measured: BusyVolumes,
 }
 
 impl NodePlugin {
-    pub fn new(locator: Arc<dyn DeviceLocator>, cluster: &Cluster, settings: Settings) -> Self {
+    pub fn new(locator: Arc<dyn DeviceLocator>, cluster: &Cluster, settings: NodePluginSettings) -> Self {
         Self {
             registration: Registration::new(Arc::clone(&locator), cluster),
             machine: Arc::new(Machine::new(Box::new(Linux), locator, settings)),
-            volumes: Busy::default(),
-            measured: Busy::default(),
+            volumes: BusyVolumes::default(),
+            measured: BusyVolumes::default(),
         }
     }
 

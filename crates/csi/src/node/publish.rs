@@ -4,12 +4,12 @@ use std::path::Path;
 
 use tonic::{Result, Status};
 
-use super::host::Entry;
+use super::host::PathEntry;
 use super::machine::{Machine, cannot};
 use super::options::MountOptions;
 use super::request;
 use super::slot::{self, ExpectedDisk};
-use super::survey::{Disk, Mount, Survey};
+use super::survey::{MountEntry, NodeDevices, ScsiDisk};
 use crate::capability::Capability;
 use crate::proto::{NodePublishVolumeRequest, NodeUnpublishVolumeRequest};
 
@@ -33,7 +33,8 @@ pub fn publish(machine: &Machine, request: &NodePublishVolumeRequest) -> Result<
     if raw.is_some() {
         expected.check_unused(&survey, disk, true)?;
     }
-    let is_read_only = request.readonly || capability.is_read_only || staged.is_some_and(Mount::is_read_only);
+    let is_read_only =
+        request.readonly || capability.is_read_only || staged.is_some_and(MountEntry::is_read_only);
 
     if let Some(mount) = survey.mount_at(&target) {
         let mounted = survey.disk_of(mount);
@@ -70,7 +71,11 @@ pub fn publish(machine: &Machine, request: &NodePublishVolumeRequest) -> Result<
     if is_read_only { make_read_only(machine, &target) } else { Ok(()) }
 }
 
-fn staged_disk<'a>(survey: &'a Survey, staged: Option<&Mount>, path: &Path) -> Result<&'a Disk> {
+fn staged_disk<'a>(
+    survey: &'a NodeDevices,
+    staged: Option<&MountEntry>,
+    path: &Path,
+) -> Result<&'a ScsiDisk> {
     let refusal = |what| {
         Status::failed_precondition(format!("{what} at {path:?}; delete the volume's pods on this Node"))
     };
@@ -80,9 +85,9 @@ fn staged_disk<'a>(survey: &'a Survey, staged: Option<&Mount>, path: &Path) -> R
 
 fn create_target(machine: &Machine, target: &Path, is_raw: bool) -> Result<()> {
     let created = match (machine.entry(target)?, is_raw) {
-        (Entry::Directory, false) | (Entry::File { .. }, true) => Ok(()),
-        (Entry::Absent, false) => machine.host.create_directory(target),
-        (Entry::Absent, true) => machine.host.create_file(target),
+        (PathEntry::Directory, false) | (PathEntry::File { .. }, true) => Ok(()),
+        (PathEntry::Absent, false) => machine.host.create_directory(target),
+        (PathEntry::Absent, true) => machine.host.create_file(target),
         _ => {
             let kind = if is_raw { "file" } else { "directory" };
             return Err(Status::failed_precondition(format!(
@@ -105,8 +110,8 @@ pub fn unpublish(machine: &Machine, request: &NodeUnpublishVolumeRequest) -> Res
     let target = machine.path("target_path", &request.target_path)?;
     machine.unmount_all(&machine.survey()?, &target)?;
     match machine.entry(&target)? {
-        Entry::Absent => Ok(()),
-        Entry::Directory | Entry::File { is_empty: true } => {
+        PathEntry::Absent => Ok(()),
+        PathEntry::Directory | PathEntry::File { is_empty: true } => {
             machine.host.remove(&target).map_err(cannot(format_args!("remove {target:?}")))
         }
         _ => Err(Status::failed_precondition(format!(

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kubemoor_cluster::{ApiError, Cluster, Event, Leadership, NodeRef, Subject, Writer};
+use kubemoor_cluster::{ApiError, Cluster, Event, EventSubject, Leadership, NodeRef, Writer};
 use kubemoor_core::Backoff;
 use kubemoor_core::cluster::Node;
-use kubemoor_provider::volumes::{Context, DeviceLocator, NodeTopology};
+use kubemoor_provider::volumes::{DeviceLocator, NodeTopology, VolumeContext};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
@@ -33,7 +33,7 @@ struct Wait {
 
 impl Wait {
     /// The segments to report, or why it is too early.
-    fn segments(&mut self, topology: NodeTopology, now: Instant) -> Result<Context, String> {
+    fn segments(&mut self, topology: NodeTopology, now: Instant) -> Result<VolumeContext, String> {
         let since = self.partial_since.take().unwrap_or(now);
         match topology {
             NodeTopology::Known(segments) => Ok(segments),
@@ -102,7 +102,7 @@ impl Registration {
         let Some(node) = node else { return };
         let event = Event { is_warning: true, reason: "WaitingForTopology", message };
         // The Go chart's role allows no Event.
-        if let Err(error) = self.api.announce(&Subject::from(&NodeRef::from(node)), event).await {
+        if let Err(error) = self.api.announce(&EventSubject::from(&NodeRef::from(node)), event).await {
             tracing::debug!("cannot put an Event on the Node: {error}");
         }
     }
@@ -124,7 +124,8 @@ mod tests {
     #[test]
     fn a_partial_topology_is_used_once_it_has_lasted_for_its_grace() {
         let grace = Duration::from_secs(30);
-        let partial = || NodeTopology::Partial { segments: Context::new(), grace, reason: "no zone".into() };
+        let partial =
+            || NodeTopology::Partial { segments: VolumeContext::new(), grace, reason: "no zone".into() };
         let (mut wait, start) = (Wait::default(), Instant::now());
         assert_eq!(wait.segments(partial(), start), Err("no zone".into()));
         assert!(wait.segments(partial(), start + grace / 2).is_err());

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use kubemoor_provider::volumes::Context;
+use kubemoor_provider::volumes::VolumeContext;
 use kubemoor_provider::volumes::publish_context::{BOOT_ID, SERIAL};
 use tonic::{Result, Status};
 
 use super::machine::{Machine, cannot};
-use super::survey::{Disk, Survey};
+use super::survey::{NodeDevices, ScsiDisk};
 use crate::status;
 
 const REATTACH: &str =
@@ -26,7 +26,7 @@ pub struct ExpectedDisk<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Match {
+pub enum SlotMatch {
     Proved,
     /// The disk bears no mark of any volume.
     Unknown,
@@ -35,7 +35,7 @@ pub enum Match {
 
 impl<'a> ExpectedDisk<'a> {
     /// It fails for an ID that names no volume.
-    pub fn new(machine: &'a Machine, volume_id: &str, publish_context: &Context) -> Result<Self> {
+    pub fn new(machine: &'a Machine, volume_id: &str, publish_context: &VolumeContext) -> Result<Self> {
         Ok(Self {
             promised: publish_context.get(SERIAL).filter(|serial| !serial.is_empty()).cloned(),
             derived: machine.locator.serial(volume_id).map_err(status::of)?,
@@ -48,18 +48,18 @@ impl<'a> ExpectedDisk<'a> {
         &self.derived
     }
 
-    pub fn judge(&self, disk: &Disk) -> Match {
+    pub fn judge(&self, disk: &ScsiDisk) -> SlotMatch {
         match (&self.promised, &disk.serial) {
-            (Some(promised), Some(serial)) if promised == serial => Match::Proved,
-            (Some(_), _) => Match::Other,
-            (None, Some(serial)) if *serial == self.derived => Match::Proved,
-            (None, Some(serial)) if (self.is_volume_serial)(serial) => Match::Other,
-            (None, _) => Match::Unknown,
+            (Some(promised), Some(serial)) if promised == serial => SlotMatch::Proved,
+            (Some(_), _) => SlotMatch::Other,
+            (None, Some(serial)) if *serial == self.derived => SlotMatch::Proved,
+            (None, Some(serial)) if (self.is_volume_serial)(serial) => SlotMatch::Other,
+            (None, _) => SlotMatch::Unknown,
         }
     }
 
-    pub fn check(&self, disk: &Disk) -> Result<()> {
-        if self.judge(disk) != Match::Other {
+    pub fn check(&self, disk: &ScsiDisk) -> Result<()> {
+        if self.judge(disk) != SlotMatch::Other {
             return Ok(());
         }
         let found =
@@ -73,13 +73,13 @@ impl<'a> ExpectedDisk<'a> {
 
     /// For a disk that is about to be used. A restore or a rollback of the VM can put another in its slot: a copy with
     /// its serial, or any that has none. Only the controller sees that, so it must have looked since the VM started.
-    pub fn check_confirmed(&self, machine: &Machine, disk: &Disk) -> Result<()> {
+    pub fn check_confirmed(&self, machine: &Machine, disk: &ScsiDisk) -> Result<()> {
         let doubt = match &self.confirmed_in {
             Some(boot) if *boot == machine.host.boot_id().map_err(cannot("read the boot ID"))? => {
                 return Ok(());
             }
             Some(_) => "the Node has restarted since it was attached",
-            None if self.judge(disk) == Match::Proved => return Ok(()),
+            None if self.judge(disk) == SlotMatch::Proved => return Ok(()),
             None => "it has no serial",
         };
         Err(Status::failed_precondition(format!(
@@ -90,19 +90,21 @@ impl<'a> ExpectedDisk<'a> {
     }
 
     /// A disk without a serial shows itself to be another volume only by being in use as one.
-    pub fn check_unused(&self, survey: &Survey, disk: &Disk, as_block: bool) -> Result<()> {
+    pub fn check_unused(&self, survey: &NodeDevices, disk: &ScsiDisk, as_block: bool) -> Result<()> {
         let mut rivals = survey.other_mounts(disk, &[]).filter(|mount| !(as_block && mount.is_raw()));
         match rivals.next() {
-            Some(rival) if self.judge(disk) != Match::Proved => Err(Status::failed_precondition(format!(
-                "/dev/{} may be another volume: it has no serial, and is in use at {:?}; {REATTACH}",
-                disk.name, rival.point
-            ))),
+            Some(rival) if self.judge(disk) != SlotMatch::Proved => {
+                Err(Status::failed_precondition(format!(
+                    "/dev/{} may be another volume: it has no serial, and is in use at {:?}; {REATTACH}",
+                    disk.name, rival.point
+                )))
+            }
             _ => Ok(()),
         }
     }
 }
 
-pub fn occupied(path: &Path, by: Option<&Disk>) -> Status {
+pub fn occupied(path: &Path, by: Option<&ScsiDisk>) -> Status {
     let what =
         by.map_or("a disk that is gone, or something else".to_owned(), |disk| format!("/dev/{}", disk.name));
     Status::already_exists(format!(
@@ -118,13 +120,13 @@ mod tests {
     fn a_serial_decides_whenever_there_is_one() {
         let (own, other) = ("volume-a".to_owned(), "volume-b".to_owned());
         for (promised, found, verdict) in [
-            (Some(&*own), Some(&*own), Match::Proved),
-            (Some(&*own), Some(&*other), Match::Other),
-            (Some(&*own), None, Match::Other),
-            (None, Some(&*own), Match::Proved),
-            (None, Some(&*other), Match::Other),
-            (None, Some("set-by-hand"), Match::Unknown),
-            (None, None, Match::Unknown),
+            (Some(&*own), Some(&*own), SlotMatch::Proved),
+            (Some(&*own), Some(&*other), SlotMatch::Other),
+            (Some(&*own), None, SlotMatch::Other),
+            (None, Some(&*own), SlotMatch::Proved),
+            (None, Some(&*other), SlotMatch::Other),
+            (None, Some("set-by-hand"), SlotMatch::Unknown),
+            (None, None, SlotMatch::Unknown),
         ] {
             let expected = ExpectedDisk {
                 promised: promised.map(str::to_owned),
@@ -132,7 +134,7 @@ mod tests {
                 is_volume_serial: Box::new(|serial| serial.starts_with("volume-")),
                 confirmed_in: None,
             };
-            let disk = Disk { serial: found.map(str::to_owned), ..Disk::default() };
+            let disk = ScsiDisk { serial: found.map(str::to_owned), ..ScsiDisk::default() };
             assert_eq!(expected.judge(&disk), verdict, "{promised:?} {found:?}");
         }
     }

@@ -9,24 +9,24 @@ use kubemoor_provider::volumes::publish_context::RESIZE_REQUIRED;
 use secrecy::SecretString;
 use tonic::{Result, Status};
 
-use super::content::{self, Content, Step};
+use super::content::{self, DiskContent, PrepareStep};
 use super::filesystem::mkfs;
 use super::first_use::FirstUse;
-use super::host::{Entry, Program};
+use super::host::{HostProgram, PathEntry};
 use super::luks;
 use super::machine::{Machine, SHORT};
 use super::options::MountOptions;
 use super::request::{self, PASSPHRASE};
 use super::slot::{self, ExpectedDisk};
-use super::survey::{Disk, Mount, Survey};
-use crate::capability::{Access, Capability, Filesystem};
+use super::survey::{MountEntry, NodeDevices, ScsiDisk};
+use crate::capability::{Capability, Filesystem, VolumeAccess};
 use crate::proto::NodeStageVolumeRequest;
 use crate::status;
 
 /// A filesystem to be mounted from a disk that is known to be the right one.
 struct Staging<'a> {
     machine: &'a Machine,
-    disk: Disk,
+    disk: ScsiDisk,
     path: PathBuf,
     filesystem: Filesystem,
     options: MountOptions,
@@ -44,7 +44,7 @@ pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> 
         machine.locator.locate(&request.volume_id, &request.publish_context).map_err(status::of)?;
     request::refuse_raw_encryption(&capability, &request.secrets)?;
     let passphrase = request::passphrase(&request.secrets)?;
-    if machine.survey()?.mount_at(&path).is_none() && machine.entry(&path)? != Entry::Directory {
+    if machine.survey()?.mount_at(&path).is_none() && machine.entry(&path)? != PathEntry::Directory {
         return Err(Status::failed_precondition(format!(
             "the staging path {path:?} is no directory here; mount the kubelet's directory into the plugin's \
              container at the same path (the chart's kubeletDir)"
@@ -55,7 +55,7 @@ pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> 
     let (disk, _pin) = machine.find(&location)?;
     expected.check(&disk)?;
     let survey = machine.survey()?;
-    let Access::Mount { filesystem, flags } = capability.access else {
+    let VolumeAccess::Mount { filesystem, flags } = capability.access else {
         return expected.check_unused(&survey, &disk, true);
     };
     let format = machine.locator.format_options(&request.volume_context);
@@ -89,13 +89,13 @@ pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> 
 
 impl Staging<'_> {
     /// Whether what is mounted already is what was asked for.
-    fn accept(&self, survey: &Survey, mount: &Mount) -> Result<()> {
+    fn accept(&self, survey: &NodeDevices, mount: &MountEntry) -> Result<()> {
         let mounted = survey.disk_of(mount);
         if mounted.is_none_or(|disk| disk.device != self.disk.device) {
             return Err(slot::occupied(&self.path, mounted));
         }
         if self.passphrase.is_some() && survey.mapping(mount.device).is_none() {
-            return Content::Known(mount.kind.clone()).step_for_luks().map(drop);
+            return DiskContent::Known(mount.kind.clone()).step_for_luks().map(drop);
         }
         if !self.filesystem.mounts(&mount.kind) || (self.options.is_read_only() && !mount.is_read_only()) {
             let message = format!("the volume is staged already, as {} with {}", mount.kind, mount.flags);
@@ -104,7 +104,7 @@ impl Staging<'_> {
         Ok(())
     }
 
-    fn mount(&self, survey: &Survey) -> Result<()> {
+    fn mount(&self, survey: &NodeDevices) -> Result<()> {
         // An attempt that was cut short may have left the disk open.
         if let Some(mapping) = luks::mapping_of(survey, &self.disk) {
             if self.passphrase.is_some() && survey.mounts.iter().any(|mount| mount.device == mapping.device) {
@@ -125,9 +125,9 @@ impl Staging<'_> {
         }
     }
 
-    fn mount_encrypted(&self, outer: Step, passphrase: &SecretString) -> Result<()> {
+    fn mount_encrypted(&self, outer: PrepareStep, passphrase: &SecretString) -> Result<()> {
         self.check(outer)?;
-        if outer == Step::Format {
+        if outer == PrepareStep::Format {
             self.machine
                 .encrypt(&self.disk, passphrase)
                 .inspect_err(|_| self.undo(outer, 0..self.disk.size))?;
@@ -137,8 +137,8 @@ impl Staging<'_> {
         let mut inside = || {
             let payload = self.machine.payload(&self.disk, &mapping)?;
             let content = match outer {
-                Step::Format => Content::Blank,
-                Step::Use => self.content(&mapping.path(), payload.clone())?,
+                PrepareStep::Format => DiskContent::Blank,
+                PrepareStep::Use => self.content(&mapping.path(), payload.clone())?,
             };
             let step = content.step_for(self.filesystem)?;
             self.check(step)?;
@@ -155,35 +155,35 @@ impl Staging<'_> {
     /// What `device` holds, which is `area` of the disk.
     ///
     /// Under LUKS, what was never written decrypts to noise, so it is the ciphertext that shows it blank.
-    fn content(&self, device: &Path, area: Range<u64>) -> Result<Content> {
+    fn content(&self, device: &Path, area: Range<u64>) -> Result<DiskContent> {
         let unsure = |why| {
             Status::internal(format!(
                 "cannot tell what {} holds, so it is left as it is: {why}",
                 device.display()
             ))
         };
-        let blkid = Program::new("blkid", SHORT).args(["-p", "-o", "export"]).arg(device);
+        let blkid = HostProgram::new("blkid", SHORT).args(["-p", "-o", "export"]).arg(device);
         if let Some(content) = content::signature(&self.machine.run(&blkid)?).map_err(unsure)? {
             return Ok(content);
         }
         // LVM has cleared only the start of the disk, and not that of the area under LUKS.
         if self.first_use.is_some() && area.start > 0 {
-            return Ok(Content::Blank);
+            return Ok(DiskContent::Blank);
         }
         let may_be_recycled = self.first_use.is_some() || self.machine.settings.format_recycled_disks;
         let witnesses = content::witnesses(area, may_be_recycled);
         let is_zero =
             self.machine.host.is_zero(&self.disk, &witnesses).map_err(|error| unsure(error.to_string()))?;
-        Ok(if is_zero { Content::Blank } else { Content::Unknown })
+        Ok(if is_zero { DiskContent::Blank } else { DiskContent::Unknown })
     }
 
-    fn check(&self, step: Step) -> Result<()> {
-        if step == Step::Format && self.options.is_read_only() {
+    fn check(&self, step: PrepareStep) -> Result<()> {
+        if step == PrepareStep::Format && self.options.is_read_only() {
             return Err(Status::failed_precondition(
                 "the disk is blank and read-only; use it writable once first",
             ));
         }
-        if step == Step::Format && self.has_secret && self.passphrase.is_none() {
+        if step == PrepareStep::Format && self.has_secret && self.passphrase.is_none() {
             return Err(Status::invalid_argument(format!(
                 "the stage Secret lacks the key {PASSPHRASE}, so the disk would be formatted unencrypted; add that key"
             )));
@@ -191,22 +191,22 @@ impl Staging<'_> {
         Ok(())
     }
 
-    fn prepare(&self, step: Step, device: &Path) -> Result<()> {
+    fn prepare(&self, step: PrepareStep, device: &Path) -> Result<()> {
         match step {
-            Step::Format => {
+            PrepareStep::Format => {
                 tracing::info!(device = %device.display(), filesystem = self.filesystem.name(), "formatting");
                 self.machine.execute(&mkfs(self.filesystem, self.format, device)).map(drop)
             }
-            Step::Use if self.filesystem == Filesystem::Ext4 && !self.options.is_read_only() => {
+            PrepareStep::Use if self.filesystem == Filesystem::Ext4 && !self.options.is_read_only() => {
                 self.machine.check_ext4(device)
             }
-            Step::Use => Ok(()),
+            PrepareStep::Use => Ok(()),
         }
     }
 
     /// Makes an area blank again after formatting it failed, or the next attempt would find unknown data.
-    fn undo(&self, step: Step, area: Range<u64>) {
-        if step == Step::Format
+    fn undo(&self, step: PrepareStep, area: Range<u64>) {
+        if step == PrepareStep::Format
             && let Err(error) = self.machine.host.zero(&self.disk, &content::witnesses(area, false))
         {
             tracing::warn!(disk = self.disk.name, "cannot clear what a failed format left: {error}");

@@ -11,7 +11,7 @@ pub struct Device(pub u32, pub u32);
 
 /// A SCSI disk.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Disk {
+pub struct ScsiDisk {
     /// Such as `sdb`.
     pub name: String,
     pub device: Device,
@@ -36,7 +36,7 @@ pub struct Mapping {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Mount {
+pub struct MountEntry {
     pub device: Device,
     /// What of its filesystem is mounted.
     pub root: PathBuf,
@@ -48,10 +48,10 @@ pub struct Mount {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
-    pub disks: Vec<Disk>,
+pub struct NodeDevices {
+    pub disks: Vec<ScsiDisk>,
     pub mappings: Vec<Mapping>,
-    pub mounts: Vec<Mount>,
+    pub mounts: Vec<MountEntry>,
 }
 
 impl FromStr for Device {
@@ -63,7 +63,7 @@ impl FromStr for Device {
     }
 }
 
-impl Disk {
+impl ScsiDisk {
     pub fn marks(&self) -> DiskMarks<'_> {
         DiskMarks { wwn: self.wwn.as_deref(), serial: self.serial.as_deref() }
     }
@@ -79,7 +79,7 @@ impl Mapping {
     }
 }
 
-impl Mount {
+impl MountEntry {
     pub fn is_read_only(&self) -> bool {
         self.flags.starts_with("ro")
     }
@@ -90,9 +90,9 @@ impl Mount {
     }
 }
 
-impl Survey {
+impl NodeDevices {
     /// The topmost mount there.
-    pub fn mount_at(&self, path: &Path) -> Option<&Mount> {
+    pub fn mount_at(&self, path: &Path) -> Option<&MountEntry> {
         self.mounts.iter().rfind(|mount| mount.point == path)
     }
 
@@ -100,19 +100,19 @@ impl Survey {
         self.mappings.iter().find(|mapping| mapping.device == device)
     }
 
-    pub fn disk_named(&self, name: &str) -> Option<&Disk> {
+    pub fn disk_named(&self, name: &str) -> Option<&ScsiDisk> {
         self.disks.iter().find(|disk| disk.name == name)
     }
 
     /// The disk that is this device, or lies beneath it.
-    pub fn disk(&self, device: Device) -> Option<&Disk> {
+    pub fn disk(&self, device: Device) -> Option<&ScsiDisk> {
         match self.mapping(device) {
             Some(mapping) => self.disk_named(mapping.disk.as_ref()?),
             None => self.disks.iter().find(|disk| disk.device == device),
         }
     }
 
-    pub fn disk_of(&self, mount: &Mount) -> Option<&Disk> {
+    pub fn disk_of(&self, mount: &MountEntry) -> Option<&ScsiDisk> {
         match mount.is_raw() {
             true => self.disk_named(mount.root.to_str()?.strip_prefix('/')?),
             false => self.disk(mount.device),
@@ -122,7 +122,11 @@ impl Survey {
     /// The disk's mounts, raw or of its filesystem, apart from those at `known` paths.
     ///
     /// Where the kubelet's directory is itself mounted twice, each mount in it shows under two paths. They end alike.
-    pub fn other_mounts<'a>(&'a self, disk: &'a Disk, known: &'a [&Path]) -> impl Iterator<Item = &'a Mount> {
+    pub fn other_mounts<'a>(
+        &'a self,
+        disk: &'a ScsiDisk,
+        known: &'a [&Path],
+    ) -> impl Iterator<Item = &'a MountEntry> {
         let ends_alike = |a: &Path, b: &Path| a.iter().rev().take(4).eq(b.iter().rev().take(4));
         let of_disk = self.mounts.iter().filter(move |mount| self.disk_of(mount) == Some(disk));
         of_disk.filter(move |mount| !known.iter().any(|path| ends_alike(path, &mount.point)))
@@ -135,14 +139,14 @@ mod tests {
 
     #[test]
     fn a_disk_is_found_in_use_raw_plain_or_through_a_mapping() {
-        let disk = Disk { name: "sdb".into(), device: Device(8, 16), ..Disk::default() };
+        let disk = ScsiDisk { name: "sdb".into(), device: Device(8, 16), ..ScsiDisk::default() };
         let mapping = Mapping { device: Device(254, 0), disk: Some("sdb".into()), ..Mapping::default() };
-        let mount = |device, kind: &str, root: &str, point: &str| Mount {
+        let mount = |device, kind: &str, root: &str, point: &str| MountEntry {
             device,
             kind: kind.into(),
             root: root.into(),
             point: point.into(),
-            ..Mount::default()
+            ..MountEntry::default()
         };
         let mounts = vec![
             mount(Device(8, 16), "ext4", "/", "/kubelet/csi/driver/a/globalmount"),
@@ -152,7 +156,7 @@ mod tests {
             mount(Device(8, 32), "ext4", "/sdb", "/unrelated"),
         ];
         let known = mounts[0].point.clone();
-        let survey = Survey { disks: vec![disk.clone()], mappings: vec![mapping], mounts };
+        let survey = NodeDevices { disks: vec![disk.clone()], mappings: vec![mapping], mounts };
         let others: Vec<_> = survey.other_mounts(&disk, &[&known]).map(|mount| mount.point.clone()).collect();
         assert_eq!(others, ["/kubelet/csi/driver/b/globalmount", "/raw"].map(PathBuf::from));
     }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use tonic::{Result, Status};
 
-use super::host::Program;
+use super::host::HostProgram;
 use super::luks;
 use super::machine::{Machine, SHORT};
-use super::slot::{ExpectedDisk, Match};
-use super::survey::Survey;
+use super::slot::{ExpectedDisk, SlotMatch};
+use super::survey::NodeDevices;
 use crate::proto::NodeUnstageVolumeRequest;
 
 pub fn unstage(machine: &Machine, request: &NodeUnstageVolumeRequest) -> Result<()> {
@@ -30,7 +30,7 @@ pub fn unstage(machine: &Machine, request: &NodeUnstageVolumeRequest) -> Result<
         // Gives unused space back to a thin storage. LUKS passes no discards on.
         if mapping.is_none()
             && !mount.is_read_only()
-            && let Err(status) = machine.execute(&Program::new("fstrim", SHORT).arg(&path))
+            && let Err(status) = machine.execute(&HostProgram::new("fstrim", SHORT).arg(&path))
         {
             tracing::debug!(volume = request.volume_id, "not trimmed: {}", status.message());
         }
@@ -45,7 +45,7 @@ pub fn unstage(machine: &Machine, request: &NodeUnstageVolumeRequest) -> Result<
 ///
 /// Without a serial nothing says whose a mapping is. But one that is neither mounted nor being staged serves nobody,
 /// and the kernel refuses to close one that is in use.
-fn close_leftovers(machine: &Machine, survey: &Survey, volume_id: &str) -> Result<()> {
+fn close_leftovers(machine: &Machine, survey: &NodeDevices, volume_id: &str) -> Result<()> {
     let Ok(expected) = ExpectedDisk::new(machine, volume_id, &BTreeMap::new()) else { return Ok(()) };
     for disk in &survey.disks {
         let location = machine.locator.location_of(disk.marks());
@@ -54,9 +54,11 @@ fn close_leftovers(machine: &Machine, survey: &Survey, volume_id: &str) -> Resul
             continue;
         }
         match expected.judge(disk) {
-            Match::Proved => machine.close(mapping)?,
-            Match::Unknown => _ = machine.claim_slot(&location).and_then(|_slot| machine.try_close(mapping)),
-            Match::Other => {}
+            SlotMatch::Proved => machine.close(mapping)?,
+            SlotMatch::Unknown => {
+                _ = machine.claim_slot(&location).and_then(|_slot| machine.try_close(mapping))
+            }
+            SlotMatch::Other => {}
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use kubemoor_core::snapshot::{Claim, StorageClass};
 use kubemoor_core::{Code, Finding};
 
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::volumes::Followed;
 use crate::{Object, Report};
 
@@ -16,7 +16,7 @@ pub(crate) fn stage_secret(class: &StorageClass) -> Option<&String> {
     STAGE_SECRET.iter().find_map(|key| class.parameters.get(*key))
 }
 
-pub(super) fn check(case: &Case, followed: &[Followed<'_>], report: &mut Report) {
+pub(super) fn check(case: &DoctorInput, followed: &[Followed<'_>], report: &mut Report) {
     let volumes: HashMap<_, _> = followed.iter().map(|one| (&one.volume.name, one.source)).collect();
     let ours = case.snapshot.classes.iter().filter(|class| case.rules_of(&class.provisioner).is_some());
     let classes: HashMap<_, _> = ours.map(|class| (&class.name, class)).collect();

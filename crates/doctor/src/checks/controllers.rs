@@ -7,7 +7,7 @@ use kubemoor_core::controllers::Controller;
 use kubemoor_core::snapshot::{Lease, Pod};
 use kubemoor_core::{Code, Finding, Severity, abridged, shell_word};
 
-use crate::case::{Case, KnownCloud};
+use crate::case::{DoctorInput, KnownCloud};
 use crate::object::counted;
 use crate::{Installation, Object, Report};
 
@@ -25,12 +25,12 @@ pub(super) struct Control {
 }
 
 /// Something at work: an installation, or the holder of a Lease that none of them takes.
-struct Runner<'a> {
+struct RunningController<'a> {
     title: String,
     installation: Option<&'a Installation<'a>>,
 }
 
-pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Report) -> Control {
+pub(super) fn check(case: &DoctorInput, installed: &[Installation<'_>], report: &mut Report) -> Control {
     let controllers: Vec<_> =
         installed.iter().filter(|one| one.provider().or(one.config()).is_some()).collect();
     let is_ours = |one: &&Installation<'_>| one.config().is_some() || !case.clouds_served_by(one).is_empty();
@@ -90,7 +90,7 @@ struct Leases<'a> {
 }
 
 impl<'a> Leases<'a> {
-    fn of(case: &'a Case, controllers: &[&Installation<'_>]) -> Self {
+    fn of(case: &'a DoctorInput, controllers: &[&Installation<'_>]) -> Self {
         let matters = |lease: &&Lease| {
             USUAL_LEASES.contains(&&*lease.name) || controllers.iter().any(|one| takes(one, lease))
         };
@@ -114,7 +114,7 @@ fn runners<'a>(
     ours: &[&'a Installation<'a>],
     others: &[&Installation<'_>],
     leases: &Leases<'_>,
-) -> Vec<Runner<'a>> {
+) -> Vec<RunningController<'a>> {
     let has_lapsed = |one: &Installation<'_>| {
         leases.all.iter().any(|lease| takes(one, lease)) && !leases.held().any(|lease| takes(one, lease))
     };
@@ -123,24 +123,26 @@ fn runners<'a>(
     let holders = leases.held().filter(is_unexplained).map(|lease| {
         // A holder calls itself `<host name>_<UUID>`.
         let host = lease.holder.split('_').next().unwrap_or_default();
-        Runner {
+        RunningController {
             title: format!("Lease {}/{} is held by {host}", lease.namespace, lease.name),
             installation: None,
         }
     });
-    let installations =
-        running.iter().map(|&one| Runner { title: one.object.to_string(), installation: Some(one) });
+    let installations = running
+        .iter()
+        .map(|&one| RunningController { title: one.object.to_string(), installation: Some(one) });
     installations.chain(holders).collect()
 }
 
-fn duplicates(case: &Case, runners: &[Runner<'_>]) -> Option<Finding> {
+fn duplicates(case: &DoctorInput, runners: &[RunningController<'_>]) -> Option<Finding> {
     let clouds: BTreeSet<_> =
         case.world.cluster.nodes().filter_map(|node| Some(case.cloud_of(node)?.names)).collect();
-    let collide = |a: &Runner<'_>, b: &Runner<'_>| match (a.installation, b.installation) {
-        (Some(a), Some(b)) => do_the_same(case, a, b) && (a.lease().is_none() || a.lease() != b.lease()),
-        (Some(one), None) | (None, Some(one)) => clouds.len() <= 1 && one.runs(Controller::Node),
-        (None, None) => clouds.len() <= 1,
-    };
+    let collide =
+        |a: &RunningController<'_>, b: &RunningController<'_>| match (a.installation, b.installation) {
+            (Some(a), Some(b)) => do_the_same(case, a, b) && (a.lease().is_none() || a.lease() != b.lease()),
+            (Some(one), None) | (None, Some(one)) => clouds.len() <= 1 && one.runs(Controller::Node),
+            (None, None) => clouds.len() <= 1,
+        };
     let is_doubled = |one: &Installation<'_>| {
         // In a rolling update, the new pod runs beside the old for a moment.
         let new = one.pods.iter().filter(|pod| pod.is_running() && case.is_new(pod.created)).count();
@@ -169,13 +171,13 @@ fn duplicates(case: &Case, runners: &[Runner<'_>]) -> Option<Finding> {
     (!finding.evidence.is_empty()).then_some(finding)
 }
 
-fn common_clouds(case: &Case, a: &Installation<'_>, b: &Installation<'_>) -> Vec<&'static KnownCloud> {
+fn common_clouds(case: &DoctorInput, a: &Installation<'_>, b: &Installation<'_>) -> Vec<&'static KnownCloud> {
     let (mut of_a, of_b) = (case.clouds_served_by(a), case.clouds_served_by(b));
     of_a.retain(|cloud| of_b.iter().any(|other| other.names == cloud.names));
     of_a
 }
 
-fn do_the_same(case: &Case, a: &Installation<'_>, b: &Installation<'_>) -> bool {
+fn do_the_same(case: &DoctorInput, a: &Installation<'_>, b: &Installation<'_>) -> bool {
     let clouds = common_clouds(case, a, b);
     if clouds.is_empty() {
         return false;
@@ -228,7 +230,7 @@ fn down(installation: &Installation<'_>) -> Finding {
 
 /// Nothing is installed, as far as can be seen. A controller may run elsewhere with no Lease, so that is
 /// a Finding only when the pods of the system are in view, or something shows that work is left undone.
-fn absent(case: &Case, leases: &Leases<'_>, report: &mut Report) -> Option<usize> {
+fn absent(case: &DoctorInput, leases: &Leases<'_>, report: &mut Report) -> Option<usize> {
     let snapshot = &case.snapshot;
     let sees_system = snapshot.pods.iter().any(|pod| pod.namespace == "kube-system");
     let is_needed = case.world.cluster.nodes().any(|node| node.is_uninitialized());

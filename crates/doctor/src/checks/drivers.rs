@@ -7,14 +7,14 @@ use kubemoor_core::keys::Topology;
 use kubemoor_core::snapshot::CsiNode;
 use kubemoor_core::{Code, Finding, abridged, shell_word};
 
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::object::counted;
 use crate::volumes::{Followed, Seat};
 use crate::{Installation, Report};
 
 /// Returns the entry that says why a Node takes no disks, by its name.
 pub(super) fn check<'c>(
-    case: &'c Case,
+    case: &'c DoctorInput,
     installed: &[Installation<'_>],
     followed: &[Followed<'_>],
     report: &mut Report,
@@ -59,7 +59,7 @@ pub(super) fn check<'c>(
 
 /// The volumes that are attached to each Node, in Kubernetes' view or in the cloud's.
 pub(crate) fn volumes_by_node<'a, 'c>(
-    case: &'a Case,
+    case: &'a DoctorInput,
     followed: &'a [Followed<'c>],
 ) -> HashMap<&'a str, Vec<&'a Followed<'c>>> {
     let names: HashMap<_, _> =
@@ -77,12 +77,12 @@ pub(crate) fn volumes_by_node<'a, 'c>(
     by_node
 }
 
-pub(crate) fn csi_node<'c>(case: &'c Case, node: &Node) -> Option<&'c CsiNode> {
+pub(crate) fn csi_node<'c>(case: &'c DoctorInput, node: &Node) -> Option<&'c CsiNode> {
     case.snapshot.csi_nodes.iter().find(|one| one.name == node.name)
 }
 
 /// A Node with another cloud's provider ID has no use for the driver.
-fn may_serve(case: &Case, driver: &str, node: &Node) -> bool {
+fn may_serve(case: &DoctorInput, driver: &str, node: &Node) -> bool {
     let is_unbound = node.provider_id.is_none() || node.built_in_provider().is_some();
     !node.deleting
         && (is_unbound || case.cloud_of(node).is_some_and(|cloud| cloud.csi_driver == Some(driver)))
@@ -90,7 +90,7 @@ fn may_serve(case: &Case, driver: &str, node: &Node) -> bool {
 
 /// A Node that the plugin's DaemonSet leaves out is taken to be left out on purpose, unless it `is_needed`.
 fn unregistered(
-    case: &Case,
+    case: &DoctorInput,
     node: &Node,
     plugins: &[&Installation<'_>],
     is_needed: bool,

@@ -16,9 +16,9 @@ use kubemoor_core::services::Intent;
 use kubemoor_core::snapshot::Unread;
 use kubemoor_core::{Code, Finding, Severity};
 
-use crate::case::{Asked, Case};
+use crate::case::{Asked, DoctorInput};
 use crate::object::counted;
-use crate::study::{NodeStudy, Study};
+use crate::study::{PlannedNode, Plans};
 use crate::{Installation, Object, Report};
 
 /// What only the running controller can know: its own credentials, and how its writes fared.
@@ -39,14 +39,14 @@ const KNOWN_TO_CONTROLLER_ALONE: &[Code] = &[
     Code::FailedToCreateRoute,
 ];
 
-impl Case {
+impl DoctorInput {
     pub fn diagnose(&self) -> Report {
         diagnose(self, &self.study(), None)
     }
 }
 
 /// The object that is the `focus` is reported even if the cloud has no part in its waiting.
-pub(crate) fn diagnose(case: &Case, study: &Study<'_>, focus: Option<&Object>) -> Report {
+pub(crate) fn diagnose(case: &DoctorInput, study: &Plans<'_>, focus: Option<&Object>) -> Report {
     let mut report = begin(case);
     note_planner_coverage(case, &mut report);
     note_volumes(case, &study.nodes, &mut report);
@@ -71,7 +71,7 @@ pub(crate) fn diagnose(case: &Case, study: &Study<'_>, focus: Option<&Object>) -
 }
 
 /// Begins with the Findings about whole clouds, so that each has the same position as in the case.
-pub(crate) fn begin(case: &Case) -> Report {
+pub(crate) fn begin(case: &DoctorInput) -> Report {
     let mut report = Report::default();
     case.findings.iter().for_each(|finding| _ = report.add(None, finding.clone(), None));
     for odd in &case.snapshot.odd {
@@ -81,21 +81,21 @@ pub(crate) fn begin(case: &Case) -> Report {
 }
 
 /// The position of the cloud's own Finding that this one repeats.
-fn repeated(case: &Case, finding: &Finding) -> Option<usize> {
+fn repeated(case: &DoctorInput, finding: &Finding) -> Option<usize> {
     case.findings.iter().position(|root| (root.code, &root.message) == (finding.code, &finding.message))
 }
 
 /// That NodeGroups are hidden from the person who asks says nothing of the controller.
-fn is_about_the_reader(case: &Case, finding: &Finding) -> bool {
+fn is_about_the_reader(case: &DoctorInput, finding: &Finding) -> bool {
     finding.code == Code::NodeGroupsUnreadable
         && matches!(case.snapshot.groups.unread(), Some(Unread::Forbidden | Unread::NotDumped))
 }
 
-fn rests_on_hidden_settings(case: &Case, finding: &Finding) -> bool {
+fn rests_on_hidden_settings(case: &DoctorInput, finding: &Finding) -> bool {
     case.hidden_settings.is_some() && matches!(finding.code, Code::NodeIpMismatch | Code::NoAddressSource)
 }
 
-pub(crate) fn add_planned(case: &Case, report: &mut Report, object: &Object, findings: &[Finding]) {
+pub(crate) fn add_planned(case: &DoctorInput, report: &mut Report, object: &Object, findings: &[Finding]) {
     let is_sound =
         |finding: &&Finding| !is_about_the_reader(case, finding) && !rests_on_hidden_settings(case, finding);
     for finding in findings.iter().filter(is_sound) {
@@ -125,8 +125,8 @@ fn add_told(
 }
 
 /// A dump with no volumes is taken at its word, which matters only where a label would change.
-pub(crate) fn note_volumes(case: &Case, nodes: &[NodeStudy<'_>], report: &mut Report) {
-    let relabels = |one: &NodeStudy<'_>| one.plan.depends_on_others && !one.plan.spec.labels.is_empty();
+pub(crate) fn note_volumes(case: &DoctorInput, nodes: &[PlannedNode<'_>], report: &mut Report) {
+    let relabels = |one: &PlannedNode<'_>| one.plan.depends_on_others && !one.plan.spec.labels.is_empty();
     if let Some(why @ Unread::NotDumped) =
         case.snapshot.volumes.unread().filter(|_| nodes.iter().any(relabels))
     {
@@ -135,7 +135,7 @@ pub(crate) fn note_volumes(case: &Case, nodes: &[NodeStudy<'_>], report: &mut Re
 }
 
 /// Says how far the planners could see.
-pub(crate) fn note_planner_coverage(case: &Case, report: &mut Report) {
+pub(crate) fn note_planner_coverage(case: &DoctorInput, report: &mut Report) {
     report.checked.extend(case.remarks.iter().cloned());
     let nodes = counted(case.world.cluster.nodes().count(), "Node");
     match case.snapshot.nodes.unread() {

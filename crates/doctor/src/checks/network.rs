@@ -6,13 +6,13 @@ use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::controllers::Controller;
 use kubemoor_core::routes::{self, RouteChange};
-use kubemoor_core::services::{Intent, Standing};
+use kubemoor_core::services::{Intent, TargetStatus};
 use kubemoor_core::{Code, Finding, abridged, shell_word};
 
 use super::controllers::Control;
 use super::{add_planned, add_told, has_error};
-use crate::case::{Asked, Case, Network};
-use crate::study::{ServiceStudy, Study};
+use crate::case::{Asked, CloudNetwork, DoctorInput};
+use crate::study::{PlannedService, Plans};
 use crate::{Installation, Object, Report};
 
 /// How many periods a running controller has to give a Service its address.
@@ -20,8 +20,8 @@ const GRACE_PERIODS: u32 = 10;
 const REPAIR: &str = "run Kubemoor, which repairs drift; the Go controller does so only when it restarts";
 
 pub(super) fn check(
-    case: &Case,
-    study: &Study<'_>,
+    case: &DoctorInput,
+    study: &Plans<'_>,
     (installed, control): (&[Installation<'_>], &Control),
     focus: Option<&Object>,
     report: &mut Report,
@@ -49,17 +49,17 @@ pub(super) fn check(
     }
 }
 
-fn is_overdue(case: &Case, service: &Service, control: &Control) -> bool {
+fn is_overdue(case: &DoctorInput, service: &Service, control: &Control) -> bool {
     control.fault.is_some() || case.is_older_than(service.created, case.settings.period * GRACE_PERIODS)
 }
 
 /// Whether a controller may be about to serve this Node.
-fn is_joining(case: &Case, node: &Node, control: &Control) -> bool {
+fn is_joining(case: &DoctorInput, node: &Node, control: &Control) -> bool {
     control.is_running && control.fault.is_none() && case.is_new(node.created)
 }
 
-fn drift(case: &Case, study: &ServiceStudy<'_>, control: &Control, is_focus: bool) -> Vec<Finding> {
-    let ServiceStudy { service, assessment, changes, .. } = study;
+fn drift(case: &DoctorInput, study: &PlannedService<'_>, control: &Control, is_focus: bool) -> Vec<Finding> {
+    let PlannedService { service, assessment, changes, .. } = study;
     let Some(balancer) = assessment.balancer.as_ref().filter(|_| !service.ingress.is_empty()) else {
         let state = match (&assessment.balancer, &assessment.awaits) {
             (None, _) => "it has no load balancer for this Service".to_owned(),
@@ -71,7 +71,8 @@ fn drift(case: &Case, study: &ServiceStudy<'_>, control: &Control, is_focus: boo
         return (is_lost || is_overdue(case, service, control)).then_some(finding).into_iter().collect();
     };
     let rows = assessment.targets.iter().flatten();
-    let missing: Vec<_> = rows.filter(|row| row.standing == Standing::Missing).map(|row| row.node).collect();
+    let missing: Vec<_> =
+        rows.filter(|row| row.standing == TargetStatus::Missing).map(|row| row.node).collect();
     let overdue: Vec<_> = missing
         .iter()
         .filter(|node| is_focus || !is_joining(case, node, control))
@@ -110,8 +111,8 @@ fn no_balancer(service: &Service) -> Finding {
 
 /// Without the cloud, only the finalizer shows that a Service is a cloud controller's and not, say, MetalLB's.
 fn unsurveyed(
-    case: &Case,
-    study: &Study<'_>,
+    case: &DoctorInput,
+    study: &Plans<'_>,
     control: &Control,
     focus: Option<&Object>,
     report: &mut Report,
@@ -146,7 +147,7 @@ fn unsurveyed(
     }
 }
 
-fn leaked_balancers(network: &Network, report: &mut Report) {
+fn leaked_balancers(network: &CloudNetwork, report: &mut Report) {
     match &network.leaks {
         Asked::NotApplicable => {}
         Asked::Skipped(why) => report.skip(&network.its("leaked load balancers"), why),
@@ -159,7 +160,7 @@ fn leaked_balancers(network: &Network, report: &mut Report) {
     }
 }
 
-fn route_drift(case: &Case, network: &Network, control: &Control, report: &mut Report) {
+fn route_drift(case: &DoctorInput, network: &CloudNetwork, control: &Control, report: &mut Report) {
     network.routes.findings.iter().for_each(|finding| _ = report.add(None, finding.clone(), None));
     let mut stale = Vec::new();
     for (change, described) in network.routes.changes.iter().zip(&network.routes.described) {
@@ -193,7 +194,7 @@ fn route_drift(case: &Case, network: &Network, control: &Control, report: &mut R
 }
 
 /// With the route table, the planner says this itself.
-fn cluster_cidr(case: &Case, installed: &[Installation<'_>], report: &mut Report) {
+fn cluster_cidr(case: &DoctorInput, installed: &[Installation<'_>], report: &mut Report) {
     let cidrs = &case.settings.cluster_cidrs;
     let routes_pods = |one: &Installation<'_>| {
         // Whether a cloud in --config has a router is not in view.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kubemoor_core::cluster::{Marks, Node};
+use kubemoor_core::cluster::{Node, NodeMarks};
 use kubemoor_core::keys::{self, Topology};
 use kubemoor_core::nodes::{self, Identified};
 use kubemoor_core::snapshot::Unread;
@@ -10,26 +10,26 @@ use kubemoor_core::{Code, Finding, Severity, abridged, shell_word};
 
 use super::controllers::Control;
 use super::{add_planned, add_told, has_error};
-use crate::case::Case;
-use crate::study::{NodeStudy, Study};
+use crate::case::DoctorInput;
+use crate::study::{PlannedNode, Plans};
 use crate::{Object, Report};
 
 const NOT_LISTED: [Code; 4] =
     [Code::InstanceNotFound, Code::InstanceMissing, Code::InstanceHidden, Code::DeletionUnproven];
 const ONLY_WHILE_TAINTED: &str = "the Go controller sets them only while a Node has the \"uninitialized\" taint, and logs nothing afterwards";
 
-pub(super) fn check(case: &Case, study: &Study<'_>, control: &Control, report: &mut Report) {
+pub(super) fn check(case: &DoctorInput, study: &Plans<'_>, control: &Control, report: &mut Report) {
     let empty = empty_inventory(case, study).map(|finding| report.add(None, finding, None));
     let are_most_unbound =
         2 * study.nodes.iter().filter(|one| is_unbound(one.node)).count() > study.nodes.len();
     let usual: BTreeSet<_> = study
         .nodes
         .iter()
-        .flat_map(|NodeStudy { node, .. }| {
+        .flat_map(|PlannedNode { node, .. }| {
             place_keys().into_iter().filter_map(|key| node.label(key).and(scheme(node)).zip(Some(key)))
         })
         .collect();
-    for study @ NodeStudy { node, plan } in &study.nodes {
+    for study @ PlannedNode { node, plan } in &study.nodes {
         let object = Object::from(*node);
         match empty.zip(plan.findings.first().filter(|finding| NOT_LISTED.contains(&finding.code))) {
             Some((cause, finding)) => _ = report.add(Some(object.clone()), finding.clone(), Some(cause)),
@@ -71,7 +71,7 @@ pub(super) fn check(case: &Case, study: &Study<'_>, control: &Control, report: &
     }
 }
 
-fn empty_inventory(case: &Case, study: &Study<'_>) -> Option<Finding> {
+fn empty_inventory(case: &DoctorInput, study: &Plans<'_>) -> Option<Finding> {
     let accounts = &case.world.accounts;
     let mut findings = study.nodes.iter().flat_map(|one| &one.plan.findings);
     let is_felt =
@@ -85,7 +85,7 @@ fn empty_inventory(case: &Case, study: &Study<'_>) -> Option<Finding> {
 
 /// With the entry that is its cause, if it is not a root itself.
 fn uninitialized(
-    case: &Case,
+    case: &DoctorInput,
     node: &Node,
     found: Option<&Identified<'_>>,
     control: &Control,
@@ -133,7 +133,7 @@ fn uninitialized(
     Some((finding, control.fault))
 }
 
-fn missing_labels(NodeStudy { node, plan }: &NodeStudy<'_>, found: &Identified<'_>) -> Option<Finding> {
+fn missing_labels(PlannedNode { node, plan }: &PlannedNode<'_>, found: &Identified<'_>) -> Option<Finding> {
     // Labels wait for the provider ID, but the instance's values are worth knowing all the same.
     let is_withheld = plan.findings.iter().any(|finding| finding.code == Code::ProviderIdWithheld);
     let missing = Topology::ALL.into_iter().filter_map(|topology| {
@@ -153,7 +153,7 @@ fn missing_labels(NodeStudy { node, plan }: &NodeStudy<'_>, found: &Identified<'
     Some(finding.with("missing", missing.join(", ")).with("cause", ONLY_WHILE_TAINTED))
 }
 
-fn outdated_labels(NodeStudy { node, plan }: &NodeStudy<'_>, found: &Identified<'_>) -> Option<Finding> {
+fn outdated_labels(PlannedNode { node, plan }: &PlannedNode<'_>, found: &Identified<'_>) -> Option<Finding> {
     let message = format!(
         "Node {} has labels that are no longer true of its {}",
         node.name, found.account.profile.noun
@@ -223,8 +223,8 @@ fn unseen(node: &Node, usual: &BTreeSet<(&str, &str)>, is_suspect: bool) -> [Opt
 }
 
 fn kops_labels(
-    case: &Case,
-    NodeStudy { node, plan }: &NodeStudy<'_>,
+    case: &DoctorInput,
+    PlannedNode { node, plan }: &PlannedNode<'_>,
     found: &Identified<'_>,
 ) -> Option<Finding> {
     let server = found.instance.traits.kops.as_ref()?;
@@ -232,7 +232,7 @@ fn kops_labels(
         matches!(case.snapshot.groups.unread(), None | Some(Unread::NotInstalled | Unread::NotDumped));
     let carries_none = server.labels.iter().all(|(key, _)| key.starts_with("node-role.kubernetes.io/"))
         && server.ambiguous.is_empty();
-    let marks = Marks::parse(node.annotation(keys::MANAGED));
+    let marks = NodeMarks::parse(node.annotation(keys::MANAGED));
     let has_some = node.label("kops.k8s.io/instancegroup").is_some()
         || marks.assigned.values().any(|one| one.group.is_some());
     let is_planned =

@@ -1,6 +1,6 @@
 //! The change to a workload that lets its pods onto the Nodes that come closest.
 
-use kubemoor_core::snapshot::{Misfit, Owner, Placement};
+use kubemoor_core::snapshot::{Misfit, Owner, PodPlacement};
 use kubemoor_core::{label, shell_word};
 use serde_json::{Map, Value, json};
 
@@ -10,7 +10,7 @@ const GENERAL: &str = "change its nodeSelector, affinity or tolerations, or the 
 pub(super) fn remedy(
     namespace: &str,
     owner: Option<&Owner>,
-    placement: &Placement,
+    placement: &PodPlacement,
     misfits: &[Misfit<'_>],
 ) -> String {
     let Some((selector, tolerations)) = edits(misfits) else { return GENERAL.to_owned() };
@@ -69,7 +69,7 @@ fn tells_of_a_fault(key: &str) -> bool {
 }
 
 /// A JSON patch, as any other kind would replace the tolerations that are there.
-fn operations(placement: &Placement, selector: Map<String, Value>, tolerations: Vec<Value>) -> Vec<Value> {
+fn operations(placement: &PodPlacement, selector: Map<String, Value>, tolerations: Vec<Value>) -> Vec<Value> {
     let add = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
     let on_selector = selector.into_iter().map(|(key, value)| {
         let path = format!("{SPEC}/nodeSelector/{}", key.replace('/', "~1"));

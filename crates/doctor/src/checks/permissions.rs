@@ -5,11 +5,15 @@ use kubemoor_core::controllers::Controller;
 use kubemoor_core::snapshot::{Permission, ServiceAccount};
 use kubemoor_core::{Code, Finding, Severity, shell_word};
 
-use crate::case::{Case, KnownCloud};
+use crate::case::{DoctorInput, KnownCloud};
 use crate::{Installation, Report};
 
 /// Returns the entry for a lack that keeps the controller from its work on Nodes.
-pub(super) fn check(case: &Case, installed: &[Installation<'_>], report: &mut Report) -> Option<usize> {
+pub(super) fn check(
+    case: &DoctorInput,
+    installed: &[Installation<'_>],
+    report: &mut Report,
+) -> Option<usize> {
     const WHAT: &str = "the controller's permissions";
     let snapshot = &case.snapshot;
     let ours = installed.iter().filter(|one| !one.is_switched_off());

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use kubemoor_core::cluster::{Node, Operator, Volume, Volumes};
 use kubemoor_core::keys::{self, Topology};
-use kubemoor_core::snapshot::{Claim, Misfit, Owner, Placement, Pod};
+use kubemoor_core::snapshot::{Claim, Misfit, Owner, Pod, PodPlacement};
 use kubemoor_core::{Code, Finding, abridged};
 
 use super::patch;
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::object::counted;
-use crate::study::{NodeStudy, Study};
+use crate::study::{PlannedNode, Plans};
 use crate::{Installation, Object, Report};
 
 /// The taints that go once a Node is initialised, and its network has started.
@@ -25,7 +25,7 @@ pub(crate) struct Fit<'a> {
 }
 
 /// The closest first. A label with another value is a nearer miss than one that is absent.
-pub(crate) fn fits<'a>(case: &'a Case, placement: &'a Placement) -> Vec<Fit<'a>> {
+pub(crate) fn fits<'a>(case: &'a DoctorInput, placement: &'a PodPlacement) -> Vec<Fit<'a>> {
     let mut by_reasons = HashMap::<Vec<String>, Fit<'a>>::new();
     for node in case.world.cluster.nodes().filter(|node| !node.deleting) {
         let misfits = placement.misfits(node);
@@ -45,7 +45,7 @@ pub(crate) fn fits<'a>(case: &'a Case, placement: &'a Placement) -> Vec<Fit<'a>>
 fn misplaced(
     fits: &[Fit<'_>],
     object: &Object,
-    placement: &Placement,
+    placement: &PodPlacement,
     owner: Option<&Owner>,
 ) -> Option<Finding> {
     let closest = fits.first().filter(|fit| !fit.misfits.is_empty())?;
@@ -61,7 +61,11 @@ fn misplaced(
 }
 
 /// These come first, as all else may wait for them. A DaemonSet that fits no Node has no pod to look at.
-pub(super) fn check_cloud_controllers(case: &Case, installed: &[Installation<'_>], report: &mut Report) {
+pub(super) fn check_cloud_controllers(
+    case: &DoctorInput,
+    installed: &[Installation<'_>],
+    report: &mut Report,
+) {
     for installation in installed.iter().filter(|one| !one.is_switched_off()) {
         let is_controller = installation.program.is_cloud_controller;
         for &pod in installation.pods.iter().filter(|_| is_controller) {
@@ -96,8 +100,8 @@ struct Cured<'a> {
     entry: usize,
 }
 
-fn cured<'a>(study: &Study<'a>, report: &Report) -> Vec<Cured<'a>> {
-    let cure = |study: &NodeStudy<'a>| {
+fn cured<'a>(study: &Plans<'a>, report: &Report) -> Vec<Cured<'a>> {
+    let cure = |study: &PlannedNode<'a>| {
         let (actual, entry) = (study.node, report.gravest(&study.node.into())?);
         let mut cured = study.planned();
         if actual.is_uninitialized() {
@@ -121,13 +125,18 @@ struct Outlook {
     has_role_slip: bool,
 }
 
-fn pinned_to(placement: &Placement) -> Option<&str> {
+fn pinned_to(placement: &PodPlacement) -> Option<&str> {
     let [term] = &placement.affinity[..] else { return None };
     let named = term.name.iter().find(|requirement| requirement.operator == Operator::In)?;
     if let [name] = &named.values[..] { Some(name) } else { None }
 }
 
-fn outlook(case: &Case, cured: &[Cured<'_>], placement: &Placement, volumes: &[&Volume]) -> Outlook {
+fn outlook(
+    case: &DoctorInput,
+    cured: &[Cured<'_>],
+    placement: &PodPlacement,
+    volumes: &[&Volume],
+) -> Outlook {
     let reaches = |node: &Node| volumes.iter().all(|volume| volume.admits(&node.name, |key| node.label(key)));
     let admits = |node: &Node| placement.misfits(node).is_empty() && reaches(node);
     let is_topology = |key: &str| Topology::ALL.iter().any(|topology| topology.keys().contains(&key));
@@ -168,7 +177,7 @@ fn outlook(case: &Case, cured: &[Cured<'_>], placement: &Placement, volumes: &[&
 pub(crate) struct Claims<'a>(HashMap<(&'a str, &'a str), &'a Claim>);
 
 impl<'a> Claims<'a> {
-    pub fn of(case: &'a Case) -> Self {
+    pub fn of(case: &'a DoctorInput) -> Self {
         Self(case.snapshot.claims.iter().map(|claim| ((&*claim.namespace, &*claim.name), claim)).collect())
     }
 
@@ -178,12 +187,17 @@ impl<'a> Claims<'a> {
 }
 
 /// The claim's volume, if only some Nodes can use it.
-pub(crate) fn volume_of<'a>(case: &'a Case, claim: &Claim) -> Option<&'a Volume> {
+pub(crate) fn volume_of<'a>(case: &'a DoctorInput, claim: &Claim) -> Option<&'a Volume> {
     let Volumes::Known(volumes) = &case.world.cluster.volumes else { return None };
     volumes.get(claim.volume.as_ref()?)
 }
 
-pub(super) fn check_others(case: &Case, study: &Study<'_>, focus: Option<&Object>, report: &mut Report) {
+pub(super) fn check_others(
+    case: &DoctorInput,
+    study: &Plans<'_>,
+    focus: Option<&Object>,
+    report: &mut Report,
+) {
     if let Some(why) = case.snapshot.pods.unread() {
         return report.skip("Pending pods", why.explain("pods"));
     }

@@ -5,15 +5,20 @@ use std::collections::BTreeSet;
 use kubemoor_core::cloud::{StorageReport, StorageState, ZoneStorage};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
-use kubemoor_core::snapshot::{Capacity, Claim, StorageClass};
+use kubemoor_core::snapshot::{Claim, CsiStorageCapacity, StorageClass};
 use kubemoor_core::{Code, Finding, Severity, abridged};
 
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::object::counted;
-use crate::study::Study;
+use crate::study::Plans;
 use crate::{Installation, Object, Report};
 
-pub(super) fn check(case: &Case, study: &Study<'_>, installed: &[Installation<'_>], report: &mut Report) {
+pub(super) fn check(
+    case: &DoctorInput,
+    study: &Plans<'_>,
+    installed: &[Installation<'_>],
+    report: &mut Report,
+) {
     if let Some(why) = case.snapshot.classes.unread() {
         return report.skip("StorageClasses", why.explain("storageclasses"));
     }
@@ -52,7 +57,7 @@ pub(super) fn check(case: &Case, study: &Study<'_>, installed: &[Installation<'_
 }
 
 /// The Go driver ignores most of what Kubemoor's refuses, so while it runs, the class may work.
-fn invalid(case: &Case, class: &StorageClass, installed: &[Installation<'_>]) -> Option<Finding> {
+fn invalid(case: &DoctorInput, class: &StorageClass, installed: &[Installation<'_>]) -> Option<Finding> {
     let finding = (case.rules_of(&class.provisioner)?.class)(&class.parameters)?;
     let mut parts =
         installed.iter().filter(|one| one.is_part_of(case, &class.provisioner) && !one.is_switched_off());
@@ -65,7 +70,7 @@ fn invalid(case: &Case, class: &StorageClass, installed: &[Installation<'_>]) ->
 }
 
 /// For `explain`, a claim with no class is reported whatever its driver, as is then a pod that waits for it.
-pub(super) fn check_focus(case: &Case, focus: Option<&Object>, report: &mut Report) {
+pub(super) fn check_focus(case: &DoctorInput, focus: Option<&Object>, report: &mut Report) {
     let is_missing = |name: &&String| {
         case.snapshot.classes.is_known() && case.snapshot.classes.iter().all(|class| class.name != **name)
     };
@@ -82,18 +87,18 @@ pub(super) fn check_focus(case: &Case, focus: Option<&Object>, report: &mut Repo
     }
 }
 
-fn waiting_claims<'a>(case: &'a Case, class: &StorageClass) -> impl Iterator<Item = &'a Claim> {
+fn waiting_claims<'a>(case: &'a DoctorInput, class: &StorageClass) -> impl Iterator<Item = &'a Claim> {
     case.snapshot
         .claims
         .iter()
         .filter(|claim| claim.volume.is_none() && claim.class.as_ref() == Some(&class.name))
 }
 
-pub(crate) fn capacities<'a>(case: &'a Case, class: &StorageClass) -> Vec<&'a Capacity> {
+pub(crate) fn capacities<'a>(case: &'a DoctorInput, class: &StorageClass) -> Vec<&'a CsiStorageCapacity> {
     case.snapshot.capacities.iter().filter(|capacity| capacity.class == class.name).collect()
 }
 
-fn judge(case: &Case, class: &StorageClass, nodes: &[Node], report: &mut Report) -> Option<Finding> {
+fn judge(case: &DoctorInput, class: &StorageClass, nodes: &[Node], report: &mut Report) -> Option<Finding> {
     let published = capacities(case, class);
     let is_zero = !published.is_empty() && published.iter().all(|capacity| capacity.is_zero());
     let zero = format!("0 in every zone ({})", published.len());

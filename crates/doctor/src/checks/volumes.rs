@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use kubemoor_core::cloud::{Holder, Plug, Presence, Unknown};
-use kubemoor_core::snapshot::Attachment;
+use kubemoor_core::cloud::{DiskPresence, Holder, Plug, Reason};
+use kubemoor_core::snapshot::VolumeAttachment;
 use kubemoor_core::{Code, Finding, Severity, abridged};
 
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::object::counted;
 use crate::volumes::{Followed, Seat};
 use crate::{Object, Report};
@@ -16,7 +16,7 @@ type Unchecked = BTreeMap<String, Vec<String>>;
 
 /// `obstacles` has the entry that says why a Node takes no disks, by its name.
 pub(super) fn check(
-    case: &Case,
+    case: &DoctorInput,
     followed: &[Followed<'_>],
     obstacles: &HashMap<&str, usize>,
     report: &mut Report,
@@ -55,14 +55,14 @@ pub(super) fn check(
     note_coverage(case, followed, unchecked, report);
 }
 
-fn note_coverage(case: &Case, followed: &[Followed<'_>], unchecked: Unchecked, report: &mut Report) {
+fn note_coverage(case: &DoctorInput, followed: &[Followed<'_>], unchecked: Unchecked, report: &mut Report) {
     let volumes = counted(followed.len(), "PersistentVolume");
     match case.snapshot.attachments.unread() {
         Some(why) => report.skip("VolumeAttachments", why.explain("volumeattachments")),
         None => report.checked.push(format!("the attachments of {volumes}")),
     }
     let is_found = |one: &&Followed<'_>| {
-        one.disk.is_some_and(|(_, disk)| matches!(disk.presence, Presence::Present { .. }))
+        one.disk.is_some_and(|(_, disk)| matches!(disk.presence, DiskPresence::Present { .. }))
     };
     match followed.iter().filter(is_found).count() {
         0 => {}
@@ -80,7 +80,7 @@ fn note_coverage(case: &Case, followed: &[Followed<'_>], unchecked: Unchecked, r
         .for_each(|(why, instances)| report.skip(&format!("the disks in {}", abridged(instances)), why));
 }
 
-fn presence(case: &Case, one: &Followed<'_>, unchecked: &mut Unchecked) -> Option<Finding> {
+fn presence(case: &DoctorInput, one: &Followed<'_>, unchecked: &mut Unchecked) -> Option<Finding> {
     let object = one.object();
     let mut skip = |why: String| unchecked.entry(why).or_default().push(object.key());
     let Some((_, disk)) = one.disk else {
@@ -89,29 +89,29 @@ fn presence(case: &Case, one: &Followed<'_>, unchecked: &mut Unchecked) -> Optio
         }
         return None;
     };
-    let unlisted = |why: &Unknown| {
+    let unlisted = |why: &Reason| {
         Finding::new(Code::DiskUnlisted, format!("the disk of {object} cannot be listed"), &why.fix)
             .with("cause", &why.cause)
     };
     let finding = match &disk.presence {
-        Presence::Present { .. } => return None,
+        DiskPresence::Present { .. } => return None,
         // Its disk goes first.
-        Presence::Gone(_) if one.volume.claim.is_none() && one.volume.is_leaving => return None,
-        Presence::Gone(proof) => Finding::new(
+        DiskPresence::Gone(_) if one.volume.claim.is_none() && one.volume.is_leaving => return None,
+        DiskPresence::Gone(proof) => Finding::new(
             Code::DiskMissing,
             format!("the disk of {object} does not exist"),
             "restore the disk under that name, or delete the claim and its PersistentVolume",
         )
         .with("proof", proof),
-        Presence::Hidden { why, may_allocate } if *may_allocate || case.has_driver_credentials => {
+        DiskPresence::Hidden { why, may_allocate } if *may_allocate || case.has_driver_credentials => {
             unlisted(why)
         }
         // A cloud controller's credentials need no sight of disks.
-        Presence::Hidden { why, .. } => {
+        DiskPresence::Hidden { why, .. } => {
             skip(why.cause.clone());
             return None;
         }
-        Presence::Unreachable(why) => unlisted(why),
+        DiskPresence::Unreachable(why) => unlisted(why),
     };
     Some(finding.with("disk", one.disk_name()))
 }
@@ -154,7 +154,7 @@ fn pending(one: &Followed<'_>, holder: &Holder) -> Option<Finding> {
     Some(finding.with(one.disk_name(), describe(holder)))
 }
 
-fn failure(case: &Case, one: &Followed<'_>, attachment: &Attachment) -> Option<Finding> {
+fn failure(case: &DoctorInput, one: &Followed<'_>, attachment: &VolumeAttachment) -> Option<Finding> {
     let (code, verb, error, since) = match attachment.deleted {
         Some(since) => (Code::DetachFailed, "detached from", &attachment.detach_error, since),
         None if attachment.is_attached => return None,
@@ -175,7 +175,7 @@ fn failure(case: &Case, one: &Followed<'_>, attachment: &Attachment) -> Option<F
     Some(finding.with("VolumeAttachment", &attachment.name))
 }
 
-fn dropped(one: &Followed<'_>, attachment: &Attachment, seat: Option<Seat<'_>>) -> Option<Finding> {
+fn dropped(one: &Followed<'_>, attachment: &VolumeAttachment, seat: Option<Seat<'_>>) -> Option<Finding> {
     let seat = seat.filter(|seat| seat.was_read() && one.disk.is_some())?;
     (attachment.is_attached && attachment.deleted.is_none() && one.held_at(seat).is_none()).then(|| {
         Finding::new(
@@ -190,7 +190,7 @@ fn dropped(one: &Followed<'_>, attachment: &Attachment, seat: Option<Seat<'_>>) 
 }
 
 /// A pod that has a Node, and cannot start for want of its volume.
-pub(super) fn check_pods(case: &Case, report: &mut Report) {
+pub(super) fn check_pods(case: &DoctorInput, report: &mut Report) {
     for pod in
         case.snapshot.pods.iter().filter(|pod| pod.node.is_some() && pod.phase == "Pending" && !pod.deleting)
     {

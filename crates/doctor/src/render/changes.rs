@@ -7,15 +7,15 @@ use kubemoor_core::abridged;
 use super::text_writer::{BOLD, GREEN, PLAIN, RED, TextWriter, YELLOW};
 use crate::Object;
 use crate::object::counted;
-use crate::report::{Action, Change};
+use crate::report::{ChangeAction, PlannedChange};
 
-pub(super) fn write(text_writer: &mut TextWriter, changes: &[Change]) {
+pub(super) fn write(text_writer: &mut TextWriter, changes: &[PlannedChange]) {
     let (marks, shown): (Vec<_>, Vec<_>) =
         changes.iter().partition(|change| change.is_bookkeeping && !text_writer.style.unfolds);
-    let mut by_object = BTreeMap::<Option<&Object>, Vec<&Change>>::new();
+    let mut by_object = BTreeMap::<Option<&Object>, Vec<&PlannedChange>>::new();
     shown.into_iter().for_each(|change| by_object.entry(change.object.as_ref()).or_default().push(change));
     // Objects that change alike stand together.
-    let mut groups = Vec::<(Vec<Option<&Object>>, Vec<&Change>)>::new();
+    let mut groups = Vec::<(Vec<Option<&Object>>, Vec<&PlannedChange>)>::new();
     let mut positions = BTreeMap::new();
     for (object, changes) in by_object {
         let summaries: Vec<_> =
@@ -52,16 +52,16 @@ pub(super) fn write(text_writer: &mut TextWriter, changes: &[Change]) {
     }
 }
 
-pub(super) fn write_list(text_writer: &mut TextWriter, title: &str, changes: Vec<&Change>) {
+pub(super) fn write_list(text_writer: &mut TextWriter, title: &str, changes: Vec<&PlannedChange>) {
     if changes.is_empty() {
         return;
     }
     text_writer.heading(BOLD, title);
     for change in changes {
         let (paint, mark) = match change.action {
-            Action::Add => (GREEN, '+'),
-            Action::Update => (YELLOW, '~'),
-            Action::Remove => (RED, '-'),
+            ChangeAction::Add => (GREEN, '+'),
+            ChangeAction::Update => (YELLOW, '~'),
+            ChangeAction::Remove => (RED, '-'),
         };
         match change.is_destructive {
             true => text_writer.marked(RED.bold(), mark, &format!("DESTRUCTIVE: {}", change.summary)),
@@ -71,7 +71,7 @@ pub(super) fn write_list(text_writer: &mut TextWriter, title: &str, changes: Vec
     text_writer.gap();
 }
 
-pub(super) fn tally(changes: &[Change]) -> String {
+pub(super) fn tally(changes: &[PlannedChange]) -> String {
     match changes.iter().filter(|change| change.is_destructive).count() {
         _ if changes.is_empty() => "No changes.".to_owned(),
         0 => format!("{}, none destructive.", counted(changes.len(), "change")),

@@ -7,7 +7,7 @@ use kubemoor_core::{Code, Severity, abridged};
 
 use super::text_writer::{CYAN, PLAIN, RED, TextWriter, YELLOW};
 use crate::object::counted;
-use crate::report::Entry;
+use crate::report::ReportEntry;
 use crate::{Object, Report};
 
 /// How many objects of one entry get a line of their own.
@@ -16,8 +16,8 @@ const SHOWN_DIFFERENCES: usize = 8;
 /// Roots that say the same of different objects, with all that follows from them.
 #[derive(Default)]
 struct Fold<'a> {
-    roots: Vec<&'a Entry>,
-    effects: Vec<&'a Entry>,
+    roots: Vec<&'a ReportEntry>,
+    effects: Vec<&'a ReportEntry>,
 }
 
 impl Fold<'_> {
@@ -83,7 +83,7 @@ fn without_name<'a>(text: &'a str, object: Option<&Object>) -> Vec<&'a str> {
 }
 
 /// Entries are alike if they have the same remedy, apart from the command that carries it out.
-fn likeness(entry: &Entry) -> (Code, Severity, Option<&str>, Vec<&str>) {
+fn likeness(entry: &ReportEntry) -> (Code, Severity, Option<&str>, Vec<&str>) {
     let (finding, object) = (&entry.finding, entry.object.as_ref());
     let words = match object {
         None => vec![&*finding.message],
@@ -97,8 +97,8 @@ fn likeness(entry: &Entry) -> (Code, Severity, Option<&str>, Vec<&str>) {
     (finding.code, finding.severity, object.map(|object| &*object.kind), words)
 }
 
-fn write(text_writer: &mut TextWriter, entry: &Entry, further: Vec<(String, String)>) {
-    let Entry { object, finding, .. } = entry;
+fn write(text_writer: &mut TextWriter, entry: &ReportEntry, further: Vec<(String, String)>) {
+    let ReportEntry { object, finding, .. } = entry;
     let paint = match finding.severity {
         Severity::Error => RED,
         Severity::Warning => YELLOW,
@@ -119,7 +119,7 @@ fn write(text_writer: &mut TextWriter, entry: &Entry, further: Vec<(String, Stri
 }
 
 /// The other objects, with what is different for each.
-fn likewise(first: &Entry, others: &[&Entry]) -> Vec<(String, String)> {
+fn likewise(first: &ReportEntry, others: &[&ReportEntry]) -> Vec<(String, String)> {
     let mut by_difference = Vec::<(String, Vec<String>)>::new();
     let mut unshown = Vec::new();
     for &other in others {
@@ -140,7 +140,7 @@ fn likewise(first: &Entry, others: &[&Entry]) -> Vec<(String, String)> {
     lines.map(|(at, line)| (if at == 0 { "likewise" } else { "" }.to_owned(), line)).collect()
 }
 
-fn difference(first: &Entry, other: &Entry) -> String {
+fn difference(first: &ReportEntry, other: &ReportEntry) -> String {
     let [first_words, other_words] =
         [first, other].map(|entry| without_name(&entry.finding.message, entry.object.as_ref()));
     let message = (first_words != other_words).then_some(&other.finding.message);
@@ -156,7 +156,7 @@ fn difference(first: &Entry, other: &Entry) -> String {
     message.into_iter().chain(observations.filter(is_new)).map(String::as_str).collect::<Vec<_>>().join("; ")
 }
 
-fn effects(root: &Entry, effects: &[&Entry]) -> Vec<(String, String)> {
+fn effects(root: &ReportEntry, effects: &[&ReportEntry]) -> Vec<(String, String)> {
     let mut groups = BTreeMap::<(Code, &str), Vec<String>>::new();
     for entry in effects {
         let (kind, name) =

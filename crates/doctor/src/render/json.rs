@@ -3,24 +3,24 @@
 use kubemoor_core::printable;
 use serde::{Serialize, Serializer};
 
-use crate::report::{Action, Change, Entry, Form, Story};
+use crate::report::{ChangeAction, PlannedChange, ReportEntry, ReportForm, Story};
 use crate::{Object, Report};
 
 /// Text from outside. JSON escapes only some of what could steer a terminal.
-struct Text<'a>(&'a str);
+struct JsonText<'a>(&'a str);
 
-impl Serialize for Text<'_> {
+impl Serialize for JsonText<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&printable(self.0))
     }
 }
 
 #[derive(Serialize)]
-struct Document<'a> {
+struct JsonReport<'a> {
     findings: Vec<JsonFinding<'a>>,
     changes: Vec<JsonChange<'a>>,
-    checked: Vec<Text<'a>>,
-    unchecked: Vec<Pair<'a>>,
+    checked: Vec<JsonText<'a>>,
+    unchecked: Vec<JsonEvidence<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     story: Option<JsonStory<'a>>,
 }
@@ -31,57 +31,57 @@ struct JsonFinding<'a> {
     severity: &'static str,
     object: Option<JsonObject<'a>>,
     message: &'a str,
-    evidence: Vec<Pair<'a>>,
+    evidence: Vec<JsonEvidence<'a>>,
     fix: &'a str,
 }
 
 #[derive(Serialize)]
 struct JsonObject<'a> {
-    kind: Text<'a>,
-    namespace: Option<Text<'a>>,
-    name: Text<'a>,
+    kind: JsonText<'a>,
+    namespace: Option<JsonText<'a>>,
+    name: JsonText<'a>,
 }
 
 #[derive(Serialize)]
-struct Pair<'a> {
-    subject: Text<'a>,
-    observation: Text<'a>,
+struct JsonEvidence<'a> {
+    subject: JsonText<'a>,
+    observation: JsonText<'a>,
 }
 
 #[derive(Serialize)]
 struct JsonChange<'a> {
     object: Option<JsonObject<'a>>,
     action: &'static str,
-    summary: Text<'a>,
+    summary: JsonText<'a>,
     destructive: bool,
 }
 
 #[derive(Serialize)]
 struct JsonStory<'a> {
     object: JsonObject<'a>,
-    facts: Vec<Pair<'a>>,
+    facts: Vec<JsonEvidence<'a>>,
     tables: Vec<JsonTable<'a>>,
 }
 
 #[derive(Serialize)]
 struct JsonTable<'a> {
     columns: &'a [&'a str],
-    rows: Vec<Vec<Text<'a>>>,
+    rows: Vec<Vec<JsonText<'a>>>,
 }
 
-fn pair<'a>(subject: &'a str, observation: &'a str) -> Pair<'a> {
-    Pair { subject: Text(subject), observation: Text(observation) }
+fn pair<'a>(subject: &'a str, observation: &'a str) -> JsonEvidence<'a> {
+    JsonEvidence { subject: JsonText(subject), observation: JsonText(observation) }
 }
 
 fn object(Object { kind, namespace, name }: &Object) -> JsonObject<'_> {
     JsonObject {
-        kind: Text(kind),
-        namespace: (!namespace.is_empty()).then_some(Text(namespace)),
-        name: Text(name),
+        kind: JsonText(kind),
+        namespace: (!namespace.is_empty()).then_some(JsonText(namespace)),
+        name: JsonText(name),
     }
 }
 
-fn finding(Entry { object: about, finding, .. }: &Entry) -> JsonFinding<'_> {
+fn finding(ReportEntry { object: about, finding, .. }: &ReportEntry) -> JsonFinding<'_> {
     JsonFinding {
         code: finding.code.as_str(),
         severity: finding.severity.as_str(),
@@ -92,20 +92,20 @@ fn finding(Entry { object: about, finding, .. }: &Entry) -> JsonFinding<'_> {
     }
 }
 
-fn change(change: &Change) -> JsonChange<'_> {
+fn change(change: &PlannedChange) -> JsonChange<'_> {
     let action = match change.action {
-        Action::Add => "add",
-        Action::Update => "update",
-        Action::Remove => "remove",
+        ChangeAction::Add => "add",
+        ChangeAction::Update => "update",
+        ChangeAction::Remove => "remove",
     };
-    let (summary, destructive) = (Text(&change.summary), change.is_destructive);
+    let (summary, destructive) = (JsonText(&change.summary), change.is_destructive);
     JsonChange { object: change.object.as_ref().map(object), action, summary, destructive }
 }
 
 fn story(story: &Story) -> JsonStory<'_> {
     let tables = story.tables.iter().map(|table| JsonTable {
         columns: table.columns,
-        rows: table.rows.iter().map(|row| row.iter().map(|cell| Text(cell)).collect()).collect(),
+        rows: table.rows.iter().map(|row| row.iter().map(|cell| JsonText(cell)).collect()).collect(),
     });
     let facts = story.facts.iter().map(|(name, value)| pair(name, value)).collect();
     JsonStory { object: object(&story.object), facts, tables: tables.collect() }
@@ -113,12 +113,12 @@ fn story(story: &Story) -> JsonStory<'_> {
 
 impl Report {
     pub fn json(&self) -> String {
-        let document = Document {
+        let document = JsonReport {
             findings: self.entries.iter().map(finding).collect(),
             changes: self.changes.iter().map(change).collect(),
-            checked: self.checked.iter().map(|line| Text(line)).collect(),
+            checked: self.checked.iter().map(|line| JsonText(line)).collect(),
             unchecked: self.unchecked.iter().map(|(what, why)| pair(what, why)).collect(),
-            story: if let Form::Story(told) = &self.form { Some(story(told)) } else { None },
+            story: if let ReportForm::Story(told) = &self.form { Some(story(told)) } else { None },
         };
         // Nothing in it can fail to serialise.
         serde_json::to_string_pretty(&document).unwrap_or_default() + "\n"

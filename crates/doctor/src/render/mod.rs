@@ -10,7 +10,7 @@ use kubemoor_core::{Code, Severity};
 use self::text_writer::{BOLD, PLAIN, TextWriter};
 use crate::Report;
 use crate::object::counted;
-use crate::report::{Form, Story};
+use crate::report::{ReportForm, Story};
 
 /// How text is laid out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,12 +26,12 @@ impl Report {
     pub fn text(&self, style: Style) -> String {
         let mut text_writer = TextWriter::new(style);
         match &self.form {
-            Form::Diagnosis => {
+            ReportForm::Diagnosis => {
                 let shown = findings::folded(&mut text_writer, self);
                 self.coverage(&mut text_writer, self.is_clean());
                 text_writer.line(BOLD, 0, &tally(&shown).unwrap_or("Nothing is wrong.".to_owned()));
             }
-            Form::Plan => {
+            ReportForm::Plan => {
                 changes::write(&mut text_writer, &self.changes);
                 let shown = findings::folded(&mut text_writer, self);
                 self.coverage(&mut text_writer, self.is_clean());
@@ -49,7 +49,7 @@ impl Report {
                 }
                 text_writer.line(BOLD, 0, &format!("{} {findings}", changes::tally(&self.changes)));
             }
-            Form::Story(story) => self.story(&mut text_writer, story),
+            ReportForm::Story(story) => self.story(&mut text_writer, story),
         }
         text_writer.finish()
     }

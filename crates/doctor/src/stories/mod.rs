@@ -12,13 +12,13 @@ use kubemoor_core::closest;
 use kubemoor_core::printable;
 use kubemoor_core::snapshot::Unread;
 
-use crate::case::Case;
-use crate::report::{Form, Story, Table};
+use crate::case::DoctorInput;
+use crate::report::{ReportForm, ReportTable, Story};
 use crate::{Object, Report, changes, checks};
 
 /// The kinds that have a story.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ExplainKind {
     Node,
     Service,
     Pod,
@@ -26,7 +26,7 @@ pub enum Kind {
     StorageClass,
 }
 
-impl FromStr for Kind {
+impl FromStr for ExplainKind {
     type Err = String;
 
     /// By the names that kubectl takes.
@@ -46,28 +46,28 @@ impl FromStr for Kind {
     }
 }
 
-impl Case {
+impl DoctorInput {
     /// `namespace` is ignored for a kind that has none. Fails if there is no such object.
-    pub fn explain(&self, kind: Kind, namespace: &str, name: &str) -> Result<Report, String> {
+    pub fn explain(&self, kind: ExplainKind, namespace: &str, name: &str) -> Result<Report, String> {
         let (study, snapshot) = (self.study(), &self.snapshot);
-        let wanted = Wanted { namespace, name };
+        let wanted = ExplainTarget { namespace, name };
         let (story, changes) = match kind {
-            Kind::Node => {
+            ExplainKind::Node => {
                 let all = study.nodes.iter().map(|one| (Object::from(one.node), one));
                 let study = wanted.among("nodes", snapshot.nodes.unread(), all)?;
                 (node::tell(self, study), if self.has_cloud() { changes::of_node(study) } else { Vec::new() })
             }
-            Kind::Service => {
+            ExplainKind::Service => {
                 let service =
                     wanted.among("services", snapshot.services.unread(), named(snapshot.services.iter()))?;
                 let study = study.services.iter().find(|one| one.service.key() == service.key());
                 (service::tell(self, service, study), study.map(changes::of_service).unwrap_or_default())
             }
-            Kind::Pod => {
+            ExplainKind::Pod => {
                 let pod = wanted.among("pods", snapshot.pods.unread(), named(snapshot.pods.iter()))?;
                 (pod::tell(self, pod), Vec::new())
             }
-            Kind::Claim => {
+            ExplainKind::Claim => {
                 let claim = wanted.among(
                     "persistentvolumeclaims",
                     snapshot.claims.unread(),
@@ -75,7 +75,7 @@ impl Case {
                 )?;
                 (storage::tell_claim(self, claim), Vec::new())
             }
-            Kind::StorageClass => {
+            ExplainKind::StorageClass => {
                 let class = wanted.among(
                     "storageclasses",
                     snapshot.classes.unread(),
@@ -86,7 +86,7 @@ impl Case {
         };
         let mut report = checks::diagnose(self, &study, Some(&story.object));
         report.narrow_to(&story.object);
-        (report.changes, report.form) = (changes, Form::Story(story));
+        (report.changes, report.form) = (changes, ReportForm::Story(story));
         Ok(report)
     }
 }
@@ -98,12 +98,12 @@ where
     items.map(|item| (item.into(), item))
 }
 
-struct Wanted<'a> {
+struct ExplainTarget<'a> {
     namespace: &'a str,
     name: &'a str,
 }
 
-impl Wanted<'_> {
+impl ExplainTarget<'_> {
     fn among<T>(
         &self,
         plural: &str,
@@ -147,6 +147,6 @@ impl Story {
         rows: impl IntoIterator<Item = [String; N]>,
     ) {
         let rows: Vec<_> = rows.into_iter().map(Vec::from).collect();
-        self.tables.extend((!rows.is_empty()).then_some(Table { columns, rows }));
+        self.tables.extend((!rows.is_empty()).then_some(ReportTable { columns, rows }));
     }
 }

@@ -1,14 +1,14 @@
 use std::collections::BTreeSet;
 
 use kubemoor_core::cloud::Power;
-use kubemoor_core::cluster::{Field, Marks, Node, Readiness, Taint};
+use kubemoor_core::cluster::{Field, Node, NodeMarks, Readiness, Taint};
 use kubemoor_core::keys::{self, Topology};
 use kubemoor_core::nodes::{self, Identified};
 use kubemoor_core::{Address, abridged};
 
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::report::Story;
-use crate::study::NodeStudy;
+use crate::study::PlannedNode;
 
 const OTHERS: &str = "not Kubemoor's";
 
@@ -17,13 +17,13 @@ struct Sides<'a> {
     actual: &'a Node,
     planned: Node,
     /// Before the plan, and after it.
-    marks: [Marks; 2],
+    marks: [NodeMarks; 2],
     found: Option<Identified<'a>>,
 }
 
-pub(super) fn tell(case: &Case, study: &NodeStudy<'_>) -> Story {
+pub(super) fn tell(case: &DoctorInput, study: &PlannedNode<'_>) -> Story {
     let (node, planned) = (study.node, study.planned());
-    let marks = [node, &planned].map(|node| Marks::parse(node.annotation(keys::MANAGED)));
+    let marks = [node, &planned].map(|node| NodeMarks::parse(node.annotation(keys::MANAGED)));
     let sides = Sides { actual: node, planned, marks, found: nodes::identify(&case.world, node) };
 
     let mut story = Story::of(node);

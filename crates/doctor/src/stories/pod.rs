@@ -2,11 +2,11 @@ use kubemoor_core::abridged;
 use kubemoor_core::snapshot::Pod;
 
 use super::storage::claim_state;
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::checks::pods::{Claims, fits};
 use crate::report::Story;
 
-pub(super) fn tell(case: &Case, pod: &Pod) -> Story {
+pub(super) fn tell(case: &DoctorInput, pod: &Pod) -> Story {
     let mut story = Story::of(pod);
     story.fact(
         "state",

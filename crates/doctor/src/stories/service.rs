@@ -1,14 +1,14 @@
 use kubemoor_core::abridged;
 use kubemoor_core::cluster::{Service, ServicePort};
-use kubemoor_core::services::{Candidate, Health, Intent, NodeCandidates, Standing, TargetRow};
+use kubemoor_core::services::{Candidate, Intent, NodeCandidates, TargetHealth, TargetRow, TargetStatus};
 
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::report::Story;
-use crate::study::ServiceStudy;
+use crate::study::PlannedService;
 
 const COLUMNS: &[&str; 4] = &["NODE", "TARGET", "HEALTH", "WHY NOT"];
 
-pub(super) fn tell(case: &Case, service: &Service, study: Option<&ServiceStudy<'_>>) -> Story {
+pub(super) fn tell(case: &DoctorInput, service: &Service, study: Option<&PlannedService<'_>>) -> Story {
     let mut story = Story::of(service);
     let Some(intent) = Intent::towards(service, &case.settings) else {
         story.fact(
@@ -81,11 +81,11 @@ fn port(port: &ServicePort) -> String {
 
 fn target(row: &TargetRow<'_>) -> [String; 4] {
     let (is_target, health, why) = match &row.standing {
-        Standing::Target(Health::Healthy) => ("yes", "healthy", ""),
-        Standing::Target(Health::Unhealthy) => ("yes", "unhealthy", ""),
-        Standing::Target(Health::Unknown) => ("yes", "unknown", ""),
-        Standing::Missing => ("no", "", "it should be one, and Kubemoor would add it"),
-        Standing::Excluded(why) | Standing::LeftOut { why, .. } => ("no", "", &**why),
+        TargetStatus::Target(TargetHealth::Healthy) => ("yes", "healthy", ""),
+        TargetStatus::Target(TargetHealth::Unhealthy) => ("yes", "unhealthy", ""),
+        TargetStatus::Target(TargetHealth::Unknown) => ("yes", "unknown", ""),
+        TargetStatus::Missing => ("no", "", "it should be one, and Kubemoor would add it"),
+        TargetStatus::Excluded(why) | TargetStatus::LeftOut { why, .. } => ("no", "", &**why),
     };
     [&row.node.name, is_target, health, why].map(str::to_owned)
 }

@@ -5,13 +5,13 @@ use kubemoor_core::keys::Topology;
 use kubemoor_core::snapshot::{Claim, StorageClass};
 
 use super::volumes;
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::checks::claims::stage_secret;
 use crate::checks::pods::volume_of;
 use crate::checks::storage::{capacities, describe};
 use crate::report::Story;
 
-pub(super) fn claim_state(case: &Case, claim: &Claim) -> String {
+pub(super) fn claim_state(case: &DoctorInput, claim: &Claim) -> String {
     if let Some(name) = &claim.volume {
         let Some(volume) = volume_of(case, claim) else { return format!("bound to {name}") };
         let nodes =
@@ -32,11 +32,11 @@ pub(super) fn claim_state(case: &Case, claim: &Claim) -> String {
     }
 }
 
-fn class_of<'a>(case: &'a Case, claim: &Claim) -> Option<&'a StorageClass> {
+fn class_of<'a>(case: &'a DoctorInput, claim: &Claim) -> Option<&'a StorageClass> {
     case.snapshot.classes.iter().find(|class| Some(&class.name) == claim.class.as_ref())
 }
 
-pub(super) fn tell_claim(case: &Case, claim: &Claim) -> Story {
+pub(super) fn tell_claim(case: &DoctorInput, claim: &Claim) -> Story {
     let mut story = Story::of(claim);
     story.fact("state", claim_state(case, claim));
     story.fact("size", &claim.size);
@@ -53,7 +53,7 @@ pub(super) fn tell_claim(case: &Case, claim: &Claim) -> Story {
     story
 }
 
-pub(super) fn tell_class(case: &Case, class: &StorageClass) -> Story {
+pub(super) fn tell_class(case: &DoctorInput, class: &StorageClass) -> Story {
     let mut story = Story::of(class);
     story.fact("driver", &class.provisioner);
     story.fact("binds", if class.waits_for_pod { "once a pod has a Node" } else { "at once" });
@@ -67,7 +67,7 @@ pub(super) fn tell_class(case: &Case, class: &StorageClass) -> Story {
 }
 
 /// What the driver publishes, beside what the cloud says.
-fn add_zones(case: &Case, class: &StorageClass, story: &mut Story) {
+fn add_zones(case: &DoctorInput, class: &StorageClass, story: &mut Story) {
     let mut zones = BTreeMap::<String, [Option<String>; 2]>::new();
     for capacity in capacities(case, class) {
         let zone = capacity.topology.get(Topology::Zone.keys()[0]).cloned();

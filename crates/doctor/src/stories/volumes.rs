@@ -1,23 +1,23 @@
 //! The way from a claim to a slot, told from either end.
 
 use kubemoor_core::abridged;
-use kubemoor_core::cloud::Presence;
+use kubemoor_core::cloud::DiskPresence;
 use kubemoor_core::cluster::Node;
-use kubemoor_core::snapshot::{Attachment, Claim};
+use kubemoor_core::snapshot::{Claim, VolumeAttachment};
 
-use crate::case::Case;
+use crate::case::DoctorInput;
 use crate::checks::drivers::{csi_node, volumes_by_node};
 use crate::checks::volumes::describe;
 use crate::report::Story;
 use crate::volumes::{Followed, Seat};
 
-fn attachment_state(attachment: Option<&Attachment>) -> String {
+fn attachment_state(attachment: Option<&VolumeAttachment>) -> String {
     match attachment {
         None => "none",
-        Some(Attachment { deleted: Some(_), detach_error: Some(_), .. }) => "fails to detach",
-        Some(Attachment { deleted: Some(_), .. }) => "detaching",
-        Some(Attachment { is_attached: true, .. }) => "attached",
-        Some(Attachment { attach_error: Some(_), .. }) => "fails to attach",
+        Some(VolumeAttachment { deleted: Some(_), detach_error: Some(_), .. }) => "fails to detach",
+        Some(VolumeAttachment { deleted: Some(_), .. }) => "detaching",
+        Some(VolumeAttachment { is_attached: true, .. }) => "attached",
+        Some(VolumeAttachment { attach_error: Some(_), .. }) => "fails to attach",
         Some(_) => "attaching",
     }
     .to_owned()
@@ -32,16 +32,16 @@ fn slot(one: &Followed<'_>, seat: Option<Seat<'_>>) -> String {
 
 fn whereabouts(one: &Followed<'_>) -> String {
     match one.disk.map(|(_, disk)| &disk.presence) {
-        Some(Presence::Present { bytes, place }) => {
+        Some(DiskPresence::Present { bytes, place }) => {
             format!("{} GiB {place}", (*bytes as f64 / f64::from(1 << 30) * 100.0).round() / 100.0)
         }
-        Some(Presence::Gone(_)) => "it does not exist".to_owned(),
-        Some(Presence::Hidden { .. } | Presence::Unreachable(_)) => "it cannot be listed".to_owned(),
+        Some(DiskPresence::Gone(_)) => "it does not exist".to_owned(),
+        Some(DiskPresence::Hidden { .. } | DiskPresence::Unreachable(_)) => "it cannot be listed".to_owned(),
         None => "?".to_owned(),
     }
 }
 
-pub(super) fn add_to_claim(case: &Case, claim: &Claim, story: &mut Story) {
+pub(super) fn add_to_claim(case: &DoctorInput, claim: &Claim, story: &mut Story) {
     let followed = case.followed();
     let Some(one) = followed.iter().find(|one| Some(&one.volume.name) == claim.volume.as_ref()) else {
         return;
@@ -73,7 +73,7 @@ pub(super) fn add_to_claim(case: &Case, claim: &Claim, story: &mut Story) {
     story.table(&["NODE", "ATTACHMENT", "HELD BY", "SLOT"], rows);
 }
 
-pub(super) fn add_to_class(case: &Case, claims: &[&Claim], story: &mut Story) {
+pub(super) fn add_to_class(case: &DoctorInput, claims: &[&Claim], story: &mut Story) {
     let mut followed = case.followed();
     followed.retain(|one| claims.iter().any(|claim| claim.volume.as_ref() == Some(&one.volume.name)));
     let seats = case.seats();
@@ -87,7 +87,7 @@ pub(super) fn add_to_class(case: &Case, claims: &[&Claim], story: &mut Story) {
     story.table(&["CLAIM", "DISK", "IN THE CLOUD", "NODE"], followed.iter().map(row));
 }
 
-pub(super) fn add_to_node(case: &Case, node: &Node, story: &mut Story) {
+pub(super) fn add_to_node(case: &DoctorInput, node: &Node, story: &mut Story) {
     for (driver, known) in
         case.drivers_in_use().into_iter().filter_map(|driver| Some((driver, csi_node(case, node)?)))
     {

@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use kubemoor_core::keys;
 use kubemoor_support::annotations::{Annotation, Table, boolean, one_of, parsed};
 
-use super::options::Options;
+use super::options::BalancerOptions;
 use super::selector;
 use super::values::{domains, host, name, protocol, seconds, some_list, status_codes, unless_empty, word};
 
@@ -29,20 +29,21 @@ const VARIABLES: [(&str, &str); 13] = [
     ("HEALTH_CHECK_RETRIES", "health-check-retries"),
 ];
 
-pub(crate) fn variables() -> impl Iterator<Item = (String, &'static Annotation<Options>)> {
+pub(crate) fn variables() -> impl Iterator<Item = (String, &'static Annotation<BalancerOptions>)> {
     VARIABLES.into_iter().filter_map(|(suffix, name)| {
         Some((format!("HCLOUD_LOAD_BALANCERS_{suffix}"), TABLE.rows.iter().find(|row| row.name == name)?))
     })
 }
 
 /// Those that can be set for one port.
-pub(super) fn port_rows() -> impl Iterator<Item = &'static Annotation<Options>> {
+pub(super) fn port_rows() -> impl Iterator<Item = &'static Annotation<BalancerOptions>> {
     TABLE.rows.iter().skip_while(|row| row.name != "protocol").take_while(|row| row.name != keys::ADOPT)
 }
 
-pub(super) static TABLE: Table<Options> = Table { prefix: "load-balancer.hetzner.cloud/", rows: ROWS };
+pub(super) static TABLE: Table<BalancerOptions> =
+    Table { prefix: "load-balancer.hetzner.cloud/", rows: ROWS };
 
-const ROWS: &[Annotation<Options>] = &[
+const ROWS: &[Annotation<BalancerOptions>] = &[
     Annotation {
         name: "name",
         example: "web",

@@ -6,16 +6,16 @@ use kubemoor_core::{Code, Finding, abridged};
 use serde_json::json;
 
 use super::diff::Diff;
-use super::model::Certificate;
+use super::model::HcloudCertificate;
 use super::options::ListenerOptions;
 use super::ownership::{self, CLUSTER_LABEL, GO_SERVICE_LABEL};
-use crate::cloud::api::Write;
+use crate::cloud::api::HcloudWrite;
 
 /// How many periods pass before a failed order is placed again. The CA allows five failures an hour.
 const REORDER_PERIODS: u32 = 30;
 const STAGING_LABEL: &str = "HC-Use-Staging-CA";
 
-fn look_up<'a>(diff: &Diff<'a, '_>, id_or_name: &str) -> Option<&'a Certificate> {
+fn look_up<'a>(diff: &Diff<'a, '_>, id_or_name: &str) -> Option<&'a HcloudCertificate> {
     let all = || diff.observed.certificates.iter();
     all().find(|one| id_or_name.parse() == Ok(one.id)).or_else(|| all().find(|one| one.name == id_or_name))
 }
@@ -40,7 +40,7 @@ pub(super) fn check(diff: &mut Diff<'_, '_>) {
 pub(super) fn of_port(
     diff: &Diff<'_, '_>,
     port: &ListenerOptions,
-    managed: Option<&Certificate>,
+    managed: Option<&HcloudCertificate>,
 ) -> Vec<u64> {
     let mut ids: Vec<_> = match names_uploaded(port) {
         _ if port.holds(&["certificate-type", "http-certificates"]) => Vec::new(),
@@ -57,7 +57,7 @@ pub(super) fn of_port(
 }
 
 /// The managed certificates that were ordered for this Service.
-fn own<'a>(diff: &Diff<'a, '_>) -> impl Iterator<Item = &'a Certificate> + use<'a> {
+fn own<'a>(diff: &Diff<'a, '_>) -> impl Iterator<Item = &'a HcloudCertificate> + use<'a> {
     let (uid, identity) = (&diff.request.service.uid, diff.request.identity);
     diff.observed.certificates.iter().filter(move |one| {
         one.status.is_some()
@@ -78,12 +78,12 @@ fn is_held(diff: &Diff<'_, '_>) -> bool {
 }
 
 /// Returns the managed certificate for the domains that are asked for, whether or not it is issued.
-pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a Certificate> {
+pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a HcloudCertificate> {
     let options = &diff.desired.options;
     if !diff.desired.wants_managed_certificate() || is_held(diff) {
         return None;
     }
-    let fits = |one: &&Certificate| {
+    let fits = |one: &&HcloudCertificate| {
         let mut domains: Vec<_> = one.domain_names.iter().map(|domain| domain.to_ascii_lowercase()).collect();
         domains.sort();
         domains == options.certificate_domains
@@ -110,7 +110,7 @@ pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a Certificate> {
                 format!("certificate/{}/status", certificate.id),
                 format!("retry certificate {:?}", certificate.name),
             );
-            diff.write(change, Write::action("retry", "certificates", certificate.id, json!({})));
+            diff.write(change, HcloudWrite::action("retry", "certificates", certificate.id, json!({})));
         } else if certificate.created <= diff.request.now - diff.observed.period * REORDER_PERIODS {
             return None;
         }
@@ -130,7 +130,7 @@ fn is_free(diff: &Diff<'_, '_>, name: &str) -> bool {
 }
 
 /// The Go controller orders a second certificate if that name is free, and then cannot choose between the two.
-fn drop_number(diff: &mut Diff<'_, '_>, certificate: &Certificate) {
+fn drop_number(diff: &mut Diff<'_, '_>, certificate: &HcloudCertificate) {
     let name = wanted_name(diff);
     let is_numbered = (certificate.name.rsplit_once('-'))
         .is_some_and(|(stem, number)| stem == name && number.parse::<u32>().is_ok());
@@ -140,11 +140,11 @@ fn drop_number(diff: &mut Diff<'_, '_>, certificate: &Certificate) {
             format!("rename certificate {:?} to {name:?}", certificate.name),
         );
         let body = json!({ "name": name });
-        diff.write(change, Write::update("update_certificate", "certificates", certificate.id, body));
+        diff.write(change, HcloudWrite::update("update_certificate", "certificates", certificate.id, body));
     }
 }
 
-fn being_issued(certificate: &Certificate) -> String {
+fn being_issued(certificate: &HcloudCertificate) -> String {
     format!("certificate {:?} is being issued", certificate.name)
 }
 
@@ -160,16 +160,16 @@ fn order(diff: &mut Diff<'_, '_>) {
         "certificate",
         format!("order a certificate for {}", abridged(&options.certificate_domains)),
     );
-    diff.write(change, Write::create("create_certificate", "certificates", body).unawaited());
+    diff.write(change, HcloudWrite::create("create_certificate", "certificates", body).unawaited());
 }
 
 /// Deletes the Service's managed certificates, apart from `wanted` and those that are in use.
-pub(super) fn clean_up(diff: &mut Diff<'_, '_>, wanted: Option<&Certificate>) {
+pub(super) fn clean_up(diff: &mut Diff<'_, '_>, wanted: Option<&HcloudCertificate>) {
     if diff.request.intent == Intent::Serve && is_held(diff) {
         return;
     }
     let is_spare =
-        |one: &&Certificate| one.used_by.is_empty() && wanted.is_none_or(|wanted| wanted.id != one.id);
+        |one: &&HcloudCertificate| one.used_by.is_empty() && wanted.is_none_or(|wanted| wanted.id != one.id);
     for certificate in own(diff).filter(is_spare) {
         if certificate.issuance() != "pending" {
             let change = CloudChange::remove(
@@ -177,7 +177,7 @@ pub(super) fn clean_up(diff: &mut Diff<'_, '_>, wanted: Option<&Certificate>) {
                 format!("delete certificate {:?}", certificate.name),
             )
             .destructive();
-            diff.write(change, Write::delete("delete_certificate", "certificates", certificate.id));
+            diff.write(change, HcloudWrite::delete("delete_certificate", "certificates", certificate.id));
         } else if diff.request.intent == Intent::Release {
             diff.plan.assessment.awaits = Some(being_issued(certificate));
         }

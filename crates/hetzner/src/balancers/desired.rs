@@ -6,9 +6,9 @@ use kubemoor_support::annotations::{Faults, invalid, unknown};
 use kubemoor_support::config::closest;
 
 use super::annotations::{PORT_PREFIX, TABLE, port_rows};
-use super::options::{ListenerOptions, Options};
+use super::options::{BalancerOptions, ListenerOptions};
 
-impl Options {
+impl BalancerOptions {
     /// After a bad value the balancer keeps what it has, and does not fall back to a variable's default.
     fn hold(&mut self, name: &'static str) {
         let listener = &mut self.listener;
@@ -31,13 +31,13 @@ impl Options {
 
 /// The options of a Service, and of each of its ports.
 pub(super) struct DesiredBalancer<'a> {
-    pub options: Options,
+    pub options: BalancerOptions,
     pub ports: Vec<(&'a ServicePort, ListenerOptions)>,
     pub faults: Faults,
 }
 
 impl<'a> DesiredBalancer<'a> {
-    pub fn read(service: &'a Service, defaults: &Options) -> Self {
+    pub fn read(service: &'a Service, defaults: &BalancerOptions) -> Self {
         let (for_ports, general): (Vec<_>, Vec<_>) =
             service.annotations.iter().partition(|(key, _)| key.starts_with(PORT_PREFIX));
         let mut options = defaults.clone();
@@ -87,7 +87,7 @@ impl<'a> DesiredBalancer<'a> {
 }
 
 /// Reads `kubemoor.dev/port-<number or name>.<annotation>`.
-fn read_for_port(key: &str, value: &str, ports: &mut [(&ServicePort, Options)]) -> Option<Finding> {
+fn read_for_port(key: &str, value: &str, ports: &mut [(&ServicePort, BalancerOptions)]) -> Option<Finding> {
     let Some((port, name)) = key.strip_prefix(PORT_PREFIX)?.split_once('.') else {
         return Some(unknown(key, Some(format!("{key}.protocol"))));
     };

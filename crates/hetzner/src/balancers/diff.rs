@@ -10,24 +10,24 @@ use kubemoor_support::annotations::Faults;
 use serde_json::Value;
 
 use super::desired::DesiredBalancer;
-use super::model::{Balancer, Certificate};
-use super::options::Options;
-use crate::cloud::api::{Network, Write};
+use super::model::{HcloudBalancer, HcloudCertificate};
+use super::options::BalancerOptions;
+use crate::cloud::api::{HcloudNetwork, HcloudWrite};
 
 /// What the project held, and the settings under which it was read.
 pub(super) struct ObservedProject {
-    pub balancers: Vec<Arc<Balancer>>,
+    pub balancers: Vec<Arc<HcloudBalancer>>,
     /// Balancers that are listed in a form that cannot be read.
     pub gaps: Vec<Finding>,
-    pub certificates: Arc<[Certificate]>,
-    pub network: Option<Arc<Network>>,
-    pub defaults: Options,
+    pub certificates: Arc<[HcloudCertificate]>,
+    pub network: Option<Arc<HcloudNetwork>>,
+    pub defaults: BalancerOptions,
     pub period: Duration,
     pub has_budget_for_bulk: bool,
 }
 
 impl ObservedProject {
-    pub fn balancers(&self) -> impl Iterator<Item = &Balancer> {
+    pub fn balancers(&self) -> impl Iterator<Item = &HcloudBalancer> {
         self.balancers.iter().map(Arc::as_ref)
     }
 }
@@ -38,13 +38,13 @@ pub(super) struct Diff<'a, 'w> {
     pub desired: &'a DesiredBalancer<'a>,
     /// Those of `desired`, and what only the project can show to be wrong.
     pub faults: Faults,
-    pub plan: Plan<'w>,
+    pub plan: HcloudPlan<'w>,
 }
 
 #[derive(Default)]
-pub(super) struct Plan<'w> {
+pub(super) struct HcloudPlan<'w> {
     pub assessment: Assessment<'w>,
-    pub writes: Vec<(CloudChange, Write)>,
+    pub writes: Vec<(CloudChange, HcloudWrite)>,
 }
 
 impl Diff<'_, '_> {
@@ -52,11 +52,17 @@ impl Diff<'_, '_> {
         self.plan.assessment.findings.push(finding);
     }
 
-    pub fn write(&mut self, change: CloudChange, write: Write) {
+    pub fn write(&mut self, change: CloudChange, write: HcloudWrite) {
         self.plan.writes.push((change, write));
     }
 
-    pub fn act(&mut self, balancer: &Balancer, change: CloudChange, command: &'static str, body: Value) {
-        self.write(change, Write::action(command, "load_balancers", balancer.id, body));
+    pub fn act(
+        &mut self,
+        balancer: &HcloudBalancer,
+        change: CloudChange,
+        command: &'static str,
+        body: Value,
+    ) {
+        self.write(change, HcloudWrite::action(command, "load_balancers", balancer.id, body));
     }
 }

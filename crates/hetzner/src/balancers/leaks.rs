@@ -6,19 +6,19 @@ use std::sync::Arc;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::Orphan;
 
-use super::model::Balancer;
+use super::model::HcloudBalancer;
 use super::ownership::{CLUSTER_LABEL, owners, wanted_name};
 
-pub(super) fn orphans(balancers: &[Arc<Balancer>], services: &[Service]) -> Vec<Orphan> {
+pub(super) fn orphans(balancers: &[Arc<HcloudBalancer>], services: &[Service]) -> Vec<Orphan> {
     let wanted_names: HashSet<_> = services.iter().map(wanted_name).collect();
     let uids: HashSet<_> = services.iter().map(|service| service.uid.as_str()).collect();
-    let is_orphan = |balancer: &&Arc<Balancer>| {
+    let is_orphan = |balancer: &&Arc<HcloudBalancer>| {
         let is_wanted =
             wanted_names.contains(&balancer.name) || owners(balancer).any(|uid| uids.contains(uid));
         // Protection is how a person says that it is to stay.
         owners(balancer).next().is_some() && !is_wanted && !balancer.protection.delete
     };
-    let orphan = |balancer: &Arc<Balancer>| {
+    let orphan = |balancer: &Arc<HcloudBalancer>| {
         let mut made_for: Vec<_> = owners(balancer).map(str::to_owned).collect();
         made_for.dedup();
         Orphan {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::certificates;
 use super::diff::Diff;
-use super::model::{Balancer, Certificate};
+use super::model::{HcloudBalancer, HcloudCertificate};
 use super::options::{CheckOptions, ListenerOptions};
 use super::ownership::{listener_mark, may_remove};
 use super::values::protocol;
@@ -24,8 +24,8 @@ const CHECK_DEFAULTS: [(&str, u64); 3] = [("interval", 15), ("timeout", 10), ("r
 /// Returns the ports that the Service has listeners on. Unless it `may_open` ports, none is added.
 pub(super) fn plan(
     diff: &mut Diff<'_, '_>,
-    balancer: &Balancer,
-    managed: Option<&Certificate>,
+    balancer: &HcloudBalancer,
+    managed: Option<&HcloudCertificate>,
     may_open: bool,
 ) -> Vec<u16> {
     let present = |port: &ServicePort| balancer.listener(port.port);
@@ -146,14 +146,14 @@ fn takes_local_check(options: &ListenerOptions, present: &Value) -> bool {
     !is_chosen && !uses_proxy_protocol(options, present)
 }
 
-pub(super) fn remove(diff: &mut Diff<'_, '_>, balancer: &Balancer, port: u16) {
+pub(super) fn remove(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, port: u16) {
     let change =
         CloudChange::remove(format!("listener/{port}"), format!("remove the listener on port {port}"))
             .destructive();
     diff.act(balancer, change, "delete_service", json!({ "listen_port": port }));
 }
 
-fn reconcile(diff: &mut Diff<'_, '_>, balancer: &Balancer, port: u16, wanted: Value, present: &Value) {
+fn reconcile(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, port: u16, wanted: Value, present: &Value) {
     if present.is_null() {
         let protocol = wanted["protocol"].as_str().unwrap_or_default();
         let summary = format!(
@@ -183,7 +183,7 @@ fn listener(
     (port, local_port): (&ServicePort, Option<u16>),
     options: &ListenerOptions,
     present: &Value,
-    managed: Option<&Certificate>,
+    managed: Option<&HcloudCertificate>,
 ) -> Option<Value> {
     let protocol = options.protocol.unwrap_or("tcp");
     let mut http = json!({

@@ -34,10 +34,10 @@ use kubemoor_provider::{BalancerWriter, Balancers, ObserveRequest, Written, asyn
 use kubemoor_support::{Cached, Interner};
 
 use self::diff::ObservedProject;
-use self::model::{Balancer, Certificate};
-pub(crate) use self::options::Options;
+use self::model::{HcloudBalancer, HcloudCertificate};
+pub(crate) use self::options::BalancerOptions;
 use self::ownership::{GO_SERVICE_LABEL, SERVICE_LABEL, wanted_name};
-use crate::cloud::api::{Api, Listed, Write};
+use crate::cloud::api::{HcloudApi, HcloudWrite, ListedPages};
 use crate::cloud::network::ClusterNetwork;
 
 /// How many periods the list of certificates is kept.
@@ -46,17 +46,21 @@ const CERTIFICATE_PERIODS: u32 = 10;
 const CALLS_PER_SERVICE: usize = 3;
 
 pub(crate) struct LoadBalancers {
-    api: Arc<Api>,
+    api: Arc<HcloudApi>,
     network: Option<Arc<ClusterNetwork>>,
-    defaults: Options,
+    defaults: BalancerOptions,
     /// What the last whole list cost.
     pages: AtomicU32,
-    interner: Interner<Balancer>,
-    certificates: Mutex<Option<Cached<Arc<[Certificate]>>>>,
+    interner: Interner<HcloudBalancer>,
+    certificates: Mutex<Option<Cached<Arc<[HcloudCertificate]>>>>,
 }
 
 impl LoadBalancers {
-    pub fn new(api: &Arc<Api>, network: Option<Arc<ClusterNetwork>>, defaults: Options) -> Self {
+    pub fn new(
+        api: &Arc<HcloudApi>,
+        network: Option<Arc<ClusterNetwork>>,
+        defaults: BalancerOptions,
+    ) -> Self {
         Self {
             api: Arc::clone(api),
             network,
@@ -67,7 +71,10 @@ impl LoadBalancers {
         }
     }
 
-    async fn list(&self, filter: Option<(&str, &str)>) -> Result<Listed<Arc<Balancer>>, CloudError> {
+    async fn list(
+        &self,
+        filter: Option<(&str, &str)>,
+    ) -> Result<ListedPages<Arc<HcloudBalancer>>, CloudError> {
         self.api.list_with("list_load_balancers", ("load_balancers", &self.interner.decoder()), filter).await
     }
 
@@ -75,9 +82,9 @@ impl LoadBalancers {
     async fn balancers(
         &self,
         services: &[Service],
-    ) -> Result<(Vec<Arc<Balancer>>, Vec<Finding>), CloudError> {
+    ) -> Result<(Vec<Arc<HcloudBalancer>>, Vec<Finding>), CloudError> {
         if self.pages.load(Ordering::Relaxed) as usize <= services.len() * CALLS_PER_SERVICE {
-            let Listed { mut items, gaps, pages, has_shrunk } = self.list(None).await?;
+            let ListedPages { mut items, gaps, pages, has_shrunk } = self.list(None).await?;
             self.pages.store(pages, Ordering::Relaxed);
             if !has_shrunk {
                 let uids: HashSet<_> = services.iter().map(|service| service.uid.as_str()).collect();
@@ -92,7 +99,7 @@ impl LoadBalancers {
                 return Ok((items, gaps));
             }
         }
-        let (mut balancers, mut gaps) = (Vec::<Arc<Balancer>>::new(), Vec::new());
+        let (mut balancers, mut gaps) = (Vec::<Arc<HcloudBalancer>>::new(), Vec::new());
         for service in services {
             let [ours, theirs] =
                 [SERVICE_LABEL, GO_SERVICE_LABEL].map(|key| format!("{key}={}", service.uid));
@@ -109,9 +116,9 @@ impl LoadBalancers {
         Ok((balancers, gaps))
     }
 
-    async fn certificates(&self, request: &ObserveRequest) -> Result<Arc<[Certificate]>, CloudError> {
+    async fn certificates(&self, request: &ObserveRequest) -> Result<Arc<[HcloudCertificate]>, CloudError> {
         let slot = || self.certificates.lock().unwrap_or_else(PoisonError::into_inner);
-        let may_recall = |last: &Cached<Arc<[Certificate]>>| {
+        let may_recall = |last: &Cached<Arc<[HcloudCertificate]>>| {
             let can_do_with = |service| can_do_with(&last.value, service, request.is_routine);
             last.age() < request.period * CERTIFICATE_PERIODS && request.services.iter().all(can_do_with)
         };
@@ -131,7 +138,7 @@ impl LoadBalancers {
 }
 
 /// Whether an earlier list of certificates will do for a Service. Only a routine read leads to no write.
-fn can_do_with(earlier: &[Certificate], service: &Service, is_routine: bool) -> bool {
+fn can_do_with(earlier: &[HcloudCertificate], service: &Service, is_routine: bool) -> bool {
     let asks_for_one = service.annotations.keys().any(|key| key.contains("certificate"));
     if is_routine {
         return !asks_for_one || service.condition.as_ref().is_some_and(|condition| condition.synced);
@@ -172,7 +179,7 @@ impl Balancers for LoadBalancers {
 #[async_trait]
 impl BalancerWriter for LoadBalancers {
     async fn apply(&self, operation: &Operation) -> Result<Written, WriteError> {
-        let write: &Write = operation.get()?;
+        let write: &HcloudWrite = operation.get()?;
         if self.api.must_defer(write) {
             return Ok(Written::Deferred);
         }

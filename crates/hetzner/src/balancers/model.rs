@@ -4,30 +4,30 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use kubemoor_core::services::{Backend, Endpoint, Health};
+use kubemoor_core::services::{Backend, BackendAddress, TargetHealth};
 use kubemoor_support::lenient::{or_default, scalar, tight};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub(super) type Labels = BTreeMap<String, String>;
+pub(super) type HcloudLabels = BTreeMap<String, String>;
 
 #[derive(Debug, Deserialize)]
-pub(super) struct Balancer {
+pub(super) struct HcloudBalancer {
     pub id: u64,
     pub name: String,
-    pub labels: Labels,
+    pub labels: HcloudLabels,
     pub load_balancer_type: BalancerType,
-    pub location: Location,
+    pub location: HcloudLocation,
     pub algorithm: Algorithm,
     pub protection: Protection,
-    pub public_net: PublicNet,
+    pub public_net: BalancerPublicNet,
     #[serde(default, deserialize_with = "or_default")]
-    pub private_net: Vec<PrivateNet>,
+    pub private_net: Vec<BalancerPrivateNet>,
     /// Kept as JSON, as a listener is compared with the very body that would be sent.
     #[serde(rename = "services", default, deserialize_with = "tight")]
     pub listeners: Vec<Value>,
     #[serde(default, deserialize_with = "tight")]
-    pub targets: Vec<Target>,
+    pub targets: Vec<BalancerTarget>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -46,7 +46,7 @@ pub(super) struct Deprecation {
 }
 
 #[derive(Debug, Deserialize)]
-pub(super) struct Location {
+pub(super) struct HcloudLocation {
     pub id: u64,
     pub name: String,
     #[serde(default, deserialize_with = "or_default")]
@@ -65,24 +65,24 @@ pub(super) struct Protection {
 }
 
 #[derive(Debug, Deserialize)]
-pub(super) struct PublicNet {
+pub(super) struct BalancerPublicNet {
     pub enabled: bool,
     #[serde(default, deserialize_with = "or_default")]
-    pub ipv4: PublicIp,
+    pub ipv4: BalancerPublicIp,
     #[serde(default, deserialize_with = "or_default")]
-    pub ipv6: PublicIp,
+    pub ipv6: BalancerPublicIp,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct PublicIp {
+pub(super) struct BalancerPublicIp {
     #[serde(deserialize_with = "scalar")]
     pub ip: Option<IpAddr>,
     pub dns_ptr: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
-pub(super) struct PrivateNet {
+pub(super) struct BalancerPrivateNet {
     pub network: u64,
     #[serde(default, deserialize_with = "scalar")]
     pub ip: Option<IpAddr>,
@@ -90,16 +90,16 @@ pub(super) struct PrivateNet {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Target {
+pub(super) struct BalancerTarget {
     server: Option<ServerRef>,
-    ip: Option<PublicIp>,
+    ip: Option<BalancerPublicIp>,
     #[serde(deserialize_with = "or_default")]
     pub use_private_ip: bool,
     #[serde(deserialize_with = "or_default")]
     pub health_status: Vec<PortHealth>,
     /// The servers that a label selector stands for.
     #[serde(deserialize_with = "or_default")]
-    pub targets: Vec<Target>,
+    pub targets: Vec<BalancerTarget>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -130,11 +130,11 @@ pub(super) enum Destination {
 }
 
 #[derive(Debug, Deserialize)]
-pub(super) struct Certificate {
+pub(super) struct HcloudCertificate {
     pub id: u64,
     pub name: String,
     #[serde(default, deserialize_with = "or_default")]
-    pub labels: Labels,
+    pub labels: HcloudLabels,
     #[serde(default, deserialize_with = "or_default")]
     pub domain_names: Vec<String>,
     pub created: Timestamp,
@@ -154,7 +154,7 @@ pub(super) struct CertificateStatus {
     pub error: Value,
 }
 
-impl Balancer {
+impl HcloudBalancer {
     pub fn title(&self) -> String {
         format!("load balancer {:?} ({})", self.name, self.id)
     }
@@ -174,13 +174,13 @@ impl Balancer {
         self.ports().find(|(own, _)| *own == port).map_or(&Value::Null, |(_, listener)| listener)
     }
 
-    fn all_targets(&self) -> impl Iterator<Item = &Target> {
+    fn all_targets(&self) -> impl Iterator<Item = &BalancerTarget> {
         self.targets.iter().flat_map(|target| std::iter::once(target).chain(&target.targets))
     }
 
     /// Where traffic goes, through label selectors too.
     pub fn destinations(&self) -> impl Iterator<Item = Destination> {
-        self.all_targets().filter_map(Target::destination)
+        self.all_targets().filter_map(BalancerTarget::destination)
     }
 
     /// A target that works on one port is in use, whatever the others say.
@@ -188,22 +188,22 @@ impl Balancer {
         self.all_targets().filter_map(|target| {
             let has = |status| target.health_status.iter().any(|port| port.status == status);
             let health = match (has(PortStatus::Healthy), has(PortStatus::Unhealthy)) {
-                (true, _) => Health::Healthy,
-                (false, true) => Health::Unhealthy,
-                (false, false) => Health::Unknown,
+                (true, _) => TargetHealth::Healthy,
+                (false, true) => TargetHealth::Unhealthy,
+                (false, false) => TargetHealth::Unknown,
             };
             let endpoint = match target.destination()? {
                 Destination::Server(id) => {
-                    Endpoint::Server { id: id.to_string(), provider_id: format!("hcloud://{id}") }
+                    BackendAddress::Server { id: id.to_string(), provider_id: format!("hcloud://{id}") }
                 }
-                Destination::Ip(ip) => Endpoint::Address { ip, node: None },
+                Destination::Ip(ip) => BackendAddress::Address { ip, node: None },
             };
             Some(Backend { endpoint, health })
         })
     }
 }
 
-impl Target {
+impl BalancerTarget {
     /// `None` for a label selector.
     pub fn destination(&self) -> Option<Destination> {
         let server = self.server.as_ref().map(|server| Destination::Server(server.id));
@@ -220,7 +220,7 @@ impl std::fmt::Display for Destination {
     }
 }
 
-impl Certificate {
+impl HcloudCertificate {
     /// `pending`, `completed` or `failed`. An uploaded certificate is complete.
     pub fn issuance(&self) -> &str {
         self.status.as_ref().map_or("completed", |status| &status.issuance)

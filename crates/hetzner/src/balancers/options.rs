@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 use kubemoor_core::cluster::Requirement;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Options {
+pub(crate) struct BalancerOptions {
     pub name: Option<String>,
     pub kind: Option<String>,
     pub location: Option<String>,

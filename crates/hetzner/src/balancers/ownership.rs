@@ -9,8 +9,8 @@ use kubemoor_core::{Code, Finding, abridged, keys, shell_word};
 use serde_json::json;
 
 use super::diff::Diff;
-use super::model::{Balancer, Destination, Labels};
-use crate::cloud::api::Write;
+use super::model::{Destination, HcloudBalancer, HcloudLabels};
+use crate::cloud::api::HcloudWrite;
 use crate::provider_id::ProviderId;
 use kubemoor_core::World;
 use kubemoor_core::services::{Candidate, NodeInstance};
@@ -24,12 +24,12 @@ const PART_PREFIX: &str = "kubemoor.dev/has-";
 
 pub(super) enum Found<'a> {
     Nothing,
-    Own(&'a Balancer),
+    Own(&'a HcloudBalancer),
     /// It has the name that is asked for, and may be adopted.
-    Free(&'a Balancer),
+    Free(&'a HcloudBalancer),
     /// What has that name is not to be touched.
     Taken(Finding),
-    Several(Vec<&'a Balancer>),
+    Several(Vec<&'a HcloudBalancer>),
 }
 
 /// Listeners and targets.
@@ -40,7 +40,7 @@ pub(super) struct Parts {
 }
 
 impl<'a> Found<'a> {
-    pub fn balancer(&self) -> Option<&'a Balancer> {
+    pub fn balancer(&self) -> Option<&'a HcloudBalancer> {
         match self {
             Self::Own(balancer) | Self::Free(balancer) => Some(balancer),
             Self::Several(all) => all.first().copied(),
@@ -55,11 +55,11 @@ pub(super) fn wanted_name(service: &Service) -> String {
 }
 
 /// The UIDs of the Services that the balancer is labelled with, its present user first.
-pub(super) fn owners(balancer: &Balancer) -> impl Iterator<Item = &str> {
+pub(super) fn owners(balancer: &HcloudBalancer) -> impl Iterator<Item = &str> {
     [SERVICE_LABEL, GO_SERVICE_LABEL].into_iter().filter_map(|key| balancer.label(key))
 }
 
-pub(super) fn named<'a>(diff: &Diff<'a, '_>) -> Option<&'a Balancer> {
+pub(super) fn named<'a>(diff: &Diff<'a, '_>) -> Option<&'a HcloudBalancer> {
     let name = wanted_name(diff.request.service);
     diff.observed.balancers().find(|balancer| balancer.name == name)
 }
@@ -67,7 +67,7 @@ pub(super) fn named<'a>(diff: &Diff<'a, '_>) -> Option<&'a Balancer> {
 pub(super) fn find<'a>(diff: &Diff<'a, '_>) -> Found<'a> {
     let request = diff.request;
     // One that this Service left behind may have been adopted since.
-    let is_own = |balancer: &&Balancer| {
+    let is_own = |balancer: &&HcloudBalancer| {
         let is_live =
             |uid: &&str| *uid == request.service.uid || request.world.cluster.services.by_uid(uid).is_some();
         owners(balancer).find(is_live) == Some(&request.service.uid)
@@ -87,7 +87,7 @@ fn taken(title: &str, whose: &str, fix: impl AsRef<str>) -> Finding {
     Finding::new(Code::BalancerTaken, format!("{title} is left alone, as it {whose}"), fix)
 }
 
-pub(super) fn of_other_cluster(request: &Request<'_, '_>, balancer: &Balancer) -> Option<Finding> {
+pub(super) fn of_other_cluster(request: &Request<'_, '_>, balancer: &HcloudBalancer) -> Option<Finding> {
     let Request { service, identity, world, .. } = *request;
     let cluster = balancer.label(CLUSTER_LABEL).filter(|mark| !identity.is_ours(mark))?;
     // No other cluster has a Service with this UID, unless it is a copy, which the targets give away.
@@ -104,7 +104,7 @@ pub(super) fn of_other_cluster(request: &Request<'_, '_>, balancer: &Balancer) -
     )
 }
 
-fn objection(diff: &Diff<'_, '_>, balancer: &Balancer) -> Option<Finding> {
+fn objection(diff: &Diff<'_, '_>, balancer: &HcloudBalancer) -> Option<Finding> {
     let request = diff.request;
     if let Some(owner) = owners(balancer).find_map(|uid| request.world.cluster.services.by_uid(uid)) {
         return Some(taken(
@@ -146,14 +146,14 @@ fn older_claim(request: &Request<'_, '_>) -> Option<Finding> {
     ))
 }
 
-pub(super) fn several(all: &[&Balancer]) -> Finding {
+pub(super) fn several(all: &[&HcloudBalancer]) -> Finding {
     let fix = format!("delete all but one, or take {GO_SERVICE_LABEL} and {SERVICE_LABEL} off the others");
     Finding::new(Code::BalancerMisconfigured, "several load balancers carry this Service's UID", fix)
         .with("they are", abridged(all.iter().map(|balancer| balancer.title())))
 }
 
 /// The labels of whatever is made for a Service.
-pub(super) fn marks(request: &Request<'_, '_>) -> Labels {
+pub(super) fn marks(request: &Request<'_, '_>) -> HcloudLabels {
     let (uid, cluster) = (&*request.service.uid, request.identity.mark_for(request.service));
     let marks = [(GO_SERVICE_LABEL, uid), (SERVICE_LABEL, uid), (CLUSTER_LABEL, cluster)];
     marks.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
@@ -171,22 +171,22 @@ pub(super) fn target_mark(destination: Destination) -> String {
 }
 
 /// Whether a person or another tool made the balancer, and not a cloud controller.
-pub(super) fn is_hand_made(request: &Request<'_, '_>, balancer: &Balancer) -> bool {
+pub(super) fn is_hand_made(request: &Request<'_, '_>, balancer: &HcloudBalancer) -> bool {
     balancer.label(GO_SERVICE_LABEL).is_none() && balancer.name != request.service.default_balancer_name()
 }
 
 /// Whether Kubemoor removes only the listeners and targets that it has added.
-pub(super) fn keeps_foreign(diff: &Diff<'_, '_>, balancer: &Balancer) -> bool {
+pub(super) fn keeps_foreign(diff: &Diff<'_, '_>, balancer: &HcloudBalancer) -> bool {
     diff.desired.options.keeps_foreign.unwrap_or_else(|| is_hand_made(diff.request, balancer))
 }
 
 /// Whether a listener or target that is not wanted may be removed.
-pub(super) fn may_remove(diff: &Diff<'_, '_>, balancer: &Balancer, mark: &str) -> bool {
+pub(super) fn may_remove(diff: &Diff<'_, '_>, balancer: &HcloudBalancer, mark: &str) -> bool {
     !keeps_foreign(diff, balancer) || balancer.labels.contains_key(mark)
 }
 
 /// Puts the write of the name and labels before all others, so that nothing is changed unmarked.
-pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &Balancer, wanted: &Parts) {
+pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, wanted: &Parts) {
     let present: Vec<_> = balancer
         .ports()
         .map(|(port, _)| listener_mark(port))
@@ -231,7 +231,7 @@ pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &Balancer, wanted: &Parts)
 }
 
 /// Takes Kubemoor's labels off a balancer that stays, so that another cluster can adopt it.
-pub(super) fn unmark(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
+pub(super) fn unmark(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
     let mut labels = balancer.labels.clone();
     labels.retain(|key, _| !(key.starts_with(PART_PREFIX) || key == SERVICE_LABEL || key == CLUSTER_LABEL));
     if labels != balancer.labels {
@@ -243,8 +243,8 @@ pub(super) fn unmark(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
     }
 }
 
-fn update(balancer: &Balancer, body: serde_json::Value) -> Write {
-    Write::update("update_load_balancer", "load_balancers", balancer.id, body)
+fn update(balancer: &HcloudBalancer, body: serde_json::Value) -> HcloudWrite {
+    HcloudWrite::update("update_load_balancer", "load_balancers", balancer.id, body)
 }
 
 /// Whether a target is this Node's, or could be for all that is known.

@@ -7,18 +7,18 @@ use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::{Code, Finding};
 
 use super::diff::Diff;
-use crate::cloud::api::Write;
+use crate::cloud::api::HcloudWrite;
 
 /// So many changes are never bulk work, and so many targets are enough for a Service to work meanwhile.
 const FEW: usize = 3;
 
-type Change = (CloudChange, Write);
+type TargetChange = (CloudChange, HcloudWrite);
 
 pub(super) struct TargetChanges {
-    pub additions: Vec<Change>,
-    pub removals: Vec<Change>,
+    pub additions: Vec<TargetChange>,
+    pub removals: Vec<TargetChange>,
     /// A removal and the addition that must follow it at once.
-    pub switches: Vec<[Change; 2]>,
+    pub switches: Vec<[TargetChange; 2]>,
     /// How many additions fit before anything is removed.
     pub room: usize,
     /// How many of the wanted targets are there already.
@@ -32,7 +32,7 @@ pub(super) fn schedule(diff: &mut Diff<'_, '_>, changes: TargetChanges) {
         _ if count <= FEW => (FEW, FEW),
         lacking => (lacking, lacking.saturating_sub(room)),
     };
-    let rank = |changes: Vec<Change>, urgent: usize| -> Vec<_> {
+    let rank = |changes: Vec<TargetChange>, urgent: usize| -> Vec<_> {
         changes.into_iter().enumerate().map(|(at, change)| (at < urgent, vec![change])).collect()
     };
     let (mut first, removals) = (rank(additions, urgent_additions), rank(removals, urgent_removals));
@@ -45,8 +45,9 @@ pub(super) fn schedule(diff: &mut Diff<'_, '_>, changes: TargetChanges) {
     diff.plan.writes.extend(urgent.into_iter().flat_map(|(_, writes)| writes));
     if diff.observed.has_budget_for_bulk {
         for (_, writes) in bulk {
-            let marked =
-                |(at, (change, write)): (usize, Change)| (change, if at == 0 { write.bulk() } else { write });
+            let marked = |(at, (change, write)): (usize, TargetChange)| {
+                (change, if at == 0 { write.bulk() } else { write })
+            };
             diff.plan.writes.extend(writes.into_iter().enumerate().map(marked));
         }
     } else if !bulk.is_empty() {

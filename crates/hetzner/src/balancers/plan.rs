@@ -7,19 +7,24 @@ use kubemoor_core::services::{Intent, Request, Usage};
 use kubemoor_core::{Code, Finding, Severity, abridged};
 
 use super::desired::DesiredBalancer;
-use super::diff::{Diff, ObservedProject, Plan};
-use super::model::Balancer;
-use super::options::Options;
+use super::diff::{Diff, HcloudPlan, ObservedProject};
+use super::model::HcloudBalancer;
+use super::options::BalancerOptions;
 use super::ownership::{self, CLUSTER_LABEL, Found, Parts};
 use super::{certificates, listeners, release, settings, targets};
 
-pub(super) fn plan<'w>(observed: &ObservedProject, request: &Request<'_, 'w>) -> Plan<'w> {
+pub(super) fn plan<'w>(observed: &ObservedProject, request: &Request<'_, 'w>) -> HcloudPlan<'w> {
     let desired = DesiredBalancer::read(request.service, &observed.defaults);
-    let mut diff =
-        Diff { observed, request, desired: &desired, faults: desired.faults.clone(), plan: Plan::default() };
+    let mut diff = Diff {
+        observed,
+        request,
+        desired: &desired,
+        faults: desired.faults.clone(),
+        plan: HcloudPlan::default(),
+    };
     let found = ownership::find(&diff);
     let balancer = found.balancer();
-    diff.plan.assessment.balancer = balancer.map(Balancer::title);
+    diff.plan.assessment.balancer = balancer.map(HcloudBalancer::title);
     diff.plan.assessment.is_namesake = matches!(found, Found::Free(_));
     diff.plan.assessment.lock =
         Some(balancer.map_or_else(|| ownership::wanted_name(request.service), |own| own.name.clone()));
@@ -44,7 +49,7 @@ fn serve<'a>(diff: &mut Diff<'a, '_>, found: Found<'a>) {
     diff.plan.assessment.findings.append(&mut diff.faults.findings);
     // A new balancer waits for every setting, as some cannot be changed later.
     let may_create = !diff.plan.assessment.has_error();
-    let Options { location, network_zone, .. } = &diff.desired.options;
+    let BalancerOptions { location, network_zone, .. } = &diff.desired.options;
     diff.plan.assessment.lacks_prerequisite = location.is_none() && network_zone.is_none();
     report_unsupported(diff, found.balancer());
     let may_open = may_open_ports(diff, found.balancer());
@@ -77,7 +82,7 @@ fn serve<'a>(diff: &mut Diff<'a, '_>, found: Found<'a>) {
 }
 
 /// Whether listeners and the public interface may be added. Hetzner has no way to filter clients.
-fn may_open_ports(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) -> bool {
+fn may_open_ports(diff: &mut Diff<'_, '_>, balancer: Option<&HcloudBalancer>) -> bool {
     let wish = diff.desired.options.is_private_only;
     let is_private =
         balancer.map_or(wish == Some(true), |own| !own.public_net.enabled && wish != Some(false));
@@ -92,7 +97,7 @@ fn may_open_ports(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) -> bool 
     is_private || (is_allowed && !is_exposed)
 }
 
-fn ingress(options: &Options, balancer: &Balancer, ports: &[u16]) -> Vec<Ingress> {
+fn ingress(options: &BalancerOptions, balancer: &HcloudBalancer, ports: &[u16]) -> Vec<Ingress> {
     if let Some(hostname) = &options.hostname {
         return vec![Ingress::Hostname(hostname.clone())];
     }
@@ -105,7 +110,7 @@ fn ingress(options: &Options, balancer: &Balancer, ports: &[u16]) -> Vec<Ingress
     public.chain(private).flatten().map(|ip| Ingress::Ip { ip, is_proxy }).collect()
 }
 
-fn report_unsupported(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
+fn report_unsupported(diff: &mut Diff<'_, '_>, balancer: Option<&HcloudBalancer>) {
     let service = diff.request.service;
     let mut unsupported =
         |message: String, fix| diff.report(Finding::new(Code::SettingUnsupported, message, fix));

@@ -4,12 +4,12 @@ use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::{Code, Finding};
 
 use super::diff::Diff;
-use super::model::{Balancer, Target};
+use super::model::{BalancerTarget, HcloudBalancer};
 use super::ownership::{
     self, Found, GO_SERVICE_LABEL, SERVICE_LABEL, listener_mark, may_remove, target_mark,
 };
 use super::{certificates, listeners, targets};
-use crate::cloud::api::Write;
+use crate::cloud::api::HcloudWrite;
 
 pub(super) fn plan<'a>(diff: &mut Diff<'a, '_>, found: &Found<'a>) {
     match found {
@@ -25,7 +25,7 @@ pub(super) fn plan<'a>(diff: &mut Diff<'a, '_>, found: &Found<'a>) {
     certificates::clean_up(diff, None);
 }
 
-fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
+fn let_go(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
     let (uid, options) = (Some(&*diff.request.service.uid), &diff.desired.options);
     let is_hand_made = ownership::is_hand_made(diff.request, balancer);
     // One that was adopted under a dead Service's UID is this Service's too.
@@ -43,7 +43,8 @@ fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
         let change =
             CloudChange::remove(format!("balancer/{}", balancer.id), format!("delete {}", balancer.title()))
                 .destructive();
-        return diff.write(change, Write::delete("delete_load_balancer", "load_balancers", balancer.id));
+        return diff
+            .write(change, HcloudWrite::delete("delete_load_balancer", "load_balancers", balancer.id));
     };
     remove_own_parts(diff, balancer);
     // The marks say what is left to remove, so they go last.
@@ -54,12 +55,12 @@ fn let_go(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
 }
 
 /// Only where foreign parts are kept does a balancer have marks for its parts.
-fn remove_own_parts(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
+fn remove_own_parts(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
     for (port, _) in balancer.ports().filter(|(port, _)| balancer.labels.contains_key(&listener_mark(*port)))
     {
         listeners::remove(diff, balancer, port);
     }
-    let destinations = balancer.targets.iter().filter_map(Target::destination);
+    let destinations = balancer.targets.iter().filter_map(BalancerTarget::destination);
     for destination in destinations.filter(|one| balancer.labels.contains_key(&target_mark(*one))) {
         diff.plan.writes.push(targets::removal(balancer, destination));
     }

@@ -10,14 +10,14 @@ use kubemoor_support::http::without_nulls;
 use serde_json::json;
 
 use super::diff::Diff;
-use super::model::Balancer;
+use super::model::HcloudBalancer;
 use super::ownership;
-use crate::cloud::api::{Network, Write};
+use crate::cloud::api::{HcloudNetwork, HcloudWrite};
 
 const PRIVATE_ADDRESS: [&str; 2] = ["private-ipv4", "private-subnet-ip-range"];
 
 /// Holds back what the cloud would refuse only after a working balancer had been taken apart for it.
-pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
+pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&HcloudBalancer>) {
     let options = &diff.desired.options;
     match diff.observed.network.as_deref() {
         Some(network) => check_private_address(diff, network, balancer),
@@ -29,7 +29,7 @@ pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
         }
         None => {}
     }
-    let Some(Balancer { location, public_net, .. }) = balancer else { return };
+    let Some(HcloudBalancer { location, public_net, .. }) = balancer else { return };
     let is_unreachable =
         !public_net.enabled && options.is_private_only.is_none() && !options.uses_private_ips;
     if is_unreachable && !diff.faults.holds(&["use-private-ip"]) {
@@ -57,7 +57,11 @@ pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&Balancer>) {
     }
 }
 
-fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: Option<&Balancer>) {
+fn check_private_address(
+    diff: &mut Diff<'_, '_>,
+    network: &HcloudNetwork,
+    balancer: Option<&HcloudBalancer>,
+) {
     let options = &diff.desired.options;
     let attached = balancer.and_then(|own| own.private_net.iter().find(|net| net.network == network.id)?.ip);
     let (ip, subnet) = (options.private_ip.map(IpAddr::V4), options.private_subnet.map(IpNet::V4));
@@ -91,11 +95,11 @@ fn check_private_address(diff: &mut Diff<'_, '_>, network: &Network, balancer: O
         .flat_map(Inventory::instances)
         .filter(|server| server.ips.contains(&ip))
         .find(is_attached);
-    let holds = |other: &&Balancer| {
+    let holds = |other: &&HcloudBalancer| {
         other.private_net.iter().any(|net| net.network == network.id && net.ip == Some(ip))
     };
     let holder = (server.map(|server| format!("server {:?}", server.name)))
-        .or_else(|| diff.observed.balancers().find(holds).map(Balancer::title))
+        .or_else(|| diff.observed.balancers().find(holds).map(HcloudBalancer::title))
         .or_else(|| {
             network.gateways().any(|gateway| gateway == ip).then(|| "the network's gateway".to_owned())
         });
@@ -133,11 +137,11 @@ pub(super) fn create(diff: &mut Diff<'_, '_>) {
         "network": diff.observed.network.as_ref().filter(|_| can_attach).map(|network| network.id),
     });
     let change = CloudChange::add("balancer", format!("create load balancer {name:?}, an {kind} in {place}"));
-    diff.write(change, Write::create("create_load_balancer", "load_balancers", without_nulls(body)));
+    diff.write(change, HcloudWrite::create("create_load_balancer", "load_balancers", without_nulls(body)));
 }
 
 /// What must be right before listeners and targets are touched.
-pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer, may_open: bool) {
+pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, may_open: bool) {
     let (options, own_type) = (&diff.desired.options, &balancer.load_balancer_type);
     if let Some(kind) = options.kind.as_ref().filter(|kind| !is_named(kind, own_type.id, &own_type.name)) {
         let change = CloudChange::update("type", format!("change the type from {} to {kind}", own_type.name));
@@ -185,7 +189,7 @@ pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &Balancer, may_open: bo
 }
 
 /// What traffic does not wait for, and what needs the targets to be private first.
-pub(super) fn finish(diff: &mut Diff<'_, '_>, balancer: &Balancer) {
+pub(super) fn finish(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
     let (options, public) = (&diff.desired.options, &balancer.public_net);
     if let Some(algorithm) = options.algorithm.filter(|algorithm| *algorithm != balancer.algorithm.kind) {
         let change = CloudChange::update("algorithm", format!("change the algorithm to {algorithm}"));

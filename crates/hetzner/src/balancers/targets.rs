@@ -5,30 +5,30 @@ use std::net::IpAddr;
 
 use kubemoor_core::cloud::{CloudChange, Instance};
 use kubemoor_core::cluster::{Family, Node, Operator};
-use kubemoor_core::services::{Candidate, Health, NodeInstance, Standing, TargetRow};
+use kubemoor_core::services::{Candidate, NodeInstance, TargetHealth, TargetRow, TargetStatus};
 use kubemoor_core::{Address, AddressKind};
 use serde_json::{Value, json};
 
 use super::diff::Diff;
-use super::model::{Balancer, Destination, PortStatus, Target};
-use super::options::Options;
+use super::model::{BalancerTarget, Destination, HcloudBalancer, PortStatus};
+use super::options::BalancerOptions;
 use super::ownership::{could_be, may_remove, target_mark};
 use super::pacing::{self, TargetChanges};
-use crate::cloud::api::Write;
+use crate::cloud::api::HcloudWrite;
 use crate::provider_id::ProviderId;
 
-fn left_out(why: &'static str, fix: &'static str) -> Standing {
-    Standing::LeftOut { why: why.into(), fix }
+fn left_out(why: &'static str, fix: &'static str) -> TargetStatus {
+    TargetStatus::LeftOut { why: why.into(), fix }
 }
 
-fn exclusion(options: &Options, candidate: &Candidate<'_>) -> Option<Standing> {
+fn exclusion(options: &BalancerOptions, candidate: &Candidate<'_>) -> Option<TargetStatus> {
     let is_selected = options.node_selector.iter().all(|one| one.holds(candidate.node.label(&one.key)));
     let unselected = (!is_selected).then_some("it does not match the node-selector annotation");
-    candidate.exclusion.or(unselected).map(|why| Standing::Excluded(why.into()))
+    candidate.exclusion.or(unselected).map(|why| TargetStatus::Excluded(why.into()))
 }
 
 /// Where the balancer should send a Node's traffic, or why nowhere.
-fn destination(options: &Options, candidate: &Candidate<'_>) -> Result<Destination, Standing> {
+fn destination(options: &BalancerOptions, candidate: &Candidate<'_>) -> Result<Destination, TargetStatus> {
     let node = candidate.node;
     if let Some(standing) = exclusion(options, candidate).or_else(|| candidate.doubt()) {
         return Err(standing);
@@ -48,7 +48,9 @@ fn destination(options: &Options, candidate: &Candidate<'_>) -> Result<Destinati
                 "check ROBOT_ENABLED and the Robot credentials; or use private IPs, with --node-ip on the vSwitch",
             ))
         }
-        None if node.provider_id.is_some() => Err(Standing::Excluded("it is not a Hetzner server".into())),
+        None if node.provider_id.is_some() => {
+            Err(TargetStatus::Excluded("it is not a Hetzner server".into()))
+        }
         None | Some(ProviderId::Malformed) => {
             Err(left_out("it has no usable provider ID", "see the Node's own CloudSynced condition"))
         }
@@ -56,7 +58,7 @@ fn destination(options: &Options, candidate: &Candidate<'_>) -> Result<Destinati
 }
 
 /// Known before the cloud is asked, so that no working target is removed for one that it would refuse.
-fn unreachable(options: &Options, server: &Instance) -> Option<Standing> {
+fn unreachable(options: &BalancerOptions, server: &Instance) -> Option<TargetStatus> {
     let is_in_network = |ip: &IpAddr| server.addresses.contains(&Address::internal(*ip));
     let is_public = |ip: &IpAddr| matches!(ip, IpAddr::V4(v4) if !v4.is_private()) && !is_in_network(ip);
     match options.uses_private_ips {
@@ -70,7 +72,11 @@ fn unreachable(options: &Options, server: &Instance) -> Option<Standing> {
 }
 
 /// Returns the destinations that are wanted.
-pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u16]) -> Vec<Destination> {
+pub(super) fn plan<'w>(
+    diff: &mut Diff<'_, 'w>,
+    balancer: &HcloudBalancer,
+    ports: &[u16],
+) -> Vec<Destination> {
     let (request, options) = (diff.request, &diff.desired.options);
     if diff.faults.holds(&["node-selector", "use-private-ip"]) {
         return Vec::new();
@@ -94,7 +100,7 @@ pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u1
 
     // A Node that should be served, and cannot be placed just now, loses nothing.
     let is_undecided = |(candidate, why): &&(Candidate<'_>, _)| {
-        matches!(why, Err(Standing::LeftOut { .. }))
+        matches!(why, Err(TargetStatus::LeftOut { .. }))
             || (candidate.is_in_doubt && exclusion(options, candidate).is_none())
     };
     let undecided: Vec<_> = nodes.iter().filter(is_undecided).collect();
@@ -140,7 +146,7 @@ pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u1
                     Some(_) => {}
                 }
                 served.push(destination);
-                target.map_or(Standing::Missing, |target| Standing::Target(health(target, ports)))
+                target.map_or(TargetStatus::Missing, |target| TargetStatus::Target(health(target, ports)))
             }
         };
         rows.push(TargetRow { node, standing });
@@ -158,15 +164,15 @@ pub(super) fn plan<'w>(diff: &mut Diff<'_, 'w>, balancer: &Balancer, ports: &[u1
     served
 }
 
-fn health(target: &Target, ports: &[u16]) -> Health {
+fn health(target: &BalancerTarget, ports: &[u16]) -> TargetHealth {
     let mut statuses =
         target.health_status.iter().filter(|one| ports.contains(&one.listen_port)).map(|one| one.status);
     if statuses.clone().any(|status| status == PortStatus::Unhealthy) {
-        Health::Unhealthy
+        TargetHealth::Unhealthy
     } else if statuses.any(|status| status == PortStatus::Healthy) {
-        Health::Healthy
+        TargetHealth::Healthy
     } else {
-        Health::Unknown
+        TargetHealth::Unknown
     }
 }
 
@@ -178,11 +184,11 @@ fn body(destination: Destination) -> Value {
 }
 
 fn addition(
-    balancer: &Balancer,
+    balancer: &HcloudBalancer,
     node: &Node,
     destination: Destination,
     is_private: bool,
-) -> (CloudChange, Write) {
+) -> (CloudChange, HcloudWrite) {
     let mut body = body(destination);
     if is_private {
         body["use_private_ip"] = true.into();
@@ -192,12 +198,12 @@ fn addition(
         format!("add Node {} ({destination}) as a target", node.name),
     )
     .for_node(&node.name);
-    (change, Write::action("add_target", "load_balancers", balancer.id, body))
+    (change, HcloudWrite::action("add_target", "load_balancers", balancer.id, body))
 }
 
-pub(super) fn removal(balancer: &Balancer, destination: Destination) -> (CloudChange, Write) {
+pub(super) fn removal(balancer: &HcloudBalancer, destination: Destination) -> (CloudChange, HcloudWrite) {
     let change =
         CloudChange::remove(format!("target/{destination}"), format!("remove the target {destination}"))
             .destructive();
-    (change, Write::action("remove_target", "load_balancers", balancer.id, body(destination)))
+    (change, HcloudWrite::action("remove_target", "load_balancers", balancer.id, body(destination)))
 }

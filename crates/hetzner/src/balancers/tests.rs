@@ -3,12 +3,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::cluster::{Node, Protocol, Readiness, Service, ServicePort, ServiceRecord, ServiceSpec};
-use kubemoor_core::services::{self, Identity, Intent, NodeCandidates, Request};
+use kubemoor_core::services::{self, ClusterIdentity, Intent, NodeCandidates, Request};
 use kubemoor_core::{Code, World};
 use kubemoor_support::annotations::Annotation;
 use serde_json::{Value, json};
 
-use super::Options;
+use super::BalancerOptions;
 use super::annotations::{PORT_PREFIX, TABLE, port_rows, variables};
 use super::diff::{self, ObservedProject};
 
@@ -124,20 +124,24 @@ impl Case {
             gaps: Vec::new(),
             certificates: certificates.into(),
             network: Some(Arc::new(serde_json::from_value(network).unwrap())),
-            defaults: Options::default(),
+            defaults: BalancerOptions::default(),
             period: Duration::from_secs(30),
             has_budget_for_bulk: self.has_budget_for_bulk,
         };
         let request = Request {
             service: &self.service,
             intent: self.intent,
-            identity: &Identity { name: "kubernetes".into(), id: "us".into(), ..Identity::default() },
+            identity: &ClusterIdentity {
+                name: "kubernetes".into(),
+                id: "us".into(),
+                ..ClusterIdentity::default()
+            },
             nodes: &NodeCandidates::of(&world),
             refused_nodes: &[],
             world: &world,
             now: Timestamp::UNIX_EPOCH,
         };
-        let diff::Plan { mut assessment, mut writes } = super::plan::plan(&observed, &request);
+        let diff::HcloudPlan { mut assessment, mut writes } = super::plan::plan(&observed, &request);
         if !services::review(&mut assessment, &request, !writes.is_empty()) {
             writes.clear();
         }

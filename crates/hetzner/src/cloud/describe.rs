@@ -3,13 +3,13 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use kubemoor_core::cloud::{
-    CloudLabel, Instance, LabelRule, NodeConventions, Power, Reference, Traits, Unknown,
+    CloudLabel, Instance, InstanceRef, LabelRule, NodeConventions, Power, Reason, Traits,
 };
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Address, label};
 
-use super::api::Server;
+use super::api::HcloudServer;
 use crate::PROVIDED_BY_LABEL;
 use crate::config::AddressFamily;
 use crate::provider_id::ProviderId;
@@ -31,7 +31,7 @@ pub(super) struct CloudConventions {
 }
 
 impl CloudConventions {
-    pub fn instance(&self, server: Server, network: Option<u64>) -> Instance {
+    pub fn instance(&self, server: HcloudServer, network: Option<u64>) -> Instance {
         let ipv4 = server.public_net.ipv4.and_then(|public| public.ip);
         let ipv6 = server.public_net.ipv6.and_then(|public| public.ip);
         let ipv6 = ipv6.map(|subnet| IpAddr::V6(subnet.network() | Ipv6Addr::LOCALHOST));
@@ -81,14 +81,17 @@ impl CloudConventions {
 }
 
 impl NodeConventions for CloudConventions {
-    fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<Reference> {
+    fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<InstanceRef> {
         match ProviderId::parse(provider_id)? {
-            ProviderId::Cloud(id) => Some(Reference::Id(id.to_string())),
+            ProviderId::Cloud(id) => Some(InstanceRef::Id(id.to_string())),
             ProviderId::Malformed => Some(ProviderId::malformed()),
             // Robot's own account answers when there is one. Without, a Node in service is bare metal.
             ProviderId::Robot(_) => node.is_uninitialized().then(|| {
                 let fix = "set ROBOT_ENABLED=true, ROBOT_USER and ROBOT_PASSWORD";
-                Reference::Unserved(Unknown::because("it names a Robot server, and Robot is not set up", fix))
+                InstanceRef::Unserved(Reason::because(
+                    "it names a Robot server, and Robot is not set up",
+                    fix,
+                ))
             }),
         }
     }

@@ -11,22 +11,22 @@ use std::time::Duration;
 
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{
-    CloudError, Demand, ErrorKind, Instance, InstanceLookup, Listing, Profile, Scope, Unknown,
+    CloudError, Demand, ErrorKind, Instance, InstanceLookup, Listing, Profile, Reason, Scope,
 };
 use kubemoor_provider::{
     Account, BalancerWriter, Balancers, RouteWriter, Router, WritableAccount, async_trait,
 };
 
-use self::api::{Api, Listed, Network};
+use self::api::{HcloudApi, HcloudNetwork, ListedPages};
 use self::describe::CloudConventions;
 use self::network::ClusterNetwork;
 use crate::balancers::LoadBalancers;
-use crate::config::Config;
+use crate::config::HetznerConfig;
 
 const ACCOUNT_ID: &str = "hcloud";
 
 pub(crate) struct Project {
-    api: Arc<Api>,
+    api: Arc<HcloudApi>,
     conventions: Arc<CloudConventions>,
     network: Option<Arc<ClusterNetwork>>,
     has_routes: bool,
@@ -34,8 +34,8 @@ pub(crate) struct Project {
 }
 
 impl Project {
-    pub fn new(config: &Config, observer: &Arc<dyn Observer>) -> Result<Self, String> {
-        let api = Arc::new(Api::new(&config.endpoint, &config.token, observer)?);
+    pub fn new(config: &HetznerConfig, observer: &Arc<dyn Observer>) -> Result<Self, String> {
+        let api = Arc::new(HcloudApi::new(&config.endpoint, &config.token, observer)?);
         let conventions =
             Arc::new(CloudConventions { family: config.family, zone_labels: config.zone_labels });
         let network = config.network.as_deref().map(|network| Arc::new(ClusterNetwork::new(&api, network)));
@@ -68,9 +68,9 @@ impl Account for Project {
     }
 
     async fn list(&self, demand: &Demand) -> Result<Listing, CloudError> {
-        let Listed { items: servers, mut gaps, .. } = self.api.servers().await?;
+        let ListedPages { items: servers, mut gaps, .. } = self.api.servers().await?;
         // If no server is in it, its ID may be out of date.
-        let is_in_use = |network: &Network| {
+        let is_in_use = |network: &HcloudNetwork| {
             servers.iter().any(|server| server.private_net.iter().any(|net| net.network == network.id))
         };
         let network = match &self.network {
@@ -88,7 +88,7 @@ impl Account for Project {
             let gap = error.finding(&self.profile().title);
             for instance in &mut instances {
                 instance.addresses.clear();
-                instance.addresses_unknown = Some(Unknown::because(&error.detail, &gap.fix));
+                instance.addresses_unknown = Some(Reason::because(&error.detail, &gap.fix));
             }
             gaps.push(gap);
         }

@@ -9,19 +9,19 @@ use kubemoor_provider::{RouteWriter, Router, async_trait};
 use kubemoor_support::Cached;
 use serde_json::json;
 
-use super::api::{Api, Network, Write};
+use super::api::{HcloudApi, HcloudNetwork, HcloudWrite};
 
 /// How many periods a reading is kept. The ID changes only if the network is made anew.
 const NETWORK_PERIODS: u32 = 20;
 
 pub(crate) struct ClusterNetwork {
-    api: Arc<Api>,
+    api: Arc<HcloudApi>,
     id_or_name: String,
-    last: Mutex<Option<Cached<Arc<Network>>>>,
+    last: Mutex<Option<Cached<Arc<HcloudNetwork>>>>,
 }
 
 impl ClusterNetwork {
-    pub fn new(api: &Arc<Api>, id_or_name: &str) -> Self {
+    pub fn new(api: &Arc<HcloudApi>, id_or_name: &str) -> Self {
         Self { api: Arc::clone(api), id_or_name: id_or_name.to_owned(), last: Mutex::default() }
     }
 
@@ -29,8 +29,8 @@ impl ClusterNetwork {
     pub async fn recent(
         &self,
         period: Duration,
-        is_good_enough: impl Fn(&Network) -> bool,
-    ) -> Result<Arc<Network>, CloudError> {
+        is_good_enough: impl Fn(&HcloudNetwork) -> bool,
+    ) -> Result<Arc<HcloudNetwork>, CloudError> {
         match self.last().filter(|last| last.age() < period * NETWORK_PERIODS && is_good_enough(&last.value))
         {
             Some(last) => Ok(last.value),
@@ -38,11 +38,11 @@ impl ClusterNetwork {
         }
     }
 
-    fn last(&self) -> Option<Cached<Arc<Network>>> {
+    fn last(&self) -> Option<Cached<Arc<HcloudNetwork>>> {
         self.last.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    async fn fetch(&self) -> Result<Arc<Network>, CloudError> {
+    async fn fetch(&self) -> Result<Arc<HcloudNetwork>, CloudError> {
         let network = self.api.find_network(&self.id_or_name).await?.map(Arc::new).ok_or_else(|| {
             CloudError::new(
                 ErrorKind::Misconfigured,
@@ -85,6 +85,6 @@ impl RouteWriter for ClusterNetwork {
             None => self.fetch().await?,
         };
         let body = json!({ "destination": route.destination, "gateway": route.next_hop });
-        self.api.write(&Write::action(command, "networks", network.id, body)).await
+        self.api.write(&HcloudWrite::action(command, "networks", network.id, body)).await
     }
 }

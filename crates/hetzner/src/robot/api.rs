@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 
 use super::Shared;
 use super::gate::{self, Gate};
-use super::logins::Attempt;
+use super::logins::LoginAttempt;
 use crate::config::RobotConfig;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ const MIN_RATE_LIMIT_PAUSE: Duration = Duration::from_secs(300);
 /// The calls that lists leave for the direct reads that prove a server gone.
 const DIRECT_READ_RESERVE: u32 = 8;
 
-pub(super) struct Api {
+pub(super) struct RobotApi {
     http: Http,
     config: RobotConfig,
     /// The fingerprint of the credentials.
@@ -33,12 +33,12 @@ pub(super) struct Api {
 }
 
 #[derive(Deserialize)]
-struct Entry {
-    server: Server,
+struct RobotServerEntry {
+    server: RobotServer,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Server {
+pub(super) struct RobotServer {
     pub server_number: u64,
     #[serde(default, deserialize_with = "or_default")]
     pub server_name: String,
@@ -53,7 +53,7 @@ pub(super) struct Server {
 }
 
 #[derive(Deserialize)]
-struct ErrorBody {
+struct RobotErrorBody {
     error: ErrorDetail,
 }
 
@@ -70,7 +70,7 @@ pub(super) fn allowance_spent() -> CloudError {
 }
 
 fn error_code(answer: &Answer) -> Option<String> {
-    answer.json::<ErrorBody>().ok().map(|body| body.error.code)
+    answer.json::<RobotErrorBody>().ok().map(|body| body.error.code)
 }
 
 fn is_not_found(answer: &Answer) -> bool {
@@ -79,9 +79,9 @@ fn is_not_found(answer: &Answer) -> bool {
 
 fn error(answer: &Answer) -> CloudError {
     let text = answer
-        .json::<ErrorBody>()
+        .json::<RobotErrorBody>()
         .ok()
-        .map(|ErrorBody { error }| format!("{}: {}", error.code, error.message));
+        .map(|RobotErrorBody { error }| format!("{}: {}", error.code, error.message));
     answer.error(text.as_deref())
 }
 
@@ -89,7 +89,7 @@ fn body<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, CloudError> {
     if answer.status == StatusCode::OK { answer.json() } else { Err(error(answer)) }
 }
 
-impl Api {
+impl RobotApi {
     pub fn new(
         config: &RobotConfig,
         login: u64,
@@ -106,13 +106,13 @@ impl Api {
     }
 
     /// `None` when the allowance is spent.
-    pub async fn servers(&self, gaps: &mut Vec<Finding>) -> Result<Option<Vec<Server>>, CloudError> {
+    pub async fn servers(&self, gaps: &mut Vec<Finding>) -> Result<Option<Vec<RobotServer>>, CloudError> {
         let spend = |gate: &mut Gate| gate.server_calls.take(DIRECT_READ_RESERVE);
         let Some(answer) = self.get("list_servers", &["server"], spend).await? else { return Ok(None) };
         // An account with no servers answers 404.
         let entries: Vec<&RawValue> = if is_not_found(&answer) { Vec::new() } else { body(&answer)? };
         Ok(Some(
-            lenient::each::<Entry>(&entries, "Robot server", gaps)
+            lenient::each::<RobotServerEntry>(&entries, "Robot server", gaps)
                 .into_iter()
                 .map(|entry| entry.server)
                 .collect(),
@@ -122,7 +122,7 @@ impl Api {
     pub async fn has_server(&self, number: &str) -> Result<bool, CloudError> {
         let answer = self.get("get_server", &["server", number], |gate| gate.server_calls.take(0)).await?;
         let answer = answer.ok_or_else(allowance_spent)?;
-        if is_not_found(&answer) { Ok(false) } else { body::<Entry>(&answer).map(|_| true) }
+        if is_not_found(&answer) { Ok(false) } else { body::<RobotServerEntry>(&answer).map(|_| true) }
     }
 
     /// `None` when the allowance is spent.
@@ -157,7 +157,7 @@ impl Api {
     ) -> Result<Option<Answer>, CloudError> {
         let mut gate = self.shared.gate.lock().await;
         gate.admit(self.login)?;
-        let (attempt, store) = (Attempt::new(self.login, Timestamp::now()), self.shared.store.get());
+        let (attempt, store) = (LoginAttempt::new(self.login, Timestamp::now()), self.shared.store.get());
         let is_new = !gate.has_accepted(self.login);
         if let Some(store) = store.filter(|_| is_new) {
             attempt.begin(&**store).await?;

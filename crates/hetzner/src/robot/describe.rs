@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use kubemoor_core::cloud::{AddressOffer, CloudLabel, Instance, LabelRule, NodeConventions, Reference};
+use kubemoor_core::cloud::{AddressOffer, CloudLabel, Instance, InstanceRef, LabelRule, NodeConventions};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::{Address, AddressKind, Code, Finding, label, push_unique};
 
-use super::api::Server;
+use super::api::RobotServer;
 use crate::PROVIDED_BY_LABEL;
 use crate::config::AddressFamily;
 use crate::provider_id::ProviderId;
@@ -23,7 +23,7 @@ fn instance_type(product: &str) -> Option<String> {
 }
 
 impl RobotConventions {
-    pub fn instance(&self, server: &Server) -> Instance {
+    pub fn instance(&self, server: &RobotServer) -> Instance {
         let ipv6 = server.server_ipv6_net.map(|subnet| IpAddr::V6(subnet | Ipv6Addr::LOCALHOST));
         let ips: Vec<_> = ipv6.into_iter().chain(server.server_ip).collect();
         let hostname = (!server.server_name.is_empty()).then(|| Address::hostname(&server.server_name));
@@ -44,9 +44,9 @@ impl RobotConventions {
 }
 
 impl NodeConventions for RobotConventions {
-    fn read_provider_id(&self, provider_id: &str, _: &Node) -> Option<Reference> {
+    fn read_provider_id(&self, provider_id: &str, _: &Node) -> Option<InstanceRef> {
         match ProviderId::parse(provider_id)? {
-            ProviderId::Robot(number) => Some(Reference::Id(number.to_string())),
+            ProviderId::Robot(number) => Some(InstanceRef::Id(number.to_string())),
             ProviderId::Cloud(_) | ProviderId::Malformed => None,
         }
     }

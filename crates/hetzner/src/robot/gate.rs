@@ -16,7 +16,7 @@ pub(super) const REFUSAL_LIFE: Duration = Duration::from_secs(3600);
 
 /// Held for the whole of each call, so that concurrent calls cannot fail together.
 pub(super) struct Gate {
-    refusals: Vec<Refusal>,
+    refusals: Vec<GateRefusal>,
     /// The credentials that last worked.
     accepted: Option<u64>,
     paused: Option<(Instant, CloudError)>,
@@ -26,7 +26,7 @@ pub(super) struct Gate {
     pub(super) reset_calls: Allowance,
 }
 
-struct Refusal {
+struct GateRefusal {
     /// A digest of the credentials.
     login: u64,
     at: Instant,
@@ -78,7 +78,7 @@ impl Gate {
 
     pub(super) fn refuse(&mut self, login: u64, error: CloudError) {
         self.accepted = self.accepted.filter(|&accepted| accepted != login);
-        self.refusals.push(Refusal { login, at: Instant::now(), error });
+        self.refusals.push(GateRefusal { login, at: Instant::now(), error });
     }
 
     pub(super) fn pause(&mut self, length: Duration, error: CloudError) {

@@ -24,7 +24,7 @@ pub(super) fn fingerprint(config: &RobotConfig, token: &SecretString) -> u64 {
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
-pub(super) struct Attempt {
+pub(super) struct LoginAttempt {
     /// The [`fingerprint`], in hexadecimal.
     login: String,
     at: Timestamp,
@@ -33,7 +33,7 @@ pub(super) struct Attempt {
     refused: bool,
 }
 
-impl Attempt {
+impl LoginAttempt {
     pub fn new(login: u64, now: Timestamp) -> Self {
         Self { login: format!("{login:016x}"), at: now, refused: false }
     }
@@ -87,7 +87,7 @@ impl Attempt {
     }
 }
 
-fn text(attempts: &[Attempt]) -> String {
+fn text(attempts: &[LoginAttempt]) -> String {
     serde_json::to_string(attempts).ok().filter(|_| !attempts.is_empty()).unwrap_or_default()
 }
 
@@ -100,7 +100,7 @@ mod tests {
     fn logins(login_at: impl Fn(i64) -> u64, is_answered: bool) -> Vec<i64> {
         let (mut stored, mut sent) = (String::new(), Vec::new());
         for minute in 0..70 {
-            let attempt = Attempt::new(login_at(minute), Timestamp::from_second(minute * 60).unwrap());
+            let attempt = LoginAttempt::new(login_at(minute), Timestamp::from_second(minute * 60).unwrap());
             let Ok(begun) = attempt.begun(&stored) else { continue };
             stored = if is_answered { attempt.ended(&begun, true) } else { begun };
             sent.push(minute);
@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_login_that_works_leaves_nothing_and_odd_records_hold_nothing_back() {
-        let attempt = Attempt::new(1, "2026-01-01T00:00:00Z".parse().unwrap());
+        let attempt = LoginAttempt::new(1, "2026-01-01T00:00:00Z".parse().unwrap());
         let refused_at = |time| format!(r#"[{{"login":"0000000000000001","at":"{time}","refused":true}}]"#);
         assert!(attempt.begun(&refused_at("2025-12-31T23:30:00Z")).is_err());
         for stored in

@@ -19,10 +19,10 @@ use kubemoor_support::Cached;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use self::api::Api;
+use self::api::RobotApi;
 use self::describe::RobotConventions;
 use self::gate::Gate;
-use crate::config::{Config, RobotConfig};
+use crate::config::{HetznerConfig, RobotConfig};
 
 const ACCOUNT_ID: &str = "hrobot";
 /// How many periods the power state of a server whose Node is not Ready is kept.
@@ -36,7 +36,7 @@ pub(crate) struct Shared {
 }
 
 pub(crate) struct Robot {
-    api: Api,
+    api: RobotApi,
     conventions: Arc<RobotConventions>,
     cache_timeout: Duration,
     cache: Mutex<Cache>,
@@ -51,12 +51,12 @@ struct Cache {
 impl Robot {
     pub fn new(
         config: &RobotConfig,
-        &Config { family, ref token, .. }: &Config,
+        &HetznerConfig { family, ref token, .. }: &HetznerConfig,
         shared: Arc<Shared>,
         observer: &Arc<dyn Observer>,
     ) -> Result<Self, String> {
         Ok(Self {
-            api: Api::new(config, logins::fingerprint(config, token), shared, observer)?,
+            api: RobotApi::new(config, logins::fingerprint(config, token), shared, observer)?,
             conventions: Arc::new(RobotConventions {
                 family,
                 forward_internal_ips: config.forward_internal_ips,

@@ -118,12 +118,12 @@ struct NetworkArgs {
     configure_cloud_routes: bool,
     /// The ranges that hold the pod CIDRs. No route outside them is ever removed
     #[arg(long, value_name = "CIDRS", default_value = "", hide_default_value = true, value_parser = networks)]
-    cluster_cidr: Networks,
+    cluster_cidr: CidrList,
 }
 
 /// One value to clap, where a `Vec` would be many.
 #[derive(Clone)]
-struct Networks(Vec<IpNet>);
+struct CidrList(Vec<IpNet>);
 
 #[derive(Args)]
 #[command(next_help_heading = "Kubernetes")]
@@ -194,9 +194,9 @@ fn period(text: &str) -> Result<Duration, &'static str> {
     Some(parse_duration(text)?).filter(|period| period.as_millis() >= 10).ok_or("expected at least 10ms")
 }
 
-fn networks(text: &str) -> Result<Networks, &'static str> {
+fn networks(text: &str) -> Result<CidrList, &'static str> {
     let networks = split_list(text).map(parse_network).collect::<Option<_>>();
-    networks.map(Networks).ok_or("expected CIDRs, such as 10.244.0.0/16,fd00::/56")
+    networks.map(CidrList).ok_or("expected CIDRs, such as 10.244.0.0/16,fd00::/56")
 }
 
 /// It becomes the value of a label in the cloud.

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use kubemoor_cluster::ConnectOptions;
 use kubemoor_core::Code;
 use kubemoor_core::snapshot::Container;
-use kubemoor_doctor::Kind;
+use kubemoor_doctor::ExplainKind;
 use kubemoor_support::config::closest;
 
 use super::args::{PlanningArgs, path_unless_empty};
@@ -17,7 +17,7 @@ use crate::clouds::{CloudKind, Setup};
 pub struct InquiryArgs {
     /// The format of the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    pub output: Output,
+    pub output: OutputFormat,
     /// Show each Finding and each change by itself, with nothing folded
     #[arg(long)]
     pub all: bool,
@@ -69,14 +69,14 @@ pub struct ExplainArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Output {
+pub enum OutputFormat {
     Text,
     Json,
 }
 
 pub enum Topic<'a> {
     Code(Code),
-    Object { kind: Kind, namespace: Option<&'a str>, name: &'a str },
+    Object { kind: ExplainKind, namespace: Option<&'a str>, name: &'a str },
 }
 
 impl InquiryArgs {
@@ -103,7 +103,7 @@ impl ExplainArgs {
         let (kind, namespace, name) = match parts[..] {
             [kind, name] if !name.is_empty() => (kind, self.namespace.as_deref(), name),
             [kind, namespace, name] => (kind, Some(namespace), name),
-            [word] if word.parse::<Kind>().is_err() => return code(word).map(Topic::Code),
+            [word] if word.parse::<ExplainKind>().is_err() => return code(word).map(Topic::Code),
             _ => return Err("expected a code, KIND/NAME or KIND/NAMESPACE/NAME".to_owned()),
         };
         Ok(Topic::Object { kind: kind.parse()?, namespace, name })

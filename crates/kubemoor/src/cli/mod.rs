@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use self::args::{KubernetesArgs, RunArgs, ServingArgs};
-pub use self::inquiry::{ExplainArgs, InquiryArgs, Output, Topic, inherited_flags};
+pub use self::inquiry::{ExplainArgs, InquiryArgs, OutputFormat, Topic, inherited_flags};
 
 const EXIT_STATUS: &str =
     "Exit status: 0 if all is well; 1 for a warning, an error or a planned change; 2 if it could not run.";

@@ -7,18 +7,18 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use kubemoor_core::cloud::Observer;
 use kubemoor_provider::{Accounts, Provider, StateStore};
 use kubemoor_support::config::Sources;
-use kubemoor_support::config::clouds::{Cloud, Config, Schema};
+use kubemoor_support::config::clouds::{Cloud, CloudsConfig, Schema};
 
-use super::named::{Named, NamedObserver};
+use super::named::{NamedAccount, NamedObserver};
 use super::{CloudKind, KINDS};
 
-pub(super) fn read(sources: &mut Sources, file: &Path) -> Option<Config> {
+pub(super) fn read(sources: &mut Sources, file: &Path) -> Option<CloudsConfig> {
     let schema = |kind: CloudKind| Schema {
         names: kind.facts.names,
         has_file: kind.has_file,
         variables: kind.variables,
     };
-    Config::read(sources, file, &KINDS.map(schema))
+    CloudsConfig::read(sources, file, &KINDS.map(schema))
 }
 
 pub(super) fn kind_of(cloud: &Cloud) -> Option<CloudKind> {
@@ -64,7 +64,7 @@ impl Multicloud {
 
 impl Provider<Sources> for Multicloud {
     fn accounts(&self, sources: &mut Sources, observer: &Arc<dyn Observer>) -> Option<Accounts> {
-        let Config { clouds, default } = read(sources, &self.file)?;
+        let CloudsConfig { clouds, default } = read(sources, &self.file)?;
         let (mut all, mut holders) = (Accounts::new(), BTreeMap::new());
         for cloud in &clouds {
             let Some(accounts) = self.accounts_of(cloud, sources, observer) else { continue };
@@ -84,7 +84,7 @@ impl Provider<Sources> for Multicloud {
                     let fix = format!("rename one of the two, as {} must name one machine", profile.id_form);
                     sources.error(&cloud.place, message, fix);
                 }
-                all.push(Arc::new(Named {
+                all.push(Arc::new(NamedAccount {
                     cloud: cloud.name.clone(),
                     is_default: as_default.is_some(),
                     account,

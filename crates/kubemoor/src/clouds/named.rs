@@ -8,14 +8,14 @@ use kubemoor_provider::{
     Account, BalancerWriter, Balancers, RouteWriter, Router, Storages, WritableAccount, async_trait,
 };
 
-pub(super) struct Named {
+pub(super) struct NamedAccount {
     pub cloud: String,
     pub is_default: bool,
     pub account: Arc<dyn WritableAccount>,
 }
 
 #[async_trait]
-impl Account for Named {
+impl Account for NamedAccount {
     fn profile(&self) -> Profile {
         let own = self.account.profile();
         Profile {
@@ -55,7 +55,7 @@ impl Account for Named {
     }
 }
 
-impl WritableAccount for Named {
+impl WritableAccount for NamedAccount {
     fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {
         self.account.balancer_writer()
     }
@@ -65,7 +65,7 @@ impl WritableAccount for Named {
     }
 }
 
-/// Counts calls under the IDs that [`Named`] gives.
+/// Counts calls under the IDs that [`NamedAccount`] gives.
 pub(super) struct NamedObserver {
     cloud: String,
     observer: Arc<dyn Observer>,

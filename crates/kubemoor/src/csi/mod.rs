@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow};
 use clap::{Args, Subcommand};
 use kubemoor_cluster::Cluster;
-use kubemoor_csi::server::{self, Address};
+use kubemoor_csi::server::{self, SocketAddress};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
@@ -34,7 +34,7 @@ pub enum Plugin {
 struct PluginArgs {
     /// Where to serve CSI: unix:///PATH, a path, or tcp://HOST:PORT
     #[arg(long, value_name = "ADDRESS", default_value = "unix:///csi/csi.sock")]
-    csi_address: Address,
+    csi_address: SocketAddress,
     #[command(flatten)]
     kubernetes: KubernetesArgs,
     /// The format of the log

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use kubemoor_csi::node::{NodePlugin, Settings};
+use kubemoor_csi::node::{NodePlugin, NodePluginSettings};
 use kubemoor_csi::proto::node_server::NodeServer;
-use kubemoor_csi::server::Address;
 use kubemoor_csi::server::SHUTDOWN_GRACE;
+use kubemoor_csi::server::SocketAddress;
 use kubemoor_provider::volumes::DeviceLocator;
 use kubemoor_proxmox::driver::{GuestDisks, NodeId};
 use tokio_util::sync::CancellationToken;
@@ -46,11 +46,11 @@ impl NodeArgs {
 
 pub async fn run(args: &NodeArgs, shutdown: CancellationToken) -> Result<()> {
     let beside_socket = match &args.plugin.csi_address {
-        Address::Unix(socket) => socket.parent().map(Path::to_owned),
-        Address::Tcp(_) => None,
+        SocketAddress::Unix(socket) => socket.parent().map(Path::to_owned),
+        SocketAddress::Tcp(_) => None,
     };
     let state_dir = args.state_dir.clone().or(beside_socket);
-    let settings = Settings { format_recycled_disks: args.format_recycled_disks, state_dir };
+    let settings = NodePluginSettings { format_recycled_disks: args.format_recycled_disks, state_dir };
     let locator =
         GuestDisks(args.id()?.with_serial(&std::fs::read_to_string(SMBIOS_SERIAL).unwrap_or_default()));
     let driver = locator.driver();

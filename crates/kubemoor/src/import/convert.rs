@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use kubemoor_core::cluster::Field;
-use kubemoor_core::groups::{GroupTaint, KopsSelector, NodeGroupSpec, Selector, limits};
-use kubemoor_core::kops::Role;
+use kubemoor_core::groups::{GroupSelector, GroupTaint, KopsSelector, NodeGroupSpec, limits};
+use kubemoor_core::kops::KopsRole;
 use kubemoor_core::label;
 use kubemoor_support::config::yaml::Yaml;
 use kubemoor_support::config::{Place, Sources};
@@ -69,7 +69,7 @@ pub(super) fn instance_group(
     }
     let kops = KopsSelector { cluster: cluster_name.to_owned(), instance_group: name.to_owned() };
     let spec = NodeGroupSpec {
-        selector: Selector { kops: Some(kops), ..Selector::default() },
+        selector: GroupSelector { kops: Some(kops), ..GroupSelector::default() },
         replace_kops_labels: true,
         labels: labels.into_iter().map(|(key, (value, _))| (key, value)).collect(),
         taints,
@@ -101,7 +101,7 @@ fn cluster_name<'a>(
 }
 
 /// `None` for a bastion too, which is no Node.
-fn role(sources: &mut Sources, group: &Yaml) -> Option<Role> {
+fn role(sources: &mut Sources, group: &Yaml) -> Option<KopsRole> {
     let role = text_at(group, &["spec", "role"]).and_then(|role| role.parse().ok());
     if role.is_none() {
         let place = &group.at(&["spec", "role"]).unwrap_or(group).place;
@@ -111,13 +111,13 @@ fn role(sources: &mut Sources, group: &Yaml) -> Option<Role> {
             "write Node, Master, ControlPlane, APIServer or Bastion",
         );
     }
-    role.filter(|role| *role != Role::Bastion)
+    role.filter(|role| *role != KopsRole::Bastion)
 }
 
 impl Conversion<'_> {
     /// Labels go from the weakest to the strongest.
-    fn gather(&mut self, group: &Yaml, cluster: Option<&Yaml>, role: Role, args: &KopsArgs) {
-        let is_control_plane = role == Role::ControlPlane;
+    fn gather(&mut self, group: &Yaml, cluster: Option<&Yaml>, role: KopsRole, args: &KopsArgs) {
+        let is_control_plane = role == KopsRole::ControlPlane;
         let of_cluster = |key| cluster?.at(&["spec", key]);
         let control_plane_kubelet = of_cluster("masterKubelet").or(of_cluster("controlPlaneKubelet"));
         let own_kubelet = group.at(&["spec", "kubelet"]);
@@ -126,7 +126,7 @@ impl Conversion<'_> {
         let base_kubelet = if is_control_plane { control_plane_kubelet } else { of_cluster("kubelet") };
         self.labels_of(base_kubelet);
         self.labels_of(own_kubelet);
-        let api_server = Role::ApiServer.label().filter(|_| is_control_plane && args.api_server_nodes);
+        let api_server = KopsRole::ApiServer.label().filter(|_| is_control_plane && args.api_server_nodes);
         let mandatory = CONTROL_PLANE_LABELS.into_iter().filter(|_| is_control_plane);
         for key in role.label().into_iter().chain(api_server).chain(mandatory) {
             self.label(key, "", role_place);
@@ -136,7 +136,7 @@ impl Conversion<'_> {
         let kubelets =
             [of_cluster("kubelet"), control_plane_kubelet.filter(|_| is_control_plane), own_kubelet];
         kubelets.into_iter().chain([group.get("spec")]).for_each(|parent| self.taints_of(parent));
-        if let Some(key) = role.label().filter(|_| role != Role::Node) {
+        if let Some(key) = role.label().filter(|_| role != KopsRole::Node) {
             self.taint(&format!("{key}:NoSchedule"), role_place);
         }
 
@@ -150,7 +150,7 @@ impl Conversion<'_> {
                 self.taint(&format!("{GPU_TAINT}:NoSchedule"), &place);
             }
         }
-        if let Some(place) = self.runtime_feature(group, "gvisor").filter(|_| role == Role::Node) {
+        if let Some(place) = self.runtime_feature(group, "gvisor").filter(|_| role == KopsRole::Node) {
             self.label("kops.k8s.io/gvisor", "1", &place);
         }
     }

@@ -39,12 +39,12 @@ pub struct KopsArgs {
 struct Manifest {
     api_version: &'static str,
     kind: &'static str,
-    metadata: Metadata,
+    metadata: KopsMeta,
     spec: NodeGroupSpec,
 }
 
 #[derive(Serialize)]
-struct Metadata {
+struct KopsMeta {
     name: String,
 }
 
@@ -96,7 +96,7 @@ fn manifests(sources: &mut Sources, documents: &Documents, args: &KopsArgs) -> V
             }
             None => {}
         }
-        let metadata = Metadata { name };
+        let metadata = KopsMeta { name };
         manifests.push(Manifest { api_version: "kubemoor.dev/v1alpha1", kind: "NodeGroup", metadata, spec });
     }
     manifests

@@ -10,18 +10,18 @@ use kubemoor_cluster::{Cluster, DUMP_COMMAND, Dump};
 use kubemoor_core::cloud::{Observer, Unobserved};
 use kubemoor_core::snapshot::Snapshot;
 use kubemoor_core::{Code, Finding, abridged, printable};
-use kubemoor_doctor::{Accounts, Case, Installation};
+use kubemoor_doctor::{DoctorAccounts, DoctorInput, Installation};
 use kubemoor_provider::Account;
 use kubemoor_support::config::{Diagnostic, Environment, Invalid, Loaded, Sources};
 
 use super::credentials;
 use super::inherit::{self, Variables};
-use super::terminal::Progress;
+use super::terminal::Spinner;
 use crate::cli::InquiryArgs;
 use crate::clouds::{CloudKind, KNOWN_CLOUDS, Setup};
 
 pub struct Gathered {
-    pub case: Case,
+    pub case: DoctorInput,
     /// For an object that is named without one.
     pub namespace: String,
     /// Why no plan would be true: the installed controller's configuration is unusable, or hidden.
@@ -30,8 +30,8 @@ pub struct Gathered {
 
 /// The accounts, and what there is to say of their configuration.
 #[derive(Default)]
-struct Access {
-    accounts: Accounts,
+struct CloudAccess {
+    accounts: DoctorAccounts,
     findings: Vec<Finding>,
     unusable_config: Option<String>,
 }
@@ -39,13 +39,13 @@ struct Access {
 pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
     let environment = Environment::of_process();
     // A mistake in a local config shows before a large cluster is read.
-    let mut access = Access::local(args, &environment)?;
+    let mut access = CloudAccess::local(args, &environment)?;
     // Before the spinner, as a credential plugin may ask something.
     let cluster = match args.from_file.is_empty() {
         true => Some(Cluster::connect(&args.connect_options()).await.map_err(|error| printable(&error))?),
         false => None,
     };
-    let progress = Progress::start();
+    let progress = Spinner::start();
     progress.step("reading the cluster");
     let snapshot = match &cluster {
         Some(cluster) => cluster.snapshot().await.map_err(|error| {
@@ -75,14 +75,14 @@ pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
         _ => Variables::default(),
     };
     if !variables.literal.is_empty() {
-        access = Access::local(args, &variables.added_to(&environment))?;
+        access = CloudAccess::local(args, &variables.added_to(&environment))?;
     }
     let inherited = controller.and_then(inherit::settings);
     let (settings, mut taken) = inherited.unwrap_or_else(|| (args.planning.settings(), Vec::new()));
     taken.extend(variables.literal.into_iter().map(|(name, _)| name));
     let source = controller.map(|installation| installation.object.to_string()).unwrap_or_default();
 
-    let mut case = Case::new(snapshot, settings, &KNOWN_CLOUDS, Timestamp::now());
+    let mut case = DoctorInput::new(snapshot, settings, &KNOWN_CLOUDS, Timestamp::now());
     if !taken.is_empty() {
         case.add_remark(format!("with the settings of {source}, unless given here: {}", taken.join(" ")));
     }
@@ -139,7 +139,7 @@ fn cloud_config(installation: &Installation<'_>) -> Option<PathBuf> {
     installation.program.container.flag("cloud-config").map(PathBuf::from)
 }
 
-impl Access {
+impl CloudAccess {
     /// By the flags, files and variables of this process.
     fn local(args: &InquiryArgs, environment: &Environment) -> Result<Self, String> {
         let mut access = Self::default();
@@ -165,7 +165,7 @@ impl Access {
         cluster: &Cluster,
         (controller, setup): (&Installation<'_>, &Setup),
         installed: &[Installation<'_>],
-        progress: &Progress,
+        progress: &Spinner,
     ) -> Result<(), String> {
         let mut accounts_of = |installation: &Installation<'_>, setup: &Setup, environment: &Environment| {
             let accounts = self.load(setup, environment).inspect_err(|Invalid(errors)| {

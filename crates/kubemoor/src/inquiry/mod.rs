@@ -5,14 +5,14 @@ mod gather;
 mod inherit;
 mod terminal;
 
-pub use self::terminal::Progress;
+pub use self::terminal::Spinner;
 
 use std::process::ExitCode;
 
 use kubemoor_doctor::Report;
 
 use self::gather::Gathered;
-use crate::cli::{ExplainArgs, InquiryArgs, Output, Topic};
+use crate::cli::{ExplainArgs, InquiryArgs, OutputFormat, Topic};
 use crate::output;
 
 pub fn doctor(args: &InquiryArgs) -> ExitCode {
@@ -31,7 +31,7 @@ pub fn plan(args: &InquiryArgs) -> ExitCode {
 pub fn explain(args: &ExplainArgs) -> ExitCode {
     match args.topic() {
         Err(error) => output::fail(error),
-        Ok(Topic::Code(code)) if args.inquiry.output == Output::Json => {
+        Ok(Topic::Code(code)) if args.inquiry.output == OutputFormat::Json => {
             let (name, severity) = (code.as_str(), code.severity().as_str());
             let page =
                 serde_json::json!({"code": name, "severity": severity, "page": kubemoor_doctor::page(code)});
@@ -57,8 +57,8 @@ fn answer(args: &InquiryArgs, ask: impl FnOnce(Gathered) -> Result<Report, Strin
         Err(error) => return output::fail(error),
     };
     let printed = output::print(&match args.output {
-        Output::Text => report.text(terminal::style(args.all)),
-        Output::Json => report.json(),
+        OutputFormat::Text => report.text(terminal::style(args.all)),
+        OutputFormat::Json => report.json(),
     });
     if printed == ExitCode::SUCCESS && !report.is_clean() { ExitCode::FAILURE } else { printed }
 }

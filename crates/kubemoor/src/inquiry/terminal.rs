@@ -26,9 +26,9 @@ pub fn style(unfolds: bool) -> Style {
 }
 
 /// A spinner on standard error, if that is a terminal. It leaves nothing behind.
-pub struct Progress(ProgressBar);
+pub struct Spinner(ProgressBar);
 
-impl Progress {
+impl Spinner {
     pub fn start() -> Self {
         let style = ProgressStyle::with_template("{spinner} {wide_msg} {elapsed}");
         let bar =
@@ -46,7 +46,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for Spinner {
     fn drop(&mut self) {
         self.0.finish_and_clear();
     }

@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 use kube::api::{Patch, PatchParams};
-use kubemoor_cluster::{Change, Cluster, ConnectOptions, Update, Watch};
+use kubemoor_cluster::{Cluster, ConnectOptions, Update, Watch, WatchChange};
 use kubemoor_core::cluster::{Node, Readiness};
 use kubemoor_testbed::fixtures::{NodeBuilder, Ready};
 use kubemoor_testbed::rbac;
@@ -22,11 +22,14 @@ impl Watched {
         let options = ConnectOptions { kubeconfig: Some(bed.user.kubeconfig().into()), ..Default::default() };
         let cluster = Cluster::connect(&options).await.unwrap();
         let mut this = Self { changes: cluster.watch_nodes(), bed, cluster };
-        assert!(matches!([this.next().await, this.next().await], [Change::ListBegun, Change::ListDone]));
+        assert!(matches!(
+            [this.next().await, this.next().await],
+            [WatchChange::ListBegun, WatchChange::ListDone]
+        ));
         this
     }
 
-    async fn next(&mut self) -> Change<Node> {
+    async fn next(&mut self) -> WatchChange<Node> {
         loop {
             match tokio::time::timeout(PATIENCE, self.changes.next()).await.unwrap().unwrap() {
                 Update::Change(change) => return change,
@@ -40,7 +43,7 @@ impl Watched {
     async fn node(&mut self) -> Node {
         let listed = self.cluster.nodes().await.unwrap().remove(0);
         loop {
-            let Change::Applied(_, watched) = self.next().await else { panic!("the watch has broken") };
+            let WatchChange::Applied(_, watched) = self.next().await else { panic!("the watch has broken") };
             if watched.resource_version == listed.resource_version {
                 assert_eq!(watched, listed);
                 return watched;
@@ -87,7 +90,7 @@ async fn every_field_of_a_node_reads_the_same_from_a_watch_as_from_a_list() {
     assert_eq!((node.writers.len(), node.pod_cidrs.len()), (1, 1), "{node:#?}");
 
     watched.bed.edit("a", json!({ "metadata": { "finalizers": null } })).await;
-    assert!(matches!(watched.next().await, Change::Removed(name) if name == "a"));
+    assert!(matches!(watched.next().await, WatchChange::Removed(name) if name == "a"));
 }
 
 #[tokio::test]

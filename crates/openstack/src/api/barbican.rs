@@ -3,9 +3,9 @@
 use kubemoor_core::cloud::CloudError;
 use kubemoor_support::http::StatusCode;
 
-use super::{Api, Call, Fault, Service, error};
+use super::{CatalogCall, CatalogService, Fault, OpenStackApi, error};
 
-impl Api {
+impl OpenStackApi {
     /// Asks the catalog's Barbican, and never the host in the reference: the token must not go there.
     pub async fn has_certificate(&self, reference: &str) -> Result<bool, CloudError> {
         let mut segments = reference.trim_end_matches('/').rsplit('/');
@@ -13,7 +13,9 @@ impl Api {
         else {
             return Ok(false);
         };
-        let answer = self.get(Call::new(Service::KeyManager, "get_certificate", &[collection, id])).await?;
+        let answer = self
+            .get(CatalogCall::new(CatalogService::KeyManager, "get_certificate", &[collection, id]))
+            .await?;
         match answer.status {
             // It exists. Whether Octavia can use it is tried before anything depends on it.
             StatusCode::OK | StatusCode::FORBIDDEN => Ok(true),

@@ -4,14 +4,14 @@ use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_support::http::Endpoint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
+pub enum CatalogService {
     Compute,
     Network,
     LoadBalancer,
     KeyManager,
 }
 
-impl Service {
+impl CatalogService {
     /// Its type in the catalog, and the version that a URL without one gets.
     fn names(self) -> (&'static str, &'static str) {
         match self {
@@ -39,13 +39,13 @@ pub(super) fn is_version(segment: &str) -> bool {
 }
 
 impl Catalog {
-    pub fn offers(&self, service: Service) -> bool {
+    pub fn offers(&self, service: CatalogService) -> bool {
         self.0.iter().any(|entry| entry.kind == service.names().0)
     }
 
     pub fn endpoint(
         &self,
-        service: Service,
+        service: CatalogService,
         interface: &str,
         region: Option<&str>,
     ) -> Result<Endpoint, CloudError> {
@@ -93,10 +93,14 @@ mod tests {
     #[test]
     fn a_version_is_added_only_where_the_url_has_none() {
         for (service, url, expected) in [
-            (Service::Compute, "https://c.example/compute/v2.1/4bd1", "https://c.example/compute/v2.1/4bd1"),
-            (Service::Compute, "https://c.example:8774", "https://c.example:8774/v2.1"),
-            (Service::Network, "https://c.example/networking/", "https://c.example/networking/v2.0"),
-            (Service::Network, "https://c.example/v2.0/", "https://c.example/v2.0"),
+            (
+                CatalogService::Compute,
+                "https://c.example/compute/v2.1/4bd1",
+                "https://c.example/compute/v2.1/4bd1",
+            ),
+            (CatalogService::Compute, "https://c.example:8774", "https://c.example:8774/v2.1"),
+            (CatalogService::Network, "https://c.example/networking/", "https://c.example/networking/v2.0"),
+            (CatalogService::Network, "https://c.example/v2.0/", "https://c.example/v2.0"),
         ] {
             assert_eq!(
                 catalog(service.names().0, url).endpoint(service, "public", None).unwrap().to_string(),
@@ -108,7 +112,7 @@ mod tests {
     #[test]
     fn a_wrong_region_is_answered_with_those_that_exist() {
         let error = catalog("compute", "https://c.example")
-            .endpoint(Service::Compute, "public", Some("one"))
+            .endpoint(CatalogService::Compute, "public", Some("one"))
             .unwrap_err();
         assert!(error.kind == ErrorKind::Misconfigured && error.detail.contains("public in One"), "{error}");
     }

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::body;
 use super::catalog::{Catalog, CatalogEntry};
-use crate::config::{Config, Domain, Login, Method, Named, Scope};
+use crate::config::{AuthMethod, Domain, KeystoneLogin, KeystoneName, OpenStackConfig, TokenScope};
 
 /// For an answer that does not say; a 401 corrects it.
 const ASSUMED_LIFE: Duration = Duration::from_secs(3600);
@@ -24,7 +24,7 @@ const MAX_TYPE_BYTES: usize = 64;
 pub struct Token {
     pub(super) header: HeaderValue,
     pub catalog: Catalog,
-    pub project: Option<Project>,
+    pub project: Option<KeystoneProject>,
     /// An admin's lists cover every project unless told otherwise.
     pub is_admin: bool,
     received: Instant,
@@ -32,7 +32,7 @@ pub struct Token {
 }
 
 #[derive(Deserialize)]
-pub struct Project {
+pub struct KeystoneProject {
     pub id: String,
     #[serde(default)]
     pub name: String,
@@ -54,7 +54,7 @@ struct TokenBody {
     #[serde(default, alias = "expires", deserialize_with = "scalar")]
     expires_at: Option<Timestamp>,
     #[serde(alias = "tenant")]
-    project: Option<Project>,
+    project: Option<KeystoneProject>,
     #[serde(default, deserialize_with = "or_default")]
     roles: Vec<HashMap<String, Value>>,
     #[serde(default, deserialize_with = "or_default")]
@@ -70,16 +70,16 @@ struct CatalogService {
 }
 
 #[derive(Deserialize)]
-struct Grant {
+struct KeystoneGrant {
     token: TokenBody,
     #[serde(default, rename = "serviceCatalog")]
     old_catalog: Vec<CatalogService>,
 }
 
-pub(super) async fn log_in(http: &Http, config: &Config) -> Result<Token, CloudError> {
+pub(super) async fn log_in(http: &Http, config: &OpenStackConfig) -> Result<Token, CloudError> {
     #[derive(Deserialize)]
     struct OldGrant {
-        access: Grant,
+        access: KeystoneGrant,
     }
     let (base, received) = (versioned(http, &config.auth_url).await?, Instant::now());
     let post = |path, auth| {
@@ -91,7 +91,7 @@ pub(super) async fn log_in(http: &Http, config: &Config) -> Result<Token, CloudE
         (answer, grant)
     } else {
         let answer = post(&["auth", "tokens"], request(&config.login)).await?;
-        let grant = body::<Grant>(&answer)?;
+        let grant = body::<KeystoneGrant>(&answer)?;
         (answer, grant)
     };
     token(&answer, grant, received)
@@ -113,7 +113,7 @@ async fn versioned(http: &Http, url: &Endpoint) -> Result<Endpoint, CloudError> 
 
 fn token(
     answer: &Answer,
-    Grant { token, old_catalog }: Grant,
+    KeystoneGrant { token, old_catalog }: KeystoneGrant,
     received: Instant,
 ) -> Result<Token, CloudError> {
     let id = answer.header("x-subject-token").map(SecretString::from).or(token.id);
@@ -162,45 +162,45 @@ fn domain(domain: &Domain) -> Value {
     }
 }
 
-fn named(named: &Named) -> Value {
+fn named(named: &KeystoneName) -> Value {
     match named {
-        Named::Id(id) => json!({ "id": id }),
-        Named::Name { name, domain: within } => json!({ "name": name, "domain": domain(within) }),
+        KeystoneName::Id(id) => json!({ "id": id }),
+        KeystoneName::Name { name, domain: within } => json!({ "name": name, "domain": domain(within) }),
     }
 }
 
-fn request(login: &Login) -> Value {
+fn request(login: &KeystoneLogin) -> Value {
     let secret = login.secret().expose_secret();
     let (method, credentials) = match &login.method {
-        Method::Token(_) => ("token", json!({ "id": secret })),
-        Method::Password { user, .. } => {
+        AuthMethod::Token(_) => ("token", json!({ "id": secret })),
+        AuthMethod::Password { user, .. } => {
             let mut user = named(user);
             user["password"] = secret.into();
             ("password", json!({ "user": user }))
         }
-        Method::ApplicationCredential { id, .. } => {
+        AuthMethod::ApplicationCredential { id, .. } => {
             ("application_credential", json!({ "id": id, "secret": secret }))
         }
-        Method::NamedApplicationCredential { name, user, .. } => {
+        AuthMethod::NamedApplicationCredential { name, user, .. } => {
             ("application_credential", json!({ "name": name, "user": named(user), "secret": secret }))
         }
     };
     let mut auth = json!({ "identity": { "methods": [method], method: credentials } });
     if let Some(scope) = &login.scope {
         auth["scope"] = match scope {
-            Scope::Project(project) => json!({ "project": named(project) }),
-            Scope::Domain(within) => json!({ "domain": domain(within) }),
-            Scope::Trust(id) => json!({ "OS-TRUST:trust": { "id": id } }),
+            TokenScope::Project(project) => json!({ "project": named(project) }),
+            TokenScope::Domain(within) => json!({ "domain": domain(within) }),
+            TokenScope::Trust(id) => json!({ "OS-TRUST:trust": { "id": id } }),
         };
     }
     auth
 }
 
-fn old_request(login: &Login) -> Result<Value, CloudError> {
+fn old_request(login: &KeystoneLogin) -> Result<Value, CloudError> {
     let secret = login.secret().expose_secret();
     let mut auth = match &login.method {
-        Method::Token(_) => json!({ "token": { "id": secret } }),
-        Method::Password { user: Named::Name { name, .. }, .. } => {
+        AuthMethod::Token(_) => json!({ "token": { "id": secret } }),
+        AuthMethod::Password { user: KeystoneName::Name { name, .. }, .. } => {
             json!({ "passwordCredentials": { "username": name, "password": secret } })
         }
         _ => {
@@ -210,8 +210,10 @@ fn old_request(login: &Login) -> Result<Value, CloudError> {
         }
     };
     match &login.scope {
-        Some(Scope::Project(Named::Id(id))) => auth["tenantId"] = id.as_str().into(),
-        Some(Scope::Project(Named::Name { name, .. })) => auth["tenantName"] = name.as_str().into(),
+        Some(TokenScope::Project(KeystoneName::Id(id))) => auth["tenantId"] = id.as_str().into(),
+        Some(TokenScope::Project(KeystoneName::Name { name, .. })) => {
+            auth["tenantName"] = name.as_str().into()
+        }
         _ => {}
     }
     Ok(auth)

@@ -23,14 +23,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-pub use self::catalog::Service;
+pub use self::catalog::CatalogService;
 pub use self::keystone::Token;
-pub use self::session::Session;
-pub use self::write::{Kind, Write};
+pub use self::session::KeystoneSession;
+pub use self::write::{OpenStackWrite, ResourceKind};
 
 /// The services of one region.
-pub struct Api {
-    session: Arc<Session>,
+pub struct OpenStackApi {
+    session: Arc<KeystoneSession>,
     http: Http,
     region: Option<String>,
     /// Which of Nova's microversions is in use.
@@ -49,14 +49,14 @@ struct Interners {
     members: Interner<octavia::Member>,
     monitors: Interner<octavia::Monitor>,
     floating_ips: Interner<networking::FloatingIp>,
-    ports: Interner<networking::Port>,
+    ports: Interner<networking::SecuredPort>,
 }
 
 /// A call to a service in the catalog.
 #[derive(Clone, Copy)]
-struct Call<'a> {
+struct CatalogCall<'a> {
     operation: &'static str,
-    service: Service,
+    service: CatalogService,
     path: &'a [&'a str],
     query: &'a [(&'a str, &'a str)],
     microversion: Option<&'a str>,
@@ -69,8 +69,8 @@ struct Fault {
     kind: String,
 }
 
-impl<'a> Call<'a> {
-    fn new(service: Service, operation: &'static str, path: &'a [&'a str]) -> Self {
+impl<'a> CatalogCall<'a> {
+    fn new(service: CatalogService, operation: &'static str, path: &'a [&'a str]) -> Self {
         Self { operation, service, path, query: &[], microversion: None }
     }
 
@@ -110,8 +110,8 @@ fn body<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, CloudError> {
     if answer.status.is_success() { answer.json() } else { Err(error(answer)) }
 }
 
-impl Api {
-    pub fn new(session: &Arc<Session>, account: &str, region: Option<String>) -> Self {
+impl OpenStackApi {
+    pub fn new(session: &Arc<KeystoneSession>, account: &str, region: Option<String>) -> Self {
         Self {
             session: Arc::clone(session),
             http: session.http().for_account(account),
@@ -126,11 +126,11 @@ impl Api {
         self.session.token(None).await
     }
 
-    pub fn endpoint(&self, token: &Token, service: Service) -> Result<Endpoint, CloudError> {
+    pub fn endpoint(&self, token: &Token, service: CatalogService) -> Result<Endpoint, CloudError> {
         token.catalog.endpoint(service, self.session.interface(), self.region.as_deref())
     }
 
-    async fn get(&self, call: Call<'_>) -> Result<Answer, CloudError> {
+    async fn get(&self, call: CatalogCall<'_>) -> Result<Answer, CloudError> {
         self.send(Method::GET, call, |request| request).await
     }
 
@@ -138,7 +138,7 @@ impl Api {
     async fn send(
         &self,
         method: Method,
-        call: Call<'_>,
+        call: CatalogCall<'_>,
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Answer, CloudError> {
         let request = |token: &Token| {

@@ -9,13 +9,13 @@ use kubemoor_support::lenient::{ListDecoder, each, or_default, scalar, tight};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Api, Call, Fault, Service, member};
+use super::{CatalogCall, CatalogService, Fault, OpenStackApi, member};
 
 type Query<'a> = &'a [(&'a str, &'a str)];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Port {
+pub struct SecuredPort {
     pub id: String,
     #[serde(deserialize_with = "or_default")]
     pub network_id: String,
@@ -24,7 +24,7 @@ pub struct Port {
     #[serde(deserialize_with = "or_default")]
     pub device_owner: String,
     #[serde(deserialize_with = "tight")]
-    pub fixed_ips: Vec<FixedIp>,
+    pub fixed_ips: Vec<PortFixedIp>,
     #[serde(deserialize_with = "tight")]
     pub security_groups: Vec<String>,
     port_security_enabled: Option<bool>,
@@ -32,14 +32,14 @@ pub struct Port {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct FixedIp {
+pub struct PortFixedIp {
     pub ip_address: IpAddr,
     #[serde(default, deserialize_with = "or_default")]
     pub subnet_id: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct Subnet {
+pub struct NeutronSubnet {
     pub id: String,
     #[serde(default, deserialize_with = "or_default")]
     pub name: String,
@@ -76,12 +76,12 @@ pub struct SecurityGroup {
     #[serde(default, deserialize_with = "or_default")]
     pub name: String,
     #[serde(default, rename = "security_group_rules", deserialize_with = "or_default")]
-    pub rules: Vec<Rule>,
+    pub rules: Vec<SecurityGroupRule>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Rule {
+pub struct SecurityGroupRule {
     pub id: String,
     pub direction: String,
     pub ethertype: String,
@@ -95,7 +95,7 @@ pub struct Rule {
 }
 
 #[derive(Deserialize)]
-pub struct Router {
+pub struct WireRouter {
     #[serde(default, deserialize_with = "or_default")]
     pub name: String,
     /// `None` without the extension `extraroute`.
@@ -107,7 +107,7 @@ pub fn network_of(text: &str) -> Option<IpNet> {
     kubemoor_support::config::parse_network(text).or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
-impl Port {
+impl SecuredPort {
     pub fn is_secured(&self) -> bool {
         self.port_security_enabled != Some(false)
     }
@@ -127,14 +127,14 @@ fn with_fields<'a>(query: Query<'a>, fields: &'a str) -> Vec<(&'a str, &'a str)>
     query.iter().copied().chain(fields.split(' ').map(|field| ("fields", field))).collect()
 }
 
-impl Api {
-    pub async fn secured_ports(&self, query: Query<'_>) -> Result<Vec<Arc<Port>>, CloudError> {
+impl OpenStackApi {
+    pub async fn secured_ports(&self, query: Query<'_>) -> Result<Vec<Arc<SecuredPort>>, CloudError> {
         let fields = "id network_id device_id device_owner fixed_ips security_groups port_security_enabled allowed_address_pairs";
         self.neutron_list("list_ports", "ports", &with_fields(query, fields), self.interners.ports.decoder())
             .await
     }
 
-    pub async fn subnets(&self, query: Query<'_>) -> Result<Vec<Subnet>, CloudError> {
+    pub async fn subnets(&self, query: Query<'_>) -> Result<Vec<NeutronSubnet>, CloudError> {
         self.neutron_list(
             "list_subnets",
             "subnets",
@@ -164,8 +164,9 @@ impl Api {
     }
 
     /// `None` if Neutron knows no such router.
-    pub async fn router(&self, id: &str) -> Result<Option<Router>, CloudError> {
-        let answer = self.get(Call::new(Service::Network, "get_router", &["routers", id])).await?;
+    pub async fn router(&self, id: &str) -> Result<Option<WireRouter>, CloudError> {
+        let answer =
+            self.get(CatalogCall::new(CatalogService::Network, "get_router", &["routers", id])).await?;
         if Fault::is_not_found(&answer) { Ok(None) } else { member(&answer, "router").map(Some) }
     }
 
@@ -183,7 +184,7 @@ impl Api {
         decode: impl ListDecoder<T>,
     ) -> Result<Vec<T>, CloudError> {
         self.whole_list(
-            Call::new(Service::Network, operation, &[collection]).query(query),
+            CatalogCall::new(CatalogService::Network, operation, &[collection]).query(query),
             collection,
             None,
             decode,
@@ -200,7 +201,7 @@ impl Api {
         decode: impl ListDecoder<T>,
     ) -> Result<Vec<T>, CloudError> {
         let segments = [path];
-        let call = Call::new(Service::Network, operation, &segments).query(query);
+        let call = CatalogCall::new(CatalogService::Network, operation, &segments).query(query);
         match self.get(call).await? {
             answer if Fault::is_not_found(&answer) => Ok(Vec::new()),
             answer => self.whole_list(call, &path.replace('-', "_"), Some(answer), decode).await,

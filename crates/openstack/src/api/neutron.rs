@@ -7,11 +7,11 @@ use kubemoor_core::cloud::CloudError;
 use kubemoor_support::lenient::{or_default, scalar, tight};
 use serde::Deserialize;
 
-use super::{Api, Call, Service};
+use super::{CatalogCall, CatalogService, OpenStackApi};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Port {
+pub struct ServerPort {
     pub id: String,
     #[serde(deserialize_with = "or_default")]
     pub device_id: String,
@@ -42,13 +42,13 @@ struct SubPort {
 }
 
 #[derive(Deserialize)]
-pub struct Network {
+pub struct NeutronNetwork {
     pub id: String,
     #[serde(default, deserialize_with = "or_default")]
     pub name: String,
 }
 
-impl Port {
+impl ServerPort {
     pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
         self.fixed_ips.iter().filter_map(|fixed| fixed.ip_address)
     }
@@ -58,16 +58,20 @@ impl Port {
     }
 }
 
-fn call<'a>(operation: &'static str, path: &'a [&'a str], query: &'a [(&'a str, &'a str)]) -> Call<'a> {
-    Call { operation, service: Service::Network, path, query, microversion: None }
+fn call<'a>(
+    operation: &'static str,
+    path: &'a [&'a str],
+    query: &'a [(&'a str, &'a str)],
+) -> CatalogCall<'a> {
+    CatalogCall { operation, service: CatalogService::Network, path, query, microversion: None }
 }
 
-impl Api {
+impl OpenStackApi {
     pub async fn ports(
         &self,
         project: Option<&str>,
         gaps: &mut Vec<Finding>,
-    ) -> Result<Vec<Port>, CloudError> {
+    ) -> Result<Vec<ServerPort>, CloudError> {
         let fields = ["id", "device_id", "network_id", "status", "fixed_ips", "trunk_details"]
             .map(|field| ("fields", field));
         let query: Vec<_> =
@@ -75,7 +79,7 @@ impl Api {
         self.list(call("list_ports", &["ports"], &query), "ports", None, gaps).await
     }
 
-    pub async fn networks(&self, gaps: &mut Vec<Finding>) -> Result<Vec<Network>, CloudError> {
+    pub async fn networks(&self, gaps: &mut Vec<Finding>) -> Result<Vec<NeutronNetwork>, CloudError> {
         self.list(
             call("list_networks", &["networks"], &[("fields", "id"), ("fields", "name")]),
             "networks",

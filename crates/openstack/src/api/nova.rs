@@ -11,14 +11,14 @@ use kubemoor_support::lenient::{or_default, scalar};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use super::{Answer, Api, Call, Service, body};
+use super::{Answer, CatalogCall, CatalogService, OpenStackApi, body};
 
 /// Newest first. 2.69 shows the servers of a cell that is down, 2.47 embeds the flavor's name, and
 /// 2.26 has tags.
 const MICROVERSIONS: [&str; 4] = ["2.69", "2.47", "2.26", "2.1"];
 
 #[derive(Default, Deserialize)]
-pub struct Server {
+pub struct NovaServer {
     pub id: String,
     /// A server in a cell that is down has none, nor anything below but its status.
     pub name: Option<String>,
@@ -68,16 +68,16 @@ pub struct ServerAddress {
     pub kind: Option<String>,
 }
 
-fn call<'a>(operation: &'static str, path: &'a [&'a str]) -> Call<'a> {
-    Call { operation, service: Service::Compute, path, query: &[], microversion: None }
+fn call<'a>(operation: &'static str, path: &'a [&'a str]) -> CatalogCall<'a> {
+    CatalogCall { operation, service: CatalogService::Compute, path, query: &[], microversion: None }
 }
 
-impl Api {
+impl OpenStackApi {
     /// Asks with the newest microversion that the cloud takes, and returns that too.
-    async fn negotiate<'a>(&self, call: Call<'a>) -> Result<(Call<'a>, Answer), CloudError> {
+    async fn negotiate<'a>(&self, call: CatalogCall<'a>) -> Result<(CatalogCall<'a>, Answer), CloudError> {
         loop {
             let at = self.microversion.load(Ordering::Relaxed);
-            let call = Call { microversion: MICROVERSIONS.get(at).copied(), ..call };
+            let call = CatalogCall { microversion: MICROVERSIONS.get(at).copied(), ..call };
             let answer = self.get(call).await?;
             if answer.status != StatusCode::NOT_ACCEPTABLE || at + 1 >= MICROVERSIONS.len() {
                 return Ok((call, answer));
@@ -87,13 +87,13 @@ impl Api {
     }
 
     /// With no filter or limit, as Nova shows a down cell's servers only then.
-    pub async fn servers(&self, gaps: &mut Vec<Finding>) -> Result<Vec<Server>, CloudError> {
+    pub async fn servers(&self, gaps: &mut Vec<Finding>) -> Result<Vec<NovaServer>, CloudError> {
         let (call, first) = self.negotiate(call("list_servers", &["servers", "detail"])).await?;
         self.list(call, "servers", Some(first), gaps).await
     }
 
     /// `None` only on Nova's own word; a proxy's 404 is an error.
-    pub async fn server(&self, id: &str) -> Result<Option<Server>, CloudError> {
+    pub async fn server(&self, id: &str) -> Result<Option<NovaServer>, CloudError> {
         #[derive(Deserialize)]
         struct Missing {
             #[serde(rename = "itemNotFound")]
@@ -148,5 +148,5 @@ impl Api {
 
 #[derive(Deserialize)]
 struct OneServer {
-    server: Server,
+    server: NovaServer,
 }

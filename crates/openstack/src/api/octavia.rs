@@ -17,8 +17,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::catalog::is_version;
-use super::networking::Port;
-use super::{Api, Call, Fault, Service, error, member};
+use super::networking::SecuredPort;
+use super::{CatalogCall, CatalogService, Fault, OpenStackApi, error, member};
 
 /// The minor part of Octavia's highest version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,9 +69,9 @@ pub struct Balancer {
     #[serde(deserialize_with = "or_default")]
     additional_vips: Vec<AdditionalVip>,
     #[serde(deserialize_with = "tight")]
-    pub listeners: Vec<Reference>,
+    pub listeners: Vec<OctaviaRef>,
     #[serde(deserialize_with = "tight")]
-    pub pools: Vec<Reference>,
+    pub pools: Vec<OctaviaRef>,
     #[serde(deserialize_with = "scalar")]
     pub created_at: Option<DateTime>,
     #[serde(deserialize_with = "scalar")]
@@ -97,7 +97,7 @@ pub struct Vip<'a> {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct Reference {
+pub struct OctaviaRef {
     pub id: String,
 }
 
@@ -142,7 +142,7 @@ pub struct Pool {
     pub session_persistence: Value,
     pub healthmonitor_id: Option<String>,
     #[serde(deserialize_with = "tight")]
-    pub listeners: Vec<Reference>,
+    pub listeners: Vec<OctaviaRef>,
     /// Only their number is of use.
     #[serde(deserialize_with = "or_default")]
     pub members: Vec<IgnoredAny>,
@@ -227,10 +227,11 @@ impl Balancer {
         self.provider == "ovn" && self.additional_vips.iter().any(is_hidden)
     }
 
-    pub fn find_ports_among(&mut self, ports: &[Arc<Port>]) {
+    pub fn find_ports_among(&mut self, ports: &[Arc<SecuredPort>]) {
         for vip in self.additional_vips.iter_mut().filter(|vip| vip.port_id.is_none()) {
-            let holds_it =
-                |port: &&Arc<Port>| vip.ip_address.and_then(|ip| port.subnet_of(ip)) == Some(&vip.subnet_id);
+            let holds_it = |port: &&Arc<SecuredPort>| {
+                vip.ip_address.and_then(|ip| port.subnet_of(ip)) == Some(&vip.subnet_id)
+            };
             vip.port_id = ports.iter().find(holds_it).map(|port| port.id.clone());
         }
     }
@@ -291,10 +292,11 @@ fn root(endpoint: &Endpoint) -> url::Url {
     url
 }
 
-impl Api {
+impl OpenStackApi {
     pub async fn octavia_version(&self) -> Result<Version, CloudError> {
         let token = self.token().await?;
-        let request = self.http.request(Method::GET, root(&self.endpoint(&token, Service::LoadBalancer)?));
+        let request =
+            self.http.request(Method::GET, root(&self.endpoint(&token, CatalogService::LoadBalancer)?));
         let answer = self
             .http
             .send("get_octavia_versions", request.header("X-Auth-Token", token.header.clone()))
@@ -317,7 +319,8 @@ impl Api {
 
     pub async fn balancer(&self, id: &str) -> Result<Lookup, CloudError> {
         let path = ["lbaas", "loadbalancers", id];
-        let answer = self.get(Call::new(Service::LoadBalancer, "get_loadbalancer", &path)).await?;
+        let answer =
+            self.get(CatalogCall::new(CatalogService::LoadBalancer, "get_loadbalancer", &path)).await?;
         match (answer.status, Fault::of(&answer)) {
             // A wrong path is answered in the same form, but without the ID.
             (StatusCode::NOT_FOUND, Some(fault)) if fault.message.contains(id) => Ok(Lookup::Gone),
@@ -351,7 +354,7 @@ impl Api {
     /// None, if the pool has gone since it was listed.
     pub async fn members(&self, pool: &str) -> Result<Vec<Arc<Member>>, CloudError> {
         let path = ["lbaas", "pools", pool, "members"];
-        let call = Call::new(Service::LoadBalancer, "list_members", &path);
+        let call = CatalogCall::new(CatalogService::LoadBalancer, "list_members", &path);
         match self.get(call).await? {
             answer if Fault::is_not_found(&answer) => Ok(Vec::new()),
             answer => self.whole_list(call, "members", Some(answer), self.interners.members.decoder()).await,
@@ -366,7 +369,7 @@ impl Api {
         interner: &Interner<T>,
     ) -> Result<Vec<Arc<T>>, CloudError> {
         let path = ["lbaas", collection];
-        let call = Call::new(Service::LoadBalancer, operation, &path).query(query);
+        let call = CatalogCall::new(CatalogService::LoadBalancer, operation, &path).query(query);
         self.whole_list(call, collection, None, interner.decoder()).await
     }
 }

@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use url::Url;
 
-use super::octavia::Reference;
-use super::{Api, Call, Service, body};
+use super::octavia::OctaviaRef;
+use super::{CatalogCall, CatalogService, OpenStackApi, body};
 
 const MAX_PAGES: usize = 1000;
 /// Neutron sends all of a project's ports as one page, which must not be held twice.
@@ -40,11 +40,11 @@ struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    fn new(service: Service, collection: &'a str) -> Self {
+    fn new(service: CatalogService, collection: &'a str) -> Self {
         Self {
             collection,
             next: Some(Position::new()),
-            seen: (service == Service::Network).then(HashSet::new),
+            seen: (service == CatalogService::Network).then(HashSet::new),
         }
     }
 
@@ -62,7 +62,7 @@ impl<'a> Cursor<'a> {
         }
         let is_only_page = this.is_empty() && self.next.is_none();
         if let Some(seen) = self.seen.as_mut().filter(|_| !is_only_page) {
-            let id = |entry: &RawValue| serde_json::from_str(entry.get()).ok().map(|Reference { id }| id);
+            let id = |entry: &RawValue| serde_json::from_str(entry.get()).ok().map(|OctaviaRef { id }| id);
             entries.retain(|entry| id(entry).is_none_or(|id| seen.insert(id)));
         }
         Ok(entries)
@@ -80,11 +80,11 @@ fn position_in(href: &str) -> Option<Position> {
     (!is_uncapped).then_some(position)
 }
 
-impl Api {
+impl OpenStackApi {
     /// For a list in which a missing entry would lead to a wrong write.
     pub(super) async fn whole_list<T>(
         &self,
-        call: Call<'_>,
+        call: CatalogCall<'_>,
         collection: &str,
         first: Option<Answer>,
         decode: impl ListDecoder<T>,
@@ -100,7 +100,7 @@ impl Api {
     /// Reads a paged collection, whose first page is `first` if that has been asked for already.
     pub(super) async fn list<T: DeserializeOwned>(
         &self,
-        call: Call<'_>,
+        call: CatalogCall<'_>,
         collection: &str,
         first: Option<Answer>,
         gaps: &mut Vec<Finding>,
@@ -110,7 +110,7 @@ impl Api {
 
     async fn pages<T>(
         &self,
-        call: Call<'_>,
+        call: CatalogCall<'_>,
         (collection, decode): (&str, impl ListDecoder<T>),
         mut first: Option<Answer>,
         gaps: &mut Vec<Finding>,
@@ -122,7 +122,7 @@ impl Api {
             let query: Vec<_> = call.query.iter().copied().chain(position).collect();
             let answer = match first.take() {
                 Some(answer) => answer,
-                None => self.get(Call { query: &query, ..call }).await?,
+                None => self.get(CatalogCall { query: &query, ..call }).await?,
             };
             let entries = cursor.advance(body(&answer)?).map_err(|flaw| {
                 answer.error_of(ErrorKind::BadAnswer, &format!("its list of {collection} {flaw}"))
@@ -156,12 +156,12 @@ mod tests {
         let link = |query| json!({"rel": "next", "href": format!("http://internal:9696/things?{query}")});
         let page = json!({"things": entries, "things_links": Value::from_iter(next.map(link))}).to_string();
         let entries = cursor.advance(serde_json::from_str(&page).unwrap())?;
-        Ok(entries.iter().map(|entry| serde_json::from_str::<Reference>(entry.get()).unwrap().id).collect())
+        Ok(entries.iter().map(|entry| serde_json::from_str::<OctaviaRef>(entry.get()).unwrap().id).collect())
     }
 
     #[test]
     fn a_list_that_neutron_begins_again_has_each_entry_once() {
-        let cursor = &mut Cursor::new(Service::Network, "things");
+        let cursor = &mut Cursor::new(CatalogService::Network, "things");
         assert_eq!(read(cursor, "ab", Some("marker=b")).unwrap(), "ab");
         assert_eq!(read(cursor, "ac", Some("marker=c")).unwrap(), "c");
         assert_eq!(cursor.next, Some(vec![("marker".to_owned(), "c".to_owned())]));
@@ -171,14 +171,14 @@ mod tests {
 
     #[test]
     fn an_octavia_with_no_cap_has_one_page() {
-        let cursor = &mut Cursor::new(Service::LoadBalancer, "things");
+        let cursor = &mut Cursor::new(CatalogService::LoadBalancer, "things");
         assert_eq!(read(cursor, "ab", Some("limit=None&marker=b")).unwrap(), "ab");
         assert_eq!(cursor.next, None);
     }
 
     #[test]
     fn a_link_to_the_same_page_is_an_error() {
-        let cursor = &mut Cursor::new(Service::Compute, "things");
+        let cursor = &mut Cursor::new(CatalogService::Compute, "things");
         assert!(read(cursor, "ab", Some("marker=b")).is_ok());
         assert_eq!(read(cursor, "ab", Some("marker=b")), Err("does not advance"));
     }

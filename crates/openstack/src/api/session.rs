@@ -9,20 +9,20 @@ use kubemoor_support::http::{Http, HttpOptions, LoginBackoff};
 use tokio::sync::Mutex;
 
 use super::keystone::{self, Token};
-use crate::config::Config;
+use crate::config::OpenStackConfig;
 
 /// Keystone's lockout counts failures in a row, however far apart they are.
 const LONGEST_LOGIN_PAUSE: Duration = Duration::from_secs(3600);
 
-pub struct Session {
+pub struct KeystoneSession {
     http: Http,
-    config: Arc<Config>,
+    config: Arc<OpenStackConfig>,
     /// Locked across a login, so that concurrent calls share one.
     token: Mutex<(Option<Arc<Token>>, LoginBackoff)>,
 }
 
-impl Session {
-    pub fn new(config: &Arc<Config>, observer: &Arc<dyn Observer>) -> Result<Self, String> {
+impl KeystoneSession {
+    pub fn new(config: &Arc<OpenStackConfig>, observer: &Arc<dyn Observer>) -> Result<Self, String> {
         let http = |tls| {
             let secrets = vec![config.login.secret().clone()];
             Http::new(

@@ -2,17 +2,17 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use kubemoor_core::cloud::{Unknown, WriteError};
+use kubemoor_core::cloud::{Reason, WriteError};
 use kubemoor_support::http::{Answer, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
-use super::{Api, Call, Fault, Service, error, member};
+use super::{CatalogCall, CatalogService, Fault, OpenStackApi, error, member};
 
 /// How often an edit is tried while others keep changing the object.
 const EDIT_TRIES: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ResourceKind {
     Balancer,
     Listener,
     Pool,
@@ -25,9 +25,9 @@ pub enum Kind {
 }
 
 /// One call that changes something.
-pub struct Write<'a> {
+pub struct OpenStackWrite<'a> {
     method: Method,
-    service: Service,
+    service: CatalogService,
     operation: &'static str,
     path: Vec<&'a str>,
     query: &'a [(&'a str, &'a str)],
@@ -36,7 +36,7 @@ pub struct Write<'a> {
 }
 
 struct Names {
-    service: Service,
+    service: CatalogService,
     path: &'static [&'static str],
     /// The key around its fields.
     key: &'static str,
@@ -47,7 +47,7 @@ struct Names {
 macro_rules! names {
     ($service:ident, $path:expr, $key:literal) => {
         Names {
-            service: Service::$service,
+            service: CatalogService::$service,
             path: &$path,
             key: $key,
             operations: [
@@ -60,7 +60,7 @@ macro_rules! names {
     };
 }
 
-impl Kind {
+impl ResourceKind {
     fn names(self) -> Names {
         match self {
             Self::Balancer => names!(LoadBalancer, ["lbaas", "loadbalancers"], "loadbalancer"),
@@ -77,15 +77,15 @@ impl Kind {
 
     /// Whether a write to it locks its balancer.
     pub fn is_octavias(self) -> bool {
-        self.names().service == Service::LoadBalancer
+        self.names().service == CatalogService::LoadBalancer
     }
 }
 
-impl<'a> Write<'a> {
+impl<'a> OpenStackWrite<'a> {
     fn new(
         method: Method,
         operation: &'static str,
-        kind: Kind,
+        kind: ResourceKind,
         rest: &[&'a str],
         body: Option<Value>,
     ) -> Self {
@@ -93,30 +93,30 @@ impl<'a> Write<'a> {
         Self { method, service, operation, path: [path, rest].concat(), query: &[], body, revision: None }
     }
 
-    pub fn create(kind: Kind, fields: &Value) -> Self {
+    pub fn create(kind: ResourceKind, fields: &Value) -> Self {
         let Names { key, operations: [_, operation, ..], .. } = kind.names();
         Self::new(Method::POST, operation, kind, &[], Some(json!({key: fields})))
     }
 
-    pub fn update(kind: Kind, id: &'a str, fields: &Value) -> Self {
+    pub fn update(kind: ResourceKind, id: &'a str, fields: &Value) -> Self {
         let Names { key, operations: [.., operation, _], .. } = kind.names();
         Self::new(Method::PUT, operation, kind, &[id], Some(json!({key: fields})))
     }
 
-    pub fn delete(kind: Kind, id: &'a str) -> Self {
+    pub fn delete(kind: ResourceKind, id: &'a str) -> Self {
         let Names { operations: [.., operation], .. } = kind.names();
         Self::new(Method::DELETE, operation, kind, &[id], None)
     }
 
     pub fn delete_with_children(balancer: &'a str) -> Self {
-        Self { query: &[("cascade", "true")], ..Self::delete(Kind::Balancer, balancer) }
+        Self { query: &[("cascade", "true")], ..Self::delete(ResourceKind::Balancer, balancer) }
     }
 
     pub fn create_member(pool: &'a str, fields: &Value) -> Self {
         Self::new(
             Method::POST,
             "create_member",
-            Kind::Pool,
+            ResourceKind::Pool,
             &[pool, "members"],
             Some(json!({"member": fields})),
         )
@@ -126,14 +126,14 @@ impl<'a> Write<'a> {
         Self::new(
             Method::PUT,
             "update_member",
-            Kind::Pool,
+            ResourceKind::Pool,
             &[pool, "members", id],
             Some(json!({"member": fields})),
         )
     }
 
     pub fn delete_member(pool: &'a str, id: &'a str) -> Self {
-        Self::new(Method::DELETE, "delete_member", Kind::Pool, &[pool, "members", id], None)
+        Self::new(Method::DELETE, "delete_member", ResourceKind::Pool, &[pool, "members", id], None)
     }
 
     /// Members that are left out are deleted.
@@ -141,7 +141,7 @@ impl<'a> Write<'a> {
         Self::new(
             Method::PUT,
             "update_members",
-            Kind::Pool,
+            ResourceKind::Pool,
             &[pool, "members"],
             Some(json!({"members": all})),
         )
@@ -157,7 +157,7 @@ impl<'a> Write<'a> {
         Self::new(
             Method::PUT,
             action,
-            Kind::Router,
+            ResourceKind::Router,
             &[router, action],
             Some(json!({"router": {"routes": [route]}})),
         )
@@ -170,26 +170,26 @@ impl<'a> Write<'a> {
     }
 }
 
-impl Api {
-    pub async fn write(&self, write: Write<'_>) -> Result<(), WriteError> {
+impl OpenStackApi {
+    pub async fn write(&self, write: OpenStackWrite<'_>) -> Result<(), WriteError> {
         self.answer_to(write).await.map(drop)
     }
 
     /// Returns the new object's ID, if the answer shows it.
-    pub async fn create(&self, kind: Kind, fields: &Value) -> Result<Option<String>, WriteError> {
-        let answer = self.answer_to(Write::create(kind, fields)).await?;
+    pub async fn create(&self, kind: ResourceKind, fields: &Value) -> Result<Option<String>, WriteError> {
+        let answer = self.answer_to(OpenStackWrite::create(kind, fields)).await?;
         let object = member::<Value>(&answer, kind.names().key).ok();
         Ok(object.and_then(|object| object["id"].as_str().map(str::to_owned)))
     }
 
-    async fn answer_to(&self, write: Write<'_>) -> Result<Answer, WriteError> {
+    async fn answer_to(&self, write: OpenStackWrite<'_>) -> Result<Answer, WriteError> {
         let complete = |mut request: RequestBuilder| {
             if let Some(revision) = write.revision {
                 request = request.header("If-Match", format!("revision_number={revision}"));
             }
             write.body.iter().fold(request, RequestBuilder::json)
         };
-        let call = Call::new(write.service, write.operation, &write.path).query(write.query);
+        let call = CatalogCall::new(write.service, write.operation, &write.path).query(write.query);
         let answer = self.send(write.method.clone(), call, complete).await?;
         if answer.status.is_success() { Ok(answer) } else { Err(write_error(&answer)) }
     }
@@ -197,7 +197,7 @@ impl Api {
     /// Replaces a list in one of Neutron's objects, without undoing what others write meanwhile.
     pub async fn edit_list(
         &self,
-        (kind, id, field): (Kind, &str, &str),
+        (kind, id, field): (ResourceKind, &str, &str),
         edit: impl Fn(&mut Vec<Value>),
     ) -> Result<(), WriteError> {
         let turn = BuildHasherDefault::<DefaultHasher>::new().hash_one(id) as usize % self.edit_turns.len();
@@ -205,7 +205,7 @@ impl Api {
         let Names { service, path, key, operations: [reading, ..] } = kind.names();
         let (path, mut tries) = ([path, &[id]].concat(), 0);
         loop {
-            let answer = self.get(Call::new(service, reading, &path)).await?;
+            let answer = self.get(CatalogCall::new(service, reading, &path)).await?;
             if !answer.status.is_success() {
                 return Err(write_error(&answer));
             }
@@ -213,14 +213,14 @@ impl Api {
             // Writing a list that was not shown would wipe it.
             let before = object[field].as_array().ok_or_else(|| {
                 let cause = format!("Neutron shows no {field} on {key} {id}");
-                WriteError::Refused(Unknown::because(cause, "ask the cloud's operators for that extension"))
+                WriteError::Refused(Reason::because(cause, "ask the cloud's operators for that extension"))
             })?;
             let mut after = before.clone();
             edit(&mut after);
             if after == *before {
                 return Ok(());
             }
-            let write = Write::update(kind, id, &json!({field: after}));
+            let write = OpenStackWrite::update(kind, id, &json!({field: after}));
             tries += 1;
             match self.write(write.at_revision(object["revision_number"].as_u64())).await {
                 Err(WriteError::Stale(_)) if tries < EDIT_TRIES => {}
@@ -233,25 +233,25 @@ impl Api {
 fn write_error(answer: &Answer) -> WriteError {
     let error = error(answer);
     match Fault::of(answer).map(|fault| verdict(answer.status.as_u16(), &fault)) {
-        Some(Verdict::Stale) => WriteError::Stale(error.detail),
-        Some(Verdict::Refused(fix)) => WriteError::Refused(Unknown::because(error.detail, fix)),
+        Some(WriteVerdict::Stale) => WriteError::Stale(error.detail),
+        Some(WriteVerdict::Refused(fix)) => WriteError::Refused(Reason::because(error.detail, fix)),
         // This comes from in front of the service, so not in its form.
-        _ if answer.status == StatusCode::PAYLOAD_TOO_LARGE => WriteError::Refused(Unknown::because(
+        _ if answer.status == StatusCode::PAYLOAD_TOO_LARGE => WriteError::Refused(Reason::because(
             error.detail,
             "ask the cloud's operators to raise max_request_body_size",
         )),
-        Some(Verdict::Failed) | None => WriteError::Failed(error),
+        Some(WriteVerdict::Failed) | None => WriteError::Failed(error),
     }
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Verdict {
+enum WriteVerdict {
     Stale,
     Refused(&'static str),
     Failed,
 }
 
-fn verdict(status: u16, Fault { message, kind }: &Fault) -> Verdict {
+fn verdict(status: u16, Fault { message, kind }: &Fault) -> WriteVerdict {
     let says = |words: &[&str]| words.iter().any(|word| message.contains(word) || kind == word);
     let is_locked = says(&["immutable", "Invalid state", "SecurityGroupInUse"]);
     let is_duplicate = says(&["is already using", "already has a", "SecurityGroupRuleExists"]);
@@ -259,8 +259,8 @@ fn verdict(status: u16, Fault { message, kind }: &Fault) -> Verdict {
     let is_port_refused =
         says(&["reports error"]) && says(&["Quota exceeded", "already allocated", "No more IP addresses"]);
     let status = if status == 500 && is_port_refused { 409 } else { status };
-    Verdict::Refused(match status {
-        409 if is_locked || is_duplicate => return Verdict::Stale,
+    WriteVerdict::Refused(match status {
+        409 if is_locked || is_duplicate => return WriteVerdict::Stale,
         400 | 403 | 409 if says(&["RoutesExhausted", "router_route"]) => {
             "ask the cloud's operators to allow more routes on a router, or let the CNI tunnel"
         }
@@ -281,10 +281,10 @@ fn verdict(status: u16, Fault { message, kind }: &Fault) -> Verdict {
         404 if says(&["NetworkNotFound", "SubnetNotFound"]) => {
             "correct the ID in the annotation, the class or cloud.conf"
         }
-        404 | 412 => return Verdict::Stale,
+        404 | 412 => return WriteVerdict::Stale,
         400 | 409 => "correct what the answer names; Kubemoor tries again",
         501 => "remove the setting that the answer names, or use a provider that has it",
-        _ => return Verdict::Failed,
+        _ => return WriteVerdict::Failed,
     })
 }
 
@@ -297,13 +297,13 @@ mod tests {
         let of = |status, kind: &str, message: &str| {
             verdict(status, &Fault { message: message.to_owned(), kind: kind.to_owned() })
         };
-        assert_eq!(of(409, "", "Pool 1 is immutable and cannot be updated."), Verdict::Stale);
-        assert_eq!(of(409, "", "Another member on this pool is already using ip"), Verdict::Stale);
-        assert_eq!(of(412, "RevisionNumberConstraintFailed", "Constrained to 1"), Verdict::Stale);
-        assert_eq!(of(503, "", "Service Unavailable"), Verdict::Failed);
+        assert_eq!(of(409, "", "Pool 1 is immutable and cannot be updated."), WriteVerdict::Stale);
+        assert_eq!(of(409, "", "Another member on this pool is already using ip"), WriteVerdict::Stale);
+        assert_eq!(of(412, "RevisionNumberConstraintFailed", "Constrained to 1"), WriteVerdict::Stale);
+        assert_eq!(of(503, "", "Service Unavailable"), WriteVerdict::Failed);
         assert_eq!(
             of(500, "", "Provider 'ovn' reports error: An unknown driver error occurred."),
-            Verdict::Failed
+            WriteVerdict::Failed
         );
         for (status, kind, message, word) in [
             (500, "", "Provider 'ovn' reports error: Quota exceeded for resources: ['port'].", "quota"),
@@ -317,7 +317,7 @@ mod tests {
             (404, "ExternalGatewayForFloatingIPNotFound", "not reachable", "router"),
         ] {
             assert!(
-                matches!(of(status, kind, message), Verdict::Refused(fix) if fix.contains(word)),
+                matches!(of(status, kind, message), WriteVerdict::Refused(fix) if fix.contains(word)),
                 "{message}"
             );
         }

@@ -8,7 +8,7 @@ use kubemoor_support::annotations::{Annotation, Faults, Table, boolean, invalid,
 
 use super::marks;
 use crate::config::syntax::{self, NamePattern, NodeSelector, TagFilter, count, id, retries};
-use crate::config::{Balancing, MonitorTiming, Placement};
+use crate::config::{AddressPlacement, Balancing, MonitorTiming};
 
 pub(super) const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
 pub(super) const ADDRESS: &str = "loadbalancer.openstack.org/load-balancer-address";
@@ -21,11 +21,11 @@ const MAY_BE_EMPTY: [&str; 2] = ["/default-tls-container-ref", "/node-selector"]
 
 /// What one Service asks for. `None` leaves the choice to the config, the provider or the planner.
 #[derive(Clone, Debug)]
-pub(super) struct Options {
+pub(super) struct OctaviaOptions {
     pub is_internal: bool,
     pub class: Option<String>,
     /// As far as the annotations say.
-    pub placement: Placement,
+    pub placement: AddressPlacement,
     pub port_id: Option<String>,
     pub keeps_floating_ip: bool,
     pub flavor_id: Option<String>,
@@ -51,13 +51,13 @@ pub(super) struct Options {
     pub deletes_any_balancer: bool,
 }
 
-impl Options {
+impl OctaviaOptions {
     /// A bad value leaves its default in place, and is among the faults.
     pub fn of(service: &Service, config: &Balancing) -> (Self, Faults) {
         let mut options = Self {
             is_internal: config.is_internal,
             class: None,
-            placement: Placement::default(),
+            placement: AddressPlacement::default(),
             port_id: None,
             keeps_floating_ip: false,
             flavor_id: None,
@@ -125,13 +125,13 @@ const fn row(
     name: &'static str,
     example: &'static str,
     effect: &'static str,
-    set: fn(&mut Options, &str) -> Result<(), &'static str>,
-) -> Annotation<Options> {
+    set: fn(&mut OctaviaOptions, &str) -> Result<(), &'static str>,
+) -> Annotation<OctaviaOptions> {
     Annotation { name, example, effect, set }
 }
 
 #[rustfmt::skip]
-pub(super) const TABLE: Table<Options> = Table {
+pub(super) const TABLE: Table<OctaviaOptions> = Table {
     prefix: "loadbalancer.openstack.org/",
     rows: &[
         row(INTERNAL, "true",

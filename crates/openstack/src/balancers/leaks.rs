@@ -6,10 +6,10 @@ use kubemoor_core::services::Orphan;
 use kubemoor_core::shell_word;
 
 use super::{marks, plan};
-use crate::api::Api;
+use crate::api::OpenStackApi;
 
 pub(super) async fn orphans(
-    api: &Api,
+    api: &OpenStackApi,
     project: &str,
     services: &[Service],
 ) -> Result<Vec<Orphan>, CloudError> {

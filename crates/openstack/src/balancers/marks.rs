@@ -2,7 +2,7 @@
 //! but the cluster's mark are the Go controller's.
 
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::Identity;
+use kubemoor_core::services::ClusterIdentity;
 
 /// The Go controller counts the tags that begin so as the Services on a balancer.
 const SERVICE_PREFIX: &str = "kube_service_";
@@ -11,7 +11,7 @@ const FLOATING_PREFIX: &str = "Floating IP for Kubernetes external service ";
 const MAX_BYTES: usize = 255;
 
 /// One Service's marks.
-pub(super) struct Marks {
+pub(super) struct ServiceMarks {
     /// The balancer's name, which is also the Service's tag.
     pub name: String,
     /// The cluster's tag.
@@ -22,7 +22,7 @@ pub(super) struct Marks {
     /// What `name` ends in, whatever the cluster is called.
     suffix: String,
     key: String,
-    identity: Identity,
+    identity: ClusterIdentity,
 }
 
 /// Which cluster has marked an object.
@@ -69,8 +69,8 @@ pub(super) fn service_in(name: &str) -> Option<String> {
     Some(format!("{}/{service}", rest.rsplit_once('_')?.1))
 }
 
-impl Marks {
-    pub fn new(service: &Service, identity: &Identity) -> Self {
+impl ServiceMarks {
+    pub fn new(service: &Service, identity: &ClusterIdentity) -> Self {
         let Service { namespace, name, uid, .. } = service;
         let suffix = format!("_{namespace}_{name}");
         Self {
@@ -172,9 +172,12 @@ pub(super) fn with_tags<'t>(
 mod tests {
     use super::*;
 
-    fn marks(cluster_name: &str, id: &str) -> Marks {
+    fn marks(cluster_name: &str, id: &str) -> ServiceMarks {
         let service = Service { namespace: "shop".into(), name: "web".into(), ..Service::default() };
-        Marks::new(&service, &Identity { name: cluster_name.into(), id: id.into(), ..Identity::default() })
+        ServiceMarks::new(
+            &service,
+            &ClusterIdentity { name: cluster_name.into(), id: id.into(), ..ClusterIdentity::default() },
+        )
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Load balancers on Octavia, with their floating IPs and security groups on Neutron.
 //!
-//! [`survey`] reads a [`Snapshot`]. [`plan`] compares it with a Service and lists
-//! [`operation::Operation`]s. [`apply`] turns each into its calls. Nothing waits for a balancer.
+//! [`survey`] reads a [`OctaviaSnapshot`]. [`plan`] compares it with a Service and lists
+//! [`operation::OctaviaOperation`]s. [`apply`] turns each into its calls. Nothing waits for a balancer.
 
 mod annotations;
 mod apply;
@@ -22,32 +22,32 @@ use kubemoor_core::services::ObservedBalancers;
 use kubemoor_core::services::{Assessment, Orphan, Request};
 use kubemoor_provider::{BalancerWriter, Balancers, ObserveRequest, Written, async_trait};
 
-use self::operation::Batch;
-use self::snapshot::Snapshot;
-use self::survey::Surveyor;
-use crate::api::{Api, Service};
-use crate::config::Config;
+use self::operation::MemberBatch;
+use self::snapshot::OctaviaSnapshot;
+use self::survey::OctaviaReader;
+use crate::api::{CatalogService, OpenStackApi};
+use crate::config::OpenStackConfig;
 
 pub(crate) struct Octavia {
-    api: Arc<Api>,
-    config: Arc<Config>,
-    surveyor: Surveyor,
+    api: Arc<OpenStackApi>,
+    config: Arc<OpenStackConfig>,
+    surveyor: OctaviaReader,
 }
 
-struct Reading {
-    config: Arc<Config>,
-    snapshot: Snapshot,
+struct ObservedOctavia {
+    config: Arc<OpenStackConfig>,
+    snapshot: OctaviaSnapshot,
 }
 
 /// The catalog lists no Octavia, for this reason.
 struct Absent(CloudError);
 
 impl Octavia {
-    pub fn new(api: &Arc<Api>, config: &Arc<Config>, account: &str) -> Self {
+    pub fn new(api: &Arc<OpenStackApi>, config: &Arc<OpenStackConfig>, account: &str) -> Self {
         Self {
             api: Arc::clone(api),
             config: Arc::clone(config),
-            surveyor: Surveyor::new(api, config, account),
+            surveyor: OctaviaReader::new(api, config, account),
         }
     }
 }
@@ -56,16 +56,20 @@ impl Octavia {
 impl Balancers for Octavia {
     async fn observe(&self, request: &ObserveRequest) -> Result<Arc<dyn ObservedBalancers>, CloudError> {
         let token = self.api.token().await?;
-        if let Err(cause) = self.api.endpoint(&token, Service::LoadBalancer) {
+        if let Err(cause) = self.api.endpoint(&token, CatalogService::LoadBalancer) {
             return Ok(Arc::new(Absent(cause)));
         }
         let snapshot = self.surveyor.read(&token, request).await?;
-        Ok(Arc::new(Reading { config: Arc::clone(&self.config), snapshot }))
+        Ok(Arc::new(ObservedOctavia { config: Arc::clone(&self.config), snapshot }))
     }
 
     async fn orphans(&self, services: &[cluster::Service]) -> Result<Vec<Orphan>, CloudError> {
         let token = self.api.token().await?;
-        match token.project.as_ref().filter(|_| self.api.endpoint(&token, Service::LoadBalancer).is_ok()) {
+        match token
+            .project
+            .as_ref()
+            .filter(|_| self.api.endpoint(&token, CatalogService::LoadBalancer).is_ok())
+        {
             Some(project) => leaks::orphans(&self.api, &project.id, services).await,
             None => Ok(Vec::new()),
         }
@@ -75,17 +79,17 @@ impl Balancers for Octavia {
 #[async_trait]
 impl BalancerWriter for Octavia {
     async fn apply(&self, operation: &Operation) -> Result<Written, WriteError> {
-        match operation.get::<Batch>() {
+        match operation.get::<MemberBatch>() {
             Ok(batch) => apply::apply_batch(&self.api, batch).await,
             Err(_) => apply::apply(&self.api, &self.surveyor.made, operation.get()?).await,
         }
     }
 }
 
-impl ObservedBalancers for Reading {
+impl ObservedBalancers for ObservedOctavia {
     fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
         let plan = plan::plan(request, &self.snapshot, &self.config.balancing);
-        let step = |(change, operation): (_, operation::Operation)| Step {
+        let step = |(change, operation): (_, operation::OctaviaOperation)| Step {
             change,
             batch: operation.batch().map(Operation::new),
             operation: Operation::new(Arc::new(operation)),

@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::api::Kind;
+use crate::api::ResourceKind;
 
 #[derive(Debug)]
-pub(super) enum Operation {
+pub(super) enum OctaviaOperation {
     /// Tries each set of fields in turn, until one is not refused.
-    Create(Kind, Vec<Value>),
+    Create(ResourceKind, Vec<Value>),
     Update {
-        kind: Kind,
+        kind: ResourceKind,
         id: String,
         fields: Value,
         revision: Option<u64>,
     },
     Delete {
-        kind: Kind,
+        kind: ResourceKind,
         id: String,
         revision: Option<u64>,
     },
@@ -28,7 +28,7 @@ pub(super) enum Operation {
     Member {
         pool: String,
         change: MemberChange,
-        batch: Option<Arc<Batch>>,
+        batch: Option<Arc<MemberBatch>>,
     },
     SetGroup {
         port: String,
@@ -46,30 +46,30 @@ pub(super) enum MemberChange {
 
 /// Members that are sent in one call.
 #[derive(Debug)]
-pub(super) struct Batch {
+pub(super) struct MemberBatch {
     pub pool: String,
     pub members: Vec<Value>,
     /// Whether these are only added. Otherwise they are all that the pool should have.
     pub is_additive: bool,
 }
 
-impl Operation {
-    pub fn batch(&self) -> Option<Arc<Batch>> {
+impl OctaviaOperation {
+    pub fn batch(&self) -> Option<Arc<MemberBatch>> {
         match self {
             Self::Member { batch, .. } => batch.clone(),
             _ => None,
         }
     }
 
-    pub fn create(kind: Kind, fields: Value) -> Self {
+    pub fn create(kind: ResourceKind, fields: Value) -> Self {
         Self::Create(kind, vec![fields])
     }
 
-    pub fn update(kind: Kind, id: &str, fields: Value) -> Self {
+    pub fn update(kind: ResourceKind, id: &str, fields: Value) -> Self {
         Self::Update { kind, id: id.to_owned(), fields, revision: None }
     }
 
-    pub fn delete(kind: Kind, id: &str) -> Self {
+    pub fn delete(kind: ResourceKind, id: &str) -> Self {
         Self::Delete { kind, id: id.to_owned(), revision: None }
     }
 }

@@ -8,11 +8,11 @@ use std::time::Duration;
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::cluster::Family;
 
-use super::marks::{Mark, Marks};
-use crate::api::networking::{ExternalNetwork, FloatingIp, Port, SecurityGroup, Subnet};
+use super::marks::{Mark, ServiceMarks};
+use crate::api::networking::{ExternalNetwork, FloatingIp, NeutronSubnet, SecuredPort, SecurityGroup};
 use crate::api::octavia::{Balancer, Listener, Member, Monitor, Pool, Version};
 
-pub(super) struct Snapshot {
+pub(super) struct OctaviaSnapshot {
     /// The ID of the account that was read.
     pub account: String,
     pub period: Duration,
@@ -35,12 +35,12 @@ pub(super) struct Snapshot {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tree {
     pub listeners: Vec<Arc<Listener>>,
-    pub pools: Vec<Backend>,
+    pub pools: Vec<PoolTree>,
 }
 
 /// A pool with what it holds.
 #[derive(Clone, Debug)]
-pub(super) struct Backend {
+pub(super) struct PoolTree {
     pub pool: Arc<Pool>,
     pub members: Vec<Arc<Member>>,
     pub monitor: Option<Arc<Monitor>>,
@@ -48,7 +48,7 @@ pub(super) struct Backend {
 
 #[derive(Default)]
 pub(super) struct Neutron {
-    pub layout: Arc<Layout>,
+    pub layout: Arc<NetworkLayout>,
     pub floating_ips: Vec<Arc<FloatingIp>>,
     pub groups: Vec<SecurityGroup>,
     /// Read only where a plan can need them: to place, to adopt, and for security groups.
@@ -57,25 +57,25 @@ pub(super) struct Neutron {
 
 /// The networks, which seldom change.
 #[derive(Default)]
-pub(super) struct Layout {
-    pub subnets: Vec<Subnet>,
+pub(super) struct NetworkLayout {
+    pub subnets: Vec<NeutronSubnet>,
     pub external_networks: Vec<ExternalNetwork>,
 }
 
 #[derive(Default)]
 pub(super) struct Ports {
-    all: Vec<Arc<Port>>,
+    all: Vec<Arc<SecuredPort>>,
     /// In order of address, each with its port's position.
     by_ip: Vec<(IpAddr, usize)>,
 }
 
-impl Snapshot {
+impl OctaviaSnapshot {
     pub fn balancer(&self, id: &str) -> Option<&Balancer> {
         self.balancers.iter().map(Arc::as_ref).find(|balancer| balancer.id == id)
     }
 
     /// The balancers that a Service's plan can concern. The survey and the planner must agree on them.
-    pub fn related(&self, marks: &Marks, named_id: Option<&str>) -> Vec<&Balancer> {
+    pub fn related(&self, marks: &ServiceMarks, named_id: Option<&str>) -> Vec<&Balancer> {
         let named = named_id.and_then(|id| self.balancer(id));
         let is_related = |balancer: &&Balancer| {
             let has_name =
@@ -93,7 +93,7 @@ impl Neutron {
     }
 }
 
-impl Backend {
+impl PoolTree {
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().map(Arc::as_ref)
     }
@@ -104,17 +104,21 @@ impl Tree {
         self.listeners.iter().map(Arc::as_ref)
     }
 
-    pub fn backend(&self, listener: &Listener) -> Option<&Backend> {
+    pub fn backend(&self, listener: &Listener) -> Option<&PoolTree> {
         self.pools.iter().find(|backend| listener.default_pool_id.as_ref() == Some(&backend.pool.id))
     }
 }
 
-impl Layout {
-    pub fn subnet(&self, id: &str) -> Option<&Subnet> {
+impl NetworkLayout {
+    pub fn subnet(&self, id: &str) -> Option<&NeutronSubnet> {
         self.subnets.iter().find(|subnet| subnet.id == id)
     }
 
-    pub fn subnets_of<'a>(&'a self, network_id: &str, family: Family) -> impl Iterator<Item = &'a Subnet> {
+    pub fn subnets_of<'a>(
+        &'a self,
+        network_id: &str,
+        family: Family,
+    ) -> impl Iterator<Item = &'a NeutronSubnet> {
         self.subnets
             .iter()
             .filter(move |subnet| subnet.network_id == network_id && Family::of(subnet.cidr.addr()) == family)
@@ -122,7 +126,7 @@ impl Layout {
 }
 
 impl Ports {
-    pub fn new(all: Vec<Arc<Port>>) -> Self {
+    pub fn new(all: Vec<Arc<SecuredPort>>) -> Self {
         let mut by_ip = Vec::with_capacity(all.len());
         for (at, port) in all.iter().enumerate() {
             by_ip.extend(port.fixed_ips.iter().map(|fixed| (fixed.ip_address, at)));
@@ -131,12 +135,12 @@ impl Ports {
         Self { all, by_ip }
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Port> + Clone {
+    pub fn all(&self) -> impl Iterator<Item = &SecuredPort> + Clone {
         self.all.iter().map(Arc::as_ref)
     }
 
     /// Several, where networks have overlapping ranges.
-    pub fn holding(&self, ip: IpAddr) -> impl Iterator<Item = &Port> + Clone {
+    pub fn holding(&self, ip: IpAddr) -> impl Iterator<Item = &SecuredPort> + Clone {
         let from_it = self.by_ip.iter().skip(self.by_ip.partition_point(|&(other, _)| other < ip));
         from_it.take_while(move |&&(other, _)| other == ip).filter_map(|&(_, at)| Some(&**self.all.get(at)?))
     }

@@ -9,13 +9,13 @@ use kubemoor_provider::ObserveRequest;
 use kubemoor_support::Cached;
 use tokio::sync::Mutex;
 
-use super::annotations::Options;
+use super::annotations::OctaviaOptions;
 use super::made::Made;
-use super::marks::{Mark, Marks};
-use super::snapshot::{Backend, Layout, Neutron, Ports, Snapshot, Tree};
+use super::marks::{Mark, ServiceMarks};
+use super::snapshot::{NetworkLayout, Neutron, OctaviaSnapshot, PoolTree, Ports, Tree};
 use crate::api::octavia::{Balancer, Listener, Lookup, Monitor, Pool, Version};
-use crate::api::{Api, Token};
-use crate::config::Config;
+use crate::api::{OpenStackApi, Token};
+use crate::config::OpenStackConfig;
 
 /// Up to this many Services, filtered reads are cheaper for the cloud than whole lists.
 const FEW: usize = 3;
@@ -25,31 +25,31 @@ const VERSION_PERIODS: u32 = 120;
 /// How many periods the networks are kept, for routine surveys.
 const LAYOUT_PERIODS: u32 = 10;
 
-pub(super) struct Surveyor {
-    api: Arc<Api>,
-    config: Arc<Config>,
+pub(super) struct OctaviaReader {
+    api: Arc<OpenStackApi>,
+    config: Arc<OpenStackConfig>,
     account: String,
     pub made: Arc<Made>,
     version: Mutex<Option<Cached<Version>>>,
-    layout: Mutex<Option<Cached<Arc<Layout>>>>,
+    layout: Mutex<Option<Cached<Arc<NetworkLayout>>>>,
     /// One list of ports at a time: it is the largest thing that a survey reads.
     ports_turn: Mutex<()>,
 }
 
 /// A Service, as far as it decides what is read.
-struct Subject {
-    marks: Marks,
-    options: Options,
+struct ServiceQuery {
+    marks: ServiceMarks,
+    options: OctaviaOptions,
     wants_balancer: bool,
 }
 
 /// One survey under way.
-struct Round<'a> {
-    api: &'a Api,
+struct OctaviaRead<'a> {
+    api: &'a OpenStackApi,
     made: &'a Made,
     /// An admin's lists cover every project without it.
     project: (&'static str, &'a str),
-    subjects: Vec<Subject>,
+    subjects: Vec<ServiceQuery>,
 }
 
 #[derive(Default)]
@@ -64,8 +64,8 @@ async fn several<T>(reads: Vec<impl Future<Output = T>>) -> Vec<T> {
     stream::iter(reads).buffered(CONCURRENT_READS).collect().await
 }
 
-impl Surveyor {
-    pub fn new(api: &Arc<Api>, config: &Arc<Config>, account: &str) -> Self {
+impl OctaviaReader {
+    pub fn new(api: &Arc<OpenStackApi>, config: &Arc<OpenStackConfig>, account: &str) -> Self {
         let (api, config, account) = (Arc::clone(api), Arc::clone(config), account.to_owned());
         Self {
             api,
@@ -78,23 +78,23 @@ impl Surveyor {
         }
     }
 
-    pub async fn read(&self, token: &Token, request: &ObserveRequest) -> Result<Snapshot, CloudError> {
+    pub async fn read(&self, token: &Token, request: &ObserveRequest) -> Result<OctaviaSnapshot, CloudError> {
         let project = token.project.as_ref().ok_or_else(|| {
             CloudError::new(ErrorKind::Misconfigured, "the login names no project").with_fix("set tenant-id")
         })?;
         let config = &self.config.balancing;
-        let subjects = request.services.iter().map(|service| Subject {
-            marks: Marks::new(service, &request.identity),
-            options: Options::of(service, config).0,
+        let subjects = request.services.iter().map(|service| ServiceQuery {
+            marks: ServiceMarks::new(service, &request.identity),
+            options: OctaviaOptions::of(service, config).0,
             wants_balancer: service.wants_balancer(),
         });
-        let round = Round {
+        let round = OctaviaRead {
             api: &self.api,
             made: &self.made,
             project: ("project_id", &project.id),
             subjects: subjects.collect(),
         };
-        let mut snapshot = Snapshot {
+        let mut snapshot = OctaviaSnapshot {
             account: self.account.clone(),
             period: request.period,
             version: self.version(request).await?,
@@ -136,7 +136,7 @@ impl Surveyor {
         Ok(slot.insert(Cached::new(version)).value)
     }
 
-    async fn layout(&self, request: &ObserveRequest) -> Result<Arc<Layout>, CloudError> {
+    async fn layout(&self, request: &ObserveRequest) -> Result<Arc<NetworkLayout>, CloudError> {
         let is_usable =
             |cached: &Cached<_>| request.is_routine && cached.age() < request.period * LAYOUT_PERIODS;
         if let Some(cached) = self.layout.lock().await.clone().filter(is_usable) {
@@ -145,14 +145,14 @@ impl Surveyor {
         // With no project: shared and external subnets are another's.
         let (subnets, external_networks) =
             futures::try_join!(self.api.subnets(&[]), self.api.external_networks())?;
-        let layout = Arc::new(Layout { subnets, external_networks });
+        let layout = Arc::new(NetworkLayout { subnets, external_networks });
         *self.layout.lock().await = Some(Cached::new(Arc::clone(&layout)));
         Ok(layout)
     }
 }
 
-impl Subject {
-    fn related<'s>(&self, snapshot: &'s Snapshot) -> Vec<&'s Balancer> {
+impl ServiceQuery {
+    fn related<'s>(&self, snapshot: &'s OctaviaSnapshot) -> Vec<&'s Balancer> {
         snapshot.related(&self.marks, self.options.balancer_id.as_deref())
     }
 
@@ -160,12 +160,12 @@ impl Subject {
         self.marks.mark_in(&balancer.tags)
     }
 
-    fn is_waiting(&self, snapshot: &Snapshot) -> bool {
+    fn is_waiting(&self, snapshot: &OctaviaSnapshot) -> bool {
         matches!(self.related(snapshot)[..], [only] if only.is_pending() && self.mark_on(only) == Mark::Ours)
     }
 
     /// Whether a balancer may have to be placed or adopted, which takes the ports.
-    fn is_unsettled(&self, snapshot: &Snapshot) -> bool {
+    fn is_unsettled(&self, snapshot: &OctaviaSnapshot) -> bool {
         let related = self.related(snapshot);
         let is_settled = |balancer: &&Balancer| {
             self.mark_on(balancer) == Mark::Ours
@@ -177,14 +177,14 @@ impl Subject {
     }
 }
 
-impl Round<'_> {
+impl OctaviaRead<'_> {
     fn is_few(&self) -> bool {
         self.subjects.len() <= FEW
     }
 
     async fn add_listed(
         &self,
-        snapshot: &mut Snapshot,
+        snapshot: &mut OctaviaSnapshot,
         filters: Vec<(&str, &str)>,
     ) -> Result<(), CloudError> {
         let read = |filter| async move { self.api.balancers(&[self.project, filter]).await };
@@ -195,7 +195,7 @@ impl Round<'_> {
     }
 
     /// Adds those that were made for these Services, and that no list shows.
-    async fn add_made(&self, snapshot: &mut Snapshot) -> Result<(), CloudError> {
+    async fn add_made(&self, snapshot: &mut OctaviaSnapshot) -> Result<(), CloudError> {
         for subject in &self.subjects {
             let Some(id) = self.made.id_of(&subject.marks.name) else { continue };
             if subject.options.balancer_id.as_ref() == Some(&id) {
@@ -210,7 +210,7 @@ impl Round<'_> {
         Ok(())
     }
 
-    async fn find_balancers(&self, snapshot: &mut Snapshot) -> Result<(), CloudError> {
+    async fn find_balancers(&self, snapshot: &mut OctaviaSnapshot) -> Result<(), CloudError> {
         if !self.is_few() {
             snapshot.balancers = self.api.balancers(&[self.project]).await?;
         } else if snapshot.version >= Version::TAGS {
@@ -234,13 +234,15 @@ impl Round<'_> {
         }
 
         if self.is_few() {
-            let is_found = |subject: &Subject| {
+            let is_found = |subject: &ServiceQuery| {
                 subject.is_waiting(snapshot)
                     || subject.options.balancer_id.as_ref().is_some_and(|id| snapshot.balancer(id).is_some())
             };
             let unfound = self.subjects.iter().filter(|subject| !is_found(subject));
             let by_name = unfound
-                .flat_map(|Subject { marks, .. }| [("name", &*marks.name), ("name", &*marks.legacy_name)])
+                .flat_map(|ServiceQuery { marks, .. }| {
+                    [("name", &*marks.name), ("name", &*marks.legacy_name)]
+                })
                 .collect();
             self.add_listed(snapshot, by_name).await?;
         }
@@ -264,7 +266,7 @@ impl Round<'_> {
 
     async fn trees(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &OctaviaSnapshot,
     ) -> Result<HashMap<String, Result<Tree, CloudError>>, CloudError> {
         let mut balancers = HashMap::new();
         for subject in &self.subjects {
@@ -337,7 +339,7 @@ impl Round<'_> {
             if members.len() < pool.members.len() || monitor.is_some() != pool.healthmonitor_id.is_some() {
                 return Ok(None);
             }
-            tree.pools.push(Backend { pool: pool.clone(), members, monitor });
+            tree.pools.push(PoolTree { pool: pool.clone(), members, monitor });
         }
         let is_whole =
             tree.listeners().all(|one| one.default_pool_id.is_none() || tree.backend(one).is_some());
@@ -346,7 +348,7 @@ impl Round<'_> {
 
     async fn neutron(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &OctaviaSnapshot,
         manages_groups: bool,
         ports_turn: &Mutex<()>,
     ) -> Result<Neutron, CloudError> {
@@ -384,7 +386,7 @@ impl Round<'_> {
         Ok(Ports::new(self.api.secured_ports(&[self.project]).await?))
     }
 
-    async fn certificates(&self, snapshot: &Snapshot) -> HashMap<String, Result<bool, CloudError>> {
+    async fn certificates(&self, snapshot: &OctaviaSnapshot) -> HashMap<String, Result<bool, CloudError>> {
         let listeners = snapshot.trees.values().flatten().flat_map(|tree| &tree.listeners);
         let in_use: HashSet<_> =
             listeners.filter_map(|listener| listener.default_tls_container_ref.as_ref()).collect();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kubemoor_support::config::Sources;
 
-use super::settings::Settings;
+use super::settings::CloudConf;
 use super::syntax::{self, NamePattern, NodeSelector, TagFilter};
 
 #[derive(Clone, Debug)]
@@ -13,8 +13,8 @@ pub struct Balancing {
     pub provider: String,
     /// `None` is the provider's usual one.
     pub method: Option<&'static str>,
-    pub placement: Placement,
-    pub classes: BTreeMap<String, Placement>,
+    pub placement: AddressPlacement,
+    pub classes: BTreeMap<String, AddressPlacement>,
     pub is_internal: bool,
     pub creates_monitors: bool,
     pub monitor: MonitorTiming,
@@ -34,7 +34,7 @@ pub struct Balancing {
 
 /// Where a balancer's addresses are. The config, a class and the annotations can each say.
 #[derive(Clone, Debug, Default)]
-pub struct Placement {
+pub struct AddressPlacement {
     pub network_id: Option<String>,
     pub subnet_id: Option<String>,
     pub member_subnet_id: Option<String>,
@@ -54,7 +54,7 @@ pub struct MonitorTiming {
 }
 
 impl Balancing {
-    pub(super) fn read(sources: &mut Sources, settings: &Settings) -> Self {
+    pub(super) fn read(sources: &mut Sources, settings: &CloudConf) -> Self {
         if let Some((_, place)) = settings.get("lb-version").filter(|(version, _)| version.trim() != "v2") {
             sources.warn(place, "lb-version is ignored: only Octavia's v2 is spoken", "remove it");
         }
@@ -64,13 +64,14 @@ impl Balancing {
         if let Some((_, place)) = other_store.filter(|(store, _)| !is_store(store, "external")) {
             sources.warn(place, "this container-store counts as external", "write barbican or external");
         }
-        let class = |(name, class): (&String, &Settings)| (name.clone(), Placement::read(sources, class));
+        let class =
+            |(name, class): (&String, &CloudConf)| (name.clone(), AddressPlacement::read(sources, class));
         Self {
             classes: settings.classes.iter().map(class).collect(),
             is_enabled: settings.flag_or(sources, "enabled", true),
             provider: settings.text("lb-provider").unwrap_or_else(|| "amphora".to_owned()),
             method: settings.parsed(sources, "lb-method", syntax::method),
-            placement: Placement::read(sources, settings),
+            placement: AddressPlacement::read(sources, settings),
             is_internal: settings.flag(sources, "internal-lb"),
             creates_monitors: settings.flag(sources, "create-monitor"),
             monitor: MonitorTiming::read(sources, settings),
@@ -89,8 +90,8 @@ impl Balancing {
     }
 }
 
-impl Placement {
-    fn read(sources: &mut Sources, settings: &Settings) -> Self {
+impl AddressPlacement {
+    fn read(sources: &mut Sources, settings: &CloudConf) -> Self {
         let id = |key| settings.text(key).map(|id| id.to_ascii_lowercase());
         Self {
             network_id: id("network-id"),
@@ -105,7 +106,7 @@ impl Placement {
 }
 
 impl MonitorTiming {
-    fn read(sources: &mut Sources, settings: &Settings) -> Self {
+    fn read(sources: &mut Sources, settings: &CloudConf) -> Self {
         // Templates write zero for what is not set, and no monitor could work with it.
         let mut seconds = |key, default| {
             let time = settings.duration(sources, key).filter(|time| !time.is_zero());

@@ -6,7 +6,7 @@ use kubemoor_support::config::yaml::Yaml;
 use kubemoor_support::config::{Place, Sources, parse_bool};
 use secrecy::ExposeSecret;
 
-use super::settings::Settings;
+use super::settings::CloudConf;
 
 /// Keys under `auth`, with their names in `cloud.conf`.
 const AUTH_KEYS: [(&str, &str); 19] = [
@@ -41,7 +41,7 @@ const CLOUD_KEYS: [(&str, &str); 6] = [
 ];
 
 /// Layers the chosen entry of `secure.yaml`, `clouds.yaml` and `clouds-public.yaml`, in that order.
-pub(super) fn fill(sources: &mut Sources, settings: &mut Settings) -> Option<()> {
+pub(super) fn fill(sources: &mut Sources, settings: &mut CloudConf) -> Option<()> {
     let (path, named_at) = locate(sources, settings)?;
     let clouds = Yaml::read(sources, &path, &named_at)?;
     let (name, entry) = choose(sources, settings, &clouds)?;
@@ -61,7 +61,7 @@ pub(super) fn fill(sources: &mut Sources, settings: &mut Settings) -> Option<()>
 }
 
 /// Reports that a key is missing, in the words of the file that holds the login.
-pub(super) fn report_lack(sources: &mut Sources, settings: &Settings, problem: &str, fix: &str) {
+pub(super) fn report_lack(sources: &mut Sources, settings: &CloudConf, problem: &str, fix: &str) {
     match &settings.clouds_entry {
         Some(entry) => sources.error(entry, respell(problem), respell(fix)),
         None => sources.error(&settings.start, problem, fix),
@@ -89,7 +89,7 @@ fn search(sources: &mut Sources, stem: &str, first: Option<&Path>) -> Option<Pat
     paths.find(|path| sources.exists(path))
 }
 
-fn locate(sources: &mut Sources, settings: &Settings) -> Option<(PathBuf, Place)> {
+fn locate(sources: &mut Sources, settings: &CloudConf) -> Option<(PathBuf, Place)> {
     let variable = sources
         .environment
         .get("OS_CLIENT_CONFIG_FILE")
@@ -116,7 +116,7 @@ fn companion(sources: &mut Sources, stem: &str, beside: Option<&Path>) -> Option
     Yaml::read(sources, &path, &Place::file(&path))
 }
 
-fn choose<'a>(sources: &mut Sources, settings: &Settings, file: &'a Yaml) -> Option<(&'a str, &'a Yaml)> {
+fn choose<'a>(sources: &mut Sources, settings: &CloudConf, file: &'a Yaml) -> Option<(&'a str, &'a Yaml)> {
     let listed = file.get("clouds").unwrap_or(file);
     let entries = file.get("clouds").map_or(&[][..], Yaml::entries);
     let wanted = settings.text("cloud").or_else(|| sources.environment.get("OS_CLOUD").map(str::to_owned));
@@ -136,7 +136,7 @@ fn choose<'a>(sources: &mut Sources, settings: &Settings, file: &'a Yaml) -> Opt
     chosen.map(|(name, entry)| (name.as_str(), entry))
 }
 
-fn fill_from(sources: &mut Sources, settings: &mut Settings, entry: &Yaml) {
+fn fill_from(sources: &mut Sources, settings: &mut CloudConf, entry: &Yaml) {
     let auth = entry.get("auth").and_then(|auth| auth.expect_map(sources, "auth"));
     if let Some(auth) = auth {
         auth.check_keys(sources, &AUTH_KEYS.map(|(key, _)| key));

@@ -9,7 +9,7 @@ pub(super) const SECRET_KEYS: [&str; 4] =
 
 /// A section header or a setting. Section and key are in lower case.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Entry {
+pub(super) struct GcfgEntry {
     pub line: usize,
     pub section: String,
     /// The name in `[Section "name"]`, in its own case.
@@ -36,13 +36,13 @@ const MAX_ENTRIES: usize = 50_000;
 const WRONG_FILE: &str = "check that this is the right file";
 const QUOTING: &str = "put the value in double quotes, and write \\\\ for a backslash and \\\" for a quote";
 
-pub(super) fn parse(text: &str) -> Result<Vec<Entry>, SyntaxError> {
+pub(super) fn parse(text: &str) -> Result<Vec<GcfgEntry>, SyntaxError> {
     let mut scanner = Scanner { chars: text.chars().peekable(), line: 1 };
     let (mut entries, mut section) = (Vec::new(), None);
     loop {
         scanner.skip_blanks();
         let line = scanner.line;
-        let entry = |(section, subsection): &(String, Option<String>), key| Entry {
+        let entry = |(section, subsection): &(String, Option<String>), key| GcfgEntry {
             line,
             section: section.clone(),
             subsection: subsection.clone(),
@@ -65,7 +65,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Entry>, SyntaxError> {
                 scanner.skip_blanks();
                 if scanner.chars.next_if_eq(&'=').is_some() {
                     let (value, may_be_cut) = scanner.value()?;
-                    entry = Entry { value: Some(value), may_be_cut, ..entry };
+                    entry = GcfgEntry { value: Some(value), may_be_cut, ..entry };
                 }
                 entries.push(entry);
             }

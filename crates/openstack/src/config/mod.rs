@@ -14,9 +14,9 @@ use ipnet::IpNet;
 use kubemoor_support::config::{Place, Sources, parse_bool, parse_network, split_list};
 use kubemoor_support::http::{Endpoint, Tls};
 
-pub use self::balancing::{Balancing, MonitorTiming, Placement};
-pub use self::login::{Domain, Login, Method, Named, Scope};
-use self::settings::Settings;
+pub use self::balancing::{AddressPlacement, Balancing, MonitorTiming};
+pub use self::login::{AuthMethod, Domain, KeystoneLogin, KeystoneName, TokenScope};
+use self::settings::CloudConf;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -25,9 +25,9 @@ pub fn variables() -> Vec<String> {
     ["OS_CLOUD", "OS_CLIENT_CONFIG_FILE", "OS_CCM_REGIONAL"].map(str::to_owned).into()
 }
 
-pub struct Config {
+pub struct OpenStackConfig {
     pub auth_url: Endpoint,
-    pub login: Login,
+    pub login: KeystoneLogin,
     /// Empty means whichever region the catalog lists first.
     pub regions: Vec<String>,
     /// Whether new provider IDs name their region.
@@ -50,7 +50,7 @@ pub struct Networking {
     pub sort_order: Vec<IpNet>,
 }
 
-impl Config {
+impl OpenStackConfig {
     pub fn read(sources: &mut Sources, path: Option<&Path>) -> Option<Self> {
         let flag = Place::named("--cloud-config");
         let Some(path) = path else {
@@ -61,7 +61,7 @@ impl Config {
             );
             return None;
         };
-        let mut settings = Settings::read(sources, path, &flag)?;
+        let mut settings = CloudConf::read(sources, path, &flag)?;
         if settings.flag(sources, "use-clouds") {
             clouds_yaml::fill(sources, &mut settings)?;
         } else if let Some((_, place)) = settings.get("clouds-file") {
@@ -75,8 +75,10 @@ impl Config {
                 "set it in [Global] to Keystone's URL",
             );
         }
-        let (auth_url, login) =
-            (settings.parsed(sources, "auth-url", str::parse::<Endpoint>), Login::read(sources, &settings));
+        let (auth_url, login) = (
+            settings.parsed(sources, "auth-url", str::parse::<Endpoint>),
+            KeystoneLogin::read(sources, &settings),
+        );
         let (interface, networking) = (interface(sources, &settings), Networking::read(sources, &settings));
         let timeout = settings.duration(sources, "request-timeout").filter(|timeout| !timeout.is_zero());
         let config = Self {
@@ -100,7 +102,7 @@ impl Config {
 }
 
 /// `region`, then those of `regions`, which the Go controller ignores.
-fn regions(sources: &mut Sources, settings: &Settings) -> Option<Vec<String>> {
+fn regions(sources: &mut Sources, settings: &CloudConf) -> Option<Vec<String>> {
     let mut regions: Vec<_> = settings.text("region").into_iter().collect();
     for region in settings.list("regions").iter().flat_map(|list| list.split(',')).map(str::trim) {
         if !region.is_empty() && !regions.iter().any(|known| known == region) {
@@ -111,7 +113,7 @@ fn regions(sources: &mut Sources, settings: &Settings) -> Option<Vec<String>> {
     Some(regions)
 }
 
-fn interface(sources: &mut Sources, settings: &Settings) -> &'static str {
+fn interface(sources: &mut Sources, settings: &CloudConf) -> &'static str {
     let parse = |text: &str| {
         let text = text.to_ascii_lowercase();
         let known =
@@ -121,7 +123,7 @@ fn interface(sources: &mut Sources, settings: &Settings) -> &'static str {
     settings.parsed(sources, "os-endpoint-type", parse).unwrap_or("public")
 }
 
-fn tls(sources: &mut Sources, settings: &Settings) -> Tls {
+fn tls(sources: &mut Sources, settings: &CloudConf) -> Tls {
     let mut tls = Tls::default();
     // Only this exact word switches checks off in the Go controller, and a takeover must not lose them.
     match settings.get("tls-insecure") {
@@ -153,7 +155,7 @@ fn tls(sources: &mut Sources, settings: &Settings) -> Tls {
 }
 
 impl Networking {
-    fn read(sources: &mut Sources, settings: &Settings) -> Self {
+    fn read(sources: &mut Sources, settings: &CloudConf) -> Self {
         let mut sort_order = Vec::new();
         if let Some((list, place)) = settings.get("address-sort-order") {
             for entry in split_list(list) {

@@ -6,7 +6,7 @@ use std::path::Path;
 use kubemoor_support::config::{Place, Sources, parse_bool, parse_duration};
 use secrecy::SecretString;
 
-use super::gcfg::{self, Entry, SECRET_KEYS};
+use super::gcfg::{self, GcfgEntry, SECRET_KEYS};
 
 const CLASS_KEYS: &str = "floating-network-id floating-subnet-id floating-subnet floating-subnet-tags network-id subnet-id member-subnet-id";
 
@@ -54,19 +54,19 @@ const MISNOMERS: [(&str, &str); 5] = [
 ];
 
 /// Keys are unique across the sections, classes apart, so they are looked up by name alone.
-pub(super) struct Settings {
+pub(super) struct CloudConf {
     /// The `[Global]` header, for what is missing.
     pub start: Place,
     values: BTreeMap<String, Vec<(Option<String>, Place)>>,
     /// Each `[LoadBalancerClass "name"]`.
-    pub classes: BTreeMap<String, Settings>,
+    pub classes: BTreeMap<String, CloudConf>,
     /// The entry of `clouds.yaml` that is in use.
     pub clouds_entry: Option<Place>,
     /// The name under which that entry gave each key.
     spellings: BTreeMap<String, &'static str>,
 }
 
-impl Settings {
+impl CloudConf {
     fn new(start: Place) -> Self {
         let (values, classes, spellings) = Default::default();
         Self { start, values, classes, clouds_entry: None, spellings }
@@ -187,7 +187,7 @@ fn keys_of(lines: &'static [&'static str]) -> impl Iterator<Item = &'static str>
 }
 
 /// Warns of whatever in an entry will not do what it seems to.
-fn is_known(sources: &mut Sources, entry: &Entry, place: &Place) -> bool {
+fn is_known(sources: &mut Sources, entry: &GcfgEntry, place: &Place) -> bool {
     let Some((_, keys)) = SECTIONS.iter().find(|(name, _)| *name == entry.section) else {
         if entry.key.is_none() && entry.section != FOREIGN_SECTION {
             sources.warn_unknown(place, "section", &entry.section, SECTIONS.iter().map(|(name, _)| *name));
@@ -217,7 +217,7 @@ fn is_known(sources: &mut Sources, entry: &Entry, place: &Place) -> bool {
     false
 }
 
-fn check_secret(sources: &mut Sources, key: &str, entry: &Entry, place: &Place) {
+fn check_secret(sources: &mut Sources, key: &str, entry: &GcfgEntry, place: &Place) {
     let fix = "if that is not meant, put the value in double quotes";
     if entry.may_be_cut {
         sources.warn(place, format!("{key} is cut short where a # or ; begins a comment"), fix);

@@ -15,11 +15,11 @@ pub struct NodeSelector(Vec<(String, String)>);
 #[derive(Clone, Debug)]
 pub struct NamePattern {
     is_negated: bool,
-    form: Form,
+    form: ValueForm,
 }
 
 #[derive(Clone, Debug)]
-enum Form {
+enum ValueForm {
     Glob(String),
     Regex(Regex),
 }
@@ -66,11 +66,11 @@ impl NamePattern {
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let (is_negated, rest) = strip(text, '!');
         let form = match strip(rest, '~') {
-            (false, pattern) => Form::Glob(pattern.to_owned()),
+            (false, pattern) => ValueForm::Glob(pattern.to_owned()),
             (true, pattern) => {
                 let built =
                     RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(MAX_COMPILED_BYTES).build();
-                Form::Regex(built.map_err(|error| match error {
+                ValueForm::Regex(built.map_err(|error| match error {
                     regex::Error::CompiledTooBig(_) => {
                         "expected a regular expression that compiles to at most 4 MiB"
                     }
@@ -84,8 +84,8 @@ impl NamePattern {
     pub fn matches(&self, name: &str) -> bool {
         self.is_negated
             != match &self.form {
-                Form::Glob(pattern) => glob::matches(pattern, name),
-                Form::Regex(pattern) => pattern.is_match(name),
+                ValueForm::Glob(pattern) => glob::matches(pattern, name),
+                ValueForm::Regex(pattern) => pattern.is_match(name),
             }
     }
 }

@@ -11,14 +11,14 @@ domain-name = Default
 ";
 
 /// Reads the first of `files` as cloud.conf, with `DIR` standing for their folder.
-fn read_files(files: &[(&str, &str)]) -> (Option<Config>, Vec<String>) {
+fn read_files(files: &[(&str, &str)]) -> (Option<OpenStackConfig>, Vec<String>) {
     let dir = tempfile::tempdir().unwrap();
     let folder = dir.path().to_str().unwrap();
     for (name, text) in files {
         std::fs::write(dir.path().join(name), text.replace("DIR", folder)).unwrap();
     }
     let mut sources = Sources::new([("HOME", folder)].into_iter().collect());
-    let config = Config::read(&mut sources, Some(&dir.path().join(files[0].0)));
+    let config = OpenStackConfig::read(&mut sources, Some(&dir.path().join(files[0].0)));
     let (errors, warnings, _) = sources.into_parts();
     let said: Vec<_> = errors
         .iter()
@@ -29,12 +29,12 @@ fn read_files(files: &[(&str, &str)]) -> (Option<Config>, Vec<String>) {
     (config, said)
 }
 
-fn read(text: &str) -> (Option<Config>, Vec<String>) {
+fn read(text: &str) -> (Option<OpenStackConfig>, Vec<String>) {
     read_files(&[("cloud.conf", text)])
 }
 
-fn in_domain(name: &str, domain: &str) -> Named {
-    Named::Name { name: name.into(), domain: Domain::Name(domain.into()) }
+fn in_domain(name: &str, domain: &str) -> KeystoneName {
+    KeystoneName::Name { name: name.into(), domain: Domain::Name(domain.into()) }
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_file_as_the_chart_and_kops_write_it_raises_nothing() {
     ));
     let config = config.unwrap();
     assert_eq!(said, [""; 0]);
-    assert_eq!(config.login.scope, Some(Scope::Project(in_domain("shop", "Default"))));
+    assert_eq!(config.login.scope, Some(TokenScope::Project(in_domain("shop", "Default"))));
     assert_eq!(
         (config.regions, config.networking.public_networks),
         (vec!["One".into()], vec!["b".into(), "c".into()])
@@ -105,10 +105,10 @@ fn slips_are_named_with_file_and_line() {
 fn a_token_wins_over_a_password_and_a_password_over_an_application_credential() {
     let credential = "application-credential-id=1\napplication-credential-secret=x\n";
     let login = |text: &str| read(text).0.unwrap().login;
-    assert!(matches!(login(&format!("{GLOBAL}{credential}token=t\n")).method, Method::Token(_)));
-    assert!(matches!(login(&format!("{GLOBAL}{credential}")).method, Method::Password { .. }));
-    let Login { method, scope } = login(&format!("{GLOBAL}{credential}password=\n"));
-    assert!(matches!(method, Method::ApplicationCredential { .. }) && scope.is_none());
+    assert!(matches!(login(&format!("{GLOBAL}{credential}token=t\n")).method, AuthMethod::Token(_)));
+    assert!(matches!(login(&format!("{GLOBAL}{credential}")).method, AuthMethod::Password { .. }));
+    let KeystoneLogin { method, scope } = login(&format!("{GLOBAL}{credential}password=\n"));
+    assert!(matches!(method, AuthMethod::ApplicationCredential { .. }) && scope.is_none());
 }
 
 #[test]
@@ -128,8 +128,8 @@ fn cloud_conf_wins_over_secure_yaml_over_clouds_yaml_over_the_profile() {
     assert_eq!(said, [""; 0]);
     let config = config.unwrap();
     assert_eq!((config.regions, config.interface), (vec!["Two".to_owned()], "internal"));
-    assert_eq!(config.login.scope, Some(Scope::Project(in_domain("shop", "D"))));
-    let Method::Password { user, password } = config.login.method else { panic!("not a password login") };
+    assert_eq!(config.login.scope, Some(TokenScope::Project(in_domain("shop", "D"))));
+    let AuthMethod::Password { user, password } = config.login.method else { panic!("not a password login") };
     assert_eq!((user, password.expose_secret()), (in_domain("conf", "D"), "007"));
 }
 

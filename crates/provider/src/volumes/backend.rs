@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use super::{Context, Kubernetes, PersistentVolume, Result, VolumeError};
+use super::{Kubernetes, Result, VolumeContext, VolumeError, VolumeObject};
 
 /// Every method may be called again with the same arguments, and must then change nothing more. The controller makes
 /// only one call at a time for a volume, and lets it run to its end even if the sidecar gives up.
@@ -28,14 +28,18 @@ pub trait VolumeBackend: Send + Sync {
     async fn delete(&self, id: &str) -> Result<()>;
 
     /// The PersistentVolumes that name this volume. Override it if one volume can have several IDs.
-    async fn records_of(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<Vec<Arc<PersistentVolume>>> {
+    async fn records_of(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<Vec<Arc<VolumeObject>>> {
         let mut records = kubernetes.volumes().await?;
         records.retain(|record| record.volume_id == id);
         Ok(records)
     }
 
     /// Attaches the volume, and returns the publish context.
-    async fn publish(&self, request: &PublishRequest<'_>, kubernetes: &dyn Kubernetes) -> Result<Context>;
+    async fn publish(
+        &self,
+        request: &PublishRequest<'_>,
+        kubernetes: &dyn Kubernetes,
+    ) -> Result<VolumeContext>;
 
     /// Detaches the volume from one Node, or without a `node_id` from all.
     async fn unpublish(&self, id: &str, node_id: Option<&str>, kubernetes: &dyn Kubernetes) -> Result<()>;
@@ -53,15 +57,20 @@ pub trait VolumeBackend: Send + Sync {
     async fn expand(&self, id: &str, size: SizeRange, kubernetes: &dyn Kubernetes) -> Result<u64>;
 
     /// Applies the parameters of a VolumeAttributesClass.
-    async fn modify(&self, _id: &str, _parameters: &Context, _kubernetes: &dyn Kubernetes) -> Result<()> {
+    async fn modify(
+        &self,
+        _id: &str,
+        _parameters: &VolumeContext,
+        _kubernetes: &dyn Kubernetes,
+    ) -> Result<()> {
         Err(unsupported("VolumeAttributesClasses"))
     }
 
     /// For a class with these parameters. With neither them nor a topology, for any class.
     async fn capacity(
         &self,
-        _parameters: &Context,
-        _topology: Option<&Context>,
+        _parameters: &VolumeContext,
+        _topology: Option<&VolumeContext>,
         _kubernetes: &dyn Kubernetes,
     ) -> Result<Capacity> {
         Err(unsupported("capacity tracking"))
@@ -72,7 +81,7 @@ pub trait VolumeBackend: Send + Sync {
         &self,
         _name: &str,
         _source_id: &str,
-        _parameters: &Context,
+        _parameters: &VolumeContext,
     ) -> Result<VolumeSnapshot> {
         Err(unsupported("snapshots"))
     }
@@ -132,30 +141,30 @@ pub struct CreateRequest {
     pub name: String,
     pub size: SizeRange,
     /// Those of the StorageClass.
-    pub parameters: Context,
+    pub parameters: VolumeContext,
     /// Those of the VolumeAttributesClass.
-    pub mutable_parameters: Context,
+    pub mutable_parameters: VolumeContext,
     /// The ID of the volume or snapshot to copy.
     pub source_id: Option<String>,
     /// Where it may be made, the preferred places first.
-    pub topologies: Vec<Context>,
+    pub topologies: Vec<VolumeContext>,
 }
 
 pub struct CreatedVolume {
     pub id: String,
     pub size: u64,
-    pub context: Context,
+    pub context: VolumeContext,
     /// A Node that matches any of these can use it.
-    pub topologies: Vec<Context>,
+    pub topologies: Vec<VolumeContext>,
 }
 
 pub struct PublishRequest<'a> {
     pub volume_id: &'a str,
     pub node_id: &'a str,
-    pub volume_context: &'a Context,
+    pub volume_context: &'a VolumeContext,
     pub is_read_only: bool,
     /// Its PersistentVolume, read just now.
-    pub record: Option<&'a PersistentVolume>,
+    pub record: Option<&'a VolumeObject>,
 }
 
 pub struct VolumeStatus {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kubemoor_core::cluster::Node;
 
-use super::{Context, Result};
+use super::{Result, VolumeContext};
 
 /// Nothing here assumes that a volume is staged: the IDs and contexts that it takes come with a publish call too.
 pub trait DeviceLocator: Send + Sync {
@@ -23,7 +23,7 @@ pub trait DeviceLocator: Send + Sync {
     fn volume_limit(&self, node: &Node) -> i64;
 
     /// Where the guest finds the volume's disk. The location is only compared with those of the disks, never opened.
-    fn locate(&self, volume_id: &str, publish_context: &Context) -> Result<DiskLocation>;
+    fn locate(&self, volume_id: &str, publish_context: &VolumeContext) -> Result<DiskLocation>;
 
     /// The location of a disk that the guest has. `None` for one that no CSI driver attached.
     fn location_of(&self, disk: DiskMarks<'_>) -> Option<DiskLocation>;
@@ -37,7 +37,7 @@ pub trait DeviceLocator: Send + Sync {
     /// What to check when a disk is attached and the guest does not see it.
     fn missing_disk_advice(&self) -> &'static str;
 
-    fn format_options(&self, volume_context: &Context) -> FormatOptions;
+    fn format_options(&self, volume_context: &VolumeContext) -> FormatOptions;
 }
 
 /// What a disk says of itself.
@@ -76,10 +76,10 @@ impl fmt::Display for DiskLocation {
 /// A kubelet asks for the topology only once, so a guess would stay.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeTopology {
-    Known(Context),
+    Known(VolumeContext),
     /// A label is missing that someone may be about to set. After `grace`, the segments are used as they are.
     Partial {
-        segments: Context,
+        segments: VolumeContext,
         grace: Duration,
         reason: String,
     },

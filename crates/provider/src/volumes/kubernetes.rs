@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use kubemoor_core::Code;
 use kubemoor_core::cluster::Node;
 
-use super::{Context, Result, VolumeError};
+use super::{Result, VolumeContext, VolumeError};
 
 /// Every answer comes from a request that began after the call.
 #[async_trait]
@@ -25,21 +25,17 @@ pub trait Kubernetes: Send + Sync {
     async fn selected_node(&self, volume_name: &str) -> Result<Option<String>>;
 
     /// This driver's.
-    async fn volumes(&self) -> Result<Vec<Arc<PersistentVolume>>>;
+    async fn volumes(&self) -> Result<Vec<Arc<VolumeObject>>>;
 
     /// The one with this volume ID; of several, one that is bound. `likely_name` saves a list if it is right.
-    async fn volume(
-        &self,
-        volume_id: &str,
-        likely_name: Option<&str>,
-    ) -> Result<Option<Arc<PersistentVolume>>>;
+    async fn volume(&self, volume_id: &str, likely_name: Option<&str>) -> Result<Option<Arc<VolumeObject>>>;
 
     /// Those that are not being deleted.
     async fn attachments(&self) -> Result<Vec<VolumeAttachment>>;
 
     async fn annotate(
         &self,
-        volume: &PersistentVolume,
+        volume: &VolumeObject,
         key: &str,
         value: &str,
         only_if: Precondition,
@@ -59,18 +55,18 @@ pub enum Precondition {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct PersistentVolume {
+pub struct VolumeObject {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
-    pub annotations: Context,
+    pub annotations: VolumeContext,
     pub volume_id: String,
-    pub volume_context: Context,
+    pub volume_context: VolumeContext,
     pub claim_ref: Option<ClaimRef>,
     pub is_bound: bool,
 }
 
-impl PersistentVolume {
+impl VolumeObject {
     pub fn bound_claim(&self) -> Option<&ClaimRef> {
         self.claim_ref.as_ref().filter(|_| self.is_bound)
     }
@@ -89,7 +85,7 @@ pub struct VolumeAttachment {
     pub volume: String,
     pub node: String,
     /// What the last successful publish returned.
-    pub publish_context: Context,
+    pub publish_context: VolumeContext,
 }
 
 impl VolumeAttachment {

@@ -17,11 +17,11 @@ pub use self::backend::{
 };
 pub use self::device::{DeviceLocator, DiskLocation, DiskMarks, FormatOptions, NodeTopology};
 pub use self::error::{Refusal, Result, VolumeError};
-pub use self::kubernetes::{ClaimRef, Kubernetes, PersistentVolume, Precondition, VolumeAttachment};
+pub use self::kubernetes::{ClaimRef, Kubernetes, Precondition, VolumeAttachment, VolumeObject};
 pub use self::mover::{Move, VolumeMover};
 
 /// Parameters, a volume context, a publish context or a topology's segments.
-pub type Context = BTreeMap<String, String>;
+pub type VolumeContext = BTreeMap<String, String>;
 
 /// The keys of a publish context that the node plugin reads itself, on any cloud.
 pub mod publish_context {

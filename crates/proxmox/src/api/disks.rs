@@ -7,10 +7,10 @@ use kubemoor_support::http::{Method, StatusCode};
 use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 
-use super::{Api, Task, data, error_text};
+use super::{ProxmoxApi, Task, data, error_text};
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct Content {
+pub struct StorageContent {
     #[serde(rename = "volid")]
     pub volume_id: String,
     #[serde(default, deserialize_with = "scalar")]
@@ -45,13 +45,13 @@ struct StorageConfig {
     nodes: String,
 }
 
-impl Api {
+impl ProxmoxApi {
     /// Silently leaves out what the caller may not use.
     pub async fn disks(
         &self,
         (host, storage): (&str, &str),
         owner: Option<u32>,
-    ) -> Result<Vec<Content>, CloudError> {
+    ) -> Result<Vec<StorageContent>, CloudError> {
         let owner = owner.map(|owner| owner.to_string());
         let query: Vec<_> = owner.iter().map(|id| ("vmid", &**id)).chain([("content", "images")]).collect();
         data(&self.session.get("disks", &["nodes", host, "storage", storage, "content"], &query).await?)

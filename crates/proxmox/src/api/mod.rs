@@ -21,21 +21,21 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-pub use self::disks::{Content, DiskFile};
+pub use self::disks::{DiskFile, StorageContent};
 pub(crate) use self::each::{ask_agents, read_each};
 pub(crate) use self::known_errors::MAKE_ROOM;
 pub(crate) use self::model::smbios_uuid;
-use self::model::{AgentReply, AgentResult, ErrorBody, HaEntry, StatusEntry};
+use self::model::{AgentReply, AgentResult, HaEntry, ProxmoxErrorBody, StatusEntry};
 pub use self::model::{HaGroup, Interface, Resource, VmConfig};
-pub use self::replication::Job;
-use self::session::Session;
+pub use self::replication::ReplicationJob;
+use self::session::ProxmoxSession;
 pub use self::storage::StorageStatus;
 pub use self::tasks::{FailedChange, Task, TaskState};
 pub use self::vm::Setting;
-use crate::config::Cluster;
+use crate::config::ClusterConfig;
 
-pub struct Api {
-    session: Session,
+pub struct ProxmoxApi {
+    session: ProxmoxSession,
 }
 
 #[derive(Deserialize)]
@@ -50,7 +50,7 @@ struct Release {
 
 /// Proxmox puts an error's text in the status line, in the body, or in both.
 fn error_text(answer: &Answer) -> Option<String> {
-    match answer.json::<ErrorBody>() {
+    match answer.json::<ProxmoxErrorBody>() {
         Ok(body) => Some(body.text(&answer.reason)),
         Err(_) => (!answer.is_web_page()).then(|| answer.reason.clone()),
     }
@@ -68,9 +68,9 @@ fn data<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, CloudError> {
     Err(known_errors::classify(error))
 }
 
-impl Api {
-    pub fn new(cluster: &Cluster, observer: &Arc<dyn Observer>) -> Result<Self, String> {
-        Ok(Self { session: Session::new(cluster, observer)? })
+impl ProxmoxApi {
+    pub fn new(cluster: &ClusterConfig, observer: &Arc<dyn Observer>) -> Result<Self, String> {
+        Ok(Self { session: ProxmoxSession::new(cluster, observer)? })
     }
 
     /// That of the answering host, such as `9.1.1`.

@@ -208,13 +208,13 @@ impl HaEntry {
 }
 
 #[derive(Deserialize)]
-pub(super) struct ErrorBody {
+pub(super) struct ProxmoxErrorBody {
     message: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
     errors: BTreeMap<String, String>,
 }
 
-impl ErrorBody {
+impl ProxmoxErrorBody {
     pub fn text(&self, status_line: &str) -> String {
         let fields: String =
             self.errors.iter().map(|(field, text)| format!(" {field}: {}", text.trim())).collect();

@@ -5,12 +5,12 @@ use kubemoor_support::http::Method;
 use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 
-use super::{Api, data};
+use super::{ProxmoxApi, data};
 
 const JOBS: [&str; 2] = ["cluster", "replication"];
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct Job {
+pub struct ReplicationJob {
     /// `<VMID>-<number>`.
     pub id: String,
     #[serde(default, deserialize_with = "or_default")]
@@ -20,9 +20,9 @@ pub struct Job {
     pub remove_job: Option<String>,
 }
 
-impl Api {
-    pub async fn replication_jobs(&self, vmid: u32) -> Result<Vec<Job>, CloudError> {
-        let mut jobs: Vec<Job> = data(&self.session.get("replication_jobs", &JOBS, &[]).await?)?;
+impl ProxmoxApi {
+    pub async fn replication_jobs(&self, vmid: u32) -> Result<Vec<ReplicationJob>, CloudError> {
+        let mut jobs: Vec<ReplicationJob> = data(&self.session.get("replication_jobs", &JOBS, &[]).await?)?;
         jobs.retain(|job| job.id.starts_with(&format!("{vmid}-")));
         Ok(jobs)
     }

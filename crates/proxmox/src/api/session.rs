@@ -14,7 +14,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use crate::config::{Cluster, Login};
+use crate::config::{ClusterConfig, ProxmoxLogin};
 
 /// Well above the three seconds for which Proxmox holds back a 401.
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -29,18 +29,18 @@ const TICKET_LIFE: Duration = Duration::from_secs(3600);
 /// A realm behind Proxmox may lock a user out. The pause stays short, as a host in trouble refuses good passwords too.
 const LONGEST_LOGIN_PAUSE: Duration = Duration::from_secs(300);
 
-pub(super) struct Session {
+pub(super) struct ProxmoxSession {
     http: Http,
     endpoints: Vec<Endpoint>,
     /// The endpoint that last answered.
     preferred: AtomicUsize,
-    login: Login,
+    login: ProxmoxLogin,
     /// Locked across a login, so that concurrent calls share one.
     ticket: Mutex<(Option<Cached<Ticket>>, LoginBackoff)>,
 }
 
 #[derive(Deserialize)]
-struct Grant {
+struct ProxmoxTicket {
     ticket: SecretString,
     #[serde(rename = "CSRFPreventionToken")]
     csrf_token: Option<SecretString>,
@@ -53,16 +53,17 @@ struct Ticket {
 }
 
 #[derive(Clone, Copy)]
-struct Call<'a> {
+struct ProxmoxCall<'a> {
     operation: &'static str,
     method: &'a Method,
     path: &'a [&'a str],
     parameters: &'a [(&'a str, &'a str)],
 }
 
-impl Session {
-    pub fn new(cluster: &Cluster, observer: &Arc<dyn Observer>) -> Result<Self, String> {
-        let (Login::Token { secret, .. } | Login::Password { password: secret, .. }) = &cluster.login;
+impl ProxmoxSession {
+    pub fn new(cluster: &ClusterConfig, observer: &Arc<dyn Observer>) -> Result<Self, String> {
+        let (ProxmoxLogin::Token { secret, .. } | ProxmoxLogin::Password { password: secret, .. }) =
+            &cluster.login;
         let (account, tls) = (cluster.account_id(), cluster.tls.clone());
         Ok(Self {
             http: Http::with_keep_alive(
@@ -89,7 +90,9 @@ impl Session {
         for (at, endpoint) in
             endpoints.skip(self.preferred.load(Ordering::Relaxed)).take(self.endpoints.len())
         {
-            match self.send(endpoint, Call { operation, method: &Method::GET, path, parameters: query }).await
+            match self
+                .send(endpoint, ProxmoxCall { operation, method: &Method::GET, path, parameters: query })
+                .await
             {
                 Ok(answer) => {
                     self.preferred.store(at, Ordering::Relaxed);
@@ -113,10 +116,10 @@ impl Session {
         parameters: &[(&str, &str)],
     ) -> Result<Answer, CloudError> {
         let endpoint = self.endpoints.get(self.preferred.load(Ordering::Relaxed)).ok_or_else(no_url)?;
-        self.send(endpoint, Call { operation, method: &method, path, parameters }).await
+        self.send(endpoint, ProxmoxCall { operation, method: &method, path, parameters }).await
     }
 
-    async fn send(&self, endpoint: &Endpoint, call: Call<'_>) -> Result<Answer, CloudError> {
+    async fn send(&self, endpoint: &Endpoint, call: ProxmoxCall<'_>) -> Result<Answer, CloudError> {
         let request = || {
             let request = self.http.request(call.method.clone(), endpoint.url(call.path));
             match *call.method {
@@ -134,11 +137,11 @@ impl Session {
             self.http.send(call.operation, request)
         };
         let answer = match &self.login {
-            Login::Token { id, secret } => {
+            ProxmoxLogin::Token { id, secret } => {
                 let token = secret_header(&format!("PVEAPIToken={id}="), secret)?;
                 self.http.send(call.operation, request().header(header::AUTHORIZATION, token)).await?
             }
-            Login::Password { username, password } => {
+            ProxmoxLogin::Password { username, password } => {
                 let ticket = self.ticket(endpoint, username, password, None).await?;
                 match with_ticket(ticket.clone()).await? {
                     refused if refused.status == StatusCode::UNAUTHORIZED => {
@@ -178,7 +181,7 @@ impl Session {
         let form = [("username", username), ("password", password.expose_secret())];
         let request = self.http.request(Method::POST, endpoint.url(&["access", "ticket"])).form(&form);
         let login = async { super::data(&self.http.send("login", request).await?) };
-        let Grant { ticket, csrf_token } = backoff.attempt(login).await?;
+        let ProxmoxTicket { ticket, csrf_token } = backoff.attempt(login).await?;
         if ticket.expose_secret().contains("!tfa!") {
             let error =
                 CloudError::new(ErrorKind::Unauthorized, format!("user {username} needs a second factor"));

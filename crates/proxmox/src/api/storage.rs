@@ -5,7 +5,7 @@ use kubemoor_support::http::StatusCode;
 use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 
-use super::{Api, data, error_text};
+use super::{ProxmoxApi, data, error_text};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -31,7 +31,7 @@ impl StorageStatus {
     }
 }
 
-impl Api {
+impl ProxmoxApi {
     /// Those that the caller may audit, enabled or not.
     pub async fn storages(&self, host: &str) -> Result<Vec<StorageStatus>, CloudError> {
         data(&self.session.get("storages", &["nodes", host, "storage"], &[]).await?)

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use super::known_errors::classify;
-use super::{Api, data};
+use super::{ProxmoxApi, data};
 
 const FIRST_POLL: Duration = Duration::from_millis(50);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
@@ -65,7 +65,7 @@ impl Task {
     }
 }
 
-impl Api {
+impl ProxmoxApi {
     /// A write that answers with a task, or with nothing once it is done.
     pub(super) async fn command(
         &self,

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Api, Task, TaskState, data};
+use super::{ProxmoxApi, Task, TaskState, data};
 
 /// Proxmox waits up to 20 seconds for the guest.
 const UNPLUG_PATIENCE: Duration = Duration::from_secs(45);
@@ -42,7 +42,7 @@ struct LiveStatus {
     qemu_version: Option<IgnoredAny>,
 }
 
-impl Api {
+impl ProxmoxApi {
     /// The slots in which QEMU has a disk. `None` if it does not run, or did not answer.
     pub async fn live_slots(&self, host: &str, vmid: u32) -> Result<Option<BTreeSet<String>>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "status", "current"];

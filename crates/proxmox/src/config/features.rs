@@ -16,7 +16,7 @@ pub const SETTLE_ORDER: &str =
     "add `ip_sort_order_inverted: true` for the Go controller's behaviour, or `false` for the manual's";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Features {
+pub struct FeatureConfig {
     /// Write `proxmox://<uuid>`, as Cluster API does, and not `proxmox://<region>/<vmid>`.
     pub uuid_provider_ids: bool,
     /// The zone is an HA group, not the host.
@@ -24,9 +24,9 @@ pub struct Features {
     /// Ask the guest agent for addresses.
     pub agent_addresses: bool,
     pub ipv6_disabled: bool,
-    pub external: Networks,
+    pub external: NetworkFilter,
     /// Those listed sort addresses; those excluded remove them.
-    pub order: Networks,
+    pub order: NetworkFilter,
     /// The networks of a sort order that is held back, as the file does not say which way it is meant.
     pub unsettled_order: Vec<IpNet>,
     /// The VMID in the names of new disks, if not the usual one.
@@ -35,12 +35,12 @@ pub struct Features {
 
 /// A list of CIDRs, where `!` marks an exclusion.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Networks {
+pub struct NetworkFilter {
     pub listed: Vec<IpNet>,
     pub excluded: Vec<IpNet>,
 }
 
-impl Networks {
+impl NetworkFilter {
     pub fn excludes(&self, ip: IpAddr) -> bool {
         self.excluded.iter().any(|network| network.contains(&ip))
     }
@@ -72,7 +72,7 @@ impl Networks {
     }
 }
 
-impl Features {
+impl FeatureConfig {
     pub(super) fn read(sources: &mut Sources, features: Option<&Yaml>) -> Self {
         let Some(features) = features.and_then(|features| features.expect_map(sources, "features")) else {
             return Self::default();
@@ -95,18 +95,18 @@ impl Features {
             ipv6_disabled: parent("ipv6_support_disabled")
                 .flag(sources, "ipv6_support_disabled")
                 .unwrap_or(false),
-            external: Networks::read(sources, parent("external_ip_cidrs"), "external_ip_cidrs"),
-            order: Networks::read(sources, parent("ip_sort_order"), "ip_sort_order"),
+            external: NetworkFilter::read(sources, parent("external_ip_cidrs"), "external_ip_cidrs"),
+            order: NetworkFilter::read(sources, parent("ip_sort_order"), "ip_sort_order"),
             unsettled_order: Vec::new(),
             disk_owner: disk_owner(sources, features),
         };
         let order =
-            parent("ip_sort_order").get("ip_sort_order").filter(|_| read.order != Networks::default());
+            parent("ip_sort_order").get("ip_sort_order").filter(|_| read.order != NetworkFilter::default());
         match (parent("ip_sort_order_inverted").flag(sources, "ip_sort_order_inverted"), order) {
             (Some(true), _) => std::mem::swap(&mut read.order.listed, &mut read.order.excluded),
             (None, Some(order)) if read.agent_addresses => {
                 sources.warn(&order.place, ORDER_IS_UNSETTLED, SETTLE_ORDER);
-                let Networks { listed, excluded } = std::mem::take(&mut read.order);
+                let NetworkFilter { listed, excluded } = std::mem::take(&mut read.order);
                 read.unsettled_order = [listed, excluded].concat();
             }
             _ => {}

@@ -10,7 +10,7 @@ use kubemoor_support::config::{Place, Sources};
 use kubemoor_support::http::{Endpoint, Tls};
 use secrecy::{ExposeSecret, SecretString};
 
-pub use self::features::{Features, Networks};
+pub use self::features::{FeatureConfig, NetworkFilter};
 pub(crate) use self::features::{ORDER_IS_UNSETTLED, SETTLE_ORDER};
 
 /// The Go programs have no key for a CA, so their users mount it here.
@@ -29,28 +29,28 @@ const CLUSTER_KEYS: &[&str] = &[
     "password",
 ];
 
-pub struct Config {
-    pub clusters: Vec<Cluster>,
-    pub features: Features,
+pub struct ProxmoxConfig {
+    pub clusters: Vec<ClusterConfig>,
+    pub features: FeatureConfig,
 }
 
-pub struct Cluster {
+pub struct ClusterConfig {
     pub place: Place,
     /// Part of provider IDs and volume handles, so it can never change.
     pub region: String,
     /// Hosts of the one cluster, in order of preference.
     pub endpoints: Vec<Endpoint>,
     pub tls: Tls,
-    pub login: Login,
+    pub login: ProxmoxLogin,
 }
 
 #[derive(Clone)]
-pub enum Login {
+pub enum ProxmoxLogin {
     Token { id: String, secret: SecretString },
     Password { username: String, password: SecretString },
 }
 
-impl Config {
+impl ProxmoxConfig {
     pub fn read(sources: &mut Sources, path: Option<&Path>) -> Option<Self> {
         let flag = Place::named("--cloud-config");
         let Some(path) = path else {
@@ -63,7 +63,7 @@ impl Config {
         };
         let root = Yaml::read(sources, path, &flag)?;
         root.expect_map(sources, "the file")?.check_keys(sources, &["clusters", "features"]);
-        let features = Features::read(sources, root.get("features"));
+        let features = FeatureConfig::read(sources, root.get("features"));
 
         let listed = root.get("clusters");
         let entries = listed.and_then(Yaml::as_list).unwrap_or_default();
@@ -72,9 +72,9 @@ impl Config {
             sources.error(&listed.unwrap_or(&root).place, "no cluster is listed", fix);
         }
         sources.expect_few(&listed.unwrap_or(&root).place, entries.len(), "clusters")?;
-        let mut clusters: Vec<Cluster> = Vec::new();
+        let mut clusters: Vec<ClusterConfig> = Vec::new();
         for entry in entries {
-            let Some(cluster) = Cluster::read(sources, entry) else { continue };
+            let Some(cluster) = ClusterConfig::read(sources, entry) else { continue };
             if let Some(earlier) = clusters.iter().position(|earlier| earlier.region == cluster.region) {
                 let message =
                     format!("region {:?} comes again later, so this entry is ignored", cluster.region);
@@ -87,7 +87,7 @@ impl Config {
     }
 }
 
-impl Cluster {
+impl ClusterConfig {
     fn read(sources: &mut Sources, entry: &Yaml) -> Option<Self> {
         entry.expect_map(sources, "this cluster")?.check_keys(sources, CLUSTER_KEYS);
         let (region, endpoints, login) =
@@ -154,7 +154,7 @@ fn endpoints(sources: &mut Sources, entry: &Yaml) -> Vec<Endpoint> {
     endpoints
 }
 
-fn login(sources: &mut Sources, entry: &Yaml) -> Option<Login> {
+fn login(sources: &mut Sources, entry: &Yaml) -> Option<ProxmoxLogin> {
     let is_given =
         |key: &str| entry.get(key).and_then(Yaml::as_text).is_some_and(|text| !text.trim().is_empty());
     let has_token =
@@ -167,7 +167,7 @@ fn login(sources: &mut Sources, entry: &Yaml) -> Option<Login> {
     if !has_token && (is_given("username") || is_given("password")) {
         let username = entry.text(sources, "username").map(|(username, _)| username.to_owned());
         return match (username, entry.secret(sources, "password")) {
-            (Some(username), Some(password)) => Some(Login::Password { username, password }),
+            (Some(username), Some(password)) => Some(ProxmoxLogin::Password { username, password }),
             (username, _) => {
                 missing(sources, if username.is_none() { "username" } else { "password" });
                 None
@@ -198,7 +198,7 @@ fn login(sources: &mut Sources, entry: &Yaml) -> Option<Login> {
         );
         return None;
     }
-    Some(Login::Token { id, secret: secret? })
+    Some(ProxmoxLogin::Token { id, secret: secret? })
 }
 
 #[cfg(test)]

@@ -10,11 +10,11 @@ const CLUSTER: &str = "clusters:
 ";
 
 /// The config, and each error and warning as `line: message. Fix: …`.
-fn read(bytes: impl AsRef<[u8]>) -> (Option<Config>, Vec<String>) {
+fn read(bytes: impl AsRef<[u8]>) -> (Option<ProxmoxConfig>, Vec<String>) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     let mut sources = Sources::new(Environment::default());
-    let config = Config::read(&mut sources, Some(file.path()));
+    let config = ProxmoxConfig::read(&mut sources, Some(file.path()));
     let (errors, warnings, _) = sources.into_parts();
     let prefix = format!("{}:", file.path().display());
     let said: Vec<_> =
@@ -114,6 +114,6 @@ fn a_file_from_powershell_with_other_case_and_stray_spaces_reads_like_a_clean_on
     let cluster = config.unwrap().clusters.remove(0);
     assert!(said.is_empty() && cluster.region == "lab");
     assert!(
-        matches!(cluster.login, Login::Token { secret, .. } if secret.expose_secret() == "s3cret-s3cret")
+        matches!(cluster.login, ProxmoxLogin::Token { secret, .. } if secret.expose_secret() == "s3cret-s3cret")
     );
 }

@@ -3,7 +3,7 @@
 use kubemoor_core::Code;
 use kubemoor_provider::volumes::publish_context::{BOOT_ID, NEVER_USED, RESIZE_REQUIRED, SERIAL};
 use kubemoor_provider::volumes::{
-    Context, Kubernetes, PersistentVolume, PublishRequest, Refusal, Result, VolumeError,
+    Kubernetes, PublishRequest, Refusal, Result, VolumeContext, VolumeError, VolumeObject,
 };
 
 use super::{NodeId, ProxmoxVolumes};
@@ -21,7 +21,7 @@ impl ProxmoxVolumes {
         &self,
         request: &PublishRequest<'_>,
         kubernetes: &dyn Kubernetes,
-    ) -> Result<Context> {
+    ) -> Result<VolumeContext> {
         let (region, handle) = self.resolve(request.volume_id)?;
         let node = target_node(request.node_id, kubernetes).await?;
         let store = self.note_store(&handle, request.record, kubernetes);
@@ -37,7 +37,7 @@ impl ProxmoxVolumes {
         if let Some(shortfall) = &attached.shortfall {
             let warning = shortfall.clone().during("the volume is attached at its old size");
             tracing::warn!(volume = %handle, "{warning}");
-            if let Some(claim) = request.record.and_then(PersistentVolume::bound_claim) {
+            if let Some(claim) = request.record.and_then(VolumeObject::bound_claim) {
                 kubernetes.warn(claim, Code::StorageFull, &warning).await;
             }
         }

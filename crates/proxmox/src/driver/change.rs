@@ -1,6 +1,6 @@
 //! Expanding a volume, and giving it other attributes.
 
-use kubemoor_provider::volumes::{Context, Kubernetes, Result, SizeRange, VolumeBackend, VolumeError};
+use kubemoor_provider::volumes::{Kubernetes, Result, SizeRange, VolumeBackend, VolumeContext, VolumeError};
 
 use super::ProxmoxVolumes;
 use crate::volumes::{Grown, Parameters, Size, WANTED_SIZE, attributes_context};
@@ -26,7 +26,7 @@ impl ProxmoxVolumes {
     pub(super) async fn change_attributes(
         &self,
         id: &str,
-        parameters: &Context,
+        parameters: &VolumeContext,
         kubernetes: &dyn Kubernetes,
     ) -> Result<()> {
         let (region, handle) = self.resolve(id)?;
@@ -44,7 +44,7 @@ impl ProxmoxVolumes {
     }
 }
 
-fn check_replicas(context: &Context, change: &Context) -> Result<()> {
+fn check_replicas(context: &VolumeContext, change: &VolumeContext) -> Result<()> {
     let (present, wanted) = (Parameters::of_volume(context), Parameters::of_volume(change).replicate_hosts);
     let sorted = |hosts: &[String]| hosts.iter().cloned().collect::<std::collections::BTreeSet<_>>();
     if !present.replicate || wanted.is_empty() || sorted(&wanted) == sorted(&present.replicate_hosts) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kubemoor_core::cluster::Node;
 use kubemoor_core::shell_word;
 use kubemoor_provider::volumes::{
-    Context, DeviceLocator, DiskLocation, DiskMarks, FormatOptions, NodeTopology, Result, VolumeError,
+    DeviceLocator, DiskLocation, DiskMarks, FormatOptions, NodeTopology, Result, VolumeContext, VolumeError,
 };
 
 use super::{NodeId, OWN_REGION_KEY, OWN_ZONE_KEY};
@@ -52,7 +52,7 @@ impl DeviceLocator for GuestDisks {
             let remedy = if node.is_uninitialized() { &uninitialized } else { &by_hand };
             return NodeTopology::Unknown(waiting(REGION_KEY, remedy));
         };
-        let mut segments = Context::from([(REGION_KEY.to_owned(), region.to_owned())]);
+        let mut segments = VolumeContext::from([(REGION_KEY.to_owned(), region.to_owned())]);
         match label(node, ZONE_KEY, OWN_ZONE_KEY) {
             Some(zone) => {
                 segments.insert(ZONE_KEY.to_owned(), zone.to_owned());
@@ -73,7 +73,7 @@ impl DeviceLocator for GuestDisks {
             .unwrap_or(24)
     }
 
-    fn locate(&self, _volume_id: &str, publish_context: &Context) -> Result<DiskLocation> {
+    fn locate(&self, _volume_id: &str, publish_context: &VolumeContext) -> Result<DiskLocation> {
         let fix =
             "delete the pod and wait for its VolumeAttachment to go, so that the volume is attached afresh";
         let path = publish_context.get("DevicePath").filter(|path| !path.is_empty());
@@ -105,7 +105,7 @@ impl DeviceLocator for GuestDisks {
         "check that its VM's SCSI controller is VirtIO SCSI, and that its hot-plug option includes disks"
     }
 
-    fn format_options(&self, volume_context: &Context) -> FormatOptions {
+    fn format_options(&self, volume_context: &VolumeContext) -> FormatOptions {
         let Parameters { block_size, inode_size, ssd, .. } = Parameters::of_volume(volume_context);
         FormatOptions { block_size, inode_size, skips_access_times: ssd }
     }
@@ -122,7 +122,7 @@ mod tests {
         GuestDisks("web-1".parse().unwrap())
     }
 
-    fn context(pairs: &[(&str, &str)]) -> Context {
+    fn context(pairs: &[(&str, &str)]) -> VolumeContext {
         pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
     }
 

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use kubemoor_provider::volumes::publish_context::RESIZE_REQUIRED;
 use kubemoor_provider::volumes::{
-    Capacity, Context, CreateRequest, CreatedVolume, Kubernetes, PersistentVolume, Result, VolumeError,
+    Capacity, CreateRequest, CreatedVolume, Kubernetes, Result, VolumeContext, VolumeError, VolumeObject,
 };
 
 use super::notes::{ORIGIN, origin_name};
 use super::{OWN_REGION_KEY, OWN_ZONE_KEY, ProxmoxVolumes};
 use crate::volumes::{
-    Handle, Order, Parameters, REGION_KEY, Region, Size, WANTED_SIZE, ZONE_KEY, attributes_context,
+    CreateOrder, Handle, Parameters, REGION_KEY, Region, Size, WANTED_SIZE, ZONE_KEY, attributes_context,
     class_context,
 };
 
 /// The value of the first of `keys` that has one.
-fn segment<'a>(topology: &'a Context, keys: [&str; 2]) -> Option<&'a String> {
+fn segment<'a>(topology: &'a VolumeContext, keys: [&str; 2]) -> Option<&'a String> {
     keys.iter().find_map(|key| topology.get(*key).filter(|value| !value.is_empty()))
 }
 
@@ -33,7 +33,7 @@ impl ProxmoxVolumes {
         let (region, zones) = self.place(&request.topologies)?;
 
         let parameters = Parameters::of_volume(&context);
-        let order = Order { name: request.name.clone(), size, parameters, zones, source };
+        let order = CreateOrder { name: request.name.clone(), size, parameters, zones, source };
         let created = region.create(&order, kubernetes).await?;
         context.insert(ORIGIN.to_owned(), origin_name(created.origin).to_owned());
         if created.is_short {
@@ -51,8 +51,8 @@ impl ProxmoxVolumes {
 
     pub(super) async fn free_room(
         &self,
-        parameters: &Context,
-        topology: Option<&Context>,
+        parameters: &VolumeContext,
+        topology: Option<&VolumeContext>,
         kubernetes: &dyn Kubernetes,
     ) -> Result<Capacity> {
         if parameters.is_empty() && topology.is_none() {
@@ -68,7 +68,7 @@ impl ProxmoxVolumes {
     }
 
     /// The first region among `topologies` that is configured, with its zones in their order.
-    fn place(&self, topologies: &[Context]) -> Result<(Arc<Region>, Vec<Option<String>>)> {
+    fn place(&self, topologies: &[VolumeContext]) -> Result<(Arc<Region>, Vec<Option<String>>)> {
         let regions = self.regions();
         let region_of = |topology| segment(topology, [OWN_REGION_KEY, REGION_KEY]);
         let names: Vec<_> = topologies.iter().filter_map(region_of).collect();
@@ -96,9 +96,9 @@ impl ProxmoxVolumes {
         &self,
         id: &str,
         kubernetes: &dyn Kubernetes,
-    ) -> Result<Vec<Arc<PersistentVolume>>> {
+    ) -> Result<Vec<Arc<VolumeObject>>> {
         let (region, handle) = self.resolve(id)?;
-        let names_it = |record: &PersistentVolume, is_shared| {
+        let names_it = |record: &VolumeObject, is_shared| {
             record.volume_id.parse::<Handle>().is_ok_and(|other| other.may_be(&handle, is_shared))
         };
         let mut records = self.all_records(kubernetes).await?;

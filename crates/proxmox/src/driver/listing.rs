@@ -6,22 +6,22 @@ use std::sync::Arc;
 use futures::future::join_all;
 use kubemoor_core::Code;
 use kubemoor_provider::volumes::publish_context::BOOT_ID;
-use kubemoor_provider::volumes::{Kubernetes, PersistentVolume, Result, VolumeError};
+use kubemoor_provider::volumes::{Kubernetes, Result, VolumeError, VolumeObject};
 
 use super::{NodeId, ProxmoxVolumes};
-use crate::volumes::{Census, DiskHolder, Handle, TargetNode, lock};
+use crate::volumes::{DiskHolder, DiskHolders, Handle, TargetNode, lock};
 
 /// Who has which disk.
 pub(super) struct Published {
     /// By region.
-    censuses: BTreeMap<String, Census>,
+    censuses: BTreeMap<String, DiskHolders>,
     /// In the order of `nodes`.
     node_ids: Vec<String>,
     nodes: Vec<TargetNode>,
 }
 
 impl Published {
-    fn census_of(&self, volume_id: &str) -> Option<(Handle, &Census)> {
+    fn census_of(&self, volume_id: &str) -> Option<(Handle, &DiskHolders)> {
         let handle: Handle = volume_id.parse().ok()?;
         self.censuses.get(&handle.region).map(|census| (handle, census))
     }
@@ -42,7 +42,7 @@ impl Published {
     /// The node plugin refuses those. Left out of the list, they are published again, which checks the VM's config.
     async fn unconfirmed<'r>(
         &self,
-        records: &'r [Arc<PersistentVolume>],
+        records: &'r [Arc<VolumeObject>],
         kubernetes: &dyn Kubernetes,
     ) -> Result<BTreeSet<&'r str>> {
         let mut doubtful = Vec::new();
@@ -68,7 +68,7 @@ impl Published {
         Ok(unconfirmed)
     }
 
-    async fn warn_of_lost_disks(&self, records: &[Arc<PersistentVolume>], kubernetes: &dyn Kubernetes) {
+    async fn warn_of_lost_disks(&self, records: &[Arc<VolumeObject>], kubernetes: &dyn Kubernetes) {
         for record in records {
             let lost = self.sightings(&record.volume_id).into_iter().find(|(seen, _)| seen.is_lost);
             if let Some((claim, (seen, _))) = record.bound_claim().zip(lost) {
@@ -107,7 +107,7 @@ impl ProxmoxVolumes {
     async fn record_attachments(
         &self,
         published: &Published,
-        records: &[Arc<PersistentVolume>],
+        records: &[Arc<VolumeObject>],
         kubernetes: &dyn Kubernetes,
     ) {
         for record in records {
@@ -120,7 +120,7 @@ impl ProxmoxVolumes {
     }
 
     /// The attacher lists every minute, and that has just read the VMs.
-    async fn warn_of_vm_snapshots(&self, records: &[Arc<PersistentVolume>], kubernetes: &dyn Kubernetes) {
+    async fn warn_of_vm_snapshots(&self, records: &[Arc<VolumeObject>], kubernetes: &dyn Kubernetes) {
         let mut bound = Vec::new();
         for record in records {
             bound.extend(record.bound_claim().zip(self.resolve(&record.volume_id).ok()));

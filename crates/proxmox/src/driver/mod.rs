@@ -19,8 +19,8 @@ use kubemoor_core::cloud::Observer;
 use kubemoor_core::{Invalid, label};
 use kubemoor_provider::async_trait;
 use kubemoor_provider::volumes::{
-    Capacity, Context, CreateRequest, CreatedVolume, Features, Kubernetes, PersistentVolume, PublishRequest,
-    Refusal, Result, SizeRange, VolumeBackend, VolumeError, VolumeSnapshot, VolumeStatus,
+    Capacity, CreateRequest, CreatedVolume, Features, Kubernetes, PublishRequest, Refusal, Result, SizeRange,
+    VolumeBackend, VolumeContext, VolumeError, VolumeObject, VolumeSnapshot, VolumeStatus,
 };
 use kubemoor_support::config::{Environment, Loaded, Reloader};
 
@@ -100,11 +100,11 @@ impl ProxmoxVolumes {
         &self,
         handle: &Handle,
         kubernetes: &dyn Kubernetes,
-    ) -> Result<Option<Arc<PersistentVolume>>> {
+    ) -> Result<Option<Arc<VolumeObject>>> {
         kubernetes.volume(&handle.to_string(), likely_name(handle)).await
     }
 
-    async fn all_records(&self, kubernetes: &dyn Kubernetes) -> Result<Vec<Arc<PersistentVolume>>> {
+    async fn all_records(&self, kubernetes: &dyn Kubernetes) -> Result<Vec<Arc<VolumeObject>>> {
         let records = kubernetes.volumes().await?;
         self.unrecorded.forget_all(&records);
         Ok(records)
@@ -136,11 +136,15 @@ impl VolumeBackend for ProxmoxVolumes {
         Ok(())
     }
 
-    async fn records_of(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<Vec<Arc<PersistentVolume>>> {
+    async fn records_of(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<Vec<Arc<VolumeObject>>> {
         self.records_of_disk(id, kubernetes).await
     }
 
-    async fn publish(&self, request: &PublishRequest<'_>, kubernetes: &dyn Kubernetes) -> Result<Context> {
+    async fn publish(
+        &self,
+        request: &PublishRequest<'_>,
+        kubernetes: &dyn Kubernetes,
+    ) -> Result<VolumeContext> {
         self.attach(request, kubernetes).await
     }
 
@@ -166,14 +170,14 @@ impl VolumeBackend for ProxmoxVolumes {
         self.grow(id, size, kubernetes).await
     }
 
-    async fn modify(&self, id: &str, parameters: &Context, kubernetes: &dyn Kubernetes) -> Result<()> {
+    async fn modify(&self, id: &str, parameters: &VolumeContext, kubernetes: &dyn Kubernetes) -> Result<()> {
         self.change_attributes(id, parameters, kubernetes).await
     }
 
     async fn capacity(
         &self,
-        parameters: &Context,
-        topology: Option<&Context>,
+        parameters: &VolumeContext,
+        topology: Option<&VolumeContext>,
         kubernetes: &dyn Kubernetes,
     ) -> Result<Capacity> {
         self.free_room(parameters, topology, kubernetes).await
@@ -183,7 +187,7 @@ impl VolumeBackend for ProxmoxVolumes {
         &self,
         name: &str,
         source_id: &str,
-        parameters: &Context,
+        parameters: &VolumeContext,
     ) -> Result<VolumeSnapshot> {
         self.take_snapshot(name, source_id, parameters).await
     }

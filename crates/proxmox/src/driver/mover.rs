@@ -6,7 +6,7 @@ use kubemoor_provider::volumes::{Move, Result, VolumeError, VolumeMover};
 
 use super::ProxmoxVolumes;
 use crate::CSI_DRIVER;
-use crate::volumes::{Handle, Progress};
+use crate::volumes::{CopyProgress, Handle};
 
 #[async_trait]
 impl VolumeMover for ProxmoxVolumes {
@@ -32,8 +32,8 @@ impl VolumeMover for ProxmoxVolumes {
     async fn copy(&self, source_id: &str, target_id: &str) -> Result<()> {
         let (region, source) = self.resolve(source_id)?;
         match region.copy(&source, &target_id.parse()?).await? {
-            Progress::Done(_) => Ok(()),
-            Progress::Running => Err(VolumeError::busy("Proxmox is copying")),
+            CopyProgress::Done(_) => Ok(()),
+            CopyProgress::Running => Err(VolumeError::busy("Proxmox is copying")),
         }
     }
 

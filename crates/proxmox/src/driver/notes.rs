@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use kubemoor_provider::async_trait;
-use kubemoor_provider::volumes::{Context, Kubernetes, PersistentVolume, Precondition, Result};
+use kubemoor_provider::volumes::{Kubernetes, Precondition, Result, VolumeContext, VolumeObject};
 use serde_json::json;
 
 use super::ProxmoxVolumes;
-use crate::volumes::{Attachment, AttachmentStore, Attachments, Handle, Origin, lock};
+use crate::volumes::{AttachmentRecord, AttachmentRecords, AttachmentStore, Handle, Origin, lock};
 
 /// A JSON object of volume context keys. They override the PersistentVolume's own, which cannot be changed.
 const ATTRIBUTES: &str = "kubemoor.dev/volume-attributes";
@@ -26,14 +26,14 @@ pub(super) fn origin_name(origin: Origin) -> &'static str {
 #[derive(Clone, Default)]
 pub(super) struct Notes {
     /// What has been changed since the volume was made.
-    pub overrides: Context,
+    pub overrides: VolumeContext,
     /// `None` unless this driver is known to have made it.
     pub origin: Option<Origin>,
-    pub attachments: Option<Vec<Attachment>>,
+    pub attachments: Option<Vec<AttachmentRecord>>,
 }
 
 impl Notes {
-    pub fn of(record: &PersistentVolume) -> Self {
+    pub fn of(record: &VolumeObject) -> Self {
         let overrides = record.annotations.get(ATTRIBUTES).and_then(|text| serde_json::from_str(text).ok());
         let stored = record.annotations.get(ATTACHMENTS);
         let attachments = stored.and_then(|text| serde_json::from_str(text).ok());
@@ -45,7 +45,7 @@ impl Notes {
 
 /// A PersistentVolume that was restored or copied may be older than the disk's use, so its word does not count. The
 /// provisioner's own has a name that ends with the UID of its claim, which no restore keeps.
-fn origin_of(record: &PersistentVolume) -> Option<Origin> {
+fn origin_of(record: &VolumeObject) -> Option<Origin> {
     record.claim_ref.as_ref().filter(|claim| !claim.uid.is_empty() && record.name.ends_with(&claim.uid))?;
     let name = record.volume_context.get(ORIGIN)?;
     ORIGINS.iter().find(|(_, known)| known == name).map(|(origin, _)| *origin)
@@ -65,7 +65,7 @@ impl UnrecordedVolumes {
         lock(&self.0).remove(&handle.to_string());
     }
 
-    pub fn forget_all(&self, records: &[Arc<PersistentVolume>]) {
+    pub fn forget_all(&self, records: &[Arc<VolumeObject>]) {
         let mut unrecorded = lock(&self.0);
         for record in records {
             unrecorded.remove(&record.volume_id);
@@ -82,7 +82,7 @@ pub(super) struct NoteStore<'a> {
     driver: &'a ProxmoxVolumes,
     kubernetes: &'a dyn Kubernetes,
     volume_id: String,
-    record: Option<&'a PersistentVolume>,
+    record: Option<&'a VolumeObject>,
     pub notes: Notes,
     attachments_precondition: Precondition,
 }
@@ -92,7 +92,7 @@ impl ProxmoxVolumes {
     pub(super) fn note_store<'a>(
         &'a self,
         handle: &Handle,
-        record: Option<&'a PersistentVolume>,
+        record: Option<&'a VolumeObject>,
         kubernetes: &'a dyn Kubernetes,
     ) -> NoteStore<'a> {
         let volume_id = handle.to_string();
@@ -111,12 +111,12 @@ impl NoteStore<'_> {
         Self { attachments_precondition: Precondition::Unchanged, ..self }
     }
 
-    pub fn attachments(&self) -> Attachments<'_> {
-        Attachments::new(self.notes.attachments.clone(), self.notes.origin.is_some(), self)
+    pub fn attachments(&self) -> AttachmentRecords<'_> {
+        AttachmentRecords::new(self.notes.attachments.clone(), self.notes.origin.is_some(), self)
     }
 
     /// Keeps a change to the volume context for later attaches.
-    pub async fn add_overrides(&self, change: &Context) -> Result<()> {
+    pub async fn add_overrides(&self, change: &VolumeContext) -> Result<()> {
         let mut overrides = self.notes.overrides.clone();
         overrides.extend(change.clone());
         match self.record {
@@ -136,7 +136,7 @@ impl NoteStore<'_> {
 
 #[async_trait]
 impl AttachmentStore for NoteStore<'_> {
-    async fn save(&self, attachments: &[Attachment]) -> Result<()> {
+    async fn save(&self, attachments: &[AttachmentRecord]) -> Result<()> {
         if let Some(record) = self.record {
             let text = json!(attachments).to_string();
             self.kubernetes.annotate(record, ATTACHMENTS, &text, self.attachments_precondition).await?;

@@ -2,10 +2,10 @@
 
 use std::time::SystemTime;
 
-use kubemoor_provider::volumes::{Context, Refusal, Result, VolumeError, VolumeSnapshot};
+use kubemoor_provider::volumes::{Refusal, Result, VolumeContext, VolumeError, VolumeSnapshot};
 
 use super::ProxmoxVolumes;
-use crate::volumes::{Handle, Progress, SnapshotParameters, lock};
+use crate::volumes::{CopyProgress, Handle, SnapshotParameters, lock};
 
 #[derive(Clone)]
 pub(super) struct TakenSnapshot {
@@ -19,7 +19,7 @@ impl ProxmoxVolumes {
         &self,
         name: &str,
         source_id: &str,
-        class: &Context,
+        class: &VolumeContext,
     ) -> Result<VolumeSnapshot> {
         let (region, source) = self.resolve(source_id)?;
         let earlier = lock(&self.snapshots).get(name).cloned();
@@ -35,10 +35,10 @@ impl ProxmoxVolumes {
         let taken = TakenSnapshot { source: source.clone(), handle: copy.handle.clone(), at };
         lock(&self.snapshots).insert(name.to_owned(), taken);
         match copy.progress {
-            Progress::Done(disk) => {
+            CopyProgress::Done(disk) => {
                 Ok(VolumeSnapshot { id: copy.handle.to_string(), size: disk.size, taken_at: at })
             }
-            Progress::Running => Err(VolumeError::busy(format!("{source} is being copied"))),
+            CopyProgress::Running => Err(VolumeError::busy(format!("{source} is being copied"))),
         }
     }
 

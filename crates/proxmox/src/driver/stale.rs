@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kubemoor_provider::volumes::{Kubernetes, PersistentVolume, Result};
+use kubemoor_provider::volumes::{Kubernetes, Result, VolumeObject};
 
 use super::ProxmoxVolumes;
 use super::notes::Notes;
-use crate::volumes::{Attachment, lock};
+use crate::volumes::{AttachmentRecord, lock};
 
 #[derive(Default)]
 pub(super) struct StaleDisks {
@@ -17,7 +17,7 @@ pub(super) struct StaleDisks {
 }
 
 impl StaleDisks {
-    pub fn set(&mut self, volume_id: &str, attachments: &[Attachment]) {
+    pub fn set(&mut self, volume_id: &str, attachments: &[AttachmentRecord]) {
         let vmids: Vec<_> = attachments.iter().filter(|one| one.is_stale).map(|one| one.vmid).collect();
         if vmids.is_empty() {
             self.vmids.remove(volume_id);
@@ -27,7 +27,7 @@ impl StaleDisks {
     }
 
     /// Adds those that an earlier process, or another replica, has detached.
-    pub fn add_recorded(&mut self, records: &[Arc<PersistentVolume>]) {
+    pub fn add_recorded(&mut self, records: &[Arc<VolumeObject>]) {
         for record in records {
             let attachments = Notes::of(record).attachments.unwrap_or_default();
             if attachments.iter().any(|attachment| attachment.is_stale) {

@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use kubemoor_core::cloud::{CloudError, CloudLabel, ErrorKind, Instance, LabelRule, Power, Traits, Unknown};
+use kubemoor_core::cloud::{CloudError, CloudLabel, ErrorKind, Instance, LabelRule, Power, Reason, Traits};
 use kubemoor_core::{Address, Code, Finding, label, push_unique};
 
 use super::{GuestIp, Vm};
 use crate::api::{HaGroup, VmConfig};
-use crate::config::{Features, ORDER_IS_UNSETTLED, SETTLE_ORDER};
+use crate::config::{FeatureConfig, ORDER_IS_UNSETTLED, SETTLE_ORDER};
 
 pub(crate) const HOST_LABEL: &str = "kubemoor.dev/host";
 const REGION_LABEL: &str = "topology.proxmox.sinextra.dev/region";
@@ -21,7 +21,7 @@ const OLD_GROUP_LABEL: &str = "topology.proxmox.sinextra.dev/ha-group";
 
 pub(super) struct Describer<'a> {
     pub region: &'a str,
-    pub features: &'a Features,
+    pub features: &'a FeatureConfig,
     pub reads_addresses: bool,
     pub ha_groups: Result<&'a [HaGroup], Option<&'a CloudError>>,
     pub grant_command: &'a str,
@@ -51,7 +51,7 @@ impl Describer<'_> {
                 Some(error) => error.detail.clone(),
                 None => "its config has not been read yet".to_owned(),
             };
-            instance.unreadable = Some(Unknown::because(cause, format!("check host {}", vm.listed.host)));
+            instance.unreadable = Some(Reason::because(cause, format!("check host {}", vm.listed.host)));
             return Some(instance);
         };
         instance.uuid = config.uuid();
@@ -113,16 +113,14 @@ impl Describer<'_> {
         let install =
             "enable the QEMU guest agent on the VM and run it in the guest, or give the kubelet a --node-ip";
         let unknown = match vm.agent.as_ref().map(|agent| &agent.value) {
-            _ if instance.power == Power::Stopped => Unknown::because("the VM is not running", "start it"),
+            _ if instance.power == Power::Stopped => Reason::because("the VM is not running", "start it"),
             Some(Ok(ips)) if ips.iter().any(|ip| !ip.is_virtual) => return self.add_guest_ips(instance, ips),
-            Some(Ok(_)) => {
-                Unknown::because("the guest agent reports no address", "check the guest's network")
-            }
+            Some(Ok(_)) => Reason::because("the guest agent reports no address", "check the guest's network"),
             Some(Err(error)) if error.kind == ErrorKind::Forbidden => {
-                Unknown::because(&error.detail, "grant VM.GuestAgent.Audit on the VM (on PVE 8, VM.Monitor)")
+                Reason::because(&error.detail, "grant VM.GuestAgent.Audit on the VM (on PVE 8, VM.Monitor)")
             }
-            Some(Err(error)) => Unknown::because(&error.detail, install),
-            None => Unknown::because("the guest agent has not been asked yet", install),
+            Some(Err(error)) => Reason::because(&error.detail, install),
+            None => Reason::because("the guest agent has not been asked yet", install),
         };
         instance.addresses_unknown = Some(unknown);
     }
@@ -143,7 +141,7 @@ impl Describer<'_> {
             |ip: IpAddr| self.features.unsettled_order.iter().any(|network| network.contains(&ip));
         if instance.addresses.iter().filter_map(Address::ip).any(is_at_stake) {
             instance.addresses.clear();
-            instance.addresses_unknown = Some(Unknown::because(ORDER_IS_UNSETTLED, SETTLE_ORDER));
+            instance.addresses_unknown = Some(Reason::because(ORDER_IS_UNSETTLED, SETTLE_ORDER));
         }
     }
 }

@@ -15,8 +15,8 @@ use kubemoor_support::Cached;
 use self::describe::Describer;
 pub(crate) use self::describe::HOST_LABEL;
 use self::schedule::Interest;
-use crate::api::{Api, HaGroup, Resource, VmConfig, ask_agents, read_each};
-use crate::config::{Cluster, Features};
+use crate::api::{HaGroup, ProxmoxApi, Resource, VmConfig, ask_agents, read_each};
+use crate::config::{ClusterConfig, FeatureConfig};
 
 /// A guest may say anything, and its addresses are compared with one another.
 const MAX_GUEST_IPS: usize = 10_000;
@@ -26,7 +26,7 @@ const HA_PERIODS: u32 = 10;
 pub(crate) struct Collector {
     account: String,
     region: String,
-    features: Arc<Features>,
+    features: Arc<FeatureConfig>,
     grant_command: String,
     vms: BTreeMap<u32, Vm>,
     ha_groups: Option<Vec<HaGroup>>,
@@ -50,7 +50,7 @@ struct GuestIp {
 }
 
 impl Collector {
-    pub fn new(cluster: &Cluster, features: Arc<Features>, grant_command: String) -> Self {
+    pub fn new(cluster: &ClusterConfig, features: Arc<FeatureConfig>, grant_command: String) -> Self {
         let (account, region) = (cluster.account_id(), cluster.region.clone());
         Self {
             account,
@@ -63,7 +63,7 @@ impl Collector {
         }
     }
 
-    pub async fn collect(&mut self, api: &Api, demand: &Demand) -> Result<Listing, CloudError> {
+    pub async fn collect(&mut self, api: &ProxmoxApi, demand: &Demand) -> Result<Listing, CloudError> {
         let mut gaps = Vec::new();
         let (resources, ()) = futures::join!(api.resources(&mut gaps), self.read_ha_groups(api, demand));
         let resources = resources.inspect_err(|_| self.ha_attempt = None)?;
@@ -87,7 +87,7 @@ impl Collector {
         Ok(self.listing(&hosts, demand, gaps))
     }
 
-    async fn read_ha_groups(&mut self, api: &Api, demand: &Demand) {
+    async fn read_ha_groups(&mut self, api: &ProxmoxApi, demand: &Demand) {
         let last_error = self.ha_attempt.as_ref().and_then(|attempt| attempt.value.as_ref());
         // A missing privilege lasts, and any other failure may have passed.
         let is_pressing = self.features.ha_group_zones
@@ -160,7 +160,7 @@ impl Vm {
     }
 }
 
-async fn guest_ips(api: &Api, host: String, vmid: u32) -> Result<Vec<GuestIp>, CloudError> {
+async fn guest_ips(api: &ProxmoxApi, host: String, vmid: u32) -> Result<Vec<GuestIp>, CloudError> {
     let mut ips = Vec::new();
     for interface in api.agent_interfaces(&host, vmid).await? {
         let name = interface.name.as_str();

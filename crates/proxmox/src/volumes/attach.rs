@@ -3,14 +3,14 @@
 use kubemoor_core::cloud::Power;
 use tokio::time::Instant;
 
-use super::copy_vms::{Role, being_copied};
+use super::copy_vms::{CopyVmRole, being_copied};
 use super::dead_hosts::prove_harmless;
 use super::disks::not_found;
-use super::layout::{Layout, Storage};
+use super::layout::{Storage, StorageLayout};
 use super::replication::holder_of;
 use super::{
-    Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Parameters, Refusal, Region, Result, Slot,
-    TargetNode, VolumeError,
+    AttachmentRecord, AttachmentRecords, CachedVm, Drive, Handle, Kubernetes, Parameters, Refusal, Region,
+    Result, Slot, TargetNode, VolumeError,
 };
 
 pub struct AttachOrder<'a> {
@@ -41,7 +41,7 @@ impl Region {
         &self,
         order: &AttachOrder<'_>,
         nodes: &dyn Kubernetes,
-        attachments: &mut Attachments<'_>,
+        attachments: &mut AttachmentRecords<'_>,
     ) -> Result<Attached> {
         let &AttachOrder { handle, to, parameters, is_read_only } = order;
         self.check_not_being_copied(handle).await?;
@@ -55,10 +55,11 @@ impl Region {
         visible?;
 
         // Each snapshot has a holder, which never runs and has no disk but its own.
-        let is_idle_holder =
-            |vm: &Machine| vm.has_role(Role::Holder) && vm.power == Power::Stopped && !vm.holds(handle);
+        let is_idle_holder = |vm: &CachedVm| {
+            vm.has_role(CopyVmRole::Holder) && vm.power == Power::Stopped && !vm.holds(handle)
+        };
         let since =
-            |vm: &Machine| if storage.reaches(handle, vm) && !is_idle_holder(vm) { began } else { trusted };
+            |vm: &CachedVm| if storage.reaches(handle, vm) && !is_idle_holder(vm) { began } else { trusted };
         let mut machines = self.vm_configs.survey(&layout, |vm| Some(since(vm))).await;
         if self.matcher(&machines).vm_of(to).is_err() {
             machines = self.vm_configs.survey(&layout, |_| Some(began)).await;
@@ -92,7 +93,7 @@ impl Region {
             || attachments.is_unused() && vm.slot_of(&volume_id).is_none(),
             |earlier| earlier.is_first,
         );
-        recorded.push(Attachment { is_first, ..Attachment::new(vm.vmid, &to.name) });
+        recorded.push(AttachmentRecord { is_first, ..AttachmentRecord::new(vm.vmid, &to.name) });
         attachments.set(recorded).await?;
         self.clear_broken_slot(vm, handle, began).await?;
         let slot = match self.plug(vm, handle, parameters, is_read_only, began).await {
@@ -121,10 +122,10 @@ impl Region {
 
     async fn bring_replica(
         &self,
-        (layout, storage): (&Layout, &Storage),
+        (layout, storage): (&StorageLayout, &Storage),
         &AttachOrder { handle, parameters, .. }: &AttachOrder<'_>,
-        holder: Option<&Machine>,
-        vm: &Machine,
+        holder: Option<&CachedVm>,
+        vm: &CachedVm,
     ) -> Result<()> {
         match holder {
             Some(holder) => self.bring_holder(holder, &vm.host).await,
@@ -142,7 +143,7 @@ impl Region {
     }
 
     /// Removes the VM's entry for the disk if QEMU has lost the disk, or if an unplug failed and may have got half way.
-    async fn clear_broken_slot(&self, vm: &Machine, handle: &Handle, since: Instant) -> Result<()> {
+    async fn clear_broken_slot(&self, vm: &CachedVm, handle: &Handle, since: Instant) -> Result<()> {
         let volume_id = handle.volume_id();
         let can_unplug = vm.hardware.as_ref().is_some_and(|hardware| hardware.hot_plugs_disks);
         let Some(slot) = vm.slot_of(&volume_id).filter(|_| can_unplug) else { return Ok(()) };
@@ -162,7 +163,7 @@ impl Region {
 }
 
 /// A Node that matches no VM may be one that could not be read.
-fn unless_unread(error: VolumeError, to: &TargetNode, machines: &[Machine]) -> VolumeError {
+fn unless_unread(error: VolumeError, to: &TargetNode, machines: &[CachedVm]) -> VolumeError {
     let unread =
         machines.iter().filter(|vm| vm.hardware.is_none()).find_map(|vm| Some((vm, vm.unread.clone()?)));
     match unread.filter(|_| to.node.is_some() && error.refusal == Refusal::NotFound) {
@@ -171,7 +172,7 @@ fn unless_unread(error: VolumeError, to: &TargetNode, machines: &[Machine]) -> V
     }
 }
 
-fn check_site(storage: &Storage, handle: &Handle, vm: &Machine) -> Result<()> {
+fn check_site(storage: &Storage, handle: &Handle, vm: &CachedVm) -> Result<()> {
     match &handle.host {
         Some(host) if !storage.reaches(handle, vm) => Err(VolumeError::blocked(
             format!("{} is on local storage of host {host}, and the Node is {vm}", handle.volume_id()),
@@ -186,9 +187,9 @@ fn check_site(storage: &Storage, handle: &Handle, vm: &Machine) -> Result<()> {
 }
 
 /// `rivals` are the other VMs that could have the disk, read just now.
-fn check_rivals(handle: &Handle, rivals: &[&Machine]) -> Result<()> {
+fn check_rivals(handle: &Handle, rivals: &[&CachedVm]) -> Result<()> {
     let volume_id = handle.volume_id();
-    let has_it = |vm: &&&Machine| vm.slot_of(&volume_id).is_some() && !vm.has_role(Role::Reader);
+    let has_it = |vm: &&&CachedVm| vm.slot_of(&volume_id).is_some() && !vm.has_role(CopyVmRole::Reader);
     if let Some(rival) = rivals.iter().find(has_it) {
         if rival.is_reader() {
             return Err(being_copied(handle, rival).during("a write would tear the copy"));
@@ -211,7 +212,7 @@ fn check_rivals(handle: &Handle, rivals: &[&Machine]) -> Result<()> {
 }
 
 /// Restoring a backup that includes the volume makes a new disk, under the old one's WWN and serial.
-fn check_impostors(handle: &Handle, vm: &Machine) -> Result<()> {
+fn check_impostors(handle: &Handle, vm: &CachedVm) -> Result<()> {
     let (volume_id, serial) = (handle.volume_id(), handle.serial());
     for slot in vm.hardware.iter().flat_map(|hardware| &hardware.slots) {
         if let Some(drive) = slot

@@ -10,7 +10,7 @@ use super::Result;
 
 /// A stored format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Attachment {
+pub struct AttachmentRecord {
     pub vmid: u32,
     /// Empty for a VM that is no Node's.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -23,7 +23,7 @@ pub struct Attachment {
     pub is_stale: bool,
 }
 
-impl Attachment {
+impl AttachmentRecord {
     pub(super) fn new(vmid: u32, node: &str) -> Self {
         Self { vmid, node: node.to_owned(), ..Self::default() }
     }
@@ -36,23 +36,23 @@ impl Attachment {
 /// Where one volume's attachments are kept.
 #[async_trait]
 pub trait AttachmentStore: Send + Sync {
-    async fn save(&self, attachments: &[Attachment]) -> Result<()>;
+    async fn save(&self, attachments: &[AttachmentRecord]) -> Result<()>;
 
     /// Whether Kubernetes wants the volume on this Node now.
     async fn is_wanted_on(&self, node: &str) -> Result<bool>;
 }
 
-pub struct Attachments<'a> {
+pub struct AttachmentRecords<'a> {
     /// `None` until they are first recorded.
-    recorded: Option<Vec<Attachment>>,
+    recorded: Option<Vec<AttachmentRecord>>,
     /// The driver made the volume, so that until then no VM has had it.
     is_made_here: bool,
     pub(super) store: &'a dyn AttachmentStore,
 }
 
-impl<'a> Attachments<'a> {
+impl<'a> AttachmentRecords<'a> {
     pub fn new(
-        recorded: Option<Vec<Attachment>>,
+        recorded: Option<Vec<AttachmentRecord>>,
         is_made_here: bool,
         store: &'a dyn AttachmentStore,
     ) -> Self {
@@ -68,15 +68,15 @@ impl<'a> Attachments<'a> {
         self.is_made_here && self.recorded.is_none()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Attachment> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &AttachmentRecord> {
         self.recorded.iter().flatten()
     }
 
-    pub(super) fn of_vm(&self, vmid: u32) -> Option<&Attachment> {
+    pub(super) fn of_vm(&self, vmid: u32) -> Option<&AttachmentRecord> {
         self.iter().find(|attachment| attachment.vmid == vmid)
     }
 
-    pub(super) fn of_node(&self, node: &str) -> impl Iterator<Item = &Attachment> {
+    pub(super) fn of_node(&self, node: &str) -> impl Iterator<Item = &AttachmentRecord> {
         self.iter().filter(move |attachment| attachment.node == node)
     }
 
@@ -85,7 +85,7 @@ impl<'a> Attachments<'a> {
     }
 
     /// Writes only a difference.
-    pub(super) async fn set(&mut self, attachments: Vec<Attachment>) -> Result<()> {
+    pub(super) async fn set(&mut self, attachments: Vec<AttachmentRecord>) -> Result<()> {
         if !self.are_known() || !self.iter().eq(&attachments) {
             self.store.save(&attachments).await?;
             self.recorded = Some(attachments);
@@ -106,9 +106,9 @@ mod tests {
     fn the_stored_form_never_changes() {
         let stored =
             r#"[{"vmid":101,"node":"a","first":true},{"vmid":102,"node":"b","stale":true},{"vmid":103}]"#;
-        let first = Attachment { is_first: true, ..Attachment::new(101, "a") };
-        let attachments = [first, Attachment::stale(102, "b"), Attachment::new(103, "")];
+        let first = AttachmentRecord { is_first: true, ..AttachmentRecord::new(101, "a") };
+        let attachments = [first, AttachmentRecord::stale(102, "b"), AttachmentRecord::new(103, "")];
         assert_eq!(serde_json::to_string(&attachments).unwrap(), stored);
-        assert_eq!(serde_json::from_str::<Vec<Attachment>>(stored).unwrap(), attachments);
+        assert_eq!(serde_json::from_str::<Vec<AttachmentRecord>>(stored).unwrap(), attachments);
     }
 }

@@ -7,7 +7,7 @@ use kubemoor_core::cloud::StorageState;
 use tokio::time::Instant;
 
 use super::disks::free_bytes;
-use super::layout::{Layout, Storage};
+use super::layout::{Storage, StorageLayout};
 use super::placement::nowhere;
 use super::vm_configs::host_down;
 use super::{Capacity, Kubernetes, Parameters, Refusal, Region, Result};
@@ -20,7 +20,7 @@ impl Storage {
         self.hosts.iter().filter(is_wanted).cloned().collect()
     }
 
-    pub(super) fn is_everywhere(&self, layout: &Layout) -> bool {
+    pub(super) fn is_everywhere(&self, layout: &StorageLayout) -> bool {
         self.is_shared && layout.hosts().all(|host| self.is_on(host))
     }
 }
@@ -72,7 +72,7 @@ impl Region {
     /// The one of `hosts` with the most room, and that room. Shared storage has the same on all.
     pub(super) async fn roomiest(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         hosts: &[String],
     ) -> Result<(String, u64)> {
@@ -89,7 +89,7 @@ impl Region {
         best.ok_or_else(failure)
     }
 
-    async fn room_on(&self, layout: &Layout, storage: &Storage, host: &str) -> Result<(String, u64)> {
+    async fn room_on(&self, layout: &StorageLayout, storage: &Storage, host: &str) -> Result<(String, u64)> {
         if !layout.is_up(host) {
             return Err(host_down(host));
         }

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::delete::users;
 use super::disks::not_found;
 use super::replication::holder_of;
-use super::{Context, Disk, Handle, Machine, Parameters, Refusal, Region, Result, VolumeError};
+use super::{CachedVm, Disk, Handle, Parameters, Refusal, Region, Result, VolumeContext, VolumeError};
 use crate::api::MAKE_ROOM;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Region {
     }
 
     /// Applies the output of [`super::attributes_context`] to the VM that has the disk, if one does.
-    pub async fn modify(&self, handle: &Handle, change: &Context) -> Result<()> {
+    pub async fn modify(&self, handle: &Handle, change: &VolumeContext) -> Result<()> {
         let wanted = Parameters::of_volume(change);
         let backup = change.contains_key("backup").then_some(wanted.backup);
         for vm in self.with_users(handle).await?.1 {
@@ -54,12 +54,12 @@ impl Region {
         }
     }
 
-    async fn with_users(&self, handle: &Handle) -> Result<(Disk, Vec<Machine>)> {
+    async fn with_users(&self, handle: &Handle) -> Result<(Disk, Vec<CachedVm>)> {
         let began = Instant::now();
         let layout = self.vm_configs.layout(began).await?;
         let storage = self.storage(&layout, &handle.storage).await?;
         let disk = self.locate(&layout, &storage, handle).await?.ok_or_else(|| not_found(handle))?;
-        let using = |machines: &[Machine]| -> Vec<_> {
+        let using = |machines: &[CachedVm]| -> Vec<_> {
             users(&storage, handle, machines, holder_of(handle, machines)).cloned().collect()
         };
         // The VM that last had it is asked first, and all the others only if it no longer does.
@@ -69,7 +69,7 @@ impl Region {
         if !found.is_empty() {
             return Ok((disk, found));
         }
-        let is_candidate = |vm: &Machine| storage.reaches(handle, vm) && !vm.is_host_down;
+        let is_candidate = |vm: &CachedVm| storage.reaches(handle, vm) && !vm.is_host_down;
         let machines = self.vm_configs.survey(&layout, |vm| is_candidate(vm).then_some(began)).await;
         match (using(&machines), machines.iter().find_map(|vm| vm.unread.clone())) {
             (found, Some(error)) if found.is_empty() => Err(error),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::handle::{disk_name, fingerprint};
 use super::in_use::Writers;
-use super::layout::{Layout, Storage};
+use super::layout::{Storage, StorageLayout};
 use super::vm_configs::lock;
 use super::{Disk, Handle, Refusal, Region, Result, VolumeError};
 use crate::api::{Task, TaskState};
@@ -18,12 +18,12 @@ const FLAG_SIZE: u64 = 1 << 20;
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum CopyProgress {
     Running,
     Done(Disk),
 }
 
-impl Progress {
+impl CopyProgress {
     /// The copy of `source`, or an error that has the caller ask again.
     pub fn finished(self, source: &Disk) -> Result<Disk> {
         match self {
@@ -58,12 +58,12 @@ fn flag_of(storage: &Storage, target: &Handle) -> Option<Handle> {
 impl Region {
     pub(super) async fn copy_within(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         source: &Disk,
         target: &Handle,
         writers: Writers,
-    ) -> Result<Progress> {
+    ) -> Result<CopyProgress> {
         let begun = lock(&self.memory.copies).iter().find(|copy| copy.target == *target).cloned();
         // An attach that found the copy at its end is no reason to drop it.
         let writers =
@@ -76,7 +76,7 @@ impl Region {
             },
         };
         let outcome = match self.api.follow(&task, PATIENCE).await {
-            Ok(TaskState::Running) => return Ok(Progress::Running),
+            Ok(TaskState::Running) => return Ok(CopyProgress::Running),
             Ok(TaskState::Succeeded) => match self.check_writers(&source.handle, writers).await {
                 Ok(()) => self.accept(layout, storage, source, target).await,
                 Err(error) if error.may_pass() => return Err(error),
@@ -90,23 +90,23 @@ impl Region {
             Err(error) => Err(error.into()),
         };
         self.forget_copy(target);
-        outcome.map(Progress::Done)
+        outcome.map(CopyProgress::Done)
     }
 
     /// The new task, or how things stand if none was started.
     async fn begin(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         source: &Disk,
         target: &Handle,
         writers: Writers,
-    ) -> Result<std::result::Result<Task, Progress>> {
+    ) -> Result<std::result::Result<Task, CopyProgress>> {
         let (copy, flag) = self.with_flag(layout, storage, target).await?;
         match (&copy, &flag) {
-            (Some(copy), None) => return Ok(Err(Progress::Done(copy.clone()))),
+            (Some(copy), None) => return Ok(Err(CopyProgress::Done(copy.clone()))),
             (_, Some(_)) if self.has_unknown_copies(source.host()).await? => {
-                return Ok(Err(Progress::Running));
+                return Ok(Err(CopyProgress::Running));
             }
             _ => {}
         }
@@ -121,7 +121,7 @@ impl Region {
         {
             let mut copies = lock(&self.memory.copies);
             if copies.iter().any(|copy| copy.source == source.handle && !copy.has_ended) {
-                return Ok(Err(Progress::Running));
+                return Ok(Err(CopyProgress::Running));
             }
             copies.push(Copying {
                 source: source.handle.clone(),
@@ -167,7 +167,7 @@ impl Region {
 
     async fn accept(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         source: &Disk,
         target: &Handle,
@@ -188,7 +188,7 @@ impl Region {
     /// Removes what there is of a copy that has failed with `error`.
     async fn discard(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         target: &Handle,
         error: VolumeError,
@@ -211,7 +211,7 @@ impl Region {
     /// A disk on one host, and its flag. Either is `None` only on proof.
     pub(super) async fn with_flag(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         handle: &Handle,
     ) -> Result<(Option<Disk>, Option<Disk>)> {

@@ -9,7 +9,7 @@ use kubemoor_core::shell_word;
 
 use super::handle::disk_name;
 use super::layout::Storage;
-use super::{Handle, Machine, VolumeError};
+use super::{CachedVm, Handle, VolumeError};
 
 /// Proxmox names a clone's disk after its VMID, so that must never be used twice: a repeated delete would hit the next
 /// volume. A VMID is therefore drawn from the copy's name, among so many that people do not use.
@@ -20,7 +20,7 @@ const DISK_STEM: &str = "disk-0";
 
 /// The beginning of such a VM's name. The copy's own name follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum CopyVmRole {
     /// A reader whose source may be written meanwhile.
     Reader,
     /// A reader that keeps the source from being attached.
@@ -30,7 +30,7 @@ pub(super) enum Role {
     Holder,
 }
 
-impl Role {
+impl CopyVmRole {
     const ALL: [Self; 4] = [Self::Reader, Self::SoleReader, Self::Unchecked, Self::Holder];
 
     pub fn name(self, stem: &str) -> String {
@@ -58,7 +58,7 @@ pub(super) fn copy_name(stem: &str, format: Option<&str>) -> String {
     disk_name(holder_vmid(stem), DISK_STEM, format)
 }
 
-pub(super) fn being_copied(handle: &Handle, reader: &Machine) -> VolumeError {
+pub(super) fn being_copied(handle: &Handle, reader: &CachedVm) -> VolumeError {
     let mut error = VolumeError::busy(format!("{handle} is being copied through {reader}"));
     error.fix = format!("wait; if that copy was given up, run: qm destroy {}", reader.vmid);
     error
@@ -92,18 +92,18 @@ impl Storage {
     }
 }
 
-impl Machine {
+impl CachedVm {
     /// With the name of its copy.
-    pub(super) fn copy_role(&self) -> Option<(Role, &str)> {
-        let read = |role: Role| Some((role, self.name().strip_prefix(role.prefix())?));
-        Role::ALL.into_iter().find_map(read).filter(|(_, stem)| holder_vmid(stem) == self.vmid & !1)
+    pub(super) fn copy_role(&self) -> Option<(CopyVmRole, &str)> {
+        let read = |role: CopyVmRole| Some((role, self.name().strip_prefix(role.prefix())?));
+        CopyVmRole::ALL.into_iter().find_map(read).filter(|(_, stem)| holder_vmid(stem) == self.vmid & !1)
     }
 
     pub(super) fn is_reader(&self) -> bool {
-        matches!(self.copy_role(), Some((Role::Reader | Role::SoleReader, _)))
+        matches!(self.copy_role(), Some((CopyVmRole::Reader | CopyVmRole::SoleReader, _)))
     }
 
-    pub(super) fn has_role(&self, role: Role) -> bool {
+    pub(super) fn has_role(&self, role: CopyVmRole) -> bool {
         self.copy_role().is_some_and(|(own, _)| own == role)
     }
 
@@ -113,48 +113,50 @@ impl Machine {
 }
 
 #[derive(Debug)]
-pub(super) enum Step<'a> {
+pub(super) enum CopyStep<'a> {
     MakeReader,
-    TakeSnapshot(&'a Machine),
-    CloneReader(&'a Machine),
+    TakeSnapshot(&'a CachedVm),
+    CloneReader(&'a CachedVm),
     /// Check that nothing has written to the source, and say so in the holder's name.
-    Accept(&'a Machine),
+    Accept(&'a CachedVm),
     /// Proxmox has given the copy another name, and would do so again.
-    Reject(&'a Machine),
-    Remove(&'a Machine),
-    Migrate(&'a Machine),
-    Protect(&'a Machine),
-    Done(&'a Machine),
+    Reject(&'a CachedVm),
+    Remove(&'a CachedVm),
+    Migrate(&'a CachedVm),
+    Protect(&'a CachedVm),
+    Done(&'a CachedVm),
 }
 
 /// The VMs of one copy, neither of which is locked or has a task running.
 #[derive(Clone, Copy)]
-pub(super) struct Pair<'a> {
-    pub reader: Option<&'a Machine>,
-    pub holder: Option<&'a Machine>,
+pub(super) struct CopyVms<'a> {
+    pub reader: Option<&'a CachedVm>,
+    pub holder: Option<&'a CachedVm>,
 }
 
-impl<'a> Pair<'a> {
+impl<'a> CopyVms<'a> {
     /// `copy` is the volume ID that the copy will have, and `host` where it must be, if that matters.
-    pub fn next(self, storage: &Storage, copy: &str, host: Option<&str>) -> Step<'a> {
-        let has_snapshot = |vm: &Machine| vm.hardware.as_ref().is_some_and(|one| one.snapshot.is_some());
+    pub fn next(self, storage: &Storage, copy: &str, host: Option<&str>) -> CopyStep<'a> {
+        let has_snapshot = |vm: &CachedVm| vm.hardware.as_ref().is_some_and(|one| one.snapshot.is_some());
         match (self.reader, self.holder) {
-            (None, None) => Step::MakeReader,
+            (None, None) => CopyStep::MakeReader,
             (Some(reader), None) if storage.can_clone_a_snapshot() && !has_snapshot(reader) => {
-                Step::TakeSnapshot(reader)
+                CopyStep::TakeSnapshot(reader)
             }
-            (Some(reader), None) => Step::CloneReader(reader),
-            (Some(reader), Some(holder)) if holder.has_role(Role::Holder) => Step::Remove(reader),
-            (Some(_), Some(holder)) if holder.has_role(Role::Unchecked) && holder.slot_of(copy).is_some() => {
-                Step::Accept(holder)
+            (Some(reader), None) => CopyStep::CloneReader(reader),
+            (Some(reader), Some(holder)) if holder.has_role(CopyVmRole::Holder) => CopyStep::Remove(reader),
+            (Some(_), Some(holder))
+                if holder.has_role(CopyVmRole::Unchecked) && holder.slot_of(copy).is_some() =>
+            {
+                CopyStep::Accept(holder)
             }
-            (Some(_), Some(holder)) if holder.has_role(Role::Unchecked) => Step::Reject(holder),
+            (Some(_), Some(holder)) if holder.has_role(CopyVmRole::Unchecked) => CopyStep::Reject(holder),
             // The clone broke off, or its reader did not last until the end.
-            (_, Some(holder)) if !holder.has_role(Role::Holder) => Step::Remove(holder),
+            (_, Some(holder)) if !holder.has_role(CopyVmRole::Holder) => CopyStep::Remove(holder),
             // It has been handed out, and may be in use.
-            (_, Some(holder)) if holder.is_protected() => Step::Done(holder),
-            (_, Some(holder)) if host.is_some_and(|host| host != holder.host) => Step::Migrate(holder),
-            (_, Some(holder)) => Step::Protect(holder),
+            (_, Some(holder)) if holder.is_protected() => CopyStep::Done(holder),
+            (_, Some(holder)) if host.is_some_and(|host| host != holder.host) => CopyStep::Migrate(holder),
+            (_, Some(holder)) => CopyStep::Protect(holder),
         }
     }
 }

@@ -4,16 +4,16 @@ use kubemoor_core::{Code, abridged};
 use tokio::time::Instant;
 
 use super::disks::{not_found, without_images};
-use super::duplicate::Method;
+use super::duplicate::CopyMethod;
 use super::handle::{disk_name, stem_for};
 use super::in_use::Writers;
-use super::layout::{Layout, Storage};
+use super::layout::{Storage, StorageLayout};
 use super::placement::{REGION_KEY, Zone, nowhere};
 use super::vm_configs::lock;
 use super::vm_copy::CopyOrder;
-use super::{Disk, Handle, Kubernetes, Parameters, Refusal, Region, Result, Size, Term, VolumeError};
+use super::{Disk, Handle, Kubernetes, LabelTerm, Parameters, Refusal, Region, Result, Size, VolumeError};
 
-pub struct Order {
+pub struct CreateOrder {
     pub name: String,
     pub size: Size,
     pub parameters: Parameters,
@@ -29,7 +29,7 @@ pub struct Created {
     /// A copy is as large as its source, until it is first attached.
     pub is_short: bool,
     /// A Node that meets any of these can use it.
-    pub terms: Vec<Term>,
+    pub terms: Vec<LabelTerm>,
     pub origin: Origin,
 }
 
@@ -50,7 +50,7 @@ struct Site {
 
 impl Region {
     /// An error that is neither `Busy` nor `Unavailable` leaves nothing behind, as Kubernetes then gives up.
-    pub async fn create(&self, order: &Order, nodes: &dyn Kubernetes) -> Result<Created> {
+    pub async fn create(&self, order: &CreateOrder, nodes: &dyn Kubernetes) -> Result<Created> {
         let outcome = self.make(order, nodes).await;
         let is_in_doubt = lock(&self.memory.unfinished).contains(&stem_for(&order.name));
         outcome.map_err(|error| {
@@ -58,7 +58,7 @@ impl Region {
         })
     }
 
-    async fn make(&self, order: &Order, nodes: &dyn Kubernetes) -> Result<Created> {
+    async fn make(&self, order: &CreateOrder, nodes: &dyn Kubernetes) -> Result<Created> {
         let parameters = &order.parameters;
         let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage_for(&layout, parameters).await?;
@@ -87,11 +87,13 @@ impl Region {
             let method =
                 source.as_ref().map(|source| self.method(&storage, source, format, earlier.is_some()));
             let disk = match (&source, method.transpose()?) {
-                (_, Some(Method::ThroughVms)) if format == Some("qcow2") && !storage.can_clone_to_qcow2() => {
+                (_, Some(CopyMethod::ThroughVms))
+                    if format == Some("qcow2") && !storage.can_clone_to_qcow2() =>
+                {
                     let cause = format!("Proxmox makes only raw copies on storage {:?}", storage.id);
                     return Err(VolumeError::invalid(cause, "use a StorageClass without `storageFormat`"));
                 }
-                (Some(source), Some(Method::ThroughVms)) => {
+                (Some(source), Some(CopyMethod::ThroughVms)) => {
                     let writers = Writers::through_vms(&storage, parameters.copies_in_use);
                     let copy =
                         CopyOrder { storage: &storage, source, stem: &stem, host: &host, format, writers };
@@ -132,7 +134,7 @@ impl Region {
     }
 
     /// The storage that a class names, if it can hold the class's volumes.
-    pub(super) async fn storage_for(&self, layout: &Layout, class: &Parameters) -> Result<Storage> {
+    pub(super) async fn storage_for(&self, layout: &StorageLayout, class: &Parameters) -> Result<Storage> {
         let Some(storage) = layout.storage(&class.storage) else {
             return Err(self.why_unlisted(&class.storage).await);
         };
@@ -164,10 +166,10 @@ impl Region {
 
     async fn source(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         source: &Handle,
-        order: &Order,
+        order: &CreateOrder,
     ) -> Result<Disk> {
         if (&source.region, &source.storage) != (&self.name, &storage.id) {
             let cause =
@@ -187,9 +189,9 @@ impl Region {
 
     async fn site(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
-        order: &Order,
+        order: &CreateOrder,
         is_everywhere: bool,
         nodes: &dyn Kubernetes,
     ) -> Result<Site> {
@@ -205,7 +207,7 @@ impl Region {
     /// What an earlier try made, on whichever host it chose.
     async fn earlier(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         hosts: &[String],
         named: &Handle,
@@ -237,7 +239,7 @@ impl Region {
     /// Disks among which `named` is, if it exists. Its absence needs no proof, as allocating it again would fail.
     async fn peek(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         host: &str,
         named: &Handle,
@@ -251,7 +253,7 @@ impl Region {
     /// The host of the Node that the scheduler chose, else the one with the most room.
     pub(super) async fn choose(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         hosts: &[String],
         (zone, name): (&Zone, &str),
@@ -275,12 +277,12 @@ impl Region {
     /// Allocates or copies the disk, unless `earlier` is it already.
     pub(super) async fn fill(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         handle: &Handle,
         earlier: Option<Disk>,
         source: Option<&Disk>,
-        Order { size, parameters, .. }: &Order,
+        CreateOrder { size, parameters, .. }: &CreateOrder,
     ) -> Result<Disk> {
         if let Some(source) = source {
             let writers = Writers::on(storage, parameters.copies_in_use);

@@ -10,10 +10,11 @@ use kubemoor_core::shell_word;
 use tokio::time::Instant;
 
 use super::identity::Matcher;
-use super::layout::Layout;
+use super::layout::StorageLayout;
 use super::sight::prove_some_are_listed;
 use super::{
-    Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Region, Result, TargetNode, VolumeError,
+    AttachmentRecord, AttachmentRecords, CachedVm, Drive, Handle, Kubernetes, Region, Result, TargetNode,
+    VolumeError,
 };
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
@@ -23,7 +24,7 @@ pub(super) fn is_declared_off(node: &Node) -> bool {
 }
 
 /// `node` is the one that the VM is, or may be.
-pub(super) fn not_proved_off(vm: &Machine, node: Option<&Node>) -> VolumeError {
+pub(super) fn not_proved_off(vm: &CachedVm, node: Option<&Node>) -> VolumeError {
     let otherwise = match node {
         Some(node) => {
             format!(
@@ -48,14 +49,14 @@ pub(super) fn not_proved_off(vm: &Machine, node: Option<&Node>) -> VolumeError {
 /// Succeeds if each of the `unreachable` VMs lacks the disk or is declared off. Returns the latter.
 pub(super) async fn prove_harmless(
     handle: &Handle,
-    unreachable: &[&Machine],
-    attachments: &Attachments<'_>,
+    unreachable: &[&CachedVm],
+    attachments: &AttachmentRecords<'_>,
     matcher: &Matcher<'_>,
     nodes: &dyn Kubernetes,
-) -> Result<Vec<Attachment>> {
+) -> Result<Vec<AttachmentRecord>> {
     let had_it =
-        |vm: &Machine| attachments.of_vm(vm.vmid).is_some() || vm.slot_of(&handle.volume_id()).is_some();
-    let in_doubt = |vm: &Machine| !attachments.is_stale(vm.vmid) && (had_it(vm) || !attachments.are_known());
+        |vm: &CachedVm| attachments.of_vm(vm.vmid).is_some() || vm.slot_of(&handle.volume_id()).is_some();
+    let in_doubt = |vm: &CachedVm| !attachments.is_stale(vm.vmid) && (had_it(vm) || !attachments.are_known());
     let needs_nodes = unreachable.iter().any(|vm| in_doubt(vm));
     let nodes = if needs_nodes { nodes.nodes().await? } else { Vec::new() };
     let nodes: Vec<_> = nodes.into_iter().map(TargetNode::from).collect();
@@ -70,7 +71,7 @@ pub(super) async fn prove_harmless(
         let candidates = nodes_that_may_be(vm, recorded, &nodes, matcher);
         match (candidates.iter().find(|node| !is_declared_off(node)), candidates.first()) {
             (Some(node), _) => return Err(not_proved_off(vm, Some(node))),
-            (None, Some(node)) => stale.push(Attachment::stale(vm.vmid, &node.name)),
+            (None, Some(node)) => stale.push(AttachmentRecord::stale(vm.vmid, &node.name)),
             (None, None) if had_it(vm) => return Err(not_proved_off(vm, None)),
             // No driver attaches a disk to a VM that is no Node.
             (None, None) => {}
@@ -80,8 +81,8 @@ pub(super) async fn prove_harmless(
 }
 
 fn nodes_that_may_be<'n>(
-    vm: &Machine,
-    recorded: Option<&Attachment>,
+    vm: &CachedVm,
+    recorded: Option<&AttachmentRecord>,
     nodes: &'n [TargetNode],
     matcher: &Matcher<'_>,
 ) -> Vec<&'n Node> {
@@ -107,7 +108,7 @@ impl Region {
     }
 
     /// Takes the disk out of each VM in which it is stale, and which can be reached.
-    pub async fn remove_stale(&self, handle: &Handle, attachments: &mut Attachments<'_>) -> Result<()> {
+    pub async fn remove_stale(&self, handle: &Handle, attachments: &mut AttachmentRecords<'_>) -> Result<()> {
         let stale: Vec<_> = attachments.iter().filter(|attachment| attachment.is_stale).cloned().collect();
         if stale.is_empty() {
             return Ok(());
@@ -123,7 +124,7 @@ impl Region {
             }
             // The volume may have come back to that Node, perhaps under another driver.
             if attachments.store.is_wanted_on(&attachment.node).await? {
-                let revived = |one: &Attachment| Attachment {
+                let revived = |one: &AttachmentRecord| AttachmentRecord {
                     is_stale: one.is_stale && *one != attachment,
                     ..one.clone()
                 };
@@ -140,7 +141,7 @@ impl Region {
     }
 
     /// A disk that someone attached by hand stays.
-    async fn evict(&self, vm: &Machine, handle: &Handle, since: Instant) -> Result<()> {
+    async fn evict(&self, vm: &CachedVm, handle: &Handle, since: Instant) -> Result<()> {
         let (hardware, volume_id) = (self.vm_configs.hardware(vm, since).await?, handle.volume_id());
         if hardware
             .slot_of(&volume_id)
@@ -153,7 +154,7 @@ impl Region {
         Ok(())
     }
 
-    async fn prove_gone(&self, layout: &Layout, vmid: u32) -> Result<()> {
+    async fn prove_gone(&self, layout: &StorageLayout, vmid: u32) -> Result<()> {
         self.prove_not_hidden(layout, &[vmid]).await?;
         prove_some_are_listed(layout, "VolumeAttachment")
     }

@@ -3,10 +3,10 @@
 use tokio::time::Instant;
 
 use super::copy_vms::being_copied;
-use super::layout::{Layout, Storage};
+use super::layout::{Storage, StorageLayout};
 use super::replication::holder_of;
 use super::sight::prove_some_are_listed;
-use super::{Disk, Handle, Machine, Region, Result, VolumeError};
+use super::{CachedVm, Disk, Handle, Region, Result, VolumeError};
 
 impl Region {
     /// Succeeds once the disk is proved gone, with its replicas and its holder.
@@ -65,7 +65,7 @@ impl Region {
     }
 
     /// The VMs that have the disk, even as a pending change, read just now. Those that the driver made are not among them.
-    pub async fn users(&self, handle: &Handle) -> Result<Vec<Machine>> {
+    pub async fn users(&self, handle: &Handle) -> Result<Vec<CachedVm>> {
         let began = Instant::now();
         let layout = self.vm_configs.layout(began).await?;
         let storage = self.storage(&layout, &handle.storage).await?;
@@ -80,7 +80,7 @@ impl Region {
         Ok(users)
     }
 
-    async fn await_unknown_copies(&self, layout: &Layout, storage: &Storage) -> Result<()> {
+    async fn await_unknown_copies(&self, layout: &StorageLayout, storage: &Storage) -> Result<()> {
         for host in storage.hosts.iter().filter(|host| layout.is_up(host)) {
             if self.has_unknown_copies(host).await? {
                 return Err(VolumeError::busy(format!(
@@ -101,9 +101,9 @@ impl Region {
 pub(super) fn users<'a>(
     storage: &'a Storage,
     handle: &'a Handle,
-    machines: &'a [Machine],
-    holder: Option<&'a Machine>,
-) -> impl Iterator<Item = &'a Machine> {
+    machines: &'a [CachedVm],
+    holder: Option<&'a CachedVm>,
+) -> impl Iterator<Item = &'a CachedVm> {
     let volume_id = handle.volume_id();
     let others = machines.iter().filter(move |vm| holder.is_none_or(|holder| holder.vmid != vm.vmid));
     others
@@ -113,10 +113,10 @@ pub(super) fn users<'a>(
 fn prove_unused(
     storage: &Storage,
     handle: &Handle,
-    machines: &[Machine],
-    holder: Option<&Machine>,
+    machines: &[CachedVm],
+    holder: Option<&CachedVm>,
 ) -> Result<()> {
-    let reads_it = |vm: &&Machine| storage.reaches(handle, vm) && vm.slot_of(&handle.volume_id()).is_some();
+    let reads_it = |vm: &&CachedVm| storage.reaches(handle, vm) && vm.slot_of(&handle.volume_id()).is_some();
     if let Some(reader) = machines.iter().filter(|vm| vm.is_reader()).find(reads_it) {
         return Err(being_copied(handle, reader));
     }
@@ -126,7 +126,7 @@ fn prove_unused(
     }
 }
 
-fn prove_read(machines: &[Machine]) -> Result<()> {
+fn prove_read(machines: &[CachedVm]) -> Result<()> {
     match machines.iter().find_map(|vm| Some((vm, vm.unread.clone()?))) {
         Some((vm, error)) => Err(error.during(format!("{vm} may have it, and cannot be read"))),
         None => Ok(()),

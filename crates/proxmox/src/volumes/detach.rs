@@ -4,10 +4,12 @@ use tokio::time::Instant;
 
 use super::dead_hosts::{is_declared_off, not_proved_off};
 use super::identity::Matcher;
-use super::layout::Layout;
+use super::layout::StorageLayout;
 use super::replication::holder_of;
 use super::sight::prove_some_are_listed;
-use super::{Attachment, Attachments, Drive, Handle, Kubernetes, Machine, Region, Result, TargetNode};
+use super::{
+    AttachmentRecord, AttachmentRecords, CachedVm, Drive, Handle, Kubernetes, Region, Result, TargetNode,
+};
 
 impl Region {
     pub async fn detach(
@@ -15,7 +17,7 @@ impl Region {
         handle: &Handle,
         from: &TargetNode,
         nodes: &dyn Kubernetes,
-        attachments: &mut Attachments<'_>,
+        attachments: &mut AttachmentRecords<'_>,
     ) -> Result<()> {
         let detaching = self.detach_node(handle, from, nodes, attachments);
         detaching.await.map_err(|error| {
@@ -23,7 +25,11 @@ impl Region {
         })
     }
 
-    pub async fn detach_everywhere(&self, handle: &Handle, attachments: &mut Attachments<'_>) -> Result<()> {
+    pub async fn detach_everywhere(
+        &self,
+        handle: &Handle,
+        attachments: &mut AttachmentRecords<'_>,
+    ) -> Result<()> {
         for vm in self.users(handle).await? {
             self.unplug(&vm, handle, Instant::now()).await.map_err(|error| error.during(&vm))?;
             attachments.remove(vm.vmid).await?;
@@ -36,18 +42,18 @@ impl Region {
         handle: &Handle,
         from: &TargetNode,
         nodes: &dyn Kubernetes,
-        attachments: &mut Attachments<'_>,
+        attachments: &mut AttachmentRecords<'_>,
     ) -> Result<()> {
         let (trusted, volume_id) = (self.vm_configs.trusted_since(1.0), handle.volume_id());
         let began = Instant::now();
         let layout = self.vm_configs.layout(began).await?;
         let is_shared = layout.storage(&handle.storage).is_none_or(|storage| storage.is_shared);
-        let reaches = |vm: &Machine| is_shared || handle.host.as_ref().is_none_or(|host| *host == vm.host);
+        let reaches = |vm: &CachedVm| is_shared || handle.host.as_ref().is_none_or(|host| *host == vm.host);
         let recorded: Vec<_> = attachments.of_node(&from.name).map(|attachment| attachment.vmid).collect();
         let mut suspects = self.vm_configs.last_holders(&volume_id);
         suspects.extend(&recorded);
 
-        let since = |vm: &Machine| Some(if suspects.contains(&vm.vmid) { began } else { trusted });
+        let since = |vm: &CachedVm| Some(if suspects.contains(&vm.vmid) { began } else { trusted });
         let mut machines = self.vm_configs.survey(&layout, since).await;
         if self.matcher(&machines).vm_of(from).is_err() {
             machines = self.vm_configs.survey(&layout, |_| Some(began)).await;
@@ -55,7 +61,7 @@ impl Region {
         let matcher = self.matcher(&machines);
         let own = matcher.vm_of(from).ok();
         let holder = holder_of(handle, &machines);
-        let is_stray = |vm: &&Machine| {
+        let is_stray = |vm: &&CachedVm| {
             let is_other = own.into_iter().chain(holder).all(|known| known.vmid != vm.vmid);
             let drive = vm.slot_of(&volume_id).and_then(|slot| slot.naming(&volume_id));
             let is_recorded = recorded.contains(&vm.vmid);
@@ -82,7 +88,7 @@ impl Region {
             if !vm.is_host_down {
                 self.unplug(vm, handle, began).await.map_err(|error| error.during(vm))?;
             } else if attachments.is_stale(vm.vmid) || from.node.as_ref().is_some_and(is_declared_off) {
-                remaining.push(Attachment::stale(vm.vmid, &from.name));
+                remaining.push(AttachmentRecord::stale(vm.vmid, &from.name));
             } else {
                 return Err(not_proved_off(vm, from.node.as_ref()));
             }
@@ -93,8 +99,8 @@ impl Region {
     /// No VM of the Node is listed. That proves nothing while one on a live host cannot be read, or may be hidden.
     async fn prove_nobody(
         &self,
-        layout: &Layout,
-        machines: impl Iterator<Item = &Machine> + Send,
+        layout: &StorageLayout,
+        machines: impl Iterator<Item = &CachedVm> + Send,
         suspects: &[u32],
     ) -> Result<()> {
         let unread = machines.filter(|vm| !vm.is_host_down).find_map(|vm| Some((vm, vm.unread.clone()?)));
@@ -107,7 +113,7 @@ impl Region {
 }
 
 /// Whether the VM was the Node's before the Node was made anew on another.
-fn was_once(vm: &Machine, node: &TargetNode) -> bool {
+fn was_once(vm: &CachedVm, node: &TargetNode) -> bool {
     let short = |name: &str| name.split('.').next().unwrap_or_default().to_lowercase();
     node.claimed_vmid == Some(vm.vmid) || short(vm.name()).starts_with(&short(&node.name))
 }

@@ -7,12 +7,12 @@ use kubemoor_core::cloud::{CloudError, StorageState};
 use kubemoor_core::{Code, abridged};
 use tokio::time::Instant;
 
-use super::layout::{Layout, Storage};
+use super::layout::{Storage, StorageLayout};
 use super::shared_read::SharedRead;
 use super::vm_configs::{host_down, lock};
-use super::{Handle, Machine, Refusal, Region, Result, VolumeError};
-use crate::api::Content;
+use super::{CachedVm, Handle, Refusal, Region, Result, VolumeError};
 use crate::api::MAKE_ROOM;
+use crate::api::StorageContent;
 
 /// A disk that exists.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ impl Disk {
 
 /// A host, a storage and an owner.
 type ListKey = (String, String, Option<u32>);
-type SharedList = SharedRead<std::result::Result<Vec<Content>, CloudError>>;
+type SharedList = SharedRead<std::result::Result<Vec<StorageContent>, CloudError>>;
 
 /// The lists of disks that somebody is waiting for.
 #[derive(Default)]
@@ -66,7 +66,7 @@ pub fn not_found(handle: &Handle) -> VolumeError {
 
 impl Storage {
     /// Whether `vm` would mean the disk of `handle` by its volume ID. Two hosts' local disks can have one name.
-    pub(super) fn reaches(&self, handle: &Handle, vm: &Machine) -> bool {
+    pub(super) fn reaches(&self, handle: &Handle, vm: &CachedVm) -> bool {
         self.is_shared || handle.host.as_ref().is_none_or(|host| *host == vm.host)
     }
 }
@@ -86,7 +86,7 @@ impl Region {
     /// The disk that counts: of a replicated volume, the one on its holder's host.
     pub(super) async fn locate(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         handle: &Handle,
     ) -> Result<Option<Disk>> {
@@ -101,7 +101,7 @@ impl Region {
     /// The disk, on each host that has one of its own. Empty only on proof.
     pub(super) async fn copies_of(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         handle: &Handle,
     ) -> Result<Vec<Disk>> {
@@ -111,7 +111,7 @@ impl Region {
     /// Those of `wanted`, which have one owner, that exist. One is left out only on proof.
     pub(super) async fn disks_called(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         host: Option<&str>,
         wanted: &[&Handle],
@@ -131,7 +131,7 @@ impl Region {
     /// The disks of `owner` on one host, or with `None` on all.
     pub(super) async fn list(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         storage: &Storage,
         host: Option<&str>,
         owner: Option<u32>,
@@ -143,7 +143,7 @@ impl Region {
     async fn content(&self, host: &str, storage: &str, owner: Option<u32>) -> Result<Vec<Disk>> {
         let shared = self.disk_lists.join((host.to_owned(), storage.to_owned(), owner));
         let listed = shared.since(Instant::now(), self.api.disks((host, storage), owner)).await?;
-        let disk = |content: Content| {
+        let disk = |content: StorageContent| {
             let handle = self.handle(host, &content.volume_id).ok()?;
             Some(Disk { handle, size: content.size.unwrap_or(0), damage: None })
         };
@@ -174,7 +174,7 @@ impl Region {
     }
 
     /// The storage of a volume that exists. That it is gone from Proxmox's config proves nothing of its disks.
-    pub(super) async fn storage(&self, layout: &Layout, id: &str) -> Result<Storage> {
+    pub(super) async fn storage(&self, layout: &StorageLayout, id: &str) -> Result<Storage> {
         match layout.storage(id) {
             Some(storage) => Ok(storage),
             None => Err(match self.why_unlisted(id).await {
@@ -222,7 +222,7 @@ impl Region {
 
 /// What `look` finds on one host, or with `None` on all. Any host that answers speaks for shared storage.
 async fn on_hosts<'a, F: Future<Output = Result<Vec<Disk>>>>(
-    layout: &Layout,
+    layout: &StorageLayout,
     storage: &'a Storage,
     host: Option<&'a str>,
     look: impl Fn(&'a str) -> F,
@@ -277,7 +277,7 @@ pub(super) fn without_images(storage: &Storage) -> VolumeError {
     VolumeError::blocked(cause, "add \"images\" to its content with pvesm set").coded(Code::StorageUnusable)
 }
 
-fn not_on_host(layout: &Layout, storage: &Storage, host: &str) -> VolumeError {
+fn not_on_host(layout: &StorageLayout, storage: &Storage, host: &str) -> VolumeError {
     match layout.hosts().any(|known| known == host) {
         true => VolumeError::blocked(
             format!("storage {:?} is not enabled on host {host}", storage.id),

@@ -8,18 +8,18 @@ use super::handle::{disk_name, fingerprint, stem_for};
 use super::in_use::Writers;
 use super::layout::Storage;
 use super::vm_copy::CopyOrder;
-use super::{Disk, Handle, Progress, Refusal, Region, Result, SnapshotParameters, VolumeError};
+use super::{CopyProgress, Disk, Handle, Refusal, Region, Result, SnapshotParameters, VolumeError};
 
 /// The kinds of storage on which a copy through VMs has been seen to work, on Proxmox's own code.
 const TRIED_THROUGH_VMS: [&str; 6] = ["btrfs", "dir", "lvm", "lvmthin", "nfs", "rbd"];
 
-pub struct Snapshot {
+pub struct DiskSnapshot {
     pub handle: Handle,
-    pub progress: Progress,
+    pub progress: CopyProgress,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Method {
+pub(super) enum CopyMethod {
     /// See [`super::copy`].
     Direct,
     /// See [`super::copy_vms`].
@@ -81,11 +81,11 @@ impl Region {
         source: &Disk,
         format: Option<&str>,
         is_begun: bool,
-    ) -> Result<Method> {
+    ) -> Result<CopyMethod> {
         match self.check_direct(storage, source, format) {
-            Ok(()) if is_begun || !storage.can_clone_a_snapshot() => Ok(Method::Direct),
-            _ if TRIED_THROUGH_VMS.contains(&&*storage.kind) => Ok(Method::ThroughVms),
-            direct => direct.map(|()| Method::Direct),
+            Ok(()) if is_begun || !storage.can_clone_a_snapshot() => Ok(CopyMethod::Direct),
+            _ if TRIED_THROUGH_VMS.contains(&&*storage.kind) => Ok(CopyMethod::ThroughVms),
+            direct => direct.map(|()| CopyMethod::Direct),
         }
     }
 
@@ -95,7 +95,7 @@ impl Region {
         source: &Handle,
         name: &str,
         class: &SnapshotParameters,
-    ) -> Result<Snapshot> {
+    ) -> Result<DiskSnapshot> {
         let host = class.host.as_deref();
         let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &source.storage).await?;
@@ -114,21 +114,21 @@ impl Region {
             ));
         }
         let is_begun = self.is_root && self.with_flag(&layout, &storage, &handle).await? != (None, None);
-        if self.method(&storage, &source, None, is_begun)? == Method::ThroughVms {
+        if self.method(&storage, &source, None, is_begun)? == CopyMethod::ThroughVms {
             let (format, writers) =
                 (format_of(&storage, &source), Writers::through_vms(&storage, class.copies_in_use));
             let order = CopyOrder { storage: &storage, source: &source, stem: &stem, host, format, writers };
             let progress = self.copy_through_vms(&order).await?;
             let handle = match &progress {
-                Progress::Done(copy) if !storage.is_shared => copy.handle.clone(),
+                CopyProgress::Done(copy) if !storage.is_shared => copy.handle.clone(),
                 _ => order.target(),
             };
-            return Ok(Snapshot { handle, progress });
+            return Ok(DiskSnapshot { handle, progress });
         }
         self.check_owner(&layout).await?;
         let writers = Writers::on(&storage, class.copies_in_use);
         let progress = self.copy_within(&layout, &storage, &source, &handle, writers).await?;
-        Ok(Snapshot { handle, progress })
+        Ok(DiskSnapshot { handle, progress })
     }
 
     /// Where `source` would be on `host`, if it can be copied there and nothing is in the way.
@@ -143,7 +143,7 @@ impl Region {
         let disk = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
         // Nothing writes during a move, so a direct copy is as good. But a holder cannot own two disks of one name.
         let target = match self.method(&storage, &disk, None, true)? {
-            Method::Direct if !source.is_held_copy() => source.on(Some(host)),
+            CopyMethod::Direct if !source.is_held_copy() => source.on(Some(host)),
             _ => {
                 let disk = copy_name(&move_stem(source, host), format_of(&storage, &disk));
                 Handle { disk, ..source.on(Some(host)) }
@@ -168,7 +168,7 @@ impl Region {
 
     /// Takes a copy one step further. A disk that is at `target` already, with no flag, counts as the copy. The caller
     /// keeps writers away.
-    pub async fn copy(&self, source: &Handle, target: &Handle) -> Result<Progress> {
+    pub async fn copy(&self, source: &Handle, target: &Handle) -> Result<CopyProgress> {
         let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &source.storage).await?;
         let (host, writers) = (target.host.as_deref().unwrap_or_default(), Writers::Allowed);

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use kubemoor_core::cloud::CloudError;
 use tokio::time::Instant;
 
-use super::{Drive, Handle, Hardware, Machine, Parameters, Refusal, Region, Result, Slot, VolumeError};
+use super::{CachedVm, Drive, Handle, Hardware, Parameters, Refusal, Region, Result, Slot, VolumeError};
 
 /// Each write by somebody else costs one.
 const ROUNDS: usize = 10;
 
 /// What to do next about one disk.
-enum Next<T> {
+enum HotplugAction<T> {
     Done(T),
     /// One key of a config write, and its value.
     Write(String, String),
@@ -24,17 +24,17 @@ enum Next<T> {
 }
 
 /// How the write that was meant to do it ended, once there has been one.
-type Tried = Option<std::result::Result<(), CloudError>>;
+type HotplugOutcome = Option<std::result::Result<(), CloudError>>;
 
 fn is_stale_digest(error: &CloudError) -> bool {
     ["checksum mismatch", "modified configuration"].iter().any(|text| error.detail.contains(text))
 }
 
-fn revert<T>(slot: &Slot) -> Result<Next<T>> {
-    Ok(Next::Write("revert".to_owned(), slot.key.clone()))
+fn revert<T>(slot: &Slot) -> Result<HotplugAction<T>> {
+    Ok(HotplugAction::Write("revert".to_owned(), slot.key.clone()))
 }
 
-fn hot_plug_is_off(vm: &Machine, hardware: &Hardware) -> VolumeError {
+fn hot_plug_is_off(vm: &CachedVm, hardware: &Hardware) -> VolumeError {
     match hardware.hot_plugs_disks {
         true => VolumeError::unavailable("Proxmox left the change pending", "check the VM's pending changes"),
         false => VolumeError::blocked(
@@ -52,7 +52,7 @@ impl Region {
     /// Returns the slot in which the guest has the disk.
     pub(super) async fn plug(
         &self,
-        vm: &Machine,
+        vm: &CachedVm,
         handle: &Handle,
         parameters: &Parameters,
         is_read_only: bool,
@@ -64,9 +64,9 @@ impl Region {
             self.read_slot_history(vm, &mut history, since).await?;
         }
         let mut chosen = None;
-        let step = |hardware: &Hardware, tried: &Tried| match (hardware.slot_of(&volume_id), tried) {
+        let step = |hardware: &Hardware, tried: &HotplugOutcome| match (hardware.slot_of(&volume_id), tried) {
             (Some(slot), _) if slot.plugged(&volume_id).is_some() && !slot.is_leaving => {
-                Ok(Next::Done(slot.clone()))
+                Ok(HotplugAction::Done(slot.clone()))
             }
             // A hot-plug that did not happen; or, with hot-plug off, a removal that a restart would complete.
             (Some(slot), _) => revert(slot),
@@ -77,7 +77,7 @@ impl Region {
                 let iothread = parameters.iothread && hardware.controller == "virtio-scsi-single";
                 let drive =
                     Drive::new(handle, lun, &Parameters { iothread, ..parameters.clone() }, is_read_only);
-                Ok(Next::Write(format!("scsi{lun}"), drive.to_string()))
+                Ok(HotplugAction::Write(format!("scsi{lun}"), drive.to_string()))
             }
             (None, Some(Ok(()))) => Err(hot_plug_is_off(vm, hardware)),
             (None, Some(Err(error))) if is_hot_plug_problem(error) => {
@@ -96,12 +96,12 @@ impl Region {
     }
 
     /// Succeeds once QEMU has let go. A removal that fails stays pending, so that stopping the VM completes it.
-    pub(super) async fn unplug(&self, vm: &Machine, handle: &Handle, since: Instant) -> Result<()> {
+    pub(super) async fn unplug(&self, vm: &CachedVm, handle: &Handle, since: Instant) -> Result<()> {
         let (volume_id, turn) = (handle.volume_id(), self.turn_at(vm.vmid));
         let mut history = turn.lock().await;
         let mut removing = None;
-        let step = |hardware: &Hardware, tried: &Tried| match (hardware.slot_of(&volume_id), tried) {
-            (None, _) => Ok(Next::Done(())),
+        let step = |hardware: &Hardware, tried: &HotplugOutcome| match (hardware.slot_of(&volume_id), tried) {
+            (None, _) => Ok(HotplugAction::Done(())),
             (Some(slot), _) if slot.plugged(&volume_id).is_none() => revert(slot),
             (Some(slot), Some(Ok(()))) if removing.as_ref() == Some(&slot.key) => {
                 Err(hot_plug_is_off(vm, hardware))
@@ -114,7 +114,7 @@ impl Region {
             (Some(_), Some(Err(error))) => Err(error.clone().into()),
             (Some(slot), _) => {
                 removing = Some(slot.key.clone());
-                Ok(Next::Remove(slot.key.clone()))
+                Ok(HotplugAction::Remove(slot.key.clone()))
             }
         };
         history.expire();
@@ -124,22 +124,22 @@ impl Region {
     /// Changes the options that a running guest takes up.
     pub(super) async fn retune(
         &self,
-        vm: &Machine,
+        vm: &CachedVm,
         handle: &Handle,
         backup: Option<bool>,
         limits: &BTreeMap<&str, u64>,
     ) -> Result<()> {
         let (volume_id, turn) = (handle.volume_id(), self.turn_at(vm.vmid));
         let _turn = turn.lock().await;
-        let step = |hardware: &Hardware, tried: &Tried| {
+        let step = |hardware: &Hardware, tried: &HotplugOutcome| {
             // Writing to a slot that is leaving would call its removal off.
             let slot = hardware.slot_of(&volume_id).filter(|slot| !slot.is_leaving);
             let Some((slot, drive)) = slot.and_then(|slot| Some((slot, slot.plugged(&volume_id)?))) else {
-                return Ok(Next::Done(()));
+                return Ok(HotplugAction::Done(()));
             };
             match (drive.clone().with_attributes(backup, limits), tried) {
-                (wanted, _) if wanted == *drive => Ok(Next::Done(())),
-                (wanted, None) => Ok(Next::Write(slot.key.clone(), wanted.to_string())),
+                (wanted, _) if wanted == *drive => Ok(HotplugAction::Done(())),
+                (wanted, None) => Ok(HotplugAction::Write(slot.key.clone(), wanted.to_string())),
                 (_, Some(Ok(()))) => Err(hot_plug_is_off(vm, hardware)),
                 (_, Some(Err(error))) => Err(error.clone().into()),
             }
@@ -148,7 +148,7 @@ impl Region {
     }
 
     /// Grows a disk that `vm` has, unless it is large enough. Returns its size.
-    pub(super) async fn grow_in(&self, vm: &Machine, handle: &Handle, size: u64) -> Result<u64> {
+    pub(super) async fn grow_in(&self, vm: &CachedVm, handle: &Handle, size: u64) -> Result<u64> {
         let (volume_id, turn) = (handle.volume_id(), self.turn_at(vm.vmid));
         let _turn = turn.lock().await;
         let growing = async {
@@ -169,20 +169,20 @@ impl Region {
 
     async fn converge<T>(
         &self,
-        vm: &Machine,
+        vm: &CachedVm,
         mut since: Instant,
-        mut step: impl FnMut(&Hardware, &Tried) -> Result<Next<T>> + Send,
+        mut step: impl FnMut(&Hardware, &HotplugOutcome) -> Result<HotplugAction<T>> + Send,
     ) -> Result<T> {
         let mut tried = None;
         for _ in 0..ROUNDS {
             let hardware = self.same_machine(vm, since).await?;
             let (is_revert, outcome) = match step(&hardware, &tried)? {
-                Next::Done(outcome) => return Ok(outcome),
-                Next::Write(key, value) => (
+                HotplugAction::Done(outcome) => return Ok(outcome),
+                HotplugAction::Write(key, value) => (
                     key == "revert",
                     self.api.update_vm(vm.address(), (&key, &value), digest(&hardware)?).await,
                 ),
-                Next::Remove(slot) => {
+                HotplugAction::Remove(slot) => {
                     (false, self.api.remove_disk(vm.address(), &slot, digest(&hardware)?).await)
                 }
             };
@@ -200,7 +200,7 @@ impl Region {
     }
 
     /// Reads the VM, which must be the one that was chosen: a VMID can be used again.
-    pub(super) async fn same_machine(&self, vm: &Machine, since: Instant) -> Result<Arc<Hardware>> {
+    pub(super) async fn same_machine(&self, vm: &CachedVm, since: Instant) -> Result<Arc<Hardware>> {
         let hardware = self.vm_configs.hardware(vm, since).await?;
         match vm.hardware.as_ref().is_none_or(|earlier| earlier.uuid == hardware.uuid) {
             true => Ok(hardware),

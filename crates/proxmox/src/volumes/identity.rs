@@ -1,10 +1,10 @@
 //! Which VM a Node is, by the controller manager's rules.
 
-use kubemoor_core::cloud::{Instance, Listing, Reference, Scope};
+use kubemoor_core::cloud::{Instance, InstanceRef, Listing, Scope};
 use kubemoor_core::cluster::Node;
-use kubemoor_core::nodes::{Identifier, Identity};
+use kubemoor_core::nodes::{Identifier, NodeIdentity};
 
-use super::{Machine, Refusal, Region, Result, VolumeError};
+use super::{CachedVm, Refusal, Region, Result, VolumeError};
 use crate::conventions::annotated_vmid;
 
 /// A Node, as a CSI call names it.
@@ -25,13 +25,13 @@ impl From<Node> for TargetNode {
 
 pub(super) struct Matcher<'a> {
     region: &'a Region,
-    machines: &'a [Machine],
+    machines: &'a [CachedVm],
     identifier: Identifier,
 }
 
 impl Region {
-    pub(super) fn matcher<'a>(&'a self, machines: &'a [Machine]) -> Matcher<'a> {
-        let instance = |vm: &Machine| Instance {
+    pub(super) fn matcher<'a>(&'a self, machines: &'a [CachedVm]) -> Matcher<'a> {
+        let instance = |vm: &CachedVm| Instance {
             id: vm.vmid.to_string(),
             name: vm.name().to_owned(),
             uuid: vm.hardware.as_ref().and_then(|hardware| hardware.uuid),
@@ -49,7 +49,7 @@ impl Region {
             let reference =
                 node.provider_id.as_ref().and_then(|id| self.profile.conventions.read_provider_id(id, node));
             match reference {
-                Some(Reference::Id(id)) => id.parse().ok(),
+                Some(InstanceRef::Id(id)) => id.parse().ok(),
                 _ => annotated_vmid(node),
             }
         });
@@ -60,12 +60,12 @@ impl Region {
 impl<'a> Matcher<'a> {
     /// Whether the Node may be in this cluster, and is none of the VMs that were read.
     pub fn misses(&self, to: &TargetNode) -> bool {
-        let is_elsewhere = |node| matches!(self.identifier.identify(node), Identity::Elsewhere);
+        let is_elsewhere = |node| matches!(self.identifier.identify(node), NodeIdentity::Elsewhere);
         !to.node.as_ref().is_some_and(is_elsewhere) && self.vm_of(to).is_err()
     }
 
     /// `NotFound` if no VM that was read is the Node's.
-    pub fn vm_of(&self, to: &TargetNode) -> Result<&'a Machine> {
+    pub fn vm_of(&self, to: &TargetNode) -> Result<&'a CachedVm> {
         let (name, title) = (&to.name, &self.region.profile.title);
         let missing = |cause: String, fix: &str| VolumeError::new(Refusal::NotFound, cause, fix);
         let node = to
@@ -76,17 +76,17 @@ impl<'a> Matcher<'a> {
             |vmid: Option<u32>| self.machines.iter().find(|vm| Some(vm.vmid) == vmid && !vm.is_template);
         let stated = || with_id(self.region.stated_vmid(to)).filter(|vm| !is_another_machine(vm, node));
         let found = match self.identifier.identify(node) {
-            Identity::Certain(id) => with_id(id.parse().ok()),
-            Identity::Likely(id) => stated().or(with_id(id.parse().ok())),
-            Identity::Unknown => stated(),
-            Identity::Ambiguous(ids) => {
+            NodeIdentity::Certain(id) => with_id(id.parse().ok()),
+            NodeIdentity::Likely(id) => stated().or(with_id(id.parse().ok())),
+            NodeIdentity::Unknown => stated(),
+            NodeIdentity::Ambiguous(ids) => {
                 let cause = format!("Node {name} could be any of the VMs {} in {title}", ids.join(", "));
                 return Err(VolumeError::blocked(
                     cause,
                     "give each VM a UUID of its own, or stop all but one",
                 ));
             }
-            Identity::Elsewhere => {
+            NodeIdentity::Elsewhere => {
                 let cause = format!("Node {name} is not in {title}, where the volume is");
                 return Err(missing(cause, "run the pod in the volume's region"));
             }
@@ -100,6 +100,6 @@ impl<'a> Matcher<'a> {
     }
 }
 
-pub(super) fn is_another_machine(vm: &Machine, node: &Node) -> bool {
+pub(super) fn is_another_machine(vm: &CachedVm, node: &Node) -> bool {
     matches!((vm.hardware.as_ref().and_then(|hardware| hardware.uuid), node.system_uuid), (Some(a), Some(b)) if a != b)
 }

@@ -8,7 +8,7 @@ use crate::api::Resource;
 const FILE_STORAGES: [&str; 6] = ["dir", "nfs", "cifs", "cephfs", "btrfs", "glusterfs"];
 
 #[derive(Debug)]
-pub(super) struct Layout {
+pub(super) struct StorageLayout {
     pub resources: Vec<Resource>,
 }
 
@@ -39,7 +39,7 @@ impl Storage {
     }
 }
 
-impl Layout {
+impl StorageLayout {
     fn of_kind(&self, kind: &'static str) -> impl Iterator<Item = &Resource> {
         self.resources.iter().filter(move |resource| resource.kind == kind)
     }

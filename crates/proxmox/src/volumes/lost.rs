@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kubemoor_core::cloud::Power;
 
-use super::{Drive, Machine, Region, Slot};
+use super::{CachedVm, Drive, Region, Slot};
 use crate::api::read_each;
 
 /// The slots in which the guest should have a disk of the driver's.
-fn in_service(vm: &Machine) -> impl Iterator<Item = &Slot> {
+fn in_service(vm: &CachedVm) -> impl Iterator<Item = &Slot> {
     let slots = vm.hardware.iter().flat_map(|hardware| &hardware.slots);
     slots.filter(|slot| !slot.is_leaving && slot.current.as_ref().is_some_and(Drive::is_the_driver_s))
 }
@@ -16,8 +16,8 @@ fn in_service(vm: &Machine) -> impl Iterator<Item = &Slot> {
 impl Region {
     /// Each VMID and slot of such a disk, among VMs that have just been read. A VM whose QEMU does not answer has none,
     /// as the remedy takes the disk away.
-    pub(super) async fn lost_slots(&self, machines: Vec<&Machine>) -> BTreeSet<(u32, String)> {
-        let may_have = |vm: &&Machine| {
+    pub(super) async fn lost_slots(&self, machines: Vec<&CachedVm>) -> BTreeSet<(u32, String)> {
+        let may_have = |vm: &&CachedVm| {
             vm.power != Power::Stopped
                 && vm.unread.is_none()
                 && !vm.is_host_down

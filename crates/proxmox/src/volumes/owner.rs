@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::layout::Layout;
-use super::{Machine, Region, Result, VolumeError};
+use super::layout::StorageLayout;
+use super::{CachedVm, Region, Result, VolumeError};
 
 const PLACEHOLDER: [(&str, &str); 2] = [("name", "kubemoor-volumes"), ("protection", "1")];
 const PRIVILEGES: [&str; 2] = ["VM.Allocate", "VM.Config.Options"];
@@ -17,7 +17,7 @@ const RETRY: Duration = Duration::from_secs(600);
 
 impl Region {
     /// Makes the protected VM, if the ID is free and the credentials may.
-    async fn reserve_owner(&self, layout: &Layout) -> Result<()> {
+    async fn reserve_owner(&self, layout: &StorageLayout) -> Result<()> {
         let mut tried = self.reserving.lock().await;
         if tried.is_some_and(|at| at.elapsed() < RETRY) {
             return Ok(());
@@ -35,21 +35,21 @@ impl Region {
     }
 
     /// Whether the guest with this ID is a protected VM. `None` if no guest is listed, or it cannot be read.
-    pub(super) async fn is_protected(&self, layout: &Layout, vmid: u32) -> Option<bool> {
+    pub(super) async fn is_protected(&self, layout: &StorageLayout, vmid: u32) -> Option<bool> {
         if !layout.lists(vmid) {
             return None;
         }
         let began = Instant::now();
         let machines = self.vm_configs.survey(layout, |vm| (vm.vmid == vmid).then_some(began)).await;
         match machines.into_iter().find(|vm| vm.vmid == vmid) {
-            Some(Machine { hardware, .. }) => hardware.map(|hardware| hardware.is_protected),
+            Some(CachedVm { hardware, .. }) => hardware.map(|hardware| hardware.is_protected),
             // It is a container.
             None => Some(false),
         }
     }
 
     /// Fails if a new disk would belong to a guest that anyone may destroy.
-    pub(super) async fn check_owner(&self, layout: &Layout) -> Result<()> {
+    pub(super) async fn check_owner(&self, layout: &StorageLayout) -> Result<()> {
         let vmid = self.owner;
         if !layout.lists(vmid)
             && let Err(error) = self.reserve_owner(layout).await

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use kubemoor_support::config::closest;
 
 use super::handle::is_plain;
-use super::{Context, Result, VolumeError};
+use super::{Result, VolumeContext, VolumeError};
 
 /// The context key that asks for a disk to be grown when it is next attached.
 pub const WANTED_SIZE: &str = "resizeSizeBytes";
@@ -16,7 +16,7 @@ const COPY_IN_USE: &str = "copyInUse";
 pub(super) const LIMITS: [&str; 4] = ["iops_rd", "iops_wr", "mbps_rd", "mbps_wr"];
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum ParameterKind {
     Name,
     Host,
     Hosts,
@@ -26,24 +26,25 @@ enum Kind {
     Schedule,
 }
 
-const CLASS_KEYS: &[(&str, Kind)] = &[
-    ("storage", Kind::Name),
-    ("storageFormat", Kind::OneOf(&["raw", "qcow2"])),
-    ("cache", Kind::OneOf(&["directsync", "none", "unsafe", "writeback", "writethrough"])),
-    ("aio", Kind::OneOf(&["io_uring", "native", "threads"])),
-    ("ssd", Kind::Flag),
-    ("iothread", Kind::Flag),
-    ("backup", Kind::Flag),
-    ("diskIOPS", Kind::Number),
-    ("diskMBps", Kind::Number),
-    ("blockSize", Kind::Number),
-    ("inodeSize", Kind::Number),
-    (COPY_IN_USE, Kind::Flag),
-    ("replicate", Kind::Flag),
-    ("replicateZones", Kind::Hosts),
-    ("replicateSchedule", Kind::Schedule),
+const CLASS_KEYS: &[(&str, ParameterKind)] = &[
+    ("storage", ParameterKind::Name),
+    ("storageFormat", ParameterKind::OneOf(&["raw", "qcow2"])),
+    ("cache", ParameterKind::OneOf(&["directsync", "none", "unsafe", "writeback", "writethrough"])),
+    ("aio", ParameterKind::OneOf(&["io_uring", "native", "threads"])),
+    ("ssd", ParameterKind::Flag),
+    ("iothread", ParameterKind::Flag),
+    ("backup", ParameterKind::Flag),
+    ("diskIOPS", ParameterKind::Number),
+    ("diskMBps", ParameterKind::Number),
+    ("blockSize", ParameterKind::Number),
+    ("inodeSize", ParameterKind::Number),
+    (COPY_IN_USE, ParameterKind::Flag),
+    ("replicate", ParameterKind::Flag),
+    ("replicateZones", ParameterKind::Hosts),
+    ("replicateSchedule", ParameterKind::Schedule),
 ];
-const SNAPSHOT_KEYS: &[(&str, Kind)] = &[("zone", Kind::Host), (COPY_IN_USE, Kind::Flag)];
+const SNAPSHOT_KEYS: &[(&str, ParameterKind)] =
+    &[("zone", ParameterKind::Host), (COPY_IN_USE, ParameterKind::Flag)];
 const MUTABLE_KEYS: [&str; 5] = ["backup", "diskIOPS", "diskMBps", "replicateSchedule", "replicateZones"];
 
 /// The parameters of a VolumeSnapshotClass.
@@ -74,7 +75,7 @@ pub struct Parameters {
     pub wanted_size: Option<u64>,
 }
 
-impl Kind {
+impl ParameterKind {
     /// The value as a context holds it, or what was expected.
     fn read(self, value: &str) -> std::result::Result<String, String> {
         let (value, lower) = (value.trim(), value.trim().to_lowercase());
@@ -111,9 +112,9 @@ fn is_for_sidecars(key: &str) -> bool {
         || (key.starts_with("csi") && (key.ends_with("SecretName") || key.ends_with("SecretNamespace")))
 }
 
-fn checked(given: &Context, what: &str, keys: &[(&str, Kind)]) -> Result<Context> {
+fn checked(given: &VolumeContext, what: &str, keys: &[(&str, ParameterKind)]) -> Result<VolumeContext> {
     let known = || keys.iter();
-    let mut context = Context::new();
+    let mut context = VolumeContext::new();
     for (written, value) in given.iter().filter(|(key, _)| !is_for_sidecars(key)) {
         let Some((key, kind)) = known().find(|(key, _)| key.eq_ignore_ascii_case(written.trim())) else {
             let keys: Vec<_> = known().map(|(key, _)| *key).collect();
@@ -138,7 +139,7 @@ fn checked(given: &Context, what: &str, keys: &[(&str, Kind)]) -> Result<Context
 }
 
 /// Checks a StorageClass's parameters, and returns the context of a new volume.
-pub fn class_context(parameters: &Context) -> Result<Context> {
+pub fn class_context(parameters: &VolumeContext) -> Result<VolumeContext> {
     let mut context = checked(parameters, "StorageClass", CLASS_KEYS)?;
     let lacks = |key: &str, example: &str| {
         let fix = format!("make the StorageClass anew with `{key}: {example}`");
@@ -158,7 +159,7 @@ pub fn class_context(parameters: &Context) -> Result<Context> {
 }
 
 /// Checks a VolumeAttributesClass's parameters, and returns what they change in a context.
-pub fn attributes_context(parameters: &Context) -> Result<Context> {
+pub fn attributes_context(parameters: &VolumeContext) -> Result<VolumeContext> {
     let keys: Vec<_> = CLASS_KEYS.iter().filter(|(key, _)| MUTABLE_KEYS.contains(key)).copied().collect();
     let mut context = checked(parameters, "VolumeAttributesClass", &keys)?;
     // The Go driver stores a class's limits under these keys, which therefore come first.
@@ -174,7 +175,7 @@ fn limit_key(option: &str) -> &'static str {
 }
 
 impl SnapshotParameters {
-    pub fn of_class(parameters: &Context) -> Result<Self> {
+    pub fn of_class(parameters: &VolumeContext) -> Result<Self> {
         let mut context = checked(parameters, "VolumeSnapshotClass", SNAPSHOT_KEYS)?;
         let copies_in_use = context.get(COPY_IN_USE).is_some_and(|flag| flag == "1");
         Ok(Self { host: context.remove("zone"), copies_in_use })
@@ -183,13 +184,13 @@ impl SnapshotParameters {
 
 impl Parameters {
     /// Reads a volume context. It cannot be edited, so what cannot be used is left out.
-    pub fn of_volume(context: &Context) -> Self {
+    pub fn of_volume(context: &VolumeContext) -> Self {
         let text = |key: &str| {
             let (_, kind) = CLASS_KEYS.iter().find(|(known, _)| *known == key)?;
             kind.read(context.get(key)?).ok().filter(|value| !value.is_empty())
         };
         let flag = |key| text(key).map(|value| value == "1");
-        fn number<T: FromStr>(context: &Context, key: &str) -> Option<T> {
+        fn number<T: FromStr>(context: &VolumeContext, key: &str) -> Option<T> {
             context.get(key)?.trim().parse().ok()
         }
         let limit = |option| Some((option, number(context, option).or(number(context, limit_key(option)))?));
@@ -218,7 +219,7 @@ impl Parameters {
 mod tests {
     use super::*;
 
-    fn map(text: &str) -> Context {
+    fn map(text: &str) -> VolumeContext {
         let pairs = text.split(';').filter_map(|pair| pair.split_once('='));
         pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }

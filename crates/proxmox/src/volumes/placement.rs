@@ -6,7 +6,7 @@ use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Code, abridged, label};
 
-use super::layout::{Layout, Storage};
+use super::layout::{Storage, StorageLayout};
 use super::{Kubernetes, Refusal, Region, Result, VolumeError};
 use crate::inventory::HOST_LABEL;
 
@@ -14,7 +14,7 @@ pub const REGION_KEY: &str = Topology::Region.keys()[0];
 pub const ZONE_KEY: &str = Topology::Zone.keys()[0];
 
 /// Labels that a Node must have.
-pub type Term = BTreeMap<String, String>;
+pub type LabelTerm = BTreeMap<String, String>;
 
 /// Where a volume is wanted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,13 +25,13 @@ pub(super) enum Zone {
     /// An HA group, a zone of somebody's own, or with `None` the Nodes that have no zone.
     Group {
         name: Option<String>,
-        members: Vec<Member>,
+        members: Vec<GroupMember>,
     },
 }
 
 /// A Node of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Member {
+pub(super) struct GroupMember {
     pub node: String,
     pub host: String,
 }
@@ -51,7 +51,7 @@ impl Zone {
     }
 
     /// The node affinity of a volume that only `hosts` can use.
-    pub fn terms(&self, region: &str, hosts: &[String]) -> Vec<Term> {
+    pub fn terms(&self, region: &str, hosts: &[String]) -> Vec<LabelTerm> {
         let key = if matches!(self, Self::Group { .. }) { HOST_LABEL } else { ZONE_KEY };
         let hosts: std::collections::BTreeSet<_> =
             hosts.iter().filter_map(|host| label::to_value(host)).collect();
@@ -63,12 +63,12 @@ impl Zone {
 }
 
 /// A group's hosts are those of its Nodes, so that zones work whatever gave them.
-fn group(layout: &Layout, nodes: &[Node], region: &str, name: Option<&str>) -> Zone {
+fn group(layout: &StorageLayout, nodes: &[Node], region: &str, name: Option<&str>) -> Zone {
     let is_member = |node: &&Node| {
         node.label(REGION_KEY) == Some(region) && name.is_none_or(|name| node.label(ZONE_KEY) == Some(name))
     };
     let member = |node: &Node| {
-        Some(Member {
+        Some(GroupMember {
             node: node.name.clone(),
             host: layout.host_called(node.label(HOST_LABEL)?)?.to_owned(),
         })
@@ -83,7 +83,7 @@ impl Region {
     /// `names` are in order of preference, with `None` for a topology that has no zone.
     pub(super) async fn zones(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         names: &[Option<String>],
         nodes: &dyn Kubernetes,
     ) -> Result<Vec<Zone>> {

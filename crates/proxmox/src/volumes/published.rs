@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::layout::Layout;
-use super::{Attachment, Attachments, Drive, Handle, Machine, Region, Result, TargetNode};
+use super::layout::StorageLayout;
+use super::{AttachmentRecord, AttachmentRecords, CachedVm, Drive, Handle, Region, Result, TargetNode};
 
 /// One disk in one VM.
 #[derive(Clone, Debug)]
@@ -25,8 +25,8 @@ pub struct DiskHolder {
 }
 
 /// Every disk that some VM has, but for the VMs that the driver makes.
-pub struct Census {
-    layout: Arc<Layout>,
+pub struct DiskHolders {
+    layout: Arc<StorageLayout>,
     /// By volume ID.
     disks: BTreeMap<String, Vec<DiskHolder>>,
     /// No VM was left unread.
@@ -36,11 +36,11 @@ pub struct Census {
 impl Region {
     /// A VM with a disk of the driver's is read afresh, as a restore may have dropped it. The others are read every few
     /// minutes.
-    pub async fn census(&self, nodes: &[TargetNode]) -> Result<Census> {
+    pub async fn census(&self, nodes: &[TargetNode]) -> Result<DiskHolders> {
         let trusted = self.vm_configs.trusted_since(0.5);
         let began = Instant::now();
         let layout = self.vm_configs.layout(began).await?;
-        let has_volumes = |vm: &Machine| {
+        let has_volumes = |vm: &CachedVm| {
             let slots = vm.hardware.iter().flat_map(|hardware| &hardware.slots);
             slots.filter_map(|slot| slot.current.as_ref()).any(Drive::is_the_driver_s)
         };
@@ -74,11 +74,11 @@ impl Region {
         }
         let is_whole =
             !machines.is_empty() && machines.iter().all(|vm| vm.unread.is_none() && !vm.is_host_down);
-        Ok(Census { layout, disks, is_whole })
+        Ok(DiskHolders { layout, disks, is_whole })
     }
 }
 
-impl Census {
+impl DiskHolders {
     /// The VMs whose config has the disk in effect.
     pub fn of<'a>(&'a self, handle: &Handle) -> impl Iterator<Item = &'a DiskHolder> + use<'a> {
         self.disks.get(&handle.volume_id()).into_iter().flatten().filter(|sighting| !sighting.is_pending)
@@ -86,7 +86,7 @@ impl Census {
 
     /// Records the VMs that got the disk from someone else: another driver, a rollback, or an administrator. None is
     /// struck off, as an attach may be under way.
-    pub async fn record(&self, handle: &Handle, attachments: &mut Attachments<'_>) -> Result<()> {
+    pub async fn record(&self, handle: &Handle, attachments: &mut AttachmentRecords<'_>) -> Result<()> {
         let is_shared = self.layout.storage(&handle.storage).is_some_and(|storage| storage.is_shared);
         // The VMs that can have a local disk are all on one host, and go down together.
         if handle.host.is_some() && !is_shared {
@@ -96,7 +96,7 @@ impl Census {
         for seen in self.disks.get(&handle.volume_id()).into_iter().flatten() {
             let is_holder = seen.nodes.is_empty() && handle.owner() == Some(seen.vmid);
             if seen.is_recent && !is_holder && all.iter().all(|attachment| attachment.vmid != seen.vmid) {
-                all.push(Attachment::new(seen.vmid, &seen.node_name));
+                all.push(AttachmentRecord::new(seen.vmid, &seen.node_name));
             }
         }
         if self.is_whole || attachments.are_known() || !all.is_empty() {

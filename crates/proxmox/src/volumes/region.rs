@@ -19,8 +19,8 @@ use super::vm_configs::{VmConfigCache, lock};
 use super::vm_snapshots::KnownSnapshots;
 use super::{Refusal, Result, VolumeError};
 use crate::account::{ClusterAccount, holders_of};
-use crate::api::{Api, Task, TaskState};
-use crate::config::{Cluster, Config, Features, Login};
+use crate::api::{ProxmoxApi, Task, TaskState};
+use crate::config::{ClusterConfig, FeatureConfig, ProxmoxConfig, ProxmoxLogin};
 use crate::storage::ClusterStorages;
 
 /// The VMID in the names of new disks, unless the config has another.
@@ -35,7 +35,7 @@ pub struct Regions(Vec<Arc<Region>>);
 
 pub struct Region {
     pub(super) name: String,
-    pub(super) api: Arc<Api>,
+    pub(super) api: Arc<ProxmoxApi>,
     pub(super) profile: Profile,
     pub(super) storages: ClusterStorages,
     pub(super) vm_configs: VmConfigCache,
@@ -51,12 +51,12 @@ pub struct Region {
     pub(super) is_root: bool,
     /// The user and token, as `pveum acl modify` takes them.
     holders: String,
-    pub(super) memory: Arc<Memory>,
+    pub(super) memory: Arc<RegionMemory>,
 }
 
 /// What only this process knows of a cluster, and so must outlast a reload of the config.
 #[derive(Default)]
-pub(super) struct Memory {
+pub(super) struct RegionMemory {
     /// By VMID.
     turns: Mutex<BTreeMap<u32, Turn>>,
     /// The volumes that may have a disk already, though Kubernetes has not been told.
@@ -71,7 +71,7 @@ pub(super) struct Memory {
 impl Regions {
     /// Reads the Go driver's config file, and reports every problem to `sources`. It calls nothing.
     pub fn read(sources: &mut Sources, path: Option<&Path>, observer: &Arc<dyn Observer>) -> Option<Self> {
-        let Config { clusters, features } = Config::read(sources, path)?;
+        let ProxmoxConfig { clusters, features } = ProxmoxConfig::read(sources, path)?;
         let features = Arc::new(features);
         let region = |cluster| Some(ClusterAccount::connect(sources, cluster, &features, observer)?.volumes);
         clusters.iter().map(region).collect::<Option<_>>().map(Self)
@@ -104,8 +104,8 @@ impl Regions {
 
 impl Region {
     pub(crate) fn new(
-        cluster: &Cluster,
-        features: &Features,
+        cluster: &ClusterConfig,
+        features: &FeatureConfig,
         profile: Profile,
         storages: ClusterStorages,
     ) -> Self {
@@ -122,7 +122,7 @@ impl Region {
             storages,
             owner: features.disk_owner.unwrap_or(DEFAULT_OWNER),
             zones_are_groups: features.ha_group_zones,
-            is_root: matches!(&cluster.login, Login::Password { username, .. } if username == "root@pam"),
+            is_root: matches!(&cluster.login, ProxmoxLogin::Password { username, .. } if username == "root@pam"),
             holders: holders_of(&cluster.login),
             memory: Arc::default(),
         }

@@ -3,22 +3,22 @@
 use kubemoor_core::cloud::Power;
 use tokio::time::Instant;
 
-use super::create::Order;
+use super::create::CreateOrder;
 use super::handle::{disk_name, stem_for};
-use super::layout::{Layout, Storage};
+use super::layout::{Storage, StorageLayout};
 use super::placement::Zone;
-use super::{Disk, Handle, Kubernetes, Machine, Parameters, Refusal, Region, Result, VolumeError};
+use super::{CachedVm, Disk, Handle, Kubernetes, Parameters, Refusal, Region, Result, VolumeError};
 
 const DEFAULT_SCHEDULE: &str = "*/15";
 /// How many VMIDs are tried that the list shows as free. The credentials may not see their VMs.
 const VMID_TRIES: usize = 200;
 
 /// The stopped VM that was made to own the disk, for replication or as that of a copy.
-pub fn holder_of<'a>(handle: &Handle, machines: &'a [Machine]) -> Option<&'a Machine> {
+pub fn holder_of<'a>(handle: &Handle, machines: &'a [CachedVm]) -> Option<&'a CachedVm> {
     machines.iter().find(|vm| vm.holds(handle) && vm.power != Power::Running)
 }
 
-impl Machine {
+impl CachedVm {
     pub(super) fn holds(&self, handle: &Handle) -> bool {
         let is_named_for_it =
             Some(self.name()) == handle.stem() || (handle.is_held_copy() && self.copy_role().is_some());
@@ -30,8 +30,8 @@ impl Region {
     /// The holder comes first, so that a later try finds what an earlier one made.
     pub(super) async fn create_replicated(
         &self,
-        (layout, storage): (&Layout, &Storage),
-        order: &Order,
+        (layout, storage): (&StorageLayout, &Storage),
+        order: &CreateOrder,
         (zone, hosts): (&Zone, &[String]),
         source: Option<&Disk>,
         nodes: &dyn Kubernetes,
@@ -62,7 +62,7 @@ impl Region {
         })
     }
 
-    async fn holder_named(&self, layout: &Layout, stem: &str) -> Result<Option<Machine>> {
+    async fn holder_named(&self, layout: &StorageLayout, stem: &str) -> Result<Option<CachedVm>> {
         // The list has no name for a VM that is new.
         let may_be = |vmid| {
             let name =
@@ -78,7 +78,7 @@ impl Region {
         }
     }
 
-    async fn create_holder(&self, layout: &Layout, host: &str, name: &str) -> Result<Machine> {
+    async fn create_holder(&self, layout: &StorageLayout, host: &str, name: &str) -> Result<CachedVm> {
         let _turn = self.memory.choosing_vmid.lock().await;
         for vmid in (self.owner + 1..).filter(|&vmid| !layout.lists(vmid)).take(VMID_TRIES) {
             if self.api.is_vmid_taken(vmid).await? {
@@ -90,7 +90,7 @@ impl Region {
                 .await
                 .map_err(|error| error.during(format!("cannot create VM {vmid} to hold the volume")))?;
             let (host, power) = (host.to_owned(), Power::Stopped);
-            return Ok(Machine {
+            return Ok(CachedVm {
                 vmid,
                 host,
                 power,
@@ -104,7 +104,7 @@ impl Region {
         Err(self.lacks("VM.Audit", "/vms", "no free VMID was found"))
     }
 
-    async fn create_jobs(&self, holder: &Machine, parameters: &Parameters) -> Result<()> {
+    async fn create_jobs(&self, holder: &CachedVm, parameters: &Parameters) -> Result<()> {
         let jobs = self.api.replication_jobs(holder.vmid).await?;
         let schedule = parameters.replicate_schedule.as_deref().unwrap_or(DEFAULT_SCHEDULE);
         for (number, host) in parameters.replicate_hosts.iter().enumerate() {
@@ -119,7 +119,7 @@ impl Region {
     }
 
     /// Brings the disk's latest state to `host`. A replica alone could be minutes old, so there is no failover.
-    pub(super) async fn bring_holder(&self, holder: &Machine, host: &str) -> Result<()> {
+    pub(super) async fn bring_holder(&self, holder: &CachedVm, host: &str) -> Result<()> {
         if holder.host == host {
             return Ok(());
         }
@@ -140,7 +140,7 @@ impl Region {
     }
 
     /// Removes the jobs, and once they are gone the holder, which takes the disk along.
-    pub(super) async fn retire(&self, holder: &Machine, handle: &Handle) -> Result<()> {
+    pub(super) async fn retire(&self, holder: &CachedVm, handle: &Handle) -> Result<()> {
         let volume_id = handle.volume_id();
         let slots = holder.hardware.iter().flat_map(|hardware| &hardware.slots);
         if let Some(slot) = slots.into_iter().find(|slot| slot.naming(&volume_id).is_none()) {

@@ -2,12 +2,12 @@
 
 use tokio::time::Instant;
 
-use super::layout::Layout;
+use super::layout::StorageLayout;
 use super::{Region, Result, VolumeError};
 
 impl Region {
     /// Succeeds if each of these is listed or gone.
-    pub(super) async fn prove_not_hidden(&self, layout: &Layout, suspects: &[u32]) -> Result<()> {
+    pub(super) async fn prove_not_hidden(&self, layout: &StorageLayout, suspects: &[u32]) -> Result<()> {
         for &vmid in suspects.iter().filter(|&&vmid| !layout.lists(vmid)) {
             if self.api.is_vmid_taken(vmid).await? {
                 let effect = format!("VM {vmid} exists and cannot be read");
@@ -30,7 +30,7 @@ impl Region {
 
 /// A host that has lost the cluster's list of VMs shows none, and calls every ID free. `kind` is that of the object
 /// which waits for the proof.
-pub(super) fn prove_some_are_listed(layout: &Layout, kind: &str) -> Result<()> {
+pub(super) fn prove_some_are_listed(layout: &StorageLayout, kind: &str) -> Result<()> {
     if layout.vms().next().is_some() {
         return Ok(());
     }

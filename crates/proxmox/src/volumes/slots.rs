@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use kubemoor_core::cloud::Power;
 use tokio::time::Instant;
 
-use super::{Hardware, Machine, Refusal, Region, Result, VolumeError};
+use super::{CachedVm, Hardware, Refusal, Region, Result, VolumeError};
 use crate::api::FailedChange;
 
 /// For the age of the listed uptime, and for clocks that differ.
@@ -56,7 +56,7 @@ impl Region {
     /// Brings `history` up to a call that began after `since`.
     pub(super) async fn read_slot_history(
         &self,
-        vm: &Machine,
+        vm: &CachedVm,
         history: &mut SlotHistory,
         since: Instant,
     ) -> Result<()> {

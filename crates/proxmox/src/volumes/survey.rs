@@ -4,14 +4,14 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use kubemoor_core::cloud::{
-    CloudError, DiskReport, DiskSurvey, Holder, Plug, Power, Presence, StorageReport, Unknown,
+    CloudError, DiskPresence, DiskReport, DiskSurvey, Holder, Plug, Power, Reason, StorageReport,
 };
 use kubemoor_core::{Code, Finding, shell_word};
 use kubemoor_provider::{Storages, async_trait};
 use tokio::time::Instant;
 
-use super::layout::{Layout, Storage};
-use super::{Context, Disk, Handle, Hardware, Machine, Refusal, Region, Result};
+use super::layout::{Storage, StorageLayout};
+use super::{CachedVm, Disk, Handle, Hardware, Refusal, Region, Result, VolumeContext};
 use crate::CSI_DRIVER;
 
 /// What is asked once, however many volumes it concerns.
@@ -38,7 +38,10 @@ impl Storages for Region {
         CSI_DRIVER
     }
 
-    async fn inspect(&self, classes: &[&Context]) -> std::result::Result<Vec<StorageReport>, CloudError> {
+    async fn inspect(
+        &self,
+        classes: &[&VolumeContext],
+    ) -> std::result::Result<Vec<StorageReport>, CloudError> {
         self.storages.inspect(classes).await
     }
 
@@ -51,9 +54,9 @@ impl Storages for Region {
         let handles: Vec<_> =
             parsed.filter(|(_, one)| one.region == self.name || one.region == self.label()).collect();
         let (began, layout) =
-            (Instant::now(), Layout { resources: self.api.resources(&mut Vec::new()).await? });
+            (Instant::now(), StorageLayout { resources: self.api.resources(&mut Vec::new()).await? });
         // Any VM may hold a disk, not only a Node's.
-        let is_wanted = |vm: &Machine| !handles.is_empty() || instances.contains(&&*vm.vmid.to_string());
+        let is_wanted = |vm: &CachedVm| !handles.is_empty() || instances.contains(&&*vm.vmid.to_string());
         let machines = self.vm_configs.survey(&layout, |vm| is_wanted(vm).then_some(began)).await;
 
         let lost = self.lost_slots(machines.iter().filter(|_| !handles.is_empty()).collect()).await;
@@ -86,35 +89,43 @@ impl Storages for Region {
 }
 
 impl Region {
-    async fn presence<'h>(&self, layout: &Layout, handle: &'h Handle, answers: &mut Answers<'h>) -> Presence {
+    async fn presence<'h>(
+        &self,
+        layout: &StorageLayout,
+        handle: &'h Handle,
+        answers: &mut Answers<'h>,
+    ) -> DiskPresence {
         let error = match self.look_for(layout, handle, answers).await {
             Ok(Some(disk)) => {
                 let is_shared = layout.storage(&handle.storage).is_some_and(|storage| storage.is_shared);
                 let place = format!("on {}", if is_shared { "shared storage" } else { disk.host() });
-                return Presence::Present { bytes: disk.size, place };
+                return DiskPresence::Present { bytes: disk.size, place };
             }
             Ok(None) => {
-                return Presence::Gone(
+                return DiskPresence::Gone(
                     "its storage lists no such disk, to credentials that may see it".to_owned(),
                 );
             }
             Err(error) => error,
         };
-        let why = Unknown::because(error.cause, error.fix);
+        let why = Reason::because(error.cause, error.fix);
         if error.refusal != Refusal::Denied {
-            return Presence::Unreachable(why);
+            return DiskPresence::Unreachable(why);
         }
         let ask = async {
             let held = self.api.privileges(&format!("/storage/{}", handle.storage)).await;
             held.iter().flatten().any(|privilege| privilege == "Datastore.AllocateSpace")
         };
-        Presence::Hidden { why, may_allocate: *once(&mut answers.may_allocate, &handle.storage, ask).await }
+        DiskPresence::Hidden {
+            why,
+            may_allocate: *once(&mut answers.may_allocate, &handle.storage, ask).await,
+        }
     }
 
     /// [`Self::find`], with one list for all the disks that are where they should be.
     async fn look_for<'h>(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         handle: &'h Handle,
         answers: &mut Answers<'h>,
     ) -> Result<Option<Disk>> {
@@ -137,7 +148,7 @@ impl Region {
     }
 
     /// The VMIDs that only a protected VM should have. The disks' names outrank the config, which may not be the driver's.
-    fn owners(&self, layout: &Layout, handles: &[(&str, Handle)]) -> BTreeSet<u32> {
+    fn owners(&self, layout: &StorageLayout, handles: &[(&str, Handle)]) -> BTreeSet<u32> {
         let is_provisioned = |handle: &&Handle| handle.stem().is_some_and(|stem| stem.starts_with("pvc-"));
         let provisioned: Vec<_> = handles.iter().map(|(_, handle)| handle).filter(is_provisioned).collect();
         // A replicated volume's owner is meant to exist.
@@ -152,7 +163,7 @@ impl Region {
 
     async fn living_owner(
         &self,
-        layout: &Layout,
+        layout: &StorageLayout,
         vmid: u32,
     ) -> std::result::Result<Option<Finding>, CloudError> {
         if self.is_protected(layout, vmid).await == Some(true) {
@@ -175,7 +186,7 @@ impl Region {
     }
 }
 
-fn obstacles(vmid: u32, hardware: &Hardware) -> Vec<Unknown> {
+fn obstacles(vmid: u32, hardware: &Hardware) -> Vec<Reason> {
     let all = [
         (
             !hardware.has_virtio_scsi(),
@@ -195,11 +206,11 @@ fn obstacles(vmid: u32, hardware: &Hardware) -> Vec<Unknown> {
             format!("turn it off; run: qm set {vmid} --protection 0"),
         ),
     ];
-    all.into_iter().filter_map(|(applies, cause, fix)| applies.then_some(Unknown { cause, fix })).collect()
+    all.into_iter().filter_map(|(applies, cause, fix)| applies.then_some(Reason { cause, fix })).collect()
 }
 
 /// `storage` is `None` if the credentials cannot see it.
-fn holding(vm: &Machine, handle: &Handle, storage: Option<&Storage>) -> Option<Holder> {
+fn holding(vm: &CachedVm, handle: &Handle, storage: Option<&Storage>) -> Option<Holder> {
     let (vmid, id) = (vm.vmid, handle.volume_id());
     let is_owner = handle.owner() == Some(vmid);
     // The VMs that the driver makes to own or to copy a disk never run.

@@ -10,10 +10,10 @@ use std::time::Duration;
 use kubemoor_core::cloud::{CloudError, ErrorKind, Power};
 use tokio::time::Instant;
 
-use super::layout::Layout;
+use super::layout::StorageLayout;
 use super::shared_read::SharedRead;
 use super::{Hardware, Result, Slot, VolumeError};
-use crate::api::{Api, read_each};
+use crate::api::{ProxmoxApi, read_each};
 
 /// How long a reading serves where nothing is at stake, such as to find a Node's VM, which is then read again.
 const TRUSTED: Duration = Duration::from_secs(600);
@@ -21,25 +21,25 @@ const TRUSTED: Duration = Duration::from_secs(600);
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 
 pub(super) struct VmConfigCache {
-    api: Arc<Api>,
-    layout: SharedRead<Result<Arc<Layout>>>,
+    api: Arc<ProxmoxApi>,
+    layout: SharedRead<Result<Arc<StorageLayout>>>,
     /// Locked across the calls, so that concurrent callers share them. Inside, by VMID, are the reads that failed,
     /// and when they began.
     surveying: tokio::sync::Mutex<BTreeMap<u32, (Instant, VolumeError)>>,
-    readings: Arc<Mutex<BTreeMap<u32, Reading>>>,
+    readings: Arc<Mutex<BTreeMap<u32, CachedRead>>>,
     /// When the attacher's calls began to come without a break, and when the last one came.
     in_charge: Mutex<Option<(Instant, Instant)>>,
 }
 
 #[derive(Clone)]
-struct Reading {
+struct CachedRead {
     began: Instant,
     hardware: Arc<Hardware>,
 }
 
 /// A VM, as last read.
 #[derive(Clone, Debug)]
-pub struct Machine {
+pub struct CachedVm {
     pub vmid: u32,
     pub host: String,
     pub power: Power,
@@ -52,7 +52,7 @@ pub struct Machine {
     pub is_host_down: bool,
 }
 
-impl Machine {
+impl CachedVm {
     pub fn slot_of(&self, volume_id: &str) -> Option<&Slot> {
         self.hardware.as_ref()?.slot_of(volume_id)
     }
@@ -66,7 +66,7 @@ impl Machine {
     }
 }
 
-impl std::fmt::Display for Machine {
+impl std::fmt::Display for CachedVm {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.name() {
             "" => write!(f, "VM {} on host {}", self.vmid, self.host),
@@ -84,7 +84,7 @@ pub(super) fn host_down(host: &str) -> VolumeError {
 }
 
 impl VmConfigCache {
-    pub fn new(api: Arc<Api>) -> Self {
+    pub fn new(api: Arc<ProxmoxApi>) -> Self {
         let (layout, surveying, readings, in_charge) = Default::default();
         Self { api, layout, surveying, readings, in_charge }
     }
@@ -95,11 +95,11 @@ impl VmConfigCache {
     }
 
     /// From a call that began after `since`.
-    pub async fn layout(&self, since: Instant) -> Result<Arc<Layout>> {
+    pub async fn layout(&self, since: Instant) -> Result<Arc<StorageLayout>> {
         let read = async {
             let mut gaps = Vec::new();
             match (self.api.resources(&mut gaps).await, gaps.first()) {
-                (Ok(resources), None) => Ok(Arc::new(Layout { resources })),
+                (Ok(resources), None) => Ok(Arc::new(StorageLayout { resources })),
                 (Ok(_), Some(gap)) => Err(CloudError::new(ErrorKind::BadAnswer, &gap.message).into()),
                 (Err(error), _) => Err(error.into()),
             }
@@ -117,7 +117,7 @@ impl VmConfigCache {
     }
 
     /// One VM, from a call that began after `since`.
-    pub async fn hardware(&self, vm: &Machine, since: Instant) -> Result<Arc<Hardware>> {
+    pub async fn hardware(&self, vm: &CachedVm, since: Instant) -> Result<Arc<Hardware>> {
         match self.reading(vm.vmid).filter(|reading| reading.began >= since) {
             Some(reading) => Ok(reading.hardware),
             None if vm.is_host_down => Err(host_down(&vm.host)),
@@ -128,10 +128,10 @@ impl VmConfigCache {
     /// Every VM. For each, `since` says how recent a reading must be, and `None` that it need not be read.
     pub async fn survey(
         &self,
-        layout: &Layout,
-        since: impl Fn(&Machine) -> Option<Instant> + Send + Sync,
-    ) -> Vec<Machine> {
-        let is_due = |vm: &Machine| {
+        layout: &StorageLayout,
+        since: impl Fn(&CachedVm) -> Option<Instant> + Send + Sync,
+    ) -> Vec<CachedVm> {
+        let is_due = |vm: &CachedVm| {
             since(vm).is_some_and(|since| self.reading(vm.vmid).is_none_or(|reading| reading.began < since))
         };
         let (machines, asked) = (self.machines(layout), Instant::now());
@@ -160,12 +160,12 @@ impl VmConfigCache {
         lock(&self.readings).retain(|&vmid, reading| layout.lists(vmid) || reading.began.elapsed() < TRUSTED);
         self.machines(layout)
             .into_iter()
-            .map(|vm| Machine { unread: failures.remove(&vm.vmid), ..vm })
+            .map(|vm| CachedVm { unread: failures.remove(&vm.vmid), ..vm })
             .collect()
     }
 
-    fn machines(&self, layout: &Layout) -> Vec<Machine> {
-        let machine = |(vmid, listed): (u32, &crate::api::Resource)| Machine {
+    fn machines(&self, layout: &StorageLayout) -> Vec<CachedVm> {
+        let machine = |(vmid, listed): (u32, &crate::api::Resource)| CachedVm {
             vmid,
             host: listed.host.clone(),
             power: layout.power(listed),
@@ -188,7 +188,7 @@ impl VmConfigCache {
             .collect()
     }
 
-    fn reading(&self, vmid: u32) -> Option<Reading> {
+    fn reading(&self, vmid: u32) -> Option<CachedRead> {
         lock(&self.readings).get(&vmid).cloned()
     }
 
@@ -197,7 +197,7 @@ impl VmConfigCache {
         let hardware = Arc::new(Hardware::new(&self.api.vm_settings(&host, vmid).await?));
         let mut readings = lock(&self.readings);
         if readings.get(&vmid).is_none_or(|other| other.began <= began) {
-            readings.insert(vmid, Reading { began, hardware: Arc::clone(&hardware) });
+            readings.insert(vmid, CachedRead { began, hardware: Arc::clone(&hardware) });
         }
         Ok(hardware)
     }

@@ -3,13 +3,13 @@
 use tokio::time::Instant;
 
 use super::copy::PATIENCE;
-use super::copy_vms::{Pair, Role, Step, copy_name, holder_vmid};
+use super::copy_vms::{CopyStep, CopyVmRole, CopyVms, copy_name, holder_vmid};
 use super::disks::not_found;
 use super::hotplug::digest;
 use super::in_use::Writers;
-use super::layout::{Layout, Storage};
+use super::layout::{Storage, StorageLayout};
 use super::vm_configs::lock;
-use super::{Disk, Handle, Machine, Progress, Refusal, Region, Result, VolumeError};
+use super::{CachedVm, CopyProgress, Disk, Handle, Refusal, Region, Result, VolumeError};
 use crate::api::{Task, TaskState};
 
 /// A copy takes eight steps, and more if an earlier try left something behind.
@@ -36,7 +36,7 @@ impl CopyOrder<'_> {
 
 impl Region {
     /// Takes the copy as far as it gets in a few seconds. An error that will not pass leaves nothing behind.
-    pub(super) async fn copy_through_vms(&self, order: &CopyOrder<'_>) -> Result<Progress> {
+    pub(super) async fn copy_through_vms(&self, order: &CopyOrder<'_>) -> Result<CopyProgress> {
         let error = match self.advance(order).await {
             Ok(Ok(progress)) => return Ok(progress),
             Err(error) if error.may_pass() || error.refusal == Refusal::Conflict => return Err(error),
@@ -56,14 +56,14 @@ impl Region {
     }
 
     /// The inner error is that of a task.
-    async fn advance(&self, order: &CopyOrder<'_>) -> Result<Result<Progress>> {
+    async fn advance(&self, order: &CopyOrder<'_>) -> Result<Result<CopyProgress>> {
         let (target, vmid) = (order.target(), holder_vmid(order.stem));
         for _ in 0..ROUNDS {
             let task = lock(&self.memory.copy_tasks).get(&vmid).cloned();
             if let Some(task) = task {
                 let state = self.api.follow(&task, PATIENCE).await;
                 if state == Ok(TaskState::Running) {
-                    return Ok(Ok(Progress::Running));
+                    return Ok(Ok(CopyProgress::Running));
                 }
                 lock(&self.memory.copy_tasks).remove(&vmid);
                 if let TaskState::Failed(error) = state? {
@@ -76,10 +76,10 @@ impl Region {
                 None => {
                     let pair = self.idle_pair(vmid, &machines, Some(order.stem)).await?;
                     match pair.next(order.storage, &target.volume_id(), target.host.as_deref()) {
-                        Step::Done(holder) => {
+                        CopyStep::Done(holder) => {
                             let copy = target.on(Some(&holder.host));
                             let disk = self.locate(&layout, order.storage, &copy).await?;
-                            return Ok(Ok(Progress::Done(disk.ok_or_else(|| not_found(&copy))?)));
+                            return Ok(Ok(CopyProgress::Done(disk.ok_or_else(|| not_found(&copy))?)));
                         }
                         step => self.take(step, order, &layout).await?,
                     }
@@ -87,15 +87,20 @@ impl Region {
             };
             lock(&self.memory.copy_tasks).extend(task.map(|task| (vmid, task)));
         }
-        Ok(Ok(Progress::Running))
+        Ok(Ok(CopyProgress::Running))
     }
 
-    async fn take(&self, step: Step<'_>, order: &CopyOrder<'_>, layout: &Layout) -> Result<Option<Task>> {
+    async fn take(
+        &self,
+        step: CopyStep<'_>,
+        order: &CopyOrder<'_>,
+        layout: &StorageLayout,
+    ) -> Result<Option<Task>> {
         let CopyOrder { storage, source, stem, writers, .. } = *order;
         let vmid = holder_vmid(stem);
         let snapshot = format!("kubemoor{vmid}");
         Ok(match step {
-            Step::MakeReader => {
+            CopyStep::MakeReader => {
                 self.check_privileges(order).await?;
                 if !self.is_whole(&source.handle).await? {
                     return Err(VolumeError::busy(format!(
@@ -105,12 +110,13 @@ impl Region {
                 }
                 self.check_writers(&source.handle, writers).await?;
                 let name =
-                    if writers == Writers::Barred { Role::SoleReader } else { Role::Reader }.name(stem);
+                    if writers == Writers::Barred { CopyVmRole::SoleReader } else { CopyVmRole::Reader }
+                        .name(stem);
                 let drive = format!("{},backup=0,replicate=0", source.handle.volume_id());
                 self.api.create_vm((source.host(), vmid + 1), &[("name", &name), ("scsi1", &drive)]).await?
             }
-            Step::TakeSnapshot(reader) => self.api.take_snapshot(reader.address(), &snapshot).await?,
-            Step::CloneReader(reader) => {
+            CopyStep::TakeSnapshot(reader) => self.api.take_snapshot(reader.address(), &snapshot).await?,
+            CopyStep::CloneReader(reader) => {
                 if reader.slot_of(&source.handle.volume_id()).is_none() {
                     let cause = format!("{reader} is making a copy of this name from another disk");
                     return Err(VolumeError::new(Refusal::Conflict, cause, "use another name"));
@@ -119,22 +125,22 @@ impl Region {
                 self.check_writers(&source.handle, writers).await?;
                 self.free_remains(layout, storage, &reader.host, vmid).await?;
                 let snapshot = storage.can_clone_a_snapshot().then_some(&*snapshot);
-                let holder = (vmid, &*Role::Unchecked.name(stem));
+                let holder = (vmid, &*CopyVmRole::Unchecked.name(stem));
                 self.api.clone_vm(reader.address(), holder, snapshot, order.format).await?
             }
-            Step::Accept(holder) => {
+            CopyStep::Accept(holder) => {
                 self.check_writers(&source.handle, writers).await?;
-                self.set(holder, ("name", &Role::Holder.name(stem))).await.map(|()| None)?
+                self.set(holder, ("name", &CopyVmRole::Holder.name(stem))).await.map(|()| None)?
             }
-            Step::Reject(holder) => {
+            CopyStep::Reject(holder) => {
                 let cause =
                     format!("Proxmox did not call the disk of {holder} {}", order.target().volume_id());
                 return Err(VolumeError::new(Refusal::Failed, cause, "report this, with the storage's type"));
             }
-            Step::Remove(vm) => self.remove_copy_vm(vm).await.map(|()| None)?,
-            Step::Migrate(holder) => self.api.migrate_vm(holder.address(), order.host).await?,
-            Step::Protect(holder) => self.set(holder, ("protection", "1")).await.map(|()| None)?,
-            Step::Done(_) => None,
+            CopyStep::Remove(vm) => self.remove_copy_vm(vm).await.map(|()| None)?,
+            CopyStep::Migrate(holder) => self.api.migrate_vm(holder.address(), order.host).await?,
+            CopyStep::Protect(holder) => self.set(holder, ("protection", "1")).await.map(|()| None)?,
+            CopyStep::Done(_) => None,
         })
     }
 
@@ -161,14 +167,14 @@ impl Region {
             return Err(VolumeError::busy(format!("{copy} is being copied")));
         }
         lock(&self.memory.copy_tasks).remove(&vmid);
-        let Pair { reader, holder } = match self.idle_pair(vmid, &machines, None).await {
+        let CopyVms { reader, holder } = match self.idle_pair(vmid, &machines, None).await {
             // Somebody else's VM has that ID, and is left alone.
             Err(error) if error.refusal == Refusal::Conflict => return Ok(()),
             pair => pair?,
         };
-        let has_arrived = |vm: &Machine| copy.host.as_ref().is_none_or(|host| *host == vm.host);
-        let may_be_in_use = |vm: &Machine| {
-            vm.is_protected() || (vm.has_role(Role::Holder) && reader.is_none() && has_arrived(vm))
+        let has_arrived = |vm: &CachedVm| copy.host.as_ref().is_none_or(|host| *host == vm.host);
+        let may_be_in_use = |vm: &CachedVm| {
+            vm.is_protected() || (vm.has_role(CopyVmRole::Holder) && reader.is_none() && has_arrived(vm))
         };
         if holder.is_some_and(may_be_in_use) {
             return Ok(());
@@ -185,12 +191,12 @@ impl Region {
     pub(super) async fn is_handed_out(&self, copy: &Handle) -> Result<bool> {
         let Some(vmid) = copy.owner() else { return Ok(true) };
         let (_, machines) = self.copy_vms(vmid).await?;
-        Ok(machines.iter().all(|vm| vm.vmid == vmid && vm.has_role(Role::Holder)))
+        Ok(machines.iter().all(|vm| vm.vmid == vmid && vm.has_role(CopyVmRole::Holder)))
     }
 
     /// The holder with this VMID and its reader, as far as they exist, read just now.
-    async fn copy_vms(&self, vmid: u32) -> Result<(std::sync::Arc<Layout>, Vec<Machine>)> {
-        let (began, is_one) = (Instant::now(), |vm: &Machine| vm.vmid & !1 == vmid);
+    async fn copy_vms(&self, vmid: u32) -> Result<(std::sync::Arc<StorageLayout>, Vec<CachedVm>)> {
+        let (began, is_one) = (Instant::now(), |vm: &CachedVm| vm.vmid & !1 == vmid);
         let layout = self.vm_configs.layout(began).await?;
         let mut machines = self.vm_configs.survey(&layout, |vm| is_one(vm).then_some(began)).await;
         machines.retain(is_one);
@@ -201,7 +207,7 @@ impl Region {
     }
 
     /// One that runs, perhaps since before a restart.
-    async fn task_of(&self, vmid: u32, machines: &[Machine]) -> Result<Option<Task>> {
+    async fn task_of(&self, vmid: u32, machines: &[CachedVm]) -> Result<Option<Task>> {
         let Some(vm) = machines.first() else { return Ok(None) };
         let running = self.api.running_tasks(&vm.host).await?;
         Ok(running.into_iter().find(|task| task.vmid().is_some_and(|subject| subject & !1 == vmid)))
@@ -211,9 +217,9 @@ impl Region {
     async fn idle_pair<'m>(
         &self,
         vmid: u32,
-        machines: &'m [Machine],
+        machines: &'m [CachedVm],
         stem: Option<&str>,
-    ) -> Result<Pair<'m>> {
+    ) -> Result<CopyVms<'m>> {
         for vm in machines {
             let is_ours = match vm.copy_role() {
                 Some((_, own)) => stem.is_none_or(|stem| stem == own),
@@ -236,11 +242,11 @@ impl Region {
             }
         }
         let with_id = |vmid| machines.iter().find(|vm| vm.vmid == vmid);
-        Ok(Pair { holder: with_id(vmid), reader: with_id(vmid + 1) })
+        Ok(CopyVms { holder: with_id(vmid), reader: with_id(vmid + 1) })
     }
 
     /// Destroying a reader leaves the source, which it does not own, but would leave the snapshot on the source too.
-    async fn remove_copy_vm(&self, vm: &Machine) -> Result<()> {
+    async fn remove_copy_vm(&self, vm: &CachedVm) -> Result<()> {
         if let Some(snapshot) = vm.hardware.as_ref().and_then(|hardware| hardware.snapshot.as_ref()) {
             self.finish(self.api.delete_snapshot(vm.address(), snapshot).await?).await?;
         }
@@ -248,7 +254,13 @@ impl Region {
     }
 
     /// A clone that was killed leaves a disk that no VM names, and the next would get another name.
-    async fn free_remains(&self, layout: &Layout, storage: &Storage, host: &str, vmid: u32) -> Result<()> {
+    async fn free_remains(
+        &self,
+        layout: &StorageLayout,
+        storage: &Storage,
+        host: &str,
+        vmid: u32,
+    ) -> Result<()> {
         for disk in self.list(layout, storage, Some(host), Some(vmid)).await? {
             self.free(&disk).await?;
         }
@@ -256,7 +268,7 @@ impl Region {
     }
 
     /// Changes one key of a stopped VM that has just been read.
-    pub(super) async fn set(&self, vm: &Machine, setting: (&str, &str)) -> Result<()> {
+    pub(super) async fn set(&self, vm: &CachedVm, setting: (&str, &str)) -> Result<()> {
         let hardware = self.same_machine(vm, Instant::now()).await?;
         Ok(self.api.update_vm(vm.address(), setting, digest(&hardware)?).await?)
     }

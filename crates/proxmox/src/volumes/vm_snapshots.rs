@@ -11,7 +11,7 @@ use kubemoor_core::shell_word;
 use tokio::time::Instant;
 
 use super::vm_configs::lock;
-use super::{Handle, Hardware, Machine, Region, Result, VolumeError};
+use super::{CachedVm, Handle, Hardware, Region, Result, VolumeError};
 use crate::api::read_each;
 
 /// By name, the VM as it was in each snapshot.
@@ -24,7 +24,7 @@ pub(super) struct KnownSnapshots(Mutex<BTreeMap<u32, (String, Snapshots)>>);
 
 impl Region {
     /// Succeeds if no snapshot of these VMs, which have just been read, names the disk.
-    pub(super) async fn prove_in_no_snapshot(&self, handle: &Handle, machines: &[&Machine]) -> Result<()> {
+    pub(super) async fn prove_in_no_snapshot(&self, handle: &Handle, machines: &[&CachedVm]) -> Result<()> {
         for (vm, snapshots) in self.snapshots_of(machines).await {
             let unread =
                 |error| VolumeError::from(error).during(format!("cannot read the snapshots of {vm}"));
@@ -63,8 +63,8 @@ impl Region {
 
     async fn snapshots_of<'m>(
         &self,
-        machines: &[&'m Machine],
-    ) -> Vec<(&'m Machine, std::result::Result<Snapshots, CloudError>)> {
+        machines: &[&'m CachedVm],
+    ) -> Vec<(&'m CachedVm, std::result::Result<Snapshots, CloudError>)> {
         let by_vmid: BTreeMap<_, _> = machines.iter().map(|&vm| (vm.vmid, vm)).collect();
         let targets = machines.iter().map(|vm| (vm.vmid, vm.host.clone())).collect();
         let digest = |vmid| by_vmid.get(&vmid)?.hardware.as_ref()?.digest.clone();
@@ -97,6 +97,6 @@ fn naming<'s>(snapshots: &'s Snapshots, handle: &Handle) -> Option<&'s str> {
     snapshots.iter().find(|(_, vm)| vm.slot_of(&handle.volume_id()).is_some()).map(|(name, _)| &**name)
 }
 
-fn removal(vm: &Machine, name: &str) -> String {
+fn removal(vm: &CachedVm, name: &str) -> String {
     format!("delete that snapshot; on host {} run: qm delsnapshot {} {}", vm.host, vm.vmid, shell_word(name))
 }

@@ -26,7 +26,7 @@ pub struct Schema {
     pub variables: fn() -> Vec<String>,
 }
 
-pub struct Config {
+pub struct CloudsConfig {
     pub clouds: Vec<Cloud>,
     /// The name of one of `clouds`.
     pub default: Option<(String, Place)>,
@@ -43,7 +43,7 @@ pub struct Cloud {
     origins: BTreeMap<String, Place>,
 }
 
-impl Config {
+impl CloudsConfig {
     /// Reports every problem to `sources`, and returns the clouds that have none.
     pub fn read(sources: &mut Sources, path: &Path, kinds: &[Schema]) -> Option<Self> {
         let root = Yaml::read(sources, path, &Place::named("--config"))?;

@@ -4,10 +4,10 @@ use kubemoor_core::{Diagnostic, Invalid};
 
 use super::{Environment, Sources, WatchedFiles};
 
-type Read<T> = Box<dyn Fn(&mut Sources) -> Option<T> + Send + Sync>;
+type ConfigReader<T> = Box<dyn Fn(&mut Sources) -> Option<T> + Send + Sync>;
 
 pub struct Reloader<T> {
-    read: Read<T>,
+    read: ConfigReader<T>,
     environment: Environment,
     files: WatchedFiles,
 }

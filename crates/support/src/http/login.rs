@@ -12,10 +12,10 @@ const GROWTH: u32 = 5;
 /// It belongs to one reading of the configuration, so changed credentials are tried at once.
 pub struct LoginBackoff {
     longest_pause: Duration,
-    refusal: Option<Refusal>,
+    refusal: Option<LoginRefusal>,
 }
 
-struct Refusal {
+struct LoginRefusal {
     error: CloudError,
     at: Instant,
     pause: Duration,
@@ -47,7 +47,7 @@ impl LoginBackoff {
                 ));
                 let pause = self.refusal.as_ref().map_or(FIRST_PAUSE, |last| last.pause * GROWTH);
                 let pause = pause.min(self.longest_pause);
-                self.refusal = Some(Refusal { error: error.clone(), at: Instant::now(), pause });
+                self.refusal = Some(LoginRefusal { error: error.clone(), at: Instant::now(), pause });
                 Err(error)
             }
             Err(error) => Err(error),

@@ -16,7 +16,7 @@ use crate::config::{Place, Sources};
 pub struct Tls {
     pub roots: Roots,
     pub insecure: bool,
-    pub identity: Option<Identity>,
+    pub identity: Option<ClientIdentity>,
 }
 
 #[derive(Clone, Default)]
@@ -30,9 +30,9 @@ pub enum Roots {
 
 /// A client certificate with its key, in reqwest's form and in rustls'.
 #[derive(Clone)]
-pub struct Identity(reqwest::Identity, Arc<CertifiedKey>);
+pub struct ClientIdentity(reqwest::Identity, Arc<CertifiedKey>);
 
-impl Identity {
+impl ClientIdentity {
     fn from_pem(certificate: &str, key: &str) -> Option<Self> {
         let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>().ok()?;
         let der = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok()?;
@@ -70,7 +70,7 @@ impl Tls {
         else {
             return;
         };
-        self.identity = Identity::from_pem(&certificate, &key);
+        self.identity = ClientIdentity::from_pem(&certificate, &key);
         if self.identity.is_none() {
             let fix = "give a PEM certificate and its PEM key, with no passphrase";
             sources.error(named_at, "the client certificate or its key cannot be read", fix);
@@ -78,7 +78,7 @@ impl Tls {
     }
 
     pub(super) fn configure(self, mut builder: ClientBuilder) -> Result<ClientBuilder, rustls::Error> {
-        if let Some(Identity(identity, _)) = &self.identity {
+        if let Some(ClientIdentity(identity, _)) = &self.identity {
             builder = builder.identity(identity.clone());
         }
         Ok(match self.roots {
@@ -91,7 +91,7 @@ impl Tls {
                 let config = config.with_safe_default_protocol_versions()?;
                 let config = config.dangerous().with_custom_certificate_verifier(trust);
                 builder.tls_backend_preconfigured(match self.identity {
-                    Some(Identity(_, key)) => {
+                    Some(ClientIdentity(_, key)) => {
                         config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key)))
                     }
                     None => config.with_no_client_auth(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kubemoor_core::cloud::{Demand, Inventory};
 use kubemoor_core::cluster::{Node, Protocol, Service, ServicePort, ServiceSpec};
-use kubemoor_core::services::{Identity, Intent, NodeCandidates, Request};
+use kubemoor_core::services::{ClusterIdentity, Intent, NodeCandidates, Request};
 use kubemoor_core::services::{ObservedBalancers, reviewed_plan};
 use kubemoor_core::{Code, Settings, Severity, World};
 use kubemoor_hetzner::Hetzner;
@@ -25,8 +25,8 @@ struct Scene {
     world: World,
 }
 
-fn identity() -> Identity {
-    Identity { name: "kubernetes".into(), id: "us".into(), ..Identity::default() }
+fn identity() -> ClusterIdentity {
+    ClusterIdentity { name: "kubernetes".into(), id: "us".into(), ..ClusterIdentity::default() }
 }
 
 fn service(annotations: BTreeMap<String, String>) -> Service {

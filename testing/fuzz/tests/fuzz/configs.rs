@@ -44,12 +44,12 @@ fn check_file(input: &[u8], secret_line: &str, read: impl Fn(&[u8]) -> Outcome) 
     outcome
 }
 
-fn read_openstack(sources: &mut Sources) -> Option<openstack::Config> {
-    openstack::Config::read(sources, Some(Path::new(FILE)))
+fn read_openstack(sources: &mut Sources) -> Option<openstack::OpenStackConfig> {
+    openstack::OpenStackConfig::read(sources, Some(Path::new(FILE)))
 }
 
-fn read_proxmox(sources: &mut Sources) -> Option<proxmox::Config> {
-    proxmox::Config::read(sources, Some(Path::new(FILE)))
+fn read_proxmox(sources: &mut Sources) -> Option<proxmox::ProxmoxConfig> {
+    proxmox::ProxmoxConfig::read(sources, Some(Path::new(FILE)))
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn several_clouds() {
     Target { seeds, words: &format!("{YAML_WORDS} configFile ROBOT_USER"), quick: 150 }.fuzz(|input| {
         check_file(input, "HCLOUD_TOKEN: ", |file| {
             let environment = with_files([(FILE, file), ("token", b"t")]);
-            report(environment, |sources| clouds::Config::read(sources, Path::new(FILE), KINDS))
+            report(environment, |sources| clouds::CloudsConfig::read(sources, Path::new(FILE), KINDS))
         })
     });
 }
@@ -107,8 +107,10 @@ fn hetzner_variables() {
     Target { seeds, words: &hetzner::variables().join(" "), quick: 200 }.fuzz_text(|text| {
         let variables = pairs(text);
         let is_a_name = variables.iter().any(|(name, _)| name.contains(SECRET));
-        let outcome =
-            report(Environment::from_iter(variables).confined_to(BTreeMap::new()), hetzner::Config::read);
+        let outcome = report(
+            Environment::from_iter(variables).confined_to(BTreeMap::new()),
+            hetzner::HetznerConfig::read,
+        );
         let (Ok(said) | Err(said)) = &outcome;
         assert!(is_a_name || !said.contains(SECRET), "{said}");
         outcome
@@ -134,7 +136,7 @@ fn quoted_passwords() {
             "clusters:\n- url: http://127.0.0.1:1\n  region: r\n  username: u\n  password: {quoted}\n"
         );
         let config = read_proxmox(&mut sources(file)).ok_or("YAML cannot hold it")?;
-        let proxmox::Login::Password { password: read, .. } = &config.clusters[0].login else {
+        let proxmox::ProxmoxLogin::Password { password: read, .. } = &config.clusters[0].login else {
             panic!("no password")
         };
         assert_eq!(read.expose_secret(), password.trim_end_matches('\n'));

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kubemoor_cluster::Dump;
 use kubemoor_core::Settings;
 use kubemoor_core::snapshot::Snapshot;
-use kubemoor_doctor::{Case, Style};
+use kubemoor_doctor::{DoctorInput, Style};
 use kubemoor_provider::KnownCloud;
 
 use super::*;
@@ -42,7 +42,7 @@ fn check(input: &[u8]) -> Outcome {
     let snapshot = snapshot
         .map_err(|error| error.lines().next().unwrap().rsplitn(4, ' ').take(3).collect::<String>())?;
 
-    let case = Case::new(snapshot, Settings::default(), CLOUDS, Timestamp::constant(1_800_000_000, 0));
+    let case = DoctorInput::new(snapshot, Settings::default(), CLOUDS, Timestamp::constant(1_800_000_000, 0));
     let stories = ["node", "pod", "service", "pvc", "storageclass"]
         .map(|kind| case.explain(kind.parse().unwrap(), "default", "a"));
     let report = case.diagnose();

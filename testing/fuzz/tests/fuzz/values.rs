@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use kubemoor_core::cloud::{Instance, Reference};
-use kubemoor_core::cluster::{Condition, Marks, Node};
+use kubemoor_core::cloud::{Instance, InstanceRef};
+use kubemoor_core::cluster::{Condition, Node, NodeMarks};
 use kubemoor_core::controllers::{Controller, Controllers};
 use kubemoor_core::{Code, Finding, JsonSize, Uuid, glob, label};
 use kubemoor_hetzner::Hetzner;
@@ -55,13 +55,13 @@ fn provider_ids() {
     Target { seeds: &seeds, words: "k3s :// bm- %2F", quick: 2000 }.fuzz_text(|text| {
         let mut takers = profiles.iter().filter_map(|profile| {
             match profile.conventions.read_provider_id(text, &Node::default())? {
-                Reference::Unserved(_) => None,
+                InstanceRef::Unserved(_) => None,
                 reference => Some((profile, reference)),
             }
         });
         let (profile, reference) = takers.next().ok_or("no account serves it")?;
         assert!(takers.next().is_none(), "it names instances in two accounts");
-        if let Reference::Id(id) = &reference {
+        if let InstanceRef::Id(id) = &reference {
             assert!(id.chars().all(|c| c.is_ascii_hexdigit() || c == '-'), "{id:?} goes into a URL");
             for written in
                 profile.conventions.provider_ids(&Instance { id: id.clone(), ..Instance::default() })
@@ -155,8 +155,8 @@ fn marks_and_json_sizes() {
     let seeds = &[r#"{"labels":{"a":"b"},"reverts":{"x":{"count":2,"last":"2026-01-01T00:00:00Z"}},
                       "assigned":{"annotation:a/b":{"value":"c"},"taint:k:NoSchedule":{"value":"","group":"g"}}}"#];
     Target { seeds, words: "\\\" \\\\ [[]] kopsReplaced previous taint:", quick: 1000 }.fuzz_text(|text| {
-        let marks = Marks::parse(Some(text));
-        assert_eq!(Marks::parse(marks.to_annotation().as_deref()), marks);
+        let marks = NodeMarks::parse(Some(text));
+        assert_eq!(NodeMarks::parse(marks.to_annotation().as_deref()), marks);
         let value: Value = serde_json::from_str(text).map_err(|_| "not JSON")?;
         assert_eq!(JsonSize::of(value.to_string().as_bytes()).containers, containers(&value));
         Ok(marks.to_annotation().is_some().to_string())

@@ -3,11 +3,11 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
-use kubemoor_csi::capability::{Access, Capability};
+use kubemoor_csi::capability::{Capability, VolumeAccess};
 use kubemoor_csi::node::parse_mountinfo;
 use kubemoor_csi::proto::VolumeCapability;
 use kubemoor_csi::proto::volume_capability::{AccessMode, AccessType, MountVolume, access_mode};
-use kubemoor_csi::server::Address;
+use kubemoor_csi::server::SocketAddress;
 use kubemoor_provider::volumes::SizeRange;
 use kubemoor_proxmox::api::{Setting, VmConfig};
 use kubemoor_proxmox::driver::NodeId;
@@ -113,11 +113,11 @@ fn node_ids() {
 fn socket_addresses() {
     Target { seeds: &["unix:///csi/csi.sock", "tcp://:9", "./a:b"], words: "unix: tcp: //", quick: 1000 }
         .fuzz_text(|text| match text.parse()? {
-            Address::Unix(path) => {
+            SocketAddress::Unix(path) => {
                 assert!(path.is_absolute() || path == Path::new(text.trim()), "{path:?}");
                 Ok("a path".to_owned())
             }
-            Address::Tcp(address) => {
+            SocketAddress::Tcp(address) => {
                 assert!(text.trim().to_ascii_lowercase().starts_with("tcp:") && !address.is_empty());
                 Ok("a port".to_owned())
             }
@@ -139,7 +139,7 @@ fn mount_options() {
             };
             let read = Capability::read(Some(&capability)).map_err(|error| error.to_string());
             assert!(!format!("{read:?}").contains(SECRET));
-            let Access::Mount { flags, .. } = read?.access else { panic!("it is no mount") };
+            let VolumeAccess::Mount { flags, .. } = read?.access else { panic!("it is no mount") };
             // SELinux takes its own out, and the filesystem splits the rest at each comma.
             let data = flags
                 .iter()

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use kubemoor_core::cloud::Power;
 use kubemoor_core::cloud::{Observer, Unobserved};
-use kubemoor_proxmox::api::Api;
-use kubemoor_proxmox::config::Config;
+use kubemoor_proxmox::api::ProxmoxApi;
+use kubemoor_proxmox::config::ProxmoxConfig;
 use kubemoor_proxmox::volumes::FIRST_COPY_VMID;
 use kubemoor_support::config::{Environment, Place, Sources};
 use kubemoor_testbed::fixtures::{self, NodeBuilder, Ready};
@@ -79,7 +79,7 @@ impl ProxmoxTrial {
     /// Only reads.
     pub async fn prepare(args: &Args, tag: &str) -> Result<Self> {
         let mut sources = Sources::new(Environment::of_process());
-        let cluster = Config::read(&mut sources, Some(&args.cloud_config))
+        let cluster = ProxmoxConfig::read(&mut sources, Some(&args.cloud_config))
             .and_then(|read| read.clusters.into_iter().next());
         let text =
             cluster.as_ref().and_then(|_| sources.read(&args.cloud_config, &Place::named("--cloud-config")));
@@ -89,8 +89,8 @@ impl ProxmoxTrial {
         // The parser's own error could quote the token.
         let given: Value = serde_saphyr::from_str(&text).ok().context("the config is not plain YAML")?;
 
-        let api =
-            Api::new(&cluster, &(Arc::new(Unobserved) as Arc<dyn Observer>)).map_err(|why| anyhow!(why))?;
+        let api = ProxmoxApi::new(&cluster, &(Arc::new(Unobserved) as Arc<dyn Observer>))
+            .map_err(|why| anyhow!(why))?;
         let resources = api.resources(&mut Vec::new()).await?;
         let storages = resources.iter().filter(|one| one.storage.as_ref() == Some(&args.storage));
         let hosts = storages.filter(|one| one.status == "available").map(|one| one.host.clone());

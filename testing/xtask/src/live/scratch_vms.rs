@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use kubemoor_core::cloud::Power;
-use kubemoor_proxmox::api::{Api, Task, TaskState};
+use kubemoor_proxmox::api::{ProxmoxApi, Task, TaskState};
 use kubemoor_proxmox::volumes::{FIRST_COPY_VMID, Hardware};
 use kubemoor_testbed::wait_for;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Scratch {
-    pub api: Api,
+    pub api: ProxmoxApi,
     pub host: String,
     pub pool: String,
     pub storage: String,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
-use kubemoor_core::cluster::{ADDRESSES_FIELD, Field, Marks, Node, Readiness, Taint};
+use kubemoor_core::cluster::{ADDRESSES_FIELD, Field, Node, NodeMarks, Readiness, Taint};
 use kubemoor_core::{Address, Uuid, keys};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -18,14 +18,14 @@ use crate::writer::FIELD_MANAGER;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireNode {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
+    metadata: WireNodeMeta,
+    spec: WireNodeSpec,
+    status: WireNodeStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct WireNodeMeta {
     name: String,
     uid: String,
     resource_version: String,
@@ -38,7 +38,7 @@ struct Metadata {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+struct WireNodeSpec {
     #[serde(rename = "providerID")]
     provider_id: String,
     #[serde(rename = "podCIDRs")]
@@ -48,7 +48,7 @@ struct Spec {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct WireNodeStatus {
     addresses: Vec<WireAddress>,
     conditions: Vec<WireCondition>,
     node_info: NodeInfo,
@@ -131,7 +131,7 @@ impl Wire for WireNode {
 }
 
 /// The field manager, other than Kubemoor, of each field that is being reverted.
-fn writers(metadata: &Metadata) -> BTreeMap<String, String> {
+fn writers(metadata: &WireNodeMeta) -> BTreeMap<String, String> {
     let marks = metadata.annotations.get(keys::MANAGED).filter(|marks| marks.contains("\"reverts\""));
     let Some(marks) = marks else { return BTreeMap::new() };
     let managers: Vec<_> = metadata.managed_fields.by_manager().collect();
@@ -145,7 +145,7 @@ fn writers(metadata: &Metadata) -> BTreeMap<String, String> {
         let owner = managers.iter().find(|(manager, owned)| *manager != FIELD_MANAGER && owns(owned));
         owner.map(|&(manager, _)| manager.to_owned())
     };
-    Marks::parse(Some(marks))
+    NodeMarks::parse(Some(marks))
         .reverts
         .into_keys()
         .filter_map(|field| writer(&field).map(|name| (field, name)))

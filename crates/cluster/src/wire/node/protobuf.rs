@@ -3,13 +3,13 @@
 use kubemoor_core::cluster::Taint;
 use serde::de::IgnoredAny;
 
-use super::{AttachedVolume, Metadata, Spec, Status, WireAddress, WireNode};
+use super::{AttachedVolume, WireAddress, WireNode, WireNodeMeta, WireNodeSpec, WireNodeStatus};
 use crate::patches::in_seconds;
-use crate::protobuf::{Field, Malformed, Message};
+use crate::protobuf::{Malformed, Message, ProtoField};
 use crate::wire::time::time_in;
 
 impl Message for WireNode {
-    fn take(&mut self, field: Field<'_>) -> Result<(), Malformed> {
+    fn take(&mut self, field: ProtoField<'_>) -> Result<(), Malformed> {
         match field.number {
             1 => self.metadata = field.message()?,
             2 => self.spec = field.message()?,
@@ -20,8 +20,8 @@ impl Message for WireNode {
     }
 }
 
-impl Message for Metadata {
-    fn take(&mut self, field: Field<'_>) -> Result<(), Malformed> {
+impl Message for WireNodeMeta {
+    fn take(&mut self, field: ProtoField<'_>) -> Result<(), Malformed> {
         match field.number {
             1 => self.name = field.text(),
             5 => self.uid = field.text(),
@@ -37,8 +37,8 @@ impl Message for Metadata {
     }
 }
 
-impl Message for Spec {
-    fn take(&mut self, field: Field<'_>) -> Result<(), Malformed> {
+impl Message for WireNodeSpec {
+    fn take(&mut self, field: ProtoField<'_>) -> Result<(), Malformed> {
         match field.number {
             3 => self.provider_id = field.text(),
             5 => {
@@ -53,8 +53,8 @@ impl Message for Spec {
     }
 }
 
-impl Message for Status {
-    fn take(&mut self, field: Field<'_>) -> Result<(), Malformed> {
+impl Message for WireNodeStatus {
+    fn take(&mut self, field: ProtoField<'_>) -> Result<(), Malformed> {
         match field.number {
             4 => self.conditions.push(field.message()?),
             5 => self.addresses.push(field.pair().map(|(kind, address)| WireAddress { kind, address })?),

@@ -3,9 +3,9 @@
 mod server;
 mod wanted;
 
-use self::wanted::{Want, Wanted};
+use self::wanted::{WantedFields, WantedValue};
 use super::draft::Draft;
-use super::matching::Match;
+use super::matching::InstanceMatch;
 use crate::cluster::{Assignment, Field};
 use crate::finding::abridged;
 use crate::{Code, Finding, Severity};
@@ -18,7 +18,7 @@ pub(super) enum Reach {
 }
 
 /// Whether a new Node's taints can be told. If not, it must keep pods off for now.
-pub(super) fn are_taints_known(draft: &mut Draft<'_>, found: &Match<'_>) -> bool {
+pub(super) fn are_taints_known(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> bool {
     let groups = &draft.world.groups;
     if groups.is_blind() {
         draft.plan.findings.extend(groups.outage_finding());
@@ -39,8 +39,8 @@ pub(super) fn are_taints_known(draft: &mut Draft<'_>, found: &Match<'_>) -> bool
     is_known
 }
 
-pub(super) fn plan<'a>(draft: &mut Draft<'a>, found: &Match<'a>, reach: Reach) {
-    let Wanted { mut fields, undecided } = wanted::gather(draft, found, reach);
+pub(super) fn plan<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>, reach: Reach) {
+    let WantedFields { mut fields, undecided } = wanted::gather(draft, found, reach);
     let mut held = Vec::new();
     let mut changed = Vec::new();
     for (field, given) in draft.marks.assigned.clone() {
@@ -72,7 +72,7 @@ pub(super) fn plan<'a>(draft: &mut Draft<'a>, found: &Match<'a>, reach: Reach) {
 /// Why it is not certain that the source of `given` has let go of it.
 fn doubt(
     draft: &Draft<'_>,
-    found: &Match<'_>,
+    found: &InstanceMatch<'_>,
     given: &Assignment,
     undecided: &[(&str, &'static str)],
 ) -> Option<Finding> {
@@ -90,7 +90,7 @@ fn doubt(
     about_group.or_else(|| found.account.failure_finding())
 }
 
-fn undecided(group: &str, fact: &str, found: &Match<'_>) -> Finding {
+fn undecided(group: &str, fact: &str, found: &InstanceMatch<'_>) -> Finding {
     Finding::new(
         Code::NodeGroupUndecided,
         format!("NodeGroup {group} selects by {fact}, and that of {found} cannot be read"),
@@ -111,7 +111,7 @@ fn release(draft: &mut Draft<'_>, field: &Field, given: Assignment) -> bool {
 }
 
 /// Tells whether the Node changes.
-fn assign(draft: &mut Draft<'_>, found: &Match<'_>, field: &Field, want: &Want<'_>) -> bool {
+fn assign(draft: &mut Draft<'_>, found: &InstanceMatch<'_>, field: &Field, want: &WantedValue<'_>) -> bool {
     let present = draft.get(field).map(str::to_owned);
     let given = draft.marks.assigned.get(field).cloned();
     let differs = present.as_deref() != Some(want.value);

@@ -5,14 +5,14 @@ use crate::cluster::Field;
 use crate::finding::abridged;
 use crate::kops::KopsServer;
 use crate::nodes::draft::Draft;
-use crate::nodes::matching::Match;
+use crate::nodes::matching::InstanceMatch;
 use crate::{Code, Finding, label};
 
 /// Domains whose labels steer Kubernetes or Kubemoor. No mere prefix lets them through.
 const GUARDED_DOMAINS: [&str; 3] = ["kubernetes.io", "k8s.io", "kubemoor.dev"];
 
 /// The valid ones, the stronger first.
-pub(super) fn labels<'a>(draft: &mut Draft<'a>, found: &Match<'a>) -> Vec<(&'a str, &'a str)> {
+pub(super) fn labels<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>) -> Vec<(&'a str, &'a str)> {
     let (traits, settings) = (&found.instance.traits, draft.settings);
     let kops = traits.kops.as_ref().filter(|_| settings.kops_labels && !draft.marks.kops_replaced);
     let settled = kops.map(|server| settle(draft, server)).unwrap_or_default();

@@ -10,13 +10,13 @@ use crate::cluster::Field;
 use crate::groups::{Conflict, Groups, NodeGroupSpec};
 use crate::keys::Topology;
 use crate::nodes::draft::Draft;
-use crate::nodes::matching::Match;
+use crate::nodes::matching::InstanceMatch;
 use crate::{Code, Finding, Severity};
 
 /// How many conflicts a Node's Finding spells out.
 const SHOWN_CONFLICTS: usize = 8;
 
-pub(super) struct Want<'a> {
+pub(super) struct WantedValue<'a> {
     pub value: &'a str,
     /// `None` for the server's own labels.
     pub group: Option<&'a str>,
@@ -25,8 +25,8 @@ pub(super) struct Want<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Wanted<'a> {
-    pub fields: BTreeMap<Field, Want<'a>>,
+pub(super) struct WantedFields<'a> {
+    pub fields: BTreeMap<Field, WantedValue<'a>>,
     /// The groups that may or may not select the instance, each with the fact that is missing.
     pub undecided: Vec<(&'a str, &'static str)>,
 }
@@ -35,9 +35,9 @@ pub(super) fn usable(groups: &Groups) -> impl Iterator<Item = (&str, &NodeGroupS
     groups.by_name.values().filter_map(|group| Some((&*group.name, group.spec.as_ref().ok()?)))
 }
 
-pub(super) fn gather<'a>(draft: &mut Draft<'a>, found: &Match<'a>, reach: Reach) -> Wanted<'a> {
+pub(super) fn gather<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>, reach: Reach) -> WantedFields<'a> {
     let groups = &draft.world.groups;
-    let (mut wanted, mut selecting) = (Wanted::default(), Vec::new());
+    let (mut wanted, mut selecting) = (WantedFields::default(), Vec::new());
     for (name, spec) in usable(groups) {
         match spec.selector.selects(found.instance) {
             Ok(true) => selecting.push((name, spec)),
@@ -53,8 +53,12 @@ pub(super) fn gather<'a>(draft: &mut Draft<'a>, found: &Match<'a>, reach: Reach)
         let fields =
             spec.fields().filter(|(field, _)| reach == Reach::Everything || matches!(field, Field::Label(_)));
         for (field, value) in fields {
-            let want =
-                Want { value, group: Some(name), priority: spec.priority, may_evict: spec.allow_eviction };
+            let want = WantedValue {
+                value,
+                group: Some(name),
+                priority: spec.priority,
+                may_evict: spec.allow_eviction,
+            };
             overruled.extend(offer(draft, found, &mut wanted.fields, field, want));
         }
     }
@@ -68,14 +72,19 @@ pub(super) fn gather<'a>(draft: &mut Draft<'a>, found: &Match<'a>, reach: Reach)
     for (key, value) in server::labels(draft, found) {
         let field = Field::Label(key.to_owned());
         if !is_the_clouds(draft, found, &field) {
-            wanted.fields.entry(field).or_insert(Want { value, group: None, priority: 0, may_evict: false });
+            wanted.fields.entry(field).or_insert(WantedValue {
+                value,
+                group: None,
+                priority: 0,
+                may_evict: false,
+            });
         }
     }
     wanted
 }
 
 /// Whether the field is one of the labels that describe the instance.
-pub(super) fn is_the_clouds(draft: &Draft<'_>, found: &Match<'_>, field: &Field) -> bool {
+pub(super) fn is_the_clouds(draft: &Draft<'_>, found: &InstanceMatch<'_>, field: &Field) -> bool {
     let Field::Label(key) = field else { return false };
     let is_given =
         |topology| topology == Topology::InstanceType || found.instance.topology(topology).is_some();
@@ -94,10 +103,10 @@ struct Overruled {
 /// Groups must be offered from the strongest down.
 fn offer<'a>(
     draft: &Draft<'_>,
-    found: &Match<'_>,
-    fields: &mut BTreeMap<Field, Want<'a>>,
+    found: &InstanceMatch<'_>,
+    fields: &mut BTreeMap<Field, WantedValue<'a>>,
     field: Field,
-    want: Want<'a>,
+    want: WantedValue<'a>,
 ) -> Option<Overruled> {
     let loser = want.group.unwrap_or_default();
     let (winner, value, reason) = if is_the_clouds(draft, found, &field) {

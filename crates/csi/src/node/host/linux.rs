@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Advice, OFlags, fadvise, major, minor};
 use rustix::mount::{self, MountFlags, UnmountFlags};
 
-use super::{Entry, Host, Output, Pin, Program, Usage, mountinfo, sysfs};
+use super::{FilesystemUsage, Host, HostProgram, PathEntry, Pin, ProgramOutput, mountinfo, sysfs};
 use crate::node::options::MountOptions;
-use crate::node::survey::{Device, Disk, Survey};
+use crate::node::survey::{Device, NodeDevices, ScsiDisk};
 
 const CHUNK: u64 = 64 << 10;
 
@@ -18,9 +18,9 @@ const CHUNK: u64 = 64 << 10;
 pub struct Linux;
 
 impl Host for Linux {
-    fn survey(&self) -> io::Result<Survey> {
+    fn survey(&self) -> io::Result<NodeDevices> {
         let (disks, mappings) = sysfs::devices()?;
-        Ok(Survey { disks, mappings, mounts: mountinfo::parse(&fs::read("/proc/self/mountinfo")?) })
+        Ok(NodeDevices { disks, mappings, mounts: mountinfo::parse(&fs::read("/proc/self/mountinfo")?) })
     }
 
     fn boot_id(&self) -> io::Result<String> {
@@ -31,15 +31,15 @@ impl Host for Linux {
         sysfs::scan()
     }
 
-    fn refresh(&self, disk: &Disk) -> io::Result<()> {
+    fn refresh(&self, disk: &ScsiDisk) -> io::Result<()> {
         sysfs::refresh(disk)
     }
 
-    fn pin(&self, disk: &Disk) -> io::Result<Pin> {
+    fn pin(&self, disk: &ScsiDisk) -> io::Result<Pin> {
         Ok(Box::new(File::open(disk.path())?))
     }
 
-    fn is_zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<bool> {
+    fn is_zero(&self, disk: &ScsiDisk, ranges: &[Range<u64>]) -> io::Result<bool> {
         let file = File::open(disk.path())?;
         // A mapping writes past the disk's page cache, which may therefore hold zeros that are long gone.
         fadvise(&file, 0, None, Advice::DontNeed)?;
@@ -53,13 +53,13 @@ impl Host for Linux {
         Ok(true)
     }
 
-    fn zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<()> {
+    fn zero(&self, disk: &ScsiDisk, ranges: &[Range<u64>]) -> io::Result<()> {
         let (file, zeros) = (open_alone(disk)?, vec![0; CHUNK as usize]);
         chunks(ranges).try_for_each(|(offset, length)| file.write_all_at(&zeros[..length], offset))?;
         file.sync_all()
     }
 
-    fn run(&self, program: &Program<'_>) -> io::Result<Output> {
+    fn run(&self, program: &HostProgram<'_>) -> io::Result<ProgramOutput> {
         program.run()
     }
 
@@ -80,10 +80,10 @@ impl Host for Linux {
         Ok(mount::unmount(target, UnmountFlags::NOFOLLOW)?)
     }
 
-    fn usage(&self, path: &Path) -> io::Result<Usage> {
+    fn usage(&self, path: &Path) -> io::Result<FilesystemUsage> {
         let found = rustix::fs::statvfs(path)?;
         let blocks = [found.f_blocks, found.f_blocks.saturating_sub(found.f_bfree), found.f_bavail];
-        Ok(Usage {
+        Ok(FilesystemUsage {
             bytes: blocks.map(|count| count.saturating_mul(found.f_frsize)),
             inodes: [found.f_files, found.f_files.saturating_sub(found.f_ffree), found.f_ffree],
         })
@@ -101,17 +101,17 @@ impl Host for Linux {
         }
     }
 
-    fn entry(&self, path: &Path) -> io::Result<Entry> {
+    fn entry(&self, path: &Path) -> io::Result<PathEntry> {
         Ok(match fs::symlink_metadata(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Entry::Absent,
+            Err(error) if error.kind() == ErrorKind::NotFound => PathEntry::Absent,
             Err(error) => return Err(error),
-            Ok(found) if found.is_dir() => Entry::Directory,
-            Ok(found) if found.is_file() => Entry::File { is_empty: found.len() == 0 },
-            Ok(found) if found.is_symlink() => Entry::Link,
+            Ok(found) if found.is_dir() => PathEntry::Directory,
+            Ok(found) if found.is_file() => PathEntry::File { is_empty: found.len() == 0 },
+            Ok(found) if found.is_symlink() => PathEntry::Link,
             Ok(found) if found.file_type().is_block_device() => {
-                Entry::Block(Device(major(found.rdev()), minor(found.rdev())))
+                PathEntry::Block(Device(major(found.rdev()), minor(found.rdev())))
             }
-            Ok(_) => Entry::Other,
+            Ok(_) => PathEntry::Other,
         })
     }
 
@@ -135,7 +135,7 @@ impl Host for Linux {
 }
 
 /// On a block device, `O_EXCL` fails while it is mounted or mapped, in any namespace.
-fn open_alone(disk: &Disk) -> io::Result<File> {
+fn open_alone(disk: &ScsiDisk) -> io::Result<File> {
     OpenOptions::new().write(true).custom_flags(OFlags::EXCL.bits().cast_signed()).open(disk.path())
 }
 

@@ -11,13 +11,13 @@ use std::path::{Path, PathBuf};
 
 pub use self::linux::Linux;
 pub use self::mountinfo::parse as parse_mountinfo;
-pub use self::program::{Output, Program};
+pub use self::program::{HostProgram, ProgramOutput};
 use super::options::MountOptions;
-use super::survey::{Device, Disk, Survey};
+use super::survey::{Device, NodeDevices, ScsiDisk};
 
 /// What is at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entry {
+pub enum PathEntry {
     Absent,
     Directory,
     File { is_empty: bool },
@@ -27,7 +27,7 @@ pub enum Entry {
 }
 
 /// Total, used and available.
-pub struct Usage {
+pub struct FilesystemUsage {
     pub bytes: [u64; 3],
     pub inodes: [u64; 3],
 }
@@ -35,33 +35,33 @@ pub struct Usage {
 pub type Pin = Box<dyn Send>;
 
 pub trait Host: Send + Sync {
-    fn survey(&self) -> io::Result<Survey>;
+    fn survey(&self) -> io::Result<NodeDevices>;
     /// What the kubelet reports as the Node's `bootID`.
     fn boot_id(&self) -> io::Result<String>;
     /// Looks for disks whose arrival the kernel missed.
     fn scan(&self) -> io::Result<()>;
     /// Sets the disk running, and has the kernel read its size and identity again.
-    fn refresh(&self, disk: &Disk) -> io::Result<()>;
+    fn refresh(&self, disk: &ScsiDisk) -> io::Result<()>;
     /// While the result lives, no other disk gets this one's name, even if it is pulled.
-    fn pin(&self, disk: &Disk) -> io::Result<Pin>;
-    fn is_zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<bool>;
+    fn pin(&self, disk: &ScsiDisk) -> io::Result<Pin>;
+    fn is_zero(&self, disk: &ScsiDisk, ranges: &[Range<u64>]) -> io::Result<bool>;
     /// Fails if the disk is in use.
-    fn zero(&self, disk: &Disk, ranges: &[Range<u64>]) -> io::Result<()>;
+    fn zero(&self, disk: &ScsiDisk, ranges: &[Range<u64>]) -> io::Result<()>;
     /// Fails only if the program could not start, or did not end by itself in time.
-    fn run(&self, program: &Program<'_>) -> io::Result<Output>;
+    fn run(&self, program: &HostProgram<'_>) -> io::Result<ProgramOutput>;
 
     fn mount(&self, source: &Path, target: &Path, kind: &str, options: &MountOptions) -> io::Result<()>;
     fn bind(&self, source: &Path, target: &Path) -> io::Result<()>;
     /// Changes the flags of one mount, and not of its filesystem.
     fn restrict(&self, target: &Path, options: &MountOptions) -> io::Result<()>;
     fn unmount(&self, target: &Path) -> io::Result<()>;
-    fn usage(&self, path: &Path) -> io::Result<Usage>;
+    fn usage(&self, path: &Path) -> io::Result<FilesystemUsage>;
     /// How many errors the ext4 on the kernel's device `name` has recorded.
     fn ext4_errors(&self, name: &str) -> u64;
 
     /// The path as the table of mounts spells it. Its last part is not followed.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
-    fn entry(&self, path: &Path) -> io::Result<Entry>;
+    fn entry(&self, path: &Path) -> io::Result<PathEntry>;
     fn create_directory(&self, path: &Path) -> io::Result<()>;
     fn create_file(&self, path: &Path) -> io::Result<()>;
     /// An empty file that outlasts a crash.

@@ -4,19 +4,19 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use crate::node::survey::Mount;
+use crate::node::survey::MountEntry;
 
-pub fn parse(table: &[u8]) -> Vec<Mount> {
+pub fn parse(table: &[u8]) -> Vec<MountEntry> {
     table.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
 }
 
-fn parse_line(line: &[u8]) -> Option<Mount> {
+fn parse_line(line: &[u8]) -> Option<MountEntry> {
     let fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
     let [_, _, device, root, point, flags, ref rest @ ..] = fields[..] else { return None };
     let [_, kind, _, options, ..] = rest[rest.iter().position(|field| *field == b"-")?..] else {
         return None;
     };
-    Some(Mount {
+    Some(MountEntry {
         device: str::from_utf8(device).ok()?.parse().ok()?,
         root: unescape(root),
         point: unescape(point),

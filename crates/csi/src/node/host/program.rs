@@ -12,7 +12,7 @@ use tokio::process::Command;
 /// How much of a program's output goes into a message.
 const SHOWN: usize = 300;
 
-pub struct Program<'a> {
+pub struct HostProgram<'a> {
     pub name: &'static str,
     pub arguments: Vec<OsString>,
     /// Its standard input.
@@ -21,13 +21,13 @@ pub struct Program<'a> {
 }
 
 #[derive(Default)]
-pub struct Output {
+pub struct ProgramOutput {
     pub code: i32,
     pub out: String,
     pub errors: String,
 }
 
-impl<'a> Program<'a> {
+impl<'a> HostProgram<'a> {
     pub fn new(name: &'static str, deadline: Duration) -> Self {
         Self { name, arguments: Vec::new(), secret: None, deadline }
     }
@@ -46,14 +46,14 @@ impl<'a> Program<'a> {
     }
 
     /// For one of the runtime's blocking threads.
-    pub(super) fn run(&self) -> io::Result<Output> {
+    pub(super) fn run(&self) -> io::Result<ProgramOutput> {
         let late =
             |_| io::Error::new(ErrorKind::TimedOut, format!("it was killed after {:?}", self.deadline));
         let running = async { tokio::time::timeout(self.deadline, self.output()).await };
         tokio::runtime::Handle::current().block_on(running).map_err(late)?
     }
 
-    async fn output(&self) -> io::Result<Output> {
+    async fn output(&self) -> io::Result<ProgramOutput> {
         let mut command = Command::new(self.name);
         // From a container, cryptsetup would wait for ever for udev's answer.
         command.args(&self.arguments).envs([("LC_ALL", "C"), ("DM_DISABLE_UDEV", "1")]).kill_on_drop(true);
@@ -74,11 +74,11 @@ impl<'a> Program<'a> {
         let code = output.status.code().ok_or_else(|| {
             io::Error::other(format!("it ended with {}; check the container's memory limit", output.status))
         })?;
-        Ok(Output { code, out: text(&output.stdout), errors: text(&output.stderr) })
+        Ok(ProgramOutput { code, out: text(&output.stdout), errors: text(&output.stderr) })
     }
 }
 
-impl Output {
+impl ProgramOutput {
     /// The status, and the start of what it said, on one line.
     pub fn complaint(&self) -> String {
         let words: Vec<_> = self.errors.split_whitespace().chain(self.out.split_whitespace()).collect();
@@ -95,13 +95,13 @@ mod tests {
     #[tokio::test]
     async fn a_secret_arrives_unchanged_on_standard_input() {
         let secret = SecretString::from(" pass\nphrase\n");
-        let echo = move || Program::new("cat", Duration::from_secs(60)).reading(&secret).run();
+        let echo = move || HostProgram::new("cat", Duration::from_secs(60)).reading(&secret).run();
         assert_eq!(spawn_blocking(echo).await.unwrap().unwrap().out, " pass\nphrase\n");
     }
 
     #[tokio::test]
     async fn a_program_that_hangs_is_given_up() {
-        let hang = || Program::new("sleep", Duration::from_millis(50)).arg("600").run();
+        let hang = || HostProgram::new("sleep", Duration::from_millis(50)).arg("600").run();
         assert_eq!(spawn_blocking(hang).await.unwrap().err().unwrap().kind(), ErrorKind::TimedOut);
     }
 }

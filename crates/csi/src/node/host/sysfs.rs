@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use crate::node::survey::{Disk, Mapping};
+use crate::node::survey::{Mapping, ScsiDisk};
 
 const BLOCK: &str = "/sys/block";
 /// The unit of `size`, whatever the disk's own sectors are.
@@ -14,7 +14,7 @@ fn attribute(directory: &Path, name: &str) -> Option<String> {
 }
 
 /// A device that comes or goes meanwhile is left out.
-pub fn devices() -> io::Result<(Vec<Disk>, Vec<Mapping>)> {
+pub fn devices() -> io::Result<(Vec<ScsiDisk>, Vec<Mapping>)> {
     let (mut disks, mut mappings) = (Vec::new(), Vec::new());
     for entry in fs::read_dir(BLOCK)? {
         let entry = entry?;
@@ -32,7 +32,7 @@ fn size(directory: &Path) -> Option<u64> {
     attribute(directory, "size")?.parse::<u64>().ok()?.checked_mul(SECTOR)
 }
 
-fn disk(directory: &Path, name: String) -> Option<Disk> {
+fn disk(directory: &Path, name: String) -> Option<ScsiDisk> {
     // The page of the serial has a header of four bytes. A disk without a serial has no such page.
     let serial = match fs::read(directory.join("device/vpd_pg80")) {
         Ok(page) => String::from_utf8_lossy(page.get(4..)?).trim_matches([' ', '\0']).to_owned(),
@@ -41,7 +41,7 @@ fn disk(directory: &Path, name: String) -> Option<Disk> {
         Err(_) => return None,
     };
     let wwid = attribute(directory, "device/wwid").unwrap_or_default();
-    Some(Disk {
+    Some(ScsiDisk {
         name,
         device: attribute(directory, "dev")?.parse().ok()?,
         wwn: wwid.strip_prefix("naa.").map(str::to_ascii_lowercase),
@@ -74,7 +74,7 @@ pub fn scan() -> io::Result<()> {
     Ok(())
 }
 
-pub fn refresh(disk: &Disk) -> io::Result<()> {
+pub fn refresh(disk: &ScsiDisk) -> io::Result<()> {
     let device = Path::new(BLOCK).join(&disk.name).join("device");
     // The Go driver leaves each disk that it unstages offline.
     if disk.state == "offline" {

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 
-use super::Api;
-use super::errors::{Problem, body, write_error};
+use super::HcloudApi;
+use super::errors::{HcloudError, body, write_error};
 
 const ACTION_DEADLINE: Duration = Duration::from_secs(120);
 const FASTEST_POLL: Duration = Duration::from_millis(75);
@@ -20,7 +20,7 @@ const IDS_PER_POLL: usize = 25;
 
 /// One write to the API.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Write {
+pub(crate) struct HcloudWrite {
     operation: &'static str,
     method: Method,
     path: Vec<String>,
@@ -35,7 +35,7 @@ pub(crate) struct Write {
 #[derive(Default)]
 pub(super) struct Actions {
     /// By ID, each with its end if that is known.
-    awaited: watch::Sender<BTreeMap<u64, Option<Action>>>,
+    awaited: watch::Sender<BTreeMap<u64, Option<HcloudAction>>>,
     poller: Mutex<Pace>,
 }
 
@@ -55,22 +55,22 @@ impl Pace {
 }
 
 #[derive(Clone, Deserialize)]
-struct Action {
+struct HcloudAction {
     id: u64,
     status: String,
-    error: Option<Problem>,
+    error: Option<HcloudError>,
 }
 
-impl Action {
+impl HcloudAction {
     /// Of one that has ended.
     fn outcome(self) -> Result<(), WriteError> {
         let Self { id, status, error } = self;
-        let error = error.or_else(|| (status == "error").then(Problem::unexplained));
+        let error = error.or_else(|| (status == "error").then(HcloudError::unexplained));
         error.map_or(Ok(()), |error| Err(error.refusal(format!("action {id} ended with {}", error.text()))))
     }
 }
 
-impl Write {
+impl HcloudWrite {
     pub fn create(operation: &'static str, collection: &str, body: Value) -> Self {
         Self {
             operation,
@@ -108,17 +108,17 @@ impl Write {
     }
 }
 
-impl Api {
+impl HcloudApi {
     /// Many balancers are written to at once, so each write asks for itself. What the plan knew of the budget is too old.
-    pub fn must_defer(&self, write: &Write) -> bool {
+    pub fn must_defer(&self, write: &HcloudWrite) -> bool {
         let under_way = u32::try_from(Arc::strong_count(&self.calls_under_way) - 1).unwrap_or(u32::MAX);
         write.is_bulk && self.budget().is_some_and(|budget| budget.spare() <= under_way)
     }
 
-    pub async fn write(&self, write: &Write) -> Result<(), WriteError> {
+    pub async fn write(&self, write: &HcloudWrite) -> Result<(), WriteError> {
         #[derive(Deserialize)]
         struct Started {
-            action: Option<Action>,
+            action: Option<HcloudAction>,
         }
         let path: Vec<_> = write.path.iter().map(String::as_str).collect();
         let answer = self.call(write.operation, write.method.clone(), &path, &[], &write.body).await?;
@@ -132,7 +132,7 @@ impl Api {
         ended.outcome()
     }
 
-    async fn end_of(&self, id: u64) -> Result<Action, CloudError> {
+    async fn end_of(&self, id: u64) -> Result<HcloudAction, CloudError> {
         let awaited = &self.actions.awaited;
         awaited.send_modify(|awaited| _ = awaited.insert(id, None));
         let mut news = awaited.subscribe();
@@ -168,7 +168,7 @@ impl Api {
     async fn poll(&self) -> Result<bool, CloudError> {
         #[derive(Deserialize)]
         struct Many {
-            actions: Vec<Action>,
+            actions: Vec<HcloudAction>,
         }
         let awaited = &self.actions.awaited;
         let ids: Vec<_> =
@@ -205,7 +205,7 @@ mod tests {
 
     #[test]
     fn an_action_that_fails_without_a_cause_has_still_failed() {
-        let outcome = |status: &str| Action { id: 1, status: status.into(), error: None }.outcome();
+        let outcome = |status: &str| HcloudAction { id: 1, status: status.into(), error: None }.outcome();
         assert_eq!(outcome("success"), Ok(()));
         assert!(matches!(outcome("error"), Err(WriteError::Refused(_))));
     }

@@ -1,17 +1,17 @@
 //! Hetzner's errors, which are told apart by code, as their statuses are shared.
 
-use kubemoor_core::cloud::{CloudError, ErrorKind, Unknown, WriteError};
+use kubemoor_core::cloud::{CloudError, ErrorKind, Reason, WriteError};
 use kubemoor_support::http::{Answer, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 
 #[derive(Deserialize)]
-struct ErrorBody {
-    error: Problem,
+struct HcloudErrorBody {
+    error: HcloudError,
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub(super) struct Problem {
+pub(super) struct HcloudError {
     code: String,
     #[serde(default)]
     message: String,
@@ -19,7 +19,7 @@ pub(super) struct Problem {
     details: Value,
 }
 
-impl Problem {
+impl HcloudError {
     /// For an action that has failed and does not say why.
     pub fn unexplained() -> Self {
         Self { code: "action_failed".into(), message: "no cause is given".into(), details: Value::Null }
@@ -62,13 +62,13 @@ impl Problem {
             "resource_unavailable" | "robot_unavailable" | "action_failed" => "wait; Kubemoor keeps trying",
             _ => "correct the setting that the answer names; Kubemoor keeps trying",
         };
-        WriteError::Refused(Unknown::because(answer, fix))
+        WriteError::Refused(Reason::because(answer, fix))
     }
 }
 
 pub(super) fn is_not_found(answer: &Answer) -> bool {
     answer.status == StatusCode::NOT_FOUND
-        && answer.json::<ErrorBody>().is_ok_and(|body| body.error.code == "not_found")
+        && answer.json::<HcloudErrorBody>().is_ok_and(|body| body.error.code == "not_found")
 }
 
 pub(super) fn body<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, CloudError> {
@@ -76,18 +76,18 @@ pub(super) fn body<'a, T: Deserialize<'a>>(answer: &'a Answer) -> Result<T, Clou
 }
 
 fn failure(answer: &Answer) -> CloudError {
-    match answer.json::<ErrorBody>() {
+    match answer.json::<HcloudErrorBody>() {
         Err(_) => answer.error(None),
-        Ok(ErrorBody { error }) if error.code == "maintenance" => {
+        Ok(HcloudErrorBody { error }) if error.code == "maintenance" => {
             answer.error_of(ErrorKind::BadAnswer, &error.text())
         }
-        Ok(ErrorBody { error }) => answer.error(Some(&error.text())),
+        Ok(HcloudErrorBody { error }) => answer.error(Some(&error.text())),
     }
 }
 
 pub(super) fn write_error(answer: &Answer) -> WriteError {
     let failure = failure(answer);
-    let Ok(ErrorBody { error }) = answer.json() else { return WriteError::Failed(failure) };
+    let Ok(HcloudErrorBody { error }) = answer.json() else { return WriteError::Failed(failure) };
     match error.code.as_str() {
         "conflict"
         | "locked"
@@ -116,7 +116,8 @@ mod tests {
             ("network_has_no_vswitch_subnet", "add a subnet"),
             ("ip_not_in_vswitch_subnet", "--node-ip"),
         ] {
-            let refusal = Problem { code: code.into(), ..Problem::unexplained() }.refusal(String::new());
+            let refusal =
+                HcloudError { code: code.into(), ..HcloudError::unexplained() }.refusal(String::new());
             assert!(matches!(&refusal, WriteError::Refused(why) if why.fix.contains(remedy)), "{refusal:?}");
         }
     }

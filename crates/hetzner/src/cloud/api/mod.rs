@@ -23,10 +23,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::actions::Actions;
-pub(crate) use self::actions::Write;
+pub(crate) use self::actions::HcloudWrite;
 use self::errors::body;
-pub(crate) use self::networks::Network;
-pub(crate) use self::servers::Server;
+pub(crate) use self::networks::HcloudNetwork;
+pub(crate) use self::servers::HcloudServer;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_PAGES: u32 = 2000;
@@ -34,7 +34,7 @@ const MAX_PAGES: u32 = 2000;
 const RATE_LIMIT_RETRIES: u32 = 2;
 const MAX_BUDGET_WAIT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Api {
+pub(crate) struct HcloudApi {
     http: Http,
     endpoint: Endpoint,
     token: SecretString,
@@ -46,7 +46,7 @@ pub(crate) struct Api {
     actions: Actions,
 }
 
-pub(crate) struct Listed<T> {
+pub(crate) struct ListedPages<T> {
     pub items: Vec<T>,
     /// The entries that could not be read.
     pub gaps: Vec<Finding>,
@@ -61,7 +61,7 @@ struct Pagination {
     total_entries: Option<u64>,
 }
 
-impl Api {
+impl HcloudApi {
     pub fn new(
         endpoint: &Endpoint,
         token: &SecretString,
@@ -87,7 +87,7 @@ impl Api {
         operation: &'static str,
         collection: &str,
         filter: Option<(&str, &str)>,
-    ) -> Result<Listed<T>, CloudError> {
+    ) -> Result<ListedPages<T>, CloudError> {
         self.list_with(operation, (collection, &lenient::each), filter).await
     }
 
@@ -96,7 +96,7 @@ impl Api {
         operation: &'static str,
         collection: (&str, &impl ListDecoder<T>),
         filter: Option<(&str, &str)>,
-    ) -> Result<Listed<T>, CloudError> {
+    ) -> Result<ListedPages<T>, CloudError> {
         let listed = self.pages(operation, collection, filter).await?;
         if listed.has_shrunk { self.pages(operation, collection, filter).await } else { Ok(listed) }
     }
@@ -106,8 +106,8 @@ impl Api {
         operation: &'static str,
         (collection, decode): (&str, &impl ListDecoder<T>),
         filter: Option<(&str, &str)>,
-    ) -> Result<Listed<T>, CloudError> {
-        let mut listed = Listed { items: Vec::new(), gaps: Vec::new(), pages: 1, has_shrunk: false };
+    ) -> Result<ListedPages<T>, CloudError> {
+        let mut listed = ListedPages { items: Vec::new(), gaps: Vec::new(), pages: 1, has_shrunk: false };
         let (noun, mut total) = (collection.trim_end_matches('s').replace('_', " "), None);
         let mut size = JsonSize::default();
         loop {

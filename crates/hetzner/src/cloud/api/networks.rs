@@ -6,24 +6,24 @@ use kubemoor_core::routes::Route;
 use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 
-use super::Api;
+use super::HcloudApi;
 use super::errors::{body, is_not_found};
 
 #[derive(Debug, Deserialize)]
-pub(crate) struct Network {
+pub(crate) struct HcloudNetwork {
     pub id: u64,
     #[serde(default, deserialize_with = "or_default")]
     pub name: String,
     #[serde(default, deserialize_with = "or_default")]
     pub servers: Vec<u64>,
     #[serde(default, deserialize_with = "or_default")]
-    subnets: Vec<Subnet>,
+    subnets: Vec<HcloudSubnet>,
     #[serde(default, deserialize_with = "or_default")]
     routes: Vec<WireRoute>,
 }
 
 #[derive(Debug, Deserialize)]
-struct Subnet {
+struct HcloudSubnet {
     #[serde(rename = "type", default, deserialize_with = "or_default")]
     kind: String,
     #[serde(default, deserialize_with = "scalar")]
@@ -40,7 +40,7 @@ struct WireRoute {
     gateway: Option<IpAddr>,
 }
 
-impl Network {
+impl HcloudNetwork {
     /// Those that servers and load balancers can be in. Behind a vSwitch there can be no gateway.
     pub fn cloud_subnets(&self) -> impl Iterator<Item = IpNet> {
         self.subnets.iter().filter(|subnet| subnet.kind != "vswitch").filter_map(|subnet| subnet.ip_range)
@@ -57,16 +57,16 @@ impl Network {
     }
 }
 
-impl Api {
+impl HcloudApi {
     /// A number is tried as an ID, then as a name.
-    pub async fn find_network(&self, id_or_name: &str) -> Result<Option<Network>, CloudError> {
+    pub async fn find_network(&self, id_or_name: &str) -> Result<Option<HcloudNetwork>, CloudError> {
         #[derive(Deserialize)]
         struct One {
-            network: Network,
+            network: HcloudNetwork,
         }
         #[derive(Deserialize)]
         struct Many {
-            networks: Vec<Network>,
+            networks: Vec<HcloudNetwork>,
         }
         if id_or_name.parse::<u64>().is_ok() {
             let answer = self.get("get_network", &["networks", id_or_name], &[]).await?;

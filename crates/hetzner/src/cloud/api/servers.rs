@@ -9,17 +9,17 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::errors::{body, is_not_found};
-use super::{Api, Listed};
+use super::{HcloudApi, ListedPages};
 
 #[derive(Deserialize)]
-pub(crate) struct Server {
+pub(crate) struct HcloudServer {
     pub id: u64,
     pub name: String,
     #[serde(default, deserialize_with = "or_default")]
     pub status: String,
-    pub server_type: Option<Named>,
-    pub location: Option<Named>,
-    pub placement_group: Option<Named>,
+    pub server_type: Option<HcloudName>,
+    pub location: Option<HcloudName>,
+    pub placement_group: Option<HcloudName>,
     #[serde(default, deserialize_with = "or_default")]
     pub labels: BTreeMap<String, String>,
     #[serde(default, deserialize_with = "or_default")]
@@ -29,7 +29,7 @@ pub(crate) struct Server {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Named {
+pub(crate) struct HcloudName {
     pub name: String,
 }
 
@@ -55,8 +55,8 @@ pub(crate) struct PrivateNet {
     pub alias_ips: Vec<String>,
 }
 
-impl Api {
-    pub async fn servers(&self) -> Result<Listed<Server>, CloudError> {
+impl HcloudApi {
+    pub async fn servers(&self) -> Result<ListedPages<HcloudServer>, CloudError> {
         let listed = self.list("list_servers", "servers", None).await?;
         self.server_pages.store(listed.pages, Ordering::Relaxed);
         Ok(listed)

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::ownership::former;
 use super::shape::{Frontend, Shape, too_old, unsupported};
 use super::targets::Targets;
-use super::{Context, Plan, misconfigured, placement};
-use crate::api::Kind;
+use super::{OctaviaContext, OctaviaPlan, misconfigured, placement};
+use crate::api::ResourceKind;
 use crate::api::octavia::Version;
 use crate::balancers::marks::with_tags;
-use crate::balancers::operation::Operation;
+use crate::balancers::operation::OctaviaOperation;
 
-pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Finding> {
+pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) -> Result<(), Finding> {
     // A new balancer waits for every setting, as some cannot be changed later.
     if plan.assessment.has_error() {
         return Ok(());
@@ -60,14 +60,14 @@ pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), 
     let summary = format!("create load balancer {:?} for {}", cx.marks.name, abridged(&shape.frontends));
     plan.push(
         CloudChange::add("balancer", summary).gating(),
-        Operation::Create(Kind::Balancer, nested.into_iter().chain([bare]).collect()),
+        OctaviaOperation::Create(ResourceKind::Balancer, nested.into_iter().chain([bare]).collect()),
     );
     plan.assessment.targets = Some(Targets::of(cx, &shape, std::iter::empty()).rows);
     plan.assessment.ingress = cx.options.address.map(|_| Vec::new());
     Ok(())
 }
 
-fn nested_listener(cx: &Context<'_, '_>, shape: &Shape, frontend: &Frontend) -> Value {
+fn nested_listener(cx: &OctaviaContext<'_, '_>, shape: &Shape, frontend: &Frontend) -> Value {
     let mut listener = shape.new_listener(cx, frontend);
     listener["default_pool"] = shape.new_pool(cx, frontend);
     if let Some(monitor) = frontend.new_monitor(cx) {
@@ -78,9 +78,9 @@ fn nested_listener(cx: &Context<'_, '_>, shape: &Shape, frontend: &Frontend) -> 
 
 /// Those of the two that Octavia can take. The other is a Finding.
 pub(super) fn flavor_and_zone<'a>(
-    cx: &'a Context<'_, '_>,
+    cx: &'a OctaviaContext<'_, '_>,
     is_ovn: bool,
-    plan: &mut Plan<'_>,
+    plan: &mut OctaviaPlan<'_>,
 ) -> Vec<(&'static str, &'a String)> {
     let mut fields = Vec::new();
     for (field, setting, annotated, configured, since) in [

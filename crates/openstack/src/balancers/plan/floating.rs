@@ -9,13 +9,13 @@ use kubemoor_support::http::without_nulls;
 use serde_json::{Value, json};
 
 use super::takeover::Kept;
-use super::{Context, Plan};
-use crate::api::Kind;
-use crate::api::networking::{ExternalNetwork, FloatingIp, Subnet};
+use super::{OctaviaContext, OctaviaPlan};
+use crate::api::ResourceKind;
+use crate::api::networking::{ExternalNetwork, FloatingIp, NeutronSubnet};
 use crate::api::octavia::{Balancer, Vip};
 use crate::balancers::marks::{self, Mark};
-use crate::balancers::operation::Operation;
-use crate::config::Placement;
+use crate::balancers::operation::OctaviaOperation;
+use crate::config::AddressPlacement;
 
 /// The settings that say which floating IP to allocate.
 const SOURCE: &[&str] = &[
@@ -27,23 +27,23 @@ const SOURCE: &[&str] = &[
     "loadBalancerIP",
 ];
 
-type Change = (CloudChange, Operation);
+type FloatingIpChange = (CloudChange, OctaviaOperation);
 
 #[derive(Default)]
 pub(super) struct Floating {
     /// The IPv4 address to publish, if there is one yet.
     pub address: Option<IpAddr>,
     /// What makes the balancer internal.
-    pub withdrawals: Vec<Change>,
+    pub withdrawals: Vec<FloatingIpChange>,
     /// What gives it its address, or another.
-    pub grants: Vec<Change>,
+    pub grants: Vec<FloatingIpChange>,
 }
 
 fn unavailable(message: impl AsRef<str>, fix: &str) -> Finding {
     Finding::new(Code::FloatingIpUnavailable, message, fix)
 }
 
-impl<'a> Context<'a, '_> {
+impl<'a> OctaviaContext<'a, '_> {
     pub fn floating_ips_on(&self, balancer: &Balancer) -> Vec<&'a FloatingIp> {
         let is_on_it = |floating: &&FloatingIp| {
             balancer.vips().any(|vip| floating.port_id.as_deref() == Some(vip.port_id))
@@ -86,20 +86,20 @@ impl<'a> Context<'a, '_> {
 }
 
 /// The VIP that a floating IP leads to. There is none for a Service that is served over IPv6 alone.
-fn ipv4_vip<'b>(cx: &Context<'_, '_>, balancer: &'b Balancer) -> Option<Vip<'b>> {
+fn ipv4_vip<'b>(cx: &OctaviaContext<'_, '_>, balancer: &'b Balancer) -> Option<Vip<'b>> {
     let is_ipv6_only = cx.families() == [Family::V6] && balancer.vips().any(|vip| vip.address.is_ipv6());
     balancer.vips().find(|vip| vip.address.is_ipv4()).filter(|_| !is_ipv6_only)
 }
 
 /// A guest uses the floating IP that is there, and gives the balancer none.
-pub(super) fn lack_for_guest(cx: &Context<'_, '_>, balancer: &Balancer) -> Option<Finding> {
+pub(super) fn lack_for_guest(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Option<Finding> {
     ipv4_vip(cx, balancer).filter(|_| !cx.has_floating_ip(balancer))?;
     let message = format!("{} has no floating IP, and is not this Service's to expose", balancer.title());
     Some(unavailable(message, "attach one to its VIP port, or remove the annotation load-balancer-id"))
 }
 
 /// The address that the balancer has, with no change to it.
-pub(super) fn as_it_is(cx: &Context<'_, '_>, balancer: &Balancer) -> Floating {
+pub(super) fn as_it_is(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Floating {
     let attached = cx.floating_ips_on(balancer).into_iter().map(|floating| floating.address);
     let vip = ipv4_vip(cx, balancer).map(|vip| vip.address).filter(|&vip| cx.was_published(vip));
     Floating {
@@ -109,13 +109,13 @@ pub(super) fn as_it_is(cx: &Context<'_, '_>, balancer: &Balancer) -> Floating {
 }
 
 /// Whether the public can reach the balancer, or could until its floating IP came loose.
-pub(super) fn has_been_public(cx: &Context<'_, '_>, balancer: &Balancer) -> bool {
+pub(super) fn has_been_public(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> bool {
     cx.has_floating_ip(balancer)
         || cx.neutron.floating_ips().any(|floating| cx.was_published(floating.address))
 }
 
 /// Brings the descriptions that Kubemoor wrote up to date, after a new `--cluster-name` or an earlier release.
-pub(super) fn redescribe(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) {
+pub(super) fn redescribe(cx: &OctaviaContext<'_, '_>, balancer: &Balancer, plan: &mut OctaviaPlan<'_>) {
     for floating in cx.floating_ips_on(balancer).into_iter().filter(|one| cx.is_ours(one, Some(balancer))) {
         if let Some(description) = cx.marks.redescribed(&floating.description) {
             let change = CloudChange::update(
@@ -127,7 +127,12 @@ pub(super) fn redescribe(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut P
     }
 }
 
-pub(super) fn plan(cx: &Context<'_, '_>, balancer: &Balancer, kept: Kept, plan: &mut Plan<'_>) -> Floating {
+pub(super) fn plan(
+    cx: &OctaviaContext<'_, '_>,
+    balancer: &Balancer,
+    kept: Kept,
+    plan: &mut OctaviaPlan<'_>,
+) -> Floating {
     let Some(vip) = ipv4_vip(cx, balancer) else { return Floating::default() };
     let (attached, spare) = (cx.floating_ips_on(balancer), cx.spare_floating_ips());
     let requested = cx.requested_address().filter(|ip| ip.is_ipv4() && !kept.address);
@@ -172,7 +177,7 @@ pub(super) fn plan(cx: &Context<'_, '_>, balancer: &Balancer, kept: Kept, plan: 
         Ok(mut changes) => {
             // With the default in place of a bad value, a new address could come from the wrong network.
             changes.retain(|(_, operation)| {
-                !(matches!(operation, Operation::Create(..)) && cx.faults.holds(SOURCE))
+                !(matches!(operation, OctaviaOperation::Create(..)) && cx.faults.holds(SOURCE))
             });
             floating.grants = changes;
         }
@@ -189,11 +194,11 @@ pub(super) fn plan(cx: &Context<'_, '_>, balancer: &Balancer, kept: Kept, plan: 
 
 /// Moves to the address in `spec.loadBalancerIP`. The old one is only detached until the new one works.
 fn switch(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     (balancer, vip): (&Balancer, Vip<'_>),
     address: IpAddr,
     current: Option<&FloatingIp>,
-) -> Result<Vec<Change>, Finding> {
+) -> Result<Vec<FloatingIpChange>, Finding> {
     let Some(wanted) = cx.neutron.floating_ips().find(|floating| floating.address == address) else {
         let change = allocate(cx, current.is_none().then_some(vip), Some(address));
         return change.map(|change| vec![change]).map_err(|finding| finding.at(Severity::Error));
@@ -221,7 +226,7 @@ fn switch(
 }
 
 /// Why a floating IP is not free for this Service.
-fn holder(cx: &Context<'_, '_>, floating: &FloatingIp) -> Option<String> {
+fn holder(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp) -> Option<String> {
     let is_requested = cx.requested_address() == Some(floating.address);
     match (&floating.port_id, cx.marks.floating_origin(&floating.description)) {
         (Some(port), _) => Some(format!("is in use on port {port}")),
@@ -239,12 +244,12 @@ fn holder(cx: &Context<'_, '_>, floating: &FloatingIp) -> Option<String> {
 
 /// Gives up an address that another has replaced. One from the Go controller's time is kept: that
 /// ignored `spec.loadBalancerIP`, so the move may be no one's wish.
-fn retire(cx: &Context<'_, '_>, floating: &FloatingIp, on: Option<&Balancer>) -> Change {
+fn retire(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp, on: Option<&Balancer>) -> FloatingIpChange {
     let is_unmarked = matches!(cx.marks.floating_origin(&floating.description), Some((_, Mark::Unmarked)));
     if is_unmarked && cx.is_ours(floating, on) { keep(cx, floating) } else { give_up(cx, floating, on) }
 }
 
-fn keep(cx: &Context<'_, '_>, floating: &FloatingIp) -> Change {
+fn keep(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp) -> FloatingIpChange {
     let change = CloudChange::remove(
         format!("floating-ip/{}/port", floating.id),
         format!("detach floating IP {} and keep it", floating.address),
@@ -254,16 +259,16 @@ fn keep(cx: &Context<'_, '_>, floating: &FloatingIp) -> Change {
 }
 
 /// With the revision, because Neutron would take an address from its new holder without a word.
-fn update(floating: &FloatingIp, fields: Value) -> Operation {
-    Operation::Update {
-        kind: Kind::FloatingIp,
+fn update(floating: &FloatingIp, fields: Value) -> OctaviaOperation {
+    OctaviaOperation::Update {
+        kind: ResourceKind::FloatingIp,
         id: floating.id.clone(),
         fields,
         revision: floating.revision_number,
     }
 }
 
-fn attach(floating: &FloatingIp, vip: Vip<'_>) -> Change {
+fn attach(floating: &FloatingIp, vip: Vip<'_>) -> FloatingIpChange {
     let fields = json!({"port_id": vip.port_id, "fixed_ip_address": vip.address});
     (
         CloudChange::add(
@@ -275,14 +280,18 @@ fn attach(floating: &FloatingIp, vip: Vip<'_>) -> Change {
 }
 
 /// Deletes a floating IP if it is ours and not to be kept, and else detaches it.
-pub(super) fn give_up(cx: &Context<'_, '_>, floating: &FloatingIp, on: Option<&Balancer>) -> Change {
+pub(super) fn give_up(
+    cx: &OctaviaContext<'_, '_>,
+    floating: &FloatingIp,
+    on: Option<&Balancer>,
+) -> FloatingIpChange {
     let address = floating.address;
     let (summary, operation) = match (cx.is_ours(floating, on), cx.options.keeps_floating_ip) {
         (true, false) => {
             let (id, revision) = (floating.id.clone(), floating.revision_number);
             (
                 format!("delete floating IP {address}"),
-                Operation::Delete { kind: Kind::FloatingIp, id, revision },
+                OctaviaOperation::Delete { kind: ResourceKind::FloatingIp, id, revision },
             )
         }
         (true, true) => return keep(cx, floating),
@@ -292,7 +301,7 @@ pub(super) fn give_up(cx: &Context<'_, '_>, floating: &FloatingIp, on: Option<&B
 }
 
 /// Keeps an address that stays in use from being deleted with the balancer's last Service.
-pub(super) fn keep_in_place(cx: &Context<'_, '_>, floating: &FloatingIp) -> Change {
+pub(super) fn keep_in_place(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp) -> FloatingIpChange {
     let change = CloudChange::update(
         format!("floating-ip/{}/kept", floating.id),
         format!("describe floating IP {} as kept", floating.address),
@@ -300,7 +309,12 @@ pub(super) fn keep_in_place(cx: &Context<'_, '_>, floating: &FloatingIp) -> Chan
     (change, update(floating, json!({"description": cx.marks.kept_description()})))
 }
 
-fn note_other_network(cx: &Context<'_, '_>, current: &FloatingIp, is_requested: bool, plan: &mut Plan<'_>) {
+fn note_other_network(
+    cx: &OctaviaContext<'_, '_>,
+    current: &FloatingIp,
+    is_requested: bool,
+    plan: &mut OctaviaPlan<'_>,
+) {
     let network = cx.own_placements(true).find_map(|placement| placement.floating_network_id.as_ref());
     let subnet = cx.own_placements(true).find_map(|placement| placement.floating_subnet_id.as_ref());
     let subnet = subnet.and_then(|id| cx.neutron.layout.subnet(id));
@@ -316,7 +330,11 @@ fn note_other_network(cx: &Context<'_, '_>, current: &FloatingIp, is_requested: 
     }
 }
 
-fn allocate(cx: &Context<'_, '_>, vip: Option<Vip<'_>>, address: Option<IpAddr>) -> Result<Change, Finding> {
+fn allocate(
+    cx: &OctaviaContext<'_, '_>,
+    vip: Option<Vip<'_>>,
+    address: Option<IpAddr>,
+) -> Result<FloatingIpChange, Finding> {
     let fields = |(network_id, subnet_id)| {
         without_nulls(json!({
             "floating_network_id": network_id,
@@ -330,12 +348,15 @@ fn allocate(cx: &Context<'_, '_>, vip: Option<Vip<'_>>, address: Option<IpAddr>)
     let choices = sources(cx, address)?.into_iter().map(fields).collect();
     let summary = address
         .map_or("allocate a floating IP".to_owned(), |address| format!("allocate floating IP {address}"));
-    Ok((CloudChange::add("floating-ip", summary), Operation::Create(Kind::FloatingIp, choices)))
+    Ok((
+        CloudChange::add("floating-ip", summary),
+        OctaviaOperation::Create(ResourceKind::FloatingIp, choices),
+    ))
 }
 
 /// The network to ask for a floating IP, with each subnet of it that is to be tried in turn.
 fn sources<'a>(
-    cx: &'a Context<'_, '_>,
+    cx: &'a OctaviaContext<'_, '_>,
     address: Option<IpAddr>,
 ) -> Result<Vec<(&'a str, Option<&'a str>)>, Finding> {
     let layout = &cx.neutron.layout;
@@ -356,7 +377,7 @@ fn sources<'a>(
         );
         return Err(finding.at(Severity::Warning));
     }
-    let subnets = |fits: &dyn Fn(&Subnet) -> bool| -> Vec<_> {
+    let subnets = |fits: &dyn Fn(&NeutronSubnet) -> bool| -> Vec<_> {
         let all = networks.iter().flat_map(|network| layout.subnets_of(network, Family::V4));
         all.filter(|subnet| fits(subnet)).map(|subnet| (&*subnet.network_id, Some(&*subnet.id))).collect()
     };
@@ -364,7 +385,7 @@ fn sources<'a>(
     if !holding.is_empty() {
         return Ok(holding);
     }
-    let names_subnet = |placement: &&Placement| {
+    let names_subnet = |placement: &&AddressPlacement| {
         placement.floating_subnet_id.is_some()
             || placement.floating_subnet_name.is_some()
             || placement.floating_subnet_tags.is_some()
@@ -372,7 +393,7 @@ fn sources<'a>(
     let chosen: Vec<_> = match cx.placements(true).find(names_subnet).filter(|_| address.is_none()) {
         None => networks.iter().map(|network| (*network, None)).collect(),
         // The project may be unable to see it, and still be allowed to use it.
-        Some(Placement { floating_subnet_id: Some(id), .. }) => {
+        Some(AddressPlacement { floating_subnet_id: Some(id), .. }) => {
             let listed = |network: &&str| {
                 layout
                     .external_networks
@@ -381,7 +402,7 @@ fn sources<'a>(
             };
             networks.iter().copied().filter(listed).map(|network| (network, Some(&**id))).collect()
         }
-        Some(Placement { floating_subnet_name: name, floating_subnet_tags: tags, .. }) => {
+        Some(AddressPlacement { floating_subnet_name: name, floating_subnet_tags: tags, .. }) => {
             subnets(&|subnet| {
                 name.iter().all(|name| name.matches(&subnet.name))
                     && tags.iter().all(|tags| tags.matches(&subnet.tags))

@@ -7,19 +7,19 @@ use ipnet::IpNet;
 use kubemoor_core::abridged;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::Family;
-use kubemoor_core::services::Standing;
+use kubemoor_core::services::TargetStatus;
 use serde_json::json;
 
 use super::ownership::Share;
 use super::placement::member_subnet;
 use super::shape::Shape;
-use super::targets::{Target, Targets};
-use super::{Context, Plan};
-use crate::api::Kind;
-use crate::api::networking::{Port, Rule, SecurityGroup, network_of};
+use super::targets::{MemberTarget, Targets};
+use super::{OctaviaContext, OctaviaPlan};
+use crate::api::ResourceKind;
+use crate::api::networking::{SecuredPort, SecurityGroup, SecurityGroupRule, network_of};
 use crate::api::octavia::Balancer;
-use crate::balancers::operation::Operation;
-use crate::balancers::snapshot::Backend;
+use crate::balancers::operation::OctaviaOperation;
+use crate::balancers::snapshot::PoolTree;
 
 /// A rule that lets one range reach one port.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ fn everywhere(family: Family) -> IpNet {
 }
 
 impl Opening {
-    fn of(rule: &Rule) -> Option<Self> {
+    fn of(rule: &SecurityGroupRule) -> Option<Self> {
         let is_by_range = rule.remote_group_id.is_none() && rule.remote_address_group_id.is_none();
         let port = rule.port_range_min.filter(|_| rule.direction == "ingress" && is_by_range)?;
         let from = match &rule.remote_ip_prefix {
@@ -57,7 +57,7 @@ impl Opening {
     }
 }
 
-impl<'a> Context<'a, '_> {
+impl<'a> OctaviaContext<'a, '_> {
     /// More than one, if a creation was repeated. One that is in use comes first.
     fn groups(&self) -> Vec<&'a SecurityGroup> {
         let mut groups: Vec<_> =
@@ -66,14 +66,18 @@ impl<'a> Context<'a, '_> {
         groups
     }
 
-    fn ports_in(&self, group: &SecurityGroup) -> impl Iterator<Item = &'a Port> {
+    fn ports_in(&self, group: &SecurityGroup) -> impl Iterator<Item = &'a SecuredPort> {
         self.neutron.ports.all().filter(|port| port.security_groups.contains(&group.id))
     }
 
     /// The port on which a group takes effect for a target.
-    fn secured_port(&self, balancer: &Balancer, &Target { node, address }: &Target<'_>) -> Option<&'a Port> {
+    fn secured_port(
+        &self,
+        balancer: &Balancer,
+        &MemberTarget { node, address }: &MemberTarget<'_>,
+    ) -> Option<&'a SecuredPort> {
         let is_on_member_subnet =
-            |port: &Port| port.subnet_of(address) == member_subnet(self, balancer, address);
+            |port: &SecuredPort| port.subnet_of(address) == member_subnet(self, balancer, address);
         self.port_of(node, address, is_on_member_subnet).filter(|port| port.is_secured())
     }
 }
@@ -81,11 +85,11 @@ impl<'a> Context<'a, '_> {
 /// On OVN it is the group that enforces source ranges, so a Node that cannot have it would let everyone in. Such
 /// a Node is not made a member. Returns whether no member is one either.
 pub(super) fn leave_out_unguarded(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
     shape: &Shape,
     targets: &mut Targets<'_>,
-    plan: &mut Plan<'_>,
+    plan: &mut OctaviaPlan<'_>,
 ) -> bool {
     if !(shape.is_ovn && cx.config.manages_security_groups && shape.restricts(cx)) {
         return true;
@@ -102,8 +106,9 @@ pub(super) fn leave_out_unguarded(
     }
     let mut new = BTreeSet::new();
     for row in targets.rows.iter_mut().filter(|row| unguarded.contains(&row.node.name)) {
-        if row.standing == Standing::Missing {
-            row.standing = Standing::LeftOut { why: "it has no port with port security".into(), fix: remedy };
+        if row.standing == TargetStatus::Missing {
+            row.standing =
+                TargetStatus::LeftOut { why: "it has no port with port security".into(), fix: remedy };
             new.insert(&row.node.name);
         }
     }
@@ -113,11 +118,11 @@ pub(super) fn leave_out_unguarded(
 
 /// Returns whether the group lets in no more than it should.
 pub(super) fn plan(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
     shape: &Shape,
-    targets: &[Target<'_>],
-    plan: &mut Plan<'_>,
+    targets: &[MemberTarget<'_>],
+    plan: &mut OctaviaPlan<'_>,
 ) -> bool {
     if !cx.config.manages_security_groups {
         remove_all(cx, plan);
@@ -129,7 +134,7 @@ pub(super) fn plan(
         let summary = format!("create security group {:?}, and then its rules", cx.marks.security_group);
         plan.push(
             CloudChange::add("security-group", summary),
-            Operation::create(Kind::SecurityGroup, fields),
+            OctaviaOperation::create(ResourceKind::SecurityGroup, fields),
         );
         return true;
     };
@@ -139,21 +144,24 @@ pub(super) fn plan(
     }
 
     let mut wanted = BTreeSet::new();
-    for target @ Target { node, .. } in targets {
+    for target @ MemberTarget { node, .. } in targets {
         let Some(port) = cx.secured_port(balancer, target) else { continue };
         if wanted.insert(&port.id) && !port.security_groups.contains(&group.id) {
             let change = CloudChange::add(
                 format!("port/{}/security-group/{}", port.id, group.id),
                 format!("add the security group to port {} of Node {}", port.id, node.name),
             );
-            let operation =
-                Operation::SetGroup { port: port.id.clone(), group: group.id.clone(), is_wanted: true };
+            let operation = OctaviaOperation::SetGroup {
+                port: port.id.clone(),
+                group: group.id.clone(),
+                is_wanted: true,
+            };
             plan.push(change.for_node(&node.name), operation);
         }
     }
     // A Node that is on its way out still gets connections, until its last member is gone.
-    let members: BTreeSet<_> = share.backends().flat_map(Backend::members).map(|one| one.address).collect();
-    let is_spare = |port: &&Port| {
+    let members: BTreeSet<_> = share.backends().flat_map(PoolTree::members).map(|one| one.address).collect();
+    let is_spare = |port: &&SecuredPort| {
         !wanted.contains(&port.id) && port.fixed_ips.iter().all(|fixed| !members.contains(&fixed.ip_address))
     };
     cx.ports_in(group).filter(is_spare).for_each(|port| take_off(group, port, plan));
@@ -163,13 +171,13 @@ pub(super) fn plan(
 }
 
 fn openings(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
     shape: &Shape,
-    targets: &[Target<'_>],
+    targets: &[MemberTarget<'_>],
 ) -> BTreeSet<Opening> {
     // A member keeps the subnet that it was made with, and is reached from there.
-    let of_members = share.backends().flat_map(Backend::members).filter_map(|one| one.subnet_id.as_deref());
+    let of_members = share.backends().flat_map(PoolTree::members).filter_map(|one| one.subnet_id.as_deref());
     let of_new = targets.iter().filter_map(|target| member_subnet(cx, share.balancer, target.address));
     let subnet_ids: BTreeSet<_> = of_members.chain(of_new).collect();
     let subnets: Vec<_> =
@@ -197,7 +205,7 @@ fn openings(
 }
 
 /// The egress rules that Neutron gives a new group go too: they would widen what the Nodes may send.
-fn plan_rules(group: &SecurityGroup, wanted: &BTreeSet<Opening>, plan: &mut Plan<'_>) {
+fn plan_rules(group: &SecurityGroup, wanted: &BTreeSet<Opening>, plan: &mut OctaviaPlan<'_>) {
     let present: BTreeSet<_> = group.rules.iter().filter_map(Opening::of).collect();
     for opening in wanted.difference(&present) {
         let fields = json!({
@@ -211,7 +219,7 @@ fn plan_rules(group: &SecurityGroup, wanted: &BTreeSet<Opening>, plan: &mut Plan
         });
         plan.push(
             CloudChange::add(format!("rule/{opening}"), format!("allow {opening}")),
-            Operation::create(Kind::Rule, fields),
+            OctaviaOperation::create(ResourceKind::Rule, fields),
         );
     }
     for rule in &group.rules {
@@ -222,31 +230,31 @@ fn plan_rules(group: &SecurityGroup, wanted: &BTreeSet<Opening>, plan: &mut Plan
         };
         plan.push(
             CloudChange::remove(format!("rule/{}", rule.id), summary).destructive(),
-            Operation::delete(Kind::Rule, &rule.id),
+            OctaviaOperation::delete(ResourceKind::Rule, &rule.id),
         );
     }
 }
 
-pub(super) fn remove_all(cx: &Context<'_, '_>, plan: &mut Plan<'_>) {
+pub(super) fn remove_all(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) {
     cx.groups().into_iter().for_each(|group| remove(cx, group, plan));
 }
 
-fn remove(cx: &Context<'_, '_>, group: &SecurityGroup, plan: &mut Plan<'_>) {
+fn remove(cx: &OctaviaContext<'_, '_>, group: &SecurityGroup, plan: &mut OctaviaPlan<'_>) {
     cx.ports_in(group).for_each(|port| take_off(group, port, plan));
     let change = CloudChange::remove(
         format!("security-group/{}", group.id),
         format!("delete security group {:?} ({})", group.name, group.id),
     );
-    plan.push(change.destructive(), Operation::delete(Kind::SecurityGroup, &group.id));
+    plan.push(change.destructive(), OctaviaOperation::delete(ResourceKind::SecurityGroup, &group.id));
 }
 
-fn take_off(group: &SecurityGroup, port: &Port, plan: &mut Plan<'_>) {
+fn take_off(group: &SecurityGroup, port: &SecuredPort, plan: &mut OctaviaPlan<'_>) {
     let change = CloudChange::remove(
         format!("port/{}/security-group/{}", port.id, group.id),
         format!("take security group {} off port {}", group.id, port.id),
     );
     plan.push(
         change.destructive(),
-        Operation::SetGroup { port: port.id.clone(), group: group.id.clone(), is_wanted: false },
+        OctaviaOperation::SetGroup { port: port.id.clone(), group: group.id.clone(), is_wanted: false },
     );
 }

@@ -9,24 +9,24 @@ use serde_json::{Map, Value, json};
 use super::ownership::Share;
 use super::shape::{FORWARDED_FOR, Frontend, HEALTH_PATH, Shape};
 use super::takeover::Kept;
-use super::targets::Target;
+use super::targets::MemberTarget;
 use super::trial::{self, Trial};
-use super::{Context, Plan, members};
-use crate::api::Kind;
+use super::{OctaviaContext, OctaviaPlan, members};
+use crate::api::ResourceKind;
 use crate::api::octavia::{Listener, Monitor, Version};
 use crate::balancers::annotations::TIMEOUTS;
 use crate::balancers::marks::with_tags;
-use crate::balancers::operation::Operation;
-use crate::balancers::snapshot::Backend;
+use crate::balancers::operation::OctaviaOperation;
+use crate::balancers::snapshot::PoolTree;
 use crate::config::MonitorTiming;
 
 /// With no `targets`, the members stay as they are. Tells whether a port is held at the protocols that it has.
 pub(super) fn plan(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
     (shape, kept): (&Shape, Kept),
-    targets: Option<&[Target<'_>]>,
-    plan: &mut Plan<'_>,
+    targets: Option<&[MemberTarget<'_>]>,
+    plan: &mut OctaviaPlan<'_>,
 ) -> bool {
     let trial = trial::plan(cx, share, shape, plan);
     let is_exact = |frontend: &Frontend, listener: &Listener| {
@@ -69,7 +69,7 @@ pub(super) fn plan(
                         format!("add a {} pool to {frontend}, and then its members", frontend.pool_protocol);
                     plan.push(
                         CloudChange::add(format!("listener/{}/pool", listener.id), summary),
-                        Operation::create(Kind::Pool, fields),
+                        OctaviaOperation::create(ResourceKind::Pool, fields),
                     );
                 }
             }
@@ -80,7 +80,7 @@ pub(super) fn plan(
                 format!("add a {} listener on {frontend}, and then its pool", frontend.listener_protocol);
             plan.push(
                 CloudChange::add(format!("listener/{frontend}"), summary),
-                Operation::create(Kind::Listener, fields),
+                OctaviaOperation::create(ResourceKind::Listener, fields),
             );
         }
     }
@@ -101,45 +101,50 @@ pub(super) fn clash(share: &Share<'_>, frontend: &Frontend) -> Option<Finding> {
 }
 
 /// Removes the chosen listeners, each after its pool, and the pools that have no listener.
-pub(super) fn remove(share: &Share<'_>, is_chosen: impl Fn(&Listener) -> bool, plan: &mut Plan<'_>) {
+pub(super) fn remove(share: &Share<'_>, is_chosen: impl Fn(&Listener) -> bool, plan: &mut OctaviaPlan<'_>) {
     for listener in share.listeners.iter().filter(|listener| is_chosen(listener)) {
         let is_only_user =
-            |backend: &&Backend| backend.pool.listeners.iter().all(|user| user.id == listener.id);
+            |backend: &&PoolTree| backend.pool.listeners.iter().all(|user| user.id == listener.id);
         share.tree.backend(listener).filter(is_only_user).inspect(|backend| remove_pool(backend, plan));
         remove_listener(listener, plan);
     }
     share.orphans.iter().for_each(|backend| remove_pool(backend, plan));
 }
 
-pub(super) fn remove_listener(listener: &Listener, plan: &mut Plan<'_>) {
+pub(super) fn remove_listener(listener: &Listener, plan: &mut OctaviaPlan<'_>) {
     let summary = format!(
         "remove the {} listener on port {} ({})",
         listener.protocol, listener.protocol_port, listener.id
     );
     plan.push(
         CloudChange::remove(format!("listener/{}", listener.id), summary).destructive(),
-        Operation::delete(Kind::Listener, &listener.id),
+        OctaviaOperation::delete(ResourceKind::Listener, &listener.id),
     );
 }
 
-pub(super) fn remove_pool(Backend { pool, .. }: &Backend, plan: &mut Plan<'_>) {
+pub(super) fn remove_pool(PoolTree { pool, .. }: &PoolTree, plan: &mut OctaviaPlan<'_>) {
     let summary = format!("remove {} pool {:?} ({})", pool.protocol, pool.name, pool.id);
     plan.push(
         CloudChange::remove(format!("pool/{}", pool.id), summary).destructive(),
-        Operation::delete(Kind::Pool, &pool.id),
+        OctaviaOperation::delete(ResourceKind::Pool, &pool.id),
     );
 }
 
-pub(super) fn remove_monitor(monitor: &Monitor, plan: &mut Plan<'_>) {
+pub(super) fn remove_monitor(monitor: &Monitor, plan: &mut OctaviaPlan<'_>) {
     let summary = format!("remove the {} monitor {}", monitor.kind, monitor.id);
     plan.push(
         CloudChange::remove(format!("monitor/{}", monitor.id), summary).destructive(),
-        Operation::delete(Kind::Monitor, &monitor.id),
+        OctaviaOperation::delete(ResourceKind::Monitor, &monitor.id),
     );
 }
 
 /// An object in ERROR may still carry traffic, so a person decides whether it goes.
-fn is_broken(status: &str, (noun, id): (&str, &str), frontend: &Frontend, plan: &mut Plan<'_>) -> bool {
+fn is_broken(
+    status: &str,
+    (noun, id): (&str, &str),
+    frontend: &Frontend,
+    plan: &mut OctaviaPlan<'_>,
+) -> bool {
     if status == "ERROR" {
         let fix = format!("have the cloud's operators repair it, or delete {noun} {id}: it is made anew");
         plan.note(Finding::new(Code::BalancerFailed, format!("the {noun} of {frontend} is in ERROR"), fix));
@@ -147,13 +152,19 @@ fn is_broken(status: &str, (noun, id): (&str, &str), frontend: &Frontend, plan: 
     status == "ERROR"
 }
 
-fn update(kind: Kind, id: &str, what: String, fields: Map<String, Value>, plan: &mut Plan<'_>) {
+fn update(
+    kind: ResourceKind,
+    id: &str,
+    what: String,
+    fields: Map<String, Value>,
+    plan: &mut OctaviaPlan<'_>,
+) {
     if !fields.is_empty() {
         let values = abridged(fields.iter().map(|(field, value)| format!("{field}={value}")));
         let object = format!("{id}/{}", Vec::from_iter(fields.keys().map(String::as_str)).join(","));
         plan.push(
             CloudChange::update(object, format!("update the {what}: {values}")),
-            Operation::update(kind, id, fields.into()),
+            OctaviaOperation::update(kind, id, fields.into()),
         );
     }
 }
@@ -169,12 +180,12 @@ pub(super) fn has_source_ranges(shape: &Shape, listener: &Listener) -> bool {
 }
 
 fn update_listener(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
     shape: &Shape,
     (frontend, listener): (&Frontend, &Listener),
     is_held: bool,
-    plan: &mut Plan<'_>,
+    plan: &mut OctaviaPlan<'_>,
 ) {
     if is_broken(&listener.provisioning_status, ("listener", &listener.id), frontend, plan) {
         return;
@@ -213,16 +224,16 @@ fn update_listener(
         headers.extend(frontend.forwards_client_address.then(|| (FORWARDED_FOR.to_owned(), json!("true"))));
         set("insert_headers", json!(headers));
     }
-    update(Kind::Listener, &listener.id, format!("listener of {frontend}"), fields, plan);
+    update(ResourceKind::Listener, &listener.id, format!("listener of {frontend}"), fields, plan);
 }
 
 fn update_backend(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
     (shape, kept): (&Shape, Kept),
-    (frontend, backend): (&Frontend, &Backend),
-    targets: Option<&[Target<'_>]>,
-    plan: &mut Plan<'_>,
+    (frontend, backend): (&Frontend, &PoolTree),
+    targets: Option<&[MemberTarget<'_>]>,
+    plan: &mut OctaviaPlan<'_>,
 ) {
     let pool = &backend.pool;
     if is_broken(&pool.provisioning_status, ("pool", &pool.id), frontend, plan) {
@@ -241,7 +252,7 @@ fn update_backend(
     if cx.has(Version::TAGS) && tags != pool.tags {
         fields.insert("tags".to_owned(), tags.into());
     }
-    update(Kind::Pool, &pool.id, format!("pool of {frontend}"), fields, plan);
+    update(ResourceKind::Pool, &pool.id, format!("pool of {frontend}"), fields, plan);
 
     // The monitor asks on a port that is set on each member, so it stays for as long as they do.
     let Some(targets) = targets else { return };
@@ -258,12 +269,17 @@ fn update_backend(
                 format!("pool/{}/monitor", pool.id),
                 format!("add a {kind} monitor to {frontend}"),
             ),
-            Operation::create(Kind::Monitor, fields),
+            OctaviaOperation::create(ResourceKind::Monitor, fields),
         );
     }
 }
 
-fn update_monitor(cx: &Context<'_, '_>, frontend: &Frontend, monitor: &Monitor, plan: &mut Plan<'_>) {
+fn update_monitor(
+    cx: &OctaviaContext<'_, '_>,
+    frontend: &Frontend,
+    monitor: &Monitor,
+    plan: &mut OctaviaPlan<'_>,
+) {
     let Monitor { delay, timeout, max_retries, max_retries_down, .. } = *monitor;
     let or_held = |annotation, wanted, present| if cx.faults.holds(&[annotation]) { present } else { wanted };
     let wanted = cx.options.monitor;
@@ -283,6 +299,6 @@ fn update_monitor(cx: &Context<'_, '_>, frontend: &Frontend, monitor: &Monitor, 
         && !is_right
         && let Some(Value::Object(fields)) = frontend.monitor_settings(timing)
     {
-        update(Kind::Monitor, &monitor.id, format!("monitor of {frontend}"), fields, plan);
+        update(ResourceKind::Monitor, &monitor.id, format!("monitor of {frontend}"), fields, plan);
     }
 }

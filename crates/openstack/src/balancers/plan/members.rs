@@ -10,18 +10,18 @@ use serde_json::{Value, json};
 
 use super::placement::member_subnet;
 use super::shape::Frontend;
-use super::targets::Target;
-use super::{Context, Plan};
+use super::targets::MemberTarget;
+use super::{OctaviaContext, OctaviaPlan};
 use crate::api::octavia::{Balancer, MAX_BODY_BYTES, Member, Version};
-use crate::balancers::operation::{Batch, MemberChange, Operation};
-use crate::balancers::snapshot::Backend;
+use crate::balancers::operation::{MemberBatch, MemberChange, OctaviaOperation};
+use crate::balancers::snapshot::PoolTree;
 
 pub(super) fn plan(
-    cx: &Context<'_, '_>,
-    (balancer, backend): (&Balancer, &Backend),
+    cx: &OctaviaContext<'_, '_>,
+    (balancer, backend): (&Balancer, &PoolTree),
     frontend: &Frontend,
-    targets: &[Target<'_>],
-    plan: &mut Plan<'_>,
+    targets: &[MemberTarget<'_>],
+    plan: &mut OctaviaPlan<'_>,
 ) {
     let pool = &backend.pool.id;
     let mut surplus: HashMap<_, _> =
@@ -30,7 +30,9 @@ pub(super) fn plan(
         targets.iter().filter(|target| frontend.member_families.contains(&Family::of(target.address)));
     let (mut changes, mut doubtful) = (Vec::new(), Vec::new());
     let (mut kept, mut added) = (Vec::new(), Vec::new());
-    for (&Target { node, address }, port) in served.filter_map(|target| Some((target, frontend.node_port?))) {
+    for (&MemberTarget { node, address }, port) in
+        served.filter_map(|target| Some((target, frontend.node_port?)))
+    {
         let (name, at) = (&node.name, std::net::SocketAddr::new(address, port));
         let Some(member) = surplus.remove(&(address, port)) else {
             let fields = without_nulls(json!({
@@ -92,11 +94,11 @@ pub(super) fn plan(
             members.truncate(count);
             changes.sort_by_key(|(_, change)| !matches!(change, MemberChange::Add(_)));
         }
-        batch = Some(Arc::new(Batch { pool: pool.clone(), members, is_additive }));
+        batch = Some(Arc::new(MemberBatch { pool: pool.clone(), members, is_additive }));
     }
     for (at, (described, change)) in changes.into_iter().chain(doubtful).enumerate() {
         let batch = batch.clone().filter(|_| at < count);
-        plan.push(described, Operation::Member { pool: pool.clone(), change, batch });
+        plan.push(described, OctaviaOperation::Member { pool: pool.clone(), change, batch });
     }
 }
 

@@ -1,4 +1,4 @@
-//! The pure comparison of one Service with a [`Snapshot`].
+//! The pure comparison of one Service with a [`OctaviaSnapshot`].
 
 mod creation;
 mod floating;
@@ -23,28 +23,28 @@ use kubemoor_support::annotations::Faults;
 
 pub(super) use self::targets::backend;
 
-use super::annotations::{self, Options};
-use super::marks::{self, Marks};
-use super::operation::Operation;
-use super::snapshot::{Neutron, Snapshot, Tree};
+use super::annotations::{self, OctaviaOptions};
+use super::marks::{self, ServiceMarks};
+use super::operation::OctaviaOperation;
+use super::snapshot::{Neutron, OctaviaSnapshot, Tree};
 use crate::api::octavia::{Balancer, Version};
 use crate::config::Balancing;
 
 #[derive(Debug, Default)]
-pub(super) struct Plan<'w> {
+pub(super) struct OctaviaPlan<'w> {
     pub assessment: Assessment<'w>,
-    pub changes: Vec<(CloudChange, Operation)>,
+    pub changes: Vec<(CloudChange, OctaviaOperation)>,
 }
 
 /// All that a plan is made from.
-struct Context<'a, 'w> {
+struct OctaviaContext<'a, 'w> {
     request: &'a Request<'a, 'w>,
     service: &'a Service,
     config: &'a Balancing,
-    snapshot: &'a Snapshot,
+    snapshot: &'a OctaviaSnapshot,
     neutron: &'a Neutron,
-    marks: Marks,
-    options: Options,
+    marks: ServiceMarks,
+    options: OctaviaOptions,
     faults: Faults,
 }
 
@@ -55,14 +55,19 @@ enum Halt {
     Error(Finding),
 }
 
-pub(super) fn plan<'w>(request: &Request<'_, 'w>, snapshot: &Snapshot, config: &Balancing) -> Plan<'w> {
+pub(super) fn plan<'w>(
+    request: &Request<'_, 'w>,
+    snapshot: &OctaviaSnapshot,
+    config: &Balancing,
+) -> OctaviaPlan<'w> {
     let Request { service, intent, identity, .. } = *request;
-    let (marks, (mut options, faults)) = (Marks::new(service, identity), Options::of(service, config));
+    let (marks, (mut options, faults)) =
+        (ServiceMarks::new(service, identity), OctaviaOptions::of(service, config));
     // What Octavia wrote on a Service that moves is about the balancer in the Service's own cloud.
     if request.is_moving() && options.address.take().is_some() {
         options.balancer_id = None;
     }
-    let mut plan = Plan::default();
+    let mut plan = OctaviaPlan::default();
     if intent == Intent::Serve && faults.holds(&["load-balancer-id"]) {
         plan.assessment.findings = faults.findings;
         return plan;
@@ -76,7 +81,8 @@ pub(super) fn plan<'w>(request: &Request<'_, 'w>, snapshot: &Snapshot, config: &
                 .map_or(Ok(()), |balancer| Err(pending(balancer)))
         }
         Some(neutron) => {
-            let mut context = Context { request, service, config, snapshot, neutron, marks, options, faults };
+            let mut context =
+                OctaviaContext { request, service, config, snapshot, neutron, marks, options, faults };
             placement::check(&mut context);
             plan_with(&context, &mut plan)
         }
@@ -93,7 +99,7 @@ pub(super) fn plan<'w>(request: &Request<'_, 'w>, snapshot: &Snapshot, config: &
     plan
 }
 
-fn plan_with<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Halt> {
+fn plan_with<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) -> Result<(), Halt> {
     if let Some(balancer) = ownership::under_lost_identity(cx) {
         plan.concerns(balancer);
         return Err(Halt::Wait("the cluster's former identity is being recorded".to_owned()));
@@ -142,8 +148,8 @@ impl From<Finding> for Halt {
     }
 }
 
-impl Plan<'_> {
-    fn push(&mut self, change: CloudChange, operation: Operation) {
+impl OctaviaPlan<'_> {
+    fn push(&mut self, change: CloudChange, operation: OctaviaOperation) {
         self.changes.push((change, operation));
     }
 
@@ -162,7 +168,7 @@ impl Plan<'_> {
     }
 }
 
-impl<'a> Context<'a, '_> {
+impl<'a> OctaviaContext<'a, '_> {
     fn has(&self, feature: Version) -> bool {
         self.snapshot.version >= feature
     }

@@ -5,12 +5,12 @@ use kubemoor_core::services::{Candidate, Intent, NodeInstance};
 use kubemoor_core::{Code, Finding, abridged, keys};
 
 use super::targets::is_server_of;
-use super::{Context, Halt, misconfigured};
-use crate::api::networking::Port;
+use super::{Halt, OctaviaContext, misconfigured};
+use crate::api::networking::SecuredPort;
 use crate::api::octavia::{Balancer, Listener, Member, Version};
 use crate::balancers::marks::with_tags;
 use crate::balancers::marks::{self, Mark};
-use crate::balancers::snapshot::{Backend, Tree};
+use crate::balancers::snapshot::{PoolTree, Tree};
 
 /// Where the search for a Service's balancer ends.
 pub(super) enum Search<'a> {
@@ -33,10 +33,10 @@ pub(super) struct Share<'a> {
     pub tree: &'a Tree,
     pub listeners: Vec<&'a Listener>,
     /// Its pools that have lost their listener.
-    pub orphans: Vec<&'a Backend>,
+    pub orphans: Vec<&'a PoolTree>,
 }
 
-pub(super) fn search<'a>(cx: &Context<'a, '_>) -> Result<Search<'a>, Halt> {
+pub(super) fn search<'a>(cx: &OctaviaContext<'a, '_>) -> Result<Search<'a>, Halt> {
     let named_id = cx.options.balancer_id.as_deref();
     if let Some(error) = named_id.and_then(|id| cx.snapshot.unreadable_ids.get(id)) {
         return Err(error.finding("Octavia").into());
@@ -88,7 +88,7 @@ pub(super) fn search<'a>(cx: &Context<'a, '_>) -> Result<Search<'a>, Halt> {
 
 /// The balancer whose address this cluster has published for the Service, if its mark is not recognised because
 /// `default/kubernetes` was made anew before any Service had recorded the identity.
-pub(super) fn under_lost_identity<'a>(cx: &Context<'a, '_>) -> Option<&'a Balancer> {
+pub(super) fn under_lost_identity<'a>(cx: &OctaviaContext<'a, '_>) -> Option<&'a Balancer> {
     let balancer = cx.snapshot.balancer(cx.options.balancer_id.as_deref()?)?;
     let is_in_doubt = matches!(cx.marks.mark_in(&balancer.tags), Mark::Foreign(_))
         && cx.request.identity.may_have_changed_for(cx.service, cx.request.world)
@@ -105,7 +105,7 @@ pub(super) fn under_lost_identity<'a>(cx: &Context<'a, '_>) -> Option<&'a Balanc
 
 /// The other balancers that carry both this cluster's mark and the Service's tag: one that it has
 /// moved away from, or the twin from a creation that was repeated.
-pub(super) fn former<'a>(cx: &Context<'a, '_>, current: Option<&Balancer>) -> Vec<&'a Balancer> {
+pub(super) fn former<'a>(cx: &OctaviaContext<'a, '_>, current: Option<&Balancer>) -> Vec<&'a Balancer> {
     let mut all = cx.snapshot.related(&cx.marks, cx.options.balancer_id.as_deref());
     all.retain(|balancer| {
         cx.marks.mark_in(&balancer.tags) == Mark::Ours
@@ -115,7 +115,7 @@ pub(super) fn former<'a>(cx: &Context<'a, '_>, current: Option<&Balancer>) -> Ve
     all
 }
 
-fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
+fn judge(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
     let taken = |what: &str, fix: &str| {
         Finding::new(Code::BalancerTaken, format!("{} {what}", balancer.title()), fix)
     };
@@ -131,7 +131,7 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
 
     let candidates = || cx.request.nodes.candidates().iter();
     let mut strangers = Vec::new();
-    for member in cx.tree(balancer)?.pools.iter().flat_map(Backend::members) {
+    for member in cx.tree(balancer)?.pools.iter().flat_map(PoolTree::members) {
         let server = server_port(cx, balancer, member);
         let is_on_other_network = server.is_none() && server_ports(cx, member).next().is_some();
         let is_member = |candidate: &Candidate<'_>| match server {
@@ -182,12 +182,19 @@ fn judge(cx: &Context<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
 }
 
 /// The ports of live servers that have a member's address, on whatever network.
-fn server_ports<'a>(cx: &Context<'a, '_>, member: &Member) -> impl Iterator<Item = &'a Port> + Clone {
+fn server_ports<'a>(
+    cx: &OctaviaContext<'a, '_>,
+    member: &Member,
+) -> impl Iterator<Item = &'a SecuredPort> + Clone {
     cx.neutron.ports.holding(member.address).filter(|port| port.device_owner.starts_with("compute:"))
 }
 
 /// The port of the live server that a member leads to.
-fn server_port<'a>(cx: &Context<'a, '_>, balancer: &Balancer, member: &Member) -> Option<&'a Port> {
+fn server_port<'a>(
+    cx: &OctaviaContext<'a, '_>,
+    balancer: &Balancer,
+    member: &Member,
+) -> Option<&'a SecuredPort> {
     let mut holders = server_ports(cx, member);
     let subnet_id = member.subnet_id.as_ref().unwrap_or(&balancer.vip_subnet_id);
     let on_subnet = holders.clone().find(|port| port.subnet_of(member.address) == Some(subnet_id));
@@ -197,7 +204,7 @@ fn server_port<'a>(cx: &Context<'a, '_>, balancer: &Balancer, member: &Member) -
     on_subnet.or_else(|| holders.next().filter(|_| is_routed))
 }
 
-impl<'a> Context<'a, '_> {
+impl<'a> OctaviaContext<'a, '_> {
     /// Whether the balancer was made for this Service. Any other Service on it is a guest.
     pub fn owns(&self, balancer: &Balancer) -> bool {
         self.is_own_tag(balancer, &balancer.name) || balancer.name == self.marks.legacy_name
@@ -219,7 +226,7 @@ impl<'a> Context<'a, '_> {
             return false;
         };
         let tagged = tree.listeners().filter(|listener| listener.tags.iter().any(|own| own == tag));
-        let members = tagged.filter_map(|listener| tree.backend(listener)).flat_map(Backend::members);
+        let members = tagged.filter_map(|listener| tree.backend(listener)).flat_map(PoolTree::members);
         let addresses: Vec<_> = members.map(|member| member.address).collect();
         let mut of_nodes = self.request.nodes.candidates().iter().flat_map(|one| one.node.claimed_ips());
         !addresses.is_empty() && !of_nodes.any(|ip| addresses.contains(&ip))
@@ -261,7 +268,7 @@ impl<'a> Context<'a, '_> {
             false => has_own_name(&listener.name) || (listener.tags.is_empty() && self.owns(balancer)),
         };
         let is_orphan =
-            |backend: &&Backend| backend.pool.listeners.is_empty() && has_own_name(&backend.pool.name);
+            |backend: &&PoolTree| backend.pool.listeners.is_empty() && has_own_name(&backend.pool.name);
         let (listeners, orphans) =
             (tree.listeners().filter(is_own).collect(), tree.pools.iter().filter(is_orphan).collect());
         Ok(Share { balancer, tree, listeners, orphans })
@@ -269,7 +276,7 @@ impl<'a> Context<'a, '_> {
 }
 
 impl<'a> Share<'a> {
-    pub fn backends(&self) -> impl Iterator<Item = &'a Backend> {
+    pub fn backends(&self) -> impl Iterator<Item = &'a PoolTree> {
         self.listeners.iter().filter_map(|listener| self.tree.backend(listener))
     }
 }

@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 
 use super::shape::{too_old, unsupported};
 use super::targets::address_of;
-use super::{Context, Plan, misconfigured};
-use crate::api::networking::Subnet;
+use super::{OctaviaContext, OctaviaPlan, misconfigured};
+use crate::api::networking::NeutronSubnet;
 use crate::api::octavia::{Balancer, Version};
-use crate::balancers::snapshot::Backend;
-use crate::config::Placement;
+use crate::balancers::snapshot::PoolTree;
+use crate::config::AddressPlacement;
 
 /// The addresses of a new balancer.
 pub(super) struct NewVips {
@@ -22,18 +22,18 @@ pub(super) struct NewVips {
     pub families: Vec<Family>,
 }
 
-impl Context<'_, '_> {
-    pub fn class(&self) -> Option<&Placement> {
+impl OctaviaContext<'_, '_> {
+    pub fn class(&self) -> Option<&AddressPlacement> {
         self.config.classes.get(self.options.class.as_ref()?)
     }
 
     /// What the Service itself says of placement, the stronger first.
-    pub fn own_placements(&self, class_wins: bool) -> impl Iterator<Item = &Placement> {
+    pub fn own_placements(&self, class_wins: bool) -> impl Iterator<Item = &AddressPlacement> {
         let (class, annotated) = (self.class(), Some(&self.options.placement));
         if class_wins { [class, annotated] } else { [annotated, class] }.into_iter().flatten()
     }
 
-    pub fn placements(&self, class_wins: bool) -> impl Iterator<Item = &Placement> {
+    pub fn placements(&self, class_wins: bool) -> impl Iterator<Item = &AddressPlacement> {
         self.own_placements(class_wins).chain([&self.config.placement])
     }
 
@@ -55,7 +55,7 @@ impl Context<'_, '_> {
     }
 }
 
-fn names_vip(placement: &&Placement) -> bool {
+fn names_vip(placement: &&AddressPlacement) -> bool {
     placement.subnet_id.is_some() || placement.network_id.is_some()
 }
 
@@ -67,7 +67,7 @@ fn no_such_subnet(key: &str, id: &str) -> Finding {
 }
 
 /// Adds to the faults what is wrong whether or not the balancer exists.
-pub(super) fn check(cx: &mut Context<'_, '_>) {
+pub(super) fn check(cx: &mut OctaviaContext<'_, '_>) {
     if let Some(name) = cx.options.class.as_ref().filter(|_| cx.class().is_none()) {
         let finding = misconfigured(
             format!("cloud.conf has no [LoadBalancerClass {name:?}]"),
@@ -88,14 +88,14 @@ pub(super) fn check(cx: &mut Context<'_, '_>) {
 
 /// The subnet for a new member with this address.
 pub(super) fn member_subnet<'a>(
-    cx: &'a Context<'_, '_>,
+    cx: &'a OctaviaContext<'_, '_>,
     balancer: &'a Balancer,
     address: IpAddr,
 ) -> Option<&'a str> {
     let (layout, family) = (&cx.neutron.layout, Family::of(address));
     // The members that are there show what a class that cannot be found has said.
     let tree = cx.tree(balancer).ok().filter(|_| cx.faults.holds(&["class"]));
-    let members = tree.into_iter().flat_map(|tree| &tree.pools).flat_map(Backend::members);
+    let members = tree.into_iter().flat_map(|tree| &tree.pools).flat_map(PoolTree::members);
     let of_members =
         members.filter(|one| Family::of(one.address) == family).find_map(|one| one.subnet_id.as_ref());
     let configured = of_members.or(cx.configured_member_subnet()).or(cx.config.placement.subnet_id.as_ref());
@@ -121,7 +121,7 @@ pub(super) fn member_subnet<'a>(
     }
 }
 
-pub(super) fn place(cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> Result<NewVips, Finding> {
+pub(super) fn place(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> Result<NewVips, Finding> {
     let primary = cx.primary_family();
     let requested = |family| cx.requested_vip().filter(|ip| Family::of(*ip) == family);
     let mut vips = NewVips { fields: json!({}), families: vec![primary] };
@@ -182,13 +182,13 @@ pub(super) fn place(cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> Result<NewVips
 }
 
 /// The network for a new balancer, and the subnet of it that a setting or a Node points to.
-fn vip_network<'a>(cx: &'a Context<'_, '_>) -> Result<(&'a str, Option<&'a Subnet>), Finding> {
+fn vip_network<'a>(cx: &'a OctaviaContext<'_, '_>) -> Result<(&'a str, Option<&'a NeutronSubnet>), Finding> {
     let layout = &cx.neutron.layout;
     let subnet = match cx.placements(!cx.options.is_internal).find(names_vip) {
-        Some(Placement { subnet_id: Some(id), .. }) => {
+        Some(AddressPlacement { subnet_id: Some(id), .. }) => {
             layout.subnet(id).ok_or_else(|| no_such_subnet("subnet-id", id))?
         }
-        Some(Placement { network_id: Some(id), .. }) => return Ok((id, None)),
+        Some(AddressPlacement { network_id: Some(id), .. }) => return Ok((id, None)),
         _ => {
             let (nodes, selector) = (cx.request.nodes, &cx.options.node_selector);
             let shortlist = nodes.shortlist(selector.demanded());
@@ -220,10 +220,10 @@ pub(super) fn immutable(setting: &str, wanted: &str, present: &str) -> Finding {
 
 /// A changed default in the config is meant for new balancers, so only the Service's own word counts.
 pub(super) fn note_what_cannot_change(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     balancer: &Balancer,
     is_ovn: bool,
-    plan: &mut Plan<'_>,
+    plan: &mut OctaviaPlan<'_>,
 ) {
     let options = &cx.options;
     let placement =

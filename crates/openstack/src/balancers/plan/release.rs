@@ -6,14 +6,14 @@ use kubemoor_core::{Code, Finding, Severity, abridged};
 use serde_json::json;
 
 use super::ownership::{self, Search};
-use super::{Context, Halt, Plan, floating, groups, listeners, pending};
-use crate::api::Kind;
+use super::{Halt, OctaviaContext, OctaviaPlan, floating, groups, listeners, pending};
+use crate::api::ResourceKind;
 use crate::api::octavia::Balancer;
 use crate::balancers::annotations;
 use crate::balancers::marks;
-use crate::balancers::operation::Operation;
+use crate::balancers::operation::OctaviaOperation;
 
-pub(super) fn plan(cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> Result<(), Halt> {
+pub(super) fn plan(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> Result<(), Halt> {
     let (current, is_denied) = match ownership::search(cx)? {
         Search::Found(balancer) => (Some(balancer), false),
         Search::Nothing => (None, false),
@@ -64,7 +64,7 @@ pub(super) fn plan(cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> Result<(), Halt
 }
 
 /// Why a balancer outlives this Service, if it does.
-pub(super) fn reason_to_keep(cx: &Context<'_, '_>, balancer: &Balancer) -> Option<String> {
+pub(super) fn reason_to_keep(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Option<String> {
     let sharers = cx.sharers(balancer);
     // Its owner may have lost its tag, or be about to restore it.
     let owner = marks::service_in(&balancer.name).filter(|key| !cx.owns(balancer) && cx.is_live(key));
@@ -80,7 +80,11 @@ pub(super) fn reason_to_keep(cx: &Context<'_, '_>, balancer: &Balancer) -> Optio
 }
 
 /// Deletes a balancer, or only what is this Service's on it.
-pub(super) fn leave(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Result<(), Halt> {
+pub(super) fn leave(
+    cx: &OctaviaContext<'_, '_>,
+    balancer: &Balancer,
+    plan: &mut OctaviaPlan<'_>,
+) -> Result<(), Halt> {
     if balancer.is_pending() {
         return Err(pending(balancer));
     }
@@ -91,7 +95,7 @@ pub(super) fn leave(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'
     }
 }
 
-fn delete(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Result<(), Halt> {
+fn delete(cx: &OctaviaContext<'_, '_>, balancer: &Balancer, plan: &mut OctaviaPlan<'_>) -> Result<(), Halt> {
     // Without the balancer, one that the Go controller made could no longer be told from another cluster's.
     for floating in
         cx.floating_ips_on(balancer).into_iter().filter(|floating| cx.is_ours(floating, Some(balancer)))
@@ -101,7 +105,7 @@ fn delete(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Res
     }
     // In ERROR, Octavia lets no child be deleted by itself.
     let operation = if cx.config.deletes_in_cascade || balancer.is_broken() {
-        Operation::DeleteWithChildren { balancer: balancer.id.clone() }
+        OctaviaOperation::DeleteWithChildren { balancer: balancer.id.clone() }
     } else {
         let tree = cx.tree(balancer)?;
         tree.pools
@@ -110,7 +114,7 @@ fn delete(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Res
             .for_each(|one| listeners::remove_monitor(one, plan));
         tree.pools.iter().for_each(|backend| listeners::remove_pool(backend, plan));
         tree.listeners().for_each(|listener| listeners::remove_listener(listener, plan));
-        Operation::delete(Kind::Balancer, &balancer.id)
+        OctaviaOperation::delete(ResourceKind::Balancer, &balancer.id)
     };
     plan.push(
         CloudChange::remove(format!("balancer/{}", balancer.id), format!("delete {}", balancer.title()))
@@ -120,7 +124,11 @@ fn delete(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Res
     Ok(())
 }
 
-fn withdraw(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> Result<(), Halt> {
+fn withdraw(
+    cx: &OctaviaContext<'_, '_>,
+    balancer: &Balancer,
+    plan: &mut OctaviaPlan<'_>,
+) -> Result<(), Halt> {
     let (share, changes_before) = (cx.share(balancer)?, plan.changes.len());
     listeners::remove(&share, |_| true, plan);
     // The tag goes last: without it, a guest's listeners would not be looked for.
@@ -133,7 +141,10 @@ fn withdraw(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) -> R
             format!("balancer/{}/tags", balancer.id),
             format!("take the Service's tag off {}", balancer.title()),
         );
-        plan.push(change, Operation::update(Kind::Balancer, &balancer.id, json!({"tags": tags})));
+        plan.push(
+            change,
+            OctaviaOperation::update(ResourceKind::Balancer, &balancer.id, json!({"tags": tags})),
+        );
     }
     if balancer.is_broken() && plan.changes.len() > changes_before {
         let message =

@@ -12,20 +12,21 @@ use super::ownership::{self, Search, Share};
 use super::shape::{Shape, too_old};
 use super::targets::Targets;
 use super::{
-    Context, Halt, Plan, creation, groups, listeners, misconfigured, pending, placement, release, takeover,
+    Halt, OctaviaContext, OctaviaPlan, creation, groups, listeners, misconfigured, pending, placement,
+    release, takeover,
 };
-use crate::api::Kind;
+use crate::api::ResourceKind;
 use crate::api::octavia::{Balancer, Version};
 use crate::balancers::annotations::{self, INTERNAL};
 use crate::balancers::marks::with_tags;
 use crate::balancers::marks::{self, Mark};
-use crate::balancers::operation::Operation;
-use crate::balancers::snapshot::Backend;
+use crate::balancers::operation::OctaviaOperation;
+use crate::balancers::snapshot::PoolTree;
 
 /// How many periods a balancer that failed to be made is left for a person to look at.
 const FAILED_CREATION_PERIODS: u32 = 4;
 
-pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), Halt> {
+pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) -> Result<(), Halt> {
     let balancer = match ownership::search(cx)? {
         Search::Found(balancer) => balancer,
         Search::Nothing => return Ok(creation::plan(cx, plan)?),
@@ -85,7 +86,7 @@ pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), 
     }
     plan.assessment.targets = targets.map(|targets| targets.rows);
     plan.assessment.checks_health = is_monitored;
-    plan.assessment.has_no_target = share.backends().flat_map(Backend::members).next().is_none();
+    plan.assessment.has_no_target = share.backends().flat_map(PoolTree::members).next().is_none();
     publish(cx, &share, address, holds_protocols, plan);
     if plan.changes.is_empty() && !plan.assessment.has_error() {
         leave_former(cx, balancer, plan)?;
@@ -94,9 +95,9 @@ pub(super) fn plan<'w>(cx: &Context<'_, 'w>, plan: &mut Plan<'w>) -> Result<(), 
 }
 
 fn replace_if_never_used(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     balancer: &Balancer,
-    plan: &mut Plan<'_>,
+    plan: &mut OctaviaPlan<'_>,
 ) -> Result<(), Finding> {
     let failed = |fix| {
         Finding::new(
@@ -126,11 +127,14 @@ fn replace_if_never_used(
         format!("balancer/{}", balancer.id),
         format!("delete {}, which could not be made", balancer.title()),
     );
-    plan.push(change.destructive().gating(), Operation::DeleteWithChildren { balancer: balancer.id.clone() });
+    plan.push(
+        change.destructive().gating(),
+        OctaviaOperation::DeleteWithChildren { balancer: balancer.id.clone() },
+    );
     Ok(())
 }
 
-fn taken(cx: &Context<'_, '_>, balancer: &Balancer, problem: &str, fix: &str) -> Finding {
+fn taken(cx: &OctaviaContext<'_, '_>, balancer: &Balancer, problem: &str, fix: &str) -> Finding {
     let others =
         cx.sharers(balancer).into_iter().map(|tag| marks::service_in(tag).unwrap_or_else(|| tag.clone()));
     Finding::new(Code::BalancerTaken, format!("{} {problem}", balancer.title()), fix)
@@ -138,7 +142,7 @@ fn taken(cx: &Context<'_, '_>, balancer: &Balancer, problem: &str, fix: &str) ->
 }
 
 /// Why a Service that asks to be internal cannot be so on a balancer that it shares.
-fn obstacle_to_internal(cx: &Context<'_, '_>, balancer: &Balancer) -> Option<Finding> {
+fn obstacle_to_internal(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Option<Finding> {
     if !cx.options.is_internal {
         return None;
     }
@@ -152,7 +156,7 @@ fn obstacle_to_internal(cx: &Context<'_, '_>, balancer: &Balancer) -> Option<Fin
 }
 
 /// Whether the Service may come onto a balancer that is another's.
-fn check_joining(cx: &Context<'_, '_>, share: &Share<'_>, shape: &Shape) -> Result<(), Finding> {
+fn check_joining(cx: &OctaviaContext<'_, '_>, share: &Share<'_>, shape: &Shape) -> Result<(), Finding> {
     let balancer = share.balancer;
     if cx.has_joined(balancer) {
         return Ok(());
@@ -176,7 +180,7 @@ fn check_joining(cx: &Context<'_, '_>, share: &Share<'_>, shape: &Shape) -> Resu
 }
 
 /// Comes before any other change, so that whatever is left half done is known to be ours.
-fn mark(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) {
+fn mark(cx: &OctaviaContext<'_, '_>, balancer: &Balancer, plan: &mut OctaviaPlan<'_>) {
     let cluster = (cx.marks.mark_in(&balancer.tags) == Mark::Unmarked).then(|| cx.marks.cluster.clone());
     let extra = with_tags(cluster.into_iter().collect(), &cx.options.balancer_tags);
     let mut fields = json!({});
@@ -197,18 +201,18 @@ fn mark(cx: &Context<'_, '_>, balancer: &Balancer, plan: &mut Plan<'_>) {
                 ..CloudChange::update(format!("balancer/{}/marks", balancer.id), summaries.join(", and "))
                     .gating()
             },
-            Operation::update(Kind::Balancer, &balancer.id, fields),
+            OctaviaOperation::update(ResourceKind::Balancer, &balancer.id, fields),
         );
     }
 }
 
 /// `public` is what clients use in place of the IPv4 VIP.
 fn publish(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
     public: Option<IpAddr>,
     holds_protocols: bool,
-    plan: &mut Plan<'_>,
+    plan: &mut OctaviaPlan<'_>,
 ) {
     let balancer = share.balancer;
     let of_family = |family: &Family| balancer.vips().find(|vip| Family::of(vip.address) == *family);
@@ -248,7 +252,11 @@ fn publish(
     plan.annotate(annotations::ADDRESS, address.map(|address| address.to_string()));
 }
 
-fn leave_former(cx: &Context<'_, '_>, current: &Balancer, plan: &mut Plan<'_>) -> Result<(), Halt> {
+fn leave_former(
+    cx: &OctaviaContext<'_, '_>,
+    current: &Balancer,
+    plan: &mut OctaviaPlan<'_>,
+) -> Result<(), Halt> {
     for former in ownership::former(cx, Some(current)) {
         let goes = release::reason_to_keep(cx, former).is_none();
         let is_twin = cx.owns(current) && cx.owns(former);

@@ -7,7 +7,7 @@ use kubemoor_core::cluster::{Family, Protocol, ServicePort};
 use kubemoor_core::{Code, Finding, Severity};
 use serde_json::{Value, json};
 
-use super::{Context, Plan, misconfigured};
+use super::{OctaviaContext, OctaviaPlan, misconfigured};
 use crate::api::octavia::{Listener, Version};
 use crate::balancers::marks::with_tags;
 use crate::config::MonitorTiming;
@@ -67,7 +67,7 @@ pub(super) fn too_old(setting: &str, needed: Version) -> Finding {
     )
 }
 
-impl Context<'_, '_> {
+impl OctaviaContext<'_, '_> {
     /// The Service's, the primary one first.
     pub fn families(&self) -> &[Family] {
         if self.service.spec.families.is_empty() { &[Family::V4] } else { &self.service.spec.families }
@@ -81,11 +81,11 @@ impl Context<'_, '_> {
 impl Shape {
     /// `has_monitor` stands in for the annotation.
     pub fn of(
-        cx: &Context<'_, '_>,
+        cx: &OctaviaContext<'_, '_>,
         provider: &str,
         families: Vec<Family>,
         has_monitor: Option<bool>,
-        plan: &mut Plan<'_>,
+        plan: &mut OctaviaPlan<'_>,
     ) -> Self {
         let is_ovn = provider == "ovn";
         let frontend = |(index, port)| Frontend::of(cx, is_ovn, &families, has_monitor, index, port);
@@ -122,7 +122,7 @@ impl Shape {
     }
 
     /// Whether the source ranges will be in force, or need not be.
-    fn check_enforcement(&self, cx: &Context<'_, '_>, plan: &mut Plan<'_>) -> bool {
+    fn check_enforcement(&self, cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> bool {
         if self.filters_sources || (self.is_ovn && cx.config.manages_security_groups) || !self.restricts(cx) {
             return true;
         }
@@ -139,11 +139,11 @@ impl Shape {
     }
 
     /// Whether the Service keeps anyone from the balancer's addresses.
-    pub fn restricts(&self, cx: &Context<'_, '_>) -> bool {
+    pub fn restricts(&self, cx: &OctaviaContext<'_, '_>) -> bool {
         cx.service.restricts_sources() && !self.is_open(self.source_ranges.iter().copied())
     }
 
-    fn note_what_is_ignored(&self, cx: &Context<'_, '_>, provider: &str, plan: &mut Plan<'_>) {
+    fn note_what_is_ignored(&self, cx: &OctaviaContext<'_, '_>, provider: &str, plan: &mut OctaviaPlan<'_>) {
         let options = &cx.options;
         let has_timeouts = options.timeouts.iter().any(Option::is_some);
         let has_tags = [&options.balancer_tags, &options.listener_tags, &options.pool_tags]
@@ -181,12 +181,12 @@ impl Shape {
         ranges.is_empty() || self.families.iter().all(covers)
     }
 
-    pub fn timeouts(&self, cx: &Context<'_, '_>) -> impl Iterator<Item = (&'static str, u32)> {
+    pub fn timeouts(&self, cx: &OctaviaContext<'_, '_>) -> impl Iterator<Item = (&'static str, u32)> {
         let all = Listener::TIMEOUTS.into_iter().zip(cx.options.timeouts);
         all.filter(|_| self.has_timeouts).map(|((field, default), wanted)| (field, wanted.unwrap_or(default)))
     }
 
-    pub fn new_listener(&self, cx: &Context<'_, '_>, frontend: &Frontend) -> Value {
+    pub fn new_listener(&self, cx: &OctaviaContext<'_, '_>, frontend: &Frontend) -> Value {
         let mut fields = json!({
             "name": cx.marks.child_name("listener", frontend.index),
             "protocol": frontend.listener_protocol,
@@ -209,7 +209,7 @@ impl Shape {
         fields
     }
 
-    pub fn new_pool(&self, cx: &Context<'_, '_>, frontend: &Frontend) -> Value {
+    pub fn new_pool(&self, cx: &OctaviaContext<'_, '_>, frontend: &Frontend) -> Value {
         let mut fields = json!({
             "name": cx.marks.child_name("pool", frontend.index),
             "protocol": frontend.pool_protocol,
@@ -227,7 +227,7 @@ impl Shape {
 
 impl Frontend {
     fn of(
-        cx: &Context<'_, '_>,
+        cx: &OctaviaContext<'_, '_>,
         is_ovn: bool,
         families: &[Family],
         has_monitor: Option<bool>,
@@ -278,7 +278,7 @@ impl Frontend {
     }
 
     /// To serve these in another way would break the Service's clients or its pods.
-    fn check_protocols(&self, cx: &Context<'_, '_>, is_ovn: bool) -> Result<(), Finding> {
+    fn check_protocols(&self, cx: &OctaviaContext<'_, '_>, is_ovn: bool) -> Result<(), Finding> {
         let needs_proxy = [
             ("default-tls-container-ref", self.certificate.is_some()),
             ("proxy-protocol", self.pool_protocol.starts_with("PROXY")),
@@ -299,7 +299,7 @@ impl Frontend {
     }
 
     /// Before the old listener makes way for one that would be refused.
-    fn check_certificate(&self, cx: &Context<'_, '_>) -> Result<(), Finding> {
+    fn check_certificate(&self, cx: &OctaviaContext<'_, '_>) -> Result<(), Finding> {
         let Some(reference) = &self.certificate else { return Ok(()) };
         let fix =
             "correct default-tls-container-ref; if it is not in Barbican, set container-store = external";
@@ -337,7 +337,7 @@ impl Frontend {
         Some(fields)
     }
 
-    pub fn new_monitor(&self, cx: &Context<'_, '_>) -> Option<Value> {
+    pub fn new_monitor(&self, cx: &OctaviaContext<'_, '_>) -> Option<Value> {
         let mut fields = self.monitor_settings(cx.options.monitor)?;
         fields["name"] = cx.marks.child_name("monitor", self.index).into();
         fields["type"] = self.monitor_kind.into();
@@ -345,7 +345,7 @@ impl Frontend {
     }
 }
 
-fn source_ranges(cx: &Context<'_, '_>, families: &[Family]) -> Result<Vec<IpNet>, Finding> {
+fn source_ranges(cx: &OctaviaContext<'_, '_>, families: &[Family]) -> Result<Vec<IpNet>, Finding> {
     let all = cx.service.source_ranges()?;
     let mut usable: Vec<_> =
         all.iter().copied().filter(|range| families.contains(&Family::of(range.addr()))).collect();

@@ -3,7 +3,7 @@
 use kubemoor_core::services::Difference;
 
 use super::ownership::Share;
-use super::{Context, Plan};
+use super::{OctaviaContext, OctaviaPlan};
 
 /// What a balancer that was taken over keeps, though its Service says otherwise.
 #[derive(Clone, Copy, Default)]
@@ -15,7 +15,7 @@ pub(super) struct Kept {
     pub affinity: bool,
 }
 
-pub(super) fn kept(cx: &Context<'_, '_>, share: &Share<'_>, plan: &mut Plan<'_>) -> Kept {
+pub(super) fn kept(cx: &OctaviaContext<'_, '_>, share: &Share<'_>, plan: &mut OctaviaPlan<'_>) -> Kept {
     plan.assessment.kept = Some(Default::default());
     let mut keeps =
         |difference: Option<_>| difference.is_some_and(|one| plan.assessment.keeps(cx.request, one));
@@ -27,7 +27,7 @@ pub(super) fn kept(cx: &Context<'_, '_>, share: &Share<'_>, plan: &mut Plan<'_>)
 }
 
 /// Behind a firewall, or with no endpoints of the Service's own, a monitor would fail every member.
-fn monitor(cx: &Context<'_, '_>, share: &Share<'_>) -> Option<Difference> {
+fn monitor(cx: &OctaviaContext<'_, '_>, share: &Share<'_>) -> Option<Difference> {
     let port = cx.service.spec.health_check_node_port?;
     let is_implied = cx.options.has_monitor.is_none() && !cx.config.creates_monitors;
     let has_none = share.backends().next().is_some() && share.backends().all(|one| one.monitor.is_none());
@@ -40,7 +40,7 @@ fn monitor(cx: &Context<'_, '_>, share: &Share<'_>) -> Option<Difference> {
     })
 }
 
-fn address(cx: &Context<'_, '_>, share: &Share<'_>) -> Option<Difference> {
+fn address(cx: &OctaviaContext<'_, '_>, share: &Share<'_>) -> Option<Difference> {
     let wanted = cx.requested_address().filter(|ip| ip.is_ipv4() && !cx.options.is_internal)?;
     let attached = cx.floating_ips_on(share.balancer);
     // One that has come loose is still the Service's address.
@@ -56,7 +56,7 @@ fn address(cx: &Context<'_, '_>, share: &Share<'_>) -> Option<Difference> {
     })
 }
 
-fn affinity(cx: &Context<'_, '_>, share: &Share<'_>) -> Option<Difference> {
+fn affinity(cx: &OctaviaContext<'_, '_>, share: &Share<'_>) -> Option<Difference> {
     let is_wanted = cx.service.spec.has_client_ip_affinity;
     let (wanted, present) = if is_wanted { ("ClientIP", "None") } else { ("None", "ClientIP") };
     share.backends().any(|backend| backend.pool.is_sticky() != is_wanted).then(|| Difference {

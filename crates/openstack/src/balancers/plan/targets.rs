@@ -3,26 +3,28 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use kubemoor_core::cloud::Reference;
+use kubemoor_core::cloud::InstanceRef;
 use kubemoor_core::cluster::{Family, Node};
-use kubemoor_core::services::{self, Candidate, Endpoint, Health, NodeInstance, Standing, TargetRow};
+use kubemoor_core::services::{
+    self, BackendAddress, Candidate, NodeInstance, TargetHealth, TargetRow, TargetStatus,
+};
 use kubemoor_core::{AddressKind, Uuid};
 
-use super::Context;
+use super::OctaviaContext;
 use super::shape::Shape;
-use crate::api::networking::Port;
+use crate::api::networking::SecuredPort;
 use crate::api::octavia::{Member, MemberStatus};
-use crate::balancers::snapshot::Backend;
+use crate::balancers::snapshot::PoolTree;
 
 /// An address of a Node that the pools should have.
 #[derive(Clone, Copy)]
-pub(super) struct Target<'w> {
+pub(super) struct MemberTarget<'w> {
     pub node: &'w Node,
     pub address: IpAddr,
 }
 
 pub(super) struct Targets<'w> {
-    pub wanted: Vec<Target<'w>>,
+    pub wanted: Vec<MemberTarget<'w>>,
     pub rows: Vec<TargetRow<'w>>,
 }
 
@@ -30,8 +32,8 @@ pub(super) struct Targets<'w> {
 enum Admission {
     Welcome,
     /// It stays if it is a member, and is not made one.
-    Tolerated(Standing),
-    Barred(Standing),
+    Tolerated(TargetStatus),
+    Barred(TargetStatus),
 }
 
 pub(super) fn address_of(node: &Node, family: Family) -> Option<IpAddr> {
@@ -44,9 +46,14 @@ pub(super) fn is_server_of(node: &Node, server_id: &str) -> bool {
     named.or(node.system_uuid).is_some_and(|own| Uuid::parse(server_id) == Some(own))
 }
 
-impl<'a> Context<'a, '_> {
+impl<'a> OctaviaContext<'a, '_> {
     /// The port of the Node's own server that holds `address`; failing that, one that `fits`.
-    pub fn port_of(&self, node: &Node, address: IpAddr, fits: impl Fn(&Port) -> bool) -> Option<&'a Port> {
+    pub fn port_of(
+        &self,
+        node: &Node,
+        address: IpAddr,
+        fits: impl Fn(&SecuredPort) -> bool,
+    ) -> Option<&'a SecuredPort> {
         let mut holders = self.neutron.ports.holding(address);
         holders
             .clone()
@@ -55,19 +62,19 @@ impl<'a> Context<'a, '_> {
     }
 
     fn admission(&self, candidate: &Candidate<'_>) -> Admission {
-        let elsewhere = || Standing::LeftOut {
+        let elsewhere = || TargetStatus::LeftOut {
             why: "it is in another region than the load balancer".into(),
             fix: "keep such Nodes out with node-selector; balancers are made in the first region",
         };
         let is_of_other_region = || {
             let reference = self.account().and_then(|account| account.reference(candidate.node));
-            matches!(reference, Some(Reference::Unserved(_)))
+            matches!(reference, Some(InstanceRef::Unserved(_)))
         };
         if let Some(why) = candidate.exclusion {
-            return Admission::Barred(Standing::Excluded(why.into()));
+            return Admission::Barred(TargetStatus::Excluded(why.into()));
         }
         if !self.options.node_selector.selects(candidate.node) {
-            return Admission::Barred(Standing::Excluded("node-selector does not select it".into()));
+            return Admission::Barred(TargetStatus::Excluded("node-selector does not select it".into()));
         }
         if let Some(standing) = candidate.doubt() {
             return Admission::Tolerated(standing);
@@ -78,7 +85,7 @@ impl<'a> Context<'a, '_> {
             }
             NodeInstance::Unlisted if is_of_other_region() => Admission::Barred(elsewhere()),
             NodeInstance::Unlisted | NodeInstance::Unbound if self.regions().count() > 1 => {
-                Admission::Tolerated(Standing::LeftOut {
+                Admission::Tolerated(TargetStatus::LeftOut {
                     why: "its region is not known".into(),
                     fix: "see the Node's CloudSynced condition",
                 })
@@ -96,19 +103,23 @@ fn node_name(member: &Member) -> &str {
 /// With no monitor, some providers call every member `ONLINE`.
 pub(in crate::balancers) fn backend(member: &Member, is_monitored: bool) -> services::Backend {
     let health = match member.operating_status {
-        MemberStatus::Online if is_monitored => Health::Healthy,
-        MemberStatus::Error => Health::Unhealthy,
-        _ => Health::Unknown,
+        MemberStatus::Online if is_monitored => TargetHealth::Healthy,
+        MemberStatus::Error => TargetHealth::Unhealthy,
+        _ => TargetHealth::Unknown,
     };
-    let endpoint = Endpoint::Address { ip: member.address, node: Some(node_name(member).to_owned()) };
+    let endpoint = BackendAddress::Address { ip: member.address, node: Some(node_name(member).to_owned()) };
     services::Backend { endpoint, health }
 }
 
 impl<'w> Targets<'w> {
     /// `backends` are the pools that the Service has now.
-    pub fn of<'b>(cx: &Context<'_, 'w>, shape: &Shape, backends: impl Iterator<Item = &'b Backend>) -> Self {
+    pub fn of<'b>(
+        cx: &OctaviaContext<'_, 'w>,
+        shape: &Shape,
+        backends: impl Iterator<Item = &'b PoolTree>,
+    ) -> Self {
         let (mut by_address, mut by_node) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
-        for member in backends.flat_map(Backend::members) {
+        for member in backends.flat_map(PoolTree::members) {
             by_address.entry(member.address).or_default().push(member);
             by_node.insert((node_name(member), member.address.is_ipv4()), member.address);
         }
@@ -136,14 +147,14 @@ impl<'w> Targets<'w> {
                 addresses.iter().filter_map(|address| by_address.get(address)).flatten().copied().collect();
             let standing = match admission {
                 Admission::Tolerated(standing) if members.is_empty() => standing,
-                _ if addresses.is_empty() => Standing::LeftOut {
+                _ if addresses.is_empty() => TargetStatus::LeftOut {
                     why: format!("it has no {} address", cx.primary_family()).into(),
                     fix: "see the Node's CloudSynced condition, or change the Service's ipFamilies",
                 },
                 _ => {
                     // Octavia refuses an address twice in a pool.
                     let new = addresses.into_iter().filter(|address| seen.insert(*address));
-                    wanted.extend(new.map(|address| Target { node, address }));
+                    wanted.extend(new.map(|address| MemberTarget { node, address }));
                     standing(&members)
                 }
             };
@@ -153,18 +164,22 @@ impl<'w> Targets<'w> {
     }
 }
 
-fn standing(members: &[&Member]) -> Standing {
+fn standing(members: &[&Member]) -> TargetStatus {
     let any = |status| members.iter().any(|member| member.operating_status == status);
     if members.is_empty() {
-        Standing::Missing
+        TargetStatus::Missing
     } else if members.iter().any(|member| member.provisioning_status == MemberStatus::Error) {
-        Standing::LeftOut {
+        TargetStatus::LeftOut {
             why: "Octavia could not set up its member, which is in ERROR".into(),
             fix: "check that Octavia can reach the member's subnet, and delete the member: it is added again",
         }
     } else if any(MemberStatus::Error) {
-        Standing::Target(Health::Unhealthy)
+        TargetStatus::Target(TargetHealth::Unhealthy)
     } else {
-        Standing::Target(if any(MemberStatus::Online) { Health::Healthy } else { Health::Unknown })
+        TargetStatus::Target(if any(MemberStatus::Online) {
+            TargetHealth::Healthy
+        } else {
+            TargetHealth::Unknown
+        })
     }
 }

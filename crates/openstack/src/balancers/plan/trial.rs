@@ -7,10 +7,10 @@ use kubemoor_core::{Code, Finding};
 
 use super::ownership::Share;
 use super::shape::Shape;
-use super::{Context, Plan};
-use crate::api::Kind;
+use super::{OctaviaContext, OctaviaPlan};
+use crate::api::ResourceKind;
 use crate::api::octavia::Listener;
-use crate::balancers::operation::Operation;
+use crate::balancers::operation::OctaviaOperation;
 
 pub(super) enum Trial<'a> {
     Unneeded,
@@ -21,10 +21,10 @@ pub(super) enum Trial<'a> {
 }
 
 pub(super) fn plan<'a>(
-    cx: &Context<'_, '_>,
+    cx: &OctaviaContext<'_, '_>,
     share: &Share<'a>,
     shape: &Shape,
-    plan: &mut Plan<'_>,
+    plan: &mut OctaviaPlan<'_>,
 ) -> Trial<'a> {
     let secure =
         || shape.frontends.iter().filter(|frontend| frontend.certificate.is_some() && !frontend.is_held);
@@ -59,7 +59,7 @@ pub(super) fn plan<'a>(
             fields["loadbalancer_id"] = share.balancer.id.as_str().into();
             let change =
                 CloudChange::add("trial-listener", "try the certificate on a listener that is switched off");
-            plan.push(change, Operation::create(Kind::Listener, fields));
+            plan.push(change, OctaviaOperation::create(ResourceKind::Listener, fields));
         }
     }
     Trial::Undecided

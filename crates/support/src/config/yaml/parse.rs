@@ -19,7 +19,7 @@ struct Weight {
     text_bytes: usize,
 }
 
-struct Problem {
+struct YamlProblem {
     line: usize,
     message: String,
     fix: &'static str,
@@ -50,11 +50,14 @@ pub(super) fn documents(text: &str, file: &Place, sources: &mut Sources) -> Opti
     let events = Parser::new_from_str(text);
     let mut builder =
         Builder { events, text, file, sources, anchors: HashMap::new(), weight: Weight::default() };
-    builder.roots().map_err(|Problem { line, message, fix }| sources.error(&file.at(line), message, fix)).ok()
+    builder
+        .roots()
+        .map_err(|YamlProblem { line, message, fix }| sources.error(&file.at(line), message, fix))
+        .ok()
 }
 
 impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I> {
-    fn roots(&mut self) -> Result<Vec<Yaml>, Problem> {
+    fn roots(&mut self) -> Result<Vec<Yaml>, YamlProblem> {
         let mut roots = Vec::new();
         while let Some(first) = self.next()? {
             roots.extend(Some(self.value(first, 0)?).filter(|root| !root.is_null()));
@@ -63,9 +66,9 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
     }
 
     /// The next event that begins a value; `None` at the end of a collection or of the file.
-    fn next(&mut self) -> Result<Option<(Event<'a>, Span)>, Problem> {
+    fn next(&mut self) -> Result<Option<(Event<'a>, Span)>, YamlProblem> {
         for event in &mut self.events {
-            let (event, span) = event.map_err(|error| Problem {
+            let (event, span) = event.map_err(|error| YamlProblem {
                 line: error.marker().line(),
                 message: match error.kind() {
                     ErrorKind::RecursionLimitExceeded => {
@@ -86,9 +89,9 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
         Ok(None)
     }
 
-    fn value(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Yaml, Problem> {
+    fn value(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Yaml, YamlProblem> {
         let (line, before) = (span.start.line(), self.weight);
-        self.admit(&event, depth).map_err(|message| Problem {
+        self.admit(&event, depth).map_err(|message| YamlProblem {
             line,
             message,
             fix: "check that this is the right file",
@@ -141,7 +144,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
         }
     }
 
-    fn entries(&mut self, depth: usize) -> Result<Vec<(String, Yaml)>, Problem> {
+    fn entries(&mut self, depth: usize) -> Result<Vec<(String, Yaml)>, YamlProblem> {
         let (mut merged, mut own, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         while let Some(first) = self.next()? {
             let key = self.value(first, depth + 1)?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::cluster::{Node, Protocol, Readiness, ServicePort, ServiceRecord, ServiceSpec};
-use kubemoor_core::services::{self, Identity, NodeCandidates};
+use kubemoor_core::services::{self, ClusterIdentity, NodeCandidates};
 use kubemoor_core::{Address, World};
 use kubemoor_support::annotations::Annotation;
 use kubemoor_support::config::Sources;
@@ -19,9 +19,9 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::balancers::annotations::TABLE;
-use crate::balancers::operation::Batch;
-use crate::balancers::snapshot::{Backend, Layout, Ports};
-use crate::config::Config;
+use crate::balancers::operation::MemberBatch;
+use crate::balancers::snapshot::{NetworkLayout, PoolTree, Ports};
+use crate::config::OpenStackConfig;
 
 const NAME: &str = "kube_service_kubernetes_shop_web";
 const MARK: &str = "kubemoor.dev/cluster=ours";
@@ -65,7 +65,7 @@ struct Outcome {
     /// All that would be sent.
     calls: String,
     /// Each change's batch.
-    batches: Vec<Option<Arc<Batch>>>,
+    batches: Vec<Option<Arc<MemberBatch>>>,
     ingress: Option<Vec<String>>,
     /// As `Code: text`, one a line.
     said: String,
@@ -188,13 +188,13 @@ impl Scene {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, format!("[Global]\n{login}\n[LoadBalancer]\n{}\n", self.config)).unwrap();
         let mut sources = Sources::new([("HOME", "/nonexistent")].into_iter().collect());
-        let config = Config::read(&mut sources, Some(file.path()));
+        let config = OpenStackConfig::read(&mut sources, Some(file.path()));
         let (errors, warnings, _) = sources.into_parts();
         assert!(errors.is_empty() && warnings.is_empty(), "{errors:?} {warnings:?}");
         config.unwrap().balancing
     }
 
-    fn snapshot(&self) -> Snapshot {
+    fn snapshot(&self) -> OctaviaSnapshot {
         let layout = |suffix, name, cidr, tags: &[&str]| json!({"id": subnet(suffix), "network_id": network(suffix), "name": name, "cidr": cidr, "tags": tags});
         let subnets = json!([
             layout("01", "nodes", "192.0.2.0/24", &[]),
@@ -206,7 +206,7 @@ impl Scene {
         let external = |suffix| parse(&json!({"id": network(suffix), "subnets": [subnet(suffix)]}));
         let external_networks = self.external_networks.iter().copied().map(external).collect();
         let balancers: Vec<Arc<Balancer>> = parse_each(&self.balancers);
-        let backend = Backend {
+        let backend = PoolTree {
             pool: Arc::new(parse(&self.pool)),
             members: parse_each(&self.members),
             monitor: parse::<Option<_>>(&self.monitor).map(Arc::new),
@@ -215,7 +215,7 @@ impl Scene {
             Tree { listeners: vec![Arc::new(parse(&self.listener))], pools: vec![backend] },
             Tree::default(),
         ];
-        Snapshot {
+        OctaviaSnapshot {
             account: "openstack".into(),
             period: Duration::from_secs(30),
             version: Version(self.version),
@@ -225,7 +225,7 @@ impl Scene {
             unreadable_ids: Default::default(),
             certificates: Default::default(),
             neutron: Some(Neutron {
-                layout: Arc::new(Layout { subnets: parse(&subnets), external_networks }),
+                layout: Arc::new(NetworkLayout { subnets: parse(&subnets), external_networks }),
                 floating_ips: parse_each(&self.floating_ips),
                 groups: parse(&self.groups),
                 ports: Ports::new(parse_each(&self.ports)),
@@ -243,13 +243,17 @@ impl Scene {
         let request = Request {
             service: &self.service,
             intent: if self.service.deleting { Intent::Release } else { Intent::Serve },
-            identity: &Identity { name: "kubernetes".into(), id: "ours".into(), ..Identity::default() },
+            identity: &ClusterIdentity {
+                name: "kubernetes".into(),
+                id: "ours".into(),
+                ..ClusterIdentity::default()
+            },
             nodes: &NodeCandidates::of(&world),
             refused_nodes: &["refused".to_owned()],
             world: &world,
             now,
         };
-        let Plan { mut assessment, mut changes } = plan(&request, &self.snapshot(), &self.balancing());
+        let OctaviaPlan { mut assessment, mut changes } = plan(&request, &self.snapshot(), &self.balancing());
         if !services::review(&mut assessment, &request, !changes.is_empty()) {
             changes.clear();
         }
