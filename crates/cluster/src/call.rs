@@ -43,7 +43,8 @@ impl Cluster {
 
     async fn before<T>(
         &self,
-        (began, deadline): (Instant, Duration),
+        began: Instant,
+        deadline: Duration,
         work: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Failure> {
         let Ok(outcome) = timeout_at(began + deadline, work).await else {
@@ -75,12 +76,12 @@ impl<'a> Call<'a> {
             }
             let began = Instant::now();
             let sending = cluster.client.send(request.clone().map(Body::from));
-            let response = cluster.before((began, deadline), sending).await?;
+            let response = cluster.before(began, deadline, sending).await?;
             if response.status().is_success() {
                 return Ok((response, began));
             }
             let (code, wait) = (response.status().as_u16(), retry_after(&response));
-            let body = cluster.before((began, deadline), response.into_body().collect_bytes()).await?;
+            let body = cluster.before(began, deadline, response.into_body().collect_bytes()).await?;
             // The wait comes before giving up too, so that the caller's own retry cannot be too early.
             sleep(wait.unwrap_or_default()).await;
             retries += 1;
@@ -93,7 +94,7 @@ impl<'a> Call<'a> {
     pub async fn bytes(self) -> Result<Bytes, Failure> {
         let (cluster, deadline) = (self.cluster, self.deadline);
         let (response, began) = self.open().await?;
-        cluster.before((began, deadline), response.into_body().collect_bytes()).await
+        cluster.before(began, deadline, response.into_body().collect_bytes()).await
     }
 
     /// The answer, which is one object in JSON.

@@ -64,8 +64,12 @@ enum MirrorEvent<T> {
 impl<T: Mirrored> Mirror<T> {
     /// `path` is the collection's, such as `/api/v1/persistentvolumes`.
     pub fn new(cluster: &Cluster, path: &str) -> Self {
-        let (reading, latest) = Default::default();
-        Self { cluster: cluster.clone(), requests: Request::new(path), reading, latest }
+        Self {
+            cluster: cluster.clone(),
+            requests: Request::new(path),
+            reading: Default::default(),
+            latest: Default::default(),
+        }
     }
 
     /// The objects as they were last read. This proves nothing.
@@ -95,7 +99,7 @@ impl<T: Mirrored> Mirror<T> {
         if let (Some(earlier), Some(remaining)) = (earlier, page.metadata.remaining_item_count)
             && let Some(events) = self.events_since(&earlier.version).await
             && let Some(state) =
-                earlier.after(events, (&page.metadata.resource_version, page.items.len() + remaining))
+                earlier.after(events, &page.metadata.resource_version, page.items.len() + remaining)
         {
             return Ok(MirrorState { began, ..state });
         }
@@ -127,7 +131,7 @@ impl<T: Mirrored> Mirror<T> {
 impl<T: Mirrored> MirrorState<T> {
     /// A watch is served from a cache, which may lag. So this is `None` unless the events lead to as many objects as a
     /// list counted, at that list's version.
-    fn after(&self, events: Vec<MirrorEvent<T>>, (listed_at, listed): (&str, usize)) -> Option<Self> {
+    fn after(&self, events: Vec<MirrorEvent<T>>, listed_at: &str, listed: usize) -> Option<Self> {
         let (mut version, mut objects) = (self.version.clone(), self.objects.clone());
         let mut count = objects.len();
         for event in events {
@@ -171,9 +175,9 @@ mod tests {
         let names = |state: MirrorState<_>| (state.version, Vec::from_iter(state.objects.into_keys()));
 
         let caught_up = Some(("13".to_owned(), vec!["b".to_owned()]));
-        assert_eq!(earlier.after(events(), ("12", 2)).map(names), caught_up);
-        assert_eq!(earlier.after(events(), ("13", 1)).map(names), caught_up);
-        assert!(earlier.after(Vec::new(), ("12", 2)).is_none());
-        assert!(earlier.after(events(), ("20", 2)).is_none());
+        assert_eq!(earlier.after(events(), "12", 2).map(names), caught_up);
+        assert_eq!(earlier.after(events(), "13", 1).map(names), caught_up);
+        assert!(earlier.after(Vec::new(), "12", 2).is_none());
+        assert!(earlier.after(events(), "20", 2).is_none());
     }
 }

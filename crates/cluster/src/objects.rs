@@ -28,7 +28,7 @@ impl Cluster {
 
     pub async fn nodes(&self) -> Result<Vec<Node>, ApiError> {
         let mut odd = Vec::new();
-        let nodes = self.list((&WireNode::requests(), WireNode::KIND), WireNode::reduce, &mut odd).await;
+        let nodes = self.list(&WireNode::requests(), WireNode::KIND, WireNode::reduce, &mut odd).await;
         log_left_out(&odd);
         nodes
     }
@@ -36,7 +36,8 @@ impl Cluster {
     /// Lists a collection page by page. Objects that are odd are added to `odd`.
     pub(crate) async fn list<T: DeserializeOwned, Model>(
         &self,
-        (requests, kind): (&Request, &str),
+        requests: &Request,
+        kind: &str,
         reduce: impl Fn(T) -> Model,
         odd: &mut Vec<OddObject>,
     ) -> Result<Vec<Model>, ApiError> {
@@ -64,7 +65,7 @@ impl Objects<'_> {
     /// An object that cannot be decoded is left out, and named in the log.
     pub async fn list<T: DeserializeOwned>(&self) -> Result<Vec<T>, ApiError> {
         let (plural, mut odd) = (self.requests.url_path.rsplit('/').next().unwrap_or_default(), Vec::new());
-        let objects = self.cluster.list((&self.requests, plural), |object| object, &mut odd).await;
+        let objects = self.cluster.list(&self.requests, plural, |object| object, &mut odd).await;
         log_left_out(&odd);
         objects
     }
@@ -72,7 +73,7 @@ impl Objects<'_> {
     /// For a list from which absence is concluded. It fails if any object cannot be decoded.
     pub async fn list_whole<T: DeserializeOwned>(&self) -> Result<Vec<T>, ApiError> {
         let (plural, mut odd) = (self.requests.url_path.rsplit('/').next().unwrap_or_default(), Vec::new());
-        let objects = self.cluster.list((&self.requests, plural), |object| object, &mut odd).await?;
+        let objects = self.cluster.list(&self.requests, plural, |object| object, &mut odd).await?;
         let left_out = odd.iter().find(|object| object.is_left_out);
         left_out.map_or(Ok(objects), |object| Err(ApiError::Unavailable(object.finding().message)))
     }

@@ -35,9 +35,10 @@ fn cloud_synced(change: &ConditionChange, was_synced: Option<bool>, now: Timesta
 }
 
 fn network_unavailable(is_routed: bool, now: Timestamp) -> Value {
-    let (reason, message) = match is_routed {
-        true => ("RouteCreated", "The cloud routes the pod CIDRs to this Node"),
-        false => ("NoRouteCreated", "A pod CIDR has no route; the CloudSynced condition says why"),
+    let (reason, message) = if is_routed {
+        ("RouteCreated", "The cloud routes the pod CIDRs to this Node")
+    } else {
+        ("NoRouteCreated", "A pod CIDR has no route; the CloudSynced condition says why")
     };
     json!({
         "type": keys::NETWORK_UNAVAILABLE,

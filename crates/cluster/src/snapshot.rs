@@ -82,7 +82,7 @@ impl Cluster {
 
     async fn models<W: Wire>(&self, odd: &RefCell<Vec<OddObject>>) -> Result<Vec<W::Model>, ApiError> {
         let mut found = Vec::new();
-        let models = self.list((&W::requests(), W::KIND), W::reduce, &mut found).await?;
+        let models = self.list(&W::requests(), W::KIND, W::reduce, &mut found).await?;
         odd.borrow_mut().append(&mut found);
         Ok(models)
     }

@@ -53,7 +53,8 @@ pub struct EventSubject {
 
 impl EventSubject {
     pub fn new(
-        (api_version, kind): (&'static str, &'static str),
+        api_version: &'static str,
+        kind: &'static str,
         namespace: Option<&str>,
         name: &str,
         uid: &str,

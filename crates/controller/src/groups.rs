@@ -32,14 +32,13 @@ pub(crate) struct StatusesWritten(Option<ApiError>);
 
 impl GroupWork {
     pub fn new(cluster_writer: ClusterWriter) -> Self {
-        let (listed, findings, not_before) = Default::default();
         Self {
             cluster_writer,
-            listed,
+            listed: Default::default(),
             is_stale: false,
             is_writing: false,
-            not_before,
-            findings,
+            not_before: Default::default(),
+            findings: Default::default(),
             refusal: None,
         }
     }
@@ -134,6 +133,8 @@ impl GroupWork {
     }
 
     pub fn count(&self, findings: &mut BTreeMap<Code, i64>) {
-        self.findings.iter().for_each(|finding| *findings.entry(finding.code).or_default() += 1);
+        for finding in self.findings.iter() {
+            *findings.entry(finding.code).or_default() += 1;
+        }
     }
 }

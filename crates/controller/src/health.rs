@@ -22,7 +22,7 @@ impl Health {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn record_turn(&self) {
+    pub(crate) fn record_tick(&self) {
         self.state().last_turn = Some(Instant::now());
     }
 
@@ -55,7 +55,7 @@ mod tests {
         let health = Health::default();
         tokio::time::advance(STALL * 2).await;
         assert!(health.liveness().is_ok());
-        health.record_turn();
+        health.record_tick();
         tokio::time::advance(STALL * 2).await;
         assert!(health.liveness().is_err() && health.readiness().is_err());
     }

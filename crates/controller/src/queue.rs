@@ -60,9 +60,9 @@ mod tests {
     fn new_nodes_go_first_repeats_coalesce_and_only_the_last_alarm_rings() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let mut queue = Queue::default();
-        [("old", false), ("new", true), ("old", false)]
-            .into_iter()
-            .for_each(|(name, is_new)| queue.push(name, is_new));
+        for (name, is_new) in [("old", false), ("new", true), ("old", false)] {
+            queue.push(name, is_new);
+        }
         queue.set_alarm("later", Some(at(1)));
         queue.set_alarm("later", Some(at(5)));
         assert_eq!(std::iter::from_fn(|| queue.pop(at(2))).collect::<Vec<_>>(), ["new", "old"]);

@@ -7,7 +7,9 @@ pub fn matches(pattern: &str, text: &str) -> bool {
     reached[0] = true;
     for symbol in pattern.chars() {
         if symbol == '*' {
-            (1..reached.len()).for_each(|i| reached[i] |= reached[i - 1]);
+            for i in 1..reached.len() {
+                reached[i] |= reached[i - 1];
+            }
             continue;
         }
         for (i, &c) in text.iter().enumerate().rev() {

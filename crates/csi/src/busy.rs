@@ -22,9 +22,10 @@ pub struct Guard {
 impl BusyVolumes {
     /// Fails with `ABORTED`, on which callers try again, while another guard holds the volume.
     pub fn claim(&self, volume: &str) -> Result<Guard, Status> {
-        match self.0.send_if_modified(|held| held.insert(volume.to_owned())) {
-            true => Ok(Guard { busy: self.clone(), volume: volume.to_owned() }),
-            false => Err(Status::aborted(format!("an earlier call for {volume:?} is still under way"))),
+        if self.0.send_if_modified(|held| held.insert(volume.to_owned())) {
+            Ok(Guard { busy: self.clone(), volume: volume.to_owned() })
+        } else {
+            Err(Status::aborted(format!("an earlier call for {volume:?} is still under way")))
         }
     }
 

@@ -99,7 +99,9 @@ impl DoctorInput {
         for node in snapshot.nodes.0.as_mut().map(std::mem::take).unwrap_or_default() {
             world.cluster.upsert(node, Timestamp::UNIX_EPOCH);
         }
-        snapshot.services.iter().for_each(|service| world.cluster.services.upsert(service.clone()));
+        for service in snapshot.services.iter() {
+            world.cluster.services.upsert(service.clone());
+        }
         world.cluster.volumes = match snapshot.volumes.unread() {
             Some(why) if *why != Unread::NotDumped => Volumes::Unreadable(why.explain("persistentvolumes")),
             _ => {

@@ -99,9 +99,10 @@ impl ChangeList {
                 (Some(old), Some(new)) => (ChangeAction::Update, format!("{noun} {key}: {old} -> {new}")),
                 (Some(old), None) => (ChangeAction::Remove, format!("{noun} {key}={old}")),
             };
-            match [keys::MANAGED, keys::ACCOUNT, keys::SERVED_CLASS, keys::SERVED_CLOUD].contains(&&**key) {
-                true => self.mark(action, format!("{noun} {key}")),
-                false => self.push(action, summary).is_destructive = action == ChangeAction::Remove,
+            if [keys::MANAGED, keys::ACCOUNT, keys::SERVED_CLASS, keys::SERVED_CLOUD].contains(&&**key) {
+                self.mark(action, format!("{noun} {key}"))
+            } else {
+                self.push(action, summary).is_destructive = action == ChangeAction::Remove
             }
         }
     }
@@ -194,7 +195,9 @@ pub(crate) fn of_service(study: &PlannedService<'_>) -> Vec<PlannedChange> {
         }
     };
     for study in study.other.as_deref().into_iter().chain([study]) {
-        study.claim.iter().for_each(|claim| write(&mut list, &claim.patch));
+        for claim in study.claim.iter() {
+            write(&mut list, &claim.patch);
+        }
         list.changes.extend(study.changes.iter().map(|change| in_cloud(Some(service.into()), change)));
         write(&mut list, &study.conclusion.patch);
     }

@@ -69,7 +69,9 @@ impl DoctorInput {
             join_all(networks.iter_mut().map(|network| ask(self, network))).await;
         }
         let failures = networks.iter_mut().flat_map(|network| std::mem::take(&mut network.failures));
-        failures.for_each(|finding| self.add_finding(finding));
+        for finding in failures {
+            self.add_finding(finding);
+        }
         self.networks = networks;
     }
 
@@ -86,7 +88,9 @@ impl DoctorInput {
             }
         }
         let findings: Vec<_> = self.world.accounts.iter().flat_map(AccountView::findings).collect();
-        findings.into_iter().for_each(|finding| self.add_finding(finding));
+        for finding in findings {
+            self.add_finding(finding);
+        }
     }
 
     /// One read stands for the two that `run` would make, so that the plan shows where they lead.
@@ -211,7 +215,9 @@ impl DoctorInput {
                 found.filter(|one| one.account.profile.id == id).map(|one| &*one.instance.id).collect();
             match storages.survey(&handles, &instances).await {
                 Ok(survey) => {
-                    survey.findings.iter().for_each(|finding| self.add_finding(finding.clone()));
+                    for finding in survey.findings.iter() {
+                        self.add_finding(finding.clone());
+                    }
                     self.disks.insert(id, survey);
                 }
                 Err(error) => self.add_finding(error.finding(&profile.title)),

@@ -47,9 +47,10 @@ impl DoctorInput {
     pub(crate) fn study_nodes(&self) -> Vec<PlannedNode<'_>> {
         let study = |node| PlannedNode {
             node,
-            plan: match self.has_cloud() || node.built_in_provider().is_some() {
-                true => nodes::plan(&self.world, &self.settings, node, self.now),
-                false => NodePlan::default(),
+            plan: if self.has_cloud() || node.built_in_provider().is_some() {
+                nodes::plan(&self.world, &self.settings, node, self.now)
+            } else {
+                NodePlan::default()
             },
         };
         self.world.cluster.nodes().map(study).collect()
@@ -112,16 +113,15 @@ impl DoctorInput {
             }
             Err(cause) => {
                 let conclusion = services::unassessed(service, cause?);
-                let (claim, assessment, changes, other) = Default::default();
                 Some(PlannedService {
                     service,
                     cloud: "",
                     intent,
-                    claim,
-                    assessment,
-                    changes,
+                    claim: Default::default(),
+                    assessment: Default::default(),
+                    changes: Default::default(),
                     conclusion,
-                    other,
+                    other: Default::default(),
                 })
             }
         }

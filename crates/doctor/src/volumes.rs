@@ -46,10 +46,9 @@ impl DoctorInput {
 
     pub(crate) fn followed<'c>(&'c self) -> Vec<Followed<'c>> {
         let mut attachments = HashMap::<&str, Vec<_>>::new();
-        self.snapshot
-            .attachments
-            .iter()
-            .for_each(|one| attachments.entry(&one.volume).or_default().push(one));
+        for one in self.snapshot.attachments.iter() {
+            attachments.entry(&one.volume).or_default().push(one);
+        }
         let follow = |volume: &'c PersistentVolume| {
             let PersistentVolume { name, csi: Some(source), .. } = volume else { return None };
             let address = (self.rules_of(&source.driver)?.address)(&source.handle);

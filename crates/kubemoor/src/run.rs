@@ -89,8 +89,7 @@ async fn run(
     let acquire = elector.acquire(|error| health.set_cluster_error(error.map(ToString::to_string)));
     let Some(leadership) = shutdown.run_until_cancelled(acquire).await else { return Ok(()) };
     metrics.set_leader(&lease, true);
-    let control =
-        kubemoor_controller::run((cluster, leadership), source, settings, (metrics, health), shutdown);
+    let control = kubemoor_controller::run(cluster, leadership, source, settings, metrics, health, shutdown);
     tokio::select! {
         () = control => {}
         cause = elector.hold() => bail!("lost the Lease, as {cause}; exiting so that this process starts afresh"),

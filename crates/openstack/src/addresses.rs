@@ -83,10 +83,12 @@ pub(crate) fn of_server(
     let access = server.access_ipv4.into_iter().chain(server.access_ipv6);
     let hostname = server.metadata.get("hostname").filter(|name| !name.is_empty());
     let mut addresses = Vec::new();
-    (fixed.into_iter().map(Address::internal))
+    for address in (fixed.into_iter().map(Address::internal))
         .chain(access.clone().map(Address::external))
         .chain(hostname.map(|name| Address::hostname(name)))
-        .for_each(|address| push_unique(&mut addresses, address));
+    {
+        push_unique(&mut addresses, address);
+    }
 
     for (network, entries) in &by_network {
         let is_among = |names: &[String]| names.iter().any(|name| name == network);

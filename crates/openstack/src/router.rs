@@ -88,14 +88,14 @@ impl NeutronRouter {
         let edit = |routes: &mut _| {
             set_entry(routes, is_wanted.then_some(&entry), |own| route_of(own) == Some(route))
         };
-        self.api.edit_list((ResourceKind::Router, &self.id, "routes"), edit).await
+        self.api.edit_list(ResourceKind::Router, &self.id, "routes", edit).await
     }
 
     async fn set_pair(&self, port: &str, cidr: IpNet, is_wanted: bool) -> Result<(), WriteError> {
         let entry = json!({"ip_address": cidr});
         let is_it = |pair: &Value| pair["ip_address"].as_str().and_then(network_of) == Some(cidr);
         let edit = |pairs: &mut _| set_entry(pairs, is_wanted.then_some(&entry), is_it);
-        self.api.edit_list((ResourceKind::Port, port, "allowed_address_pairs"), edit).await
+        self.api.edit_list(ResourceKind::Port, port, "allowed_address_pairs", edit).await
     }
 }
 

@@ -95,13 +95,10 @@ impl NodeConventions for ProxmoxConventions {
     }
 
     fn address_advice(&self) -> &'static str {
-        match self.features.agent_addresses {
-            true => {
-                "check the guest's network, ip_sort_order and ipv6_support_disabled, or give the kubelet a --node-ip"
-            }
-            false => {
-                "give the kubelet a --node-ip, or set features.network.mode to qemu and run the guest agent"
-            }
+        if self.features.agent_addresses {
+            "check the guest's network, ip_sort_order and ipv6_support_disabled, or give the kubelet a --node-ip"
+        } else {
+            "give the kubelet a --node-ip, or set features.network.mode to qemu and run the guest agent"
         }
     }
 

@@ -74,7 +74,9 @@ mod tests {
     fn what_nobody_holds_is_forgotten() {
         let interner = Interner::default();
         let _held = read(&interner, "[1, 2, 3]");
-        (4..1000).for_each(|number| _ = read(&interner, &format!("[{number}]")));
+        for number in 4..1000 {
+            read(&interner, &format!("[{number}]"));
+        }
         assert!(interner.0.lock().unwrap().objects.len() < 10);
     }
 }

@@ -43,9 +43,10 @@ pub(super) fn files(options: &ConnectOptions) -> Result<Vec<PathBuf>, String> {
             Err(error) => return Err(format!("cannot read file {} in KUBECONFIG: {error}", at + 1)),
         }
     }
-    match found.is_empty() {
-        true => Err("none of the files that KUBECONFIG names exists; correct it, or unset it".to_owned()),
-        false => Ok(found),
+    if found.is_empty() {
+        Err("none of the files that KUBECONFIG names exists; correct it, or unset it".to_owned())
+    } else {
+        Ok(found)
     }
 }
 

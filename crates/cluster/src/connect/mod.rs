@@ -26,9 +26,10 @@ const AGENT: &str = concat!("kubemoor/", env!("CARGO_PKG_VERSION"));
 pub(crate) fn client(options: &ConnectOptions) -> Result<(Client, ClientPool), String> {
     let files = kubeconfig::files(options)?;
     let is_in_cluster = files.is_empty();
-    let (mut config, proxy_url) = match is_in_cluster {
-        true => (in_cluster()?, None),
-        false => kubeconfig::read(&files, options.context.as_deref())?,
+    let (mut config, proxy_url) = if is_in_cluster {
+        (in_cluster()?, None)
+    } else {
+        kubeconfig::read(&files, options.context.as_deref())?
     };
     if let Some(server) = &options.server {
         let url = if server.contains("://") { server.clone() } else { format!("https://{server}") };

@@ -41,7 +41,9 @@ impl Redaction {
             "Deployment" | "DaemonSet" => {
                 keep(&mut object, "/spec", "replicas template");
                 keep(&mut object, "/spec/template", "spec");
-                object.pointer_mut("/spec/template").into_iter().for_each(|pod| self.redact_pod(pod));
+                if let Some(pod) = object.pointer_mut("/spec/template") {
+                    self.redact_pod(pod);
+                }
             }
             "PersistentVolume" => {
                 keep(&mut object, "/spec", VOLUME_SPEC);
@@ -75,9 +77,9 @@ impl Redaction {
         keep(pod, "/status", "phase conditions containerStatuses");
         for container in each(pod, "/status/containerStatuses") {
             keep(container, "", "name state");
-            ["/state/waiting", "/state/terminated"]
-                .into_iter()
-                .for_each(|state| keep(container, state, "reason"));
+            for state in ["/state/waiting", "/state/terminated"] {
+                keep(container, state, "reason");
+            }
         }
 
         let program = match decode::object::<PodSpec>("Pod", &pod["spec"].to_string()) {

@@ -195,9 +195,10 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> YamlCutter<'
                     json.extend((json.len() > start + 1).then_some(b','));
                     push_text(json, &key);
                     json.push(b':');
-                    match is_null(&first) {
-                        true => push_text(json, ""),
-                        false => self.write(json, first, is_text || TEXT_KEYS.contains(&&*key), depth + 1)?,
+                    if is_null(&first) {
+                        push_text(json, "")
+                    } else {
+                        self.write(json, first, is_text || TEXT_KEYS.contains(&&*key), depth + 1)?
                     }
                 }
                 json.push(b'}');

@@ -78,9 +78,10 @@ impl LeaseRecord {
             "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": lease.metadata, "spec": lease.spec,
         });
         let (body, params) = (body.to_string().into_bytes(), PostParams::default());
-        let request = match lease.exists() {
-            true => self.requests().replace(&self.name, &params, body),
-            false => self.requests().create(&params, body),
+        let request = if lease.exists() {
+            self.requests().replace(&self.name, &params, body)
+        } else {
+            self.requests().create(&params, body)
         };
         self.cluster.call(request).object().await
     }

@@ -135,7 +135,7 @@ impl Clouds {
         offers
     }
 
-    pub fn hurry(&mut self, id: &str) {
+    pub fn refresh_now(&mut self, id: &str) {
         if let Some(runner) = self.runner(id) {
             runner.pacing.is_urgent = true;
         }

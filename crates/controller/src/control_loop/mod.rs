@@ -1,4 +1,4 @@
-mod news;
+mod events;
 mod rivals;
 
 use std::collections::{BTreeMap, HashSet};
@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::news::Watches;
+use self::events::Watches;
 use self::rivals::Rivals;
 use crate::clock::Clock;
 use crate::clouds::{CloudHandle, CloudSource, Clouds, DirectRead, ListingOutcome};
@@ -33,17 +33,17 @@ use crate::{Health, Metrics};
 /// How often config files are checked, and gauges and the log brought up to date.
 const HOUSEKEEPING: Duration = Duration::from_secs(2);
 /// Plans made before other tasks get the thread.
-const PLANS_PER_TURN: usize = 128;
+const PLANS_PER_TICK: usize = 128;
 /// Nodes that change within this time of each other wake Services and routes once.
 const NETWORK_DELAY: Duration = Duration::from_millis(50);
-/// Planning every Service can look at every Node for each. It is not begun again for this long a pair, which
-/// leaves most of the thread to the Nodes while many of them change.
-const NETWORK_GAP_A_PAIR: Duration = Duration::from_micros(1);
-/// News taken in before the next turn, which may cost as much for one change as for many.
-const INPUTS_PER_TURN: usize = 64;
+/// Planning all Services costs Nodes × Services, so wait this long for each such pair before planning them again.
+/// That leaves most of the thread to the Nodes while many of them change.
+const GAP_PER_NODE_AND_SERVICE: Duration = Duration::from_micros(1);
+/// How many events are handled before the next tick. A tick may cost as much for one change as for many.
+const EVENTS_PER_TICK: usize = 64;
 /// How long writes under way may take to finish at shutdown.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
-/// Of each kind. Anyone who may make Services could otherwise flood the log.
+/// The limit applies to each kind. Anyone who may make Services could otherwise flood the log.
 const MAX_NAMED_ODD: usize = 100;
 const CHECK_API_SERVER: &str = "check the API server and the way to it; Kubemoor keeps trying";
 
@@ -98,10 +98,12 @@ struct ControlLoop {
 
 /// Runs the controller until `shutdown`. Call it only as the leader.
 pub async fn run(
-    (cluster, leadership): (Cluster, Leadership),
+    cluster: Cluster,
+    leadership: Leadership,
     source: CloudSource,
     settings: Settings,
-    (metrics, health): (Arc<Metrics>, Arc<Health>),
+    metrics: Arc<Metrics>,
+    health: Arc<Health>,
     shutdown: CancellationToken,
 ) {
     if !(settings.describe_nodes
@@ -146,9 +148,9 @@ pub async fn run(
         health,
     };
     loop {
-        let due = this.turn();
+        let due = this.tick();
         this.announce();
-        // News that is already waiting would otherwise keep the thread from the Lease and the writes.
+        // Yield, or a long queue of events would starve the Lease's renewal and the writes.
         tokio::task::yield_now().await;
         let pause = async {
             if due > clock.now() {
@@ -158,8 +160,8 @@ pub async fn run(
         tokio::select! {
             biased;
             () = shutdown.cancelled() => return this.drain().await,
-            () = this.take_in(&mut watches) => {
-                _ = (1..INPUTS_PER_TURN).try_for_each(|_| this.take_in(&mut watches).now_or_never());
+            () = this.receive(&mut watches) => {
+                _ = (1..EVENTS_PER_TICK).try_for_each(|_| this.receive(&mut watches).now_or_never());
             }
             () = pause => {}
         }
@@ -168,13 +170,13 @@ pub async fn run(
 
 impl ControlLoop {
     /// Starts whatever is due, and returns when the next thing will be.
-    fn turn(&mut self) -> Timestamp {
+    fn tick(&mut self) -> Timestamp {
         let now = self.clock.now();
         if self.housekeeping_due <= now {
             self.housekeeping_due = now + HOUSEKEEPING.min(self.settings.period);
             self.keep_house();
         }
-        // Nothing is planned on half a picture: a claim or a witness could be in the other half.
+        // Wait for the whole list. A Node that is not yet listed may claim the same instance, or be the witness.
         if self.unlisted_nodes.is_some()
             || self.node_watch_error.is_some()
             || !self.cluster_writer.writer.is_leader()
@@ -201,10 +203,12 @@ impl ControlLoop {
     }
 
     fn plan_nodes(&mut self, now: Timestamp) {
-        for _ in 0..PLANS_PER_TURN {
+        for _ in 0..PLANS_PER_TICK {
             let Some(step) = self.nodes.step(&mut self.world, &self.settings, now) else { return };
             self.groups.membership_changed();
-            step.refresh.iter().for_each(|account| self.clouds.hurry(account));
+            for account in step.refresh.iter() {
+                self.clouds.refresh_now(account);
+            }
             for read in step.reads.into_iter().filter_map(|request| self.clouds.begin_read(request)) {
                 self.tasks.spawn(read.map(|read| Outcome::Read(Box::new(read))));
             }
@@ -234,7 +238,9 @@ impl ControlLoop {
         let mut routers = if self.settings.manage_routes { self.clouds.routers() } else { Vec::new() };
         for (cloud, work) in &mut self.routes {
             if routers.iter().all(|router| router.profile.cloud != *cloud) {
-                work.retire(&mut self.world).for_each(|node| self.nodes.wake(&node));
+                for node in work.retire(&mut self.world) {
+                    self.nodes.wake(&node);
+                }
             }
         }
         if balancers.is_empty() && routers.is_empty() {
@@ -242,20 +248,24 @@ impl ControlLoop {
         }
         if self.network_revision != self.world.cluster.network_revision() {
             let pairs = u32::try_from(self.services.len() * self.nodes.len()).unwrap_or(u32::MAX);
-            let gap = (NETWORK_GAP_A_PAIR * pairs).min(self.settings.period);
+            let gap = (GAP_PER_NODE_AND_SERVICE * pairs).min(self.settings.period);
             self.network_due.get_or_insert((now + NETWORK_DELAY).max(self.network_woken + gap));
         }
         if self.network_due.take_if(|due| *due <= now).is_some() {
             (self.network_revision, self.network_woken) = (self.world.cluster.network_revision(), now);
             self.services.wake_all();
-            self.routes.values_mut().for_each(RouteWork::wake);
+            for work in self.routes.values_mut() {
+                work.wake();
+            }
         }
         // Each cloud waits for its own first answer, and for no other's.
         balancers.retain(|offer| self.world.has_asked(&offer.profile.cloud));
         routers.retain(|offer| self.world.has_asked(&offer.profile.cloud));
 
-        let (tasks, for_services) = self.services.turn(&self.world, &self.settings, &balancers, now);
-        tasks.into_iter().for_each(|task| _ = self.tasks.spawn(task.map(Outcome::Service)));
+        let (tasks, for_services) = self.services.tick(&self.world, &self.settings, &balancers, now);
+        for task in tasks {
+            self.tasks.spawn(task.map(Outcome::Service));
+        }
         let for_routes = routers.iter().filter_map(|router| self.tend_routes(router, now)).min();
         [self.network_due, for_services, for_routes].into_iter().flatten().min()
     }
@@ -268,14 +278,16 @@ impl ControlLoop {
         if let Some(task) = step.task {
             self.tasks.spawn(task.map(|outcome| Outcome::Route(cloud, outcome)));
         }
-        step.changed.iter().for_each(|node| self.nodes.wake(node));
+        for node in step.changed.iter() {
+            self.nodes.wake(node);
+        }
         if step.needs_inventory {
-            self.clouds.hurry(&router.profile.id);
+            self.clouds.refresh_now(&router.profile.id);
         }
         work.next_due(router, &self.settings)
     }
 
-    /// Returns when to come back. Until each cloud has answered, who is a member is not known.
+    /// Updates the NodeGroups' status once every cloud has answered, and returns when to do so next.
     fn sum_up_groups(&mut self, now: Timestamp) -> Option<Timestamp> {
         let is_listed = self.world.accounts.iter().any(AccountView::is_up) && self.world.has_asked_clouds();
         let is_known = self.nodes.is_current() && is_listed;
@@ -321,7 +333,9 @@ impl ControlLoop {
         self.nodes.count(&self.world, &mut snapshot);
         self.groups.count(&mut snapshot.findings);
         snapshot.services = self.services.count(&mut snapshot.findings).try_into().unwrap_or(i64::MAX);
-        findings.iter().for_each(|finding| *snapshot.findings.entry(finding.code).or_default() += 1);
+        for finding in findings.iter() {
+            *snapshot.findings.entry(finding.code).or_default() += 1;
+        }
         snapshot.accounts.extend(self.world.accounts.iter().map(|account| {
             AccountSnapshot {
                 id: account.profile.id.clone(),
@@ -334,7 +348,7 @@ impl ControlLoop {
         }));
         self.metrics.show(snapshot);
         self.health.set_cluster_error(self.node_watch_error.as_ref().map(ToString::to_string));
-        self.health.record_turn();
+        self.health.record_tick();
         self.logged = findings;
     }
 

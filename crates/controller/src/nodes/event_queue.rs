@@ -49,7 +49,7 @@ mod tests {
     #[test]
     fn events_give_way_to_nodes_but_never_stand_still() {
         let (mut event_queue, subject) =
-            (EventQueue::default(), EventSubject::new(("v1", "Node"), None, "a", ""));
+            (EventQueue::default(), EventSubject::new("v1", "Node", None, "a", ""));
         event_queue.push(&subject, vec![Notice { reason: "Synced", message: String::new() }; 40]);
         let taken = |event_queue: &mut EventQueue, gives_way| {
             std::iter::from_fn(|| event_queue.pop(gives_way)).count()
@@ -58,9 +58,13 @@ mod tests {
         event_queue.finish();
         assert_eq!(taken(&mut event_queue, true), 1);
         assert_eq!(taken(&mut event_queue, false), CONCURRENT_WRITES - 1);
-        (0..CONCURRENT_WRITES).for_each(|_| event_queue.finish());
+        for _ in 0..CONCURRENT_WRITES {
+            event_queue.finish();
+        }
         assert_eq!((taken(&mut event_queue, false), event_queue.is_empty()), (7, false));
-        (0..7).for_each(|_| event_queue.finish());
+        for _ in 0..7 {
+            event_queue.finish();
+        }
         assert!(event_queue.is_empty());
 
         event_queue

@@ -22,22 +22,30 @@ pub(crate) struct NodeJobOutcome {
 /// `news` are the plan's Findings that have had no Event yet.
 pub(super) async fn execute(
     cluster_writer: ClusterWriter,
-    (node, is_new): (NodeRef, bool),
+    node: NodeRef,
+    is_new: bool,
     plan: NodePlan,
     news: Vec<Finding>,
 ) -> NodeJobOutcome {
     let subject = EventSubject::from(&node);
-    let (announced, postponed) = Default::default();
-    let mut done = NodeJobOutcome { node, latest: None, is_gone: false, error: None, announced, postponed };
+    let mut done = NodeJobOutcome {
+        node,
+        latest: None,
+        is_gone: false,
+        error: None,
+        announced: Default::default(),
+        postponed: Default::default(),
+    };
     done.error = write(&cluster_writer, &plan, &mut done).await.err();
     match &done.error {
         None => {
             let can_wait = is_new && !plan.delete && news.is_empty();
             for notice in plan.notices {
                 tracing::info!(node = subject.name, "{}", notice.message);
-                match can_wait {
-                    true => done.postponed.push(notice),
-                    false => cluster_writer.tell(&subject, &notice).await,
+                if can_wait {
+                    done.postponed.push(notice)
+                } else {
+                    cluster_writer.tell(&subject, &notice).await
                 }
             }
             if let Some(remark) = &plan.remark {

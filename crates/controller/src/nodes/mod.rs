@@ -24,7 +24,7 @@ use crate::report::{About, ReportedFindings};
 
 /// Nodes being written at once.
 const CONCURRENT_WRITES: usize = 32;
-/// Rounds of writes that follow each other at once. More without coming to rest means trouble.
+/// How many rounds of writes in a row have no pause. A Node that needs more is probably being fought over.
 const FREE_ATTEMPTS: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 /// Plans that depend on other objects are redone at most this often, however busy those are.
@@ -62,15 +62,14 @@ pub(crate) struct NodeStep<F> {
 
 impl NodeWork {
     pub fn new(cluster_writer: ClusterWriter) -> Self {
-        let (tracked, writing, dependants, event_queue) = Default::default();
         Self {
             cluster_writer,
             queue: Queue::default(),
-            tracked,
-            writing,
-            dependants,
+            tracked: Default::default(),
+            writing: Default::default(),
+            dependants: Default::default(),
             dependants_due: None,
-            event_queue,
+            event_queue: Default::default(),
         }
     }
 
@@ -114,7 +113,9 @@ impl NodeWork {
     }
 
     pub fn wake_all(&mut self, world: &World) {
-        world.cluster.nodes().for_each(|node| self.queue.push(&node.name, node.is_uninitialized()));
+        for node in world.cluster.nodes() {
+            self.queue.push(&node.name, node.is_uninitialized());
+        }
     }
 
     pub fn wake_dependants(&mut self, now: Timestamp) {
@@ -164,7 +165,9 @@ impl NodeWork {
         now: Timestamp,
     ) -> Option<NodeStep<impl Future<Output = NodeJobOutcome> + use<>>> {
         if self.dependants_due.take_if(|due| *due <= now).is_some() {
-            self.dependants.drain().for_each(|name| self.queue.push(&name, false));
+            for name in self.dependants.drain() {
+                self.queue.push(&name, false);
+            }
         }
         let (name, mut plan) = self.next_plan(world, settings, now)?;
         let tracked = self.tracked.get_mut(&name)?;
@@ -197,10 +200,11 @@ impl NodeWork {
                 self.queue.push(&name, false);
             }
         } else if !is_being_given_away {
-            let node =
-                world.cluster.node(&name).map(|node| (NodeRef::from(node), node.is_uninitialized()))?;
+            let node = world.cluster.node(&name)?;
+            let is_new = node.is_uninitialized();
             self.writing.insert(name, binding);
-            step.writes = Some(executor::execute(self.cluster_writer.clone(), node, plan, news));
+            step.writes =
+                Some(executor::execute(self.cluster_writer.clone(), NodeRef::from(node), is_new, plan, news));
         }
         Some(step)
     }
@@ -281,7 +285,9 @@ impl NodeWork {
             snapshot.nodes += 1;
             snapshot.uninitialized += i64::from(node.is_uninitialized());
             snapshot.stuck += i64::from(node.is_uninitialized() && is_held_up);
-            findings.iter().for_each(|finding| *snapshot.findings.entry(finding.code).or_default() += 1);
+            for finding in findings.iter() {
+                *snapshot.findings.entry(finding.code).or_default() += 1;
+            }
         }
     }
 }

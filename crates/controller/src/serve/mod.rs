@@ -70,9 +70,8 @@ pub async fn serve_plain_metrics(
     path: String,
     audience: Audience,
 ) {
-    let router = Router::new().fallback(async move |request: Request| match request.uri().path() == path {
-        true => render(&metrics),
-        false => StatusCode::NOT_FOUND.into_response(),
+    let router = Router::new().fallback(async move |request: Request| {
+        if request.uri().path() == path { render(&metrics) } else { StatusCode::NOT_FOUND.into_response() }
     });
     let refusal =
         "by default, metrics are served only to private addresses; to change that, set the metrics address\n";

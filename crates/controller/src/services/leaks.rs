@@ -31,7 +31,7 @@ pub(crate) struct Searched {
 
 impl LeakSearch {
     /// For when a balancer may just have been left behind.
-    pub fn hurry(&mut self) {
+    pub fn refresh_now(&mut self) {
         self.due = None;
     }
 
@@ -62,7 +62,7 @@ impl LeakSearch {
             Err(error) => tracing::debug!(cause = error.detail, "cannot look for leaked load balancers"),
         }
         if !self.findings.is_empty() {
-            self.hurry();
+            self.refresh_now();
         }
     }
 }

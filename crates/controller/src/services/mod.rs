@@ -33,7 +33,7 @@ use crate::report::{self, About};
 /// Services of one cloud being written at once, there or in the cluster.
 const CONCURRENT_JOBS: usize = 32;
 /// Plans made before other tasks get the thread.
-const PLANS_PER_TURN: usize = 32;
+const PLANS_PER_TICK: usize = 32;
 
 pub(crate) struct ServiceWork {
     cluster_writer: ClusterWriter,
@@ -75,8 +75,15 @@ pub(crate) enum ServiceOutcome {
 
 impl ServiceWork {
     pub fn new(cluster_writer: ClusterWriter) -> Self {
-        let (watch_error, queue, tracked, jobs, lanes) = Default::default();
-        Self { cluster_writer, unlisted: Some(HashSet::new()), watch_error, queue, tracked, jobs, lanes }
+        Self {
+            cluster_writer,
+            unlisted: Some(HashSet::new()),
+            watch_error: Default::default(),
+            queue: Default::default(),
+            tracked: Default::default(),
+            jobs: Default::default(),
+            lanes: Default::default(),
+        }
     }
 
     pub fn observe(&mut self, world: &mut World, settings: &Settings, change: WatchChange<Service>) {
@@ -89,7 +96,9 @@ impl ServiceWork {
                 self.store(world, settings, service);
             }
             WatchChange::ListDone => {
-                self.unlisted.take().into_iter().flatten().for_each(|key| self.forget(world, &key));
+                for key in self.unlisted.take().into_iter().flatten() {
+                    self.forget(world, &key);
+                }
                 self.watch_error = None;
             }
             WatchChange::Applied(_, service) => self.store_if_newer(world, settings, service),
@@ -130,7 +139,9 @@ impl ServiceWork {
     fn untrack(&mut self, key: &str) {
         if let Some(tracked) = self.tracked.remove(key) {
             if !tracked.status.is_released {
-                self.lanes.values_mut().for_each(|lane| lane.leaks.hurry());
+                for lane in self.lanes.values_mut() {
+                    lane.leaks.refresh_now();
+                }
                 let message =
                     "the Service lost its finalizer, so any load balancer that it had is left behind";
                 let finding =
@@ -138,12 +149,16 @@ impl ServiceWork {
                 report::log_changes(About::Service(key), &[], &[finding.at(Severity::Warning)]);
             }
             self.queue.set_alarm(key, None);
-            self.lanes.values_mut().for_each(|lane| lane.reads.forget(key));
+            for lane in self.lanes.values_mut() {
+                lane.reads.forget(key);
+            }
         }
     }
 
     pub fn wake_all(&mut self) {
-        self.tracked.keys().for_each(|key| self.queue.push(key, false));
+        for key in self.tracked.keys() {
+            self.queue.push(key, false);
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -155,14 +170,14 @@ impl ServiceWork {
     }
 
     /// Starts whatever is due. Returns the tasks, and when the next thing will be.
-    pub fn turn(
+    pub fn tick(
         &mut self,
         world: &World,
         settings: &Settings,
         clouds: &[CloudHandle<dyn BalancerWriter>],
         now: Timestamp,
     ) -> (Vec<BoxFuture<'static, ServiceOutcome>>, Option<Timestamp>) {
-        // Nothing is planned on half a picture: a balancer's owner could be in the other half.
+        // Wait for the whole list. A Service that is not yet listed may own the same balancer.
         let Some(context) = PlanContext::new(world, settings, now).filter(|_| self.unlisted.is_none()) else {
             return (Vec::new(), None);
         };
@@ -173,7 +188,7 @@ impl ServiceWork {
         let has_room = |this: &Self| this.jobs.len() < CONCURRENT_JOBS * clouds.len();
         let next_plan = |this: &Self| this.queue.next_due(now).filter(|_| has_room(this));
         let is_plan_due = |this: &Self| next_plan(this).is_some_and(|due| due <= now);
-        for _ in 0..PLANS_PER_TURN {
+        for _ in 0..PLANS_PER_TICK {
             let Some(key) = is_plan_due(self).then(|| self.queue.pop(now)).flatten() else { break };
             if let Some((cloud, job)) = self.plan(&key, &context) {
                 self.jobs.insert(key, RunningJob { cloud: cloud.to_owned(), lock: job.lock.clone() });
@@ -205,8 +220,10 @@ impl ServiceWork {
         let lane = self.lanes.entry(cloud.profile.cloud.clone()).or_default();
         if lane.credentials.as_ref().is_none_or(|(api, _)| !Arc::ptr_eq(api, &cloud.api)) {
             lane.credentials = Some((Arc::clone(&cloud.api), now));
-            lane.leaks.hurry();
-            self.tracked.values_mut().for_each(|tracked| tracked.forget_cloud(&cloud.profile.cloud));
+            lane.leaks.refresh_now();
+            for tracked in self.tracked.values_mut() {
+                tracked.forget_cloud(&cloud.profile.cloud);
+            }
             self.wake_all();
         }
     }
@@ -319,7 +336,9 @@ impl ServiceWork {
                 let CloudLane { reads, credentials, .. } = self.lanes.entry(read.cloud.clone()).or_default();
                 let is_current = credentials.as_ref().is_some_and(|(_, since)| *since <= read.began);
                 if let Some(kept_since) = reads.finish(&read, now) {
-                    self.tracked.values_mut().for_each(|one| one.evict_before(&read.cloud, kept_since));
+                    for one in self.tracked.values_mut() {
+                        one.evict_before(&read.cloud, kept_since);
+                    }
                 }
                 for asked in &read.services {
                     let key = asked.key();
@@ -348,9 +367,11 @@ impl ServiceWork {
     ) {
         let Some(RunningJob { cloud, lock }) = self.jobs.remove(&executed.key) else { return };
         let lane = self.lanes.entry(cloud.clone()).or_default();
-        std::mem::take(&mut lane.held_back).iter().for_each(|key| self.queue.push(key, false));
+        for key in std::mem::take(&mut lane.held_back).iter() {
+            self.queue.push(key, false);
+        }
         if let Some(lock) = lock {
-            // No read takes this long, so none can have begun before what is dropped here.
+            // No read takes an hour, so older entries can no longer make one stale.
             lane.unlocked_at.retain(|_, unlocked| *unlocked + Duration::from_secs(3600) > now);
             lane.unlocked_at.insert(lock, now);
         }
@@ -389,7 +410,9 @@ impl ServiceWork {
 
     pub fn count(&self, findings: &mut BTreeMap<Code, i64>) -> usize {
         let all = self.tracked.values().flat_map(|tracked| &tracked.status.reported.findings);
-        all.for_each(|finding| *findings.entry(finding.code).or_default() += 1);
+        for finding in all {
+            *findings.entry(finding.code).or_default() += 1;
+        }
         self.tracked.len()
     }
 }

@@ -109,7 +109,7 @@ impl ReadSchedule {
         self.is_routine_under_way.then_some(ReadBatch { keys, is_routine: true, began: now })
     }
 
-    /// If a kept read has had to make room, returns the time before which none is worth its memory.
+    /// If more reads are now kept than allowed, returns the time before which they are to be evicted.
     pub fn finish(&mut self, read: &BatchRead, now: Timestamp) -> Option<Timestamp> {
         if read.is_routine {
             self.is_routine_under_way = false;

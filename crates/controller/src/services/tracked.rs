@@ -17,7 +17,7 @@ use super::round::{Decision, Round, RoundInput};
 use crate::cluster_writer::refusal;
 use crate::report::{About, ReportedFindings};
 
-/// Writes to the Service that follow each other at once. More without coming to rest means trouble.
+/// How many patches in a row are sent with no pause. A Service that needs more is probably being fought over.
 const FREE_PATCHES: u32 = 4;
 
 #[derive(Default)]

@@ -93,7 +93,7 @@ pub enum LabelRule {
     /// A label of an old Go controller. A new Node gets it if another Node has it, as workloads may then
     /// select on it. It follows the cloud only where Kubemoor set it.
     Legacy,
-    /// As `Legacy`, but any present one follows, and only when the zone label does.
+    /// Like `Legacy`, but a Node that has it gets a new value only when its zone label changes.
     WithZone,
 }
 

@@ -15,7 +15,9 @@ pub(super) struct LabelIndex(Mutex<BTreeMap<String, Bearers>>);
 
 impl LabelIndex {
     pub fn insert(&mut self, node: &Node) {
-        self.keys().iter_mut().for_each(|(key, bearers)| file(bearers, key, node));
+        for (key, bearers) in self.keys().iter_mut() {
+            file(bearers, key, node);
+        }
     }
 
     pub fn remove(&mut self, node: &Node) {
@@ -34,7 +36,8 @@ impl LabelIndex {
     /// Shows `look` the names that have `key` with each of `values`. `nodes` are all there are.
     pub fn look<'n, T>(
         &self,
-        (key, values): (&str, &[String]),
+        key: &str,
+        values: &[String],
         nodes: impl Iterator<Item = &'n Node>,
         look: impl FnOnce(Vec<&BTreeSet<String>>) -> T,
     ) -> T {
@@ -58,7 +61,9 @@ impl LabelIndex {
         }
         let bearers = keys.entry(key.to_owned()).or_insert_with(|| {
             let mut bearers = Bearers::new();
-            nodes.for_each(|node| file(&mut bearers, key, node));
+            for node in nodes {
+                file(&mut bearers, key, node);
+            }
             bearers
         });
         look(bearers)

@@ -14,7 +14,7 @@ pub struct Rival {
 }
 
 impl Rival {
-    /// With the time at which it lapses. What a predecessor wrote before this process led is none.
+    /// The Finding, and when it lapses. A write from before this process became the leader raises none.
     pub(crate) fn finding(&self, world: &World, now: Timestamp) -> Option<(Finding, Timestamp)> {
         let until = self.at.checked_add(MEMORY).ok()?;
         world.leading_since.filter(|&since| since < self.at && now < until)?;

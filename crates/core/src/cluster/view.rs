@@ -48,13 +48,13 @@ impl ClusterView {
     }
 
     /// How many Nodes have the label, with one of these values.
-    pub(crate) fn count_labelled(&self, label: (&str, &[String])) -> usize {
-        self.labels.look(label, self.nodes(), |names| names.into_iter().map(BTreeSet::len).sum())
+    pub(crate) fn count_labelled(&self, key: &str, values: &[String]) -> usize {
+        self.labels.look(key, values, self.nodes(), |names| names.into_iter().map(BTreeSet::len).sum())
     }
 
     /// Those Nodes, in order of name.
-    pub(crate) fn labelled(&self, label: (&str, &[String])) -> Vec<&Node> {
-        self.labels.look(label, self.nodes(), |names| {
+    pub(crate) fn labelled(&self, key: &str, values: &[String]) -> Vec<&Node> {
+        self.labels.look(key, values, self.nodes(), |names| {
             let names: BTreeSet<_> = names.into_iter().flatten().collect();
             names.into_iter().filter_map(|name| self.node(name)).collect()
         })
@@ -167,17 +167,17 @@ mod tests {
         };
         let values = ["y", "x", "y"].map(String::from);
         let found = |view: &ClusterView, key: &str| -> String {
-            view.labelled((key, &values)).into_iter().map(|node| &*node.name).collect()
+            view.labelled(key, &values).into_iter().map(|node| &*node.name).collect()
         };
-        [("a", "x"), ("b", "y"), ("c", "z")]
-            .into_iter()
-            .for_each(|(name, value)| put(&mut view, name, "pool", value));
+        for (name, value) in [("a", "x"), ("b", "y"), ("c", "z")] {
+            put(&mut view, name, "pool", value);
+        }
         assert_eq!(found(&view, "pool"), "ab");
         put(&mut view, "a", "other", "x");
         put(&mut view, "c", "pool", "x");
         put(&mut view, "d", "pool", "y");
         view.remove("b");
-        assert_eq!((&*found(&view, "pool"), view.count_labelled(("pool", &values[..2]))), ("cd", 2));
+        assert_eq!((&*found(&view, "pool"), view.count_labelled("pool", &values[..2])), ("cd", 2));
         assert!((0..100).all(|key| found(&view, &key.to_string()).is_empty()));
         assert_eq!([found(&view, "pool"), found(&view, "other")], ["cd", "a"]);
     }

@@ -67,8 +67,12 @@ pub fn statuses<'a>(
 ) -> impl Iterator<Item = (&'a NodeGroup, GroupStatus, Option<Finding>)> {
     let mut tallies = BTreeMap::<&str, MemberTally<'_>>::new();
     for (node, Membership { groups, conflicts, withheld }) in nodes {
-        groups.iter().for_each(|group| tallies.entry(group).or_default().members.push(node));
-        withheld.iter().for_each(|group| tallies.entry(group).or_default().withheld_from.push(node));
+        for group in groups.iter() {
+            tallies.entry(group).or_default().members.push(node);
+        }
+        for group in withheld.iter() {
+            tallies.entry(group).or_default().withheld_from.push(node);
+        }
         for conflict in conflicts {
             for group in conflict.winner.iter().chain([&conflict.loser]) {
                 *tallies.entry(group).or_default().conflicts.entry(conflict).or_default() += 1;

@@ -31,7 +31,9 @@ pub(super) fn keep(draft: &mut Draft<'_>, offered: &mut [Address], sort_order: &
             (rank.unwrap_or(usize::MAX), lost_at.is_none(), lost_at, place.unwrap_or(usize::MAX))
         });
         let slots = offered.iter_mut().filter(|address| address.kind == kind);
-        slots.zip(sorted).for_each(|(slot, address)| *slot = address);
+        for (slot, address) in slots.zip(sorted) {
+            *slot = address;
+        }
     }
 }
 

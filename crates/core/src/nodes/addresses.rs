@@ -22,10 +22,9 @@ pub(super) fn wanted(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> Option
     if is_partial || !has_ip(&offered) {
         let mut kept = node.addresses.clone();
         let has_hostname = kept.iter().any(is_hostname);
-        offered
-            .into_iter()
-            .filter(|new| !(has_hostname && is_hostname(new)))
-            .for_each(|new| push_unique(&mut kept, new));
+        for new in offered.into_iter().filter(|new| !(has_hostname && is_hostname(new))) {
+            push_unique(&mut kept, new);
+        }
         offered = kept;
     } else if !offered.iter().any(is_hostname) {
         offered.extend(node.addresses.iter().find(|address| is_hostname(address)).cloned());
@@ -96,12 +95,13 @@ fn narrow(offered: &[Address], provided: &[IpAddr]) -> Result<Vec<Address>, IpAd
 
 fn mismatch(found: &InstanceMatch<'_>, stray: IpAddr, offered: &[Address]) -> Finding {
     let ips = &found.instance.ips;
-    let fix = match ips.contains(&stray) {
-        true => format!(
+    let fix = if ips.contains(&stray) {
+        format!(
             "the instance has it, but the settings leave it out: {}",
             found.account.profile.conventions.address_advice()
-        ),
-        false => "give the kubelet one of the instance's addresses as --node-ip, or none".to_owned(),
+        )
+    } else {
+        "give the kubelet one of the instance's addresses as --node-ip, or none".to_owned()
     };
     let usable: Vec<_> =
         offered.iter().filter(|address| address.ip().is_some_and(|ip| ips.contains(&ip))).collect();

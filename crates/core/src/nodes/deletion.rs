@@ -32,9 +32,10 @@ pub(super) fn plan(
     let mark = node.annotation(keys::ACCOUNT);
     let judges: Vec<_> =
         candidates.iter().filter(|(account, _)| mark.is_none() || account.mark.as_deref() == mark).collect();
-    let consulted: Vec<&AccountView> = match judges.is_empty() {
-        true => candidates.iter().map(|(account, _)| *account).collect(),
-        false => judges.iter().map(|(account, _)| *account).collect(),
+    let consulted: Vec<&AccountView> = if judges.is_empty() {
+        candidates.iter().map(|(account, _)| *account).collect()
+    } else {
+        judges.iter().map(|(account, _)| *account).collect()
     };
     if !draft.require_current(consulted.iter().copied()) {
         return;

@@ -88,9 +88,10 @@ impl<'a> Draft<'a> {
                 return;
             }
         };
-        match value == present {
-            true => edits.remove(field.key()),
-            false => edits.insert(field.key().to_owned(), value.map(str::to_owned)),
+        if value == present {
+            edits.remove(field.key())
+        } else {
+            edits.insert(field.key().to_owned(), value.map(str::to_owned))
         };
     }
 
@@ -246,9 +247,10 @@ fn contested(node: &Node, field: &str, wanted: &str) -> Finding {
         ),
         id => (
             Field::from(id.to_owned()).to_string(),
-            match writer.contains("kops-controller") {
-                true => "it copies what kOps wrote on the server; replace the server with a rolling update",
-                false => "stop that writer, or make it agree",
+            if writer.contains("kops-controller") {
+                "it copies what kOps wrote on the server; replace the server with a rolling update"
+            } else {
+                "stop that writer, or make it agree"
             },
         ),
     };

@@ -42,25 +42,25 @@ pub fn outside(cidr: IpNet, cluster_cidrs: &[IpNet]) -> Finding {
     .with("--cluster-cidr", abridged(cluster_cidrs))
 }
 
-fn in_the_way(table: &RouteTable, (wanted, other): (Route, Route), why: &str, fix: &str) -> Finding {
+fn in_the_way(table: &RouteTable, wanted: Route, other: Route, why: &str, fix: &str) -> Finding {
     Finding::new(Code::RouteBlocked, format!("route {wanted} cannot be added to {}", table.title), fix)
         .with(format!("route {other}"), format!("is in the way, and is left alone, as {why}"))
 }
 
-pub(super) fn blocked(table: &RouteTable, node: &Node, routes: (Route, Route), why: &str) -> Finding {
+pub(super) fn blocked(table: &RouteTable, node: &Node, wanted: Route, other: Route, why: &str) -> Finding {
     let fix = format!(
         "clusters that share a network, such as a restored copy and its original, need different pod CIDRs; if \
          nothing uses that route, run: kubectl annotate --overwrite node {} {}={}",
         shell_word(&node.name),
         keys::REPLACE_ROUTE,
-        routes.1.next_hop
+        other.next_hop
     );
-    in_the_way(table, routes, why, &fix)
+    in_the_way(table, wanted, other, why, &fix)
 }
 
-pub(super) fn shared_cidr(table: &RouteTable, routes: (Route, Route), holder: &Node) -> Finding {
+pub(super) fn shared_cidr(table: &RouteTable, wanted: Route, other: Route, holder: &Node) -> Finding {
     let fix = "two Nodes cannot share a pod CIDR, so delete one of them and let it register again";
-    in_the_way(table, routes, &format!("it is the route of Node {}", holder.name), fix)
+    in_the_way(table, wanted, other, &format!("it is the route of Node {}", holder.name), fix)
 }
 
 pub(super) fn another_project(account: &AccountView, table: &RouteTable) -> Finding {

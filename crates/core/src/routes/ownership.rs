@@ -90,7 +90,8 @@ impl<'a> Ownership<'a> {
         &self,
         account: &AccountView,
         table: &[Route],
-        (wanted, added): (&BTreeMap<Route, &Node>, &[Route]),
+        wanted: &BTreeMap<Route, &Node>,
+        added: &[Route],
     ) -> Vec<(&'a Node, Option<String>)> {
         // Those whose Nodes are gone come first, as nothing else says whose they are.
         let mut carried: Vec<_> = table.iter().copied().filter(|&route| self.is_recorded(route)).collect();

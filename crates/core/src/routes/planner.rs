@@ -84,10 +84,16 @@ pub fn plan(world: &World, settings: &Settings, routing: &Routing<'_>, now: Time
         added: Vec::new(),
         plan: RoutePlan::default(),
     };
-    nodes.iter().for_each(|node| planner.add_desired_routes(node));
+    for node in nodes.iter() {
+        planner.add_desired_routes(node);
+    }
     // Removals come first, as they make room.
-    table.routes.iter().for_each(|&route| planner.judge(route));
-    nodes.iter().filter(|node| !node.pod_cidrs.is_empty()).for_each(|node| planner.serve(node));
+    for &route in table.routes.iter() {
+        planner.judge(route);
+    }
+    for node in nodes.iter().filter(|node| !node.pod_cidrs.is_empty()) {
+        planner.serve(node);
+    }
     // `doctor` and `plan` see one moment, which does not show whether the Ready Nodes stay Ready.
     if planner.may_write() && planner.ownership.is_settled && world.leading_since.is_some() {
         planner.record();
@@ -264,11 +270,11 @@ impl<'a> Planner<'a> {
                 None => {}
                 Some((_, Keep::Undecided)) => return CidrStatus::Pending,
                 Some((&other, Keep::ForNode(holder))) => {
-                    findings.push(explain::shared_cidr(table, (route, other), holder));
+                    findings.push(explain::shared_cidr(table, route, other, holder));
                     return CidrStatus::Blocked;
                 }
                 Some((&other, Keep::Foreign(why))) => {
-                    findings.push(explain::blocked(table, node, (route, other), why));
+                    findings.push(explain::blocked(table, node, route, other, why));
                     return CidrStatus::Blocked;
                 }
             }
@@ -311,7 +317,7 @@ impl<'a> Planner<'a> {
 
     fn record(&mut self) {
         let Routing { account, table, .. } = self.routing;
-        for (node, record) in self.ownership.records(account, &table.routes, (&self.wanted, &self.added)) {
+        for (node, record) in self.ownership.records(account, &table.routes, &self.wanted, &self.added) {
             self.plan.nodes.entry(node.name.clone()).or_default().record = Some(record);
         }
     }

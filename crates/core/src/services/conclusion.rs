@@ -197,11 +197,10 @@ fn report(plan: &mut ServicePlan, service: &Service, mut findings: Vec<Finding>)
 }
 
 fn pending(assessment: &Assessment<'_>, cause: &str, is_stuck: bool) -> Finding {
-    let (state, fix, severity) = match is_stuck {
-        true => {
-            ("is taking too long over", "look at it in the cloud, or ask its operators", Severity::Warning)
-        }
-        false => ("is still working on", "wait; Kubemoor goes on when it is done", Severity::Info),
+    let (state, fix, severity) = if is_stuck {
+        ("is taking too long over", "look at it in the cloud, or ask its operators", Severity::Warning)
+    } else {
+        ("is still working on", "wait; Kubemoor goes on when it is done", Severity::Info)
     };
     let message = format!("the cloud {state} {}", title(assessment));
     Finding::new(Code::BalancerPending, message, fix).with("state", cause).at(severity)

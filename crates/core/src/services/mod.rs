@@ -51,9 +51,10 @@ impl Intent {
         // Other controllers use the same finalizer, and a Service of another class is theirs.
         let was_of_class = service.annotation(keys::SERVED_CLASS) == class
             && (class.is_some() || !service.spec.is_load_balancer);
-        match is_of_class && !service.deleting {
-            true => Some(Self::Serve),
-            false => (service.has_finalizer && (is_of_class || was_of_class)).then_some(Self::Release),
+        if is_of_class && !service.deleting {
+            Some(Self::Serve)
+        } else {
+            (service.has_finalizer && (is_of_class || was_of_class)).then_some(Self::Release)
         }
     }
 }

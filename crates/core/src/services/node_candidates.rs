@@ -47,13 +47,12 @@ impl<'w> NodeCandidates<'w> {
     }
 
     pub fn in_cloud(world: &'w World, cloud: &str) -> Self {
-        let (candidates, elsewhere) = Default::default();
         Self {
             cloud: cloud.to_owned(),
             world,
             has_every_node: !world.has_several_clouds(),
-            candidates,
-            elsewhere,
+            candidates: Default::default(),
+            elsewhere: Default::default(),
         }
     }
 
@@ -69,8 +68,8 @@ impl<'w> NodeCandidates<'w> {
         labels: impl Iterator<Item = (&'l str, &'l [String])>,
     ) -> Cow<'_, [Candidate<'w>]> {
         let cluster = &self.world.cluster;
-        let nodes =
-            labels.min_by_key(|&label| cluster.count_labelled(label)).map(|label| cluster.labelled(label));
+        let rarest = labels.min_by_key(|&(key, values)| cluster.count_labelled(key, values));
+        let nodes = rarest.map(|(key, values)| cluster.labelled(key, values));
         let few: Vec<_> = nodes.into_iter().flatten().filter_map(|node| self.admit(node)).collect();
         if few.is_empty() { self.candidates().into() } else { few.into() }
     }

@@ -201,9 +201,10 @@ fn undecided(world: &World, message: impl AsRef<str>, fix: impl AsRef<str>) -> F
 }
 
 fn unknown_wish(world: &World, name: &str) -> Finding {
-    let message = match world.accounts.iter().any(|one| one.profile.cloud.eq_ignore_ascii_case(name)) {
-        true => format!("cloud {name:?} has no load balancers"),
-        false => format!("no cloud is named {name:?}"),
+    let message = if world.accounts.iter().any(|one| one.profile.cloud.eq_ignore_ascii_case(name)) {
+        format!("cloud {name:?} has no load balancers")
+    } else {
+        format!("no cloud is named {name:?}")
     };
     undecided(world, message, format!("correct the annotation {}", keys::CLOUD))
 }

@@ -64,9 +64,10 @@ impl Usage {
         }
 
         // No index finds a Node that has yet to be initialised, or a target that does not name its Node.
-        let ready: Vec<_> = match others.is_empty() {
-            true => Vec::new(),
-            false => nodes.candidates().iter().filter(|one| world.is_reporting(one.node, now)).collect(),
+        let ready: Vec<_> = if others.is_empty() {
+            Vec::new()
+        } else {
+            nodes.candidates().iter().filter(|one| world.is_reporting(one.node, now)).collect()
         };
         let is_ready = |server: &&Instance| ready.iter().any(|one| one.could_be(server));
         let mut working = Vec::new();

@@ -78,9 +78,10 @@ impl Snapshot {
             binding.subjects.iter().any(|subject| own.contains(subject) || groups.contains(subject))
         });
         bindings.any(|binding| {
-            let (roles, namespace) = match binding.is_of_cluster_role {
-                true => (&self.cluster_roles, ""),
-                false => (&self.roles, &*binding.namespace),
+            let (roles, namespace) = if binding.is_of_cluster_role {
+                (&self.cluster_roles, "")
+            } else {
+                (&self.roles, &*binding.namespace)
             };
             let bound = roles.iter().filter(|role| role.name == binding.role && role.namespace == namespace);
             bound.flat_map(|role| &role.rules).any(|rule| rule.allows(permission))

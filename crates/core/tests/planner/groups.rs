@@ -122,10 +122,7 @@ proptest! {
         let had = seen(&model);
 
         stage(&mut model, &after);
-        match is_the_clouds {
-            true => model.account("main").fault = Some(Fault::Error),
-            false => model.world.groups.outage = Some(Outage::Failing("500".into())),
-        }
+        if is_the_clouds { model.account("main").fault = Some(Fault::Error) } else { model.world.groups.outage = Some(Outage::Failing("500".into())) }
         model.run(2);
         let has = seen(&model);
         prop_assert!(had.labels.keys().all(|key| has.labels.contains_key(key)));

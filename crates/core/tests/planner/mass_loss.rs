@@ -9,9 +9,13 @@ use crate::model::{Fault, Model, in_service, instance};
 /// The first `gone` of `total` Nodes have been read once and found gone.
 fn after_the_first_reads(gone: u8, total: u8) -> Model {
     let mut model = Model::new((0..total).map(instance));
-    (0..total).for_each(|n| model.put(in_service(n, Readiness::Ready)));
+    for n in 0..total {
+        model.put(in_service(n, Readiness::Ready));
+    }
     model.run(1);
-    (0..gone).for_each(|n| lose(&mut model, n));
+    for n in 0..gone {
+        lose(&mut model, n);
+    }
     model.run(1);
     model
 }
@@ -40,7 +44,9 @@ fn more_than_a_third_and_more_than_three_wait_exactly_ten_graces() {
 #[test]
 fn the_last_one_stays_slowed_when_the_others_are_deleted_and_the_process_restarts() {
     let mut model = after_the_first_reads(30, 40);
-    (1..30).for_each(|n| model.world.cluster.remove(&format!("m{n}")));
+    for n in 1..30 {
+        model.world.cluster.remove(&format!("m{n}"));
+    }
     model.world.reads = Default::default();
     model.world.accounts[0] = AccountView::new(model.world.accounts[0].profile.clone());
     model.run(10);
@@ -83,9 +89,13 @@ fn one_empty_list_slows_nothing_after_it() {
 fn most_of_one_account_is_many_even_in_a_large_cluster() {
     let mut model = Model::new((0..5).map(instance));
     model.add_account("other", (5..40).map(instance));
-    (0..40).for_each(|n| model.put(in_service(n, Readiness::Ready)));
+    for n in 0..40 {
+        model.put(in_service(n, Readiness::Ready));
+    }
     model.run(1);
-    (0..4).for_each(|n| lose(&mut model, n));
+    for n in 0..4 {
+        lose(&mut model, n);
+    }
     model.run(5);
     assert_eq!(model.codes("m0"), [Code::DeletionSlowed]);
 }

@@ -39,7 +39,9 @@ fn sites(nodes: u8) -> [Site; 2] {
         };
         site.model.settings.cluster_cidrs = vec!["10.244.0.0/16".parse().unwrap()];
         site.restart();
-        (0..nodes).for_each(|n| site.join(n, n));
+        for n in 0..nodes {
+            site.join(n, n);
+        }
         site.run(4);
         assert_eq!(site.routes(), (0..nodes).map(|n| route(n, n)).collect::<Vec<_>>());
         site.changes.clear();
@@ -80,7 +82,9 @@ impl Site {
             changes.push(RouteChange::Revoke { port: port(old), cidr: old.destination });
             changes.push(RouteChange::Allow { port: port(new), cidr: new.destination });
         }
-        changes.iter().for_each(|change| apply(&mut self.table, change));
+        for change in changes.iter() {
+            apply(&mut self.table, change);
+        }
     }
 
     fn routes(&self) -> Vec<Route> {
@@ -106,7 +110,9 @@ impl Site {
                 let routing = Routing { account, table, memory: &memory, attempts: &Attempts::default() };
                 let plan = routes::plan(world, settings, &routing, *now);
                 assert!(!is_second || plan.changes.is_empty(), "{:?}", plan.changes);
-                plan.changes.iter().for_each(|change| apply(&mut self.table, change));
+                for change in plan.changes.iter() {
+                    apply(&mut self.table, change);
+                }
                 self.changes.extend(plan.changes);
                 self.codes = plan.findings.iter().map(|finding| finding.code).collect();
                 self.model.world.routes = plan.nodes;
@@ -120,7 +126,9 @@ impl Site {
 fn the_route_of_a_node_that_was_deleted_while_kubemoor_was_down_gives_way_to_the_next_node() {
     for mut site in sites(5) {
         assert_eq!(site.keepers(), ["m0", "m1", "m2"]);
-        [0, 4].into_iter().for_each(|n| site.delete(n));
+        for n in [0, 4] {
+            site.delete(n);
+        }
         site.join(5, 4);
         site.restart();
         site.run(2);
@@ -175,7 +183,9 @@ fn a_copy_changes_nothing_of_the_original_s_until_a_node_opts_in() {
         );
         assert_eq!(site.codes, [Code::RouteLeftAlone]);
 
-        [0, 1].into_iter().for_each(|n| site.delete(n));
+        for n in [0, 1] {
+            site.delete(n);
+        }
         site.annotate("m6", keys::REPLACE_ROUTE, "true");
         site.annotate("m7", keys::REPLACE_ROUTE, &ip(5).to_string());
         site.run(10);
@@ -205,7 +215,9 @@ fn a_copy_learns_nothing_in_the_minute_in_which_the_snapshot_s_nodes_seem_ready(
 fn a_record_counts_for_nothing_when_another_machine_reports_under_its_node_s_name() {
     for mut site in sites(2) {
         // As on Hetzner, which tells no UUID that could rule the machine out.
-        site.model.account("main").instances.values_mut().for_each(|instance| instance.uuid = None);
+        for instance in site.model.account("main").instances.values_mut() {
+            instance.uuid = None;
+        }
         site.model.edit("m0", |node| node.system_uuid = joining(6).system_uuid);
         site.restart();
         site.delete(1);

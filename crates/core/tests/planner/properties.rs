@@ -66,9 +66,10 @@ fn events_of(n: u8) -> impl Strategy<Value = Vec<(u8, Event)>> {
         (0..ZONES.len()).prop_flat_map(move |zone| proptest::sample::subsequence(optional(zone), 0..=6));
     (0..ways.len(), some, proptest::bool::weighted(0.25)).prop_map(move |(way, some, is_destroyed)| {
         // A Node that never learned its provider ID is rightly never deleted, so the doomed bring theirs.
-        let events = match is_destroyed {
-            true => vec![IsListed, Joins(Joining::WithProviderId), IsDestroyed, FallsSilent],
-            false => vec![IsListed, Joins(ways[way])],
+        let events = if is_destroyed {
+            vec![IsListed, Joins(Joining::WithProviderId), IsDestroyed, FallsSilent]
+        } else {
+            vec![IsListed, Joins(ways[way])]
         };
         events.into_iter().chain(some).map(|event| (n, event)).collect()
     })
@@ -102,11 +103,9 @@ fn take_turn(model: &mut Model, turn: &Turn) {
     model.account("main").fault = turn.fault;
     if turn.restarts {
         model.world.reads = Default::default();
-        model
-            .world
-            .accounts
-            .iter_mut()
-            .for_each(|account| *account = kubemoor_core::cloud::AccountView::new(account.profile.clone()));
+        for account in model.world.accounts.iter_mut() {
+            *account = kubemoor_core::cloud::AccountView::new(account.profile.clone());
+        }
     }
     if turn.lists {
         model.list();
@@ -199,9 +198,9 @@ proptest! {
     ) {
         let mut model = Model::new((0..MACHINES).map(instance));
         model.settings.deletion_grace = Duration::from_secs(grace);
-        (0..).zip(readiness).for_each(|(n, readiness)| model.put(in_service(n, readiness)));
+        for (n, readiness) in (0..).zip(readiness) { model.put(in_service(n, readiness)); }
         for (turn, repeats) in &turns {
-            (0..*repeats).for_each(|_| take_turn(&mut model, turn));
+            for _ in 0..*repeats { take_turn(&mut model, turn); }
         }
         prop_assert_eq!(model.world.cluster.nodes().count(), usize::from(MACHINES));
     }
@@ -214,7 +213,7 @@ proptest! {
         model.put(in_service(ANCHOR, Readiness::Ready));
         model.put(in_service(0, Readiness::Silent));
         model.list();
-        turns.iter().for_each(|turn| take_turn(&mut model, turn));
+        for turn in turns.iter() { take_turn(&mut model, turn); }
         prop_assert!(model.node("m0").is_some());
     }
 }

@@ -105,7 +105,7 @@ proptest! {
     ) {
         let mut network = Network::new(initial.iter().copied(), has_ports);
         for made in kills.into_iter().chain([usize::MAX]) {
-            network.plan().changes.iter().take(made).for_each(|change| network.apply(change));
+            for change in network.plan().changes.iter().take(made) { network.apply(change); }
         }
         let plan = network.plan();
         prop_assert_eq!(&plan.changes, &[]);
@@ -122,7 +122,7 @@ proptest! {
         let mut expected = Network::new(expected, has_ports).table;
         for table in [&mut expected, &mut network.table] {
             table.routes.sort();
-            table.ports.iter_mut().flatten().filter_map(|port| port.allowed.as_mut()).for_each(|pairs| pairs.sort());
+            for pairs in table.ports.iter_mut().flatten().filter_map(|port| port.allowed.as_mut()) { pairs.sort(); }
         }
         prop_assert_eq!((network.table.routes, network.table.ports), (expected.routes, expected.ports));
     }

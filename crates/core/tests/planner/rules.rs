@@ -60,7 +60,9 @@ fn a_failed_read_or_a_moment_of_readiness_starts_the_proof_over() {
 fn an_unmarked_node_needs_every_account_to_agree_and_a_marked_one_only_its_own() {
     let mut model = Model::new([instance(1), instance(2)]);
     model.add_account("other", [instance(3)]);
-    [1, 2, 3].into_iter().for_each(|n| model.put(joining(n)));
+    for n in [1, 2, 3] {
+        model.put(joining(n));
+    }
     model.run(1);
 
     model.account("main").instances.remove("2");
@@ -123,7 +125,9 @@ fn of_two_new_nodes_that_claim_one_instance_the_firmer_match_wins_in_any_order()
     let by_uuid = Node { name: "z".into(), ..joining(1) };
     for nodes in [[&by_name, &by_uuid], [&by_uuid, &by_name]] {
         let mut model = Model::new([instance(1)]);
-        nodes.into_iter().for_each(|node| model.put(node.clone()));
+        for node in nodes {
+            model.put(node.clone());
+        }
         model.run(1);
         assert_eq!((model.codes("z"), model.codes("m1")), (vec![], vec![Code::InstanceTaken]));
     }

@@ -8,7 +8,9 @@ use crate::model::{Fault, Model, in_service, instance, ip, joining};
 fn two_clouds() -> Model {
     let mut model = Model::new([0, 1].map(instance));
     model.add_account("b:main", [2, 3].map(instance));
-    (0..4).for_each(|n| model.put(in_service(n, Readiness::Ready)));
+    for n in 0..4 {
+        model.put(in_service(n, Readiness::Ready));
+    }
     model
 }
 
@@ -37,7 +39,9 @@ fn an_unmarked_node_is_deleted_only_when_every_cloud_agrees() {
 fn a_server_that_moves_to_another_cloud_does_not_give_it_the_first_one_s_mark() {
     let mut model = Model::new([0, 1].map(instance));
     model.add_account("b:main", []);
-    (0..2).for_each(|n| model.put(in_service(n, Readiness::Ready)));
+    for n in 0..2 {
+        model.put(in_service(n, Readiness::Ready));
+    }
     model.run(1);
     let first = mark(&model, "m1");
 

@@ -15,8 +15,6 @@ use super::objects::{ApiClaimSpec, ApiObject, ApiObjectMeta};
 pub(super) const CLAIMS: &str = "/api/v1/persistentvolumeclaims";
 /// Events expire after an hour.
 const REPEAT: Duration = Duration::from_secs(1800);
-const CLAIM: (&str, &str) = ("v1", "PersistentVolumeClaim");
-const CLASS: (&str, &str) = ("storage.k8s.io/v1", "StorageClass");
 
 pub(super) struct Notices {
     driver: &'static str,
@@ -48,7 +46,13 @@ impl Notices {
     }
 
     pub async fn warn_claim(&self, claim: &ClaimRef, reason: Code, fault: &VolumeError) {
-        let subject = EventSubject::new(CLAIM, claim.namespace.as_deref(), &claim.name, &claim.uid);
+        let subject = EventSubject::new(
+            "v1",
+            "PersistentVolumeClaim",
+            claim.namespace.as_deref(),
+            &claim.name,
+            &claim.uid,
+        );
         if let Err(error) = self.say(&subject, &claim.uid, reason, &fault.to_string()).await {
             tracing::warn!("cannot put an Event on claim {}: {error}", claim.name);
         }
@@ -69,11 +73,22 @@ impl Notices {
                 claim.spec.storage_class_name.as_ref() == Some(&class.name)
                     && claim.spec.volume_name.is_none()
             };
-            self.say(&EventSubject::new(CLASS, None, &class.name, &class.uid), &class.uid, reason, &message)
-                .await?;
+            self.say(
+                &EventSubject::new("storage.k8s.io/v1", "StorageClass", None, &class.name, &class.uid),
+                &class.uid,
+                reason,
+                &message,
+            )
+            .await?;
             let waiting: Vec<_> = claims.iter().filter(waits).collect();
             for ApiObject { metadata: claim, .. } in waiting {
-                let subject = EventSubject::new(CLAIM, claim.namespace.as_deref(), &claim.name, &claim.uid);
+                let subject = EventSubject::new(
+                    "v1",
+                    "PersistentVolumeClaim",
+                    claim.namespace.as_deref(),
+                    &claim.name,
+                    &claim.uid,
+                );
                 self.say(&subject, &claim.uid, reason, &message).await?;
             }
         }

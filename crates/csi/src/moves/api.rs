@@ -20,11 +20,10 @@ pub(super) fn failed(error: ApiError) -> VolumeError {
 }
 
 pub(super) fn check_name(kind: &str, name: &str) -> Result<()> {
-    match label::is_dns_subdomain(name) {
-        true => Ok(()),
-        false => {
-            Err(VolumeError::invalid(format!("{name:?} cannot be a {kind}'s name"), "use a-z, 0-9 and -"))
-        }
+    if label::is_dns_subdomain(name) {
+        Ok(())
+    } else {
+        Err(VolumeError::invalid(format!("{name:?} cannot be a {kind}'s name"), "use a-z, 0-9 and -"))
     }
 }
 

@@ -108,7 +108,7 @@ pub(super) fn name(object: &Value) -> &str {
 
 impl ClaimBinding {
     /// Gives `volume`, which is `claim`'s, to a claim that is called `new_name` and is labelled and owned as `like` is.
-    pub fn new((claim, volume): (&Value, &Value), new_name: &str, like: &Value) -> Self {
+    pub fn new(claim: &Value, volume: &Value, new_name: &str, like: &Value) -> Self {
         let mut new_claim = remade(like, "PersistentVolumeClaim", new_name, claim["spec"].clone());
         // A claim that asks for more than its volume has would not bind.
         let size = json!({ "requests": { "storage": volume["spec"]["capacity"]["storage"] } });

@@ -29,15 +29,15 @@ impl Mover<'_> {
                         "choose another name, or swap",
                     ));
                 }
-                (vec![ClaimBinding::new((&claim, &volume), to, &claim)], None)
+                (vec![ClaimBinding::new(&claim, &volume, to, &claim)], None)
             }
             MoveRequest::Swap { claim, with } if claim == with => return Ok(None),
             MoveRequest::Swap { claim, with } => {
                 let (a, b) = (self.bound(claim).await?, self.bound(with).await?);
                 (
                     vec![
-                        ClaimBinding::new((&a.0, &a.1), with, &b.0),
-                        ClaimBinding::new((&b.0, &b.1), claim, &a.0),
+                        ClaimBinding::new(&a.0, &a.1, with, &b.0),
+                        ClaimBinding::new(&b.0, &b.1, claim, &a.0),
                     ],
                     None,
                 )
@@ -122,7 +122,7 @@ impl Mover<'_> {
             let cause = format!("the copy's PersistentVolume, {}, exists already", name(&new_volume));
             return Err(VolumeError::blocked(cause, "delete it if it is left over"));
         }
-        let mut binding = ClaimBinding::new((&object, &volume), claim, &object);
+        let mut binding = ClaimBinding::new(&object, &volume, claim, &object);
         set(&mut binding.new_claim["spec"], "volumeName", name(&new_volume).into());
         let asks_to_keep = is_kept(driver, |key| volume["metadata"]["annotations"][key].as_str());
         let keeps_source = !self.deletes_source || binding.reclaim_policy != "Delete" || asks_to_keep;

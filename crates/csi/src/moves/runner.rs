@@ -31,11 +31,10 @@ impl Mover<'_> {
 
     pub(super) async fn check_held(&self) -> Result<()> {
         let Some(MoveRunner { volume, id }) = self.runner.get() else { return Ok(()) };
-        match self.api.volume(volume).await?.unwrap_or_default()["metadata"]["annotations"][RUNNER] == *id {
-            true => Ok(()),
-            false => {
-                Err(VolumeError::unavailable("another run has taken this job over", "let that one finish"))
-            }
+        if self.api.volume(volume).await?.unwrap_or_default()["metadata"]["annotations"][RUNNER] == *id {
+            Ok(())
+        } else {
+            Err(VolumeError::unavailable("another run has taken this job over", "let that one finish"))
         }
     }
 }

@@ -113,9 +113,10 @@ impl NodeDevices {
     }
 
     pub fn disk_of(&self, mount: &MountEntry) -> Option<&ScsiDisk> {
-        match mount.is_raw() {
-            true => self.disk_named(mount.root.to_str()?.strip_prefix('/')?),
-            false => self.disk(mount.device),
+        if mount.is_raw() {
+            self.disk_named(mount.root.to_str()?.strip_prefix('/')?)
+        } else {
+            self.disk(mount.device)
         }
     }
 

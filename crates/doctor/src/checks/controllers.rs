@@ -48,7 +48,9 @@ pub(super) fn check(case: &DoctorInput, installed: &[Installation<'_>], report: 
         report
             .checked
             .push(format!("the controller runs: {}", abridged(runners.iter().map(|one| &one.title))));
-        duplicates(case, &runners).into_iter().for_each(|finding| _ = report.add(None, finding, None));
+        if let Some(finding) = duplicates(case, &runners) {
+            report.add(None, finding, None);
+        }
     }
     let is_served = |one: &Installation<'_>| {
         runners.iter().any(|runner| {
@@ -222,9 +224,10 @@ fn down(installation: &Installation<'_>) -> Finding {
         .pods
         .iter()
         .map(|pod| format!("{} is {}", pod.name, pod.trouble.as_ref().unwrap_or(&pod.phase)));
-    match installation.is_switched_off() {
-        true => finding.with("replicas", "0"),
-        false => finding.with("pods", abridged(states)),
+    if installation.is_switched_off() {
+        finding.with("replicas", "0")
+    } else {
+        finding.with("pods", abridged(states))
     }
 }
 

@@ -37,21 +37,18 @@ pub(super) fn check<'c>(
             let lacks_driver =
                 csi_nodes.get(&*node.name).is_some_and(|one| one.registration(driver).is_none());
             let is_needed = !own.is_empty() || registered == 0;
-            let found = match lacks_driver {
-                true => Vec::from_iter(unregistered(case, node, &plugins, is_needed, report)),
-                false => seat
-                    .into_iter()
-                    .flat_map(|seat| unfit(node, seat))
-                    .map(|finding| (finding, None))
-                    .collect(),
+            let found = if lacks_driver {
+                Vec::from_iter(unregistered(case, node, &plugins, is_needed, report))
+            } else {
+                seat.into_iter().flat_map(|seat| unfit(node, seat)).map(|finding| (finding, None)).collect()
             };
             for (finding, cause) in found {
                 let at = report.add(Some(node.into()), finding, cause);
                 obstacles.entry(&*node.name).or_insert(at);
             }
-            pinned(node, seat, own)
-                .into_iter()
-                .for_each(|note| _ = report.add(Some(node.into()), note, None));
+            if let Some(note) = pinned(node, seat, own) {
+                report.add(Some(node.into()), note, None);
+            }
         }
     }
     obstacles
@@ -72,7 +69,9 @@ pub(crate) fn volumes_by_node<'a, 'c>(
             one.attachments.iter().map(|attachment| &*attachment.node).chain(holding).collect();
         nodes.sort_unstable();
         nodes.dedup();
-        nodes.into_iter().for_each(|node| by_node.entry(node).or_default().push(one));
+        for node in nodes {
+            by_node.entry(node).or_default().push(one);
+        }
     }
     by_node
 }

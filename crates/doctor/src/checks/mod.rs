@@ -58,7 +58,7 @@ pub(crate) fn diagnose(case: &DoctorInput, study: &Plans<'_>, focus: Option<&Obj
     for (group, _, finding) in case.study_groups(&study.nodes) {
         add_planned(case, &mut report, &Object::new("NodeGroup", "", &group.name), finding.as_slice());
     }
-    network::check(case, study, (&installed, &control), focus, &mut report);
+    network::check(case, study, &installed, &control, focus, &mut report);
     let followed = case.followed();
     claims::check(case, &followed, &mut report);
     storage::check(case, study, &installed, &mut report);
@@ -73,7 +73,9 @@ pub(crate) fn diagnose(case: &DoctorInput, study: &Plans<'_>, focus: Option<&Obj
 /// Begins with the Findings about whole clouds, so that each has the same position as in the case.
 pub(crate) fn begin(case: &DoctorInput) -> Report {
     let mut report = Report::default();
-    case.findings.iter().for_each(|finding| _ = report.add(None, finding.clone(), None));
+    for finding in case.findings.iter() {
+        report.add(None, finding.clone(), None);
+    }
     for odd in &case.snapshot.odd {
         report.add(Some(Object::new(&odd.kind, &odd.namespace, &odd.name)), odd.finding(), None);
     }
@@ -152,11 +154,10 @@ pub(crate) fn note_planner_coverage(case: &DoctorInput, report: &mut Report) {
     for account in &case.world.accounts {
         let (title, instances) =
             (&account.profile.title, counted(account.instance_count(), account.profile.noun));
-        match account.is_up() {
-            true => report.checked.push(format!("{title}: it takes the credentials, which see {instances}")),
-            false => {
-                report.skip(&format!("the {}s of {title}", account.profile.noun), "they cannot be listed")
-            }
+        if account.is_up() {
+            report.checked.push(format!("{title}: it takes the credentials, which see {instances}"))
+        } else {
+            report.skip(&format!("the {}s of {title}", account.profile.noun), "they cannot be listed")
         }
     }
     match case.snapshot.groups.unread() {

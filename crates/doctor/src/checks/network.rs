@@ -22,7 +22,8 @@ const REPAIR: &str = "run Kubemoor, which repairs drift; the Go controller does 
 pub(super) fn check(
     case: &DoctorInput,
     study: &Plans<'_>,
-    (installed, control): (&[Installation<'_>], &Control),
+    installed: &[Installation<'_>],
+    control: &Control,
     focus: Option<&Object>,
     report: &mut Report,
 ) {
@@ -161,7 +162,9 @@ fn leaked_balancers(network: &CloudNetwork, report: &mut Report) {
 }
 
 fn route_drift(case: &DoctorInput, network: &CloudNetwork, control: &Control, report: &mut Report) {
-    network.routes.findings.iter().for_each(|finding| _ = report.add(None, finding.clone(), None));
+    for finding in network.routes.findings.iter() {
+        report.add(None, finding.clone(), None);
+    }
     let mut stale = Vec::new();
     for (change, described) in network.routes.changes.iter().zip(&network.routes.described) {
         let node = described.node.as_ref().and_then(|name| case.world.cluster.node(name));

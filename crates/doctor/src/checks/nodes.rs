@@ -64,10 +64,9 @@ pub(super) fn check(case: &DoctorInput, study: &Plans<'_>, control: &Control, re
             None if case.has_cloud() => Vec::new(),
             None => unseen(node, &usual, are_most_unbound && control.is_running).into(),
         };
-        findings
-            .into_iter()
-            .flatten()
-            .for_each(|finding| _ = report.add(Some(object.clone()), finding, None));
+        for finding in findings.into_iter().flatten() {
+            report.add(Some(object.clone()), finding, None);
+        }
     }
 }
 
@@ -92,9 +91,12 @@ fn uninitialized(
 ) -> Option<(Finding, Option<usize>)> {
     let stuck = format!("Node {} keeps its \"uninitialized\" taint", node.name);
     // Where the UUID is certain, the Go controller takes a name that merely begins with the Node's.
-    let is_misnamed = |found: &&Identified<'_>| match found.account.profile.uuid_is_certain {
-        true => !found.instance.name.starts_with(&node.name),
-        false => found.instance.name != node.name,
+    let is_misnamed = |found: &&Identified<'_>| {
+        if found.account.profile.uuid_is_certain {
+            !found.instance.name.starts_with(&node.name)
+        } else {
+            found.instance.name != node.name
+        }
     };
     if let Some(found) =
         found.filter(is_misnamed).filter(|_| node.provider_id.is_none() && !control.is_kubemoor)
@@ -213,9 +215,10 @@ fn unseen(node: &Node, usual: &BTreeSet<(&str, &str)>, is_suspect: bool) -> [Opt
         .with("missing", keys.join(", "))
         .with("cause", ONLY_WHILE_TAINTED)
     });
-    let kubelet = not_external(node).map(|finding| match is_suspect {
-        true => finding,
-        false => {
+    let kubelet = not_external(node).map(|finding| {
+        if is_suspect {
+            finding
+        } else {
             finding.with("note", "that is as it should be on a machine outside the cloud").at(Severity::Info)
         }
     });

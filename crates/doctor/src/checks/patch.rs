@@ -26,9 +26,9 @@ pub(super) fn remedy(
         }
         None => {
             let mut spec = json!({"nodeSelector": selector, "tolerations": tolerations});
-            spec.as_object_mut()
-                .into_iter()
-                .for_each(|parts| parts.retain(|_, part| *part != json!({}) && *part != json!([])));
+            if let Some(parts) = spec.as_object_mut() {
+                parts.retain(|_, part| *part != json!({}) && *part != json!([]));
+            }
             format!("make the pod anew, with this merged into its spec: {spec}")
         }
     };
@@ -76,9 +76,10 @@ fn operations(placement: &PodPlacement, selector: Map<String, Value>, toleration
         if value.is_null() { json!({"op": "remove", "path": path}) } else { add(path, value) }
     });
     let has_list = placement.tolerations.iter().any(|toleration| !toleration.is_default());
-    let on_tolerations = match has_list || tolerations.is_empty() {
-        true => tolerations.into_iter().map(|one| add(format!("{SPEC}/tolerations/-"), one)).collect(),
-        false => vec![add(format!("{SPEC}/tolerations"), tolerations.into())],
+    let on_tolerations = if has_list || tolerations.is_empty() {
+        tolerations.into_iter().map(|one| add(format!("{SPEC}/tolerations/-"), one)).collect()
+    } else {
+        vec![add(format!("{SPEC}/tolerations"), tolerations.into())]
     };
     on_selector.chain(on_tolerations).collect()
 }

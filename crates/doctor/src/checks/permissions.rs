@@ -25,9 +25,10 @@ pub(super) fn check(
         (snapshot.roles.unread(), "roles"),
         (snapshot.bindings.unread(), "rolebindings"),
     ];
-    let obstacle = match ours.is_empty() {
-        true => Some("its pod is not in view".to_owned()),
-        false => unread.into_iter().find_map(|(why, plural)| Some(why?.explain(plural))),
+    let obstacle = if ours.is_empty() {
+        Some("its pod is not in view".to_owned())
+    } else {
+        unread.into_iter().find_map(|(why, plural)| Some(why?.explain(plural)))
     };
     if let Some(why) = obstacle {
         report.skip(WHAT, why);

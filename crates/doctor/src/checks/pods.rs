@@ -73,7 +73,9 @@ pub(super) fn check_cloud_controllers(
                 .placement
                 .as_ref()
                 .and_then(|own| misplaced(&fits(case, own), &pod.into(), own, pod.owner.as_ref()));
-            finding.into_iter().for_each(|finding| _ = report.add(Some(pod.into()), finding, None));
+            if let Some(finding) = finding {
+                report.add(Some(pod.into()), finding, None);
+            }
         }
         let podless =
             installation.workload.filter(|_| installation.pods.is_empty() && installation.running() == 0);
@@ -86,7 +88,9 @@ pub(super) fn check_cloud_controllers(
                 &workload.placement,
                 Some(&owner),
             );
-            finding.into_iter().for_each(|finding| _ = report.add(Some(workload.into()), finding, None));
+            if let Some(finding) = finding {
+                report.add(Some(workload.into()), finding, None);
+            }
         }
     }
 }
@@ -140,11 +144,12 @@ fn outlook(
     let reaches = |node: &Node| volumes.iter().all(|volume| volume.admits(&node.name, |key| node.label(key)));
     let admits = |node: &Node| placement.misfits(node).is_empty() && reaches(node);
     let is_topology = |key: &str| Topology::ALL.iter().any(|topology| topology.keys().contains(&key));
-    let would_admit = |one: &Cured<'_>| match one.is_unplaced {
-        true => {
+    let would_admit = |one: &Cured<'_>| {
+        if one.is_unplaced {
             placement.misfits(&one.cured).iter().all(|misfit| misfit.absent_label().is_some_and(is_topology))
+        } else {
+            admits(&one.cured)
         }
-        false => admits(&one.cured),
     };
     let is_slip = |key: &String| {
         key.starts_with("node-role.kubernetes.io/")
@@ -246,7 +251,9 @@ pub(super) fn check_others(
             }
             None => None,
         };
-        finding.into_iter().for_each(|finding| _ = report.add(Some(object.clone()), finding, cause));
+        if let Some(finding) = finding {
+            report.add(Some(object.clone()), finding, cause);
+        }
     }
 }
 

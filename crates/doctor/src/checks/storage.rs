@@ -39,7 +39,9 @@ pub(super) fn check(
         let (refusal, warning): (Vec<_>, Vec<_>) = invalid(case, class, installed)
             .into_iter()
             .partition(|finding| finding.severity == Severity::Error);
-        warning.into_iter().for_each(|finding| _ = report.add(Some(class.into()), finding, None));
+        for finding in warning {
+            report.add(Some(class.into()), finding, None);
+        }
         let Some(finding) = refusal.into_iter().next().or_else(|| judge(case, class, &nodes, report)) else {
             continue;
         };

@@ -75,9 +75,9 @@ fn note_coverage(case: &DoctorInput, followed: &[Followed<'_>], unchecked: Unche
     for (instance, why) in case.disks.values().flat_map(|survey| &survey.unread) {
         unread.entry(why).or_default().push(instance);
     }
-    unread
-        .into_iter()
-        .for_each(|(why, instances)| report.skip(&format!("the disks in {}", abridged(instances)), why));
+    for (why, instances) in unread {
+        report.skip(&format!("the disks in {}", abridged(instances)), why);
+    }
 }
 
 fn presence(case: &DoctorInput, one: &Followed<'_>, unchecked: &mut Unchecked) -> Option<Finding> {

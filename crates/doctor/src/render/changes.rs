@@ -13,7 +13,9 @@ pub(super) fn write(text_writer: &mut TextWriter, changes: &[PlannedChange]) {
     let (marks, shown): (Vec<_>, Vec<_>) =
         changes.iter().partition(|change| change.is_bookkeeping && !text_writer.style.unfolds);
     let mut by_object = BTreeMap::<Option<&Object>, Vec<&PlannedChange>>::new();
-    shown.into_iter().for_each(|change| by_object.entry(change.object.as_ref()).or_default().push(change));
+    for change in shown {
+        by_object.entry(change.object.as_ref()).or_default().push(change);
+    }
     // Objects that change alike stand together.
     let mut groups = Vec::<(Vec<Option<&Object>>, Vec<&PlannedChange>)>::new();
     let mut positions = BTreeMap::new();
@@ -45,9 +47,9 @@ pub(super) fn write(text_writer: &mut TextWriter, changes: &[PlannedChange]) {
         let objects: BTreeSet<_> = marks.iter().map(|change| &change.object).collect();
         let kinds: BTreeSet<_> = marks.iter().filter_map(|change| change.summary.split(':').next()).collect();
         text_writer.line(BOLD, 0, &format!("Kubemoor's own marks, on {}", counted(objects.len(), "object")));
-        kinds
-            .into_iter()
-            .for_each(|kind| text_writer.marked(PLAIN, '~', &kind.replace("in the", "tags in the")));
+        for kind in kinds {
+            text_writer.marked(PLAIN, '~', &kind.replace("in the", "tags in the"));
+        }
         text_writer.gap();
     }
 }
@@ -63,9 +65,10 @@ pub(super) fn write_list(text_writer: &mut TextWriter, title: &str, changes: Vec
             ChangeAction::Update => (YELLOW, '~'),
             ChangeAction::Remove => (RED, '-'),
         };
-        match change.is_destructive {
-            true => text_writer.marked(RED.bold(), mark, &format!("DESTRUCTIVE: {}", change.summary)),
-            false => text_writer.marked(paint, mark, &change.summary),
+        if change.is_destructive {
+            text_writer.marked(RED.bold(), mark, &format!("DESTRUCTIVE: {}", change.summary))
+        } else {
+            text_writer.marked(paint, mark, &change.summary)
         }
     }
     text_writer.gap();

@@ -57,7 +57,9 @@ impl Report {
     fn coverage(&self, text_writer: &mut TextWriter, lists_checked: bool) {
         if lists_checked || text_writer.style.unfolds {
             text_writer.line(BOLD, 0, "Checked");
-            self.checked.iter().for_each(|line| text_writer.marked(PLAIN, '-', line));
+            for line in self.checked.iter() {
+                text_writer.marked(PLAIN, '-', line);
+            }
             text_writer.gap();
         }
         if !self.unchecked.is_empty() {

@@ -134,7 +134,10 @@ impl TextWriter {
         let widths: Vec<_> = (0..columns.len().saturating_sub(1)).filter_map(width).collect();
         let last = indent + widths.iter().sum::<usize>();
         if self.room(last) < NARROWEST_TEXT {
-            return rows.iter().for_each(|row| self.stack(indent, columns, row));
+            for row in &rows {
+                self.stack(indent, columns, row);
+            }
+            return;
         }
         for (at, row) in all().enumerate() {
             let padded = |(cell, &width): (&String, &usize)| {

@@ -60,7 +60,9 @@ pub(super) fn tell_class(case: &DoctorInput, class: &StorageClass) -> Story {
     let claims = case.snapshot.claims.iter().filter(|claim| claim.class.as_ref() == Some(&class.name));
     let (bound, waiting): (Vec<_>, Vec<_>) = claims.partition(|claim| claim.volume.is_some());
     story.fact("claims", format!("{} bound, {} waiting", bound.len(), waiting.len()));
-    stage_secret(class).into_iter().for_each(|secret| story.fact("stage Secret", secret));
+    if let Some(secret) = stage_secret(class) {
+        story.fact("stage Secret", secret);
+    }
     add_zones(case, class, &mut story);
     volumes::add_to_class(case, &bound, &mut story);
     story
@@ -75,7 +77,9 @@ fn add_zones(case: &DoctorInput, class: &StorageClass, story: &mut Story) {
             Some(capacity.quantity.clone());
     }
     let reports = case.storage.get(&class.name).map_or(&[][..], Vec::as_slice);
-    reports.iter().take(1).for_each(|report| story.fact("storage", &report.name));
+    for report in reports.iter().take(1) {
+        story.fact("storage", &report.name);
+    }
     for zone in reports.iter().flat_map(|report| &report.zones) {
         zones.entry(zone.zone.clone()).or_default()[1] = Some(describe(&zone.state));
     }

@@ -42,7 +42,9 @@ impl<'a> DesiredBalancer<'a> {
             service.annotations.iter().partition(|(key, _)| key.starts_with(PORT_PREFIX));
         let mut options = defaults.clone();
         let mut faults = TABLE.read(general, &mut options);
-        faults.held().for_each(|name| options.hold(name));
+        for name in faults.held() {
+            options.hold(name);
+        }
         let mut ports: Vec<_> = service.spec.ports.iter().map(|port| (port, options.clone())).collect();
         for (key, value) in for_ports {
             faults.findings.extend(read_for_port(key, value, &mut ports));

@@ -64,7 +64,7 @@ pub(super) fn plan(
         let options = ListenerOptions { redirects_http: redirects, ..options };
         let present = present(port);
         let local_port = local_port.filter(|&port| !keeps_check || present["health_check"]["port"] == port);
-        if let Some(listener) = listener(diff, (port, local_port), &options, present, managed) {
+        if let Some(listener) = listener(diff, port, local_port, &options, present, managed) {
             reconcile(diff, balancer, port.port, listener, present);
         }
     }
@@ -180,7 +180,8 @@ fn reconcile(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, port: u16, want
 /// The body for a listener. `None` while it needs a certificate and has none.
 fn listener(
     diff: &mut Diff<'_, '_>,
-    (port, local_port): (&ServicePort, Option<u16>),
+    port: &ServicePort,
+    local_port: Option<u16>,
     options: &ListenerOptions,
     present: &Value,
     managed: Option<&HcloudCertificate>,
@@ -212,8 +213,7 @@ fn listener(
         (http["certificates"], http["redirect_http"]) = (json!([]), false.into());
     }
     let local_port = local_port.filter(|_| takes_local_check(options, present));
-    let check =
-        health_check(&options.check, (protocol, port.node_port?), local_port, &present["health_check"]);
+    let check = health_check(&options.check, protocol, port.node_port?, local_port, &present["health_check"]);
     if options.check.protocol.is_none()
         && options.check.has_http_settings()
         && !is_own_http_check(&options.check, protocol)
@@ -245,7 +245,8 @@ fn is_own_http_check(options: &CheckOptions, listens: &str) -> bool {
 
 fn health_check(
     options: &CheckOptions,
-    (listens, node_port): (&str, u16),
+    listens: &str,
+    node_port: u16,
     local_port: Option<u16>,
     present: &Value,
 ) -> Value {

@@ -75,7 +75,7 @@ impl LoadBalancers {
         &self,
         filter: Option<(&str, &str)>,
     ) -> Result<ListedPages<Arc<HcloudBalancer>>, CloudError> {
-        self.api.list_with("list_load_balancers", ("load_balancers", &self.interner.decoder()), filter).await
+        self.api.list_with("list_load_balancers", "load_balancers", &self.interner.decoder(), filter).await
     }
 
     /// The balancers that these Services own, name or want the address of, and the entries that could not be read.

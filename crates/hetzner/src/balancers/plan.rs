@@ -34,7 +34,11 @@ pub(super) fn plan<'w>(observed: &ObservedProject, request: &Request<'_, 'w>) ->
             diff.plan.assessment.usage = Usage::of(request.nodes, balancer.backends(), request.now);
         }
         // The one that cannot be read may be this Service's.
-        None => observed.gaps.iter().for_each(|gap| diff.report(gap.clone().at(Severity::Error))),
+        None => {
+            for gap in observed.gaps.iter() {
+                diff.report(gap.clone().at(Severity::Error));
+            }
+        }
     }
     match request.intent {
         Intent::Release => release::plan(&mut diff, &found),

@@ -17,7 +17,9 @@ pub(super) fn plan<'a>(diff: &mut Diff<'a, '_>, found: &Found<'a>) {
         Found::Several(all) => {
             let request = diff.request;
             let ours = all.iter().filter(|balancer| ownership::of_other_cluster(request, balancer).is_none());
-            ours.for_each(|balancer| let_go(diff, balancer));
+            for balancer in ours {
+                let_go(diff, balancer);
+            }
         }
         Found::Taken(why) => diff.report(left_behind(&why.message)),
         Found::Nothing => {}

@@ -61,13 +61,14 @@ fn destination(options: &BalancerOptions, candidate: &Candidate<'_>) -> Result<D
 fn unreachable(options: &BalancerOptions, server: &Instance) -> Option<TargetStatus> {
     let is_in_network = |ip: &IpAddr| server.addresses.contains(&Address::internal(*ip));
     let is_public = |ip: &IpAddr| matches!(ip, IpAddr::V4(v4) if !v4.is_private()) && !is_in_network(ip);
-    match options.uses_private_ips {
-        true => (!server.ips.iter().any(is_in_network)).then(|| {
+    if options.uses_private_ips {
+        (!server.ips.iter().any(is_in_network)).then(|| {
             left_out("its server is not in the network", "attach the server to the network in HCLOUD_NETWORK")
-        }),
-        false => (!server.ips.iter().any(is_public)).then(|| {
+        })
+    } else {
+        (!server.ips.iter().any(is_public)).then(|| {
             left_out("its server has no public IPv4 address", "set use-private-ip, or give the server one")
-        }),
+        })
     }
 }
 

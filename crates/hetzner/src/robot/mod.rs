@@ -129,9 +129,10 @@ impl Account for Robot {
     }
 
     async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {
-        Ok(match self.api.has_server(id).await? {
-            true => InstanceLookup::Present { uuid: None },
-            false => InstanceLookup::Gone(format!("server {id} is SERVER_NOT_FOUND")),
+        Ok(if self.api.has_server(id).await? {
+            InstanceLookup::Present { uuid: None }
+        } else {
+            InstanceLookup::Gone(format!("server {id} is SERVER_NOT_FOUND"))
         })
     }
 }

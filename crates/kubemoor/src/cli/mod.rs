@@ -68,12 +68,11 @@ pub struct Invocation {
 
 pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Invocation, clap::Error> {
     let arguments: Vec<_> = arguments.into_iter().collect();
-    let (arguments, ignored, name) = match is_plugin(&arguments) {
-        true => (subcommand_first(arguments), Vec::new(), "kubectl moor"),
-        false => {
-            let (arguments, ignored) = compat::translate(arguments);
-            (arguments, ignored, "kubemoor")
-        }
+    let (arguments, ignored, name) = if is_plugin(&arguments) {
+        (subcommand_first(arguments), Vec::new(), "kubectl moor")
+    } else {
+        let (arguments, ignored) = compat::translate(arguments);
+        (arguments, ignored, "kubemoor")
     };
     let matches = Cli::command().bin_name(name).try_get_matches_from(arguments)?;
     Ok(Invocation { command: Cli::from_arg_matches(&matches)?.command, ignored })

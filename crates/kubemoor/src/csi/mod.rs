@@ -59,7 +59,9 @@ impl PluginArgs {
     fn run(&self, ignored: &[String], plugin: impl AsyncFnOnce(CancellationToken) -> Result<()>) -> ExitCode {
         logging::init(self.logging_format, self.verbosity >= CALL_VERBOSITY);
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
-        ignored.iter().for_each(|line| tracing::info!("{line}"));
+        for line in ignored.iter() {
+            tracing::info!("{line}");
+        }
         on_one_thread(async { plugin(on_signal()?).await })
     }
 

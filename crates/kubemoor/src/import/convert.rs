@@ -135,7 +135,9 @@ impl Conversion<'_> {
 
         let kubelets =
             [of_cluster("kubelet"), control_plane_kubelet.filter(|_| is_control_plane), own_kubelet];
-        kubelets.into_iter().chain([group.get("spec")]).for_each(|parent| self.taints_of(parent));
+        for parent in kubelets.into_iter().chain([group.get("spec")]) {
+            self.taints_of(parent);
+        }
         if let Some(key) = role.label().filter(|_| role != KopsRole::Node) {
             self.taint(&format!("{key}:NoSchedule"), role_place);
         }

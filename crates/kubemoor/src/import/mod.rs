@@ -58,8 +58,12 @@ pub fn kops(args: &KopsArgs) -> ExitCode {
         sources.error(&Place::named("the input"), "it has no InstanceGroup whose servers become Nodes", fix);
     }
     let (errors, warnings, _) = sources.into_parts();
-    warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
-    errors.iter().for_each(|error| output::note(format_args!("error: {error}")));
+    for warning in warnings.iter() {
+        output::note(format_args!("warning: {warning}"));
+    }
+    for error in errors.iter() {
+        output::note(format_args!("error: {error}"));
+    }
     if !errors.is_empty() {
         return ExitCode::from(output::COULD_NOT_RUN);
     }

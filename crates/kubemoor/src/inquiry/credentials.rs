@@ -79,9 +79,7 @@ fn assemble(container: &Container, contents: &Contents<'_>) -> Environment {
 }
 
 fn mounted_path(mount: &Mount, key: &str) -> Option<PathBuf> {
-    let in_volume = match mount.items.is_empty() {
-        true => key,
-        false => &mount.items.iter().find(|(item, _)| item == key)?.1,
-    };
+    let in_volume =
+        if mount.items.is_empty() { key } else { &mount.items.iter().find(|(item, _)| item == key)?.1 };
     Some(Path::new(&mount.path).join(Path::new(in_volume).strip_prefix(&mount.sub_path).ok()?))
 }

@@ -41,9 +41,10 @@ pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
     // A mistake in a local config shows before a large cluster is read.
     let mut access = CloudAccess::local(args, &environment)?;
     // Before the spinner, as a credential plugin may ask something.
-    let cluster = match args.from_file.is_empty() {
-        true => Some(Cluster::connect(&args.connect_options()).await.map_err(|error| printable(&error))?),
-        false => None,
+    let cluster = if args.from_file.is_empty() {
+        Some(Cluster::connect(&args.connect_options()).await.map_err(|error| printable(&error))?)
+    } else {
+        None
     };
     let progress = Spinner::start();
     progress.step("reading the cluster");
@@ -67,7 +68,7 @@ pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
                     .to_owned()
             }
         })?;
-        access.borrow(cluster, (installation, setup), &installed, &progress).await?;
+        access.borrow(cluster, installation, setup, &installed, &progress).await?;
     }
     let controller = controller.map(|(installation, _)| installation);
     let variables = match controller.zip(args.setup()) {
@@ -94,7 +95,9 @@ pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
         access.unusable_config = Some(printable(&reason));
         case.hide_settings(reason);
     }
-    access.findings.into_iter().for_each(|finding| case.add_finding(finding));
+    for finding in access.findings {
+        case.add_finding(finding);
+    }
     case.consult(&access.accounts, &|step| progress.step(step)).await;
     let namespace = cluster.as_ref().map_or("default", Cluster::default_namespace).to_owned();
     Ok(Gathered { case, namespace, unusable_config: access.unusable_config })
@@ -163,7 +166,8 @@ impl CloudAccess {
     async fn borrow(
         &mut self,
         cluster: &Cluster,
-        (controller, setup): (&Installation<'_>, &Setup),
+        controller: &Installation<'_>,
+        setup: &Setup,
         installed: &[Installation<'_>],
         progress: &Spinner,
     ) -> Result<(), String> {

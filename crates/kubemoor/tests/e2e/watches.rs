@@ -29,7 +29,9 @@ async fn a_watch_is_resumed_from_its_version_and_only_a_useless_version_costs_a_
         (vec![(WATCH, Spoil::Status(503, None)), (&["/nodes?", "limit=1 "], restored)], 4),
     ];
     for (vmid, (spoils, lists)) in (101..).zip(cases) {
-        spoils.into_iter().for_each(|(words, spoil)| proxy.spoil(words, spoil));
+        for (words, spoil) in spoils {
+            proxy.spoil(words, spoil);
+        }
         proxy.end_watches();
         bed.add(joining(vmid)).await;
         bed.synced(&format!("vm-{vmid}")).await;
@@ -61,7 +63,9 @@ async fn a_silent_watch_a_hanging_renewal_and_passing_errors_stop_nothing() {
     assert_eq!(bed.events("node-2", "WriteFailed").await, [""; 0]);
 
     // An outage that lasts is reported with the remedy that fits, and still costs no list.
-    (0..6).for_each(|_| proxy.spoil(&["/services?", "watch=true"], Spoil::Status(429, None)));
+    for _ in 0..6 {
+        proxy.spoil(&["/services?", "watch=true"], Spoil::Status(429, None));
+    }
     proxy.end_watches();
     kubemoor.logs("load balancers are not served — cause: spoiled. Fix: check the API server").await;
     add_named(&bed, "web").await;

@@ -90,7 +90,7 @@ impl OpenStackApi {
         decode: impl ListDecoder<T>,
     ) -> Result<Vec<T>, CloudError> {
         let mut gaps = Vec::new();
-        let items = self.pages(call, (collection, decode), first, &mut gaps).await?;
+        let items = self.pages(call, collection, decode, first, &mut gaps).await?;
         match gaps.pop() {
             None => Ok(items),
             Some(gap) => Err(CloudError::new(ErrorKind::BadAnswer, gap.message).with_fix(gap.fix)),
@@ -105,13 +105,14 @@ impl OpenStackApi {
         first: Option<Answer>,
         gaps: &mut Vec<Finding>,
     ) -> Result<Vec<T>, CloudError> {
-        self.pages(call, (collection, lenient::each), first, gaps).await
+        self.pages(call, collection, lenient::each, first, gaps).await
     }
 
     async fn pages<T>(
         &self,
         call: CatalogCall<'_>,
-        (collection, decode): (&str, impl ListDecoder<T>),
+        collection: &str,
+        decode: impl ListDecoder<T>,
         mut first: Option<Answer>,
         gaps: &mut Vec<Finding>,
     ) -> Result<Vec<T>, CloudError> {

@@ -31,9 +31,12 @@ impl KeystoneSession {
             )
         };
         // A plain Keystone may still list HTTPS services, but must work with no roots on disk.
-        let http = http(config.tls.clone()).or_else(|cause| match config.auth_url.is_https() {
-            true => Err(cause),
-            false => http(kubemoor_support::http::Tls::for_scheme(false)),
+        let http = http(config.tls.clone()).or_else(|cause| {
+            if config.auth_url.is_https() {
+                Err(cause)
+            } else {
+                http(kubemoor_support::http::Tls::for_scheme(false))
+            }
         })?;
         Ok(Self {
             http,

@@ -197,7 +197,9 @@ impl OpenStackApi {
     /// Replaces a list in one of Neutron's objects, without undoing what others write meanwhile.
     pub async fn edit_list(
         &self,
-        (kind, id, field): (ResourceKind, &str, &str),
+        kind: ResourceKind,
+        id: &str,
+        field: &str,
         edit: impl Fn(&mut Vec<Value>),
     ) -> Result<(), WriteError> {
         let turn = BuildHasherDefault::<DefaultHasher>::new().hash_one(id) as usize % self.edit_turns.len();

@@ -115,9 +115,10 @@ fn limit(value: &str) -> Result<i64, &'static str> {
 
 fn tags(value: &str) -> Result<Vec<String>, &'static str> {
     let tags = list(value);
-    match tags.iter().any(|tag| marks::is_reserved(tag) || tag.len() > 255) {
-        true => Err("expected tags of at most 255 bytes, none of them a mark of ownership"),
-        false => Ok(tags),
+    if tags.iter().any(|tag| marks::is_reserved(tag) || tag.len() > 255) {
+        Err("expected tags of at most 255 bytes, none of them a mark of ownership")
+    } else {
+        Ok(tags)
     }
 }
 

@@ -45,7 +45,7 @@ pub(super) async fn apply(
                     groups.push(group.clone());
                 }
             };
-            api.edit_list((ResourceKind::Port, port, "security_groups"), edit).await.map(|()| Written::Done)
+            api.edit_list(ResourceKind::Port, port, "security_groups", edit).await.map(|()| Written::Done)
         }
     }
 }

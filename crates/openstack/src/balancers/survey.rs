@@ -260,7 +260,9 @@ impl OctaviaRead<'_> {
         let networks = hiding.iter().map(|balancer| ("network_id", &*balancer.vip_network_id));
         let query: BTreeSet<_> = networks.chain([self.project]).collect();
         let ports = self.api.secured_ports(&Vec::from_iter(query)).await?;
-        hiding.into_iter().for_each(|balancer| Arc::make_mut(balancer).find_ports_among(&ports));
+        for balancer in hiding {
+            Arc::make_mut(balancer).find_ports_among(&ports);
+        }
         Ok(())
     }
 

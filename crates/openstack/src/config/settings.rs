@@ -68,8 +68,13 @@ pub(super) struct CloudConf {
 
 impl CloudConf {
     fn new(start: Place) -> Self {
-        let (values, classes, spellings) = Default::default();
-        Self { start, values, classes, clouds_entry: None, spellings }
+        Self {
+            start,
+            values: Default::default(),
+            classes: Default::default(),
+            clouds_entry: None,
+            spellings: Default::default(),
+        }
     }
 
     pub fn read(sources: &mut Sources, path: &Path, named_at: &Place) -> Option<Self> {

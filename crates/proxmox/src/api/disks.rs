@@ -49,7 +49,8 @@ impl ProxmoxApi {
     /// Silently leaves out what the caller may not use.
     pub async fn disks(
         &self,
-        (host, storage): (&str, &str),
+        host: &str,
+        storage: &str,
         owner: Option<u32>,
     ) -> Result<Vec<StorageContent>, CloudError> {
         let owner = owner.map(|owner| owner.to_string());
@@ -58,7 +59,7 @@ impl ProxmoxApi {
     }
 
     /// Opens only this file, where a list opens each and fails with any.
-    pub async fn disk_file(&self, (host, storage): (&str, &str), disk: &str) -> Result<DiskFile, CloudError> {
+    pub async fn disk_file(&self, host: &str, storage: &str, disk: &str) -> Result<DiskFile, CloudError> {
         let path = ["nodes", host, "storage", storage, "content", disk];
         let answer = self.session.get("disk", &path, &[]).await?;
         let failure = (answer.status == StatusCode::INTERNAL_SERVER_ERROR).then(|| error_text(&answer));
@@ -71,8 +72,10 @@ impl ProxmoxApi {
     /// Returns the volume ID, which a storage may choose itself.
     pub async fn allocate_disk(
         &self,
-        (host, storage): (&str, &str),
-        (owner, file_name): (u32, &str),
+        host: &str,
+        storage: &str,
+        owner: u32,
+        file_name: &str,
         bytes: u64,
     ) -> Result<String, CloudError> {
         let (owner, kibibytes) = (owner.to_string(), bytes.div_ceil(1024).to_string());
@@ -84,11 +87,7 @@ impl ProxmoxApi {
     }
 
     /// Proxmox does not check whether a VM uses the disk.
-    pub async fn free_disk(
-        &self,
-        (host, storage): (&str, &str),
-        disk: &str,
-    ) -> Result<Option<Task>, CloudError> {
+    pub async fn free_disk(&self, host: &str, storage: &str, disk: &str) -> Result<Option<Task>, CloudError> {
         let path = ["nodes", host, "storage", storage, "content", disk];
         self.command("free_disk", Method::DELETE, &path, &[]).await
     }
@@ -96,9 +95,11 @@ impl ProxmoxApi {
     /// On shared storage it does nothing, and reports success.
     pub async fn copy_disk(
         &self,
-        (host, storage): (&str, &str),
+        host: &str,
+        storage: &str,
         disk: &str,
-        (to_host, to_disk): (&str, &str),
+        to_host: &str,
+        to_disk: &str,
     ) -> Result<Option<Task>, CloudError> {
         let path = ["nodes", host, "storage", storage, "content", disk];
         self.command("copy_disk", Method::POST, &path, &[("target", to_disk), ("target_node", to_host)]).await

@@ -32,6 +32,7 @@ use self::session::ProxmoxSession;
 pub use self::storage::StorageStatus;
 pub use self::tasks::{FailedChange, Task, TaskState};
 pub use self::vm::Setting;
+pub use self::vm::VmAddress;
 use crate::config::ClusterConfig;
 
 pub struct ProxmoxApi {
@@ -150,9 +151,10 @@ impl ProxmoxApi {
         let has_rules = answer.status == StatusCode::NOT_IMPLEMENTED
             || (answer.status.is_server_error()
                 && error_text(&answer).is_some_and(|text| text.contains("migrated to rules")));
-        let entries: Vec<HaEntry> = match has_rules {
-            true => data(&self.session.get("ha_rules", &["cluster", "ha", "rules"], &[]).await?)?,
-            false => data(&answer)?,
+        let entries: Vec<HaEntry> = if has_rules {
+            data(&self.session.get("ha_rules", &["cluster", "ha", "rules"], &[]).await?)?
+        } else {
+            data(&answer)?
         };
         let mut groups: Vec<_> = entries.into_iter().filter_map(HaEntry::into_group).collect();
         groups.sort_by(|a, b| a.name.cmp(&b.name));

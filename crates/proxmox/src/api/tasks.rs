@@ -9,7 +9,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use super::known_errors::classify;
-use super::{ProxmoxApi, data};
+use super::{ProxmoxApi, VmAddress, data};
 
 const FIRST_POLL: Duration = Duration::from_millis(50);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
@@ -90,10 +90,11 @@ impl ProxmoxApi {
                 }
                 Some(exit) => {
                     let detail = format!("task {} on {} failed: {exit}", task.field(5), task.field(1));
-                    let error = match exit.contains("Permission check failed") {
-                        true => CloudError::new(ErrorKind::Forbidden, detail),
-                        false => CloudError::new(ErrorKind::BadAnswer, detail)
-                            .with_fix(format!("read its log: pvenode task log '{}'", task.upid)),
+                    let error = if exit.contains("Permission check failed") {
+                        CloudError::new(ErrorKind::Forbidden, detail)
+                    } else {
+                        CloudError::new(ErrorKind::BadAnswer, detail)
+                            .with_fix(format!("read its log: pvenode task log '{}'", task.upid))
                     };
                     return Ok(TaskState::Failed(classify(error)));
                 }
@@ -104,7 +105,10 @@ impl ProxmoxApi {
     }
 
     /// The latest failures, as far as the host's list of tasks goes back. Without `Sys.Audit`, only the caller's own.
-    pub async fn failed_changes(&self, (host, vmid): (&str, u32)) -> Result<Vec<FailedChange>, CloudError> {
+    pub async fn failed_changes(
+        &self,
+        VmAddress { host, vmid }: VmAddress<'_>,
+    ) -> Result<Vec<FailedChange>, CloudError> {
         let vmid = vmid.to_string();
         let query = [
             ("source", "all"),

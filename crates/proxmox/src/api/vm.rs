@@ -42,6 +42,13 @@ struct LiveStatus {
     qemu_version: Option<IgnoredAny>,
 }
 
+/// Where the API has a VM.
+#[derive(Clone, Copy, Debug)]
+pub struct VmAddress<'a> {
+    pub host: &'a str,
+    pub vmid: u32,
+}
+
 impl ProxmoxApi {
     /// The slots in which QEMU has a disk. `None` if it does not run, or did not answer.
     pub async fn live_slots(&self, host: &str, vmid: u32) -> Result<Option<BTreeSet<String>>, CloudError> {
@@ -65,7 +72,7 @@ impl ProxmoxApi {
     /// The keys that have text, as every disk does.
     pub async fn snapshot_settings(
         &self,
-        (host, vmid): (&str, u32),
+        VmAddress { host, vmid }: VmAddress<'_>,
         name: &str,
     ) -> Result<Vec<Setting>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "snapshot", name, "config"];
@@ -79,7 +86,7 @@ impl ProxmoxApi {
     /// Success says only that the change is recorded: it may be pending.
     pub async fn update_vm(
         &self,
-        (host, vmid): (&str, u32),
+        VmAddress { host, vmid }: VmAddress<'_>,
         change: (&str, &str),
         digest: &str,
     ) -> Result<(), CloudError> {
@@ -90,7 +97,7 @@ impl ProxmoxApi {
     /// [`Self::update_vm`] for a removal. It runs as a task, so that [`Self::failed_changes`] will have a failure.
     pub async fn remove_disk(
         &self,
-        (host, vmid): (&str, u32),
+        VmAddress { host, vmid }: VmAddress<'_>,
         slot: &str,
         digest: &str,
     ) -> Result<(), CloudError> {
@@ -108,8 +115,9 @@ impl ProxmoxApi {
 
     pub async fn resize_disk(
         &self,
-        (host, vmid): (&str, u32),
-        (slot, bytes): (&str, u64),
+        VmAddress { host, vmid }: VmAddress<'_>,
+        slot: &str,
+        bytes: u64,
         digest: &str,
     ) -> Result<Option<Task>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "resize"];
@@ -121,7 +129,7 @@ impl ProxmoxApi {
     /// A small VM, which is never started.
     pub async fn create_vm(
         &self,
-        (host, vmid): (&str, u32),
+        VmAddress { host, vmid }: VmAddress<'_>,
         settings: &[(&str, &str)],
     ) -> Result<Option<Task>, CloudError> {
         let vmid = vmid.to_string();
@@ -133,8 +141,9 @@ impl ProxmoxApi {
     /// `format`.
     pub async fn clone_vm(
         &self,
-        (host, vmid): (&str, u32),
-        (new_vmid, name): (u32, &str),
+        VmAddress { host, vmid }: VmAddress<'_>,
+        new_vmid: u32,
+        name: &str,
         snapshot: Option<&str>,
         format: Option<&str>,
     ) -> Result<Option<Task>, CloudError> {
@@ -147,7 +156,7 @@ impl ProxmoxApi {
 
     pub async fn take_snapshot(
         &self,
-        (host, vmid): (&str, u32),
+        VmAddress { host, vmid }: VmAddress<'_>,
         name: &str,
     ) -> Result<Option<Task>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "snapshot"];
@@ -156,7 +165,7 @@ impl ProxmoxApi {
 
     pub async fn delete_snapshot(
         &self,
-        (host, vmid): (&str, u32),
+        VmAddress { host, vmid }: VmAddress<'_>,
         name: &str,
     ) -> Result<Option<Task>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "snapshot", name];
@@ -166,7 +175,7 @@ impl ProxmoxApi {
     /// Starts a VM, or cuts its power.
     pub async fn switch_vm(
         &self,
-        (host, vmid): (&str, u32),
+        VmAddress { host, vmid }: VmAddress<'_>,
         is_on: bool,
     ) -> Result<Option<Task>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "status", if is_on { "start" } else { "stop" }];
@@ -174,12 +183,19 @@ impl ProxmoxApi {
     }
 
     /// Takes along the disks that it both owns and names, and no others.
-    pub async fn destroy_vm(&self, (host, vmid): (&str, u32)) -> Result<Option<Task>, CloudError> {
+    pub async fn destroy_vm(
+        &self,
+        VmAddress { host, vmid }: VmAddress<'_>,
+    ) -> Result<Option<Task>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string()];
         self.command("destroy_vm", Method::DELETE, &path, &[]).await
     }
 
-    pub async fn migrate_vm(&self, (host, vmid): (&str, u32), to: &str) -> Result<Option<Task>, CloudError> {
+    pub async fn migrate_vm(
+        &self,
+        VmAddress { host, vmid }: VmAddress<'_>,
+        to: &str,
+    ) -> Result<Option<Task>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "migrate"];
         self.command("migrate_vm", Method::POST, &path, &[("target", to)]).await
     }

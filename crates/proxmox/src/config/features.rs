@@ -86,12 +86,12 @@ impl FeatureConfig {
             network.check_keys(sources, &[&["mode"][..], &NETWORK_KEYS].concat());
         }
         let parent = |key: &str| nested.filter(|network| network.get(key).is_some()).unwrap_or(features);
-        let mode = nested.map_or((features, "network"), |network| (network, "mode"));
+        let (mode_parent, mode_key) = nested.map_or((features, "network"), |network| (network, "mode"));
 
         let mut read = Self {
             uuid_provider_ids: uuid_provider_ids(sources, features),
             ha_group_zones: features.flag(sources, "ha_group").unwrap_or(false),
-            agent_addresses: agent_addresses(sources, mode),
+            agent_addresses: agent_addresses(sources, mode_parent, mode_key),
             ipv6_disabled: parent("ipv6_support_disabled")
                 .flag(sources, "ipv6_support_disabled")
                 .unwrap_or(false),
@@ -142,7 +142,7 @@ fn disk_owner(sources: &mut Sources, features: &Yaml) -> Option<u32> {
     vmid
 }
 
-fn agent_addresses(sources: &mut Sources, (parent, key): (&Yaml, &str)) -> bool {
+fn agent_addresses(sources: &mut Sources, parent: &Yaml, key: &str) -> bool {
     let Some((mode, place)) = parent.text(sources, key) else { return false };
     let uses_agent = ["qemu", "auto"].iter().any(|name| mode.eq_ignore_ascii_case(name));
     if !uses_agent && !mode.eq_ignore_ascii_case("default") {

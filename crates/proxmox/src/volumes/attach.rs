@@ -85,7 +85,7 @@ impl Region {
             .await
             .map_err(|error| error.during(format!("another VM may still have {volume_id}")))?;
         if is_roaming {
-            self.bring_replica((&layout, &storage), order, holder, vm).await?;
+            self.bring_replica(&layout, &storage, order, holder, vm).await?;
         }
         check_impostors(handle, vm)?;
 
@@ -122,7 +122,8 @@ impl Region {
 
     async fn bring_replica(
         &self,
-        (layout, storage): (&StorageLayout, &Storage),
+        layout: &StorageLayout,
+        storage: &Storage,
         &AttachOrder { handle, parameters, .. }: &AttachOrder<'_>,
         holder: Option<&CachedVm>,
         vm: &CachedVm,

@@ -132,7 +132,7 @@ impl Region {
             });
         }
         let started = match self.check_writers(&source.handle, writers).await {
-            Ok(()) => self.start(storage, source, target, (copy, flag)).await,
+            Ok(()) => self.start(storage, source, target, copy, flag).await,
             Err(error) if error.may_pass() => Err(error),
             Err(error) => Err(self.discard(layout, storage, target, error).await),
         };
@@ -148,7 +148,8 @@ impl Region {
         storage: &Storage,
         source: &Disk,
         target: &Handle,
-        (rest, flag): (Option<Disk>, Option<Disk>),
+        rest: Option<Disk>,
+        flag: Option<Disk>,
     ) -> Result<Task> {
         if let Some(rest) = rest {
             self.free(&rest).await.map_err(|error| error.refused_as(Refusal::Unavailable))?;
@@ -159,8 +160,9 @@ impl Region {
             })?;
             self.allocate(storage, &flag, FLAG_SIZE).await?;
         }
-        let to = (target.host.as_deref().unwrap_or_default(), &*target.disk);
-        let task = self.api.copy_disk((source.host(), &storage.id), &source.handle.disk, to).await;
+        let to_host = target.host.as_deref().unwrap_or_default();
+        let task =
+            self.api.copy_disk(source.host(), &storage.id, &source.handle.disk, to_host, &target.disk).await;
         let task = task.map_err(|error| VolumeError::from(error).refused_as(Refusal::Unavailable))?;
         task.ok_or_else(|| VolumeError::busy("Proxmox named no task for the copy"))
     }

@@ -43,9 +43,9 @@ pub enum Origin {
 }
 
 /// Where a volume may be made.
-struct Site {
-    zone: Zone,
-    hosts: Vec<String>,
+pub(super) struct Site {
+    pub zone: Zone,
+    pub hosts: Vec<String>,
 }
 
 impl Region {
@@ -72,9 +72,8 @@ impl Region {
 
         let stem = stem_for(&order.name);
         let (disk, usable_on) = if parameters.replicate {
-            let site = (&site.zone, &*site.hosts);
             let disk =
-                self.create_replicated((&layout, &storage), order, site, source.as_ref(), nodes).await?;
+                self.create_replicated(&layout, &storage, order, &site, source.as_ref(), nodes).await?;
             (disk, storage.hosts_for(parameters))
         } else {
             let disk = disk_name(self.owner, &stem, format);
@@ -82,7 +81,7 @@ impl Region {
             let earlier = self.earlier(&layout, &storage, &site.hosts, &named).await?;
             let host = match &earlier {
                 Some(disk) => disk.host().to_owned(),
-                None => self.choose(&layout, &storage, &site.hosts, (&site.zone, &order.name), nodes).await?,
+                None => self.choose(&layout, &storage, &site.hosts, &site.zone, &order.name, nodes).await?,
             };
             let method =
                 source.as_ref().map(|source| self.method(&storage, source, format, earlier.is_some()));
@@ -107,9 +106,10 @@ impl Region {
                         .await
                 }
             };
-            match disk.as_ref().is_err_and(VolumeError::may_pass) {
-                true => lock(&self.memory.unfinished).insert(stem),
-                false => lock(&self.memory.unfinished).remove(&stem),
+            if disk.as_ref().is_err_and(VolumeError::may_pass) {
+                lock(&self.memory.unfinished).insert(stem)
+            } else {
+                lock(&self.memory.unfinished).remove(&stem)
             };
             let disk = disk?;
             let usable_on =
@@ -121,9 +121,10 @@ impl Region {
             handle: if has_no_host { disk.handle.on(None) } else { disk.handle },
             size: if source.is_some() { disk.size.max(order.size.bytes) } else { disk.size },
             is_short: source.is_some() && disk.size < order.size.bytes,
-            terms: match is_everywhere {
-                true => vec![[(REGION_KEY.to_owned(), self.label())].into()],
-                false => site.zone.terms(&self.label(), &usable_on),
+            terms: if is_everywhere {
+                vec![[(REGION_KEY.to_owned(), self.label())].into()]
+            } else {
+                site.zone.terms(&self.label(), &usable_on)
             },
             origin: match (&source, &*storage.kind) {
                 (Some(_), _) => Origin::Copy,
@@ -256,7 +257,8 @@ impl Region {
         layout: &StorageLayout,
         storage: &Storage,
         hosts: &[String],
-        (zone, name): (&Zone, &str),
+        zone: &Zone,
+        name: &str,
         nodes: &dyn Kubernetes,
     ) -> Result<String> {
         match hosts {
@@ -302,7 +304,7 @@ impl Region {
     pub(super) async fn allocate(&self, storage: &Storage, handle: &Handle, size: u64) -> Result<Disk> {
         let (host, owner) =
             (handle.host.as_deref().unwrap_or_default(), handle.owner().unwrap_or(self.owner));
-        match self.api.allocate_disk((host, &storage.id), (owner, handle.file_name()), size).await {
+        match self.api.allocate_disk(host, &storage.id, owner, handle.file_name(), size).await {
             Ok(volume_id) => Ok(Disk { handle: self.handle(host, &volume_id)?, size, damage: None }),
             Err(error) => {
                 // The earlier try's disk was not in the list. Perhaps none ever is.

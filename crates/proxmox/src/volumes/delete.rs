@@ -21,16 +21,15 @@ impl Region {
             return Err(VolumeError::busy(format!("{handle} is being copied")));
         }
         let is_roaming = handle.host.is_none() && !storage.is_shared;
-        let disks = match is_roaming {
-            true => self.copies_of(&layout, &storage, handle).await?,
-            false => {
-                let (disk, flag) = self.with_flag(&layout, &storage, handle).await?;
-                if flag.is_some() {
-                    self.await_unknown_copies(&layout, &storage).await?;
-                }
-                // The flag goes last, as what is left of a copy must never be seen without it.
-                disk.into_iter().chain(flag).collect()
+        let disks = if is_roaming {
+            self.copies_of(&layout, &storage, handle).await?
+        } else {
+            let (disk, flag) = self.with_flag(&layout, &storage, handle).await?;
+            if flag.is_some() {
+                self.await_unknown_copies(&layout, &storage).await?;
             }
+            // The flag goes last, as what is left of a copy must never be seen without it.
+            disk.into_iter().chain(flag).collect()
         };
         let has_holder =
             is_roaming || (handle.is_held_copy() && handle.owner().is_some_and(|id| layout.lists(id)));
@@ -93,7 +92,7 @@ impl Region {
 
     pub(super) async fn free(&self, disk: &Disk) -> Result<()> {
         let Handle { storage, disk: name, .. } = &disk.handle;
-        let freeing = async { self.finish(self.api.free_disk((disk.host(), storage), name).await?).await };
+        let freeing = async { self.finish(self.api.free_disk(disk.host(), storage, name).await?).await };
         freeing.await.map_err(|error| error.during(format!("cannot delete {}", disk.handle)))
     }
 }

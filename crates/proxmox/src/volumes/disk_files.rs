@@ -27,7 +27,7 @@ impl Region {
 
     /// `None` also if the storage is not mounted.
     pub(super) async fn disk_file(&self, host: &str, handle: &Handle) -> Result<Option<Disk>> {
-        let (size, damage) = match self.api.disk_file((host, &handle.storage), &handle.disk).await? {
+        let (size, damage) = match self.api.disk_file(host, &handle.storage, &handle.disk).await? {
             DiskFile::Readable(size) => (size, None),
             DiskFile::Damaged(why) => (0, Some(why)),
             DiskFile::Unseen => return Ok(None),

@@ -142,7 +142,7 @@ impl Region {
     /// Volumes are made many at a time, and each list has Proxmox scan the storage.
     async fn content(&self, host: &str, storage: &str, owner: Option<u32>) -> Result<Vec<Disk>> {
         let shared = self.disk_lists.join((host.to_owned(), storage.to_owned(), owner));
-        let listed = shared.since(Instant::now(), self.api.disks((host, storage), owner)).await?;
+        let listed = shared.since(Instant::now(), self.api.disks(host, storage, owner)).await?;
         let disk = |content: StorageContent| {
             let handle = self.handle(host, &content.volume_id).ok()?;
             Some(Disk { handle, size: content.size.unwrap_or(0), damage: None })
@@ -278,14 +278,15 @@ pub(super) fn without_images(storage: &Storage) -> VolumeError {
 }
 
 fn not_on_host(layout: &StorageLayout, storage: &Storage, host: &str) -> VolumeError {
-    match layout.hosts().any(|known| known == host) {
-        true => VolumeError::blocked(
+    if layout.hosts().any(|known| known == host) {
+        VolumeError::blocked(
             format!("storage {:?} is not enabled on host {host}", storage.id),
             "add the host to the storage's nodes",
-        ),
-        false => VolumeError::blocked(
+        )
+    } else {
+        VolumeError::blocked(
             format!("the disk is on local storage of host {host}, which is not in the Proxmox cluster"),
             "bring the host back; if it is gone for good, remove the PersistentVolume's finalizers",
-        ),
+        )
     }
 }

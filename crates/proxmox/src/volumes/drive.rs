@@ -42,17 +42,18 @@ impl Drive {
             ("discard", ssd.then_some("on")),
             ("ro", is_read_only.then_some("1")),
         ];
-        optional
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?)))
-            .for_each(|(k, v)| drive.set(k, v));
+        for (k, v) in optional.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+            drive.set(k, v);
+        }
         drive.with_attributes(Some(parameters.backup), &parameters.limits)
     }
 
     /// Changes only what Proxmox applies to a running guest.
     #[must_use]
     pub fn with_attributes(mut self, backup: Option<bool>, limits: &BTreeMap<&str, u64>) -> Self {
-        backup.into_iter().for_each(|backup| self.set("backup", u8::from(backup)));
+        if let Some(backup) = backup {
+            self.set("backup", u8::from(backup));
+        }
         for (&option, &limit) in limits {
             match limit {
                 0 => _ = self.options.remove(option),

@@ -37,12 +37,13 @@ fn move_stem(source: &Handle, host: &str) -> String {
 }
 
 fn check_host(storage: &Storage, host: &str) -> Result<()> {
-    match storage.is_on(host) {
-        true => Ok(()),
-        false => Err(VolumeError::invalid(
+    if storage.is_on(host) {
+        Ok(())
+    } else {
+        Err(VolumeError::invalid(
             format!("{host:?} is no host with storage {:?}", storage.id),
             format!("choose among {}", storage.hosts.join(", ")),
-        )),
+        ))
     }
 }
 

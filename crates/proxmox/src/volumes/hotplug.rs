@@ -35,12 +35,13 @@ fn revert<T>(slot: &Slot) -> Result<HotplugAction<T>> {
 }
 
 fn hot_plug_is_off(vm: &CachedVm, hardware: &Hardware) -> VolumeError {
-    match hardware.hot_plugs_disks {
-        true => VolumeError::unavailable("Proxmox left the change pending", "check the VM's pending changes"),
-        false => VolumeError::blocked(
+    if hardware.hot_plugs_disks {
+        VolumeError::unavailable("Proxmox left the change pending", "check the VM's pending changes")
+    } else {
+        VolumeError::blocked(
             "the VM's hotplug setting lacks \"disk\", so disks change only when it restarts",
             format!("run: qm set {} --hotplug disk,network,usb", vm.vmid),
-        ),
+        )
     }
 }
 
@@ -81,12 +82,13 @@ impl Region {
             }
             (None, Some(Ok(()))) => Err(hot_plug_is_off(vm, hardware)),
             (None, Some(Err(error))) if is_hot_plug_problem(error) => {
-                chosen.into_iter().for_each(|lun| history.note_failure(lun));
-                let fix = match hardware.has_virtio_scsi() {
-                    true => "the next try uses another slot; if all fail, restart the VM".to_owned(),
-                    false => {
-                        format!("run `qm set {} --scsihw virtio-scsi-single`, and restart the VM", vm.vmid)
-                    }
+                if let Some(lun) = chosen {
+                    history.note_failure(lun);
+                }
+                let fix = if hardware.has_virtio_scsi() {
+                    "the next try uses another slot; if all fail, restart the VM".to_owned()
+                } else {
+                    format!("run `qm set {} --scsihw virtio-scsi-single`, and restart the VM", vm.vmid)
                 };
                 Err(VolumeError::new(Refusal::Failed, &error.detail, fix))
             }
@@ -159,7 +161,7 @@ impl Region {
                 Some(present) => Ok(present),
                 None => {
                     let task =
-                        self.api.resize_disk(vm.address(), (&slot.key, size), digest(&hardware)?).await?;
+                        self.api.resize_disk(vm.address(), &slot.key, size, digest(&hardware)?).await?;
                     self.finish(task).await.map(|()| size)
                 }
             }
@@ -202,9 +204,10 @@ impl Region {
     /// Reads the VM, which must be the one that was chosen: a VMID can be used again.
     pub(super) async fn same_machine(&self, vm: &CachedVm, since: Instant) -> Result<Arc<Hardware>> {
         let hardware = self.vm_configs.hardware(vm, since).await?;
-        match vm.hardware.as_ref().is_none_or(|earlier| earlier.uuid == hardware.uuid) {
-            true => Ok(hardware),
-            false => Err(VolumeError::busy("its ID has just passed to another VM")),
+        if vm.hardware.as_ref().is_none_or(|earlier| earlier.uuid == hardware.uuid) {
+            Ok(hardware)
+        } else {
+            Err(VolumeError::busy("its ID has just passed to another VM"))
         }
     }
 }

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::layout::StorageLayout;
 use super::{CachedVm, Region, Result, VolumeError};
+use crate::api::VmAddress;
 
 const PLACEHOLDER: [(&str, &str); 2] = [("name", "kubemoor-volumes"), ("protection", "1")];
 const PRIVILEGES: [&str; 2] = ["VM.Allocate", "VM.Config.Options"];
@@ -28,7 +29,8 @@ impl Region {
         if let Some(host) = layout.hosts().find(|host| may && layout.is_up(host))
             && !self.api.is_vmid_taken(self.owner).await?
         {
-            self.finish(self.api.create_vm((host, self.owner), &PLACEHOLDER).await?).await?;
+            self.finish(self.api.create_vm(VmAddress { host, vmid: self.owner }, &PLACEHOLDER).await?)
+                .await?;
             tracing::info!(vmid = self.owner, "reserved the VMID that owns the disks");
         }
         Ok(())

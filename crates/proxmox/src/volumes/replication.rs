@@ -4,10 +4,11 @@ use kubemoor_core::cloud::Power;
 use tokio::time::Instant;
 
 use super::create::CreateOrder;
+use super::create::Site;
 use super::handle::{disk_name, stem_for};
 use super::layout::{Storage, StorageLayout};
-use super::placement::Zone;
 use super::{CachedVm, Disk, Handle, Kubernetes, Parameters, Refusal, Region, Result, VolumeError};
+use crate::api::VmAddress;
 
 const DEFAULT_SCHEDULE: &str = "*/15";
 /// How many VMIDs are tried that the list shows as free. The credentials may not see their VMs.
@@ -30,9 +31,10 @@ impl Region {
     /// The holder comes first, so that a later try finds what an earlier one made.
     pub(super) async fn create_replicated(
         &self,
-        (layout, storage): (&StorageLayout, &Storage),
+        layout: &StorageLayout,
+        storage: &Storage,
         order: &CreateOrder,
-        (zone, hosts): (&Zone, &[String]),
+        Site { zone, hosts }: &Site,
         source: Option<&Disk>,
         nodes: &dyn Kubernetes,
     ) -> Result<Disk> {
@@ -40,7 +42,7 @@ impl Region {
         let holder = match self.holder_named(layout, &stem).await? {
             Some(holder) => holder,
             None => {
-                let host = self.choose(layout, storage, hosts, (zone, &order.name), nodes).await?;
+                let host = self.choose(layout, storage, hosts, zone, &order.name, nodes).await?;
                 self.create_holder(layout, &host, &stem).await?
             }
         };
@@ -85,7 +87,8 @@ impl Region {
                 continue;
             }
             let settings = [("name", name), ("scsihw", "virtio-scsi-single")];
-            let creating = async { self.finish(self.api.create_vm((host, vmid), &settings).await?).await };
+            let creating =
+                async { self.finish(self.api.create_vm(VmAddress { host, vmid }, &settings).await?).await };
             creating
                 .await
                 .map_err(|error| error.during(format!("cannot create VM {vmid} to hold the volume")))?;

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::layout::StorageLayout;
 use super::shared_read::SharedRead;
 use super::{Hardware, Result, Slot, VolumeError};
-use crate::api::{ProxmoxApi, read_each};
+use crate::api::{ProxmoxApi, VmAddress, read_each};
 
 /// How long a reading serves where nothing is at stake, such as to find a Node's VM, which is then read again.
 const TRUSTED: Duration = Duration::from_secs(600);
@@ -61,8 +61,8 @@ impl CachedVm {
         self.hardware.as_ref().map_or("", |hardware| &hardware.name)
     }
 
-    pub fn address(&self) -> (&str, u32) {
-        (&self.host, self.vmid)
+    pub fn address(&self) -> VmAddress<'_> {
+        VmAddress { host: &self.host, vmid: self.vmid }
     }
 }
 
@@ -85,8 +85,13 @@ pub(super) fn host_down(host: &str) -> VolumeError {
 
 impl VmConfigCache {
     pub fn new(api: Arc<ProxmoxApi>) -> Self {
-        let (layout, surveying, readings, in_charge) = Default::default();
-        Self { api, layout, surveying, readings, in_charge }
+        Self {
+            api,
+            layout: Default::default(),
+            surveying: Default::default(),
+            readings: Default::default(),
+            in_charge: Default::default(),
+        }
     }
 
     /// Keeps what `earlier` has read, as a VM whose host has gone down since cannot be read again.
@@ -107,7 +112,8 @@ impl VmConfigCache {
         self.layout.since(since, read).await
     }
 
-    /// Notes a call from the attacher. Returns from when on readings count, given `share` of their usual life.
+    /// Returns the oldest time at which a cached config may have been read, with its usual lifetime scaled by `share`.
+    /// After a long silence from the attacher, another replica may have been in charge, so nothing older is trusted.
     pub fn trusted_since(&self, share: f32) -> Instant {
         let (now, mut in_charge) = (Instant::now(), lock(&self.in_charge));
         let began =

@@ -10,7 +10,7 @@ use super::in_use::Writers;
 use super::layout::{Storage, StorageLayout};
 use super::vm_configs::lock;
 use super::{CachedVm, CopyProgress, Disk, Handle, Refusal, Region, Result, VolumeError};
-use crate::api::{Task, TaskState};
+use crate::api::{Task, TaskState, VmAddress};
 
 /// A copy takes eight steps, and more if an earlier try left something behind.
 const ROUNDS: usize = 16;
@@ -113,7 +113,12 @@ impl Region {
                     if writers == Writers::Barred { CopyVmRole::SoleReader } else { CopyVmRole::Reader }
                         .name(stem);
                 let drive = format!("{},backup=0,replicate=0", source.handle.volume_id());
-                self.api.create_vm((source.host(), vmid + 1), &[("name", &name), ("scsi1", &drive)]).await?
+                self.api
+                    .create_vm(
+                        VmAddress { host: source.host(), vmid: vmid + 1 },
+                        &[("name", &name), ("scsi1", &drive)],
+                    )
+                    .await?
             }
             CopyStep::TakeSnapshot(reader) => self.api.take_snapshot(reader.address(), &snapshot).await?,
             CopyStep::CloneReader(reader) => {
@@ -125,8 +130,8 @@ impl Region {
                 self.check_writers(&source.handle, writers).await?;
                 self.free_remains(layout, storage, &reader.host, vmid).await?;
                 let snapshot = storage.can_clone_a_snapshot().then_some(&*snapshot);
-                let holder = (vmid, &*CopyVmRole::Unchecked.name(stem));
-                self.api.clone_vm(reader.address(), holder, snapshot, order.format).await?
+                let name = CopyVmRole::Unchecked.name(stem);
+                self.api.clone_vm(reader.address(), vmid, &name, snapshot, order.format).await?
             }
             CopyStep::Accept(holder) => {
                 self.check_writers(&source.handle, writers).await?;

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::vm_configs::lock;
 use super::{CachedVm, Handle, Hardware, Region, Result, VolumeError};
-use crate::api::read_each;
+use crate::api::{VmAddress, read_each};
 
 /// By name, the VM as it was in each snapshot.
 type Snapshots = Arc<BTreeMap<String, Hardware>>;
@@ -84,7 +84,7 @@ impl Region {
         }
         let mut snapshots = BTreeMap::new();
         for name in self.api.snapshot_names(&host, vmid).await? {
-            let settings = self.api.snapshot_settings((&host, vmid), &name).await?;
+            let settings = self.api.snapshot_settings(VmAddress { host: &host, vmid }, &name).await?;
             snapshots.insert(name, Hardware::new(&settings));
         }
         let snapshots = Arc::new(snapshots);

@@ -135,8 +135,13 @@ fn digest(content: &io::Result<Vec<u8>>) -> u64 {
 
 impl Sources {
     pub fn new(environment: Environment) -> Self {
-        let (files, errors, warnings) = Default::default();
-        Self { environment, files, errors, warnings, max_warnings: MAX_DIAGNOSTICS }
+        Self {
+            environment,
+            files: Default::default(),
+            errors: Default::default(),
+            warnings: Default::default(),
+            max_warnings: MAX_DIAGNOSTICS,
+        }
     }
 
     /// For input in which each warning tells of a thing of its own.
@@ -280,8 +285,12 @@ impl Sources {
     /// Takes over what the reading of a part has found, with each diagnostic as `adjust` leaves it.
     pub fn absorb(&mut self, part: Self, adjust: impl Fn(Diagnostic) -> Diagnostic) {
         self.files.0.extend(part.files.0);
-        part.errors.into_iter().for_each(|error| note(&mut self.errors, MAX_DIAGNOSTICS, adjust(error)));
-        part.warnings.into_iter().for_each(|one| note(&mut self.warnings, self.max_warnings, adjust(one)));
+        for error in part.errors {
+            note(&mut self.errors, MAX_DIAGNOSTICS, adjust(error));
+        }
+        for one in part.warnings {
+            note(&mut self.warnings, self.max_warnings, adjust(one));
+        }
     }
 
     pub fn has_errors(&self) -> bool {

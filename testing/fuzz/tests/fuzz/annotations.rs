@@ -107,7 +107,9 @@ impl Scene {
             assert!(steps.is_empty(), "a Service with a bad annotation gets a new balancer: {said}");
             return Err(said);
         }
-        steps.iter().for_each(|step| assert_printable(&step.change.summary));
+        for step in steps.iter() {
+            assert_printable(&step.change.summary);
+        }
         let keys: BTreeSet<_> = steps.iter().map(|step| &step.change.key).collect();
         assert_eq!(keys.len(), steps.len(), "two changes share a key: {steps:?}");
         assert!(

@@ -169,7 +169,9 @@ fn conditions() {
     Target { seeds, words: "Also — Fix: NodeIpMismatch", quick: 300 }.fuzz_text(|text| {
         let foreign =
             Condition { synced: false, reason: "InstanceNotFound".to_owned(), message: text.to_owned() };
-        foreign.findings().iter().for_each(|finding| assert_printable(&finding.to_string()));
+        for finding in foreign.findings().iter() {
+            assert_printable(&finding.to_string());
+        }
         let own = Condition::of(&[Finding::new(Code::InstanceNotFound, text, text).with(text, text)], "");
         assert_eq!(
             (own.codes(), own.findings().len()),

@@ -45,7 +45,9 @@ impl ReplicationJob {
 impl Cluster {
     /// Runs every replication job, as if its time had come, even while replication is paused.
     pub fn replicate(&mut self) {
-        self.replication.values_mut().for_each(|job| job.is_due = true);
+        for job in self.replication.values_mut() {
+            job.is_due = true;
+        }
         self.run_due_jobs();
     }
 

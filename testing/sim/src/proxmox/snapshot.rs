@@ -74,7 +74,9 @@ impl Cluster {
             self.open_volume(&host, &drive.volume)?;
         }
         for (id, content) in contents {
-            self.volume_mut(&host, &id).into_iter().for_each(|volume| volume.content = content.clone());
+            if let Some(volume) = self.volume_mut(&host, &id) {
+                volume.content = content.clone();
+            }
         }
         let vm = self.vm(vmid);
         (vm.config, vm.pending_config, vm.lock) = (config, BTreeMap::new(), None);

@@ -53,9 +53,10 @@ impl Servers {
             .flag("--initial-cluster", format!("default={peer_url}"))
             .args(["--data-dir=etcd", "--unsafe-no-fsync"])
             // Even a lone member waits out an election.
-            .args(match self.options.frugal {
-                true => ["--heartbeat-interval=200", "--election-timeout=1000"],
-                false => ["--heartbeat-interval=20", "--election-timeout=100"],
+            .args(if self.options.frugal {
+                ["--heartbeat-interval=200", "--election-timeout=1000"]
+            } else {
+                ["--heartbeat-interval=20", "--election-timeout=100"]
             })
             .spawn(self.dir.path().join("etcd.log"))?;
         // An API server whose first connection is refused backs off for a second.

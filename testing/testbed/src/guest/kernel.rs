@@ -81,11 +81,10 @@ fn add_module<'a>(name: &str, files: &'a [PathBuf], to: &Path, added: &mut Vec<&
     else {
         return Ok(());
     };
-    let code = match file.extension().is_some_and(|extension| extension == "xz") {
-        true => {
-            std::process::Command::new(to.with_file_name("busybox")).arg("xzcat").arg(file).output()?.stdout
-        }
-        false => fs::read(file)?,
+    let code = if file.extension().is_some_and(|extension| extension == "xz") {
+        std::process::Command::new(to.with_file_name("busybox")).arg("xzcat").arg(file).output()?.stdout
+    } else {
+        fs::read(file)?
     };
     let needs = code.split(|&byte| byte == 0).find_map(|text| text.strip_prefix(b"depends="));
     for needed in str::from_utf8(needs.context("a module lists no dependencies")?)?.split_terminator(',') {

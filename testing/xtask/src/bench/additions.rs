@@ -47,9 +47,10 @@ impl<K: Clone + DeserializeOwned + Send + 'static> Watch<K> {
 
     async fn open(&self, since: &str) -> Result<BoxStream<'static, kube::Result<WatchEvent<K>>>> {
         let request = Request::new(self.collection);
-        let request = match self.only_metadata {
-            true => request.watch_metadata(&self.params, since)?,
-            false => request.watch(&self.params, since)?,
+        let request = if self.only_metadata {
+            request.watch_metadata(&self.params, since)?
+        } else {
+            request.watch(&self.params, since)?
         };
         Ok(self.client.request_events(request).await?.boxed())
     }

@@ -100,7 +100,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     note(READY_LINE);
 
     let mut jobs = JoinSet::new();
-    list.items.into_iter().for_each(|node| begin(&mut jobs, node));
+    for node in list.items {
+        begin(&mut jobs, node);
+    }
     let (mut backlog, mut events) = (VecDeque::new(), JoinSet::new());
     loop {
         // As Kubemoor's do, the Events give way to the Nodes.

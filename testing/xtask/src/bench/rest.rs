@@ -34,7 +34,9 @@ pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
     for cloud in args.clouds() {
         let rest = watch(cloud, args.nodes).await.with_context(|| format!("{cloud}, at rest"))?;
         note(format!("{cloud}, at rest: {} writes in {:.0?}", rest.writes.len(), rest.span));
-        rest.writes.iter().take(5).for_each(|write| note(format!("  {write:?}")));
+        for write in rest.writes.iter().take(5) {
+            note(format!("  {write:?}"));
+        }
         all.push(rest);
     }
     let title = format!("At rest (sync period: {SYNC_PERIOD:?})");

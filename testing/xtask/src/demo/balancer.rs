@@ -30,10 +30,9 @@ pub async fn play(stage: &mut Stage) -> Result<()> {
     let (&id, server) = servers.first_key_value().context("there is no server")?;
     let left = stage.hetzner.edit(|hetzner| {
         let project = hetzner.project();
-        project
-            .load_balancers
-            .values_mut()
-            .for_each(|balancer| balancer.remove_target(&TargetKind::Server(id)));
+        for balancer in project.load_balancers.values_mut() {
+            balancer.remove_target(&TargetKind::Server(id));
+        }
         target_names(project)
     });
     stage.narrator.say(&format!("Someone removes {} at Hetzner, which leaves {left}.", server.name));

@@ -130,7 +130,9 @@ async fn group_arrives(stage: &Stage) -> Result<()> {
     tagged.with_context(|| format!("there is no VM {vmid}"))?;
     stage.narrator.say(&format!("VM {vmid} gets the Proxmox tag {GROUP:?}, and this is applied:"));
     stage.narrator.gap();
-    group::manifest(GROUP, &GROUP_SPEC).lines().for_each(|line| stage.narrator.command(line));
+    for line in group::manifest(GROUP, &GROUP_SPEC).lines() {
+        stage.narrator.command(line);
+    }
     let client = stage.cluster.client();
     group::apply(&client, GROUP, &GROUP_SPEC).await?;
 

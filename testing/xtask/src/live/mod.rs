@@ -89,7 +89,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 async fn conduct(args: &Args, tag: &str, mut trial: impl Trial) -> Result<ExitCode> {
     note("This makes the following in your cloud, and removes it again, also after Ctrl-C:");
-    trial.makes().iter().for_each(|thing| note(format!("  - {thing}")));
+    for thing in trial.makes().iter() {
+        note(format!("  - {thing}"));
+    }
     if !args.yes {
         note("Go ahead? [y/N]");
         let answer = stdin().lines().next().transpose()?.unwrap_or_default();

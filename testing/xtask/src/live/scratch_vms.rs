@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use kubemoor_core::cloud::Power;
-use kubemoor_proxmox::api::{ProxmoxApi, Task, TaskState};
+use kubemoor_proxmox::api::{ProxmoxApi, Task, TaskState, VmAddress};
 use kubemoor_proxmox::volumes::{FIRST_COPY_VMID, Hardware};
 use kubemoor_testbed::wait_for;
 
@@ -31,7 +31,7 @@ impl Scratch {
         for vmid in self.vmids.clone() {
             ensure!(!self.api.is_vmid_taken(vmid).await?, "VMID {vmid} is taken; choose other --vmids");
         }
-        let disks = self.api.disks((&self.host, &self.storage), Some(self.owner())).await?;
+        let disks = self.api.disks(&self.host, &self.storage, Some(self.owner())).await?;
         ensure!(
             disks.is_empty(),
             "storage {} has disks of VMID {}; choose other --vmids",
@@ -53,16 +53,16 @@ impl Scratch {
     pub async fn create(&self, vmid: u32, settings: &[(&str, &str)]) -> Result<()> {
         let name = format!("kubemoor-{}-{vmid}", self.tag);
         let settings = [&[("name", &*name), ("pool", &*self.pool)], settings].concat();
-        self.finish(self.api.create_vm((&self.host, vmid), &settings).await?).await
+        self.finish(self.api.create_vm(VmAddress { host: &self.host, vmid }, &settings).await?).await
     }
 
     pub async fn switch(&self, vmid: u32, is_on: bool) -> Result<()> {
-        self.finish(self.api.switch_vm((&self.host, vmid), is_on).await?).await
+        self.finish(self.api.switch_vm(VmAddress { host: &self.host, vmid }, is_on).await?).await
     }
 
     /// Does nothing to a VM whose name lacks the tag.
     pub async fn destroy(&self, vmid: u32) -> Result<()> {
-        let address = (&*self.host, vmid);
+        let address = VmAddress { host: &self.host, vmid };
         let hardware = Hardware::new(&self.api.vm_settings(&self.host, vmid).await?);
         if !hardware.name.contains(&self.tag) {
             return Ok(());
@@ -109,12 +109,11 @@ impl Scratch {
         for vmid in here.filter_map(|vm| vm.vmid).filter(may_be_ours) {
             self.destroy(vmid).await.with_context(|| format!("destroying VM {vmid}"))?;
         }
-        let place = (&*self.host, &*self.storage);
-        for disk in self.api.disks(place, Some(self.owner())).await? {
+        for disk in self.api.disks(&self.host, &self.storage, Some(self.owner())).await? {
             if let Some((_, name)) =
                 disk.volume_id.split_once(':').filter(|(_, name)| name.contains(&self.tag))
             {
-                self.finish(self.api.free_disk(place, name).await?).await?;
+                self.finish(self.api.free_disk(&self.host, &self.storage, name).await?).await?;
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use kubemoor_csi::proto::volume_content_source::{SnapshotSource, Type};
 use kubemoor_csi::proto::*;
+use kubemoor_proxmox::api::VmAddress;
 use tokio::time::{Instant, sleep};
 use tonic::Code;
 
@@ -86,7 +87,9 @@ impl VolumeChecks<'_> {
                     .check(claim, async { refused(sidecars.delete(volume).await, "snapshot \"live\"") })
                     .await?;
                 let Scratch { api, host, .. } = self.scratch;
-                self.scratch.finish(api.delete_snapshot((host, self.vmids[0]), "live").await?).await?;
+                self.scratch
+                    .finish(api.delete_snapshot(VmAddress { host, vmid: self.vmids[0] }, "live").await?)
+                    .await?;
             }
             Err(error) => report.skip(claim, &format!("{error:#}")),
         }
@@ -96,9 +99,10 @@ impl VolumeChecks<'_> {
         };
         report.check("It moves to the second VM", hand_over).await?;
         let claim = "A snapshot is taken, restored and deleted";
-        match tries_copies {
-            true => report.check(claim, self.copy(volume)).await?,
-            false => report.skip(claim, "it takes --copies"),
+        if tries_copies {
+            report.check(claim, self.copy(volume)).await?
+        } else {
+            report.skip(claim, "it takes --copies")
         }
         report.check("It is deleted, and proved gone", self.delete(volume)).await
     }
@@ -167,7 +171,7 @@ impl VolumeChecks<'_> {
     /// Not every storage can.
     async fn snapshot_vm(&self) -> Result<()> {
         let Scratch { api, host, .. } = self.scratch;
-        self.scratch.finish(api.take_snapshot((host, self.vmids[0]), "live").await?).await
+        self.scratch.finish(api.take_snapshot(VmAddress { host, vmid: self.vmids[0] }, "live").await?).await
     }
 
     async fn copy(&self, volume: &Volume) -> Result<String> {

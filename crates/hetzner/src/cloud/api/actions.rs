@@ -181,9 +181,9 @@ impl HcloudApi {
         }
         let has_any_ended = !ended.is_empty();
         awaited.send_modify(|awaited| {
-            ended
-                .into_iter()
-                .for_each(|action| _ = awaited.entry(action.id).and_modify(|end| *end = Some(action)));
+            for action in ended {
+                awaited.entry(action.id).and_modify(|end| *end = Some(action));
+            }
         });
         Ok(has_any_ended)
     }

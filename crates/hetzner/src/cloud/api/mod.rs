@@ -88,23 +88,25 @@ impl HcloudApi {
         collection: &str,
         filter: Option<(&str, &str)>,
     ) -> Result<ListedPages<T>, CloudError> {
-        self.list_with(operation, (collection, &lenient::each), filter).await
+        self.list_with(operation, collection, &lenient::each, filter).await
     }
 
     pub async fn list_with<T>(
         &self,
         operation: &'static str,
-        collection: (&str, &impl ListDecoder<T>),
+        collection: &str,
+        decode: &impl ListDecoder<T>,
         filter: Option<(&str, &str)>,
     ) -> Result<ListedPages<T>, CloudError> {
-        let listed = self.pages(operation, collection, filter).await?;
-        if listed.has_shrunk { self.pages(operation, collection, filter).await } else { Ok(listed) }
+        let listed = self.pages(operation, collection, decode, filter).await?;
+        if listed.has_shrunk { self.pages(operation, collection, decode, filter).await } else { Ok(listed) }
     }
 
     async fn pages<T>(
         &self,
         operation: &'static str,
-        (collection, decode): (&str, &impl ListDecoder<T>),
+        collection: &str,
+        decode: &impl ListDecoder<T>,
         filter: Option<(&str, &str)>,
     ) -> Result<ListedPages<T>, CloudError> {
         let mut listed = ListedPages { items: Vec::new(), gaps: Vec::new(), pages: 1, has_shrunk: false };

@@ -82,10 +82,15 @@ impl Proxy {
             );
         let client =
             reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build().unwrap();
-        let (spoils, replacements, seen) = Default::default();
         let fate = watch::Sender::new(Fate::Ended);
-        let state =
-            Arc::new(State { upstream: upstream.to_owned(), client, spoils, replacements, seen, fate });
+        let state = Arc::new(State {
+            upstream: upstream.to_owned(),
+            client,
+            spoils: Default::default(),
+            replacements: Default::default(),
+            seen: Default::default(),
+            fate,
+        });
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("https://{}", listener.local_addr().unwrap());
         tokio::spawn(serve(listener, Arc::new(tls.unwrap()).into(), Arc::clone(&state)));

@@ -59,9 +59,10 @@ impl Run<'_> {
                 return outcome.context("three periods after the last fault, the state has not converged");
             }
         }
-        match is_opening {
-            true => self.warm_kib = Some(self.memory_kib()),
-            false => self.tally.slowest_convergence = self.tally.slowest_convergence.max(ticks),
+        if is_opening {
+            self.warm_kib = Some(self.memory_kib())
+        } else {
+            self.tally.slowest_convergence = self.tally.slowest_convergence.max(ticks)
         }
         self.check_secrets().await
     }

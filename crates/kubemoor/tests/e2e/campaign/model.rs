@@ -129,7 +129,9 @@ impl Model {
             Churn::Retag(n, is_tagged) => self.nodes.get_mut(&n).unwrap().is_tagged = is_tagged,
             Churn::DestroyInstance(n) | Churn::RemoveNode(n) => {
                 self.nodes.remove(&n);
-                self.volumes.values_mut().for_each(|node| _ = node.take_if(|node| *node == n));
+                for node in self.volumes.values_mut() {
+                    node.take_if(|node| *node == n);
+                }
             }
             Churn::SetGroup(n, value) => _ = self.groups.insert(n, value),
             Churn::RemoveGroup(n) => _ = self.groups.remove(&n),

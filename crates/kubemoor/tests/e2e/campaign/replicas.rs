@@ -32,8 +32,14 @@ impl Replicas {
             None => args.push(format!("--cloud-config={}", config.display())),
         }
         let lease = if has_long_lease { ["10m", "5m"] } else { ["3s", "2500ms"] };
-        let (running, frozen, logs) = Default::default();
-        let mut replicas = Self { args, env, lease, running, frozen, logs };
+        let mut replicas = Self {
+            args,
+            env,
+            lease,
+            running: Default::default(),
+            frozen: Default::default(),
+            logs: Default::default(),
+        };
         replicas.running = vec![replicas.launch(site), replicas.launch(site)];
         replicas
     }
@@ -60,7 +66,9 @@ impl Replicas {
     /// Starts anew those that have lost the Lease, and returns how many had. Any other end is an error.
     pub fn revive(&mut self, site: &Site) -> Result<u64> {
         let ended: Vec<_> = self.running.extract_if(.., |one| one.process.exit_status().is_some()).collect();
-        ended.iter().for_each(|one| self.replace(site, one));
+        for one in ended.iter() {
+            self.replace(site, one);
+        }
         ended.iter().try_for_each(check_end)?;
         Ok(ended.len() as u64)
     }

@@ -59,7 +59,6 @@ impl<'s> Run<'s> {
 
         let replicas = Replicas::start(site, &access, script.has_long_lease);
         let sidecars = access.csi_config.map(|config| Sidecars::start(site, &config));
-        let (model, tally, planted, said, warm_kib, may_have_twins, troubles) = Default::default();
         let vendor = script.vendor;
         let mut run = Self {
             site,
@@ -67,14 +66,14 @@ impl<'s> Run<'s> {
             cloud,
             replicas,
             sidecars,
-            model,
-            tally,
-            planted,
-            said,
-            warm_kib,
-            may_have_twins,
+            model: Default::default(),
+            tally: Default::default(),
+            planted: Default::default(),
+            said: Default::default(),
+            warm_kib: Default::default(),
+            may_have_twins: Default::default(),
             declared_off: None,
-            troubles,
+            troubles: Default::default(),
             has_other_credentials: false,
         };
         run.planted = run.foreign(&run.look().await?);
@@ -246,7 +245,9 @@ impl<'s> Run<'s> {
                 has_happened = self.sidecars.as_ref().context("there is no driver")?.contest(n, rival).await;
             }
         }
-        self.sidecars.iter_mut().for_each(|sidecars| sidecars.follow(&self.model.volumes));
+        for sidecars in self.sidecars.iter_mut() {
+            sidecars.follow(&self.model.volumes);
+        }
         self.tally.churn.add(churn, has_happened.into());
         Ok(())
     }

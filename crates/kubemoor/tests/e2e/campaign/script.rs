@@ -117,7 +117,9 @@ impl Dice {
     }
 
     fn shuffle<T>(&mut self, cards: &mut [T]) {
-        (1..cards.len()).for_each(|at| cards.swap(at, self.index(at + 1)));
+        for at in 1..cards.len() {
+            cards.swap(at, self.index(at + 1));
+        }
     }
 }
 
@@ -132,7 +134,9 @@ impl Script {
         let vendor = [Vendor::Proxmox, Vendor::Hetzner, Vendor::OpenStack][(seed % 3) as usize];
         let script = Self { vendor, has_long_lease: seed % 8 == 1, steps: Vec::new() };
         let mut writer = Writer { dice: Dice(seed), model: Model::default(), script };
-        Model::opening(vendor).into_iter().for_each(|churn| writer.churn(churn));
+        for churn in Model::opening(vendor) {
+            writer.churn(churn);
+        }
         writer.script.steps.push(Step::Settle);
         writer.churn(if vendor == Vendor::Proxmox {
             Churn::ContestVolume(0, 2)
@@ -140,7 +144,9 @@ impl Script {
             Churn::SpoilService
         });
         // A restart costs as much CPU as the rest of a seed, so only every fourth has one.
-        (0..rounds).for_each(|_| writer.round(seed % 4 == 1));
+        for _ in 0..rounds {
+            writer.round(seed % 4 == 1);
+        }
         writer.script
     }
 }
@@ -193,7 +199,9 @@ impl Writer {
             use Accident::*;
             let mut accidents = [PausedGuest, EjectedDisk, Rollback, HostCutOff, HostOff];
             self.dice.shuffle(&mut accidents);
-            accidents.into_iter().for_each(|accident| self.accident(accident, &companions));
+            for accident in accidents {
+                self.accident(accident, &companions);
+            }
         }
         self.script.steps.push(Step::Settle);
     }

@@ -26,7 +26,9 @@ impl Counts {
     }
 
     fn merge(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(kind, count)| *self.0.entry(kind).or_default() += count);
+        for (kind, count) in other.0 {
+            *self.0.entry(kind).or_default() += count;
+        }
     }
 }
 

@@ -51,7 +51,9 @@ fn noticed(cloud: &dyn Cloud, trouble: Trouble) -> u64 {
 pub fn begin(cloud: &dyn Cloud, trouble: Trouble, reach: Reach) -> Begun {
     let faults = faults(cloud, trouble, reach);
     for endpoint in cloud.endpoints() {
-        faults.iter().for_each(|fault| endpoint.inject(fault.clone()));
+        for fault in faults.iter() {
+            endpoint.inject(fault.clone());
+        }
     }
     match trouble {
         Trouble::ExpiredToken => cloud.set_tokens_expired(true),
@@ -62,7 +64,9 @@ pub fn begin(cloud: &dyn Cloud, trouble: Trouble, reach: Reach) -> Begun {
 }
 
 pub fn end_all(cloud: &dyn Cloud) {
-    cloud.endpoints().iter().for_each(|endpoint| endpoint.clear_faults());
+    for endpoint in cloud.endpoints().iter() {
+        endpoint.clear_faults();
+    }
     cloud.set_tokens_expired(false);
     cloud.set_write_time(None);
 }

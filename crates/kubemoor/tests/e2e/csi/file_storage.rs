@@ -30,7 +30,9 @@ async fn a_damaged_file_or_a_great_many_hold_up_no_other_volume() {
     assert_eq!(rig.disks(), [""; 0]);
 
     rig.sim.edit(|pve| {
-        (0..800).for_each(|n| _ = pve.add_volume("pve-1", &format!("files:9999/vm-9999-{n}.qcow2"), 1 << 20));
+        for n in 0..800 {
+            pve.add_volume("pve-1", &format!("files:9999/vm-9999-{n}.qcow2"), 1 << 20);
+        }
     });
     live_and_die(&rig, "pvc-2").await;
 }

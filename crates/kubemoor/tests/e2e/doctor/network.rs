@@ -34,7 +34,9 @@ async fn kept_by_go() -> (HetznerSim, Vec<Value>) {
     let ips = [made.ipv4.clone(), made.ipv6.clone(), Some("198.19.0.200".into())];
     sim.edit(|hetzner| {
         let project = hetzner.project();
-        (1001..=1003).for_each(|id| project.servers.get_mut(&id).unwrap().location = "fsn1".into());
+        for id in 1001..=1003 {
+            project.servers.get_mut(&id).unwrap().location = "fsn1".into();
+        }
         project.load_balancers.insert(5_000_000_010, made);
         project.networks.get_mut(&NETWORK_ID).unwrap().routes = vec![route(1, 1), route(2, 2), route(3, 3)];
     });

@@ -51,9 +51,9 @@ async fn each_selector_goes_by_the_cloud_and_not_by_what_the_kubelet_claims() {
     sim.edit(|pve| {
         let vm = crate::proxmox::vm(100).tag("a").tag("b").in_pool("db").on("pve-2").size(2, 4);
         pve.vms.insert(100, vm);
-        pve.tokens
-            .values_mut()
-            .for_each(|token| token.acl = token.acl.clone().grant("/pool", &["Pool.Audit"]));
+        for token in pve.tokens.values_mut() {
+            token.acl = token.acl.clone().grant("/pool", &["Pool.Audit"]);
+        }
     });
     edit_vm(&sim, 101, |vm| vm.tags.push("a".into()));
     bed.add(in_service(100)).await;

@@ -56,9 +56,9 @@ async fn every_login_method_initialises_a_node() {
         let kubemoor =
             bed.launch("openstack", &format!("[Global]\n{login}\n")).arg("--leader-elect=false").start();
         bed.synced(name).await;
-        [PASSWORD, CREDENTIAL_SECRET, "trustee-secret", &token]
-            .into_iter()
-            .for_each(|secret| kubemoor.assert_never_logged(secret));
+        for secret in [PASSWORD, CREDENTIAL_SECRET, "trustee-secret", &token] {
+            kubemoor.assert_never_logged(secret);
+        }
     }
 }
 

@@ -154,10 +154,9 @@ async fn a_second_network_moves_no_first_address_and_an_excluded_one_never_shows
         let id = sim.edit(|cloud| cloud.region().add_server(server));
         sim.edit(|cloud| {
             let ports = &mut cloud.region().ports;
-            ports
-                .of_device(&id)
-                .iter()
-                .for_each(|port| _ = ports.edit(port, |port| port.status = "DOWN".into()));
+            for port in ports.of_device(&id).iter() {
+                ports.edit(port, |port| port.status = "DOWN".into());
+            }
         });
         let node = NodeBuilder::new(name).provider_id(format!("openstack:///{id}"));
         bed.add(ips.iter().fold(node, |node, ip| node.address("InternalIP", *ip))).await;

@@ -77,7 +77,9 @@ async fn routes_and_pairs_are_made_restored_and_removed_and_others_are_left() {
     rig.sim.clear_faults();
 
     rig.region(|region| {
-        region.routers.values_mut().for_each(|router| router.routes.retain(|route| route.nexthop != A));
+        for router in region.routers.values_mut() {
+            router.routes.retain(|route| route.nexthop != A);
+        }
         let (id, _) = region.ports.all().iter().find(|(_, port)| port.fixed_ips == [B]).unwrap();
         region
             .ports

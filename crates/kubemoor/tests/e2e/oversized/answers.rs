@@ -132,18 +132,22 @@ async fn an_answer_cannot_grow_without_bound_as_it_is_decoded() {
 #[tokio::test]
 async fn guests_cannot_fill_the_memory() {
     let of_vms = |count, about_one: fn(&str) -> Body| {
-        move |request: &str| match request.contains("/resources") {
-            true => format!(r#"{{"data": [{} {{"type": "sdn"}}]}}"#, numbered(VM, count)).into(),
-            false => about_one(request),
+        move |request: &str| {
+            if request.contains("/resources") {
+                format!(r#"{{"data": [{} {{"type": "sdn"}}]}}"#, numbered(VM, count)).into()
+            } else {
+                about_one(request)
+            }
         }
     };
     proxmox_says("more than 32 MiB", of_vms(24, |_| Body::Endless)).await;
-    let addresses = |request: &str| match request.contains("/agent/") {
-        true => {
+    let addresses = |request: &str| {
+        if request.contains("/agent/") {
             let all = r#"{"ip-address": "192.0.2.1"},"#.repeat(10_001);
             format!(r#"{{"data": {{"result": [{{"ip-addresses": [{all} {{}}]}}]}}}}"#).into()
+        } else {
+            r#"{"data": {}}"#.into()
         }
-        false => r#"{"data": {}}"#.into(),
     };
     proxmox_says("more than 10000 addresses", of_vms(1, addresses)).await;
 }

@@ -132,7 +132,9 @@ impl Cloud for Hcloud {
             for (ip, kind) in
                 [(balancer.ipv4.as_ref(), "IPv4"), (balancer.ipv6.as_ref(), "IPv6"), (private, "private IP")]
             {
-                ip.into_iter().for_each(|ip| facts.alias(ip, &format!("{kind} of {name}")));
+                if let Some(ip) = ip {
+                    facts.alias(ip, &format!("{kind} of {name}"));
+                }
             }
             for target in &balancer.targets {
                 facts.add(&format!("balancer {name} target {:?}", target.kind), target);

@@ -141,7 +141,9 @@ impl Cloud for Octavia {
     fn describe(&self, facts: &mut Facts, _: &[Service]) {
         let region = self.sim.edit(|cloud| cloud.region().clone());
         facts.alias(&self.certificate, "certificate");
-        region.balancers.values().for_each(|balancer| describe_balancer(facts, balancer.clone()));
+        for balancer in region.balancers.values() {
+            describe_balancer(facts, balancer.clone());
+        }
         describe_network(facts, &region);
     }
 
@@ -167,7 +169,9 @@ fn describe_balancer(facts: &mut Facts, mut balancer: LoadBalancer) {
     for mut pool in balancer.pools.drain(..) {
         let subject = format!("balancer {name} {}", short(&pool.meta.name));
         facts.alias(&pool.meta.id, &short(&pool.meta.name));
-        pool.monitor.iter().for_each(|monitor| facts.alias(&monitor.meta.id, "ID"));
+        for monitor in pool.monitor.iter() {
+            facts.alias(&monitor.meta.id, "ID");
+        }
         for member in pool.members.drain(..) {
             facts.alias(&member.meta.id, "ID");
             facts.add(&format!("{subject} member {}", member.meta.name), &member);

@@ -118,7 +118,7 @@ async fn a_changed_token_file_is_picked_up_and_a_broken_one_leaves_the_old_token
     // Only the note that this role may not read NodeGroups is left.
     kubemoor.metric_until("kubemoor_findings", |count| count == 1.0).await;
     assert_eq!(kubemoor.metric("kubemoor_findings{code=\"NodeGroupsUnreadable\"}").await, 1.0);
-    [TOKEN_SECRET, "not-the-secret", "rotated-secret"]
-        .into_iter()
-        .for_each(|secret| kubemoor.assert_never_logged(secret));
+    for secret in [TOKEN_SECRET, "not-the-secret", "rotated-secret"] {
+        kubemoor.assert_never_logged(secret);
+    }
 }

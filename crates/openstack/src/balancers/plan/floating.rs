@@ -162,7 +162,7 @@ pub(super) fn plan(
         |floating: &&FloatingIp| cx.was_published(floating.address) && holder(cx, floating).is_none();
     let former = cx.neutron.floating_ips().find(is_loose).or_else(|| spare.iter().copied().min_by_key(rank));
     let outcome = match (requested, current) {
-        (Some(address), _) if floating.address != requested => switch(cx, (balancer, vip), address, current),
+        (Some(address), _) if floating.address != requested => switch(cx, balancer, vip, address, current),
         (_, Some(current)) => {
             note_other_network(cx, current, requested.is_some(), plan);
             let replaced = attached.iter().filter(|other| requested.is_some() && other.id != current.id);
@@ -195,7 +195,8 @@ pub(super) fn plan(
 /// Moves to the address in `spec.loadBalancerIP`. The old one is only detached until the new one works.
 fn switch(
     cx: &OctaviaContext<'_, '_>,
-    (balancer, vip): (&Balancer, Vip<'_>),
+    balancer: &Balancer,
+    vip: Vip<'_>,
     address: IpAddr,
     current: Option<&FloatingIp>,
 ) -> Result<Vec<FloatingIpChange>, Finding> {

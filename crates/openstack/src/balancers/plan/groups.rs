@@ -164,8 +164,12 @@ pub(super) fn plan(
     let is_spare = |port: &&SecuredPort| {
         !wanted.contains(&port.id) && port.fixed_ips.iter().all(|fixed| !members.contains(&fixed.ip_address))
     };
-    cx.ports_in(group).filter(is_spare).for_each(|port| take_off(group, port, plan));
-    twins.iter().for_each(|twin| remove(cx, twin, plan));
+    for port in cx.ports_in(group).filter(is_spare) {
+        take_off(group, port, plan);
+    }
+    for twin in twins.iter() {
+        remove(cx, twin, plan);
+    }
     let mut inbound = group.rules.iter().filter(|rule| rule.direction == "ingress");
     inbound.all(|rule| Opening::of(rule).is_some_and(|opening| openings.contains(&opening)))
 }
@@ -236,11 +240,15 @@ fn plan_rules(group: &SecurityGroup, wanted: &BTreeSet<Opening>, plan: &mut Octa
 }
 
 pub(super) fn remove_all(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) {
-    cx.groups().into_iter().for_each(|group| remove(cx, group, plan));
+    for group in cx.groups() {
+        remove(cx, group, plan);
+    }
 }
 
 fn remove(cx: &OctaviaContext<'_, '_>, group: &SecurityGroup, plan: &mut OctaviaPlan<'_>) {
-    cx.ports_in(group).for_each(|port| take_off(group, port, plan));
+    for port in cx.ports_in(group) {
+        take_off(group, port, plan);
+    }
     let change = CloudChange::remove(
         format!("security-group/{}", group.id),
         format!("delete security group {:?} ({})", group.name, group.id),

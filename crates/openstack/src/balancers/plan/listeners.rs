@@ -24,7 +24,8 @@ use crate::config::MonitorTiming;
 pub(super) fn plan(
     cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
-    (shape, kept): (&Shape, Kept),
+    shape: &Shape,
+    kept: Kept,
     targets: Option<&[MemberTarget<'_>]>,
     plan: &mut OctaviaPlan<'_>,
 ) -> bool {
@@ -55,10 +56,10 @@ pub(super) fn plan(
         if let Some(clash) = clash(share, frontend) {
             plan.note(clash);
         } else if let Some(listener) = share.listeners.iter().find(|listener| fits(frontend, listener)) {
-            update_listener(cx, share, shape, (frontend, listener), is_held, plan);
+            update_listener(cx, share, shape, frontend, listener, is_held, plan);
             match share.tree.backend(listener) {
                 Some(backend) if is_held || backend.pool.protocol == frontend.pool_protocol => {
-                    update_backend(cx, share, (shape, kept), (frontend, backend), targets, plan);
+                    update_backend(cx, share, shape, kept, PortPool { frontend, backend }, targets, plan);
                 }
                 None if is_held => {}
                 other => {
@@ -108,7 +109,9 @@ pub(super) fn remove(share: &Share<'_>, is_chosen: impl Fn(&Listener) -> bool, p
         share.tree.backend(listener).filter(is_only_user).inspect(|backend| remove_pool(backend, plan));
         remove_listener(listener, plan);
     }
-    share.orphans.iter().for_each(|backend| remove_pool(backend, plan));
+    for backend in share.orphans.iter() {
+        remove_pool(backend, plan);
+    }
 }
 
 pub(super) fn remove_listener(listener: &Listener, plan: &mut OctaviaPlan<'_>) {
@@ -139,12 +142,7 @@ pub(super) fn remove_monitor(monitor: &Monitor, plan: &mut OctaviaPlan<'_>) {
 }
 
 /// An object in ERROR may still carry traffic, so a person decides whether it goes.
-fn is_broken(
-    status: &str,
-    (noun, id): (&str, &str),
-    frontend: &Frontend,
-    plan: &mut OctaviaPlan<'_>,
-) -> bool {
+fn is_broken(status: &str, noun: &str, id: &str, frontend: &Frontend, plan: &mut OctaviaPlan<'_>) -> bool {
     if status == "ERROR" {
         let fix = format!("have the cloud's operators repair it, or delete {noun} {id}: it is made anew");
         plan.note(Finding::new(Code::BalancerFailed, format!("the {noun} of {frontend} is in ERROR"), fix));
@@ -183,11 +181,12 @@ fn update_listener(
     cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
     shape: &Shape,
-    (frontend, listener): (&Frontend, &Listener),
+    frontend: &Frontend,
+    listener: &Listener,
     is_held: bool,
     plan: &mut OctaviaPlan<'_>,
 ) {
-    if is_broken(&listener.provisioning_status, ("listener", &listener.id), frontend, plan) {
+    if is_broken(&listener.provisioning_status, "listener", &listener.id, frontend, plan) {
         return;
     }
     let mut fields = Map::new();
@@ -227,16 +226,23 @@ fn update_listener(
     update(ResourceKind::Listener, &listener.id, format!("listener of {frontend}"), fields, plan);
 }
 
+/// A port of the Service, with the pool that serves it.
+struct PortPool<'a> {
+    frontend: &'a Frontend,
+    backend: &'a PoolTree,
+}
+
 fn update_backend(
     cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
-    (shape, kept): (&Shape, Kept),
-    (frontend, backend): (&Frontend, &PoolTree),
+    shape: &Shape,
+    kept: Kept,
+    PortPool { frontend, backend }: PortPool<'_>,
     targets: Option<&[MemberTarget<'_>]>,
     plan: &mut OctaviaPlan<'_>,
 ) {
     let pool = &backend.pool;
-    if is_broken(&pool.provisioning_status, ("pool", &pool.id), frontend, plan) {
+    if is_broken(&pool.provisioning_status, "pool", &pool.id, frontend, plan) {
         return;
     }
     let mut fields = Map::new();
@@ -258,8 +264,10 @@ fn update_backend(
     let Some(targets) = targets else { return };
     // While the members change the port that is checked, no monitor may ask the wrong one.
     let fitting = backend.monitor.as_ref().filter(|monitor| frontend.monitor_kind == Some(&monitor.kind));
-    backend.monitor.iter().filter(|_| fitting.is_none()).for_each(|monitor| remove_monitor(monitor, plan));
-    members::plan(cx, (share.balancer, backend), frontend, targets, plan);
+    for monitor in backend.monitor.iter().filter(|_| fitting.is_none()) {
+        remove_monitor(monitor, plan);
+    }
+    members::plan(cx, share.balancer, backend, frontend, targets, plan);
     if let Some(monitor) = fitting {
         update_monitor(cx, frontend, monitor, plan);
     } else if let Some((mut fields, kind)) = frontend.new_monitor(cx).zip(frontend.monitor_kind) {
@@ -295,7 +303,7 @@ fn update_monitor(
     };
     let is_right = timing == MonitorTiming { delay, timeout, max_retries, max_retries_down }
         && (monitor.kind != "HTTP" || monitor.url_path.as_deref() == Some(HEALTH_PATH));
-    if !is_broken(&monitor.provisioning_status, ("monitor", &monitor.id), frontend, plan)
+    if !is_broken(&monitor.provisioning_status, "monitor", &monitor.id, frontend, plan)
         && !is_right
         && let Some(Value::Object(fields)) = frontend.monitor_settings(timing)
     {

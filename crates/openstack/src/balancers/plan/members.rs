@@ -18,7 +18,8 @@ use crate::balancers::snapshot::PoolTree;
 
 pub(super) fn plan(
     cx: &OctaviaContext<'_, '_>,
-    (balancer, backend): (&Balancer, &PoolTree),
+    balancer: &Balancer,
+    backend: &PoolTree,
     frontend: &Frontend,
     targets: &[MemberTarget<'_>],
     plan: &mut OctaviaPlan<'_>,

@@ -262,10 +262,12 @@ impl<'a> OctaviaContext<'a, '_> {
         let tree = self.tree(balancer)?;
         let has_own_name =
             |name: &str| name.splitn(3, '_').nth(2).is_some_and(|rest| self.is_own_tag(balancer, rest));
-        let is_own = |listener: &&Listener| match listener.tags.iter().any(|tag| marks::is_service_name(tag))
-        {
-            true => listener.tags.iter().any(|tag| self.is_own_tag(balancer, tag)),
-            false => has_own_name(&listener.name) || (listener.tags.is_empty() && self.owns(balancer)),
+        let is_own = |listener: &&Listener| {
+            if listener.tags.iter().any(|tag| marks::is_service_name(tag)) {
+                listener.tags.iter().any(|tag| self.is_own_tag(balancer, tag))
+            } else {
+                has_own_name(&listener.name) || (listener.tags.is_empty() && self.owns(balancer))
+            }
         };
         let is_orphan =
             |backend: &&PoolTree| backend.pool.listeners.is_empty() && has_own_name(&backend.pool.name);

@@ -108,12 +108,15 @@ fn delete(cx: &OctaviaContext<'_, '_>, balancer: &Balancer, plan: &mut OctaviaPl
         OctaviaOperation::DeleteWithChildren { balancer: balancer.id.clone() }
     } else {
         let tree = cx.tree(balancer)?;
-        tree.pools
-            .iter()
-            .filter_map(|backend| backend.monitor.as_ref())
-            .for_each(|one| listeners::remove_monitor(one, plan));
-        tree.pools.iter().for_each(|backend| listeners::remove_pool(backend, plan));
-        tree.listeners().for_each(|listener| listeners::remove_listener(listener, plan));
+        for one in tree.pools.iter().filter_map(|backend| backend.monitor.as_ref()) {
+            listeners::remove_monitor(one, plan);
+        }
+        for backend in tree.pools.iter() {
+            listeners::remove_pool(backend, plan);
+        }
+        for listener in tree.listeners() {
+            listeners::remove_listener(listener, plan);
+        }
         OctaviaOperation::delete(ResourceKind::Balancer, &balancer.id)
     };
     plan.push(
@@ -132,7 +135,9 @@ fn withdraw(
     let (share, changes_before) = (cx.share(balancer)?, plan.changes.len());
     listeners::remove(&share, |_| true, plan);
     // The tag goes last: without it, a guest's listeners would not be looked for.
-    plan.changes.iter_mut().skip(changes_before).for_each(|(change, _)| change.gates_rest = true);
+    for (change, _) in plan.changes.iter_mut().skip(changes_before) {
+        change.gates_rest = true;
+    }
     let is_last = cx.sharers(balancer).is_empty();
     let goes = |tag: &String| cx.is_own_tag(balancer, tag) || (is_last && marks::is_cluster_tag(tag));
     if balancer.tags.iter().any(goes) {

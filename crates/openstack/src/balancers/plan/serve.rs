@@ -78,7 +78,7 @@ pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) 
     plan.changes.extend(withdrawals.into_iter().map(|(change, operation)| (change.gating(), operation)));
     let wanted = targets.as_ref().map(|targets| &targets.wanted[..]);
     let is_group_tight = groups::plan(cx, &share, &shape, wanted.unwrap_or_default(), plan);
-    let holds_protocols = listeners::plan(cx, &share, (&shape, kept), wanted, plan);
+    let holds_protocols = listeners::plan(cx, &share, &shape, kept, wanted, plan);
     let is_guarded = (is_group_tight || !shape.is_ovn)
         && share.listeners.iter().all(|listener| listeners::has_source_ranges(&shape, listener));
     if is_guarded || shape.is_open(shape.source_ranges.iter().copied()) {

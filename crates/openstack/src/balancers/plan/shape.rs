@@ -126,14 +126,13 @@ impl Shape {
         if self.filters_sources || (self.is_ovn && cx.config.manages_security_groups) || !self.restricts(cx) {
             return true;
         }
-        let (cause, remedy) = match self.is_ovn {
-            true => {
-                ("provider ovn cannot enforce source ranges by itself", "set manage-security-groups = true")
-            }
-            false => (
+        let (cause, remedy) = if self.is_ovn {
+            ("provider ovn cannot enforce source ranges by itself", "set manage-security-groups = true")
+        } else {
+            (
                 "source ranges need Octavia 2.12",
                 "remove them, or ask the cloud's operators for a newer Octavia",
-            ),
+            )
         };
         plan.assessment.may_open_unrestricted(cx.request, cause, remedy)
     }
@@ -193,7 +192,9 @@ impl Shape {
             "protocol_port": frontend.port,
             "connection_limit": cx.options.connection_limit,
         });
-        self.timeouts(cx).for_each(|(field, value)| fields[field] = value.into());
+        for (field, value) in self.timeouts(cx) {
+            fields[field] = value.into();
+        }
         if cx.has(Version::TAGS) {
             fields["tags"] = with_tags(vec![cx.marks.name.clone()], &cx.options.listener_tags).into();
         }
@@ -352,8 +353,9 @@ fn source_ranges(cx: &OctaviaContext<'_, '_>, families: &[Family]) -> Result<Vec
     usable.sort_unstable();
     usable.dedup();
     // To Octavia, no range at all means everyone.
-    match usable.is_empty() && !all.is_empty() {
-        true => Err(misconfigured("no source range is of the load balancer's IP family", "add one that is")),
-        false => Ok(usable),
+    if usable.is_empty() && !all.is_empty() {
+        Err(misconfigured("no source range is of the load balancer's IP family", "add one that is"))
+    } else {
+        Ok(usable)
     }
 }

@@ -89,7 +89,8 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
         Ok(None)
     }
 
-    fn value(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Yaml, YamlProblem> {
+    fn value(&mut self, first: (Event<'a>, Span), depth: usize) -> Result<Yaml, YamlProblem> {
+        let (event, span) = first;
         let (line, before) = (span.start.line(), self.weight);
         self.admit(&event, depth).map_err(|message| YamlProblem {
             line,

@@ -29,7 +29,9 @@ pub(super) fn create(cluster: &mut Cluster, call: &Call) -> Result<Value, Error>
         original.snapshots.get(name).cloned().ok_or_else(|| format!("snapshot '{name}' does not exist"))
     });
     let snapshot = snapshot.transpose()?;
-    snapshot.iter().for_each(|snapshot| original.config.clone_from(&snapshot.config));
+    for snapshot in snapshot.iter() {
+        original.config.clone_from(&snapshot.config);
+    }
     if cluster.vms.contains_key(&new_vmid) {
         return Err(Error::died(&format!("unable to create VM {new_vmid}: config file already exists")));
     }

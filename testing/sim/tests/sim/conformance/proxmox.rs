@@ -156,7 +156,9 @@ async fn varied_cluster(version: Version) -> ProxmoxSim {
         vm.pending_config.insert("scsihw".into(), Pending::Set("lsi".into()));
         vm.pending_config.insert("ostype".into(), Pending::Delete { force: false });
         pve.storages.get_mut("local").unwrap().disabled = true;
-        pve.vms.values_mut().for_each(|vm| vm.snapshot("s1"));
+        for vm in pve.vms.values_mut() {
+            vm.snapshot("s1");
+        }
     });
     sim
 }

@@ -61,7 +61,9 @@ const REFUSALS: &[(&str, Scene)] = &[
         pve.vm(102).pause();
     }),
     ("kubemoor-put-config-delete-500-vm-is-locked-backup", |pve| {
-        pve.vms.values_mut().for_each(|vm| vm.lock = Some("backup".into()));
+        for vm in pve.vms.values_mut() {
+            vm.lock = Some("backup".into());
+        }
     }),
     ("kubemoor-put-config-scsi-400-hotplug-problem-vm-qmp-command-object-add", |pve| {
         ejected(pve);
@@ -117,7 +119,9 @@ impl Recordings {
             pve.set_acl(Acl::administrator());
             pve.storages.insert("local".into(), Storage::images("dir"));
             pve.vms = (101..=103).map(|vmid| (vmid, Vm::new("worker"))).collect();
-            pve.vms.values_mut().for_each(|vm| vm.boot_storage = None);
+            for vm in pve.vms.values_mut() {
+                vm.boot_storage = None;
+            }
             pve.add_volume("pve-1", OLD, GIB);
             scene(pve);
         });

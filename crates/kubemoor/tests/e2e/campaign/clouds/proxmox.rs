@@ -17,7 +17,9 @@ pub async fn start() -> ProxmoxSim {
     let mut pve = cluster(Version::Pve9, [FOREIGN_VMID]);
     pve.tokens.get_mut(TOKEN_ID).unwrap().acl = Acl::csi();
     pve.storages.extend(STORAGES.map(|(id, kind)| (id.to_owned(), Storage::images(kind))));
-    FOREIGN_DISKS.iter().for_each(|disk| _ = pve.add_volume("pve-1", disk, 1 << 30).write("theirs"));
+    for disk in FOREIGN_DISKS.iter() {
+        pve.add_volume("pve-1", disk, 1 << 30).write("theirs");
+    }
     pve.attach(FOREIGN_VMID, 1, FOREIGN_DISKS[0]);
     pve.ha_rules.insert("near".into(), HaRule::node_affinity(&["pve-1"], &[FOREIGN_VMID]));
     ProxmoxSim::start(pve).await.unwrap()

@@ -42,7 +42,9 @@ async fn the_first_format_s_marks_are_read_and_the_identity_outlasts_the_kuberne
     let id = rig.add_go_balancer("web", &[A], "203.0.113.9");
     rig.region(|region| {
         balancer_of(region, "web").meta.tags.push(mark.clone());
-        region.floating_ips.values_mut().for_each(|floating| floating.description += &format!(" ({mark})"));
+        for floating in region.floating_ips.values_mut() {
+            floating.description += &format!(" ({mark})");
+        }
     });
     let port = json!({ "ports": [{ "port": 80, "nodePort": 30080 }] });
     services.add("web", json!({ ID: id, ADDRESS: "203.0.113.9" }), port).await;

@@ -23,10 +23,14 @@ async fn a_balancer_is_made_follows_its_service_is_repaired_and_goes() {
     rig.assert_at_rest(&kubemoor).await;
 
     rig.region(|region| {
-        region.floating_ips.values_mut().for_each(|floating| floating.port_id = None);
+        for floating in region.floating_ips.values_mut() {
+            floating.port_id = None;
+        }
         let balancer = balancer_of(region, "web");
         balancer.listeners.retain(|listener| listener.port == 80);
-        balancer.pools.iter_mut().for_each(|pool| drop(pool.members.pop()));
+        for pool in balancer.pools.iter_mut() {
+            drop(pool.members.pop());
+        }
         balancer.meta.tags.clear();
     });
     services.wipe_status("web").await;

@@ -235,11 +235,12 @@ impl Scene {
 
     fn plan(&self) -> Outcome {
         let (mut world, now) = (World::default(), "2026-01-01T00:01:00Z".parse::<Timestamp>().unwrap());
-        self.nodes.iter().for_each(|node| _ = world.cluster.upsert(node.clone(), now));
-        self.other_services
-            .iter()
-            .chain([&self.service])
-            .for_each(|one| world.cluster.services.upsert(one.clone()));
+        for node in self.nodes.iter() {
+            world.cluster.upsert(node.clone(), now);
+        }
+        for one in self.other_services.iter().chain([&self.service]) {
+            world.cluster.services.upsert(one.clone());
+        }
         let request = Request {
             service: &self.service,
             intent: if self.service.deleting { Intent::Release } else { Intent::Serve },

@@ -158,9 +158,10 @@ fn check_public_ip(
     } else if !is_owned && is_of_cloud {
         Err(Error::refused("cloud_resource_ip_not_allowed", "the IP belongs to a Cloud resource"))
     } else if let Some(network) = attached.filter(|_| !is_owned && is_private) {
-        Err(match network.subnets.iter().any(|subnet| subnet.vswitch_id.is_some()) {
-            true => Error::refused("ip_not_in_vswitch_subnet", "the IP is outside the vSwitch subnet"),
-            false => Error::refused("network_has_no_vswitch_subnet", "the network has no vSwitch subnet"),
+        Err(if network.subnets.iter().any(|subnet| subnet.vswitch_id.is_some()) {
+            Error::refused("ip_not_in_vswitch_subnet", "the IP is outside the vSwitch subnet")
+        } else {
+            Error::refused("network_has_no_vswitch_subnet", "the network has no vSwitch subnet")
         })
     } else if account.robot_unavailable {
         Err(Error::new(503, "robot_unavailable", "Robot was not available"))

@@ -23,17 +23,18 @@ pub(super) struct Watches {
 impl Watches {
     pub fn new(cluster: &Cluster, settings: &Settings) -> Self {
         let cluster = cluster.retrying_within(settings.period);
-        let (volumes, groups) = match settings.describe_nodes {
-            true => (cluster.watch_volumes(), cluster.watch_groups(settings.period)),
-            false => (stream::pending().boxed(), stream::pending().boxed()),
+        let (volumes, groups) = if settings.describe_nodes {
+            (cluster.watch_volumes(), cluster.watch_groups(settings.period))
+        } else {
+            (stream::pending().boxed(), stream::pending().boxed())
         };
         Self { nodes: cluster.watch_nodes(), services: cluster.watch_services(), volumes, groups }
     }
 }
 
 impl ControlLoop {
-    /// Waits for one piece of news. Nothing is lost if it is dropped meanwhile.
-    pub(super) async fn take_in(&mut self, watches: &mut Watches) {
+    /// Waits for one event from a watch or a task. It is cancel safe.
+    pub(super) async fn receive(&mut self, watches: &mut Watches) {
         loop {
             tokio::select! {
                 Some(update) = watches.nodes.next() => {
@@ -123,11 +124,9 @@ impl ControlLoop {
                 self.nodes.observe(world, node, now);
             }
             WatchChange::ListDone => {
-                self.unlisted_nodes
-                    .take()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|name| self.nodes.forget(world, &name, now));
+                for name in self.unlisted_nodes.take().into_iter().flatten() {
+                    self.nodes.forget(world, &name, now);
+                }
                 self.node_watch_error = None;
                 if std::mem::take(&mut self.may_have_predecessor) && self.settings.describe_nodes {
                     self.rivals.begin(world.cluster.nodes(), self.settings.period, now);
@@ -230,7 +229,7 @@ impl ControlLoop {
                     work.finish(outcome, &self.settings, now);
                 }
             }
-            // Its account or Node would stay busy for ever. A restart loses nothing.
+            // A task that panicked would leave its account or Node busy for ever, so end the process.
             Err(error) => std::panic::resume_unwind(error.into_panic()),
         }
     }
