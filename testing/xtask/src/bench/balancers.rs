@@ -43,7 +43,7 @@ pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
     }
     let (mut joins, mut rest) = (Vec::new(), Calls::default());
     for run in 1..=args.runs {
-        let rig = Rig::start(ControlPlane::builder(), Cloud::Hcloud, SERVERS).await?;
+        let rig = Rig::start(ControlPlane::builder(), Cloud::Hcloud, SERVERS).await?.with_ready_nodes();
         let join = join(&rig).await.context("a Node joins ten load balancers")?;
         note(format!("Hetzner, a Node joins: {:.2?} and {:?}", join.delay, join.calls.by_route));
         joins.push(join);
