@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::script::{Dice, Vendor};
-use super::sidecars::is_shared;
+use super::sidecars::{allows_vm_snapshot, is_shared};
 
 const MOST_NODES: usize = 7;
 /// OpenStack's balancers are read one way for up to three Services, and another for more.
@@ -149,7 +149,10 @@ impl Model {
 
     /// Neither exists yet.
     pub fn next_subject(&self) -> Subject {
-        Subject { node: self.next_node, volume: (self.next_other..).find(|&n| is_shared(n)).unwrap() }
+        Subject {
+            node: self.next_node,
+            volume: (self.next_other..).find(|&n| is_shared(n) && allows_vm_snapshot(n)).unwrap(),
+        }
     }
 
     pub fn members(&self, group: u8) -> BTreeSet<u8> {

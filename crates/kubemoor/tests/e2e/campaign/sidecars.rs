@@ -52,12 +52,21 @@ fn storage(volume: u8) -> &'static str {
     STORAGES[usize::from(volume) % STORAGES.len()].0
 }
 
+/// On NFS, a VM can have a snapshot only if its disks are qcow2. Every other one there is.
+fn is_qcow2(volume: u8) -> bool {
+    storage(volume) == "nfs" && volume % 2 == 1
+}
+
+pub fn allows_vm_snapshot(volume: u8) -> bool {
+    storage(volume) != "nfs" || is_qcow2(volume)
+}
+
 pub fn is_shared(volume: u8) -> bool {
     storage(volume) != "zfs"
 }
 
 pub fn volume_number(disk: &str) -> Option<u8> {
-    disk.rsplit('-').next()?.trim_end_matches(".raw").parse().ok()
+    disk.rsplit('-').next()?.split('.').next()?.parse().ok()
 }
 
 pub struct Sidecars {
@@ -133,7 +142,8 @@ async fn send(
     let name = format!("pvc-{n}");
     match call {
         Call::Create => {
-            let request = order(&name, &format!("storage={}", storage(n)), "pve-1");
+            let format = if is_qcow2(n) { "storageFormat=qcow2" } else { "" };
+            let request = order(&name, &format!("storage={} {format}", storage(n)), "pve-1");
             let volume = client.create_volume(request).await?.into_inner().volume.unwrap();
             let mut record = persistent_volume(&name, &volume);
             record["spec"]["claimRef"] =
