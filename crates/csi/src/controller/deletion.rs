@@ -39,7 +39,7 @@ impl Driver {
             return Ok(());
         }
         refuse_for(id, records.iter().find(|record| record.is_bound))?;
-        self.backend.delete(id).await?;
+        self.backend.delete(id, &self.kubernetes).await?;
         tracing::info!(volume = id, "deleted");
         Ok(())
     }

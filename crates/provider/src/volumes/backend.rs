@@ -25,7 +25,7 @@ pub trait VolumeBackend: Send + Sync {
     async fn create(&self, request: &CreateRequest, kubernetes: &dyn Kubernetes) -> Result<CreatedVolume>;
 
     /// Succeeds once the volume is proved gone. The controller has checked that no PersistentVolume needs it.
-    async fn delete(&self, id: &str) -> Result<()>;
+    async fn delete(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<()>;
 
     /// The PersistentVolumes that name this volume. Override it if one volume can have several IDs.
     async fn records_of(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<Vec<Arc<VolumeObject>>> {

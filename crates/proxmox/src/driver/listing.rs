@@ -8,7 +8,7 @@ use kubemoor_core::Code;
 use kubemoor_provider::volumes::publish_context::BOOT_ID;
 use kubemoor_provider::volumes::{Kubernetes, Result, VolumeError, VolumeObject};
 
-use super::{NodeId, ProxmoxVolumes};
+use super::ProxmoxVolumes;
 use crate::volumes::{DiskHolder, DiskHolders, Handle, TargetNode, lock};
 
 /// Who has which disk.
@@ -145,8 +145,7 @@ impl ProxmoxVolumes {
     pub(super) async fn published(&self, kubernetes: &dyn Kubernetes) -> Result<Published> {
         let mut published = Published { censuses: BTreeMap::new(), node_ids: Vec::new(), nodes: Vec::new() };
         for (id, node) in kubernetes.registered_nodes().await? {
-            let claimed_vmid = id.parse::<NodeId>().ok().and_then(|id| id.vmid);
-            published.nodes.push(TargetNode { claimed_vmid, ..node.into() });
+            published.nodes.push(TargetNode::registered(&id, node));
             published.node_ids.push(id);
         }
         let regions = self.regions();

@@ -6,7 +6,6 @@ mod guest;
 mod lifecycle;
 mod listing;
 mod mover;
-mod node_id;
 mod notes;
 mod snapshots;
 mod stale;
@@ -25,10 +24,10 @@ use kubemoor_provider::volumes::{
 use kubemoor_support::config::{Environment, Loaded, Reloader};
 
 pub use self::guest::GuestDisks;
-pub use self::node_id::NodeId;
 use self::notes::UnrecordedVolumes;
 use self::snapshots::TakenSnapshot;
 use crate::CSI_DRIVER;
+pub use crate::volumes::NodeId;
 use crate::volumes::{Handle, Region, Regions, lock, not_found};
 
 /// The Go driver's own spellings of the topology keys.
@@ -129,9 +128,9 @@ impl VolumeBackend for ProxmoxVolumes {
         self.create_volume(request, kubernetes).await
     }
 
-    async fn delete(&self, id: &str) -> Result<()> {
+    async fn delete(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<()> {
         let (region, handle) = self.resolve(id)?;
-        region.delete(&handle).await?;
+        region.delete(&handle, &region.node_vmids(kubernetes, None).await?).await?;
         self.unrecorded.forget(&handle);
         Ok(())
     }

@@ -49,7 +49,7 @@ impl VolumeMover for ProxmoxVolumes {
 
     async fn remove(&self, id: &str) -> Result<()> {
         let (region, handle) = self.resolve(id)?;
-        region.delete(&handle).await
+        region.delete(&handle, &[]).await
     }
 
     fn removal_advice(&self, id: &str) -> Option<String> {

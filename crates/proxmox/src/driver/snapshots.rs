@@ -44,7 +44,8 @@ impl ProxmoxVolumes {
 
     pub(super) async fn remove_snapshot(&self, id: &str) -> Result<()> {
         let (region, handle) = self.resolve(id)?;
-        region.delete(&handle).await?;
+        // No Node has ever had a snapshot's disk.
+        region.delete(&handle, &[]).await?;
         lock(&self.snapshots).retain(|_, taken| taken.handle != handle);
         Ok(())
     }

@@ -81,6 +81,7 @@ impl Region {
             .map_err(|error| error.during(format!("cannot attach {volume_id} to {vm}")))?;
         let mut suspects = self.vm_configs.last_holders(&volume_id);
         suspects.extend(attachments.iter().map(|attachment| attachment.vmid));
+        suspects.extend(self.node_vmids(nodes, Some(vm.vmid)).await?);
         self.prove_not_hidden(&layout, &suspects)
             .await
             .map_err(|error| error.during(format!("another VM may still have {volume_id}")))?;

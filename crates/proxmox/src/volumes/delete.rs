@@ -10,7 +10,8 @@ use super::{CachedVm, Disk, Handle, Region, Result, VolumeError};
 
 impl Region {
     /// Succeeds once the disk is proved gone, with its replicas and its holder.
-    pub async fn delete(&self, handle: &Handle) -> Result<()> {
+    /// `node_vmids` must each be listed or gone: see [`Self::node_vmids`].
+    pub async fn delete(&self, handle: &Handle, node_vmids: &[u32]) -> Result<()> {
         if handle.is_held_copy() {
             self.call_off_copy(handle).await?;
         }
@@ -47,6 +48,7 @@ impl Region {
             .map_err(kept)?;
         self.prove_all_are_visible(began).await.map_err(kept)?;
         prove_some_are_listed(&layout, "PersistentVolume").map_err(kept)?;
+        self.prove_not_hidden(&layout, node_vmids).await.map_err(kept)?;
         let in_reach: Vec<_> = machines.iter().filter(|vm| storage.reaches(handle, vm)).collect();
         self.prove_in_no_snapshot(handle, &in_reach).await.map_err(kept)?;
         let disks = match holder {

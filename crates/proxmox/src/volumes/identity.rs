@@ -4,6 +4,7 @@ use kubemoor_core::cloud::{Instance, InstanceRef, Listing, Scope};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::nodes::{Identifier, NodeIdentity};
 
+use super::node_id::NodeId;
 use super::{CachedVm, Refusal, Region, Result, VolumeError};
 use crate::conventions::annotated_vmid;
 
@@ -15,6 +16,13 @@ pub struct TargetNode {
     pub claimed_vmid: Option<u32>,
     /// `None` if Kubernetes has no such Node.
     pub node: Option<Node>,
+}
+
+impl TargetNode {
+    /// `node_id` is what the Node's plugin has registered.
+    pub fn registered(node_id: &str, node: Node) -> Self {
+        Self { claimed_vmid: node_id.parse::<NodeId>().ok().and_then(|id| id.vmid), ..node.into() }
+    }
 }
 
 impl From<Node> for TargetNode {

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::copy::Copying;
 use super::disks::DiskLists;
 use super::shared_read::SharedRead;
+use super::sight::NodeVms;
 use super::slots::SlotHistory;
 use super::vm_configs::{VmConfigCache, lock};
 use super::vm_snapshots::KnownSnapshots;
@@ -43,6 +44,7 @@ pub struct Region {
     pub(super) vm_snapshots: KnownSnapshots,
     /// Whether the credentials may audit every VM.
     pub(super) sees_all: SharedRead<Result<bool>>,
+    pub(super) node_vms: tokio::sync::Mutex<NodeVms>,
     /// When it was last tried to reserve `owner`.
     pub(super) reserving: tokio::sync::Mutex<Option<Instant>>,
     pub(super) owner: u32,
@@ -117,6 +119,7 @@ impl Region {
             disk_lists: DiskLists::default(),
             vm_snapshots: KnownSnapshots::default(),
             sees_all: SharedRead::default(),
+            node_vms: tokio::sync::Mutex::default(),
             reserving: tokio::sync::Mutex::default(),
             api,
             storages,

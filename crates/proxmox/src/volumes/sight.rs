@@ -1,11 +1,45 @@
 //! Proof that Proxmox's list of VMs is whole. It leaves VMs out without a word.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::layout::StorageLayout;
-use super::{Region, Result, VolumeError};
+use super::{Kubernetes, Region, Result, TargetNode, VolumeError};
+
+/// How often the Nodes are listed for [`NodeVms`]. The attacher has them listed as often.
+const NODES_TRUSTED: Duration = Duration::from_secs(60);
+
+/// The VMs that Kubernetes says there are. A rollback can give any of them a disk back, so a list of VMs that lacks
+/// one proves nothing about who has a disk.
+#[derive(Default)]
+pub(super) struct NodeVms {
+    listed_at: Option<Instant>,
+    vmids: BTreeSet<u32>,
+}
 
 impl Region {
+    /// The VMIDs of this cluster's Nodes. `joined` is that of a Node that may be newer than the last list of them.
+    pub async fn node_vmids(&self, kubernetes: &dyn Kubernetes, joined: Option<u32>) -> Result<Vec<u32>> {
+        let mut known = self.node_vms.lock().await;
+        if known.listed_at.is_none_or(|listed_at| listed_at.elapsed() > NODES_TRUSTED) {
+            let (began, matcher) = (Instant::now(), self.matcher(&[]));
+            let nodes = kubernetes
+                .registered_nodes()
+                .await?
+                .into_iter()
+                .map(|(id, node)| TargetNode::registered(&id, node));
+            let vmids = nodes
+                .filter(|node| matcher.misses(node))
+                .filter_map(|node| self.stated_vmid(&node))
+                .collect();
+            *known = NodeVms { listed_at: Some(began), vmids };
+        }
+        known.vmids.extend(joined);
+        Ok(known.vmids.iter().copied().collect())
+    }
+
     /// Succeeds if each of these is listed or gone.
     pub(super) async fn prove_not_hidden(&self, layout: &StorageLayout, suspects: &[u32]) -> Result<()> {
         for &vmid in suspects.iter().filter(|&&vmid| !layout.lists(vmid)) {

@@ -218,3 +218,17 @@ async fn a_vm_that_got_the_disk_a_moment_ago_is_seen_and_attaches_at_once_share_
     }
     assert!((33..33 * 4).contains(&rig.sim.calls().to(READ)), "{:?}", rig.sim.calls());
 }
+
+#[tokio::test]
+async fn a_list_that_lacks_a_node_s_vm_lets_nothing_be_attached_or_deleted_even_after_a_restart() {
+    let mut rig = Rig::start().await;
+    let volume = rig.volume("pvc-1", "storage=ceph").await;
+    rig.sim.edit(|pve| pve.attach(102, 4, &disk(&volume)));
+    rig.restart().await;
+    rig.sim.inject(Fault::partial_list(2).path("/cluster/resources"));
+    let outcomes = [rig.publish(&volume, "vm-101").await.map(drop), rig.delete(&volume).await];
+    for outcome in outcomes {
+        assert!(outcome.unwrap_err().message().contains("VM 102 exists and cannot be read"));
+    }
+    assert_eq!(rig.guests(&volume), [102]);
+}
