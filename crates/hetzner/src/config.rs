@@ -82,7 +82,7 @@ pub struct ProcessVariables {
     pub debug: bool,
     /// Where to serve `/metrics` over plain HTTP, as `host:port` or `:port`.
     pub metrics_address: Option<String>,
-    /// Whether that address was given, and so is meant for whoever can reach it.
+    /// Whether the user set that address, and so intends the metrics to be open to anyone who can reach it.
     pub is_metrics_address_given: bool,
     /// A line for the log about each variable that is set and changes nothing.
     pub idle: Vec<String>,
@@ -166,7 +166,7 @@ impl RobotConfig {
 fn balancer_defaults(sources: &mut Sources) -> BalancerOptions {
     let mut defaults = BalancerOptions::default();
     for (variable, row) in annotations::variables() {
-        // To the Go controller, a time or count of zero is none.
+        // The Go controller treats a health check time or count of zero as unset.
         let is_set =
             |text: &&str| !(variable.contains("HEALTH_CHECK") && parse_duration(text) == Ok(Duration::ZERO));
         let outcome =
@@ -202,7 +202,8 @@ pub fn variables() -> Vec<String> {
     READ_VARIABLES.iter().copied().map(str::to_owned).chain(of_balancers).collect()
 }
 
-/// Kubernetes adds variables for every Service, so only near misses are worth a word.
+/// Warns of variables that look like misspellings of known ones. Other unknown ones are ignored, as Kubernetes adds
+/// variables for every Service.
 fn warn_of_slips(sources: &mut Sources) {
     let variables = variables();
     let known: Vec<_> = variables.iter().map(String::as_str).chain(PROCESS_VARIABLES).collect();

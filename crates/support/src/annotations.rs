@@ -12,7 +12,7 @@ const OWN_PREFIX: &str = "kubemoor.dev/";
 
 /// The annotations that fill in settings of type `S`.
 pub struct Table<S: 'static> {
-    /// With its slash.
+    /// Includes the trailing slash.
     pub prefix: &'static str,
     pub rows: &'static [Annotation<S>],
 }
@@ -36,13 +36,13 @@ pub struct Faults {
 }
 
 impl Faults {
-    /// Reports a fault in the settings with these names.
+    /// Reports a fault, and holds back the settings with these names.
     pub fn hold(&mut self, names: &[&'static str], finding: Finding) {
         self.held.extend(names);
         self.findings.push(finding);
     }
 
-    /// Whether the balancer must keep what it has for any of these settings.
+    /// Whether any of these settings is held back, so that the balancer must keep its current value.
     pub fn holds(&self, names: &[&str]) -> bool {
         names.iter().any(|name| self.held.contains(name))
     }
@@ -78,7 +78,8 @@ impl<S> Table<S> {
         faults
     }
 
-    /// A key under another prefix is worth a word only if that prefix is nearly ours.
+    /// Reports an unknown annotation, but only if its prefix is Kubemoor's, the cloud's, or a misspelling of the
+    /// cloud's.
     fn unknown(&self, key: &str) -> Option<Finding> {
         let (prefix, name) = key.split_at(key.find('/')? + 1);
         let is_ours = prefix == OWN_PREFIX || closest(prefix, [self.prefix]).is_some();
@@ -146,12 +147,12 @@ pub fn boolean(value: &str) -> Result<bool, &'static str> {
     parse_bool(value).ok_or("expected true or false")
 }
 
-/// Parses any type, with the text for a value that does not parse.
+/// Parses any type. `expected` is the error for a value that does not parse.
 pub fn parsed<T: FromStr>(value: &str, expected: &'static str) -> Result<T, &'static str> {
     value.parse().map_err(|_| expected)
 }
 
-/// The one of `choices` that `value` is, in any case.
+/// The entry of `choices` that equals `value`, ignoring letter case.
 pub fn one_of(
     value: &str,
     choices: &[&'static str],

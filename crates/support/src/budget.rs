@@ -31,26 +31,26 @@ impl ReportedBudget {
         }
     }
 
-    /// How many calls bulk work may make now. It leaves a quarter, so that a fifth remains after the reads
-    /// that go with it.
+    /// How many calls bulk work may make now. A quarter of the limit is reserved, so that a fifth is still left after
+    /// the reads that accompany the work.
     pub fn spare(&self) -> u32 {
         self.remaining.saturating_sub(self.limit / 4)
     }
 
-    /// Whether enough is spare to be worth the reads before and after a batch of bulk work.
+    /// Whether enough calls are spare for a batch of bulk work to justify the reads before and after it.
     pub fn has_room_for_batch(&self) -> bool {
         self.spare() > (self.limit / 20).min(25)
     }
 
-    /// The pause between two rounds of `calls` calls. There is none while half the budget is left;
-    /// below that, the rounds take from a half down to a tenth of what is refilled.
+    /// The pause between two rounds of `calls` calls. There is none while half the budget is left. Below that, the
+    /// rounds slow down to use half of the refill rate, falling to a tenth as the budget runs out.
     pub fn pause(&self, calls: u32) -> Duration {
         let left = f64::from(self.remaining) / f64::from(self.limit);
         if left >= 0.5 { Duration::ZERO } else { (self.refill_time() * calls).div_f64(0.1 + 0.8 * left) }
     }
 }
 
-/// A share of an hourly limit that the cloud does not report: a small burst, then a steady rate.
+/// A token bucket for an hourly limit that the cloud does not report: a small burst, then a steady rate.
 #[derive(Debug)]
 pub struct Allowance {
     interval: Duration,

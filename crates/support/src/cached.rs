@@ -14,7 +14,7 @@ impl<T> Cached<T> {
         Self { value, read_at: Instant::now() }
     }
 
-    /// Dates the value from the start of a slow read, as it shows nothing later for sure.
+    /// Dates the value from the start of a slow read, as changes made after that may be missing from it.
     pub fn read_at(value: T, read_at: Instant) -> Self {
         Self { value, read_at }
     }

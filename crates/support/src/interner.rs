@@ -1,4 +1,4 @@
-//! Keeps one copy of each object that several lists show alike.
+//! Shares one copy of each object that is identical in several lists.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -10,12 +10,12 @@ use serde_json::value::RawValue;
 
 use crate::lenient::{self, ListDecoder};
 
-/// Surveys overlap, and each reads much the same. It is no cache: an entry is shared only if the cloud has
-/// just sent the very same text, and only while someone still holds it.
+/// Saves memory when concurrent reads list much the same objects. It is not a cache: an object is shared only if the
+/// cloud has just sent exactly the same text, and only while someone still holds it.
 pub struct Interner<T>(Mutex<Known<T>>);
 
 struct Known<T> {
-    /// By the text's digest, whose key is random.
+    /// Keyed by a hash of the object's JSON text. The hash function has a random key.
     objects: HashMap<u64, Weak<T>>,
     looks_since_sweep: usize,
 }

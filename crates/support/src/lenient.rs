@@ -1,4 +1,4 @@
-//! Reading cloud answers so that one odd value costs one value, and one odd object one object.
+//! Tolerant decoding of cloud answers: a malformed value or object is skipped, and does not fail the whole answer.
 
 use std::str::FromStr;
 
@@ -28,14 +28,14 @@ pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
-/// As [`or_default`], for a short list that is kept by the thousand: it has no spare room.
+/// Like [`or_default`], but frees the list's spare capacity. For short lists of which thousands stay in memory.
 pub fn tight<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     let mut list: Vec<T> = or_default(deserializer)?;
     list.shrink_to_fit();
     Ok(list)
 }
 
-/// [`each`], or an [`Interner`](crate::Interner)'s.
+/// Decodes the entries of a list: either [`each`], or the decoder of an [`Interner`](crate::Interner).
 pub trait ListDecoder<T>: Fn(&[&RawValue], &str, &mut Vec<Finding>) -> Vec<T> + Sync {}
 
 impl<T, F: Fn(&[&RawValue], &str, &mut Vec<Finding>) -> Vec<T> + Sync> ListDecoder<T> for F {}

@@ -26,7 +26,7 @@ impl<'a> Page<'a> {
         Some(entries)
     }
 
-    /// It is empty if it is missing or `null`, and `None` if it cannot be read.
+    /// The list under `key`. It is empty if the key is missing or `null`, and `None` if it cannot be decoded.
     pub fn optional_list<T: DeserializeOwned>(&self, key: &str) -> Option<Vec<T>> {
         match self.0.get(key) {
             None | Some(PageMember::Null) => Some(Vec::new()),

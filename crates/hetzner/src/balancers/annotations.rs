@@ -1,4 +1,4 @@
-//! The table of annotations. `docs/hetzner-load-balancers.md` holds a copy that a test keeps true.
+//! The table of annotations. A test checks that the copy in `docs/hetzner-load-balancers.md` matches it.
 
 use std::num::NonZeroU16;
 
@@ -35,7 +35,7 @@ pub(crate) fn variables() -> impl Iterator<Item = (String, &'static Annotation<B
     })
 }
 
-/// Those that can be set for one port.
+/// The annotations that can also be set for a single port.
 pub(super) fn port_rows() -> impl Iterator<Item = &'static Annotation<BalancerOptions>> {
     TABLE.rows.iter().skip_while(|row| row.name != "protocol").take_while(|row| row.name != keys::ADOPT)
 }
@@ -310,7 +310,7 @@ const ROWS: &[Annotation<BalancerOptions>] = &[
         example: "true",
         effect: "Leaves listeners and targets that Kubemoor did not add, and the balancer for as long as it has such listeners. Default: on if no controller made the balancer",
         set: |o, v| {
-            // A deletion goes ahead despite bad values, and must then err on the side of keeping.
+            // A deletion goes ahead despite bad values, so a bad value counts as true and foreign parts are kept.
             o.keeps_foreign = Some(boolean(v) != Ok(false));
             boolean(v).map(drop)
         },

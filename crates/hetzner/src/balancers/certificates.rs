@@ -36,7 +36,7 @@ pub(super) fn check(diff: &mut Diff<'_, '_>) {
     }
 }
 
-/// The certificates of an `https` port, in order. Empty if it is to keep what it has.
+/// The sorted certificate IDs of an `https` port. Empty if the listener is to keep its current certificates.
 pub(super) fn of_port(
     diff: &Diff<'_, '_>,
     port: &ListenerOptions,
@@ -44,7 +44,7 @@ pub(super) fn of_port(
 ) -> Vec<u64> {
     let mut ids: Vec<_> = match names_uploaded(port) {
         _ if port.holds(&["certificate-type", "http-certificates"]) => Vec::new(),
-        // To leave out the one that is missing would cut off its clients.
+        // If one certificate is missing, change none: dropping it would cut off the clients of its domains.
         true => {
             let ids = port.certificates.iter().map(|name| Some(look_up(diff, name)?.id));
             ids.collect::<Option<_>>().unwrap_or_default()
@@ -66,7 +66,7 @@ fn own<'a>(diff: &Diff<'a, '_>) -> impl Iterator<Item = &'a HcloudCertificate> +
     })
 }
 
-/// Whether a bad value leaves it open which managed certificate is wanted, if any.
+/// Whether an invalid annotation makes it unclear which managed certificate is wanted, if any.
 fn is_held(diff: &Diff<'_, '_>) -> bool {
     let of_order = [
         "http-managed-certificate-name",
@@ -129,7 +129,8 @@ fn is_free(diff: &Diff<'_, '_>, name: &str) -> bool {
     diff.observed.certificates.iter().all(|other| other.name != name)
 }
 
-/// The Go controller orders a second certificate if that name is free, and then cannot choose between the two.
+/// Removes the numeric suffix from a replacement certificate's name once the plain name is free. Otherwise the Go
+/// controller would order a second certificate under that name, and then be unable to choose between the two.
 fn drop_number(diff: &mut Diff<'_, '_>, certificate: &HcloudCertificate) {
     let name = wanted_name(diff);
     let is_numbered = (certificate.name.rsplit_once('-'))
@@ -150,7 +151,7 @@ fn being_issued(certificate: &HcloudCertificate) -> String {
 
 fn order(diff: &mut Diff<'_, '_>) {
     let (options, stem) = (&diff.desired.options, wanted_name(diff));
-    // The certificate that it replaces serves until it is issued, and keeps its name.
+    // The old certificate keeps its name and serves until the new one is issued, so the new name may need a number.
     let numbered = (2..).map(|number| format!("{stem}-{number}"));
     let name = std::iter::once(stem.clone()).chain(numbered).find(|name| is_free(diff, name));
     let mut labels = ownership::marks(diff.request);

@@ -9,7 +9,8 @@ use super::annotations::{PORT_PREFIX, TABLE, port_rows};
 use super::options::{BalancerOptions, ListenerOptions};
 
 impl BalancerOptions {
-    /// After a bad value the balancer keeps what it has, and does not fall back to a variable's default.
+    /// Unsets an option whose annotation is invalid, so that the balancer keeps its current setting and does not fall
+    /// back to the default from an environment variable.
     fn hold(&mut self, name: &'static str) {
         let listener = &mut self.listener;
         listener.held.extend(port_rows().any(|row| row.name == name).then_some(name));

@@ -1,4 +1,4 @@
-//! A plan under construction, and what it is made from.
+//! A plan under construction, and its inputs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::model::{HcloudBalancer, HcloudCertificate};
 use super::options::BalancerOptions;
 use crate::cloud::api::{HcloudNetwork, HcloudWrite};
 
-/// What the project held, and the settings under which it was read.
+/// What was read from the Hetzner project, and the settings that applied to the read.
 pub(super) struct ObservedProject {
     pub balancers: Vec<Arc<HcloudBalancer>>,
     /// Balancers that are listed in a form that cannot be read.
@@ -36,7 +36,7 @@ pub(super) struct Diff<'a, 'w> {
     pub observed: &'a ObservedProject,
     pub request: &'a Request<'a, 'w>,
     pub desired: &'a DesiredBalancer<'a>,
-    /// Those of `desired`, and what only the project can show to be wrong.
+    /// The faults in `desired`, plus those that only a comparison with the project reveals.
     pub faults: Faults,
     pub plan: HcloudPlan<'w>,
 }

@@ -15,7 +15,7 @@ pub(super) fn orphans(balancers: &[Arc<HcloudBalancer>], services: &[Service]) -
     let is_orphan = |balancer: &&Arc<HcloudBalancer>| {
         let is_wanted =
             wanted_names.contains(&balancer.name) || owners(balancer).any(|uid| uids.contains(uid));
-        // Protection is how a person says that it is to stay.
+        // Delete protection shows that someone wants the balancer to stay, so it is not reported as leaked.
         owners(balancer).next().is_some() && !is_wanted && !balancer.protection.delete
     };
     let orphan = |balancer: &Arc<HcloudBalancer>| {

@@ -21,7 +21,7 @@ const LOCAL_CHECK_PATH: &str = "/healthz";
 /// Hetzner's defaults, which its schema asks to have spelt out for a new listener.
 const CHECK_DEFAULTS: [(&str, u64); 3] = [("interval", 15), ("timeout", 10), ("retries", 3)];
 
-/// Returns the ports that the Service has listeners on. Unless it `may_open` ports, none is added.
+/// Plans the listeners, and returns the ports that the Service has listeners on. None is added unless `may_open`.
 pub(super) fn plan(
     diff: &mut Diff<'_, '_>,
     balancer: &HcloudBalancer,
@@ -37,7 +37,7 @@ pub(super) fn plan(
     let mut wanted: Vec<_> = servable
         .filter_map(|(port, options)| Some((*port, with_held_settings(options, present(port), local_port)?)))
         .collect();
-    // Port 80 keeps its listener until there is one to redirect to.
+    // A redirect takes over port 80, so that port keeps its listener until there is an HTTPS listener to redirect to.
     let can_redirect = |port: &ServicePort, own: &ListenerOptions| {
         let has_certificate =
             present(port)["protocol"] == "https" || !certificates::of_port(diff, own, managed).is_empty();
@@ -51,7 +51,7 @@ pub(super) fn plan(
     wanted.retain(|(port, _)| redirecting.is_none() || port.port != REDIRECTED_PORT);
     let ports: Vec<_> = wanted.iter().map(|(port, _)| port.port).collect();
 
-    // Removals, then changes, then additions: each may free a port or a place for the next.
+    // Remove first, then change, then add: each step may free a port, or room under the listener limit, for the next.
     for (port, _) in balancer.ports().filter(|(port, _)| !ports.contains(port)) {
         if may_remove(diff, balancer, &listener_mark(port)) {
             remove(diff, balancer, port);
@@ -71,8 +71,9 @@ pub(super) fn plan(
     ports
 }
 
-/// `options`, with what the listener has now in place of each bad value that decides how it or its check speaks.
-/// `None` if there is no listener yet, as a guess could serve a secure port in plain text.
+/// Returns `options` with each invalid protocol or health check setting replaced by the listener's current value.
+/// `None` if the listener does not exist yet and its protocol is in doubt, as a guess could serve a secure port in
+/// plain text.
 fn with_held_settings(
     options: &ListenerOptions,
     present: &Value,
@@ -109,14 +110,16 @@ fn with_held_settings(
     Some(options)
 }
 
-/// The Go controller does not check `healthCheckNodePort`. Behind a firewall, or with no endpoints of the
-/// Service's own, to begin with that would fail every target.
+/// Whether a balancer that was taken over keeps its current health check. The Go controller does not check
+/// `healthCheckNodePort`. Starting to check it would fail every target if a firewall blocks the port, or if the
+/// Service has no endpoints of its own.
 fn keeps_check<'a>(
     diff: &mut Diff<'_, '_>,
     mut listeners: impl Iterator<Item = (&'a ListenerOptions, &'a Value)>,
 ) -> bool {
     let Some(port) = diff.request.service.spec.health_check_node_port else { return false };
-    // A bad value hides what the check should be, which must not make the takeover forgotten.
+    // With an invalid annotation the desired check is unknown. Count that as a difference, so that the decision to
+    // keep the old check is not forgotten.
     let differs = |(options, present): (&ListenerOptions, &Value)| {
         !present.is_null()
             && present["health_check"]["port"] != port
@@ -229,7 +232,7 @@ fn listener(
         "http": (protocol != "tcp").then_some(http),
         "health_check": check,
     }));
-    // Hetzner's own clients never leave it out.
+    // Hetzner's own clients always send the `http` object with an HTTP check, even if it is empty.
     if body["health_check"]["protocol"] == "http" && body["health_check"]["http"].is_null() {
         body["health_check"]["http"] = json!({});
     }
@@ -273,7 +276,7 @@ fn health_check(
     {
         check[field] = chosen.or(present[field].as_u64()).unwrap_or(default).into();
     }
-    // Hetzner refuses a timeout beyond the interval, so the one that was not chosen gives way.
+    // Hetzner refuses a timeout longer than the interval, so adjust whichever of the two the user did not set.
     if check["timeout"].as_u64() > check["interval"].as_u64() {
         let (yielding, chosen) =
             if options.timeout.is_some() { ("interval", "timeout") } else { ("timeout", "interval") };
@@ -282,7 +285,7 @@ fn health_check(
     check
 }
 
-/// The fields of `wanted` that `present` lacks or has otherwise, as `path=value`. Lists are sets.
+/// The fields of `wanted` that are missing or different in `present`, as `path=value`. The order of lists is ignored.
 fn differences(path: &str, wanted: &Value, present: &Value) -> Vec<String> {
     match (wanted, present) {
         (Value::Object(fields), _) => {

@@ -49,7 +49,7 @@ pub(crate) struct LoadBalancers {
     api: Arc<HcloudApi>,
     network: Option<Arc<ClusterNetwork>>,
     defaults: BalancerOptions,
-    /// What the last whole list cost.
+    /// How many pages the last full list of balancers took.
     pages: AtomicU32,
     interner: Interner<HcloudBalancer>,
     certificates: Mutex<Option<Cached<Arc<[HcloudCertificate]>>>>,
@@ -78,7 +78,8 @@ impl LoadBalancers {
         self.api.list_with("list_load_balancers", "load_balancers", &self.interner.decoder(), filter).await
     }
 
-    /// The balancers that these Services own, name or want the address of, and the entries that could not be read.
+    /// The balancers that these Services own, refer to by name or whose address they request, and the entries that
+    /// could not be decoded.
     async fn balancers(
         &self,
         services: &[Service],
@@ -137,7 +138,8 @@ impl LoadBalancers {
     }
 }
 
-/// Whether an earlier list of certificates will do for a Service. Only a routine read leads to no write.
+/// Whether the cached list of certificates is good enough for a Service. A read that is not routine may lead to
+/// writes, so it uses the cache only if the Service neither asks for a certificate nor has one.
 fn can_do_with(earlier: &[HcloudCertificate], service: &Service, is_routine: bool) -> bool {
     let asks_for_one = service.annotations.keys().any(|key| key.contains("certificate"));
     if is_routine {
@@ -156,7 +158,7 @@ impl Balancers for LoadBalancers {
     async fn observe(&self, request: &ObserveRequest) -> Result<Arc<dyn ObservedBalancers>, CloudError> {
         let ((balancers, gaps), certificates) =
             tokio::try_join!(self.balancers(&request.services), self.certificates(request))?;
-        // A subnet that was made a moment ago must not count as missing.
+        // The cached network may lack a subnet that was just created, which must not be reported as missing.
         let names_subnet =
             |service: &Service| service.annotations.keys().any(|key| key.contains("/private-"));
         let may_recall = request.is_routine || !request.services.iter().any(names_subnet);

@@ -97,7 +97,7 @@ pub(super) struct BalancerTarget {
     pub use_private_ip: bool,
     #[serde(deserialize_with = "or_default")]
     pub health_status: Vec<PortHealth>,
-    /// The servers that a label selector stands for.
+    /// The servers that a label selector matches.
     #[serde(deserialize_with = "or_default")]
     pub targets: Vec<BalancerTarget>,
 }
@@ -183,7 +183,7 @@ impl HcloudBalancer {
         self.all_targets().filter_map(BalancerTarget::destination)
     }
 
-    /// A target that works on one port is in use, whatever the others say.
+    /// The targets with their health. One that is healthy on any port counts as healthy.
     pub fn backends(&self) -> impl Iterator<Item = Backend> {
         self.all_targets().filter_map(|target| {
             let has = |status| target.health_status.iter().any(|port| port.status == status);

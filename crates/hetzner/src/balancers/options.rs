@@ -23,7 +23,7 @@ pub(crate) struct BalancerOptions {
     pub ipv6_ptr: Option<String>,
     pub node_selector: Vec<Requirement>,
     pub certificate_name: Option<String>,
-    /// In lower case and in order.
+    /// In lower case, and sorted.
     pub certificate_domains: Vec<String>,
     pub uses_staging_ca: bool,
     pub deletes_adopted: bool,
@@ -31,7 +31,7 @@ pub(crate) struct BalancerOptions {
     pub listener: ListenerOptions,
 }
 
-/// What may differ from port to port. Times are in seconds.
+/// The options that may differ from port to port. Times are in seconds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ListenerOptions {
     pub protocol: Option<&'static str>,

@@ -1,4 +1,4 @@
-//! Whose a balancer is, and the labels that say so.
+//! Which Service and cluster own a balancer, and the labels that record it.
 //!
 //! The labels are a stored format: every later release must read them.
 
@@ -25,9 +25,9 @@ const PART_PREFIX: &str = "kubemoor.dev/has-";
 pub(super) enum Found<'a> {
     Nothing,
     Own(&'a HcloudBalancer),
-    /// It has the name that is asked for, and may be adopted.
+    /// A balancer that has the requested name, and may be adopted.
     Free(&'a HcloudBalancer),
-    /// What has that name is not to be touched.
+    /// The balancer or its name belongs to someone else, so it must not be touched.
     Taken(Finding),
     Several(Vec<&'a HcloudBalancer>),
 }
@@ -66,7 +66,7 @@ pub(super) fn named<'a>(diff: &Diff<'a, '_>) -> Option<&'a HcloudBalancer> {
 
 pub(super) fn find<'a>(diff: &Diff<'a, '_>) -> Found<'a> {
     let request = diff.request;
-    // One that this Service left behind may have been adopted since.
+    // Another Service may since have adopted a balancer that this one left behind, so the first live owner counts.
     let is_own = |balancer: &&HcloudBalancer| {
         let is_live =
             |uid: &&str| *uid == request.service.uid || request.world.cluster.services.by_uid(uid).is_some();
@@ -90,7 +90,8 @@ fn taken(title: &str, whose: &str, fix: impl AsRef<str>) -> Finding {
 pub(super) fn of_other_cluster(request: &Request<'_, '_>, balancer: &HcloudBalancer) -> Option<Finding> {
     let Request { service, identity, world, .. } = *request;
     let cluster = balancer.label(CLUSTER_LABEL).filter(|mark| !identity.is_ours(mark))?;
-    // No other cluster has a Service with this UID, unless it is a copy, which the targets give away.
+    // A Service with this UID exists in no other cluster, except in a copy of this one. A copy is detected later, by
+    // the balancer's targets.
     if balancer.label(SERVICE_LABEL) == Some(&service.uid) && identity.may_have_changed_for(service, world) {
         return None;
     }
@@ -152,7 +153,7 @@ pub(super) fn several(all: &[&HcloudBalancer]) -> Finding {
         .with("they are", abridged(all.iter().map(|balancer| balancer.title())))
 }
 
-/// The labels of whatever is made for a Service.
+/// The ownership labels for every balancer and certificate that is created for a Service.
 pub(super) fn marks(request: &Request<'_, '_>) -> HcloudLabels {
     let (uid, cluster) = (&*request.service.uid, request.identity.mark_for(request.service));
     let marks = [(GO_SERVICE_LABEL, uid), (SERVICE_LABEL, uid), (CLUSTER_LABEL, cluster)];
@@ -185,7 +186,8 @@ pub(super) fn may_remove(diff: &Diff<'_, '_>, balancer: &HcloudBalancer, mark: &
     !keeps_foreign(diff, balancer) || balancer.labels.contains_key(mark)
 }
 
-/// Puts the write of the name and labels before all others, so that nothing is changed unmarked.
+/// Updates the balancer's name and labels before any other write, so that Kubemoor never changes a balancer that it
+/// has not marked.
 pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, wanted: &Parts) {
     let present: Vec<_> = balancer
         .ports()
@@ -198,13 +200,13 @@ pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, wanted: &
     if keeps_foreign {
         let ports = wanted.ports.iter().copied().map(listener_mark);
         let parts = ports.chain(wanted.destinations.iter().copied().map(target_mark));
-        // On another's balancer, what is there already is the other's.
+        // On a balancer that was not created for this Service, existing listeners and targets are not claimed.
         let is_its_own = balancer.label(GO_SERVICE_LABEL) == Some(&diff.request.service.uid);
         labels
             .extend(parts.filter(|key| is_its_own || !present.contains(key)).map(|key| (key, String::new())));
     }
     let mut marks = marks(diff.request);
-    // The Go label would make the balancer go with the Service.
+    // With the Go controller's label, the balancer would be deleted along with the Service.
     if keeps_foreign || is_hand_made(diff.request, balancer) {
         marks.remove(GO_SERVICE_LABEL);
     }
@@ -247,7 +249,7 @@ fn update(balancer: &HcloudBalancer, body: serde_json::Value) -> HcloudWrite {
     HcloudWrite::update("update_load_balancer", "load_balancers", balancer.id, body)
 }
 
-/// Whether a target is this Node's, or could be for all that is known.
+/// Whether a target belongs to this Node, or cannot be ruled out as belonging to it.
 pub(super) fn could_be(world: &World, candidate: &Candidate<'_>, destination: Destination) -> bool {
     match (ProviderId::of(candidate.node), destination) {
         (Some(ProviderId::Cloud(own)), _) => destination == Destination::Server(own),

@@ -1,7 +1,7 @@
-//! Which changes of targets are made at once, and which wait for room in the rate budget.
+//! Which target changes are made at once, and which wait for room in the rate budget.
 //!
-//! Each target is a call, and a project has 3,600 an hour for all its tools. So a few dozen Services over a
-//! large cluster would spend them all.
+//! Each target change is one API call, and all tools in a project share 3,600 calls an hour. A few dozen Services in
+//! a large cluster would use them all up.
 
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::{Code, Finding};
@@ -9,7 +9,8 @@ use kubemoor_core::{Code, Finding};
 use super::diff::Diff;
 use crate::cloud::api::HcloudWrite;
 
-/// So many changes are never bulk work, and so many targets are enough for a Service to work meanwhile.
+/// Up to this many changes never wait for the rate budget, and this many targets are enough for a Service to work
+/// while the others wait.
 const FEW: usize = 3;
 
 type TargetChange = (CloudChange, HcloudWrite);
@@ -17,7 +18,7 @@ type TargetChange = (CloudChange, HcloudWrite);
 pub(super) struct TargetChanges {
     pub additions: Vec<TargetChange>,
     pub removals: Vec<TargetChange>,
-    /// A removal and the addition that must follow it at once.
+    /// Targets that are removed and then added again at once, with other settings.
     pub switches: Vec<[TargetChange; 2]>,
     /// How many additions fit before anything is removed.
     pub room: usize,
@@ -36,7 +37,7 @@ pub(super) fn schedule(diff: &mut Diff<'_, '_>, changes: TargetChanges) {
         changes.into_iter().enumerate().map(|(at, change)| (at < urgent, vec![change])).collect()
     };
     let (mut first, removals) = (rank(additions, urgent_additions), rank(removals, urgent_removals));
-    // New targets come before old ones go, as far as there is room.
+    // Add new targets before removing old ones, as far as the balancer's target limit allows.
     let later = first.split_off(room.min(first.len()));
     let switches = switches.into_iter().map(|pair| (count <= FEW, Vec::from(pair)));
     let (urgent, bulk): (Vec<_>, Vec<_>) =

@@ -33,7 +33,7 @@ pub(super) fn plan<'w>(observed: &ObservedProject, request: &Request<'_, 'w>) ->
             diff.plan.assessment.cluster_mark = balancer.label(CLUSTER_LABEL).map(str::to_owned);
             diff.plan.assessment.usage = Usage::of(request.nodes, balancer.backends(), request.now);
         }
-        // The one that cannot be read may be this Service's.
+        // A balancer that could not be decoded may be this Service's, so report it as an error.
         None => {
             for gap in observed.gaps.iter() {
                 diff.report(gap.clone().at(Severity::Error));
@@ -51,7 +51,7 @@ fn serve<'a>(diff: &mut Diff<'a, '_>, found: Found<'a>) {
     settings::check(diff, found.balancer());
     certificates::check(diff);
     diff.plan.assessment.findings.append(&mut diff.faults.findings);
-    // A new balancer waits for every setting, as some cannot be changed later.
+    // Create a balancer only when every setting is valid, as some cannot be changed later.
     let may_create = !diff.plan.assessment.has_error();
     let BalancerOptions { location, network_zone, .. } = &diff.desired.options;
     diff.plan.assessment.lacks_prerequisite = location.is_none() && network_zone.is_none();

@@ -30,7 +30,7 @@ pub(super) fn plan<'a>(diff: &mut Diff<'a, '_>, found: &Found<'a>) {
 fn let_go(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
     let (uid, options) = (Some(&*diff.request.service.uid), &diff.desired.options);
     let is_hand_made = ownership::is_hand_made(diff.request, balancer);
-    // One that was adopted under a dead Service's UID is this Service's too.
+    // A balancer that was created for a deleted Service and then adopted by this one also counts as its own.
     let is_its_own = balancer.label(GO_SERVICE_LABEL).is_none_or(|maker| Some(maker) == uid)
         || (balancer.label(SERVICE_LABEL) == uid && options.keeps_foreign != Some(true));
     let is_shared = options.keeps_foreign == Some(true)
@@ -49,14 +49,14 @@ fn let_go(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
             .write(change, HcloudWrite::delete("delete_load_balancer", "load_balancers", balancer.id));
     };
     remove_own_parts(diff, balancer);
-    // The marks say what is left to remove, so they go last.
+    // The labels record which parts are still to be removed, so they are removed last.
     if diff.plan.writes.is_empty() {
         ownership::unmark(diff, balancer);
     }
     diff.report(left_behind(&format!("{} stays, as {reason}", balancer.title())));
 }
 
-/// Only where foreign parts are kept does a balancer have marks for its parts.
+/// Removes the listeners and targets that Kubemoor added. Only under `keep-foreign` do labels record them.
 fn remove_own_parts(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
     for (port, _) in balancer.ports().filter(|(port, _)| balancer.labels.contains_key(&listener_mark(*port)))
     {

@@ -16,7 +16,8 @@ use crate::cloud::api::{HcloudNetwork, HcloudWrite};
 
 const PRIVATE_ADDRESS: [&str; 2] = ["private-ipv4", "private-subnet-ip-range"];
 
-/// Holds back what the cloud would refuse only after a working balancer had been taken apart for it.
+/// Holds back invalid network settings in advance. Hetzner would refuse them only after a working balancer had been
+/// taken apart to apply them.
 pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&HcloudBalancer>) {
     let options = &diff.desired.options;
     match diff.observed.network.as_deref() {
@@ -39,7 +40,7 @@ pub(super) fn check(diff: &mut Diff<'_, '_>, balancer: Option<&HcloudBalancer>) 
             misconfigured(message, "set use-private-ip to true, or disable-public-network to false");
         diff.faults.hold(&["use-private-ip"], finding);
     }
-    // A default that has changed since is no complaint against the Service.
+    // A default may have changed since the balancer was created, so report only a place that the Service itself sets.
     let defaults = &diff.observed.defaults;
     let elsewhere = match (&options.location, &options.network_zone) {
         (Some(wanted), _) if options.location != defaults.location => {
@@ -113,19 +114,19 @@ fn is_named(id_or_name: &str, id: u64, name: &str) -> bool {
     id_or_name.eq_ignore_ascii_case(name) || id_or_name.parse() == Ok(id)
 }
 
-/// It is made bare. Listeners and targets then come the way that they do for any other balancer.
+/// Creates an empty balancer. Later plans add its listeners and targets, as for any existing balancer.
 pub(super) fn create(diff: &mut Diff<'_, '_>) {
     let options = &diff.desired.options;
     let Some(place) = options.location.as_ref().or(options.network_zone.as_ref()) else {
         let fix = "annotate the Service with load-balancer.hetzner.cloud/location, or set HCLOUD_LOAD_BALANCERS_LOCATION";
         return diff.report(misconfigured("a new load balancer needs a location or a network zone", fix));
     };
-    // The address of a balancer that is gone may soon be a stranger's.
+    // Withdraw the published address: Hetzner may soon give the IP of a deleted balancer to another customer.
     diff.plan.assessment.ingress = Some(Vec::new());
     diff.plan.assessment.kept = Some(Default::default());
     let (name, kind) =
         (ownership::wanted_name(diff.request.service), options.kind.as_deref().unwrap_or("lb11"));
-    // A request to create can name neither an address nor a subnet.
+    // The create request cannot name a private address or subnet, so such a balancer is attached later.
     let can_attach = options.private_ip.is_none() && options.private_subnet.is_none();
     let body = json!({
         "name": name,
@@ -140,7 +141,7 @@ pub(super) fn create(diff: &mut Diff<'_, '_>) {
     diff.write(change, HcloudWrite::create("create_load_balancer", "load_balancers", without_nulls(body)));
 }
 
-/// What must be right before listeners and targets are touched.
+/// Plans the changes that must be made before listeners and targets are touched.
 pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, may_open: bool) {
     let (options, own_type) = (&diff.desired.options, &balancer.load_balancer_type);
     if let Some(kind) = options.kind.as_ref().filter(|kind| !is_named(kind, own_type.id, &own_type.name)) {
@@ -188,7 +189,8 @@ pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, may_op
     }
 }
 
-/// What traffic does not wait for, and what needs the targets to be private first.
+/// Plans the changes that come last: those that traffic does not depend on, and those that need private targets
+/// first.
 pub(super) fn finish(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
     let (options, public) = (&diff.desired.options, &balancer.public_net);
     if let Some(algorithm) = options.algorithm.filter(|algorithm| *algorithm != balancer.algorithm.kind) {

@@ -27,7 +27,7 @@ fn exclusion(options: &BalancerOptions, candidate: &Candidate<'_>) -> Option<Tar
     candidate.exclusion.or(unselected).map(|why| TargetStatus::Excluded(why.into()))
 }
 
-/// Where the balancer should send a Node's traffic, or why nowhere.
+/// Where the balancer should send a Node's traffic, or why the Node cannot be a target.
 fn destination(options: &BalancerOptions, candidate: &Candidate<'_>) -> Result<Destination, TargetStatus> {
     let node = candidate.node;
     if let Some(standing) = exclusion(options, candidate).or_else(|| candidate.doubt()) {
@@ -57,7 +57,8 @@ fn destination(options: &BalancerOptions, candidate: &Candidate<'_>) -> Result<D
     }
 }
 
-/// Known before the cloud is asked, so that no working target is removed for one that it would refuse.
+/// Why the balancer cannot reach a server, if so. This is checked in advance, so that a working target is never
+/// removed in favour of one that Hetzner would refuse.
 fn unreachable(options: &BalancerOptions, server: &Instance) -> Option<TargetStatus> {
     let is_in_network = |ip: &IpAddr| server.addresses.contains(&Address::internal(*ip));
     let is_public = |ip: &IpAddr| matches!(ip, IpAddr::V4(v4) if !v4.is_private()) && !is_in_network(ip);
@@ -84,7 +85,7 @@ pub(super) fn plan<'w>(
     }
     let present: BTreeMap<_, _> =
         balancer.targets.iter().filter_map(|one| Some((one.destination()?, one))).collect();
-    // Only a server of this project can be a target.
+    // Only a server of this project can be a target, so a Node that already is one is known to be in the project.
     let is_target = |node| match ProviderId::of(node) {
         Some(ProviderId::Cloud(id)) => present.contains_key(&Destination::Server(id)),
         _ => false,
@@ -99,7 +100,7 @@ pub(super) fn plan<'w>(
     nodes.sort_by_key(|(candidate, _)| request.refused_nodes.contains(&candidate.node.name));
     let wanted: BTreeSet<_> = nodes.iter().filter_map(|(_, wanted)| wanted.as_ref().ok().copied()).collect();
 
-    // A Node that should be served, and cannot be placed just now, loses nothing.
+    // A Node that should be served keeps its existing target while its destination cannot be determined.
     let is_undecided = |(candidate, why): &&(Candidate<'_>, _)| {
         matches!(why, Err(TargetStatus::LeftOut { .. }))
             || (candidate.is_in_doubt && exclusion(options, candidate).is_none())
@@ -153,7 +154,7 @@ pub(super) fn plan<'w>(
         rows.push(TargetRow { node, standing });
     }
 
-    // A switch takes a target out first, so none begins while one has yet to come back.
+    // Switching a target removes it before adding it again, so start no switch while a wanted target is missing.
     if !additions.is_empty() {
         switches.clear();
     }

@@ -18,7 +18,7 @@ struct Case {
     service: Service,
     balancer: Option<Value>,
     certificate: Option<Value>,
-    /// Those that are Nodes.
+    /// The IDs of the servers that are Nodes.
     servers: Vec<u64>,
     intent: Intent,
     has_budget_for_bulk: bool,
@@ -33,7 +33,7 @@ struct Outcome {
 }
 
 impl Case {
-    /// The balancer is as the Service wants it.
+    /// A balancer that already matches its Service.
     fn settled() -> Self {
         let port =
             ServicePort { name: "web".into(), protocol: Protocol::Tcp, port: 443, node_port: Some(30443) };
@@ -86,7 +86,7 @@ impl Case {
         self
     }
 
-    /// Kubemoor has yet to serve it.
+    /// Kubemoor has not served the Service before.
     fn unrecorded(mut self) -> Self {
         self.service.record = None;
         self
@@ -162,7 +162,7 @@ impl Case {
     }
 }
 
-/// Between them, these give every annotation something to change.
+/// Starting states, chosen so that every annotation changes the plan in at least one of them.
 fn backgrounds() -> Vec<Case> {
     let settled = Case::settled();
     let secure = settled.clone().with("protocol", "https").with("health-check-protocol", "http");

@@ -69,7 +69,7 @@ impl Account for Project {
 
     async fn list(&self, demand: &Demand) -> Result<Listing, CloudError> {
         let ListedPages { items: servers, mut gaps, .. } = self.api.servers().await?;
-        // If no server is in it, its ID may be out of date.
+        // If no server is in the cached network, it may have been recreated with a new ID, so read it again.
         let is_in_use = |network: &HcloudNetwork| {
             servers.iter().any(|server| server.private_net.iter().any(|net| net.network == network.id))
         };
@@ -81,7 +81,8 @@ impl Account for Project {
         let mut instances: Vec<_> =
             servers.into_iter().map(|server| self.conventions.instance(server, id)).collect();
         if let Err(error) = network {
-            // In the cluster's own project, a wrong name of the network holds back the addresses and no more.
+            // If a Node's server is listed, the project is the right one. A wrong network name then holds back only
+            // the addresses, and does not fail the listing.
             if error.kind != ErrorKind::Misconfigured || !has_a_node(demand, &instances) {
                 return Err(error);
             }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::api::{HcloudApi, HcloudNetwork, HcloudWrite};
 
-/// How many periods a reading is kept. The ID changes only if the network is made anew.
+/// How many periods the network is cached. Its ID changes only if it is recreated.
 const NETWORK_PERIODS: u32 = 20;
 
 pub(crate) struct ClusterNetwork {
@@ -25,7 +25,7 @@ impl ClusterNetwork {
         Self { api: Arc::clone(api), id_or_name: id_or_name.to_owned(), last: Mutex::default() }
     }
 
-    /// The last reading, if it is recent and `is_good_enough`; else a new one.
+    /// The cached network, if it is recent and `is_good_enough`. Otherwise it is read again.
     pub async fn recent(
         &self,
         period: Duration,
@@ -77,7 +77,7 @@ impl RouteWriter for ClusterNetwork {
         let (command, route) = match change {
             RouteChange::Add(route) => ("add_route", route),
             RouteChange::Remove(route) => ("delete_route", route),
-            // A server may send from any address, so the table shows no ports.
+            // Hetzner lets a server send from any address, so there is nothing to allow or revoke.
             RouteChange::Allow { .. } | RouteChange::Revoke { .. } => return Ok(()),
         };
         let network = match self.last() {

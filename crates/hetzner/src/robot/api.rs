@@ -21,7 +21,7 @@ use crate::config::RobotConfig;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_RATE_LIMIT_PAUSE: Duration = Duration::from_secs(300);
-/// The calls that lists leave for the direct reads that prove a server gone.
+/// How many calls of the allowance a list must leave unused, for the direct reads that prove a server is gone.
 const DIRECT_READ_RESERVE: u32 = 8;
 
 pub(super) struct RobotApi {

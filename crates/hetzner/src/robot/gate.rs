@@ -1,5 +1,5 @@
-//! What may be sent to Robot, and when. Three failed logins block the source address for ten
-//! minutes, for every program behind it, and the hourly limits are small.
+//! Limits the calls to Robot. After three failed logins Robot blocks the source address for ten minutes, for every
+//! program behind it. Its hourly rate limits are also small.
 
 use std::time::Duration;
 
@@ -11,10 +11,11 @@ use tokio::time::Instant;
 pub(super) const MAX_FAILED_LOGINS: usize = 2;
 /// How long a failed login counts: well past Robot's ten minutes.
 pub(super) const FAILURE_WINDOW: Duration = Duration::from_secs(20 * 60);
-/// Refused credentials get another try this late, in case the fault was Robot's.
+/// Refused credentials are tried again after this long, in case the fault was Robot's.
 pub(super) const REFUSAL_LIFE: Duration = Duration::from_secs(3600);
 
-/// Held for the whole of each call, so that concurrent calls cannot fail together.
+/// Tracks failed logins and rate limits. It is locked for the whole of each call, so that concurrent calls cannot
+/// fail several logins at once.
 pub(super) struct Gate {
     refusals: Vec<GateRefusal>,
     /// The credentials that last worked.
@@ -22,7 +23,7 @@ pub(super) struct Gate {
     paused: Option<(Instant, CloudError)>,
     /// Robot allows 200 an hour for `/server` and `/server/{n}` together.
     pub(super) server_calls: Allowance,
-    /// And 500 for `/reset/{n}`.
+    /// Robot allows 500 calls an hour for `/reset/{n}`.
     pub(super) reset_calls: Allowance,
 }
 

@@ -1,7 +1,7 @@
-//! The record of logins that outlives the process, so that a crash loop cannot trip Robot's lockout.
+//! A record of login attempts that outlives the process, so that a crash loop cannot trigger Robot's lockout.
 //!
-//! This is a stored format: every later release must read it. A login is entered before it is sent, as the process
-//! may be killed at any instant, and is taken out again unless Robot refuses it.
+//! This is a stored format: every later release must read it. An attempt is recorded before it is sent, as the
+//! process may be killed at any moment, and is removed again unless Robot refuses it.
 
 use aws_lc_rs::hmac;
 use jiff::{SignedDuration, Timestamp};
@@ -15,8 +15,8 @@ use crate::config::RobotConfig;
 
 const KEY: &str = "kubemoor.dev/robot-logins";
 
-/// Tells credentials apart. It is keyed with the project's token, so without that no guess at the password can be
-/// tested against it.
+/// Identifies a set of credentials. It is an HMAC keyed with the project's token, so someone without the token cannot
+/// use it to test guesses at the password.
 pub(super) fn fingerprint(config: &RobotConfig, token: &SecretString) -> u64 {
     let key = hmac::Key::new(hmac::HMAC_SHA256, token.expose_secret().as_bytes());
     let login = [config.user.expose_secret(), config.password.expose_secret()].join("\0");
@@ -38,7 +38,7 @@ impl LoginAttempt {
         Self { login: format!("{login:016x}"), at: now, refused: false }
     }
 
-    /// Enters the attempt, or fails with the reason why it must not be made.
+    /// Records the attempt, or fails with the reason why it must not be made.
     pub async fn begin(&self, store: &dyn StateStore) -> Result<(), CloudError> {
         let edit = |stored: &str| self.begun(stored).unwrap_or_else(|_| stored.to_owned());
         let stored = store.update(KEY, &edit).await.map_err(|cause| {
@@ -48,7 +48,7 @@ impl LoginAttempt {
         self.begun(&stored).map(drop)
     }
 
-    /// If this fails, the attempt goes on counting as a failure, which is the safe side.
+    /// Records the outcome. If that write fails, the attempt still counts as a failed login, which is the safe side.
     pub async fn end(&self, store: &dyn StateStore, is_refused: bool) {
         _ = store.update(KEY, &|stored| self.ended(stored, is_refused)).await;
     }
@@ -60,7 +60,7 @@ impl LoginAttempt {
         all
     }
 
-    /// The other's time may be by another machine's clock, so it can lie ahead.
+    /// The other attempt may have been timed by another machine's clock, so it can lie in the future.
     fn is_within(&self, other: &Self, span: std::time::Duration) -> bool {
         SignedDuration::unsigned_abs(self.at.duration_since(other.at)) < span
     }

@@ -25,10 +25,11 @@ use self::gate::Gate;
 use crate::config::{HetznerConfig, RobotConfig};
 
 const ACCOUNT_ID: &str = "hrobot";
-/// How many periods the power state of a server whose Node is not Ready is kept.
+/// How many periods a server's power state is cached. It is read only for Nodes that are not Ready.
 const POWER_PERIODS: u32 = 4;
 
-/// Robot counts logins by source address, so the count must outlive a change of credentials.
+/// State that survives a reload of the config. Robot counts failed logins by source address, so the count must
+/// outlive a change of credentials.
 #[derive(Default)]
 pub(crate) struct Shared {
     gate: Mutex<Gate>,
@@ -114,7 +115,8 @@ impl Account for Robot {
         let mut age = cache.servers.as_ref().map_or(Duration::MAX, Cached::age);
         if demand.urgent || age >= self.cache_timeout {
             let mut gaps = Vec::new();
-            // Out of allowance, the cached list serves on; its age tells the planner what it can miss.
+            // When the rate allowance is spent, the cached list is used. Its age tells the planner that it may lack
+            // new servers.
             if let Some(servers) = self.api.servers(&mut gaps).await? {
                 let instances = servers.iter().map(|server| self.conventions.instance(server)).collect();
                 cache.servers = Some(Cached::read_at((instances, gaps), began));

@@ -12,7 +12,7 @@ use crate::config::{Diagnostic, Environment, Place, Sources, closest};
 const HEADER: [(&str, &str); 2] = [("apiVersion", "kubemoor.dev/v1alpha1"), ("kind", "Config")];
 const DEFAULT_KEY: &str = "defaultLoadBalancerCloud";
 const FILE_KEY: &str = "configFile";
-/// Each has connections and tasks of its own.
+/// A limit is needed because each cloud has connections and tasks of its own.
 const MAX_CLOUDS: usize = 64;
 
 /// A kind of cloud that the file may name.
@@ -36,7 +36,7 @@ pub struct Cloud {
     pub name: String,
     pub kind: Schema,
     pub file: Option<PathBuf>,
-    /// Its own variables and none of the process's, so that no cloud gets another's credentials.
+    /// Only this cloud's variables, and none of the process's, so that no cloud gets another's credentials.
     pub environment: Environment,
     pub place: Place,
     /// Where each variable, and the file, is given.
@@ -86,7 +86,8 @@ fn one_of(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     format!("write one of: {}", abridged(names))
 }
 
-/// What follows another kind's header is not worth a complaint for each key.
+/// Checks `apiVersion` and `kind`. If they are wrong, reading stops, so that a file of another kind does not yield a
+/// complaint for each key.
 fn check_header(sources: &mut Sources, root: &Yaml) -> Option<()> {
     let is_right = HEADER.map(|(key, expected)| {
         let given = root.text(sources, key);
@@ -103,7 +104,7 @@ fn check_header(sources: &mut Sources, root: &Yaml) -> Option<()> {
     (is_right == [true; 2]).then_some(())
 }
 
-/// In lower case. It goes into annotations and metrics.
+/// The cloud's name, in lower case. It is restricted because it goes into annotations and metrics.
 fn name(sources: &mut Sources, entry: &Yaml, taken: &[String]) -> Option<String> {
     let Some((name, place)) = entry.text(sources, "name") else {
         sources.error(&entry.place, "this cloud has no name", "add `name: NAME`");
@@ -179,7 +180,7 @@ impl Cloud {
         })
     }
 
-    /// Gives a line of the config file to what the provider says of a variable or a flag.
+    /// Rewrites a provider's diagnostic about a variable or a flag so that it points to the line of the config file.
     pub fn locate(&self, diagnostic: Diagnostic) -> Diagnostic {
         let Some(source) = diagnostic.place.whole() else { return diagnostic };
         Diagnostic {

@@ -1,4 +1,4 @@
-//! Reading configuration as people really save it, and saying where it is wrong.
+//! Reads configuration, tolerating the ways in which people save and paste it, and says where it is wrong.
 
 pub mod clouds;
 mod reloader;

@@ -13,7 +13,7 @@ use super::{Diagnostic, Place, text};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// A file that is not a config at all would otherwise yield a complaint for each line.
 const MAX_DIAGNOSTICS: usize = 20;
-/// Of the things that each cost a client, connections or a task.
+/// The limit on listed clusters, regions and the like, each of which costs a client, connections or a task.
 const MAX_LISTED: usize = 256;
 
 /// The process's variables, as a value so that tests need not change their own.
@@ -34,7 +34,8 @@ impl Environment {
         std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect()
     }
 
-    /// With these files and no others: a config from a cluster must not get a local file sent to its URL.
+    /// Allows only these files to be read. Otherwise a config taken from a cluster could name a local file and have
+    /// it sent to the config's URL.
     #[must_use]
     pub fn confined_to(self, files: BTreeMap<PathBuf, Vec<u8>>) -> Self {
         Self { files: Some(files), ..self }
@@ -92,7 +93,7 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
     }
 }
 
-/// The way to files and variables while a configuration is read. It gathers all that is wrong, and
+/// Gives access to files and variables while a configuration is read. It collects all errors and warnings, and
 /// remembers the files so that a change to any of them can be noticed.
 pub struct Sources {
     pub environment: Environment,
@@ -144,7 +145,7 @@ impl Sources {
         }
     }
 
-    /// For input in which each warning tells of a thing of its own.
+    /// Sets the limit on warnings, for input in which each warning is about a separate object.
     #[must_use]
     pub fn with_max_warnings(self, max_warnings: usize) -> Self {
         Self { max_warnings, ..self }
@@ -217,7 +218,7 @@ impl Sources {
         Some(secret.into())
     }
 
-    /// Whether an optional file is there. Its coming counts as a change.
+    /// Whether an optional file exists. If it appears later, that counts as a change to the configuration.
     pub fn exists(&mut self, path: &Path) -> bool {
         let path = &self.environment.folder.join(path);
         let exists =
@@ -228,7 +229,7 @@ impl Sources {
         exists
     }
 
-    /// Reports an error unless so many clusters, regions or the like can be served.
+    /// Reports an error if more clusters, regions or the like are listed than can be served.
     pub fn expect_few(&mut self, place: &Place, count: usize, what: &str) -> Option<()> {
         if count > MAX_LISTED {
             self.error(place, format!("more than {MAX_LISTED} {what} are listed"), "list fewer");
@@ -266,7 +267,7 @@ impl Sources {
                 format!("unknown {what} {name:?} is ignored"),
                 format!("did you mean {meant:?}?"),
             ),
-            // A stray line may be a piece of a secret, and only a plain word is surely not.
+            // A stray line may be part of a secret, so the name is quoted only if it is a short, plain word.
             None if name.len() <= 40 && name.chars().all(|c| c.is_ascii_alphabetic() || "-_".contains(c)) => {
                 self.warn(
                     place,
@@ -282,7 +283,8 @@ impl Sources {
         }
     }
 
-    /// Takes over what the reading of a part has found, with each diagnostic as `adjust` leaves it.
+    /// Merges in the files and diagnostics from reading a part of the configuration. Each diagnostic goes through
+    /// `adjust`.
     pub fn absorb(&mut self, part: Self, adjust: impl Fn(Diagnostic) -> Diagnostic) {
         self.files.0.extend(part.files.0);
         for error in part.errors {
@@ -304,7 +306,7 @@ impl Sources {
 }
 
 fn note(list: &mut Vec<Diagnostic>, most: usize, Diagnostic { place, message, fix }: Diagnostic) {
-    // No more than this is ever shown, and each may quote most of a file.
+    // Shorten the text now: no more is ever shown, and each diagnostic could otherwise hold most of a file.
     let diagnostic = Diagnostic { place, message: printable(&message), fix: printable(&fix) };
     if list.len() < most && !list.contains(&diagnostic) {
         list.push(diagnostic);

@@ -8,11 +8,11 @@ use tokio::sync::Semaphore;
 
 use crate::lenient;
 
-/// For the pages of one list together.
+/// The size limit for all pages of one list together.
 const LIST_LIMIT: JsonSize = JsonSize::LIMIT.times(2);
-/// A body waits its turn to grow past this, so that many calls at once cannot each fill the limit.
+/// A body needs a semaphore permit to grow past this, so that many concurrent calls cannot each buffer a huge one.
 const SMALL_BODY_BYTES: usize = 512 << 10;
-/// An error may be kept for each instance.
+/// Error texts are capped, as one may be stored for each instance.
 const MAX_ERROR_BYTES: usize = 4096;
 
 /// A whole HTTP response, of any status.
@@ -21,7 +21,7 @@ pub struct Answer {
     /// The text of the status line.
     pub reason: String,
     headers: HeaderMap,
-    /// Or the limit that it passes.
+    /// The body, or a description of the size limit that it exceeds.
     body: Result<Vec<u8>, String>,
     size: JsonSize,
     call: String,
@@ -105,7 +105,7 @@ impl Answer {
     }
 
     fn redact(&self, text: &str) -> String {
-        // Blanking a very short secret would spell it out through the words that it mangles.
+        // A very short secret is not redacted: it also occurs inside ordinary words, and the gaps would reveal it.
         let secrets = self.secrets.iter().map(ExposeSecret::expose_secret).filter(|secret| secret.len() >= 4);
         secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
     }
@@ -126,8 +126,8 @@ async fn read_body(
         }
         if bytes > SMALL_BODY_BYTES && turn.is_none() {
             turn = turns.acquire().await.ok();
-            // Only the pages that are written count. glibc maps a block of this size apart and gives it
-            // back whole, where a smaller one would leave a hole in the heap.
+            // Reserve the maximum: only memory pages that are written count as used. glibc maps so large a block
+            // separately and returns it to the system whole, while a smaller one would leave a hole in the heap.
             _ = body.try_reserve_exact(JsonSize::LIMIT.bytes);
         }
         body.reserve(bytes - body.len());

@@ -1,6 +1,7 @@
 use serde_json::Value;
 
-/// Leaves out the fields that are to keep their value or get their default, and the objects that have no others.
+/// Removes null fields, and the objects that are then empty, so that the cloud keeps their values or uses its
+/// defaults.
 pub fn without_nulls(value: Value) -> Value {
     let Value::Object(fields) = value else { return value };
     let pruned = fields.into_iter().map(|(name, field)| (name, without_nulls(field)));

@@ -1,7 +1,7 @@
 //! Keeps the calls that get long answers on a few connections of their own.
 //!
-//! A connection's read buffer grows to 400 KiB over a long answer, and stays so while it is idle. Of the
-//! hundred that a busy account has, every one would come to that.
+//! A long answer grows a connection's read buffer to 400 KiB, and the buffer does not shrink while the connection is
+//! idle. A busy account has a hundred connections, and all of them would otherwise grow to that size.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -45,7 +45,8 @@ impl Connections {
         apart.unwrap_or(&pools.ordinary).clone()
     }
 
-    /// An operation's first long answer has come over an ordinary connection, so those are replaced.
+    /// Records that an operation has long answers. The first one grew the buffer of an ordinary connection, so the
+    /// ordinary pool is replaced.
     pub fn note_answer(&self, operation: &'static str, bytes: usize) {
         let mut pools = self.pools();
         if bytes <= LONG_ANSWER_BYTES || !pools.long_operations.insert(operation) {

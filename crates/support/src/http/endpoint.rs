@@ -52,8 +52,8 @@ impl Endpoint {
     }
 }
 
-/// A URL drops tabs and line ends, and resolves `.` and `..` even when they are escaped. So these are
-/// escaped twice: the segment then names nothing, and not its parent or a neighbour.
+/// URL parsing drops tabs and line ends, and resolves `.` and `..` even when they are escaped. So these are escaped
+/// twice: the request then finds nothing, instead of reaching the parent path or another object.
 fn survivable(segment: &str) -> Cow<'_, str> {
     match segment {
         "." | ".." => segment.replace('.', "%2E").into(),

@@ -9,7 +9,8 @@ use tokio::time::Instant;
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
 const GROWTH: u32 = 5;
 
-/// It belongs to one reading of the configuration, so changed credentials are tried at once.
+/// Delays logins after a refusal. It is made anew when the configuration is reloaded, so changed credentials are
+/// tried at once.
 pub struct LoginBackoff {
     longest_pause: Duration,
     refusal: Option<LoginRefusal>,
@@ -26,7 +27,7 @@ impl LoginBackoff {
         Self { longest_pause, refusal: None }
     }
 
-    /// Logs in, unless a refusal is too recent. That refusal is then the outcome.
+    /// Logs in, unless a login was refused too recently. In that case it returns the earlier error.
     pub async fn attempt<T>(
         &mut self,
         login: impl Future<Output = Result<T, CloudError>>,

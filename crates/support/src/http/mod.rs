@@ -98,8 +98,8 @@ impl Http {
         self.observer.budget(&self.account, remaining, limit);
     }
 
-    /// Sends a request. Any status is an [`Answer`]. A read is repeated once after a passing fault; a
-    /// write never is, as it may have happened.
+    /// Sends a request. Any HTTP status is returned as an [`Answer`]. A read is retried once after a transient
+    /// failure. A write never is, as it may have taken effect.
     pub async fn send(&self, operation: &'static str, request: RequestBuilder) -> Result<Answer, CloudError> {
         let request = build(operation, request)?;
         let repeat = request.try_clone().filter(|request| request.method() == Method::GET);

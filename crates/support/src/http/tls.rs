@@ -11,7 +11,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::config::{Place, Sources};
 
-/// Whom to trust, and who we are.
+/// The certificates to trust, and the client certificate to present.
 #[derive(Clone, Default)]
 pub struct Tls {
     pub roots: Roots,

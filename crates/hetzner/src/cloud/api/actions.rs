@@ -25,16 +25,16 @@ pub(crate) struct HcloudWrite {
     method: Method,
     path: Vec<String>,
     pub body: Value,
-    /// Whether it counts as made only when its action has ended.
+    /// Whether the write waits for its action to finish.
     is_awaited: bool,
     /// Whether it waits while the rate budget is low.
     is_bulk: bool,
 }
 
-/// The actions that are awaited. One poll asks after all of them.
+/// The actions that writes are waiting for. They are polled together.
 #[derive(Default)]
 pub(super) struct Actions {
-    /// By ID, each with its end if that is known.
+    /// By ID, each with its final state once it has finished.
     awaited: watch::Sender<BTreeMap<u64, Option<HcloudAction>>>,
     poller: Mutex<Pace>,
 }
@@ -62,7 +62,7 @@ struct HcloudAction {
 }
 
 impl HcloudAction {
-    /// Of one that has ended.
+    /// The result of an action that has finished.
     fn outcome(self) -> Result<(), WriteError> {
         let Self { id, status, error } = self;
         let error = error.or_else(|| (status == "error").then(HcloudError::unexplained));
@@ -96,7 +96,8 @@ impl HcloudWrite {
         Self { operation: command, method: Method::POST, path, body, is_awaited: true, is_bulk: false }
     }
 
-    /// For an action that takes minutes, and whose object shows how it ends.
+    /// Does not wait for the action. This suits one that takes minutes, and whose result a later read of the object
+    /// shows.
     #[must_use]
     pub fn unawaited(self) -> Self {
         Self { is_awaited: false, ..self }
@@ -109,7 +110,8 @@ impl HcloudWrite {
 }
 
 impl HcloudApi {
-    /// Many balancers are written to at once, so each write asks for itself. What the plan knew of the budget is too old.
+    /// Whether a bulk write must wait for the rate budget. Many balancers are written to at once, so the budget that
+    /// the plan saw is out of date, and each write checks again.
     pub fn must_defer(&self, write: &HcloudWrite) -> bool {
         let under_way = u32::try_from(Arc::strong_count(&self.calls_under_way) - 1).unwrap_or(u32::MAX);
         write.is_bulk && self.budget().is_some_and(|budget| budget.spare() <= under_way)
@@ -152,7 +154,8 @@ impl HcloudApi {
         action.ok_or(failure)
     }
 
-    /// Whoever holds the lock polls for all. When its own action has ended, the next takes over.
+    /// The writer that holds the lock polls for all writers. When its own action has finished, the next one takes
+    /// over.
     async fn keep_polling(&self) -> CloudError {
         let mut pace = self.actions.poller.lock().await;
         loop {

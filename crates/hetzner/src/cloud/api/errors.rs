@@ -1,4 +1,4 @@
-//! Hetzner's errors, which are told apart by code, as their statuses are shared.
+//! Hetzner's errors. They are told apart by error code, as different errors share an HTTP status.
 
 use kubemoor_core::cloud::{CloudError, ErrorKind, Reason, WriteError};
 use kubemoor_support::http::{Answer, StatusCode};

@@ -39,9 +39,10 @@ pub(crate) struct HcloudApi {
     endpoint: Endpoint,
     token: SecretString,
     budget: Mutex<Option<ReportedBudget>>,
-    /// Each call holds a clone until it has its answer, as the reported budget does not count it yet.
+    /// Counts the calls in flight, which the reported budget does not include yet. Each holds a clone until it is
+    /// answered.
     calls_under_way: Arc<()>,
-    /// What the last list of servers cost.
+    /// How many pages the last list of servers took.
     server_pages: AtomicU32,
     actions: Actions,
 }
@@ -51,7 +52,8 @@ pub(crate) struct ListedPages<T> {
     /// The entries that could not be read.
     pub gaps: Vec<Finding>,
     pub pages: u32,
-    /// Pages are cut by position, so an entry that goes in mid-list hides another.
+    /// Whether the collection shrank while it was listed. Pages are cut by offset, so a deletion in mid-list makes
+    /// another entry get skipped.
     pub has_shrunk: bool,
 }
 
@@ -81,7 +83,7 @@ impl HcloudApi {
         })
     }
 
-    /// Every page of a collection. One that shrinks meanwhile is taken once more.
+    /// Reads every page of a collection. If the collection shrinks meanwhile, it is listed once more.
     pub async fn list<T: DeserializeOwned>(
         &self,
         operation: &'static str,
@@ -159,7 +161,8 @@ impl HcloudApi {
         self.call(operation, Method::GET, path, query, &Value::Null).await
     }
 
-    /// A call that the rate limit turns away has had no effect, so a write too may be repeated.
+    /// Sends a call, and retries it if it is rate limited. Such a call has had no effect, so this is safe for writes
+    /// too.
     async fn call(
         &self,
         operation: &'static str,
@@ -179,7 +182,7 @@ impl HcloudApi {
                 self.http.send(operation, if json.is_null() { request } else { request.json(json) }).await?;
             let is_limited = answer.status == StatusCode::TOO_MANY_REQUESTS;
             let number = |name| answer.header(name).and_then(|value| value.trim().parse().ok());
-            // Actions are read on a budget of their own.
+            // Reads of actions have a separate rate limit, so their headers are ignored.
             let reported =
                 number("ratelimit-limit").zip(number("ratelimit-remaining")).filter(|_| path != ["actions"]);
             let Some((limit, remaining)) = reported else { return Ok(answer) };

@@ -41,7 +41,7 @@ struct WireRoute {
 }
 
 impl HcloudNetwork {
-    /// Those that servers and load balancers can be in. Behind a vSwitch there can be no gateway.
+    /// The subnets that servers and load balancers can be in. A vSwitch subnet cannot hold a route's gateway.
     pub fn cloud_subnets(&self) -> impl Iterator<Item = IpNet> {
         self.subnets.iter().filter(|subnet| subnet.kind != "vswitch").filter_map(|subnet| subnet.ip_range)
     }

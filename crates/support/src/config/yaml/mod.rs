@@ -17,7 +17,7 @@ use super::{Place, Sources, parse_bool};
 pub struct Yaml {
     pub place: Place,
     value: Rc<Value>,
-    /// A `#` hard against the comment's text follows, as when a value with ` #` in it is not quoted.
+    /// A `#` with no space after it follows the value. That suggests an unquoted value was cut short at ` #`.
     may_be_cut: bool,
 }
 

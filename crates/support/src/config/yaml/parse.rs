@@ -12,7 +12,7 @@ const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 50_000;
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
-/// An alias counts as all that it stands for, as a reader goes through that each time.
+/// The size of a value with its aliases expanded, as code that walks the tree visits an alias's contents each time.
 #[derive(Clone, Copy, Default)]
 struct Weight {
     values: usize,
@@ -127,7 +127,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
         Ok(Yaml { place: self.file.at(line), value, may_be_cut })
     }
 
-    /// Counts the value that begins with `event`. Fails with the limit that it passes.
+    /// Adds the value that begins with `event` to the file's size. The error names the limit that is exceeded.
     fn admit(&mut self, event: &Event<'a>, depth: usize) -> Result<(), String> {
         let Weight { values, text_bytes } = match event {
             Event::Alias(anchor) if let Some(&(_, weight)) = self.anchors.get(anchor) => weight,
@@ -153,7 +153,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Span), ScanError>>> Builder<'a, I
             let value = Yaml { place: key.place.clone(), ..self.value(first, depth + 1)? };
             let name = key.as_text().unwrap_or_default().trim();
             if name == "<<" {
-                // Later entries win here, while in YAML the earlier source of a merge does.
+                // Reversed, because later entries win in this tree, while in a YAML merge the earlier source wins.
                 for source in value.as_list().unwrap_or(std::slice::from_ref(&value)).iter().rev() {
                     merged.extend_from_slice(source.entries());
                 }

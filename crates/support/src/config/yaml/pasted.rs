@@ -5,8 +5,8 @@ use std::borrow::Cow;
 const NO_BREAK_SPACE: char = '\u{a0}';
 const FENCE: &str = "```";
 
-/// Blanks Markdown's fences, and makes the no-break spaces before a value plain. YAML would take those
-/// for part of a key, and so silently move it to another level.
+/// Blanks out Markdown code fences, and turns the no-break spaces before a value into plain ones. YAML would read
+/// those as part of a key, and so silently move the key to another level.
 pub(super) fn mend(text: &str) -> Cow<'_, str> {
     if !text.contains(NO_BREAK_SPACE) && !text.contains(FENCE) {
         return text.into();
