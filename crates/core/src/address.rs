@@ -72,7 +72,7 @@ pub fn push_unique(addresses: &mut Vec<Address>, address: Address) {
     }
 }
 
-/// Puts addresses in an earlier network first, ascending within each. The rest keep their order.
+/// Sorts addresses by the first of `networks` that contains them, then by IP. The rest follow, in their own order.
 pub fn sort_by_networks(addresses: &mut [Address], networks: &[IpNet]) {
     addresses.sort_by_cached_key(|address| {
         let ip = address.ip();
@@ -81,7 +81,7 @@ pub fn sort_by_networks(addresses: &mut [Address], networks: &[IpNet]) {
     });
 }
 
-/// The list as the API server stores a patch of it: those of one type together, where the first stood.
+/// The list as the API server stores it after a patch: grouped by type, with the types in order of first appearance.
 pub(crate) fn grouped_by_kind(addresses: &[Address]) -> Vec<Address> {
     let mut grouped = addresses.to_vec();
     grouped.sort_by_key(|address| addresses.iter().position(|first| first.kind == address.kind));

@@ -18,10 +18,10 @@ impl Backoff {
         Self { first, longest }
     }
 
-    /// The delay after a failure that `earlier_failures` came before.
+    /// The delay before the next try, given how many failures came before the latest one.
     ///
-    /// The jitter follows from `seed`, so that planners stay pure. Pass the time of the failure, and the object's name
-    /// if several objects can fail at one instant.
+    /// The jitter is derived from `seed`, so that planners stay pure. Pass the time of the failure, and the object's
+    /// name if several objects can fail at one instant.
     pub fn delay(self, earlier_failures: u32, seed: impl Hash) -> Duration {
         let full = self.first.saturating_mul(2u32.saturating_pow(earlier_failures)).min(self.longest);
         let mut hasher = DefaultHasher::new();

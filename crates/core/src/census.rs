@@ -8,7 +8,7 @@ use crate::cluster::{MassLoss, Node};
 use crate::nodes::{self, InstancePresence};
 use crate::{World, keys};
 
-/// Up to this many Nodes may seem gone at once in a cluster of any size.
+/// Up to this many missing instances never count as a mass loss, however small the cluster is.
 const FEW: usize = 3;
 
 /// The Nodes that have a provider ID, counted at the latest listing so that no Node's plan has to count.
@@ -21,7 +21,7 @@ pub struct Census {
 #[derive(Clone, Copy, Debug, Default)]
 struct CensusTally {
     listed: usize,
-    /// Not listed, though they are in service and Ready, so that their instances exist somewhere.
+    /// Nodes that are initialised and Ready but whose instances are not listed. Those instances must exist somewhere.
     missing_but_ready: usize,
     missing_and_unready: usize,
 }
@@ -89,7 +89,7 @@ impl Census {
         many(self.tally(account)).or_else(|| many(self.cluster))
     }
 
-    /// The same, counting only the Nodes that are not Ready either.
+    /// Like `many_missing`, but counts only the Nodes that are also not Ready.
     pub(crate) fn many_down(&self, account: &AccountView) -> Option<MassLoss> {
         let many = |tally: CensusTally| tally.mass_loss(tally.missing_and_unready);
         many(self.tally(account)).or_else(|| many(self.cluster))

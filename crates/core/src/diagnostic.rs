@@ -21,7 +21,7 @@ impl Place {
         Self::named(&path.display().to_string())
     }
 
-    /// The variable, flag or file, if no line of it is meant.
+    /// The name of the variable, flag or file. `None` if this place is a particular line.
     pub fn whole(&self) -> Option<&str> {
         self.line.is_none().then_some(&self.source)
     }
@@ -78,7 +78,7 @@ impl fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
-/// The known name that `unknown` is most likely a slip for.
+/// The known name that `unknown` is most likely a typo of.
 pub fn closest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
     let unknown = plain(unknown);

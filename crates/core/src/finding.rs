@@ -62,7 +62,7 @@ impl fmt::Display for Finding {
     }
 }
 
-/// Bounds outside text and takes out what could steer a terminal or forge a log line.
+/// Truncates untrusted text, and replaces the characters that could control a terminal or forge a log line.
 pub fn printable(text: &str) -> String {
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

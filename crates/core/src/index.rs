@@ -21,18 +21,19 @@ impl Clue {
         Self::ProviderId(id.to_ascii_lowercase())
     }
 
-    /// Indexes keep only this, and check what it finds.
+    /// A hash of the clue. Indexes store only the hash, so they must check each hit for a collision.
     pub(crate) fn digest(&self) -> u64 {
         BuildHasherDefault::<DefaultHasher>::default().hash_one(self)
     }
 
-    /// The clues under which the bearer of `name` is filed.
+    /// The clues under which a Node or an instance called `name` is indexed.
     pub(crate) fn filing_name(name: &str) -> impl Iterator<Item = Self> {
         let name = name.to_lowercase();
         short_name(&name).map(Self::ShortName).into_iter().chain([Self::Name(name)])
     }
 
-    /// The clues that find names like `name`. Two fully qualified names must agree in full.
+    /// The clues to look up to find names that match `name`. A short name matches a fully qualified one, but two fully
+    /// qualified names must be equal.
     pub(crate) fn seeking_name(name: &str) -> [Self; 2] {
         let name = name.to_lowercase();
         [short_name(&name).map_or_else(|| Self::ShortName(name.clone()), Self::Name), Self::Name(name)]

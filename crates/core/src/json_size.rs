@@ -1,4 +1,5 @@
-//! What JSON would cost to decode. Bytes alone do not tell: `{},` is three of them, and hundreds in memory.
+//! Estimates the memory needed to decode JSON. Its length is not enough: `{},` is three bytes, but can take hundreds
+//! once decoded.
 
 use std::ops::AddAssign;
 
@@ -18,7 +19,7 @@ impl JsonSize {
     pub fn of(json: &[u8]) -> Self {
         let mut size = Self { bytes: json.len(), values: 1, containers: 0 };
         let (mut is_in_text, mut is_escaped) = (false, false);
-        // Every answer passes through here, and a branch on each byte would mostly be guessed wrong.
+        // This loop avoids branches for speed: every response passes through it, and they would mostly be mispredicted.
         for &byte in json {
             let is_punctuation = !(is_in_text | is_escaped);
             size.values += usize::from(is_punctuation & (byte == b','));
@@ -38,7 +39,7 @@ impl JsonSize {
         }
     }
 
-    /// Fails with the limit that is passed, as in `more than 32 MiB`.
+    /// Fails with a description of the limit that is exceeded, such as `more than 32 MiB`.
     pub fn within(self, limit: Self) -> Result<(), String> {
         if self.bytes > limit.bytes {
             Err(format!("more than {} MiB", limit.bytes >> 20))

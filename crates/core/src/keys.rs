@@ -26,15 +26,16 @@ pub const CLOUD: &str = "kubemoor.dev/cloud";
 pub const SERVED_CLOUD: &str = "kubemoor.dev/served-in";
 /// The annotation by which a Service takes an unmarked balancer that serves none of the cluster's Nodes.
 pub const ADOPT: &str = "kubemoor.dev/adopt";
-/// The annotation by which a Service takes its balancer from servers that are no Ready Nodes. Its value is the UID of one that is.
+/// The annotation that lets a Service take over a balancer whose targets are not Ready Nodes of this cluster. Its value
+/// must be the UID of a Ready Node.
 pub const TAKE_OVER: &str = "kubemoor.dev/take-over";
-/// The annotation by which a Service has the settings applied that were kept at a takeover.
+/// The annotation that makes Kubemoor apply the settings which it left unapplied when it took over the balancer.
 pub const FOLLOW_SPEC: &str = "kubemoor.dev/follow-spec";
 /// The annotation by which a Service gets a balancer that cannot enforce its source ranges.
 pub const IGNORE_SOURCE_RANGES: &str = "kubemoor.dev/ignore-source-ranges";
 /// The condition that holds a Service's record.
 pub const SERVICE_RECORD: &str = "kubemoor.dev/Record";
-/// The annotation by which a Service takes along a balancer that the Go controller would have left behind.
+/// The annotation that has a balancer deleted with its Service, where the Go controller would have left it behind.
 pub const DELETE_BALANCER: &str = "kubemoor.dev/delete-balancer";
 /// The condition that carries the Findings of a Node or a Service.
 pub const CONDITION: &str = "CloudSynced";
@@ -44,7 +45,7 @@ pub const MANAGED: &str = "kubemoor.dev/managed";
 pub const ACCOUNT: &str = "kubemoor.dev/account";
 /// The annotation in which a few Nodes record which routes are this cluster's.
 pub const ROUTES: &str = "kubemoor.dev/routes";
-/// The annotation by which a Node takes its pod CIDR from a route with this next hop.
+/// The annotation that lets a Node replace a route that blocks its pod CIDR. Its value is that route's next hop.
 pub const REPLACE_ROUTE: &str = "kubemoor.dev/replace-route";
 /// The annotation that overrides `--topology-labels` for one Node.
 pub const TOPOLOGY_MODE: &str = "kubemoor.dev/topology-labels";

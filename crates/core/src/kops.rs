@@ -43,7 +43,7 @@ pub struct KopsServer {
     pub group: String,
     /// Node labels, the role's first.
     pub labels: Vec<(String, String)>,
-    /// The Node labels whose keys have two readings, each with both and its value.
+    /// Node labels whose key can be decoded in two ways. Each entry has both possible keys, and the value.
     pub ambiguous: Vec<([String; 2], String)>,
 }
 

@@ -19,7 +19,8 @@ pub struct Profile {
     pub title: String,
     /// What the cloud calls an instance: `VM`.
     pub noun: &'static str,
-    /// Whether a guest always reports its instance's UUID, so that another UUID is another machine.
+    /// Whether a guest always reports its instance's UUID. If so, a different UUID proves that it is a different
+    /// machine.
     pub uuid_is_certain: bool,
     /// The form of a provider ID, for messages: `proxmox://lab/<VMID>`.
     pub id_form: String,
@@ -49,7 +50,7 @@ pub enum InstanceRef {
         /// The ID under which the instance was last seen, which a direct read needs.
         last_id: Option<String>,
     },
-    /// The scheme is this cloud's, but this account cannot serve it.
+    /// The provider ID has this cloud's scheme, but this account cannot serve it.
     Unserved(Box<Reason>),
 }
 
@@ -65,7 +66,7 @@ pub trait NodeConventions: Debug + Send + Sync {
     /// Reads `node`'s provider ID. `None` means that it is another cloud's.
     fn read_provider_id(&self, provider_id: &str, node: &Node) -> Option<InstanceRef>;
 
-    /// Every provider ID that names `instance`, the one to write first.
+    /// Every provider ID that names `instance`. The first is the one that Kubemoor writes on a Node.
     fn provider_ids(&self, instance: &Instance) -> Vec<String>;
 
     fn addresses(&self, _node: &Node, instance: &Instance) -> AddressOffer {
@@ -85,7 +86,7 @@ pub trait NodeConventions: Debug + Send + Sync {
         None
     }
 
-    /// Whether `value` has the shape of this cloud's own, though no inventory shows it.
+    /// Whether `value` looks like a region, zone or instance type of this cloud, even if no inventory has it.
     fn is_native(&self, _topology: Topology, _value: &str) -> bool {
         false
     }
@@ -95,13 +96,13 @@ pub trait NodeConventions: Debug + Send + Sync {
 #[derive(Clone, Debug)]
 pub struct AccountView {
     pub profile: Profile,
-    /// The last one that could be taken.
+    /// The inventory from the last listing that succeeded.
     pub inventory: Option<Inventory>,
     /// Why the latest attempt failed.
     pub failure: Option<CloudError>,
     /// The value of the account annotation on this account's Nodes.
     pub mark: Option<String>,
-    /// The latest that it has had under its present credentials.
+    /// The latest `mark` that the account has had under its current credentials.
     pub(crate) last_mark: Option<String>,
 }
 

@@ -13,7 +13,7 @@ pub enum Verb {
     Remove,
 }
 
-/// Tells one change from another, from one plan to the next. Retries are counted by it.
+/// Identifies a change across successive plans, so that its retries can be counted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ChangeKey {
     pub verb: Verb,
@@ -28,7 +28,7 @@ pub struct CloudChange {
     /// For people only, in the imperative: `add Node a as a target`.
     pub summary: String,
     pub is_destructive: bool,
-    /// It only puts Kubemoor's marks on an object, so its absence is no fault.
+    /// The change only puts Kubemoor's marks on an object, so the object is not faulty without it.
     pub is_marking: bool,
     /// Whether the changes after it must wait until it is made.
     pub gates_rest: bool,
@@ -86,7 +86,8 @@ impl CloudChange {
 pub struct Step<Op = Operation> {
     pub change: CloudChange,
     pub operation: Op,
-    /// One request for this step and its neighbours that have the same. Their own are sent only if it is refused.
+    /// One request that covers this step and the adjacent steps with the same `batch`. Each step's own `operation` is
+    /// sent only if the cloud refuses the batch.
     pub batch: Option<Op>,
 }
 

@@ -11,7 +11,8 @@ pub struct Demand {
     pub wants: Vec<Want>,
     /// The time between two inventories. Slower refreshes are multiples of it.
     pub period: Duration,
-    /// How old addresses may grow where they cost a call for each instance. `None`: do not read them.
+    /// How long addresses may be cached, in clouds where reading them costs a call for each instance. `None` means that
+    /// they are not read.
     pub address_period: Option<Duration>,
     /// A Node is waiting for this inventory, so a cached list will not do.
     pub urgent: bool,

@@ -10,7 +10,7 @@ use crate::Finding;
 pub struct DiskSurvey {
     /// By volume handle. Handles of other accounts are left out.
     pub disks: BTreeMap<String, DiskReport>,
-    /// By the ID of each instance that could be read: its settings that stand in the way of disks.
+    /// For each instance that could be read, by ID: the settings that keep disks from being attached to it.
     pub obstacles: BTreeMap<String, Vec<Reason>>,
     /// Each instance that could not be read, with the reason.
     pub unread: Vec<(String, String)>,
@@ -18,12 +18,12 @@ pub struct DiskSurvey {
     pub findings: Vec<Finding>,
 }
 
-/// What a volume handle says by itself.
+/// What can be parsed from a volume handle without asking the cloud.
 #[derive(Clone, Debug)]
 pub struct DiskAddress {
     /// What the cloud calls the disk.
     pub name: String,
-    /// The one host that has it.
+    /// The host that has the disk, if it is local to one host.
     pub host: Option<String>,
 }
 
@@ -35,11 +35,11 @@ pub struct DiskReport {
 
 #[derive(Clone, Debug)]
 pub enum DiskPresence {
-    /// `place` is as in "on host pve-1".
+    /// `place` is a phrase for messages, such as "on host pve-1".
     Present { bytes: u64, place: String },
-    /// With the proof.
+    /// The disk does not exist. The text is the evidence for that.
     Gone(String),
-    /// These credentials may not list it. If they may make disks, they are taken for a driver's.
+    /// These credentials may not list the disk. If they may allocate disks, they are assumed to be a CSI driver's.
     Hidden { why: Box<Reason>, may_allocate: bool },
     /// Its host or its storage does not answer, or is not there.
     Unreachable(Box<Reason>),
@@ -67,6 +67,6 @@ pub enum Plug {
     Changing,
     /// The guest does not have it yet.
     Arriving,
-    /// The guest has not let go.
+    /// The disk is being detached, and the guest has not released it yet.
     Leaving,
 }

@@ -18,7 +18,7 @@ pub enum ErrorKind {
     Blocked,
 }
 
-/// "Could not look". It never means that something is gone, and it holds no secret.
+/// A call to the cloud failed. This never means that an object is gone, and the error holds no secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CloudError {
     pub kind: ErrorKind,

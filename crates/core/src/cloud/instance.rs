@@ -21,22 +21,22 @@ pub struct Instance {
     pub instance_type: Option<String>,
     /// The provider's own labels.
     pub labels: Vec<CloudLabel>,
-    /// Whether `labels` may lack some, in which case none is pruned.
+    /// Whether `labels` may be incomplete. If so, no label is removed from the Node.
     pub labels_partial: bool,
     pub traits: Traits,
 
     /// In the order in which a Node gets them.
     pub addresses: Vec<Address>,
-    /// Why `addresses` may lack some, in which case the Node loses none.
+    /// Why `addresses` may be incomplete. If this is set, no address is removed from the Node.
     pub addresses_unknown: Option<Box<Reason>>,
     /// Every IP that the instance is known to have, including those that settings leave out.
     pub ips: Vec<IpAddr>,
 
-    /// What the provider has to say about it. An error keeps a new Node tainted.
+    /// The provider's Findings about the instance. An error among them keeps a new Node tainted.
     pub findings: Vec<Finding>,
 }
 
-/// What its owner has said about an instance, in the cloud.
+/// The labels, tags and groups that the instance's owner has given it in the cloud.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Traits {
     /// Its labels or metadata.
@@ -57,7 +57,7 @@ impl Traits {
 pub enum Power {
     Running,
     Stopped,
-    /// Between the two, or not something that this cloud reports.
+    /// The instance is between running and stopped, or this cloud does not report power states.
     #[default]
     Indefinite,
     /// The cloud has lost track of it.

@@ -8,11 +8,11 @@ use crate::Finding;
 use crate::index::Clue;
 use crate::keys::Topology;
 
-/// What one set of credentials can see, as a name that outlives the credentials.
+/// Names the project or cluster that the credentials can see. The name stays the same when they are replaced.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
     Named(String),
-    /// The cloud does not say. The name is `prefix` and the ID of an instance once seen there.
+    /// The cloud does not reveal a name, so Kubemoor makes one from `prefix` and the ID of an instance listed there.
     Anonymous {
         prefix: String,
     },
@@ -40,7 +40,7 @@ impl Listing {
 /// A [`Listing`], dated and indexed.
 #[derive(Clone, Debug)]
 pub struct Inventory {
-    /// When the listing began: it shows all that happened before.
+    /// When the listing began. The inventory reflects everything that happened before this time.
     pub taken_at: Timestamp,
     /// When it was asked for, which is later if the provider answered from its cache.
     pub asked_at: Timestamp,
@@ -49,7 +49,7 @@ pub struct Inventory {
     /// In order of ID.
     instances: Vec<Instance>,
     vocabulary: [BTreeSet<String>; 3],
-    /// The digest of each clue with its instance's position, in order. A map takes ten times the room.
+    /// Sorted pairs of a clue's hash and its instance's position in `instances`. A map would take ten times the memory.
     index: Vec<(u64, usize)>,
 }
 

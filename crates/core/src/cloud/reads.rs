@@ -14,7 +14,7 @@ pub enum InstanceLookup {
     Present {
         uuid: Option<Uuid>,
     },
-    /// The cloud itself says that there is none, in these words.
+    /// The cloud itself says that the instance does not exist. The text is its answer.
     Gone(String),
     /// It exists, but these credentials may not see it.
     Hidden(Box<Reason>),
@@ -27,7 +27,7 @@ pub enum InstanceLookup {
 pub struct ReadTarget {
     pub node: String,
     pub id: String,
-    /// Given only where another UUID under the same ID means another machine.
+    /// The expected UUID. It is set only if a different UUID under the same ID proves that the machine was replaced.
     pub uuid: Option<Uuid>,
 }
 
@@ -35,7 +35,7 @@ pub struct ReadTarget {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReadRequest {
     pub account: String,
-    /// A later Node of the same name is not what was asked about.
+    /// Keeps the result from being applied to a later Node of the same name.
     pub node_uid: String,
     pub subject: ReadTarget,
     pub witness: Option<ReadTarget>,
@@ -48,7 +48,7 @@ pub enum Verdict {
         evidence: String,
         witness: String,
     },
-    /// It seems gone, but so might everything to these credentials.
+    /// The instance seems gone, but no witness was seen, so the credentials may be for the wrong project.
     Unwitnessed {
         evidence: String,
     },
@@ -59,7 +59,7 @@ pub enum Verdict {
 }
 
 impl ReadTarget {
-    /// The evidence that this instance is gone or replaced, if `lookup` is any.
+    /// Returns the evidence if `lookup` shows that this instance is gone or has been replaced.
     pub fn absence(&self, lookup: &InstanceLookup) -> Option<String> {
         match (lookup, self.uuid) {
             (InstanceLookup::Gone(evidence), _) => Some(evidence.clone()),
@@ -133,7 +133,7 @@ impl DirectReads {
         self.0.remove(node);
     }
 
-    /// Reads made with other credentials prove nothing about these.
+    /// Drops an account's reads when its credentials change, as reads made with the old ones no longer prove anything.
     pub fn forget_account(&mut self, account: &str) {
         self.0.retain(|_, streaks| {
             streaks.remove(account);

@@ -22,7 +22,7 @@ pub enum StorageState {
     Usable {
         free_bytes: u64,
     },
-    /// The cloud itself says that there is none.
+    /// The cloud itself says that the storage does not exist.
     Missing,
     Unusable {
         why: String,

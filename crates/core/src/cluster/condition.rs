@@ -15,7 +15,7 @@ pub enum ConditionChange {
 }
 
 impl Condition {
-    /// `findings` has the gravest first. `all_is_well` is the message when there is none.
+    /// `findings` must be sorted with the most severe first. `all_is_well` is the message if there are no Findings.
     pub fn of(findings: &[Finding], all_is_well: &str) -> Self {
         let Some((first, others)) = findings.split_first() else {
             return Self { synced: true, reason: "Synced".to_owned(), message: all_is_well.to_owned() };
@@ -28,14 +28,15 @@ impl Condition {
         }
     }
 
-    /// The codes of the Findings that it tells of.
+    /// The codes of the Findings in this condition.
     pub fn codes(&self) -> Vec<Code> {
         let mentions =
             |code: &Code| self.reason == code.as_str() || self.message.contains(&format!("\nAlso {code}: "));
         Code::ALL.iter().copied().filter(mentions).collect()
     }
 
-    /// The Findings that it tells of, read back. It does not say how grave each is, only whether any is.
+    /// Parses the Findings back out of the message. The condition does not store their severities, so each gets its
+    /// code's default, or Info if the condition is synced.
     pub fn findings(&self) -> Vec<Finding> {
         let mut parts = self.message.split("\nAlso ");
         let first = parts.next().map(|text| (&*self.reason, text));

@@ -26,7 +26,7 @@ impl Field {
         matches!(self, Self::Taint { effect, .. } if effect == "NoExecute")
     }
 
-    /// The name under which marks store it. No key has a colon.
+    /// The name under which the field is stored in a Node's marks. It is unambiguous because no key contains a colon.
     pub fn id(&self) -> String {
         match self {
             Self::Label(key) => key.clone(),

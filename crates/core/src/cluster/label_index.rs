@@ -3,13 +3,14 @@ use std::sync::{Mutex, PoisonError};
 
 use super::Node;
 
-/// Past this many, the index begins anew, so that keys which nobody asks for any more do not pile up.
+/// At this many keys the index is cleared, so that keys which are no longer queried do not pile up.
 const MOST_KEYS: usize = 32;
 
 /// The names of the Nodes that have each value.
 type Bearers = BTreeMap<String, BTreeSet<String>>;
 
-/// Nodes by label. An index of every key would be larger than the labels, so a key gets one when first asked for.
+/// An index of Nodes by label. Indexing every key would take more memory than the labels do, so a key is indexed only
+/// when it is first queried.
 #[derive(Debug, Default)]
 pub(super) struct LabelIndex(Mutex<BTreeMap<String, Bearers>>);
 
@@ -33,7 +34,7 @@ impl LabelIndex {
         self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Shows `look` the names that have `key` with each of `values`. `nodes` are all there are.
+    /// Calls `look` with a set of Node names for each of `values` that `key` has. `nodes` must be all the Nodes.
     pub fn look<'n, T>(
         &self,
         key: &str,
@@ -44,7 +45,7 @@ impl LabelIndex {
         self.with(key, nodes, |bearers| look(values.iter().filter_map(|value| bearers.get(value)).collect()))
     }
 
-    /// Whether any of `nodes`, which are all there are, has `key`.
+    /// Whether any Node has the label `key`. `nodes` must be all the Nodes.
     pub fn has<'n>(&self, key: &str, nodes: impl Iterator<Item = &'n Node>) -> bool {
         self.with(key, nodes, |bearers| !bearers.is_empty())
     }

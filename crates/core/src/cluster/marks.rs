@@ -27,10 +27,10 @@ pub struct NodeMarks {
     /// What Kubemoor wrote for a NodeGroup, or copied from the server.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub assigned: BTreeMap<Field, Assignment>,
-    /// Whether a NodeGroup stands in for the labels that kOps wrote on the server.
+    /// Whether a NodeGroup replaces the labels that kOps wrote on the server.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub kops_replaced: bool,
-    /// The addresses that were first of their type and have lately gone, each with the time of that.
+    /// Addresses that were the first of their type and were recently removed, each with the time of its removal.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub lost_addresses: BTreeMap<String, Timestamp>,
     /// Set while the instance seems gone, if many others did at the same time.
@@ -51,7 +51,7 @@ pub struct Assignment {
     /// `None` for what was copied from the server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// Someone else's value, to be put back.
+    /// The value that someone else had set before. It is restored when the assignment ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous: Option<String>,
 }
@@ -63,7 +63,7 @@ pub struct Reverts {
 }
 
 impl NodeMarks {
-    /// Reads the annotation. A damaged one claims nothing, so nothing is pruned on its word.
+    /// Parses the annotation. A damaged one is treated as empty, so it never causes anything to be removed.
     pub fn parse(annotation: Option<&str>) -> Self {
         annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }

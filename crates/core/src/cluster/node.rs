@@ -33,7 +33,7 @@ pub struct Node {
     pub condition: Option<Condition>,
     /// The unique names of the volumes that are attached or in use here.
     pub volumes: Vec<String>,
-    /// Who last wrote each field that is being reverted, by the keys of `Marks::reverts`.
+    /// Who last wrote each field that is being reverted, by the keys of `NodeMarks::reverts`.
     pub writers: BTreeMap<String, String>,
     pub rival: Option<Rival>,
 }
@@ -95,7 +95,7 @@ impl Node {
         self.readiness == Readiness::Ready
     }
 
-    /// Whether a kubelet still stands behind this Node.
+    /// Whether the Node is not being deleted and its kubelet has not stopped reporting.
     pub fn is_live(&self) -> bool {
         !self.deleting && self.readiness != Readiness::Silent
     }
@@ -118,7 +118,7 @@ impl Node {
         of_kind.filter_map(Address::ip).filter(move |&ip| Family::of(ip) == family)
     }
 
-    /// Whether load balancers and routes see no difference between the two.
+    /// Whether the two Nodes agree in every field that load balancers and routes depend on.
     pub(super) fn is_networked_like(&self, other: &Self) -> bool {
         (self.deleting, &self.provider_id, &self.labels, &self.taints, &self.addresses, &self.pod_cidrs)
             == (

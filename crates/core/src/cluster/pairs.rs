@@ -1,28 +1,28 @@
 use std::collections::BTreeMap;
 use std::{fmt, iter};
 
-/// A Node's labels or annotations, in order of key.
+/// A Node's labels or annotations, sorted by key and packed into one string.
 ///
-/// They are most of what a large cluster costs in memory, and a map of strings takes three times the room.
-/// An edit copies the whole.
+/// They account for most of the memory in a large cluster, and a map of strings would take three times as much. In
+/// return, every edit copies all the pairs.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Pairs {
     /// Each key, followed by its value.
     text: Box<str>,
-    /// How long each key is, and its value. Kubernetes stores no object of 4 GiB.
+    /// The length of each key and of its value. `u32` is enough, as Kubernetes stores no object of 4 GiB.
     lengths: Box<[[u32; 2]]>,
 }
 
 impl Pairs {
     pub fn get(&self, key: &str) -> Option<&str> {
-        // Lengths come first, so that a selector reads next to none of the text of each Node.
+        // Compare lengths first, so that matching a selector reads almost none of each Node's text.
         let is_its = |&[start, value, _]: &[usize; 3]| {
             value - start == key.len() && self.text.as_bytes()[start..value] == *key.as_bytes()
         };
         self.bounds().find(is_its).map(|[_, value, end]| &self.text[value..end])
     }
 
-    /// Where each key begins, where its value does, and where that ends.
+    /// The offsets in `text` of each pair: the start of the key, the start of the value, and the end of the value.
     fn bounds(&self) -> impl Iterator<Item = [usize; 3]> {
         self.lengths.iter().scan(0, |end, &[key, value]| {
             let start = *end;
@@ -80,7 +80,7 @@ impl<S: AsRef<str>> From<BTreeMap<S, S>> for Pairs {
     }
 }
 
-/// Of two values for one key, the later stays.
+/// If a key appears twice, the later value wins.
 impl<S: AsRef<str> + Ord> FromIterator<(S, S)> for Pairs {
     fn from_iter<I: IntoIterator<Item = (S, S)>>(pairs: I) -> Self {
         BTreeMap::from_iter(pairs).into()

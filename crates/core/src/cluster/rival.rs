@@ -2,7 +2,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{Code, Finding, World};
 
-/// For how long a rival's write is reported: twice the time between a Go controller's sweeps.
+/// How long another controller's write is reported: twice the interval between a Go controller's periodic syncs.
 const MEMORY: SignedDuration = SignedDuration::from_mins(10);
 
 /// The latest write to an object by another cloud controller manager, by the API server's record.
@@ -14,7 +14,7 @@ pub struct Rival {
 }
 
 impl Rival {
-    /// The Finding, and when it lapses. A write from before this process became the leader raises none.
+    /// The Finding, and when it expires. A write from before this process became the leader gives no Finding.
     pub(crate) fn finding(&self, world: &World, now: Timestamp) -> Option<(Finding, Timestamp)> {
         let until = self.at.checked_add(MEMORY).ok()?;
         world.leading_since.filter(|&since| since < self.at && now < until)?;

@@ -48,7 +48,7 @@ pub struct ServiceSpec {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServicePort {
-    /// Empty if the Service has one port and gives it none.
+    /// Empty for an unnamed port, which Kubernetes allows if the Service has only one.
     pub name: String,
     pub protocol: Protocol,
     pub port: u16,
@@ -90,7 +90,7 @@ pub enum Publisher {
     Unknown,
     /// Kubemoor, or the Go controller before it.
     CloudController,
-    /// With its field manager.
+    /// Another writer, named by its field manager.
     Other(String),
 }
 
@@ -165,7 +165,7 @@ impl Service {
         self.record.is_none() && self.has_foreign_address()
     }
 
-    /// During a move, the cloud beside its own that may hold a balancer of it.
+    /// While the Service moves between clouds, the second cloud that may hold a balancer for it.
     pub fn other_cloud(&self) -> Option<&str> {
         self.record.as_ref()?.other_cloud.as_deref()
     }
@@ -218,12 +218,12 @@ impl Services {
         self.by_key.values()
     }
 
-    /// What stands for the cluster: the identities that Services record, then the UID of `default/kubernetes`.
+    /// The IDs that identify this cluster: those that Services record, then the UID of `default/kubernetes`.
     pub fn cluster_ids(&self) -> impl Iterator<Item = &str> {
         self.recorded_ids.iter().chain(self.api_service.iter().map(|one| &one.uid)).map(String::as_str)
     }
 
-    /// Takes in any Service, and keeps those that matter.
+    /// Accepts any Service, but stores it only if it is a LoadBalancer or still has the finalizer or the condition.
     pub fn upsert(&mut self, service: Service) {
         let key = service.key();
         self.remove(&key);

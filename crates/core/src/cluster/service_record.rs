@@ -12,7 +12,7 @@ use super::Node;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceRecord {
-    /// The Service's UID. A backup that is restored with its status gets another, which voids the record.
+    /// The Service's UID. A Service restored from a backup gets a new UID, which invalidates a record restored with it.
     pub service: String,
     /// The cluster identity that the balancer is marked with.
     pub cluster: String,
@@ -22,7 +22,7 @@ pub struct ServiceRecord {
     /// the balancer has been compared with the Service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept: Option<BTreeMap<String, String>>,
-    /// During a move, the cloud beside the Service's own that may hold a balancer of it.
+    /// While the Service moves between clouds, the second cloud that may hold a balancer for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub other_cloud: Option<String>,
 }
@@ -40,7 +40,7 @@ pub struct Witness {
 }
 
 impl ServiceRecord {
-    /// `None` if the text is no record, or another Service's.
+    /// `None` if the text cannot be parsed, or if the record belongs to another Service.
     pub fn parse(text: &str, service_uid: &str) -> Option<Self> {
         serde_json::from_str(text).ok().filter(|record: &Self| record.service == service_uid)
     }

@@ -14,7 +14,7 @@ const MOST_DEPARTED: usize = 256;
 #[derive(Debug, Default)]
 pub struct ClusterView {
     nodes: BTreeMap<String, Box<NodeEntry>>,
-    /// The digest of each clue, with its Node's name.
+    /// Pairs of a clue's hash and the name of a Node that has the clue.
     claims: BTreeSet<(u64, String)>,
     labels: LabelIndex,
     network_revision: u64,
@@ -52,7 +52,7 @@ impl ClusterView {
         self.labels.look(key, values, self.nodes(), |names| names.into_iter().map(BTreeSet::len).sum())
     }
 
-    /// Those Nodes, in order of name.
+    /// The Nodes that have the label with one of these values, in order of name.
     pub(crate) fn labelled(&self, key: &str, values: &[String]) -> Vec<&Node> {
         self.labels.look(key, values, self.nodes(), |names| {
             let names: BTreeSet<_> = names.into_iter().flatten().collect();

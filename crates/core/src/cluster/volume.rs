@@ -5,7 +5,7 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Volumes {
     Known(BTreeMap<String, Volume>),
-    /// With the API server's reason.
+    /// The PersistentVolumes cannot be read, for this reason.
     Unreadable(String),
 }
 

@@ -21,7 +21,7 @@ pub struct Groups {
     pub outage: Option<Outage>,
 }
 
-/// With the API server's words.
+/// Why NodeGroups cannot be read. The strings are the API server's error messages.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outage {
     NotInstalled,
@@ -35,7 +35,7 @@ impl Groups {
         Self { by_name, was_listed: true, outage: None }
     }
 
-    /// Whether a group that is not here is known not to exist.
+    /// Whether `by_name` is complete, so that a group missing from it is known not to exist.
     pub fn is_whole(&self) -> bool {
         match self.outage {
             None => self.was_listed,
@@ -45,12 +45,12 @@ impl Groups {
         }
     }
 
-    /// Whether there may be groups of which nothing at all is known.
+    /// Whether NodeGroups have never been listed and the API server is failing, so that unknown groups may exist.
     pub fn is_blind(&self) -> bool {
         !self.was_listed && matches!(self.outage, Some(Outage::Failing(_)))
     }
 
-    /// Info where the feature is merely not set up.
+    /// The Finding for the outage. It is only Info if the CRD or the permission is missing, as NodeGroups are optional.
     pub fn outage_finding(&self) -> Option<Finding> {
         let (cause, fix, severity) = match self.outage.as_ref()? {
             Outage::NotInstalled => (

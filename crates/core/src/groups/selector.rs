@@ -1,4 +1,4 @@
-//! Selects by what the cloud says of an instance. A kubelet can claim anything, so no Node is asked.
+//! Selects instances by what the cloud says of them. Node objects are not used, as a kubelet can claim anything.
 
 use std::collections::BTreeMap;
 
@@ -14,17 +14,18 @@ use crate::glob;
 pub struct GroupSelector {
     #[serde(skip_serializing_if = "is_default")]
     pub kops: Option<KopsSelector>,
-    /// All of these.
+    /// The instance must have all of these labels.
     #[serde(skip_serializing_if = "is_default")]
     pub cloud_labels: BTreeMap<String, String>,
-    /// All of these, in any letter case.
+    /// The instance must have all of these tags. Letter case is ignored.
     #[serde(skip_serializing_if = "is_default")]
     pub tags: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub placement_group: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub pool: Option<String>,
-    /// One of these, as in the lists below. `*` and `?` are wildcards, and letter case is ignored.
+    /// The instance must match one entry, as with the lists below. In names, `*` and `?` are wildcards, and letter case
+    /// is ignored.
     #[serde(skip_serializing_if = "is_default")]
     pub names: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -43,7 +44,7 @@ pub struct KopsSelector {
 }
 
 impl GroupSelector {
-    /// Fails with the name of a fact that decides it and could not be read.
+    /// If the answer depends on a fact that could not be read, returns the name of that fact as the error.
     pub fn selects(&self, instance: &Instance) -> Result<bool, &'static str> {
         let traits = &instance.traits;
         let is_one_of = |values: &[String], fact: Option<&str>| {
@@ -60,7 +61,7 @@ impl GroupSelector {
             })
         };
 
-        // Every instance has a type, while some clouds give no zone.
+        // A missing type always means that it could not be read. A missing zone may not, as some clouds have no zones.
         let is_type_unread = instance.instance_type.is_none() && !self.instance_types.is_empty();
         let is_zone_unread = instance.zone.is_none() && instance.labels_partial && !self.zones.is_empty();
         let holds = self.kops.iter().all(is_in_kops_group)

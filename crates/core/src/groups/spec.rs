@@ -8,7 +8,7 @@ use super::{GroupSelector, GroupStatus};
 use crate::cluster::Field;
 use crate::{keys, label};
 
-/// What the CRD's schema allows. All of it is copied to each member, and again into its marks.
+/// The limits in the CRD's schema. They are low because each entry is copied to every member Node and into its marks.
 pub mod limits {
     pub const LABELS: usize = 128;
     pub const TAINTS: usize = 32;
@@ -19,7 +19,7 @@ pub struct NodeGroup {
     pub name: String,
     pub uid: String,
     pub generation: i64,
-    /// Why it cannot be used, if it got past the schema.
+    /// An error says why the spec cannot be used, although the CRD's schema accepted it.
     pub spec: Result<NodeGroupSpec, String>,
     pub status: Option<GroupStatus>,
 }
@@ -65,7 +65,7 @@ impl NodeGroupSpec {
         labels.chain(annotations).chain(self.taints.iter().map(|taint| (taint.field(), &*taint.value)))
     }
 
-    /// The schema's checks once more, as one bad key would make the API server refuse a Node's whole write.
+    /// Repeats the schema's checks, because one bad key would make the API server refuse the whole write to a Node.
     pub fn checked(self) -> Result<Self, String> {
         if is_default(&self.selector) {
             return Err("its selector is empty".to_owned());

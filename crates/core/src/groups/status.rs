@@ -12,7 +12,7 @@ use crate::{Code, Finding, shell_word};
 /// How many members and conflicts a status names. It counts them all.
 const NAMED: usize = 100;
 
-/// How the groups bear on one Node.
+/// Which NodeGroups select one Node, and which of their values could not be applied to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Membership {
     pub groups: Vec<String>,
@@ -25,7 +25,7 @@ pub struct Membership {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Conflict {
     pub field: Field,
-    /// `None` for the cloud itself.
+    /// The group whose value wins. `None` if the cloud's own label wins.
     pub winner: Option<String>,
     pub loser: String,
 }

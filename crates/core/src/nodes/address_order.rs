@@ -7,13 +7,13 @@ use super::draft::Draft;
 use crate::{Address, AddressKind};
 
 const IP_KINDS: [AddressKind; 2] = [AddressKind::InternalIp, AddressKind::ExternalIp];
-/// For how many readings of the addresses a first address that has gone can return to its place.
+/// A first address that has disappeared gets its place back if it returns within this many address periods.
 const READINGS_TO_RETURN: u32 = 3;
-/// Bounds the record of a guest whose addresses keep changing.
+/// The most lost addresses to record, so that the annotation stays small if a guest's addresses keep changing.
 const MOST_LOST: usize = 8;
 
-/// Within each type, puts the addresses that the Node has before the new ones, in the order that it has them.
-/// Only an earlier network of `sort_order` comes before that.
+/// Within each type, puts the addresses that the Node already has before new ones, and keeps their order. Only the
+/// networks in `sort_order`, and a lost first address that has returned, take precedence.
 pub(super) fn keep(draft: &mut Draft<'_>, offered: &mut [Address], sort_order: &[IpNet]) {
     let (node, now, patience) = (draft.node, draft.now, draft.settings.address_period * READINGS_TO_RETURN);
     let lost = &mut draft.marks.lost_addresses;
@@ -37,8 +37,8 @@ pub(super) fn keep(draft: &mut Draft<'_>, offered: &mut [Address], sort_order: &
     }
 }
 
-/// Records a first address that this plan takes away, and forgets one that is back in its place. A guest that is
-/// starting may report its container bridge before its own network, and the bridge must not stay first for that.
+/// Records a first address that this plan removes, and forgets one that is first again. A booting guest may report its
+/// container bridge before its real network, and the bridge must not stay first because of that.
 pub(super) fn record_lost(draft: &mut Draft<'_>) {
     let (node, lost) = (draft.node, &mut draft.marks.lost_addresses);
     let Some(planned) = draft.plan.status.addresses.as_ref().filter(|_| !node.is_uninitialized()) else {
@@ -51,7 +51,7 @@ pub(super) fn record_lost(draft: &mut Draft<'_>) {
         {
             lost.entry(first.to_string()).or_insert(draft.now);
         }
-        // Those that were lost after it had only stood in for it.
+        // Forget the addresses that were lost later too. They were only first while this one was missing.
         if let Some(&since) = planned.iter().find(is_of_kind).and_then(|first| lost.get(&first.to_string())) {
             lost.retain(|address, at| *at < since || !address.starts_with(kind.as_str()));
         }

@@ -10,7 +10,7 @@ use crate::cluster::Node;
 use crate::finding::abridged;
 use crate::{Address, AddressKind, Code, Finding, keys, push_unique};
 
-/// The list that the Node should have. `None` when it cannot be told, which a Finding then explains.
+/// The addresses that the Node should have. `None` if they cannot be determined, which a Finding then explains.
 pub(super) fn wanted(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> Option<Vec<Address>> {
     let (node, conventions) = (draft.node, &found.account.profile.conventions);
     let provided = provided_ips(node).map_err(|finding| draft.report(finding)).ok()?;
@@ -34,7 +34,7 @@ pub(super) fn wanted(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> Option
     let narrowed = narrow(&offered, &provided);
     if let Some(why) = &found.instance.addresses_unknown {
         let usable = narrowed.ok().filter(|addresses| has_ip(addresses));
-        // A machine that is switched off is not expected to tell.
+        // A stopped machine is not expected to report addresses, so that needs no Finding if the Node has usable ones.
         if usable.is_none() || found.instance.power != Power::Stopped {
             let message = format!("the addresses of {found} cannot be told, so the Node loses none");
             draft.report(Finding::new(Code::AddressesUnknown, message, &why.fix).with("cause", &why.cause));
@@ -78,7 +78,8 @@ fn provided_ips(node: &Node) -> Result<Vec<IpAddr>, Finding> {
     }
 }
 
-/// The provided IPs come first and displace all others of their types. Fails with one that is not offered.
+/// Puts the `--node-ip` addresses first, and drops all others of their types. The error is a provided IP that the cloud
+/// does not offer.
 fn narrow(offered: &[Address], provided: &[IpAddr]) -> Result<Vec<Address>, IpAddr> {
     let mut chosen = Vec::new();
     for &ip in provided {

@@ -42,7 +42,8 @@ fn claim<'a>(world: &'a World, node: &Node) -> Option<InstanceMatch<'a>> {
     }
 }
 
-/// Lower is stronger: a live Node, one already in service, the firmer match, the same name, the older.
+/// Ranks a Node's claim to an instance, and lower wins. In order, it prefers a live Node, an initialised one, the
+/// stronger kind of match, the same name as the instance, and the older Node.
 fn rank<'a>(node: &'a Node, found: &InstanceMatch<'_>) -> (bool, bool, Basis, bool, Timestamp, &'a str) {
     let in_service = node.provider_id.is_some() && !node.is_uninitialized();
     (!node.is_live(), !in_service, found.basis, found.instance.name != node.name, node.created, &node.name)

@@ -16,11 +16,11 @@ use crate::cluster::MassLoss;
 use crate::finding::abridged;
 use crate::{Code, Finding, keys, shell_word};
 
-/// Reads that can prove nothing, for want of a witness, slow down from one a period to one in this many periods.
+/// Without a witness a read proves nothing, so such reads slow down from one a period to one in this many periods.
 const SLOWEST_RETRY: u32 = 10;
 /// How many times longer the grace is when many instances seem gone at once.
 const MASS_LOSS_FACTOR: u32 = 10;
-/// The least time for which the second read stays fit to act on.
+/// The second read stays valid as proof for a period, and for at least this long. After that it is repeated.
 const MIN_PROOF_LIFE: Duration = Duration::from_secs(10);
 
 pub(super) fn plan(
@@ -68,7 +68,8 @@ pub(super) fn plan(
     }
 }
 
-/// Returns this account's proof once it is whole; until then, asks for the next read and says why.
+/// Returns this account's proof that the instance is gone. Until that is complete, requests the next read and reports
+/// why the Node is kept.
 fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &InstanceRef) -> Option<String> {
     let (world, node, profile) = (draft.world, draft.node, &account.profile);
     let (id, uuid) = match reference {
@@ -134,7 +135,8 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Instance
     None
 }
 
-/// Nodes stop being Ready some time after their instances go, so those that still are count too.
+/// Whether many instances seem gone at once. Ready Nodes count too, as a Node stays Ready for a while after its
+/// instance is gone.
 fn mass_loss(draft: &Draft<'_>, account: &AccountView) -> Option<MassLoss> {
     draft.marks.mass_loss.or_else(|| draft.world.census.many_missing(account))
 }

@@ -22,7 +22,7 @@ pub(super) struct Draft<'a> {
     pub now: Timestamp,
     pub plan: NodePlan,
     pub marks: NodeMarks,
-    /// A Node that may be another controller's gets no condition.
+    /// What to do with the `CloudSynced` condition. A Node that may be another controller's does not get one.
     pub condition: ConditionPolicy,
     stored_marks: NodeMarks,
 }
@@ -140,7 +140,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Counts a revert of each field, unless one has had too many: then reports it and returns true.
+    /// Whether to give up on fields that another writer has reverted. If one was reverted too often, reports that and
+    /// returns true. Otherwise counts one more revert of each.
     pub fn yields(&mut self, reverted: &[&str], wanted: &str) -> bool {
         let now = self.now;
         self.marks.reverts.retain(|_, reverts| now.duration_since(reverts.last).abs() < REVERT_MEMORY);
@@ -225,7 +226,7 @@ impl<'a> Draft<'a> {
 
     fn condition_change(&self) -> Option<ConditionChange> {
         let present = self.node.condition.as_ref();
-        // Beside another node controller, a healthy Node is not ours to vouch for.
+        // If another controller initialises the Nodes, a Node without Findings gets no condition from Kubemoor.
         let has_no_news = !self.settings.describe_nodes && self.plan.findings.is_empty();
         match self.condition {
             ConditionPolicy::Leave => None,

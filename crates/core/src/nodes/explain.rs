@@ -1,4 +1,4 @@
-//! The words for a Node that cannot be tied to an instance.
+//! The Findings for a Node that cannot be matched to an instance.
 
 use super::matching::{Basis, InstanceMatch};
 use crate::cloud::{AccountView, Power, Reason};
@@ -93,7 +93,7 @@ pub(super) fn not_found(node: &Node, accounts: &[AccountView], vetoed: &[Instanc
     with_gaps(finding, accounts)
 }
 
-/// Adds what the inventories failed to see, as that may be the very instance.
+/// Adds what the inventories failed to see, as the missing instance may be among that.
 pub(super) fn with_gaps<'a>(
     finding: Finding,
     accounts: impl IntoIterator<Item = &'a AccountView>,
@@ -155,7 +155,7 @@ fn weak_match(node: &Node, found: &InstanceMatch<'_>) -> String {
     format!("Node {} matches {found} only by {}", node.name, found.basis)
 }
 
-/// For a match that the `silent` accounts have had no chance to contest.
+/// The Finding for a weak match while the `silent` accounts, which may have the real machine, have not answered.
 pub(super) fn unopposed(node: &Node, found: &InstanceMatch<'_>, silent: &[&AccountView]) -> Finding {
     let finding = Finding::new(
         Code::ProviderIdWithheld,

@@ -1,4 +1,4 @@
-//! When an inventory is too old to act on, or to accuse a Node on.
+//! Decides when an inventory is too old to change a Node or to report a problem with it.
 
 use jiff::SignedDuration;
 
@@ -10,7 +10,7 @@ use crate::reconcile::OUTAGE_TOLERANCE;
 
 /// The first pause before looking again for a Node that cannot be initialised. Later ones double.
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
-/// How long a match by name or address waits for the other clouds before the Node is told of that.
+/// How long a match by name or address waits for the other clouds before a Finding reports the wait.
 const QUIET_WAIT: SignedDuration = SignedDuration::from_secs(5);
 
 impl Draft<'_> {
@@ -35,8 +35,8 @@ impl Draft<'_> {
         current
     }
 
-    /// Whether every other cloud has been listed since the Node appeared, and so has had its chance to match the
-    /// Node too. A provider ID is for ever, so the Node waits for one that fails or hangs, and says so.
+    /// Whether every other cloud has been listed since the Node appeared, and so could have matched the Node too. A
+    /// provider ID cannot be changed, so the Node waits for a cloud that fails or hangs, and a Finding says so.
     pub fn has_heard_other_clouds(&mut self, found: &InstanceMatch<'_>) -> bool {
         let (world, since) = (self.world, self.world.cluster.known_since(self.node));
         let has_answered = |other: &AccountView| {

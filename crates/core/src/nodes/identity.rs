@@ -7,12 +7,12 @@ use crate::World;
 use crate::cloud::{AccountView, Inventory, Listing, Profile};
 use crate::cluster::Node;
 
-/// Instances go by their IDs.
+/// Which instance a Node is. The strings are instance IDs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeIdentity {
     /// By provider ID or UUID.
     Certain(String),
-    /// By name or address, and no UUID speaks against it.
+    /// Matched by name or address, and no UUID contradicts the match.
     Likely(String),
     Ambiguous(Vec<String>),
     /// Its provider ID names another region.
@@ -30,7 +30,7 @@ impl Identifier {
         Self(World { accounts, ..World::default() })
     }
 
-    /// A provider ID that is foreign, such as k3s', or that has outlived its instance, is passed over.
+    /// If the provider ID is foreign (such as k3s') or its instance is gone, the Node is matched as if it had none.
     pub fn identify(&self, node: &Node) -> NodeIdentity {
         match locate(&self.0, node) {
             InstanceLocation::Found(hit) if hit.basis.is_weak() => {

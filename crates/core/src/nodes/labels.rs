@@ -152,7 +152,8 @@ fn reason_to_hold(
 /// Whether the value came from a cloud controller, now or in the past, and not from a person.
 fn is_from_a_cloud(draft: &Draft<'_>, found: &InstanceMatch<'_>, difference: &LabelDifference<'_>) -> bool {
     let &LabelDifference { topology, actual, .. } = difference;
-    // A held value is copied to the missing key of its pair, so one key's record is not enough.
+    // Require a mark for both keys. Kubemoor also copies a person's value to the missing stable or beta key, so one
+    // mark does not prove that the value came from the cloud.
     let we_wrote_it = |key: &str| draft.marks.labels.get(key).is_some_and(|written| written == actual);
     let is_placeholder = topology == Topology::InstanceType && draft.node.built_in_provider() == Some(actual);
     topology.keys().into_iter().all(we_wrote_it)

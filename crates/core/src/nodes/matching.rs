@@ -87,11 +87,12 @@ pub(super) type CandidateAccount<'a> = (&'a AccountView, InstanceRef);
 pub(super) enum InstanceLocation<'a> {
     Found(InstanceMatch<'a>),
     Ambiguous(Vec<InstanceMatch<'a>>),
-    /// The Node has no provider ID of ours, and nothing matches. The UUID ruled these out.
+    /// The Node has no provider ID, and no instance matches. `vetoed` are the matches that a different UUID ruled out.
     Unmatched {
         vetoed: Vec<InstanceMatch<'a>>,
     },
-    /// No inventory has the instance that the provider ID names. Another machine may have its ID.
+    /// No inventory has the instance that the provider ID names. `successor` is a different machine that now has its
+    /// ID.
     Absent {
         candidates: Vec<CandidateAccount<'a>>,
         successor: Option<InstanceMatch<'a>>,
@@ -107,7 +108,7 @@ pub(super) fn locate<'a>(world: &'a World, node: &Node) -> InstanceLocation<'a> 
 /// Whether the instance that a Node's provider ID names is in an inventory.
 pub(crate) enum InstancePresence<'a> {
     Listed(&'a AccountView),
-    /// With the accounts that could have it.
+    /// The instance is not listed. These are the accounts that could have it.
     Missing(Vec<&'a AccountView>),
     /// The Node has no provider ID that an account serves.
     NotApplicable,

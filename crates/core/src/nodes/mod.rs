@@ -37,7 +37,7 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
         return draft.finish();
     }
     let location = matching::locate(world, node);
-    // Whether a match must also wait for the other clouds is for `may_bind` to say.
+    // With a match, wait here only for its own cloud. `may_bind` decides whether to wait for the other clouds too.
     let cloud =
         if let InstanceLocation::Found(found) = &location { &*found.account.profile.cloud } else { "" };
     if node.provider_id.is_none()
@@ -100,7 +100,7 @@ fn plan_foreign(draft: &mut Draft<'_>) {
         draft.condition = ConditionPolicy::Leave;
         return draft.report(explain::foreign(node));
     };
-    // Kubemoor may have written one before the distribution's controller took the Node.
+    // Kubemoor may have written the condition before the distribution's controller initialised the Node.
     draft.condition = ConditionPolicy::Remove;
     draft.report(explain::built_in(node, distribution, draft.settings.label_foreign_nodes));
     if !draft.settings.label_foreign_nodes {
@@ -163,8 +163,8 @@ fn plan_found<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>) {
     }
 }
 
-/// A provider ID cannot be taken back, so a doubtful match must first survive a new inventory: the
-/// instance may just have been replaced by one of the same name.
+/// Whether the Node may be bound to this instance. A provider ID cannot be changed, so a doubtful match must first be
+/// confirmed by a new inventory: the instance may just have been replaced by one of the same name.
 fn may_bind(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> bool {
     let node = draft.node;
     if node.provider_id.is_some() {
@@ -188,7 +188,7 @@ fn may_bind(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> bool {
     is_confirmed && is_new(draft, found)
 }
 
-/// Whether the Node still waits to be initialised. One in service gets no provider ID on a weak match.
+/// Whether the Node is still uninitialised. An initialised Node gets a Finding, not a provider ID, on a weak match.
 fn is_new(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> bool {
     if !draft.node.is_uninitialized() {
         draft.report(explain::withheld(draft.node, found));
@@ -248,7 +248,7 @@ fn announce_updates(draft: &mut Draft<'_>) {
     }
 }
 
-/// Leaves on the Node what will be needed to prove, one day, that its instance is gone.
+/// Annotates the Node with its account and instance, which are needed later to prove that the instance is gone.
 fn record_whereabouts(draft: &mut Draft<'_>, found: &InstanceMatch<'_>, provider_id: &str) {
     if let Some(mark) = &found.account.mark {
         draft.annotate(keys::ACCOUNT, mark);
@@ -258,7 +258,7 @@ fn record_whereabouts(draft: &mut Draft<'_>, found: &InstanceMatch<'_>, provider
     }
 }
 
-/// For a Node that is not Ready.
+/// Adds or removes the shutdown taint of a Node that is not Ready, according to its instance's power state.
 fn follow_power(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) {
     if let Some(failure) = found.account.failure_finding() {
         return draft.report(failure);

@@ -16,24 +16,24 @@ pub struct NodePlan {
     pub status: StatusChange,
     pub spec: SpecChange,
     pub delete: bool,
-    /// Events that tell of these changes once they are made.
+    /// Events to emit once the changes are made.
     pub notices: Vec<Notice>,
-    /// For the log alone: one edit to a group must not cost an Event for each member.
+    /// A message that is only logged, because one edit to a NodeGroup must not cause an Event for each member.
     pub remark: Option<String>,
-    /// The gravest first.
+    /// The most severe first.
     pub findings: Vec<Finding>,
     pub membership: Membership,
 
-    /// Nothing can be said until a cloud has answered; what was said before stands.
+    /// The plan is waiting for a cloud to answer. Until then, the Node's earlier Findings stay as they are.
     pub waiting: bool,
     /// The accounts to list at once.
     pub refresh: Vec<String>,
     pub reads: Vec<ReadRequest>,
-    /// Whether earlier direct reads still matter.
+    /// Whether the plan is trying to prove that the instance is gone. If not, earlier direct reads are forgotten.
     pub seeks_proof: bool,
     /// Whether a change to another Node or to a volume could change this plan.
     pub depends_on_others: bool,
-    /// When time alone will change this plan.
+    /// When to plan again even if nothing else changes.
     pub wake_at: Option<Timestamp>,
 }
 

@@ -36,8 +36,8 @@ pub(super) fn stranded<'a>(
         .collect()
 }
 
-/// A Node whose own instance has moved does not count, or two that move together would each rely on
-/// the other.
+/// Whether `node` can use the volume, and still can once its labels follow its instance. Without the second check, two
+/// Nodes that move together would each count on the other to serve the volume.
 fn keeps_serving(world: &World, node: &Node, volume: &Volume) -> bool {
     if !volume.admits(&node.name, |key| node.label(key)) {
         return false;

@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use crate::Backoff;
 use crate::cloud::{ChangeKey, CloudChange, Reason, WriteError};
 
-/// Tries that pass without a word, as long as the cloud has not said no.
+/// A change is reported as an obstacle after this many tries, or at once if the cloud refuses it.
 const QUIET_TRIES: u32 = 3;
 /// The longest pause between two tries, in periods.
 const SLOWEST_RETRY: u32 = 10;
 
-/// The tries at the changes that one object still needs.
+/// The retry state of each change that one object still needs.
 #[derive(Clone, Debug, Default)]
 pub struct Attempts(BTreeMap<ChangeKey, Attempt>);
 
@@ -30,9 +30,9 @@ struct Attempt {
 #[derive(Debug, Default)]
 pub struct Triage {
     pub runnable: Vec<usize>,
-    /// The changes that a person should hear of, whether or not they are tried again now.
+    /// The changes to report as failing, whether or not they are retried now.
     pub obstacles: Vec<(usize, Reason)>,
-    /// Whether a change is yet to be made that nothing is known against.
+    /// Whether progress is still expected: some change has no known obstacle, and is not held up behind one.
     pub is_under_way: bool,
     pub retry_at: Option<Timestamp>,
 }
@@ -46,7 +46,7 @@ impl Attempts {
         now: Timestamp,
     ) {
         if change.is_destructive && error.is_none() {
-            // It may have made room for what was refused.
+            // A removal may have freed the quota that a refused change needed, so retry those now.
             for attempt in self.0.values_mut().filter(|attempt| attempt.is_refused()) {
                 attempt.retry_at = now;
             }
@@ -69,7 +69,7 @@ impl Attempts {
         self.0.insert(change.key.clone(), Attempt { count, retry_at, error, node: change.node.clone() });
     }
 
-    /// Forgets the changes that are no longer needed. A refusal is remembered for as long as it holds.
+    /// Forgets the changes that are no longer needed. A refused change is remembered until its back-off ends.
     pub fn keep_only(&mut self, changes: &[CloudChange], now: Timestamp) {
         self.0.retain(|key, attempt| {
             (attempt.is_refused() && attempt.retry_at > now)
@@ -92,7 +92,8 @@ impl Attempts {
             let attempt = self.0.get(&change.key);
             let obstacle = attempt.and_then(Attempt::obstacle);
             triage.is_under_way |= obstacle.is_none() && !is_behind_obstacle;
-            // On a slow cloud such a change is due again before those after it have had a turn.
+            // A stale or failed write ends the round of writes. On a slow cloud it is due again by the next round, so
+            // the changes after it are never tried and must not count as under way.
             let ends_round = attempt.is_some_and(|attempt| attempt.error.is_some() && !attempt.is_refused());
             is_behind_obstacle |= obstacle.is_some() && (change.gates_rest || ends_round);
             triage.obstacles.extend(obstacle.map(|why| (at, why)));

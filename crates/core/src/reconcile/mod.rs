@@ -25,12 +25,12 @@ pub use self::attempts::{Attempts, Triage};
 use crate::Finding;
 use crate::cloud::{CloudChange, WriteError};
 
-/// For how many periods an object that needs nothing is judged by its last read, while the cloud fails. A short
-/// outage then costs no write at all.
+/// While a cloud fails, an object that needs no change is judged by its last read for this many periods. A short outage
+/// then causes no write at all.
 pub(crate) const OUTAGE_TOLERANCE: u32 = 10;
 /// The shortest pause before looking again at an object that is locked, or that the cloud is working on.
 const FIRST_POLL: Duration = Duration::from_millis(250);
-/// For how long a read may lead to writes, should its object have had to queue.
+/// How long after a read ends it may still lead to writes. An object that waits longer in the queue is read again.
 const FRESHNESS: Duration = Duration::from_secs(5);
 
 /// `T` is what a read of the cloud yields.
@@ -54,7 +54,7 @@ enum ReconcileState<T> {
     NeedsRead,
     /// Read on request, and not yet acted on.
     Fresh(Read<T>),
-    /// Good enough to report on, but not to write on.
+    /// Recent enough for reporting status, but a new read is needed before any write.
     Cached(Read<T>),
     Writing,
 }
@@ -65,11 +65,11 @@ pub struct Read<T> {
     pub observed: T,
     pub began: Timestamp,
     pub ended: Timestamp,
-    /// It is the periodic one, which may take slow facts from a cache.
+    /// Whether this is the periodic read, which may use cached values for facts that rarely change.
     pub is_routine: bool,
 }
 
-/// What a planner made of [`Reconciler::observed`].
+/// The result of planning from [`Reconciler::observed`].
 #[derive(Clone, Copy, Debug)]
 pub struct Planned<'a> {
     pub changes: &'a [CloudChange],
@@ -109,7 +109,7 @@ pub struct ReconcileStatus {
     /// Whether the read would have allowed a write. A finalizer comes off only on such a read.
     pub is_fresh: bool,
     pub needs_read: bool,
-    /// The read is too old to judge by, should reads be failing.
+    /// The read is too old to report status from. If reads are failing, the failure is reported instead.
     pub is_outdated: bool,
     /// When to plan again, for a retry or a poll.
     pub wake_at: Option<Timestamp>,
@@ -135,7 +135,7 @@ impl<T> Reconciler<T> {
         }
     }
 
-    /// What to plan from. `None` asks for a read.
+    /// The last read, to plan from. `None` means that a read is needed first.
     pub fn observed(&self) -> Option<&T> {
         self.last_read().map(|read| &read.observed)
     }
@@ -174,7 +174,7 @@ impl<T> Reconciler<T> {
         }
     }
 
-    /// Frees the memory of a read that was asked for before `time`, and has been acted on.
+    /// Frees the memory of a requested (not periodic) read that began before `time` and has already been planned from.
     pub fn evict_before(&mut self, time: Timestamp) {
         if matches!(&self.state, ReconcileState::Cached(read) if !read.is_routine && read.began < time) {
             self.state = ReconcileState::NeedsRead;
@@ -188,10 +188,10 @@ impl<T> Reconciler<T> {
         unlocked <= read.began && now <= read.ended + FRESHNESS
     }
 
-    /// The triage, once between two writes, if all that is left to try has failed before.
+    /// Returns the triage if every change that is left to try has failed before, at most once between two writes.
     ///
     /// When a read and a write take longer than the back-off, some change is always due. [`Self::next`] would then
-    /// never yield a report, and nobody would hear of the obstacle.
+    /// never return a report, and the failure would never be shown.
     pub fn take_obstacle(&mut self, planned: Planned<'_>, now: Timestamp) -> Option<Triage> {
         if self.has_reported_obstacle || planned.awaits_cloud || !self.may_write(planned.lock, now) {
             return None;
@@ -221,7 +221,7 @@ impl<T> Reconciler<T> {
             return Next::Wait(now + FIRST_POLL);
         }
 
-        // While the cloud works, a plan lacks the changes that are still needed.
+        // While the cloud is working, the plan omits changes that are still needed, so keep their retry state.
         if !planned.awaits_cloud {
             self.attempts.keep_only(planned.changes, now);
         }

@@ -16,7 +16,7 @@ enum Event {
     BeginRead {
         is_routine: bool,
     },
-    /// Any of the reads under way, so that they overtake each other.
+    /// Finishes any one of the reads under way, so that reads can end out of order.
     EndRead(usize),
     FailRead(usize),
     Plan,

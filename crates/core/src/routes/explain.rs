@@ -1,4 +1,4 @@
-//! The words for a route that is not made, or not removed.
+//! The Findings for a route that is not created, or not removed.
 
 use ipnet::IpNet;
 

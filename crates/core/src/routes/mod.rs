@@ -42,7 +42,7 @@ pub struct RoutePlan {
     pub described: Vec<CloudChange>,
     pub triage: Triage,
     pub nodes: BTreeMap<String, NodeRoutes>,
-    /// About no one Node.
+    /// The Findings that do not concern a particular Node.
     pub findings: Vec<Finding>,
     /// A route is kept until a newer inventory says whether its next hop exists.
     pub needs_inventory: bool,
@@ -64,7 +64,7 @@ pub struct Routing<'a> {
     pub attempts: &'a Attempts,
 }
 
-/// The plan while the table cannot be read. Only a Node that still needs its route is told.
+/// The plan while the table cannot be read. Only Nodes that still need their route get the Finding.
 pub fn unreadable(world: &World, cloud: &str, cause: &Finding) -> RoutePlan {
     let routes = |node: &Node| match node.is_routed {
         Some(true) => world.routes.get(&node.name).cloned().unwrap_or_default(),

@@ -1,8 +1,8 @@
-//! The evidence that a route is this cluster's.
+//! The evidence that a route belongs to this cluster.
 //!
-//! A copy of the cluster, restored from an etcd snapshot, has every Node and every mark of the original, and
-//! its credentials too. What it lacks is the kubelets. So only a Node that is Ready counts as evidence, be it
-//! for the routes that lead to it or for the record that it keeps.
+//! A copy of the cluster, restored from an etcd snapshot, has every Node and every mark of the original, and its
+//! credentials too. But the original's kubelets do not report to it. So only a Ready Node counts as evidence, both for
+//! the routes that lead to it and for the routes that its annotation records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -21,8 +21,9 @@ use crate::{Address, Settings, World, keys};
 const KEEPERS: usize = 3;
 /// Keeps the annotation small. No cloud's table holds this many by default.
 const MOST_RECORDED: usize = 512;
-/// The Nodes of a snapshot seem Ready until kube-controller-manager misses their kubelets, which takes it up
-/// to a minute. So `Ready` is believed only this many times `--node-deletion-grace` after a start.
+/// Nodes restored from a snapshot seem Ready until kube-controller-manager notices that their kubelets are silent,
+/// which takes up to a minute. So after a start, `Ready` is trusted only once this many times `--node-deletion-grace`
+/// has passed.
 const GRACES_TO_SETTLE: u32 = 3;
 
 pub(super) struct Ownership<'a> {
@@ -82,10 +83,10 @@ impl<'a> Ownership<'a> {
         self.next_hops.contains(&route.next_hop)
     }
 
-    /// The annotation that each keeper should have, and `None` for a Node that should no longer be one.
+    /// The routes annotation for each Node that keeps the record, and `None` for a Node that should stop keeping it.
     ///
-    /// `wanted` are the routes of the Nodes, and `added` those about to be made. A route stays in the record
-    /// for as long as it is in the table.
+    /// `wanted` are the routes of the Nodes, and `added` those about to be made. A route stays in the record for as
+    /// long as it is in the table.
     pub fn records(
         &self,
         account: &AccountView,
@@ -93,7 +94,7 @@ impl<'a> Ownership<'a> {
         wanted: &BTreeMap<Route, &Node>,
         added: &[Route],
     ) -> Vec<(&'a Node, Option<String>)> {
-        // Those whose Nodes are gone come first, as nothing else says whose they are.
+        // The record is limited in size. Routes of deleted Nodes come first, as nothing else shows that they are ours.
         let mut carried: Vec<_> = table.iter().copied().filter(|&route| self.is_recorded(route)).collect();
         carried.sort_by_key(|route| (wanted.contains_key(route), *route));
         let witnessed = wanted.keys().copied().filter(|&route| self.leads_to_witness(route));

@@ -1,4 +1,4 @@
-//! Judges each route in the table, and then gives each Node what it lacks.
+//! Decides for each route in the table whether it stays, and then adds the routes that Nodes lack.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr};
@@ -28,7 +28,7 @@ struct Planner<'a> {
     ports: HashMap<IpAddr, &'a RoutedPort>,
     /// The route of each pod CIDR whose next hop is known.
     wanted: BTreeMap<Route, &'a Node>,
-    /// The pod CIDRs of live Nodes among those.
+    /// The destinations in `wanted` that a live Node needs.
     needed: BTreeSet<IpNet>,
     /// The pod CIDRs whose next hop is not known, as their Node has lost its address or has yet to get one.
     unplaced: BTreeSet<IpNet>,
@@ -46,9 +46,9 @@ struct Planner<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum CidrStatus {
     Routed,
-    /// No route can lead to it, which says nothing of the Node's other CIDRs.
+    /// The Node has no address that a route for this CIDR could lead to. Its other CIDRs may still be routed.
     Skipped,
-    /// Its route is on its way, or is not for Kubemoor to make just now.
+    /// Its route is about to be created, or Kubemoor may not create it right now.
     Pending,
     Blocked,
 }
@@ -94,7 +94,7 @@ pub fn plan(world: &World, settings: &Settings, routing: &Routing<'_>, now: Time
     for node in nodes.iter().filter(|node| !node.pod_cidrs.is_empty()) {
         planner.serve(node);
     }
-    // `doctor` and `plan` see one moment, which does not show whether the Ready Nodes stay Ready.
+    // `doctor` and `plan` record nothing: they see one moment, which does not show that Ready Nodes stay Ready.
     if planner.may_write() && planner.ownership.is_settled && world.leading_since.is_some() {
         planner.record();
     }
@@ -150,7 +150,7 @@ impl<'a> Planner<'a> {
             self.kept.insert(route, reason);
             return;
         }
-        // The pair goes first: once the route is gone, nothing says that the pair was ours.
+        // Remove the port's allowed address pair first. Once the route is gone, nothing shows that the pair was ours.
         let has_pair =
             |port: &&RoutedPort| port.allowed.iter().flatten().any(|cidr| *cidr == route.destination);
         if let Some(port) = self.port(route.next_hop).filter(has_pair) {
@@ -176,7 +176,7 @@ impl<'a> Planner<'a> {
         if !self.is_in_cluster(route.destination) && !self.needed.contains(&route.destination) {
             return foreign("it lies outside --cluster-cidr");
         }
-        // Such as one that a person made, to the gateway of a tunnel.
+        // Keep an unrecorded route to another cloud's pods. A person may have made it, to the gateway of a tunnel.
         let is_recorded = self.ownership.is_recorded(route);
         if !is_recorded && self.of_other_clouds.iter().any(|cidr| route.destination.contains(cidr)) {
             return foreign("it leads to pods in another cloud");
@@ -190,7 +190,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// `None` if the route is shown to lead nowhere.
+    /// Why the route's next hop may still exist, so that the route must stay. `None` if it is proved not to exist.
     fn next_hop_holder(&self, route: Route) -> Option<Keep<'a>> {
         let Routing { account, table, memory, .. } = self.routing;
         let foreign =
@@ -259,7 +259,8 @@ impl<'a> Planner<'a> {
             findings.push(explain::no_cluster_cidr(table, destination));
             return CidrStatus::Pending;
         }
-        // In a restored copy this Node is the original's, which may have moved its route or its address since.
+        // If this cluster is a restored copy, a silent Node belongs to the original, which may have changed its route
+        // or its address since. So do not recreate the route.
         let is_unlisted = || ownership::instance_of(self.world, account, node).is_none();
         if !node.is_live() && (node.is_routed == Some(true) || is_unlisted()) {
             findings.push(explain::not_restored(table, route));
@@ -294,7 +295,8 @@ impl<'a> Planner<'a> {
         self.kept.range(least..).next().filter(|(other, _)| destination.contains(&other.destination))
     }
 
-    /// Says once for the whole table, and to each Node that still needs its route, why nothing is done.
+    /// Explains why no route is changed while the credentials see no Node's instance. It is reported once for the whole
+    /// table, and on each Node that still needs its route.
     fn doubt_credentials(&mut self, node: &Node) -> Option<Finding> {
         let Routing { account, table, .. } = self.routing;
         let since = self.world.cluster.known_since(node);

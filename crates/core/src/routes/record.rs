@@ -1,5 +1,5 @@
-//! The record of which routes are this cluster's. A route has no owner in any cloud, and the Node that it
-//! was made for takes its own marks with it, so a few other Nodes keep the list in an annotation.
+//! The record of which routes are this cluster's. No cloud stores an owner for a route, and a Node's annotations are
+//! deleted with the Node, so a few Nodes keep the whole list in an annotation.
 //!
 //! This is a stored format: every later release must read it. Add fields; never change one.
 
@@ -14,7 +14,7 @@ use crate::keys;
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(super) struct RouteRecord {
-    /// Of the machine that the Node was when the record was written.
+    /// The Node's system UUID when the record was written.
     #[serde(rename = "systemUUID", skip_serializing_if = "Option::is_none")]
     system_uuid: Option<String>,
     /// Each as `10.244.1.0/24 via 192.0.2.1`.
@@ -22,7 +22,7 @@ pub(super) struct RouteRecord {
 }
 
 impl RouteRecord {
-    /// A damaged record counts as none, so nothing is removed on its word.
+    /// A damaged record is ignored, so it never causes a route to be removed.
     pub fn on(node: &Node) -> Option<Self> {
         serde_json::from_str(node.annotation(keys::ROUTES)?).ok()
     }

@@ -13,13 +13,13 @@ pub struct RouteTable {
     /// For messages: `network "cluster"`.
     pub title: String,
     pub routes: Vec<Route>,
-    /// Where a next hop may be.
+    /// The subnets that a next hop must be in.
     pub subnets: Vec<IpNet>,
-    /// What to do about a Node with no address in those.
+    /// The fix to suggest for a Node that has no address in `subnets`.
     pub skip_advice: &'static str,
-    /// Everything that holds an address in those subnets. `None` where the inventory tells.
+    /// Every port with an address in `subnets`. `None` in clouds where the inventory shows who has an address.
     pub ports: Option<Vec<RoutedPort>>,
-    /// The IDs of the instances in those subnets. An inventory that lacks one proves nothing.
+    /// The IDs of the instances in `subnets`. If the inventory lacks one, it cannot prove that a next hop is gone.
     pub attached: Vec<String>,
 }
 

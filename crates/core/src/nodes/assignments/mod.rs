@@ -17,7 +17,7 @@ pub(super) enum Reach {
     LabelsOnly,
 }
 
-/// Whether a new Node's taints can be told. If not, it must keep pods off for now.
+/// Whether the taints that NodeGroups give a new Node are known. If not, the Node must stay uninitialised for now.
 pub(super) fn are_taints_known(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) -> bool {
     let groups = &draft.world.groups;
     if groups.is_blind() {
@@ -69,7 +69,7 @@ pub(super) fn plan<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>, reach: 
     }
 }
 
-/// Why it is not certain that the source of `given` has let go of it.
+/// Why Kubemoor cannot be sure that the group or server behind `given` no longer assigns it. `None` if it is sure.
 fn doubt(
     draft: &Draft<'_>,
     found: &InstanceMatch<'_>,
@@ -98,10 +98,10 @@ fn undecided(group: &str, fact: &str, found: &InstanceMatch<'_>) -> Finding {
     )
 }
 
-/// Takes back what Kubemoor gave, unless someone has changed it since. Tells whether the Node changes.
+/// Undoes an assignment, unless someone has changed the field since. Returns whether the Node changes.
 fn release(draft: &mut Draft<'_>, field: &Field, given: Assignment) -> bool {
     draft.marks.assigned.remove(field);
-    // Another value on a NoExecute taint evicts the pods that tolerate this one.
+    // Restoring the previous value of a NoExecute taint would evict the pods that tolerate only the current value.
     let would_evict = field.evicts() && given.previous.is_some();
     let is_released = draft.get(field) == Some(&given.value) && !would_evict;
     if is_released {
@@ -135,9 +135,10 @@ fn assign(draft: &mut Draft<'_>, found: &InstanceMatch<'_>, field: &Field, want:
     }
     let previous = match given {
         Some(given) => given.previous,
-        // What was there already is someone else's, and stays so.
+        // Someone else has already set this value. Do not record it as ours, or it would be removed later.
         None if !differs => return false,
-        // kops-controller's copy of a server's label is no one's choice, and must not come back.
+        // Remember the previous value, unless kops-controller only copied it from the server. Nobody chose such a
+        // value, so it must not be restored.
         None => present.filter(|present| !server::is_frozen(found.instance, field, present)),
     };
     let given = Assignment { value: want.value.to_owned(), group: want.group.map(str::to_owned), previous };

@@ -1,4 +1,4 @@
-//! The Node labels that stand on the server itself: those of kOps, and those on the allow-list.
+//! Node labels that are copied from the server: those that kOps wrote there, and those on the allow-list.
 
 use crate::cloud::Instance;
 use crate::cluster::Field;
@@ -8,10 +8,10 @@ use crate::nodes::draft::Draft;
 use crate::nodes::matching::InstanceMatch;
 use crate::{Code, Finding, label};
 
-/// Domains whose labels steer Kubernetes or Kubemoor. No mere prefix lets them through.
+/// Labels in these domains control Kubernetes or Kubemoor, so they are copied only if the allow-list has the exact key.
 const GUARDED_DOMAINS: [&str; 3] = ["kubernetes.io", "k8s.io", "kubemoor.dev"];
 
-/// The valid ones, the stronger first.
+/// The valid labels to copy. If a key appears twice, the earlier entry takes precedence.
 pub(super) fn labels<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>) -> Vec<(&'a str, &'a str)> {
     let (traits, settings) = (&found.instance.traits, draft.settings);
     let kops = traits.kops.as_ref().filter(|_| settings.kops_labels && !draft.marks.kops_replaced);
@@ -33,8 +33,8 @@ pub(super) fn labels<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>) -> Ve
     valid
 }
 
-/// The labels with two readings of which the cluster already uses one. The others are left out, as a guess
-/// could give the Node a wrong label.
+/// Resolves each kOps label that has two possible keys to the key that the cluster already uses. Labels that cannot be
+/// resolved are left out, as a guess could give the Node a wrong label.
 fn settle<'a>(draft: &mut Draft<'_>, server: &'a KopsServer) -> Vec<(&'a str, &'a str)> {
     let (node, cluster) = (draft.node, &draft.world.cluster);
     let (mut settled, mut open) = (Vec::new(), Vec::new());
@@ -44,7 +44,7 @@ fn settle<'a>(draft: &mut Draft<'_>, server: &'a KopsServer) -> Vec<(&'a str, &'
             [false, true] => Some(second),
             _ => None,
         };
-        // Only a new Node goes by the others, so that a label which someone removes does not come back.
+        // Only a new Node looks at other Nodes' labels, so that a label which someone removes does not come back.
         let key = only(&|key| node.label(key).is_some())
             .or_else(|| node.is_uninitialized().then(|| only(&|key| cluster.has_label(key)))?);
         match key {
@@ -74,7 +74,7 @@ fn is_allowed(prefixes: &[String], key: &str) -> bool {
         .any(|prefix| prefix == key || (!is_guarded && key.starts_with(prefix.trim_end_matches('*'))))
 }
 
-/// Whether kOps wrote this very label on the server.
+/// Whether kOps wrote this label, with this value, on the server.
 pub(super) fn is_frozen(instance: &Instance, field: &Field, value: &str) -> bool {
     let mut frozen = instance.traits.kops.iter().flat_map(|server| &server.labels);
     matches!(field, Field::Label(key) if frozen.any(|label| label.0 == *key && label.1 == value))

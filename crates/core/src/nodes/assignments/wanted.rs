@@ -1,4 +1,4 @@
-//! Who wins a field: the cloud's own labels, then groups by priority and name, then the server's labels.
+//! Decides which value a field gets: the cloud's own labels win, then groups by priority and name, then server labels.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -64,7 +64,8 @@ pub(super) fn gather<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>, reach
     }
     report_conflicts(draft, overruled);
 
-    // The mark remembers an import across a restart during which the groups cannot be read.
+    // Keep the mark while any group is uncertain. Otherwise the labels of kOps that a group replaced would return after
+    // a restart during which the groups cannot be read.
     let is_certain =
         groups.is_whole() && wanted.undecided.is_empty() && usable(groups).count() == groups.by_name.len();
     draft.marks.kops_replaced = selecting.iter().any(|(_, spec)| spec.replace_kops_labels)
@@ -100,7 +101,7 @@ struct Overruled {
     is_intended: bool,
 }
 
-/// Groups must be offered from the strongest down.
+/// Adds a group's value to `fields`, or returns the conflict that it loses. Call it in order of precedence.
 fn offer<'a>(
     draft: &Draft<'_>,
     found: &InstanceMatch<'_>,
