@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-/// The time of day, never stepping: a corrected system clock must not shorten a grace period.
+/// Wall-clock time that advances monotonically, so that a jump of the system clock cannot shorten a grace period.
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
     wall: Timestamp,

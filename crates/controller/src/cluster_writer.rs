@@ -1,4 +1,4 @@
-//! Writes to the cluster, counted.
+//! Writes to the cluster, and counts each write in the metrics.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use kubemoor_core::{Code, Finding, Severity};
 
 use crate::Metrics;
 
-/// The pause before the second try at an Event that no later plan would repeat.
+/// The pause before retrying an Event about a change. No later plan would emit that Event again.
 const EVENT_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ impl ClusterWriter {
         }
     }
 
-    /// Returns the codes that need no further Event.
+    /// Emits an Event for each Finding, and returns the codes of those that need no retry.
     pub async fn announce_findings(
         &self,
         subject: &EventSubject,

@@ -1,4 +1,4 @@
-//! The work on NodeGroups: following the watch, and keeping their status true.
+//! The work on NodeGroups: following the watch, and keeping their status up to date.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,7 +18,7 @@ const STATUS_GAP: Duration = Duration::from_secs(1);
 
 pub(crate) struct GroupWork {
     cluster_writer: ClusterWriter,
-    /// The list under way, until it is whole.
+    /// The groups from the list in progress, until it is complete.
     listed: Vec<NodeGroup>,
     is_stale: bool,
     is_writing: bool,

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// The loop turns every few seconds even at rest.
+/// With no tick for this long, the loop has stalled. Even when idle, it ticks every few seconds.
 const STALL: Duration = Duration::from_secs(60);
 
 /// What the probes report. A failing cloud is not among it: a restart would not help.
@@ -12,7 +12,7 @@ pub struct Health(Mutex<HealthState>);
 
 #[derive(Default)]
 struct HealthState {
-    /// `None` while standing by.
+    /// When the loop last ticked. `None` while standing by.
     last_turn: Option<Instant>,
     cluster_error: Option<String>,
 }

@@ -53,7 +53,7 @@ pub(crate) struct AccountSnapshot {
     pub id: String,
     pub is_up: bool,
     pub instances: i64,
-    /// The start of the loop, while there has been no inventory.
+    /// When the inventory was taken, or when the loop started if there is no inventory yet.
     pub taken_at: Instant,
 }
 

@@ -20,7 +20,7 @@ impl Queue {
         }
     }
 
-    /// Replaces the object's alarm.
+    /// Sets or cancels the time at which the object is planned again, replacing any earlier setting.
     pub fn set_alarm(&mut self, name: &str, at: Option<Timestamp>) {
         if let Some((name, old)) = self.alarm_times.remove_entry(name) {
             self.alarms.remove(&(old, name));
@@ -41,7 +41,7 @@ impl Queue {
         Some(name)
     }
 
-    /// Alarms do not count.
+    /// Whether nothing is queued now. Objects that only have an alarm set do not count.
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
     }

@@ -11,7 +11,7 @@ pub(crate) enum About<'a> {
     Service(&'a str),
 }
 
-/// What has been said about one object.
+/// The Findings that have been reported for one object.
 #[derive(Default)]
 pub(crate) struct ReportedFindings {
     pub findings: Vec<Finding>,
@@ -20,12 +20,12 @@ pub(crate) struct ReportedFindings {
 }
 
 impl ReportedFindings {
-    /// What the condition says had its Event before this process began.
+    /// Starts from the object's condition. Its Findings had their Events before this process began, and get no more.
     pub fn before(condition: Option<&Condition>) -> Self {
         Self { findings: Vec::new(), announced: condition.map(Condition::codes).unwrap_or_default() }
     }
 
-    /// Records the present Findings, and returns those that are owed an Event.
+    /// Records the current Findings, and returns those that still need an Event.
     pub fn update(&mut self, about: About<'_>, findings: &[Finding]) -> Vec<Finding> {
         if self.findings != findings {
             log_changes(about, &self.findings, findings);

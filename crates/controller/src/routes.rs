@@ -32,7 +32,7 @@ pub(crate) struct RouteWork {
     /// When to read, if before the next period.
     read_by: Option<Timestamp>,
     findings: Vec<Finding>,
-    /// The Nodes whose entry in the world is this table's.
+    /// The Nodes whose entries in `World::routes` come from this table.
     nodes: Vec<String>,
 }
 
@@ -41,11 +41,11 @@ pub(crate) enum RouteOutcome {
     Written(Tried),
 }
 
-/// What one look at the routes sets in motion.
+/// The task and the other work that one step of route reconciliation asks for.
 #[derive(Default)]
 pub(crate) struct RouteStep {
     pub task: Option<BoxFuture<'static, RouteOutcome>>,
-    /// The Nodes whose entry in the world has changed.
+    /// The Nodes whose entries in `World::routes` have changed.
     pub changed: Vec<String>,
     pub needs_inventory: bool,
 }
@@ -81,7 +81,7 @@ impl RouteWork {
         self.is_reading || self.reconciler.is_writing()
     }
 
-    /// Takes back what was said, once the configuration names no table. Returns the Nodes that it was said of.
+    /// Withdraws this table's Findings once it is no longer configured. Returns the Nodes that are affected.
     pub fn retire(&mut self, world: &mut World) -> impl Iterator<Item = String> + use<> {
         self.reader = None;
         self.reconciler.reset();
@@ -89,7 +89,7 @@ impl RouteWork {
         self.publish(world, BTreeMap::new()).into_iter()
     }
 
-    /// Replaces this table's entries in the world, and returns the Nodes whose entry has changed.
+    /// Replaces this table's entries in `World::routes`, and returns the Nodes whose entries have changed.
     fn publish(&mut self, world: &mut World, entries: BTreeMap<String, NodeRoutes>) -> Vec<String> {
         let mut changed = std::mem::replace(&mut self.nodes, entries.keys().cloned().collect());
         changed.retain(|name| !entries.contains_key(name) && world.routes.remove(name).is_some());
@@ -119,7 +119,7 @@ impl RouteWork {
         settings: &Settings,
         now: Timestamp,
     ) -> RouteStep {
-        // What other credentials read may be another project's table.
+        // Start afresh when the credentials change, as the old ones may have read another project's table.
         if !self.is_busy() && self.reader.as_ref().is_none_or(|reader| !Arc::ptr_eq(reader, &router.api)) {
             self.reader = Some(Arc::clone(&router.api));
             self.reconciler = Reconciler::new(now);

@@ -3,13 +3,14 @@
 use kubemoor_core::cloud::{CloudChange, Step, WriteError};
 use kubemoor_provider::Written;
 
-/// Steps taken on one read of the cloud. After them it is read again, and what was done is published.
+/// The most steps to take on one read of the cloud. After them the cloud is read again, and progress is published.
 const MOST_STEPS: usize = 25;
 
 /// The changes that were tried, each with its error.
 pub(crate) type Tried = Vec<(CloudChange, Option<WriteError>)>;
 
-/// Takes the steps one after another, for as long as the read that they came from holds.
+/// Sends the steps in order. It stops when leadership is lost, or when a result means that the cloud must be read
+/// again.
 pub(crate) async fn take<Op, Sent>(
     subject: &str,
     steps: Vec<Step<Op>>,
@@ -40,7 +41,7 @@ where
                     break;
                 }
             }
-            // One bad change spoils a batch, so each is tried alone to find it.
+            // One bad change makes the cloud refuse the whole batch, so send each alone to find it.
             Err(WriteError::Refused(_)) if batch.is_some() => refused_batch = batch,
             Err(error) => {
                 let Some(Step { change, .. }) = steps.next() else { break };

@@ -15,12 +15,12 @@ pub struct BalancerClouds {
     pub default: Option<String>,
 }
 
-/// How a Node stands to one cloud.
+/// Whether a Node is in a given cloud.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Whereabouts {
     Here,
     Elsewhere,
-    /// It gets nothing new from this cloud, and loses nothing there.
+    /// It is not known. The Node gets no new route or target in this cloud, and keeps those that it has.
     Unknown,
 }
 
@@ -38,7 +38,7 @@ impl World {
         self.accounts_in(cloud).all(AccountView::has_answered)
     }
 
-    /// An only cloud has every Node, as far as this question goes.
+    /// With only one cloud, every Node counts as being in it.
     pub fn whereabouts(&self, node: &Node, cloud: &str) -> Whereabouts {
         if !self.has_several_clouds() {
             return Whereabouts::Here;
@@ -47,7 +47,8 @@ impl World {
         match homes.iter().filter(|account| account.profile.cloud == cloud).count() {
             0 if !homes.is_empty() => Whereabouts::Elsewhere,
             here if here > 0 && here == homes.len() => Whereabouts::Here,
-            // A mark vouches for a Node, but it takes a listing to put one out of a cloud.
+            // The account mark is enough to count a Node as here, but not to rule it out: that takes another cloud's
+            // listing.
             _ if homes.iter().any(|account| account.profile.cloud == cloud && is_marked(node, account)) => {
                 Whereabouts::Here
             }
@@ -55,7 +56,7 @@ impl World {
         }
     }
 
-    /// The account that lists the Node's instance; failing that, all that its provider ID could be of.
+    /// The account that lists the Node's instance, or else every account that its provider ID could belong to.
     fn possible_homes(&self, node: &Node) -> Vec<&AccountView> {
         if let Some(found) = nodes::identify(self, node) {
             return vec![found.account];

@@ -36,7 +36,7 @@ impl FromStr for TopologyMode {
 /// The choices that shape a plan.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// Initialise Nodes and keep their labels and addresses true.
+    /// Initialise Nodes and keep their labels and addresses up to date.
     pub describe_nodes: bool,
     /// Taint Nodes that are shut down and delete those that are gone.
     pub node_lifecycle: bool,
@@ -50,10 +50,10 @@ pub struct Settings {
     /// The `spec.loadBalancerClass` of the Services to serve.
     pub balancer_class: Option<String>,
     pub cluster_name: String,
-    /// In place of the UID of the Service `default/kubernetes`.
+    /// `--cluster-id`, which identifies the cluster in place of the UID of the Service `default/kubernetes`.
     pub cluster_id: Option<String>,
     pub manage_routes: bool,
-    /// Only routes inside these are ever removed.
+    /// `--cluster-cidr`. A route outside these is removed only to make way for the route of a live Node.
     pub cluster_cidrs: Vec<IpNet>,
     /// The time between two inventories.
     pub period: Duration,
@@ -94,7 +94,7 @@ pub struct World {
     pub census: Census,
     pub directory: BalancerClouds,
     pub reads: DirectReads,
-    /// `None` unless this process is the controller.
+    /// When this process became the leader. `None` if it is not running as the controller, as in `doctor`.
     pub leading_since: Option<Timestamp>,
     /// What the route planner has to say of each Node, by name.
     pub routes: BTreeMap<String, NodeRoutes>,
@@ -130,7 +130,7 @@ impl World {
         self.census = Census::of(self);
     }
 
-    /// Forgets what held only for an account's former credentials.
+    /// Forgets the direct reads and the mark that were valid only for an account's previous credentials.
     pub fn record_new_credentials(&mut self, account_id: &str) {
         self.reads.forget_account(account_id);
         if let Some(account) = self.accounts.iter_mut().find(|account| account.profile.id == account_id) {
@@ -145,15 +145,15 @@ impl World {
         }
     }
 
-    /// An account that cannot name itself goes by the mark that most of its Nodes carry, so that it
-    /// stays the same account when its token is replaced.
+    /// The value of the account annotation for this account's Nodes. If the cloud does not name the account, this is
+    /// the value that most of its Nodes already have, so that it stays the same when the token is replaced.
     fn mark_for(&self, account: &AccountView) -> Option<String> {
         let inventory = account.inventory.as_ref()?;
         let prefix = match &inventory.scope {
             Scope::Named(name) => return Some(name.clone()),
             Scope::Anonymous { prefix } => prefix,
         };
-        // A server that moves between projects brings its Node's mark along.
+        // Ignore marks that another cloud uses. A Node keeps its old mark when its server moves between projects.
         let others = || self.accounts.iter().filter(|other| other.profile.cloud != account.profile.cloud);
         let is_free = |mark: &str| others().all(|other| other.mark.as_deref() != Some(mark));
         let mut votes = BTreeMap::<&str, usize>::new();
@@ -164,7 +164,8 @@ impl World {
         }
         let inherited = votes.into_iter().max_by_key(|&(_, count)| count).map(|(mark, _)| mark.to_owned());
         let mut made_up = inventory.instances().iter().map(|instance| format!("{prefix}{}", instance.id));
-        // A short list may show none of its Nodes. A new mark would then disown those whose instances are gone.
+        // An incomplete listing may show none of the account's Nodes. Keep the last mark then: with a new one, Nodes
+        // whose instances are gone would no longer match the account, and could never be deleted.
         let last =
             account.last_mark.clone().filter(|mark| is_free(mark) && !inventory.instances().is_empty());
         inherited.or(last).or_else(|| made_up.find(|mark| is_free(mark)))

@@ -26,8 +26,8 @@ pub trait AccountSource: Send {
     fn keep_state_in(&self, store: &Arc<dyn StateStore>);
 }
 
-/// One set of credentials in one region of one cloud. Nothing that it leads to can write, so `doctor` and `plan`,
-/// which get no more than this, cannot either.
+/// One set of credentials in one region of one cloud. This trait gives no access to any write, so `doctor` and `plan`,
+/// which hold only an `Account`, cannot change the cloud.
 #[async_trait]
 pub trait Account: Send + Sync {
     fn profile(&self) -> Profile;
@@ -35,7 +35,7 @@ pub trait Account: Send + Sync {
     /// Lists the instances. Facts that cost a call for each are read only as `demand` requires.
     async fn list(&self, demand: &Demand) -> Result<Listing, CloudError>;
 
-    /// Asks for one instance, past every cache. Only the cloud's own word may yield [`InstanceLookup::Gone`].
+    /// Reads one instance, bypassing every cache. Return [`InstanceLookup::Gone`] only if the cloud itself says so.
     async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError>;
 
     /// The least time between two listings that the cloud's rate budget allows just now.
@@ -48,7 +48,7 @@ pub trait Account: Send + Sync {
         None
     }
 
-    /// Whether its cloud gets the Services that name none. Only the config file says so.
+    /// Whether its cloud serves the Services that name no cloud. Only the config file can set this.
     fn is_default(&self) -> bool {
         false
     }
@@ -64,7 +64,7 @@ pub trait Account: Send + Sync {
     }
 }
 
-/// An account as the controller has it. Each writer is there exactly if its reader is.
+/// An account that can also write, as the controller needs. Each writer must be `Some` exactly if its reader is.
 pub trait WritableAccount: Account {
     fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {
         None
@@ -99,7 +99,7 @@ pub trait RouteWriter: Router {
     async fn write(&self, change: &RouteChange) -> Result<(), WriteError>;
 }
 
-/// Where Services can go, among these accounts.
+/// The clouds among these accounts that have load balancers, and which of them is the default.
 pub fn balancer_clouds<'a>(
     accounts: impl IntoIterator<Item = &'a Arc<impl Account + ?Sized + 'a>>,
 ) -> BalancerClouds {

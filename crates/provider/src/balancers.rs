@@ -31,12 +31,13 @@ pub trait BalancerWriter: Balancers {
 pub struct ObserveRequest {
     pub services: Vec<Service>,
     pub identity: ClusterIdentity,
-    /// The periodic read, which never leads to a write. It may take slow facts from a cache.
+    /// Whether this is the periodic read, which never leads to a write. It may use cached values for facts that rarely
+    /// change.
     pub is_routine: bool,
     pub period: Duration,
 }
 
-/// How a write that did not fail leaves the balancer.
+/// The state of the balancer after a write that did not fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
     /// Ready for the next step.

@@ -19,13 +19,14 @@ pub struct Descriptor<Sources> {
     pub has_file: bool,
     /// The variables that it reads.
     pub variables: fn() -> Vec<String>,
-    /// Whether no two instances in the world share an ID. If they may, two clouds cannot share an account's ID.
+    /// Whether instance IDs are unique across all accounts. If not, two configured clouds may not have the same account
+    /// ID.
     pub has_global_ids: bool,
     /// Takes the path of the cloud's config file, if one was given.
     pub provider: fn(Option<PathBuf>) -> Box<dyn Provider<Sources>>,
 }
 
-/// What must be known of a cloud to judge a cluster without asking that cloud.
+/// Static facts about a cloud, for checking a cluster without calling that cloud.
 #[derive(Clone, Copy, Debug)]
 pub struct KnownCloud {
     /// The values of `--cloud-provider`, the usual one first.
@@ -36,9 +37,10 @@ pub struct KnownCloud {
     pub has_network: bool,
     /// A variable by which its controller is told to leave routes alone.
     pub routes_switch: Option<&'static str>,
-    /// How the variables begin that are plain settings: they hold no credential, and do not say where one is sent.
+    /// The prefixes of the environment variables that are plain settings: they hold no credential, and do not say where
+    /// one is sent.
     pub setting_prefixes: &'static [&'static str],
-    /// The setting without which sound Nodes would seem to have the wrong addresses.
+    /// The variable that names the private network. Without it, healthy Nodes would seem to have the wrong addresses.
     pub network_setting: Option<&'static str>,
     /// The CSI driver whose classes are checked.
     pub csi_driver: Option<&'static str>,
@@ -55,7 +57,7 @@ impl KnownCloud {
     }
 }
 
-/// What a CSI driver makes of its own formats.
+/// Functions that check a CSI driver's StorageClass parameters and parse its volume handles.
 #[derive(Clone, Copy, Debug)]
 pub struct DriverRules {
     /// Why it refuses a class with these parameters.
@@ -81,7 +83,7 @@ pub trait Provider<Sources>: Send + Sync {
     fn keep_state_in(&self, _store: &Arc<dyn StateStore>) {}
 }
 
-/// What the Go program that a cloud replaces did beyond talking to that cloud.
+/// Process-wide behaviour, such as logging and metrics, that is carried over from the cloud's Go controller.
 #[derive(Debug, Default)]
 pub struct ProcessOptions {
     pub logs_calls: bool,
@@ -95,7 +97,8 @@ pub struct ProcessOptions {
 pub struct PlainMetrics {
     /// `host:port` or `:port`.
     pub address: String,
-    /// Whether a person chose the address, and so means it for whoever can reach it.
+    /// Whether the user set the address. If so, metrics are served to anyone who can reach it, not only to private
+    /// addresses.
     pub is_chosen: bool,
     /// What to do if the port is taken.
     pub remedy: &'static str,

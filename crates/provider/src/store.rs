@@ -6,6 +6,6 @@ pub type Edit<'a> = dyn Fn(&str) -> String + Send + Sync + 'a;
 /// Small values that outlive the process. Anyone who can read the cluster's Leases can read them.
 #[async_trait]
 pub trait StateStore: Send + Sync {
-    /// Changes the value under `key`, which is an annotation's, atomically. Returns the value that it had.
+    /// Atomically changes the value under `key`, which must be a valid annotation key. Returns the previous value.
     async fn update(&self, key: &str, edit: &Edit<'_>) -> Result<String, String>;
 }

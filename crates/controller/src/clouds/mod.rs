@@ -30,7 +30,7 @@ pub(crate) struct Clouds {
 struct AccountRunner {
     id: String,
     account: Arc<dyn WritableAccount>,
-    /// The same account under a changed configuration. It takes over once it has listed.
+    /// The same account under a changed configuration. It replaces `account` after its first successful listing.
     successor: Option<Successor>,
     pacing: Pacing,
     is_listing: bool,
@@ -65,7 +65,7 @@ pub(crate) struct DirectRead {
     pub verdict: Verdict,
 }
 
-/// Something that one of the accounts offers.
+/// One of an account's APIs, such as its load balancers or its routes.
 pub(crate) struct CloudHandle<T: ?Sized> {
     pub api: Arc<T>,
     pub profile: Profile,
@@ -125,7 +125,7 @@ impl Clouds {
         self.offers(|account| account.route_writer())
     }
 
-    /// One for each cloud that has any.
+    /// A handle for each cloud that has this API.
     fn offers<T: ?Sized>(&self, api: impl Fn(&dyn WritableAccount) -> Option<Arc<T>>) -> Vec<CloudHandle<T>> {
         let offer = |AccountRunner { account, .. }: &AccountRunner| {
             Some(CloudHandle { api: api(&**account)?, profile: account.profile(), pause: account.pause() })
@@ -161,7 +161,7 @@ impl Clouds {
             let demand =
                 Demand::new(&runner.account.profile(), &world.cluster, settings, runner.pacing.is_urgent);
             let is_worth_trying = |successor: &&Successor| {
-                // A cloud that failed to answer has said nothing against the configuration.
+                // A failure to answer does not show that the new configuration is wrong, so retry it at once.
                 let is_overdue = |(at, error): &(Timestamp, CloudError)| {
                     matches!(
                         error.kind,
@@ -206,7 +206,7 @@ impl Clouds {
         match outcome {
             Ok(listing) => world.record_inventory(profile, Inventory::new(listing, began)),
             Err(mut error) => {
-                // The cloud cannot know that a password was cut short, but the config reader may.
+                // A warning from the config reader, such as about a truncated password, may explain the refused login.
                 for suspect in suspects.iter().take(2).filter(|_| error.kind == ErrorKind::Unauthorized) {
                     error.detail = format!("{} (note {}: {})", error.detail, suspect.place, suspect.message);
                 }
@@ -252,8 +252,8 @@ impl AccountRunner {
     }
 }
 
-/// Lists with the successor if it works, else with the present account. If both fail, the
-/// successor's error is told, as that is the configuration which the user is looking at.
+/// Lists with the new configuration if it works, else with the current one. If both fail, the new one's error is
+/// reported, as that is the configuration which the user is looking at.
 async fn list(
     present: Arc<dyn WritableAccount>,
     successor: Option<Arc<dyn WritableAccount>>,

@@ -8,7 +8,7 @@ use kubemoor_core::cloud::{CloudError, ErrorKind, Listing};
 
 /// Nodes that join within this time of a listing share the next one.
 const MIN_GAP: Duration = Duration::from_millis(250);
-/// The same after a provider could only answer from its cache.
+/// Replaces `MIN_GAP` after a provider could only answer an urgent listing from its cache.
 const CACHED_GAP: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
@@ -28,7 +28,7 @@ enum Retry {
     BackOff {
         earlier_failures: u32,
     },
-    /// Haste does not help, and bad logins can lock an account.
+    /// For errors that a quick retry does not fix. Repeated bad logins can even lock an account.
     NextPeriod,
 }
 
@@ -36,7 +36,7 @@ impl Pacing {
     /// `pause` is what the cloud's rate budget asks for.
     pub fn due(&self, period: Duration, pause: Duration) -> Timestamp {
         let Some((began, ended)) = self.last else { return Timestamp::UNIX_EPOCH };
-        // A slow cloud is left alone for as long as it took, however many Nodes are joining.
+        // After a slow listing, wait as long as it took, however many Nodes are joining.
         let took = ended.duration_since(began).unsigned_abs();
         let gap = if self.was_declined { CACHED_GAP } else { took.max(MIN_GAP) }.min(period);
         let wanted = match self.retry {
@@ -62,7 +62,7 @@ impl Pacing {
         outcome: Result<&Listing, &CloudError>,
     ) {
         self.last = Some((began, ended));
-        // Every Node is planned again now, and one that still waits will say so.
+        // Every Node is planned again after a listing, and one that is still waiting sets this again.
         self.is_urgent = false;
         self.was_declined = was_urgent && outcome.is_ok_and(|listing| !listing.age.is_zero());
         self.retry = outcome.err().map(|error| match (error.kind, self.retry) {

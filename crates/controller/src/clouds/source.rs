@@ -9,7 +9,7 @@ use crate::report::{self, About};
 /// The accounts that are configured, and the Findings about their configuration.
 pub struct CloudSource {
     source: Box<dyn AccountSource>,
-    /// Those of the first reading, until the loop takes them.
+    /// The accounts of the initial configuration, until the control loop takes them.
     accounts: Option<Accounts>,
 }
 
@@ -41,7 +41,7 @@ impl CloudSource {
         self.source.take_new().or(first)
     }
 
-    /// Those of the latest reading.
+    /// The warnings from the latest read of the configuration.
     pub(super) fn warnings(&self) -> &[Diagnostic] {
         self.source.warnings()
     }

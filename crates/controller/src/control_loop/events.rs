@@ -1,4 +1,4 @@
-//! What the watches and the tasks report, and whom that wakes.
+//! Handles events from the watches and results from the tasks, and queues the objects that they affect.
 
 use std::collections::HashSet;
 
@@ -100,7 +100,7 @@ impl ControlLoop {
         self.services.observe(&mut self.world, &self.settings, change);
     }
 
-    /// Tells whether it is news.
+    /// Returns false if the update changed nothing that a plan depends on.
     fn on_nodes(&mut self, update: Update<Node>) -> bool {
         match update {
             Update::Change(change) => return self.on_node(change),
@@ -118,7 +118,7 @@ impl ControlLoop {
             WatchChange::ListBegun => {
                 self.unlisted_nodes = Some(world.cluster.nodes().map(|node| node.name.clone()).collect())
             }
-            // A list is believed even if older, as versions go back when etcd is restored.
+            // Accept a listed Node even if its resource version is older, as versions go back when etcd is restored.
             WatchChange::Listed(name, node) => {
                 self.unlisted_nodes.as_mut().map(|unlisted| unlisted.remove(&name));
                 self.nodes.observe(world, node, now);
@@ -133,7 +133,7 @@ impl ControlLoop {
                 }
             }
             WatchChange::Applied(name, node) => {
-                // Another cloud's controller is no rival.
+                // Ignore writes to another cloud's Nodes: that cloud's controller is expected to make them.
                 let is_ours = || world.accounts.iter().any(|account| account.reference(&node).is_some());
                 let is_current =
                     |known: &&Node| !is_older(&node.resource_version, Some(&known.resource_version));
@@ -160,7 +160,8 @@ impl ControlLoop {
 
     fn on_volumes(&mut self, update: Update<Option<Volume>>) {
         let volumes = &mut self.world.cluster.volumes;
-        // A volume that is not yet known could be stranded by a label, so stale ones count as unreadable.
+        // While the watch is down, count the volumes as unreadable. A label change could strand a volume that was
+        // created meanwhile.
         let mut set_aside = |volumes: &mut Volumes, cause: String| {
             if let Volumes::Known(known) = std::mem::replace(volumes, Volumes::Unreadable(cause)) {
                 self.stale_volumes = known;

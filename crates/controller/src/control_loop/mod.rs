@@ -32,7 +32,7 @@ use crate::{Health, Metrics};
 
 /// How often config files are checked, and gauges and the log brought up to date.
 const HOUSEKEEPING: Duration = Duration::from_secs(2);
-/// Plans made before other tasks get the thread.
+/// How many Nodes are planned before the loop yields to other tasks.
 const PLANS_PER_TICK: usize = 128;
 /// Nodes that change within this time of each other wake Services and routes once.
 const NETWORK_DELAY: Duration = Duration::from_millis(50);
@@ -43,7 +43,7 @@ const GAP_PER_NODE_AND_SERVICE: Duration = Duration::from_micros(1);
 const EVENTS_PER_TICK: usize = 64;
 /// How long writes under way may take to finish at shutdown.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
-/// The limit applies to each kind. Anyone who may make Services could otherwise flood the log.
+/// The most undecodable objects of each kind to log. Anyone who may create Services could otherwise flood the log.
 const MAX_NAMED_ODD: usize = 100;
 const CHECK_API_SERVER: &str = "check the API server and the way to it; Kubemoor keeps trying";
 
@@ -55,7 +55,7 @@ enum Outcome {
     Announced,
     StatusesWritten(StatusesWritten),
     Service(ServiceOutcome),
-    /// With its cloud.
+    /// The string is the cloud's name.
     Route(String, RouteOutcome),
 }
 
@@ -76,18 +76,19 @@ struct ControlLoop {
     network_due: Option<Timestamp>,
     network_woken: Timestamp,
     tasks: JoinSet<Outcome>,
-    /// The Nodes that the list under way has yet to show. `None` once a list is whole.
+    /// The known Nodes that the list in progress has not returned yet. `None` once the list is complete.
     unlisted_nodes: Option<HashSet<String>>,
     node_watch_error: Option<ApiError>,
     service_watch_interruption: Option<ApiError>,
-    /// By kind.
+    /// The objects that could not be fully decoded, by kind.
     odd: BTreeMap<&'static str, Vec<OddObject>>,
     rivals: Rivals,
-    /// Whether a Go controller that took no Lease could be running, until the first list of Nodes has been looked at.
+    /// Set if this process was not elected, so that a Go controller may still be running. The first list of Nodes
+    /// clears it.
     may_have_predecessor: bool,
-    /// The list under way, until it is whole.
+    /// The volumes from the list in progress, until it is complete.
     listed_volumes: BTreeMap<String, Volume>,
-    /// What was last known, while the volumes count as unreadable.
+    /// The last known volumes, kept while the volumes count as unreadable.
     stale_volumes: BTreeMap<String, Volume>,
     awaits_volumes: bool,
     housekeeping_due: Timestamp,
@@ -258,7 +259,7 @@ impl ControlLoop {
                 work.wake();
             }
         }
-        // Each cloud waits for its own first answer, and for no other's.
+        // Skip a cloud until it has answered its first listing. A slow cloud does not hold up the others.
         balancers.retain(|offer| self.world.has_asked(&offer.profile.cloud));
         routers.retain(|offer| self.world.has_asked(&offer.profile.cloud));
 
@@ -352,7 +353,7 @@ impl ControlLoop {
         self.logged = findings;
     }
 
-    /// Lets a Node or Service that is half written be finished, though the next leader would do that too.
+    /// At shutdown, lets writes to Nodes and Services finish. If they do not, the next leader completes them.
     async fn drain(mut self) {
         let finish = async {
             while (self.nodes.is_writing() || self.services.is_writing())

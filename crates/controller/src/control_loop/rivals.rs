@@ -1,8 +1,9 @@
 //! Keeps Kubemoor from fighting a Go controller with which it shares no Lease.
 //!
-//! The Go programs' roles cannot read pods, so a rival shows only by its writes. While it is at work, load balancers
-//! and routes are left to it. Nodes are not, as every write to one carries the version that it was planned for.
-//! Each pause ends by itself, so a rival that has been stopped holds nothing up.
+//! The Go controllers' RBAC roles, which Kubemoor may run under, cannot read pods, so such a controller is detected
+//! only by its writes. While it is active, Kubemoor pauses its work on load balancers and routes. Work on Nodes goes
+//! on, as each write to a Node is conditional on its resource version. Each pause expires, so a controller that has
+//! been stopped blocks nothing.
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 use kubemoor_core::cluster::{Node, Rival};
 use kubemoor_core::{Code, Finding, Severity, keys};
 
-/// For how many periods after a rival's write it is taken to be running.
+/// For how many periods after another controller's write it is assumed to be running.
 const QUIET_PERIODS: u32 = 2;
 
 #[derive(Default)]
@@ -19,8 +20,9 @@ pub(super) struct Rivals {
 }
 
 impl Rivals {
-    /// Takes the first list of Nodes of a process that has won no election. In a rolling update, the Go controller's
-    /// pod is told to stop only once this one is ready, and by default has one period to do so.
+    /// Pauses for one period if the first list of Nodes shows a Go controller's writes and none of Kubemoor's. It is
+    /// called only without leader election. In a rolling update, the Go controller's pod is told to stop only once this
+    /// one is ready, and by default has one period to do so.
     pub fn begin<'a>(&mut self, nodes: impl Iterator<Item = &'a Node>, period: Duration, now: Timestamp) {
         let mut predecessor = None;
         for node in nodes {
@@ -37,8 +39,8 @@ impl Rivals {
         self.pause = Some((now + period, finding.at(Severity::Info)));
     }
 
-    /// Takes a change to a Node or Service that Kubemoor serves. Only the API server's times are compared, so no
-    /// wrong clock can prolong the pause.
+    /// Starts a pause if a Node or Service that Kubemoor serves shows a new write by another controller. Only the API
+    /// server's timestamps are compared, so a wrong clock cannot prolong the pause.
     pub fn observe(
         &mut self,
         before: Option<&Rival>,

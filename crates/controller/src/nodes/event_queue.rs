@@ -1,4 +1,5 @@
-//! The Events that tell of initialised Nodes. They are a third of the writes when many join, and no pod waits for them.
+//! Queues the Events about newly initialised Nodes. When many Nodes join, these are a third of all writes and no pod
+//! waits for them, so the writes to Nodes go first.
 
 use std::collections::VecDeque;
 
@@ -7,7 +8,8 @@ use kubemoor_core::nodes::Notice;
 
 use super::CONCURRENT_WRITES;
 
-/// Beyond this many, Events keep pace with the Nodes, which take two writes each.
+/// With more than this many waiting, Events get half as many slots as Nodes. That keeps pace, as a Node takes two
+/// writes.
 const MOST_WAITING: usize = 1000;
 
 #[derive(Default)]
@@ -21,7 +23,7 @@ impl EventQueue {
         self.waiting.extend(notices.into_iter().map(|notice| (subject.clone(), notice)));
     }
 
-    /// The next Event to write, if there is room. While Nodes are being written, they go one at a time.
+    /// The next Event to write, if there is room. While Nodes are being written, Events normally go one at a time.
     pub fn pop(&mut self, is_giving_way: bool) -> Option<(EventSubject, Notice)> {
         let room = match is_giving_way {
             true if self.waiting.len() <= MOST_WAITING => 1,

@@ -19,7 +19,7 @@ pub(crate) struct NodeJobOutcome {
     pub postponed: Vec<Notice>,
 }
 
-/// `news` are the plan's Findings that have had no Event yet.
+/// `news` holds the plan's Findings that have had no Event yet.
 pub(super) async fn execute(
     cluster_writer: ClusterWriter,
     node: NodeRef,
@@ -54,7 +54,7 @@ pub(super) async fn execute(
         }
         Some(ApiError::Forbidden(_) | ApiError::Refused(_)) => {}
         Some(ApiError::NotLeader) => return done,
-        // The Node has moved on, or the answer was lost: read before repeating.
+        // The Node has changed, or the response was lost. Read it again before retrying.
         Some(ApiError::Conflict | ApiError::NotFound(_) | ApiError::Unavailable(_)) => {
             match cluster_writer.writer.read_node(&subject.name).await {
                 Ok(node) => done.latest = Some(node),

@@ -1,4 +1,4 @@
-//! The work on Nodes: which to plan, what is under way for each, and what has been said.
+//! The work on Nodes: which to plan, what is under way for each, and what has been reported.
 
 mod event_queue;
 mod executor;
@@ -33,9 +33,10 @@ const DEPENDANTS_DELAY: Duration = Duration::from_millis(500);
 pub(crate) struct NodeWork {
     cluster_writer: ClusterWriter,
     queue: Queue,
-    /// Boxed, as half of a table can be empty.
+    /// The values are boxed to save memory, as half of a hash table's slots can be empty.
     tracked: HashMap<String, Box<TrackedNode>>,
-    /// The provider IDs being written, by Node. The world shows them only afterwards.
+    /// The Nodes being written, each with the provider ID that the write sets, if any. `World` shows that ID only
+    /// afterwards, so this keeps two Nodes from getting the same one.
     writing: HashMap<String, Option<String>>,
     dependants: HashSet<String>,
     dependants_due: Option<Timestamp>,
@@ -53,7 +54,7 @@ struct TrackedNode {
     not_before: Timestamp,
 }
 
-/// What planning one Node sets in motion.
+/// The listings, reads and writes that planning one Node asks for.
 pub(crate) struct NodeStep<F> {
     pub refresh: Vec<String>,
     pub reads: Vec<ReadRequest>,
@@ -73,8 +74,8 @@ impl NodeWork {
         }
     }
 
-    /// Takes in a version of a Node, from a watch or from the answer to a write. Tells whether it is news,
-    /// which a heartbeat is not.
+    /// Stores a version of a Node, from a watch or from the response to a write. Returns whether anything that a plan
+    /// depends on has changed, which is false for a heartbeat.
     pub fn observe(&mut self, world: &mut World, node: Node, now: Timestamp) -> bool {
         if self.tracked.get(&node.name).is_none_or(|tracked| tracked.uid != node.uid) {
             self.forget(world, &node.name, now);
@@ -217,7 +218,7 @@ impl NodeWork {
     ) -> Option<(String, NodePlan)> {
         while self.writing.len() < CONCURRENT_WRITES {
             let name = self.queue.pop(now)?;
-            // One that is being written is planned again afterwards in any case.
+            // Skip a Node that is being written. It is queued again when the write ends.
             let known = world.cluster.node(&name).zip(self.tracked.get(&name));
             let Some((node, tracked)) = known.filter(|_| !self.writing.contains_key(&name)) else { continue };
             if tracked.not_before <= now {
@@ -257,7 +258,7 @@ impl NodeWork {
 
         tracked.reported.announced.extend(announced);
         tracked.attempts = tracked.attempts.saturating_add(1);
-        // The watch takes the Node away; until then there is nothing to do for it.
+        // A deleted Node gets the longest back-off, as there is nothing to do until the watch removes it.
         let excess = if is_gone { Some(u32::MAX) } else { tracked.attempts.checked_sub(FREE_ATTEMPTS) };
         if let Some(excess) = excess {
             tracked.not_before =

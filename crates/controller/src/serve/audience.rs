@@ -1,4 +1,4 @@
-//! Who may read metrics that ask for no token.
+//! Who may read the metrics endpoint that requires no token.
 
 use std::net::IpAddr;
 

@@ -63,7 +63,8 @@ impl SecureServer {
     }
 }
 
-/// The metrics over plain HTTP, with no token. `path` is the user's choice, so it is no route pattern.
+/// Serves the metrics over plain HTTP, with no token. The user chooses `path`, so it is compared literally and not
+/// parsed as a route pattern.
 pub async fn serve_plain_metrics(
     listener: TcpListener,
     metrics: Arc<Metrics>,
@@ -142,7 +143,7 @@ async fn accept<F: Future<Output = ()> + Send + 'static>(
                 let connection = tokio::time::timeout(CONNECTION_DEADLINE, serve(stream));
                 tokio::spawn(async move { (connection.await, slot) });
             }
-            // Most likely out of file descriptors, which passes.
+            // The process is most likely out of file descriptors, which is temporary.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }

@@ -21,7 +21,7 @@ pub(super) struct ServiceJob {
 
 enum Work {
     Cloud(CloudWork),
-    /// `news` are the Findings that have had no Event yet.
+    /// `news` holds the Findings that have had no Event yet.
     Cluster {
         plan: Box<ServicePlan>,
         news: Vec<Finding>,

@@ -30,7 +30,7 @@ pub(crate) struct Searched {
 }
 
 impl LeakSearch {
-    /// For when a balancer may just have been left behind.
+    /// Brings the next search forward to `SOON` periods from now, for when a balancer may just have been left behind.
     pub fn refresh_now(&mut self) {
         self.due = None;
     }
@@ -58,7 +58,7 @@ impl LeakSearch {
             Ok(orphans) => {
                 self.findings = services::leaks(orphans, world, &searched.cloud, &searched.identity, now)
             }
-            // With no Service, the credentials need not reach load balancers at all.
+            // Only a debug message: in a cluster without balancers, the credentials need no access to them.
             Err(error) => tracing::debug!(cause = error.detail, "cannot look for leaked load balancers"),
         }
         if !self.findings.is_empty() {

@@ -32,12 +32,12 @@ use crate::report::{self, About};
 
 /// Services of one cloud being written at once, there or in the cluster.
 const CONCURRENT_JOBS: usize = 32;
-/// Plans made before other tasks get the thread.
+/// How many Services are planned before the loop yields to other tasks.
 const PLANS_PER_TICK: usize = 32;
 
 pub(crate) struct ServiceWork {
     cluster_writer: ClusterWriter,
-    /// The Services that the list under way has yet to show. `None` once a list is whole.
+    /// The known Services that the list in progress has not returned yet. `None` once the list is complete.
     unlisted: Option<HashSet<String>>,
     watch_error: Option<ApiError>,
     queue: Queue,
@@ -54,7 +54,7 @@ struct RunningJob {
     lock: Option<String>,
 }
 
-/// What each cloud has to itself, so that one that hangs delays no other.
+/// The state that is kept for each cloud separately, so that one that hangs delays no other.
 #[derive(Default)]
 struct CloudLane {
     reads: ReadSchedule,
@@ -62,7 +62,8 @@ struct CloudLane {
     unlocked_at: HashMap<String, Timestamp>,
     /// The Services that wait for room among the jobs.
     held_back: BTreeSet<String>,
-    /// The credentials in use, and since when. What earlier ones have read may be another project.
+    /// The credentials in use, and since when. Reads made with earlier ones are dropped, as they may show another
+    /// project.
     credentials: Option<(Arc<dyn BalancerWriter>, Timestamp)>,
     leaks: LeakSearch,
 }
@@ -232,7 +233,7 @@ impl ServiceWork {
     fn plan<'w>(&mut self, key: &str, context: &PlanContext<'w>) -> Option<(&'w str, ServiceJob)> {
         let PlanContext { world, settings, now, .. } = *context;
         let service = world.cluster.services.get(key)?;
-        // One that is being written is planned again afterwards in any case.
+        // Skip a Service that is being written. It is queued again when the write ends.
         let tracked = self.tracked.get_mut(key).filter(|_| !self.jobs.contains_key(key))?;
         let is_backing_off = tracked.status.not_before > now;
         if is_backing_off {
@@ -258,7 +259,7 @@ impl ServiceWork {
             probes.insert(cloud.clone(), result);
         }
         let placement = services::choose_cloud(world, service, intent, &probes);
-        // A cloud's first answer wakes every Service.
+        // Skip a cloud that has not answered its first listing. Every Service is queued again when it does.
         let asked = |placement: Option<&ServicePlacement<'w>>| {
             placement.map(|one| one.cloud).filter(|name| world.has_asked(name))
         };
@@ -270,7 +271,7 @@ impl ServiceWork {
         self.queue.set_alarm(key, None);
         let mut home = match placement {
             Ok(home) => home,
-            // With no cause, what was said before stands.
+            // With no cause, a probe is still under way, so leave the Service's status as it is.
             Err(cause) => {
                 return Some(("", tracked.status.publish(service, services::unassessed(service, cause?))?));
             }
@@ -293,7 +294,7 @@ impl ServiceWork {
         Some((home.cloud, decision.job?))
     }
 
-    /// Takes the next step of a Service's round in one cloud, if there is room for it.
+    /// Decides the next step for a Service in one cloud, unless that cloud already has its maximum of jobs.
     fn decide<'w>(
         &mut self,
         service: &Service,

@@ -16,10 +16,10 @@ use crate::clouds::CloudHandle;
 
 /// Services that need a read within this time of each other share one.
 const GATHERING: Duration = Duration::from_millis(25);
-/// Reads under way at once, the routine one apart.
+/// The most reads under way at once, not counting the routine one.
 const CONCURRENT_READS: usize = 2;
-/// How many of the reads that were asked for are kept for later plans. Each can hold lists of the whole project, and
-/// hundreds are taken while many Services are new.
+/// How many requested (not routine) reads stay cached for later plans. The limit saves memory: each can hold lists of
+/// the whole project, and hundreds are made while many Services are new.
 const KEPT_READS: usize = 4;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
@@ -32,11 +32,11 @@ pub(super) struct ReadSchedule {
     /// The Services in a read other than the routine one.
     awaited: BTreeSet<String>,
     under_way: usize,
-    /// When the latest of them began.
+    /// When each of the cached reads began. See `KEPT_READS`.
     kept: VecDeque<Timestamp>,
     is_routine_under_way: bool,
     routine_at: Option<Timestamp>,
-    /// While reads fail: when the last did, and how many in a row.
+    /// While reads fail: the time of the last failure, and the number of failures in a row.
     failures: Option<(Timestamp, u32)>,
 }
 

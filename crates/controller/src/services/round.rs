@@ -46,7 +46,7 @@ impl Round {
         Self { cloud: cloud.to_owned(), reconciler: Reconciler::new(now), has_announced_release: false }
     }
 
-    /// For a Service that asks for something else now, or credentials that have changed.
+    /// Starts afresh, for when the Service's desired state or the credentials have changed.
     pub fn reset(&mut self) {
         self.reconciler.reset();
         self.has_announced_release = false;

@@ -23,12 +23,12 @@ const FREE_PATCHES: u32 = 4;
 #[derive(Default)]
 pub(super) struct TrackedService {
     pub status: PublishedStatus,
-    /// While it is not known which cloud holds its balancer: the latest read of each, by cloud.
+    /// While it is not known which cloud holds the Service's balancer: the latest read of each cloud, by name.
     pub probes: BTreeMap<String, Option<ReadOutcome>>,
     home: Option<Round>,
-    /// In the cloud that it is moving to, or has moved from.
+    /// The round in the cloud that the Service is moving to, or has moved from.
     other: Option<Round>,
-    /// What holds up that round.
+    /// The Findings that hold up the round in that other cloud.
     pub other_findings: Vec<Finding>,
 }
 
@@ -36,15 +36,15 @@ pub(super) struct TrackedService {
 #[derive(Default)]
 pub(super) struct PublishedStatus {
     pub reported: ReportedFindings,
-    /// Whether the cloud has been cleaned up, or has yet to be written to.
+    /// Whether nothing can be left in the cloud: it has been cleaned up, or was never written to.
     pub is_released: bool,
-    /// The API server's answer to the last write, if it was no.
+    /// The Finding for the last write, if the API server refused it.
     refusal: Option<Finding>,
     patches: u32,
     pub not_before: Timestamp,
 }
 
-/// Whether the two ask the same of the cloud. Kubemoor's own bookkeeping asks for nothing.
+/// Whether two versions of a Service want the same balancer. Kubemoor's own bookkeeping annotations are ignored.
 fn ask_the_same(a: &Service, b: &Service) -> bool {
     let is_asked =
         |(key, _): &(&String, &String)| ![keys::SERVED_CLASS, keys::SERVED_CLOUD].contains(&key.as_str());
@@ -104,8 +104,8 @@ impl TrackedService {
             || self.home.iter().chain(&self.other).any(|round| round.cloud == cloud)
     }
 
-    /// `asked` is the Service as it was when the read began. If it asks for something else now, the read may lack
-    /// what a plan needs.
+    /// `asked` is the Service as it was when the read began. If its desired state has changed since, the read is
+    /// dropped, as it may lack what a plan needs.
     pub fn finish_read(&mut self, read: &BatchRead, asked: &Service, service: &Service, now: Timestamp) {
         if !ask_the_same(asked, service) {
             return;
@@ -138,7 +138,8 @@ impl TrackedService {
             });
         }
         let Some(other) = other.as_mut().filter(is_here) else { return Decision::default() };
-        // The Service has one condition, which the round in its own cloud writes.
+        // A Service has only one condition, which the round in its own cloud writes. So store these Findings for that
+        // round.
         other.decide(input, |outcome| match outcome {
             Ok(mut plan) => {
                 if let Some(findings) = plan.findings.take() {
@@ -193,7 +194,8 @@ impl PublishedStatus {
             Some(ApiError::Forbidden(cause) | ApiError::Refused(cause)) => Some(refusal("Service", cause)),
             _ => None,
         };
-        // The role has no `get`, so after a conflict it is the watch that brings the new version.
+        // Back off after any error. The RBAC role cannot `get` Services, so after a conflict the new version must come
+        // from the watch.
         let free = if error.is_some() { 0 } else { FREE_PATCHES };
         if let Some(excess) = self.patches.checked_sub(free) {
             self.not_before = now + Backoff::new(Duration::from_millis(25), period).delay(excess, now);

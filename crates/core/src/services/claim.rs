@@ -1,11 +1,12 @@
-//! What must stand on a Service before anything is written in the cloud: the finalizer, and the record.
+//! What must be written on a Service before anything is written in the cloud: the finalizer, and the record.
 
 use super::{Assessment, Intent, Request, ServicePlan, TargetRow, TargetStatus, Usage, review};
 use crate::cluster::{Node, Service, ServiceRecord, Witness};
 use crate::nodes::Notice;
 use crate::{Settings, keys};
 
-/// Empty if the Service needs nothing. `has_changes` tells whether the plan writes in the cloud.
+/// The patch that adds the finalizer and the record, empty if none is needed. `has_changes` tells whether the plan
+/// writes in the cloud.
 pub(super) fn claim(
     request: &Request<'_, '_>,
     assessment: &Assessment<'_>,
@@ -25,7 +26,8 @@ pub(super) fn claim(
         record.cluster.clone_from(mark);
     }
     record.kept = assessment.kept.clone().or(record.kept);
-    // The first targets that the cloud accepts may be Nodes that are not Ready, so a witness is recorded before them.
+    // Record a witness before adding the first targets. Those may be Nodes that are not Ready, and the balancer would
+    // then look like another cluster's.
     if matches!(assessment.usage, Usage::ThisCluster | Usage::Others(_))
         || (assessment.usage == Usage::Nobody && has_changes)
     {
@@ -43,10 +45,10 @@ pub(super) fn claim(
     plan
 }
 
-/// The Service's record, or a first one.
+/// The Service's record, or a new one if it has none.
 pub(super) fn record(request: &Request<'_, '_>) -> ServiceRecord {
     let Request { service: Service { record, uid, .. }, world, identity, .. } = *request;
-    // `--cluster-id` holds only while it is given, so it is not recorded.
+    // `--cluster-id` applies only while the flag is set, so prefer the cluster's own identity for the record.
     let cluster = || world.cluster.services.cluster_ids().next().unwrap_or(&identity.id).to_owned();
     record.clone().unwrap_or_else(|| ServiceRecord {
         service: uid.clone(),
@@ -55,8 +57,8 @@ pub(super) fn record(request: &Request<'_, '_>) -> ServiceRecord {
     })
 }
 
-/// A witness is needed when every target has stopped reporting, so it is best a Node that is no target. The
-/// oldest is likely to be of the control plane, and to stay.
+/// Prefers a Node that is not a target, because the witness is needed exactly when every target has stopped reporting.
+/// Among those it picks the oldest, which is likely to be a control plane Node and to stay.
 fn choose_witness<'w>(request: &Request<'_, 'w>, assessment: &Assessment<'_>) -> Option<&'w Node> {
     let rows = assessment.targets.as_deref().unwrap_or_default();
     let is_for_it = |row: &TargetRow<'_>| !matches!(row.standing, TargetStatus::Excluded(_));
@@ -70,7 +72,7 @@ fn choose_witness<'w>(request: &Request<'_, 'w>, assessment: &Assessment<'_>) ->
     }
     let nodes = || request.world.cluster.nodes();
     let ready = || nodes().filter(|node| request.world.is_reporting(node, request.now));
-    // By default every Node is a target, and this is asked at each plan.
+    // This runs for every plan, so skip the search in the default case, where every Node is a target.
     let has_bystanders = rows.iter().filter(|row| is_for_it(row)).count() < nodes().count();
     let bystander = || {
         ready().filter(|node| !node.is_uninitialized() && !is_target(node)).min_by_key(|node| node.created)

@@ -1,4 +1,4 @@
-//! What to write on a Service, and to say about it.
+//! Turns a balancer's assessment into the Service's patch, Events and Findings.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,9 +18,9 @@ const MOST_OBSTACLES: usize = 12;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ServicePlan {
     pub patch: ServicePatch,
-    /// Events that tell of the patch once it is made.
+    /// Events to emit once the patch is applied.
     pub notices: Vec<Notice>,
-    /// The gravest first. `None` while changes are under way: what was said before stands.
+    /// The most severe first. `None` while changes are under way, which leaves the earlier Findings in place.
     pub findings: Option<Vec<Finding>>,
 }
 
@@ -65,7 +65,7 @@ impl ServicePatch {
     }
 }
 
-/// The plan for a Service whose balancer cannot be looked at.
+/// The plan for a Service whose balancer cannot be read or located. It only reports why.
 pub fn unassessed(service: &Service, cause: Finding) -> ServicePlan {
     let mut plan = ServicePlan::default();
     let elsewhere = review::served_elsewhere(service).filter(|_| !service.has_finalizer);
@@ -87,7 +87,8 @@ pub(super) fn conclude(
     settings: &Settings,
 ) -> ServicePlan {
     let (Request { service, intent, .. }, mut plan) = (*request, ServicePlan::default());
-    // A Service that works says nothing of a change that takes its ordinary time.
+    // Leave the status alone while changes are under way, or while the cloud updates a working balancer and is not
+    // overdue.
     let is_working = !service.ingress.is_empty() && service.condition.is_some();
     if progress.triage.is_under_way
         || (assessment.awaits.is_some() && is_working && !progress.is_stuck(settings))
@@ -126,7 +127,7 @@ impl BalancerProgress<'_> {
     }
 }
 
-/// All that there is to say of one balancer.
+/// All the Findings about one balancer.
 pub(super) fn findings(
     request: &Request<'_, '_>,
     assessment: &Assessment<'_>,

@@ -14,7 +14,7 @@ pub struct ClusterIdentity {
     pub id: String,
     /// Further identities that this cluster has had.
     pub aliases: Vec<String>,
-    /// Whether it comes from `--cluster-id`.
+    /// Whether `id` comes from `--cluster-id`.
     pub is_given: bool,
 }
 
@@ -33,7 +33,7 @@ impl ClusterIdentity {
         self.id == mark || self.aliases.iter().any(|alias| alias == mark)
     }
 
-    /// The mark for what is made for one Service, which is the one that its balancer has.
+    /// The cluster mark to put on cloud objects made for this Service. It is the mark that its balancer already has.
     pub fn mark_for<'a>(&'a self, service: &'a Service) -> &'a str {
         let recorded = service.record.as_ref().map(|record| &*record.cluster);
         recorded.filter(|mark| self.is_ours(mark)).unwrap_or(&self.id)

@@ -31,9 +31,10 @@ pub fn leaks(
         if made_for.iter().any(|name| services.by_uid(name).or(services.get(name)).is_some()) {
             return None;
         }
-        // Networks overlap, so an address alone is too little to suggest a deletion on.
+        // Private networks overlap, so a matching address alone is not enough evidence to suggest a deletion.
         let is_named = backends.iter().any(|backend| !backend.endpoint.names_a_stranger(world));
-        // The Go controller names no cluster, and a copy of a cluster has the mark of the original.
+        // Check both mark and targets: the Go controller sets no cluster mark, and a restored copy of a cluster has the
+        // same mark as the original.
         let proof = match (Usage::of(&nodes, backends.into_iter(), now), cluster_mark) {
             (Usage::Others(_) | Usage::Unconfirmed, _) => return None,
             (_, Some(mark)) if identity.is_ours(&mark) => "it has this cluster's mark",
@@ -53,7 +54,7 @@ pub fn leaks(
     orphans.into_iter().filter_map(leak).collect()
 }
 
-/// Whether `default/kubernetes` has been made anew, so that a mark which is not recognised may yet be this cluster's.
+/// Whether `default/kubernetes` has been recreated. If so, an unknown mark may be an earlier identity of this cluster.
 fn has_lost_an_identity(world: &World) -> bool {
     let api_service = world.cluster.services.api_service.as_ref();
     api_service

@@ -36,7 +36,7 @@ pub use self::usage::{Backend, BackendAddress, Usage};
 use crate::cluster::{Ingress, Service};
 use crate::{Finding, Settings, World, keys, parse_bool};
 
-/// What this controller owes a Service.
+/// What this controller has to do for a Service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intent {
     Serve,
@@ -59,14 +59,14 @@ impl Intent {
     }
 }
 
-/// All that the cluster has to say about one Service's balancer.
+/// Everything from the cluster that a provider needs to plan one Service's balancer.
 #[derive(Clone, Copy)]
 pub struct Request<'a, 'w> {
     pub service: &'a Service,
     pub intent: Intent,
     pub identity: &'a ClusterIdentity,
     pub nodes: &'a NodeCandidates<'w>,
-    /// The Nodes that the cloud has lately refused as targets. Where places are few, they come last.
+    /// The Nodes that the cloud recently refused as targets. If the number of targets is limited, they are chosen last.
     pub refused_nodes: &'a [String],
     pub world: &'w World,
     pub now: Timestamp,
@@ -78,7 +78,8 @@ impl Request<'_, '_> {
         placement::home(self.world, self.service).is_some_and(|home| home != self.nodes.cloud)
     }
 
-    /// Whether one of Kubemoor's own switches is on. The clouds' tables report a value that is no boolean.
+    /// Whether a boolean annotation is true. An invalid value counts as false; each cloud's annotation table reports
+    /// it.
     pub fn is_set(&self, key: &str) -> bool {
         self.service.annotation(key).and_then(parse_bool) == Some(true)
     }
@@ -95,37 +96,37 @@ impl Request<'_, '_> {
     }
 }
 
-/// How a Service's balancer stands, apart from the changes that it needs.
+/// The state of a Service's balancer, apart from the changes that it needs.
 #[derive(Debug, Default)]
 pub struct Assessment<'w> {
     /// For messages: `load balancer "web" (4711)`. `None` while there is none.
     pub balancer: Option<String>,
-    /// It has the name that the Service asks for, and nothing else says that it is the Service's.
+    /// The balancer has the name that the Service asks for, but nothing else shows that it is the Service's.
     pub is_namesake: bool,
     /// The cluster identity on the balancer, if it has one and is the Service's.
     pub cluster_mark: Option<String>,
     pub usage: Usage,
     /// The balancer exists, and has no target at all.
     pub has_no_target: bool,
-    /// Whether the balancer checks its targets, so that one of unknown health has yet to pass.
+    /// Whether the balancer runs health checks. If so, a target of unknown health has not passed one yet.
     pub checks_health: bool,
-    /// No balancer can be made, for want of a location or of Octavia.
+    /// No balancer can be created, for example because no location is configured or the cloud has no Octavia.
     pub lacks_prerequisite: bool,
     /// [`review`] has vetoed the plan.
     pub is_left_alone: bool,
     /// See [`ServiceRecord::kept`](crate::cluster::ServiceRecord::kept). `None` leaves that as it is.
     pub kept: Option<BTreeMap<String, String>>,
-    /// Services with the same lock are written one after another.
+    /// The name of a lock. Services with the same lock, such as those that share a balancer, are written one at a time.
     pub lock: Option<String>,
     /// What the cloud is still working on, such as `it is PENDING_CREATE`. It is read again soon.
     pub awaits: Option<String>,
     /// `None` leaves the status as it is.
     pub ingress: Option<Vec<Ingress>>,
-    /// What the provider keeps on the Service. A value of `None` removes its key.
+    /// The annotations that the provider stores on the Service. A value of `None` removes its key.
     pub annotations: Vec<(String, Option<String>)>,
     /// The Nodes of [`NodeCandidates::shortlist`], in order of name; or `None` if targets were not looked at.
     pub targets: Option<Vec<TargetRow<'w>>>,
-    /// An error keeps a Service that is being released.
+    /// An error among these keeps the finalizer on a Service that is being released.
     pub findings: Vec<Finding>,
 }
 
@@ -147,7 +148,8 @@ mod tests {
     #[test]
     fn each_service_is_served_and_released_by_the_controller_of_its_class_alone() {
         use Intent::{Release, Serve};
-        // Is a balancer, class, remembered class, deleting; then the intent without and with a class.
+        // Columns: is a LoadBalancer, class, remembered class, is being deleted; then the expected intent of a
+        // controller without a class, and of one with the class "ours".
         let cases = [
             (true, None, None, false, [Some(Serve), None]),
             (true, None, None, true, [Some(Release), None]),

@@ -15,7 +15,7 @@ use crate::cluster::ServiceRecord;
 use crate::nodes::Notice;
 use crate::{Code, Finding, Settings, abridged, keys};
 
-/// What must stand on the Service before anything is written in the other cloud.
+/// What must be written on the Service before anything is written in the other cloud.
 pub(super) fn claim(
     request: &Request<'_, '_>,
     assessment: &Assessment<'_>,
@@ -28,7 +28,7 @@ pub(super) fn claim(
             plan.patch.set_record(service, Some(ServiceRecord { other_cloud, ..claim::record(request) }));
         }
         Intent::Serve => {}
-        // Only while the old balancer exists can its annotations be told from those of the new one.
+        // Update the annotations now. Once the old balancer is gone, its annotations cannot be told from the new one's.
         Intent::Release => plan.patch.annotate_all(service, assessment),
     }
     plan

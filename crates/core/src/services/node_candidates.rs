@@ -1,4 +1,4 @@
-//! The Nodes as every load balancer sees them.
+//! The Nodes that could be targets of a load balancer, by the rules that all clouds share.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -9,8 +9,8 @@ use crate::cloud::{AccountView, Instance, InstanceRef};
 use crate::cluster::Node;
 use crate::{Whereabouts, World, keys, nodes};
 
-/// The Nodes of one cloud, in order of name. The Services that are planned together share it, and it lists
-/// every Node only if one of them needs that.
+/// The Nodes of one cloud, in order of name. Services that are planned together share it, and the full list is built
+/// only when one of them needs it.
 pub struct NodeCandidates<'w> {
     pub cloud: String,
     pub(super) world: &'w World,
@@ -29,11 +29,11 @@ pub struct Candidate<'w> {
     world: &'w World,
 }
 
-/// What stands behind a Node.
+/// What is known of a Node's instance.
 #[derive(Clone, Copy, Debug)]
 pub enum NodeInstance<'w> {
     Listed(&'w AccountView, &'w Instance),
-    /// Its provider ID is this cloud's, but no inventory shows the instance. That proves nothing.
+    /// Its provider ID is this cloud's, but no inventory shows the instance. That does not prove that it is gone.
     Unlisted,
     /// It has no provider ID yet.
     Unbound,
@@ -61,8 +61,9 @@ impl<'w> NodeCandidates<'w> {
             .get_or_init(|| self.world.cluster.nodes().filter_map(|node| self.admit(node)).collect())
     }
 
-    /// The candidates that a selector could select, which demands each of `labels` with one of its values.
-    /// If none could, it is all of them, so that each can be given its reason.
+    /// Narrows the candidates for a selector that requires each of `labels` to have one of its values. It applies only
+    /// the rarest label, so the caller must still match each Node. If no Node has that label, it returns all
+    /// candidates, so that each can be reported with the reason that excludes it.
     pub fn shortlist<'l>(
         &self,
         labels: impl Iterator<Item = (&'l str, &'l [String])>,

@@ -14,7 +14,7 @@ use crate::{Code, Finding, World, abridged, keys};
 pub struct ServicePlacement<'w> {
     pub cloud: &'w str,
     pub intent: Intent,
-    /// Why the Service is not where it asks to be, or what holds up the clean-up where it was.
+    /// Why the Service is not in the cloud that it asks for, or what holds up the clean-up in its previous cloud.
     pub objections: Vec<Finding>,
     /// The cloud that the Service is moving to, or has a balancer left in.
     pub other: Option<Box<ServicePlacement<'w>>>,
@@ -24,11 +24,11 @@ pub struct ServicePlacement<'w> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProbeResult {
     Found,
-    /// Only its name speaks for the balancer.
+    /// A balancer has the expected name, but nothing else shows that it is the Service's.
     Namesake,
-    /// No balancer, and no obstacle.
+    /// The cloud was searched without error, and has no such balancer.
     Nothing,
-    /// With the reason, unless it will pass by itself.
+    /// The cloud could not be searched. The Finding says why, and is `None` if this will resolve itself.
     Obstacle(Option<Finding>),
 }
 
@@ -44,7 +44,7 @@ impl ProbeResult {
     }
 }
 
-/// A copy of a manifest has the record too, but neither finalizer nor address.
+/// The `served-in` annotation is not enough: a copied manifest has it too, but has no finalizer and no address.
 fn may_have_balancer(service: &Service) -> bool {
     service.has_finalizer || !(service.ingress.is_empty() || service.has_foreign_address())
 }
@@ -145,7 +145,7 @@ fn default(world: &World, intent: Intent) -> Result<&str, Finding> {
     match (&world.directory.default, &world.directory.with_balancers[..]) {
         (Some(default), _) => offered(world, default).ok_or_else(|| unknown_wish(world, default)),
         (None, [only]) => Ok(only),
-        // It has no balancer anywhere, so any cloud can let it go.
+        // The Service has no balancer anywhere, so any cloud can release it.
         (None, [first, ..]) if intent == Intent::Release => Ok(first),
         (None, _) => Err(undecided(
             world,
@@ -219,7 +219,8 @@ impl<'w> ServicePlacement<'w> {
         Self { cloud, intent, objections: Vec::new(), other: None }
     }
 
-    /// Ends the search for a balancer, whether or not its cloud answers just now.
+    /// The patch that records the chosen cloud on the Service, if one is needed. It ends the probing of all clouds,
+    /// even if the chosen one is not answering right now.
     pub fn record_cloud(&self, service: &Service) -> Option<ServicePlan> {
         let mut plan = ServicePlan::default();
         self.annotate(service, &mut plan);
@@ -228,7 +229,7 @@ impl<'w> ServicePlacement<'w> {
 
     pub(super) fn annotate(&self, service: &Service, plan: &mut ServicePlan) {
         plan.patch.annotate(service, keys::SERVED_CLOUD, Some(self.cloud).filter(|name| !name.is_empty()));
-        // A person may have named the other cloud of a move as the Service's own.
+        // A person may have set `served-in` to the other cloud of a move. The record must then stop naming that cloud.
         let is_own = |name: &mut String| name.eq_ignore_ascii_case(self.cloud);
         let mut record = plan.patch.record.clone().unwrap_or_else(|| service.record.clone());
         if record.as_mut().and_then(|record| record.other_cloud.take_if(is_own)).is_some() {
@@ -236,7 +237,7 @@ impl<'w> ServicePlacement<'w> {
         }
     }
 
-    /// Takes in what holds up the other cloud of a move, to be told on the Service.
+    /// Adds the Findings from the other cloud of a move, so that they are reported on the Service.
     pub fn add_objections(&mut self, findings: &[Finding]) {
         let Some(other) = &self.other else { return };
         let effect = match other.intent {
@@ -249,7 +250,8 @@ impl<'w> ServicePlacement<'w> {
         self.objections.extend(findings.iter().map(|finding| finding.clone().with("effect", &effect)));
     }
 
-    /// Adds to a provider's assessment what lies outside its cloud.
+    /// Adds what a provider cannot know to its assessment: a second controller, the objections, and other clouds'
+    /// Nodes.
     pub(super) fn complete<'n>(&self, assessment: &mut Assessment<'n>, request: &Request<'_, 'n>) {
         let Request { service, nodes, world, now, .. } = *request;
         let rival = service

@@ -1,7 +1,7 @@
 //! Whether a Node's kubelet reports to this cluster.
 //!
-//! The Nodes of an etcd snapshot seem Ready until kube-controller-manager misses their kubelets. Until then, only
-//! the age of their heartbeats gives them away.
+//! Nodes restored from an etcd snapshot seem Ready until kube-controller-manager notices that their kubelets are
+//! silent. Until then, only the age of their heartbeats shows that they are stale.
 
 use jiff::{SignedDuration, Timestamp};
 

@@ -5,7 +5,7 @@ use crate::cloud::{AccountView, InstanceRef};
 use crate::cluster::{Node, Service, Witness};
 use crate::{Code, Finding, Severity, Whereabouts, World, abridged, keys, nodes, shell_word};
 
-/// Tells whether the plan's changes may be made. If not, the assessment comes to say only why.
+/// Returns whether the plan's changes may be made. If not, the assessment is replaced by one that only says why.
 pub fn review(assessment: &mut Assessment<'_>, request: &Request<'_, '_>, has_changes: bool) -> bool {
     let objection = another_controllers(assessment, request)
         .or_else(|| unproven(assessment, request))
@@ -25,7 +25,7 @@ pub fn review(assessment: &mut Assessment<'_>, request: &Request<'_, '_>, has_ch
     false
 }
 
-/// MetalLB, kube-vip, Cilium and k3s serve Services that have no class too.
+/// Objects if another controller serves the Service. MetalLB, kube-vip, Cilium and k3s also serve those with no class.
 fn another_controllers(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> Option<Finding> {
     let service = request.service;
     let is_contested = !assessment.lacks_prerequisite && (service.has_finalizer || request.adopts());
@@ -44,8 +44,8 @@ pub(super) fn served_elsewhere(service: &Service) -> Option<Finding> {
     })
 }
 
-/// A token of another project is valid, and shows no balancer. That must not lead to a new one there, nor count
-/// as proof that the old one is gone.
+/// Objects if the credentials may be for the wrong project. Such a token is valid but shows no balancer, which must
+/// neither lead to a new balancer there nor count as proof that the old one is gone.
 fn unproven(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> Option<Finding> {
     let Request { service, world, nodes, .. } = *request;
     let is_evident = assessment.cluster_mark.is_some()
@@ -78,7 +78,7 @@ fn unseen_nodes<'w>(world: &'w World, account: &AccountView) -> Option<Vec<&'w N
     let is_served_by = |account: &AccountView, node| {
         account.reference(node).is_some_and(|reference| !matches!(reference, InstanceRef::Unserved(_)))
     };
-    // The mark outlasts a short list, and the end of the last server.
+    // A Node's account mark still proves the project if a listing is incomplete, or the last server has been deleted.
     let has_marked = |account: &AccountView, node: &Node| {
         account.last_mark.is_some() && node.annotation(keys::ACCOUNT) == account.last_mark.as_deref()
     };
@@ -88,7 +88,7 @@ fn unseen_nodes<'w>(world: &'w World, account: &AccountView) -> Option<Vec<&'w N
             unbound.extend(node.is_uninitialized().then_some(node));
             continue;
         }
-        // A Robot server says nothing of the Cloud token.
+        // Skip Nodes of another kind of account: a Hetzner Robot server proves nothing about the Hetzner Cloud token.
         let mut judges = world.accounts_in(cloud).filter(|one| is_served_by(one, node)).peekable();
         if account.reference(node).is_none() || judges.peek().is_none() {
             continue;
@@ -107,12 +107,13 @@ fn unseen_nodes<'w>(world: &'w World, account: &AccountView) -> Option<Vec<&'w N
     (!unbound.is_empty() && !unbound.iter().any(is_matched)).then_some(unbound)
 }
 
-/// The balancer has this cluster's marks, and serves machines that do not report to this cluster.
+/// Objects if the balancer seems to be this cluster's, but serves machines that do not report to this cluster.
 fn another_clusters(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> Option<Finding> {
     let Usage::Others(targets) = &assessment.usage else { return None };
     let Request { service, world, identity, .. } = *request;
     let ready = || world.cluster.nodes().filter(|node| node.is_ready());
-    // It names a Node, so that an opt-in which production once used does not come along in the snapshot.
+    // The annotation must name a Ready Node. Otherwise one that was once used in production would also take effect in a
+    // copy restored from its snapshot.
     let named = service.annotation(keys::TAKE_OVER).map(str::trim);
     let is_asked_for = named.is_some_and(|uid| ready().any(|node| node.uid == uid))
         || (request.adopts() && assessment.cluster_mark.is_none() && request.intent == Intent::Serve)
@@ -148,7 +149,7 @@ fn another_clusters(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> O
     )
 }
 
-/// Whether all that speaks for this cluster is a Node which may only seem Ready.
+/// Whether the only evidence that the balancer is this cluster's is a Node whose Ready condition may be stale.
 fn is_unconfirmed(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> bool {
     let witness = witness(request.service, request.world);
     match (&assessment.usage, witness.map(|node| request.world.is_reporting(node, request.now))) {

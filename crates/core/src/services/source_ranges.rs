@@ -7,7 +7,7 @@ use crate::cluster::{Family, Service};
 use crate::{Code, Finding, Severity, keys};
 
 impl Service {
-    /// Whether its source ranges keep anyone out. Ranges that cannot be read are taken to.
+    /// Whether its source ranges keep anyone out. Ranges that cannot be parsed count as restrictive.
     pub fn restricts_sources(&self) -> bool {
         let Ok(ranges) = self.source_ranges() else { return true };
         let ranges = IpNet::aggregate(&ranges);

@@ -11,18 +11,19 @@ use crate::{Code, Finding, keys, shell_word};
 pub struct Difference {
     /// Its key in the Service's record.
     pub setting: &'static str,
-    /// What the Service has. Once that changes, it is followed.
+    /// The setting's current value on the Service. Once someone changes it, Kubemoor applies the setting.
     pub value: String,
     /// What the balancer keeps, in words.
     pub kept: String,
     /// What following the setting would do.
     pub offer: String,
-    /// How to make the Service ask for what it has.
+    /// How to edit the Service so that it asks for what the balancer already has.
     pub otherwise: String,
 }
 
 impl Assessment<'_> {
-    /// Tells whether the balancer is to keep what it has, and if so offers the change.
+    /// Returns whether the balancer keeps its current setting. If so, adds a Finding that says how to apply the new
+    /// one.
     pub fn keeps(&mut self, request: &Request<'_, '_>, difference: Difference) -> bool {
         let (service, Difference { setting, value, kept, offer, otherwise }) = (request.service, difference);
         let recorded = service.record.as_ref().and_then(|record| record.kept.as_ref());

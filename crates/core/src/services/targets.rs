@@ -1,4 +1,4 @@
-//! How each Node stands with a balancer, and the Findings that follow.
+//! Whether each Node is a target of a balancer, and the Findings about those that are missing or unhealthy.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -41,7 +41,7 @@ pub(super) fn findings(service: &Service, rows: &[TargetRow<'_>]) -> Vec<Finding
     absence.into_iter().chain(unhealthy(service, rows)).collect()
 }
 
-/// A Node that awaits initialisation tells of that itself, and most are through it in a moment.
+/// Ignores uninitialised Nodes: they have Findings of their own, and most are initialised within moments.
 fn left_out(rows: &[TargetRow<'_>]) -> Option<Finding> {
     let missed = || rows.iter().filter(|row| row.fix().is_some() && !row.node.is_uninitialized());
     let fix = missed().find_map(TargetRow::fix)?;

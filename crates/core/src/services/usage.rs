@@ -1,8 +1,7 @@
-//! Whom a balancer serves. Marks can be copied, so this is the evidence that goes with them.
+//! Which cluster a balancer's targets belong to. Marks can be copied, so they are not enough to prove ownership.
 //!
-//! A cluster that was restored from an etcd snapshot has production's identity, Services and Nodes. But
-//! production's kubelets do not report to it, so none of the servers behind production's balancers is a Ready
-//! Node there.
+//! A cluster that was restored from an etcd snapshot has production's identity, Services and Nodes. But production's
+//! kubelets do not report to it, so none of the servers behind production's balancers is a Ready Node there.
 
 use std::net::IpAddr;
 
@@ -63,7 +62,7 @@ impl Usage {
             return Self::Unconfirmed;
         }
 
-        // No index finds a Node that has yet to be initialised, or a target that does not name its Node.
+        // The lookup above misses uninitialised Nodes and targets that do not name their Node, so try every Ready Node.
         let ready: Vec<_> = if others.is_empty() {
             Vec::new()
         } else {
@@ -84,7 +83,8 @@ impl Usage {
                 return Self::ThisCluster;
             }
             let is_running = if servers.is_empty() {
-                // A list can be short, so only the deletion of its Node says that a server is gone.
+                // A listing can be incomplete, so an unlisted server counts as gone only if its Node is gone too and it
+                // does not pass a health check.
                 let has_no_list = world.accounts_in(&nodes.cloud).any(|one| one.inventory.is_none());
                 node.is_some() || health == TargetHealth::Healthy || has_no_list
             } else {
@@ -115,7 +115,7 @@ impl BackendAddress {
         }
     }
 
-    /// Whether it bears a name that is not that of a Node with its address.
+    /// Whether the target names a Node, but this cluster has no Node with both that name and that address.
     pub(super) fn names_a_stranger(&self, world: &World) -> bool {
         matches!(self, Self::Address { node: Some(_), .. }) && self.node(world).is_none()
     }

@@ -34,7 +34,8 @@ pub enum Unread {
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    /// Whether the lists from which absence is concluded are sure to be complete. A dump may be of one namespace.
+    /// Whether it was read from the API server, so that a missing object does not exist. A dump may cover one
+    /// namespace.
     pub is_live: bool,
     pub odd: Vec<OddObject>,
     pub nodes: Listed<Node>,
@@ -95,7 +96,7 @@ impl<T> Listed<T> {
 }
 
 impl Unread {
-    /// `plural` names the kind.
+    /// `plural` is the kind's plural name, for the message.
     pub fn explain(&self, plural: &str) -> String {
         match self {
             Self::NotDumped => format!("the dump has no {plural}"),

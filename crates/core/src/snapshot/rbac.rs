@@ -69,7 +69,7 @@ impl PolicyRule {
 }
 
 impl Snapshot {
-    /// By RBAC alone.
+    /// Whether RBAC grants the permission. Other authorisers are not considered.
     pub fn allows(&self, account: ServiceAccount<'_>, permission: &Permission<'_>) -> bool {
         let groups = ["system:serviceaccounts", "system:authenticated"].map(str::to_owned);
         let own = [account.username(), format!("system:serviceaccounts:{}", account.namespace)];

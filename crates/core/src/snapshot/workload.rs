@@ -1,4 +1,4 @@
-//! Pods and what makes them. Only a cloud controller or a CSI driver keeps its command line.
+//! Pods and their workloads. The command line is kept only for cloud controllers and CSI drivers.
 
 use std::fmt;
 
@@ -15,16 +15,16 @@ pub struct Pod {
     pub deleting: bool,
     /// What a container waits for or died of, such as `CrashLoopBackOff`.
     pub trouble: Option<String>,
-    /// The scheduler's words, if it has found no place.
+    /// The scheduler's message, if it has found no Node for the pod.
     pub unschedulable: Option<String>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
-    /// Kept while it waits for a Node.
+    /// Kept only while the pod waits for a Node.
     pub placement: Option<Box<PodPlacement>>,
     pub program: Option<Box<Program>>,
 }
 
-/// A ReplicaSet stands as its Deployment.
+/// The owner of a pod. For a ReplicaSet, this is its Deployment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
     pub kind: String,
@@ -73,7 +73,7 @@ pub enum Variable {
         source: Source,
         key: String,
     },
-    /// One for each key of the source.
+    /// `envFrom`: one variable for each key of the source.
     All {
         prefix: String,
         source: Source,
@@ -92,7 +92,7 @@ pub enum Store {
     ConfigMap,
 }
 
-/// The keys of a source, as files.
+/// A Secret or ConfigMap that is mounted as files.
 #[derive(Clone, Debug)]
 pub struct Mount {
     pub source: Source,
@@ -110,7 +110,7 @@ impl Pod {
 }
 
 impl Container {
-    /// The value of each use of a flag. One that stands alone is `true`, as in Go.
+    /// The value of each use of a flag. A flag without a value is `true`, as in Go.
     pub fn flag_values(&self, name: &str) -> impl Iterator<Item = &str> {
         self.words.iter().enumerate().filter_map(move |(at, word)| {
             let flag = word.strip_prefix("--")?;
@@ -131,7 +131,7 @@ impl Container {
     }
 }
 
-/// Variables and arguments may hold credentials.
+/// Shows only the image, because variables and arguments may hold credentials.
 impl fmt::Debug for Container {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Container").field("image", &self.image).finish_non_exhaustive()

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 
 use super::{Kubernetes, Result, VolumeContext, VolumeError, VolumeObject};
 
-/// Every method may be called again with the same arguments, and must then change nothing more. The controller makes
-/// only one call at a time for a volume, and lets it run to its end even if the sidecar gives up.
+/// Every method must be idempotent, as it may be called again with the same arguments. The controller makes only one
+/// call at a time for a volume, and lets it run to its end even if the sidecar gives up.
 #[async_trait]
 pub trait VolumeBackend: Send + Sync {
     /// The driver's name, which is the `provisioner` of its StorageClasses.
@@ -17,9 +17,10 @@ pub trait VolumeBackend: Send + Sync {
 
     fn features(&self) -> Features;
 
-    /// Checks a volume or snapshot ID without a call. An ID that this driver could not have made is `NotFound`.
+    /// Checks a volume or snapshot ID without calling the cloud. An ID that this driver could not have made is
+    /// `NotFound`.
     ///
-    /// Returns the name that its PersistentVolume probably has, if the ID shows that, which saves a list.
+    /// Returns the likely name of its PersistentVolume, if the ID shows it, which saves listing all PersistentVolumes.
     fn check_id(&self, id: &str) -> Result<Option<String>>;
 
     async fn create(&self, request: &CreateRequest, kubernetes: &dyn Kubernetes) -> Result<CreatedVolume>;
@@ -44,13 +45,13 @@ pub trait VolumeBackend: Send + Sync {
     /// Detaches the volume from one Node, or without a `node_id` from all.
     async fn unpublish(&self, id: &str, node_id: Option<&str>, kubernetes: &dyn Kubernetes) -> Result<()>;
 
-    /// The volume's size in bytes. It is `NotFound` only on proof.
+    /// The volume's size in bytes. Return `NotFound` only if the volume is proved not to exist.
     async fn size(&self, id: &str) -> Result<u64>;
 
     async fn status(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<VolumeStatus>;
 
-    /// By volume ID, the IDs of the Nodes that really have each of the cluster's volumes. The attacher calls this every
-    /// minute, and publishes a volume again whose Node is missing.
+    /// For each of the cluster's volumes, by ID: the IDs of the Nodes that it is really attached to. The attacher calls
+    /// this every minute, and publishes a volume again if its Node is missing here.
     async fn list(&self, kubernetes: &dyn Kubernetes) -> Result<BTreeMap<String, Vec<String>>>;
 
     /// Returns the new size in bytes.
@@ -66,7 +67,7 @@ pub trait VolumeBackend: Send + Sync {
         Err(unsupported("VolumeAttributesClasses"))
     }
 
-    /// For a class with these parameters. With neither them nor a topology, for any class.
+    /// The capacity for a StorageClass with these parameters. With no parameters and no topology, for any class.
     async fn capacity(
         &self,
         _parameters: &VolumeContext,
@@ -76,7 +77,8 @@ pub trait VolumeBackend: Send + Sync {
         Err(unsupported("capacity tracking"))
     }
 
-    /// Succeeds only once the cut is made, as a backup tool then lets the application write again.
+    /// Succeeds only once the snapshot has captured the data, because a backup tool then lets the application write
+    /// again.
     async fn create_snapshot(
         &self,
         _name: &str,
@@ -96,7 +98,7 @@ pub trait VolumeBackend: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Does work that no sidecar asks for.
+    /// Does background work on a volume that no CSI call triggers. See [`Self::due_for_repair`].
     async fn repair(&self, _id: &str, _kubernetes: &dyn Kubernetes) -> Result<()> {
         Ok(())
     }
@@ -169,7 +171,7 @@ pub struct PublishRequest<'a> {
 
 pub struct VolumeStatus {
     pub size: u64,
-    /// Those that have it attached.
+    /// The Nodes that have the volume attached.
     pub node_ids: Vec<String>,
 }
 
@@ -177,11 +179,11 @@ pub struct VolumeStatus {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Capacity {
     pub bytes: u64,
-    /// Why that is 0, unless the storage is simply not meant for the zone.
+    /// Why `bytes` is 0, unless the storage is simply not meant for the zone.
     pub fault: Option<VolumeError>,
 }
 
-/// One that is ready to use.
+/// A snapshot that is ready to use.
 pub struct VolumeSnapshot {
     pub id: String,
     pub size: u64,

@@ -7,14 +7,14 @@ use kubemoor_core::cluster::Node;
 
 use super::{Result, VolumeContext};
 
-/// Nothing here assumes that a volume is staged: the IDs and contexts that it takes come with a publish call too.
+/// Finds a volume's disk in the guest. It does not depend on staging, as a publish call has the same IDs and contexts.
 pub trait DeviceLocator: Send + Sync {
     /// The driver's name.
     fn driver(&self) -> &'static str;
 
     fn node_name(&self) -> &str;
 
-    /// What the controller is told to attach volumes to.
+    /// The CSI node ID, which the controller is given when it attaches a volume to this Node.
     fn node_id(&self) -> String;
 
     fn topology(&self, node: &Node) -> NodeTopology;
@@ -28,10 +28,10 @@ pub trait DeviceLocator: Send + Sync {
     /// The location of a disk that the guest has. `None` for one that no CSI driver attached.
     fn location_of(&self, disk: DiskMarks<'_>) -> Option<DiskLocation>;
 
-    /// The serial that a volume's disk has, if it has any volume's. It fails for an ID that names no volume.
+    /// The serial that this volume's disk must have, if the disk has a volume's serial at all. Fails for an invalid ID.
     fn serial(&self, volume_id: &str) -> Result<String>;
 
-    /// Whether a serial has the form of [`Self::serial`], and so is some volume's.
+    /// Whether a serial has the form that [`Self::serial`] returns, and so belongs to some volume.
     fn is_volume_serial(&self, serial: &str) -> bool;
 
     /// What to check when a disk is attached and the guest does not see it.
@@ -40,7 +40,7 @@ pub trait DeviceLocator: Send + Sync {
     fn format_options(&self, volume_context: &VolumeContext) -> FormatOptions;
 }
 
-/// What a disk says of itself.
+/// The identifiers that a disk reports to the guest.
 #[derive(Clone, Copy, Debug)]
 pub struct DiskMarks<'a> {
     /// In lower-case hexadecimal, without `0x`.
@@ -50,7 +50,7 @@ pub struct DiskMarks<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DiskLocation {
-    /// It may name a slot, which another volume can have taken since.
+    /// A WWN may identify only a slot, which another volume may have taken since.
     Wwn(String),
     Serial(String),
 }
@@ -73,7 +73,7 @@ impl fmt::Display for DiskLocation {
     }
 }
 
-/// A kubelet asks for the topology only once, so a guess would stay.
+/// The topology to report for a Node. The kubelet asks only once, so a wrong guess would never be corrected.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeTopology {
     Known(VolumeContext),
@@ -83,7 +83,7 @@ pub enum NodeTopology {
         grace: Duration,
         reason: String,
     },
-    /// With the reason and the remedy.
+    /// The topology cannot be determined. The text gives the reason and the remedy.
     Unknown(String),
 }
 

@@ -18,7 +18,7 @@ pub enum Refusal {
     Exhausted,
     OutOfRange,
     Denied,
-    /// It was tried and did not work, and nothing is left of the try.
+    /// The operation failed, and left nothing behind.
     Failed,
     /// The work is under way. Ask again.
     Busy,
@@ -32,7 +32,7 @@ pub struct VolumeError {
     pub refusal: Refusal,
     pub cause: String,
     pub fix: String,
-    /// Set when the fault is the storage's, and so that of every claim of the class.
+    /// Set if the fault lies in the storage, and so affects every claim of the StorageClass.
     pub code: Option<Code>,
 }
 
@@ -64,7 +64,7 @@ impl VolumeError {
         matches!(self.refusal, Refusal::Busy | Refusal::Unavailable)
     }
 
-    /// Says what was being done.
+    /// Prefixes the cause with what was being attempted.
     #[must_use]
     pub fn during(self, attempt: impl fmt::Display) -> Self {
         Self { cause: format!("{attempt}: {}", self.cause), ..self }

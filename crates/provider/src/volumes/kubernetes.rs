@@ -8,7 +8,7 @@ use kubemoor_core::cluster::Node;
 
 use super::{Result, VolumeContext, VolumeError};
 
-/// Every answer comes from a request that began after the call.
+/// No answer is cached: each comes from an API request that began after the method was called.
 #[async_trait]
 pub trait Kubernetes: Send + Sync {
     async fn nodes(&self) -> Result<Vec<Node>>;
@@ -24,13 +24,13 @@ pub trait Kubernetes: Send + Sync {
     /// The Node that the scheduler has chosen for the claim of a volume that is being made.
     async fn selected_node(&self, volume_name: &str) -> Result<Option<String>>;
 
-    /// This driver's.
+    /// The PersistentVolumes of this driver.
     async fn volumes(&self) -> Result<Vec<Arc<VolumeObject>>>;
 
-    /// The one with this volume ID; of several, one that is bound. `likely_name` saves a list if it is right.
+    /// The PersistentVolume with this volume ID, preferring a bound one. If `likely_name` is right, no list is needed.
     async fn volume(&self, volume_id: &str, likely_name: Option<&str>) -> Result<Option<Arc<VolumeObject>>>;
 
-    /// Those that are not being deleted.
+    /// The VolumeAttachments that are not being deleted.
     async fn attachments(&self) -> Result<Vec<VolumeAttachment>>;
 
     async fn annotate(

@@ -12,13 +12,13 @@ pub trait VolumeMover: Send + Sync {
     /// Checks that the volume can be copied to `host`, and changes nothing. `None` if it is there already.
     async fn plan_move(&self, source_id: &str, host: &str) -> Result<Option<Move>>;
 
-    /// Takes the copy further. It is `Busy` for as long as the copy runs. The caller keeps writers away.
+    /// Starts or continues the copy, and returns `Busy` while it runs. The caller must keep writers off the volume.
     async fn copy(&self, source_id: &str, target_id: &str) -> Result<()>;
 
     /// An instance that has the volume attached, in words for a person.
     async fn attached_to(&self, id: &str) -> Result<Option<String>>;
 
-    /// Whether the volume exists, and is no copy that has yet to finish.
+    /// Whether the volume exists and is not an unfinished copy.
     async fn is_whole(&self, id: &str) -> Result<bool>;
 
     async fn remove(&self, id: &str) -> Result<()>;
@@ -27,7 +27,7 @@ pub trait VolumeMover: Send + Sync {
     fn removal_advice(&self, id: &str) -> Option<String>;
 }
 
-/// The region and the hosts are spelt as in the Nodes' labels.
+/// A planned copy to another host. The region and the hosts are spelt as in the Nodes' labels.
 pub struct Move {
     pub target_id: String,
     pub region: String,
