@@ -35,7 +35,7 @@ pub const FOLLOW_SPEC: &str = "kubemoor.dev/follow-spec";
 pub const IGNORE_SOURCE_RANGES: &str = "kubemoor.dev/ignore-source-ranges";
 /// The condition that holds a Service's record.
 pub const SERVICE_RECORD: &str = "kubemoor.dev/Record";
-/// The annotation that has a balancer deleted with its Service, where the Go controller would have left it behind.
+/// The annotation that has a balancer deleted with its Service even though no controller made it.
 pub const DELETE_BALANCER: &str = "kubemoor.dev/delete-balancer";
 /// The condition that carries the Findings of a Node or a Service.
 pub const CONDITION: &str = "CloudSynced";
