@@ -21,22 +21,22 @@ const GRACE_PERIODS: u32 = 2;
 /// How far a cluster's clocks may be ahead of ours.
 const MAX_CLOCK_LEAD: SignedDuration = SignedDuration::from_hours(24);
 
-/// All that is known, at one moment.
+/// Everything that is known about the cluster and its clouds, at one moment.
 pub struct DoctorInput {
-    /// Its Nodes have moved to the world.
+    /// The snapshot's Nodes have been moved into `world`.
     pub(crate) snapshot: Snapshot,
     pub(crate) world: World,
     pub(crate) settings: Settings,
     pub(crate) now: Timestamp,
     pub(crate) clouds: &'static [KnownCloud],
-    /// About the configuration, and each read of the cloud that failed.
+    /// Findings about the configuration, and about each read of the cloud that failed.
     pub(crate) findings: Vec<Finding>,
     /// Lines for the list of what was checked.
     pub(crate) remarks: Vec<String>,
     pub(crate) hidden_settings: Option<String>,
-    /// When the objects were as they are shown: for a dump, as far as its Leases tell.
+    /// When the snapshot was taken. For a dump, this is estimated from its Leases.
     pub(crate) taken_at: Timestamp,
-    /// The time of the snapshot by the cluster's clocks, unless ours is earlier.
+    /// The time of the latest Lease renewal, which is by the cluster's clocks, but no later than `now`.
     pub(crate) lease_time: Timestamp,
     /// One for each cloud that was asked.
     pub(crate) networks: Vec<CloudNetwork>,
@@ -72,7 +72,7 @@ impl CloudNetwork {
         }
     }
 
-    /// `what`, and in which cloud if that has a name.
+    /// `what`, followed by the cloud's name if it has one.
     pub fn its(&self, what: &str) -> String {
         if self.cloud.is_empty() { what.to_owned() } else { format!("{what} in cloud {:?}", self.cloud) }
     }
@@ -95,7 +95,7 @@ impl DoctorInput {
         now: Timestamp,
     ) -> Self {
         let mut world = World::default();
-        // Known since for ever, so that no plan waits for a newer inventory.
+        // Record the Nodes as known since the epoch, so that no plan waits for a newer inventory.
         for node in snapshot.nodes.0.as_mut().map(std::mem::take).unwrap_or_default() {
             world.cluster.upsert(node, Timestamp::UNIX_EPOCH);
         }
@@ -116,7 +116,7 @@ impl DoctorInput {
             Some(Unread::Failed(cause)) => unread(Outage::Failing(cause.clone())),
             Some(why) => unread(Outage::Forbidden(why.explain("nodegroups"))),
         };
-        // One Lease from the far future must not make an old dump seem new, and so every other Lease expired.
+        // Ignore Leases from the far future. One would make an old dump seem new, and so all other Leases expired.
         let renewals = snapshot.leases.iter().map(|lease| lease.renewed);
         let renewals = renewals.filter(|renewed| renewed.duration_since(now) < MAX_CLOCK_LEAD);
         let lease_time = renewals.max().unwrap_or(now).min(now);
@@ -151,7 +151,7 @@ impl DoctorInput {
         self.remarks.push(remark);
     }
 
-    /// For when the settings that shape addresses, load balancers and routes are not known.
+    /// Records that the settings for addresses, load balancers and routes are not known, and why.
     pub fn hide_settings(&mut self, reason: String) {
         self.hidden_settings = Some(reason);
     }
@@ -169,7 +169,8 @@ impl DoctorInput {
         self.clouds.iter().find(|cloud| cloud.schemes.contains(&scheme))
     }
 
-    /// What `--config` lists is not in view, so the Nodes that Kubemoor has marked speak for it.
+    /// The clouds that an installation serves. A `--config` file cannot be seen from here, so its clouds are inferred
+    /// from the Nodes that Kubemoor has marked.
     pub(crate) fn clouds_served_by(&self, installation: &Installation<'_>) -> Vec<&'static KnownCloud> {
         if installation.config().is_none() {
             return installation.provider().and_then(|name| self.cloud_named(name)).into_iter().collect();
@@ -202,7 +203,7 @@ impl DoctorInput {
         !self.is_older_than(created, self.settings.period * GRACE_PERIODS)
     }
 
-    /// The table was read before the inventory was taken, as the route planner requires.
+    /// Plans each cloud's routes. The route table was read before the inventory, as the route planner requires.
     pub(crate) fn plan_routes(&mut self) {
         for network in &mut self.networks {
             let Asked::Answered((id, table)) = &network.table else { continue };

@@ -128,7 +128,7 @@ impl ChangeList {
         for address in node.addresses.iter().filter(|address| !wanted.contains(address)) {
             self.push(ChangeAction::Remove, format!("address {address}")).is_destructive = true;
         }
-        // The first address of a type is the one that counts.
+        // Kubernetes uses the first address of each type, so a change of order matters.
         let kept = wanted.iter().filter(|address| node.addresses.contains(address));
         if !kept.eq(node.addresses.iter().filter(|address| wanted.contains(address))) {
             self.push(ChangeAction::Update, format!("order of addresses: {}", abridged(wanted)));

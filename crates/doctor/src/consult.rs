@@ -18,7 +18,7 @@ const CONCURRENT_READS: usize = 4;
 #[derive(Default)]
 pub struct DoctorAccounts {
     pub controller: Vec<Arc<dyn Account>>,
-    /// A CSI driver's own, which see its storage as it does. Empty: the controller's are asked.
+    /// The CSI driver's accounts, which see storage as the driver does. If empty, the controller's are used.
     pub driver: Vec<Arc<dyn Account>>,
 }
 
@@ -33,7 +33,7 @@ impl CloudNetwork {
 }
 
 impl DoctorInput {
-    /// `progress` hears of each step as it begins.
+    /// Reads from the clouds. `progress` is called as each step begins.
     pub async fn consult(&mut self, accounts: &DoctorAccounts, progress: &dyn Fn(&str)) {
         let DoctorAccounts { controller, driver } = accounts;
         self.world.set_accounts(controller.iter().map(|account| account.profile()));
@@ -93,7 +93,8 @@ impl DoctorInput {
         }
     }
 
-    /// One read stands for the two that `run` would make, so that the plan shows where they lead.
+    /// Reads missing instances directly. `run` would read twice, a grace period apart, before it deletes a Node. Here
+    /// one read is recorded as both, so that the plan shows the outcome.
     async fn read_missing(&mut self, accounts: &[Arc<dyn Account>]) {
         let plans =
             self.world.cluster.nodes().map(|node| nodes::plan(&self.world, &self.settings, node, self.now));
@@ -203,7 +204,8 @@ impl DoctorInput {
                 continue;
             };
             let profile = account.profile();
-            // The driver's own config does not name the clouds, as a controller's with several does.
+            // A controller with several clouds puts the cloud's name in account IDs, while the driver's config does
+            // not.
             let known = self.world.accounts.iter().map(|view| &view.profile);
             let same = known.filter(|one| one.id == profile.id || one.own_id() == profile.id);
             let id = same.map(|one| one.id.clone()).next().unwrap_or(profile.id.clone());

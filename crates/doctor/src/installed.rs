@@ -42,7 +42,7 @@ impl<'s> Installation<'s> {
         found
     }
 
-    /// As a management cluster hosts the controllers of its tenants.
+    /// Whether it is configured for another cluster, as when a management cluster hosts its tenants' controllers.
     fn serves_another_cluster(&self) -> bool {
         self.object.namespace != "kube-system" && self.program.container.flag("kubeconfig").is_some()
     }

@@ -4,17 +4,17 @@ use kubemoor_core::{Finding, Severity};
 
 use crate::Object;
 
-/// What a command has to say.
+/// The output of `doctor`, `explain` or `plan`.
 #[derive(Debug, Default)]
 pub struct Report {
     /// A cause comes before its effects.
     pub(crate) entries: Vec<ReportEntry>,
     pub(crate) changes: Vec<PlannedChange>,
     pub(crate) checked: Vec<String>,
-    /// Each thing, with the reason.
+    /// What was not checked, each with the reason.
     pub(crate) unchecked: Vec<(String, String)>,
     pub(crate) form: ReportForm,
-    /// Each object's first Finding among its gravest, apart from those for information.
+    /// For each object, the index of its most severe entry, or the first of equals. Info entries do not count.
     gravest: HashMap<Object, usize>,
 }
 
@@ -55,7 +55,7 @@ pub(crate) enum ChangeAction {
 #[derive(Debug)]
 pub(crate) struct Story {
     pub object: Object,
-    /// Each with its name.
+    /// Pairs of a name and a value.
     pub facts: Vec<(String, String)>,
     pub tables: Vec<ReportTable>,
 }

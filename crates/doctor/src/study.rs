@@ -1,4 +1,4 @@
-//! What the planners of `run` make of a case.
+//! Runs the planners of `run` on a [`DoctorInput`].
 
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ pub(crate) struct PlannedService<'c> {
     pub claim: Option<ServicePlan>,
     pub assessment: Assessment<'c>,
     pub changes: Vec<CloudChange>,
-    /// As if no change were in the way.
+    /// What would be written to the Service if no cloud change were pending.
     pub conclusion: ServicePlan,
     /// The same for the cloud that it is moving to, or has moved from.
     pub other: Option<Box<Self>>,
@@ -43,7 +43,8 @@ impl DoctorInput {
         Plans { nodes: self.study_nodes(), services: self.study_services() }
     }
 
-    /// With no cloud, the planner can speak only of a Node that k3s or RKE2 has taken.
+    /// Plans each Node. Without a cloud, only the Nodes that k3s's or RKE2's built-in provider has taken can be
+    /// planned.
     pub(crate) fn study_nodes(&self) -> Vec<PlannedNode<'_>> {
         let study = |node| PlannedNode {
             node,
@@ -127,7 +128,7 @@ impl DoctorInput {
         }
     }
 
-    /// Empty unless every cloud has answered, as who is a member is not known until then.
+    /// Empty unless every cloud has answered, as the groups' members are not known until then.
     pub(crate) fn study_groups<'a>(
         &'a self,
         nodes: &'a [PlannedNode<'a>],

@@ -14,7 +14,7 @@ use crate::case::{DoctorInput, DriverRules};
 pub(crate) struct Followed<'c> {
     pub volume: &'c PersistentVolume,
     pub source: &'c CsiSource,
-    /// Or what is wrong with its handle.
+    /// The disk's address, or what is wrong with the volume handle.
     pub address: Result<DiskAddress, Finding>,
     pub attachments: Vec<&'c VolumeAttachment>,
     /// With the ID of its account. `None` if no account was asked, or none has its region.
@@ -34,7 +34,7 @@ impl DoctorInput {
         self.clouds.iter().find(|cloud| cloud.csi_driver == Some(driver))?.csi_rules.as_ref()
     }
 
-    /// Those that a class or a volume names.
+    /// The known CSI drivers that a StorageClass or a volume names.
     pub(crate) fn drivers_in_use(&self) -> Vec<&'static str> {
         let is_used = |driver: &&str| {
             let mut sources = self.snapshot.volumes.iter().filter_map(|volume| volume.csi.as_ref());
@@ -106,7 +106,7 @@ impl<'c> Followed<'c> {
         self.attachments.iter().copied().find(|attachment| attachment.node == node.name)
     }
 
-    /// Whether it keeps the Node's instance on its host. Without the cloud's word, its handle decides.
+    /// Whether the volume pins the Node's instance to its host. If the cloud was not read, the volume handle decides.
     pub fn pins(&self, node: &Node, seat: Option<Seat<'_>>) -> bool {
         match seat.filter(|seat| seat.was_read() && self.disk.is_some()) {
             Some(seat) => self.held_at(seat).is_some_and(|holder| holder.is_pinned),

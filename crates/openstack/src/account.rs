@@ -27,7 +27,7 @@ pub(crate) struct RegionAccount {
     api: Arc<OpenStackApi>,
     config: Arc<OpenStackConfig>,
     conventions: Arc<OpenStackConventions>,
-    /// Known from the first login; an application credential does not say.
+    /// Learnt from the first login, as an application credential does not name its project.
     project_name: OnceLock<String>,
     vocabulary: Mutex<Vocabulary>,
     balancers: Option<Arc<dyn BalancerWriter>>,
@@ -46,7 +46,7 @@ impl RegionAccount {
     ) -> Self {
         let id = region.as_ref().map_or("openstack".to_owned(), |region| format!("openstack/{region}"));
         let api = Arc::new(OpenStackApi::new(session, &id, region.clone()));
-        // The IDs in [LoadBalancer] and [Route] hold in one region only.
+        // The IDs in [LoadBalancer] and [Route] are valid in one region only, so only the first region uses them.
         let is_first = region.as_ref() == config.regions.first();
         let serves_balancers = is_first && config.balancing.is_enabled;
         let router_id = config.router_id.as_ref().filter(|_| is_first);
@@ -112,7 +112,7 @@ impl RegionAccount {
             region: self.conventions.region.as_deref().and_then(label::to_value),
             zone: server.zone.as_deref().and_then(label::to_value),
             instance_type,
-            // Neutron decides the order, and the first address is the one that counts.
+            // Neutron decides the order of addresses, and Kubernetes uses the first, so publish none without Neutron.
             addresses: if attachments.is_ok() { addresses } else { Vec::new() },
             addresses_unknown: attachments
                 .as_ref()

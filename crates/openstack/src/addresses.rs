@@ -12,14 +12,14 @@ use crate::config::Networking;
 /// What Neutron adds to Nova's record of one server.
 #[derive(Debug, Default)]
 pub(crate) struct ServerPorts {
-    /// Of active ports, in Neutron's order, with the names of their networks if those were read.
+    /// The IPs of active ports, in Neutron's order, with the names of their networks if those were read.
     fixed: Vec<(Option<String>, IpAddr)>,
-    /// Of trunk subports, with the names of their networks.
+    /// The IPs of trunk subports, with the names of their networks.
     trunked: Vec<(String, IpAddr)>,
 }
 
-/// Whether the names of networks must be read. A trunk's subports have no other name, and neither has a port
-/// that was just attached, as Nova answers from a cache that lags behind Neutron.
+/// Whether the names of networks must be read from Neutron. Nova does not give them for a trunk's subports, nor for a
+/// port that was just attached, as it answers from a cache that lags behind Neutron.
 pub(crate) fn need_networks(servers: &[NovaServer], ports: &[ServerPort], rules: &Networking) -> bool {
     let has_new_port = || {
         let servers: HashMap<_, _> = servers.iter().map(|server| (&server.id, server)).collect();
@@ -38,7 +38,7 @@ fn shows(server: &NovaServer, ip: IpAddr) -> bool {
     server.addresses.iter().any(|(_, entry)| entry.addr == Some(ip))
 }
 
-/// By server ID.
+/// Groups the ports' addresses by server ID.
 pub(crate) fn attachments(ports: &[ServerPort], networks: &[NeutronNetwork]) -> HashMap<String, ServerPorts> {
     let ports_by_id: HashMap<_, _> = ports.iter().map(|port| (port.id.as_str(), port)).collect();
     let names: HashMap<_, _> = networks.iter().map(|network| (&network.id, &network.name)).collect();
@@ -73,7 +73,7 @@ pub(crate) fn of_server(
     let mut fixed = Vec::with_capacity(attached.fixed.len());
     for (network, ip) in &attached.fixed {
         if names_networks(rules) && !shows(server, *ip) {
-            // Without its network's name, the settings cannot say what the address is, so it waits for Nova.
+            // The settings classify an address by its network's name, so skip it until Nova shows that name.
             let Some(network) = network else { continue };
             by_network.entry(network).or_default().push((*ip, false));
         }

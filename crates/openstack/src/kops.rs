@@ -5,8 +5,8 @@ use kubemoor_core::kops::KopsServer;
 use kubemoor_core::label;
 
 const NODE_LABEL_PREFIX: &str = "k8s.io_cluster-autoscaler_node-template_label_";
-/// What a prefix must be or end in to be taken for a domain. Most other endings of domains are words too, as in
-/// `app.id_tag` or `disk.io_class`.
+/// A key's prefix counts as a domain only if it is, or ends in, one of these. Most other top-level domains are also
+/// ordinary words, as in `app.id_tag` or `disk.io_class`.
 const DOMAINS: [&str; 4] = ["com", "kubernetes.io", "k8s.io", "x-k8s.io"];
 
 pub(crate) fn decode(traits: &Traits) -> Option<KopsServer> {
@@ -25,8 +25,9 @@ pub(crate) fn decode(traits: &Traits) -> Option<KopsServer> {
     Some(server)
 }
 
-/// A prefix has no `_` and a key one `/` at most, so only the first `_` is in doubt. Fails with both
-/// readings unless what precedes it is plainly a domain, or only one is valid.
+/// Recovers a label key in which kOps wrote `_` for `/`. A prefix has no `_` and a key at most one `/`, so only the
+/// first `_` is ambiguous. Fails with both readings, unless the text before it is clearly a domain or only one is
+/// valid.
 fn node_label_key(encoded: &str) -> Result<String, [String; 2]> {
     let Some((prefix, name)) = encoded.split_once('_') else { return Ok(encoded.to_owned()) };
     let prefixed = format!("{prefix}/{name}");

@@ -58,7 +58,7 @@ impl NeutronRouter {
         let query = Vec::from_iter(networks);
         let (mut subnets, ports) =
             futures::try_join!(self.api.subnets(&query), self.api.secured_ports(&query))?;
-        // A route is removed for leading to no port, so a list that is plainly short must not count.
+        // A route that leads to no port gets removed, so a list that is clearly incomplete must not be used.
         if subnets.is_empty() || ports.iter().all(|port| port.id != witness.id) {
             let detail = format!("Neutron's lists lack the interface or the subnet of router {}", self.id);
             return Err(CloudError::new(ErrorKind::BadAnswer, detail));
@@ -99,7 +99,7 @@ impl NeutronRouter {
     }
 }
 
-/// Adds `wanted` unless an entry is it already; with `None`, removes those that are.
+/// Adds `wanted` unless an entry matches `is_it`. With `None`, removes the entries that match.
 fn set_entry(list: &mut Vec<Value>, wanted: Option<&Value>, is_it: impl Fn(&Value) -> bool) {
     match wanted {
         Some(_) if list.iter().any(&is_it) => {}

@@ -17,13 +17,13 @@ const RETRY_PERIODS: u32 = 10;
 
 #[derive(Default)]
 pub(crate) struct Vocabulary {
-    /// Whether the last refresh was whole.
+    /// Whether the last refresh fully succeeded.
     refreshed: Option<Cached<bool>>,
     zones: Vec<String>,
     listed_types: Vec<String>,
     /// Label values that took a call to find, by the flavor ID or name that a server shows.
     resolved: HashMap<String, Option<String>>,
-    /// After one failure, the other servers of this inventory are spared their calls.
+    /// After one failed call, no more are made for the other servers of this listing.
     failure: Option<CloudError>,
 }
 

@@ -21,7 +21,7 @@ pub(super) fn check(case: &DoctorInput, followed: &[Followed<'_>], report: &mut 
     let ours = case.snapshot.classes.iter().filter(|class| case.rules_of(&class.provisioner).is_some());
     let classes: HashMap<_, _> = ours.map(|class| (&class.name, class)).collect();
     for claim in case.snapshot.claims.iter() {
-        // A bound claim goes by its volume, as its class may have been replaced since.
+        // For a bound claim, look at its volume, as the StorageClass may have been replaced since.
         let secret = match &claim.volume {
             Some(volume) => volumes.get(volume).map(|source| source.stage_secret.as_ref()),
             None => {

@@ -20,11 +20,11 @@ const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(15);
 pub(super) struct Control {
     pub is_running: bool,
     pub is_kubemoor: bool,
-    /// The entry that says why it cannot do its work.
+    /// The index of the report entry that says why the controller cannot do its work.
     pub fault: Option<usize>,
 }
 
-/// Something at work: an installation, or the holder of a Lease that none of them takes.
+/// A running controller: an installation, or the holder of a Lease that no known installation uses.
 struct RunningController<'a> {
     title: String,
     installation: Option<&'a Installation<'a>>,
@@ -197,7 +197,8 @@ fn kubectl(verb: &str, Object { kind, namespace, name }: &Object) -> String {
     format!("kubectl -n {} {verb} {}", shell_word(namespace), shell_word(&target))
 }
 
-/// Its pod runs, and its Lease does not: it cannot reach the API server, or its Node is dead.
+/// The Finding for a controller whose pod is Running while no one holds its Lease. It cannot reach the API server, or
+/// its Node is dead.
 fn leaseless(installation: &Installation<'_>) -> Finding {
     let fix = format!("to see why, run: {}", kubectl("logs", &installation.object));
     Finding::new(
@@ -231,8 +232,8 @@ fn down(installation: &Installation<'_>) -> Finding {
     }
 }
 
-/// Nothing is installed, as far as can be seen. A controller may run elsewhere with no Lease, so that is
-/// a Finding only when the pods of the system are in view, or something shows that work is left undone.
+/// Handles a cluster in which no controller is found. One may run elsewhere with no Lease, so this is a Finding only
+/// if the pods of kube-system are visible, or something shows that work is left undone.
 fn absent(case: &DoctorInput, leases: &Leases<'_>, report: &mut Report) -> Option<usize> {
     let snapshot = &case.snapshot;
     let sees_system = snapshot.pods.iter().any(|pod| pod.namespace == "kube-system");

@@ -1,4 +1,4 @@
-//! Whether each Node can take volumes, and what its volumes keep it from.
+//! Whether each Node can attach volumes, and whether its volumes pin it to a host.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use crate::object::counted;
 use crate::volumes::{Followed, Seat};
 use crate::{Installation, Report};
 
-/// Returns the entry that says why a Node takes no disks, by its name.
+/// Returns, by Node name, the index of the report entry that says why that Node cannot attach disks.
 pub(super) fn check<'c>(
     case: &'c DoctorInput,
     installed: &[Installation<'_>],
@@ -87,7 +87,8 @@ fn may_serve(case: &DoctorInput, driver: &str, node: &Node) -> bool {
         && (is_unbound || case.cloud_of(node).is_some_and(|cloud| cloud.csi_driver == Some(driver)))
 }
 
-/// A Node that the plugin's DaemonSet leaves out is taken to be left out on purpose, unless it `is_needed`.
+/// Reports a Node on which the driver is not registered. If the plugin's DaemonSet excludes the Node, that is taken
+/// as intended, unless `is_needed`.
 fn unregistered(
     case: &DoctorInput,
     node: &Node,

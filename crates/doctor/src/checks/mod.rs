@@ -45,7 +45,7 @@ impl DoctorInput {
     }
 }
 
-/// The object that is the `focus` is reported even if the cloud has no part in its waiting.
+/// Runs all checks. The `focus` object is reported even if what it waits for has nothing to do with the cloud.
 pub(crate) fn diagnose(case: &DoctorInput, study: &Plans<'_>, focus: Option<&Object>) -> Report {
     let mut report = begin(case);
     note_planner_coverage(case, &mut report);
@@ -70,7 +70,7 @@ pub(crate) fn diagnose(case: &DoctorInput, study: &Plans<'_>, focus: Option<&Obj
     report
 }
 
-/// Begins with the Findings about whole clouds, so that each has the same position as in the case.
+/// Starts a report with the Findings about whole clouds, so that each has the same index as in `case.findings`.
 pub(crate) fn begin(case: &DoctorInput) -> Report {
     let mut report = Report::default();
     for finding in case.findings.iter() {
@@ -87,7 +87,8 @@ fn repeated(case: &DoctorInput, finding: &Finding) -> Option<usize> {
     case.findings.iter().position(|root| (root.code, &root.message) == (finding.code, &finding.message))
 }
 
-/// That NodeGroups are hidden from the person who asks says nothing of the controller.
+/// Whether a Finding only says that doctor's own user cannot read NodeGroups, which says nothing about the
+/// controller.
 fn is_about_the_reader(case: &DoctorInput, finding: &Finding) -> bool {
     finding.code == Code::NodeGroupsUnreadable
         && matches!(case.snapshot.groups.unread(), Some(Unread::Forbidden | Unread::NotDumped))
@@ -126,7 +127,8 @@ fn add_told(
     }
 }
 
-/// A dump with no volumes is taken at its word, which matters only where a label would change.
+/// Notes that volumes were not checked, if a dump has none and a label would change. The planner then assumes that no
+/// volume holds the label back.
 pub(crate) fn note_volumes(case: &DoctorInput, nodes: &[PlannedNode<'_>], report: &mut Report) {
     let relabels = |one: &PlannedNode<'_>| one.plan.depends_on_others && !one.plan.spec.labels.is_empty();
     if let Some(why @ Unread::NotDumped) =
@@ -136,7 +138,7 @@ pub(crate) fn note_volumes(case: &DoctorInput, nodes: &[PlannedNode<'_>], report
     }
 }
 
-/// Says how far the planners could see.
+/// Records in the report what the planners could and could not check.
 pub(crate) fn note_planner_coverage(case: &DoctorInput, report: &mut Report) {
     report.checked.extend(case.remarks.iter().cloned());
     let nodes = counted(case.world.cluster.nodes().count(), "Node");

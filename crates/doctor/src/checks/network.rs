@@ -110,7 +110,8 @@ fn no_balancer(service: &Service) -> Finding {
     Finding::new(Code::BalancerMissing, format!("Service {} {state}", service.key()), fix)
 }
 
-/// Without the cloud, only the finalizer shows that a Service is a cloud controller's and not, say, MetalLB's.
+/// Checks the Services whose cloud was not asked. Only the finalizer then shows that a Service is a cloud
+/// controller's and not, say, MetalLB's.
 fn unsurveyed(
     case: &DoctorInput,
     study: &Plans<'_>,
@@ -196,11 +197,11 @@ fn route_drift(case: &DoctorInput, network: &CloudNetwork, control: &Control, re
     }
 }
 
-/// With the route table, the planner says this itself.
+/// Checks the Nodes' pod CIDRs against the cluster CIDR. If the route table was read, the route planner does this.
 fn cluster_cidr(case: &DoctorInput, installed: &[Installation<'_>], report: &mut Report) {
     let cidrs = &case.settings.cluster_cidrs;
     let routes_pods = |one: &Installation<'_>| {
-        // Whether a cloud in --config has a router is not in view.
+        // With --config, only the cloud itself can show whether it has a router.
         (one.config().is_none() || case.has_cloud())
             && one.provider().and_then(|name| case.cloud_named(name)).is_none_or(|cloud| {
                 cloud.has_network

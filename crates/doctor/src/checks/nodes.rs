@@ -82,7 +82,7 @@ fn empty_inventory(case: &DoctorInput, study: &Plans<'_>) -> Option<Finding> {
     Some(Finding::new(Code::InventoryEmpty, message, &profile.scope_advice))
 }
 
-/// With the entry that is its cause, if it is not a root itself.
+/// The Finding for a Node that keeps its "uninitialized" taint, with the index of the entry that causes it, if any.
 fn uninitialized(
     case: &DoctorInput,
     node: &Node,
@@ -194,8 +194,8 @@ fn scheme(node: &Node) -> Option<&str> {
     node.provider_id.as_deref()?.split("://").next()
 }
 
-/// For a Node whose cloud was not asked. One with no provider ID may be bare metal, which is no fault.
-/// `usual` has the keys that some Node of each scheme has.
+/// Checks a Node whose cloud was not asked. One with no provider ID may be bare metal, which is not a fault. `usual`
+/// has, for each provider ID scheme, the label keys that some Node with that scheme has.
 fn unseen(node: &Node, usual: &BTreeSet<(&str, &str)>, is_suspect: bool) -> [Option<Finding>; 2] {
     let asked_for_a_controller =
         node.provider_id.is_some() || node.annotation(keys::PROVIDED_NODE_IP).is_some();
@@ -203,7 +203,7 @@ fn unseen(node: &Node, usual: &BTreeSet<(&str, &str)>, is_suspect: bool) -> [Opt
     if keys.len() == 1 {
         keys.retain(|key| scheme(node).is_some_and(|scheme| usual.contains(&(scheme, key))));
     }
-    // Kubemoor vouches for a Node in a cloud that has neither.
+    // A Node with Kubemoor's condition is not reported: its cloud may have neither regions nor zones.
     let is_bare = !keys.is_empty() && node.condition.is_none();
     let labels = (is_bare && (asked_for_a_controller || is_suspect)).then(|| {
         let fix = "for their values, run: kubemoor doctor --credentials-from-cluster";

@@ -1,4 +1,4 @@
-//! The change to a workload that lets its pods onto the Nodes that come closest.
+//! Builds the patch that lets a workload's pods be scheduled on the Nodes that come closest to fitting.
 
 use kubemoor_core::snapshot::{Misfit, Owner, PodPlacement};
 use kubemoor_core::{label, shell_word};
@@ -32,16 +32,17 @@ pub(super) fn remedy(
             format!("make the pod anew, with this merged into its spec: {spec}")
         }
     };
-    // Half a command is worse than none.
+    // If printing would cut or alter the command, give the general advice instead.
     if kubemoor_core::printable(&remedy) == remedy { remedy } else { GENERAL.to_owned() }
 }
 
-/// The selector's new values (`null` removes one), and the tolerations to add. `None` if that is no cure.
+/// The selector's new values (`null` removes one), and the tolerations to add. `None` if such edits would not help.
 fn edits(misfits: &[Misfit<'_>]) -> Option<(Map<String, Value>, Vec<Value>)> {
     let (mut selector, mut tolerations) = (Map::new(), Vec::new());
     for misfit in misfits {
         match *misfit {
-            // Distributions differ in these; any other label is someone's choice.
+            // Distributions set role labels differently, so these may be changed. Any other label was chosen on
+            // purpose.
             Misfit::Selector { key, actual, .. }
                 if key.starts_with("node-role.kubernetes.io/")
                     && label::is_valid_key(key)
@@ -62,7 +63,8 @@ fn edits(misfits: &[Misfit<'_>]) -> Option<(Map<String, Value>, Vec<Value>)> {
     Some((selector, tolerations))
 }
 
-/// A new Node is not ready until its cloud controller has run, so that taint is one to tolerate.
+/// Whether a taint marks a faulty Node, and so should not be tolerated. `not-ready` is the exception, as a new Node
+/// has it until its cloud controller has run.
 fn tells_of_a_fault(key: &str) -> bool {
     key == kubemoor_core::keys::SHUTDOWN_TAINT
         || (key.starts_with("node.kubernetes.io/") && key != "node.kubernetes.io/not-ready")

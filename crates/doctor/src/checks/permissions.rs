@@ -8,7 +8,7 @@ use kubemoor_core::{Code, Finding, Severity, shell_word};
 use crate::case::{DoctorInput, KnownCloud};
 use crate::{Installation, Report};
 
-/// Returns the entry for a lack that keeps the controller from its work on Nodes.
+/// Returns the index of the entry for a missing permission that stops the controller's work on Nodes.
 pub(super) fn check(
     case: &DoctorInput,
     installed: &[Installation<'_>],

@@ -18,13 +18,14 @@ const STARTING_TAINTS: [&str; 3] =
     [keys::UNINITIALIZED_TAINT, "node.kubernetes.io/not-ready", "node.kubernetes.io/network-unavailable"];
 const SHOWN_GROUPS: usize = 3;
 
-/// Nodes that the same things keep a pod off.
+/// A group of Nodes that reject a pod for the same reasons.
 pub(crate) struct Fit<'a> {
     pub misfits: Vec<Misfit<'a>>,
     pub nodes: Vec<&'a str>,
 }
 
-/// The closest first. A label with another value is a nearer miss than one that is absent.
+/// Groups the Nodes by why they reject a pod, the closest fit first. A label with the wrong value is closer than a
+/// missing one.
 pub(crate) fn fits<'a>(case: &'a DoctorInput, placement: &'a PodPlacement) -> Vec<Fit<'a>> {
     let mut by_reasons = HashMap::<Vec<String>, Fit<'a>>::new();
     for node in case.world.cluster.nodes().filter(|node| !node.deleting) {
@@ -41,7 +42,7 @@ pub(crate) fn fits<'a>(case: &'a DoctorInput, placement: &'a PodPlacement) -> Ve
     fits
 }
 
-/// `None` if some Node admits it.
+/// The Finding for a pod or workload that fits no Node. `None` if some Node admits it.
 fn misplaced(
     fits: &[Fit<'_>],
     object: &Object,
@@ -60,7 +61,8 @@ fn misplaced(
     Some(finding)
 }
 
-/// These come first, as all else may wait for them. A DaemonSet that fits no Node has no pod to look at.
+/// Checks the cloud controllers' pods first, as everything else may be waiting for them. A DaemonSet that fits no
+/// Node has no pod, so its template is checked.
 pub(super) fn check_cloud_controllers(
     case: &DoctorInput,
     installed: &[Installation<'_>],
@@ -95,7 +97,7 @@ pub(super) fn check_cloud_controllers(
     }
 }
 
-/// A Node that has a Finding, as it would be without it.
+/// A Node that has a Finding, and the same Node as it would be once that is fixed.
 struct Cured<'a> {
     actual: &'a Node,
     cured: Node,
@@ -119,13 +121,13 @@ fn cured<'a>(study: &Plans<'a>, report: &Report) -> Vec<Cured<'a>> {
     study.nodes.iter().filter_map(cure).collect()
 }
 
-/// What a placement comes to, for all the pods that share it.
+/// Whether a placement can be scheduled. It is worked out once for all the pods that share it.
 #[derive(Clone, Copy)]
 struct Outlook {
     has_room: bool,
     /// The entry of a Node that would take the pod but for its Finding.
     blocked_by: Option<usize>,
-    /// A Node has the label of a role, with another value than is asked for.
+    /// Whether a Node has a role label that the selector asks for, but with a different value.
     has_role_slip: bool,
 }
 
@@ -160,7 +162,7 @@ fn outlook(
                 .nodes()
                 .all(|node| node.label(key) != placement.selector.get(key).map(String::as_str))
     };
-    // Each pod of a DaemonSet has a placement of its own, which must not cost a look at every Node.
+    // Each DaemonSet pod is pinned to one Node and so has its own placement. Check only that Node, not all.
     let (has_room, cured) = match pinned_to(placement) {
         None => (case.world.cluster.nodes().any(admits), cured),
         Some(name) => {
@@ -257,7 +259,7 @@ pub(super) fn check_others(
     }
 }
 
-/// Its selector and tolerations let it onto some Node.
+/// The Finding for a Pending pod whose selector and tolerations do fit some Node.
 fn unexplained(volumes: &[&Volume], outlook: Outlook, pending: impl Fn(&str) -> Finding) -> Finding {
     match volumes {
         [_, ..] if !outlook.has_room => pending("bring back a Node where its volumes are, or move them")

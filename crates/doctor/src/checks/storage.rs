@@ -58,7 +58,8 @@ pub(super) fn check(
     }
 }
 
-/// The Go driver ignores most of what Kubemoor's refuses, so while it runs, the class may work.
+/// Reports invalid class parameters. The Go driver ignores most of what Kubemoor's refuses, so this is only a warning
+/// while the Go driver is installed.
 fn invalid(case: &DoctorInput, class: &StorageClass, installed: &[Installation<'_>]) -> Option<Finding> {
     let finding = (case.rules_of(&class.provisioner)?.class)(&class.parameters)?;
     let mut parts =
@@ -71,7 +72,8 @@ fn invalid(case: &DoctorInput, class: &StorageClass, installed: &[Installation<'
     })
 }
 
-/// For `explain`, a claim with no class is reported whatever its driver, as is then a pod that waits for it.
+/// For `explain`, reports each claim whose StorageClass does not exist, whatever its driver, so that a pod that waits
+/// for it is reported too.
 pub(super) fn check_focus(case: &DoctorInput, focus: Option<&Object>, report: &mut Report) {
     let is_missing = |name: &&String| {
         case.snapshot.classes.is_known() && case.snapshot.classes.iter().all(|class| class.name != **name)
@@ -129,7 +131,7 @@ fn judge(case: &DoctorInput, class: &StorageClass, nodes: &[Node], report: &mut 
 
     let zones = zones_in_use(class, reports, nodes);
     let what = format!("storage {name:?} of StorageClass {}", class.name);
-    // A zone that works speaks for the class; failing that, the rarest fault, as the rest may be by design.
+    // Judge the class by its best zone. Among unusable zones pick the rarest fault, as the rest may be intended.
     let rank = |zone: &&&ZoneStorage| match zone.state {
         StorageState::Usable { .. } => (0, 0),
         StorageState::Unknown(_) => (1, 0),
@@ -151,7 +153,7 @@ fn judge(case: &DoctorInput, class: &StorageClass, nodes: &[Node], report: &mut 
             report.skip(&what, &error.detail);
             return unexplained("check the hosts, and read the CSI controller's log");
         }
-        // A cloud controller's credentials need no sight of storages.
+        // A cloud controller's credentials do not need to see storages, so this alone is not a fault.
         StorageState::Forbidden { why, fix } if !is_felt => {
             report.skip(&what, format!("the credentials may not see it, as {why}; {fix}"));
             return None;

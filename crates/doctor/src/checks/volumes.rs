@@ -14,7 +14,7 @@ use crate::{Object, Report};
 /// The volumes whose disks were not looked for, by the reason.
 type Unchecked = BTreeMap<String, Vec<String>>;
 
-/// `obstacles` has the entry that says why a Node takes no disks, by its name.
+/// `obstacles` has, by Node name, the index of the report entry that says why that Node cannot attach disks.
 pub(super) fn check(
     case: &DoctorInput,
     followed: &[Followed<'_>],
@@ -95,7 +95,7 @@ fn presence(case: &DoctorInput, one: &Followed<'_>, unchecked: &mut Unchecked) -
     };
     let finding = match &disk.presence {
         DiskPresence::Present { .. } => return None,
-        // Its disk goes first.
+        // When a volume is deleted, its disk is removed before the PersistentVolume.
         DiskPresence::Gone(_) if one.volume.claim.is_none() && one.volume.is_leaving => return None,
         DiskPresence::Gone(proof) => Finding::new(
             Code::DiskMissing,
@@ -106,7 +106,7 @@ fn presence(case: &DoctorInput, one: &Followed<'_>, unchecked: &mut Unchecked) -
         DiskPresence::Hidden { why, may_allocate } if *may_allocate || case.has_driver_credentials => {
             unlisted(why)
         }
-        // A cloud controller's credentials need no sight of disks.
+        // A cloud controller's credentials do not need to see disks, so this alone is not a fault.
         DiskPresence::Hidden { why, .. } => {
             skip(why.cause.clone());
             return None;
@@ -202,7 +202,7 @@ pub(super) fn check_pods(case: &DoctorInput, report: &mut Report) {
         else {
             continue;
         };
-        // The last of the claim's entries ends the chain that begins with its gravest.
+        // Use the claim's last entry as the cause: it ends the chain that begins with the most severe one.
         let last = (at..report.entries.len())
             .take_while(|&at| report.entries[at].object.as_ref() == Some(&claim))
             .last();

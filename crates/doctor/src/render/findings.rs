@@ -1,4 +1,4 @@
-//! Findings as text: root causes first, like ones together, and effects beneath.
+//! Findings as text: root causes first, similar ones grouped, and their effects beneath them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -13,7 +13,7 @@ use crate::{Object, Report};
 /// How many objects of one entry get a line of their own.
 const SHOWN_DIFFERENCES: usize = 8;
 
-/// Roots that say the same of different objects, with all that follows from them.
+/// Root causes that say the same about different objects, with all their effects.
 #[derive(Default)]
 struct Fold<'a> {
     roots: Vec<&'a ReportEntry>,

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 use crate::report::{ChangeAction, PlannedChange, ReportEntry, ReportForm, Story};
 use crate::{Object, Report};
 
-/// Text from outside. JSON escapes only some of what could steer a terminal.
+/// Untrusted text. It is sanitised, as JSON escapes only some of the characters that can control a terminal.
 struct JsonText<'a>(&'a str);
 
 impl Serialize for JsonText<'_> {

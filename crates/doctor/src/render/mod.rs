@@ -83,7 +83,7 @@ impl Report {
         findings::chains(text_writer, self, &story.object);
         self.coverage(text_writer, false);
         if self.is_clean() {
-            // A pod or a claim has faults of its own that are no business of the cloud's.
+            // A pod or a claim can have faults that have nothing to do with the cloud, so claim less for those.
             let verdict = match &*story.object.kind {
                 "Pod" | "PersistentVolumeClaim" => "The cloud does not hold it up, as far as was checked.",
                 _ => "Nothing is wrong with it, as far as was checked.",

@@ -1,4 +1,4 @@
-//! Lines and columns. All text passes through here, and loses what could steer a terminal.
+//! Lines and columns. All text passes through here, and is stripped of characters that could control a terminal.
 
 use anstyle::{AnsiColor, Style as Paint};
 use kubemoor_core::printable;
@@ -14,7 +14,7 @@ pub(super) const YELLOW: Paint = AnsiColor::Yellow.on_default();
 pub(super) const GREEN: Paint = AnsiColor::Green.on_default();
 pub(super) const CYAN: Paint = AnsiColor::Cyan.on_default();
 
-/// One column wide, and no place to break a line.
+/// A no-break space: one column wide, and never a place to wrap a line.
 const GLUE: &str = "\u{a0}";
 const GUTTER: usize = 2;
 /// A longer name stands on a line of its own.
@@ -27,7 +27,7 @@ pub(super) struct TextWriter {
     text: String,
 }
 
-/// Puts [`GLUE`] for the spaces in each command, which must stay on one line to be copied.
+/// Replaces the spaces in each command with [`GLUE`], as a command must stay on one line to be copied.
 fn glue_commands(text: &str) -> String {
     let starts = ["run: ", ": kubectl ", "pveum "];
     let start = |marker: &str| Some(text.find(marker)? + marker.find(": ").map_or(0, |at| at + 2));
@@ -37,8 +37,8 @@ fn glue_commands(text: &str) -> String {
     format!("{prose}{}{}", command.replace(' ', GLUE), glue_commands(rest))
 }
 
-/// Where the prose goes on after the command that `text` begins with. A quoted word never ends the command,
-/// because a line break inside it would leave the rest of that word unquoted on a line of its own.
+/// The length of the command that `text` begins with. The command never ends inside quotes, because a line break
+/// there would leave the rest of the quoted word unquoted on a line of its own.
 fn command_length(text: &str) -> usize {
     let (mut is_quoted, mut is_escaped) = (false, false);
     for (at, c) in text.char_indices() {

@@ -1,4 +1,4 @@
-//! `explain`: one object's story.
+//! `explain`: the detailed report on one object.
 
 mod node;
 mod pod;
@@ -16,7 +16,7 @@ use crate::case::DoctorInput;
 use crate::report::{ReportForm, ReportTable, Story};
 use crate::{Object, Report, changes, checks};
 
-/// The kinds that have a story.
+/// The kinds of object that `explain` supports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExplainKind {
     Node,

@@ -71,7 +71,7 @@ fn union<'a, T: PartialEq>(first: &'a [T], second: &'a [T]) -> impl Iterator<Ite
 }
 
 impl Sides<'_> {
-    /// What is wanted is not known without the instance.
+    /// The desired value, or `?` if the instance was not found and so the value is unknown.
     fn wanted(&self, value: String) -> String {
         if self.found.is_some() { value } else { "?".to_owned() }
     }

@@ -1,4 +1,4 @@
-//! The way from a claim to a slot, told from either end.
+//! For `explain`: follows a volume from its claim to the instance's disk slot, or the other way.
 
 use kubemoor_core::abridged;
 use kubemoor_core::cloud::DiskPresence;

@@ -85,7 +85,7 @@ impl NodeConventions for CloudConventions {
         match ProviderId::parse(provider_id)? {
             ProviderId::Cloud(id) => Some(InstanceRef::Id(id.to_string())),
             ProviderId::Malformed => Some(ProviderId::malformed()),
-            // This is asked only when Robot is not set up. An initialised Node is then treated as bare metal.
+            // If Robot is set up, its own account answers. If not, an initialised Node is treated as bare metal.
             ProviderId::Robot(_) => node.is_uninitialized().then(|| {
                 let fix = "set ROBOT_ENABLED=true, ROBOT_USER and ROBOT_PASSWORD";
                 InstanceRef::Unserved(Reason::because(

@@ -16,9 +16,10 @@ use super::body;
 use super::catalog::{Catalog, CatalogEntry};
 use crate::config::{AuthMethod, Domain, KeystoneLogin, KeystoneName, OpenStackConfig, TokenScope};
 
-/// For an answer that does not say; a 401 corrects it.
+/// The token lifetime to assume if Keystone gives none. If the token expires sooner, a 401 triggers a new login.
 const ASSUMED_LIFE: Duration = Duration::from_secs(3600);
-/// A service's type is copied for each of its endpoints, and those that are called are short.
+/// Services with a longer type are skipped, as the type is copied for each endpoint. All that Kubemoor calls are
+/// short.
 const MAX_TYPE_BYTES: usize = 64;
 
 pub struct Token {
@@ -45,7 +46,7 @@ impl Token {
     }
 }
 
-/// The fields that v3 and v2.0 share, under either's names.
+/// The token fields that v3 and v2.0 share, under the names of either version.
 #[derive(Deserialize)]
 struct TokenBody {
     id: Option<SecretString>,

@@ -35,12 +35,13 @@ pub struct OpenStackApi {
     region: Option<String>,
     /// Which of Nova's microversions is in use.
     microversion: AtomicUsize,
-    /// Many Services change the same ports. Taking turns spares them each other's revision conflicts.
+    /// Locks, chosen by a hash of the object's ID. Many Services edit the same ports, and taking turns avoids
+    /// revision conflicts between them.
     edit_turns: [Mutex<()>; 16],
     interners: Interners,
 }
 
-/// For what surveys hold.
+/// Shares identical objects between the snapshots of concurrent reads, to save memory.
 #[derive(Default)]
 struct Interners {
     balancers: Interner<octavia::Balancer>,
@@ -62,10 +63,10 @@ struct CatalogCall<'a> {
     microversion: Option<&'a str>,
 }
 
-/// What a service says of an error. An answer without one may be a proxy's.
+/// An OpenStack service's error body. An error answer without one may come from a proxy.
 struct Fault {
     message: String,
-    /// Only Neutron gives one.
+    /// The error's type, which only Neutron gives.
     kind: String,
 }
 
@@ -134,7 +135,7 @@ impl OpenStackApi {
         self.send(Method::GET, call, |request| request).await
     }
 
-    /// A token can be revoked before it expires, so a 401 earns one new login.
+    /// Sends a call. A token can be revoked before it expires, so after a 401 it logs in again and retries once.
     async fn send(
         &self,
         method: Method,

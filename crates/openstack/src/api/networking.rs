@@ -52,7 +52,7 @@ pub struct NeutronSubnet {
 #[derive(Clone, Debug, Deserialize)]
 pub struct ExternalNetwork {
     pub id: String,
-    /// Including those that the project cannot see.
+    /// The IDs of its subnets, including those that the project cannot see.
     #[serde(default, deserialize_with = "or_default")]
     pub subnets: Vec<String>,
 }
@@ -112,7 +112,8 @@ impl SecuredPort {
         self.port_security_enabled != Some(false)
     }
 
-    /// The other addresses that it may send from. `None` if Neutron does not restrict them.
+    /// The port's allowed address pairs: the other addresses that it may send from. `None` if Neutron does not
+    /// restrict them.
     pub fn allowed(&self) -> Option<Vec<IpNet>> {
         let pairs = self.allowed_address_pairs.as_ref().filter(|_| self.is_secured())?;
         Some(pairs.iter().filter_map(|pair| network_of(pair["ip_address"].as_str()?)).collect())
@@ -170,7 +171,8 @@ impl OpenStackApi {
         if Fault::is_not_found(&answer) { Ok(None) } else { member(&answer, "router").map(Some) }
     }
 
-    /// From the list, as the 404 for one extension is not in Neutron's own form, and could be anyone's.
+    /// Looks in the list of extensions. The 404 for a single extension is not in Neutron's error format, so it could
+    /// not be told from a proxy's.
     pub async fn has_extension(&self, alias: &str) -> Result<bool, CloudError> {
         let extensions: Vec<Value> = self.neutron_list("get_extension", "extensions", &[], each).await?;
         Ok(extensions.iter().any(|extension| extension["alias"] == alias))
@@ -192,7 +194,7 @@ impl OpenStackApi {
         .await
     }
 
-    /// A collection that only an extension brings is empty without it.
+    /// Lists a collection that belongs to a Neutron extension. The list is empty if the extension is missing.
     async fn extension_list<T>(
         &self,
         operation: &'static str,

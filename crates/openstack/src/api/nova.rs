@@ -20,7 +20,7 @@ const MICROVERSIONS: [&str; 4] = ["2.69", "2.47", "2.26", "2.1"];
 #[derive(Default, Deserialize)]
 pub struct NovaServer {
     pub id: String,
-    /// A server in a cell that is down has none, nor anything below but its status.
+    /// `None` for a server in a cell that is down. Of the fields below, such a server has only its status.
     pub name: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
     pub status: String,
@@ -41,7 +41,7 @@ pub struct NovaServer {
     pub addresses: Vec<(String, ServerAddress)>,
 }
 
-/// A map for each server would be half of what a listing takes in memory.
+/// Flattens the addresses into one list. A map for each server would take half of a listing's memory.
 fn flattened<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(String, ServerAddress)>, D::Error> {
     let networks: BTreeMap<String, Vec<_>> = or_default(deserializer)?;
     let mut all = Vec::with_capacity(networks.values().map(Vec::len).sum());
@@ -86,13 +86,13 @@ impl OpenStackApi {
         }
     }
 
-    /// With no filter or limit, as Nova shows a down cell's servers only then.
+    /// Lists with no filter or limit, as Nova otherwise leaves out the servers of a cell that is down.
     pub async fn servers(&self, gaps: &mut Vec<Finding>) -> Result<Vec<NovaServer>, CloudError> {
         let (call, first) = self.negotiate(call("list_servers", &["servers", "detail"])).await?;
         self.list(call, "servers", Some(first), gaps).await
     }
 
-    /// `None` only on Nova's own word; a proxy's 404 is an error.
+    /// `None` only if Nova itself says that the server does not exist. A proxy's 404 is an error.
     pub async fn server(&self, id: &str) -> Result<Option<NovaServer>, CloudError> {
         #[derive(Deserialize)]
         struct Missing {
@@ -107,7 +107,7 @@ impl OpenStackApi {
         body::<OneServer>(&answer).map(|one| Some(one.server))
     }
 
-    /// Only the base version tells a server's flavor ID.
+    /// Reads with the base microversion, as newer ones do not show a server's flavor ID.
     pub async fn flavor_id_of(&self, server: &str) -> Result<Option<String>, CloudError> {
         body::<OneServer>(&self.get(call("get_server", &["servers", server])).await?)
             .map(|one| one.server.flavor.id)

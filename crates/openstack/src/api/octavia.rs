@@ -35,7 +35,7 @@ impl Version {
     pub const SCTP: Self = Self(23);
     pub const ADDITIONAL_VIPS: Self = Self(26);
     pub const LIMITED_BODIES: Self = Self(28);
-    /// It counts as having every feature.
+    /// Used when the version cannot be read. It counts as having every feature.
     const UNKNOWN: Self = Self(u32::MAX);
 }
 
@@ -143,7 +143,7 @@ pub struct Pool {
     pub healthmonitor_id: Option<String>,
     #[serde(deserialize_with = "tight")]
     pub listeners: Vec<OctaviaRef>,
-    /// Only their number is of use.
+    /// Only the number of members is used.
     #[serde(deserialize_with = "or_default")]
     pub members: Vec<IgnoredAny>,
 }
@@ -206,7 +206,7 @@ impl Balancer {
         format!("load balancer {:?} ({})", self.name, self.id)
     }
 
-    /// Whether Octavia is working on it, and takes no change.
+    /// Whether Octavia is still working on the balancer, and so refuses changes to it.
     pub fn is_pending(&self) -> bool {
         self.provisioning_status != "ACTIVE" && !self.is_broken()
     }
@@ -219,8 +219,8 @@ impl Balancer {
         Offset::UTC.to_timestamp(self.updated_at.or(self.created_at)?).ok()
     }
 
-    /// Whether an address that can take a floating IP is on a port that is not shown. OVN gives each
-    /// address its own, and Octavia before 2025.2 may name only the first.
+    /// Whether Octavia omits the port of an additional IPv4 VIP, which a floating IP would need. OVN gives each VIP
+    /// its own port, and Octavia before 2025.2 may name only the first.
     pub fn hides_a_port(&self) -> bool {
         let is_hidden =
             |vip: &AdditionalVip| vip.port_id.is_none() && vip.ip_address.is_some_and(|ip| ip.is_ipv4());
@@ -278,7 +278,7 @@ impl Listener {
         self.allowed_cidrs.iter().filter_map(|cidr| kubemoor_support::config::parse_network(cidr))
     }
 
-    /// Listeners of one transport share its ports.
+    /// The transport protocol. Two listeners with the same transport cannot use the same port.
     pub fn transport(&self) -> &str {
         if matches!(self.protocol.as_str(), "UDP" | "SCTP") { &self.protocol } else { "TCP" }
     }
@@ -303,8 +303,8 @@ impl OpenStackApi {
             .await?;
         match answer.status {
             StatusCode::OK | StatusCode::MULTIPLE_CHOICES => {}
-            // Some gateways do not serve the list. To ask for too much earns a refusal that says so,
-            // while to ask for too little would drop the source ranges.
+            // Some gateways do not serve the list of versions, so assume every feature. Using one that is missing
+            // gives a clear refusal, while assuming too old a version would silently drop the source ranges.
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
                 return Ok(Version::UNKNOWN);
             }
@@ -322,7 +322,7 @@ impl OpenStackApi {
         let answer =
             self.get(CatalogCall::new(CatalogService::LoadBalancer, "get_loadbalancer", &path)).await?;
         match (answer.status, Fault::of(&answer)) {
-            // A wrong path is answered in the same form, but without the ID.
+            // A wrong path also gets a 404 in this format, but its message does not contain the ID.
             (StatusCode::NOT_FOUND, Some(fault)) if fault.message.contains(id) => Ok(Lookup::Gone),
             (StatusCode::FORBIDDEN, Some(_)) => Ok(Lookup::Forbidden),
             _ => Ok(match member::<Box<Balancer>>(&answer, "loadbalancer")? {
@@ -351,7 +351,7 @@ impl OpenStackApi {
         self.octavia_list("list_healthmonitors", "healthmonitors", query, &self.interners.monitors).await
     }
 
-    /// None, if the pool has gone since it was listed.
+    /// The list is empty if the pool has been deleted since it was listed.
     pub async fn members(&self, pool: &str) -> Result<Vec<Arc<Member>>, CloudError> {
         let path = ["lbaas", "pools", pool, "members"];
         let call = CatalogCall::new(CatalogService::LoadBalancer, "list_members", &path);

@@ -16,7 +16,8 @@ use super::octavia::OctaviaRef;
 use super::{CatalogCall, CatalogService, OpenStackApi, body};
 
 const MAX_PAGES: usize = 1000;
-/// Neutron sends all of a project's ports as one page, which must not be held twice.
+/// Entries are decoded in chunks, as Neutron sends all of a project's ports in one page, which must not be in memory
+/// twice.
 const DECODED_AT_ONCE: usize = 100;
 const MOST_RESERVED: usize = 10_000;
 
@@ -34,8 +35,9 @@ struct Cursor<'a> {
     collection: &'a str,
     /// `None` after the last page.
     next: Option<Position>,
-    /// The IDs so far, where a page can repeat them. When its marker has been deleted, Neutron lists
-    /// subnets, floating IPs and security groups from the start, and a group would pass for its own twin.
+    /// The IDs seen so far, for collections whose pages can repeat entries. If the paging marker has been deleted,
+    /// Neutron lists subnets, floating IPs and security groups from the start again, and a group that is listed twice
+    /// would be taken for a duplicate.
     seen: Option<HashSet<String>>,
 }
 
@@ -75,13 +77,14 @@ fn position_in(href: &str) -> Option<Position> {
     let url = Url::parse("http://localhost").and_then(|base| base.join(href));
     let pairs = url.iter().flat_map(Url::query_pairs).filter(|(key, _)| key == "marker" || key == "limit");
     let position: Position = pairs.map(|(key, value)| (key.into_owned(), value.into_owned())).collect();
-    // An Octavia with no cap on pages has listed everything, yet links onwards with a limit that it refuses.
+    // An Octavia with no page size limit has listed everything, yet gives a next link with `limit=None`, which it
+    // would refuse.
     let is_uncapped = position.iter().any(|(key, value)| key == "limit" && value == "None");
     (!is_uncapped).then_some(position)
 }
 
 impl OpenStackApi {
-    /// For a list in which a missing entry would lead to a wrong write.
+    /// Fails if any entry cannot be decoded. For lists in which a missing entry would lead to a wrong write.
     pub(super) async fn whole_list<T>(
         &self,
         call: CatalogCall<'_>,

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use super::keystone::{self, Token};
 use crate::config::OpenStackConfig;
 
-/// Keystone's lockout counts failures in a row, however far apart they are.
+/// The pause is long because Keystone's lockout counts consecutive failures, however far apart they are.
 const LONGEST_LOGIN_PAUSE: Duration = Duration::from_secs(3600);
 
 pub struct KeystoneSession {
@@ -30,7 +30,7 @@ impl KeystoneSession {
                 observer,
             )
         };
-        // A plain Keystone may still list HTTPS services, but must work with no roots on disk.
+        // A Keystone on plain HTTP may still list HTTPS services, but must also work with no CA roots on disk.
         let http = http(config.tls.clone()).or_else(|cause| {
             if config.auth_url.is_https() {
                 Err(cause)
@@ -53,8 +53,8 @@ impl KeystoneSession {
         self.config.interface
     }
 
-    /// A token other than `refused`. It is renewed with a fifth of its life left, and serves out
-    /// that fifth if Keystone is down.
+    /// Returns a token other than `refused`. A token is renewed when a fifth of its life is left. If Keystone is down
+    /// then, the old one is used until it expires.
     pub(super) async fn token(&self, refused: Option<&Arc<Token>>) -> Result<Arc<Token>, CloudError> {
         let (slot, backoff) = &mut *self.token.lock().await;
         slot.take_if(|token| {

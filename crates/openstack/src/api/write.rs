@@ -38,7 +38,7 @@ pub struct OpenStackWrite<'a> {
 struct Names {
     service: CatalogService,
     path: &'static [&'static str],
-    /// The key around its fields.
+    /// The JSON key that wraps the object's fields.
     key: &'static str,
     /// For metrics: reading, creating, updating and deleting.
     operations: [&'static str; 4],
@@ -212,7 +212,7 @@ impl OpenStackApi {
                 return Err(write_error(&answer));
             }
             let object: Value = member(&answer, key)?;
-            // Writing a list that was not shown would wipe it.
+            // If Neutron did not show the list, writing it would wipe the entries that it has.
             let before = object[field].as_array().ok_or_else(|| {
                 let cause = format!("Neutron shows no {field} on {key} {id}");
                 WriteError::Refused(Reason::because(cause, "ask the cloud's operators for that extension"))
@@ -237,7 +237,7 @@ fn write_error(answer: &Answer) -> WriteError {
     match Fault::of(answer).map(|fault| verdict(answer.status.as_u16(), &fault)) {
         Some(WriteVerdict::Stale) => WriteError::Stale(error.detail),
         Some(WriteVerdict::Refused(fix)) => WriteError::Refused(Reason::because(error.detail, fix)),
-        // This comes from in front of the service, so not in its form.
+        // A 413 comes from a layer in front of the service, so it is not in the service's error format.
         _ if answer.status == StatusCode::PAYLOAD_TOO_LARGE => WriteError::Refused(Reason::because(
             error.detail,
             "ask the cloud's operators to raise max_request_body_size",

@@ -16,7 +16,7 @@ pub(super) const INTERNAL: &str = "service.beta.kubernetes.io/openstack-internal
 /// In the order of `Listener::TIMEOUTS`.
 pub(super) const TIMEOUTS: [&str; 4] =
     ["timeout-client-data", "timeout-member-data", "timeout-member-connect", "timeout-tcp-inspect"];
-/// An empty value of these overrides the config. Elsewhere it is a template's way of saying nothing.
+/// For these annotations an empty value overrides the config. For the others it means unset, as templates write it.
 const MAY_BE_EMPTY: [&str; 2] = ["/default-tls-container-ref", "/node-selector"];
 
 /// What one Service asks for. `None` leaves the choice to the config, the provider or the planner.
@@ -24,7 +24,7 @@ const MAY_BE_EMPTY: [&str; 2] = ["/default-tls-container-ref", "/node-selector"]
 pub(super) struct OctaviaOptions {
     pub is_internal: bool,
     pub class: Option<String>,
-    /// As far as the annotations say.
+    /// Only what the annotations set, without the class or the config.
     pub placement: AddressPlacement,
     pub port_id: Option<String>,
     pub keeps_floating_ip: bool,
@@ -52,7 +52,7 @@ pub(super) struct OctaviaOptions {
 }
 
 impl OctaviaOptions {
-    /// A bad value leaves its default in place, and is among the faults.
+    /// Reads the options. An invalid value leaves its default in place, and is reported in the faults.
     pub fn of(service: &Service, config: &Balancing) -> (Self, Faults) {
         let mut options = Self {
             is_internal: config.is_internal,
@@ -91,8 +91,8 @@ impl OctaviaOptions {
     }
 }
 
-/// For what drops an address or breaks connections when it comes on. To the Go controller `True` is
-/// false, so a Service may have run with it for years.
+/// Parses a boolean that drops an address or breaks connections when it is turned on. Only `true` in lower case turns
+/// it on: the Go controller reads `True` as false, so a Service may have run with that for years.
 fn switch(value: &str) -> Result<bool, &'static str> {
     boolean(value)
         .ok()

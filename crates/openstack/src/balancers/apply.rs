@@ -50,7 +50,8 @@ pub(super) async fn apply(
     }
 }
 
-/// Any failure but a clear no ends the tries, as that call may have made the object.
+/// Tries each of `choices` until one is not refused. Any other failure ends the tries, as that call may have created
+/// the object.
 async fn create(
     api: &OpenStackApi,
     made: &Made,

@@ -1,6 +1,6 @@
-//! The balancers that this process has made, until their Services name them.
+//! Remembers the balancers that this process has created, until their Services' annotations name them.
 //!
-//! A list can lag behind a creation, and Octavia would make a second balancer of the same name.
+//! A list can lag behind a creation, and Octavia would accept a second balancer with the same name.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};

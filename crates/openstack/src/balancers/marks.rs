@@ -1,10 +1,10 @@
-//! The names, tags and descriptions that say whose an object is. They are a stored format, and all
-//! but the cluster's mark are the Go controller's.
+//! The names, tags and descriptions that record who owns an object. They are a stored format, and all but the
+//! cluster's mark are the same as the Go controller's.
 
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::ClusterIdentity;
 
-/// The Go controller counts the tags that begin so as the Services on a balancer.
+/// The Go controller counts the tags with this prefix to tell how many Services share a balancer.
 const SERVICE_PREFIX: &str = "kube_service_";
 const CLUSTER_PREFIX: &str = "kubemoor.dev/cluster=";
 const FLOATING_PREFIX: &str = "Floating IP for Kubernetes external service ";
@@ -122,8 +122,8 @@ impl ServiceMarks {
         self.describe_floating(&self.key, &self.cluster)
     }
 
-    /// Magnum and Cluster API clean up after a cluster by how the description ends, so it ends as the Go
-    /// controller's does. If that leaves no room for the mark, the mark gives way.
+    /// Magnum and Cluster API find a cluster's floating IPs for cleanup by how the description ends, so it ends as
+    /// the Go controller's does. If that leaves no room for the cluster's mark, the mark is left out.
     fn describe_floating(&self, key: &str, mark: &str) -> String {
         let ending = format!("from cluster {}", self.identity.name);
         let marked = format!("{FLOATING_PREFIX}{key} ({mark}) {ending}");
@@ -135,7 +135,7 @@ impl ServiceMarks {
         }
     }
 
-    /// The description that one of this cluster's floating IPs should have, if it has another.
+    /// The correct description for one of this cluster's floating IPs. `None` if it has that already, or is not ours.
     pub fn redescribed(&self, description: &str) -> Option<String> {
         let (key, id) = read_description(description)?;
         let id = id.filter(|id| self.identity.is_ours(id))?;
@@ -143,7 +143,7 @@ impl ServiceMarks {
             .filter(|wanted| wanted != description)
     }
 
-    /// Neither Kubemoor nor the Go controller deletes a floating IP that is described so.
+    /// The description of a floating IP that is kept. Neither Kubemoor nor the Go controller deletes one that has it.
     pub fn kept_description(&self) -> String {
         cut(format!("Kept from Kubernetes Service {} in cluster {}", self.key, self.identity.name), MAX_BYTES)
     }

@@ -1,7 +1,7 @@
 //! Load balancers on Octavia, with their floating IPs and security groups on Neutron.
 //!
-//! [`survey`] reads a [`OctaviaSnapshot`]. [`plan`] compares it with a Service and lists
-//! [`operation::OctaviaOperation`]s. [`apply`] turns each into its calls. Nothing waits for a balancer.
+//! [`survey`] reads an [`OctaviaSnapshot`]. [`plan`] compares it with a Service and lists
+//! [`operation::OctaviaOperation`]s. [`apply`] turns each into its calls. No call blocks while a balancer is pending.
 
 mod annotations;
 mod apply;

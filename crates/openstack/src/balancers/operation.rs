@@ -24,7 +24,7 @@ pub(super) enum OctaviaOperation {
     DeleteWithChildren {
         balancer: String,
     },
-    /// With a batch, the change is made by itself only if the batch is refused.
+    /// A change to one member. If it is part of a batch, it is sent on its own only if the batch is refused.
     Member {
         pool: String,
         change: MemberChange,

@@ -1,4 +1,4 @@
-//! What one survey saw.
+//! The result of one read of Octavia and Neutron.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
@@ -19,13 +19,13 @@ pub(super) struct OctaviaSnapshot {
     pub version: Version,
     /// Oldest first.
     pub balancers: Vec<Arc<Balancer>>,
-    /// The IDs that Services name and that are another project's.
+    /// The balancer IDs that Services name and that belong to another project.
     pub foreign_ids: HashSet<String>,
-    /// Those that could not be looked up, which holds up no other Service.
+    /// The balancer IDs whose lookup failed. Such a failure affects only the Services that name the ID.
     pub unreadable_ids: HashMap<String, CloudError>,
-    /// By balancer ID. One whose children did not fit together is missing, as is one that was not read.
+    /// By balancer ID. A balancer is missing if its children were not read, or changed while they were being read.
     pub trees: HashMap<String, Result<Tree, CloudError>>,
-    /// Whether each reference exists, of those that a listener is yet to get.
+    /// Whether each certificate exists, for the references that no listener has yet.
     pub certificates: HashMap<String, Result<bool, CloudError>>,
     /// `None` if every Service is waiting for its balancer.
     pub neutron: Option<Neutron>,
@@ -51,7 +51,7 @@ pub(super) struct Neutron {
     pub layout: Arc<NetworkLayout>,
     pub floating_ips: Vec<Arc<FloatingIp>>,
     pub groups: Vec<SecurityGroup>,
-    /// Read only where a plan can need them: to place, to adopt, and for security groups.
+    /// Read only if a plan can need them: to place a new balancer, to adopt one, or to manage security groups.
     pub ports: Ports,
 }
 
@@ -65,7 +65,7 @@ pub(super) struct NetworkLayout {
 #[derive(Default)]
 pub(super) struct Ports {
     all: Vec<Arc<SecuredPort>>,
-    /// In order of address, each with its port's position.
+    /// Sorted by address, each with its port's index in `all`.
     by_ip: Vec<(IpAddr, usize)>,
 }
 
@@ -74,7 +74,7 @@ impl OctaviaSnapshot {
         self.balancers.iter().map(Arc::as_ref).find(|balancer| balancer.id == id)
     }
 
-    /// The balancers that a Service's plan can concern. The survey and the planner must agree on them.
+    /// The balancers that a Service's plan can concern. The reader and the planner both use this, as they must agree.
     pub fn related(&self, marks: &ServiceMarks, named_id: Option<&str>) -> Vec<&Balancer> {
         let named = named_id.and_then(|id| self.balancer(id));
         let is_related = |balancer: &&Balancer| {
@@ -139,7 +139,7 @@ impl Ports {
         self.all.iter().map(Arc::as_ref)
     }
 
-    /// Several, where networks have overlapping ranges.
+    /// The ports that have this IP. There can be several where networks have overlapping ranges.
     pub fn holding(&self, ip: IpAddr) -> impl Iterator<Item = &SecuredPort> + Clone {
         let from_it = self.by_ip.iter().skip(self.by_ip.partition_point(|&(other, _)| other < ip));
         from_it.take_while(move |&&(other, _)| other == ip).filter_map(|&(_, at)| Some(&**self.all.get(at)?))

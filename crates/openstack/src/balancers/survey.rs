@@ -22,7 +22,7 @@ const FEW: usize = 3;
 const CONCURRENT_READS: usize = 8;
 /// How many periods Octavia's version is kept.
 const VERSION_PERIODS: u32 = 120;
-/// How many periods the networks are kept, for routine surveys.
+/// How many periods the networks are cached, for routine reads.
 const LAYOUT_PERIODS: u32 = 10;
 
 pub(super) struct OctaviaReader {
@@ -32,22 +32,22 @@ pub(super) struct OctaviaReader {
     pub made: Arc<Made>,
     version: Mutex<Option<Cached<Version>>>,
     layout: Mutex<Option<Cached<Arc<NetworkLayout>>>>,
-    /// One list of ports at a time: it is the largest thing that a survey reads.
+    /// Allows only one list of ports at a time, as it is the largest thing that is read.
     ports_turn: Mutex<()>,
 }
 
-/// A Service, as far as it decides what is read.
+/// The parts of a Service that decide what is read.
 struct ServiceQuery {
     marks: ServiceMarks,
     options: OctaviaOptions,
     wants_balancer: bool,
 }
 
-/// One survey under way.
+/// One read in progress.
 struct OctaviaRead<'a> {
     api: &'a OpenStackApi,
     made: &'a Made,
-    /// An admin's lists cover every project without it.
+    /// The project filter. Without it, an admin's lists would cover every project.
     project: (&'static str, &'a str),
     subjects: Vec<ServiceQuery>,
 }
@@ -59,7 +59,7 @@ struct Children {
     monitors: HashMap<String, Arc<Monitor>>,
 }
 
-/// The outcomes, in order.
+/// Runs the reads concurrently, and returns their results in order.
 async fn several<T>(reads: Vec<impl Future<Output = T>>) -> Vec<T> {
     stream::iter(reads).buffered(CONCURRENT_READS).collect().await
 }
@@ -123,7 +123,7 @@ impl OctaviaReader {
         Ok(snapshot)
     }
 
-    /// A failure never stands for an old version, with which source ranges would be dropped.
+    /// Octavia's version. A failed read is never taken to mean an old version, as that would drop the source ranges.
     async fn version(&self, request: &ObserveRequest) -> Result<Version, CloudError> {
         let mut slot = self.version.lock().await;
         let known = slot.as_ref().map(|cached| cached.value);
@@ -142,7 +142,7 @@ impl OctaviaReader {
         if let Some(cached) = self.layout.lock().await.clone().filter(is_usable) {
             return Ok(cached.value);
         }
-        // With no project: shared and external subnets are another's.
+        // No project filter here: shared and external subnets belong to other projects.
         let (subnets, external_networks) =
             futures::try_join!(self.api.subnets(&[]), self.api.external_networks())?;
         let layout = Arc::new(NetworkLayout { subnets, external_networks });
@@ -164,7 +164,7 @@ impl ServiceQuery {
         matches!(self.related(snapshot)[..], [only] if only.is_pending() && self.mark_on(only) == Mark::Ours)
     }
 
-    /// Whether a balancer may have to be placed or adopted, which takes the ports.
+    /// Whether a balancer may have to be created or adopted, which needs the list of ports.
     fn is_unsettled(&self, snapshot: &OctaviaSnapshot) -> bool {
         let related = self.related(snapshot);
         let is_settled = |balancer: &&Balancer| {
@@ -194,7 +194,7 @@ impl OctaviaRead<'_> {
         Ok(())
     }
 
-    /// Adds those that were made for these Services, and that no list shows.
+    /// Adds the balancers that this process created for these Services, and that no list shows yet.
     async fn add_made(&self, snapshot: &mut OctaviaSnapshot) -> Result<(), CloudError> {
         for subject in &self.subjects {
             let Some(id) = self.made.id_of(&subject.marks.name) else { continue };
@@ -275,7 +275,7 @@ impl OctaviaRead<'_> {
             let is_needed = |balancer: &&Balancer| match subject.mark_on(balancer) {
                 Mark::Ours => !balancer.is_pending(),
                 Mark::Foreign(_) => false,
-                // Its members tell whose it is.
+                // The members of an unmarked balancer show which cluster it belongs to.
                 Mark::Unmarked => true,
             };
             balancers
@@ -293,7 +293,7 @@ impl OctaviaRead<'_> {
             .collect())
     }
 
-    /// Those of one balancer, or of the whole project.
+    /// The listeners, pools and monitors of one balancer, or of the whole project.
     async fn children(&self, balancer: Option<&str>) -> Result<Children, CloudError> {
         let query: Vec<_> =
             [self.project].into_iter().chain(balancer.map(|id| ("loadbalancer_id", id))).collect();
@@ -373,7 +373,7 @@ impl OctaviaRead<'_> {
             || !groups.is_empty()
             || self.subjects.iter().any(|subject| subject.is_unsettled(snapshot));
         let ports = if needs_ports { self.ports(ports_turn).await? } else { Ports::default() };
-        // Every balancer and every Node has a port, and no member may pass for dead on a short list.
+        // Every balancer and Node has a port, so an empty list is wrong. It would make every member look dead.
         if needs_ports && ports.all().next().is_none() && !snapshot.balancers.is_empty() {
             return Err(CloudError::new(
                 ErrorKind::BadAnswer,

@@ -27,12 +27,12 @@ pub struct Balancing {
     pub hostname_suffix: Option<String>,
     pub certificate: Option<String>,
     pub certificates_are_in_barbican: bool,
-    /// Services on one balancer, its owner included.
+    /// The most Services that may share one balancer, its owner included.
     pub most_sharers: usize,
     pub needs_serial_calls: bool,
 }
 
-/// Where a balancer's addresses are. The config, a class and the annotations can each say.
+/// The networks and subnets of a balancer's addresses. The config, a class and the annotations can each set them.
 #[derive(Clone, Debug, Default)]
 pub struct AddressPlacement {
     pub network_id: Option<String>,

@@ -68,7 +68,7 @@ pub(super) fn report_lack(sources: &mut Sources, settings: &CloudConf, problem: 
     }
 }
 
-/// A text about `cloud.conf`, with the keys as `clouds.yaml` has them.
+/// Rewrites the `cloud.conf` keys in a message to their `clouds.yaml` names.
 fn respell(text: &str) -> String {
     let word = |word: &str| {
         let key = word.trim_end_matches([',', ';']);

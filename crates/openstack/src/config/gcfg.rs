@@ -18,11 +18,11 @@ pub(super) struct GcfgEntry {
     pub key: Option<String>,
     /// `None` for a key with no `=`.
     pub value: Option<String>,
-    /// A comment begins where it looks like part of the value.
+    /// Whether a `#` or `;` that looks like part of the value began a comment, and so cut the value short.
     pub may_be_cut: bool,
 }
 
-/// It quotes nothing from the file.
+/// A syntax error. It quotes nothing from the file, which holds credentials.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct SyntaxError {
     pub line: usize,
@@ -30,7 +30,7 @@ pub(super) struct SyntaxError {
     pub fix: &'static str,
 }
 
-/// Each entry holds a copy of its section's names.
+/// Names are limited because each entry holds a copy of its section's names.
 const MAX_NAME_BYTES: usize = 255;
 const MAX_ENTRIES: usize = 50_000;
 const WRONG_FILE: &str = "check that this is the right file";
@@ -158,7 +158,8 @@ impl Scanner<'_> {
         }
     }
 
-    /// As part of another key's value, a credential would be shown in messages about that key.
+    /// Continues a value on the next line, unless that line sets a credential. As part of another key's value, the
+    /// credential would be shown in messages about that key.
     fn continue_line(&mut self) -> Result<(), SyntaxError> {
         let next: String = self.chars.clone().take_while(|&c| c != '\n').collect();
         let key = next.split_once('=').map(|(key, _)| key.trim().to_lowercase());

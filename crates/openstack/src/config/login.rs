@@ -46,7 +46,7 @@ impl KeystoneLogin {
         let method =
             method(settings).map_err(|(problem, fix)| report_lack(sources, settings, problem, fix)).ok()?;
         let scope = match method {
-            // Keystone refuses a scope with these.
+            // Keystone refuses a scope with an application credential.
             AuthMethod::ApplicationCredential { .. } | AuthMethod::NamedApplicationCredential { .. } => None,
             AuthMethod::Token(_) | AuthMethod::Password { .. } => scope(settings),
         };

@@ -20,7 +20,7 @@ use self::settings::CloudConf;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The variables that have a say beside the files.
+/// The environment variables that are read in addition to the files.
 pub fn variables() -> Vec<String> {
     ["OS_CLOUD", "OS_CLIENT_CONFIG_FILE", "OS_CCM_REGIONAL"].map(str::to_owned).into()
 }
@@ -125,7 +125,8 @@ fn interface(sources: &mut Sources, settings: &CloudConf) -> &'static str {
 
 fn tls(sources: &mut Sources, settings: &CloudConf) -> Tls {
     let mut tls = Tls::default();
-    // Only this exact word switches checks off in the Go controller, and a takeover must not lose them.
+    // The Go controller skips certificate checks only for exactly `true`. Accepting more would switch them off on
+    // takeover.
     match settings.get("tls-insecure") {
         Some(("true", _)) => tls.insecure = true,
         Some((other, place)) if parse_bool(other) != Some(false) => {

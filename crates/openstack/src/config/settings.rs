@@ -11,7 +11,7 @@ use super::gcfg::{self, GcfgEntry, SECRET_KEYS};
 const CLASS_KEYS: &str = "floating-network-id floating-subnet-id floating-subnet floating-subnet-tags network-id subnet-id member-subnet-id";
 
 const CLASS_SECTION: &str = "loadbalancerclass";
-/// Each may hold a compiled regular expression.
+/// Classes are limited because each may hold a compiled regular expression.
 const MAX_CLASSES: usize = 64;
 
 /// Each section with its keys.
@@ -53,9 +53,9 @@ const MISNOMERS: [(&str, &str); 5] = [
     ("region-name", "region"),
 ];
 
-/// Keys are unique across the sections, classes apart, so they are looked up by name alone.
+/// The parsed `cloud.conf`. Outside the classes no key occurs in two sections, so keys are looked up by name alone.
 pub(super) struct CloudConf {
-    /// The `[Global]` header, for what is missing.
+    /// The place of the `[Global]` header, where missing keys are reported.
     pub start: Place,
     values: BTreeMap<String, Vec<(Option<String>, Place)>>,
     /// Each `[LoadBalancerClass "name"]`.
@@ -191,7 +191,7 @@ fn keys_of(lines: &'static [&'static str]) -> impl Iterator<Item = &'static str>
     lines.iter().flat_map(|line| line.split(' '))
 }
 
-/// Warns of whatever in an entry will not do what it seems to.
+/// Whether an entry is a known key. Warns of unknown sections and keys.
 fn is_known(sources: &mut Sources, entry: &GcfgEntry, place: &Place) -> bool {
     let Some((_, keys)) = SECTIONS.iter().find(|(name, _)| *name == entry.section) else {
         if entry.key.is_none() && entry.section != FOREIGN_SECTION {
@@ -214,7 +214,7 @@ fn is_known(sources: &mut Sources, entry: &GcfgEntry, place: &Place) -> bool {
     {
         sources.warn(place, ignored, format!("move it to section [{section}]"));
     } else if entry.value.is_none() && kubemoor_support::config::closest(key, keys_of(keys)).is_none() {
-        // It may be the end of a password that was wrapped onto its own line.
+        // Do not quote the word: it may be the end of a password that was wrapped onto its own line.
         sources.warn(place, "a word with no value is ignored", "remove it, or join it to the line above");
     } else {
         sources.warn_unknown(place, "key", key, keys_of(keys));

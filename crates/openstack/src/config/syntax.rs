@@ -1,4 +1,4 @@
-//! Values that `cloud.conf` and the annotations write alike.
+//! The syntax of the values that `cloud.conf` and the annotations share.
 
 use kubemoor_core::cluster::Node;
 use kubemoor_core::{Uuid, glob};
@@ -49,7 +49,7 @@ impl NodeSelector {
         list(text).iter().map(term).collect::<Result<_, _>>().map(Self)
     }
 
-    /// The labels that it demands a certain value of.
+    /// The labels for which the selector requires a specific value.
     pub fn demanded(&self) -> impl Iterator<Item = (&str, &[String])> {
         let valued = self.0.iter().filter(|(_, value)| !value.is_empty());
         valued.map(|(key, value)| (&**key, std::slice::from_ref(value)))

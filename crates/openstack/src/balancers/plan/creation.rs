@@ -14,7 +14,7 @@ use crate::balancers::marks::with_tags;
 use crate::balancers::operation::OctaviaOperation;
 
 pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) -> Result<(), Finding> {
-    // A new balancer waits for every setting, as some cannot be changed later.
+    // Create a balancer only when every setting is valid, as some cannot be changed later.
     if plan.assessment.has_error() {
         return Ok(());
     }
@@ -22,7 +22,7 @@ pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) 
         !(cx.service.ingress.is_empty() || cx.service.has_foreign_address() || cx.request.is_moving());
     let has_had_one = cx.options.address.is_some() || is_published;
     let has_lost_one = has_had_one && former(cx, None).is_empty();
-    // An ID that never worked is a slip, and a new public address is not what was asked for.
+    // An ID that never worked is probably a typo. The user asked for an existing balancer, not a new public address.
     if let Some(id) = cx.options.balancer_id.as_ref().filter(|_| !has_lost_one) {
         let fix = "correct the annotation load-balancer-id, or remove it to get a new load balancer";
         return Err(misconfigured(format!("load balancer {id} does not exist"), fix));
@@ -32,7 +32,7 @@ pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) 
     if !shape.may_open || shape.frontends.iter().any(|frontend| frontend.is_held) {
         return Ok(());
     }
-    // What a takeover has kept outlasts the loss of the balancer.
+    // The settings that were kept at takeover stay kept when a lost balancer is recreated.
     plan.assessment.kept =
         Some(cx.service.record.as_ref().and_then(|record| record.kept.clone()).unwrap_or_default());
     bare["name"] = json!(cx.marks.name);
@@ -47,8 +47,8 @@ pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) 
         bare[field] = json!(value);
     }
 
-    // When Octavia refuses what is nested, it leaks the port that it has made. So members, which it
-    // refuses most, come later; and nothing is nested if that port would hold the address asked for.
+    // When Octavia refuses a create request with nested objects, it leaks the VIP port. So members, which it refuses
+    // most often, are added later, and nothing is nested if the leaked port would hold the requested address.
     let has_fixed_address =
         bare.get("vip_address").is_some() || bare.pointer("/additional_vips/0/ip_address").is_some();
     let nested = (!cx.config.needs_serial_calls && !has_fixed_address).then(|| {
@@ -76,7 +76,7 @@ fn nested_listener(cx: &OctaviaContext<'_, '_>, shape: &Shape, frontend: &Fronte
     listener
 }
 
-/// Those of the two that Octavia can take. The other is a Finding.
+/// The flavor and availability zone fields that Octavia can accept. One that it cannot is reported as a Finding.
 pub(super) fn flavor_and_zone<'a>(
     cx: &'a OctaviaContext<'_, '_>,
     is_ovn: bool,

@@ -33,9 +33,9 @@ type FloatingIpChange = (CloudChange, OctaviaOperation);
 pub(super) struct Floating {
     /// The IPv4 address to publish, if there is one yet.
     pub address: Option<IpAddr>,
-    /// What makes the balancer internal.
+    /// The changes that take a floating IP away, to make the balancer internal.
     pub withdrawals: Vec<FloatingIpChange>,
-    /// What gives it its address, or another.
+    /// The changes that give the balancer a floating IP, or replace the one that it has.
     pub grants: Vec<FloatingIpChange>,
 }
 
@@ -74,12 +74,13 @@ impl<'a> OctaviaContext<'a, '_> {
         match mark {
             Mark::Foreign(_) => false,
             Mark::Ours => key == self.service.key() || (is_known && is_inherited),
-            // Another cluster's Go controller writes the very same description.
+            // The Go controller of another cluster writes the same description, so it alone proves nothing.
             Mark::Unmarked => is_known && (key == self.service.key() || (is_inherited && is_founders())),
         }
     }
 
-    /// Those of ours that lead nowhere: after a change of address, or the loss of the balancer.
+    /// This Service's floating IPs that are attached to nothing, after a change of address or the loss of the
+    /// balancer.
     pub fn spare_floating_ips(&self) -> Vec<&'a FloatingIp> {
         self.neutron.floating_ips().filter(|floating| self.is_ours(floating, None)).collect()
     }
@@ -91,7 +92,8 @@ fn ipv4_vip<'b>(cx: &OctaviaContext<'_, '_>, balancer: &'b Balancer) -> Option<V
     balancer.vips().find(|vip| vip.address.is_ipv4()).filter(|_| !is_ipv6_only)
 }
 
-/// A guest uses the floating IP that is there, and gives the balancer none.
+/// Reports a shared balancer with no floating IP. A guest (a Service on a balancer that it does not own) only uses
+/// the floating IP that is there, and never adds one.
 pub(super) fn lack_for_guest(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Option<Finding> {
     ipv4_vip(cx, balancer).filter(|_| !cx.has_floating_ip(balancer))?;
     let message = format!("{} has no floating IP, and is not this Service's to expose", balancer.title());
@@ -108,7 +110,7 @@ pub(super) fn as_it_is(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Floa
     }
 }
 
-/// Whether the public can reach the balancer, or could until its floating IP came loose.
+/// Whether the balancer has a floating IP, or the Service published one that has since been detached.
 pub(super) fn has_been_public(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> bool {
     cx.has_floating_ip(balancer)
         || cx.neutron.floating_ips().any(|floating| cx.was_published(floating.address))
@@ -175,14 +177,14 @@ pub(super) fn plan(
     };
     match outcome {
         Ok(mut changes) => {
-            // With the default in place of a bad value, a new address could come from the wrong network.
+            // If one of these settings is invalid, its default could allocate an address from the wrong network.
             changes.retain(|(_, operation)| {
                 !(matches!(operation, OctaviaOperation::Create(..)) && cx.faults.holds(SOURCE))
             });
             floating.grants = changes;
         }
         Err(finding) => {
-            // With no external network at all, the VIP is the best that there is.
+            // If the cloud has no external network at all, publish the VIP instead.
             floating.address =
                 floating.address.or((finding.severity < Severity::Error).then_some(vip.address));
             floating.grants.extend(former.filter(|_| current.is_none()).map(|former| attach(former, vip)));
@@ -210,8 +212,8 @@ fn switch(
             "free it, or change spec.loadBalancerIP",
         ));
     }
-    // A port takes one floating IP from each network. One from another network may prove unreachable,
-    // so there the old one stays until that is known.
+    // A port takes one floating IP from each network. A new one from another network may prove unreachable, so in
+    // that case the old one stays attached until the new one is known to work.
     let in_the_way =
         cx.floating_ips_on(balancer).into_iter().filter(|old| old.network_id == wanted.network_id);
     let detach = |old: &FloatingIp| {
@@ -243,8 +245,8 @@ fn holder(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp) -> Option<String> 
     }
 }
 
-/// Gives up an address that another has replaced. One from the Go controller's time is kept: that
-/// ignored `spec.loadBalancerIP`, so the move may be no one's wish.
+/// Releases a floating IP that has been replaced. One that the Go controller allocated is kept: that controller
+/// ignored `spec.loadBalancerIP`, so the user may not have intended the move.
 fn retire(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp, on: Option<&Balancer>) -> FloatingIpChange {
     let is_unmarked = matches!(cx.marks.floating_origin(&floating.description), Some((_, Mark::Unmarked)));
     if is_unmarked && cx.is_ours(floating, on) { keep(cx, floating) } else { give_up(cx, floating, on) }
@@ -259,7 +261,8 @@ fn keep(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp) -> FloatingIpChange 
     (change.destructive(), update(floating, fields))
 }
 
-/// With the revision, because Neutron would take an address from its new holder without a word.
+/// Updates a floating IP only at the revision that was read. Otherwise Neutron would silently take the address from
+/// whoever has attached it since.
 fn update(floating: &FloatingIp, fields: Value) -> OctaviaOperation {
     OctaviaOperation::Update {
         kind: ResourceKind::FloatingIp,
@@ -301,7 +304,7 @@ pub(super) fn give_up(
     (CloudChange::remove(format!("floating-ip/{}", floating.id), summary).destructive(), operation)
 }
 
-/// Keeps an address that stays in use from being deleted with the balancer's last Service.
+/// Describes an attached floating IP as kept, so that it is not deleted with the balancer's last Service.
 pub(super) fn keep_in_place(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp) -> FloatingIpChange {
     let change = CloudChange::update(
         format!("floating-ip/{}/kept", floating.id),
@@ -393,7 +396,7 @@ fn sources<'a>(
     };
     let chosen: Vec<_> = match cx.placements(true).find(names_subnet).filter(|_| address.is_none()) {
         None => networks.iter().map(|network| (*network, None)).collect(),
-        // The project may be unable to see it, and still be allowed to use it.
+        // The project may be allowed to use a subnet that it cannot see.
         Some(AddressPlacement { floating_subnet_id: Some(id), .. }) => {
             let listed = |network: &&str| {
                 layout
@@ -416,7 +419,7 @@ fn sources<'a>(
             unavailable("no subnet of the floating network fits", fix).with("networks", abridged(networks))
         );
     };
-    // One may be the internet and another the office, and nothing says which is meant.
+    // Do not guess between external networks: one may lead to the internet and another to an office.
     if chosen.iter().any(|(other, _)| *other != network) {
         let fix = "set floating-network-id in cloud.conf or on the Service, or make the Service internal";
         return Err(

@@ -58,7 +58,7 @@ impl Opening {
 }
 
 impl<'a> OctaviaContext<'a, '_> {
-    /// More than one, if a creation was repeated. One that is in use comes first.
+    /// The Service's security groups, with one that is in use first. There are several if a creation was repeated.
     fn groups(&self) -> Vec<&'a SecurityGroup> {
         let mut groups: Vec<_> =
             self.neutron.groups.iter().filter(|group| group.name == self.marks.security_group).collect();
@@ -82,8 +82,9 @@ impl<'a> OctaviaContext<'a, '_> {
     }
 }
 
-/// On OVN it is the group that enforces source ranges, so a Node that cannot have it would let everyone in. Such
-/// a Node is not made a member. Returns whether no member is one either.
+/// On OVN the security group enforces source ranges, so a Node whose port cannot have the group would let everyone
+/// in. Such a Node is not made a member. Returns false if one is a member already, unless unrestricted access is
+/// allowed.
 pub(super) fn leave_out_unguarded(
     cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
@@ -159,7 +160,7 @@ pub(super) fn plan(
             plan.push(change.for_node(&node.name), operation);
         }
     }
-    // A Node that is on its way out still gets connections, until its last member is gone.
+    // A Node that is being removed still gets connections, so its port keeps the group until its last member is gone.
     let members: BTreeSet<_> = share.backends().flat_map(PoolTree::members).map(|one| one.address).collect();
     let is_spare = |port: &&SecuredPort| {
         !wanted.contains(&port.id) && port.fixed_ips.iter().all(|fixed| !members.contains(&fixed.ip_address))

@@ -20,7 +20,8 @@ use crate::balancers::operation::OctaviaOperation;
 use crate::balancers::snapshot::PoolTree;
 use crate::config::MonitorTiming;
 
-/// With no `targets`, the members stay as they are. Tells whether a port is held at the protocols that it has.
+/// Plans the listeners and their pools. With no `targets`, the members stay as they are. Returns whether any port has
+/// to keep its current protocols.
 pub(super) fn plan(
     cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
@@ -88,7 +89,7 @@ pub(super) fn plan(
     shape.frontends.iter().any(is_held)
 }
 
-/// Another's listener on a port that the Service wants.
+/// Reports a listener that is not this Service's, on a port that the Service wants.
 pub(super) fn clash(share: &Share<'_>, frontend: &Frontend) -> Option<Finding> {
     let is_foreign = |listener: &&Listener| share.listeners.iter().all(|own| own.id != listener.id);
     let other =
@@ -141,7 +142,7 @@ pub(super) fn remove_monitor(monitor: &Monitor, plan: &mut OctaviaPlan<'_>) {
     );
 }
 
-/// An object in ERROR may still carry traffic, so a person decides whether it goes.
+/// Reports an object in ERROR. It may still carry traffic, so deleting it is left to a person.
 fn is_broken(status: &str, noun: &str, id: &str, frontend: &Frontend, plan: &mut OctaviaPlan<'_>) -> bool {
     if status == "ERROR" {
         let fix = format!("have the cloud's operators repair it, or delete {noun} {id}: it is made anew");
@@ -167,7 +168,8 @@ fn update(
     }
 }
 
-/// Whether the listener lets in those whom the Service names, as far as listeners can.
+/// Whether the listener has the Service's source ranges. Also true if listeners cannot enforce them, or they are held
+/// back.
 pub(super) fn has_source_ranges(shape: &Shape, listener: &Listener) -> bool {
     let wanted = || shape.source_ranges.iter().copied();
     let are_both_open = shape.is_open(wanted()) && shape.is_open(listener.allowed());
@@ -260,9 +262,10 @@ fn update_backend(
     }
     update(ResourceKind::Pool, &pool.id, format!("pool of {frontend}"), fields, plan);
 
-    // The monitor asks on a port that is set on each member, so it stays for as long as they do.
+    // The monitor checks a port that is set on each member, so it is left alone whenever the members are.
     let Some(targets) = targets else { return };
-    // While the members change the port that is checked, no monitor may ask the wrong one.
+    // Remove a monitor of the wrong type before the members change their monitor port, and add the new one after, so
+    // that no monitor checks the wrong port.
     let fitting = backend.monitor.as_ref().filter(|monitor| frontend.monitor_kind == Some(&monitor.kind));
     for monitor in backend.monitor.iter().filter(|_| fitting.is_none()) {
         remove_monitor(monitor, plan);

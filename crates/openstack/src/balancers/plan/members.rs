@@ -48,7 +48,7 @@ pub(super) fn plan(
                 format!("add Node {name} ({at}) to {frontend}"),
             )
             .for_node(name);
-            // One that was refused would spoil the batch for the others.
+            // A member that was refused before is sent on its own, as it would fail the whole batch.
             if cx.request.refused_nodes.contains(name) {
                 doubtful.push((change, MemberChange::Add(fields)));
             } else {
@@ -113,7 +113,7 @@ fn how_many_fit(members: &[Value]) -> usize {
     members.iter().take_while(fits).count()
 }
 
-/// A batch resets what it leaves out, which would undo a person's draining of the member.
+/// Repeats an existing member's fields. A batch resets those that it leaves out, which would undo a manual drain.
 fn restated(member: &Member, frontend: &Frontend) -> Value {
     without_nulls(json!({
         "name": member.name,

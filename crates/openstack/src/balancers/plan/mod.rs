@@ -1,4 +1,4 @@
-//! The pure comparison of one Service with a [`OctaviaSnapshot`].
+//! The pure comparison of one Service with an [`OctaviaSnapshot`].
 
 mod creation;
 mod floating;
@@ -63,7 +63,7 @@ pub(super) fn plan<'w>(
     let Request { service, intent, identity, .. } = *request;
     let (marks, (mut options, faults)) =
         (ServiceMarks::new(service, identity), OctaviaOptions::of(service, config));
-    // What Octavia wrote on a Service that moves is about the balancer in the Service's own cloud.
+    // On a Service that is moving between clouds, these annotations describe its balancer in the other cloud.
     if request.is_moving() && options.address.take().is_some() {
         options.balancer_id = None;
     }
@@ -122,14 +122,14 @@ fn plan_with<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) -> Res
                 .flat_map(|pool| pool.members().map(|one| backend(one, pool.monitor.is_some())));
             plan.assessment.usage = Usage::of(cx.request.nodes, backends, cx.request.now);
         }
-        // Its members tell whether it is another cluster's, so nothing is changed without them.
+        // The members show whether the balancer is another cluster's, so nothing is changed until they are read.
         Err(halt) if outcome.is_ok() && !balancer.is_broken() => return Err(halt),
         Err(_) => {}
     }
     outcome
 }
 
-/// A Service that never had a balancer can go.
+/// The assessment when the cloud has no Octavia. A Service that never had a balancer can still be deleted.
 pub(super) fn without_octavia<'w>(request: &Request<'_, 'w>, cause: &CloudError) -> Assessment<'w> {
     let has_had_one = request.service.annotation(annotations::ADDRESS).is_some();
     let fix = "check region and os-endpoint-type; if the cloud has no Octavia, set enabled = false in [LoadBalancer]";

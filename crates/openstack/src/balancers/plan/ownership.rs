@@ -1,4 +1,4 @@
-//! Which balancer is a Service's, and which parts of it.
+//! Finds a Service's balancer, and the parts of it that belong to that Service.
 
 use kubemoor_core::cluster::Ingress;
 use kubemoor_core::services::{Candidate, Intent, NodeInstance};
@@ -12,7 +12,7 @@ use crate::balancers::marks::with_tags;
 use crate::balancers::marks::{self, Mark};
 use crate::balancers::snapshot::{PoolTree, Tree};
 
-/// Where the search for a Service's balancer ends.
+/// The result of the search for a Service's balancer.
 pub(super) enum Search<'a> {
     Found(&'a Balancer),
     Nothing,
@@ -59,7 +59,7 @@ pub(super) fn search<'a>(cx: &OctaviaContext<'a, '_>) -> Result<Search<'a>, Halt
     by_name.retain(|balancer| balancer.name == cx.marks.name || balancer.name == cx.marks.legacy_name);
     let marked =
         |mark| by_name.iter().copied().filter(move |balancer| cx.marks.mark_in(&balancer.tags) == mark);
-    // Of twins, the one that may be in use comes first, then the older.
+    // Among duplicates, prefer the one that may be in use, and then the older.
     let rank = |balancer: &&Balancer| {
         (balancer.provisioning_status == "PENDING_DELETE", !cx.has_floating_ip(balancer))
     };
@@ -86,8 +86,8 @@ pub(super) fn search<'a>(cx: &OctaviaContext<'a, '_>) -> Result<Search<'a>, Halt
     })
 }
 
-/// The balancer whose address this cluster has published for the Service, if its mark is not recognised because
-/// `default/kubernetes` was made anew before any Service had recorded the identity.
+/// Finds the balancer whose address this cluster has published for the Service, but whose cluster mark looks foreign.
+/// That happens if `default/kubernetes` was recreated before any Service had recorded the cluster's identity.
 pub(super) fn under_lost_identity<'a>(cx: &OctaviaContext<'a, '_>) -> Option<&'a Balancer> {
     let balancer = cx.snapshot.balancer(cx.options.balancer_id.as_deref()?)?;
     let is_in_doubt = matches!(cx.marks.mark_in(&balancer.tags), Mark::Foreign(_))
@@ -103,8 +103,8 @@ pub(super) fn under_lost_identity<'a>(cx: &OctaviaContext<'a, '_>) -> Option<&'a
     (is_in_doubt && is_published()).then_some(balancer)
 }
 
-/// The other balancers that carry both this cluster's mark and the Service's tag: one that it has
-/// moved away from, or the twin from a creation that was repeated.
+/// The other balancers that carry both this cluster's mark and the Service's tag: one that the Service has moved away
+/// from, or a duplicate from a creation that was repeated.
 pub(super) fn former<'a>(cx: &OctaviaContext<'a, '_>, current: Option<&Balancer>) -> Vec<&'a Balancer> {
     let mut all = cx.snapshot.related(&cx.marks, cx.options.balancer_id.as_deref());
     all.retain(|balancer| {
@@ -136,7 +136,7 @@ fn judge(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> 
         let is_on_other_network = server.is_none() && server_ports(cx, member).next().is_some();
         let is_member = |candidate: &Candidate<'_>| match server {
             Some(port) if is_server_of(candidate.node, &port.device_id) => true,
-            // The address alone says little where networks overlap, so it counts only if nothing else can.
+            // Networks can overlap, so match by address alone only if the Node cannot be matched by its server.
             Some(_)
                 if matches!(candidate.node_instance(), NodeInstance::Listed(..) | NodeInstance::Unlisted) =>
             {
@@ -210,8 +210,9 @@ impl<'a> OctaviaContext<'a, '_> {
         self.is_own_tag(balancer, &balancer.name) || balancer.name == self.marks.legacy_name
     }
 
-    /// A tag under another cluster name is this Service's from before a renaming, unless the balancer has both,
-    /// or its listeners lead to none of our Nodes: then it is a namesake's in another cluster.
+    /// Whether a tag is this Service's. One with another cluster name counts as dating from before `--cluster-name`
+    /// was changed, unless the balancer has both tags or its listeners lead to none of our Nodes. Then the tag
+    /// belongs to a Service of the same name in another cluster.
     pub fn is_own_tag(&self, balancer: &Balancer, tag: &str) -> bool {
         let has = |tag: &str| balancer.tags.iter().any(|own| own == tag);
         tag == self.marks.name
@@ -249,7 +250,7 @@ impl<'a> OctaviaContext<'a, '_> {
         self.request.world.cluster.services.get(key).is_some_and(|other| self.request.is_neighbour(other))
     }
 
-    /// `tags` with the Service's own under its present name, and with `extra`. `None` if nothing changes.
+    /// `tags` with the Service's tag updated to its current name, and with `extra` added. `None` if nothing changes.
     pub fn retagged(&self, balancer: &Balancer, tags: &[String], extra: &[String]) -> Option<Vec<String>> {
         let is_outdated =
             |tag: &str| tag.is_empty() || (tag != self.marks.name && self.is_own_tag(balancer, tag));

@@ -27,7 +27,7 @@ impl OctaviaContext<'_, '_> {
         self.config.classes.get(self.options.class.as_ref()?)
     }
 
-    /// What the Service itself says of placement, the stronger first.
+    /// The placements from the Service's class and annotations, in order of precedence.
     pub fn own_placements(&self, class_wins: bool) -> impl Iterator<Item = &AddressPlacement> {
         let (class, annotated) = (self.class(), Some(&self.options.placement));
         if class_wins { [class, annotated] } else { [annotated, class] }.into_iter().flatten()
@@ -66,7 +66,7 @@ fn no_such_subnet(key: &str, id: &str) -> Finding {
     )
 }
 
-/// Adds to the faults what is wrong whether or not the balancer exists.
+/// Records the placement faults that apply whether or not the balancer exists.
 pub(super) fn check(cx: &mut OctaviaContext<'_, '_>) {
     if let Some(name) = cx.options.class.as_ref().filter(|_| cx.class().is_none()) {
         let finding = misconfigured(
@@ -93,14 +93,14 @@ pub(super) fn member_subnet<'a>(
     address: IpAddr,
 ) -> Option<&'a str> {
     let (layout, family) = (&cx.neutron.layout, Family::of(address));
-    // The members that are there show what a class that cannot be found has said.
+    // If the class is missing from the config, the existing members show which subnet it named.
     let tree = cx.tree(balancer).ok().filter(|_| cx.faults.holds(&["class"]));
     let members = tree.into_iter().flat_map(|tree| &tree.pools).flat_map(PoolTree::members);
     let of_members =
         members.filter(|one| Family::of(one.address) == family).find_map(|one| one.subnet_id.as_ref());
     let configured = of_members.or(cx.configured_member_subnet()).or(cx.config.placement.subnet_id.as_ref());
     let vip = balancer.vips().find(|vip| Family::of(vip.address) == family);
-    // A port that a person made for the VIP says nothing of where the Nodes are.
+    // A VIP port that the user supplied may be on another subnet than the Nodes, so use the Node's subnet.
     let of_node = cx.options.port_id.as_ref().and_then(|_| {
         let holding: Vec<_> = layout.subnets.iter().filter(|subnet| subnet.cidr.contains(&address)).collect();
         if let [only] = holding[..] { Some(&only.id) } else { None }
@@ -111,7 +111,7 @@ pub(super) fn member_subnet<'a>(
         .or(vip.map(|vip| vip.subnet_id))
         .unwrap_or(&balancer.vip_subnet_id);
     match layout.subnet(id) {
-        // A setting names one subnet, and a dual-stack network has two.
+        // A setting names only one subnet, so on a dual-stack network look for the other family's.
         Some(other) if Family::of(other.cidr.addr()) != family => {
             let sibling =
                 layout.subnets_of(&other.network_id, family).find(|subnet| subnet.cidr.contains(&address));
@@ -141,7 +141,7 @@ pub(super) fn place(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> 
     }
 
     let (network_id, named) = vip_network(cx)?;
-    // Among a network's subnets: the one with the address that is asked for, the one named, the Nodes'.
+    // Prefer the subnet that holds the requested address, then the configured one, then the Nodes'.
     let choose = |family| {
         let on_network = || cx.neutron.layout.subnets_of(network_id, family);
         let holding = |ip: IpAddr| on_network().find(|subnet| subnet.cidr.contains(&ip));
@@ -218,7 +218,8 @@ pub(super) fn immutable(setting: &str, wanted: &str, present: &str) -> Finding {
     Finding::new(Code::SettingImmutable, message, "put it back, or delete the load balancer: it is made anew")
 }
 
-/// A changed default in the config is meant for new balancers, so only the Service's own word counts.
+/// Reports settings that cannot change on an existing balancer. Only the Service's own settings count, as a changed
+/// default in the config is meant for new balancers.
 pub(super) fn note_what_cannot_change(
     cx: &OctaviaContext<'_, '_>,
     balancer: &Balancer,

@@ -25,7 +25,7 @@ pub(super) fn plan(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> R
             (None, true)
         }
     };
-    // One at a time, as each has its own lock. The others' turn comes when this one needs nothing more.
+    // Plan for one balancer at a time, as Octavia locks each separately. The next follows when this one is done.
     for balancer in current.into_iter().chain(ownership::former(cx, current)).filter(|one| cx.has_joined(one))
     {
         if plan.changes.is_empty() {
@@ -42,12 +42,12 @@ pub(super) fn plan(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> R
         );
     }
 
-    // These are found without the balancer, so they cannot leak if it went first.
+    // Floating IPs and groups are found without the balancer, so they do not leak if it was deleted first.
     plan.changes.extend(cx.spare_floating_ips().into_iter().map(|spare| floating::give_up(cx, spare, None)));
     groups::remove_all(cx, plan);
 
     if cx.request.is_moving() {
-        // They may have come to name the balancer in the cloud that the Service has moved to.
+        // The annotations may by now name the balancer in the Service's new cloud, and must then stay.
         let named = cx.service.annotation(annotations::ID).and_then(|id| cx.snapshot.balancer(id.trim()));
         if named.is_some_and(|balancer| cx.has_joined(balancer)) {
             plan.annotate(annotations::ADDRESS, None);
@@ -56,7 +56,7 @@ pub(super) fn plan(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> R
         return Ok(());
     }
     plan.annotate(annotations::ADDRESS, None);
-    // A guest's annotation is a person's, and holds again when the Service is next a LoadBalancer.
+    // A guest's annotation was set by the user, and applies again if the Service becomes a LoadBalancer again.
     if !is_denied && current.is_none_or(|balancer| cx.owns(balancer)) {
         plan.annotate(annotations::ID, None);
     }
@@ -66,7 +66,7 @@ pub(super) fn plan(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> R
 /// Why a balancer outlives this Service, if it does.
 pub(super) fn reason_to_keep(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Option<String> {
     let sharers = cx.sharers(balancer);
-    // Its owner may have lost its tag, or be about to restore it.
+    // The owning Service may have lost its tag, or be about to restore it, so check the name too.
     let owner = marks::service_in(&balancer.name).filter(|key| !cx.owns(balancer) && cx.is_live(key));
     if !sharers.is_empty() {
         Some(format!("other Services use it: {}", abridged(sharers)))
@@ -96,7 +96,8 @@ pub(super) fn leave(
 }
 
 fn delete(cx: &OctaviaContext<'_, '_>, balancer: &Balancer, plan: &mut OctaviaPlan<'_>) -> Result<(), Halt> {
-    // Without the balancer, one that the Go controller made could no longer be told from another cluster's.
+    // Release floating IPs first. Once the balancer is gone, one that the Go controller allocated could not be told
+    // from another cluster's.
     for floating in
         cx.floating_ips_on(balancer).into_iter().filter(|floating| cx.is_ours(floating, Some(balancer)))
     {

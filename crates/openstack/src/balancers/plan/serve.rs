@@ -23,7 +23,7 @@ use crate::balancers::marks::{self, Mark};
 use crate::balancers::operation::OctaviaOperation;
 use crate::balancers::snapshot::PoolTree;
 
-/// How many periods a balancer that failed to be made is left for a person to look at.
+/// How many periods a balancer whose creation failed is kept, so that a person can inspect it.
 const FAILED_CREATION_PERIODS: u32 = 4;
 
 pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) -> Result<(), Halt> {
@@ -58,7 +58,7 @@ pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) 
     let mut targets = (!holds_targets).then(|| Targets::of(cx, &shape, share.backends()));
     let are_guarded =
         targets.as_mut().is_none_or(|all| groups::leave_out_unguarded(cx, &share, &shape, all, plan));
-    // A Service that may be meant to be internal, and is not, opens nothing more.
+    // If the Service may be meant to be internal but the balancer is public, expose nothing more.
     let obstacle = obstacle_to_internal(cx, balancer);
     let holds_exposure = obstacle.is_some() || cx.faults.holds(&[INTERNAL]);
     plan.assessment.findings.extend(obstacle);
@@ -74,7 +74,7 @@ pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) 
     if withdrawals.is_empty() && grants.is_empty() {
         floating::redescribe(cx, balancer, plan);
     }
-    // An address is taken away first and given last, so that nothing is open before it is guarded.
+    // Remove a floating IP first and add one last, so that nothing is reachable before its source ranges apply.
     plan.changes.extend(withdrawals.into_iter().map(|(change, operation)| (change.gating(), operation)));
     let wanted = targets.as_ref().map(|targets| &targets.wanted[..]);
     let is_group_tight = groups::plan(cx, &share, &shape, wanted.unwrap_or_default(), plan);
@@ -155,7 +155,7 @@ fn obstacle_to_internal(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Opt
         .then(|| taken(cx, balancer, problem, "move them to another first"))
 }
 
-/// Whether the Service may come onto a balancer that is another's.
+/// Checks whether the Service may start to share a balancer that it does not own.
 fn check_joining(cx: &OctaviaContext<'_, '_>, share: &Share<'_>, shape: &Shape) -> Result<(), Finding> {
     let balancer = share.balancer;
     if cx.has_joined(balancer) {
@@ -179,7 +179,7 @@ fn check_joining(cx: &OctaviaContext<'_, '_>, share: &Share<'_>, shape: &Shape) 
     floating::lack_for_guest(cx, balancer).or_else(clash).map_or(Ok(()), Err)
 }
 
-/// Comes before any other change, so that whatever is left half done is known to be ours.
+/// Tags the balancer. This comes before any other change, so that half-finished work is still recognised as ours.
 fn mark(cx: &OctaviaContext<'_, '_>, balancer: &Balancer, plan: &mut OctaviaPlan<'_>) {
     let cluster = (cx.marks.mark_in(&balancer.tags) == Mark::Unmarked).then(|| cx.marks.cluster.clone());
     let extra = with_tags(cluster.into_iter().collect(), &cx.options.balancer_tags);
@@ -234,7 +234,8 @@ fn publish(
     }
     let entry = |&ip: &IpAddr| match cx.config.hostname_suffix.as_ref() {
         Some(suffix) if speaks_proxy && ip.is_ipv4() => Ingress::Hostname(format!("{ip}.{suffix}")),
-        // Were kube-proxy to cut the balancer out, pods would miss the header or meet TLS.
+        // If kube-proxy bypassed the balancer, pods would get no PROXY header, or would get TLS that they do not
+        // expect.
         _ => Ingress::Ip { ip, is_proxy: speaks_proxy || ends_tls },
     };
     plan.assessment.ingress = Some(match &options.hostname {
@@ -260,7 +261,7 @@ fn leave_former(
     for former in ownership::former(cx, Some(current)) {
         let goes = release::reason_to_keep(cx, former).is_none();
         let is_twin = cx.owns(current) && cx.owns(former);
-        // A changed annotation is easily a slip, and must not cost an address that clients know.
+        // A changed annotation may be a mistake, so keep the old balancer and the address that clients know.
         if goes && (cx.has_floating_ip(former) || !is_twin) {
             let message =
                 format!("{} is no longer in use, and stays until the Service is deleted", former.title());

@@ -17,16 +17,16 @@ pub(super) const FORWARDED_FOR: &str = "X-Forwarded-For";
 
 pub(super) struct Shape {
     pub is_ovn: bool,
-    /// Of the balancer's addresses.
+    /// The IP families of the balancer's addresses.
     pub families: Vec<Family>,
     pub frontends: Vec<Frontend>,
     /// Who may connect, within `families`. Empty is everyone.
     pub source_ranges: Vec<IpNet>,
     /// Whether the listeners can enforce those.
     pub filters_sources: bool,
-    /// The Service's ranges are unusable, so those that are in force stay.
+    /// Whether the Service's source ranges are unusable, in which case the current ones stay.
     pub holds_ranges: bool,
-    /// Whether listeners and a floating IP may be added. They may not where they would let in more than is meant.
+    /// Whether listeners and a floating IP may be added. False if they would admit clients that the Service excludes.
     pub may_open: bool,
     pub has_timeouts: bool,
     pub algorithm: &'static str,
@@ -43,10 +43,11 @@ pub(super) struct Frontend {
     pub certificate: Option<String>,
     pub forwards_client_address: bool,
     pub monitor_kind: Option<&'static str>,
-    /// Where the monitor asks, if not on the node port.
+    /// The port that the monitor checks, if it is not the node port.
     pub monitor_port: Option<u16>,
     pub member_families: Vec<Family>,
-    /// Its protocols cannot be had, so a listener that is there keeps its own, and none is added.
+    /// Whether the requested protocols cannot be provided. An existing listener then keeps its own, and none is
+    /// added.
     pub is_held: bool,
 }
 
@@ -68,7 +69,7 @@ pub(super) fn too_old(setting: &str, needed: Version) -> Finding {
 }
 
 impl OctaviaContext<'_, '_> {
-    /// The Service's, the primary one first.
+    /// The Service's IP families, the primary one first.
     pub fn families(&self) -> &[Family] {
         if self.service.spec.families.is_empty() { &[Family::V4] } else { &self.service.spec.families }
     }
@@ -79,7 +80,7 @@ impl OctaviaContext<'_, '_> {
 }
 
 impl Shape {
-    /// `has_monitor` stands in for the annotation.
+    /// `has_monitor` is used in place of the annotation's value.
     pub fn of(
         cx: &OctaviaContext<'_, '_>,
         provider: &str,
@@ -137,7 +138,7 @@ impl Shape {
         plan.assessment.may_open_unrestricted(cx.request, cause, remedy)
     }
 
-    /// Whether the Service keeps anyone from the balancer's addresses.
+    /// Whether the Service's source ranges exclude any client of the balancer's addresses.
     pub fn restricts(&self, cx: &OctaviaContext<'_, '_>) -> bool {
         cx.service.restricts_sources() && !self.is_open(self.source_ranges.iter().copied())
     }
@@ -256,7 +257,7 @@ impl Frontend {
             _ => Some(plain),
         };
 
-        // A proxy translates between the families. What only forwards packets needs members of each.
+        // A proxy translates between IP families. A balancer that only forwards packets needs members in each family.
         let mut member_families: Vec<_> =
             cx.families().iter().copied().filter(|family| families.contains(family)).collect();
         if (is_tcp && !is_ovn) || member_families.is_empty() {
@@ -278,7 +279,8 @@ impl Frontend {
         }
     }
 
-    /// To serve these in another way would break the Service's clients or its pods.
+    /// Fails if the provider cannot serve these protocols. Falling back to others would break the Service's clients
+    /// or pods.
     fn check_protocols(&self, cx: &OctaviaContext<'_, '_>, is_ovn: bool) -> Result<(), Finding> {
         let needs_proxy = [
             ("default-tls-container-ref", self.certificate.is_some()),
@@ -299,7 +301,8 @@ impl Frontend {
         }
     }
 
-    /// Before the old listener makes way for one that would be refused.
+    /// Checks that the certificate exists, so that a working listener is not removed for one that Octavia would
+    /// refuse.
     fn check_certificate(&self, cx: &OctaviaContext<'_, '_>) -> Result<(), Finding> {
         let Some(reference) = &self.certificate else { return Ok(()) };
         let fix =

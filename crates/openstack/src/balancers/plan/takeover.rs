@@ -5,7 +5,7 @@ use kubemoor_core::services::Difference;
 use super::ownership::Share;
 use super::{OctaviaContext, OctaviaPlan};
 
-/// What a balancer that was taken over keeps, though its Service says otherwise.
+/// The settings that a balancer keeps after it is taken over, although its Service asks for something else.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Kept {
     /// It has no monitor, though the policy is `Local`.
@@ -26,7 +26,8 @@ pub(super) fn kept(cx: &OctaviaContext<'_, '_>, share: &Share<'_>, plan: &mut Oc
     }
 }
 
-/// Behind a firewall, or with no endpoints of the Service's own, a monitor would fail every member.
+/// The difference for a `Local` Service whose pools have no monitor. Adding one would fail every member if a firewall
+/// blocks the port, or if the Service has no endpoints of its own.
 fn monitor(cx: &OctaviaContext<'_, '_>, share: &Share<'_>) -> Option<Difference> {
     let port = cx.service.spec.health_check_node_port?;
     let is_implied = cx.options.has_monitor.is_none() && !cx.config.creates_monitors;
@@ -43,7 +44,7 @@ fn monitor(cx: &OctaviaContext<'_, '_>, share: &Share<'_>) -> Option<Difference>
 fn address(cx: &OctaviaContext<'_, '_>, share: &Share<'_>) -> Option<Difference> {
     let wanted = cx.requested_address().filter(|ip| ip.is_ipv4() && !cx.options.is_internal)?;
     let attached = cx.floating_ips_on(share.balancer);
-    // One that has come loose is still the Service's address.
+    // A floating IP that has been detached still counts as the Service's address.
     let loose = || cx.neutron.floating_ips().find(|floating| cx.was_published(floating.address));
     let present = attached.first().copied().or_else(loose)?.address;
     let differs = present != wanted && attached.iter().all(|floating| floating.address != wanted);

@@ -1,4 +1,4 @@
-//! Which Nodes are members, under which addresses, and how each of them stands.
+//! Which Nodes are pool members, under which addresses, and the status of each.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
@@ -28,10 +28,10 @@ pub(super) struct Targets<'w> {
     pub rows: Vec<TargetRow<'w>>,
 }
 
-/// What may be done for a Node.
+/// Whether a Node may be a pool member.
 enum Admission {
     Welcome,
-    /// It stays if it is a member, and is not made one.
+    /// The Node stays if it is a member already, but is not added.
     Tolerated(TargetStatus),
     Barred(TargetStatus),
 }
@@ -40,7 +40,7 @@ pub(super) fn address_of(node: &Node, family: Family) -> Option<IpAddr> {
     node.ips(AddressKind::InternalIp, family).chain(node.ips(AddressKind::ExternalIp, family)).next()
 }
 
-/// It needs no inventory, so that a partial one changes nothing.
+/// Whether this is the Node's server. It uses no inventory, so an incomplete listing cannot change the answer.
 pub(super) fn is_server_of(node: &Node, server_id: &str) -> bool {
     let named = node.provider_id.as_deref().and_then(|id| Uuid::parse(id.rsplit('/').next()?));
     named.or(node.system_uuid).is_some_and(|own| Uuid::parse(server_id) == Some(own))
@@ -137,7 +137,7 @@ impl<'w> Targets<'w> {
                 rows.push(TargetRow { node, standing });
                 continue;
             }
-            // A Node that has lost its address has not lost its pods.
+            // A Node whose status has lost its address may still run pods, so keep its member's address.
             let address = |&family: &Family| {
                 address_of(node, family)
                     .or_else(|| by_node.get(&(&*node.name, family == Family::V4)).copied())

@@ -1,4 +1,4 @@
-//! A certificate is tried on a listener of its own before a working listener makes way for it.
+//! Tries a certificate on a separate, disabled listener before a working listener is replaced by one that uses it.
 //!
 //! Only Octavia can tell whether it may read a certificate and use its format.
 
@@ -14,9 +14,10 @@ use crate::balancers::operation::OctaviaOperation;
 
 pub(super) enum Trial<'a> {
     Unneeded,
-    /// The listeners that it is for must keep their protocol.
+    /// The trial has not passed yet, so the listeners that need the certificate must keep their protocol.
     Undecided,
-    /// This listener is the proof, and stays until one of the Service's own has the certificate.
+    /// This trial listener shows that the certificate works. It stays until a listener on a Service port has the
+    /// certificate.
     Passed(&'a Listener),
 }
 

@@ -1,4 +1,5 @@
-//! The planner on snapshots that are written out here. Each test changes one thing in a settled scene.
+//! Tests of the planner on snapshots that are written out here. Each changes one thing in a scene that needs no
+//! change.
 
 mod ownership;
 mod safety;
@@ -58,7 +59,7 @@ struct Scene {
     external_networks: &'static [&'static str],
 }
 
-/// What a plan comes to.
+/// The result of a plan.
 #[derive(Debug)]
 struct Outcome {
     summaries: Vec<String>,
@@ -67,7 +68,7 @@ struct Outcome {
     /// Each change's batch.
     batches: Vec<Option<Arc<MemberBatch>>>,
     ingress: Option<Vec<String>>,
-    /// As `Code: text`, one a line.
+    /// The Findings as `Code: text`, one a line.
     said: String,
     awaits: Option<String>,
 }
@@ -161,7 +162,7 @@ impl Scene {
         self.with(|scene| scene.service.deleting = true)
     }
 
-    /// Kubemoor has yet to serve it.
+    /// Kubemoor has not served the Service before.
     fn unrecorded(self) -> Self {
         self.with(|scene| scene.service.record = None)
     }
@@ -171,7 +172,7 @@ impl Scene {
         self.with(|scene| scene.nodes.push(node("b", None, Some("192.0.2.11"))))
     }
 
-    /// The plan says this, and changes nothing but for the members and keeps the address.
+    /// Asserts that the plan reports `words`, changes only the members, and keeps the address.
     #[track_caller]
     fn holds_back(self, words: &str) {
         let outcome = self.joined().does(&["add Node b"]);

@@ -21,7 +21,7 @@ fn an_address_that_a_node_has_on_another_network_does_not_make_a_balancer_ours()
         scene.ports = json!([scene.ports[0], port("theirs", OTHER_SERVER, "192.0.2.10", "03")]);
     });
     theirs.halts("BalancerTaken");
-    // Nor does it when that member of theirs is dead, and another lives.
+    // The balancer is also another cluster's if that member's server is gone and a second member's is alive.
     let with_dead_member = theirs.clone().with(|scene| {
         let mut live = scene.members[0].clone();
         live["address"] = json!("192.0.2.77");
@@ -114,7 +114,7 @@ fn an_owner_that_leaves_a_shared_balancer_can_have_its_address_kept() {
 fn only_a_floating_ip_that_was_made_for_the_service_is_deleted() {
     let ours = format!("{GO_DESCRIPTION} ({MARK})");
     let (theirs, reused) = (ours.replace("ours", "theirs"), GO_DESCRIPTION.replace("web", "earlier"));
-    // Its description, its port, whether the Service had published it; and whether it goes.
+    // Columns: description, port, whether the Service had published the address, and whether it is deleted.
     for (description, port, was_published, is_deleted) in [
         (&*ours, None, false, true),
         (&*ours, Some("elsewhere"), true, false),

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Between them, these give each setting something to act on.
+/// Starting states, chosen so that every setting changes the plan in at least one of them.
 fn scenes() -> Vec<Scene> {
     let by_hand = |scene: &mut Scene| scene.balancers[0]["name"] = json!("by-hand");
     let guest = |scene: &mut Scene| {
