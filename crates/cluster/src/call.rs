@@ -65,7 +65,8 @@ impl<'a> Call<'a> {
         Self { leadership: Some(leadership), ..self }
     }
 
-    /// Returns as soon as the headers of a successful answer are there, with the time at which it was asked for.
+    /// Returns as soon as the headers of a successful response arrive, along with the time at which the request was
+    /// sent.
     pub async fn open(self) -> Result<(Response<Body>, Instant), Failure> {
         let Self { cluster, request, deadline, leadership } = self;
         let request = request.map_err(kube::Error::BuildRequest)?;
@@ -82,7 +83,7 @@ impl<'a> Call<'a> {
             }
             let (code, wait) = (response.status().as_u16(), retry_after(&response));
             let body = cluster.before(began, deadline, response.into_body().collect_bytes()).await?;
-            // The wait comes before giving up too, so that the caller's own retry cannot be too early.
+            // Wait out `Retry-After` even when giving up, so that the caller's own retry does not come too early.
             sleep(wait.unwrap_or_default()).await;
             retries += 1;
             if wait.is_none() || retries > MAX_RETRIES || first_began.elapsed() >= MAX_RETRY_AFTER {

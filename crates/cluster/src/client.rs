@@ -32,12 +32,12 @@ pub struct Cluster {
     pub(crate) pool: ClientPool,
     pub(crate) watch_timing: Timing,
     pub(crate) node_watch: WatchProgress,
-    /// With the time at which the whole burst is available again.
+    /// The rate limit, and the time at which its whole burst is available again.
     limiter: Option<(RateLimit, Arc<Mutex<Instant>>)>,
 }
 
 impl Cluster {
-    /// Reads the credentials. It calls nothing, so it works while the API server is down.
+    /// Reads the credentials. It makes no request, so it works while the API server is down.
     pub async fn connect(options: &ConnectOptions) -> Result<Self, String> {
         let (client, pool) = connect::client(options)?;
         Ok(Self {

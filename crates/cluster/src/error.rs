@@ -6,7 +6,7 @@ pub enum ApiError {
     Conflict,
     #[error("{0}")]
     NotFound(String),
-    /// A role or an admission policy says no.
+    /// RBAC or an admission policy denied the request.
     #[error("{0}")]
     Forbidden(String),
     /// The server understood and said no for another reason: a person has to act.
@@ -45,7 +45,8 @@ impl From<Failure> for ApiError {
             Failure::NotLeader => return Self::NotLeader,
         };
         match code {
-            // A token that is being rotated passes, and no role or policy would help with one that is wrong.
+            // Retry a 401: during a token rotation it is temporary, and advice about roles would not help with a wrong
+            // token.
             401 => Self::Unavailable(format!("the API server does not accept the credentials: {message}")),
             403 => Self::Forbidden(message),
             404 => Self::NotFound(message),

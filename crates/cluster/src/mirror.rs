@@ -1,4 +1,4 @@
-//! A collection as it is now, at the cost of what has changed since it was last asked for.
+//! A cached collection that is brought up to date on demand, by fetching only what has changed since the last call.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use crate::objects::PAGE_SIZE;
 use crate::{ApiError, Cluster, decode, is_older};
 
-/// A collection of no more objects is simply listed.
+/// The size of the first page. A collection that fits in it is simply listed, without a watch.
 const FIRST_PAGE: u32 = 8;
 /// The shortest time for which the API server keeps a watch open. It sends the changes so far at once.
 const WATCH_SECONDS: u32 = 1;
@@ -72,12 +72,12 @@ impl<T: Mirrored> Mirror<T> {
         }
     }
 
-    /// The objects as they were last read. This proves nothing.
+    /// The objects as they were last read. They may be stale, so a missing object may still exist.
     pub fn remembered(&self) -> Vec<Arc<T>> {
         self.state().iter().flat_map(|state| state.objects.values().cloned()).collect()
     }
 
-    /// Every object, by calls that began after this one. It fails if any cannot be decoded.
+    /// Every object, from requests that began after this call did. It fails if any cannot be decoded.
     pub async fn current(&self) -> Result<Vec<Arc<T>>, ApiError> {
         let asked = Instant::now();
         let _turn = self.reading.lock().await;
@@ -119,7 +119,8 @@ impl<T: Mirrored> Mirror<T> {
         decode::answer(&self.cluster.call(self.requests.list(&params)).bytes().await?)
     }
 
-    /// `None` if they cannot all be had, as when the server no longer remembers that version.
+    /// The watch events since `version`, or `None` if they are not all available, such as when that version has
+    /// expired.
     async fn events_since(&self, version: &str) -> Option<Vec<MirrorEvent<T>>> {
         self.cluster.pace().await;
         let params = WatchParams::default().timeout(WATCH_SECONDS).disable_bookmarks();
@@ -129,8 +130,8 @@ impl<T: Mirrored> Mirror<T> {
 }
 
 impl<T: Mirrored> MirrorState<T> {
-    /// A watch is served from a cache, which may lag. So this is `None` unless the events lead to as many objects as a
-    /// list counted, at that list's version.
+    /// Applies watch events to this state. A watch is served from a cache that may lag, so this returns `None` unless
+    /// the events give as many objects at version `listed_at` as the list counted (`listed`).
     fn after(&self, events: Vec<MirrorEvent<T>>, listed_at: &str, listed: usize) -> Option<Self> {
         let (mut version, mut objects) = (self.version.clone(), self.objects.clone());
         let mut count = objects.len();

@@ -70,7 +70,8 @@ impl Objects<'_> {
         objects
     }
 
-    /// For a list from which absence is concluded. It fails if any object cannot be decoded.
+    /// Like [`Self::list`], but fails if any object cannot be decoded. Use it to conclude that an object does not
+    /// exist.
     pub async fn list_whole<T: DeserializeOwned>(&self) -> Result<Vec<T>, ApiError> {
         let (plural, mut odd) = (self.requests.url_path.rsplit('/').next().unwrap_or_default(), Vec::new());
         let objects = self.cluster.list(&self.requests, plural, |object| object, &mut odd).await?;
@@ -87,7 +88,7 @@ impl Objects<'_> {
         self.send(self.requests.patch(name, &patch_params(), &Patch::Merge(patch))).await
     }
 
-    /// Deletes the object with this UID, and no successor of it.
+    /// Deletes the object only if it has this UID, so that a newer object of the same name is safe.
     pub async fn delete(&self, name: &str, uid: &str) -> Result<(), ApiError> {
         let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
         let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };

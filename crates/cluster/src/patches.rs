@@ -17,7 +17,7 @@ fn truth(is_true: bool) -> &'static str {
     if is_true { "True" } else { "False" }
 }
 
-/// `was_synced` is the status so far, which says whether this is a transition.
+/// `was_synced` is the condition's current status. `lastTransitionTime` is set only if that changes.
 fn cloud_synced(change: &ConditionChange, was_synced: Option<bool>, now: Timestamp) -> Value {
     let ConditionChange::Set(condition) = change else {
         return json!({ "type": keys::CONDITION, "$patch": "delete" });
@@ -53,7 +53,8 @@ fn network_unavailable(is_routed: bool, now: Timestamp) -> Value {
 pub(crate) fn node_status(node: &NodeRef, change: &StatusChange, now: Timestamp) -> Value {
     let mut patch = json!({ "metadata": { "resourceVersion": node.resource_version }, "status": {} });
     if let Some(addresses) = &change.addresses {
-        // Addresses merge by type, which would fold two of one type into one.
+        // Replace the whole list, because a merge goes by type and would collapse two addresses of the same type into
+        // one.
         let entries = addresses
             .iter()
             .map(|address| json!({ "type": address.kind.as_str(), "address": address.value }));

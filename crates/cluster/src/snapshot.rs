@@ -23,7 +23,7 @@ struct Stored<T> {
 }
 
 impl Cluster {
-    /// Fails only if Nodes cannot be listed. Any other kind may be unread.
+    /// Reads the cluster. It fails only if Nodes cannot be listed; any other kind that fails is marked as unread.
     pub async fn snapshot(&self) -> Result<Snapshot, ApiError> {
         let odd = &RefCell::default();
         let nodes = Listed(Ok(self.models::<WireNode>(odd).await?));

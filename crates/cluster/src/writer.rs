@@ -18,13 +18,13 @@ use crate::{ApiError, Cluster, Leadership, decode, protobuf};
 
 pub(crate) const FIELD_MANAGER: &str = "kubemoor";
 
-/// The version of a Node that a plan was made for. A write fails if the Node has moved on.
+/// The version of a Node that a plan was made for. A write fails if the Node has changed since.
 #[derive(Clone, Debug)]
 pub struct NodeRef {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
-    /// The status of the condition, which says whether a write to it is a transition.
+    /// The status of the `CloudSynced` condition, which decides whether a write updates its `lastTransitionTime`.
     pub(crate) synced: Option<bool>,
 }
 
@@ -141,8 +141,9 @@ impl Writer {
         self.patch_node(node, None, patches::node_spec(node, change)).await
     }
 
-    /// The API server applies a patch to its cached copy, and all over again if that was stale, as it is
-    /// just after a write. The watch is fed from the same cache, so it tells when the copy is current.
+    /// Waits for the Node watch to catch up, then patches. The API server applies a patch to its cached copy, and does
+    /// it all again if that copy was stale, as it is just after a write. The watch is fed from the same cache, so it
+    /// shows when the copy is current.
     async fn patch_node(&self, node: &NodeRef, part: Option<&str>, patch: Value) -> Result<Node, ApiError> {
         let (nodes, params, patch) = (WireNode::requests(), patch_params(), Patch::Strategic(patch));
         let request = match part {

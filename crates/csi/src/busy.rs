@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tokio::sync::watch;
 use tonic::Status;
 
-/// The volumes that a call is working on. Clones share them.
+/// The volumes that a call is working on. Clones of this value share the same set.
 #[derive(Clone, Default)]
 pub struct BusyVolumes(watch::Sender<BTreeSet<String>>);
 
@@ -20,7 +20,7 @@ pub struct Guard {
 }
 
 impl BusyVolumes {
-    /// Fails with `ABORTED`, on which callers try again, while another guard holds the volume.
+    /// Locks the volume. While another guard holds it, this fails with `ABORTED`, which makes CSI callers retry.
     pub fn claim(&self, volume: &str) -> Result<Guard, Status> {
         if self.0.send_if_modified(|held| held.insert(volume.to_owned())) {
             Ok(Guard { busy: self.clone(), volume: volume.to_owned() })
@@ -31,7 +31,7 @@ impl BusyVolumes {
 
     /// Waits until no volume is held.
     pub async fn idle(&self) {
-        // Fails only without a sender, and this is one.
+        // This fails only if every sender is dropped, and `self` holds one.
         _ = self.0.subscribe().wait_for(BTreeSet::is_empty).await;
     }
 }

@@ -11,7 +11,7 @@ use crate::proto::volume_capability::access_mode::Mode;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capability {
     pub access: VolumeAccess,
-    /// By its access mode. A publish call has a flag of its own too.
+    /// The access mode is read-only. Publish requests also have a `readonly` flag of their own.
     pub is_read_only: bool,
     /// `ReadWriteOncePod`.
     pub is_exclusive: bool,
@@ -29,7 +29,7 @@ pub enum Filesystem {
     Xfs,
 }
 
-/// Single mount options. They may hold secrets, so `Debug` leaves them out.
+/// Mount options, one per entry. They may hold secrets, so `Debug` leaves them out.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct MountFlags(Vec<String>);
 
@@ -81,7 +81,7 @@ impl Capability {
         })
     }
 
-    /// At least one, and all supported.
+    /// Reads a list of capabilities. Fails if it is empty, or if any is unsupported.
     pub fn read_all(capabilities: &[VolumeCapability]) -> Result<Vec<Self>, Unsupported> {
         if capabilities.is_empty() {
             return Err(Unsupported::Missing("a volume capability"));

@@ -6,7 +6,7 @@ use crate::proto::{
     PluginCapability, ProbeRequest, ProbeResponse, identity_server,
 };
 
-/// The same for both plugins, as CSI requires.
+/// The CSI Identity service. It is the same for the controller and the node plugin, as CSI requires.
 pub(crate) struct IdentityService {
     pub driver: &'static str,
 }
@@ -37,7 +37,7 @@ impl identity_server::Identity for IdentityService {
         Ok(Response::new(GetPluginCapabilitiesResponse { capabilities }))
     }
 
-    /// Always ready: a failed probe gets the plugin restarted, which brings back neither a cloud nor a label.
+    /// Always ready: a failed probe would only restart the plugin, which cannot fix a cloud outage or a missing label.
     async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ProbeResponse>> {
         Ok(Response::new(ProbeResponse { ready: Some(true) }))
     }

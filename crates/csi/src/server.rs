@@ -95,7 +95,8 @@ pub async fn serve(
     }
 }
 
-/// Replaces an earlier run's socket. None is removed at exit, when it may be a successor's already.
+/// Binds the socket, replacing one left by an earlier run. It is not removed at exit, because by then it may belong to
+/// the next plugin process.
 fn bind(path: &Path) -> io::Result<UnixListener> {
     match std::fs::symlink_metadata(path) {
         Ok(found) if found.file_type().is_socket() => std::fs::remove_file(path)?,
@@ -105,7 +106,7 @@ fn bind(path: &Path) -> io::Result<UnixListener> {
     UnixListener::bind(path)
 }
 
-/// A failed call has no body, so its status is among the headers.
+/// Logs each call. A failed gRPC call has no body, so its status is in the response headers.
 async fn log(request: Request, next: Next) -> Response {
     let call = printable(request.uri().path().rsplit('/').next().unwrap_or_default()).to_string();
     let response = next.run(request).await;

@@ -27,7 +27,7 @@ pub(crate) struct ClusterAccount {
 pub(crate) fn holders_of(login: &ProxmoxLogin) -> String {
     match login {
         ProxmoxLogin::Password { username, .. } => format!("--users {}", shell_word(username)),
-        // A token has only what its user has too.
+        // Grant the role to the user too, because a token's privileges are limited to its user's.
         ProxmoxLogin::Token { id, .. } => {
             format!(
                 "--users {} --tokens {}",
@@ -44,7 +44,7 @@ fn grant_command(login: &ProxmoxLogin, path: &str) -> String {
 }
 
 impl ClusterAccount {
-    /// It calls nothing. A failure is reported to `sources`.
+    /// Sets up the client without making any API call. A failure is reported to `sources`.
     pub fn connect(
         sources: &mut Sources,
         cluster: &ClusterConfig,

@@ -59,7 +59,7 @@ impl NodeConventions for ProxmoxConventions {
         ids
     }
 
-    /// Proxmox has no record of a VM's addresses, so `--node-ip` is taken at its word.
+    /// Proxmox has no record of a VM's addresses, so the kubelet's `--node-ip` is trusted.
     fn addresses(&self, node: &Node, instance: &Instance) -> AddressOffer {
         let mut offer = AddressOffer { addresses: vec![Address::hostname(&node.name)], findings: Vec::new() };
         for address in node.provided_ips().map(Address::internal).chain(instance.addresses.iter().cloned()) {

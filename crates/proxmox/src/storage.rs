@@ -20,7 +20,7 @@ pub fn check_class(parameters: &BTreeMap<String, String>) -> Option<Finding> {
         .map(|error| Finding::new(Code::StorageClassInvalid, error.cause, error.fix))
 }
 
-/// What a volume handle says by itself.
+/// The disk name and host in a volume handle, parsed without any API call.
 pub fn disk_address(handle: &str) -> Result<DiskAddress, Finding> {
     match handle.parse::<Handle>() {
         Ok(handle) => Ok(DiskAddress { name: handle.volume_id(), host: handle.host }),
@@ -50,7 +50,7 @@ impl ClusterStorages {
 
         let mut reports = Vec::new();
         for class in classes {
-            // The driver forgives stray spaces and other letter case.
+            // Normalise the parameters as the driver does, which accepts stray spaces and any letter case.
             let class = class_context(class).unwrap_or_else(|_| (*class).clone());
             let name = class.get("storage").cloned().unwrap_or_default();
             let zones = join_all(lists.iter().map(|(host, list)| self.on_host(host, list, &name))).await;
@@ -69,7 +69,8 @@ impl ClusterStorages {
         let status = match list.as_ref().map(|list| list.iter().find(|status| status.id == id)) {
             _ if id.is_empty() => Ok(None),
             Ok(Some(status)) => Ok(Some(status.clone())),
-            // The list leaves out what the caller may not see; asking for it tells the two apart.
+            // The list leaves out storages that the caller may not see. A direct read tells a hidden one from a missing
+            // one.
             Ok(None) => self.api.storage(host, id).await,
             Err(error) => Err(error.clone()),
         };

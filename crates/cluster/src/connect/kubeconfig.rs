@@ -14,10 +14,11 @@ use crate::ConnectOptions;
 
 const MAX_BYTES: u64 = 16 << 20;
 
-/// The kubeconfigs to use. There are none only if none was asked for, so that a missing or broken file never
-/// leads to the pod's own cluster, which under a hosted control plane is another one.
+/// The kubeconfig files to use. The list is empty only if none was asked for. A missing or broken file must never fall
+/// back to the pod's own cluster, which is a different cluster under a hosted control plane.
 pub(super) fn files(options: &ConnectOptions) -> Result<Vec<PathBuf>, String> {
-    // A path is shown only once it has been found, as a whole kubeconfig is often put in its place.
+    // Errors do not quote a path that was not found, because people often pass a kubeconfig's contents, tokens
+    // included, in place of its path.
     if let Some(path) = &options.kubeconfig {
         return match path.metadata() {
             Ok(_) => Ok(vec![path.clone()]),
@@ -62,7 +63,8 @@ pub(super) fn read(files: &[PathBuf], context: Option<&str>) -> Result<(Config, 
 
 fn read_file(path: &Path) -> Result<Kubeconfig, String> {
     let name = path.display();
-    // kube reads a file whole, however large. A pipe can be read only once, and is left to it.
+    // Check the size first, because kube reads a whole file however large it is. A pipe can be read only once, so it is
+    // not checked.
     let is_pipe = path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo());
     let measure = |file: File| io::copy(&mut file.take(MAX_BYTES + 1), &mut io::sink());
     if !is_pipe && File::open(path).and_then(measure).is_ok_and(|bytes| bytes > MAX_BYTES) {
@@ -78,7 +80,8 @@ fn read_file(path: &Path) -> Result<Kubeconfig, String> {
     })
 }
 
-/// kube's own selection also parses `NO_PROXY`, and fails on entries that Go skips.
+/// Builds the config for a context. kube's own code is not used because it also parses `NO_PROXY`, and fails on entries
+/// that Go skips.
 fn select(all: &Kubeconfig, context: Option<&str>) -> Result<(Config, Option<String>), String> {
     let current = all.current_context.as_deref().filter(|name| !name.is_empty());
     let name = context.or(current).ok_or("has no current-context")?;

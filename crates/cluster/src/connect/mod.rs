@@ -1,5 +1,5 @@
-//! From credentials to a client. kube's own way differs from kubectl's in which files it accepts, in proxies, in
-//! which certificates it trusts and in OIDC, and it cannot notice a dead connection.
+//! Builds a client from credentials. kube's own setup is not used because it differs from kubectl's in which files it
+//! accepts, in proxies, in trusted certificates and in OIDC, and it cannot notice a dead connection.
 
 mod kubeconfig;
 mod oidc;
@@ -37,7 +37,8 @@ pub(crate) fn client(options: &ConnectOptions) -> Result<(Client, ClientPool), S
     }
     let proxy = match proxy_url {
         Some(url) => Some(Proxy::parse(&url).ok_or("the kubeconfig's proxy-url is no HTTP or SOCKS5 proxy")?),
-        // A pod's proxy variables are for its cloud, and seldom exempt the cluster's own address.
+        // Ignore proxy variables in a pod: they are meant for the cloud's API, and seldom exempt the API server's
+        // address.
         None if is_in_cluster => None,
         None => Proxy::from_environment(&config.cluster_url)?,
     };
@@ -78,7 +79,8 @@ fn unusable(error: kube::Error) -> String {
     format!("cannot set up the Kubernetes client: {}", cause(&error))
 }
 
-/// The root cause. kube's own messages quote a credential plugin's output, and whatever stands in place of a path.
+/// The root cause of an error, safe to show. kube's own messages can leak secrets, because they quote a credential
+/// plugin's output and any value that was given as a path.
 pub(crate) fn cause(error: &(dyn Error + 'static)) -> String {
     let chain = || std::iter::successors(Some(error), |&error| error.source());
     let root = || chain().last().map(ToString::to_string).unwrap_or_default();

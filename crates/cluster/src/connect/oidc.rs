@@ -27,7 +27,7 @@ use super::proxy::Proxy;
 /// A token is renewed this many seconds before it expires.
 const MARGIN_SECONDS: f64 = 10.0;
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-/// Shorter text could stand elsewhere in the kubeconfig by chance.
+/// Tokens are saved by text replacement, and a shorter token could match elsewhere in the kubeconfig by chance.
 const MIN_SAVED_TOKEN_BYTES: usize = 16;
 
 pub(super) struct Oidc {
@@ -115,7 +115,8 @@ impl Oidc {
         }
     }
 
-    /// The deadline is that of the API request which needs the token. No error quotes the answer.
+    /// Sends a request to the OIDC provider, within the deadline of the API request that needs the token. Errors never
+    /// quote the response, which may hold tokens.
     async fn ask<T: DeserializeOwned>(
         &self,
         request: http::request::Builder,
@@ -160,7 +161,7 @@ fn is_current(id_token: &str, now: Timestamp) -> bool {
 
 /// Replaces the tokens in the file's text, which keeps its layout and comments.
 fn save(path: &Path, old: &Tokens, new: &Tokens) -> io::Result<()> {
-    // A pipe has been read already.
+    // A kubeconfig that came through a pipe cannot be read again or written.
     if !path.is_file() {
         return Ok(());
     }

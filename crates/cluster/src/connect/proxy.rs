@@ -25,7 +25,8 @@ impl Proxy {
         let (name, usual_port) = if is_plain { ("HTTP_PROXY", 80) } else { ("HTTPS_PROXY", 443) };
         let Some(url) = either_case(name).filter(|_| !is_loopback(server)) else { return Ok(None) };
 
-        // hyper-util matches hosts and networks. It knows no ports and no `*.`, and its `*` is not for addresses.
+        // Translate `NO_PROXY` for hyper-util, which does not support ports or `*.`, and whose `*` does not match IP
+        // addresses.
         let (list, port) =
             (either_case("NO_PROXY").unwrap_or_default(), server.port_u16().unwrap_or(usual_port));
         let own_port = format!(":{port}");

@@ -1,7 +1,7 @@
-//! Decodes JSON so that one odd object costs only itself.
+//! Decodes JSON so that one *odd* object, which does not fit the model, does not fail the whole list.
 //!
-//! The API server accepts more than the model can hold, such as any 32-bit `nodePort` on an ExternalName Service,
-//! or the last day of the year 9999. An object that fails is therefore read again, slowly and on its own.
+//! The API server accepts more than the model can hold, such as any 32-bit `nodePort` on an ExternalName Service, or
+//! the last day of the year 9999. An object that fails is therefore decoded again, slowly and on its own.
 
 use std::collections::BTreeMap;
 
@@ -32,7 +32,7 @@ pub(crate) enum Decoded<T> {
     Whole(T),
     /// It was read without a dispensable field.
     Partial(T, Box<OddObject>),
-    /// With its resource version.
+    /// The object could not be decoded. The string is its resource version.
     LeftOut(Box<OddObject>, String),
 }
 
@@ -67,7 +67,7 @@ struct HeaderMeta {
 }
 
 impl<T> Decoded<T> {
-    /// The value, if there is one. What was odd is added to `odd`.
+    /// Returns the value, if there is one. An object that was not decoded in full is added to `odd`.
     pub fn sort(self, odd: &mut Vec<OddObject>) -> Option<T> {
         let (value, object) = match self {
             Self::Whole(value) => return Some(value),
@@ -135,7 +135,8 @@ pub(crate) fn page<T: DeserializeOwned>(kind: &str, body: &[u8]) -> Result<ListP
     Ok(ListPage { items, version: metadata.resource_version.unwrap_or_default(), next })
 }
 
-/// An object that has failed once. To Kubernetes, null is a field that is left out, so its nulls are gone.
+/// An object that failed to decode and is being tried again. Its nulls are removed, because Kubernetes treats null as
+/// an absent field.
 struct Rereading {
     object: Value,
     /// The path of the latest field that failed.
@@ -153,8 +154,8 @@ impl Rereading {
         self.object.to_string()
     }
 
-    /// Tells whether the field could be dropped. It is dropped from every item of the lists on its path, so that
-    /// ten thousand odd ports cost one more reading.
+    /// Drops the field if it is dispensable, and returns whether it did. It is dropped from every item of the lists on
+    /// its path, so that ten thousand bad ports cost only one more decode.
     fn drop_field(&mut self, path: &serde_path_to_error::Path) -> bool {
         self.fault = Some(path.to_string());
         let path: Vec<_> = path.iter().collect();

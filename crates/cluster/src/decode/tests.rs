@@ -7,7 +7,8 @@ use serde_json::json;
 use super::*;
 use crate::wire::*;
 
-/// The fields of all kinds at once, as each decoder skips what it does not know. A leaf names its type in Kubernetes.
+/// One object with the fields of all kinds, which works because each decoder skips what it does not know. Each leaf is
+/// the name of that field's type in Kubernetes.
 fn template() -> Value {
     let terms = json!({"nodeSelectorTerms": [{
         "matchExpressions": [{"key": "text", "operator": "text", "values": ["text"]}],
@@ -59,7 +60,7 @@ fn template() -> Value {
     })
 }
 
-/// In JSON, as the API server prints them.
+/// The extreme values of a type, in JSON as the API server prints them.
 fn extremes(of: &str) -> Vec<String> {
     let quoted = |texts: &[&str]| texts.iter().map(|text| json!(text).to_string()).collect();
     let numbers = |numbers: &[i64]| numbers.iter().map(i64::to_string).collect();
@@ -108,7 +109,7 @@ fn fill(template: &Value, choices: &mut impl Iterator<Item = usize>) -> String {
     }
 }
 
-/// Lists the object between two sound ones, and returns whether it was read and what was said of it.
+/// Decodes the object in a list between two valid ones. Returns whether it was decoded, and what was reported as odd.
 fn listed<W: Wire>(json: &str) -> (bool, Vec<OddObject>) {
     let sound = r#"{"metadata":{"name":"sound"}}"#;
     let body = format!(r#"{{"metadata":{{}},"items":[{sound},{json},{sound}]}}"#);

@@ -40,7 +40,7 @@ struct JsonCutter<'a> {
 }
 
 impl JsonCutter<'_> {
-    /// The problem goes by way of the meter, as serde's errors carry only text.
+    /// Ends one object. A problem is stored in the [`Meter`], because serde's errors can carry only text.
     fn check<E: de::Error>(meter: &Meter, outcome: Result<(), DumpProblem>) -> Result<(), E> {
         meter.next_object();
         outcome.map_err(|problem| meter.fail(problem)).map_err(|()| E::custom("stopped"))

@@ -17,7 +17,7 @@ use self::objects::DumpObjects;
 use self::redact::Redaction;
 use self::text::{Meter, Start};
 
-/// Makes a dump that has all that is checked, and no secret.
+/// The command that makes a dump with everything that `doctor` checks, and no secrets.
 pub const DUMP_COMMAND: &str = "kubectl get nodes,services,pods,deployments,daemonsets,pv,pvc,storageclasses,\
                                 csistoragecapacities,volumeattachments,csinodes,\
                                 leases,roles,rolebindings,clusterroles,clusterrolebindings \
@@ -65,7 +65,8 @@ impl Dump {
             Ok((Start::Yaml, text)) => yaml::read(text, &meter, &mut self.objects),
             Err(problem) => return Err(DumpError { place: name.to_owned(), problem }),
         };
-        // To a parser, input that failed or ran past the limit merely ends.
+        // The meter's problem comes first: after a read error or an oversized object, the parser sees only an early
+        // end.
         let problem = meter.take_problem().or(outcome.err());
         problem.map_or(Ok(()), |DumpProblem(line, problem)| {
             Err(DumpError { place: format!("{name}:{line}"), problem })

@@ -25,7 +25,7 @@ const MAX_NAMED_KINDS: usize = 20;
 pub(super) struct DumpObjects {
     snapshot: Snapshot,
     count: usize,
-    /// Digests of kinds and names. An object that comes twice counts once.
+    /// Hashes of the kinds and names seen so far, so that a repeated object counts once.
     seen: HashSet<u64>,
     hasher: RandomState,
     kinds: BTreeSet<String>,
@@ -58,7 +58,7 @@ struct Name {
 
 impl DumpDocument {
     pub fn add_member(&mut self, key: &str, json: &str) -> Result<(), String> {
-        // The meter starts anew with each item, and these outlast the items.
+        // These members need their own size limit: they are kept across items, while the meter resets at each item.
         self.member_bytes += key.len() + json.len();
         self.members.insert(key.to_owned(), json.to_owned());
         if self.member_bytes > MAX_OBJECT_BYTES {
@@ -105,7 +105,8 @@ impl DumpObjects {
         let Some(kind) = kind.or_else(|| list.item_kind()) else {
             return Err("this has no kind, so it is cut short or is no Kubernetes object".to_owned());
         };
-        // Other kinds are skipped in silence, so a damaged one must not pass for them.
+        // Unknown kinds are silently skipped, so a corrupted kind must be rejected here or its object would go
+        // unnoticed.
         if !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
             return Err("its kind is not one word".to_owned());
         }
@@ -163,7 +164,7 @@ struct DumpObject<'a> {
     kind: &'a str,
     name: Option<&'a str>,
     json: &'a str,
-    /// Its kind, once that has turned out to be one that is checked.
+    /// Its kind, set once it turns out to be a kind that `doctor` checks.
     checked_as: Option<&'static str>,
 }
 
@@ -179,7 +180,7 @@ impl DumpObject<'_> {
             return Ok(());
         }
         let name = name.ok_or_else(|| format!("this {kind} has no name, so it is cut short"))?;
-        // A shorter text cannot pass a limit, and is spared the counting.
+        // A text this short cannot exceed any of the limits, so it need not be measured.
         if json.len() > JsonSize::LIMIT.containers {
             let size = JsonSize::of(json.as_bytes());
             size.within(JsonSize::LIMIT).map_err(|excess| format!("{kind} {name} has {excess}"))?;

@@ -1,5 +1,5 @@
-//! Cuts objects down to what `doctor` reads, wherever they can hold a secret: a pod's variables, arguments, probes
-//! and hooks, a storage driver's parameters, and the copy of all that which `kubectl apply` leaves in an annotation.
+//! Reduces objects to what `doctor` reads, wherever they can hold a secret: a pod's variables, arguments, probes and
+//! hooks, a storage driver's parameters, and the copy of the object that `kubectl apply` leaves in an annotation.
 
 use serde_json::{Map, Value, json};
 
@@ -73,7 +73,7 @@ impl Redaction {
             keep(volume, "", "name secret configMap projected persistentVolumeClaim ephemeral");
             keep(volume, "/ephemeral", "");
         }
-        // The message of a container that has ended is the end of its log.
+        // Drop termination messages, which can hold the end of a container's log.
         keep(pod, "/status", "phase conditions containerStatuses");
         for container in each(pod, "/status/containerStatuses") {
             keep(container, "", "name state");

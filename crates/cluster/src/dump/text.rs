@@ -1,4 +1,4 @@
-//! Turns the input into UTF-8, tells what it is, and holds each object to the limit.
+//! Converts the input to UTF-8, detects its format, and enforces the size limit on each object.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -8,7 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::DumpProblem;
 
-/// Ten times what etcd stores, as kubectl indents.
+/// Ten times etcd's limit for an object, because kubectl's indentation makes objects much larger.
 pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
 const SNIFFED_BYTES: u64 = 4096;
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
@@ -117,7 +117,8 @@ impl<R: Read> DumpText<'_, R> {
         Some(byte)
     }
 
-    /// Without what pasting adds: byte order marks, no-break spaces, and Markdown's fences.
+    /// The characters of the text, with the side effects of pasting undone: byte order marks, no-break spaces, and
+    /// Markdown's code fences.
     pub fn chars(mut self) -> impl Iterator<Item = char> {
         let chars = std::iter::from_fn(move || {
             let first = self.byte()?;

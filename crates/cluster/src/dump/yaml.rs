@@ -10,7 +10,7 @@ use super::objects::{DumpDocument, DumpObjects};
 use super::text::{DumpText, MAX_OBJECT_BYTES, Meter};
 
 const MAX_DEPTH: usize = 100;
-/// Under these keys Kubernetes has only text, so an unquoted `true` or `1` is that.
+/// Values under these keys are always strings in Kubernetes, so an unquoted `true` or `1` is read as a string.
 const TEXT_KEYS: [&str; 12] = [
     "labels",
     "annotations",
@@ -29,11 +29,12 @@ const TEXT_KEYS: [&str; 12] = [
 struct YamlCutter<'a, I> {
     events: I,
     meter: &'a Meter,
-    /// Of the latest event.
+    /// The line of the latest parser event.
     line: usize,
     anchors: HashMap<usize, Vec<u8>>,
     anchored_bytes: usize,
-    /// In the whole input, as aliases can multiply a small text.
+    /// How many bytes aliases have expanded to in the whole input. It is limited because aliases can blow up a small
+    /// text.
     aliased_bytes: usize,
 }
 
@@ -125,7 +126,7 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> YamlCutter<'
                 document.add_member(&key, &json).map_err(|what| self.problem(&what))?;
             }
         }
-        // kubectl prints a List's kind after its items.
+        // kubectl prints a List's kind after its items, so a List without one was truncated.
         if document.is_list && !document.has_member("kind") {
             return Err(DumpProblem::cut_short(self.meter.line()));
         }
@@ -221,7 +222,7 @@ impl<I: Iterator<Item = Result<(Event<'static>, Span), ScanError>>> YamlCutter<'
     }
 }
 
-/// No field that is read is a fraction.
+/// Whether an unquoted scalar is a boolean or an integer. Floats are not needed, because no decoded field is one.
 fn is_typed(plain: &str) -> bool {
     matches!(plain, "true" | "false") || plain.parse::<i64>().is_ok_and(|number| number.to_string() == plain)
 }

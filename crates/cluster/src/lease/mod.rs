@@ -52,7 +52,7 @@ impl Leadership {
         self.until().is_none_or(|until| Instant::now() < until)
     }
 
-    /// Whether it rests on the Lease that a Go controller with the same flags would take too.
+    /// Whether leadership comes from the same Lease that a Go controller with the same flags would compete for.
     pub fn is_elected(&self) -> bool {
         self.is_elected
     }
@@ -100,7 +100,7 @@ impl Elector {
         LeaseAnnotations(self.record.clone())
     }
 
-    /// Waits until the Lease is ours. `report` hears of each try's error, or that it had none.
+    /// Waits until this process holds the Lease. `report` is called after each attempt, with its error or `None`.
     pub async fn acquire(&mut self, report: impl Fn(Option<&ApiError>)) -> Leadership {
         let mut last_seen = None;
         loop {
@@ -182,7 +182,8 @@ impl Elector {
         format!("{}/{}", self.options.namespace, self.options.name)
     }
 
-    /// Gives up a Lease that is not required and that the API server denies us, and tells whether it has.
+    /// Switches to working without the Lease if it is optional and the API server denies access. Returns whether it
+    /// did.
     fn does_without(&self, outcome: &Result<Option<String>, ApiError>) -> bool {
         match outcome {
             Err(ApiError::Forbidden(cause) | ApiError::Refused(cause) | ApiError::NotFound(cause))

@@ -1,15 +1,17 @@
-//! Proof that the holder of a Lease has ended, so that a restart with `--leader-elect=false` need not wait for the
+//! Proof that the holder of a Lease has exited, so that a restart with `--leader-elect=false` need not wait for the
 //! Lease to expire.
 //!
-//! The holder keeps an abstract Unix socket, which the kernel closes when the process ends. Such a socket is seen only
-//! in its own network namespace, which a restarted container keeps, so the holder's identity names that namespace.
+//! The holder keeps an abstract Unix socket open, which the kernel closes when the process exits. Such a socket is
+//! visible only in its own network namespace, so the holder's identity names that namespace. A restarted container
+//! stays in the same one.
 
 use std::io::ErrorKind;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-/// The end of an identity, which has its UUID and its place, names the socket. The whole could be too long.
+/// The socket is named after this many bytes from the end of the identity, which hold its UUID and `place`. The whole
+/// identity could be too long for a socket name.
 const NAME_BYTES: usize = 90;
 
 pub(super) struct LeasePresence {
@@ -19,7 +21,8 @@ pub(super) struct LeasePresence {
 }
 
 impl LeasePresence {
-    /// Adds the place to `identity`. Where there is no `/proc`, it does nothing, and a successor waits.
+    /// Opens the socket and appends `place` to `identity`. Without `/proc` it does nothing, and the next process has to
+    /// wait for the Lease to expire.
     pub fn announce(identity: &mut String) -> Option<Self> {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
         let namespace = std::fs::metadata("/proc/self/ns/net").ok()?.ino();

@@ -17,7 +17,7 @@ pub(super) struct LeaseObject {
     pub spec: LeaseSpec,
 }
 
-/// What is not read is written back as it came.
+/// A Lease's metadata. Fields that Kubemoor does not use are written back unchanged.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct LeaseMeta {
@@ -32,7 +32,8 @@ pub(super) struct LeaseMeta {
     other: Map<String, Value>,
 }
 
-/// Its times are only ever compared with earlier readings, so they stay text, and any year will do.
+/// A Lease's spec. Its times are only compared for equality with earlier reads, so they are kept as text and cannot
+/// fail to parse.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct LeaseSpec {

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use super::record::LeaseSpec;
 
-/// A Lease expires a duration after we saw it change. Its `renewTime` is by another machine's clock.
+/// The Lease as last seen, and when this process saw it change. Expiry is measured from then, because `renewTime` comes
+/// from another machine's clock.
 #[derive(Default)]
 pub(super) struct Observation(Option<(LeaseSpec, Instant)>);
 
@@ -52,7 +53,7 @@ pub(super) fn held(
     }
 }
 
-/// The API server takes exactly six digits.
+/// Formats a `MicroTime`, for which the API server requires exactly six fractional digits.
 fn micro_time(time: Timestamp) -> String {
     format!("{time:.6}")
 }

@@ -7,7 +7,7 @@
 #[error("the API server's answer is not valid Protobuf")]
 pub(crate) struct Malformed;
 
-/// It has an integer or bytes. The other is zero or empty.
+/// One Protobuf field. Either `integer` or `bytes` holds its value, and the other is zero or empty.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ProtoField<'a> {
     pub number: u64,

@@ -26,7 +26,7 @@ pub(crate) fn object_in<W: Wire + Message>(body: &[u8]) -> Result<W, ApiError> {
     object.map_err(|error| ApiError::Unavailable(error.to_string()))?.map_or_else(|| decode::answer(body), Ok)
 }
 
-/// A `Status` in either form, or a proxy's text.
+/// The error message in a response body, which is a `Status` in Protobuf or JSON, or plain text from a proxy.
 pub(crate) fn complaint_in(body: &[u8]) -> String {
     match contents(body).ok().flatten().and_then(|status| status.part(3).ok()) {
         Some(message) => message.text(),

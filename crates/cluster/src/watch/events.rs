@@ -18,10 +18,10 @@ use crate::decode::{self, Decoded};
 use crate::watch_event::WatchEvent;
 use crate::wire::Wire;
 
-/// etcd takes 1.5 MiB by default.
+/// The largest watch event that is accepted. It is far above etcd's default limit of 1.5 MiB for an object.
 const MAX_EVENT_BYTES: usize = 32 << 20;
 
-/// It just ends if the connection breaks, as the watch can be resumed.
+/// A watch's events. The stream ends without an error if the connection breaks, because the watch can be resumed.
 pub(super) type Events<W> = BoxStream<'static, WatchEvent<W>>;
 /// Decodes one event in Protobuf.
 pub(super) type FrameDecoder<W> = fn(&[u8]) -> WatchEvent<W>;

@@ -25,12 +25,12 @@ pub enum Update<T> {
     Change(WatchChange<T>),
     /// The list under way has this object, but it cannot be decoded. It is not gone.
     Skipped(String),
-    /// The kind, and all of its objects that are odd just now.
+    /// A kind, and all its objects that currently cannot be decoded in full.
     Odd(&'static str, Vec<OddObject>),
     /// The API server has been failing for a while, so what is known may be stale. This lasts until `Resumed`,
-    /// [`Change::ListDone`] or [`Change::Failed`].
+    /// [`WatchChange::ListDone`] or [`WatchChange::Failed`].
     Interrupted(ApiError),
-    /// The watch goes on from where it was, so what is known holds.
+    /// The watch has resumed where it stopped, so the known objects are valid again.
     Resumed,
 }
 
@@ -56,7 +56,8 @@ pub fn is_older(version: &str, known: Option<&str>) -> bool {
 }
 
 impl Cluster {
-    /// The same connection, whose watches are tried again within `period` however long the API server was away.
+    /// The same connection, but its watches retry at least once per `period`, however long the API server has been
+    /// down.
     #[must_use]
     pub fn retrying_within(&self, period: Duration) -> Self {
         let mut cluster = self.clone();
@@ -69,12 +70,13 @@ impl Cluster {
         self.follow::<WireNode>(Some(protobuf::event_in), self.node_watch.clone())
     }
 
-    /// Services go by `namespace/name`.
+    /// Watches Services, keyed by `namespace/name`.
     pub fn watch_services(&self) -> Watch<Service> {
         self.follow::<WireService>(None, WatchProgress::default())
     }
 
-    /// A volume is `None` while no label could strand it.
+    /// Watches PersistentVolumes. One with no claim or no node affinity is `None`, because changing a Node's labels
+    /// cannot cut a pod off from it.
     pub fn watch_volumes(&self) -> Watch<Option<Volume>> {
         self.follow::<WireVolume>(None, WatchProgress::default())
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-/// A watch that lags by more than this holds nobody up any longer.
+/// The longest that a write waits for a lagging watch to catch up.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The watch's resource version. There is none while it is broken, or if nothing watches.

@@ -11,8 +11,8 @@ const SLACK: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
     pub(super) slowest_retry: Duration,
-    /// The server is asked to end each watch after this long. A quiet watch sends nothing, and TCP keep-alive
-    /// reaches only as far as the next proxy, so this end is the one sure sign of life.
+    /// The server is asked to end each watch after this long. That is the only sure sign that the connection is alive,
+    /// because a quiet watch sends nothing and TCP keep-alive reaches only the next proxy.
     pub(super) watch_seconds: u32,
 }
 

@@ -21,11 +21,12 @@ use crate::watch_event::WatchEvent;
 use crate::wire::Wire;
 use crate::{ApiError, Cluster};
 
-/// A page is held twice while it is decoded, which sets the peak of memory.
+/// Kept small because a page is in memory twice while it is decoded, which sets the process's peak memory.
 const PAGE_SIZE: u32 = 200;
 /// The API server itself gives up on a list after a minute.
 const PAGE_DEADLINE: Duration = Duration::from_secs(70);
-/// After so many watches in a row have ended in an error, their version is taken to be the cause.
+/// After this many watches in a row end in an error, the resource version is assumed to be bad, and the kind is
+/// relisted.
 const MAX_BROKEN_WATCHES: u32 = 3;
 
 pub(super) struct Watcher<W: Wire> {
@@ -37,11 +38,11 @@ pub(super) struct Watcher<W: Wire> {
     version: String,
     /// What is ready to be reported.
     updates: VecDeque<Update<W::Model>>,
-    /// By key.
+    /// The objects that cannot be decoded in full, by key.
     odd: BTreeMap<String, OddObject>,
     /// The earliest time for the next request.
     pub(super) not_before: Instant,
-    /// Since a watch last worked.
+    /// How many back-off pauses there have been since a watch last worked.
     pauses: u32,
     broken_watches: u32,
     failing_since: Option<Instant>,
@@ -151,7 +152,8 @@ impl<W: Wire> Watcher<W> {
         Ok(())
     }
 
-    /// Versions go back when etcd is restored, and a watch from a version that is yet to come stays silent.
+    /// Relists if the server's resource version is older than ours. That happens when etcd is restored from a backup,
+    /// and a watch from a future version would stay silent.
     async fn check_version(&mut self) -> Result<(), Failure> {
         let body = self.cluster.call(W::requests().list(&ListParams::default().limit(1))).bytes().await?;
         let latest = decode::page::<IgnoredAny>(W::KIND, &body)?.version;
@@ -237,7 +239,8 @@ impl<W: Wire> Watcher<W> {
         (key, version.to_owned(), Some(wire.reduce()))
     }
 
-    /// Keeps the version, or the place in the list, unless the server says that it is of no more use.
+    /// Backs off after a failure. The watch or list resumes where it was, unless its resource version is no longer
+    /// usable.
     fn recover(&mut self, failure: Failure) {
         self.pause();
         let (is_expired, is_busy) = match &failure {

@@ -22,7 +22,7 @@ fn time_if_in_range<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option
     Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
 }
 
-/// A Node's. Other kinds number their conditions' fields differently.
+/// Decodes a Node's condition. Other kinds number their conditions' fields differently.
 impl Message for WireCondition {
     fn take(&mut self, field: ProtoField<'_>) -> Result<(), Malformed> {
         match field.number {

@@ -20,7 +20,7 @@ pub(super) struct ManagedFields(Vec<WireManagedFields>);
 struct WireManagedFields {
     manager: String,
     time: Option<Timestamp>,
-    /// JSON, which is seldom looked at.
+    /// Raw JSON, left unparsed because it is seldom needed.
     #[serde(rename = "fieldsV1", deserialize_with = "unparsed")]
     fields: Vec<u8>,
 }

@@ -8,9 +8,10 @@ use serde::de::IgnoredAny;
 
 use super::volume::WireNodeSelector;
 
-/// A longer word is not expanded, so that variables cannot multiply a manifest.
+/// The longest that an argument may grow when `$(VARIABLES)` are expanded, so that a small manifest cannot exhaust
+/// memory.
 const MAX_EXPANDED_BYTES: usize = 4096;
-/// Each mount holds a copy of its volume's items. A controller has a handful.
+/// Caps memory use, because each mount holds a copy of its volume's items. A real controller has only a handful.
 const MAX_MOUNTS: usize = 64;
 
 #[derive(Default, Deserialize)]
@@ -169,7 +170,7 @@ impl WireContainer {
         self.command.iter().chain(&self.args).any(|word| word.contains(text))
     }
 
-    /// Other vendors' drivers do not depend on these clouds.
+    /// Whether this is a CSI driver for one of the supported clouds. Other vendors' drivers are of no interest here.
     fn is_known_driver(&self) -> bool {
         let is_kubemoor = self.image.contains("kubemoor")
             && self
@@ -182,7 +183,8 @@ impl WireContainer {
                 && ["proxmox", "hcloud", "cinder"].iter().any(|name| self.image.contains(name)))
     }
 
-    /// The API server, the autoscaler and others take `--cloud-provider` too.
+    /// Whether this is a cloud controller manager. `--cloud-provider` alone does not show that, because the API server,
+    /// the autoscaler and others take it too.
     fn is_cloud_controller(&self) -> bool {
         let is_named = |name: &str| self.image.contains(name) || self.mentions(name);
         let is_other_command =

@@ -124,7 +124,8 @@ impl Wire for WireCapacity {
     }
 
     fn reduce(self) -> CsiStorageCapacity {
-        // The scheduler prefers the largest volume to the total, and takes neither as no room.
+        // Like the scheduler, use `maximumVolumeSize` if it is set, else `capacity`, and treat having neither as no
+        // room.
         let quantity = quantity(&self.maximum_volume_size).or_else(|| quantity(&self.capacity));
         CsiStorageCapacity {
             class: self.storage_class_name,

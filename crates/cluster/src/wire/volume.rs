@@ -89,7 +89,7 @@ impl WireNodeSelector {
 }
 
 impl WireVolume {
-    /// A new volume has its claim before its phase says so.
+    /// The volume's claim, unless it was released. A new volume has a `claimRef` before its phase becomes `Bound`.
     fn claim(&self) -> Option<&WireName> {
         self.spec.claim_ref.as_ref().filter(|_| !matches!(&*self.status.phase, "Released" | "Failed"))
     }
@@ -98,7 +98,8 @@ impl WireVolume {
 impl Wire for WireVolume {
     const KIND: &str = "PersistentVolume";
     const PLURAL: &str = "persistentvolumes";
-    /// `None` for a volume that no label can strand.
+    /// `None` for a volume with no claim or no node affinity, because changing a Node's labels cannot cut a pod off
+    /// from it.
     type Model = Option<Volume>;
 
     fn identity(&self) -> (String, &str) {

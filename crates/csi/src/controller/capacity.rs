@@ -6,7 +6,8 @@ use crate::proto::volume_capability::access_mode::Mode;
 use crate::proto::{GetCapacityRequest, GetCapacityResponse, VolumeCapability};
 
 impl Driver {
-    /// The provisioner only logs a failure, so whatever keeps a class from getting volumes becomes an Event here.
+    /// Answers GetCapacity. The provisioner only logs its failures, so anything that keeps a class from getting volumes
+    /// is also reported here as an Event.
     pub(super) async fn capacity(&self, request: &GetCapacityRequest) -> Result<GetCapacityResponse> {
         let outcome = self.room(request).await;
         if let Err(fault) | Ok(Capacity { fault: Some(fault), .. }) = &outcome {

@@ -1,4 +1,4 @@
-//! What Kubernetes must agree to before a backend is asked to delete.
+//! Checks against Kubernetes objects that must pass before the backend is asked to delete a disk.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ fn refuse_for(id: &str, record: Option<&Arc<VolumeObject>>) -> Result<()> {
 }
 
 impl Driver {
-    /// False for an ID that names nothing. CSI asks that deleting or detaching such a thing succeeds.
+    /// False for an ID that cannot name any volume. The CSI spec requires deleting or detaching such an ID to succeed.
     pub(super) fn may_exist(&self, id: &str) -> Result<bool> {
         match self.backend.check_id(id) {
             Err(error) if error.refusal == Refusal::NotFound => Ok(false),
@@ -48,7 +48,7 @@ impl Driver {
         if !self.may_exist(id)? {
             return Ok(());
         }
-        // The two kinds of ID may look alike, so a hand-made snapshot could name a volume.
+        // Snapshot and volume IDs may look alike, so a hand-written VolumeSnapshotContent could name a volume's disk.
         refuse_for(id, self.backend.records_of(id, &self.kubernetes).await?.first())?;
         self.backend.delete_snapshot(id).await?;
         tracing::info!(snapshot = id, "deleted");

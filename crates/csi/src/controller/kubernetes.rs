@@ -37,7 +37,7 @@ fn cannot(what: &'static str) -> impl Fn(ApiError) -> VolumeError {
     }
 }
 
-/// The one with this volume ID; of several, one that is bound.
+/// The PersistentVolume with this volume ID. If there are several, a bound one is preferred.
 fn pick(volumes: Vec<Arc<VolumeObject>>, volume_id: &str) -> Option<Arc<VolumeObject>> {
     volumes.into_iter().filter(|volume| volume.volume_id == volume_id).max_by_key(|volume| volume.is_bound)
 }
@@ -90,7 +90,7 @@ impl Kubernetes for ClusterAccess {
         Ok(id.filter(|id| !id.is_empty()).map(str::to_owned))
     }
 
-    /// The provisioner ends a volume's name with its claim's UID.
+    /// Finds the claim by its UID, which the provisioner puts at the end of the volume's name.
     async fn selected_node(&self, volume_name: &str) -> Result<Option<String>> {
         let claims = self.cluster.objects(CLAIMS).list::<ApiObject<ApiClaimSpec>>().await;
         let mut claims = claims.map_err(cannot("list persistentvolumeclaims"))?.into_iter();
@@ -102,7 +102,8 @@ impl Kubernetes for ClusterAccess {
         Ok(self.own(self.volumes.current().await.map_err(cannot("list persistentvolumes"))?))
     }
 
-    /// One whose name cannot be guessed costs a list, but only once.
+    /// Gets the PersistentVolume by its remembered or likely name. Otherwise it lists them all, which remembers the
+    /// name for next time.
     async fn volume(&self, volume_id: &str, likely_name: Option<&str>) -> Result<Option<Arc<VolumeObject>>> {
         let known = pick(self.own(self.volumes.remembered()), volume_id);
         if let Some(name) = known.as_ref().map(|volume| &*volume.name).or(likely_name) {

@@ -20,12 +20,12 @@ use self::kubernetes::ClusterAccess;
 use crate::busy::BusyVolumes;
 use crate::status;
 
-/// Between two looks for volumes that need a repair. A host takes longer than this to start its VMs.
+/// How often to look for volumes that need a repair. It is shorter than a host takes to start its VMs.
 const REPAIR_PERIOD: Duration = Duration::from_secs(3);
-/// After a failure, which is logged.
+/// The longer pause after a repair, or the search for one, has failed.
 const REPAIR_PAUSE: Duration = Duration::from_secs(10);
 
-/// Clones share everything.
+/// The CSI Controller service. Clones of this value share all state.
 #[derive(Clone)]
 pub struct ControllerPlugin(Arc<Driver>);
 
@@ -57,7 +57,7 @@ impl ControllerPlugin {
                 Vec::new()
             });
             for volume_id in due {
-                // A volume that a call is working on gets its turn next time.
+                // Skip a volume that a call is working on. It is repaired in a later round.
                 let Ok(_guard) = busy.claim(&volume_id) else { continue };
                 if let Err(error) = backend.repair(&volume_id, kubernetes).await {
                     tracing::warn!(volume = volume_id, "{error}");
@@ -68,7 +68,7 @@ impl ControllerPlugin {
         }
     }
 
-    /// Runs `work` alone on the volume called `key`, and to its end even if the caller gives up.
+    /// Runs `work` while holding the lock on the volume `key`. The work runs to its end even if the caller gives up.
     async fn exclusively<T, F>(
         &self,
         key: &str,

@@ -13,14 +13,15 @@ use tokio::time::Instant;
 use super::objects::{ApiClaimSpec, ApiObject, ApiObjectMeta};
 
 pub(super) const CLAIMS: &str = "/api/v1/persistentvolumeclaims";
-/// Events expire after an hour.
+/// How often an Event is repeated, because Kubernetes deletes Events after an hour.
 const REPEAT: Duration = Duration::from_secs(1800);
 
 pub(super) struct Notices {
     driver: &'static str,
     cluster: Cluster,
     writer: Writer,
-    /// By UID and message. Locked while an Event is made, as the provisioner asks about every zone at once.
+    /// When each Event was last sent, by object UID and message. The lock is held while sending, to avoid duplicates
+    /// when the provisioner asks about every zone at once.
     said: Mutex<BTreeMap<(String, String), Instant>>,
 }
 
@@ -38,7 +39,8 @@ impl Notices {
         Self { driver, cluster: cluster.clone(), writer, said: Mutex::default() }
     }
 
-    /// A request does not name its class, so this goes to each that has these parameters.
+    /// Puts a warning on each StorageClass with these parameters, and on its pending claims, because a CSI request does
+    /// not name its class.
     pub async fn warn(&self, parameters: &VolumeContext, fault: &VolumeError) {
         if let Err(error) = self.announce(parameters, fault).await {
             tracing::warn!("cannot put an Event on a StorageClass or its claims: {error}");

@@ -87,7 +87,7 @@ pub(super) struct RegisteredDriver {
 #[derive(Deserialize)]
 #[serde(from = "ApiObject<VolumeSpec>")]
 pub(super) struct AnyVolume {
-    /// Empty if it is no CSI volume.
+    /// Empty if it is not a CSI volume.
     pub driver: String,
     pub volume: Arc<VolumeObject>,
 }

@@ -12,7 +12,7 @@ use crate::proto::volume_content_source::Type as Source;
 use crate::proto::*;
 use crate::status;
 
-/// Begins a page token. The last volume ID of the page before follows.
+/// The prefix of a page token, which is followed by the last volume ID of the previous page.
 const AFTER: &str = "after:";
 
 /// Never `PUBLISH_READONLY`: the attacher would then ask for read-only disks where the Go drivers gave writable ones.

@@ -1,4 +1,4 @@
-//! The requests of a job. Objects stay JSON, so that making one anew loses no field.
+//! The Kubernetes requests that a job makes. Objects are kept as JSON, so that recreating one loses no field.
 
 use kubemoor_cluster::{ApiError, Cluster, Objects};
 use kubemoor_core::label;
@@ -27,7 +27,7 @@ pub(super) fn check_name(kind: &str, name: &str) -> Result<()> {
     }
 }
 
-/// Deletes just this object. That it is gone or replaced is as good.
+/// Deletes the object with this UID. It also succeeds if the object is already gone or has been replaced.
 pub(super) async fn remove(objects: &Objects<'_>, object: &Value) -> Result<()> {
     match objects.delete(name(object), text(object, "/metadata/uid")).await {
         Ok(()) | Err(ApiError::NotFound(_) | ApiError::Conflict) => Ok(()),
@@ -57,7 +57,7 @@ impl<'a> MoveApi<'a> {
         self.volumes.get(name).await.map_err(failed)
     }
 
-    /// Those that have a Node, as only they hold on to a claim.
+    /// The scheduled pods that use the claim. Only scheduled pods keep a claim from being deleted.
     pub async fn pods_using(&self, claim: &str) -> Result<Vec<Value>> {
         let mut pods: Vec<Value> = self.pods.list_whole().await.map_err(failed)?;
         pods.retain(|pod| {
@@ -89,7 +89,7 @@ impl<'a> MoveApi<'a> {
         Ok(all.iter().filter(holds).map(|attachment| text(attachment, "/spec/nodeName").to_owned()).collect())
     }
 
-    /// Asked beforehand, as a refusal half way would leave a workload without its claim.
+    /// Checks permissions before the job starts, because a refusal half way would leave a workload without its claim.
     pub async fn require(&self, resource: &str, verbs: &[&str]) -> Result<()> {
         let reviews = self.cluster.objects("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
         let namespace = (resource != "persistentvolumes").then_some(self.namespace);

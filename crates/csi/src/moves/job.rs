@@ -12,11 +12,12 @@ const REGION_KEY: &str = Topology::Region.keys()[0];
 const ZONE_KEY: &str = Topology::Zone.keys()[0];
 /// The annotation that holds a job, as JSON, on each of its PersistentVolumes.
 pub const JOB: &str = "kubemoor.dev/volume-job";
-/// Names the one process that may go on with a job.
+/// The annotation that names the one process which may continue a job.
 pub(super) const RUNNER: &str = "kubemoor.dev/volume-job-runner";
-/// In the error of an attach that the driver has refused for a job's sake.
+/// Part of the error with which the driver refuses an attach during a migration. The job looks for it in
+/// VolumeAttachments.
 pub const BEING_COPIED: &str = "is being copied to another host";
-/// What Kubernetes notes about a binding, which the new objects must get for themselves.
+/// Annotations in which Kubernetes records a binding. They must not be copied to the recreated objects.
 const BINDING_NOTES: [&str; 3] = [
     "pv.kubernetes.io/bind-completed",
     "pv.kubernetes.io/bound-by-controller",
@@ -40,7 +41,7 @@ pub(super) struct MoveJob {
     pub copy: Option<Copy>,
 }
 
-/// A claim that goes, and the one that takes its place or its volume.
+/// A claim that the job deletes, and the new claim that takes over its name or its volume.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct ClaimBinding {
@@ -69,7 +70,8 @@ impl MoveRequest {
         }
     }
 
-    /// A swap is the same either way round, and doing it twice would undo it.
+    /// Whether the two requests are the same job. Swapping A with B must resume a swap of B with A, because a second
+    /// swap would undo the first.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         self == other
             || matches!(self, Self::Swap { claim, with } if *other == Self::Swap { claim: with.clone(), with: claim.clone() })
@@ -107,7 +109,8 @@ pub(super) fn name(object: &Value) -> &str {
 }
 
 impl ClaimBinding {
-    /// Gives `volume`, which is `claim`'s, to a claim that is called `new_name` and is labelled and owned as `like` is.
+    /// Plans to bind `volume`, now bound to `claim`, to a new claim called `new_name` with the labels, annotations and
+    /// owners of `like`.
     pub fn new(claim: &Value, volume: &Value, new_name: &str, like: &Value) -> Self {
         let mut new_claim = remade(like, "PersistentVolumeClaim", new_name, claim["spec"].clone());
         // A claim that asks for more than its volume has would not bind.
@@ -127,12 +130,14 @@ impl ClaimBinding {
     }
 }
 
-/// With no UID it is kept for whichever claim next has this name, even one that a StatefulSet makes first.
+/// A `claimRef` without a UID. It reserves a volume for the next claim of this name, even if a StatefulSet creates that
+/// claim before the job does.
 pub(super) fn reservation(namespace: &str, claim: &str) -> Value {
     json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": claim })
 }
 
-/// The PersistentVolume of the copy. It has a name of its own, so that the old one can hold the job to the end.
+/// The PersistentVolume for the copy. It gets a new name, so that the old one can keep the job's annotation until the
+/// end.
 pub(super) fn moved_volume(volume: &Value, planned: &Move, reservation: Value) -> Value {
     let Move { target_id, region, from_host: from, to_host: to } = planned;
     let dns = |host: &str| host.to_lowercase().replace('_', "-");

@@ -1,8 +1,8 @@
-//! `kubemoor volume`: giving a volume another host or another claim.
+//! `kubemoor volume`: moving a volume to another host or another claim.
 //!
-//! A claim cannot be pointed at another volume, so it is made anew. The whole job is first written on its
-//! PersistentVolumes, which are set to `Retain` in the same patch. Each step looks before it acts, so the same command
-//! finishes a job wherever it was cut short.
+//! A claim cannot be pointed at another volume, so it is deleted and recreated. The whole job is first stored in an
+//! annotation on its PersistentVolumes, which are set to `Retain` in the same patch. Each step is idempotent, so
+//! running the same command again finishes a job that was interrupted.
 
 mod api;
 mod job;
@@ -23,7 +23,7 @@ pub use self::job::MoveRequest;
 pub(crate) use self::job::check_not_moving;
 pub use self::steps::MoveStep;
 
-/// Hears how a job is getting on.
+/// Receives a job's progress messages.
 pub trait ProgressSink {
     fn waiting(&self, what: &str);
 }
@@ -34,7 +34,7 @@ pub struct Mover<'a> {
     backend: Option<&'a dyn VolumeMover>,
     /// Pods that use a claim are deleted.
     is_forced: bool,
-    /// A new migration deletes the disk that it has copied.
+    /// Whether a migration deletes the source disk after copying it. A resumed job keeps its original choice.
     deletes_source: bool,
     deadline: Instant,
     progress_sink: &'a dyn ProgressSink,
@@ -62,7 +62,7 @@ impl<'a> Mover<'a> {
         progress_sink: &'a dyn ProgressSink,
     ) -> Result<Self> {
         let MoveOptions { namespace, backend, is_forced, deletes_source, timeout } = options;
-        // Far enough off to mean never, and near enough to be a time.
+        // Cap the timeout at a year, because a huge one would overflow `Instant`.
         let deadline = Instant::now() + timeout.min(Duration::from_secs(365 * 86_400));
         Ok(Self {
             api: MoveApi::new(cluster, namespace)?,

@@ -1,4 +1,4 @@
-//! One process at a time works on a job. The latest takes over, so that a killed one is not waited for.
+//! Only one process at a time works on a job. The newest takes over, so that nobody has to wait for a killed one.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -10,7 +10,7 @@ use super::job::RUNNER;
 use super::{MovePlan, Mover};
 
 pub(super) struct MoveRunner {
-    /// The PersistentVolume that holds the job longest.
+    /// The PersistentVolume whose job annotation is removed last. The runner's ID is stored on it.
     volume: String,
     id: String,
 }

@@ -94,7 +94,8 @@ impl Mover<'_> {
         match step.action {
             MoveAction::Record(binding) => self.record(&plan.job, binding).await,
             MoveAction::Copy(binding, copy) => match self.copy(binding, copy).await {
-                // Nothing else has changed yet, and the volume must not stay locked for a copy that will not come.
+                // Abort: the claim has not been touched yet, and the volume must not stay locked for a copy that cannot
+                // succeed.
                 Err(error) if !error.may_pass() => Err(self
                     .abort(plan)
                     .await
@@ -186,7 +187,8 @@ impl Mover<'_> {
         .await
     }
 
-    /// The new PersistentVolume is the record that the copy was proved.
+    /// Copies the disk, then creates the new PersistentVolume. If that already exists, the copy was finished and
+    /// checked.
     async fn copy(&self, binding: &ClaimBinding, copy: &Copy) -> Result<()> {
         if self.api.volume(binding.new_volume()).await?.is_some() {
             return Ok(());
@@ -239,7 +241,7 @@ impl Mover<'_> {
         }
         let mut claim = reservation(self.api.namespace, name(&binding.new_claim));
         (claim["uid"], claim["resourceVersion"]) = (Value::Null, Value::Null);
-        // Kubernetes would take a binding that it believes to be its own for a mistake, and undo it.
+        // With this annotation, Kubernetes would treat the new `claimRef` as its own mistake, and undo it.
         let metadata = json!({ "annotations": { "pv.kubernetes.io/bound-by-controller": null } });
         self.patch(&binding.volume, json!({ "metadata": metadata, "spec": { "claimRef": claim } })).await
     }
@@ -258,7 +260,8 @@ impl Mover<'_> {
         .await
     }
 
-    /// Something like a GitOps tool may have put the policy back, and the disk would then go with the claim.
+    /// Fails if something, such as a GitOps tool, has reset the reclaim policy. Deleting the claim would then delete
+    /// the disk.
     async fn refuse_unless_retained(&self, binding: &ClaimBinding) -> Result<()> {
         let volume = self.api.volume(&binding.volume).await?.unwrap_or_default();
         match text(&volume, "/spec/persistentVolumeReclaimPolicy") {

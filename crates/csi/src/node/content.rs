@@ -24,15 +24,16 @@ pub enum DiskContent {
     Unknown,
 }
 
-/// What a volume's first use, or its next, takes.
+/// Whether a disk must be formatted, or can be used as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PrepareStep {
     Format,
     Use,
 }
 
-/// What of `area` must be zeros for it to count as blank: both ends, where signatures are kept, and samples
-/// between, where ext4 and XFS keep spare superblocks. Of a recycled volume, only what LVM clears.
+/// The byte ranges of `area` that must be zeros for it to count as blank: both ends, where signatures are kept, and
+/// samples in between, where ext4 and XFS keep spare superblocks. If the volume may hold an earlier disk's bytes
+/// (`may_be_recycled`), only the first 4 KiB are checked, because LVM clears no more.
 pub fn witnesses(area: Range<u64>, may_be_recycled: bool) -> Vec<Range<u64>> {
     let part = |start: u64, length: u64| start.max(area.start)..area.end.min(start + length);
     if may_be_recycled {

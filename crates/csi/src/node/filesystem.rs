@@ -10,7 +10,7 @@ use super::machine::{LONG, Machine};
 use super::survey::{MountEntry, NodeDevices, ScsiDisk};
 use crate::capability::Filesystem;
 
-/// The bit of e2fsck's status for errors that it did not correct. Those below it mean success.
+/// The bit in e2fsck's exit status for errors that it did not correct. The lower bits mean success.
 const UNCORRECTED: i32 = 4;
 
 pub fn mkfs(filesystem: Filesystem, options: FormatOptions, device: &Path) -> HostProgram<'static> {

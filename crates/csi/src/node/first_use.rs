@@ -1,7 +1,8 @@
-//! The controller's word that a disk was never used, which lets one that holds old bytes be formatted.
+//! Tracks the controller's statement that a disk was never used, which allows formatting it even if it holds leftover
+//! bytes.
 //!
-//! Kubernetes repeats a publish context for as long as the volume stays attached, so the word must be spent here. An
-//! empty file says that it has been.
+//! Kubernetes repeats the same publish context for as long as the volume stays attached, so the statement is still
+//! there after the disk has data. The node plugin creates an empty marker file to record that it no longer holds.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,7 +18,8 @@ pub struct FirstUse {
 }
 
 impl FirstUse {
-    /// `None` once the disk has been mounted, and also if there is no place to note that.
+    /// `Some` if the publish context says that the disk was never used, and it has not been mounted since. It is always
+    /// `None` without a state directory for the marker file.
     pub fn of(machine: &Machine, serial: &str, context: &BTreeMap<String, String>) -> Result<Option<Self>> {
         let is_vouched_for = context.get(NEVER_USED).is_some_and(|flag| flag == "true");
         let Some(directory) = machine.settings.state_dir.as_ref().filter(|_| is_vouched_for) else {
@@ -27,7 +29,7 @@ impl FirstUse {
         Ok((machine.entry(&note)? == PathEntry::Absent).then_some(Self { note }))
     }
 
-    /// Comes before the first mount, after which the disk may hold data.
+    /// Creates the marker file. Call it before the first mount, after which the disk may hold data.
     pub fn end(&self, machine: &Machine) -> Result<()> {
         machine
             .host

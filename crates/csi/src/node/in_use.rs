@@ -23,7 +23,7 @@ struct InUse {
     survey: NodeDevices,
     /// `None` for a raw block volume.
     filesystem: Option<MountEntry>,
-    /// `None` once it has been pulled.
+    /// `None` if the disk has been detached from the VM.
     disk: Option<ScsiDisk>,
 }
 
@@ -54,7 +54,7 @@ pub fn statistics(
     let mut usage = vec![amounts(Unit::Bytes, [disk.as_ref().map_or(0, |disk| disk.size), 0, 0])];
     let mut fault = disk_fault(disk.as_ref());
     if let Some(mount) = &filesystem {
-        // An XFS that has shut down still gives its usage, but nothing else.
+        // An XFS filesystem that has shut down still reports its usage, so also stat the mount point to detect that.
         let read = machine.host.usage(&mount.point).and_then(|found| {
             usage = vec![amounts(Unit::Bytes, found.bytes), amounts(Unit::Inodes, found.inodes)];
             machine.host.entry(&mount.point)
@@ -123,7 +123,7 @@ pub fn expand(machine: &Machine, request: &NodeExpandVolumeRequest) -> Result<i6
 }
 
 impl Machine {
-    /// Has the filesystem at `path`, and the mapping beneath it if there is one, fill the disk.
+    /// Grows the filesystem at `path`, and the LUKS mapping beneath it if there is one, to fill the disk.
     pub fn grow(&self, disk: &ScsiDisk, path: &Path, passphrase: Option<&SecretString>) -> Result<()> {
         let survey = self.survey()?;
         let mount =

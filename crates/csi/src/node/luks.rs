@@ -13,7 +13,8 @@ use super::request::PASSPHRASE;
 use super::survey::{Mapping, NodeDevices, ScsiDisk};
 
 const SUFFIX: &str = "-encrypted";
-/// A key takes two seconds on the machine that made it.
+/// The timeout for deriving a LUKS key. That takes two seconds on the machine that formatted the disk, but can take far
+/// longer on a slower one.
 const DERIVATION: Duration = Duration::from_secs(600);
 const WRONG_PASSPHRASE: i32 = 2;
 
@@ -44,7 +45,7 @@ impl Machine {
         mapping.ok_or_else(|| Status::internal(format!("cryptsetup made no mapping of /dev/{}", disk.name)))
     }
 
-    /// udev looks at a device that has just been closed, and keeps it busy for a moment.
+    /// Closes the mapping, with retries, because udev briefly keeps a device busy after its last user lets go.
     pub fn close(&self, mapping: &Mapping) -> Result<()> {
         settle(Code::Internal, || self.try_close(mapping))
     }

@@ -1,4 +1,4 @@
-//! What the calls share: finding a disk, and wording the host's failures.
+//! Helpers that the node calls share: finding a disk, running programs, and turning host failures into gRPC errors.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,9 +13,10 @@ use super::survey::{NodeDevices, ScsiDisk};
 use super::{NodePluginSettings, request};
 use crate::busy::{BusyVolumes, Guard};
 
-/// For a program that reads or writes a few blocks.
+/// The timeout for a program that reads or writes a few blocks.
 pub const SHORT: Duration = Duration::from_secs(60);
-/// For one whose work grows with the disk. It outlives its call, whose repeats are `ABORTED` meanwhile.
+/// The timeout for a program whose work grows with the disk. It may outlive its gRPC call, and retries of that call get
+/// `ABORTED` in the meantime.
 pub const LONG: Duration = Duration::from_secs(3600);
 /// How long the kernel gets to notice a change.
 const SETTLE: Duration = Duration::from_secs(10);
@@ -25,7 +26,7 @@ pub struct Machine {
     pub host: Box<dyn Host>,
     pub locator: Arc<dyn DeviceLocator>,
     pub settings: NodePluginSettings,
-    /// By location: stale publish contexts can lead two volumes to one disk.
+    /// Locks by disk location, because stale publish contexts can point two volumes at the same disk.
     slots: BusyVolumes,
     /// Deriving a LUKS key takes up to 1 GiB, so only one is derived at a time.
     pub key_derivation: Mutex<()>,
@@ -36,7 +37,7 @@ pub fn cannot(action: impl std::fmt::Display) -> impl FnOnce(io::Error) -> Statu
     move |error| Status::internal(format!("cannot {action}: {error}"))
 }
 
-/// Repeats `attempt` while it fails with `passing`, for as long as the kernel may take.
+/// Repeats `attempt` while it fails with the code `passing`, for up to [`SETTLE`].
 pub fn settle<T>(passing: Code, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
     loop {
@@ -68,9 +69,10 @@ impl Machine {
         self.slots.claim(&format!("the disk with {location}"))
     }
 
-    /// The slot's disk, as it describes itself now: the kernel may remember an earlier occupant.
+    /// Finds the disk at `location` and rescans it, because the kernel may remember an earlier disk in that slot.
     ///
-    /// Programs are given the disk's name. The pin keeps that from passing to another disk after this one is checked.
+    /// Programs are given the disk by name, such as `/dev/sdb`. The returned [`Pin`] keeps the kernel from giving that
+    /// name to another disk after this one has been checked.
     pub fn find(&self, location: &DiskLocation) -> Result<(ScsiDisk, Pin)> {
         let mut misses = 0;
         settle(Code::NotFound, || {
@@ -135,11 +137,12 @@ impl Machine {
         Ok(output)
     }
 
-    /// The Go driver stacks a new mount on a raw block volume's for each repeated call.
+    /// Removes every mount at `path`. There can be several, because the Go driver stacks a new mount for each repeated
+    /// publish of a raw block volume.
     pub fn unmount_all(&self, survey: &NodeDevices, path: &Path) -> Result<()> {
         for _ in survey.mounts.iter().filter(|mount| mount.point == path) {
             match self.host.unmount(path) {
-                // One unmount can take several entries along, by propagation.
+                // Mount propagation can make one unmount remove several entries.
                 Err(_) if self.survey()?.mount_at(path).is_none() => break,
                 outcome => outcome.map_err(cannot(format_args!("unmount {path:?}")))?,
             }

@@ -44,7 +44,8 @@ pub struct NodePlugin {
     registration: Registration,
     machine: Arc<Machine>,
     volumes: BusyVolumes,
-    /// By path. Statistics wait for no other call, but a disk that hangs must not collect threads.
+    /// The paths whose statistics are being read. These reads do not take the volume's lock, but are limited to one per
+    /// path, so that a hung disk does not pile up threads.
     measured: BusyVolumes,
 }
 
@@ -58,7 +59,7 @@ impl NodePlugin {
         }
     }
 
-    /// Reports what the Node's labels lack, until they lack nothing.
+    /// Waits until the Node has its topology labels, and reports which are missing in the meantime.
     pub async fn await_topology(&self) {
         self.registration.follow().await;
     }

@@ -1,4 +1,4 @@
-//! Mount options, sorted as `mount(8)` would sort them for the kernel.
+//! Mount options, split into kernel flags and filesystem options as `mount(8)` would split them.
 
 use rustix::mount::MountFlags as Flags;
 
@@ -21,7 +21,8 @@ const FLAGS: &[(Flags, &str, &str)] = &[
     (Flags::NOSUID.union(Flags::NODEV).union(Flags::NOEXEC), "users", ""),
 ];
 
-/// These speak to `mount(8)` or systemd, or change nothing on ext4 and XFS. The kernel would refuse them.
+/// Options that are dropped because the kernel would refuse them. They are meant for `mount(8)` or systemd, or change
+/// nothing on ext4 and XFS.
 const IDLE: &[&str] = &[
     "",
     "defaults",
@@ -39,12 +40,12 @@ const IDLE: &[&str] = &[
 /// No `Debug`, as CSI allows secrets here.
 pub struct MountOptions {
     pub flags: Flags,
-    /// The filesystem's own.
+    /// The options that are passed to the filesystem itself.
     pub data: Vec<String>,
 }
 
 impl MountOptions {
-    /// Of two that disagree, the later wins.
+    /// Parses the options. If two conflict, the later one wins.
     pub fn new<'a>(options: impl IntoIterator<Item = &'a str>) -> Self {
         let mut sorted = Self { flags: Flags::empty(), data: Vec::new() };
         for option in options {

@@ -98,7 +98,8 @@ fn create_target(machine: &Machine, target: &Path, is_raw: bool) -> Result<()> {
     created.map_err(cannot(format_args!("create {target:?}")))
 }
 
-/// Also for a repeated call: this flag does not propagate, so a restarted plugin finds the mount writable.
+/// Makes the mount read-only. This also runs for a repeated call, because the flag does not propagate between mount
+/// namespaces, so a restarted plugin sees the mount as writable.
 fn make_read_only(machine: &Machine, target: &Path) -> Result<()> {
     let survey = machine.survey()?;
     let flags = survey.mount_at(target).map_or("", |mount| &mount.flags);

@@ -1,4 +1,4 @@
-//! What the kubelet is told about this Node, once its labels allow it.
+//! The answer to `NodeGetInfo`, which has to wait until the Node has its topology labels.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,7 @@ pub(super) struct Registration {
 #[derive(Default)]
 struct Wait {
     partial_since: Option<Instant>,
-    /// What was last said, so that it is said once.
+    /// The last reason reported for waiting, kept so that each is reported only once.
     reason: Option<String>,
 }
 
@@ -65,7 +65,7 @@ impl Registration {
         timeout(PATIENCE, looking).await.map_err(|_| Status::unavailable(reason))
     }
 
-    /// Says what is missing whether or not a kubelet asks, and ends once nothing is.
+    /// Polls until the Node has its topology labels, and reports what is missing even if the kubelet never asks.
     pub async fn follow(&self) {
         let mut failures = 0;
         while self.look().await.is_err() {
@@ -101,7 +101,7 @@ impl Registration {
         tracing::warn!("{message}");
         let Some(node) = node else { return };
         let event = Event { is_warning: true, reason: "WaitingForTopology", message };
-        // The Go chart's role allows no Event.
+        // A failure is expected under the Go driver's chart, whose role may not create Events.
         if let Err(error) = self.api.announce(&EventSubject::from(&NodeRef::from(node)), event).await {
             tracing::debug!("cannot put an Event on the Node: {error}");
         }

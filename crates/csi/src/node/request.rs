@@ -18,7 +18,7 @@ pub fn require(field: &str, value: &str) -> Result<()> {
     }
 }
 
-/// A path that means what it says.
+/// Checks that the path is absolute and has no `..`, so that it cannot lead somewhere unexpected.
 pub fn path<'a>(field: &str, text: &'a str) -> Result<&'a Path> {
     require(field, text)?;
     let path = Path::new(text);
@@ -31,7 +31,7 @@ pub fn path<'a>(field: &str, text: &'a str) -> Result<&'a Path> {
     Ok(path)
 }
 
-/// The key, exactly as given.
+/// The encryption passphrase, exactly as given. Whitespace is not trimmed.
 pub fn passphrase(secrets: &BTreeMap<String, String>) -> Result<Option<SecretString>> {
     match secrets.get(PASSPHRASE).map(String::as_str) {
         Some("") => {

@@ -13,28 +13,29 @@ use crate::status;
 const REATTACH: &str =
     "delete the pod and wait for its VolumeAttachment to go, so that the volume is attached afresh";
 
-/// What a volume's disk should call itself.
+/// How to recognise a volume's disk.
 pub struct ExpectedDisk<'a> {
-    /// What the controller saw when it attached the disk. The Go driver gives none.
+    /// The serial in the publish context, which the controller saw at attach time. The Go driver provides none.
     promised: Option<String>,
-    /// What the controller gives this volume whenever it attaches it.
+    /// The serial derived from the volume ID, which the controller sets whenever it attaches the volume.
     derived: String,
-    /// Whether a serial is some volume's.
+    /// Whether a serial has the form that the driver gives to volumes.
     is_volume_serial: Box<dyn Fn(&str) -> bool + 'a>,
-    /// The boot during which the controller saw the volume in this slot, if a serial is not proof enough.
+    /// The ID of the boot in which the controller last saw the volume in this slot. It is set only if the serial alone
+    /// does not prove the disk's identity.
     confirmed_in: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SlotMatch {
     Proved,
-    /// The disk bears no mark of any volume.
+    /// The disk has no volume's serial, so it may or may not be this volume.
     Unknown,
     Other,
 }
 
 impl<'a> ExpectedDisk<'a> {
-    /// It fails for an ID that names no volume.
+    /// Fails if `volume_id` is not a valid volume ID.
     pub fn new(machine: &'a Machine, volume_id: &str, publish_context: &VolumeContext) -> Result<Self> {
         Ok(Self {
             promised: publish_context.get(SERIAL).filter(|serial| !serial.is_empty()).cloned(),
@@ -71,8 +72,9 @@ impl<'a> ExpectedDisk<'a> {
         )))
     }
 
-    /// For a disk that is about to be used. A restore or a rollback of the VM can put another in its slot: a copy with
-    /// its serial, or any that has none. Only the controller sees that, so it must have looked since the VM started.
+    /// Checks a disk that is about to be used. A restore or rollback of the VM can put another disk in its slot: a copy
+    /// with the same serial, or any disk without one. Only the controller can see that, so it must have checked the
+    /// disk since the VM last started.
     pub fn check_confirmed(&self, machine: &Machine, disk: &ScsiDisk) -> Result<()> {
         let doubt = match &self.confirmed_in {
             Some(boot) if *boot == machine.host.boot_id().map_err(cannot("read the boot ID"))? => {
@@ -89,7 +91,8 @@ impl<'a> ExpectedDisk<'a> {
         )))
     }
 
-    /// A disk without a serial shows itself to be another volume only by being in use as one.
+    /// Fails if a disk that is not proved to be this volume is already mounted elsewhere. Without a serial, that is the
+    /// only sign that it belongs to another volume.
     pub fn check_unused(&self, survey: &NodeDevices, disk: &ScsiDisk, as_block: bool) -> Result<()> {
         let mut rivals = survey.other_mounts(disk, &[]).filter(|mount| !(as_block && mount.is_raw()));
         match rivals.next() {

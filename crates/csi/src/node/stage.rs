@@ -61,7 +61,7 @@ pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> 
     let format = machine.locator.format_options(&request.volume_context);
     let added = [
         format.skips_access_times.then_some("noatime"),
-        // A clone has its source's UUID.
+        // A clone has its source's filesystem UUID, and XFS refuses to mount the same UUID twice.
         (filesystem == Filesystem::Xfs).then_some("nouuid"),
         (capability.is_read_only || disk.is_read_only).then_some("ro"),
     ];
@@ -152,9 +152,9 @@ impl Staging<'_> {
         })
     }
 
-    /// What `device` holds, which is `area` of the disk.
+    /// What `device` holds. `area` is the range of the disk that backs it.
     ///
-    /// Under LUKS, what was never written decrypts to noise, so it is the ciphertext that shows it blank.
+    /// Under LUKS, blocks that were never written decrypt to noise, so the check for zeros reads the disk beneath.
     fn content(&self, device: &Path, area: Range<u64>) -> Result<DiskContent> {
         let unsure = |why| {
             Status::internal(format!(
@@ -166,7 +166,8 @@ impl Staging<'_> {
         if let Some(content) = content::signature(&self.machine.run(&blkid)?).map_err(unsure)? {
             return Ok(content);
         }
-        // LVM has cleared only the start of the disk, and not that of the area under LUKS.
+        // A disk that was never used is blank inside LUKS too. Zeros cannot show that, because LVM clears only the
+        // start of the disk.
         if self.first_use.is_some() && area.start > 0 {
             return Ok(DiskContent::Blank);
         }

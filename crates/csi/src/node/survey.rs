@@ -38,7 +38,7 @@ pub struct Mapping {
 #[derive(Clone, Debug, Default)]
 pub struct MountEntry {
     pub device: Device,
-    /// What of its filesystem is mounted.
+    /// The path inside the filesystem that is mounted here, which is `/` unless this is a bind mount.
     pub root: PathBuf,
     pub point: PathBuf,
     /// The mount's own options, with commas.
@@ -84,7 +84,7 @@ impl MountEntry {
         self.flags.starts_with("ro")
     }
 
-    /// Whether it shows a device's node, as for a raw block volume.
+    /// Whether this is a bind mount of a device node, as for a raw block volume.
     pub fn is_raw(&self) -> bool {
         matches!(&*self.kind, "devtmpfs" | "tmpfs")
     }
@@ -122,7 +122,8 @@ impl NodeDevices {
 
     /// The disk's mounts, raw or of its filesystem, apart from those at `known` paths.
     ///
-    /// Where the kubelet's directory is itself mounted twice, each mount in it shows under two paths. They end alike.
+    /// If the kubelet's directory is itself mounted twice, each mount in it appears under two paths. So paths are
+    /// compared by their last four components.
     pub fn other_mounts<'a>(
         &'a self,
         disk: &'a ScsiDisk,

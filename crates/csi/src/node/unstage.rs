@@ -21,7 +21,7 @@ pub fn unstage(machine: &Machine, request: &NodeUnstageVolumeRequest) -> Result<
     let location = disk.and_then(|disk| machine.locator.location_of(disk.marks()));
     let _slot = location.map(|location| machine.claim_slot(&location)).transpose()?;
     if let Some(disk) = disk {
-        // Success would let the controller pull the disk from under that mount.
+        // Reporting success would let the controller detach the disk while it is still mounted there.
         if let Some(other) = survey.other_mounts(disk, &[&path]).next() {
             let message =
                 format!("the volume is still mounted at {:?}; end its pod, or unmount it", other.point);
@@ -41,10 +41,10 @@ pub fn unstage(machine: &Machine, request: &NodeUnstageVolumeRequest) -> Result<
     Ok(())
 }
 
-/// Closes the mapping that an earlier attempt unmounted and left open.
+/// Closes the LUKS mapping that an earlier attempt unmounted and left open.
 ///
-/// Without a serial nothing says whose a mapping is. But one that is neither mounted nor being staged serves nobody,
-/// and the kernel refuses to close one that is in use.
+/// If a disk has no serial, its mapping may belong to another volume. Closing it is still safe: nobody needs a mapping
+/// that is neither mounted nor being staged, and the kernel refuses to close one that is in use.
 fn close_leftovers(machine: &Machine, survey: &NodeDevices, volume_id: &str) -> Result<()> {
     let Ok(expected) = ExpectedDisk::new(machine, volume_id, &BTreeMap::new()) else { return Ok(()) };
     for disk in &survey.disks {

@@ -24,7 +24,7 @@ pub enum DiskFile {
     Readable(u64),
     /// The file is there, and QEMU cannot open it, for this reason.
     Damaged(String),
-    /// A storage that is not mounted says this of every disk.
+    /// Proxmox did not find the file. It also answers this for every disk when the storage is not mounted.
     Unseen,
 }
 
@@ -46,7 +46,7 @@ struct StorageConfig {
 }
 
 impl ProxmoxApi {
-    /// Silently leaves out what the caller may not use.
+    /// Lists a storage's disks. Proxmox silently leaves out those that the caller may not use.
     pub async fn disks(
         &self,
         host: &str,
@@ -58,7 +58,7 @@ impl ProxmoxApi {
         data(&self.session.get("disks", &["nodes", host, "storage", storage, "content"], &query).await?)
     }
 
-    /// Opens only this file, where a list opens each and fails with any.
+    /// Looks up one disk file. Unlike a list, this does not fail when some other file is damaged.
     pub async fn disk_file(&self, host: &str, storage: &str, disk: &str) -> Result<DiskFile, CloudError> {
         let path = ["nodes", host, "storage", storage, "content", disk];
         let answer = self.session.get("disk", &path, &[]).await?;
@@ -79,7 +79,7 @@ impl ProxmoxApi {
         bytes: u64,
     ) -> Result<String, CloudError> {
         let (owner, kibibytes) = (owner.to_string(), bytes.div_ceil(1024).to_string());
-        // Not left to the storage: LVM can be set to prefer qcow2.
+        // Always name the format, because an LVM storage can be configured to default to qcow2.
         let format = if file_name.ends_with(".qcow2") { "qcow2" } else { "raw" };
         let form = [("vmid", &*owner), ("filename", file_name), ("size", &kibibytes), ("format", format)];
         let path = ["nodes", host, "storage", storage, "content"];
@@ -128,13 +128,15 @@ impl ProxmoxApi {
     }
 }
 
-/// Proxmox has no status for a missing disk, so only the text tells. `None` for a text that says nothing of the file.
+/// Interprets the error text of a disk lookup, because Proxmox has no status code for a missing disk. Returns `None` if
+/// the text says nothing about the file.
 fn read_failure(text: &str) -> Option<DiskFile> {
     let text = text.trim();
     if text.contains("volume_size_info on") && text.ends_with("failed - no format") {
         return Some(DiskFile::Unseen);
     }
-    // QEMU says "Could not open" twice if the system refused, which tells nothing of what the file holds. Nor does a lock.
+    // One "Could not open" means that QEMU cannot parse the file. Two mean that the operating system refused to open
+    // it. Neither that nor a lock error shows that the file is damaged.
     let is_unparsed = text.matches("Could not open").count() == 1 && !text.contains("\" lock");
     let is_damage = is_unparsed || text.contains("has size zero") || text.contains("failed - no size");
     is_damage.then(|| DiskFile::Damaged(text.to_owned()))

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use tokio::time::Instant;
 
-/// Bounded, as other clients need the API too; but no new Node is written until all are read.
+/// A trade-off: other clients need the API too, but no new Node is initialised until all the VMs have been read.
 const CONCURRENT_READS: usize = 32;
 /// A host has three workers for privileged calls, and a silent agent holds one for three seconds.
 /// The third is left for logins, disks and the web interface.
@@ -15,8 +15,8 @@ const AGENTS_PER_HOST: usize = 2;
 /// How long silent agents may hold up a listing.
 const AGENT_ROUND: Duration = Duration::from_secs(15);
 
-/// Reads from many VMs at once. A host that fails to answer is spared the rest of its reads, so that
-/// it costs one timeout and not one for each VM.
+/// Reads from many VMs concurrently. Once a host fails to answer, its remaining reads are skipped, so that it costs one
+/// timeout instead of one for each VM.
 pub(crate) async fn read_each<T, F>(
     targets: Vec<(u32, String)>,
     read: impl Fn(String, u32) -> F,
@@ -27,7 +27,7 @@ where
     read_until(None, CONCURRENT_READS, targets, read).await
 }
 
-/// The same for guest agents, in the order given. Those that there is no time for are left out.
+/// Like [`read_each`], but for guest agents, in the order given. VMs not reached within [`AGENT_ROUND`] are left out.
 pub(crate) async fn ask_agents<T, F>(
     targets: Vec<(u32, String)>,
     ask: impl Fn(String, u32) -> F,

@@ -21,7 +21,7 @@ const KNOWN_TEXTS: &[(&str, ErrorKind, &str)] = &[
     ("no space left", ErrorKind::NoRoom, MAKE_ROOM),
 ];
 
-/// Gives an error whose text is known its kind and its remedy.
+/// Sets the kind and the remedy of an error whose text is in [`KNOWN_TEXTS`].
 pub(super) fn classify(error: CloudError) -> CloudError {
     let text = error.detail.to_lowercase();
     match KNOWN_TEXTS.iter().find(|(part, ..)| text.contains(part)) {

@@ -74,7 +74,7 @@ impl ProxmoxApi {
         Ok(Self { session: ProxmoxSession::new(cluster, observer)? })
     }
 
-    /// That of the answering host, such as `9.1.1`.
+    /// The Proxmox version of the host that answers, such as `9.1.1`.
     pub async fn version(&self) -> Result<String, CloudError> {
         data(&self.session.get("version", &["version"], &[]).await?).map(|Release { version }| version)
     }
@@ -117,7 +117,8 @@ impl ProxmoxApi {
         }
     }
 
-    /// A host that has lost the cluster's VM list, or its quorum, calls an ID free that is not.
+    /// Double-checks a VMID that Proxmox reported as free. A host that has lost the cluster's VM list, or its quorum,
+    /// reports IDs as free that are in use.
     pub async fn confirm_free(&self, vmid: u32, resources: &[Resource]) -> Result<(), CloudError> {
         let doubt = |cause: &str| {
             Err(CloudError::new(ErrorKind::BadAnswer, format!("VMID {vmid} is called free, but {cause}")))

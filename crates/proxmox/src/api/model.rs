@@ -36,7 +36,7 @@ pub struct Resource {
     /// Left out unless the caller has `Pool.Audit`.
     #[serde(default, deserialize_with = "scalar")]
     pub pool: Option<String>,
-    /// The rest is for a storage, which has an entry for each host that it is enabled on.
+    /// This field and those below are for storages. A storage has one entry for each host that it is enabled on.
     #[serde(default, deserialize_with = "scalar")]
     pub storage: Option<String>,
     #[serde(default, deserialize_with = "scalar")]
@@ -48,7 +48,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    /// The API writes `;` between them, and older configs may have commas or spaces.
+    /// The guest's tags. The API separates them with `;`, but older configs may use commas or spaces.
     pub fn tags(&self) -> impl Iterator<Item = &str> {
         self.tags.iter().flat_map(|tags| tags.split([';', ',', ' '])).filter(|tag| !tag.is_empty())
     }

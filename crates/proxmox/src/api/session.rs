@@ -22,11 +22,12 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Proxmox closes a connection that has been idle for five seconds.
 const KEEP_ALIVE: Duration = Duration::from_secs(3);
-/// How a host without its cluster file system answers every call, as it cannot read who may do what.
+/// The error for every call to a host whose cluster file system is down, because it cannot read the permissions.
 const NO_CLUSTER_FILE_SYSTEM: &str = "RPCEnvironment init request failed";
-/// A ticket is valid for two hours.
+/// How long a ticket is used before logging in again. Proxmox accepts one for two hours.
 const TICKET_LIFE: Duration = Duration::from_secs(3600);
-/// A realm behind Proxmox may lock a user out. The pause stays short, as a host in trouble refuses good passwords too.
+/// The longest back-off after refused logins, which could get the user locked out of an external realm. It is kept
+/// short because an unhealthy host refuses correct passwords too.
 const LONGEST_LOGIN_PAUSE: Duration = Duration::from_secs(300);
 
 pub(super) struct ProxmoxSession {
@@ -107,7 +108,8 @@ impl ProxmoxSession {
         Err(combined.unwrap_or_else(no_url))
     }
 
-    /// Goes to the endpoint that last answered, and to no other, as it may have happened.
+    /// Sends a write to the endpoint that last answered. It is never retried on another, because a write that got no
+    /// answer may still have been applied.
     pub async fn write(
         &self,
         operation: &'static str,

@@ -37,7 +37,8 @@ impl ProxmoxApi {
         data(&self.session.get("storages", &["nodes", host, "storage"], &[]).await?)
     }
 
-    /// `None` if the cluster has no such storage. The privilege is checked first, so that is certain.
+    /// A storage's status, or `None` if it does not exist. Proxmox checks the privilege first, so `None` never means
+    /// that the storage is only hidden.
     pub async fn storage(&self, host: &str, id: &str) -> Result<Option<StorageStatus>, CloudError> {
         let answer =
             self.session.get("storage_status", &["nodes", host, "storage", id, "status"], &[]).await?;

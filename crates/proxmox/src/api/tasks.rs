@@ -14,7 +14,7 @@ use super::{ProxmoxApi, VmAddress, data};
 const FIRST_POLL: Duration = Duration::from_millis(50);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 
-/// A UPID.
+/// A background task in Proxmox, identified by its UPID (unique process ID).
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Task {
     upid: String,
@@ -55,7 +55,7 @@ impl Task {
         self.field(6).parse().ok()
     }
 
-    /// Nothing says what such a task copies, and the upload of an ISO is one too.
+    /// Whether the task may be a disk copy. Proxmox does not say what it copies, and an ISO upload has the same type.
     pub fn is_disk_copy(&self) -> bool {
         self.field(5) == "imgcopy"
     }
@@ -104,7 +104,8 @@ impl ProxmoxApi {
         }
     }
 
-    /// The latest failures, as far as the host's list of tasks goes back. Without `Sys.Audit`, only the caller's own.
+    /// The VM's recent failed config changes, as far back as the host's task list goes. Without `Sys.Audit`, Proxmox
+    /// lists only the caller's own tasks.
     pub async fn failed_changes(
         &self,
         VmAddress { host, vmid }: VmAddress<'_>,
@@ -120,7 +121,7 @@ impl ProxmoxApi {
         data(&self.session.get("tasks", &["nodes", host, "tasks"], &query).await?)
     }
 
-    /// Without `Sys.Audit`, only the caller's own.
+    /// The tasks running on a host. Without `Sys.Audit`, Proxmox lists only the caller's own.
     pub async fn running_tasks(&self, host: &str) -> Result<Vec<Task>, CloudError> {
         let query = [("source", "active"), ("limit", "1000")];
         let tasks: Vec<ListedTask> =

@@ -37,12 +37,13 @@ struct LiveStatus {
     /// By slot. It is left out if QEMU has no disk, and also if QEMU did not answer.
     #[serde(default)]
     blockstat: BTreeMap<String, IgnoredAny>,
-    /// QEMU is asked for this only once it has answered about its disks.
+    /// Proxmox asks QEMU for its version only after it has answered about its disks, so this shows that `blockstat` is
+    /// valid.
     #[serde(rename = "running-qemu")]
     qemu_version: Option<IgnoredAny>,
 }
 
-/// Where the API has a VM.
+/// The host and VMID, which together address a VM in the API.
 #[derive(Clone, Copy, Debug)]
 pub struct VmAddress<'a> {
     pub host: &'a str,
@@ -65,11 +66,11 @@ impl ProxmoxApi {
     pub async fn snapshot_names(&self, host: &str, vmid: u32) -> Result<Vec<String>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "snapshot"];
         let entries: Vec<SnapshotEntry> = data(&self.session.get("vm_snapshots", &path, &[]).await?)?;
-        // The VM's present state is listed too, under a name that no snapshot may have.
+        // Proxmox also lists the VM's present state, under the reserved name `current`.
         Ok(entries.into_iter().map(|entry| entry.name).filter(|name| name != "current").collect())
     }
 
-    /// The keys that have text, as every disk does.
+    /// The settings in a snapshot whose values are strings, which includes every disk.
     pub async fn snapshot_settings(
         &self,
         VmAddress { host, vmid }: VmAddress<'_>,
@@ -94,7 +95,8 @@ impl ProxmoxApi {
         self.command("update_vm", Method::PUT, &path, &[change, ("digest", digest)]).await.map(drop)
     }
 
-    /// [`Self::update_vm`] for a removal. It runs as a task, so that [`Self::failed_changes`] will have a failure.
+    /// Like [`Self::update_vm`], but removes a disk. It runs as a task, so that a failure shows in
+    /// [`Self::failed_changes`].
     pub async fn remove_disk(
         &self,
         VmAddress { host, vmid }: VmAddress<'_>,
@@ -182,7 +184,7 @@ impl ProxmoxApi {
         self.command("switch_vm", Method::POST, &path, &[]).await
     }
 
-    /// Takes along the disks that it both owns and names, and no others.
+    /// Destroys the VM, along with only those disks that it owns and that are also in its config.
     pub async fn destroy_vm(
         &self,
         VmAddress { host, vmid }: VmAddress<'_>,

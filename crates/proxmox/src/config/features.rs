@@ -6,7 +6,7 @@ use kubemoor_support::config::{Sources, parse_network, split_list};
 
 const NETWORK_KEYS: [&str; 4] =
     ["ipv6_support_disabled", "external_ip_cidrs", "ip_sort_order", "ip_sort_order_inverted"];
-/// The last is for a Go controller that shares the file.
+/// `force_update_labels` is accepted only so that the Go controller can share the file.
 const FEATURE_KEYS: [&str; 5] = ["provider", "ha_group", "network", "controllerVmID", "force_update_labels"];
 
 /// Why a sort order is held back until `ip_sort_order_inverted` is given.
@@ -25,9 +25,9 @@ pub struct FeatureConfig {
     pub agent_addresses: bool,
     pub ipv6_disabled: bool,
     pub external: NetworkFilter,
-    /// Those listed sort addresses; those excluded remove them.
+    /// Addresses are sorted by the listed networks, and addresses in the excluded networks are dropped.
     pub order: NetworkFilter,
-    /// The networks of a sort order that is held back, as the file does not say which way it is meant.
+    /// The networks of an `ip_sort_order` that is not applied because `ip_sort_order_inverted` is not set.
     pub unsettled_order: Vec<IpNet>,
     /// The VMID in the names of new disks, if not the usual one.
     pub disk_owner: Option<u32>,

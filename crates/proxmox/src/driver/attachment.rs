@@ -49,7 +49,7 @@ impl ProxmoxVolumes {
             (SERIAL, attached.serial),
             (BOOT_ID, boot_id),
             (NEVER_USED, has_leftovers.then(|| "true".to_owned())),
-            // Also when an earlier try did the growing, as the filesystem may not have followed yet.
+            // Set even if an earlier attempt grew the disk, because the filesystem may not have been grown yet.
             (RESIZE_REQUIRED, parameters.wanted_size.map(|_| "true".to_owned())),
         ];
         Ok(entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect())

@@ -14,7 +14,8 @@ impl ProxmoxVolumes {
             let record = self.record_of(&handle, kubernetes).await?;
             let wanted = [(WANTED_SIZE.to_owned(), size.to_string())].into();
             self.note_store(&handle, record.as_deref(), kubernetes).add_overrides(&wanted).await?;
-            // The attacher may lead in another replica, and have attached it before that was recorded.
+            // Try again: the attacher may run in another replica, and may have attached the disk before the new size
+            // was recorded.
             grown = region.grow(&handle, size).await?;
         }
         Ok(match grown {
@@ -31,14 +32,14 @@ impl ProxmoxVolumes {
     ) -> Result<()> {
         let (region, handle) = self.resolve(id)?;
         let mut change = attributes_context(parameters)?;
-        // Nothing is recorded for a disk that does not exist.
+        // Fail here if the disk does not exist, before anything is recorded.
         self.size(id).await?;
         let record = self.record_of(&handle, kubernetes).await?;
         if let Some(record) = &record {
             check_replicas(&record.volume_context, &change)?;
         }
         change.remove("replicateZones");
-        // Recorded first, so that an attach at the same moment has it too.
+        // Record the change first, so that a concurrent attach applies it too.
         self.note_store(&handle, record.as_deref(), kubernetes).add_overrides(&change).await?;
         region.modify(&handle, &change).await
     }

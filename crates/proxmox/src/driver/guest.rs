@@ -13,7 +13,7 @@ use crate::CSI_DRIVER;
 use crate::volumes::{Handle, Parameters, REGION_KEY, ZONE_KEY};
 
 const LIMIT: &str = "csi.proxmox.sinextra.dev/max-volume-attachments";
-/// How long a Node has a region and no zone before that is taken to be meant.
+/// How long to wait for a zone label on a Node that has a region label, before assuming that it will have none.
 const ZONE_GRACE: Duration = Duration::from_secs(30);
 const BY_WWN: &str = "/dev/disk/by-id/wwn-0x";
 /// `PVC-ID` in hexadecimal, with which every slot's WWN begins.
@@ -21,7 +21,8 @@ const WWN_PREFIX: &str = "5056432d4944";
 
 pub struct GuestDisks(pub NodeId);
 
-/// The standard key wins, as a kubelet refuses a plugin that contradicts it.
+/// Reads a topology label. The standard key wins over the Go driver's own, because the kubelet refuses a plugin whose
+/// topology contradicts the Node's labels.
 fn label<'a>(node: &'a Node, standard: &str, own: &str) -> Option<&'a str> {
     node.label(standard).or(node.label(own)).filter(|value| !value.is_empty())
 }

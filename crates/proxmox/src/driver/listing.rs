@@ -15,7 +15,7 @@ use crate::volumes::{DiskHolder, DiskHolders, Handle, TargetNode, lock};
 pub(super) struct Published {
     /// By region.
     censuses: BTreeMap<String, DiskHolders>,
-    /// In the order of `nodes`.
+    /// The CSI node IDs, in the same order as `nodes`.
     node_ids: Vec<String>,
     nodes: Vec<TargetNode>,
 }
@@ -26,7 +26,7 @@ impl Published {
         self.censuses.get(&handle.region).map(|census| (handle, census))
     }
 
-    /// Each with the position of a Node.
+    /// Each VM that has the volume's disk, with the index of its Node in `nodes`.
     fn sightings(&self, volume_id: &str) -> Vec<(&DiskHolder, usize)> {
         let Some((handle, census)) = self.census_of(volume_id) else { return Vec::new() };
         census.of(&handle).flat_map(|seen| seen.nodes.iter().map(move |&node| (seen, node))).collect()
@@ -38,8 +38,9 @@ impl Published {
         present.filter_map(|(_, node)| self.node_ids.get(node).cloned()).collect()
     }
 
-    /// The volumes whose disk could be impersonated, and whose publish context is not for their Node's present boot.
-    /// The node plugin refuses those. Left out of the list, they are published again, which checks the VM's config.
+    /// The volumes whose disk could be mistaken for another, and whose publish context is from an earlier boot of their
+    /// Node. The node plugin refuses those. Listing them as unpublished makes the attacher publish them again, which
+    /// checks the VM's config.
     async fn unconfirmed<'r>(
         &self,
         records: &'r [Arc<VolumeObject>],
@@ -83,7 +84,8 @@ impl Published {
 }
 
 impl ProxmoxVolumes {
-    /// Only the volumes that Kubernetes or this process knows of, as other clusters may share the owner VMID.
+    /// Lists only the volumes that Kubernetes or this process knows of, because disks with the same owner VMID may
+    /// belong to other Kubernetes clusters.
     pub(super) async fn list_volumes(
         &self,
         kubernetes: &dyn Kubernetes,
@@ -119,7 +121,8 @@ impl ProxmoxVolumes {
         }
     }
 
-    /// The attacher lists every minute, and that has just read the VMs.
+    /// Warns about claims whose disk is in a VM snapshot. It runs as part of ListVolumes, which the attacher calls
+    /// every minute and which has just read the VMs.
     async fn warn_of_vm_snapshots(&self, records: &[Arc<VolumeObject>], kubernetes: &dyn Kubernetes) {
         let mut bound = Vec::new();
         for record in records {
@@ -132,7 +135,8 @@ impl ProxmoxVolumes {
             if handles.is_empty() {
                 continue;
             }
-            // A cluster that cannot be read fails the list itself, or the attacher's next call.
+            // Errors are ignored here: an unreadable cluster already fails the list itself, or the attacher's next
+            // call.
             for (position, warning) in region.in_vm_snapshots(&handles).await.unwrap_or_default() {
                 if let Some(claim) = claims.get(position) {
                     kubernetes.warn(claim, Code::DiskInVmSnapshot, &warning).await;
@@ -141,7 +145,8 @@ impl ProxmoxVolumes {
         }
     }
 
-    /// A cluster that cannot be read is left out while another can. The attacher then tries its volumes, and says why.
+    /// Finds which Nodes have which disks. An unreadable Proxmox cluster is left out, unless all are unreadable. The
+    /// attacher then tries to publish that cluster's volumes again, and reports the error.
     pub(super) async fn published(&self, kubernetes: &dyn Kubernetes) -> Result<Published> {
         let mut published = Published { censuses: BTreeMap::new(), node_ids: Vec::new(), nodes: Vec::new() };
         for (id, node) in kubernetes.registered_nodes().await? {

@@ -35,13 +35,13 @@ const OWN_REGION_KEY: &str = "topology.proxmox.sinextra.dev/region";
 const OWN_ZONE_KEY: &str = "topology.proxmox.sinextra.dev/node";
 
 pub struct ProxmoxVolumes {
-    /// With the latest configuration that could be used.
+    /// The config reloader, and the regions from the latest valid config.
     config: Mutex<(Reloader<Regions>, Arc<Regions>)>,
     unrecorded: UnrecordedVolumes,
     stale: Mutex<stale::StaleDisks>,
     /// By name, the snapshots that this process was asked for. Proxmox does not record what a disk is a copy of.
     snapshots: Mutex<BTreeMap<String, TakenSnapshot>>,
-    /// The Go driver's `UNSAFEMOUNT`.
+    /// Include every disk in Proxmox backups. It is set by the Go driver's `UNSAFEMOUNT` environment variable.
     backs_up_all: bool,
 }
 
@@ -58,7 +58,7 @@ fn likely_name(handle: &Handle) -> Option<&str> {
 }
 
 impl ProxmoxVolumes {
-    /// Reads the Go driver's config file. It calls nothing.
+    /// Reads the Go driver's config file. It makes no API calls.
     pub fn load(
         path: Option<PathBuf>,
         environment: Environment,

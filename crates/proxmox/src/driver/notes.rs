@@ -1,4 +1,4 @@
-//! What the driver keeps of a volume beside its disk. That is on its PersistentVolume, or in memory until it has one.
+//! The driver's own data about a volume. It is stored on the PersistentVolume, or in memory until there is one.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -37,14 +37,16 @@ impl Notes {
         let overrides = record.annotations.get(ATTRIBUTES).and_then(|text| serde_json::from_str(text).ok());
         let stored = record.annotations.get(ATTACHMENTS);
         let attachments = stored.and_then(|text| serde_json::from_str(text).ok());
-        // Text that cannot be read still shows that the volume has been used.
+        // An attachments annotation that cannot be parsed still shows that the volume was used, so it must not count as
+        // new.
         let origin = origin_of(record).filter(|_| stored.is_none() || attachments.is_some());
         Self { overrides: overrides.unwrap_or_default(), origin, attachments }
     }
 }
 
-/// A PersistentVolume that was restored or copied may be older than the disk's use, so its word does not count. The
-/// provisioner's own has a name that ends with the UID of its claim, which no restore keeps.
+/// The volume's origin, but only from the PersistentVolume that the provisioner created. A restored or copied one may
+/// claim that a disk is unused when it has been used since. The original's name ends with its claim's UID, and a
+/// restored claim has a new UID.
 fn origin_of(record: &VolumeObject) -> Option<Origin> {
     record.claim_ref.as_ref().filter(|claim| !claim.uid.is_empty() && record.name.ends_with(&claim.uid))?;
     let name = record.volume_context.get(ORIGIN)?;
@@ -56,7 +58,7 @@ fn origin_of(record: &VolumeObject) -> Option<Origin> {
 pub(super) struct UnrecordedVolumes(Mutex<BTreeMap<String, Notes>>);
 
 impl UnrecordedVolumes {
-    /// It notes no origin, as a repeated create may find a disk that has been used since.
+    /// Remembers a volume without its origin, because a repeated create may find a disk that has been used since.
     pub fn add(&self, handle: &Handle) {
         lock(&self.0).entry(handle.to_string()).or_default();
     }
@@ -77,7 +79,7 @@ impl UnrecordedVolumes {
     }
 }
 
-/// One volume's notes, as they were read, and the way to write them.
+/// One volume's [`Notes`] as they were read, and the means to save changes to them.
 pub(super) struct NoteStore<'a> {
     driver: &'a ProxmoxVolumes,
     kubernetes: &'a dyn Kubernetes,
@@ -106,7 +108,8 @@ impl ProxmoxVolumes {
 }
 
 impl NoteStore<'_> {
-    /// For a caller that does not hold the volume's lock, and so must not write over one that does.
+    /// For a caller that does not hold the volume's lock. Saving then fails if the PersistentVolume has changed, so
+    /// that it cannot overwrite the records of a call that does hold the lock.
     pub fn without_the_lock(self) -> Self {
         Self { attachments_precondition: Precondition::Unchanged, ..self }
     }

@@ -44,7 +44,7 @@ impl ProxmoxVolumes {
 
     pub(super) async fn remove_snapshot(&self, id: &str) -> Result<()> {
         let (region, handle) = self.resolve(id)?;
-        // No Node has ever had a snapshot's disk.
+        // A snapshot's disk is never attached to a Node, so there are no Node VMIDs to check.
         region.delete(&handle, &[]).await?;
         lock(&self.snapshots).retain(|_, taken| taken.handle != handle);
         Ok(())

@@ -1,4 +1,4 @@
-//! Taking disks out of VMs whose host was down when their volumes moved on. No sidecar asks for that.
+//! Removing disks from VMs whose host was down when the volume was detached. No CSI sidecar asks for this.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::volumes::{AttachmentRecord, lock};
 
 #[derive(Default)]
 pub(super) struct StaleDisks {
-    /// By volume ID, the VMIDs whose config is known to name the disk still.
+    /// By volume ID, the VMs whose config is known to still have the disk.
     vmids: BTreeMap<String, Vec<u32>>,
     has_read_records: bool,
 }
@@ -26,7 +26,7 @@ impl StaleDisks {
         }
     }
 
-    /// Adds those that an earlier process, or another replica, has detached.
+    /// Adds the stale attachments that an earlier process, or another replica, recorded on the PersistentVolumes.
     pub fn add_recorded(&mut self, records: &[Arc<VolumeObject>]) {
         for record in records {
             let attachments = Notes::of(record).attachments.unwrap_or_default();
@@ -39,7 +39,7 @@ impl StaleDisks {
 }
 
 impl ProxmoxVolumes {
-    /// The volumes that are stale in a VM whose host is back.
+    /// The volumes that have a stale attachment to a VM whose host is back up.
     pub(super) async fn stale_and_reachable(&self, kubernetes: &dyn Kubernetes) -> Result<Vec<String>> {
         if !lock(&self.stale).has_read_records {
             let records = self.all_records(kubernetes).await?;

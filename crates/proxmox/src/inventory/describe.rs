@@ -13,8 +13,8 @@ pub(crate) const HOST_LABEL: &str = "kubemoor.dev/host";
 const REGION_LABEL: &str = "topology.proxmox.sinextra.dev/region";
 const ZONE_LABEL: &str = "topology.proxmox.sinextra.dev/zone";
 const GROUP_LABEL_PREFIX: &str = "group.topology.proxmox.sinextra.dev/";
-/// Only v0.11 of the Go controller wrote this. The Go CSI driver reports it as the zone, and the kubelet refuses
-/// the driver if the two differ, so it is written only while the zone label is true.
+/// Only v0.11 of the Go controller wrote this label. The Go CSI driver reports it as the zone, and the kubelet refuses
+/// the driver if it differs from the zone label. So it is written only while the zone label is correct.
 const CSI_ZONE_LABEL: &str = "topology.proxmox.sinextra.dev/node";
 /// Only v0.11 of the Go controller wrote this.
 const OLD_GROUP_LABEL: &str = "topology.proxmox.sinextra.dev/ha-group";
@@ -136,7 +136,8 @@ impl Describer<'_> {
                 push_unique(&mut instance.addresses, address(ip));
             }
         }
-        // One meaning of the sort order would put such an address first, and the other would remove it.
+        // The ambiguous sort order matches an address: one reading would put it first and the other would remove it.
+        // Report no addresses rather than guess.
         let is_at_stake =
             |ip: IpAddr| self.features.unsettled_order.iter().any(|network| network.contains(&ip));
         if instance.addresses.iter().filter_map(Address::ip).any(is_at_stake) {
@@ -155,7 +156,7 @@ fn instance_type(vm: &Vm, config: &VmConfig) -> Option<String> {
     }
     let (cpus, memory) = match (vm.listed.maxcpu, vm.listed.maxmem) {
         (Some(cpus), Some(memory)) => (cpus as u32, memory),
-        // The config may predate a resize, and the label should not go back to it.
+        // The cached config may predate a resize, so using it could revert the label to the old size.
         _ if vm.is_host_down => return None,
         _ => (config.cpus(), config.memory_bytes()),
     };

@@ -18,9 +18,9 @@ use self::schedule::Interest;
 use crate::api::{HaGroup, ProxmoxApi, Resource, VmConfig, ask_agents, read_each};
 use crate::config::{ClusterConfig, FeatureConfig};
 
-/// A guest may say anything, and its addresses are compared with one another.
+/// A guest can report any number of addresses, and each is compared with the others, so the number is capped.
 const MAX_GUEST_IPS: usize = 10_000;
-/// How many periods HA groups are kept when they only give labels, and not zones.
+/// For how many sync periods HA groups are cached when they are used only for labels, and not as zones.
 const HA_PERIODS: u32 = 10;
 
 pub(crate) struct Collector {
@@ -89,7 +89,7 @@ impl Collector {
 
     async fn read_ha_groups(&mut self, api: &ProxmoxApi, demand: &Demand) {
         let last_error = self.ha_attempt.as_ref().and_then(|attempt| attempt.value.as_ref());
-        // A missing privilege lasts, and any other failure may have passed.
+        // Retry soon after a failure, unless it was a missing privilege, which will not fix itself.
         let is_pressing = self.features.ha_group_zones
             || last_error.is_some_and(|error| error.kind != ErrorKind::Forbidden);
         let max_age = if is_pressing { demand.period / 2 } else { demand.period * HA_PERIODS };

@@ -13,7 +13,7 @@ use crate::api::Resource;
 
 /// How many periods a config is kept while nothing suggests a change.
 const SETTLED_PERIODS: u32 = 120;
-/// The same for a Node that is not well, and for an agent that did not answer.
+/// For how many periods a config is kept if its Node needs attention. It is also the retry interval for a silent agent.
 const TROUBLED_PERIODS: u32 = 4;
 
 /// Whether the list suggests a restart or a new VM under the same ID. Only those change a UUID.
@@ -25,7 +25,7 @@ pub(super) fn may_be_another_machine(before: &Resource, now: &Resource) -> bool 
     has_started || has_restarted || is_renamed
 }
 
-/// A listing may have no time for all agents, so those that it leaves out lead the next one.
+/// Sorts the agents that have waited longest to the front, because one listing may not have time to ask them all.
 pub(super) fn longest_unasked_first(due: &mut [(u32, String)], vms: &BTreeMap<u32, Vm>) {
     let age = |vmid| Some(vms.get(&vmid)?.agent.as_ref()?.age());
     due.sort_by_cached_key(|&(vmid, _)| Reverse(age(vmid).unwrap_or(Duration::MAX)));
@@ -37,9 +37,9 @@ pub(super) struct Interest<'a> {
     by_id: HashMap<u32, &'a Want>,
     by_uuid: HashMap<Uuid, &'a Want>,
     by_name: HashMap<String, &'a Want>,
-    /// A Node has to be found by UUID, which takes every VM's, as two may share one.
+    /// Some Node must be found by UUID. That needs the UUID of every VM, because two VMs may share one.
     is_searching: bool,
-    /// A new Node's UUID is none that has been read so far.
+    /// Some uninitialised Node has a UUID that matches no VM read so far.
     is_unresolved: bool,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Interest<'a> {
     pub fn wants_config(&self, vmid: u32, vm: &Vm) -> bool {
         let want = self.want(vmid, vm);
         let Some(config) = &vm.config else { return want.is_some() || self.is_searching };
-        // Spread by VMID, so that what was read together does not fall due together.
+        // Vary the interval by VMID, so that configs that were read together do not all expire together.
         let settled = SETTLED_PERIODS + vmid % (SETTLED_PERIODS / 2);
         let periods = match want {
             Some(want) if self.demand.urgent && want.uuid.is_some() && want.uuid != config.value.uuid() => 0,

@@ -1,4 +1,4 @@
-//! Attaching a disk. Success means that the guest has it, and no other VM.
+//! Attaching a disk. Success means that the guest has the disk and that no other VM has it.
 
 use kubemoor_core::cloud::Power;
 use tokio::time::Instant;
@@ -24,7 +24,7 @@ pub struct AttachOrder<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attached {
     pub lun: u8,
-    /// With its `0x`.
+    /// The disk's WWN, including the `0x` prefix.
     pub wwn: String,
     /// A disk that the Go driver attached has none.
     pub serial: Option<String>,
@@ -54,7 +54,7 @@ impl Region {
         let storage = self.storage(&layout, &handle.storage).await?;
         visible?;
 
-        // Each snapshot has a holder, which never runs and has no disk but its own.
+        // Each snapshot has a holder VM, which never runs and has no other disk, so its cached config is good enough.
         let is_idle_holder = |vm: &CachedVm| {
             vm.has_role(CopyVmRole::Holder) && vm.power == Power::Stopped && !vm.holds(handle)
         };
@@ -112,7 +112,8 @@ impl Region {
         // QEMU cannot grow a disk that is read-only.
         let shortfall = match parameters.wanted_size.filter(|_| !is_read_only) {
             Some(size) => match self.grow_in(vm, handle, size).await {
-                // The data is worth more to a pod than the room that is missing.
+                // The storage is full. Attach the disk at its old size, because the pod needs its data more than the
+                // extra space.
                 Err(error) if error.refusal == Refusal::Exhausted => Some(error),
                 grown => grown.map(|_| None)?,
             },
@@ -164,7 +165,7 @@ impl Region {
     }
 }
 
-/// A Node that matches no VM may be one that could not be read.
+/// Replaces `NotFound` with the read error of a VM whose config is unknown, because that VM may be the Node's.
 fn unless_unread(error: VolumeError, to: &TargetNode, machines: &[CachedVm]) -> VolumeError {
     let unread =
         machines.iter().filter(|vm| vm.hardware.is_none()).find_map(|vm| Some((vm, vm.unread.clone()?)));
@@ -213,7 +214,8 @@ fn check_rivals(handle: &Handle, rivals: &[&CachedVm]) -> Result<()> {
     }
 }
 
-/// Restoring a backup that includes the volume makes a new disk, under the old one's WWN and serial.
+/// Fails if the VM has another disk with this volume's serial, which the guest would mistake for the volume. Restoring
+/// a backup that includes the volume makes such a disk, with the same WWN and serial.
 fn check_impostors(handle: &Handle, vm: &CachedVm) -> Result<()> {
     let (volume_id, serial) = (handle.volume_id(), handle.serial());
     for slot in vm.hardware.iter().flat_map(|hardware| &hardware.slots) {
@@ -234,7 +236,8 @@ fn check_impostors(handle: &Handle, vm: &CachedVm) -> Result<()> {
     Ok(())
 }
 
-/// The entry is never rewritten: a serial or `ro` would show in the config, and not in the guest.
+/// Describes the disk as it is already attached. Its config entry is never rewritten, because a new serial or `ro`
+/// option would show in the config without reaching the guest.
 fn describe(slot: &Slot, handle: &Handle, is_read_only: bool) -> Result<Attached> {
     let drive = slot.current.as_ref();
     let (Some(lun), Some(wwn)) = (slot.lun(), drive.and_then(|drive| drive.option("wwn"))) else {

@@ -1,24 +1,24 @@
-//! Which VMs may have a volume's disk, recorded outside Proxmox.
+//! Records, outside Proxmox, which VMs may have a volume's disk.
 //!
 //! A VM cannot be read while its host is down, and a host that is only cut off goes on writing to shared storage. So a
-//! VM is recorded before it gets the disk, and stays so until it is seen to be rid of it.
+//! VM is recorded before it gets the disk, and the record stays until the disk is seen to be detached.
 
 use kubemoor_provider::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::Result;
 
-/// A stored format.
+/// One VM that may have the disk. Its serialized form is stored in Kubernetes, so it must stay compatible.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AttachmentRecord {
     pub vmid: u32,
-    /// Empty for a VM that is no Node's.
+    /// The name of the VM's Node, or empty if the VM is not a Node.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub node: String,
     /// No VM had the disk before this one.
     #[serde(default, rename = "first", skip_serializing_if = "std::ops::Not::not")]
     pub is_first: bool,
-    /// The volume was detached on the operator's word that the VM is off, and its config still names the disk.
+    /// The volume counts as detached because the operator declared the VM off, but the VM's config still has the disk.
     #[serde(default, rename = "stale", skip_serializing_if = "std::ops::Not::not")]
     pub is_stale: bool,
 }
@@ -45,7 +45,7 @@ pub trait AttachmentStore: Send + Sync {
 pub struct AttachmentRecords<'a> {
     /// `None` until they are first recorded.
     recorded: Option<Vec<AttachmentRecord>>,
-    /// The driver made the volume, so that until then no VM has had it.
+    /// This driver created the volume, so having no records means that no VM has ever had it.
     is_made_here: bool,
     pub(super) store: &'a dyn AttachmentStore,
 }
@@ -59,7 +59,7 @@ impl<'a> AttachmentRecords<'a> {
         Self { recorded, is_made_here, store }
     }
 
-    /// False for a volume of another driver's that has not been looked for in every VM yet.
+    /// False for a volume that another driver created, until every VM has been checked for its disk.
     pub(super) fn are_known(&self) -> bool {
         self.is_made_here || self.recorded.is_some()
     }
@@ -84,7 +84,7 @@ impl<'a> AttachmentRecords<'a> {
         self.of_vm(vmid).is_some_and(|attachment| attachment.is_stale)
     }
 
-    /// Writes only a difference.
+    /// Saves the records, unless they are known and unchanged.
     pub(super) async fn set(&mut self, attachments: Vec<AttachmentRecord>) -> Result<()> {
         if !self.are_known() || !self.iter().eq(&attachments) {
             self.store.save(&attachments).await?;

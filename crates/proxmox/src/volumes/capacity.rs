@@ -26,7 +26,7 @@ impl Storage {
 }
 
 impl Region {
-    /// In one zone, or with no `zones` anywhere.
+    /// The free space for a class in any of `zones`, or on any host if `zones` is empty.
     pub async fn capacity(
         &self,
         class: &Parameters,
@@ -49,7 +49,7 @@ impl Region {
         };
         match room.await {
             Ok(bytes) => Ok(Capacity { bytes, fault: None }),
-            // An error would leave the last capacity standing, and pods would go on being sent here.
+            // Report zero: after an error Kubernetes would keep the old capacity and go on scheduling pods here.
             Err(fault) if fault.refusal == Refusal::Exhausted => {
                 Ok(Capacity { bytes: 0, fault: Some(fault) })
             }

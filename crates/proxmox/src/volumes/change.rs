@@ -12,7 +12,7 @@ use crate::api::MAKE_ROOM;
 pub enum Grown {
     /// It has this size now.
     To(u64),
-    /// Proxmox grows only what a VM has, so this one has to be grown when it is next attached.
+    /// Proxmox can only grow a disk that is attached to a VM, so this one is grown at its next attach.
     Later,
 }
 
@@ -26,7 +26,7 @@ impl Region {
         }
     }
 
-    /// A size that is promised and does not fit would fail the next attach.
+    /// Fails if the storage has no room to grow the disk, so that Kubernetes is not promised a size that cannot fit.
     async fn check_room(&self, disk: &Disk, size: u64) -> Result<()> {
         let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &disk.handle.storage).await?;

@@ -24,7 +24,7 @@ pub enum CopyProgress {
 }
 
 impl CopyProgress {
-    /// The copy of `source`, or an error that has the caller ask again.
+    /// Returns the finished copy of `source`, or a `Busy` error that makes the caller retry.
     pub fn finished(self, source: &Disk) -> Result<Disk> {
         match self {
             Self::Done(disk) => Ok(disk),
@@ -65,7 +65,8 @@ impl Region {
         writers: Writers,
     ) -> Result<CopyProgress> {
         let begun = lock(&self.memory.copies).iter().find(|copy| copy.target == *target).cloned();
-        // An attach that found the copy at its end is no reason to drop it.
+        // If an attach has already seen the copy task end, its VM may now have the source. That cannot have torn the
+        // copy.
         let writers =
             if begun.as_ref().is_some_and(|copy| copy.has_ended) { Writers::Allowed } else { writers };
         let task = match begun.and_then(|copy| copy.task) {
@@ -93,7 +94,7 @@ impl Region {
         outcome.map(CopyProgress::Done)
     }
 
-    /// The new task, or how things stand if none was started.
+    /// Starts the copy and returns its task. If no task was started, the inner `Err` says how far the copy is.
     async fn begin(
         &self,
         layout: &StorageLayout,
@@ -197,7 +198,7 @@ impl Region {
     ) -> VolumeError {
         let cleaning = async {
             let (copy, flag) = self.with_flag(layout, storage, target).await?;
-            // The flag goes last.
+            // Delete the flag disk last, so that a partial copy is never seen without it.
             for disk in copy.iter().chain(&flag) {
                 self.free(disk).await?;
             }
@@ -210,7 +211,8 @@ impl Region {
         }
     }
 
-    /// A disk on one host, and its flag. Either is `None` only on proof.
+    /// Finds a disk on one host, and the flag disk that marks it as an unfinished copy. Either is `None` only if it is
+    /// proved not to exist.
     pub(super) async fn with_flag(
         &self,
         layout: &StorageLayout,

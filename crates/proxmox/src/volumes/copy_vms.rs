@@ -1,8 +1,8 @@
-//! The two stopped VMs through which a disk is copied: their IDs and names, and which step is next.
+//! The two stopped VMs through which a disk is copied: their IDs, their names, and which step is next.
 //!
-//! A token may copy a disk only by cloning a VM that has it. So a *reader* is made that names the source. Its full
-//! clone is the *holder*, which owns the copy for as long as that exists. How far the work is shows in these two VMs
-//! alone, so it goes on after a restart.
+//! An API token may copy a disk only by cloning a VM that has it. So the driver creates a *reader* VM with the source
+//! disk in its config. The reader's full clone is the *holder*, which owns the copy for as long as the copy exists. All
+//! progress can be read from these two VMs, so a copy resumes after the driver restarts.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use kubemoor_core::shell_word;
@@ -11,21 +11,23 @@ use super::handle::disk_name;
 use super::layout::Storage;
 use super::{CachedVm, Handle, VolumeError};
 
-/// Proxmox names a clone's disk after its VMID, so that must never be used twice: a repeated delete would hit the next
-/// volume. A VMID is therefore drawn from the copy's name, among so many that people do not use.
+/// The start of the VMID range for copies, far above the IDs that people use.
+///
+/// Proxmox names a clone's disk after its VMID. If a VMID were reused, a repeated delete of the old volume would hit
+/// the new one. So the VMID is a hash of the copy's name, in a range large enough to make collisions rare.
 pub const FIRST_COPY_VMID: u32 = 100_000_000;
 const PAIRS: u64 = 440_000_000;
 /// What Proxmox calls a VM's first disk.
 const DISK_STEM: &str = "disk-0";
 
-/// The beginning of such a VM's name. The copy's own name follows.
+/// What a VM does in a copy. The role is stored as the prefix of the VM's name, before the name of the copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CopyVmRole {
     /// A reader whose source may be written meanwhile.
     Reader,
     /// A reader that keeps the source from being attached.
     SoleReader,
-    /// A holder whose copy may be torn.
+    /// A holder whose copy has not been accepted yet: it may be incomplete, or the source may have been written to.
     Unchecked,
     Holder,
 }
@@ -47,7 +49,7 @@ impl CopyVmRole {
     }
 }
 
-/// Always even. The reader's is the next.
+/// The VMID of the holder for the copy called `stem`. It is always even, and the reader has the next VMID.
 pub(super) fn holder_vmid(stem: &str) -> u32 {
     let hash = digest(&SHA256, stem.as_bytes());
     let number = hash.as_ref().iter().take(8).fold(0, |number, &byte| (number << 8) | u64::from(byte));
@@ -71,7 +73,7 @@ impl Handle {
             && self.stem() == Some(DISK_STEM)
     }
 
-    /// What deletes the disk, on its host.
+    /// The shell command that deletes the disk when it is run on the disk's host.
     pub fn removal_command(&self) -> String {
         match self.owner().filter(|_| self.is_held_copy()) {
             Some(vmid) => format!("qm set {vmid} --protection 0 && qm destroy {vmid}"),
@@ -81,19 +83,19 @@ impl Handle {
 }
 
 impl Storage {
-    /// Whether its snapshots are of one instant, and Proxmox can copy from one.
+    /// Whether this storage takes point-in-time snapshots that Proxmox can clone from.
     pub(super) fn can_clone_a_snapshot(&self) -> bool {
         matches!(&*self.kind, "lvmthin" | "rbd")
     }
 
-    /// On btrfs, Proxmox makes a raw clone without a word, whatever was asked for.
+    /// On btrfs, Proxmox silently makes a raw clone, whichever format was asked for.
     pub(super) fn can_clone_to_qcow2(&self) -> bool {
         self.kind != "btrfs"
     }
 }
 
 impl CachedVm {
-    /// With the name of its copy.
+    /// The VM's role in a copy and the name of that copy, or `None` if the VM is not part of one.
     pub(super) fn copy_role(&self) -> Option<(CopyVmRole, &str)> {
         let read = |role: CopyVmRole| Some((role, self.name().strip_prefix(role.prefix())?));
         CopyVmRole::ALL.into_iter().find_map(read).filter(|(_, stem)| holder_vmid(stem) == self.vmid & !1)
@@ -117,9 +119,9 @@ pub(super) enum CopyStep<'a> {
     MakeReader,
     TakeSnapshot(&'a CachedVm),
     CloneReader(&'a CachedVm),
-    /// Check that nothing has written to the source, and say so in the holder's name.
+    /// Check that no running VM has the source, then rename the holder to mark the copy as good.
     Accept(&'a CachedVm),
-    /// Proxmox has given the copy another name, and would do so again.
+    /// Proxmox gave the copied disk an unexpected name. A retry would do the same, so the copy fails.
     Reject(&'a CachedVm),
     Remove(&'a CachedVm),
     Migrate(&'a CachedVm),
@@ -151,9 +153,9 @@ impl<'a> CopyVms<'a> {
                 CopyStep::Accept(holder)
             }
             (Some(_), Some(holder)) if holder.has_role(CopyVmRole::Unchecked) => CopyStep::Reject(holder),
-            // The clone broke off, or its reader did not last until the end.
+            // The clone was interrupted, or the reader disappeared before the copy was accepted.
             (_, Some(holder)) if !holder.has_role(CopyVmRole::Holder) => CopyStep::Remove(holder),
-            // It has been handed out, and may be in use.
+            // A protected holder's copy may already have been returned to Kubernetes, and be in use.
             (_, Some(holder)) if holder.is_protected() => CopyStep::Done(holder),
             (_, Some(holder)) if host.is_some_and(|host| host != holder.host) => CopyStep::Migrate(holder),
             (_, Some(holder)) => CopyStep::Protect(holder),

@@ -26,9 +26,9 @@ pub struct CreateOrder {
 pub struct Created {
     pub handle: Handle,
     pub size: u64,
-    /// A copy is as large as its source, until it is first attached.
+    /// The disk is smaller than `size`: a copy has its source's size until it is grown at its first attach.
     pub is_short: bool,
-    /// A Node that meets any of these can use it.
+    /// The volume's node affinity. A Node that matches any one of these terms can use the volume.
     pub terms: Vec<LabelTerm>,
     pub origin: Origin,
 }
@@ -49,7 +49,8 @@ pub(super) struct Site {
 }
 
 impl Region {
-    /// An error that is neither `Busy` nor `Unavailable` leaves nothing behind, as Kubernetes then gives up.
+    /// Creates the volume. Kubernetes retries after `Busy` and `Unavailable` but gives up after other errors, so those
+    /// are returned only if no disk can have been left behind.
     pub async fn create(&self, order: &CreateOrder, nodes: &dyn Kubernetes) -> Result<Created> {
         let outcome = self.make(order, nodes).await;
         let is_in_doubt = lock(&self.memory.unfinished).contains(&stem_for(&order.name));
@@ -146,7 +147,7 @@ impl Region {
             "cifs" | "pbs" => {
                 unfit(format!("storage {id:?} is of type {kind}, which is not supported"), "use another")
             }
-            // Proxmox 9 can keep qcow2 here, so raw would not be what the class means.
+            // Proxmox 9 can keep qcow2 on LVM, so silently making a raw disk would go against the class.
             "lvm" if class.qcow2 => unfit(
                 format!("the driver makes no qcow2 disk on LVM storage {id:?}"),
                 "make the StorageClass anew without `storageFormat`",
@@ -205,7 +206,7 @@ impl Region {
         zones.iter().find_map(site).ok_or_else(|| nowhere(storage, &eligible, &zones))
     }
 
-    /// What an earlier try made, on whichever host it chose.
+    /// Finds the disk that an earlier attempt created, on whichever host that attempt chose.
     async fn earlier(
         &self,
         layout: &StorageLayout,
@@ -221,7 +222,7 @@ impl Region {
         }) {
             let disks = match self.peek(layout, storage, host, named).await {
                 Ok(disks) => disks,
-                // Its status has the better words for a storage that is inactive.
+                // If the storage is inactive, its status gives a clearer error than the failed lookup does.
                 Err(error) => {
                     let status = self.roomiest(layout, storage, std::slice::from_ref(host)).await;
                     match status.err().filter(|fault| fault.code == Some(Code::StorageUnusable)) {
@@ -237,7 +238,8 @@ impl Region {
         Ok(None)
     }
 
-    /// Disks among which `named` is, if it exists. Its absence needs no proof, as allocating it again would fail.
+    /// Returns some disks that include `named` if it is visible. Missing it does no harm, because allocating the same
+    /// name again would fail.
     async fn peek(
         &self,
         layout: &StorageLayout,
@@ -276,7 +278,7 @@ impl Region {
         Ok(self.roomiest(layout, storage, hosts).await?.0)
     }
 
-    /// Allocates or copies the disk, unless `earlier` is it already.
+    /// Allocates or copies the disk, unless an earlier attempt has already created it (`earlier`).
     pub(super) async fn fill(
         &self,
         layout: &StorageLayout,
@@ -307,7 +309,8 @@ impl Region {
         match self.api.allocate_disk(host, &storage.id, owner, handle.file_name(), size).await {
             Ok(volume_id) => Ok(Disk { handle: self.handle(host, &volume_id)?, size, damage: None }),
             Err(error) => {
-                // The earlier try's disk was not in the list. Perhaps none ever is.
+                // An earlier attempt made the disk, but it was not listed. Check that the credentials can list disks at
+                // all.
                 if error.detail.contains("already exists") {
                     self.prove_listable(storage, Some(owner))
                         .await

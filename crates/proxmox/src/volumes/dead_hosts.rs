@@ -1,7 +1,8 @@
 //! Disks in VMs whose host is down.
 //!
-//! To Proxmox a host that is cut off looks like one that is off, so only the operator's word lets such a disk go to
-//! another VM. The entry in the old VM's config is then *stale*, and is removed once that VM can be reached.
+//! Proxmox cannot tell a host that is cut off from one that is powered off. So such a disk may go to another VM only
+//! after the operator declares the Node off, with the out-of-service taint. The entry in the old VM's config is then
+//! *stale*, and is removed once that VM can be reached.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +24,7 @@ pub(super) fn is_declared_off(node: &Node) -> bool {
     node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE)
 }
 
-/// `node` is the one that the VM is, or may be.
+/// The error for a VM on an offline host that may still be running. `node` is the Node that it may belong to.
 pub(super) fn not_proved_off(vm: &CachedVm, node: Option<&Node>) -> VolumeError {
     let otherwise = match node {
         Some(node) => {
@@ -46,7 +47,8 @@ pub(super) fn not_proved_off(vm: &CachedVm, node: Option<&Node>) -> VolumeError 
     )
 }
 
-/// Succeeds if each of the `unreachable` VMs lacks the disk or is declared off. Returns the latter.
+/// Succeeds if each of the `unreachable` VMs either lacks the disk or is declared off. Returns the records of those
+/// that are declared off.
 pub(super) async fn prove_harmless(
     handle: &Handle,
     unreachable: &[&CachedVm],
@@ -73,7 +75,7 @@ pub(super) async fn prove_harmless(
             (Some(node), _) => return Err(not_proved_off(vm, Some(node))),
             (None, Some(node)) => stale.push(AttachmentRecord::stale(vm.vmid, &node.name)),
             (None, None) if had_it(vm) => return Err(not_proved_off(vm, None)),
-            // No driver attaches a disk to a VM that is no Node.
+            // The VM is not a Node, so no CSI driver can have attached the disk to it.
             (None, None) => {}
         }
     }
@@ -107,7 +109,7 @@ impl Region {
         Ok(layout.vms().filter(|(_, vm)| !layout.is_up(&vm.host)).map(|(vmid, _)| vmid).collect())
     }
 
-    /// Takes the disk out of each VM in which it is stale, and which can be reached.
+    /// Removes the disk from each VM that has a stale record and can be reached again.
     pub async fn remove_stale(&self, handle: &Handle, attachments: &mut AttachmentRecords<'_>) -> Result<()> {
         let stale: Vec<_> = attachments.iter().filter(|attachment| attachment.is_stale).cloned().collect();
         if stale.is_empty() {
@@ -140,7 +142,7 @@ impl Region {
         Ok(())
     }
 
-    /// A disk that someone attached by hand stays.
+    /// Unplugs the disk from the VM, unless someone attached it there by hand.
     async fn evict(&self, vm: &CachedVm, handle: &Handle, since: Instant) -> Result<()> {
         let (hardware, volume_id) = (self.vm_configs.hardware(vm, since).await?, handle.volume_id());
         if hardware

@@ -1,4 +1,4 @@
-//! Deleting a disk, on proof that nothing has it.
+//! Deleting a disk, after proving that no VM has it.
 
 use tokio::time::Instant;
 
@@ -9,8 +9,8 @@ use super::sight::prove_some_are_listed;
 use super::{CachedVm, Disk, Handle, Region, Result, VolumeError};
 
 impl Region {
-    /// Succeeds once the disk is proved gone, with its replicas and its holder.
-    /// `node_vmids` must each be listed or gone: see [`Self::node_vmids`].
+    /// Succeeds once the disk, its replicas and its holder VM are proved gone. It fails if any of `node_vmids` exists
+    /// but is hidden from the credentials: see [`Self::node_vmids`].
     pub async fn delete(&self, handle: &Handle, node_vmids: &[u32]) -> Result<()> {
         if handle.is_held_copy() {
             self.call_off_copy(handle).await?;
@@ -29,7 +29,7 @@ impl Region {
             if flag.is_some() {
                 self.await_unknown_copies(&layout, &storage).await?;
             }
-            // The flag goes last, as what is left of a copy must never be seen without it.
+            // Delete the flag disk last, because a partial copy without its flag would pass for a finished one.
             disk.into_iter().chain(flag).collect()
         };
         let has_holder =
@@ -65,7 +65,7 @@ impl Region {
         Ok(())
     }
 
-    /// The VMs that have the disk, even as a pending change, read just now. Those that the driver made are not among them.
+    /// Reads which VMs have the disk, even as a pending change. The driver's own holder and reader VMs are left out.
     pub async fn users(&self, handle: &Handle) -> Result<Vec<CachedVm>> {
         let began = Instant::now();
         let layout = self.vm_configs.layout(began).await?;

@@ -1,4 +1,4 @@
-//! Detaching a disk. Success means that the Node's VM is rid of it, is proved gone, or is declared off.
+//! Detaching a disk. Success means that the Node's VM no longer has the disk, is proved gone, or is declared off.
 
 use tokio::time::Instant;
 
@@ -96,7 +96,8 @@ impl Region {
         attachments.set(remaining).await
     }
 
-    /// No VM of the Node is listed. That proves nothing while one on a live host cannot be read, or may be hidden.
+    /// Proves that the Node has no VM left to detach from. Finding none in the list is not enough while a VM on a live
+    /// host cannot be read, or while a VM may be hidden from the credentials.
     async fn prove_nobody(
         &self,
         layout: &StorageLayout,
@@ -112,13 +113,13 @@ impl Region {
     }
 }
 
-/// Whether the VM was the Node's before the Node was made anew on another.
+/// Whether the VM may have been this Node's before the Node was recreated on another VM.
 fn was_once(vm: &CachedVm, node: &TargetNode) -> bool {
     let short = |name: &str| name.split('.').next().unwrap_or_default().to_lowercase();
     node.claimed_vmid == Some(vm.vmid) || short(vm.name()).starts_with(&short(&node.name))
 }
 
-/// A disk that has meanwhile gone to another Node stays there.
+/// The VMIDs of all other Nodes. If the disk has since been attached to one of them, it must stay there.
 async fn vms_of_others(
     matcher: &Matcher<'_>,
     except: &TargetNode,

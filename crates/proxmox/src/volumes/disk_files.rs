@@ -1,6 +1,7 @@
 //! Finding disks on file storage, one by one.
 //!
-//! To list such a storage, Proxmox opens every file. One that is damaged fails the list, and hundreds outlast its time.
+//! To list such a storage, Proxmox opens every file. One damaged file fails the whole list, and hundreds of files make
+//! it time out.
 
 use kubemoor_core::Code;
 
@@ -9,14 +10,14 @@ use super::{Disk, Handle, Refusal, Region, Result, VolumeError};
 use crate::api::DiskFile;
 
 impl Region {
-    /// Those of `wanted` that exist. One is left out only on proof.
+    /// Returns the disks in `wanted` that exist. A disk is left out only if it is proved not to exist.
     pub(super) async fn disk_files(
         &self,
         host: &str,
         storage: &Storage,
         wanted: &[&Handle],
     ) -> Result<Vec<Disk>> {
-        // First, as asking for its status also mounts the storage.
+        // This comes first, because asking for a storage's status also mounts it.
         self.prove_mounted(host, storage).await?;
         let mut disks = Vec::new();
         for handle in wanted {
@@ -25,7 +26,7 @@ impl Region {
         Ok(disks)
     }
 
-    /// `None` also if the storage is not mounted.
+    /// Looks up one disk. `None` means that it does not exist or that the storage is not mounted.
     pub(super) async fn disk_file(&self, host: &str, handle: &Handle) -> Result<Option<Disk>> {
         let (size, damage) = match self.api.disk_file(host, &handle.storage, &handle.disk).await? {
             DiskFile::Readable(size) => (size, None),

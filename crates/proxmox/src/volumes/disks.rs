@@ -17,7 +17,7 @@ use crate::api::StorageContent;
 /// A disk that exists.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disk {
-    /// With the host that listed it.
+    /// The disk's handle, with `host` set to the host that listed it.
     pub handle: Handle,
     pub size: u64,
     /// Why QEMU cannot open it. Its size is then unknown.
@@ -29,7 +29,7 @@ impl Disk {
         self.handle.host.as_deref().unwrap_or_default()
     }
 
-    /// A damaged disk can only be deleted.
+    /// Fails if the disk is damaged, because the only thing the driver can do with such a disk is delete it.
     pub(super) fn undamaged(self) -> Result<Self> {
         match &self.damage {
             Some(damage) => Err(VolumeError::blocked(
@@ -45,7 +45,7 @@ impl Disk {
 type ListKey = (String, String, Option<u32>);
 type SharedList = SharedRead<std::result::Result<Vec<StorageContent>, CloudError>>;
 
-/// The lists of disks that somebody is waiting for.
+/// The disk list calls in progress, so that concurrent callers can share one.
 #[derive(Default)]
 pub(super) struct DiskLists(Mutex<BTreeMap<ListKey, Weak<SharedList>>>);
 
@@ -65,14 +65,15 @@ pub fn not_found(handle: &Handle) -> VolumeError {
 }
 
 impl Storage {
-    /// Whether `vm` would mean the disk of `handle` by its volume ID. Two hosts' local disks can have one name.
+    /// Whether the volume ID of `handle` means this same disk in the config of `vm`. Local disks on two hosts can have
+    /// the same volume ID.
     pub(super) fn reaches(&self, handle: &Handle, vm: &CachedVm) -> bool {
         self.is_shared || handle.host.as_ref().is_none_or(|host| *host == vm.host)
     }
 }
 
 impl Region {
-    /// `None` only on proof.
+    /// Finds the disk. Returns `None` only if it is proved not to exist.
     pub async fn find(&self, handle: &Handle) -> Result<Option<Disk>> {
         let layout = self.vm_configs.layout(Instant::now()).await?;
         self.locate(&layout, &self.storage(&layout, &handle.storage).await?, handle).await
@@ -83,7 +84,7 @@ impl Region {
         Ok(self.storage(&layout, storage).await?.is_shared)
     }
 
-    /// The disk that counts: of a replicated volume, the one on its holder's host.
+    /// Finds the disk that has the current data. For a replicated volume, that is the one on its holder VM's host.
     pub(super) async fn locate(
         &self,
         layout: &StorageLayout,
@@ -98,7 +99,7 @@ impl Region {
         copies.into_iter().next().map(Disk::undamaged).transpose()
     }
 
-    /// The disk, on each host that has one of its own. Empty only on proof.
+    /// Finds the disk on every host that has a copy of it. The result is empty only if it is proved not to exist.
     pub(super) async fn copies_of(
         &self,
         layout: &StorageLayout,
@@ -108,7 +109,8 @@ impl Region {
         self.disks_called(layout, storage, handle.host.as_deref(), &[handle]).await
     }
 
-    /// Those of `wanted`, which have one owner, that exist. One is left out only on proof.
+    /// Returns the disks in `wanted` that exist. All must have the same owner VMID. A disk is left out only if it is
+    /// proved not to exist.
     pub(super) async fn disks_called(
         &self,
         layout: &StorageLayout,
@@ -139,7 +141,8 @@ impl Region {
         on_hosts(layout, storage, host, |host| self.content(host, &storage.id, owner)).await
     }
 
-    /// Volumes are made many at a time, and each list has Proxmox scan the storage.
+    /// Lists a storage's disks. Concurrent callers share one call, because volumes are often created in batches and
+    /// each call makes Proxmox scan the storage.
     async fn content(&self, host: &str, storage: &str, owner: Option<u32>) -> Result<Vec<Disk>> {
         let shared = self.disk_lists.join((host.to_owned(), storage.to_owned(), owner));
         let listed = shared.since(Instant::now(), self.api.disks(host, storage, owner)).await?;
@@ -154,7 +157,8 @@ impl Region {
         format!("{}/{host}/{}", self.name, volume_id.replacen(':', "/", 1)).parse()
     }
 
-    /// Proxmox leaves disks out of a list without a word. Succeeds if it would not have left out `owner`'s.
+    /// Succeeds if a list of this storage would include the disks of `owner`. Proxmox silently leaves out disks that
+    /// the credentials may not see, and all disks of a storage that is not set to hold them.
     pub(super) async fn prove_listable(&self, storage: &Storage, owner: Option<u32>) -> Result<()> {
         if !storage.holds_vm_disks {
             return Err(without_images(storage));
@@ -173,7 +177,8 @@ impl Region {
         }
     }
 
-    /// The storage of a volume that exists. That it is gone from Proxmox's config proves nothing of its disks.
+    /// Looks up the storage of an existing volume. A storage that is missing from Proxmox's config blocks the
+    /// operation, because its disks may still exist.
     pub(super) async fn storage(&self, layout: &StorageLayout, id: &str) -> Result<Storage> {
         match layout.storage(id) {
             Some(storage) => Ok(storage),
@@ -196,7 +201,7 @@ impl Region {
             Ok(None) => return VolumeError::busy(format!("storage {id:?} could not be looked at")),
             Err(error) => return error.into(),
         };
-        // One host's word is enough, as all share the storages' config.
+        // One host's answer is enough, because all hosts share the storage config.
         let state = report.zones.iter().min_by_key(|zone| matches!(zone.state, StorageState::Unknown(_)));
         match state.map(|zone| free_bytes(id, &zone.zone, &zone.state, &report.alternatives)) {
             Some(Err(error)) => error,
@@ -220,7 +225,7 @@ impl Region {
     }
 }
 
-/// What `look` finds on one host, or with `None` on all. Any host that answers speaks for shared storage.
+/// Runs `look` on one host, or on all if `host` is `None`. For shared storage, the first host to answer is enough.
 async fn on_hosts<'a, F: Future<Output = Result<Vec<Disk>>>>(
     layout: &StorageLayout,
     storage: &'a Storage,

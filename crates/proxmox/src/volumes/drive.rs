@@ -75,8 +75,8 @@ impl Drive {
         matches!(self.option("ro"), Some("1" | "on" | "yes" | "true"))
     }
 
-    /// Whether another disk could pass for this one after the VM's next start. One without a serial is known only by
-    /// its slot, and restoring a backup makes a copy that has the serial too.
+    /// Whether the guest could mistake another disk for this one after the VM's next start. A disk without a serial is
+    /// identified only by its slot. A disk that is backed up can be restored as a copy with the same serial.
     pub fn can_be_impersonated(&self) -> bool {
         let has_serial = self.option("serial").is_some_and(Handle::is_a_serial);
         !has_serial || !matches!(self.option("backup"), Some("0" | "off" | "no" | "false"))
@@ -97,7 +97,7 @@ impl Drive {
 
 impl fmt::Display for Drive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Bare, a path with `=` in it would be taken for an option.
+        // Without `file=`, Proxmox would read a path that contains `=` as an option.
         write!(f, "{}{}", if self.volume_id.contains('=') { "file=" } else { "" }, self.volume_id)?;
         self.options.iter().try_for_each(|(key, value)| write!(f, ",{key}={value}"))
     }

@@ -26,7 +26,7 @@ pub(super) enum CopyMethod {
     ThroughVms,
 }
 
-/// The format of a copy that is as like its source as it can be.
+/// The format for a copy: the same as the source's, where Proxmox can clone to that format.
 fn format_of(storage: &Storage, source: &Disk) -> Option<&'static str> {
     storage.format(source.handle.disk.ends_with(".qcow2") && storage.can_clone_to_qcow2())
 }
@@ -75,7 +75,8 @@ impl Region {
         Ok(())
     }
 
-    /// A direct copy needs no VMs, but loses to one that is of one instant, unless it `is_begun`.
+    /// Chooses how to copy. A direct copy is preferred because it needs no VMs, except where a copy through VMs can use
+    /// a point-in-time snapshot. A direct copy that has already begun (`is_begun`) is continued.
     pub(super) fn method(
         &self,
         storage: &Storage,
@@ -90,7 +91,7 @@ impl Region {
         }
     }
 
-    /// A full copy of `source`, on the class's host or else on its own.
+    /// Takes a snapshot as a full copy of `source`, on the host that the class names or else on the source's host.
     pub async fn snapshot(
         &self,
         source: &Handle,
@@ -142,7 +143,8 @@ impl Region {
         }
         check_host(&storage, host)?;
         let disk = self.locate(&layout, &storage, source).await?.ok_or_else(|| not_found(source))?;
-        // Nothing writes during a move, so a direct copy is as good. But a holder cannot own two disks of one name.
+        // Nothing writes during a move, so a direct copy is safe. A disk that a holder VM owns needs a new holder and a
+        // new name, because one holder cannot own two disks of the same name.
         let target = match self.method(&storage, &disk, None, true)? {
             CopyMethod::Direct if !source.is_held_copy() => source.on(Some(host)),
             _ => {
@@ -159,7 +161,7 @@ impl Region {
         }
     }
 
-    /// Whether the disk exists, and is no copy that has yet to finish.
+    /// Whether the disk exists and is not an unfinished copy.
     pub async fn is_whole(&self, handle: &Handle) -> Result<bool> {
         let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &handle.storage).await?;
@@ -167,8 +169,8 @@ impl Region {
         Ok(is_there && (!handle.is_held_copy() || self.is_handed_out(handle).await?))
     }
 
-    /// Takes a copy one step further. A disk that is at `target` already, with no flag, counts as the copy. The caller
-    /// keeps writers away.
+    /// Advances a copy by one step. A disk that is already at `target` and has no flag disk counts as the finished
+    /// copy. The caller must keep the source from being written to.
     pub async fn copy(&self, source: &Handle, target: &Handle) -> Result<CopyProgress> {
         let layout = self.vm_configs.layout(Instant::now()).await?;
         let storage = self.storage(&layout, &source.storage).await?;

@@ -11,18 +11,18 @@ use super::VolumeError;
 const LONGEST_STEM: usize = 64;
 const SERIAL_PREFIX: &str = "km";
 
-/// `<region>/<host>/<storage>/<disk>`. A parsed one names one disk, and nothing else.
+/// A volume handle: `<region>/<host>/<storage>/<disk>`. Parsing rejects anything that could name more than one disk.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Handle {
     pub region: String,
-    /// `None` for a shared or replicated volume. Old shared ones name a host, which means nothing.
+    /// `None` for a shared or replicated volume. Older handles of shared volumes name a host, which is ignored.
     pub host: Option<String>,
     pub storage: String,
     /// `vm-9999-pvc-…` on block storage, `9999/vm-9999-pvc-….raw` on file storage.
     pub disk: String,
 }
 
-/// Whether `text` can be a host's, a storage's or a file's name without meaning anything more.
+/// Whether `text` is safe as the name of a host, storage or file: it has nothing that acts as a path or an option.
 pub(super) fn is_plain(text: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '+');
     text.len() <= 255 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(is_allowed)
@@ -63,7 +63,7 @@ impl Handle {
         format!("{}:{}", self.storage, self.disk)
     }
 
-    /// The VMID that Proxmox takes to own the disk.
+    /// The VMID that Proxmox treats as the disk's owner, which is part of the disk's name.
     pub fn owner(&self) -> Option<u32> {
         let directory = self.disk.rsplit('/').nth(1).and_then(|directory| directory.parse().ok());
         directory.or_else(|| self.file_name().split('-').nth(1)?.parse().ok())
@@ -73,7 +73,7 @@ impl Handle {
         self.disk.rsplit('/').next().unwrap_or_default()
     }
 
-    /// The name without its owner and format. For a provisioned volume that is the PersistentVolume's.
+    /// The disk's name without its owner and format. For a provisioned volume, this is the PersistentVolume's name.
     pub fn stem(&self) -> Option<&str> {
         let stem = self.file_name().splitn(3, '-').nth(2)?;
         Some([".raw", ".qcow2"].iter().find_map(|format| stem.strip_suffix(format)).unwrap_or(stem))
@@ -90,7 +90,8 @@ impl Handle {
         digits.len() == 18 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
     }
 
-    /// Whether the two may name one disk. Only two different hosts of a local storage tell them apart.
+    /// Whether the two handles may name the same disk. Their hosts matter only on local storage, and only if both have
+    /// one.
     pub fn may_be(&self, other: &Self, is_shared: bool) -> bool {
         let hosts_differ = matches!((&self.host, &other.host), (Some(a), Some(b)) if a != b);
         (&self.region, &self.storage, &self.disk) == (&other.region, &other.storage, &other.disk)
@@ -111,7 +112,8 @@ pub(super) fn fingerprint(text: &str) -> String {
     })
 }
 
-/// A CSI name as part of a disk's and a VM's name. Kubernetes' own stay as they are.
+/// Turns a CSI name into one that is valid inside a disk's or a VM's name. Names that Kubernetes generates are
+/// unchanged.
 pub(super) fn stem_for(name: &str) -> String {
     let is_allowed = |c: &char| c.is_ascii_alphanumeric() || *c == '-';
     if name.len() <= LONGEST_STEM && name.chars().all(|c| is_allowed(&c)) && name.trim_matches('-') == name {

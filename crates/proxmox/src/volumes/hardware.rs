@@ -1,4 +1,4 @@
-//! A VM's disks, with what the guest has kept apart from what is only pending.
+//! A VM's disks, keeping what the guest has now separate from pending changes.
 
 use std::ops::RangeInclusive;
 
@@ -15,7 +15,7 @@ const BUSES: [&str; 6] = ["scsi", "virtio", "sata", "ide", "efidisk", "tpmstate"
 pub struct Hardware {
     pub name: String,
     pub uuid: Option<Uuid>,
-    /// Makes a write fail if anything has changed since this was read.
+    /// The config's digest. A write that includes it fails if the config has changed since this read.
     pub digest: Option<String>,
     pub slots: Vec<Slot>,
     /// The `hotplug` setting includes disks.
@@ -24,7 +24,7 @@ pub struct Hardware {
     pub controller: String,
     /// The `protection` setting, which forbids every detach.
     pub is_protected: bool,
-    /// Such as `backup`.
+    /// The lock that Proxmox holds on the VM, such as `backup`.
     pub lock: Option<String>,
     /// The snapshot from which its present state descends.
     pub snapshot: Option<String>,
@@ -38,7 +38,7 @@ pub struct Slot {
     pub current: Option<Drive>,
     /// What it will have at its next start.
     pub pending: Option<Drive>,
-    /// It is to be removed, and the guest has not let go.
+    /// The disk's removal is pending, and the guest has not released it yet.
     pub is_leaving: bool,
 }
 
@@ -96,7 +96,7 @@ impl Hardware {
         self.controller.starts_with("virtio-scsi")
     }
 
-    /// Lowest first. A pending slot is not free.
+    /// The free SCSI slots, lowest first. A slot with a pending change is not free.
     pub(super) fn free_luns(&self) -> impl Iterator<Item = u8> {
         LUNS.filter(|&lun| self.slots.iter().all(|slot| slot.lun() != Some(lun)))
     }

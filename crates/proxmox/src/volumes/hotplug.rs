@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{CachedVm, Drive, Handle, Hardware, Parameters, Refusal, Region, Result, Slot, VolumeError};
 
-/// Each write by somebody else costs one.
+/// The most reads and writes to try for one change. Each conflicting write by someone else uses up a round.
 const ROUNDS: usize = 10;
 
 /// What to do next about one disk.
@@ -23,7 +23,7 @@ enum HotplugAction<T> {
     Remove(String),
 }
 
-/// How the write that was meant to do it ended, once there has been one.
+/// The result of the write that should have made the change, or `None` before that write.
 type HotplugOutcome = Option<std::result::Result<(), CloudError>>;
 
 fn is_stale_digest(error: &CloudError) -> bool {
@@ -69,12 +69,13 @@ impl Region {
             (Some(slot), _) if slot.plugged(&volume_id).is_some() && !slot.is_leaving => {
                 Ok(HotplugAction::Done(slot.clone()))
             }
-            // A hot-plug that did not happen; or, with hot-plug off, a removal that a restart would complete.
+            // Revert the pending change: a hot-plug that did not happen, or a removal that the next restart would
+            // complete.
             (Some(slot), _) => revert(slot),
             (None, None) => {
                 let lun = history.choose(hardware)?;
                 chosen = Some(lun);
-                // Other controllers have no thread for a disk, and Proxmox then warns at each start.
+                // Only this controller supports `iothread`. With any other, Proxmox warns at each start of the VM.
                 let iothread = parameters.iothread && hardware.controller == "virtio-scsi-single";
                 let drive =
                     Drive::new(handle, lun, &Parameters { iothread, ..parameters.clone() }, is_read_only);
@@ -123,7 +124,7 @@ impl Region {
         self.converge(vm, since, step).await
     }
 
-    /// Changes the options that a running guest takes up.
+    /// Changes the disk options that take effect in a running guest: the backup flag and the rate limits.
     pub(super) async fn retune(
         &self,
         vm: &CachedVm,
@@ -134,7 +135,7 @@ impl Region {
         let (volume_id, turn) = (handle.volume_id(), self.turn_at(vm.vmid));
         let _turn = turn.lock().await;
         let step = |hardware: &Hardware, tried: &HotplugOutcome| {
-            // Writing to a slot that is leaving would call its removal off.
+            // Writing to a slot whose removal is pending would cancel that removal.
             let slot = hardware.slot_of(&volume_id).filter(|slot| !slot.is_leaving);
             let Some((slot, drive)) = slot.and_then(|slot| Some((slot, slot.plugged(&volume_id)?))) else {
                 return Ok(HotplugAction::Done(()));
@@ -201,7 +202,7 @@ impl Region {
         Err(VolumeError::busy("something else keeps changing the VM's config"))
     }
 
-    /// Reads the VM, which must be the one that was chosen: a VMID can be used again.
+    /// Reads the VM's config, and fails if its UUID has changed, because a VMID can be reused for another VM.
     pub(super) async fn same_machine(&self, vm: &CachedVm, since: Instant) -> Result<Arc<Hardware>> {
         let hardware = self.vm_configs.hardware(vm, since).await?;
         if vm.hardware.as_ref().is_none_or(|earlier| earlier.uuid == hardware.uuid) {

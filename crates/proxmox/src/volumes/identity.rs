@@ -1,4 +1,4 @@
-//! Which VM a Node is, by the controller manager's rules.
+//! Matching a Node to its VM, by the same rules as the controller manager.
 
 use kubemoor_core::cloud::{Instance, InstanceRef, Listing, Scope};
 use kubemoor_core::cluster::Node;
@@ -12,7 +12,7 @@ use crate::conventions::annotated_vmid;
 #[derive(Clone, Debug)]
 pub struct TargetNode {
     pub name: String,
-    /// From the node ID. A cloned VM inherits its template's, so it is never enough against a UUID.
+    /// The VMID in the CSI node ID. A cloned VM inherits its template's, so this never overrides a UUID that disagrees.
     pub claimed_vmid: Option<u32>,
     /// `None` if Kubernetes has no such Node.
     pub node: Option<Node>,
@@ -51,7 +51,7 @@ impl Region {
         Matcher { region: self, machines, identifier: Identifier::new(self.profile.clone(), listing) }
     }
 
-    /// The VMID that a Node is said to have, the best source first.
+    /// The VMID that the Node claims to have: from its provider ID, else its annotation, else its CSI node ID.
     pub(super) fn stated_vmid(&self, to: &TargetNode) -> Option<u32> {
         let of_node = to.node.as_ref().and_then(|node| {
             let reference =
@@ -66,7 +66,7 @@ impl Region {
 }
 
 impl<'a> Matcher<'a> {
-    /// Whether the Node may be in this cluster, and is none of the VMs that were read.
+    /// Whether the Node may belong to this Proxmox cluster but matches none of the VMs that were read.
     pub fn misses(&self, to: &TargetNode) -> bool {
         let is_elsewhere = |node| matches!(self.identifier.identify(node), NodeIdentity::Elsewhere);
         !to.node.as_ref().is_some_and(is_elsewhere) && self.vm_of(to).is_err()

@@ -1,8 +1,8 @@
 //! Keeping writers away from a disk that is being copied.
 //!
-//! Only a storage's own snapshot is of one instant. Without one the disk is read from one end to the other, so a copy
-//! of one that is being written is torn. Such a copy begins only while no running VM has the disk, holds up its
-//! attaches, and is dropped if a VM has got the disk all the same.
+//! Only a storage's own snapshot gives a point-in-time copy. Without one the disk is read from start to end, so writes
+//! in the meantime leave the copy inconsistent (*torn*). Such a copy therefore starts only if no running VM has the
+//! source, blocks attaches of the source, and is discarded if a VM got the source anyway.
 
 use kubemoor_core::cloud::Power;
 
@@ -18,7 +18,8 @@ pub(super) enum Writers {
 }
 
 impl Writers {
-    /// For a direct copy, which ZFS makes from a snapshot. `copies_in_use` is the class's opt-in.
+    /// The rule for a direct copy. ZFS copies from a snapshot, so it allows writers. `copies_in_use` is the class's
+    /// opt-in.
     pub fn on(storage: &Storage, copies_in_use: bool) -> Self {
         if copies_in_use || storage.kind == "zfspool" { Self::Allowed } else { Self::Barred }
     }

@@ -20,7 +20,7 @@ pub(super) struct Storage {
     pub kind: String,
     pub is_shared: bool,
     pub holds_vm_disks: bool,
-    /// Where it is enabled. Those on which it last worked come first, and those that are down last.
+    /// The hosts on which it is enabled. Hosts where it is available come first, and hosts that are down come last.
     pub hosts: Vec<String>,
 }
 
@@ -57,7 +57,7 @@ impl StorageLayout {
         self.hosts().find(|host| label::to_value(host).as_deref() == Some(zone))
     }
 
-    /// Templates too, as they can hold a disk.
+    /// The VMs by VMID. Templates are included, because they can have disks too.
     pub fn vms(&self) -> impl Iterator<Item = (u32, &Resource)> {
         self.of_kind("qemu").filter_map(|vm| Some((vm.vmid?, vm)))
     }

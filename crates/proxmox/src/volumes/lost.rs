@@ -1,4 +1,4 @@
-//! Disks that a VM's config has and its QEMU has lost, as after a late eject.
+//! Disks that are in a VM's config but no longer in its QEMU process, such as after a guest ejects a controller late.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,8 +14,8 @@ fn in_service(vm: &CachedVm) -> impl Iterator<Item = &Slot> {
 }
 
 impl Region {
-    /// Each VMID and slot of such a disk, among VMs that have just been read. A VM whose QEMU does not answer has none,
-    /// as the remedy takes the disk away.
+    /// Returns the VMID and slot of each lost disk in `machines`, which must have just been read. A VM whose QEMU does
+    /// not answer is skipped, because the repair unplugs the disk and must not be run on a guess.
     pub(super) async fn lost_slots(&self, machines: Vec<&CachedVm>) -> BTreeSet<(u32, String)> {
         let may_have = |vm: &&CachedVm| {
             vm.power != Power::Stopped

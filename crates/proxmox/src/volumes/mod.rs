@@ -1,6 +1,6 @@
-//! The disks of the CSI driver: their names, and what is done to them.
+//! The disks of the CSI driver: their names, and the operations on them.
 //!
-//! Every operation of a [`Region`] can be repeated, and looks before it writes.
+//! Every operation of a [`Region`] is idempotent, and reads the current state before it writes.
 
 mod attach;
 mod attachments;

@@ -1,7 +1,7 @@
-//! The VMID in the names of the driver's disks.
+//! The owner VMID, which is part of the name of each disk that the driver allocates.
 //!
-//! Proxmox does not reserve it, and destroying a guest that has it can take every such disk along. A VM with
-//! `protection` cannot be destroyed, so one that is there for the purpose keeps the ID safe.
+//! Proxmox does not reserve this VMID, and destroying a guest that has it can delete all those disks. A VM with
+//! `protection` cannot be destroyed, so the driver keeps a protected placeholder VM at that ID.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::api::VmAddress;
 
 const PLACEHOLDER: [(&str, &str); 2] = [("name", "kubemoor-volumes"), ("protection", "1")];
 const PRIVILEGES: [&str; 2] = ["VM.Allocate", "VM.Config.Options"];
-/// Between two tries to make the placeholder. Most credentials may not.
+/// The wait between attempts to create the placeholder VM. It is long because most credentials lack the privileges.
 const RETRY: Duration = Duration::from_secs(600);
 
 impl Region {
@@ -58,7 +58,7 @@ impl Region {
         {
             tracing::warn!("cannot reserve the VMID {vmid}, which owns new disks: {error}");
         }
-        // A placeholder that is being made is not protected yet.
+        // Wait for any placeholder that another call is creating, because it is not protected until that finishes.
         drop(self.reserving.lock().await);
         if self.is_protected(layout, vmid).await != Some(false) {
             return Ok(());

@@ -10,7 +10,7 @@ use super::{Result, VolumeContext, VolumeError};
 
 /// The context key that asks for a disk to be grown when it is next attached.
 pub const WANTED_SIZE: &str = "resizeSizeBytes";
-/// The parameter by which a class accepts a copy that is not of one instant.
+/// The parameter by which a class allows copying a disk that is in use, though the copy may be inconsistent.
 const COPY_IN_USE: &str = "copyInUse";
 /// The rate limits of a disk, as both a disk option and a context key.
 pub(super) const LIMITS: [&str; 4] = ["iops_rd", "iops_wr", "mbps_rd", "mbps_wr"];
@@ -64,7 +64,7 @@ pub struct Parameters {
     pub ssd: bool,
     pub iothread: bool,
     pub backup: bool,
-    /// By disk option. No limit is 0.
+    /// The rate limits, by the name of the disk option. 0 means unlimited.
     pub limits: BTreeMap<&'static str, u64>,
     pub block_size: Option<u32>,
     pub inode_size: Option<u32>,
@@ -76,7 +76,7 @@ pub struct Parameters {
 }
 
 impl ParameterKind {
-    /// The value as a context holds it, or what was expected.
+    /// Returns the value in the form that a volume context stores, or else a description of what was expected.
     fn read(self, value: &str) -> std::result::Result<String, String> {
         let (value, lower) = (value.trim(), value.trim().to_lowercase());
         let hosts = || value.split(',').map(str::trim).filter(|host| !host.is_empty());
@@ -105,7 +105,7 @@ impl ParameterKind {
     }
 }
 
-/// Those that the sidecars read. Older classes have them without the prefix.
+/// Whether the parameter is meant for the CSI sidecars. Older classes have such keys without the prefix.
 fn is_for_sidecars(key: &str) -> bool {
     key.starts_with("csi.storage.k8s.io/")
         || key.eq_ignore_ascii_case("fstype")
@@ -162,7 +162,7 @@ pub fn class_context(parameters: &VolumeContext) -> Result<VolumeContext> {
 pub fn attributes_context(parameters: &VolumeContext) -> Result<VolumeContext> {
     let keys: Vec<_> = CLASS_KEYS.iter().filter(|(key, _)| MUTABLE_KEYS.contains(key)).copied().collect();
     let mut context = checked(parameters, "VolumeAttributesClass", &keys)?;
-    // The Go driver stores a class's limits under these keys, which therefore come first.
+    // The Go driver stores limits under the disk options' names, which take precedence when read. So set those too.
     for option in LIMITS {
         let value = context.get(limit_key(option)).cloned();
         context.extend(value.map(|value| (option.to_owned(), value)));
@@ -183,7 +183,7 @@ impl SnapshotParameters {
 }
 
 impl Parameters {
-    /// Reads a volume context. It cannot be edited, so what cannot be used is left out.
+    /// Reads a volume context. Invalid values are ignored, because users cannot edit a PersistentVolume's context.
     pub fn of_volume(context: &VolumeContext) -> Self {
         let text = |key: &str| {
             let (_, kind) = CLASS_KEYS.iter().find(|(known, _)| *known == key)?;

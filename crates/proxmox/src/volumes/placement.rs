@@ -22,7 +22,7 @@ pub(super) enum Zone {
     /// Kubernetes leaves it to the driver.
     Anywhere,
     Host(String),
-    /// An HA group, a zone of somebody's own, or with `None` the Nodes that have no zone.
+    /// A zone that is not a single host: an HA group or a user-defined zone. `name` is `None` for Nodes without a zone.
     Group {
         name: Option<String>,
         members: Vec<GroupMember>,
@@ -62,7 +62,7 @@ impl Zone {
     }
 }
 
-/// A group's hosts are those of its Nodes, so that zones work whatever gave them.
+/// Works out a zone's hosts from the labels of its Nodes, so that it does not matter who assigned the zone.
 fn group(layout: &StorageLayout, nodes: &[Node], region: &str, name: Option<&str>) -> Zone {
     let is_member = |node: &&Node| {
         node.label(REGION_KEY) == Some(region) && name.is_none_or(|name| node.label(ZONE_KEY) == Some(name))
@@ -99,7 +99,7 @@ impl Region {
             group(layout, &nodes, &self.label(), name.as_deref()),
             as_host(name),
         ) {
-            // A group may be called as a host is.
+            // An HA group can have a host's name. Treat the zone as that host only if all its Nodes are there.
             (Zone::Group { members, .. }, Some(host))
                 if members.iter().all(|member| host.has(&member.host)) =>
             {

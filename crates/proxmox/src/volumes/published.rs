@@ -12,7 +12,7 @@ use super::{AttachmentRecord, AttachmentRecords, CachedVm, Drive, Handle, Region
 #[derive(Clone, Debug)]
 pub struct DiskHolder {
     pub vmid: u32,
-    /// The positions of the Nodes that the VM is, among those that were asked about.
+    /// The Nodes that match this VM, as indexes into the `nodes` given to [`Region::census`].
     pub nodes: Vec<usize>,
     /// The config has it, and QEMU does not.
     pub is_lost: bool,
@@ -24,7 +24,7 @@ pub struct DiskHolder {
     node_name: String,
 }
 
-/// Every disk that some VM has, but for the VMs that the driver makes.
+/// Every disk in any VM, except in the reader and holder VMs that the driver creates for copies.
 pub struct DiskHolders {
     layout: Arc<StorageLayout>,
     /// By volume ID.
@@ -34,8 +34,8 @@ pub struct DiskHolders {
 }
 
 impl Region {
-    /// A VM with a disk of the driver's is read afresh, as a restore may have dropped it. The others are read every few
-    /// minutes.
+    /// Finds which VMs have which disks. A VM with one of the driver's disks is read again on every call, because a
+    /// restore may have dropped the disk. Other VMs are read every few minutes.
     pub async fn census(&self, nodes: &[TargetNode]) -> Result<DiskHolders> {
         let trusted = self.vm_configs.trusted_since(0.5);
         let began = Instant::now();
@@ -79,16 +79,16 @@ impl Region {
 }
 
 impl DiskHolders {
-    /// The VMs whose config has the disk in effect.
+    /// The VMs whose current config has the disk. Pending changes do not count.
     pub fn of<'a>(&'a self, handle: &Handle) -> impl Iterator<Item = &'a DiskHolder> + use<'a> {
         self.disks.get(&handle.volume_id()).into_iter().flatten().filter(|sighting| !sighting.is_pending)
     }
 
-    /// Records the VMs that got the disk from someone else: another driver, a rollback, or an administrator. None is
-    /// struck off, as an attach may be under way.
+    /// Records the VMs that got the disk from someone else: another driver, a rollback, or an administrator. No record
+    /// is removed here, because an attach may be in progress.
     pub async fn record(&self, handle: &Handle, attachments: &mut AttachmentRecords<'_>) -> Result<()> {
         let is_shared = self.layout.storage(&handle.storage).is_some_and(|storage| storage.is_shared);
-        // The VMs that can have a local disk are all on one host, and go down together.
+        // A local disk needs no records: all VMs that can have it are on one host, and go down together.
         if handle.host.is_some() && !is_shared {
             return Ok(());
         }

@@ -26,10 +26,10 @@ use crate::storage::ClusterStorages;
 
 /// The VMID in the names of new disks, unless the config has another.
 pub const DEFAULT_OWNER: u32 = 9999;
-/// Under the sidecars' three minutes.
+/// How long to wait for a Proxmox task. It is shorter than the CSI sidecars' timeout of three minutes.
 const TASK_PATIENCE: Duration = Duration::from_secs(120);
 
-/// Writes to one VM take turns.
+/// The lock that serializes writes to one VM. It also guards the history of that VM's slots.
 type Turn = Arc<tokio::sync::Mutex<SlotHistory>>;
 
 pub struct Regions(Vec<Arc<Region>>);
@@ -45,7 +45,7 @@ pub struct Region {
     /// Whether the credentials may audit every VM.
     pub(super) sees_all: SharedRead<Result<bool>>,
     pub(super) node_vms: tokio::sync::Mutex<NodeVms>,
-    /// When it was last tried to reserve `owner`.
+    /// When the driver last tried to create the placeholder VM that reserves `owner`.
     pub(super) reserving: tokio::sync::Mutex<Option<Instant>>,
     pub(super) owner: u32,
     pub(super) zones_are_groups: bool,
@@ -56,22 +56,22 @@ pub struct Region {
     pub(super) memory: Arc<RegionMemory>,
 }
 
-/// What only this process knows of a cluster, and so must outlast a reload of the config.
+/// State that exists only in this process, and so must be kept across a reload of the config.
 #[derive(Default)]
 pub(super) struct RegionMemory {
-    /// By VMID.
+    /// The write lock of each VM, by VMID.
     turns: Mutex<BTreeMap<u32, Turn>>,
-    /// The volumes that may have a disk already, though Kubernetes has not been told.
+    /// The volumes whose creation has not succeeded yet, but may already have made a disk.
     pub unfinished: Mutex<BTreeSet<String>>,
     pub copies: Mutex<Vec<Copying>>,
-    /// By the VMID of a copy's holder, the task that was last started for it, so that its failure can be reported.
+    /// The last task started for each copy, by the VMID of its holder. It is kept so that a failure can be reported.
     pub copy_tasks: Mutex<BTreeMap<u32, Task>>,
     /// Held while a free VMID is chosen and taken.
     pub choosing_vmid: tokio::sync::Mutex<()>,
 }
 
 impl Regions {
-    /// Reads the Go driver's config file, and reports every problem to `sources`. It calls nothing.
+    /// Reads the Go driver's config file, and reports every problem to `sources`. It makes no API calls.
     pub fn read(sources: &mut Sources, path: Option<&Path>, observer: &Arc<dyn Observer>) -> Option<Self> {
         let ProxmoxConfig { clusters, features } = ProxmoxConfig::read(sources, path)?;
         let features = Arc::new(features);
@@ -79,7 +79,8 @@ impl Regions {
         clusters.iter().map(region).collect::<Option<_>>().map(Self)
     }
 
-    /// Goes on with the work that was begun under the `earlier` config. Call it before a region is handed out.
+    /// Takes over the in-memory state of the regions from before a config reload. Call it before any region is shared,
+    /// because shared regions are skipped.
     pub fn succeed(&mut self, earlier: &Self) {
         for region in self.0.iter_mut().filter_map(Arc::get_mut) {
             if let Some(earlier) = earlier.0.iter().find(|earlier| earlier.name == region.name) {
@@ -89,7 +90,7 @@ impl Regions {
         }
     }
 
-    /// By its name in a handle, or as a label spells it.
+    /// Finds a region by its name in a volume handle, or by its label value.
     pub fn get(&self, name: &str) -> Result<Arc<Region>> {
         let labelled = || self.0.iter().find(|region| region.label() == name);
         self.0.iter().find(|region| region.name == name).or_else(labelled).cloned().ok_or_else(|| {

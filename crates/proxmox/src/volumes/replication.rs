@@ -11,10 +11,10 @@ use super::{CachedVm, Disk, Handle, Kubernetes, Parameters, Refusal, Region, Res
 use crate::api::VmAddress;
 
 const DEFAULT_SCHEDULE: &str = "*/15";
-/// How many VMIDs are tried that the list shows as free. The credentials may not see their VMs.
+/// How many unlisted VMIDs to try for a holder. An unlisted ID may belong to a VM that the credentials cannot see.
 const VMID_TRIES: usize = 200;
 
-/// The stopped VM that was made to own the disk, for replication or as that of a copy.
+/// The stopped VM that the driver created to own the disk, if the disk is replicated or was copied through VMs.
 pub fn holder_of<'a>(handle: &Handle, machines: &'a [CachedVm]) -> Option<&'a CachedVm> {
     machines.iter().find(|vm| vm.holds(handle) && vm.power != Power::Running)
 }
@@ -28,7 +28,7 @@ impl CachedVm {
 }
 
 impl Region {
-    /// The holder comes first, so that a later try finds what an earlier one made.
+    /// Creates the holder VM before the disk, so that a retry can find an earlier attempt's work by the holder's name.
     pub(super) async fn create_replicated(
         &self,
         layout: &StorageLayout,
@@ -65,7 +65,7 @@ impl Region {
     }
 
     async fn holder_named(&self, layout: &StorageLayout, stem: &str) -> Result<Option<CachedVm>> {
-        // The list has no name for a VM that is new.
+        // Proxmox lists a new VM without its name, so an unnamed VM may be the holder.
         let may_be = |vmid| {
             let name =
                 layout.vms().find(|(listed, _)| *listed == vmid).and_then(|(_, vm)| vm.name.as_deref());
@@ -121,7 +121,8 @@ impl Region {
         Ok(())
     }
 
-    /// Brings the disk's latest state to `host`. A replica alone could be minutes old, so there is no failover.
+    /// Migrates the holder VM to `host`, which brings the disk's latest data there. If the holder's host is down this
+    /// fails instead of using a replica, which could be minutes old.
     pub(super) async fn bring_holder(&self, holder: &CachedVm, host: &str) -> Result<()> {
         if holder.host == host {
             return Ok(());
@@ -142,7 +143,7 @@ impl Region {
             .map_err(|error| error.during(format!("cannot move the volume's holder, {holder}, to {host}")))
     }
 
-    /// Removes the jobs, and once they are gone the holder, which takes the disk along.
+    /// Removes the replication jobs. Once they are gone, destroys the holder VM, which also deletes the disk.
     pub(super) async fn retire(&self, holder: &CachedVm, handle: &Handle) -> Result<()> {
         let volume_id = handle.volume_id();
         let slots = holder.hardware.iter().flat_map(|hardware| &hardware.slots);

@@ -1,7 +1,7 @@
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-/// A call that concurrent callers share. None gets an answer that is older than it asks for.
+/// An API call whose result concurrent callers share. Each caller says how recent the result must be.
 pub(super) struct SharedRead<T>(Mutex<Option<(Instant, T)>>);
 
 impl<T> Default for SharedRead<T> {

@@ -1,4 +1,4 @@
-//! Proof that Proxmox's list of VMs is whole. It leaves VMs out without a word.
+//! Checks that Proxmox's list of VMs is complete. Proxmox silently leaves out VMs that the credentials cannot see.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,11 +8,11 @@ use tokio::time::Instant;
 use super::layout::StorageLayout;
 use super::{Kubernetes, Region, Result, TargetNode, VolumeError};
 
-/// How often the Nodes are listed for [`NodeVms`]. The attacher has them listed as often.
+/// How long [`NodeVms`] is cached. The attacher's ListVolumes calls already list the Nodes this often.
 const NODES_TRUSTED: Duration = Duration::from_secs(60);
 
-/// The VMs that Kubernetes says there are. A rollback can give any of them a disk back, so a list of VMs that lacks
-/// one proves nothing about who has a disk.
+/// The VMIDs of the Kubernetes Nodes. A rollback can give any of these VMs a disk back, so if Proxmox's list hides one
+/// of them, the driver cannot tell who has a disk.
 #[derive(Default)]
 pub(super) struct NodeVms {
     listed_at: Option<Instant>,
@@ -20,7 +20,7 @@ pub(super) struct NodeVms {
 }
 
 impl Region {
-    /// The VMIDs of this cluster's Nodes. `joined` is that of a Node that may be newer than the last list of them.
+    /// The VMIDs of the Nodes in this Proxmox cluster. `joined` adds a Node that may be newer than the cached list.
     pub async fn node_vmids(&self, kubernetes: &dyn Kubernetes, joined: Option<u32>) -> Result<Vec<u32>> {
         let mut known = self.node_vms.lock().await;
         if known.listed_at.is_none_or(|listed_at| listed_at.elapsed() > NODES_TRUSTED) {
@@ -40,7 +40,7 @@ impl Region {
         Ok(known.vmids.iter().copied().collect())
     }
 
-    /// Succeeds if each of these is listed or gone.
+    /// Succeeds if each VM in `suspects` is either listed or proved not to exist.
     pub(super) async fn prove_not_hidden(&self, layout: &StorageLayout, suspects: &[u32]) -> Result<()> {
         for &vmid in suspects.iter().filter(|&&vmid| !layout.lists(vmid)) {
             if self.api.is_vmid_taken(vmid).await? {
@@ -52,7 +52,7 @@ impl Region {
         Ok(())
     }
 
-    /// Succeeds unless the credentials' role keeps VMs out of the list, by a call that began after `since`.
+    /// Succeeds if the credentials may see every VM, according to a call that began after `since`.
     pub(super) async fn prove_all_are_visible(&self, since: Instant) -> Result<()> {
         let ask = async { Ok(self.api.may_below("/vms", "VM.Audit").await?) };
         if self.sees_all.since(since, ask).await? {
@@ -62,8 +62,8 @@ impl Region {
     }
 }
 
-/// A host that has lost the cluster's list of VMs shows none, and calls every ID free. `kind` is that of the object
-/// which waits for the proof.
+/// Fails if Proxmox lists no VM at all: a host that has lost the cluster's VM list shows none and reports every VMID as
+/// free. `kind` is the Kubernetes kind whose finalizers the error tells the user about.
 pub(super) fn prove_some_are_listed(layout: &StorageLayout, kind: &str) -> Result<()> {
     if layout.vms().next().is_some() {
         return Ok(());

@@ -1,8 +1,8 @@
 //! Choosing a slot for a disk.
 //!
-//! With `virtio-scsi-single`, an unplug removes the disk at once and then asks the guest to eject its controller. A slow
-//! or paused guest does so after Proxmox has given up, and takes along whatever disk has been put there since. Proxmox
-//! shows that controller nowhere, but its list of tasks has the unplug that failed.
+//! With `virtio-scsi-single`, an unplug removes the disk at once and then asks the guest to eject its controller. A
+//! slow or paused guest may do so after Proxmox has given up, which also ejects any disk that has since been put in
+//! that slot. Proxmox does not show the leftover controller, so the driver looks for failed unplugs in the task list.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{CachedVm, Hardware, Refusal, Region, Result, VolumeError};
 use crate::api::FailedChange;
 
-/// For the age of the listed uptime, and for clocks that differ.
+/// The margin on a VM's computed start time, because the listed uptime is a little old and clocks differ.
 const SLACK_SECONDS: i64 = 60;
 
 /// What has gone wrong in one VM's slots.
@@ -21,7 +21,7 @@ const SLACK_SECONDS: i64 = 60;
 pub(super) struct SlotHistory {
     /// By LUN, how often this process saw a hot-plug fail or a disk get lost.
     failures: BTreeMap<u8, u32>,
-    /// By LUN, whether the failed unplug was since the VM started.
+    /// The LUNs in which an unplug has failed. The value is true if that happened since the VM last started.
     failed_unplugs: BTreeMap<u8, bool>,
     read_at: Option<Instant>,
 }
@@ -31,12 +31,13 @@ impl SlotHistory {
         *self.failures.entry(lun).or_default() += 1;
     }
 
-    /// Has the failed unplugs read again.
+    /// Makes the next attach read the failed unplugs from Proxmox again.
     pub fn expire(&mut self) {
         self.read_at = None;
     }
 
-    /// The lowest of the free slots with the best record. None whose controller may yet be ejected.
+    /// Picks the lowest of the free slots with the fewest failures. It never picks a slot whose controller the guest
+    /// may still eject.
     pub fn choose(&self, hardware: &Hardware) -> Result<u8> {
         let (barred, usable): (BTreeSet<_>, BTreeSet<_>) =
             hardware.free_luns().partition(|lun| self.failed_unplugs.get(lun) == Some(&true));
@@ -53,7 +54,7 @@ impl SlotHistory {
 }
 
 impl Region {
-    /// Brings `history` up to a call that began after `since`.
+    /// Refreshes `history`, unless it comes from a call that began after `since`.
     pub(super) async fn read_slot_history(
         &self,
         vm: &CachedVm,

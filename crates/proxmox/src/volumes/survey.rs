@@ -1,4 +1,4 @@
-//! What `doctor` is told of volumes. It only reads, and by the driver's own rules of proof.
+//! The volume report for `doctor`. It only reads, and needs the same proof as the driver to call a disk gone.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,7 @@ use super::layout::{Storage, StorageLayout};
 use super::{CachedVm, Disk, Handle, Hardware, Refusal, Region, Result, VolumeContext};
 use crate::CSI_DRIVER;
 
-/// What is asked once, however many volumes it concerns.
+/// Caches API results during one survey, so that volumes on the same storage share the calls.
 #[derive(Default)]
 struct Answers<'h> {
     storages: BTreeMap<&'h str, Result<Storage>>,
@@ -122,7 +122,8 @@ impl Region {
         }
     }
 
-    /// [`Self::find`], with one list for all the disks that are where they should be.
+    /// Like [`Self::find`], but checks a shared list of the storage first, so that most disks need no call of their
+    /// own.
     async fn look_for<'h>(
         &self,
         layout: &StorageLayout,
@@ -135,7 +136,7 @@ impl Region {
         if storage.is_shared || host.is_some() {
             let listed = once(&mut answers.lists, (id, host), self.list(layout, &storage, host, None)).await;
             let listed = match listed {
-                // One damaged file fails the list, and the others can still be asked for.
+                // One damaged file fails the whole list, but the disks can still be looked up one by one.
                 Err(_) if storage.keeps_files() => &Vec::new(),
                 listed => listed.as_ref().map_err(Clone::clone)?,
             };
@@ -147,11 +148,12 @@ impl Region {
         self.locate(layout, &storage, handle).await
     }
 
-    /// The VMIDs that only a protected VM should have. The disks' names outrank the config, which may not be the driver's.
+    /// The VMIDs that own the driver's disks, which only a protected VM should have. They come from the disks' names
+    /// where possible, because `doctor` may have been given a different config from the driver's.
     fn owners(&self, layout: &StorageLayout, handles: &[(&str, Handle)]) -> BTreeSet<u32> {
         let is_provisioned = |handle: &&Handle| handle.stem().is_some_and(|stem| stem.starts_with("pvc-"));
         let provisioned: Vec<_> = handles.iter().map(|(_, handle)| handle).filter(is_provisioned).collect();
-        // A replicated volume's owner is meant to exist.
+        // Skip replicated volumes: their owner is a holder VM, which is meant to exist.
         let plain = provisioned.iter().filter(|handle| {
             handle.host.is_some() || layout.storage(&handle.storage).is_some_and(|storage| storage.is_shared)
         });

@@ -1,7 +1,8 @@
-//! Which VM has which disk.
+//! A cache of VM configs, which tells which VM has which disk.
 //!
-//! Proxmox lets two VMs have one disk, and only reading every VM tells who has it. That costs a call for each, so
-//! concurrent callers share their readings. Whatever attaches, destroys, or says that a disk is detached, reads afresh.
+//! Proxmox lets two VMs have the same disk, and the only way to find out is to read every VM. That costs one call per
+//! VM, so concurrent callers share their reads. Attaching, deleting and reporting a disk as detached always use fresh
+//! reads of the VMs concerned.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,7 +16,8 @@ use super::shared_read::SharedRead;
 use super::{Hardware, Result, Slot, VolumeError};
 use crate::api::{ProxmoxApi, VmAddress, read_each};
 
-/// How long a reading serves where nothing is at stake, such as to find a Node's VM, which is then read again.
+/// How long a cached config is used where a stale one does no harm, such as to find a Node's VM before reading it
+/// again.
 const TRUSTED: Duration = Duration::from_secs(600);
 /// The attacher calls every minute while it leads. After a longer silence another replica may have attached disks.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
@@ -23,11 +25,11 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 pub(super) struct VmConfigCache {
     api: Arc<ProxmoxApi>,
     layout: SharedRead<Result<Arc<StorageLayout>>>,
-    /// Locked across the calls, so that concurrent callers share them. Inside, by VMID, are the reads that failed,
-    /// and when they began.
+    /// Held while VMs are read, so that concurrent callers share the reads. It holds each failed read and its start
+    /// time, by VMID.
     surveying: tokio::sync::Mutex<BTreeMap<u32, (Instant, VolumeError)>>,
     readings: Arc<Mutex<BTreeMap<u32, CachedRead>>>,
-    /// When the attacher's calls began to come without a break, and when the last one came.
+    /// When the current unbroken run of calls from the attacher began, and when the last call came.
     in_charge: Mutex<Option<(Instant, Instant)>>,
 }
 
@@ -99,7 +101,7 @@ impl VmConfigCache {
         self.readings = Arc::clone(&earlier.readings);
     }
 
-    /// From a call that began after `since`.
+    /// Where hosts, VMs and storages are, according to a call that began after `since`.
     pub async fn layout(&self, since: Instant) -> Result<Arc<StorageLayout>> {
         let read = async {
             let mut gaps = Vec::new();
@@ -131,7 +133,8 @@ impl VmConfigCache {
         }
     }
 
-    /// Every VM. For each, `since` says how recent a reading must be, and `None` that it need not be read.
+    /// Returns every VM, reading again those whose cached config is too old. For each VM, `since` returns the oldest
+    /// acceptable read time, or `None` if the VM need not be read.
     pub async fn survey(
         &self,
         layout: &StorageLayout,

@@ -35,7 +35,7 @@ impl CopyOrder<'_> {
 }
 
 impl Region {
-    /// Takes the copy as far as it gets in a few seconds. An error that will not pass leaves nothing behind.
+    /// Advances the copy for a few seconds. After an error that a retry would not fix, the partial copy is removed.
     pub(super) async fn copy_through_vms(&self, order: &CopyOrder<'_>) -> Result<CopyProgress> {
         let error = match self.advance(order).await {
             Ok(Ok(progress)) => return Ok(progress),
@@ -55,7 +55,7 @@ impl Region {
         }
     }
 
-    /// The inner error is that of a task.
+    /// Runs the copy's steps. The inner error means that a Proxmox task failed; the outer one is any other failure.
     async fn advance(&self, order: &CopyOrder<'_>) -> Result<Result<CopyProgress>> {
         let (target, vmid) = (order.target(), holder_vmid(order.stem));
         for _ in 0..ROUNDS {
@@ -126,7 +126,7 @@ impl Region {
                     let cause = format!("{reader} is making a copy of this name from another disk");
                     return Err(VolumeError::new(Refusal::Conflict, cause, "use another name"));
                 }
-                // Only now is no attach let through that has yet to read the VMs.
+                // Check again: now that the reader exists, new attaches see it, but one may have got through before.
                 self.check_writers(&source.handle, writers).await?;
                 self.free_remains(layout, storage, &reader.host, vmid).await?;
                 let snapshot = storage.can_clone_a_snapshot().then_some(&*snapshot);
@@ -149,7 +149,7 @@ impl Region {
         })
     }
 
-    /// Before anything is made, so that all that is missing is named at once.
+    /// Checks all privileges before anything is created, so that one error names every missing privilege.
     async fn check_privileges(&self, order: &CopyOrder<'_>) -> Result<()> {
         let held = self.api.privileges(&format!("/vms/{}", holder_vmid(order.stem))).await?;
         let mut needed = PRIVILEGES.to_vec();
@@ -164,7 +164,7 @@ impl Region {
         }
     }
 
-    /// Removes what there is of a copy that has not been handed out.
+    /// Removes the VMs and disks of an unfinished copy. A copy that may already be in use is left alone.
     pub(super) async fn call_off_copy(&self, copy: &Handle) -> Result<()> {
         let Some(vmid) = copy.owner() else { return Ok(()) };
         let (layout, machines) = self.copy_vms(vmid).await?;
@@ -192,14 +192,15 @@ impl Region {
         Ok(())
     }
 
-    /// Whether the holder of this copy has been handed out. One that has no holder is a disk like any other.
+    /// Whether the copy is finished: its reader is gone and its holder is accepted. A disk with neither VM counts as
+    /// finished.
     pub(super) async fn is_handed_out(&self, copy: &Handle) -> Result<bool> {
         let Some(vmid) = copy.owner() else { return Ok(true) };
         let (_, machines) = self.copy_vms(vmid).await?;
         Ok(machines.iter().all(|vm| vm.vmid == vmid && vm.has_role(CopyVmRole::Holder)))
     }
 
-    /// The holder with this VMID and its reader, as far as they exist, read just now.
+    /// Reads the holder with this VMID and its reader, and returns whichever of them exist.
     async fn copy_vms(&self, vmid: u32) -> Result<(std::sync::Arc<StorageLayout>, Vec<CachedVm>)> {
         let (began, is_one) = (Instant::now(), |vm: &CachedVm| vm.vmid & !1 == vmid);
         let layout = self.vm_configs.layout(began).await?;
@@ -211,14 +212,15 @@ impl Region {
         }
     }
 
-    /// One that runs, perhaps since before a restart.
+    /// The task that is running on the copy's holder or reader, if any. It may have begun before the driver restarted.
     async fn task_of(&self, vmid: u32, machines: &[CachedVm]) -> Result<Option<Task>> {
         let Some(vm) = machines.first() else { return Ok(None) };
         let running = self.api.running_tasks(&vm.host).await?;
         Ok(running.into_iter().find(|task| task.vmid().is_some_and(|subject| subject & !1 == vmid)))
     }
 
-    /// Fails unless the VMs are the driver's, for the copy called `stem` if there is one, and can be changed.
+    /// Returns the copy's reader and holder. Fails if either is locked, is not the driver's, or belongs to a copy other
+    /// than `stem` (when that is given).
     async fn idle_pair<'m>(
         &self,
         vmid: u32,
@@ -228,7 +230,7 @@ impl Region {
         for vm in machines {
             let is_ours = match vm.copy_role() {
                 Some((_, own)) => stem.is_none_or(|stem| stem == own),
-                // A VM has neither a name nor a disk until it is made.
+                // A VM that Proxmox is still creating has neither a name nor a disk.
                 None => vm.hardware.as_ref().is_some_and(|one| one.name.is_empty() && one.slots.is_empty()),
             };
             if !is_ours {
@@ -250,7 +252,8 @@ impl Region {
         Ok(CopyVms { holder: with_id(vmid), reader: with_id(vmid + 1) })
     }
 
-    /// Destroying a reader leaves the source, which it does not own, but would leave the snapshot on the source too.
+    /// Destroys a reader or holder VM. Its snapshot is deleted first, because destroying a reader does not touch the
+    /// source disk and would leave the snapshot on it.
     async fn remove_copy_vm(&self, vm: &CachedVm) -> Result<()> {
         if let Some(snapshot) = vm.hardware.as_ref().and_then(|hardware| hardware.snapshot.as_ref()) {
             self.finish(self.api.delete_snapshot(vm.address(), snapshot).await?).await?;
@@ -258,7 +261,8 @@ impl Region {
         self.finish(self.api.destroy_vm(vm.address()).await?).await
     }
 
-    /// A clone that was killed leaves a disk that no VM names, and the next would get another name.
+    /// Deletes the orphaned disks of a clone that was killed. Otherwise the next clone's disk would get a different
+    /// name.
     async fn free_remains(
         &self,
         layout: &StorageLayout,

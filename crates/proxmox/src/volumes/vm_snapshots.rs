@@ -1,7 +1,7 @@
-//! The snapshots of whole VMs.
+//! Snapshots of whole VMs, which endanger the volumes in them.
 //!
-//! `qm snapshot` takes along every disk that a VM has, and the snapshot goes on naming a disk that has moved on. A
-//! rollback then reverts that disk under whoever is writing to it, and fails if the disk was deleted.
+//! `qm snapshot` includes every disk that a VM has, and the snapshot still refers to a disk after it is detached. A
+//! rollback then reverts that disk while another VM may be writing to it, or fails if the disk was deleted.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -17,8 +17,8 @@ use crate::api::{VmAddress, read_each};
 /// By name, the VM as it was in each snapshot.
 type Snapshots = Arc<BTreeMap<String, Hardware>>;
 
-/// By VMID, the snapshots that were last read, and the digest that the VM had before. A digest covers the whole config
-/// file, which holds the snapshots too.
+/// Caches each VM's snapshots by VMID, with the config digest from before they were read. The digest covers the whole
+/// config file, including the snapshots, so the same digest means the same snapshots.
 #[derive(Default)]
 pub(super) struct KnownSnapshots(Mutex<BTreeMap<u32, (String, Snapshots)>>);
 
@@ -37,8 +37,8 @@ impl Region {
         Ok(())
     }
 
-    /// A warning for each of `handles` that a snapshot names, by its position. It goes by the VMs as they were last
-    /// read, and leaves out those that do not answer.
+    /// Returns a warning for each of `handles` that is in a VM snapshot, with its index. It uses the cached VM configs,
+    /// and skips VMs that do not answer.
     pub async fn in_vm_snapshots(&self, handles: &[&Handle]) -> Result<Vec<(usize, VolumeError)>> {
         let layout = self.vm_configs.layout(Instant::now()).await?;
         lock(&self.vm_snapshots.0).retain(|&vmid, _| layout.lists(vmid));

@@ -41,7 +41,8 @@ impl Host for Linux {
 
     fn is_zero(&self, disk: &ScsiDisk, ranges: &[Range<u64>]) -> io::Result<bool> {
         let file = File::open(disk.path())?;
-        // A mapping writes past the disk's page cache, which may therefore hold zeros that are long gone.
+        // Drop the page cache first. Writes through a LUKS mapping bypass it, so it may show zeros where there is now
+        // data.
         fadvise(&file, 0, None, Advice::DontNeed)?;
         let (mut buffer, zeros) = (vec![0; CHUNK as usize], vec![0; CHUNK as usize]);
         for (offset, length) in chunks(ranges) {

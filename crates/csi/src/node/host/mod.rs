@@ -1,4 +1,4 @@
-//! The machine's disks, mounts and programs. Every method blocks, and none decides anything.
+//! Access to the machine's disks, mounts and programs. Every method blocks, and all decisions are left to the callers.
 
 mod linux;
 mod mountinfo;
@@ -26,7 +26,7 @@ pub enum PathEntry {
     Other,
 }
 
-/// Total, used and available.
+/// Each array holds the total, used and available amounts, in that order.
 pub struct FilesystemUsage {
     pub bytes: [u64; 3],
     pub inodes: [u64; 3],
@@ -42,7 +42,8 @@ pub trait Host: Send + Sync {
     fn scan(&self) -> io::Result<()>;
     /// Sets the disk running, and has the kernel read its size and identity again.
     fn refresh(&self, disk: &ScsiDisk) -> io::Result<()>;
-    /// While the result lives, no other disk gets this one's name, even if it is pulled.
+    /// Holds the disk open. While the result lives, the kernel gives its name to no other disk, even if it is
+    /// unplugged.
     fn pin(&self, disk: &ScsiDisk) -> io::Result<Pin>;
     fn is_zero(&self, disk: &ScsiDisk, ranges: &[Range<u64>]) -> io::Result<bool>;
     /// Fails if the disk is in use.
@@ -56,10 +57,10 @@ pub trait Host: Send + Sync {
     fn restrict(&self, target: &Path, options: &MountOptions) -> io::Result<()>;
     fn unmount(&self, target: &Path) -> io::Result<()>;
     fn usage(&self, path: &Path) -> io::Result<FilesystemUsage>;
-    /// How many errors the ext4 on the kernel's device `name` has recorded.
+    /// How many errors the ext4 filesystem on the device with kernel name `name` has recorded.
     fn ext4_errors(&self, name: &str) -> u64;
 
-    /// The path as the table of mounts spells it. Its last part is not followed.
+    /// Resolves symlinks so that the path matches the mount table. A symlink in its last component is not followed.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     fn entry(&self, path: &Path) -> io::Result<PathEntry>;
     fn create_directory(&self, path: &Path) -> io::Result<()>;

@@ -45,7 +45,7 @@ impl<'a> HostProgram<'a> {
         Self { secret: Some(secret), ..self }
     }
 
-    /// For one of the runtime's blocking threads.
+    /// Runs the program and blocks until it ends. Call it only on one of tokio's blocking threads.
     pub(super) fn run(&self) -> io::Result<ProgramOutput> {
         let late =
             |_| io::Error::new(ErrorKind::TimedOut, format!("it was killed after {:?}", self.deadline));

@@ -33,7 +33,7 @@ fn size(directory: &Path) -> Option<u64> {
 }
 
 fn disk(directory: &Path, name: String) -> Option<ScsiDisk> {
-    // The page of the serial has a header of four bytes. A disk without a serial has no such page.
+    // SCSI VPD page 0x80 holds the serial after a four-byte header. A disk without a serial has no such page.
     let serial = match fs::read(directory.join("device/vpd_pg80")) {
         Ok(page) => String::from_utf8_lossy(page.get(4..)?).trim_matches([' ', '\0']).to_owned(),
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
