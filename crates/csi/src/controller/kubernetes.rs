@@ -13,7 +13,7 @@ use kubemoor_provider::volumes::{
 use serde_json::{Value, json};
 
 use super::notices::{CLAIMS, Notices};
-use super::objects::{AnyVolume, ApiClaimSpec, ApiObject, AttachmentSpec, CsiNodeSpec};
+use super::objects::{AnyVolume, ApiClaimSpec, ApiObject, AttachmentSpec, CsiNodeSpec, Undecodable};
 
 const VOLUMES: &str = "/api/v1/persistentvolumes";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -51,6 +51,21 @@ impl ClusterAccess {
             volumes: Mirror::new(cluster, VOLUMES),
             notices: Notices::new(cluster, driver),
         }
+    }
+
+    /// This driver's PersistentVolumes. One that cannot be decoded is an error if it `is_needed`, and is left out if not.
+    async fn current_volumes(
+        &self,
+        is_needed: impl Fn(&Undecodable) -> bool,
+    ) -> Result<Vec<Arc<VolumeObject>>> {
+        let all = self.volumes.current().await.map_err(cannot("list persistentvolumes"))?;
+        for odd in all.iter().filter_map(|one| one.undecodable.as_ref()) {
+            if is_needed(odd) {
+                return Err(odd.error());
+            }
+            tracing::warn!("{}, so it is left out", odd.cause);
+        }
+        Ok(self.own(all))
     }
 
     fn own(&self, volumes: Vec<Arc<AnyVolume>>) -> Vec<Arc<VolumeObject>> {
@@ -99,7 +114,11 @@ impl Kubernetes for ClusterAccess {
     }
 
     async fn volumes(&self) -> Result<Vec<Arc<VolumeObject>>> {
-        Ok(self.own(self.volumes.current().await.map_err(cannot("list persistentvolumes"))?))
+        self.current_volumes(|_| false).await
+    }
+
+    async fn volumes_whole(&self) -> Result<Vec<Arc<VolumeObject>>> {
+        self.current_volumes(|_| true).await
     }
 
     /// Gets the PersistentVolume by its remembered or likely name. Otherwise it lists them all, which remembers the
@@ -117,7 +136,7 @@ impl Kubernetes for ClusterAccess {
                 return Ok(Some(volume));
             }
         }
-        Ok(pick(self.volumes().await?, volume_id))
+        Ok(pick(self.current_volumes(|odd| odd.mentions(volume_id)).await?, volume_id))
     }
 
     async fn attachments(&self) -> Result<Vec<VolumeAttachment>> {

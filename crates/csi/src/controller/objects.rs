@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use kubemoor_cluster::Mirrored;
-use kubemoor_provider::volumes::{ClaimRef, VolumeAttachment, VolumeContext, VolumeObject};
+use kubemoor_core::printable;
+use kubemoor_provider::volumes::{ClaimRef, VolumeAttachment, VolumeContext, VolumeError, VolumeObject};
 use serde::Deserialize;
+use serde_json::Value;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -85,11 +87,12 @@ pub(super) struct RegisteredDriver {
 
 /// A PersistentVolume of any driver, or of none.
 #[derive(Deserialize)]
-#[serde(from = "ApiObject<VolumeSpec>")]
+#[serde(from = "Value")]
 pub(super) struct AnyVolume {
     /// Empty if it is not a CSI volume.
     pub driver: String,
     pub volume: Arc<VolumeObject>,
+    pub undecodable: Option<Undecodable>,
 }
 
 #[derive(Deserialize)]
@@ -121,7 +124,42 @@ impl From<ApiObject<VolumeSpec>> for AnyVolume {
             claim_ref: spec.claim_ref.map(ClaimRef::from),
             is_bound: status.phase == "Bound",
         };
-        Self { driver: csi.driver, volume: Arc::new(volume) }
+        Self { driver: csi.driver, volume: Arc::new(volume), undecodable: None }
+    }
+}
+
+/// Never fails, so that one odd PersistentVolume does not spoil the list of all.
+impl From<Value> for AnyVolume {
+    fn from(object: Value) -> Self {
+        let field = match serde_path_to_error::deserialize::<_, ApiObject<VolumeSpec>>(&object) {
+            Ok(decoded) => return decoded.into(),
+            Err(error) => error.path().to_string(),
+        };
+        let text = |key| object["metadata"][key].as_str().unwrap_or_default().to_owned();
+        let volume = VolumeObject {
+            name: text("name"),
+            resource_version: text("resourceVersion"),
+            ..VolumeObject::default()
+        };
+        let cause = printable(&format!("persistentvolumes {} cannot be decoded at {field}", volume.name));
+        let undecodable = Some(Undecodable { cause, json: object.to_string() });
+        Self { driver: String::new(), volume: Arc::new(volume), undecodable }
+    }
+}
+
+pub(super) struct Undecodable {
+    pub cause: String,
+    json: String,
+}
+
+impl Undecodable {
+    /// Whether it could be the PersistentVolume of this volume.
+    pub fn mentions(&self, volume_id: &str) -> bool {
+        self.json.contains(&Value::from(volume_id).to_string())
+    }
+
+    pub fn error(&self) -> VolumeError {
+        VolumeError::unavailable(&self.cause, "correct that field, or delete the object")
     }
 }
 

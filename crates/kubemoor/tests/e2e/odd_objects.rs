@@ -98,4 +98,8 @@ async fn the_csi_controller_serves_volumes_beside_odd_objects() {
     rig.publish(&volume, "vm-101").await.unwrap();
     assert_eq!(rig.listed_on(&volume).await, ["vm-101"]);
     assert!(rig.process.log().contains("persistentvolumes odd cannot be decoded at spec.csi"));
+
+    rig.unpublish(&volume, "vm-101").await.unwrap();
+    let refusal = rig.delete(&volume).await.unwrap_err();
+    assert!(refusal.message().contains("odd cannot be decoded"), "it could be the one that has the disk");
 }

@@ -24,8 +24,11 @@ pub trait Kubernetes: Send + Sync {
     /// The Node that the scheduler has chosen for the claim of a volume that is being made.
     async fn selected_node(&self, volume_name: &str) -> Result<Option<String>>;
 
-    /// The PersistentVolumes of this driver.
+    /// The PersistentVolumes of this driver. One that cannot be decoded is logged and left out.
     async fn volumes(&self) -> Result<Vec<Arc<VolumeObject>>>;
+
+    /// Like [`Self::volumes`], but fails if any cannot be decoded. Use it to conclude that none has a disk.
+    async fn volumes_whole(&self) -> Result<Vec<Arc<VolumeObject>>>;
 
     /// The PersistentVolume with this volume ID, preferring a bound one. If `likely_name` is right, no list is needed.
     async fn volume(&self, volume_id: &str, likely_name: Option<&str>) -> Result<Option<Arc<VolumeObject>>>;

@@ -101,7 +101,7 @@ impl ProxmoxVolumes {
         let names_it = |record: &VolumeObject, is_shared| {
             record.volume_id.parse::<Handle>().is_ok_and(|other| other.may_be(&handle, is_shared))
         };
-        let mut records = self.all_records(kubernetes).await?;
+        let mut records = kubernetes.volumes_whole().await?;
         records.retain(|record| names_it(record, true));
         if records.iter().any(|record| !names_it(record, false)) && !region.is_shared(&handle.storage).await?
         {
