@@ -161,7 +161,7 @@ async fn calls_are_counted_by_route_and_logins_are_not_writes() {
     api.get("/nodes/pve-1/qemu/100/config").await;
     api.get("/nodes/pve-2/qemu/101/config?current=1").await;
     api.post("/access/ticket", &json!({})).await;
-    api.post("/nodes/pve-1/qemu/100/status/stop", &json!({})).await;
+    api.post("/nodes/pve-1/qemu/100/status/reset", &json!({})).await;
 
     let calls = sim.calls();
     assert_eq!((calls.total, calls.logins, calls.writes), (4, 1, 1));
