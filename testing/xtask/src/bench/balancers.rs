@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Service};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use kubemoor_sim::hetzner::{LoadBalancer, NETWORK_ID, Project, Route, Target};
@@ -109,14 +109,17 @@ fn start(rig: &Rig, period: Duration) -> Result<Process> {
 async fn join(rig: &Rig) -> Result<Join> {
     let (sim, client) = (rig.fleet.hetzner()?, rig.cluster.client());
     let restore_last = rig.fleet.withhold_last()?;
-    edit(sim, serve_all);
     let (last_node, others) = rig.fleet.nodes.split_last().context("there is no Node")?;
     for (index, node) in others.iter().enumerate() {
         node.clone().pod_cidr(pod_cidr(index)).create(&client).await?;
     }
+    let mut uids = Vec::new();
     for name in service_names() {
         service::create(&client, &name).await?;
+        let created = Api::<Service>::default_namespaced(client.clone()).get(&name).await?;
+        uids.push(created.uid().context("a Service has no UID")?);
     }
+    edit(sim, |project| serve_all(project, &uids));
     // No listing falls due, so any call is the join's.
     let kubemoor = start(rig, Duration::from_secs(3600))?;
     for name in service_names() {
@@ -148,13 +151,13 @@ async fn join(rig: &Rig) -> Result<Join> {
     Ok(Join { delay, calls })
 }
 
-/// Balancers and routes for the servers that exist, as another controller left them.
-fn serve_all(project: &mut Project) {
+/// Balancers and routes for the servers that exist, as the Go controller left them.
+fn serve_all(project: &mut Project, service_uids: &[String]) {
     let targets: Vec<_> = project.servers.keys().map(|&id| Target::server(id)).collect();
-    for name in service_names() {
+    for uid in service_uids {
         project.add_load_balancer(LoadBalancer {
             targets: targets.clone(),
-            ..LoadBalancer::new(&name).of_type("lb31")
+            ..LoadBalancer::of_go_controller(uid).of_type("lb31")
         });
     }
     let hops = project.servers.values().flat_map(|server| &server.private_nets);
