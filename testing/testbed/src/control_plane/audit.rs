@@ -1,6 +1,8 @@
 //! What a user has asked of the API server, from its audit log.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
@@ -84,10 +86,18 @@ impl ControlPlane {
 
     /// Like [`requests`](Self::requests), for any `system:serviceaccount:<namespace>:<name>`.
     pub fn requests_of(&self, username: &str) -> Result<Requests> {
-        ensure!(self.servers.options.audit, "start the control plane with `audit()` to record requests");
-        let log = std::fs::read(self.dir().path().join(LOG)).context("reading the audit log")?;
+        let servers = &self.backend().servers;
+        ensure!(servers.options.audit, "start the control plane with `audit()` to record requests");
+        let mut file = File::open(servers.dir.path().join(LOG)).context("opening the audit log")?;
+        let mut log = Vec::new();
+        file.seek(SeekFrom::Start(self.audit_start))?;
+        file.read_to_end(&mut log)?;
         parse(&log, username)
     }
+}
+
+pub(super) fn length(dir: &ScratchDir) -> u64 {
+    dir.path().join(LOG).metadata().map_or(0, |metadata| metadata.len())
 }
 
 /// Writes the policy, and returns the API server's flags.
@@ -112,6 +122,7 @@ pub(super) fn configure(dir: &ScratchDir) -> Result<Vec<String>> {
 struct Event {
     #[serde(rename = "auditID")]
     id: String,
+    stage: String,
     verb: String,
     #[serde(rename = "requestURI")]
     uri: String,
@@ -156,7 +167,9 @@ fn parse(log: &[u8], username: &str) -> Result<Requests> {
     // The server may be in the middle of the last line.
     for line in log.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")) {
         let event: Event = serde_json::from_slice(line).context("decoding the audit log")?;
-        if event.user.username != username {
+        // The end of a request whose start is not here belongs to an earlier test.
+        let is_known = event.stage == "RequestReceived" || positions.contains_key(&event.id);
+        if event.user.username != username || !is_known {
             continue;
         }
         let position = *positions.entry(event.id.clone()).or_insert(requests.len());

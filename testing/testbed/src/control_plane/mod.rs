@@ -2,6 +2,8 @@
 
 mod audit;
 mod credentials;
+mod etcd;
+mod pool;
 mod ports;
 pub mod rbac;
 mod servers;
@@ -14,7 +16,7 @@ use kube::Client;
 
 pub use self::audit::{Request, Requests};
 use self::ports::Ports;
-use self::servers::Servers;
+use self::servers::Backend;
 pub use self::user::User;
 use crate::{Process, ScratchDir};
 
@@ -28,6 +30,7 @@ pub struct ControlPlaneBuilder {
     workloads: bool,
     audit: bool,
     frugal: bool,
+    reuse: bool,
     api_server_flags: Vec<String>,
 }
 
@@ -57,6 +60,13 @@ impl ControlPlaneBuilder {
         self
     }
 
+    /// Takes over the etcd and API server of a test that has ended, if there is one, and empties them. They are left
+    /// to another test in turn, unless this one panics. Not for a test that stops, signals or measures them.
+    pub fn reuse(mut self) -> Self {
+        self.reuse = true;
+        self
+    }
+
     /// Passes a flag to the API server, after the testbed's own.
     pub fn api_server_flag(mut self, flag: impl Into<String>) -> Self {
         self.api_server_flags.push(flag.into());
@@ -68,27 +78,61 @@ impl ControlPlaneBuilder {
         self.start_on(Ports::pick).await
     }
 
-    async fn start_on(self, mut pick_ports: impl FnMut() -> Result<Ports>) -> Result<ControlPlane> {
+    async fn start_on(self, pick_ports: impl FnMut() -> Result<Ports>) -> Result<ControlPlane> {
+        let backend = match self.reuse.then(|| pool::take(&self)).flatten() {
+            Some(idle) => idle.emptied().await?,
+            None => self.start_backend(pick_ports).await?,
+        };
+        let dir = ScratchDir::new()?;
+        let (kubeconfig, admin) = backend.connect(&dir, "admin", &backend.admin_token).await?;
+        let servers = &backend.servers;
+        let controller_manager =
+            self.workloads.then(|| servers.start_controller_manager(&kubeconfig)).transpose()?;
+        let scheduler = if self.scheduler { Some(servers.start_scheduler(&kubeconfig).await?) } else { None };
+        let audit_start = audit::length(&servers.dir);
+        Ok(ControlPlane { admin, kubeconfig, controller_manager, scheduler, backend: Some(backend), audit_start, dir })
+    }
+
+    async fn start_backend(&self, mut pick_ports: impl FnMut() -> Result<Ports>) -> Result<Backend> {
         for _ in 1..START_ATTEMPTS {
-            match ControlPlane::launch(self.clone(), pick_ports()?).await {
+            match Backend::start(self.clone(), pick_ports()?).await {
                 Err(error) if ports::was_taken(&error) => {}
                 outcome => return outcome,
             }
         }
-        ControlPlane::launch(self, pick_ports()?).await
+        Backend::start(self.clone(), pick_ports()?).await
+    }
+
+    /// Whether both give etcd and the API server the same flags.
+    fn starts_like(&self, other: &Self) -> bool {
+        (self.workloads, self.audit, self.frugal, &self.api_server_flags)
+            == (other.workloads, other.audit, other.frugal, &other.api_server_flags)
     }
 }
 
 /// An empty cluster with RBAC on. By default it has no controller manager, so nothing changes unless a test does it.
 pub struct ControlPlane {
-    // Fields drop in this order: clients before their servers, and the logs last.
     admin: Client,
     kubeconfig: PathBuf,
-    _controller_manager: Option<Process>,
+    controller_manager: Option<Process>,
     scheduler: Option<Process>,
-    api_server: Process,
-    etcd: Process,
-    servers: Servers,
+    /// `None` only during the drop.
+    backend: Option<Backend>,
+    /// Where this cluster's requests begin in the audit log.
+    audit_start: u64,
+    dir: ScratchDir,
+}
+
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        drop((self.controller_manager.take(), self.scheduler.take()));
+        let is_reusable = |backend: &mut Backend| {
+            backend.servers.options.reuse && backend.api_server.exit_status().is_none() && !std::thread::panicking()
+        };
+        if let Some(backend) = self.backend.take_if(is_reusable) {
+            pool::give_back(backend);
+        }
+    }
 }
 
 impl ControlPlane {
@@ -102,18 +146,8 @@ impl ControlPlane {
         ControlPlaneBuilder::default()
     }
 
-    async fn launch(options: ControlPlaneBuilder, ports: Ports) -> Result<Self> {
-        let servers = Servers { dir: ScratchDir::new()?, ports, options };
-        let token = credentials::generate(&servers.dir)?;
-        let (kubeconfig, admin) = credentials::connect(&servers.dir, "admin", &servers.url(), &token).await?;
-
-        let etcd = servers.start_etcd().await?;
-        let api_server = servers.start_api_server(&admin, &etcd).await?;
-        let _controller_manager =
-            servers.options.workloads.then(|| servers.start_controller_manager(&kubeconfig)).transpose()?;
-        let scheduler =
-            if servers.options.scheduler { Some(servers.start_scheduler(&kubeconfig).await?) } else { None };
-        Ok(Self { admin, kubeconfig, _controller_manager, scheduler, api_server, etcd, servers })
+    fn backend(&self) -> &Backend {
+        self.backend.as_ref().expect("it is taken only in the drop")
     }
 
     /// A client that may do anything. It gives up on a connection that is silent for a minute.
@@ -128,27 +162,27 @@ impl ControlPlane {
 
     /// The API server's address.
     pub fn url(&self) -> String {
-        self.servers.url()
+        self.backend().servers.url()
     }
 
     /// The address of etcd's client port.
     pub fn etcd_url(&self) -> String {
-        self.servers.etcd_url()
+        self.backend().servers.etcd_url()
     }
 
-    /// The servers' directory, where a test may keep its own files too.
+    /// A directory for the test's own files. It holds the kubeconfigs, and the CA's certificate as `ca.crt`.
     pub fn dir(&self) -> &ScratchDir {
-        &self.servers.dir
+        &self.dir
     }
 
     /// The etcd process.
     pub fn etcd(&self) -> &Process {
-        &self.etcd
+        &self.backend().etcd
     }
 
     /// The API server's process.
     pub fn api_server(&self) -> &Process {
-        &self.api_server
+        &self.backend().api_server
     }
 
     /// The scheduler's process, if one was asked for.
@@ -158,14 +192,15 @@ impl ControlPlane {
 
     /// Kills the API server, as a crash would.
     pub fn stop_api_server(&self) {
-        self.api_server.kill();
+        self.api_server().kill();
     }
 
     /// Kills the API server if it runs, and starts another with the same address, data and credentials.
     pub async fn restart_api_server(&mut self) -> Result<()> {
         self.stop_api_server();
-        let restarted = self.servers.start_api_server(&self.admin, &self.etcd).await;
-        self.api_server = restarted.context("restarting the API server")?;
+        let backend = self.backend.as_mut().context("the cluster has ended")?;
+        let restarted = backend.servers.start_api_server(&self.admin, &backend.etcd).await;
+        backend.api_server = restarted.context("restarting the API server")?;
         Ok(())
     }
 }
@@ -190,6 +225,6 @@ mod tests {
         let cluster = ControlPlane::builder().start_on(pick).await.unwrap();
 
         assert_eq!(picks.len(), 0);
-        assert_ne!(cluster.servers.ports.api_server, taken);
+        assert_ne!(cluster.backend().servers.ports.api_server, taken);
     }
 }

@@ -1,7 +1,7 @@
 //! How each server of the control plane is started, and when it is ready.
 
 use std::net::Ipv4Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -10,6 +10,7 @@ use kube::api::GetParams;
 use kube::{Api, Client};
 use tokio::net::TcpStream;
 
+use super::etcd::Contents;
 use super::ports::Ports;
 use super::{ControlPlaneBuilder, audit, credentials};
 use crate::tools::{self, Tool};
@@ -26,6 +27,42 @@ const WORKLOAD_CONTROLLERS: &[&str] = &[
     "root-ca-cert-publisher",
     "nodelifecycle",
 ];
+
+/// A running etcd and API server.
+pub(super) struct Backend {
+    // Fields drop in this order: the client before its server, and the logs last.
+    pub(super) api_server: Process,
+    pub(super) etcd: Process,
+    pub(super) servers: Servers,
+    pub(super) admin_token: String,
+    /// What etcd held when the API server became ready, if the backend is to be reused.
+    initial: Contents,
+}
+
+impl Backend {
+    pub(super) async fn start(options: ControlPlaneBuilder, ports: Ports) -> Result<Self> {
+        let servers = Servers { dir: ScratchDir::new()?, ports, options };
+        let admin_token = credentials::generate(&servers.dir)?;
+        let (_, admin) = credentials::connect(&servers.dir, "admin", &servers.url(), &admin_token).await?;
+        let etcd = servers.start_etcd().await?;
+        let api_server = servers.start_api_server(&admin, &etcd).await?;
+        let initial =
+            if servers.options.reuse { Contents::read(&servers.etcd_url()).await? } else { Contents::default() };
+        Ok(Self { api_server, etcd, servers, admin_token, initial })
+    }
+
+    pub(super) async fn emptied(self) -> Result<Self> {
+        self.initial.restore(&self.servers.etcd_url()).await?;
+        Ok(self)
+    }
+
+    /// Writes a kubeconfig for `token` into `dir`, and makes a client from it.
+    pub(super) async fn connect(&self, dir: &ScratchDir, user: &str, token: &str) -> Result<(PathBuf, Client)> {
+        let ca = std::fs::read(self.servers.dir.path().join(credentials::CA_CERT))?;
+        dir.write(credentials::CA_CERT, ca)?;
+        credentials::connect(dir, user, &self.servers.url(), token).await
+    }
+}
 
 pub(super) struct Servers {
     pub(super) dir: ScratchDir,
@@ -145,7 +182,7 @@ impl Servers {
 async fn ready(admin: &Client) -> Result<()> {
     admin.request_text(kube::core::Request::new("").get("readyz", &GetParams::default())?).await?;
     // The server makes these in the background, and its readiness does not cover them.
-    for namespace in ["kube-system", "kube-node-lease"] {
+    for namespace in ["kube-system", "kube-public", "kube-node-lease"] {
         Api::<Namespace>::all(admin.clone()).get(namespace).await?;
     }
     Api::<Service>::namespaced(admin.clone(), "default").get("kubernetes").await?;

@@ -12,7 +12,7 @@ use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use serde_json::{from_value, json};
 
-use super::{ControlPlane, credentials};
+use super::ControlPlane;
 use crate::{hex, wait_for};
 
 const NAMESPACE: &str = "kube-system";
@@ -63,7 +63,7 @@ impl ControlPlane {
         Api::all(self.client()).create(&post, &binding).await?;
 
         let (kubeconfig, client) =
-            credentials::connect(self.dir(), &format!("user-{name}"), &self.url(), &token).await?;
+            self.backend().connect(self.dir(), &format!("user-{name}"), &token).await?;
         let user = User { name: name.to_owned(), kubeconfig, client };
         self.set_rules(&user, rules).await?;
         Ok(user)

@@ -130,3 +130,29 @@ async fn objects_users_and_counts_survive_a_restart() {
     assert_eq!(nodes.get("worker").await.unwrap(), before);
     assert_eq!(cluster.requests(&user).unwrap().count("get", "nodes"), 2);
 }
+
+#[tokio::test]
+async fn a_reused_control_plane_has_nothing_of_the_test_before() {
+    let start = async || {
+        // The flag keeps other tests from taking it meanwhile.
+        let builder = ControlPlane::builder().reuse().audit().api_server_flag("--profiling=false");
+        let cluster = builder.start().await.unwrap();
+        let user = cluster.user("tester", []).await.unwrap();
+        (cluster, user)
+    };
+    let (first, user) = start().await;
+    let node = serde_json::json!({"metadata": {"name": "a", "finalizers": ["example.com/keep"]}});
+    let node: Node = serde_json::from_value(node).unwrap();
+    Api::all(first.client()).create(&Default::default(), &node).await.unwrap();
+    Api::<Service>::default_namespaced(first.client()).delete("kubernetes", &Default::default()).await.unwrap();
+    Api::<Node>::all(user.client()).get("a").await.unwrap_err();
+    assert_eq!(first.requests(&user).unwrap().len(), 1);
+    let api_server = first.api_server().pid();
+    drop(first);
+
+    let (second, user) = start().await;
+    assert_eq!(second.api_server().pid(), api_server);
+    assert!(Api::<Node>::all(second.client()).get_opt("a").await.unwrap().is_none());
+    Api::<Service>::default_namespaced(second.client()).get("kubernetes").await.unwrap();
+    assert_eq!(second.requests(&user).unwrap().len(), 0);
+}

@@ -47,22 +47,22 @@ pub fn with_volumes(mut rules: Vec<PolicyRule>) -> Vec<PolicyRule> {
 
 impl Bed {
     pub async fn start(rules: Vec<PolicyRule>) -> Self {
-        Self::on(ControlPlane::builder().audit().start().await.unwrap(), rules).await
+        Self::on(ControlPlane::builder().reuse().audit().start().await.unwrap(), rules).await
     }
 
     pub async fn with_scheduler(rules: Vec<PolicyRule>) -> Self {
-        Self::on(ControlPlane::builder().audit().scheduler().start().await.unwrap(), rules).await
+        Self::on(ControlPlane::builder().reuse().audit().scheduler().start().await.unwrap(), rules).await
     }
 
     /// Where Deployments become pods. Its user has no rules, and leaves the name `kubemoor` to the chart.
     pub async fn with_workloads() -> Self {
-        let cluster = ControlPlane::builder().audit().workloads().start().await.unwrap();
+        let cluster = ControlPlane::builder().reuse().audit().workloads().start().await.unwrap();
         Self { nodes: Api::all(cluster.client()), user: cluster.user("existing", []).await.unwrap(), cluster }
     }
 
     pub async fn dual_stack(rules: Vec<PolicyRule>) -> Self {
         let ranges = "--service-cluster-ip-range=198.19.240.0/20,2001:db8:f::/112";
-        Self::on(ControlPlane::builder().audit().api_server_flag(ranges).start().await.unwrap(), rules).await
+        Self::on(ControlPlane::builder().reuse().audit().api_server_flag(ranges).start().await.unwrap(), rules).await
     }
 
     pub async fn on(cluster: ControlPlane, rules: Vec<PolicyRule>) -> Self {
