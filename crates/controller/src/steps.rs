@@ -4,7 +4,7 @@ use kubemoor_core::cloud::{CloudChange, Step, WriteError};
 use kubemoor_provider::Written;
 
 /// The most steps to take on one read of the cloud. After them the cloud is read again, and progress is published.
-const MOST_STEPS: usize = 25;
+pub(crate) const MOST_STEPS: usize = 25;
 
 /// The changes that were tried, each with its error.
 pub(crate) type Tried = Vec<(CloudChange, Option<WriteError>)>;

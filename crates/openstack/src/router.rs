@@ -46,7 +46,7 @@ impl NeutronRouter {
     /// The subnets behind the router, and every port in them.
     async fn reach(
         &self,
-        own_ports: &[Arc<networking::SecuredPort>],
+        own_ports: &[networking::SecuredPort],
     ) -> Result<(Vec<IpNet>, Vec<RoutedPort>), CloudError> {
         let interfaces: Vec<_> =
             own_ports.iter().filter(|port| INTERFACES.contains(&&*port.device_owner)).collect();

@@ -35,11 +35,6 @@ pub fn tight<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) ->
     Ok(list)
 }
 
-/// Decodes the entries of a list: either [`each`], or the decoder of an [`Interner`](crate::Interner).
-pub trait ListDecoder<T>: Fn(&[&RawValue], &str, &mut Vec<Finding>) -> Vec<T> + Sync {}
-
-impl<T, F: Fn(&[&RawValue], &str, &mut Vec<Finding>) -> Vec<T> + Sync> ListDecoder<T> for F {}
-
 /// Decodes each entry of a list of `what`. One that cannot be read is a Finding in `gaps`.
 pub fn each<T: DeserializeOwned>(entries: &[&RawValue], what: &str, gaps: &mut Vec<Finding>) -> Vec<T> {
     let mut decoded = Vec::with_capacity(entries.iter().filter(|entry| entry.get().starts_with('{')).count());
@@ -47,7 +42,7 @@ pub fn each<T: DeserializeOwned>(entries: &[&RawValue], what: &str, gaps: &mut V
     decoded
 }
 
-pub(crate) fn one<T: DeserializeOwned>(entry: &RawValue, what: &str, gaps: &mut Vec<Finding>) -> Option<T> {
+fn one<T: DeserializeOwned>(entry: &RawValue, what: &str, gaps: &mut Vec<Finding>) -> Option<T> {
     let fix = "report this to Kubemoor's maintainers, with the cloud's version";
     match decode(entry.get().as_bytes()) {
         Ok(value) => return Some(value),

@@ -5,11 +5,9 @@ mod budget;
 mod cached;
 pub mod config;
 pub mod http;
-mod interner;
 pub mod lenient;
 mod page;
 
 pub use budget::{Allowance, ReportedBudget};
 pub use cached::Cached;
-pub use interner::Interner;
 pub use page::Page;

@@ -1,12 +1,13 @@
 //! Answers and watches in Kubernetes' Protobuf, which costs both sides a fraction of what JSON does.
 //! A server or a proxy that answers in JSON all the same is understood too.
 
-mod fields;
+pub(crate) mod messages;
 
-use kube::core::Status;
 use kubemoor_core::printable;
+use prost::Message;
+use prost::bytes::Bytes;
 
-pub(crate) use self::fields::{Malformed, Message, ProtoField};
+use self::messages::{Envelope, Event, Status, text};
 use crate::ApiError;
 use crate::decode::{self, Decoded};
 use crate::watch_event::WatchEvent;
@@ -16,41 +17,52 @@ pub(crate) const ACCEPTED: &str = "application/vnd.kubernetes.protobuf, applicat
 /// What an object begins with.
 const MAGIC: &[u8] = b"k8s\0";
 
-/// The object in its envelope, or `None` if this is no Protobuf.
-fn contents(body: &[u8]) -> Result<Option<ProtoField<'_>>, Malformed> {
-    body.strip_prefix(MAGIC).map(|envelope| ProtoField::holding(envelope).part(2)).transpose()
+/// A kind that can come in Protobuf too.
+pub(crate) trait FromProtobuf: Wire {
+    type Message: Message + Default;
+
+    fn from_message(message: Self::Message) -> Self;
 }
 
-pub(crate) fn object_in<W: Wire + Message>(body: &[u8]) -> Result<W, ApiError> {
-    let object = contents(body).and_then(|object| object.map(ProtoField::message).transpose());
-    object.map_err(|error| ApiError::Unavailable(error.to_string()))?.map_or_else(|| decode::answer(body), Ok)
+/// Takes an object out of its envelope. `None` if this is not valid Protobuf.
+fn open<M: Message + Default>(body: &Bytes) -> Option<M> {
+    let envelope = Envelope::decode(body.slice_ref(body.strip_prefix(MAGIC)?)).ok()?;
+    M::decode(envelope.raw).ok()
+}
+
+pub(crate) fn object_in<W: FromProtobuf>(body: &Bytes) -> Result<W, ApiError> {
+    if !body.starts_with(MAGIC) {
+        return decode::answer(body);
+    }
+    let malformed = || ApiError::Unavailable("the API server's answer is not valid Protobuf".to_owned());
+    open(body).map(W::from_message).ok_or_else(malformed)
 }
 
 /// The error message in a response body, which is a `Status` in Protobuf or JSON, or plain text from a proxy.
-pub(crate) fn complaint_in(body: &[u8]) -> String {
-    match contents(body).ok().flatten().and_then(|status| status.part(3).ok()) {
-        Some(message) => message.text(),
-        None => serde_json::from_slice::<Status>(body)
-            .map_or_else(|_| printable(&String::from_utf8_lossy(body)), |status| status.message),
+pub(crate) fn complaint_in(body: &Bytes) -> String {
+    match open::<Status>(body) {
+        Some(status) => text(&status.message),
+        None => serde_json::from_slice::<kube::core::Status>(body)
+            .map_or_else(|_| printable(&text(body)), |status| status.message),
     }
 }
 
-pub(crate) fn event_in<W: Wire + Message>(frame: &[u8]) -> WatchEvent<W> {
+pub(crate) fn event_in<W: FromProtobuf>(frame: Bytes) -> WatchEvent<W> {
     let decode = || {
-        let event = ProtoField::holding(frame);
-        let object = contents(event.part(2)?.part(1)?.bytes)?.ok_or(Malformed)?;
-        Ok(match event.part(1)?.bytes {
-            b"ADDED" | b"MODIFIED" => WatchEvent::Applied(Decoded::Whole(object.message()?)),
-            b"DELETED" => WatchEvent::Deleted(Decoded::Whole(object.message()?)),
-            b"BOOKMARK" => WatchEvent::Bookmark(object.message::<W>()?.identity().1.to_owned()),
-            b"ERROR" => {
-                let code = object.part(6)?.integer.try_into().map_err(|_| Malformed)?;
-                WatchEvent::error(code, object.part(3)?.text(), object.part(5)?.part(5)?.integer)
+        let Event { kind, object } = Event::decode(frame).ok()?;
+        let wire = || open(&object.value).map(W::from_message);
+        Some(match kind.as_str() {
+            "ADDED" | "MODIFIED" => WatchEvent::Applied(Decoded::Whole(wire()?)),
+            "DELETED" => WatchEvent::Deleted(Decoded::Whole(wire()?)),
+            "BOOKMARK" => WatchEvent::Bookmark(wire()?.identity().1.to_owned()),
+            "ERROR" => {
+                let Status { message, details, code } = open(&object.value)?;
+                WatchEvent::error(code.try_into().ok()?, text(&message), details.retry_after_seconds)
             }
-            _ => return Err(Malformed),
+            _ => return None,
         })
     };
-    decode().unwrap_or_else(|Malformed| WatchEvent::broken("an event that is not valid Protobuf"))
+    decode().unwrap_or_else(|| WatchEvent::broken("an event that is not valid Protobuf"))
 }
 
 #[cfg(test)]
@@ -70,21 +82,21 @@ mod tests {
     #[test]
     fn a_complaint_is_read_in_any_form() {
         for body in [&enveloped(&field(3, b"no"))[..], br#"{"message": "no", "code": 403}"#, b" no\n"] {
-            assert_eq!(complaint_in(body), "no");
+            assert_eq!(complaint_in(&body.to_vec().into()), "no");
         }
     }
 
     #[test]
     fn an_object_is_read_in_either_form() {
         for body in [&enveloped(&field(1, &field(1, b"a")))[..], br#"{"metadata": {"name": "a"}}"#] {
-            assert_eq!(object_in::<WireNode>(body).unwrap().reduce().name, "a");
+            assert_eq!(object_in::<WireNode>(&body.to_vec().into()).unwrap().reduce().name, "a");
         }
     }
 
     #[test]
     fn a_bookmark_and_an_error_are_no_objects() {
         let event = |kind, object: &[u8]| {
-            event_in::<WireNode>(&[field(1, kind), field(2, &field(1, &enveloped(object)))].concat())
+            event_in::<WireNode>([field(1, kind), field(2, &field(1, &enveloped(object)))].concat().into())
         };
         let bookmark = event(b"BOOKMARK", &field(1, &field(6, b"7")));
         assert!(matches!(bookmark, WatchEvent::Bookmark(version) if version == "7"));

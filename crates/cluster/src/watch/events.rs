@@ -7,6 +7,7 @@ use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use http::Response;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
+use hyper::body::Bytes;
 use kube::client::Body;
 use kube::core::Status;
 use serde::Deserialize;
@@ -24,7 +25,7 @@ const MAX_EVENT_BYTES: usize = 32 << 20;
 /// A watch's events. The stream ends without an error if the connection breaks, because the watch can be resumed.
 pub(super) type Events<W> = BoxStream<'static, WatchEvent<W>>;
 /// Decodes one event in Protobuf.
-pub(super) type FrameDecoder<W> = fn(&[u8]) -> WatchEvent<W>;
+pub(super) type FrameDecoder<W> = fn(Bytes) -> WatchEvent<W>;
 
 pub(super) fn of<W: Wire>(response: Response<Body>, from_protobuf: Option<FrameDecoder<W>>) -> Events<W> {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
@@ -35,7 +36,7 @@ pub(super) fn of<W: Wire>(response: Response<Body>, from_protobuf: Option<FrameD
         Some(decode) => {
             let frames = LengthDelimitedCodec::builder().max_frame_length(MAX_EVENT_BYTES).new_read(bytes);
             let event = move |frame: io::Result<_>| match frame {
-                Ok::<tokio_util::bytes::BytesMut, _>(frame) => Some(decode(&frame)),
+                Ok::<tokio_util::bytes::BytesMut, _>(frame) => Some(decode(frame.freeze())),
                 Err(error) => (error.kind() == io::ErrorKind::InvalidData).then(too_large),
             };
             frames.map(event).boxed()
@@ -43,7 +44,7 @@ pub(super) fn of<W: Wire>(response: Response<Body>, from_protobuf: Option<FrameD
         None => {
             let lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_EVENT_BYTES);
             let event = move |line| match line {
-                Ok::<hyper::body::Bytes, _>(line) => from_json(&String::from_utf8_lossy(&line)),
+                Ok::<Bytes, _>(line) => from_json(&String::from_utf8_lossy(&line)),
                 Err(AnyDelimiterCodecError::MaxChunkLengthExceeded) => Some(too_large()),
                 Err(AnyDelimiterCodecError::Io(_)) => None,
             };

@@ -1,5 +1,8 @@
-//! Lists one kind, and then follows its changes, as client-go's reflector does. kube's watcher reads only JSON,
-//! and fails on the first object that it cannot decode.
+//! Lists one kind, and then follows its changes, as client-go's reflector does.
+//!
+//! kube-runtime's watcher cannot do this job. It fails a whole list on one byte that is not UTF-8, which any user can
+//! put in an object's `managedFields`. It reads only JSON. And after etcd is restored, it waits on a resource version
+//! that lies in the future.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

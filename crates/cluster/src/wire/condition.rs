@@ -3,8 +3,7 @@ use kubemoor_core::cluster::Condition;
 use kubemoor_core::keys;
 use serde::{Deserialize, Deserializer};
 
-use super::time::time_in;
-use crate::protobuf::{Malformed, Message, ProtoField};
+use crate::protobuf::messages::{NodeCondition, text};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -22,18 +21,15 @@ fn time_if_in_range<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option
     Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
 }
 
-/// Decodes a Node's condition. Other kinds number their conditions' fields differently.
-impl Message for WireCondition {
-    fn take(&mut self, field: ProtoField<'_>) -> Result<(), Malformed> {
-        match field.number {
-            1 => self.kind = field.text(),
-            2 => self.status = field.text(),
-            3 => self.heartbeat = time_in(field)?,
-            5 => self.reason = field.text(),
-            6 => self.message = field.text(),
-            _ => {}
+impl From<NodeCondition> for WireCondition {
+    fn from(condition: NodeCondition) -> Self {
+        Self {
+            kind: text(&condition.kind),
+            status: text(&condition.status),
+            reason: text(&condition.reason),
+            message: text(&condition.message),
+            heartbeat: condition.last_heartbeat_time.timestamp(),
         }
-        Ok(())
     }
 }
 

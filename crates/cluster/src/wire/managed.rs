@@ -6,8 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::time::time_in;
-use crate::protobuf::{Malformed, Message, ProtoField};
+use crate::protobuf::messages::{ManagedFieldsEntry, text};
 
 /// The end of the name of each Go program's binary.
 const PROGRAM: &str = "cloud-controller-manager";
@@ -36,15 +35,14 @@ impl<'de> Deserialize<'de> for ManagedFields {
     }
 }
 
-impl Message for WireManagedFields {
-    fn take(&mut self, field: ProtoField<'_>) -> Result<(), Malformed> {
-        match field.number {
-            1 => self.manager = field.text(),
-            4 => self.time = time_in(field)?,
-            7 => self.fields = field.part(1)?.bytes.to_vec(),
-            _ => {}
-        }
-        Ok(())
+impl From<Vec<ManagedFieldsEntry>> for ManagedFields {
+    fn from(entries: Vec<ManagedFieldsEntry>) -> Self {
+        let entry = |entry: ManagedFieldsEntry| WireManagedFields {
+            manager: text(&entry.manager),
+            time: entry.time.timestamp(),
+            fields: entry.fields_v1.value.into(),
+        };
+        Self(entries.into_iter().map(entry).collect())
     }
 }
 
@@ -55,10 +53,6 @@ impl WireManagedFields {
 }
 
 impl ManagedFields {
-    pub fn add(&mut self, entry: ProtoField<'_>) -> Result<(), Malformed> {
-        entry.message().map(|entry| self.0.push(entry))
-    }
-
     pub fn by_manager(&self) -> impl Iterator<Item = (&str, Value)> {
         self.0
             .iter()

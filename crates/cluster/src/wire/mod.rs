@@ -13,7 +13,6 @@ mod pod_spec;
 mod rbac;
 mod service;
 mod storage;
-mod time;
 mod volume;
 
 use std::fmt::Debug;

@@ -11,6 +11,7 @@ use kubemoor_core::services::{Intent, ObservedBalancers, PlanContext, ServicePla
 use kubemoor_provider::BalancerWriter;
 
 use super::executor::{CloudWork, ServiceJob};
+use crate::steps::MOST_STEPS;
 
 pub(super) struct Round {
     pub cloud: String,
@@ -87,9 +88,10 @@ impl Round {
             Next::Wait(until) => Decision { wake_at: Some(until), ..Decision::default() },
             Next::Write(positions) => {
                 let is_release = placement.intent == Intent::Release;
+                let steps = positions.iter().filter_map(|&at| plan.steps.get(at));
                 let work = CloudWork {
                     writer: Arc::clone(input.writer),
-                    steps: positions.iter().filter_map(|&at| plan.steps.get(at).cloned()).collect(),
+                    steps: steps.take(MOST_STEPS).cloned().collect(),
                     begins_release: is_release && !self.has_announced_release,
                 };
                 self.has_announced_release |= is_release;

@@ -6,10 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kubemoor_cluster::ApiError;
 use kubemoor_core::Backoff;
+use kubemoor_core::Finding;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::reconcile::Read;
 use kubemoor_core::services::{self, ServicePlan};
-use kubemoor_core::{Finding, keys};
 
 use super::executor::{ServiceJob, ServiceJobOutcome};
 use super::reads::{BatchRead, ReadOutcome};
@@ -44,14 +44,6 @@ pub(super) struct PublishedStatus {
     pub not_before: Timestamp,
 }
 
-/// Whether two versions of a Service want the same balancer. Kubemoor's own bookkeeping annotations are ignored.
-fn ask_the_same(a: &Service, b: &Service) -> bool {
-    let is_asked =
-        |(key, _): &(&String, &String)| ![keys::SERVED_CLASS, keys::SERVED_CLOUD].contains(&key.as_str());
-    (&a.uid, a.deleting, &a.spec) == (&b.uid, b.deleting, &b.spec)
-        && a.annotations.iter().filter(is_asked).eq(b.annotations.iter().filter(is_asked))
-}
-
 impl TrackedService {
     pub fn new(service: &Service) -> Self {
         let (reported, is_released) =
@@ -71,7 +63,7 @@ impl TrackedService {
     }
 
     pub fn follow(&mut self, before: &Service, now: &Service) {
-        if !ask_the_same(before, now) {
+        if !before.asks_the_same_as(now) {
             for round in self.rounds() {
                 round.reset();
             }
@@ -107,7 +99,7 @@ impl TrackedService {
     /// `asked` is the Service as it was when the read began. If its desired state has changed since, the read is
     /// dropped, as it may lack what a plan needs.
     pub fn finish_read(&mut self, read: &BatchRead, asked: &Service, service: &Service, now: Timestamp) {
-        if !ask_the_same(asked, service) {
+        if !asked.asks_the_same_as(service) {
             return;
         }
         if let Some(probe) = self.probes.get_mut(&read.cloud) {

@@ -146,6 +146,14 @@ impl Service {
     }
 
     /// Whether it asks for a load balancer, of any class.
+    /// Whether two versions of a Service want the same balancer. Kubemoor's own bookkeeping annotations are ignored.
+    pub fn asks_the_same_as(&self, other: &Self) -> bool {
+        let is_asked =
+            |(key, _): &(&String, &String)| ![keys::SERVED_CLASS, keys::SERVED_CLOUD].contains(&key.as_str());
+        (&self.uid, self.deleting, &self.spec) == (&other.uid, other.deleting, &other.spec)
+            && self.annotations.iter().filter(is_asked).eq(other.annotations.iter().filter(is_asked))
+    }
+
     pub fn wants_balancer(&self) -> bool {
         self.spec.is_load_balancer && !self.deleting
     }

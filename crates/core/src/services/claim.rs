@@ -61,7 +61,7 @@ pub(super) fn record(request: &Request<'_, '_>) -> ServiceRecord {
 /// Among those it picks the oldest, which is likely to be a control plane Node and to stay.
 fn choose_witness<'w>(request: &Request<'_, 'w>, assessment: &Assessment<'_>) -> Option<&'w Node> {
     let rows = assessment.targets.as_deref().unwrap_or_default();
-    let is_for_it = |row: &TargetRow<'_>| !matches!(row.standing, TargetStatus::Excluded(_));
+    let is_for_it = |row: &TargetRow<'_>| !matches!(row.status, TargetStatus::Excluded(_));
     let is_target = |node: &Node| {
         let at = rows.binary_search_by_key(&&node.name, |row| &row.node.name);
         at.ok().and_then(|at| rows.get(at)).is_some_and(is_for_it)

@@ -78,7 +78,7 @@ pub(super) fn conclude(
 }
 
 fn serves(assessment: &Assessment<'_>) -> bool {
-    let works = |row: &TargetRow<'_>| match row.standing {
+    let works = |row: &TargetRow<'_>| match row.status {
         TargetStatus::Target(TargetHealth::Healthy) => true,
         TargetStatus::Target(TargetHealth::Unknown) => !assessment.checks_health,
         _ => false,

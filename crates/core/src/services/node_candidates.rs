@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use super::TargetStatus;
 use crate::cloud::{AccountView, Instance, InstanceRef};
-use crate::cluster::Node;
+use crate::cluster::{Node, Operator, Requirement};
 use crate::{Whereabouts, World, keys, nodes};
 
 /// The Nodes of one cloud, in order of name. Services that are planned together share it, and the full list is built
@@ -24,9 +24,17 @@ pub struct Candidate<'w> {
     pub node: &'w Node,
     /// Why Kubernetes' own rules keep it out of every balancer.
     pub exclusion: Option<&'static str>,
-    /// It may be another cloud's, so it stays if it is a target, and is not made one.
-    pub is_in_doubt: bool,
+    /// It may be another cloud's.
+    is_in_doubt: bool,
     world: &'w World,
+}
+
+/// Whether a Node may be a target of a balancer. A cloud may have further reasons against it.
+pub enum Admission {
+    Welcome,
+    /// The Node stays if it is a target already, but is not made one.
+    Tolerated(TargetStatus),
+    Barred(TargetStatus),
 }
 
 /// What is known of a Node's instance.
@@ -61,14 +69,13 @@ impl<'w> NodeCandidates<'w> {
             .get_or_init(|| self.world.cluster.nodes().filter_map(|node| self.admit(node)).collect())
     }
 
-    /// Narrows the candidates for a selector that requires each of `labels` to have one of its values. It applies only
-    /// the rarest label, so the caller must still match each Node. If no Node has that label, it returns all
-    /// candidates, so that each can be reported with the reason that excludes it.
-    pub fn shortlist<'l>(
-        &self,
-        labels: impl Iterator<Item = (&'l str, &'l [String])>,
-    ) -> Cow<'_, [Candidate<'w>]> {
+    /// Narrows the candidates by the rarest label that a selector demands, so each still needs its
+    /// [`admission`](Candidate::admission). If no Node has that label, it returns all candidates, so that each can be
+    /// reported with the reason that excludes it.
+    pub fn shortlist(&self, selector: &[Requirement]) -> Cow<'_, [Candidate<'w>]> {
         let cluster = &self.world.cluster;
+        let demands = selector.iter().filter(|one| one.operator == Operator::In);
+        let labels = demands.map(|one| (one.key.as_str(), one.values.as_slice()));
         let rarest = labels.min_by_key(|&(key, values)| cluster.count_labelled(key, values));
         let nodes = rarest.map(|(key, values)| cluster.labelled(key, values));
         let few: Vec<_> = nodes.into_iter().flatten().filter_map(|node| self.admit(node)).collect();
@@ -111,9 +118,17 @@ impl<'w> Candidate<'w> {
         }
     }
 
-    /// Why it is not made a target, if its cloud is in doubt.
-    pub fn doubt(&self) -> Option<TargetStatus> {
-        self.is_in_doubt.then(|| TargetStatus::Excluded("it is not known to be in this cloud".into()))
+    pub fn admission(&self, selector: &[Requirement]) -> Admission {
+        let excluded = |why: &'static str| TargetStatus::Excluded(why.into());
+        if let Some(why) = self.exclusion {
+            Admission::Barred(excluded(why))
+        } else if !selector.iter().all(|requirement| requirement.holds(self.node.label(&requirement.key))) {
+            Admission::Barred(excluded("node-selector does not select it"))
+        } else if self.is_in_doubt {
+            Admission::Tolerated(excluded("it is not known to be in this cloud"))
+        } else {
+            Admission::Welcome
+        }
     }
 
     /// Whether `instance` is this Node's, or could turn out to be.
@@ -166,10 +181,14 @@ mod tests {
                 .cluster
                 .upsert(Node { name: name.into(), labels, ..Node::default() }, Timestamp::UNIX_EPOCH);
         }
-        let (nodes, linux) = (NodeCandidates::of(&world), ["linux".to_owned()]);
+        let nodes = NodeCandidates::of(&world);
+        let demand = |key: &str, value: &str| Requirement {
+            key: key.into(),
+            operator: Operator::In,
+            values: vec![value.into()],
+        };
         let listed = |pool: &str| -> String {
-            let pool = [pool.to_owned()];
-            let shortlist = nodes.shortlist([("os", &linux[..]), ("pool", &pool[..])].into_iter());
+            let shortlist = nodes.shortlist(&[demand("os", "linux"), demand("pool", pool)]);
             shortlist.iter().map(|candidate| &*candidate.node.name).collect()
         };
         assert_eq!((&*listed("web"), nodes.candidates.get().is_none()), ("ac", true));

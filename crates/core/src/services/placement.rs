@@ -263,7 +263,7 @@ impl<'w> ServicePlacement<'w> {
         assessment.findings.extend(self.objections.clone());
         if let Some(rows) = assessment.targets.as_mut().filter(|_| !nodes.elsewhere().is_empty()) {
             let row =
-                |&node| TargetRow { node, standing: TargetStatus::Excluded("it is in another cloud".into()) };
+                |&node| TargetRow { node, status: TargetStatus::Excluded("it is in another cloud".into()) };
             rows.extend(nodes.elsewhere().iter().map(row));
             rows.sort_by_key(|row| &row.node.name);
         }

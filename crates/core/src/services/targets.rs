@@ -9,7 +9,7 @@ use crate::{Code, Finding, abridged};
 #[derive(Clone, Debug)]
 pub struct TargetRow<'w> {
     pub node: &'w Node,
-    pub standing: TargetStatus,
+    pub status: TargetStatus,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub enum TargetHealth {
 
 pub(super) fn findings(service: &Service, rows: &[TargetRow<'_>]) -> Vec<Finding> {
     let is_served =
-        |row: &TargetRow<'_>| matches!(row.standing, TargetStatus::Target(_) | TargetStatus::Missing);
+        |row: &TargetRow<'_>| matches!(row.status, TargetStatus::Target(_) | TargetStatus::Missing);
     let absence = if rows.iter().any(is_served) { left_out(rows) } else { Some(unavailable(rows)) };
     absence.into_iter().chain(unhealthy(service, rows)).collect()
 }
@@ -61,7 +61,7 @@ fn with_reasons<'a>(finding: Finding, rows: impl Iterator<Item = &'a TargetRow<'
     const MOST_LINES: usize = 25;
     let mut nodes_by_reason = BTreeMap::<&str, Vec<&str>>::new();
     for row in rows {
-        if let TargetStatus::Excluded(why) | TargetStatus::LeftOut { why, .. } = &row.standing {
+        if let TargetStatus::Excluded(why) | TargetStatus::LeftOut { why, .. } = &row.status {
             nodes_by_reason.entry(why).or_default().push(&row.node.name);
         }
     }
@@ -76,7 +76,7 @@ fn with_reasons<'a>(finding: Finding, rows: impl Iterator<Item = &'a TargetRow<'
 }
 
 fn unhealthy(service: &Service, rows: &[TargetRow<'_>]) -> Option<Finding> {
-    let having = |health| rows.iter().filter(move |row| row.standing == TargetStatus::Target(health));
+    let having = |health| rows.iter().filter(move |row| row.status == TargetStatus::Target(health));
     let are_all_down = having(TargetHealth::Healthy).chain(having(TargetHealth::Unknown)).next().is_none();
     let is_local = service.spec.health_check_node_port.is_some();
     // Under the Local policy, a Node without a pod is meant to fail the check.
@@ -91,7 +91,7 @@ fn unhealthy(service: &Service, rows: &[TargetRow<'_>]) -> Option<Finding> {
 
 impl TargetRow<'_> {
     fn fix(&self) -> Option<&'static str> {
-        if let TargetStatus::LeftOut { fix, .. } = self.standing { Some(fix) } else { None }
+        if let TargetStatus::LeftOut { fix, .. } = self.status { Some(fix) } else { None }
     }
 }
 
@@ -104,7 +104,7 @@ mod tests {
         let said = |count: usize| {
             let nodes: Vec<_> =
                 (1..=count).map(|n| Node { name: format!("n{n}"), ..Node::default() }).collect();
-            let row = |node| TargetRow { node, standing: TargetStatus::Excluded("no".into()) };
+            let row = |node| TargetRow { node, status: TargetStatus::Excluded("no".into()) };
             findings(&Service::default(), &nodes.iter().map(row).collect::<Vec<_>>())[0].to_string()
         };
         assert!(said(16).contains("n8: no; n9, ") && said(16).contains("n16: no. Fix"));

@@ -73,7 +73,7 @@ fn drift(case: &DoctorInput, study: &PlannedService<'_>, control: &Control, is_f
     };
     let rows = assessment.targets.iter().flatten();
     let missing: Vec<_> =
-        rows.filter(|row| row.standing == TargetStatus::Missing).map(|row| row.node).collect();
+        rows.filter(|row| row.status == TargetStatus::Missing).map(|row| row.node).collect();
     let overdue: Vec<_> = missing
         .iter()
         .filter(|node| is_focus || !is_joining(case, node, control))

@@ -80,7 +80,7 @@ fn port(port: &ServicePort) -> String {
 }
 
 fn target(row: &TargetRow<'_>) -> [String; 4] {
-    let (is_target, health, why) = match &row.standing {
+    let (is_target, health, why) = match &row.status {
         TargetStatus::Target(TargetHealth::Healthy) => ("yes", "healthy", ""),
         TargetStatus::Target(TargetHealth::Unhealthy) => ("yes", "unhealthy", ""),
         TargetStatus::Target(TargetHealth::Unknown) => ("yes", "unknown", ""),

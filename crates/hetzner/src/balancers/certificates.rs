@@ -3,13 +3,12 @@
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::services::Intent;
 use kubemoor_core::{Code, Finding, abridged};
-use serde_json::json;
 
 use super::diff::Diff;
 use super::model::HcloudCertificate;
 use super::options::ListenerOptions;
 use super::ownership::{self, CLUSTER_LABEL, GO_SERVICE_LABEL};
-use crate::cloud::api::HcloudWrite;
+use crate::cloud::api::requests::{HcloudRequest, NewCertificate};
 
 /// How many periods pass before a failed order is placed again. The CA allows five failures an hour.
 const REORDER_PERIODS: u32 = 30;
@@ -110,7 +109,7 @@ pub(super) fn provide<'a>(diff: &mut Diff<'a, '_>) -> Option<&'a HcloudCertifica
                 format!("certificate/{}/status", certificate.id),
                 format!("retry certificate {:?}", certificate.name),
             );
-            diff.write(change, HcloudWrite::action("retry", "certificates", certificate.id, json!({})));
+            diff.write(change, HcloudRequest::RetryCertificate { id: certificate.id });
         } else if certificate.created <= diff.request.now - diff.observed.period * REORDER_PERIODS {
             return None;
         }
@@ -140,8 +139,7 @@ fn drop_number(diff: &mut Diff<'_, '_>, certificate: &HcloudCertificate) {
             format!("certificate/{}/name", certificate.id),
             format!("rename certificate {:?} to {name:?}", certificate.name),
         );
-        let body = json!({ "name": name });
-        diff.write(change, HcloudWrite::update("update_certificate", "certificates", certificate.id, body));
+        diff.write(change, HcloudRequest::RenameCertificate { id: certificate.id, name });
     }
 }
 
@@ -153,15 +151,16 @@ fn order(diff: &mut Diff<'_, '_>) {
     let (options, stem) = (&diff.desired.options, wanted_name(diff));
     // The old certificate keeps its name and serves until the new one is issued, so the new name may need a number.
     let numbered = (2..).map(|number| format!("{stem}-{number}"));
-    let name = std::iter::once(stem.clone()).chain(numbered).find(|name| is_free(diff, name));
+    let name =
+        std::iter::once(stem.clone()).chain(numbered).find(|name| is_free(diff, name)).unwrap_or_default();
     let mut labels = ownership::marks(diff.request);
     labels.extend(options.uses_staging_ca.then(|| (STAGING_LABEL.to_owned(), "true".to_owned())));
-    let body = json!({ "name": name, "type": "managed", "domain_names": options.certificate_domains, "labels": labels });
+    let certificate = NewCertificate { name, domain_names: options.certificate_domains.clone(), labels };
     let change = CloudChange::add(
         "certificate",
         format!("order a certificate for {}", abridged(&options.certificate_domains)),
     );
-    diff.write(change, HcloudWrite::create("create_certificate", "certificates", body).unawaited());
+    diff.write(change, HcloudRequest::CreateCertificate(certificate));
 }
 
 /// Deletes the Service's managed certificates, apart from `wanted` and those that are in use.
@@ -178,7 +177,7 @@ pub(super) fn clean_up(diff: &mut Diff<'_, '_>, wanted: Option<&HcloudCertificat
                 format!("delete certificate {:?}", certificate.name),
             )
             .destructive();
-            diff.write(change, HcloudWrite::delete("delete_certificate", "certificates", certificate.id));
+            diff.write(change, HcloudRequest::DeleteCertificate(certificate.id));
         } else if diff.request.intent == Intent::Release {
             diff.plan.assessment.awaits = Some(being_issued(certificate));
         }

@@ -7,16 +7,16 @@ use kubemoor_core::Finding;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::services::{Assessment, Request};
 use kubemoor_support::annotations::Faults;
-use serde_json::Value;
 
 use super::desired::DesiredBalancer;
 use super::model::{HcloudBalancer, HcloudCertificate};
 use super::options::BalancerOptions;
+use crate::cloud::api::requests::{BalancerAction, HcloudRequest};
 use crate::cloud::api::{HcloudNetwork, HcloudWrite};
 
 /// What was read from the Hetzner project, and the settings that applied to the read.
 pub(super) struct ObservedProject {
-    pub balancers: Vec<Arc<HcloudBalancer>>,
+    pub balancers: Vec<HcloudBalancer>,
     /// Balancers that are listed in a form that cannot be read.
     pub gaps: Vec<Finding>,
     pub certificates: Arc<[HcloudCertificate]>,
@@ -28,7 +28,7 @@ pub(super) struct ObservedProject {
 
 impl ObservedProject {
     pub fn balancers(&self) -> impl Iterator<Item = &HcloudBalancer> {
-        self.balancers.iter().map(Arc::as_ref)
+        self.balancers.iter()
     }
 }
 
@@ -45,6 +45,8 @@ pub(super) struct Diff<'a, 'w> {
 pub(super) struct HcloudPlan<'w> {
     pub assessment: Assessment<'w>,
     pub writes: Vec<(CloudChange, HcloudWrite)>,
+    /// If the only write creates a balancer: one that creates it with its parts, to be tried first.
+    pub whole_creation: Option<HcloudWrite>,
 }
 
 impl Diff<'_, '_> {
@@ -52,17 +54,11 @@ impl Diff<'_, '_> {
         self.plan.assessment.findings.push(finding);
     }
 
-    pub fn write(&mut self, change: CloudChange, write: HcloudWrite) {
-        self.plan.writes.push((change, write));
+    pub fn write(&mut self, change: CloudChange, request: HcloudRequest) {
+        self.plan.writes.push((change, request.into()));
     }
 
-    pub fn act(
-        &mut self,
-        balancer: &HcloudBalancer,
-        change: CloudChange,
-        command: &'static str,
-        body: Value,
-    ) {
-        self.write(change, HcloudWrite::action(command, "load_balancers", balancer.id, body));
+    pub fn act(&mut self, balancer: &HcloudBalancer, change: CloudChange, action: BalancerAction) {
+        self.write(change, HcloudRequest::BalancerAction { id: balancer.id, action });
     }
 }

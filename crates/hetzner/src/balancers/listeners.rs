@@ -4,7 +4,6 @@ use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Protocol, ServicePort};
 use kubemoor_core::services::Difference;
 use kubemoor_core::{Code, Finding, abridged};
-use kubemoor_support::http::without_nulls;
 use serde_json::{Value, json};
 
 use super::certificates;
@@ -13,13 +12,16 @@ use super::model::{HcloudBalancer, HcloudCertificate};
 use super::options::{CheckOptions, ListenerOptions};
 use super::ownership::{listener_mark, may_remove};
 use super::values::protocol;
+use crate::cloud::api::requests::{BalancerAction, HealthCheck, HttpCheck, HttpSettings, Listener};
 
 /// The port that a redirect to HTTPS takes for itself.
 const REDIRECTED_PORT: u16 = 80;
 /// Where kube-proxy says whether a Node has a pod of the Service.
 const LOCAL_CHECK_PATH: &str = "/healthz";
 /// Hetzner's defaults, which its schema asks to have spelt out for a new listener.
-const CHECK_DEFAULTS: [(&str, u64); 3] = [("interval", 15), ("timeout", 10), ("retries", 3)];
+const DEFAULT_INTERVAL: u64 = 15;
+const DEFAULT_TIMEOUT: u64 = 10;
+const DEFAULT_RETRIES: u64 = 3;
 
 /// Plans the listeners, and returns the ports that the Service has listeners on. None is added unless `may_open`.
 pub(super) fn plan(
@@ -28,9 +30,40 @@ pub(super) fn plan(
     managed: Option<&HcloudCertificate>,
     may_open: bool,
 ) -> Vec<u16> {
-    let present = |port: &ServicePort| balancer.listener(port.port);
+    let wanted = wanted(diff, &balancer.listeners, managed, may_open);
+    let ports: Vec<_> = wanted.iter().map(|(port, _)| *port).collect();
+    // Remove first, then change, then add: each step may free a port, or room under the listener limit, for the next.
+    for (port, _) in balancer.ports().filter(|(port, _)| !ports.contains(port)) {
+        if may_remove(diff, balancer, &listener_mark(port)) {
+            remove(diff, balancer, port);
+        }
+    }
+    for (port, listener) in wanted {
+        if let Some(listener) = listener {
+            reconcile(diff, balancer, port, listener);
+        }
+    }
+    ports
+}
+
+pub(super) fn for_new_balancer(diff: &mut Diff<'_, '_>) -> Vec<Listener> {
+    wanted(diff, &[], None, true).into_iter().filter_map(|(_, listener)| listener).collect()
+}
+
+fn on_port(listeners: &[Listener], port: u16) -> Option<&Listener> {
+    listeners.iter().find(|listener| listener.listen_port == Some(port))
+}
+
+/// The ports to serve, those that have a listener first. One that waits for a certificate has `None`.
+fn wanted(
+    diff: &mut Diff<'_, '_>,
+    existing: &[Listener],
+    managed: Option<&HcloudCertificate>,
+    may_open: bool,
+) -> Vec<(u16, Option<Listener>)> {
+    let present = |port: &ServicePort| on_port(existing, port.port);
     let is_servable = |port: &ServicePort| {
-        port.protocol == Protocol::Tcp && port.node_port.is_some() && (may_open || !present(port).is_null())
+        port.protocol == Protocol::Tcp && port.node_port.is_some() && (may_open || present(port).is_some())
     };
     let local_port = diff.request.service.spec.health_check_node_port;
     let servable = diff.desired.ports.iter().filter(|(port, _)| is_servable(port));
@@ -39,8 +72,8 @@ pub(super) fn plan(
         .collect();
     // A redirect takes over port 80, so that port keeps its listener until there is an HTTPS listener to redirect to.
     let can_redirect = |port: &ServicePort, own: &ListenerOptions| {
-        let has_certificate =
-            present(port)["protocol"] == "https" || !certificates::of_port(diff, own, managed).is_empty();
+        let has_certificate = present(port).is_some_and(|one| one.speaks("https"))
+            || !certificates::of_port(diff, own, managed).is_empty();
         own.protocol == Some("https") && port.port != REDIRECTED_PORT && has_certificate
     };
     let redirecting = wanted
@@ -49,26 +82,19 @@ pub(super) fn plan(
         .map(|(port, _)| port.port)
         .min_by_key(|&port| port != 443);
     wanted.retain(|(port, _)| redirecting.is_none() || port.port != REDIRECTED_PORT);
-    let ports: Vec<_> = wanted.iter().map(|(port, _)| port.port).collect();
+    wanted.sort_by_key(|(port, _)| present(port).is_none());
 
-    // Remove first, then change, then add: each step may free a port, or room under the listener limit, for the next.
-    for (port, _) in balancer.ports().filter(|(port, _)| !ports.contains(port)) {
-        if may_remove(diff, balancer, &listener_mark(port)) {
-            remove(diff, balancer, port);
-        }
-    }
-    wanted.sort_by_key(|(port, _)| present(port).is_null());
-    let keeps_check = keeps_check(diff, wanted.iter().map(|(port, options)| (options, present(port))));
-    for (port, options) in wanted {
+    let keeps_check =
+        keeps_check(diff, wanted.iter().filter_map(|(port, options)| Some((options, present(port)?))));
+    let absent = Listener::default();
+    let build = |(port, options): (&ServicePort, ListenerOptions)| {
         let redirects = options.redirects_http.map(|_| redirecting == Some(port.port));
         let options = ListenerOptions { redirects_http: redirects, ..options };
-        let present = present(port);
-        let local_port = local_port.filter(|&port| !keeps_check || present["health_check"]["port"] == port);
-        if let Some(listener) = listener(diff, port, local_port, &options, present, managed) {
-            reconcile(diff, balancer, port.port, listener, present);
-        }
-    }
-    ports
+        let present = present(port).unwrap_or(&absent);
+        let local_port = local_port.filter(|&port| !keeps_check || present.checked_port() == Some(port));
+        (port.port, listener(diff, port, local_port, &options, present, managed))
+    };
+    wanted.into_iter().map(build).collect()
 }
 
 /// Returns `options` with each invalid protocol or health check setting replaced by the listener's current value.
@@ -76,36 +102,36 @@ pub(super) fn plan(
 /// plain text.
 fn with_held_settings(
     options: &ListenerOptions,
-    present: &Value,
+    present: Option<&Listener>,
     local_port: Option<u16>,
 ) -> Option<ListenerOptions> {
     let mut options = options.clone();
-    if present.is_null() {
+    let Some(present) = present else {
         return (!options.holds(&["protocol", "uses-proxyprotocol"])).then_some(options);
-    }
-    let protocol_of = |value: &Value| protocol(value["protocol"].as_str()?).ok();
+    };
+    let parse = |name: &Option<String>| protocol(name.as_ref()?).ok();
     if options.holds(&["protocol"]) {
-        options.protocol = protocol_of(present);
+        options.protocol = parse(&present.protocol);
     }
     if options.holds(&["http-redirect-http"]) {
-        options.redirects_http = present["http"]["redirect_http"].as_bool();
+        options.redirects_http = present.http.as_ref().and_then(|http| http.redirect_http);
     }
     // Which kind of check applies depends on which of its annotations are set at all.
     let is_in_doubt =
         options.held.iter().any(|name| name.starts_with("health-check") || *name == "http-status-codes");
-    let checked_port = present["health_check"]["port"].as_u64().and_then(|port| u16::try_from(port).ok());
+    let (checked_port, checks_with_tls) =
+        (present.checked_port(), present.http_check().and_then(|http| http.tls));
     if is_in_doubt && checked_port != local_port {
         if options.holds(&["health-check-port"]) {
-            options.check.port = checked_port.filter(|&port| present["destination_port"] != port);
+            options.check.port = checked_port.filter(|&port| present.destination_port != Some(port));
         }
         if options.check.protocol.is_none() {
-            options.check.protocol = protocol_of(&present["health_check"]);
-            options.check.uses_tls =
-                options.check.uses_tls.or(present["health_check"]["http"]["tls"].as_bool());
+            options.check.protocol = present.health_check.as_ref().and_then(|check| parse(&check.protocol));
+            options.check.uses_tls = options.check.uses_tls.or(checks_with_tls);
         }
     }
     if options.holds(&["health-check-http-validate-certificate"]) {
-        options.check.uses_tls = present["health_check"]["http"]["tls"].as_bool();
+        options.check.uses_tls = checks_with_tls;
     }
     Some(options)
 }
@@ -115,14 +141,13 @@ fn with_held_settings(
 /// Service has no endpoints of its own.
 fn keeps_check<'a>(
     diff: &mut Diff<'_, '_>,
-    mut listeners: impl Iterator<Item = (&'a ListenerOptions, &'a Value)>,
+    mut listeners: impl Iterator<Item = (&'a ListenerOptions, &'a Listener)>,
 ) -> bool {
     let Some(port) = diff.request.service.spec.health_check_node_port else { return false };
     // With an invalid annotation the desired check is unknown. Count that as a difference, so that the decision to
     // keep the old check is not forgotten.
-    let differs = |(options, present): (&ListenerOptions, &Value)| {
-        !present.is_null()
-            && present["health_check"]["port"] != port
+    let differs = |(options, present): (&ListenerOptions, &Listener)| {
+        present.checked_port() != Some(port)
             && (takes_local_check(options, present) || !options.held.is_empty())
     };
     let difference = Difference {
@@ -135,12 +160,12 @@ fn keeps_check<'a>(
     listeners.any(differs) && diff.plan.assessment.keeps(diff.request, difference)
 }
 
-fn uses_proxy_protocol(options: &ListenerOptions, present: &Value) -> bool {
-    options.uses_proxy_protocol.unwrap_or(present["proxyprotocol"] == true)
+fn uses_proxy_protocol(options: &ListenerOptions, present: &Listener) -> bool {
+    options.uses_proxy_protocol.or(present.proxyprotocol).unwrap_or(false)
 }
 
 /// Whether a `Local` Service is checked on `healthCheckNodePort`, as no annotation describes another check.
-fn takes_local_check(options: &ListenerOptions, present: &Value) -> bool {
+fn takes_local_check(options: &ListenerOptions, present: &Listener) -> bool {
     let check = &options.check;
     let is_http = is_own_http_check(check, options.protocol.unwrap_or("tcp"));
     let is_chosen =
@@ -153,52 +178,52 @@ pub(super) fn remove(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, port: u
     let change =
         CloudChange::remove(format!("listener/{port}"), format!("remove the listener on port {port}"))
             .destructive();
-    diff.act(balancer, change, "delete_service", json!({ "listen_port": port }));
+    diff.act(balancer, change, BalancerAction::DeleteListener { listen_port: port });
 }
 
-fn reconcile(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, port: u16, wanted: Value, present: &Value) {
-    if present.is_null() {
-        let protocol = wanted["protocol"].as_str().unwrap_or_default();
-        let summary = format!(
-            "add a listener for {protocol} on port {port}, to node port {}",
-            wanted["destination_port"]
-        );
+fn reconcile(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, port: u16, wanted: Listener) {
+    let object = format!("listener/{port}");
+    let Some(present) = on_port(&balancer.listeners, port) else {
+        let protocol = wanted.protocol.as_deref().unwrap_or_default();
+        let node_port = wanted.destination_port.unwrap_or_default();
+        let summary = format!("add a listener for {protocol} on port {port}, to node port {node_port}");
         return diff.act(
             balancer,
-            CloudChange::add(format!("listener/{port}"), summary),
-            "add_service",
-            wanted,
+            CloudChange::add(object, summary),
+            BalancerAction::AddListener(wanted.into()),
         );
-    }
-    let differing = differences("", &wanted, present);
+    };
+    let differing = differences("", &json!(wanted), &json!(present));
     if !differing.is_empty() {
-        let change = CloudChange::update(
-            format!("listener/{port}"),
-            format!("change the listener on port {port}: {}", abridged(differing)),
+        let summary = format!("change the listener on port {port}: {}", abridged(differing));
+        diff.act(
+            balancer,
+            CloudChange::update(object, summary),
+            BalancerAction::UpdateListener(wanted.into()),
         );
-        diff.act(balancer, change, "update_service", wanted);
     }
 }
 
-/// The body for a listener. `None` while it needs a certificate and has none.
+/// `None` while it needs a certificate and has none. `present` has no fields if the port has no listener.
 fn listener(
     diff: &mut Diff<'_, '_>,
     port: &ServicePort,
     local_port: Option<u16>,
     options: &ListenerOptions,
-    present: &Value,
+    present: &Listener,
     managed: Option<&HcloudCertificate>,
-) -> Option<Value> {
+) -> Option<Listener> {
     let protocol = options.protocol.unwrap_or("tcp");
-    let mut http = json!({
-        "cookie_name": options.cookie_name,
-        "cookie_lifetime": options.cookie_lifetime,
-        "timeout_idle": options.idle_timeout,
-        "sticky_sessions": options.is_sticky,
-    });
+    let mut http = HttpSettings {
+        cookie_name: options.cookie_name.clone(),
+        cookie_lifetime: options.cookie_lifetime,
+        timeout_idle: options.idle_timeout,
+        sticky_sessions: options.is_sticky,
+        ..HttpSettings::default()
+    };
     if protocol == "https" {
         let certificates = certificates::of_port(diff, options, managed);
-        if certificates.is_empty() && present["protocol"] != "https" {
+        if certificates.is_empty() && !present.speaks("https") {
             if !options.has_managed_certificate && options.certificates.is_empty() && options.held.is_empty()
             {
                 let message = format!("port {} is https, and has no certificate", port.port);
@@ -210,13 +235,14 @@ fn listener(
             }
             return None;
         }
-        http["certificates"] = (!certificates.is_empty()).then_some(certificates).into();
-        http["redirect_http"] = options.redirects_http.into();
-    } else if present["protocol"] == "https" {
-        (http["certificates"], http["redirect_http"]) = (json!([]), false.into());
+        http.certificates = (!certificates.is_empty()).then_some(certificates);
+        http.redirect_http = options.redirects_http;
+    } else if present.speaks("https") {
+        http.certificates = Some(Vec::new());
+        http.redirect_http = Some(false);
     }
     let local_port = local_port.filter(|_| takes_local_check(options, present));
-    let check = health_check(&options.check, protocol, port.node_port?, local_port, &present["health_check"]);
+    let check = health_check(&options.check, protocol, port.node_port?, local_port, present);
     if options.check.protocol.is_none()
         && options.check.has_http_settings()
         && !is_own_http_check(&options.check, protocol)
@@ -224,19 +250,14 @@ fn listener(
         let message = format!("the settings of an HTTP check do nothing on port {}", port.port);
         diff.report(Finding::new(Code::SettingUnsupported, message, "set health-check-protocol to http"));
     }
-    let mut body = without_nulls(json!({
-        "listen_port": port.port,
-        "destination_port": port.node_port,
-        "protocol": protocol,
-        "proxyprotocol": uses_proxy_protocol(options, present),
-        "http": (protocol != "tcp").then_some(http),
-        "health_check": check,
-    }));
-    // Hetzner's own clients always send the `http` object with an HTTP check, even if it is empty.
-    if body["health_check"]["protocol"] == "http" && body["health_check"]["http"].is_null() {
-        body["health_check"]["http"] = json!({});
-    }
-    Some(body)
+    Some(Listener {
+        listen_port: Some(port.port),
+        destination_port: port.node_port,
+        protocol: Some(protocol.to_owned()),
+        proxyprotocol: Some(uses_proxy_protocol(options, present)),
+        http: (protocol != "tcp" && http != HttpSettings::default()).then_some(http),
+        health_check: Some(check),
+    })
 }
 
 /// As with the Go controller, a check follows its listener's protocol once its port or timing is set.
@@ -251,38 +272,45 @@ fn health_check(
     listens: &str,
     node_port: u16,
     local_port: Option<u16>,
-    present: &Value,
-) -> Value {
-    let is_http = is_own_http_check(options, listens);
-    let mut check = match local_port {
-        Some(port) => {
-            let http = json!({ "path": LOCAL_CHECK_PATH, "tls": false, "status_codes": ["2??", "3??"] });
-            json!({ "protocol": "http", "port": port, "http": http })
-        }
-        None => {
-            let port = options.port.unwrap_or(node_port);
-            let was_local = present["port"] != port && present["http"]["path"] == LOCAL_CHECK_PATH;
-            let http = json!({
-                "domain": options.domain,
-                "path": options.path.as_deref().or(was_local.then_some("/")),
-                "status_codes": options.status_codes,
-                "tls": options.uses_tls.or(options.protocol.map(|chosen| chosen == "https")),
-            });
-            json!({ "protocol": if is_http { "http" } else { "tcp" }, "port": port, "http": is_http.then_some(http) })
-        }
+    present: &Listener,
+) -> HealthCheck {
+    let port = local_port.or(options.port).unwrap_or(node_port);
+    let http = if local_port.is_some() {
+        Some(HttpCheck {
+            domain: None,
+            path: Some(LOCAL_CHECK_PATH.to_owned()),
+            status_codes: Some(vec!["2??".to_owned(), "3??".to_owned()]),
+            tls: Some(false),
+        })
+    } else {
+        let old_path = present.http_check().and_then(|http| http.path.as_deref());
+        let was_local = present.checked_port() != Some(port) && old_path == Some(LOCAL_CHECK_PATH);
+        // Hetzner's own clients always send this object with an HTTP check, even if it is empty.
+        is_own_http_check(options, listens).then(|| HttpCheck {
+            domain: options.domain.clone(),
+            path: options.path.clone().or_else(|| was_local.then(|| "/".to_owned())),
+            status_codes: options.status_codes.clone(),
+            tls: options.uses_tls.or(options.protocol.map(|chosen| chosen == "https")),
+        })
     };
-    for ((field, default), chosen) in
-        CHECK_DEFAULTS.into_iter().zip([options.interval, options.timeout, options.retries])
-    {
-        check[field] = chosen.or(present[field].as_u64()).unwrap_or(default).into();
-    }
+
+    let old = present.health_check.as_ref();
+    let mut interval = options.interval.or(old.and_then(|old| old.interval)).unwrap_or(DEFAULT_INTERVAL);
+    let mut timeout = options.timeout.or(old.and_then(|old| old.timeout)).unwrap_or(DEFAULT_TIMEOUT);
     // Hetzner refuses a timeout longer than the interval, so adjust whichever of the two the user did not set.
-    if check["timeout"].as_u64() > check["interval"].as_u64() {
-        let (yielding, chosen) =
-            if options.timeout.is_some() { ("interval", "timeout") } else { ("timeout", "interval") };
-        check[yielding] = check[chosen].clone();
+    if options.timeout.is_some() {
+        interval = interval.max(timeout);
+    } else {
+        timeout = timeout.min(interval);
     }
-    check
+    HealthCheck {
+        protocol: Some(if http.is_some() { "http" } else { "tcp" }.to_owned()),
+        port: Some(port),
+        interval: Some(interval),
+        timeout: Some(timeout),
+        retries: Some(options.retries.or(old.and_then(|old| old.retries)).unwrap_or(DEFAULT_RETRIES)),
+        http,
+    }
 }
 
 /// The fields of `wanted` that are missing or different in `present`, as `path=value`. The order of lists is ignored.

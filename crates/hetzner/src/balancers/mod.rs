@@ -2,6 +2,7 @@
 
 pub(crate) mod annotations;
 mod certificates;
+mod creation;
 mod desired;
 mod diff;
 mod leaks;
@@ -31,7 +32,7 @@ use kubemoor_core::cluster::Service;
 use kubemoor_core::services::ObservedBalancers;
 use kubemoor_core::services::{Assessment, Orphan, Request};
 use kubemoor_provider::{BalancerWriter, Balancers, ObserveRequest, Written, async_trait};
-use kubemoor_support::{Cached, Interner};
+use kubemoor_support::Cached;
 
 use self::diff::ObservedProject;
 use self::model::{HcloudBalancer, HcloudCertificate};
@@ -51,7 +52,6 @@ pub(crate) struct LoadBalancers {
     defaults: BalancerOptions,
     /// How many pages the last full list of balancers took.
     pages: AtomicU32,
-    interner: Interner<HcloudBalancer>,
     certificates: Mutex<Option<Cached<Arc<[HcloudCertificate]>>>>,
 }
 
@@ -66,16 +66,12 @@ impl LoadBalancers {
             network,
             defaults,
             pages: AtomicU32::new(1),
-            interner: Interner::default(),
             certificates: Mutex::default(),
         }
     }
 
-    async fn list(
-        &self,
-        filter: Option<(&str, &str)>,
-    ) -> Result<ListedPages<Arc<HcloudBalancer>>, CloudError> {
-        self.api.list_with("list_load_balancers", "load_balancers", &self.interner.decoder(), filter).await
+    async fn list(&self, filter: Option<(&str, &str)>) -> Result<ListedPages<HcloudBalancer>, CloudError> {
+        self.api.list("list_load_balancers", "load_balancers", filter).await
     }
 
     /// The balancers that these Services own, refer to by name or whose address they request, and the entries that
@@ -83,7 +79,7 @@ impl LoadBalancers {
     async fn balancers(
         &self,
         services: &[Service],
-    ) -> Result<(Vec<Arc<HcloudBalancer>>, Vec<Finding>), CloudError> {
+    ) -> Result<(Vec<HcloudBalancer>, Vec<Finding>), CloudError> {
         if self.pages.load(Ordering::Relaxed) as usize <= services.len() * CALLS_PER_SERVICE {
             let ListedPages { mut items, gaps, pages, has_shrunk } = self.list(None).await?;
             self.pages.store(pages, Ordering::Relaxed);
@@ -100,7 +96,7 @@ impl LoadBalancers {
                 return Ok((items, gaps));
             }
         }
-        let (mut balancers, mut gaps) = (Vec::<Arc<HcloudBalancer>>::new(), Vec::new());
+        let (mut balancers, mut gaps) = (Vec::<HcloudBalancer>::new(), Vec::new());
         for service in services {
             let [ours, theirs] =
                 [SERVICE_LABEL, GO_SERVICE_LABEL].map(|key| format!("{key}={}", service.uid));
@@ -185,14 +181,16 @@ impl BalancerWriter for LoadBalancers {
         if self.api.must_defer(write) {
             return Ok(Written::Deferred);
         }
-        self.api.write(write).await.map(|()| Written::Done)
+        self.api.write(&write.request).await.map(|()| Written::Done)
     }
 }
 
 impl ObservedBalancers for ObservedProject {
     fn plan<'w>(&self, request: &Request<'_, 'w>) -> (Assessment<'w>, Vec<Step>) {
         let diff = plan::plan(self, request);
-        let step = |(change, write)| Step::new(change, Operation::new(Arc::new(write)));
+        let operation = |write: HcloudWrite| Operation::new(Arc::new(write));
+        let batch = diff.whole_creation.map(operation);
+        let step = |(change, write)| Step { change, operation: operation(write), batch: batch.clone() };
         (diff.assessment, diff.writes.into_iter().map(step).collect())
     }
 }

@@ -1,6 +1,5 @@
 //! Load balancers and certificates, as the API shows them.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
@@ -9,7 +8,7 @@ use kubemoor_support::lenient::{or_default, scalar, tight};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub(super) type HcloudLabels = BTreeMap<String, String>;
+use crate::cloud::api::requests::{Algorithm, HcloudLabels, Listener, ServerRef};
 
 #[derive(Debug, Deserialize)]
 pub(super) struct HcloudBalancer {
@@ -23,9 +22,8 @@ pub(super) struct HcloudBalancer {
     pub public_net: BalancerPublicNet,
     #[serde(default, deserialize_with = "or_default")]
     pub private_net: Vec<BalancerPrivateNet>,
-    /// Kept as JSON, as a listener is compared with the very body that would be sent.
     #[serde(rename = "services", default, deserialize_with = "tight")]
-    pub listeners: Vec<Value>,
+    pub listeners: Vec<Listener>,
     #[serde(default, deserialize_with = "tight")]
     pub targets: Vec<BalancerTarget>,
 }
@@ -51,12 +49,6 @@ pub(super) struct HcloudLocation {
     pub name: String,
     #[serde(default, deserialize_with = "or_default")]
     pub network_zone: String,
-}
-
-#[derive(Debug, Deserialize)]
-pub(super) struct Algorithm {
-    #[serde(rename = "type")]
-    pub kind: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -100,11 +92,6 @@ pub(super) struct BalancerTarget {
     /// The servers that a label selector matches.
     #[serde(deserialize_with = "or_default")]
     pub targets: Vec<BalancerTarget>,
-}
-
-#[derive(Debug, Deserialize)]
-struct ServerRef {
-    id: u64,
 }
 
 #[derive(Debug, Deserialize)]
@@ -164,14 +151,8 @@ impl HcloudBalancer {
     }
 
     /// The listeners, each with its port.
-    pub fn ports(&self) -> impl Iterator<Item = (u16, &Value)> {
-        let port = |listener: &Value| u16::try_from(listener["listen_port"].as_u64()?).ok();
-        self.listeners.iter().filter_map(move |listener| Some((port(listener)?, listener)))
-    }
-
-    /// The listener on a port, or null.
-    pub fn listener(&self, port: u16) -> &Value {
-        self.ports().find(|(own, _)| *own == port).map_or(&Value::Null, |(_, listener)| listener)
+    pub fn ports(&self) -> impl Iterator<Item = (u16, &Listener)> {
+        self.listeners.iter().filter_map(|listener| Some((listener.listen_port?, listener)))
     }
 
     fn all_targets(&self) -> impl Iterator<Item = &BalancerTarget> {

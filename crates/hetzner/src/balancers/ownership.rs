@@ -2,18 +2,24 @@
 //!
 //! The labels are a stored format: every later release must read them.
 
+use std::convert::Infallible;
+
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::Request;
-use kubemoor_core::{Code, Finding, abridged, keys, shell_word};
-use serde_json::json;
+use kubemoor_core::services::{
+    Candidate, ClusterMark, NodeInstance, Ownership, OwnershipAdvice, Request, TargetOwner, taken,
+};
+use kubemoor_core::{Code, Finding, World, abridged};
 
 use super::diff::Diff;
-use super::model::{Destination, HcloudBalancer, HcloudLabels};
-use crate::cloud::api::HcloudWrite;
+use super::model::{Destination, HcloudBalancer};
+use crate::cloud::api::requests::{HcloudLabels, HcloudRequest, NameAndLabels};
 use crate::provider_id::ProviderId;
-use kubemoor_core::World;
-use kubemoor_core::services::{Candidate, NodeInstance};
+
+const ADVICE: OwnershipAdvice = OwnershipAdvice {
+    if_marked: "choose another name, or remove the label kubemoor.dev/cluster if that cluster is gone",
+    if_unmarked: "choose another name",
+};
 
 /// The Go controller's mark, which says that a controller made the balancer.
 pub(super) const GO_SERVICE_LABEL: &str = "hcloud-ccm/service-uid";
@@ -83,26 +89,19 @@ pub(super) fn find<'a>(diff: &Diff<'a, '_>) -> Found<'a> {
     objection.map(Found::Taken).or(balancer.map(Found::Free)).unwrap_or(Found::Nothing)
 }
 
-fn taken(title: &str, whose: &str, fix: impl AsRef<str>) -> Finding {
-    Finding::new(Code::BalancerTaken, format!("{title} is left alone, as it {whose}"), fix)
-}
-
-pub(super) fn of_other_cluster(request: &Request<'_, '_>, balancer: &HcloudBalancer) -> Option<Finding> {
+fn cluster_mark<'b>(request: &Request<'_, '_>, balancer: &'b HcloudBalancer) -> ClusterMark<'b> {
     let Request { service, identity, world, .. } = *request;
-    let cluster = balancer.label(CLUSTER_LABEL).filter(|mark| !identity.is_ours(mark))?;
     // A Service with this UID exists in no other cluster, except in a copy of this one. A copy is detected later, by
     // the balancer's targets.
     if balancer.label(SERVICE_LABEL) == Some(&service.uid) && identity.may_have_changed_for(service, world) {
-        return None;
+        return ClusterMark::Ours;
     }
-    let fix = format!(
-        "choose another name; if this cluster replaces that one, give --cluster-id={} or remove the label {CLUSTER_LABEL}",
-        shell_word(cluster)
-    );
-    Some(
-        taken(&balancer.title(), "belongs to another cluster", fix)
-            .with("this cluster", &request.identity.id),
-    )
+    identity.read_marks(balancer.label(CLUSTER_LABEL))
+}
+
+pub(super) fn of_other_cluster(request: &Request<'_, '_>, balancer: &HcloudBalancer) -> Option<Finding> {
+    let ClusterMark::Foreign(id) = cluster_mark(request, balancer) else { return None };
+    Some(ADVICE.of_another_cluster(request, &balancer.title(), id))
 }
 
 fn objection(diff: &Diff<'_, '_>, balancer: &HcloudBalancer) -> Option<Finding> {
@@ -114,21 +113,23 @@ fn objection(diff: &Diff<'_, '_>, balancer: &HcloudBalancer) -> Option<Finding> 
             "choose another name",
         ));
     }
-    if balancer.label(CLUSTER_LABEL).is_some() {
-        return of_other_cluster(request, balancer);
+    let trace = || Ok::<_, Infallible>(trace_targets(request, balancer));
+    match ADVICE.judge(request, &balancer.title(), cluster_mark(request, balancer), trace) {
+        Ok(Ownership::Taken(finding)) => Some(finding),
+        Ok(Ownership::Ours | Ownership::Vacant) => None,
     }
+}
+
+fn trace_targets(request: &Request<'_, '_>, balancer: &HcloudBalancer) -> TargetOwner {
     let is_a_node =
         |destination| request.nodes.candidates().iter().any(|one| could_be(request.world, one, destination));
-    let serves_only_others =
-        balancer.destinations().next().is_some() && !balancer.destinations().any(is_a_node);
-    let fix = format!(
-        "choose another name; or, if it is free to take, annotate the Service with {}=true",
-        keys::ADOPT
-    );
-    (serves_only_others && !request.adopts()).then(|| {
-        taken(&balancer.title(), "serves no Node of this cluster", fix)
-            .with("its targets", abridged(balancer.destinations()))
-    })
+    if balancer.destinations().next().is_none() {
+        TargetOwner::Nobody
+    } else if balancer.destinations().any(is_a_node) {
+        TargetOwner::ThisCluster
+    } else {
+        TargetOwner::Others(balancer.destinations().map(|destination| destination.to_string()).collect())
+    }
 }
 
 /// Of two Services that ask for one name, the older gets it, whichever is planned first.
@@ -220,7 +221,10 @@ pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, wanted: &
             Some(other) => diff.report(taken(&other.title(), "is not this Service's", "choose another name")),
             None => diff.write(
                 CloudChange::update("name", format!("rename it to {name:?}")),
-                update(balancer, json!({ "name": name })),
+                HcloudRequest::UpdateBalancer {
+                    id: balancer.id,
+                    fields: NameAndLabels { name: Some(name.clone()), labels: None },
+                },
             ),
         }
     }
@@ -228,7 +232,7 @@ pub(super) fn mark(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, wanted: &
         let change = CloudChange::update("labels", format!("mark {} as this Service's", balancer.title()))
             .gating()
             .marking();
-        diff.plan.writes.insert(0, (change, update(balancer, json!({ "labels": labels }))));
+        diff.plan.writes.insert(0, (change, relabel(balancer, labels).into()));
     }
 }
 
@@ -241,12 +245,15 @@ pub(super) fn unmark(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
             format!("balancer/{}/labels", balancer.id),
             format!("take the marks off {}", balancer.title()),
         );
-        diff.write(change, update(balancer, json!({ "labels": labels })));
+        diff.write(change, relabel(balancer, labels));
     }
 }
 
-fn update(balancer: &HcloudBalancer, body: serde_json::Value) -> HcloudWrite {
-    HcloudWrite::update("update_load_balancer", "load_balancers", balancer.id, body)
+fn relabel(balancer: &HcloudBalancer, labels: HcloudLabels) -> HcloudRequest {
+    HcloudRequest::UpdateBalancer {
+        id: balancer.id,
+        fields: NameAndLabels { name: None, labels: Some(labels) },
+    }
 }
 
 /// Whether a target belongs to this Node, or cannot be ruled out as belonging to it.

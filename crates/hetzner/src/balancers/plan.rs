@@ -11,7 +11,7 @@ use super::diff::{Diff, HcloudPlan, ObservedProject};
 use super::model::HcloudBalancer;
 use super::options::BalancerOptions;
 use super::ownership::{self, CLUSTER_LABEL, Found, Parts};
-use super::{certificates, listeners, release, settings, targets};
+use super::{certificates, creation, listeners, release, settings, targets};
 
 pub(super) fn plan<'w>(observed: &ObservedProject, request: &Request<'_, 'w>) -> HcloudPlan<'w> {
     let desired = DesiredBalancer::read(request.service, &observed.defaults);
@@ -60,7 +60,7 @@ fn serve<'a>(diff: &mut Diff<'a, '_>, found: Found<'a>) {
     let balancer = match found {
         Found::Taken(finding) => return diff.report(finding),
         Found::Several(all) => return diff.report(ownership::several(&all)),
-        Found::Nothing if may_create && may_open => return settings::create(diff),
+        Found::Nothing if may_create && may_open => return creation::plan(diff),
         Found::Nothing => return,
         Found::Own(balancer) | Found::Free(balancer) => balancer,
     };
@@ -105,8 +105,9 @@ fn ingress(options: &BalancerOptions, balancer: &HcloudBalancer, ports: &[u16]) 
     if let Some(hostname) = &options.hostname {
         return vec![Ingress::Hostname(hostname.clone())];
     }
-    let is_proxy =
-        balancer.ports().any(|(port, listener)| ports.contains(&port) && listener["proxyprotocol"] == true);
+    let is_proxy = balancer
+        .ports()
+        .any(|(port, listener)| ports.contains(&port) && listener.proxyprotocol == Some(true));
     let net = &balancer.public_net;
     let public =
         [net.ipv4.ip, net.ipv6.ip.filter(|_| !options.hides_ipv6)].into_iter().filter(|_| net.enabled);

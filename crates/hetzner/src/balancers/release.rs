@@ -9,7 +9,7 @@ use super::ownership::{
     self, Found, GO_SERVICE_LABEL, SERVICE_LABEL, listener_mark, may_remove, target_mark,
 };
 use super::{certificates, listeners, targets};
-use crate::cloud::api::HcloudWrite;
+use crate::cloud::api::requests::HcloudRequest;
 
 pub(super) fn plan<'a>(diff: &mut Diff<'a, '_>, found: &Found<'a>) {
     match found {
@@ -45,8 +45,7 @@ fn let_go(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
         let change =
             CloudChange::remove(format!("balancer/{}", balancer.id), format!("delete {}", balancer.title()))
                 .destructive();
-        return diff
-            .write(change, HcloudWrite::delete("delete_load_balancer", "load_balancers", balancer.id));
+        return diff.write(change, HcloudRequest::DeleteBalancer(balancer.id));
     };
     remove_own_parts(diff, balancer);
     // The labels record which parts are still to be removed, so they are removed last.

@@ -1,4 +1,4 @@
-//! The balancer itself: creation, type, algorithm, network and public interface.
+//! The balancer itself: type, algorithm, network and public interface.
 
 use std::net::IpAddr;
 
@@ -6,13 +6,12 @@ use ipnet::IpNet;
 use kubemoor_core::cloud::{CloudChange, Instance, Inventory};
 use kubemoor_core::{Code, Finding, abridged};
 use kubemoor_provider::misconfigured;
-use kubemoor_support::http::without_nulls;
-use serde_json::json;
 
 use super::diff::Diff;
 use super::model::HcloudBalancer;
 use super::ownership;
-use crate::cloud::api::{HcloudNetwork, HcloudWrite};
+use crate::cloud::api::HcloudNetwork;
+use crate::cloud::api::requests::{Algorithm, Attachment, BalancerAction};
 
 const PRIVATE_ADDRESS: [&str; 2] = ["private-ipv4", "private-subnet-ip-range"];
 
@@ -114,46 +113,22 @@ fn is_named(id_or_name: &str, id: u64, name: &str) -> bool {
     id_or_name.eq_ignore_ascii_case(name) || id_or_name.parse() == Ok(id)
 }
 
-/// Creates an empty balancer. Later plans add its listeners and targets, as for any existing balancer.
-pub(super) fn create(diff: &mut Diff<'_, '_>) {
-    let options = &diff.desired.options;
-    let Some(place) = options.location.as_ref().or(options.network_zone.as_ref()) else {
-        let fix = "annotate the Service with load-balancer.hetzner.cloud/location, or set HCLOUD_LOAD_BALANCERS_LOCATION";
-        return diff.report(misconfigured("a new load balancer needs a location or a network zone", fix));
-    };
-    // Withdraw the published address: Hetzner may soon give the IP of a deleted balancer to another customer.
-    diff.plan.assessment.ingress = Some(Vec::new());
-    diff.plan.assessment.kept = Some(Default::default());
-    let (name, kind) =
-        (ownership::wanted_name(diff.request.service), options.kind.as_deref().unwrap_or("lb11"));
-    // The create request cannot name a private address or subnet, so such a balancer is attached later.
-    let can_attach = options.private_ip.is_none() && options.private_subnet.is_none();
-    let body = json!({
-        "name": name,
-        "load_balancer_type": kind.to_ascii_lowercase(),
-        (if options.location.is_some() { "location" } else { "network_zone" }): place.to_ascii_lowercase(),
-        "algorithm": { "type": options.algorithm },
-        "labels": ownership::marks(diff.request),
-        "public_interface": options.is_private_only != Some(true),
-        "network": diff.observed.network.as_ref().filter(|_| can_attach).map(|network| network.id),
-    });
-    let change = CloudChange::add("balancer", format!("create load balancer {name:?}, an {kind} in {place}"));
-    diff.write(change, HcloudWrite::create("create_load_balancer", "load_balancers", without_nulls(body)));
-}
-
 /// Plans the changes that must be made before listeners and targets are touched.
 pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, may_open: bool) {
     let (options, own_type) = (&diff.desired.options, &balancer.load_balancer_type);
     if let Some(kind) = options.kind.as_ref().filter(|kind| !is_named(kind, own_type.id, &own_type.name)) {
         let change = CloudChange::update("type", format!("change the type from {} to {kind}", own_type.name));
-        diff.act(balancer, change, "change_type", json!({ "load_balancer_type": kind.to_ascii_lowercase() }));
+        diff.act(
+            balancer,
+            change,
+            BalancerAction::ChangeType { load_balancer_type: kind.to_ascii_lowercase() },
+        );
     }
     if options.is_private_only == Some(false) && !balancer.public_net.enabled && may_open {
         diff.act(
             balancer,
             CloudChange::add("public-interface", "switch the public interface on").gating(),
-            "enable_public_interface",
-            json!({}),
+            BalancerAction::EnablePublicInterface {},
         );
     }
     let Some(network) = diff.observed.network.as_ref().filter(|_| !diff.faults.holds(&PRIVATE_ADDRESS))
@@ -174,7 +149,7 @@ pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, may_op
             )
             .destructive()
             .gating();
-            diff.act(balancer, change, "detach_from_network", json!({ "network": net.network }));
+            diff.act(balancer, change, BalancerAction::DetachFromNetwork { network: net.network });
         }
     }
     if !is_attached {
@@ -183,9 +158,9 @@ pub(super) fn prepare(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer, may_op
             format!("network/{}", network.id),
             format!("attach it to network {:?}{at}", network.name),
         );
-        let body = json!({ "network": network.id, "ip": ip, "ip_range": options.private_subnet });
+        let attachment = Attachment { network: Some(network.id), ip, ip_range: options.private_subnet };
         let change = CloudChange { gates_rest: options.uses_private_ips, ..change };
-        diff.act(balancer, change, "attach_to_network", without_nulls(body));
+        diff.act(balancer, change, BalancerAction::AttachToNetwork(attachment));
     }
 }
 
@@ -195,17 +170,17 @@ pub(super) fn finish(diff: &mut Diff<'_, '_>, balancer: &HcloudBalancer) {
     let (options, public) = (&diff.desired.options, &balancer.public_net);
     if let Some(algorithm) = options.algorithm.filter(|algorithm| *algorithm != balancer.algorithm.kind) {
         let change = CloudChange::update("algorithm", format!("change the algorithm to {algorithm}"));
-        diff.act(balancer, change, "change_algorithm", json!({ "type": algorithm }));
+        diff.act(balancer, change, BalancerAction::ChangeAlgorithm(Algorithm { kind: algorithm.to_owned() }));
     }
     for (address, wanted) in [(&public.ipv4, &options.ipv4_ptr), (&public.ipv6, &options.ipv6_ptr)] {
         if let Some((ip, name)) = address.ip.zip(wanted.as_ref()).filter(|_| address.dns_ptr != *wanted) {
             let change =
                 CloudChange::update(format!("ptr/{ip}"), format!("point the PTR record of {ip} at {name}"));
-            diff.act(balancer, change, "change_dns_ptr", json!({ "ip": ip, "dns_ptr": name }));
+            diff.act(balancer, change, BalancerAction::ChangeDnsPtr { ip, dns_ptr: name.clone() });
         }
     }
     if options.is_private_only == Some(true) && public.enabled && !diff.faults.holds(&["use-private-ip"]) {
         let change = CloudChange::remove("public-interface", "switch the public interface off").destructive();
-        diff.act(balancer, change, "disable_public_interface", json!({}));
+        diff.act(balancer, change, BalancerAction::DisablePublicInterface {});
     }
 }

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use kubemoor_core::cloud::{CloudChange, Instance};
-use kubemoor_core::cluster::{Family, Node, Operator};
-use kubemoor_core::services::{Candidate, NodeInstance, TargetHealth, TargetRow, TargetStatus};
+use kubemoor_core::cluster::{Family, Node};
+use kubemoor_core::services::{Admission, Candidate, NodeInstance, TargetHealth, TargetRow, TargetStatus};
 use kubemoor_core::{Address, AddressKind};
-use serde_json::{Value, json};
 
 use super::diff::Diff;
 use super::model::{BalancerTarget, Destination, HcloudBalancer, PortStatus};
@@ -15,23 +14,25 @@ use super::options::BalancerOptions;
 use super::ownership::{could_be, may_remove, target_mark};
 use super::pacing::{self, TargetChanges};
 use crate::cloud::api::HcloudWrite;
+use crate::cloud::api::requests::{BalancerAction, HcloudRequest, IpRef, ServerRef, Target};
 use crate::provider_id::ProviderId;
 
 fn left_out(why: &'static str, fix: &'static str) -> TargetStatus {
     TargetStatus::LeftOut { why: why.into(), fix }
 }
 
-fn exclusion(options: &BalancerOptions, candidate: &Candidate<'_>) -> Option<TargetStatus> {
-    let is_selected = options.node_selector.iter().all(|one| one.holds(candidate.node.label(&one.key)));
-    let unselected = (!is_selected).then_some("it does not match the node-selector annotation");
-    candidate.exclusion.or(unselected).map(|why| TargetStatus::Excluded(why.into()))
-}
-
 /// Where the balancer should send a Node's traffic, or why the Node cannot be a target.
-fn destination(options: &BalancerOptions, candidate: &Candidate<'_>) -> Result<Destination, TargetStatus> {
+fn destination(
+    options: &BalancerOptions,
+    candidate: &Candidate<'_>,
+    is_target: bool,
+) -> Result<Destination, TargetStatus> {
     let node = candidate.node;
-    if let Some(standing) = exclusion(options, candidate).or_else(|| candidate.doubt()) {
-        return Err(standing);
+    match candidate.admission(&options.node_selector) {
+        Admission::Welcome => {}
+        // Only a server of this project can be a target, so a Node that already is one is known to be in the project.
+        Admission::Tolerated(_) if is_target => {}
+        Admission::Tolerated(status) | Admission::Barred(status) => return Err(status),
     }
     let instance =
         if let NodeInstance::Listed(_, instance) = candidate.node_instance() { Some(instance) } else { None };
@@ -73,6 +74,16 @@ fn unreachable(options: &BalancerOptions, server: &Instance) -> Option<TargetSta
     }
 }
 
+/// The first `room` targets.
+pub(super) fn for_new_balancer(diff: &Diff<'_, '_>, room: usize) -> Vec<Target> {
+    let options = &diff.desired.options;
+    let shortlist = diff.request.nodes.shortlist(&options.node_selector);
+    let mut seen = BTreeSet::new();
+    let destinations = shortlist.iter().filter_map(|candidate| destination(options, candidate, false).ok());
+    let distinct = destinations.filter(|destination| seen.insert(*destination));
+    distinct.take(room).map(|destination| target(destination, options.uses_private_ips)).collect()
+}
+
 /// Returns the destinations that are wanted.
 pub(super) fn plan<'w>(
     diff: &mut Diff<'_, 'w>,
@@ -85,17 +96,13 @@ pub(super) fn plan<'w>(
     }
     let present: BTreeMap<_, _> =
         balancer.targets.iter().filter_map(|one| Some((one.destination()?, one))).collect();
-    // Only a server of this project can be a target, so a Node that already is one is known to be in the project.
-    let is_target = |node| match ProviderId::of(node) {
+    let is_target = |node: &Node| match ProviderId::of(node) {
         Some(ProviderId::Cloud(id)) => present.contains_key(&Destination::Server(id)),
         _ => false,
     };
-    let assess = |&(mut candidate): &Candidate<'w>| {
-        candidate.is_in_doubt = candidate.is_in_doubt && !is_target(candidate.node);
-        (candidate, destination(options, &candidate))
-    };
-    let demanded = options.node_selector.iter().filter(|one| one.operator == Operator::In);
-    let shortlist = request.nodes.shortlist(demanded.map(|one| (&*one.key, &*one.values)));
+    let assess =
+        |candidate: &Candidate<'w>| (*candidate, destination(options, candidate, is_target(candidate.node)));
+    let shortlist = request.nodes.shortlist(&options.node_selector);
     let mut nodes: Vec<_> = shortlist.iter().map(assess).collect();
     nodes.sort_by_key(|(candidate, _)| request.refused_nodes.contains(&candidate.node.name));
     let wanted: BTreeSet<_> = nodes.iter().filter_map(|(_, wanted)| wanted.as_ref().ok().copied()).collect();
@@ -103,7 +110,8 @@ pub(super) fn plan<'w>(
     // A Node that should be served keeps its existing target while its destination cannot be determined.
     let is_undecided = |(candidate, why): &&(Candidate<'_>, _)| {
         matches!(why, Err(TargetStatus::LeftOut { .. }))
-            || (candidate.is_in_doubt && exclusion(options, candidate).is_none())
+            || (matches!(candidate.admission(&options.node_selector), Admission::Tolerated(_))
+                && !is_target(candidate.node))
     };
     let undecided: Vec<_> = nodes.iter().filter(is_undecided).collect();
     let is_in_doubt = |destination| {
@@ -130,8 +138,8 @@ pub(super) fn plan<'w>(
     let (mut additions, mut switches, mut served) = (Vec::new(), Vec::new(), Vec::new());
     let mut rows = Vec::with_capacity(nodes.len());
     for (Candidate { node, .. }, destination) in nodes {
-        let standing = match destination.map(|destination| (destination, present.get(&destination))) {
-            Err(standing) => standing,
+        let status = match destination.map(|destination| (destination, present.get(&destination))) {
+            Err(status) => status,
             Ok((_, None)) if additions.len() >= free_now + spare.len() => left_out(
                 "the load balancer is full",
                 "choose a larger type, or fewer Nodes with node-selector",
@@ -151,7 +159,7 @@ pub(super) fn plan<'w>(
                 target.map_or(TargetStatus::Missing, |target| TargetStatus::Target(health(target, ports)))
             }
         };
-        rows.push(TargetRow { node, standing });
+        rows.push(TargetRow { node, status });
     }
 
     // Switching a target removes it before adding it again, so start no switch while a wanted target is missing.
@@ -178,10 +186,10 @@ fn health(target: &BalancerTarget, ports: &[u16]) -> TargetHealth {
     }
 }
 
-fn body(destination: Destination) -> Value {
+fn target(destination: Destination, use_private_ip: bool) -> Target {
     match destination {
-        Destination::Server(id) => json!({ "type": "server", "server": { "id": id } }),
-        Destination::Ip(ip) => json!({ "type": "ip", "ip": { "ip": ip } }),
+        Destination::Server(id) => Target::Server { server: ServerRef { id }, use_private_ip },
+        Destination::Ip(ip) => Target::Ip { ip: IpRef { ip } },
     }
 }
 
@@ -191,21 +199,19 @@ fn addition(
     destination: Destination,
     is_private: bool,
 ) -> (CloudChange, HcloudWrite) {
-    let mut body = body(destination);
-    if is_private {
-        body["use_private_ip"] = true.into();
-    }
     let change = CloudChange::add(
         format!("target/{destination}"),
         format!("add Node {} ({destination}) as a target", node.name),
     )
     .for_node(&node.name);
-    (change, HcloudWrite::action("add_target", "load_balancers", balancer.id, body))
+    let action = BalancerAction::AddTarget(target(destination, is_private));
+    (change, HcloudRequest::BalancerAction { id: balancer.id, action }.into())
 }
 
 pub(super) fn removal(balancer: &HcloudBalancer, destination: Destination) -> (CloudChange, HcloudWrite) {
     let change =
         CloudChange::remove(format!("target/{destination}"), format!("remove the target {destination}"))
             .destructive();
-    (change, HcloudWrite::action("remove_target", "load_balancers", balancer.id, body(destination)))
+    let action = BalancerAction::RemoveTarget(target(destination, false));
+    (change, HcloudRequest::BalancerAction { id: balancer.id, action }.into())
 }

@@ -116,11 +116,7 @@ impl Case {
         let certificates: Vec<_> = serde_json::from_value(all.collect()).unwrap();
         let network = json!({ "id": 9, "subnets": [{ "ip_range": "10.0.0.0/24", "gateway": "10.0.0.1" }, { "ip_range": "10.0.1.0/24" }] });
         let observed = ObservedProject {
-            balancers: self
-                .balancer
-                .iter()
-                .map(|one| Arc::new(serde_json::from_value(one.clone()).unwrap()))
-                .collect(),
+            balancers: self.balancer.iter().map(|one| serde_json::from_value(one.clone()).unwrap()).collect(),
             gaps: Vec::new(),
             certificates: certificates.into(),
             network: Some(Arc::new(serde_json::from_value(network).unwrap())),
@@ -141,12 +137,15 @@ impl Case {
             world: &world,
             now: Timestamp::UNIX_EPOCH,
         };
-        let diff::HcloudPlan { mut assessment, mut writes } = super::plan::plan(&observed, &request);
+        let diff::HcloudPlan { mut assessment, mut writes, .. } = super::plan::plan(&observed, &request);
         if !services::review(&mut assessment, &request, !writes.is_empty()) {
             writes.clear();
         }
         Outcome {
-            writes: writes.into_iter().map(|(change, write)| (change.summary, write.body)).collect(),
+            writes: writes
+                .into_iter()
+                .map(|(change, write)| (change.summary, json!(write.request)))
+                .collect(),
             ingress: format!("{:?}", assessment.ingress),
             codes: assessment.findings.iter().map(|finding| finding.code).collect(),
             has_error: assessment.has_error(),

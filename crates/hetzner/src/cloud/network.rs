@@ -7,9 +7,9 @@ use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
 use kubemoor_core::routes::{RouteChange, RouteTable};
 use kubemoor_provider::{RouteWriter, Router, async_trait};
 use kubemoor_support::Cached;
-use serde_json::json;
 
-use super::api::{HcloudApi, HcloudNetwork, HcloudWrite};
+use super::api::requests::HcloudRequest;
+use super::api::{HcloudApi, HcloudNetwork};
 
 /// How many periods the network is cached. Its ID changes only if it is recreated.
 const NETWORK_PERIODS: u32 = 20;
@@ -74,9 +74,9 @@ impl Router for ClusterNetwork {
 #[async_trait]
 impl RouteWriter for ClusterNetwork {
     async fn write(&self, change: &RouteChange) -> Result<(), WriteError> {
-        let (command, route) = match change {
-            RouteChange::Add(route) => ("add_route", route),
-            RouteChange::Remove(route) => ("delete_route", route),
+        let (is_wanted, route) = match change {
+            RouteChange::Add(route) => (true, route),
+            RouteChange::Remove(route) => (false, route),
             // Hetzner lets a server send from any address, so there is nothing to allow or revoke.
             RouteChange::Allow { .. } | RouteChange::Revoke { .. } => return Ok(()),
         };
@@ -84,7 +84,9 @@ impl RouteWriter for ClusterNetwork {
             Some(last) => last.value,
             None => self.fetch().await?,
         };
-        let body = json!({ "destination": route.destination, "gateway": route.next_hop });
-        self.api.write(&HcloudWrite::action(command, "networks", network.id, body)).await
+        let (destination, gateway) = (route.destination, route.next_hop);
+        self.api
+            .write(&HcloudRequest::SetRoute { network: network.id, is_wanted, destination, gateway })
+            .await
     }
 }

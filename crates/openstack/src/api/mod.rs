@@ -2,7 +2,9 @@
 
 mod barbican;
 mod catalog;
+pub mod fields;
 mod keystone;
+pub mod member;
 pub mod networking;
 pub mod neutron;
 pub mod nova;
@@ -16,7 +18,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use kubemoor_core::cloud::{CloudError, ErrorKind};
-use kubemoor_support::Interner;
 use kubemoor_support::http::{Answer, Endpoint, Http, Method, RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -38,19 +39,6 @@ pub struct OpenStackApi {
     /// Locks, chosen by a hash of the object's ID. Many Services edit the same ports, and taking turns avoids
     /// revision conflicts between them.
     edit_turns: [Mutex<()>; 16],
-    interners: Interners,
-}
-
-/// Shares identical objects between the snapshots of concurrent reads, to save memory.
-#[derive(Default)]
-struct Interners {
-    balancers: Interner<octavia::Balancer>,
-    listeners: Interner<octavia::Listener>,
-    pools: Interner<octavia::Pool>,
-    members: Interner<octavia::Member>,
-    monitors: Interner<octavia::Monitor>,
-    floating_ips: Interner<networking::FloatingIp>,
-    ports: Interner<networking::SecuredPort>,
 }
 
 /// A call to a service in the catalog.
@@ -102,7 +90,7 @@ fn error(answer: &Answer) -> CloudError {
 }
 
 /// The one object in an answer, which stands under `key`.
-fn member<T: DeserializeOwned>(answer: &Answer, key: &str) -> Result<T, CloudError> {
+fn object_in<T: DeserializeOwned>(answer: &Answer, key: &str) -> Result<T, CloudError> {
     let missing = || answer.error_of(ErrorKind::BadAnswer, &format!("it has no {key}"));
     body::<HashMap<String, T>>(answer)?.remove(key).ok_or_else(missing)
 }
@@ -119,7 +107,6 @@ impl OpenStackApi {
             region,
             microversion: AtomicUsize::new(0),
             edit_turns: Default::default(),
-            interners: Interners::default(),
         }
     }
 

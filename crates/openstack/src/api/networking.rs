@@ -1,19 +1,19 @@
 //! What load balancers and routes need of Neutron.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use ipnet::IpNet;
 use kubemoor_core::cloud::CloudError;
-use kubemoor_support::lenient::{ListDecoder, each, or_default, scalar, tight};
+use kubemoor_support::lenient::{or_default, scalar, tight};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{CatalogCall, CatalogService, Fault, OpenStackApi, member};
+use super::{CatalogCall, CatalogService, Fault, OpenStackApi, object_in};
 
 type Query<'a> = &'a [(&'a str, &'a str)];
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct SecuredPort {
     pub id: String,
@@ -31,7 +31,7 @@ pub struct SecuredPort {
     allowed_address_pairs: Option<Vec<Value>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct PortFixedIp {
     pub ip_address: IpAddr,
     #[serde(default, deserialize_with = "or_default")]
@@ -129,20 +129,14 @@ fn with_fields<'a>(query: Query<'a>, fields: &'a str) -> Vec<(&'a str, &'a str)>
 }
 
 impl OpenStackApi {
-    pub async fn secured_ports(&self, query: Query<'_>) -> Result<Vec<Arc<SecuredPort>>, CloudError> {
+    pub async fn secured_ports(&self, query: Query<'_>) -> Result<Vec<SecuredPort>, CloudError> {
         let fields = "id network_id device_id device_owner fixed_ips security_groups port_security_enabled allowed_address_pairs";
-        self.neutron_list("list_ports", "ports", &with_fields(query, fields), self.interners.ports.decoder())
-            .await
+        self.neutron_list("list_ports", "ports", &with_fields(query, fields)).await
     }
 
     pub async fn subnets(&self, query: Query<'_>) -> Result<Vec<NeutronSubnet>, CloudError> {
-        self.neutron_list(
-            "list_subnets",
-            "subnets",
-            &with_fields(query, "id name network_id cidr tags"),
-            each,
-        )
-        .await
+        self.neutron_list("list_subnets", "subnets", &with_fields(query, "id name network_id cidr tags"))
+            .await
     }
 
     pub async fn external_networks(&self) -> Result<Vec<ExternalNetwork>, CloudError> {
@@ -150,63 +144,58 @@ impl OpenStackApi {
             "list_networks",
             "networks",
             &with_fields(&[("router:external", "true")], "id subnets"),
-            each,
         )
         .await
     }
 
-    pub async fn floating_ips(&self, query: Query<'_>) -> Result<Vec<Arc<FloatingIp>>, CloudError> {
-        self.extension_list("list_floatingips", "floatingips", query, self.interners.floating_ips.decoder())
-            .await
+    pub async fn floating_ips(&self, query: Query<'_>) -> Result<Vec<FloatingIp>, CloudError> {
+        self.extension_list("list_floatingips", "floatingips", query).await
     }
 
     pub async fn security_groups(&self, query: Query<'_>) -> Result<Vec<SecurityGroup>, CloudError> {
-        self.extension_list("list_security_groups", "security-groups", query, each).await
+        self.extension_list("list_security_groups", "security-groups", query).await
     }
 
     /// `None` if Neutron knows no such router.
     pub async fn router(&self, id: &str) -> Result<Option<WireRouter>, CloudError> {
         let answer =
             self.get(CatalogCall::new(CatalogService::Network, "get_router", &["routers", id])).await?;
-        if Fault::is_not_found(&answer) { Ok(None) } else { member(&answer, "router").map(Some) }
+        if Fault::is_not_found(&answer) { Ok(None) } else { object_in(&answer, "router").map(Some) }
     }
 
     /// Looks in the list of extensions. The 404 for a single extension is not in Neutron's error format, so it could
     /// not be told from a proxy's.
     pub async fn has_extension(&self, alias: &str) -> Result<bool, CloudError> {
-        let extensions: Vec<Value> = self.neutron_list("get_extension", "extensions", &[], each).await?;
+        let extensions: Vec<Value> = self.neutron_list("get_extension", "extensions", &[]).await?;
         Ok(extensions.iter().any(|extension| extension["alias"] == alias))
     }
 
-    async fn neutron_list<T>(
+    async fn neutron_list<T: DeserializeOwned>(
         &self,
         operation: &'static str,
         collection: &str,
         query: Query<'_>,
-        decode: impl ListDecoder<T>,
     ) -> Result<Vec<T>, CloudError> {
         self.whole_list(
             CatalogCall::new(CatalogService::Network, operation, &[collection]).query(query),
             collection,
             None,
-            decode,
         )
         .await
     }
 
     /// Lists a collection that belongs to a Neutron extension. The list is empty if the extension is missing.
-    async fn extension_list<T>(
+    async fn extension_list<T: DeserializeOwned>(
         &self,
         operation: &'static str,
         path: &str,
         query: Query<'_>,
-        decode: impl ListDecoder<T>,
     ) -> Result<Vec<T>, CloudError> {
         let segments = [path];
         let call = CatalogCall::new(CatalogService::Network, operation, &segments).query(query);
         match self.get(call).await? {
             answer if Fault::is_not_found(&answer) => Ok(Vec::new()),
-            answer => self.whole_list(call, &path.replace('-', "_"), Some(answer), decode).await,
+            answer => self.whole_list(call, &path.replace('-', "_"), Some(answer)).await,
         }
     }
 }

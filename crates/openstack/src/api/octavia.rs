@@ -1,24 +1,23 @@
 //! Octavia's objects, and the calls that read them.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
-use kubemoor_support::Interner;
 use kubemoor_support::http::{Endpoint, Method, StatusCode};
 use kubemoor_support::lenient::{or_default, scalar, tight};
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::catalog::is_version;
 use super::networking::SecuredPort;
-use super::{CatalogCall, CatalogService, Fault, OpenStackApi, error, member};
+use super::{CatalogCall, CatalogService, Fault, OpenStackApi, error, object_in};
 
 /// The minor part of Octavia's highest version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +40,8 @@ impl Version {
 
 /// The size of a request above which Octavia, as it is set up by default, answers 413.
 pub const MAX_BODY_BYTES: usize = 114_688;
+/// A pool lists the ID of each member, so with 1,000 Nodes a page of this many is 5 MiB.
+const POOLS_PER_PAGE: &str = "100";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -143,39 +144,24 @@ pub struct Pool {
     pub healthmonitor_id: Option<String>,
     #[serde(deserialize_with = "tight")]
     pub listeners: Vec<OctaviaRef>,
-    /// Only the number of members is used.
+    pub members: MemberIds,
     #[serde(deserialize_with = "or_default")]
-    pub members: Vec<IgnoredAny>,
+    operating_status: String,
+    #[serde(deserialize_with = "scalar")]
+    updated_at: Option<DateTime>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct Member {
-    pub id: String,
-    #[serde(default, deserialize_with = "or_default")]
-    pub name: String,
-    pub address: IpAddr,
-    pub protocol_port: u16,
-    pub subnet_id: Option<String>,
-    pub monitor_port: Option<u16>,
-    pub monitor_address: Option<String>,
-    pub weight: Option<u32>,
-    pub backup: Option<bool>,
-    pub admin_state_up: Option<bool>,
-    #[serde(default, deserialize_with = "or_default")]
-    pub provisioning_status: MemberStatus,
-    #[serde(default, deserialize_with = "or_default")]
-    pub operating_status: MemberStatus,
+/// Stands for the IDs of a pool's members, which would take much memory.
+#[derive(Clone, Copy, Debug, Default, Hash, Deserialize)]
+#[serde(from = "Option<Vec<OctaviaRef>>")]
+pub struct MemberIds {
+    pub count: usize,
+    digest: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum MemberStatus {
-    Online,
-    Error,
-    #[default]
-    #[serde(other)]
-    Other,
-}
+/// A digest of all that a pool shows of its members.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PoolRevision(u64);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -227,9 +213,9 @@ impl Balancer {
         self.provider == "ovn" && self.additional_vips.iter().any(is_hidden)
     }
 
-    pub fn find_ports_among(&mut self, ports: &[Arc<SecuredPort>]) {
+    pub fn find_ports_among(&mut self, ports: &[SecuredPort]) {
         for vip in self.additional_vips.iter_mut().filter(|vip| vip.port_id.is_none()) {
-            let holds_it = |port: &&Arc<SecuredPort>| {
+            let holds_it = |port: &&SecuredPort| {
                 vip.ip_address.and_then(|ip| port.subnet_of(ip)) == Some(&vip.subnet_id)
             };
             vip.port_id = ports.iter().find(holds_it).map(|port| port.id.clone());
@@ -249,22 +235,35 @@ impl Balancer {
     }
 }
 
+fn digest(value: impl std::hash::Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+impl From<Option<Vec<OctaviaRef>>> for MemberIds {
+    fn from(members: Option<Vec<OctaviaRef>>) -> Self {
+        let members = members.unwrap_or_default();
+        // Octavia lists them in no fixed order.
+        Self { count: members.len(), digest: members.iter().fold(0, |sum, member| sum ^ digest(&member.id)) }
+    }
+}
+
 impl Pool {
+    /// `None` if the pool would not show a change: it is in the middle of one, or has no time.
+    pub fn revision(&self) -> Option<PoolRevision> {
+        let updated_at = self.updated_at.filter(|_| self.provisioning_status == "ACTIVE")?;
+        Some(PoolRevision(digest((updated_at, &self.operating_status, self.members))))
+    }
+
     pub fn is_sticky(&self) -> bool {
         self.session_persistence["type"] == "SOURCE_IP"
     }
 }
 
 impl Listener {
-    /// Each timeout's field and Octavia's default, in milliseconds.
-    pub const TIMEOUTS: [(&str, u32); 4] = [
-        ("timeout_client_data", 50_000),
-        ("timeout_member_data", 50_000),
-        ("timeout_member_connect", 5_000),
-        ("timeout_tcp_inspect", 0),
-    ];
+    /// In milliseconds: for data from the client, for data from a member, to connect to a member, and to inspect.
+    pub const DEFAULT_TIMEOUTS: [u32; 4] = [50_000, 50_000, 5_000, 0];
 
-    /// In the order of [`Self::TIMEOUTS`].
+    /// In the order of [`Self::DEFAULT_TIMEOUTS`].
     pub fn timeouts(&self) -> [Option<u32>; 4] {
         [
             self.timeout_client_data,
@@ -325,52 +324,40 @@ impl OpenStackApi {
             // A wrong path also gets a 404 in this format, but its message does not contain the ID.
             (StatusCode::NOT_FOUND, Some(fault)) if fault.message.contains(id) => Ok(Lookup::Gone),
             (StatusCode::FORBIDDEN, Some(_)) => Ok(Lookup::Forbidden),
-            _ => Ok(match member::<Box<Balancer>>(&answer, "loadbalancer")? {
+            _ => Ok(match object_in::<Box<Balancer>>(&answer, "loadbalancer")? {
                 balancer if balancer.provisioning_status == "DELETED" => Lookup::Gone,
                 balancer => Lookup::Found(balancer),
             }),
         }
     }
 
-    pub async fn balancers(&self, query: &[(&str, &str)]) -> Result<Vec<Arc<Balancer>>, CloudError> {
-        let interner = &self.interners.balancers;
-        let mut all = self.octavia_list("list_loadbalancers", "loadbalancers", query, interner).await?;
+    pub async fn balancers(&self, query: &[(&str, &str)]) -> Result<Vec<Balancer>, CloudError> {
+        let mut all: Vec<Balancer> = self.octavia_list("list_loadbalancers", "loadbalancers", query).await?;
         all.retain(|balancer| balancer.provisioning_status != "DELETED");
         Ok(all)
     }
 
-    pub async fn listeners(&self, query: &[(&str, &str)]) -> Result<Vec<Arc<Listener>>, CloudError> {
-        self.octavia_list("list_listeners", "listeners", query, &self.interners.listeners).await
+    pub async fn listeners(&self, query: &[(&str, &str)]) -> Result<Vec<Listener>, CloudError> {
+        self.octavia_list("list_listeners", "listeners", query).await
     }
 
-    pub async fn pools(&self, query: &[(&str, &str)]) -> Result<Vec<Arc<Pool>>, CloudError> {
-        self.octavia_list("list_pools", "pools", query, &self.interners.pools).await
+    pub async fn pools(&self, query: &[(&str, &str)]) -> Result<Vec<Pool>, CloudError> {
+        self.octavia_list("list_pools", "pools", &[query, &[("limit", POOLS_PER_PAGE)]].concat()).await
     }
 
-    pub async fn monitors(&self, query: &[(&str, &str)]) -> Result<Vec<Arc<Monitor>>, CloudError> {
-        self.octavia_list("list_healthmonitors", "healthmonitors", query, &self.interners.monitors).await
+    pub async fn monitors(&self, query: &[(&str, &str)]) -> Result<Vec<Monitor>, CloudError> {
+        self.octavia_list("list_healthmonitors", "healthmonitors", query).await
     }
 
-    /// The list is empty if the pool has been deleted since it was listed.
-    pub async fn members(&self, pool: &str) -> Result<Vec<Arc<Member>>, CloudError> {
-        let path = ["lbaas", "pools", pool, "members"];
-        let call = CatalogCall::new(CatalogService::LoadBalancer, "list_members", &path);
-        match self.get(call).await? {
-            answer if Fault::is_not_found(&answer) => Ok(Vec::new()),
-            answer => self.whole_list(call, "members", Some(answer), self.interners.members.decoder()).await,
-        }
-    }
-
-    async fn octavia_list<T: DeserializeOwned + Send + Sync>(
+    async fn octavia_list<T: DeserializeOwned>(
         &self,
         operation: &'static str,
         collection: &str,
         query: &[(&str, &str)],
-        interner: &Interner<T>,
-    ) -> Result<Vec<Arc<T>>, CloudError> {
+    ) -> Result<Vec<T>, CloudError> {
         let path = ["lbaas", collection];
         let call = CatalogCall::new(CatalogService::LoadBalancer, operation, &path).query(query);
-        self.whole_list(call, collection, None, interner.decoder()).await
+        self.whole_list(call, collection, None).await
     }
 }
 

@@ -6,7 +6,7 @@ use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_core::{Finding, JsonSize};
 use kubemoor_support::Page;
 use kubemoor_support::http::Answer;
-use kubemoor_support::lenient::{self, ListDecoder};
+use kubemoor_support::lenient;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -16,10 +16,6 @@ use super::octavia::OctaviaRef;
 use super::{CatalogCall, CatalogService, OpenStackApi, body};
 
 const MAX_PAGES: usize = 1000;
-/// Entries are decoded in chunks, as Neutron sends all of a project's ports in one page, which must not be in memory
-/// twice.
-const DECODED_AT_ONCE: usize = 100;
-const MOST_RESERVED: usize = 10_000;
 
 /// The query parameters that ask for a page.
 type Position = Vec<(String, String)>;
@@ -85,15 +81,14 @@ fn position_in(href: &str) -> Option<Position> {
 
 impl OpenStackApi {
     /// Fails if any entry cannot be decoded. For lists in which a missing entry would lead to a wrong write.
-    pub(super) async fn whole_list<T>(
+    pub(super) async fn whole_list<T: DeserializeOwned>(
         &self,
         call: CatalogCall<'_>,
         collection: &str,
         first: Option<Answer>,
-        decode: impl ListDecoder<T>,
     ) -> Result<Vec<T>, CloudError> {
         let mut gaps = Vec::new();
-        let items = self.pages(call, collection, decode, first, &mut gaps).await?;
+        let items = self.list(call, collection, first, &mut gaps).await?;
         match gaps.pop() {
             None => Ok(items),
             Some(gap) => Err(CloudError::new(ErrorKind::BadAnswer, gap.message).with_fix(gap.fix)),
@@ -105,17 +100,6 @@ impl OpenStackApi {
         &self,
         call: CatalogCall<'_>,
         collection: &str,
-        first: Option<Answer>,
-        gaps: &mut Vec<Finding>,
-    ) -> Result<Vec<T>, CloudError> {
-        self.pages(call, collection, lenient::each, first, gaps).await
-    }
-
-    async fn pages<T>(
-        &self,
-        call: CatalogCall<'_>,
-        collection: &str,
-        decode: impl ListDecoder<T>,
         mut first: Option<Answer>,
         gaps: &mut Vec<Finding>,
     ) -> Result<Vec<T>, CloudError> {
@@ -123,7 +107,10 @@ impl OpenStackApi {
         let mut size = JsonSize::default();
         for _ in 0..MAX_PAGES {
             let position = cursor.next.iter().flatten().map(|(key, value)| (&**key, &**value));
-            let query: Vec<_> = call.query.iter().copied().chain(position).collect();
+            // A link to the next page repeats the limit.
+            let is_first = cursor.next.as_ref().is_some_and(Vec::is_empty);
+            let filters = call.query.iter().copied().filter(|(key, _)| is_first || *key != "limit");
+            let query: Vec<_> = filters.chain(position).collect();
             let answer = match first.take() {
                 Some(answer) => answer,
                 None => self.get(CatalogCall { query: &query, ..call }).await?,
@@ -132,10 +119,7 @@ impl OpenStackApi {
                 answer.error_of(ErrorKind::BadAnswer, &format!("its list of {collection} {flaw}"))
             })?;
             answer.count_towards(&mut size)?;
-            items.reserve_exact(entries.len().min(MOST_RESERVED));
-            for few in entries.chunks(DECODED_AT_ONCE) {
-                items.extend(decode(few, collection.trim_end_matches('s'), gaps));
-            }
+            items.extend(lenient::each(&entries, collection.trim_end_matches('s'), gaps));
             if cursor.next.is_none() {
                 items.shrink_to_fit();
                 return Ok(items);

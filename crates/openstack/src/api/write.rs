@@ -6,7 +6,8 @@ use kubemoor_core::cloud::{Reason, WriteError};
 use kubemoor_support::http::{Answer, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
-use super::{CatalogCall, CatalogService, Fault, OpenStackApi, error, member};
+use super::fields::{Fields, MemberFields};
+use super::{CatalogCall, CatalogService, Fault, OpenStackApi, error, object_in};
 
 /// How often an edit is tried while others keep changing the object.
 const EDIT_TRIES: u32 = 4;
@@ -93,14 +94,18 @@ impl<'a> OpenStackWrite<'a> {
         Self { method, service, operation, path: [path, rest].concat(), query: &[], body, revision: None }
     }
 
-    pub fn create(kind: ResourceKind, fields: &Value) -> Self {
-        let Names { key, operations: [_, operation, ..], .. } = kind.names();
-        Self::new(Method::POST, operation, kind, &[], Some(json!({key: fields})))
+    fn create(fields: &Fields) -> Self {
+        let Names { operations: [_, operation, ..], .. } = fields.kind().names();
+        Self::new(Method::POST, operation, fields.kind(), &[], Some(json!(fields)))
     }
 
-    pub fn update(kind: ResourceKind, id: &'a str, fields: &Value) -> Self {
-        let Names { key, operations: [.., operation, _], .. } = kind.names();
-        Self::new(Method::PUT, operation, kind, &[id], Some(json!({key: fields})))
+    pub fn update(id: &'a str, fields: &Fields) -> Self {
+        Self::put(fields.kind(), id, json!(fields))
+    }
+
+    fn put(kind: ResourceKind, id: &'a str, body: Value) -> Self {
+        let Names { operations: [.., operation, _], .. } = kind.names();
+        Self::new(Method::PUT, operation, kind, &[id], Some(body))
     }
 
     pub fn delete(kind: ResourceKind, id: &'a str) -> Self {
@@ -112,7 +117,7 @@ impl<'a> OpenStackWrite<'a> {
         Self { query: &[("cascade", "true")], ..Self::delete(ResourceKind::Balancer, balancer) }
     }
 
-    pub fn create_member(pool: &'a str, fields: &Value) -> Self {
+    pub fn create_member(pool: &'a str, fields: &MemberFields) -> Self {
         Self::new(
             Method::POST,
             "create_member",
@@ -122,7 +127,7 @@ impl<'a> OpenStackWrite<'a> {
         )
     }
 
-    pub fn update_member(pool: &'a str, id: &'a str, fields: &Value) -> Self {
+    pub fn update_member(pool: &'a str, id: &'a str, fields: &MemberFields) -> Self {
         Self::new(
             Method::PUT,
             "update_member",
@@ -137,7 +142,7 @@ impl<'a> OpenStackWrite<'a> {
     }
 
     /// Members that are left out are deleted.
-    pub fn replace_members(pool: &'a str, all: &[Value]) -> Self {
+    pub fn replace_members(pool: &'a str, all: &[MemberFields]) -> Self {
         Self::new(
             Method::PUT,
             "update_members",
@@ -148,7 +153,7 @@ impl<'a> OpenStackWrite<'a> {
     }
 
     /// Members that are left out stay as they are.
-    pub fn add_members(pool: &'a str, new: &[Value]) -> Self {
+    pub fn add_members(pool: &'a str, new: &[MemberFields]) -> Self {
         Self { query: &[("additive_only", "true")], ..Self::replace_members(pool, new) }
     }
 
@@ -176,9 +181,9 @@ impl OpenStackApi {
     }
 
     /// Returns the new object's ID, if the answer shows it.
-    pub async fn create(&self, kind: ResourceKind, fields: &Value) -> Result<Option<String>, WriteError> {
-        let answer = self.answer_to(OpenStackWrite::create(kind, fields)).await?;
-        let object = member::<Value>(&answer, kind.names().key).ok();
+    pub async fn create(&self, fields: &Fields) -> Result<Option<String>, WriteError> {
+        let answer = self.answer_to(OpenStackWrite::create(fields)).await?;
+        let object = object_in::<Value>(&answer, fields.kind().names().key).ok();
         Ok(object.and_then(|object| object["id"].as_str().map(str::to_owned)))
     }
 
@@ -211,7 +216,7 @@ impl OpenStackApi {
             if !answer.status.is_success() {
                 return Err(write_error(&answer));
             }
-            let object: Value = member(&answer, key)?;
+            let object: Value = object_in(&answer, key)?;
             // If Neutron did not show the list, writing it would wipe the entries that it has.
             let before = object[field].as_array().ok_or_else(|| {
                 let cause = format!("Neutron shows no {field} on {key} {id}");
@@ -222,7 +227,7 @@ impl OpenStackApi {
             if after == *before {
                 return Ok(());
             }
-            let write = OpenStackWrite::update(kind, id, &json!({field: after}));
+            let write = OpenStackWrite::put(kind, id, json!({key: {field: after}}));
             tries += 1;
             match self.write(write.at_revision(object["revision_number"].as_u64())).await {
                 Err(WriteError::Stale(_)) if tries < EDIT_TRIES => {}

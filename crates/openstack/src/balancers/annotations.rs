@@ -2,12 +2,13 @@
 
 use std::net::IpAddr;
 
+use kubemoor_core::cluster::Requirement;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::keys;
 use kubemoor_support::annotations::{Annotation, Faults, Table, boolean, invalid, list, parsed, text};
 
 use super::marks;
-use crate::config::syntax::{self, NamePattern, NodeSelector, TagFilter, count, id, retries};
+use crate::config::syntax::{self, NamePattern, TagFilter, count, id, retries};
 use crate::config::{AddressPlacement, Balancing, MonitorTiming};
 
 pub(super) const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
@@ -40,7 +41,7 @@ pub(super) struct OctaviaOptions {
     pub certificate: Option<String>,
     pub has_monitor: Option<bool>,
     pub monitor: MonitorTiming,
-    pub node_selector: NodeSelector,
+    pub node_selector: Vec<Requirement>,
     pub hostname: Option<String>,
     pub balancer_id: Option<String>,
     /// The address that was last published.
@@ -218,7 +219,7 @@ pub(super) const TABLE: Table<OctaviaOptions> = Table {
             |o, v| retries(v).map(|v| o.monitor.max_retries_down = v)),
         row("node-selector", "env=prod,edge",
             "Only Nodes with all these labels are members. A bare key only has to exist",
-            |o, v| NodeSelector::parse(v).map(|v| o.node_selector = v)),
+            |o, v| syntax::node_selector(v).map(|v| o.node_selector = v)),
         row("hostname", "shop.example",
             "The status has only this name",
             |o, v| syntax::host_name(v).map(|v| o.hostname = Some(v))),

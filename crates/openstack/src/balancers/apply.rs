@@ -4,37 +4,37 @@ use kubemoor_core::cloud::WriteError;
 use kubemoor_provider::Written;
 use serde_json::Value;
 
-use super::made::Made;
+use super::memory::Memory;
 use super::operation::{MemberBatch, MemberChange, OctaviaOperation};
+use crate::api::fields::Fields;
 use crate::api::{OpenStackApi, OpenStackWrite, ResourceKind};
 
 pub(super) async fn apply(
     api: &OpenStackApi,
-    made: &Made,
+    memory: &Memory,
     operation: &OctaviaOperation,
 ) -> Result<Written, WriteError> {
-    let after = |kind: &ResourceKind| if kind.is_octavias() { Written::Pending } else { Written::Done };
-    match operation {
-        OctaviaOperation::Create(kind, choices) => {
-            create(api, made, *kind, choices).await.map(|()| after(kind))
+    let (kind, outcome) = match operation {
+        OctaviaOperation::Create(choices) => {
+            let Some(first) = choices.first() else { return Ok(Written::Done) };
+            (first.kind(), create(api, memory, choices).await)
         }
-        OctaviaOperation::Update { kind, id, fields, revision } => api
-            .write(OpenStackWrite::update(*kind, id, fields).at_revision(*revision))
-            .await
-            .map(|()| after(kind)),
+        OctaviaOperation::Update { id, fields, revision } => {
+            (fields.kind(), api.write(OpenStackWrite::update(id, fields).at_revision(*revision)).await)
+        }
         OctaviaOperation::Delete { kind, id, revision } => {
-            api.write(OpenStackWrite::delete(*kind, id).at_revision(*revision)).await.map(|()| after(kind))
+            (*kind, api.write(OpenStackWrite::delete(*kind, id).at_revision(*revision)).await)
         }
         OctaviaOperation::DeleteWithChildren { balancer } => {
-            api.write(OpenStackWrite::delete_with_children(balancer)).await.map(|()| Written::Pending)
+            (ResourceKind::Balancer, api.write(OpenStackWrite::delete_with_children(balancer)).await)
         }
         OctaviaOperation::Member { pool, change, .. } => {
-            let write = match change {
+            let write = match &**change {
                 MemberChange::Add(fields) => OpenStackWrite::create_member(pool, fields),
                 MemberChange::Update { id, fields } => OpenStackWrite::update_member(pool, id, fields),
                 MemberChange::Remove { id } => OpenStackWrite::delete_member(pool, id),
             };
-            api.write(write).await.map(|()| Written::Pending)
+            return write_members(api, memory, pool, write).await;
         }
         OctaviaOperation::SetGroup { port, group, is_wanted } => {
             let group = Value::from(group.as_str());
@@ -45,24 +45,24 @@ pub(super) async fn apply(
                     groups.push(group.clone());
                 }
             };
-            api.edit_list(ResourceKind::Port, port, "security_groups", edit).await.map(|()| Written::Done)
+            (ResourceKind::Port, api.edit_list(ResourceKind::Port, port, "security_groups", edit).await)
         }
-    }
+    };
+    // Even a write that failed may have taken effect. Deleting a balancer also detaches its floating IP.
+    memory.forget_neutron();
+    outcome.map(|()| if kind.is_octavias() { Written::Pending } else { Written::Done })
 }
 
 /// Tries each of `choices` until one is not refused. Any other failure ends the tries, as that call may have created
 /// the object.
-async fn create(
-    api: &OpenStackApi,
-    made: &Made,
-    kind: ResourceKind,
-    choices: &[Value],
-) -> Result<(), WriteError> {
+async fn create(api: &OpenStackApi, memory: &Memory, choices: &[Fields]) -> Result<(), WriteError> {
     let mut outcome = Ok(());
     for fields in choices {
-        outcome = api.create(kind, fields).await.map(|id| {
-            if let (ResourceKind::Balancer, Some(name), Some(id)) = (kind, fields["name"].as_str(), id) {
-                made.remember(name, id);
+        outcome = api.create(fields).await.map(|id| {
+            if let Fields::Balancer(balancer) = fields
+                && let Some((name, id)) = balancer.name.as_ref().zip(id)
+            {
+                memory.made.remember(name, id);
             }
         });
         if !matches!(outcome, Err(WriteError::Refused(_))) {
@@ -72,12 +72,27 @@ async fn create(
     outcome
 }
 
-pub(super) async fn apply_batch(api: &OpenStackApi, batch: &MemberBatch) -> Result<Written, WriteError> {
+pub(super) async fn apply_batch(
+    api: &OpenStackApi,
+    memory: &Memory,
+    batch: &MemberBatch,
+) -> Result<Written, WriteError> {
     let MemberBatch { pool, members, is_additive } = batch;
     let write = if *is_additive {
         OpenStackWrite::add_members(pool, members)
     } else {
         OpenStackWrite::replace_members(pool, members)
     };
-    api.write(write).await.map(|()| Written::Pending)
+    write_members(api, memory, pool, write).await
+}
+
+async fn write_members(
+    api: &OpenStackApi,
+    memory: &Memory,
+    pool: &str,
+    write: OpenStackWrite<'_>,
+) -> Result<Written, WriteError> {
+    let outcome = api.write(write).await;
+    memory.members.forget(pool);
+    outcome.map(|()| Written::Pending)
 }

@@ -2,7 +2,7 @@
 //! cluster's mark are the same as the Go controller's.
 
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::ClusterIdentity;
+use kubemoor_core::services::{ClusterIdentity, ClusterMark};
 
 /// The Go controller counts the tags with this prefix to tell how many Services share a balancer.
 const SERVICE_PREFIX: &str = "kube_service_";
@@ -23,15 +23,6 @@ pub(super) struct ServiceMarks {
     suffix: String,
     key: String,
     identity: ClusterIdentity,
-}
-
-/// Which cluster has marked an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mark<'a> {
-    Ours,
-    /// With that cluster's ID.
-    Foreign(&'a str),
-    Unmarked,
 }
 
 fn cut(mut text: String, bytes: usize) -> String {
@@ -94,13 +85,8 @@ impl ServiceMarks {
         cut(format!("{role}_{index}_{}", self.name), MAX_BYTES)
     }
 
-    pub fn mark_in<'a>(&self, tags: &'a [String]) -> Mark<'a> {
-        let marks = tags.iter().filter_map(|tag| tag.strip_prefix(CLUSTER_PREFIX)).map(|id| self.mark(id));
-        marks.max_by_key(|mark| *mark != Mark::Ours).unwrap_or(Mark::Unmarked)
-    }
-
-    fn mark<'a>(&self, id: &'a str) -> Mark<'a> {
-        if self.identity.is_ours(id) { Mark::Ours } else { Mark::Foreign(id) }
+    pub fn mark_in<'a>(&self, tags: &'a [String]) -> ClusterMark<'a> {
+        self.identity.read_marks(tags.iter().filter_map(|tag| tag.strip_prefix(CLUSTER_PREFIX)))
     }
 
     pub fn balancer_description(&self) -> String {
@@ -149,9 +135,9 @@ impl ServiceMarks {
     }
 
     /// The Service and the cluster for which a floating IP was made.
-    pub fn floating_origin<'a>(&self, description: &'a str) -> Option<(&'a str, Mark<'a>)> {
+    pub fn floating_origin<'a>(&self, description: &'a str) -> Option<(&'a str, ClusterMark<'a>)> {
         let (key, id) = read_description(description)?;
-        Some((key, id.map_or(Mark::Unmarked, |id| self.mark(id))))
+        Some((key, self.identity.read_marks(id)))
     }
 }
 
@@ -196,7 +182,7 @@ mod tests {
             "Floating IP for Kubernetes external service shop/web (kubemoor.dev/cluster=1) from cluster prod";
         assert_eq!(ours.floating_description(), present);
         for description in [first, present] {
-            assert_eq!(ours.floating_origin(description), Some(("shop/web", Mark::Ours)));
+            assert_eq!(ours.floating_origin(description), Some(("shop/web", ClusterMark::Ours)));
         }
         assert_eq!((ours.redescribed(first).as_deref(), ours.redescribed(present)), (Some(present), None));
         assert_eq!(marks("prod", "2").redescribed(first), None);
@@ -210,8 +196,11 @@ mod tests {
         let ours = marks(&"é".repeat(200), "1");
         let description = ours.floating_description();
         assert!(description.len() <= MAX_BYTES && ours.name.len() <= MAX_BYTES);
-        assert_eq!(ours.floating_origin(&description), Some(("shop/web", Mark::Ours)));
-        assert_eq!(marks("a", "2").floating_origin(&description), Some(("shop/web", Mark::Foreign("1"))));
+        assert_eq!(ours.floating_origin(&description), Some(("shop/web", ClusterMark::Ours)));
+        assert_eq!(
+            marks("a", "2").floating_origin(&description),
+            Some(("shop/web", ClusterMark::Foreign("1")))
+        );
         assert_eq!(ours.floating_origin(&ours.kept_description()), None);
     }
 }

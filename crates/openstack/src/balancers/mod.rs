@@ -1,6 +1,6 @@
 //! Load balancers on Octavia, with their floating IPs and security groups on Neutron.
 //!
-//! [`survey`] reads an [`OctaviaSnapshot`]. [`plan`] compares it with a Service and lists
+//! [`reader`] reads an [`OctaviaSnapshot`]. [`plan`] compares it with a Service and lists
 //! [`operation::OctaviaOperation`]s. [`apply`] turns each into its calls. No call blocks while a balancer is pending.
 
 mod annotations;
@@ -8,10 +8,12 @@ mod apply;
 mod leaks;
 mod made;
 mod marks;
+mod member_cache;
+mod memory;
 mod operation;
 mod plan;
+mod reader;
 mod snapshot;
-mod survey;
 
 use std::sync::Arc;
 
@@ -23,15 +25,15 @@ use kubemoor_core::services::{Assessment, Orphan, Request};
 use kubemoor_provider::{BalancerWriter, Balancers, ObserveRequest, Written, async_trait};
 
 use self::operation::MemberBatch;
+use self::reader::OctaviaReader;
 use self::snapshot::OctaviaSnapshot;
-use self::survey::OctaviaReader;
 use crate::api::{CatalogService, OpenStackApi};
 use crate::config::OpenStackConfig;
 
 pub(crate) struct Octavia {
     api: Arc<OpenStackApi>,
     config: Arc<OpenStackConfig>,
-    surveyor: OctaviaReader,
+    reader: OctaviaReader,
 }
 
 struct ObservedOctavia {
@@ -47,7 +49,7 @@ impl Octavia {
         Self {
             api: Arc::clone(api),
             config: Arc::clone(config),
-            surveyor: OctaviaReader::new(api, config, account),
+            reader: OctaviaReader::new(api, config, account),
         }
     }
 }
@@ -59,7 +61,7 @@ impl Balancers for Octavia {
         if let Err(cause) = self.api.endpoint(&token, CatalogService::LoadBalancer) {
             return Ok(Arc::new(Absent(cause)));
         }
-        let snapshot = self.surveyor.read(&token, request).await?;
+        let snapshot = self.reader.read(&token, request).await?;
         Ok(Arc::new(ObservedOctavia { config: Arc::clone(&self.config), snapshot }))
     }
 
@@ -80,8 +82,8 @@ impl Balancers for Octavia {
 impl BalancerWriter for Octavia {
     async fn apply(&self, operation: &Operation) -> Result<Written, WriteError> {
         match operation.get::<MemberBatch>() {
-            Ok(batch) => apply::apply_batch(&self.api, batch).await,
-            Err(_) => apply::apply(&self.api, &self.surveyor.made, operation.get()?).await,
+            Ok(batch) => apply::apply_batch(&self.api, &self.reader.memory, batch).await,
+            Err(_) => apply::apply(&self.api, &self.reader.memory, operation.get()?).await,
         }
     }
 }

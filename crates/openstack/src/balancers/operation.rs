@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use crate::api::ResourceKind;
+use crate::api::fields::{Fields, MemberFields};
 
 #[derive(Debug)]
 pub(super) enum OctaviaOperation {
     /// Tries each set of fields in turn, until one is not refused.
-    Create(ResourceKind, Vec<Value>),
+    Create(Vec<Fields>),
     Update {
-        kind: ResourceKind,
         id: String,
-        fields: Value,
+        fields: Fields,
         revision: Option<u64>,
     },
     Delete {
@@ -27,7 +25,7 @@ pub(super) enum OctaviaOperation {
     /// A change to one member. If it is part of a batch, it is sent on its own only if the batch is refused.
     Member {
         pool: String,
-        change: MemberChange,
+        change: Box<MemberChange>,
         batch: Option<Arc<MemberBatch>>,
     },
     SetGroup {
@@ -39,8 +37,8 @@ pub(super) enum OctaviaOperation {
 
 #[derive(Debug)]
 pub(super) enum MemberChange {
-    Add(Value),
-    Update { id: String, fields: Value },
+    Add(MemberFields),
+    Update { id: String, fields: MemberFields },
     Remove { id: String },
 }
 
@@ -48,7 +46,7 @@ pub(super) enum MemberChange {
 #[derive(Debug)]
 pub(super) struct MemberBatch {
     pub pool: String,
-    pub members: Vec<Value>,
+    pub members: Vec<MemberFields>,
     /// Whether these are only added. Otherwise they are all that the pool should have.
     pub is_additive: bool,
 }
@@ -61,12 +59,12 @@ impl OctaviaOperation {
         }
     }
 
-    pub fn create(kind: ResourceKind, fields: Value) -> Self {
-        Self::Create(kind, vec![fields])
+    pub fn create(fields: impl Into<Fields>) -> Self {
+        Self::Create(vec![fields.into()])
     }
 
-    pub fn update(kind: ResourceKind, id: &str, fields: Value) -> Self {
-        Self::Update { kind, id: id.to_owned(), fields, revision: None }
+    pub fn update(id: &str, fields: impl Into<Fields>) -> Self {
+        Self::Update { id: id.to_owned(), fields: fields.into(), revision: None }
     }
 
     pub fn delete(kind: ResourceKind, id: &str) -> Self {

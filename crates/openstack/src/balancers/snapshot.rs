@@ -7,18 +7,20 @@ use std::time::Duration;
 
 use kubemoor_core::cloud::CloudError;
 use kubemoor_core::cluster::Family;
+use kubemoor_core::services::ClusterMark;
 
-use super::marks::{Mark, ServiceMarks};
+use super::marks::ServiceMarks;
+use crate::api::member::Member;
 use crate::api::networking::{ExternalNetwork, FloatingIp, NeutronSubnet, SecuredPort, SecurityGroup};
-use crate::api::octavia::{Balancer, Listener, Member, Monitor, Pool, Version};
+use crate::api::octavia::{Balancer, Listener, Monitor, Pool, Version};
 
 pub(super) struct OctaviaSnapshot {
     /// The ID of the account that was read.
     pub account: String,
     pub period: Duration,
     pub version: Version,
-    /// Oldest first.
-    pub balancers: Vec<Arc<Balancer>>,
+    /// Those that concern the Services that were read, oldest first.
+    pub balancers: Vec<Balancer>,
     /// The balancer IDs that Services name and that belong to another project.
     pub foreign_ids: HashSet<String>,
     /// The balancer IDs whose lookup failed. Such a failure affects only the Services that name the ID.
@@ -28,31 +30,31 @@ pub(super) struct OctaviaSnapshot {
     /// Whether each certificate exists, for the references that no listener has yet.
     pub certificates: HashMap<String, Result<bool, CloudError>>,
     /// `None` if every Service is waiting for its balancer.
-    pub neutron: Option<Neutron>,
+    pub neutron: Option<Arc<Neutron>>,
 }
 
 /// A balancer's children.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tree {
-    pub listeners: Vec<Arc<Listener>>,
+    pub listeners: Vec<Listener>,
     pub pools: Vec<PoolTree>,
 }
 
 /// A pool with what it holds.
 #[derive(Clone, Debug)]
 pub(super) struct PoolTree {
-    pub pool: Arc<Pool>,
-    pub members: Vec<Arc<Member>>,
-    pub monitor: Option<Arc<Monitor>>,
+    pub pool: Pool,
+    pub members: Arc<[Member]>,
+    pub monitor: Option<Monitor>,
 }
 
 #[derive(Default)]
 pub(super) struct Neutron {
     pub layout: Arc<NetworkLayout>,
-    pub floating_ips: Vec<Arc<FloatingIp>>,
+    pub floating_ips: Vec<FloatingIp>,
     pub groups: Vec<SecurityGroup>,
     /// Read only if a plan can need them: to place a new balancer, to adopt one, or to manage security groups.
-    pub ports: Ports,
+    pub ports: Arc<Ports>,
 }
 
 /// The networks, which seldom change.
@@ -71,7 +73,7 @@ pub(super) struct Ports {
 
 impl OctaviaSnapshot {
     pub fn balancer(&self, id: &str) -> Option<&Balancer> {
-        self.balancers.iter().map(Arc::as_ref).find(|balancer| balancer.id == id)
+        self.balancers.iter().find(|balancer| balancer.id == id)
     }
 
     /// The balancers that a Service's plan can concern. The reader and the planner both use this, as they must agree.
@@ -80,28 +82,29 @@ impl OctaviaSnapshot {
         let is_related = |balancer: &&Balancer| {
             let has_name =
                 named.is_none() && (balancer.name == marks.name || balancer.name == marks.legacy_name);
-            let has_tags = balancer.tags.contains(&marks.name) && marks.mark_in(&balancer.tags) == Mark::Ours;
+            let has_tags =
+                balancer.tags.contains(&marks.name) && marks.mark_in(&balancer.tags) == ClusterMark::Ours;
             (has_name || has_tags) && named_id != Some(&balancer.id)
         };
-        named.into_iter().chain(self.balancers.iter().map(Arc::as_ref).filter(is_related)).collect()
+        named.into_iter().chain(self.balancers.iter().filter(is_related)).collect()
     }
 }
 
 impl Neutron {
     pub fn floating_ips(&self) -> impl Iterator<Item = &FloatingIp> {
-        self.floating_ips.iter().map(Arc::as_ref)
+        self.floating_ips.iter()
     }
 }
 
 impl PoolTree {
     pub fn members(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().map(Arc::as_ref)
+        self.members.iter()
     }
 }
 
 impl Tree {
     pub fn listeners(&self) -> impl Iterator<Item = &Listener> {
-        self.listeners.iter().map(Arc::as_ref)
+        self.listeners.iter()
     }
 
     pub fn backend(&self, listener: &Listener) -> Option<&PoolTree> {
@@ -126,7 +129,15 @@ impl NetworkLayout {
 }
 
 impl Ports {
-    pub fn new(all: Vec<Arc<SecuredPort>>) -> Self {
+    /// Ports that have not changed since the `earlier` list are shared with it. While many Services are new, several
+    /// lists of all the project's ports are in memory at once.
+    pub fn new(listed: Vec<SecuredPort>, earlier: &Self) -> Self {
+        let known: HashMap<_, _> = earlier.all.iter().map(|port| (&port.id, port)).collect();
+        let share = |port: SecuredPort| match known.get(&port.id) {
+            Some(&known) if **known == port => Arc::clone(known),
+            _ => Arc::new(port),
+        };
+        let all: Vec<_> = listed.into_iter().map(share).collect();
         let mut by_ip = Vec::with_capacity(all.len());
         for (at, port) in all.iter().enumerate() {
             by_ip.extend(port.fixed_ips.iter().map(|fixed| (fixed.ip_address, at)));
@@ -156,7 +167,7 @@ mod tests {
     fn an_address_finds_every_port_that_holds_it() {
         let port = |(id, ip)| json!({"id": id, "fixed_ips": [{"ip_address": ip}]});
         let listed = [("a", "192.0.2.2"), ("b", "192.0.2.1"), ("c", "192.0.2.2")].map(port);
-        let ports = Ports::new(listed.map(|port| Arc::new(serde_json::from_value(port).unwrap())).into());
+        let ports = Ports::new(serde_json::from_value(json!(listed)).unwrap(), &Ports::default());
         let holders = |ip: &str| ports.holding(ip.parse().unwrap()).map(|port| &*port.id).collect::<String>();
         assert_eq!(["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(holders), ["b", "ac", ""]);
     }

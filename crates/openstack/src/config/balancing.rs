@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use kubemoor_core::cluster::Requirement;
 use kubemoor_support::config::Sources;
 
 use super::settings::CloudConf;
-use super::syntax::{self, NamePattern, NodeSelector, TagFilter};
+use super::syntax::{self, NamePattern, TagFilter};
 
 #[derive(Clone, Debug)]
 pub struct Balancing {
@@ -19,7 +20,7 @@ pub struct Balancing {
     pub creates_monitors: bool,
     pub monitor: MonitorTiming,
     pub manages_security_groups: bool,
-    pub node_selector: NodeSelector,
+    pub node_selector: Vec<Requirement>,
     pub deletes_in_cascade: bool,
     pub flavor_id: Option<String>,
     pub zone: Option<String>,
@@ -76,7 +77,9 @@ impl Balancing {
             creates_monitors: settings.flag(sources, "create-monitor"),
             monitor: MonitorTiming::read(sources, settings),
             manages_security_groups: settings.flag(sources, "manage-security-groups"),
-            node_selector: settings.parsed(sources, "node-selector", NodeSelector::parse).unwrap_or_default(),
+            node_selector: settings
+                .parsed(sources, "node-selector", syntax::node_selector)
+                .unwrap_or_default(),
             deletes_in_cascade: settings.flag_or(sources, "cascade-delete", true),
             flavor_id: settings.text("flavor-id"),
             zone: settings.text("availability-zone"),

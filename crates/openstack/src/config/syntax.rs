@@ -1,15 +1,11 @@
 //! The syntax of the values that `cloud.conf` and the annotations share.
 
-use kubemoor_core::cluster::Node;
-use kubemoor_core::{Uuid, glob};
+use kubemoor_core::cluster::{Operator, Requirement};
+use kubemoor_core::{Uuid, glob, label};
 use kubemoor_support::annotations::{list, one_of};
 use regex::{Regex, RegexBuilder};
 
 const MAX_COMPILED_BYTES: usize = 4 << 20;
-
-/// Not Kubernetes' selector: `k=v,k2`, where a key with no value only has to exist.
-#[derive(Clone, Debug, Default)]
-pub struct NodeSelector(Vec<(String, String)>);
 
 /// A glob, or after `~` a regular expression. A leading `!` negates either.
 #[derive(Clone, Debug)]
@@ -36,30 +32,23 @@ fn strip(text: &str, sign: char) -> (bool, &str) {
     text.strip_prefix(sign).map_or((false, text), |rest| (true, rest))
 }
 
-impl NodeSelector {
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let term = |term: &String| {
-            let (key, value) = term.split_once('=').unwrap_or((term, ""));
-            let (key, value) = (key.trim(), value.trim());
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
-            (!key.is_empty() && key.chars().chain(value.chars()).all(is_plain))
-                .then(|| (key.to_owned(), value.to_owned()))
-                .ok_or("expected key=value or key, joined by commas")
+/// Not Kubernetes' syntax: `k=v,k2`, where a key with no value only has to exist.
+pub fn node_selector(text: &str) -> Result<Vec<Requirement>, &'static str> {
+    let requirement = |term: &String| {
+        let (key, value) = term.split_once('=').unwrap_or((term, ""));
+        let (key, value) = (key.trim(), value.trim());
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+        if key.is_empty() || !key.chars().chain(value.chars()).all(is_plain) {
+            return Err("expected key=value or key, joined by commas");
+        }
+        let (operator, values) = if value.is_empty() {
+            (Operator::Exists, Vec::new())
+        } else {
+            (Operator::In, vec![value.to_owned()])
         };
-        list(text).iter().map(term).collect::<Result<_, _>>().map(Self)
-    }
-
-    /// The labels for which the selector requires a specific value.
-    pub fn demanded(&self) -> impl Iterator<Item = (&str, &[String])> {
-        let valued = self.0.iter().filter(|(_, value)| !value.is_empty());
-        valued.map(|(key, value)| (&**key, std::slice::from_ref(value)))
-    }
-
-    pub fn selects(&self, node: &Node) -> bool {
-        self.0
-            .iter()
-            .all(|(key, wanted)| node.label(key).is_some_and(|own| wanted.is_empty() || own == wanted))
-    }
+        Ok(Requirement { key: key.to_owned(), operator, values })
+    };
+    list(text).iter().map(requirement).collect()
 }
 
 impl NamePattern {
@@ -131,14 +120,9 @@ pub fn retries(text: &str) -> Result<u32, &'static str> {
 }
 
 pub fn host_name(text: &str) -> Result<String, &'static str> {
-    let is_label = |label: &str| {
-        let is_plain = label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-        is_plain && !label.is_empty() && !label.starts_with('-') && !label.ends_with('-')
-    };
-    let name = text.trim_end_matches('.');
-    let is_name =
-        name.len() <= 253 && name.split('.').all(is_label) && name.parse::<std::net::IpAddr>().is_err();
-    is_name.then(|| name.to_ascii_lowercase()).ok_or("expected a DNS name")
+    let name = text.trim_end_matches('.').to_ascii_lowercase();
+    let is_name = label::is_dns_subdomain(&name) && name.parse::<std::net::IpAddr>().is_err();
+    is_name.then_some(name).ok_or("expected a DNS name")
 }
 
 #[cfg(test)]
@@ -179,14 +163,14 @@ mod tests {
 
     #[test]
     fn kubernetes_selector_syntax_is_refused_and_not_misread() {
-        let node = Node { labels: [("env".to_owned(), "prod".to_owned())].into(), ..Node::default() };
+        let holds = |one: &Requirement| one.holds((one.key == "env").then_some("prod"));
         for (text, expected) in
             [("", true), ("env", true), (" env = prod ,", true), ("env=dev", false), ("env,gpu", false)]
         {
-            assert_eq!(NodeSelector::parse(text).unwrap().selects(&node), expected, "{text}");
+            assert_eq!(node_selector(text).unwrap().iter().all(holds), expected, "{text}");
         }
         for text in ["env!=dev", "env==prod", "!env", "env in (a)", "=a"] {
-            assert!(NodeSelector::parse(text).is_err(), "{text}");
+            assert!(node_selector(text).is_err(), "{text}");
         }
     }
 }

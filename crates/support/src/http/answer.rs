@@ -54,10 +54,6 @@ impl Answer {
         })
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.size.bytes
-    }
-
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
@@ -126,9 +122,6 @@ async fn read_body(
         }
         if bytes > SMALL_BODY_BYTES && turn.is_none() {
             turn = turns.acquire().await.ok();
-            // Reserve the maximum: only memory pages that are written count as used. glibc maps so large a block
-            // separately and returns it to the system whole, while a smaller one would leave a hole in the heap.
-            _ = body.try_reserve_exact(JsonSize::LIMIT.bytes);
         }
         body.reserve(bytes - body.len());
         body.extend_from_slice(&chunk);

@@ -2,7 +2,6 @@
 
 mod answer;
 mod body;
-mod connections;
 mod endpoint;
 mod login;
 mod tls;
@@ -20,8 +19,6 @@ use tokio::time::Instant;
 use url::Url;
 
 pub use self::answer::Answer;
-pub use self::body::without_nulls;
-use self::connections::Connections;
 pub use self::endpoint::Endpoint;
 pub use self::login::LoginBackoff;
 pub use self::tls::Tls;
@@ -30,6 +27,8 @@ use kubemoor_core::cloud::Observer;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_ALIVE: Duration = Duration::from_secs(90);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// An idle connection keeps the read buffer that its longest answer needed, which is up to 400 KiB.
+const MOST_IDLE_CONNECTIONS: usize = 8;
 const LARGE_BODIES_AT_ONCE: usize = 2;
 const USER_AGENT: &str = concat!("kubemoor/", env!("CARGO_PKG_VERSION"));
 
@@ -46,7 +45,7 @@ pub struct HttpOptions {
 
 #[derive(Clone)]
 pub struct Http {
-    connections: Arc<Connections>,
+    client: reqwest::Client,
     account: String,
     timeout: Duration,
     secrets: Vec<SecretString>,
@@ -69,19 +68,18 @@ impl Http {
         let HttpOptions { account, timeout, tls, secrets } = options;
         // HTTP/1.1, because Proxmox puts its error text in the status line. No redirects, because
         // they would carry the credentials elsewhere.
-        let builder = move || {
-            let builder = reqwest::Client::builder()
-                .http1_only()
-                .redirect(reqwest::redirect::Policy::none())
-                .user_agent(USER_AGENT)
-                .pool_idle_timeout(keep_alive)
-                .connect_timeout(CONNECT_TIMEOUT.min(timeout))
-                .timeout(timeout);
-            tls.clone().configure(builder)
-        };
-        let connections = Connections::new(builder)?.into();
+        let builder = reqwest::Client::builder()
+            .http1_only()
+            .redirect(reqwest::redirect::Policy::none())
+            .user_agent(USER_AGENT)
+            .pool_idle_timeout(keep_alive)
+            .pool_max_idle_per_host(MOST_IDLE_CONNECTIONS)
+            .connect_timeout(CONNECT_TIMEOUT.min(timeout))
+            .timeout(timeout);
+        let builder = tls.configure(builder).map_err(|error| error.to_string())?;
+        let client = builder.build().map_err(|error| transport_error::root_cause(&error))?;
         let large_bodies = Arc::new(Semaphore::new(LARGE_BODIES_AT_ONCE));
-        Ok(Self { connections, account, timeout, secrets, observer: Arc::clone(observer), large_bodies })
+        Ok(Self { client, account, timeout, secrets, observer: Arc::clone(observer), large_bodies })
     }
 
     /// The same connections, counted under another account.
@@ -91,7 +89,7 @@ impl Http {
     }
 
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
-        self.connections.ordinary().request(method, url).header(header::ACCEPT, "application/json")
+        self.client.request(method, url).header(header::ACCEPT, "application/json")
     }
 
     pub fn report_budget(&self, remaining: u32, limit: u32) {
@@ -142,11 +140,10 @@ impl Http {
         let call = format!("{method} {}", url.path());
 
         let began = Instant::now();
-        let outcome = match self.connections.client_for(operation).execute(request).await {
+        let outcome = match self.client.execute(request).await {
             Ok(response) => Answer::read(response, call, secrets, &self.large_bodies).await,
             Err(error) => Err(error),
         };
-        self.connections.note_answer(operation, outcome.as_ref().map_or(0, Answer::bytes));
         let status = outcome.as_ref().ok().map(|answer| answer.status.as_u16());
         self.observer.call(&self.account, operation, status, began.elapsed());
         tracing::debug!(account = %self.account, %method, %url, status, took = ?began.elapsed(), "cloud call");

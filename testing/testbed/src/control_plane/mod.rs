@@ -90,7 +90,15 @@ impl ControlPlaneBuilder {
             self.workloads.then(|| servers.start_controller_manager(&kubeconfig)).transpose()?;
         let scheduler = if self.scheduler { Some(servers.start_scheduler(&kubeconfig).await?) } else { None };
         let audit_start = audit::length(&servers.dir);
-        Ok(ControlPlane { admin, kubeconfig, controller_manager, scheduler, backend: Some(backend), audit_start, dir })
+        Ok(ControlPlane {
+            admin,
+            kubeconfig,
+            controller_manager,
+            scheduler,
+            backend: Some(backend),
+            audit_start,
+            dir,
+        })
     }
 
     async fn start_backend(&self, mut pick_ports: impl FnMut() -> Result<Ports>) -> Result<Backend> {
@@ -127,7 +135,9 @@ impl Drop for ControlPlane {
     fn drop(&mut self) {
         drop((self.controller_manager.take(), self.scheduler.take()));
         let is_reusable = |backend: &mut Backend| {
-            backend.servers.options.reuse && backend.api_server.exit_status().is_none() && !std::thread::panicking()
+            backend.servers.options.reuse
+                && backend.api_server.exit_status().is_none()
+                && !std::thread::panicking()
         };
         if let Some(backend) = self.backend.take_if(is_reusable) {
             pool::give_back(backend);

@@ -46,8 +46,11 @@ impl Backend {
         let (_, admin) = credentials::connect(&servers.dir, "admin", &servers.url(), &admin_token).await?;
         let etcd = servers.start_etcd().await?;
         let api_server = servers.start_api_server(&admin, &etcd).await?;
-        let initial =
-            if servers.options.reuse { Contents::read(&servers.etcd_url()).await? } else { Contents::default() };
+        let initial = if servers.options.reuse {
+            Contents::read(&servers.etcd_url()).await?
+        } else {
+            Contents::default()
+        };
         Ok(Self { api_server, etcd, servers, admin_token, initial })
     }
 
@@ -57,7 +60,12 @@ impl Backend {
     }
 
     /// Writes a kubeconfig for `token` into `dir`, and makes a client from it.
-    pub(super) async fn connect(&self, dir: &ScratchDir, user: &str, token: &str) -> Result<(PathBuf, Client)> {
+    pub(super) async fn connect(
+        &self,
+        dir: &ScratchDir,
+        user: &str,
+        token: &str,
+    ) -> Result<(PathBuf, Client)> {
         let ca = std::fs::read(self.servers.dir.path().join(credentials::CA_CERT))?;
         dir.write(credentials::CA_CERT, ca)?;
         credentials::connect(dir, user, &self.servers.url(), token).await

@@ -144,7 +144,10 @@ async fn a_reused_control_plane_has_nothing_of_the_test_before() {
     let node = serde_json::json!({"metadata": {"name": "a", "finalizers": ["example.com/keep"]}});
     let node: Node = serde_json::from_value(node).unwrap();
     Api::all(first.client()).create(&Default::default(), &node).await.unwrap();
-    Api::<Service>::default_namespaced(first.client()).delete("kubernetes", &Default::default()).await.unwrap();
+    Api::<Service>::default_namespaced(first.client())
+        .delete("kubernetes", &Default::default())
+        .await
+        .unwrap();
     Api::<Node>::all(user.client()).get("a").await.unwrap_err();
     assert_eq!(first.requests(&user).unwrap().len(), 1);
     let api_server = first.api_server().pid();

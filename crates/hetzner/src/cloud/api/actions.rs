@@ -7,11 +7,11 @@ use std::time::Duration;
 use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
 use kubemoor_support::http::{Method, StatusCode};
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 
 use super::HcloudApi;
 use super::errors::{HcloudError, body, write_error};
+use super::requests::HcloudRequest;
 
 const ACTION_DEADLINE: Duration = Duration::from_secs(120);
 const FASTEST_POLL: Duration = Duration::from_millis(75);
@@ -21,12 +21,7 @@ const IDS_PER_POLL: usize = 25;
 /// One write to the API.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct HcloudWrite {
-    operation: &'static str,
-    method: Method,
-    path: Vec<String>,
-    pub body: Value,
-    /// Whether the write waits for its action to finish.
-    is_awaited: bool,
+    pub request: HcloudRequest,
     /// Whether it waits while the rate budget is low.
     is_bulk: bool,
 }
@@ -70,39 +65,13 @@ impl HcloudAction {
     }
 }
 
+impl From<HcloudRequest> for HcloudWrite {
+    fn from(request: HcloudRequest) -> Self {
+        Self { request, is_bulk: false }
+    }
+}
+
 impl HcloudWrite {
-    pub fn create(operation: &'static str, collection: &str, body: Value) -> Self {
-        Self {
-            operation,
-            method: Method::POST,
-            path: vec![collection.to_owned()],
-            body,
-            is_awaited: true,
-            is_bulk: false,
-        }
-    }
-
-    pub fn update(operation: &'static str, collection: &str, id: u64, body: Value) -> Self {
-        let path = vec![collection.to_owned(), id.to_string()];
-        Self { operation, method: Method::PUT, path, body, is_awaited: true, is_bulk: false }
-    }
-
-    pub fn delete(operation: &'static str, collection: &str, id: u64) -> Self {
-        Self { method: Method::DELETE, ..Self::update(operation, collection, id, Value::Null) }
-    }
-
-    pub fn action(command: &'static str, collection: &str, id: u64, body: Value) -> Self {
-        let path = vec![collection.to_owned(), id.to_string(), "actions".to_owned(), command.to_owned()];
-        Self { operation: command, method: Method::POST, path, body, is_awaited: true, is_bulk: false }
-    }
-
-    /// Does not wait for the action. This suits one that takes minutes, and whose result a later read of the object
-    /// shows.
-    #[must_use]
-    pub fn unawaited(self) -> Self {
-        Self { is_awaited: false, ..self }
-    }
-
     #[must_use]
     pub fn bulk(self) -> Self {
         Self { is_bulk: true, ..self }
@@ -117,19 +86,22 @@ impl HcloudApi {
         write.is_bulk && self.budget().is_some_and(|budget| budget.spare() <= under_way)
     }
 
-    pub async fn write(&self, write: &HcloudWrite) -> Result<(), WriteError> {
+    pub async fn write(&self, request: &HcloudRequest) -> Result<(), WriteError> {
         #[derive(Deserialize)]
         struct Started {
             action: Option<HcloudAction>,
         }
-        let path: Vec<_> = write.path.iter().map(String::as_str).collect();
-        let answer = self.call(write.operation, write.method.clone(), &path, &[], &write.body).await?;
+        let (operation, method, path) = request.route();
+        let json = (method != Method::DELETE).then_some(request);
+        let answer = self.call(operation, method, &Vec::from_iter(path.split('/')), &[], json).await?;
         let action = match answer.status {
             StatusCode::NO_CONTENT => None,
             StatusCode::OK | StatusCode::CREATED => answer.json::<Started>()?.action,
             _ => return Err(write_error(&answer)),
         };
-        let Some(action) = action.filter(|_| write.is_awaited) else { return Ok(()) };
+        // Issuing a certificate takes minutes, and a later read of it shows the result.
+        let is_awaited = !matches!(request, HcloudRequest::CreateCertificate(_));
+        let Some(action) = action.filter(|_| is_awaited) else { return Ok(()) };
         let ended = if action.status == "running" { self.end_of(action.id).await? } else { action };
         ended.outcome()
     }
@@ -137,9 +109,9 @@ impl HcloudApi {
     async fn end_of(&self, id: u64) -> Result<HcloudAction, CloudError> {
         let awaited = &self.actions.awaited;
         awaited.send_modify(|awaited| _ = awaited.insert(id, None));
-        let mut news = awaited.subscribe();
+        let mut updates = awaited.subscribe();
         let ended =
-            async { _ = news.wait_for(|awaited| awaited.get(&id).is_some_and(Option::is_some)).await };
+            async { _ = updates.wait_for(|awaited| awaited.get(&id).is_some_and(Option::is_some)).await };
         let mut failure = CloudError::new(
             ErrorKind::BadAnswer,
             format!("an action has not ended within {ACTION_DEADLINE:?}"),

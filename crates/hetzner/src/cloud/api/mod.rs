@@ -3,6 +3,7 @@
 mod actions;
 mod errors;
 mod networks;
+pub(crate) mod requests;
 mod servers;
 
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -12,20 +13,21 @@ use std::time::Duration;
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_core::{Finding, JsonSize};
+use kubemoor_support::http::RequestBuilder;
 use kubemoor_support::http::{
     Answer, Endpoint, Http, HttpOptions, Method, StatusCode, Tls, header, secret_header,
 };
-use kubemoor_support::lenient::{self, ListDecoder};
+use kubemoor_support::lenient;
 use kubemoor_support::{Page, ReportedBudget};
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use self::actions::Actions;
 pub(crate) use self::actions::HcloudWrite;
 use self::errors::body;
 pub(crate) use self::networks::HcloudNetwork;
+use self::requests::HcloudRequest;
 pub(crate) use self::servers::HcloudServer;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -90,25 +92,14 @@ impl HcloudApi {
         collection: &str,
         filter: Option<(&str, &str)>,
     ) -> Result<ListedPages<T>, CloudError> {
-        self.list_with(operation, collection, &lenient::each, filter).await
+        let listed = self.pages(operation, collection, filter).await?;
+        if listed.has_shrunk { self.pages(operation, collection, filter).await } else { Ok(listed) }
     }
 
-    pub async fn list_with<T>(
+    async fn pages<T: DeserializeOwned>(
         &self,
         operation: &'static str,
         collection: &str,
-        decode: &impl ListDecoder<T>,
-        filter: Option<(&str, &str)>,
-    ) -> Result<ListedPages<T>, CloudError> {
-        let listed = self.pages(operation, collection, decode, filter).await?;
-        if listed.has_shrunk { self.pages(operation, collection, decode, filter).await } else { Ok(listed) }
-    }
-
-    async fn pages<T>(
-        &self,
-        operation: &'static str,
-        collection: &str,
-        decode: &impl ListDecoder<T>,
         filter: Option<(&str, &str)>,
     ) -> Result<ListedPages<T>, CloudError> {
         let mut listed = ListedPages { items: Vec::new(), gaps: Vec::new(), pages: 1, has_shrunk: false };
@@ -126,7 +117,7 @@ impl HcloudApi {
                 page.nested("meta", "pagination").ok_or_else(|| lacking("usable `meta.pagination`"))?;
             let entries =
                 page.take_list(collection).ok_or_else(|| lacking(&format!("list of {collection}")))?;
-            listed.items.extend(decode(&entries, &noun, &mut listed.gaps));
+            listed.items.extend(lenient::each(&entries, &noun, &mut listed.gaps));
             listed.has_shrunk |=
                 total_entries.is_some() && total_entries < std::mem::replace(&mut total, total_entries);
             match next_page {
@@ -158,7 +149,7 @@ impl HcloudApi {
         path: &[&str],
         query: &[(&str, &str)],
     ) -> Result<Answer, CloudError> {
-        self.call(operation, Method::GET, path, query, &Value::Null).await
+        self.call(operation, Method::GET, path, query, None).await
     }
 
     /// Sends a call, and retries it if it is rate limited. Such a call has had no effect, so this is safe for writes
@@ -169,7 +160,7 @@ impl HcloudApi {
         method: Method,
         path: &[&str],
         query: &[(&str, &str)],
-        json: &Value,
+        json: Option<&HcloudRequest>,
     ) -> Result<Answer, CloudError> {
         let (_under_way, mut retries) = (Arc::clone(&self.calls_under_way), 0);
         loop {
@@ -179,7 +170,7 @@ impl HcloudApi {
             let request = self.http.request(method.clone(), self.endpoint.url(path)).query(query);
             let request = request.header(header::AUTHORIZATION, secret_header("Bearer ", &self.token)?);
             let answer =
-                self.http.send(operation, if json.is_null() { request } else { request.json(json) }).await?;
+                self.http.send(operation, json.into_iter().fold(request, RequestBuilder::json)).await?;
             let is_limited = answer.status == StatusCode::TOO_MANY_REQUESTS;
             let number = |name| answer.header(name).and_then(|value| value.trim().parse().ok());
             // Reads of actions have a separate rate limit, so their headers are ignored.

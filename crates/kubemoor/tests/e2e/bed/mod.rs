@@ -62,7 +62,11 @@ impl Bed {
 
     pub async fn dual_stack(rules: Vec<PolicyRule>) -> Self {
         let ranges = "--service-cluster-ip-range=198.19.240.0/20,2001:db8:f::/112";
-        Self::on(ControlPlane::builder().reuse().audit().api_server_flag(ranges).start().await.unwrap(), rules).await
+        Self::on(
+            ControlPlane::builder().reuse().audit().api_server_flag(ranges).start().await.unwrap(),
+            rules,
+        )
+        .await
     }
 
     pub async fn on(cluster: ControlPlane, rules: Vec<PolicyRule>) -> Self {

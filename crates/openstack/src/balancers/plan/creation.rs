@@ -2,13 +2,12 @@
 
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::{Finding, abridged};
-use serde_json::{Value, json};
 
 use super::ownership::former;
 use super::shape::{Frontend, Shape, too_old, unsupported};
 use super::targets::Targets;
 use super::{OctaviaContext, OctaviaPlan, misconfigured, placement};
-use crate::api::ResourceKind;
+use crate::api::fields::{BalancerFields, Fields, ListenerFields, PoolFields};
 use crate::api::octavia::Version;
 use crate::balancers::marks::with_tags;
 use crate::balancers::operation::OctaviaOperation;
@@ -27,7 +26,7 @@ pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) 
         let fix = "correct the annotation load-balancer-id, or remove it to get a new load balancer";
         return Err(misconfigured(format!("load balancer {id} does not exist"), fix));
     }
-    let placement::NewVips { fields: mut bare, families } = placement::place(cx, plan)?;
+    let placement::NewVips { fields: vips, families } = placement::place(cx, plan)?;
     let shape = Shape::of(cx, &cx.config.provider, families, cx.options.has_monitor, plan);
     if !shape.may_open || shape.frontends.iter().any(|frontend| frontend.is_held) {
         return Ok(());
@@ -35,66 +34,64 @@ pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) 
     // The settings that were kept at takeover stay kept when a lost balancer is recreated.
     plan.assessment.kept =
         Some(cx.service.record.as_ref().and_then(|record| record.kept.clone()).unwrap_or_default());
-    bare["name"] = json!(cx.marks.name);
-    bare["description"] = cx.marks.balancer_description().into();
-    bare["provider"] = json!(cx.config.provider);
-    if cx.has(Version::TAGS) {
-        bare["tags"] =
-            with_tags(vec![cx.marks.name.clone(), cx.marks.cluster.clone()], &cx.options.balancer_tags)
-                .into();
-    }
-    for (field, value) in flavor_and_zone(cx, shape.is_ovn, plan) {
-        bare[field] = json!(value);
-    }
+    let tags = with_tags(vec![cx.marks.name.clone(), cx.marks.cluster.clone()], &cx.options.balancer_tags);
+    let [flavor_id, availability_zone] = flavor_and_zone(cx, shape.is_ovn, plan);
+    let bare = BalancerFields {
+        name: Some(cx.marks.name.clone()),
+        description: Some(cx.marks.balancer_description()),
+        provider: Some(cx.config.provider.clone()),
+        tags: cx.has(Version::TAGS).then_some(tags),
+        flavor_id,
+        availability_zone,
+        ..vips
+    };
 
     // When Octavia refuses a create request with nested objects, it leaks the VIP port. So members, which it refuses
     // most often, are added later, and nothing is nested if the leaked port would hold the requested address.
-    let has_fixed_address =
-        bare.get("vip_address").is_some() || bare.pointer("/additional_vips/0/ip_address").is_some();
+    let has_fixed_address = bare.vip_address.is_some()
+        || bare.additional_vips.iter().flatten().any(|vip| vip.ip_address.is_some());
     let nested = (!cx.config.needs_serial_calls && !has_fixed_address).then(|| {
-        let mut nested = bare.clone();
-        nested["listeners"] =
-            shape.frontends.iter().map(|frontend| nested_listener(cx, &shape, frontend)).collect();
-        nested
+        let listeners = shape.frontends.iter().map(|frontend| nested_listener(cx, &shape, frontend));
+        BalancerFields { listeners: Some(listeners.collect()), ..bare.clone() }
     });
     let summary = format!("create load balancer {:?} for {}", cx.marks.name, abridged(&shape.frontends));
     plan.push(
         CloudChange::add("balancer", summary).gating(),
-        OctaviaOperation::Create(ResourceKind::Balancer, nested.into_iter().chain([bare]).collect()),
+        OctaviaOperation::Create(nested.into_iter().chain([bare]).map(Fields::from).collect()),
     );
     plan.assessment.targets = Some(Targets::of(cx, &shape, std::iter::empty()).rows);
     plan.assessment.ingress = cx.options.address.map(|_| Vec::new());
     Ok(())
 }
 
-fn nested_listener(cx: &OctaviaContext<'_, '_>, shape: &Shape, frontend: &Frontend) -> Value {
-    let mut listener = shape.new_listener(cx, frontend);
-    listener["default_pool"] = shape.new_pool(cx, frontend);
-    if let Some(monitor) = frontend.new_monitor(cx) {
-        listener["default_pool"]["healthmonitor"] = monitor;
-    }
-    listener
+fn nested_listener(cx: &OctaviaContext<'_, '_>, shape: &Shape, frontend: &Frontend) -> ListenerFields {
+    let pool = PoolFields { healthmonitor: frontend.new_monitor(cx), ..shape.new_pool(cx, frontend) };
+    ListenerFields { default_pool: Some(pool), ..shape.new_listener(cx, frontend) }
 }
 
-/// The flavor and availability zone fields that Octavia can accept. One that it cannot is reported as a Finding.
-pub(super) fn flavor_and_zone<'a>(
-    cx: &'a OctaviaContext<'_, '_>,
+/// The flavor and the availability zone. One that Octavia cannot accept is `None`, and is reported as a Finding.
+pub(super) fn flavor_and_zone(
+    cx: &OctaviaContext<'_, '_>,
     is_ovn: bool,
     plan: &mut OctaviaPlan<'_>,
-) -> Vec<(&'static str, &'a String)> {
-    let mut fields = Vec::new();
-    for (field, setting, annotated, configured, since) in [
-        ("flavor_id", "flavor-id", &cx.options.flavor_id, &cx.config.flavor_id, Version::FLAVORS),
-        ("availability_zone", "availability-zone", &cx.options.zone, &cx.config.zone, Version::ZONES),
-    ] {
-        let Some(value) = annotated.as_ref().or(configured.as_ref()) else { continue };
+) -> [Option<String>; 2] {
+    let mut accepted = |setting: &str, value: Option<&String>, since| {
+        let value = value?;
         if is_ovn {
             plan.note(unsupported(format!("provider ovn has no {setting}"), "remove it"));
         } else if !cx.has(since) {
             plan.note(too_old(setting, since));
         } else {
-            fields.push((field, value));
+            return Some(value.clone());
         }
-    }
-    fields
+        None
+    };
+    [
+        accepted(
+            "flavor-id",
+            cx.options.flavor_id.as_ref().or(cx.config.flavor_id.as_ref()),
+            Version::FLAVORS,
+        ),
+        accepted("availability-zone", cx.options.zone.as_ref().or(cx.config.zone.as_ref()), Version::ZONES),
+    ]
 }

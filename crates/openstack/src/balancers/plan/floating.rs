@@ -4,16 +4,16 @@ use std::net::IpAddr;
 
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Family, Ingress};
+use kubemoor_core::services::ClusterMark;
 use kubemoor_core::{Code, Finding, Severity, abridged};
-use kubemoor_support::http::without_nulls;
-use serde_json::{Value, json};
 
 use super::takeover::Kept;
 use super::{OctaviaContext, OctaviaPlan};
 use crate::api::ResourceKind;
+use crate::api::fields::FloatingIpFields;
 use crate::api::networking::{ExternalNetwork, FloatingIp, NeutronSubnet};
 use crate::api::octavia::{Balancer, Vip};
-use crate::balancers::marks::{self, Mark};
+use crate::balancers::marks;
 use crate::balancers::operation::OctaviaOperation;
 use crate::config::AddressPlacement;
 
@@ -72,10 +72,12 @@ impl<'a> OctaviaContext<'a, '_> {
         let is_founders =
             || on.and_then(|balancer| marks::service_in(&balancer.name)).as_deref() == Some(key);
         match mark {
-            Mark::Foreign(_) => false,
-            Mark::Ours => key == self.service.key() || (is_known && is_inherited),
+            ClusterMark::Foreign(_) => false,
+            ClusterMark::Ours => key == self.service.key() || (is_known && is_inherited),
             // The Go controller of another cluster writes the same description, so it alone proves nothing.
-            Mark::Unmarked => is_known && (key == self.service.key() || (is_inherited && is_founders())),
+            ClusterMark::Unmarked => {
+                is_known && (key == self.service.key() || (is_inherited && is_founders()))
+            }
         }
     }
 
@@ -124,7 +126,7 @@ pub(super) fn redescribe(cx: &OctaviaContext<'_, '_>, balancer: &Balancer, plan:
                 format!("floating-ip/{}/description", floating.id),
                 format!("rewrite the description of floating IP {}", floating.address),
             );
-            plan.push(change.marking(), update(floating, json!({"description": description})));
+            plan.push(change.marking(), update(floating, described(description)));
         }
     }
 }
@@ -223,7 +225,7 @@ fn switch(
         )
         .destructive()
         .gating();
-        (change, update(old, json!({"port_id": null})))
+        (change, update(old, detached()))
     };
     Ok(in_the_way.map(detach).chain([attach(wanted, vip)]).collect())
 }
@@ -233,11 +235,11 @@ fn holder(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp) -> Option<String> 
     let is_requested = cx.requested_address() == Some(floating.address);
     match (&floating.port_id, cx.marks.floating_origin(&floating.description)) {
         (Some(port), _) => Some(format!("is in use on port {port}")),
-        (_, Some((key, Mark::Foreign(id)))) => {
+        (_, Some((key, ClusterMark::Foreign(id)))) => {
             Some(format!("is described as that of Service {key} in cluster {id}"))
         }
         // The Go controller leaves its description on an address that is kept and used again.
-        (_, Some((_, Mark::Unmarked))) if is_requested => None,
+        (_, Some((_, ClusterMark::Unmarked))) if is_requested => None,
         (_, Some((key, _))) if key != cx.service.key() && cx.is_live(key) => {
             Some(format!("is described as that of Service {key}"))
         }
@@ -248,7 +250,8 @@ fn holder(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp) -> Option<String> 
 /// Releases a floating IP that has been replaced. One that the Go controller allocated is kept: that controller
 /// ignored `spec.loadBalancerIP`, so the user may not have intended the move.
 fn retire(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp, on: Option<&Balancer>) -> FloatingIpChange {
-    let is_unmarked = matches!(cx.marks.floating_origin(&floating.description), Some((_, Mark::Unmarked)));
+    let is_unmarked =
+        matches!(cx.marks.floating_origin(&floating.description), Some((_, ClusterMark::Unmarked)));
     if is_unmarked && cx.is_ours(floating, on) { keep(cx, floating) } else { give_up(cx, floating, on) }
 }
 
@@ -257,23 +260,38 @@ fn keep(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp) -> FloatingIpChange 
         format!("floating-ip/{}/port", floating.id),
         format!("detach floating IP {} and keep it", floating.address),
     );
-    let fields = json!({"port_id": null, "description": cx.marks.kept_description()});
+    let fields = FloatingIpFields { port_id: Some(None), ..described(cx.marks.kept_description()) };
     (change.destructive(), update(floating, fields))
 }
 
 /// Updates a floating IP only at the revision that was read. Otherwise Neutron would silently take the address from
 /// whoever has attached it since.
-fn update(floating: &FloatingIp, fields: Value) -> OctaviaOperation {
+fn update(floating: &FloatingIp, fields: FloatingIpFields) -> OctaviaOperation {
     OctaviaOperation::Update {
-        kind: ResourceKind::FloatingIp,
         id: floating.id.clone(),
-        fields,
+        fields: fields.into(),
         revision: floating.revision_number,
     }
 }
 
+fn described(description: String) -> FloatingIpFields {
+    FloatingIpFields { description: Some(description), ..FloatingIpFields::default() }
+}
+
+fn detached() -> FloatingIpFields {
+    FloatingIpFields { port_id: Some(None), ..FloatingIpFields::default() }
+}
+
+fn attached_to(vip: Vip<'_>) -> FloatingIpFields {
+    FloatingIpFields {
+        port_id: Some(Some(vip.port_id.to_owned())),
+        fixed_ip_address: Some(vip.address),
+        ..FloatingIpFields::default()
+    }
+}
+
 fn attach(floating: &FloatingIp, vip: Vip<'_>) -> FloatingIpChange {
-    let fields = json!({"port_id": vip.port_id, "fixed_ip_address": vip.address});
+    let fields = attached_to(vip);
     (
         CloudChange::add(
             format!("floating-ip/{}/port", floating.id),
@@ -299,7 +317,7 @@ pub(super) fn give_up(
             )
         }
         (true, true) => return keep(cx, floating),
-        (false, _) => (format!("detach floating IP {address}"), update(floating, json!({"port_id": null}))),
+        (false, _) => (format!("detach floating IP {address}"), update(floating, detached())),
     };
     (CloudChange::remove(format!("floating-ip/{}", floating.id), summary).destructive(), operation)
 }
@@ -310,7 +328,7 @@ pub(super) fn keep_in_place(cx: &OctaviaContext<'_, '_>, floating: &FloatingIp) 
         format!("floating-ip/{}/kept", floating.id),
         format!("describe floating IP {} as kept", floating.address),
     );
-    (change, update(floating, json!({"description": cx.marks.kept_description()})))
+    (change, update(floating, described(cx.marks.kept_description())))
 }
 
 fn note_other_network(
@@ -339,23 +357,17 @@ fn allocate(
     vip: Option<Vip<'_>>,
     address: Option<IpAddr>,
 ) -> Result<FloatingIpChange, Finding> {
-    let fields = |(network_id, subnet_id)| {
-        without_nulls(json!({
-            "floating_network_id": network_id,
-            "subnet_id": subnet_id,
-            "floating_ip_address": address,
-            "port_id": vip.map(|vip| vip.port_id),
-            "fixed_ip_address": vip.map(|vip| vip.address),
-            "description": cx.marks.floating_description(),
-        }))
+    let fields = |(network_id, subnet_id): (&str, Option<&str>)| FloatingIpFields {
+        floating_network_id: Some(network_id.to_owned()),
+        subnet_id: subnet_id.map(str::to_owned),
+        floating_ip_address: address,
+        description: Some(cx.marks.floating_description()),
+        ..vip.map(attached_to).unwrap_or_default()
     };
-    let choices = sources(cx, address)?.into_iter().map(fields).collect();
+    let choices = sources(cx, address)?.into_iter().map(|source| fields(source).into()).collect();
     let summary = address
         .map_or("allocate a floating IP".to_owned(), |address| format!("allocate floating IP {address}"));
-    Ok((
-        CloudChange::add("floating-ip", summary),
-        OctaviaOperation::Create(ResourceKind::FloatingIp, choices),
-    ))
+    Ok((CloudChange::add("floating-ip", summary), OctaviaOperation::Create(choices)))
 }
 
 /// The network to ask for a floating IP, with each subnet of it that is to be tried in turn.

@@ -8,7 +8,6 @@ use kubemoor_core::abridged;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::Family;
 use kubemoor_core::services::TargetStatus;
-use serde_json::json;
 
 use super::ownership::Share;
 use super::placement::member_subnet;
@@ -16,6 +15,7 @@ use super::shape::Shape;
 use super::targets::{MemberTarget, Targets};
 use super::{OctaviaContext, OctaviaPlan};
 use crate::api::ResourceKind;
+use crate::api::fields::{RuleFields, SecurityGroupFields};
 use crate::api::networking::{SecuredPort, SecurityGroup, SecurityGroupRule, network_of};
 use crate::api::octavia::Balancer;
 use crate::balancers::operation::OctaviaOperation;
@@ -107,8 +107,8 @@ pub(super) fn leave_out_unguarded(
     }
     let mut new = BTreeSet::new();
     for row in targets.rows.iter_mut().filter(|row| unguarded.contains(&row.node.name)) {
-        if row.standing == TargetStatus::Missing {
-            row.standing =
+        if row.status == TargetStatus::Missing {
+            row.status =
                 TargetStatus::LeftOut { why: "it has no port with port security".into(), fix: remedy };
             new.insert(&row.node.name);
         }
@@ -131,12 +131,12 @@ pub(super) fn plan(
     }
     let (balancer, groups) = (share.balancer, cx.groups());
     let Some((group, twins)) = groups.split_first() else {
-        let fields = json!({"name": cx.marks.security_group, "description": cx.marks.group_description()});
+        let fields = SecurityGroupFields {
+            name: Some(cx.marks.security_group.clone()),
+            description: Some(cx.marks.group_description()),
+        };
         let summary = format!("create security group {:?}, and then its rules", cx.marks.security_group);
-        plan.push(
-            CloudChange::add("security-group", summary),
-            OctaviaOperation::create(ResourceKind::SecurityGroup, fields),
-        );
+        plan.push(CloudChange::add("security-group", summary), OctaviaOperation::create(fields));
         return true;
     };
     let openings = openings(cx, share, shape, targets);
@@ -213,18 +213,18 @@ fn openings(
 fn plan_rules(group: &SecurityGroup, wanted: &BTreeSet<Opening>, plan: &mut OctaviaPlan<'_>) {
     let present: BTreeSet<_> = group.rules.iter().filter_map(Opening::of).collect();
     for opening in wanted.difference(&present) {
-        let fields = json!({
-            "security_group_id": group.id,
-            "direction": "ingress",
-            "ethertype": Family::of(opening.from.addr()).to_string(),
-            "protocol": opening.protocol,
-            "port_range_min": opening.port,
-            "port_range_max": opening.port,
-            "remote_ip_prefix": opening.from,
-        });
+        let fields = RuleFields {
+            security_group_id: Some(group.id.clone()),
+            direction: Some("ingress"),
+            ethertype: Some(Family::of(opening.from.addr()).to_string()),
+            protocol: Some(opening.protocol.clone()),
+            port_range_min: Some(opening.port),
+            port_range_max: Some(opening.port),
+            remote_ip_prefix: Some(opening.from),
+        };
         plan.push(
             CloudChange::add(format!("rule/{opening}"), format!("allow {opening}")),
-            OctaviaOperation::create(ResourceKind::Rule, fields),
+            OctaviaOperation::create(fields),
         );
     }
     for rule in &group.rules {

@@ -1,10 +1,11 @@
 //! A Service's listeners, and the pool and monitor behind each.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::{Code, Finding, abridged};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::ownership::Share;
 use super::shape::{FORWARDED_FOR, Frontend, HEALTH_PATH, Shape};
@@ -13,6 +14,7 @@ use super::targets::MemberTarget;
 use super::trial::{self, Trial};
 use super::{OctaviaContext, OctaviaPlan, members};
 use crate::api::ResourceKind;
+use crate::api::fields::{Fields, ListenerFields, MonitorFields, PoolFields, SessionPersistence};
 use crate::api::octavia::{Listener, Monitor, Version};
 use crate::balancers::annotations::TIMEOUTS;
 use crate::balancers::marks::with_tags;
@@ -65,24 +67,26 @@ pub(super) fn plan(
                 None if is_held => {}
                 other => {
                     other.inspect(|backend| remove_pool(backend, plan));
-                    let mut fields = shape.new_pool(cx, frontend);
-                    fields["listener_id"] = json!(listener.id);
+                    let fields =
+                        PoolFields { listener_id: Some(listener.id.clone()), ..shape.new_pool(cx, frontend) };
                     let summary =
                         format!("add a {} pool to {frontend}, and then its members", frontend.pool_protocol);
                     plan.push(
                         CloudChange::add(format!("listener/{}/pool", listener.id), summary),
-                        OctaviaOperation::create(ResourceKind::Pool, fields),
+                        OctaviaOperation::create(fields),
                     );
                 }
             }
         } else if !is_held {
-            let mut fields = shape.new_listener(cx, frontend);
-            fields["loadbalancer_id"] = json!(share.balancer.id);
+            let fields = ListenerFields {
+                loadbalancer_id: Some(share.balancer.id.clone()),
+                ..shape.new_listener(cx, frontend)
+            };
             let summary =
                 format!("add a {} listener on {frontend}, and then its pool", frontend.listener_protocol);
             plan.push(
                 CloudChange::add(format!("listener/{frontend}"), summary),
-                OctaviaOperation::create(ResourceKind::Listener, fields),
+                OctaviaOperation::create(fields),
             );
         }
     }
@@ -151,19 +155,15 @@ fn is_broken(status: &str, noun: &str, id: &str, frontend: &Frontend, plan: &mut
     status == "ERROR"
 }
 
-fn update(
-    kind: ResourceKind,
-    id: &str,
-    what: String,
-    fields: Map<String, Value>,
-    plan: &mut OctaviaPlan<'_>,
-) {
-    if !fields.is_empty() {
-        let values = abridged(fields.iter().map(|(field, value)| format!("{field}={value}")));
-        let object = format!("{id}/{}", Vec::from_iter(fields.keys().map(String::as_str)).join(","));
+/// Plans the update, unless no field is set.
+fn update(id: &str, what: &str, fields: impl Into<Fields> + Serialize, plan: &mut OctaviaPlan<'_>) {
+    let Ok(Value::Object(set)) = serde_json::to_value(&fields) else { return };
+    if !set.is_empty() {
+        let values = abridged(set.iter().map(|(field, value)| format!("{field}={value}")));
+        let object = format!("{id}/{}", Vec::from_iter(set.keys().map(String::as_str)).join(","));
         plan.push(
             CloudChange::update(object, format!("update the {what}: {values}")),
-            OctaviaOperation::update(kind, id, fields.into()),
+            OctaviaOperation::update(id, fields),
         );
     }
 }
@@ -191,41 +191,34 @@ fn update_listener(
     if is_broken(&listener.provisioning_status, "listener", &listener.id, frontend, plan) {
         return;
     }
-    let mut fields = Map::new();
-    let mut set = |field: &str, value| _ = fields.insert(field.to_owned(), value);
-    if let Some(tags) = cx.retagged(share.balancer, &listener.tags, &cx.options.listener_tags) {
-        set("tags", tags.into());
-    }
-    if listener.connection_limit.unwrap_or(-1) != cx.options.connection_limit
-        && !cx.faults.holds(&["connection-limit"])
-    {
-        set("connection_limit", cx.options.connection_limit.into());
-    }
-    for (((field, wanted), present), annotation) in shape.timeouts(cx).zip(listener.timeouts()).zip(TIMEOUTS)
-    {
-        if present != Some(wanted) && !cx.faults.holds(&[annotation]) {
-            set(field, wanted.into());
+    let limit = cx.options.connection_limit;
+    let has_other_limit =
+        listener.connection_limit.unwrap_or(-1) != limit && !cx.faults.holds(&["connection-limit"]);
+    let has_other_certificate = !is_held && frontend.certificate != listener.default_tls_container_ref;
+    let mut fields = ListenerFields {
+        tags: cx.retagged(share.balancer, &listener.tags, &cx.options.listener_tags),
+        connection_limit: has_other_limit.then_some(limit),
+        allowed_cidrs: (!has_source_ranges(shape, listener)).then(|| shape.source_ranges.clone()),
+        default_tls_container_ref: frontend.certificate.clone().filter(|_| has_other_certificate),
+        insert_headers: changed_headers(frontend, listener).filter(|_| !is_held),
+        ..ListenerFields::default()
+    };
+    for (at, (field, wanted)) in fields.timeouts_mut().into_iter().zip(shape.timeouts(cx)).enumerate() {
+        if listener.timeouts()[at] != Some(wanted) && !cx.faults.holds(&[TIMEOUTS[at]]) {
+            *field = Some(wanted);
         }
     }
-    if !has_source_ranges(shape, listener) {
-        set("allowed_cidrs", json!(shape.source_ranges));
-    }
-    if !is_held
-        && frontend.certificate.is_some()
-        && frontend.certificate != listener.default_tls_container_ref
-    {
-        set("default_tls_container_ref", json!(frontend.certificate));
-    }
-    let is_on = |value: &Value| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case("true"));
-    if !is_held
-        && listener.insert_headers.get(FORWARDED_FOR).is_some_and(is_on) != frontend.forwards_client_address
-    {
-        let mut headers = listener.insert_headers.clone();
-        headers.remove(FORWARDED_FOR);
-        headers.extend(frontend.forwards_client_address.then(|| (FORWARDED_FOR.to_owned(), json!("true"))));
-        set("insert_headers", json!(headers));
-    }
-    update(ResourceKind::Listener, &listener.id, format!("listener of {frontend}"), fields, plan);
+    update(&listener.id, &format!("listener of {frontend}"), fields, plan);
+}
+
+/// All the headers that the listener should insert, if `X-Forwarded-For` has to be switched on or off.
+fn changed_headers(frontend: &Frontend, listener: &Listener) -> Option<BTreeMap<String, String>> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let mut headers: BTreeMap<_, _> =
+        listener.insert_headers.iter().map(|(name, value)| (name.clone(), text(value))).collect();
+    let is_on = headers.remove(FORWARDED_FOR).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    headers.extend(frontend.forwards_client_address.then(|| (FORWARDED_FOR.to_owned(), "true".to_owned())));
+    (is_on != frontend.forwards_client_address).then_some(headers)
 }
 
 /// A port of the Service, with the pool that serves it.
@@ -247,20 +240,17 @@ fn update_backend(
     if is_broken(&pool.provisioning_status, "pool", &pool.id, frontend, plan) {
         return;
     }
-    let mut fields = Map::new();
-    if pool.lb_algorithm != shape.algorithm && !cx.faults.holds(&["lb-method"]) {
-        fields.insert("lb_algorithm".to_owned(), shape.algorithm.into());
-    }
-    let is_sticky = cx.service.spec.has_client_ip_affinity;
-    if pool.is_sticky() != is_sticky && !kept.affinity {
-        fields
-            .insert("session_persistence".to_owned(), is_sticky.then(|| json!({"type": "SOURCE_IP"})).into());
-    }
+    let has_other_algorithm = pool.lb_algorithm != shape.algorithm && !cx.faults.holds(&["lb-method"]);
+    let persistence = cx.service.spec.has_client_ip_affinity.then_some(SessionPersistence::SourceIp);
     let tags = with_tags(pool.tags.clone(), &cx.options.pool_tags);
-    if cx.has(Version::TAGS) && tags != pool.tags {
-        fields.insert("tags".to_owned(), tags.into());
-    }
-    update(ResourceKind::Pool, &pool.id, format!("pool of {frontend}"), fields, plan);
+    let fields = PoolFields {
+        lb_algorithm: has_other_algorithm.then_some(shape.algorithm),
+        session_persistence: (pool.is_sticky() != persistence.is_some() && !kept.affinity)
+            .then_some(persistence),
+        tags: (cx.has(Version::TAGS) && tags != pool.tags).then_some(tags),
+        ..PoolFields::default()
+    };
+    update(&pool.id, &format!("pool of {frontend}"), fields, plan);
 
     // The monitor checks a port that is set on each member, so it is left alone whenever the members are.
     let Some(targets) = targets else { return };
@@ -273,14 +263,14 @@ fn update_backend(
     members::plan(cx, share.balancer, backend, frontend, targets, plan);
     if let Some(monitor) = fitting {
         update_monitor(cx, frontend, monitor, plan);
-    } else if let Some((mut fields, kind)) = frontend.new_monitor(cx).zip(frontend.monitor_kind) {
-        fields["pool_id"] = json!(pool.id);
+    } else if let Some((fields, kind)) = frontend.new_monitor(cx).zip(frontend.monitor_kind) {
+        let fields = MonitorFields { pool_id: Some(pool.id.clone()), ..fields };
         plan.push(
             CloudChange::add(
                 format!("pool/{}/monitor", pool.id),
                 format!("add a {kind} monitor to {frontend}"),
             ),
-            OctaviaOperation::create(ResourceKind::Monitor, fields),
+            OctaviaOperation::create(fields),
         );
     }
 }
@@ -308,8 +298,8 @@ fn update_monitor(
         && (monitor.kind != "HTTP" || monitor.url_path.as_deref() == Some(HEALTH_PATH));
     if !is_broken(&monitor.provisioning_status, "monitor", &monitor.id, frontend, plan)
         && !is_right
-        && let Some(Value::Object(fields)) = frontend.monitor_settings(timing)
+        && let Some(fields) = frontend.monitor_settings(timing)
     {
-        update(ResourceKind::Monitor, &monitor.id, format!("monitor of {frontend}"), fields, plan);
+        update(&monitor.id, &format!("monitor of {frontend}"), fields, plan);
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::Family;
-use kubemoor_support::http::without_nulls;
-use serde_json::{Value, json};
 
 use super::placement::member_subnet;
 use super::shape::Frontend;
 use super::targets::MemberTarget;
 use super::{OctaviaContext, OctaviaPlan};
-use crate::api::octavia::{Balancer, MAX_BODY_BYTES, Member, Version};
+use crate::api::fields::MemberFields;
+use crate::api::member::Member;
+use crate::api::octavia::{Balancer, MAX_BODY_BYTES, Version};
 use crate::balancers::operation::{MemberBatch, MemberChange, OctaviaOperation};
 use crate::balancers::snapshot::PoolTree;
 
@@ -36,13 +36,14 @@ pub(super) fn plan(
     {
         let (name, at) = (&node.name, std::net::SocketAddr::new(address, port));
         let Some(member) = surplus.remove(&(address, port)) else {
-            let fields = without_nulls(json!({
-                "name": name,
-                "address": address,
-                "protocol_port": port,
-                "subnet_id": member_subnet(cx, balancer, address),
-                "monitor_port": frontend.monitor_port,
-            }));
+            let fields = MemberFields {
+                name: Some(name.clone()),
+                address: Some(address),
+                protocol_port: Some(port),
+                subnet_id: member_subnet(cx, balancer, address).map(str::to_owned),
+                monitor_port: frontend.monitor_port.map(Some),
+                ..MemberFields::default()
+            };
             let change = CloudChange::add(
                 format!("pool/{pool}/member/{at}"),
                 format!("add Node {name} ({at}) to {frontend}"),
@@ -64,8 +65,9 @@ pub(super) fn plan(
                 format!("member/{}", member.id),
                 format!("check Node {name} ({at}) of {frontend} on port {checked}"),
             );
-            let fields = json!({"monitor_port": frontend.monitor_port});
-            changes.push((change.for_node(name), MemberChange::Update { id: member.id.clone(), fields }));
+            let fields =
+                MemberFields { monitor_port: Some(frontend.monitor_port), ..MemberFields::default() };
+            changes.push((change.for_node(name), MemberChange::Update { id: member.id.to_string(), fields }));
         }
     }
     for member in
@@ -78,7 +80,7 @@ pub(super) fn plan(
         );
         changes.push((
             change.destructive().for_node(&member.name),
-            MemberChange::Remove { id: member.id.clone() },
+            MemberChange::Remove { id: member.id.to_string() },
         ));
     }
 
@@ -93,37 +95,41 @@ pub(super) fn plan(
             members.drain(..staying);
             count = how_many_fit(&members);
             members.truncate(count);
+            members.shrink_to_fit();
             changes.sort_by_key(|(_, change)| !matches!(change, MemberChange::Add(_)));
         }
         batch = Some(Arc::new(MemberBatch { pool: pool.clone(), members, is_additive }));
     }
     for (at, (described, change)) in changes.into_iter().chain(doubtful).enumerate() {
         let batch = batch.clone().filter(|_| at < count);
-        plan.push(described, OctaviaOperation::Member { pool: pool.clone(), change, batch });
+        plan.push(
+            described,
+            OctaviaOperation::Member { pool: pool.clone(), change: Box::new(change), batch },
+        );
     }
 }
 
 /// How many of the first members go into one request.
-fn how_many_fit(members: &[Value]) -> usize {
+fn how_many_fit(members: &[MemberFields]) -> usize {
     let mut bytes = r#"{"members":[]}"#.len();
-    let fits = |member: &&Value| {
-        bytes += member.to_string().len() + ",".len();
+    let fits = |member: &&MemberFields| {
+        bytes += serde_json::to_vec(member).map_or(0, |json| json.len()) + ",".len();
         bytes <= MAX_BODY_BYTES
     };
     members.iter().take_while(fits).count()
 }
 
 /// Repeats an existing member's fields. A batch resets those that it leaves out, which would undo a manual drain.
-fn restated(member: &Member, frontend: &Frontend) -> Value {
-    without_nulls(json!({
-        "name": member.name,
-        "address": member.address,
-        "protocol_port": member.protocol_port,
-        "subnet_id": member.subnet_id,
-        "monitor_port": frontend.monitor_port,
-        "monitor_address": member.monitor_address,
-        "weight": member.weight,
-        "backup": member.backup,
-        "admin_state_up": member.admin_state_up,
-    }))
+fn restated(member: &Member, frontend: &Frontend) -> MemberFields {
+    MemberFields {
+        name: Some(member.name.clone()),
+        address: Some(member.address),
+        protocol_port: Some(member.protocol_port),
+        subnet_id: member.subnet_id.clone(),
+        monitor_port: frontend.monitor_port.map(Some),
+        monitor_address: member.monitor_address.clone(),
+        weight: member.weight,
+        backup: member.backup,
+        admin_state_up: member.admin_state_up,
+    }
 }

@@ -72,7 +72,7 @@ pub(super) fn plan<'w>(
         plan.assessment.findings = faults.findings;
         return plan;
     }
-    let outcome = match &snapshot.neutron {
+    let outcome = match snapshot.neutron.as_deref() {
         None => {
             let related = snapshot.related(&marks, options.balancer_id.as_deref());
             related

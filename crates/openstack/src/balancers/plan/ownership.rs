@@ -1,16 +1,23 @@
 //! Finds a Service's balancer, and the parts of it that belong to that Service.
 
 use kubemoor_core::cluster::Ingress;
-use kubemoor_core::services::{Candidate, Intent, NodeInstance};
-use kubemoor_core::{Code, Finding, abridged, keys};
+use kubemoor_core::services::ClusterMark;
+use kubemoor_core::services::{Candidate, Intent, NodeInstance, Ownership, OwnershipAdvice, TargetOwner};
+use kubemoor_core::{Finding, abridged};
 
 use super::targets::is_server_of;
 use super::{Halt, OctaviaContext, misconfigured};
+use crate::api::member::Member;
 use crate::api::networking::SecuredPort;
-use crate::api::octavia::{Balancer, Listener, Member, Version};
+use crate::api::octavia::{Balancer, Listener, Version};
+use crate::balancers::marks;
 use crate::balancers::marks::with_tags;
-use crate::balancers::marks::{self, Mark};
 use crate::balancers::snapshot::{PoolTree, Tree};
+
+const ADVICE: OwnershipAdvice = OwnershipAdvice {
+    if_marked: "remove the annotation load-balancer-id",
+    if_unmarked: "give the clusters different --cluster-name values",
+};
 
 /// The result of the search for a Service's balancer.
 pub(super) enum Search<'a> {
@@ -18,13 +25,6 @@ pub(super) enum Search<'a> {
     Nothing,
     /// There is one, but the Service may not have it.
     Denied(Finding),
-}
-
-/// Whom a balancer serves.
-enum Use {
-    ThisCluster,
-    Nobody,
-    Others(Finding),
 }
 
 /// The part of a balancer that is one Service's.
@@ -50,8 +50,8 @@ pub(super) fn search<'a>(cx: &OctaviaContext<'a, '_>) -> Result<Search<'a>, Halt
     }
     if let Some(balancer) = named_id.and_then(|id| cx.snapshot.balancer(id)) {
         return Ok(match judge(cx, balancer)? {
-            Use::Others(finding) => Search::Denied(finding),
-            Use::ThisCluster | Use::Nobody => Search::Found(balancer),
+            Ownership::Taken(finding) => Search::Denied(finding),
+            Ownership::Ours | Ownership::Vacant => Search::Found(balancer),
         });
     }
 
@@ -63,16 +63,17 @@ pub(super) fn search<'a>(cx: &OctaviaContext<'a, '_>) -> Result<Search<'a>, Halt
     let rank = |balancer: &&Balancer| {
         (balancer.provisioning_status == "PENDING_DELETE", !cx.has_floating_ip(balancer))
     };
-    if let Some(balancer) = marked(Mark::Ours).min_by_key(rank) {
+    if let Some(balancer) = marked(ClusterMark::Ours).min_by_key(rank) {
         return Ok(Search::Found(balancer));
     }
     let (mut serving, mut vacant, mut denial) = (Vec::new(), Vec::new(), None);
-    for balancer in marked(Mark::Unmarked).filter(|balancer| balancer.provisioning_status != "PENDING_DELETE")
+    for balancer in
+        marked(ClusterMark::Unmarked).filter(|balancer| balancer.provisioning_status != "PENDING_DELETE")
     {
         match judge(cx, balancer)? {
-            Use::ThisCluster => serving.push(balancer),
-            Use::Nobody => vacant.push(balancer),
-            Use::Others(finding) => denial = Some(finding),
+            Ownership::Ours => serving.push(balancer),
+            Ownership::Vacant => vacant.push(balancer),
+            Ownership::Taken(finding) => denial = Some(finding),
         }
     }
     Ok(match if serving.is_empty() { &vacant[..] } else { &serving[..] } {
@@ -90,7 +91,7 @@ pub(super) fn search<'a>(cx: &OctaviaContext<'a, '_>) -> Result<Search<'a>, Halt
 /// That happens if `default/kubernetes` was recreated before any Service had recorded the cluster's identity.
 pub(super) fn under_lost_identity<'a>(cx: &OctaviaContext<'a, '_>) -> Option<&'a Balancer> {
     let balancer = cx.snapshot.balancer(cx.options.balancer_id.as_deref()?)?;
-    let is_in_doubt = matches!(cx.marks.mark_in(&balancer.tags), Mark::Foreign(_))
+    let is_in_doubt = matches!(cx.marks.mark_in(&balancer.tags), ClusterMark::Foreign(_))
         && cx.request.identity.may_have_changed_for(cx.service, cx.request.world)
         && !cx.service.has_foreign_address();
     let is_published = || {
@@ -108,27 +109,21 @@ pub(super) fn under_lost_identity<'a>(cx: &OctaviaContext<'a, '_>) -> Option<&'a
 pub(super) fn former<'a>(cx: &OctaviaContext<'a, '_>, current: Option<&Balancer>) -> Vec<&'a Balancer> {
     let mut all = cx.snapshot.related(&cx.marks, cx.options.balancer_id.as_deref());
     all.retain(|balancer| {
-        cx.marks.mark_in(&balancer.tags) == Mark::Ours
+        cx.marks.mark_in(&balancer.tags) == ClusterMark::Ours
             && balancer.tags.contains(&cx.marks.name)
             && current.is_none_or(|current| current.id != balancer.id)
     });
     all
 }
 
-fn judge(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> {
-    let taken = |what: &str, fix: &str| {
-        Finding::new(Code::BalancerTaken, format!("{} {what}", balancer.title()), fix)
-    };
-    match cx.marks.mark_in(&balancer.tags) {
-        Mark::Ours => return Ok(Use::ThisCluster),
-        Mark::Foreign(id) => {
-            let fix = "remove the annotation load-balancer-id; or, if this is that cluster rebuilt, give its ID as --cluster-id";
-            return Ok(Use::Others(taken("is another cluster's", fix).with("its cluster", id)));
-        }
-        Mark::Unmarked if cx.request.adopts() => return Ok(Use::ThisCluster),
-        Mark::Unmarked => {}
-    }
+fn judge(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Result<Ownership, Halt> {
+    ADVICE.judge(cx.request, &balancer.title(), cx.marks.mark_in(&balancer.tags), || {
+        trace_members(cx, balancer)
+    })
+}
 
+/// Follows each member to its server through Neutron's ports. A member that leads to no live server counts for nobody.
+fn trace_members(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Result<TargetOwner, Halt> {
     let candidates = || cx.request.nodes.candidates().iter();
     let mut strangers = Vec::new();
     for member in cx.tree(balancer)?.pools.iter().flat_map(PoolTree::members) {
@@ -146,14 +141,14 @@ fn judge(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> 
             _ => !is_on_other_network && candidate.node.claimed_ips().contains(&member.address),
         };
         if candidates().any(is_member) {
-            return Ok(Use::ThisCluster);
+            return Ok(TargetOwner::ThisCluster);
         }
         strangers.extend(server.map(|port| (member.address, &port.device_id)));
     }
     strangers.sort_unstable();
     strangers.dedup();
     if strangers.is_empty() {
-        return Ok(Use::Nobody);
+        return Ok(TargetOwner::Nobody);
     }
 
     let inventory = cx.account().and_then(|account| account.inventory.as_ref());
@@ -171,13 +166,8 @@ fn judge(cx: &OctaviaContext<'_, '_>, balancer: &Balancer) -> Result<Use, Halt> 
             "whose it is cannot be told until Node {name} is matched to its server"
         )));
     }
-    let fix = format!(
-        "give the clusters different --cluster-name values; or, to take it, annotate the Service with {}=true",
-        keys::ADOPT
-    );
-    let servers = abridged(strangers.iter().map(|(address, id)| format!("{address} (server {id})")));
-    Ok(Use::Others(
-        taken("serves only servers that are no Nodes of this cluster", &fix).with("members", servers),
+    Ok(TargetOwner::Others(
+        strangers.iter().map(|(address, id)| format!("{address} (server {id})")).collect(),
     ))
 }
 

@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 
 use kubemoor_core::cluster::Family;
+use kubemoor_core::services::Admission;
 use kubemoor_core::{Code, Finding, abridged};
 use kubemoor_support::annotations::invalid;
-use kubemoor_support::http::without_nulls;
-use serde_json::{Value, json};
 
 use super::shape::{too_old, unsupported};
 use super::targets::address_of;
 use super::{OctaviaContext, OctaviaPlan, misconfigured};
+use crate::api::fields::{BalancerFields, VipFields};
 use crate::api::networking::NeutronSubnet;
 use crate::api::octavia::{Balancer, Version};
 use crate::balancers::snapshot::PoolTree;
@@ -18,7 +18,7 @@ use crate::config::AddressPlacement;
 
 /// The addresses of a new balancer.
 pub(super) struct NewVips {
-    pub fields: Value,
+    pub fields: BalancerFields,
     pub families: Vec<Family>,
 }
 
@@ -124,18 +124,16 @@ pub(super) fn member_subnet<'a>(
 pub(super) fn place(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> Result<NewVips, Finding> {
     let primary = cx.primary_family();
     let requested = |family| cx.requested_vip().filter(|ip| Family::of(*ip) == family);
-    let mut vips = NewVips { fields: json!({}), families: vec![primary] };
-    if let Some(address) = requested(primary) {
-        vips.fields["vip_address"] = json!(address);
-    }
+    let fields = BalancerFields { vip_address: requested(primary), ..BalancerFields::default() };
+    let mut vips = NewVips { fields, families: vec![primary] };
     let secondary = cx.families().get(1).copied();
     if let Some(port_id) = &cx.options.port_id {
-        vips.fields["vip_port_id"] = json!(port_id);
+        vips.fields.vip_port_id = Some(port_id.clone());
         // Octavia does not choose among a port's addresses.
         let on_port = cx.neutron.ports.all().filter(|port| port.id == *port_id);
         let mut fixed = on_port.flat_map(|port| &port.fixed_ips).filter(|_| requested(primary).is_none());
         if let Some(fixed) = fixed.find(|fixed| Family::of(fixed.ip_address) == primary) {
-            vips.fields["vip_subnet_id"] = json!(fixed.subnet_id);
+            vips.fields.vip_subnet_id = Some(fixed.subnet_id.clone());
         }
         return Ok(vips);
     }
@@ -150,9 +148,11 @@ pub(super) fn place(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> 
         requested(family).and_then(holding).or(named).or_else(of_nodes).or_else(|| on_network().next())
     };
     match choose(primary) {
-        Some(subnet) => vips.fields["vip_subnet_id"] = json!(subnet.id),
+        Some(subnet) => vips.fields.vip_subnet_id = Some(subnet.id.clone()),
         // Octavia may see subnets that the project does not.
-        None if named.is_none() && primary == Family::V4 => vips.fields["vip_network_id"] = json!(network_id),
+        None if named.is_none() && primary == Family::V4 => {
+            vips.fields.vip_network_id = Some(network_id.to_owned())
+        }
         None => {
             let message = format!("network {network_id} has no {primary} subnet for the load balancer");
             return Err(misconfigured(
@@ -173,8 +173,8 @@ pub(super) fn place(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> 
             ));
         }
         Some((family, Some(subnet))) => {
-            let vip = without_nulls(json!({"subnet_id": subnet.id, "ip_address": requested(family)}));
-            vips.fields["additional_vips"] = json!([vip]);
+            let vip = VipFields { subnet_id: Some(subnet.id.clone()), ip_address: requested(family) };
+            vips.fields.additional_vips = Some(vec![vip]);
             vips.families.push(family);
         }
     }
@@ -191,9 +191,9 @@ fn vip_network<'a>(cx: &'a OctaviaContext<'_, '_>) -> Result<(&'a str, Option<&'
         Some(AddressPlacement { network_id: Some(id), .. }) => return Ok((id, None)),
         _ => {
             let (nodes, selector) = (cx.request.nodes, &cx.options.node_selector);
-            let shortlist = nodes.shortlist(selector.demanded());
+            let shortlist = nodes.shortlist(selector);
             let eligible =
-                shortlist.iter().filter(|one| one.exclusion.is_none() && selector.selects(one.node));
+                shortlist.iter().filter(|one| !matches!(one.admission(selector), Admission::Barred(_)));
             let others = std::iter::once_with(|| nodes.candidates()).flatten();
             let of_node = eligible.chain(others).find_map(|candidate| {
                 let address = address_of(candidate.node, cx.primary_family())?;

@@ -3,11 +3,11 @@
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::keys::DELETE_BALANCER;
 use kubemoor_core::{Code, Finding, Severity, abridged};
-use serde_json::json;
 
 use super::ownership::{self, Search};
 use super::{Halt, OctaviaContext, OctaviaPlan, floating, groups, listeners, pending};
 use crate::api::ResourceKind;
+use crate::api::fields::BalancerFields;
 use crate::api::octavia::Balancer;
 use crate::balancers::annotations;
 use crate::balancers::marks;
@@ -142,14 +142,14 @@ fn withdraw(
     let is_last = cx.sharers(balancer).is_empty();
     let goes = |tag: &String| cx.is_own_tag(balancer, tag) || (is_last && marks::is_cluster_tag(tag));
     if balancer.tags.iter().any(goes) {
-        let tags: Vec<_> = balancer.tags.iter().filter(|tag| !goes(tag)).collect();
+        let tags = Some(balancer.tags.iter().filter(|tag| !goes(tag)).cloned().collect());
         let change = CloudChange::update(
             format!("balancer/{}/tags", balancer.id),
             format!("take the Service's tag off {}", balancer.title()),
         );
         plan.push(
             change,
-            OctaviaOperation::update(ResourceKind::Balancer, &balancer.id, json!({"tags": tags})),
+            OctaviaOperation::update(&balancer.id, BalancerFields { tags, ..BalancerFields::default() }),
         );
     }
     if balancer.is_broken() && plan.changes.len() > changes_before {

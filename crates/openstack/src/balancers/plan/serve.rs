@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Family, Ingress};
+use kubemoor_core::services::ClusterMark;
 use kubemoor_core::{Code, Finding, Severity, abridged};
-use serde_json::json;
 
 use super::floating::{self, Floating};
 use super::ownership::{self, Search, Share};
@@ -15,11 +15,11 @@ use super::{
     Halt, OctaviaContext, OctaviaPlan, creation, groups, listeners, misconfigured, pending, placement,
     release, takeover,
 };
-use crate::api::ResourceKind;
+use crate::api::fields::BalancerFields;
 use crate::api::octavia::{Balancer, Version};
 use crate::balancers::annotations::{self, INTERNAL};
+use crate::balancers::marks;
 use crate::balancers::marks::with_tags;
-use crate::balancers::marks::{self, Mark};
 use crate::balancers::operation::OctaviaOperation;
 use crate::balancers::snapshot::PoolTree;
 
@@ -106,7 +106,7 @@ fn replace_if_never_used(
             fix,
         )
     };
-    let was_never_used = cx.marks.mark_in(&balancer.tags) == Mark::Ours
+    let was_never_used = cx.marks.mark_in(&balancer.tags) == ClusterMark::Ours
         && cx.owns(balancer)
         && cx.sharers(balancer).is_empty()
         && cx.options.balancer_id.as_ref() != Some(&balancer.id)
@@ -181,27 +181,28 @@ fn check_joining(cx: &OctaviaContext<'_, '_>, share: &Share<'_>, shape: &Shape) 
 
 /// Tags the balancer. This comes before any other change, so that half-finished work is still recognised as ours.
 fn mark(cx: &OctaviaContext<'_, '_>, balancer: &Balancer, plan: &mut OctaviaPlan<'_>) {
-    let cluster = (cx.marks.mark_in(&balancer.tags) == Mark::Unmarked).then(|| cx.marks.cluster.clone());
+    let cluster =
+        (cx.marks.mark_in(&balancer.tags) == ClusterMark::Unmarked).then(|| cx.marks.cluster.clone());
     let extra = with_tags(cluster.into_iter().collect(), &cx.options.balancer_tags);
-    let mut fields = json!({});
+    let mut fields = BalancerFields::default();
     let mut summaries = Vec::new();
     if let Some(tags) = cx.retagged(balancer, &balancer.tags, &extra) {
         summaries.push(format!("tag {} with {}", balancer.title(), abridged(&tags)));
-        fields["tags"] = tags.into();
+        fields.tags = Some(tags);
     }
     if cx.is_own_tag(balancer, &balancer.name) && balancer.name != cx.marks.name {
         summaries.push(format!("rename {} to {:?}", balancer.id, cx.marks.name));
-        (fields["name"], fields["description"]) =
-            (json!(cx.marks.name), cx.marks.balancer_description().into());
+        fields.name = Some(cx.marks.name.clone());
+        fields.description = Some(cx.marks.balancer_description());
     }
     if !summaries.is_empty() {
         plan.push(
             CloudChange {
-                is_marking: fields["name"].is_null(),
+                is_marking: fields.name.is_none(),
                 ..CloudChange::update(format!("balancer/{}/marks", balancer.id), summaries.join(", and "))
                     .gating()
             },
-            OctaviaOperation::update(ResourceKind::Balancer, &balancer.id, fields),
+            OctaviaOperation::update(&balancer.id, fields),
         );
     }
 }

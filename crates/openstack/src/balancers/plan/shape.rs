@@ -5,9 +5,9 @@ use std::fmt;
 use ipnet::IpNet;
 use kubemoor_core::cluster::{Family, Protocol, ServicePort};
 use kubemoor_core::{Code, Finding, Severity};
-use serde_json::{Value, json};
 
 use super::{OctaviaContext, OctaviaPlan, misconfigured};
+use crate::api::fields::{ListenerFields, MonitorFields, PoolFields, SessionPersistence};
 use crate::api::octavia::{Listener, Version};
 use crate::balancers::marks::with_tags;
 use crate::config::MonitorTiming;
@@ -181,49 +181,49 @@ impl Shape {
         ranges.is_empty() || self.families.iter().all(covers)
     }
 
-    pub fn timeouts(&self, cx: &OctaviaContext<'_, '_>) -> impl Iterator<Item = (&'static str, u32)> {
-        let all = Listener::TIMEOUTS.into_iter().zip(cx.options.timeouts);
-        all.filter(|_| self.has_timeouts).map(|((field, default), wanted)| (field, wanted.unwrap_or(default)))
+    /// In the order of [`Listener::DEFAULT_TIMEOUTS`]. There are none if the provider has none.
+    pub fn timeouts(&self, cx: &OctaviaContext<'_, '_>) -> impl Iterator<Item = u32> {
+        let all = Listener::DEFAULT_TIMEOUTS.into_iter().zip(cx.options.timeouts);
+        all.filter(|_| self.has_timeouts).map(|(default, wanted)| wanted.unwrap_or(default))
     }
 
-    pub fn new_listener(&self, cx: &OctaviaContext<'_, '_>, frontend: &Frontend) -> Value {
-        let mut fields = json!({
-            "name": cx.marks.child_name("listener", frontend.index),
-            "protocol": frontend.listener_protocol,
-            "protocol_port": frontend.port,
-            "connection_limit": cx.options.connection_limit,
-        });
-        for (field, value) in self.timeouts(cx) {
-            fields[field] = value.into();
-        }
-        if cx.has(Version::TAGS) {
-            fields["tags"] = with_tags(vec![cx.marks.name.clone()], &cx.options.listener_tags).into();
-        }
-        if self.filters_sources && !self.source_ranges.is_empty() {
-            fields["allowed_cidrs"] = json!(self.source_ranges);
-        }
-        if let Some(reference) = &frontend.certificate {
-            fields["default_tls_container_ref"] = json!(reference);
-        }
-        if frontend.forwards_client_address {
-            fields["insert_headers"] = json!({FORWARDED_FOR: "true"});
+    pub fn new_listener(&self, cx: &OctaviaContext<'_, '_>, frontend: &Frontend) -> ListenerFields {
+        let has_ranges = self.filters_sources && !self.source_ranges.is_empty();
+        let mut fields = ListenerFields {
+            name: Some(cx.marks.child_name("listener", frontend.index)),
+            protocol: Some(frontend.listener_protocol),
+            protocol_port: Some(frontend.port),
+            connection_limit: Some(cx.options.connection_limit),
+            tags: cx
+                .has(Version::TAGS)
+                .then(|| with_tags(vec![cx.marks.name.clone()], &cx.options.listener_tags)),
+            allowed_cidrs: has_ranges.then(|| self.source_ranges.clone()),
+            default_tls_container_ref: frontend.certificate.clone(),
+            insert_headers: frontend
+                .forwards_client_address
+                .then(|| [(FORWARDED_FOR.into(), "true".into())].into()),
+            ..ListenerFields::default()
+        };
+        for (field, timeout) in fields.timeouts_mut().into_iter().zip(self.timeouts(cx)) {
+            *field = Some(timeout);
         }
         fields
     }
 
-    pub fn new_pool(&self, cx: &OctaviaContext<'_, '_>, frontend: &Frontend) -> Value {
-        let mut fields = json!({
-            "name": cx.marks.child_name("pool", frontend.index),
-            "protocol": frontend.pool_protocol,
-            "lb_algorithm": self.algorithm,
-        });
-        if cx.service.spec.has_client_ip_affinity {
-            fields["session_persistence"] = json!({"type": "SOURCE_IP"});
+    pub fn new_pool(&self, cx: &OctaviaContext<'_, '_>, frontend: &Frontend) -> PoolFields {
+        let has_tags = cx.has(Version::TAGS) && !cx.options.pool_tags.is_empty();
+        PoolFields {
+            name: Some(cx.marks.child_name("pool", frontend.index)),
+            protocol: Some(frontend.pool_protocol),
+            lb_algorithm: Some(self.algorithm),
+            session_persistence: cx
+                .service
+                .spec
+                .has_client_ip_affinity
+                .then_some(Some(SessionPersistence::SourceIp)),
+            tags: has_tags.then(|| with_tags(Vec::new(), &cx.options.pool_tags)),
+            ..PoolFields::default()
         }
-        if cx.has(Version::TAGS) && !cx.options.pool_tags.is_empty() {
-            fields["tags"] = with_tags(Vec::new(), &cx.options.pool_tags).into();
-        }
-        fields
     }
 }
 
@@ -324,28 +324,26 @@ impl Frontend {
     }
 
     /// The fields that can change. `None` if the port has no monitor.
-    pub fn monitor_settings(&self, timing: MonitorTiming) -> Option<Value> {
-        let mut fields = json!({
-            "delay": timing.delay,
-            "timeout": timing.timeout,
-            "max_retries": timing.max_retries,
-            "max_retries_down": timing.max_retries_down,
-        });
-        if self.monitor_kind? == "HTTP" {
-            for (field, value) in
-                [("url_path", HEALTH_PATH), ("http_method", "GET"), ("expected_codes", "200")]
-            {
-                fields[field] = value.into();
-            }
-        }
-        Some(fields)
+    pub fn monitor_settings(&self, timing: MonitorTiming) -> Option<MonitorFields> {
+        let is_http = self.monitor_kind? == "HTTP";
+        Some(MonitorFields {
+            delay: Some(timing.delay),
+            timeout: Some(timing.timeout),
+            max_retries: Some(timing.max_retries),
+            max_retries_down: Some(timing.max_retries_down),
+            url_path: is_http.then_some(HEALTH_PATH),
+            http_method: is_http.then_some("GET"),
+            expected_codes: is_http.then_some("200"),
+            ..MonitorFields::default()
+        })
     }
 
-    pub fn new_monitor(&self, cx: &OctaviaContext<'_, '_>) -> Option<Value> {
-        let mut fields = self.monitor_settings(cx.options.monitor)?;
-        fields["name"] = cx.marks.child_name("monitor", self.index).into();
-        fields["type"] = self.monitor_kind.into();
-        Some(fields)
+    pub fn new_monitor(&self, cx: &OctaviaContext<'_, '_>) -> Option<MonitorFields> {
+        Some(MonitorFields {
+            name: Some(cx.marks.child_name("monitor", self.index)),
+            kind: self.monitor_kind,
+            ..self.monitor_settings(cx.options.monitor)?
+        })
     }
 }
 

@@ -6,14 +6,14 @@ use std::net::IpAddr;
 use kubemoor_core::cloud::InstanceRef;
 use kubemoor_core::cluster::{Family, Node};
 use kubemoor_core::services::{
-    self, BackendAddress, Candidate, NodeInstance, TargetHealth, TargetRow, TargetStatus,
+    self, Admission, BackendAddress, Candidate, NodeInstance, TargetHealth, TargetRow, TargetStatus,
 };
 use kubemoor_core::{AddressKind, Uuid};
 
 use super::OctaviaContext;
 use super::shape::Shape;
+use crate::api::member::{Member, MemberStatus};
 use crate::api::networking::SecuredPort;
-use crate::api::octavia::{Member, MemberStatus};
 use crate::balancers::snapshot::PoolTree;
 
 /// An address of a Node that the pools should have.
@@ -26,14 +26,6 @@ pub(super) struct MemberTarget<'w> {
 pub(super) struct Targets<'w> {
     pub wanted: Vec<MemberTarget<'w>>,
     pub rows: Vec<TargetRow<'w>>,
-}
-
-/// Whether a Node may be a pool member.
-enum Admission {
-    Welcome,
-    /// The Node stays if it is a member already, but is not added.
-    Tolerated(TargetStatus),
-    Barred(TargetStatus),
 }
 
 pub(super) fn address_of(node: &Node, family: Family) -> Option<IpAddr> {
@@ -70,14 +62,9 @@ impl<'a> OctaviaContext<'a, '_> {
             let reference = self.account().and_then(|account| account.reference(candidate.node));
             matches!(reference, Some(InstanceRef::Unserved(_)))
         };
-        if let Some(why) = candidate.exclusion {
-            return Admission::Barred(TargetStatus::Excluded(why.into()));
-        }
-        if !self.options.node_selector.selects(candidate.node) {
-            return Admission::Barred(TargetStatus::Excluded("node-selector does not select it".into()));
-        }
-        if let Some(standing) = candidate.doubt() {
-            return Admission::Tolerated(standing);
+        let general = candidate.admission(&self.options.node_selector);
+        if !matches!(general, Admission::Welcome) {
+            return general;
         }
         match candidate.node_instance() {
             NodeInstance::Listed(account, _) if account.profile.own_id() != self.snapshot.account => {
@@ -129,12 +116,12 @@ impl<'w> Targets<'w> {
         let families: Vec<_> = cx.families().iter().copied().filter(is_served).collect();
 
         let (mut wanted, mut seen) = (Vec::new(), HashSet::new());
-        let shortlist = cx.request.nodes.shortlist(cx.options.node_selector.demanded());
+        let shortlist = cx.request.nodes.shortlist(&cx.options.node_selector);
         let mut rows = Vec::with_capacity(shortlist.len());
         for candidate in shortlist.iter() {
             let (node, admission) = (candidate.node, cx.admission(candidate));
-            if let Admission::Barred(standing) = admission {
-                rows.push(TargetRow { node, standing });
+            if let Admission::Barred(status) = admission {
+                rows.push(TargetRow { node, status });
                 continue;
             }
             // A Node whose status has lost its address may still run pods, so keep its member's address.
@@ -145,8 +132,8 @@ impl<'w> Targets<'w> {
             let addresses: Vec<_> = families.iter().filter_map(address).collect();
             let members: Vec<_> =
                 addresses.iter().filter_map(|address| by_address.get(address)).flatten().copied().collect();
-            let standing = match admission {
-                Admission::Tolerated(standing) if members.is_empty() => standing,
+            let status = match admission {
+                Admission::Tolerated(status) if members.is_empty() => status,
                 _ if addresses.is_empty() => TargetStatus::LeftOut {
                     why: format!("it has no {} address", cx.primary_family()).into(),
                     fix: "see the Node's CloudSynced condition, or change the Service's ipFamilies",
@@ -155,16 +142,16 @@ impl<'w> Targets<'w> {
                     // Octavia refuses an address twice in a pool.
                     let new = addresses.into_iter().filter(|address| seen.insert(*address));
                     wanted.extend(new.map(|address| MemberTarget { node, address }));
-                    standing(&members)
+                    status_of(&members)
                 }
             };
-            rows.push(TargetRow { node, standing });
+            rows.push(TargetRow { node, status });
         }
         Self { wanted, rows }
     }
 }
 
-fn standing(members: &[&Member]) -> TargetStatus {
+fn status_of(members: &[&Member]) -> TargetStatus {
     let any = |status| members.iter().any(|member| member.operating_status == status);
     if members.is_empty() {
         TargetStatus::Missing

@@ -8,7 +8,7 @@ use kubemoor_core::{Code, Finding};
 use super::ownership::Share;
 use super::shape::Shape;
 use super::{OctaviaContext, OctaviaPlan};
-use crate::api::ResourceKind;
+use crate::api::fields::ListenerFields;
 use crate::api::octavia::Listener;
 use crate::balancers::operation::OctaviaOperation;
 
@@ -53,14 +53,16 @@ pub(super) fn plan<'a>(
         }
         None => {
             let is_free = |&port: &u16| share.tree.listeners().all(|other| other.protocol_port != port);
-            let mut fields = shape.new_listener(cx, first);
-            fields["name"] = cx.marks.child_name("trial", first.index).into();
-            fields["protocol_port"] = (1..=u16::MAX).rev().find(is_free).into();
-            fields["admin_state_up"] = false.into();
-            fields["loadbalancer_id"] = share.balancer.id.as_str().into();
+            let fields = ListenerFields {
+                name: Some(cx.marks.child_name("trial", first.index)),
+                protocol_port: (1..=u16::MAX).rev().find(is_free),
+                admin_state_up: Some(false),
+                loadbalancer_id: Some(share.balancer.id.clone()),
+                ..shape.new_listener(cx, first)
+            };
             let change =
                 CloudChange::add("trial-listener", "try the certificate on a listener that is switched off");
-            plan.push(change, OctaviaOperation::create(ResourceKind::Listener, fields));
+            plan.push(change, OctaviaOperation::create(fields));
         }
     }
     Trial::Undecided

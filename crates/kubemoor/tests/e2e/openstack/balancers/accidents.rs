@@ -70,7 +70,7 @@ async fn the_first_format_s_marks_are_read_and_the_identity_outlasts_the_kuberne
     rig.sim.reset_calls();
     other.services().restore(&services, "web").await;
     let _theirs = other.launch("openstack", &rig.config("")).start();
-    other.services().finding("web", "BalancerTaken", &["another cluster's"]).await;
+    other.services().finding("web", "BalancerTaken", &["belongs to another cluster"]).await;
     other.services().delete("web").await;
     assert_eq!(rig.sim.calls().writes, 0);
 

@@ -60,7 +60,12 @@ async fn two_clusters_of_the_same_name_never_touch_each_others() {
     rig.sim.reset_calls();
     ours.add("web", json!(their_web.annotations), json!({})).await;
     rig.annotate("web", json!({ "kubemoor.dev/adopt": "true" })).await;
-    ours.finding("web", "BalancerTaken", &["another cluster's", &theirs.get("kubernetes").await.uid]).await;
+    ours.finding(
+        "web",
+        "BalancerTaken",
+        &["belongs to another cluster", &theirs.get("kubernetes").await.uid],
+    )
+    .await;
     ours.delete("web").await;
     kubemoor.periods(2).await;
     assert_eq!(

@@ -28,6 +28,7 @@ const NAME: &str = "kube_service_kubernetes_shop_web";
 const MARK: &str = "kubemoor.dev/cluster=ours";
 const GO_DESCRIPTION: &str = "Floating IP for Kubernetes external service shop/web from cluster kubernetes";
 const BALANCER: &str = "1b1b1b1b-0000-4000-8000-000000000001";
+const MEMBER: &str = "3e3e3e3e-0000-4000-8000-000000000001";
 const SERVER: &str = "5e5e5e5e-0000-4000-8000-000000000001";
 const OTHER_SERVER: &str = "5e5e5e5e-0000-4000-8000-000000000002";
 
@@ -77,10 +78,6 @@ fn parse<T: DeserializeOwned>(value: &Value) -> T {
     serde_json::from_value(value.clone()).unwrap()
 }
 
-fn parse_each<T: DeserializeOwned>(list: &Value) -> Vec<Arc<T>> {
-    parse::<Vec<T>>(list).into_iter().map(Arc::new).collect()
-}
-
 fn port(id: &str, server: &str, ip: &str, subnet_suffix: &str) -> Value {
     let fixed = json!([{"ip_address": ip, "subnet_id": subnet(subnet_suffix)}]);
     json!({"id": id, "device_id": server, "device_owner": "compute:nova", "fixed_ips": fixed})
@@ -126,7 +123,7 @@ fn settled() -> Scene {
             "timeout_tcp_inspect": 0,
         }),
         pool: json!({"id": "pool", "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN", "listeners": [{"id": "listener"}]}),
-        members: json!([{"id": "member", "name": "a", "address": "192.0.2.10", "protocol_port": 30080}]),
+        members: json!([{"id": MEMBER, "name": "a", "address": "192.0.2.10", "protocol_port": 30080}]),
         monitor: Value::Null,
         floating_ips: json!([{
             "id": "floating", "floating_ip_address": "203.0.113.9", "floating_network_id": network("e1"),
@@ -206,16 +203,13 @@ impl Scene {
         ]);
         let external = |suffix| parse(&json!({"id": network(suffix), "subnets": [subnet(suffix)]}));
         let external_networks = self.external_networks.iter().copied().map(external).collect();
-        let balancers: Vec<Arc<Balancer>> = parse_each(&self.balancers);
+        let balancers: Vec<Balancer> = parse(&self.balancers);
         let backend = PoolTree {
-            pool: Arc::new(parse(&self.pool)),
-            members: parse_each(&self.members),
-            monitor: parse::<Option<_>>(&self.monitor).map(Arc::new),
+            pool: parse(&self.pool),
+            members: parse::<Vec<_>>(&self.members).into(),
+            monitor: parse(&self.monitor),
         };
-        let trees = [
-            Tree { listeners: vec![Arc::new(parse(&self.listener))], pools: vec![backend] },
-            Tree::default(),
-        ];
+        let trees = [Tree { listeners: vec![parse(&self.listener)], pools: vec![backend] }, Tree::default()];
         OctaviaSnapshot {
             account: "openstack".into(),
             period: Duration::from_secs(30),
@@ -225,12 +219,12 @@ impl Scene {
             foreign_ids: Default::default(),
             unreadable_ids: Default::default(),
             certificates: Default::default(),
-            neutron: Some(Neutron {
+            neutron: Some(Arc::new(Neutron {
                 layout: Arc::new(NetworkLayout { subnets: parse(&subnets), external_networks }),
-                floating_ips: parse_each(&self.floating_ips),
+                floating_ips: parse(&self.floating_ips),
                 groups: parse(&self.groups),
-                ports: Ports::new(parse_each(&self.ports)),
-            }),
+                ports: Arc::new(Ports::new(parse(&self.ports), &Ports::default())),
+            })),
         }
     }
 

@@ -24,7 +24,7 @@ fn restricted(scene: &mut Scene) {
 #[test]
 fn a_working_listener_stays_until_its_certificate_has_been_tried() {
     let outcome = settled().annotated("default-tls-container-ref", "x").does(&["try the certificate"]);
-    assert!(outcome.calls.contains("65535") && outcome.calls.contains(r#""admin_state_up": Bool(false)"#));
+    assert!(outcome.calls.contains("65535") && outcome.calls.contains(r#""admin_state_up":false"#));
     settled()
         .annotated("default-tls-container-ref", "x")
         .joined()

@@ -34,7 +34,7 @@ fn a_batch_restates_what_a_person_set_on_the_members_that_stay() {
         scene.members[0]["admin_state_up"] = json!(false);
         scene.nodes.extend([node("b", None, Some("192.0.2.11")), node("c", None, Some("192.0.2.12"))]);
     });
-    assert!(scene.does(&["add Node b", "add Node c"]).calls.contains("\"admin_state_up\": Bool(false)"));
+    assert!(scene.does(&["add Node b", "add Node c"]).calls.contains("\"admin_state_up\":false"));
 }
 
 #[test]

@@ -1,18 +1,23 @@
 //! Reads what the plans for some Services need: by filter for a few, from the project's lists for many.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use kubemoor_core::cloud::{CloudError, ErrorKind};
+use kubemoor_core::services::ClusterMark;
 use kubemoor_provider::ObserveRequest;
 use kubemoor_support::Cached;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
-use super::annotations::OctaviaOptions;
-use super::made::Made;
-use super::marks::{Mark, ServiceMarks};
+use super::annotations::{self, OctaviaOptions};
+use super::marks::ServiceMarks;
+use super::memory::{Memory, NeutronRead};
 use super::snapshot::{NetworkLayout, Neutron, OctaviaSnapshot, PoolTree, Ports, Tree};
+use crate::api::member::Member;
+use crate::api::networking::SecurityGroup;
 use crate::api::octavia::{Balancer, Listener, Lookup, Monitor, Pool, Version};
 use crate::api::{OpenStackApi, Token};
 use crate::config::OpenStackConfig;
@@ -24,16 +29,18 @@ const CONCURRENT_READS: usize = 8;
 const VERSION_PERIODS: u32 = 120;
 /// How many periods the networks are cached, for routine reads.
 const LAYOUT_PERIODS: u32 = 10;
+/// For how long a series of writes to members goes by one read of Neutron.
+const NEUTRON_REUSE: Duration = Duration::from_secs(5);
 
 pub(super) struct OctaviaReader {
     api: Arc<OpenStackApi>,
     config: Arc<OpenStackConfig>,
     account: String,
-    pub made: Arc<Made>,
+    pub memory: Memory,
     version: Mutex<Option<Cached<Version>>>,
     layout: Mutex<Option<Cached<Arc<NetworkLayout>>>>,
-    /// Allows only one list of ports at a time, as it is the largest thing that is read.
-    ports_turn: Mutex<()>,
+    /// The last list of ports. The lock allows one list at a time, as it is the largest thing that is read.
+    ports: Mutex<Weak<Ports>>,
 }
 
 /// The parts of a Service that decide what is read.
@@ -46,17 +53,18 @@ struct ServiceQuery {
 /// One read in progress.
 struct OctaviaRead<'a> {
     api: &'a OpenStackApi,
-    made: &'a Made,
+    memory: &'a Memory,
     /// The project filter. Without it, an admin's lists would cover every project.
     project: (&'static str, &'a str),
     subjects: Vec<ServiceQuery>,
+    is_routine: bool,
 }
 
 #[derive(Default)]
 struct Children {
-    listeners: HashMap<String, Arc<Listener>>,
-    pools: HashMap<String, Arc<Pool>>,
-    monitors: HashMap<String, Arc<Monitor>>,
+    listeners: HashMap<String, Listener>,
+    pools: HashMap<String, Pool>,
+    monitors: HashMap<String, Monitor>,
 }
 
 /// Runs the reads concurrently, and returns their results in order.
@@ -71,10 +79,10 @@ impl OctaviaReader {
             api,
             config,
             account,
-            made: Arc::default(),
+            memory: Memory::default(),
             version: Mutex::default(),
             layout: Mutex::default(),
-            ports_turn: Mutex::default(),
+            ports: Mutex::default(),
         }
     }
 
@@ -90,7 +98,8 @@ impl OctaviaReader {
         });
         let round = OctaviaRead {
             api: &self.api,
-            made: &self.made,
+            memory: &self.memory,
+            is_routine: request.is_routine,
             project: ("project_id", &project.id),
             subjects: subjects.collect(),
         };
@@ -106,17 +115,22 @@ impl OctaviaReader {
             neutron: None,
         };
         round.find_balancers(&mut snapshot).await?;
+        let related = round.subjects.iter().flat_map(|subject| subject.related(&snapshot));
+        // During a move, the annotation is read even if the options leave it out.
+        let named = request.services.iter().filter_map(|service| service.annotation(annotations::ID));
+        let needed: HashSet<_> =
+            related.map(|one| one.id.clone()).chain(named.map(|id| id.trim().to_owned())).collect();
+        let has_balancers = !snapshot.balancers.is_empty();
+        snapshot.balancers.retain(|balancer| needed.contains(&balancer.id));
+        snapshot.balancers.shrink_to_fit();
         if round.subjects.iter().all(|subject| subject.is_waiting(&snapshot)) {
             return Ok(snapshot);
         }
 
         round.find_hidden_ports(&mut snapshot.balancers).await?;
-        let (trees, layout, neutron) = futures::join!(
-            round.trees(&snapshot),
-            self.layout(request),
-            round.neutron(&snapshot, config.manages_security_groups, &self.ports_turn)
-        );
-        (snapshot.trees, snapshot.neutron) = (trees?, Some(Neutron { layout: layout?, ..neutron? }));
+        let (trees, neutron) =
+            futures::join!(round.trees(&snapshot), self.neutron(&round, &snapshot, request, has_balancers));
+        (snapshot.trees, snapshot.neutron) = (trees?, Some(neutron?));
         if config.certificates_are_in_barbican {
             snapshot.certificates = round.certificates(&snapshot).await;
         }
@@ -134,6 +148,58 @@ impl OctaviaReader {
         }
         let version = self.api.octavia_version().await.or_else(|error| known.ok_or(error))?;
         Ok(slot.insert(Cached::new(version)).value)
+    }
+
+    async fn neutron(
+        &self,
+        round: &OctaviaRead<'_>,
+        snapshot: &OctaviaSnapshot,
+        request: &ObserveRequest,
+        has_balancers: bool,
+    ) -> Result<Arc<Neutron>, CloudError> {
+        let manages_groups = self.config.balancing.manages_security_groups;
+        let needs_ports =
+            manages_groups || round.subjects.iter().any(|subject| subject.is_unsettled(snapshot));
+        let is_reusable = !needs_ports
+            && !request.is_routine
+            && round.subjects.iter().all(|subject| subject.wants_balancer);
+        let recent = self.memory.recent_neutron(&request.services, NEUTRON_REUSE.min(request.period));
+        if let Some(recent) = recent.filter(|_| is_reusable) {
+            return Ok(recent);
+        }
+
+        let (began, of_project) = (Instant::now(), [round.project]);
+        // A detached floating IP is known by its description and address, so no one filter finds them all.
+        let (layout, floating_ips, groups) = futures::try_join!(
+            self.layout(request),
+            self.api.floating_ips(&of_project),
+            round.groups(manages_groups)
+        )?;
+        if needs_ports || !groups.is_empty() {
+            let ports = self.ports(&of_project, has_balancers).await?;
+            return Ok(Arc::new(Neutron { layout, floating_ips, groups, ports }));
+        }
+        let neutron = Arc::new(Neutron { layout, floating_ips, groups, ports: Arc::default() });
+        if is_reusable {
+            let services = request.services.clone();
+            self.memory.remember_neutron(NeutronRead { neutron: Arc::clone(&neutron), began, services });
+        }
+        Ok(neutron)
+    }
+
+    async fn ports(&self, query: &[(&str, &str)], has_balancers: bool) -> Result<Arc<Ports>, CloudError> {
+        let mut last = self.ports.lock().await;
+        let listed = self.api.secured_ports(query).await?;
+        // Every balancer has a port, so an empty list is wrong. It would make every member look dead.
+        if listed.is_empty() && has_balancers {
+            return Err(CloudError::new(
+                ErrorKind::BadAnswer,
+                "Neutron lists no port, though the project has some",
+            ));
+        }
+        let ports = Arc::new(Ports::new(listed, &last.upgrade().unwrap_or_default()));
+        *last = Arc::downgrade(&ports);
+        Ok(ports)
     }
 
     async fn layout(&self, request: &ObserveRequest) -> Result<Arc<NetworkLayout>, CloudError> {
@@ -156,23 +222,23 @@ impl ServiceQuery {
         snapshot.related(&self.marks, self.options.balancer_id.as_deref())
     }
 
-    fn mark_on<'b>(&self, balancer: &'b Balancer) -> Mark<'b> {
+    fn mark_on<'b>(&self, balancer: &'b Balancer) -> ClusterMark<'b> {
         self.marks.mark_in(&balancer.tags)
     }
 
     fn is_waiting(&self, snapshot: &OctaviaSnapshot) -> bool {
-        matches!(self.related(snapshot)[..], [only] if only.is_pending() && self.mark_on(only) == Mark::Ours)
+        matches!(self.related(snapshot)[..], [only] if only.is_pending() && self.mark_on(only) == ClusterMark::Ours)
     }
 
     /// Whether a balancer may have to be created or adopted, which needs the list of ports.
     fn is_unsettled(&self, snapshot: &OctaviaSnapshot) -> bool {
         let related = self.related(snapshot);
         let is_settled = |balancer: &&Balancer| {
-            self.mark_on(balancer) == Mark::Ours
+            self.mark_on(balancer) == ClusterMark::Ours
                 && (self.marks.is_own(&balancer.name)
                     || self.options.balancer_id.as_ref() == Some(&balancer.id))
         };
-        related.iter().any(|balancer| self.mark_on(balancer) == Mark::Unmarked)
+        related.iter().any(|balancer| self.mark_on(balancer) == ClusterMark::Unmarked)
             || !related.iter().any(is_settled)
     }
 }
@@ -197,13 +263,13 @@ impl OctaviaRead<'_> {
     /// Adds the balancers that this process created for these Services, and that no list shows yet.
     async fn add_made(&self, snapshot: &mut OctaviaSnapshot) -> Result<(), CloudError> {
         for subject in &self.subjects {
-            let Some(id) = self.made.id_of(&subject.marks.name) else { continue };
+            let Some(id) = self.memory.made.id_of(&subject.marks.name) else { continue };
             if subject.options.balancer_id.as_ref() == Some(&id) {
-                self.made.forget(&id);
+                self.memory.made.forget(&id);
             } else if snapshot.balancer(&id).is_none() {
                 match self.api.balancer(&id).await? {
-                    Lookup::Found(balancer) => snapshot.balancers.push(balancer.into()),
-                    Lookup::Gone | Lookup::Forbidden => self.made.forget(&id),
+                    Lookup::Found(balancer) => snapshot.balancers.push(*balancer),
+                    Lookup::Gone | Lookup::Forbidden => self.memory.made.forget(&id),
                 }
             }
         }
@@ -225,7 +291,7 @@ impl OctaviaRead<'_> {
         for (id, lookup) in unlisted.into_iter().zip(lookups) {
             match lookup {
                 Ok(Lookup::Found(balancer)) if balancer.project_id == self.project.1 => {
-                    snapshot.balancers.push(balancer.into())
+                    snapshot.balancers.push(*balancer)
                 }
                 Ok(Lookup::Found(_) | Lookup::Forbidden) => _ = snapshot.foreign_ids.insert(id.to_owned()),
                 Ok(Lookup::Gone) => {}
@@ -252,7 +318,7 @@ impl OctaviaRead<'_> {
         Ok(())
     }
 
-    async fn find_hidden_ports(&self, balancers: &mut [Arc<Balancer>]) -> Result<(), CloudError> {
+    async fn find_hidden_ports(&self, balancers: &mut [Balancer]) -> Result<(), CloudError> {
         let hiding: Vec<_> = balancers.iter_mut().filter(|balancer| balancer.hides_a_port()).collect();
         if hiding.is_empty() {
             return Ok(());
@@ -261,7 +327,7 @@ impl OctaviaRead<'_> {
         let query: BTreeSet<_> = networks.chain([self.project]).collect();
         let ports = self.api.secured_ports(&Vec::from_iter(query)).await?;
         for balancer in hiding {
-            Arc::make_mut(balancer).find_ports_among(&ports);
+            balancer.find_ports_among(&ports);
         }
         Ok(())
     }
@@ -273,13 +339,17 @@ impl OctaviaRead<'_> {
         let mut balancers = HashMap::new();
         for subject in &self.subjects {
             let is_needed = |balancer: &&Balancer| match subject.mark_on(balancer) {
-                Mark::Ours => !balancer.is_pending(),
-                Mark::Foreign(_) => false,
+                ClusterMark::Ours => !balancer.is_pending(),
+                ClusterMark::Foreign(_) => false,
                 // The members of an unmarked balancer show which cluster it belongs to.
-                Mark::Unmarked => true,
+                ClusterMark::Unmarked => true,
             };
             balancers
                 .extend(subject.related(snapshot).into_iter().filter(is_needed).map(|one| (&one.id, one)));
+        }
+        if self.is_routine {
+            let pools = balancers.values().flat_map(|balancer| &balancer.pools);
+            self.memory.members.begin_period(&pools.map(|pool| pool.id.as_str()).collect());
         }
         let of_project =
             if self.is_few() || balancers.is_empty() { None } else { Some(self.children(None).await?) };
@@ -330,15 +400,16 @@ impl OctaviaRead<'_> {
         };
         let listeners: Option<Vec<_>> =
             balancer.listeners.iter().map(|one| children.listeners.get(&one.id).cloned()).collect();
-        let pools: Option<Vec<_>> = balancer.pools.iter().map(|one| children.pools.get(&one.id)).collect();
+        let pools: Option<Vec<&Pool>> =
+            balancer.pools.iter().map(|one| children.pools.get(&one.id)).collect();
         let Some((listeners, pools)) = listeners.zip(pools) else { return Ok(None) };
 
         let mut tree = Tree { listeners, pools: Vec::with_capacity(pools.len()) };
-        let members = several(pools.iter().map(|pool| self.api.members(&pool.id)).collect()).await;
+        let members = several(pools.iter().map(|pool| self.members(pool)).collect()).await;
         for (pool, members) in pools.into_iter().zip(members) {
             let members = members?;
             let monitor = pool.healthmonitor_id.as_ref().and_then(|id| children.monitors.get(id)).cloned();
-            if members.len() < pool.members.len() || monitor.is_some() != pool.healthmonitor_id.is_some() {
+            if members.len() < pool.members.count || monitor.is_some() != pool.healthmonitor_id.is_some() {
                 return Ok(None);
             }
             tree.pools.push(PoolTree { pool: pool.clone(), members, monitor });
@@ -348,44 +419,25 @@ impl OctaviaRead<'_> {
         Ok(is_whole.then_some(tree))
     }
 
-    async fn neutron(
-        &self,
-        snapshot: &OctaviaSnapshot,
-        manages_groups: bool,
-        ports_turn: &Mutex<()>,
-    ) -> Result<Neutron, CloudError> {
-        let names = self
-            .subjects
-            .iter()
-            .filter(|_| self.is_few())
-            .map(|subject| ("name", &*subject.marks.security_group));
-        let (of_project, by_name) =
-            ([self.project], [self.project].into_iter().chain(names).collect::<Vec<_>>());
-        // A detached floating IP is known by its description and address, so no one filter finds them all.
-        let (floating_ips, groups) =
-            futures::join!(self.api.floating_ips(&of_project), self.api.security_groups(&by_name));
-        let mut groups = match groups {
+    /// A read for a few Services costs little, and so does not go by the cache.
+    async fn members(&self, pool: &Pool) -> Result<Arc<[Member]>, CloudError> {
+        let cache = &self.memory.members;
+        match cache.members_of(pool).filter(|_| !self.is_few()) {
+            Some(members) => Ok(members),
+            None => Ok(cache.store(pool, self.api.members(&pool.id).await?)),
+        }
+    }
+
+    /// The security groups of the Services.
+    async fn groups(&self, manages_groups: bool) -> Result<Vec<SecurityGroup>, CloudError> {
+        let names = self.subjects.iter().map(|subject| ("name", &*subject.marks.security_group));
+        let query: Vec<_> = [self.project].into_iter().chain(names.filter(|_| self.is_few())).collect();
+        let mut groups = match self.api.security_groups(&query).await {
             Err(error) if error.kind == ErrorKind::Forbidden && !manages_groups => Vec::new(),
             groups => groups?,
         };
         groups.retain(|group| self.subjects.iter().any(|subject| subject.marks.security_group == group.name));
-        let needs_ports = manages_groups
-            || !groups.is_empty()
-            || self.subjects.iter().any(|subject| subject.is_unsettled(snapshot));
-        let ports = if needs_ports { self.ports(ports_turn).await? } else { Ports::default() };
-        // Every balancer and Node has a port, so an empty list is wrong. It would make every member look dead.
-        if needs_ports && ports.all().next().is_none() && !snapshot.balancers.is_empty() {
-            return Err(CloudError::new(
-                ErrorKind::BadAnswer,
-                "Neutron lists no port, though the project has some",
-            ));
-        }
-        Ok(Neutron { layout: Arc::default(), floating_ips: floating_ips?, groups, ports })
-    }
-
-    async fn ports(&self, turn: &Mutex<()>) -> Result<Ports, CloudError> {
-        let _turn = turn.lock().await;
-        Ok(Ports::new(self.api.secured_ports(&[self.project]).await?))
+        Ok(groups)
     }
 
     async fn certificates(&self, snapshot: &OctaviaSnapshot) -> HashMap<String, Result<bool, CloudError>> {
