@@ -21,7 +21,7 @@ pub enum ApiError {
 
 /// How a request ended, before it is sorted into an [`ApiError`].
 #[derive(Debug)]
-pub(crate) enum Failure {
+pub enum Failure {
     Status {
         code: u16,
         message: String,

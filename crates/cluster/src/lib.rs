@@ -6,8 +6,7 @@
 mod call;
 mod client;
 mod connect;
-mod decode;
-mod dump;
+pub mod decode;
 mod error;
 mod lease;
 mod mirror;
@@ -15,14 +14,12 @@ mod objects;
 mod patches;
 mod protobuf;
 mod review;
-mod snapshot;
 mod watch;
 mod watch_event;
-mod wire;
+pub mod wire;
 mod writer;
 
 pub use client::{Cluster, ConnectOptions, RateLimit};
-pub use dump::{DUMP_COMMAND, Dump, DumpError};
 pub use error::ApiError;
 pub use lease::{ElectionOptions, Elector, Leadership, LeaseAnnotations};
 pub use mirror::{Mirror, Mirrored};

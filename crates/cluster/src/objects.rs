@@ -3,7 +3,7 @@
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PostParams, Preconditions};
 use kube::core::Request;
 use kubemoor_core::cluster::Node;
-use kubemoor_core::snapshot::OddObject;
+use kubemoor_core::cluster::OddObject;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
@@ -28,13 +28,27 @@ impl Cluster {
 
     pub async fn nodes(&self) -> Result<Vec<Node>, ApiError> {
         let mut odd = Vec::new();
-        let nodes = self.list(&WireNode::requests(), WireNode::KIND, WireNode::reduce, &mut odd).await;
+        let nodes = self.models::<WireNode>(&mut odd).await;
         log_left_out(&odd);
         nodes
     }
 
+    pub async fn node(&self, name: &str) -> Result<Option<Node>, ApiError> {
+        Ok(self.objects(WireNode::requests().url_path).get(name).await?.map(WireNode::reduce))
+    }
+
+    /// Lists a kind across the cluster. Objects that are odd are added to `odd`.
+    pub async fn models<W: Wire>(&self, odd: &mut Vec<OddObject>) -> Result<Vec<W::Model>, ApiError> {
+        self.list(&W::requests(), W::KIND, W::reduce, odd).await
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
     /// Lists a collection page by page. Objects that are odd are added to `odd`.
-    pub(crate) async fn list<T: DeserializeOwned, Model>(
+    async fn list<T: DeserializeOwned, Model>(
         &self,
         requests: &Request,
         kind: &str,

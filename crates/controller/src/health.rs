@@ -13,7 +13,7 @@ pub struct Health(Mutex<HealthState>);
 #[derive(Default)]
 struct HealthState {
     /// When the loop last ticked. `None` while standing by.
-    last_turn: Option<Instant>,
+    last_tick: Option<Instant>,
     cluster_error: Option<String>,
 }
 
@@ -23,7 +23,7 @@ impl Health {
     }
 
     pub(crate) fn record_tick(&self) {
-        self.state().last_turn = Some(Instant::now());
+        self.state().last_tick = Some(Instant::now());
     }
 
     pub fn set_cluster_error(&self, error: Option<String>) {
@@ -31,7 +31,7 @@ impl Health {
     }
 
     pub(crate) fn liveness(&self) -> Result<(), String> {
-        match self.state().last_turn {
+        match self.state().last_tick {
             Some(turn) if turn.elapsed() > STALL => Err("the control loop has stalled".to_owned()),
             _ => Ok(()),
         }

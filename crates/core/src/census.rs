@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::cloud::AccountId;
 use crate::cloud::AccountView;
 use crate::cluster::{MassLoss, Node};
 use crate::nodes::{self, InstancePresence};
@@ -15,7 +16,7 @@ const FEW: usize = 3;
 #[derive(Debug, Default)]
 pub struct Census {
     cluster: CensusTally,
-    by_account: BTreeMap<String, CensusTally>,
+    by_account: BTreeMap<AccountId, CensusTally>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

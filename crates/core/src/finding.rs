@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{Code, Severity};
+use crate::{Code, Fix, Severity};
 
 /// The longest single piece of text in a Finding, in characters.
 const MAX_TEXT: usize = 600;
@@ -12,7 +12,7 @@ pub struct Finding {
     pub severity: Severity,
     pub message: String,
     pub evidence: Vec<Evidence>,
-    pub fix: String,
+    pub fix: Fix,
 }
 
 /// One thing that was looked at, and what was seen.
@@ -23,13 +23,13 @@ pub struct Evidence {
 }
 
 impl Finding {
-    pub fn new(code: Code, message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
+    pub fn new(code: Code, message: impl AsRef<str>, fix: impl Into<Fix>) -> Self {
         Self {
             code,
             severity: code.severity(),
             message: printable(message.as_ref()),
             evidence: Vec::new(),
-            fix: printable(fix.as_ref()),
+            fix: fix.into().printable(),
         }
     }
 
@@ -38,6 +38,13 @@ impl Finding {
         let (subject, observation) = (printable(subject.as_ref()), printable(observation.as_ref()));
         self.evidence.push(Evidence { subject, observation });
         self
+    }
+
+    /// Evidence that ends in a command of its own.
+    #[must_use]
+    pub fn with_command(mut self, subject: impl AsRef<str>, lead: &str, command: &str) -> Self {
+        self.fix.note_command(&printable(command));
+        self.with(subject, format!("{lead}{command}"))
     }
 
     pub fn is_error(&self) -> bool {

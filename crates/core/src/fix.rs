@@ -37,7 +37,10 @@ impl Fix {
     }
 
     pub(crate) fn printable(self) -> Self {
-        Self { text: printable(&self.text), commands: self.commands.iter().map(|one| printable(one)).collect() }
+        Self {
+            text: printable(&self.text),
+            commands: self.commands.iter().map(|one| printable(one)).collect(),
+        }
     }
 }
 
@@ -75,6 +78,12 @@ impl Deref for Fix {
     type Target = str;
 
     fn deref(&self) -> &str {
+        &self.text
+    }
+}
+
+impl AsRef<str> for Fix {
+    fn as_ref(&self) -> &str {
         &self.text
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-use crate::cloud::{AccountView, CloudError, DirectReads, Inventory, Profile, Scope};
+use crate::cloud::{AccountId, AccountView, CloudError, DirectReads, Inventory, Profile, Scope};
 use crate::cluster::ClusterView;
 use crate::groups::Groups;
 use crate::routes::NodeRoutes;
@@ -92,7 +92,7 @@ pub struct World {
     pub groups: Groups,
     pub accounts: Vec<AccountView>,
     pub census: Census,
-    pub directory: BalancerClouds,
+    pub balancer_clouds: BalancerClouds,
     pub reads: DirectReads,
     /// When this process became the leader. `None` if it is not running as the controller, as in `doctor`.
     pub leading_since: Option<Timestamp>,
@@ -131,16 +131,16 @@ impl World {
     }
 
     /// Forgets the direct reads and the mark that were valid only for an account's previous credentials.
-    pub fn record_new_credentials(&mut self, account_id: &str) {
+    pub fn record_new_credentials(&mut self, account_id: &AccountId) {
         self.reads.forget_account(account_id);
-        if let Some(account) = self.accounts.iter_mut().find(|account| account.profile.id == account_id) {
+        if let Some(account) = self.accounts.iter_mut().find(|account| account.profile.id == *account_id) {
             account.last_mark = None;
         }
     }
 
     /// Records that an account could not be listed. Its last inventory stays.
-    pub fn record_failure(&mut self, account_id: &str, failure: CloudError) {
-        if let Some(account) = self.accounts.iter_mut().find(|account| account.profile.id == account_id) {
+    pub fn record_failure(&mut self, account_id: &AccountId, failure: CloudError) {
+        if let Some(account) = self.accounts.iter_mut().find(|account| account.profile.id == *account_id) {
             account.failure = Some(failure);
         }
     }

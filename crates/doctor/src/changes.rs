@@ -8,10 +8,10 @@ use kubemoor_core::nodes::NodePlan;
 use kubemoor_core::services::ServicePatch;
 use kubemoor_core::{abridged, keys};
 
-use crate::case::DoctorInput;
 use crate::checks;
+use crate::input::DoctorInput;
+use crate::plans::{PlannedNode, PlannedService};
 use crate::report::{ChangeAction, PlannedChange, ReportForm};
-use crate::study::{PlannedNode, PlannedService};
 use crate::{Object, Report};
 
 impl DoctorInput {
@@ -19,13 +19,13 @@ impl DoctorInput {
     pub fn plan(mut self) -> Report {
         let mut report = checks::begin(&self);
         report.form = ReportForm::Plan;
-        let nodes = self.study_nodes();
+        let nodes = self.plan_nodes();
         checks::note_volumes(&self, &nodes, &mut report);
-        for study in &nodes {
-            report.changes.extend(of_node(study));
-            checks::add_planned(&self, &mut report, &study.node.into(), &study.plan.findings);
+        for planned in &nodes {
+            report.changes.extend(of_node(planned));
+            checks::add_planned(&self, &mut report, &planned.node.into(), &planned.plan.findings);
         }
-        for (group, status, finding) in self.study_groups(&nodes) {
+        for (group, status, finding) in self.plan_groups(&nodes) {
             let object = Object::new("NodeGroup", "", &group.name);
             let mut list = ChangeList::of(object.clone());
             if group.status.as_ref() != Some(&status) {
@@ -49,10 +49,10 @@ impl DoctorInput {
             let object = change.node.as_ref().map(|node| Object::new("Node", "", node));
             report.changes.push(in_cloud(object, change));
         }
-        for study in self.study_services() {
-            report.changes.extend(of_service(&study));
-            let findings = study.conclusion.findings.as_deref().unwrap_or_default();
-            checks::add_planned(&self, &mut report, &study.service.into(), findings);
+        for planned in self.plan_services() {
+            report.changes.extend(of_service(&planned));
+            let findings = planned.conclusion.findings.as_deref().unwrap_or_default();
+            checks::add_planned(&self, &mut report, &planned.service.into(), findings);
         }
         checks::note_planner_coverage(&self, &mut report);
         report
@@ -168,8 +168,8 @@ pub(crate) fn of_node(&PlannedNode { node, ref plan }: &PlannedNode<'_>) -> Vec<
     list.changes
 }
 
-pub(crate) fn of_service(study: &PlannedService<'_>) -> Vec<PlannedChange> {
-    let service = study.service;
+pub(crate) fn of_service(planned: &PlannedService<'_>) -> Vec<PlannedChange> {
+    let service = planned.service;
     let mut list = ChangeList::of(service.into());
     let write = |list: &mut ChangeList, patch: &ServicePatch| {
         list.edits("annotation", |key| service.annotation(key), &patch.annotations);
@@ -194,12 +194,12 @@ pub(crate) fn of_service(study: &PlannedService<'_>) -> Vec<PlannedChange> {
             );
         }
     };
-    for study in study.other.as_deref().into_iter().chain([study]) {
-        for claim in study.claim.iter() {
+    for planned in planned.other.as_deref().into_iter().chain([planned]) {
+        for claim in planned.claim.iter() {
             write(&mut list, &claim.patch);
         }
-        list.changes.extend(study.changes.iter().map(|change| in_cloud(Some(service.into()), change)));
-        write(&mut list, &study.conclusion.patch);
+        list.changes.extend(planned.changes.iter().map(|change| in_cloud(Some(service.into()), change)));
+        write(&mut list, &planned.conclusion.patch);
     }
     list.changes
 }

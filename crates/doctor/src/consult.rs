@@ -1,7 +1,6 @@
 //! Reads from the cloud what `run` would, once. An [`Account`] cannot write, so nothing here can.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
@@ -9,25 +8,27 @@ use kubemoor_core::cloud::{AccountView, CloudError, Demand, Inventory};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes;
 use kubemoor_core::services::{self, ClusterIdentity, Intent, ServicePlacement};
-use kubemoor_provider::{Account, ObserveRequest, balancer_clouds, read_directly};
+use kubemoor_provider::{Account, CloudAccount, ObserveRequest, balancer_clouds, read_directly};
 
-use crate::case::{Asked, CloudNetwork, DoctorInput};
+use crate::input::{Asked, CloudNetwork, DoctorInput};
 
 const CONCURRENT_READS: usize = 4;
 
+type ReadOnlyAccount = CloudAccount<dyn Account>;
+
 #[derive(Default)]
 pub struct DoctorAccounts {
-    pub controller: Vec<Arc<dyn Account>>,
+    pub controller: Vec<ReadOnlyAccount>,
     /// The CSI driver's accounts, which see storage as the driver does. If empty, the controller's are used.
-    pub driver: Vec<Arc<dyn Account>>,
+    pub driver: Vec<ReadOnlyAccount>,
 }
 
 impl CloudNetwork {
-    fn among<'a>(&self, accounts: &'a [Arc<dyn Account>]) -> impl Iterator<Item = &'a dyn Account> {
-        accounts.iter().map(|account| &**account).filter(|account| account.profile().cloud == self.cloud)
+    fn among<'a>(&self, accounts: &'a [ReadOnlyAccount]) -> impl Iterator<Item = &'a ReadOnlyAccount> {
+        accounts.iter().filter(|account| account.cloud == self.cloud)
     }
 
-    fn failed<T>(&mut self, account: &dyn Account, error: &CloudError) -> Asked<T> {
+    fn failed<T>(&mut self, account: &ReadOnlyAccount, error: &CloudError) -> Asked<T> {
         Asked::Skipped(self.failures.push_mut(error.finding(&account.profile().title)).message.clone())
     }
 }
@@ -37,23 +38,23 @@ impl DoctorInput {
     pub async fn consult(&mut self, accounts: &DoctorAccounts, progress: &dyn Fn(&str)) {
         let DoctorAccounts { controller, driver } = accounts;
         self.world.set_accounts(controller.iter().map(|account| account.profile()));
-        self.world.directory = balancer_clouds(controller);
+        self.world.balancer_clouds = balancer_clouds(controller);
         self.networks =
             self.world.accounts.iter().map(|view| CloudNetwork::of(&view.profile.cloud)).collect();
         self.networks.dedup_by(|later, first| later.cloud == first.cloud);
         progress("reading routes");
-        self.ask_each(async |case, network| case.read_routes(network, controller).await).await;
+        self.ask_each(async |input, network| input.read_routes(network, controller).await).await;
         progress("listing instances");
         self.take_inventories(controller).await;
         self.plan_routes();
 
         let is_up = |(_, view): &(_, &AccountView)| view.is_up();
         let working = controller.iter().zip(&self.world.accounts).filter(is_up);
-        let working: Vec<_> = working.map(|(account, _)| Arc::clone(account)).collect();
+        let working: Vec<_> = working.map(|(account, _)| account.clone()).collect();
         progress("asking for instances that are not listed");
         self.read_missing(&working).await;
         progress("reading load balancers");
-        self.ask_each(async |case, network| case.survey_balancers(network, controller).await).await;
+        self.ask_each(async |input, network| input.observe_balancers(network, controller).await).await;
         progress("reading storages");
         self.has_driver_credentials = !driver.is_empty();
         let seeing_storage = if driver.is_empty() { &working } else { driver };
@@ -75,7 +76,7 @@ impl DoctorInput {
         self.networks = networks;
     }
 
-    async fn take_inventories(&mut self, accounts: &[Arc<dyn Account>]) {
+    async fn take_inventories(&mut self, accounts: &[ReadOnlyAccount]) {
         let listings = accounts.iter().map(async |account| {
             account.list(&Demand::new(&account.profile(), &self.world.cluster, &self.settings, true)).await
         });
@@ -95,7 +96,7 @@ impl DoctorInput {
 
     /// Reads missing instances directly. `run` would read twice, a grace period apart, before it deletes a Node. Here
     /// one read is recorded as both, so that the plan shows the outcome.
-    async fn read_missing(&mut self, accounts: &[Arc<dyn Account>]) {
+    async fn read_missing(&mut self, accounts: &[ReadOnlyAccount]) {
         let plans =
             self.world.cluster.nodes().map(|node| nodes::plan(&self.world, &self.settings, node, self.now));
         let reads = plans.flat_map(|plan| plan.reads).filter_map(|request| {
@@ -110,7 +111,7 @@ impl DoctorInput {
         }
     }
 
-    async fn read_routes(&self, network: &mut CloudNetwork, accounts: &[Arc<dyn Account>]) {
+    async fn read_routes(&self, network: &mut CloudNetwork, accounts: &[ReadOnlyAccount]) {
         let offer = network.among(accounts).find_map(|account| Some((account, account.router()?)));
         let Some((account, router)) = offer.filter(|_| self.settings.manage_routes) else { return };
         let has_pod_cidrs = self.world.cluster.nodes().any(|node| !node.pod_cidrs.is_empty());
@@ -126,7 +127,7 @@ impl DoctorInput {
         };
     }
 
-    async fn survey_balancers(&self, network: &mut CloudNetwork, accounts: &[Arc<dyn Account>]) {
+    async fn observe_balancers(&self, network: &mut CloudNetwork, accounts: &[ReadOnlyAccount]) {
         let offer = network.among(accounts).find_map(|account| Some((account, account.balancers()?)));
         let Some((account, balancers)) = offer.filter(|_| self.settings.serve_balancers) else { return };
         let view = self.world.accounts.iter().find(|view| view.profile.id == account.profile().id);
@@ -138,12 +139,12 @@ impl DoctorInput {
             .map_or_else(|| ClusterIdentity::of(&self.world, &self.settings).ok_or_else(anonymous), Err)
         {
             Ok(identity) => identity,
-            Err(reason) => return network.survey = Asked::Skipped(reason),
+            Err(reason) => return network.balancers = Asked::Skipped(reason),
         };
 
         let may_be_here = |service: &&Service| {
             Intent::towards(service, &self.settings).is_some_and(|intent| {
-                let is_here = |placement: &ServicePlacement<'_>| placement.cloud == network.cloud;
+                let is_here = |placement: &ServicePlacement<'_>| *placement.cloud == network.cloud;
                 services::clouds_to_probe(&self.world, service).contains(&network.cloud)
                     || services::choose_cloud(&self.world, service, intent, &BTreeMap::new())
                         .is_ok_and(|home| is_here(&home) || home.other.as_deref().is_some_and(is_here))
@@ -153,9 +154,9 @@ impl DoctorInput {
         let request = ObserveRequest { services, identity, is_routine: false, period: self.settings.period };
         // With no Service, `run` asks nothing, so the credentials need not reach load balancers at all.
         if !request.services.is_empty() {
-            network.survey = match balancers.observe(&request).await {
+            network.balancers = match balancers.observe(&request).await {
                 Ok(survey) => Asked::Answered(survey),
-                Err(error) => return network.survey = network.failed(account, &error),
+                Err(error) => return network.balancers = network.failed(account, &error),
             };
         }
         if !self.snapshot.is_live {
@@ -176,7 +177,7 @@ impl DoctorInput {
         };
     }
 
-    async fn inspect_storage(&mut self, accounts: &[Arc<dyn Account>]) {
+    async fn inspect_storage(&mut self, accounts: &[ReadOnlyAccount]) {
         for (account, storages) in accounts.iter().filter_map(|account| Some((account, account.storages()?)))
         {
             let classes = self.snapshot.classes.iter().filter(|class| class.provisioner == storages.driver());
@@ -196,7 +197,7 @@ impl DoctorInput {
         }
     }
 
-    async fn survey_disks(&mut self, accounts: &[Arc<dyn Account>]) {
+    async fn survey_disks(&mut self, accounts: &[ReadOnlyAccount]) {
         for account in accounts {
             let Some(storages) =
                 account.storages().filter(|one| self.drivers_in_use().contains(&one.driver()))
@@ -207,7 +208,7 @@ impl DoctorInput {
             // A controller with several clouds puts the cloud's name in account IDs, while the driver's config does
             // not.
             let known = self.world.accounts.iter().map(|view| &view.profile);
-            let same = known.filter(|one| one.id == profile.id || one.own_id() == profile.id);
+            let same = known.filter(|one| one.id == profile.id || one.own_id() == profile.id.as_str());
             let id = same.map(|one| one.id.clone()).next().unwrap_or(profile.id.clone());
             let sources = self.snapshot.volumes.iter().filter_map(|volume| volume.csi.as_ref());
             let handles: Vec<_> =

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::snapshot::{Pod, Program, Snapshot, Variable, Workload};
 use kubemoor_core::controllers::{Controller, Controllers};
 use kubemoor_core::parse_bool;
-use kubemoor_core::snapshot::{Pod, Program, Snapshot, Variable, Workload};
 
 use crate::{DoctorInput, Object};
 
@@ -62,15 +62,15 @@ impl<'s> Installation<'s> {
     }
 
     /// Whether it is a part of this CSI driver: Kubemoor's, or one whose image is named after the cloud.
-    pub(crate) fn is_part_of(&self, case: &DoctorInput, driver: &str) -> bool {
-        let clouds = case.clouds.iter().filter(|cloud| cloud.csi_driver == Some(driver));
+    pub(crate) fn is_part_of(&self, input: &DoctorInput, driver: &str) -> bool {
+        let clouds = input.clouds.iter().filter(|cloud| cloud.csi_driver == Some(driver));
         let is_named =
             clouds.flat_map(|cloud| cloud.names).any(|name| self.program.container.image.contains(name));
         !self.program.is_cloud_controller && (is_named || self.is_kubemoor())
     }
 
-    pub(crate) fn is_node_plugin_of(&self, case: &DoctorInput, driver: &str) -> bool {
-        self.object.kind == "DaemonSet" && self.is_part_of(case, driver)
+    pub(crate) fn is_node_plugin_of(&self, input: &DoctorInput, driver: &str) -> bool {
+        self.object.kind == "DaemonSet" && self.is_part_of(input, driver)
     }
 
     pub(crate) fn is_switched_off(&self) -> bool {

@@ -1,24 +1,30 @@
 //! What `doctor`, `explain` and `plan` say.
 //!
-//! A [`DoctorInput`] is a snapshot of the cluster, with what [`DoctorInput::consult`] read from the cloud. That is the
-//! only IO here. The planners that `run` uses then say what is wrong with each object and what would
-//! change; the checks add what takes a wider view, and tie effects to their causes.
+//! A [`DoctorInput`] is a [`snapshot`] of the cluster, from its API or from a [`Dump`], with what
+//! [`DoctorInput::consult`] read from the cloud. The planners that `run` uses then say what is wrong with each object and
+//! what would change. The checks add what takes a wider view, and tie effects to their causes.
 
-mod case;
 mod changes;
 mod checks;
 mod consult;
+pub mod credentials;
+mod dump;
+mod input;
 mod installed;
+pub mod live;
 mod object;
 mod pages;
+mod plans;
 mod render;
 mod report;
+pub mod snapshot;
 mod stories;
-mod study;
 mod volumes;
+mod wire;
 
-pub use case::DoctorInput;
 pub use consult::DoctorAccounts;
+pub use dump::{DUMP_COMMAND, Dump, DumpError};
+pub use input::DoctorInput;
 pub use installed::Installation;
 pub use object::Object;
 pub use pages::page;

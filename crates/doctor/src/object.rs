@@ -1,7 +1,7 @@
 use std::fmt;
 
+use crate::snapshot::{Claim, Pod, StorageClass, Workload};
 use kubemoor_core::cluster::{Node, Service};
-use kubemoor_core::snapshot::{Claim, Pod, StorageClass, Workload};
 
 /// The Kubernetes object that a Finding or a change is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

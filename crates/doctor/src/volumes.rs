@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::snapshot::{CsiSource, PersistentVolume, VolumeAttachment};
 use kubemoor_core::Finding;
-use kubemoor_core::cloud::{DiskAddress, DiskReport, DiskSurvey, Holder};
+use kubemoor_core::cloud::{AccountId, DiskAddress, DiskReport, DiskSurvey, Holder};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::nodes;
-use kubemoor_core::snapshot::{CsiSource, PersistentVolume, VolumeAttachment};
 
 use crate::Object;
-use crate::case::{DoctorInput, DriverRules};
+use crate::input::{DoctorInput, DriverRules};
 
 pub(crate) struct Followed<'c> {
     pub volume: &'c PersistentVolume,
@@ -18,13 +18,13 @@ pub(crate) struct Followed<'c> {
     pub address: Result<DiskAddress, Finding>,
     pub attachments: Vec<&'c VolumeAttachment>,
     /// With the ID of its account. `None` if no account was asked, or none has its region.
-    pub disk: Option<(&'c str, &'c DiskReport)>,
+    pub disk: Option<(&'c AccountId, &'c DiskReport)>,
 }
 
 /// A Node's instance, in an account that was asked about disks.
 #[derive(Clone, Copy)]
 pub(crate) struct Seat<'c> {
-    pub account: &'c str,
+    pub account: &'c AccountId,
     pub instance: &'c str,
     pub survey: &'c DiskSurvey,
 }
@@ -55,7 +55,7 @@ impl DoctorInput {
             let disk = self
                 .disks
                 .iter()
-                .find_map(|(account, survey)| Some((&**account, survey.disks.get(&source.handle)?)));
+                .find_map(|(account, survey)| Some((account, survey.disks.get(&source.handle)?)));
             let attachments = attachments.remove(&**name).unwrap_or_default();
             Some(Followed { volume, source, address, attachments, disk })
         };

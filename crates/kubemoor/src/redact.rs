@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
 
-use kubemoor_cluster::{DUMP_COMMAND, Dump};
+use kubemoor_doctor::{DUMP_COMMAND, Dump};
 
 use crate::clouds::KNOWN_CLOUDS;
 use crate::output;

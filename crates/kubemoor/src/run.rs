@@ -12,14 +12,14 @@ use kubemoor_controller::{
     Audience, CloudSource, Health, Metrics, SecureServer, ServingCertificate, serve_plain_metrics,
 };
 use kubemoor_core::{Settings, Uuid};
-use kubemoor_provider::{ProcessOptions, Provider};
+use kubemoor_provider::ProcessOptions;
 use kubemoor_support::config::{Environment, Loaded, Place, Sources};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{RunArgs, ServingArgs};
-use crate::clouds::ConfiguredAccounts;
+use crate::clouds::{ConfiguredAccounts, ConfiguredClouds, Setup};
 use crate::{logging, output};
 
 /// The verbosity from which each cloud call is logged. Charts pass up to 4.
@@ -30,15 +30,14 @@ pub fn main(args: &RunArgs, ignored: &[String]) -> ExitCode {
     let Some(setup) = args.cloud.setup() else {
         return output::fail("give --cloud-provider, or --config with a file");
     };
-    let provider = setup.provider();
     // Bad values are reported with the rest of the configuration.
-    let options = provider.process_options(&mut Sources::new(environment.clone()));
+    let options = setup.process_options(&mut Sources::new(environment.clone()));
     logging::init(args.logging_format, options.logs_calls || args.verbosity >= CALL_VERBOSITY);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     for line in ignored.iter().chain(&options.ignored) {
         tracing::info!("{line}");
     }
-    on_one_thread(run(args, provider, &options, environment))
+    on_one_thread(run(args, setup, &options, environment))
 }
 
 /// Runs a daemon to its end, and logs the error that ended it.
@@ -56,17 +55,15 @@ pub fn on_one_thread(daemon: impl Future<Output = Result<()>>) -> ExitCode {
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-async fn run(
-    args: &RunArgs,
-    provider: Arc<dyn Provider<Sources>>,
-    options: &ProcessOptions,
-    environment: Environment,
-) -> Result<()> {
+async fn run(args: &RunArgs, setup: Setup, options: &ProcessOptions, environment: Environment) -> Result<()> {
     let shutdown = on_signal()?;
     let mut election = args.election.options(identity())?;
     let (metrics, health) = (Arc::new(Metrics::default()), Arc::new(Health::default()));
-    let source =
-        CloudSource::new(Box::new(ConfiguredAccounts::read(provider, environment, metrics.clone())))?;
+    let source = CloudSource::new(Box::new(ConfiguredAccounts::read(
+        ConfiguredClouds::new(setup),
+        environment,
+        metrics.clone(),
+    )))?;
     let cluster = Cluster::connect(&args.kubernetes.options()).await.map_err(|error| anyhow!(error))?;
 
     if let Some(server) = secure_server(&args.serving, &cluster).await? {

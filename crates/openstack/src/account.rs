@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
     CloudError, Demand, Instance, InstanceLookup, Listing, Power, Profile, Reason, Scope, Traits,
 };
@@ -131,13 +132,13 @@ impl Account for RegionAccount {
         let project = self.project_name.get().map(|name| format!(" project {name:?}")).unwrap_or_default();
         let region = self.conventions.region.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
         Profile {
-            id: self.id.clone(),
-            cloud: String::new(),
+            id: AccountId::new(self.id.clone()),
+            cloud: CloudId::UNNAMED,
             title: format!("OpenStack{project}{region}"),
             noun: "server",
             uuid_is_certain: false,
             id_form: "openstack:///<server ID>".to_owned(),
-            scope_advice: "check that cloud.conf names this server's project and region".to_owned(),
+            scope_advice: "check that cloud.conf names this server's project and region".into(),
             conventions: self.conventions.clone(),
         }
     }

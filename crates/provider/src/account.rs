@@ -1,9 +1,10 @@
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use kubemoor_core::cloud::{
-    CloudError, Demand, InstanceLookup, Listing, Profile, ReadRequest, Verdict, WriteError,
+    CloudError, CloudId, Demand, InstanceLookup, Listing, Profile, ReadRequest, Verdict, WriteError,
 };
 use kubemoor_core::routes::{RouteChange, RouteTable};
 use kubemoor_core::{BalancerClouds, Diagnostic};
@@ -12,10 +13,55 @@ use crate::{BalancerWriter, Balancers, StateStore, Storages};
 
 pub type Accounts = Vec<Arc<dyn WritableAccount>>;
 
+/// An account, with its place in the configuration. Its marks do not depend on that, so a cloud can be renamed.
+pub struct CloudAccount<A: ?Sized = dyn WritableAccount> {
+    pub cloud: CloudId,
+    /// Whether its cloud serves the Services that name no cloud.
+    pub is_default: bool,
+    pub account: Arc<A>,
+}
+
+impl<A: Account + ?Sized> CloudAccount<A> {
+    /// The account's own profile, under its cloud's name.
+    pub fn profile(&self) -> Profile {
+        let own = self.account.profile();
+        let title = match self.cloud.name() {
+            Some(name) => format!("{} of cloud {name:?}", own.title),
+            None => own.title,
+        };
+        Profile { id: self.cloud.qualify(own.id.as_str()), cloud: self.cloud.clone(), title, ..own }
+    }
+
+    /// Whether both come from one reading of the configuration, and so have the same credentials.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.account, &other.account)
+    }
+}
+
+impl CloudAccount {
+    pub fn read_only(self) -> CloudAccount<dyn Account> {
+        CloudAccount { cloud: self.cloud, is_default: self.is_default, account: self.account }
+    }
+}
+
+impl<A: ?Sized> Clone for CloudAccount<A> {
+    fn clone(&self) -> Self {
+        Self { cloud: self.cloud.clone(), is_default: self.is_default, account: Arc::clone(&self.account) }
+    }
+}
+
+impl<A: ?Sized> Deref for CloudAccount<A> {
+    type Target = A;
+
+    fn deref(&self) -> &A {
+        &self.account
+    }
+}
+
 /// Where the controller gets its accounts from: a configuration that may change while it runs.
 pub trait AccountSource: Send {
     /// The accounts, if there is a usable configuration that has not been taken yet.
-    fn take_new(&mut self) -> Option<Accounts>;
+    fn take_new(&mut self) -> Option<Vec<CloudAccount>>;
 
     /// Why the latest configuration cannot be used.
     fn errors(&self) -> &[Diagnostic];
@@ -46,11 +92,6 @@ pub trait Account: Send + Sync {
     /// `None` if the cloud has no load balancers, or the configuration turns them off.
     fn balancers(&self) -> Option<Arc<dyn Balancers>> {
         None
-    }
-
-    /// Whether its cloud serves the Services that name no cloud. Only the config file can set this.
-    fn is_default(&self) -> bool {
-        false
     }
 
     /// `None` unless the configuration names a network or router for the pods' routes.
@@ -100,17 +141,16 @@ pub trait RouteWriter: Router {
 }
 
 /// The clouds among these accounts that have load balancers, and which of them is the default.
-pub fn balancer_clouds<'a>(
-    accounts: impl IntoIterator<Item = &'a Arc<impl Account + ?Sized + 'a>>,
+pub fn balancer_clouds<'a, A: Account + ?Sized + 'a>(
+    accounts: impl IntoIterator<Item = &'a CloudAccount<A>>,
 ) -> BalancerClouds {
-    let mut directory = BalancerClouds::default();
+    let mut clouds = BalancerClouds::default();
     for account in accounts.into_iter().filter(|account| account.balancers().is_some()) {
-        let cloud = account.profile().cloud;
-        if account.is_default() {
-            directory.default = Some(cloud.clone());
+        if account.is_default {
+            clouds.default = Some(account.cloud.clone());
         }
-        directory.with_balancers.push(cloud);
+        clouds.all.push(account.cloud.clone());
     }
-    directory.with_balancers.dedup();
-    directory
+    clouds.all.dedup();
+    clouds
 }

@@ -8,7 +8,8 @@ mod store;
 pub mod volumes;
 
 pub use account::{
-    Account, AccountSource, Accounts, RouteWriter, Router, WritableAccount, balancer_clouds, read_directly,
+    Account, AccountSource, Accounts, CloudAccount, RouteWriter, Router, WritableAccount, balancer_clouds,
+    read_directly,
 };
 pub use async_trait::async_trait;
 pub use balancers::{BalancerWriter, Balancers, ObserveRequest, Written, misconfigured};

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use kubemoor_core::Fix;
 use kubemoor_core::cloud::Observer;
+use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, InstanceLookup, Listing, Profile, Reason};
 use kubemoor_core::shell_word;
 use kubemoor_provider::{Account, Storages, WritableAccount, async_trait};
@@ -64,16 +66,13 @@ impl ClusterAccount {
         let region = cluster.region.clone();
         let collector = Collector::new(cluster, Arc::clone(&features), grant_command(&cluster.login, "/"));
         let profile = Profile {
-            id: cluster.account_id(),
-            cloud: String::new(),
+            id: AccountId::new(cluster.account_id()),
+            cloud: CloudId::UNNAMED,
             title: format!("Proxmox cluster {region:?}"),
             noun: "VM",
             uuid_is_certain: true,
             id_form: format!("proxmox://{region}/<VMID>"),
-            scope_advice: format!(
-                "check that the config names this VM's cluster, and that the credentials have VM.Audit on it ({})",
-                grant_command(&cluster.login, "/vms")
-            ),
+            scope_advice: Fix::command("check that the config names this VM's cluster, and that the credentials have VM.Audit on it (", grant_command(&cluster.login, "/vms")).then(")"),
             conventions: Arc::new(ProxmoxConventions { region, features: Arc::clone(&features) }),
         };
         let api = Arc::new(api);

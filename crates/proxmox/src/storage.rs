@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
+use kubemoor_core::Fix;
 use kubemoor_core::cloud::{CloudError, DiskAddress, ErrorKind, StorageReport, StorageState, ZoneStorage};
 use kubemoor_core::{Code, Finding, shell_word};
 
@@ -78,7 +79,7 @@ impl ClusterStorages {
             Ok(status) => status.as_ref().map_or(StorageState::Missing, state),
             Err(error) if error.kind == ErrorKind::Forbidden => StorageState::Forbidden {
                 why: "they lack Datastore.Audit on it".to_owned(),
-                fix: format!("run: {}", self.grant_command),
+                fix: Fix::command("run: ", &self.grant_command),
             },
             Err(error) => StorageState::Unknown(error),
         };
@@ -92,17 +93,23 @@ pub(crate) fn state(status: &StorageStatus) -> StorageState {
     match status.free_bytes.unwrap_or(0) {
         _ if status.enabled == Some(0) => unusable(
             "it is disabled, or not assigned to this host",
-            format!("check its list of nodes, and to enable it, run: pvesm set {id} --disable 0"),
+            Fix::command(
+                "check its list of nodes, and to enable it, run: ",
+                format!("pvesm set {id} --disable 0"),
+            ),
         ),
         _ if status.active == Some(0) => unusable(
             "it is enabled but inactive, as when its pool is missing or its server is down",
-            format!("to see why it cannot be activated, on the host run: pvesm status --storage {id}"),
+            Fix::command(
+                "to see why it cannot be activated, on the host run: ",
+                format!("pvesm status --storage {id}"),
+            ),
         ),
         _ if !status.holds_vm_disks() => unusable(
             &format!("its content is {content:?}, without \"images\""),
-            format!(
-                "to allow VM disks on it, run: pvesm set {id} --content {}",
-                shell_word(&format!("{content},images"))
+            Fix::command(
+                "to allow VM disks on it, run: ",
+                format!("pvesm set {id} --content {}", shell_word(&format!("{content},images"))),
             ),
         ),
         ..SIZE_STEP => StorageState::Full { total_bytes: status.total_bytes.unwrap_or(0) },

@@ -20,7 +20,7 @@ pub struct Fault {
     hits: Arc<AtomicU64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(crate) enum Effect {
     Status(u16),
     ProxyPage(u16),
@@ -31,6 +31,18 @@ pub(crate) enum Effect {
     Hang,
     DroppedConnection,
     LostAnswer,
+    Rewrite(Rewrite),
+}
+
+type RewriteFn = dyn Fn(&str, String) -> String + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Rewrite(pub Arc<RewriteFn>);
+
+impl std::fmt::Debug for Rewrite {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Rewrite")
+    }
 }
 
 impl Fault {
@@ -53,6 +65,11 @@ impl Fault {
     /// a VM, as it does for an ACL. Other calls are answered as usual.
     pub fn partial_list(nth: usize) -> Self {
         Self::new(Effect::PartialList(nth))
+    }
+
+    /// Replaces each JSON answer with what `rewrite` makes of the request's path and that answer.
+    pub fn rewrite(rewrite: impl Fn(&str, String) -> String + Send + Sync + 'static) -> Self {
+        Self::new(Effect::Rewrite(Rewrite(Arc::new(rewrite))))
     }
 
     /// Announces the whole answer, sends half of it and closes the connection.
@@ -123,7 +140,7 @@ impl Fault {
             *left = left.checked_sub(1)?;
         }
         self.hits.fetch_add(1, Ordering::Relaxed);
-        Some(self.effect)
+        Some(self.effect.clone())
     }
 }
 

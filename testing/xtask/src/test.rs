@@ -10,6 +10,7 @@ use kubemoor_testbed::{Guest, Kubelet, OpenStack, ScratchDir, host};
 use crate::interrupt::or_interrupt;
 use crate::{apt, cargo, isolation, release};
 
+const THREADS: &str = "RUST_TEST_THREADS";
 const TEST_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Ignored tests that `--all` runs only if these variables name other people's programs or files.
 const NEED_OUTSIDE_FILES: [(&str, &[&str]); 7] = [
@@ -95,6 +96,7 @@ async fn run_tests(args: &Args) -> Result<ExitCode> {
         .args(args.all.then_some("--include-ignored"))
         .args(left_out.iter().map(|(tests, _)| format!("--skip={tests}")))
         .args(&args.test_args)
+        .envs(std::env::var_os(THREADS).is_none().then(|| (THREADS, threads(args).to_string())))
         .envs(openstack.as_ref().map(|cloud| (OpenStack::DIR_VARIABLE, cloud.dir())))
         .spawn_attached()?;
     let status = tests.wait(TEST_TIMEOUT).await?;
@@ -102,6 +104,12 @@ async fn run_tests(args: &Args) -> Result<ExitCode> {
         eprintln!("ignored {tests}: {reason}");
     }
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Most tests wait much of the time, so more run at once than there are cores. Those that `--all` adds need a core each.
+fn threads(args: &Args) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    if args.all { cores + 1 } else { (cores * 5 / 2).min(16).max(cores) }
 }
 
 async fn start_openstack() -> Result<OpenStack> {

@@ -8,9 +8,9 @@ mod watcher;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use kubemoor_core::cluster::OddObject;
 use kubemoor_core::cluster::{Node, Service, Volume};
 use kubemoor_core::groups::NodeGroup;
-use kubemoor_core::snapshot::OddObject;
 
 use self::events::FrameDecoder;
 pub(crate) use self::progress::WatchProgress;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use kube::api::{ListParams, WatchParams};
 use kubemoor_core::Backoff;
-use kubemoor_core::snapshot::OddObject;
+use kubemoor_core::cluster::OddObject;
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep_until, timeout_at};
 

@@ -7,7 +7,7 @@ use crate::protobuf::messages::{NodeCondition, text};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct WireCondition {
+pub struct WireCondition {
     #[serde(rename = "type")]
     kind: String,
     status: String,
@@ -38,11 +38,11 @@ fn find<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a WireCondi
 }
 
 /// `True`, `False` or `Unknown`.
-pub(super) fn status_of<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a str> {
+pub fn status_of<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a str> {
     Some(&find(conditions, kind)?.status)
 }
 
-pub(super) fn message_of<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a str> {
+pub fn message_of<'a>(conditions: &'a [WireCondition], kind: &str) -> Option<&'a str> {
     Some(&find(conditions, kind)?.message)
 }
 

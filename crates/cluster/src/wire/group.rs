@@ -7,7 +7,7 @@ use super::Wire;
 /// Its parts are decoded on their own, so that one odd group does not fail the list.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct WireGroup {
+pub struct WireGroup {
     metadata: WireGroupMeta,
     spec: Value,
     status: Value,

@@ -3,7 +3,7 @@ use serde::Deserialize;
 /// The metadata of a kind that is listed once and never watched.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct WireName {
+pub struct WireName {
     pub namespace: String,
     pub name: String,
 }

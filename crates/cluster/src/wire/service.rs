@@ -18,7 +18,7 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct WireService {
+pub struct WireService {
     metadata: WireServiceMeta,
     spec: WireServiceSpec,
     status: WireServiceStatus,

@@ -1,5 +1,4 @@
 use kubemoor_core::cluster::{Operator, Requirement, Term, Volume};
-use kubemoor_core::snapshot::{CsiSource, PersistentVolume};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -8,41 +7,41 @@ use super::meta::WireName;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct WireVolume {
-    metadata: WireVolumeMeta,
-    spec: WireVolumeSpec,
-    status: WireVolumeStatus,
+pub struct WireVolume {
+    pub metadata: WireVolumeMeta,
+    pub spec: WireVolumeSpec,
+    pub status: WireVolumeStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WireVolumeMeta {
-    name: String,
+pub struct WireVolumeMeta {
+    pub name: String,
     resource_version: String,
-    deletion_timestamp: Option<IgnoredAny>,
+    pub deletion_timestamp: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WireVolumeSpec {
+pub struct WireVolumeSpec {
     claim_ref: Option<WireName>,
-    csi: Option<Csi>,
+    pub csi: Option<Csi>,
     node_affinity: WireVolumeAffinity,
-    persistent_volume_reclaim_policy: String,
+    pub persistent_volume_reclaim_policy: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WireVolumeStatus {
-    phase: String,
+pub struct WireVolumeStatus {
+    pub phase: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Csi {
-    driver: String,
-    volume_handle: String,
-    node_stage_secret_ref: Option<WireName>,
+pub struct Csi {
+    pub driver: String,
+    pub volume_handle: String,
+    pub node_stage_secret_ref: Option<WireName>,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,7 +52,7 @@ struct WireVolumeAffinity {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct WireNodeSelector {
+pub struct WireNodeSelector {
     node_selector_terms: Vec<WireTerm>,
 }
 
@@ -90,7 +89,7 @@ impl WireNodeSelector {
 
 impl WireVolume {
     /// The volume's claim, unless it was released. A new volume has a `claimRef` before its phase becomes `Bound`.
-    fn claim(&self) -> Option<&WireName> {
+    pub fn claim(&self) -> Option<&WireName> {
         self.spec.claim_ref.as_ref().filter(|_| !matches!(&*self.status.phase, "Released" | "Failed"))
     }
 }
@@ -118,38 +117,5 @@ impl Wire for WireVolume {
                 .map(|csi| format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle)),
             terms,
         })
-    }
-}
-
-/// A snapshot keeps more of a volume than the controller's watch does.
-#[derive(Deserialize)]
-#[serde(transparent)]
-pub(crate) struct WireWholeVolume(WireVolume);
-
-impl Wire for WireWholeVolume {
-    const KIND: &str = WireVolume::KIND;
-    const PLURAL: &str = WireVolume::PLURAL;
-    type Model = PersistentVolume;
-
-    fn identity(&self) -> (String, &str) {
-        self.0.identity()
-    }
-
-    fn reduce(self) -> PersistentVolume {
-        let WireVolume { metadata, spec, status } = &self.0;
-        let reclaim_policy = spec.persistent_volume_reclaim_policy.clone();
-        let is_reclaimed = status.phase == "Released" && reclaim_policy == "Delete";
-        PersistentVolume {
-            name: metadata.name.clone(),
-            claim: self.0.claim().map(|claim| (claim.namespace.clone(), claim.name.clone())),
-            csi: spec.csi.as_ref().map(|csi| CsiSource {
-                driver: csi.driver.clone(),
-                handle: csi.volume_handle.clone(),
-                stage_secret: csi.node_stage_secret_ref.as_ref().map(|secret| secret.name.clone()),
-            }),
-            is_leaving: is_reclaimed || metadata.deletion_timestamp.is_some(),
-            reclaim_policy,
-            confined: self.0.reduce(),
-        }
     }
 }

@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::cloud::{
-    CloudError, Demand, ErrorKind, Inventory, Listing, Profile, ReadRequest, Verdict,
+    AccountId, CloudError, Demand, ErrorKind, Inventory, Listing, Profile, ReadRequest, Verdict,
 };
 use kubemoor_core::{Code, Finding, Settings, World};
-use kubemoor_provider::{BalancerWriter, RouteWriter, WritableAccount, balancer_clouds, read_directly};
+use kubemoor_provider::{
+    BalancerWriter, CloudAccount, RouteWriter, WritableAccount, balancer_clouds, read_directly,
+};
 use tokio::sync::Semaphore;
 
 use self::pacing::Pacing;
@@ -28,8 +30,8 @@ pub(crate) struct Clouds {
 }
 
 struct AccountRunner {
-    id: String,
-    account: Arc<dyn WritableAccount>,
+    id: AccountId,
+    account: CloudAccount,
     /// The same account under a changed configuration. It replaces `account` after its first successful listing.
     successor: Option<Successor>,
     pacing: Pacing,
@@ -38,29 +40,29 @@ struct AccountRunner {
 }
 
 struct Successor {
-    account: Arc<dyn WritableAccount>,
+    account: CloudAccount,
     rejection: Option<(Timestamp, CloudError)>,
 }
 
 /// The outcome of a listing.
 pub(crate) struct ListingOutcome {
     /// The account that `outcome` is from.
-    account: Arc<dyn WritableAccount>,
+    account: CloudAccount,
     outcome: Result<Listing, CloudError>,
-    rejected: Option<(Arc<dyn WritableAccount>, CloudError)>,
+    rejected: Option<(CloudAccount, CloudError)>,
     began: Timestamp,
     was_urgent: bool,
 }
 
 impl ListingOutcome {
-    pub fn account_id(&self) -> String {
+    pub fn account_id(&self) -> AccountId {
         self.account.profile().id
     }
 }
 
 /// The outcome of a direct read.
 pub(crate) struct DirectRead {
-    account: Arc<dyn WritableAccount>,
+    account: CloudAccount,
     pub request: ReadRequest,
     pub verdict: Verdict,
 }
@@ -82,7 +84,7 @@ impl Clouds {
     pub fn reload(&mut self, world: &mut World) -> bool {
         let Some(accounts) = self.source.poll() else { return false };
         world.set_accounts(accounts.iter().map(|account| account.profile()));
-        world.directory.default = balancer_clouds(&accounts).default;
+        world.balancer_clouds.default = balancer_clouds(&accounts).default;
         let mut previous = std::mem::take(&mut self.runners);
         for account in accounts {
             let id = account.profile().id;
@@ -104,17 +106,17 @@ impl Clouds {
                 }
             });
         }
-        self.update_directory(world);
+        self.update_balancer_clouds(world);
         true
     }
 
-    fn update_directory(&self, world: &mut World) {
+    fn update_balancer_clouds(&self, world: &mut World) {
         let in_use = self.runners.iter().map(|runner| &runner.account);
-        world.directory.with_balancers = balancer_clouds(in_use).with_balancers;
+        world.balancer_clouds.all = balancer_clouds(in_use).all;
     }
 
-    fn runner(&mut self, id: &str) -> Option<&mut AccountRunner> {
-        self.runners.iter_mut().find(|runner| runner.id == id)
+    fn runner(&mut self, id: &AccountId) -> Option<&mut AccountRunner> {
+        self.runners.iter_mut().find(|runner| runner.id == *id)
     }
 
     pub fn balancers(&self) -> Vec<CloudHandle<dyn BalancerWriter>> {
@@ -135,7 +137,7 @@ impl Clouds {
         offers
     }
 
-    pub fn refresh_now(&mut self, id: &str) {
+    pub fn refresh_now(&mut self, id: &AccountId) {
         if let Some(runner) = self.runner(id) {
             runner.pacing.is_urgent = true;
         }
@@ -170,12 +172,9 @@ impl Clouds {
                 };
                 runner.pacing.is_failing() || successor.rejection.as_ref().is_none_or(is_overdue)
             };
-            let successor = runner
-                .successor
-                .as_ref()
-                .filter(is_worth_trying)
-                .map(|successor| Arc::clone(&successor.account));
-            list(Arc::clone(&runner.account), successor, demand, now)
+            let successor =
+                runner.successor.as_ref().filter(is_worth_trying).map(|successor| successor.account.clone());
+            list(runner.account.clone(), successor, demand, now)
         })
         .collect()
     }
@@ -186,14 +185,14 @@ impl Clouds {
         let Some(runner) = self.runner(&profile.id) else { return };
         runner.is_listing = false;
 
-        if outcome.is_ok() && !Arc::ptr_eq(&runner.account, &account) {
-            tracing::info!(account = profile.id, "the changed configuration is now in use");
-            runner.successor.take_if(|successor| Arc::ptr_eq(&successor.account, &account));
+        if outcome.is_ok() && !runner.account.is_same_as(&account) {
+            tracing::info!(account = profile.id.as_str(), "the changed configuration is now in use");
+            runner.successor.take_if(|successor| successor.account.is_same_as(&account));
             runner.account = account;
             world.record_new_credentials(&profile.id);
         }
         if let Some((successor, (tried, error))) = runner.successor.as_mut().zip(rejected)
-            && Arc::ptr_eq(&successor.account, &tried)
+            && successor.account.is_same_as(&tried)
         {
             successor.rejection = Some((now, error));
         }
@@ -202,7 +201,7 @@ impl Clouds {
             runner.pacing.record(began, now, was_urgent, outcome.as_ref());
         }
 
-        self.update_directory(world);
+        self.update_balancer_clouds(world);
         match outcome {
             Ok(listing) => world.record_inventory(profile, Inventory::new(listing, began)),
             Err(mut error) => {
@@ -217,7 +216,7 @@ impl Clouds {
 
     pub fn begin_read(&mut self, request: ReadRequest) -> Option<impl Future<Output = DirectRead> + use<>> {
         let runner = self.runner(&request.account)?;
-        let (account, slots) = (Arc::clone(&runner.account), Arc::clone(&runner.read_slots));
+        let (account, slots) = (runner.account.clone(), Arc::clone(&runner.read_slots));
         Some(async move {
             let _slot = slots.acquire().await;
             DirectRead { verdict: read_directly(&*account, &request).await, request, account }
@@ -226,7 +225,7 @@ impl Clouds {
 
     /// Whether the credentials that made a read are still those in use.
     pub fn is_current(&self, read: &DirectRead) -> bool {
-        self.runners.iter().any(|runner| Arc::ptr_eq(&runner.account, &read.account))
+        self.runners.iter().any(|runner| runner.account.is_same_as(&read.account))
     }
 
     /// What is wrong with the configuration.
@@ -255,8 +254,8 @@ impl AccountRunner {
 /// Lists with the new configuration if it works, else with the current one. If both fail, the new one's error is
 /// reported, as that is the configuration which the user is looking at.
 async fn list(
-    present: Arc<dyn WritableAccount>,
-    successor: Option<Arc<dyn WritableAccount>>,
+    present: CloudAccount,
+    successor: Option<CloudAccount>,
     demand: Demand,
     began: Timestamp,
 ) -> ListingOutcome {

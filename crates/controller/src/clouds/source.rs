@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use kubemoor_cluster::{ApiError, LeaseAnnotations};
 use kubemoor_core::{Code, Diagnostic, Finding, Invalid};
-use kubemoor_provider::{AccountSource, Accounts, Edit, StateStore, async_trait};
+use kubemoor_provider::{AccountSource, CloudAccount, Edit, StateStore, async_trait};
 
 use crate::report::{self, About};
 
@@ -10,7 +10,7 @@ use crate::report::{self, About};
 pub struct CloudSource {
     source: Box<dyn AccountSource>,
     /// The accounts of the initial configuration, until the control loop takes them.
-    accounts: Option<Accounts>,
+    accounts: Option<Vec<CloudAccount>>,
 }
 
 impl CloudSource {
@@ -27,7 +27,7 @@ impl CloudSource {
 
     /// The ID of the first account, until the controller has started.
     pub fn first_account(&self) -> Option<String> {
-        Some(self.accounts.as_ref()?.first()?.profile().id)
+        Some(self.accounts.as_ref()?.first()?.profile().id.to_string())
     }
 
     /// Lets the provider keep on the Lease what must outlive this process.
@@ -36,7 +36,7 @@ impl CloudSource {
     }
 
     /// The accounts, if there is a usable configuration that has not been taken yet.
-    pub(super) fn poll(&mut self) -> Option<Accounts> {
+    pub(super) fn poll(&mut self) -> Option<Vec<CloudAccount>> {
         let first = self.accounts.take();
         self.source.take_new().or(first)
     }

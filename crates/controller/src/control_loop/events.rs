@@ -206,7 +206,7 @@ impl ControlLoop {
         let now = self.clock.now();
         match joined {
             Ok(Outcome::Listed(listed)) => {
-                self.metrics.count_listing(&listed.account_id());
+                self.metrics.count_listing(listed.account_id().as_str());
                 self.clouds.finish_listing(&mut self.world, *listed, now);
                 self.nodes.wake_all(&self.world);
                 self.network_due = Some(now);

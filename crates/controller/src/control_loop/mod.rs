@@ -9,8 +9,9 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use kubemoor_cluster::{ApiError, Cluster, Leadership, Writer};
 use kubemoor_core::cloud::AccountView;
+use kubemoor_core::cloud::CloudId;
+use kubemoor_core::cluster::OddObject;
 use kubemoor_core::cluster::Volume;
-use kubemoor_core::snapshot::OddObject;
 use kubemoor_core::{Code, Finding, Settings, World};
 use kubemoor_provider::RouteWriter;
 use tokio::task::JoinSet;
@@ -56,7 +57,7 @@ enum Outcome {
     StatusesWritten(StatusesWritten),
     Service(ServiceOutcome),
     /// The string is the cloud's name.
-    Route(String, RouteOutcome),
+    Route(CloudId, RouteOutcome),
 }
 
 struct ControlLoop {
@@ -69,7 +70,7 @@ struct ControlLoop {
     groups: GroupWork,
     services: ServiceWork,
     /// By cloud.
-    routes: BTreeMap<String, RouteWork>,
+    routes: BTreeMap<CloudId, RouteWork>,
     cluster_writer: ClusterWriter,
     /// The revision of the Nodes that Services and routes were last woken for.
     network_revision: u64,
@@ -226,7 +227,7 @@ impl ControlLoop {
     }
 
     fn serves_balancers(&self) -> bool {
-        self.settings.serve_balancers && !self.world.directory.with_balancers.is_empty()
+        self.settings.serve_balancers && !self.world.balancer_clouds.all.is_empty()
     }
 
     /// Starts what is due for load balancers and routes, and returns when to come back.
@@ -339,7 +340,7 @@ impl ControlLoop {
         }
         snapshot.accounts.extend(self.world.accounts.iter().map(|account| {
             AccountSnapshot {
-                id: account.profile.id.clone(),
+                id: account.profile.id.to_string(),
                 is_up: account.is_up(),
                 instances: account.instance_count().try_into().unwrap_or(i64::MAX),
                 taken_at: self

@@ -19,13 +19,13 @@ pub(crate) struct NodeJobOutcome {
     pub postponed: Vec<Notice>,
 }
 
-/// `news` holds the plan's Findings that have had no Event yet.
+/// `unannounced` holds the plan's Findings that have had no Event yet.
 pub(super) async fn execute(
     cluster_writer: ClusterWriter,
     node: NodeRef,
     is_new: bool,
     plan: NodePlan,
-    news: Vec<Finding>,
+    unannounced: Vec<Finding>,
 ) -> NodeJobOutcome {
     let subject = EventSubject::from(&node);
     let mut done = NodeJobOutcome {
@@ -39,7 +39,7 @@ pub(super) async fn execute(
     done.error = write(&cluster_writer, &plan, &mut done).await.err();
     match &done.error {
         None => {
-            let can_wait = is_new && !plan.delete && news.is_empty();
+            let can_wait = is_new && !plan.delete && unannounced.is_empty();
             for notice in plan.notices {
                 tracing::info!(node = subject.name, "{}", notice.message);
                 if can_wait {
@@ -63,7 +63,7 @@ pub(super) async fn execute(
             return done;
         }
     }
-    done.announced = cluster_writer.announce_findings(&subject, news).await;
+    done.announced = cluster_writer.announce_findings(&subject, unannounced).await;
     done
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kubemoor_cluster::{ApiError, EventSubject, NodeRef, is_older};
 use kubemoor_core::Backoff;
+use kubemoor_core::cloud::AccountId;
 use kubemoor_core::cloud::ReadRequest;
 use kubemoor_core::cluster::Node;
 use kubemoor_core::groups::Membership;
@@ -49,14 +50,14 @@ struct TrackedNode {
     reported: ReportedFindings,
     membership: Membership,
     /// The accounts in which a direct read is under way.
-    reading: Vec<String>,
+    reading: Vec<AccountId>,
     attempts: u32,
     not_before: Timestamp,
 }
 
 /// The listings, reads and writes that planning one Node asks for.
 pub(crate) struct NodeStep<F> {
-    pub refresh: Vec<String>,
+    pub refresh: Vec<AccountId>,
     pub reads: Vec<ReadRequest>,
     pub writes: Option<F>,
 }
@@ -189,13 +190,13 @@ impl NodeWork {
         }
 
         tracked.membership = std::mem::take(&mut plan.membership);
-        let news = tracked.reported.update(About::Node(&name), &plan.findings);
+        let unannounced = tracked.reported.update(About::Node(&name), &plan.findings);
         let binding = plan.spec.provider_id.clone();
         let is_being_given_away = binding.is_some() && self.writing.values().any(|other| *other == binding);
         if plan.depends_on_others || is_being_given_away {
             self.dependants.insert(name.clone());
         }
-        if !plan.has_changes() && news.is_empty() {
+        if !plan.has_changes() && unannounced.is_empty() {
             tracked.attempts = 0;
             if world.refused_writes.remove(&name).is_some() {
                 self.queue.push(&name, false);
@@ -204,8 +205,13 @@ impl NodeWork {
             let node = world.cluster.node(&name)?;
             let is_new = node.is_uninitialized();
             self.writing.insert(name, binding);
-            step.writes =
-                Some(executor::execute(self.cluster_writer.clone(), NodeRef::from(node), is_new, plan, news));
+            step.writes = Some(executor::execute(
+                self.cluster_writer.clone(),
+                NodeRef::from(node),
+                is_new,
+                plan,
+                unannounced,
+            ));
         }
         Some(step)
     }

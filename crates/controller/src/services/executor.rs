@@ -21,10 +21,10 @@ pub(super) struct ServiceJob {
 
 enum Work {
     Cloud(CloudWork),
-    /// `news` holds the Findings that have had no Event yet.
+    /// `unannounced` holds the Findings that have had no Event yet.
     Cluster {
         plan: Box<ServicePlan>,
-        news: Vec<Finding>,
+        unannounced: Vec<Finding>,
     },
 }
 
@@ -52,8 +52,12 @@ impl ServiceJob {
         Self { service: service.clone(), lock, work: Work::Cloud(work) }
     }
 
-    pub fn in_cluster(service: &Service, plan: ServicePlan, news: Vec<Finding>) -> Self {
-        Self { service: service.clone(), lock: None, work: Work::Cluster { plan: Box::new(plan), news } }
+    pub fn in_cluster(service: &Service, plan: ServicePlan, unannounced: Vec<Finding>) -> Self {
+        Self {
+            service: service.clone(),
+            lock: None,
+            work: Work::Cluster { plan: Box::new(plan), unannounced },
+        }
     }
 
     pub async fn execute(self, cluster_writer: ClusterWriter) -> ServiceJobOutcome {
@@ -84,7 +88,7 @@ impl ServiceJob {
                 }
                 done.tried = Some(tried);
             }
-            Work::Cluster { plan, news } => {
+            Work::Cluster { plan, unannounced } => {
                 if !plan.patch.is_empty() {
                     match cluster_writer
                         .count("service", cluster_writer.writer.patch_service(&service, &plan.patch).await)
@@ -98,7 +102,7 @@ impl ServiceJob {
                     cluster_writer.tell(&subject, notice).await;
                 }
                 if matches!(done.error, None | Some(ApiError::Forbidden(_) | ApiError::Refused(_))) {
-                    done.announced = cluster_writer.announce_findings(&subject, news).await;
+                    done.announced = cluster_writer.announce_findings(&subject, unannounced).await;
                 }
             }
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::cloud::CloudError;
+use kubemoor_core::cloud::CloudId;
 use kubemoor_core::services::{self, ClusterIdentity, Orphan};
 use kubemoor_core::{Finding, World};
 use kubemoor_provider::BalancerWriter;
@@ -24,7 +25,7 @@ pub(super) struct LeakSearch {
 }
 
 pub(crate) struct Searched {
-    pub(super) cloud: String,
+    pub(super) cloud: CloudId,
     identity: ClusterIdentity,
     outcome: Result<Vec<Orphan>, CloudError>,
 }

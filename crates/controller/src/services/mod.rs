@@ -14,6 +14,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kubemoor_cluster::{ApiError, WatchChange, is_older};
+use kubemoor_core::cloud::CloudId;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::reconcile::Lock;
 use kubemoor_core::services::{self, ClusterIdentity, Intent, PlanContext, ProbeResult, ServicePlacement};
@@ -46,11 +47,11 @@ pub(crate) struct ServiceWork {
     /// By Service.
     jobs: HashMap<String, RunningJob>,
     /// By cloud.
-    lanes: BTreeMap<String, CloudLane>,
+    lanes: BTreeMap<CloudId, CloudLane>,
 }
 
 struct RunningJob {
-    cloud: String,
+    cloud: CloudId,
     lock: Option<String>,
 }
 
@@ -192,7 +193,7 @@ impl ServiceWork {
         for _ in 0..PLANS_PER_TICK {
             let Some(key) = is_plan_due(self).then(|| self.queue.pop(now)).flatten() else { break };
             if let Some((cloud, job)) = self.plan(&key, &context) {
-                self.jobs.insert(key, RunningJob { cloud: cloud.to_owned(), lock: job.lock.clone() });
+                self.jobs.insert(key, RunningJob { cloud: cloud.clone(), lock: job.lock.clone() });
                 let executed = job.execute(self.cluster_writer.clone());
                 tasks.push(executed.map(|executed| ServiceOutcome::Executed(Box::new(executed))).boxed());
             }
@@ -230,7 +231,7 @@ impl ServiceWork {
     }
 
     /// Returns the job to begin, with the cloud that it counts against.
-    fn plan<'w>(&mut self, key: &str, context: &PlanContext<'w>) -> Option<(&'w str, ServiceJob)> {
+    fn plan<'w>(&mut self, key: &str, context: &PlanContext<'w>) -> Option<(&'w CloudId, ServiceJob)> {
         let PlanContext { world, settings, now, .. } = *context;
         let service = world.cluster.services.get(key)?;
         // Skip a Service that is being written. It is queued again when the write ends.
@@ -241,7 +242,7 @@ impl ServiceWork {
         }
         let Some(intent) = Intent::towards(service, settings) else {
             let plan = services::withdrawn(service).filter(|_| !is_backing_off)?;
-            return Some(("", tracked.status.publish(service, plan)?));
+            return Some((&CloudId::UNNAMED, tracked.status.publish(service, plan)?));
         };
 
         let clouds_to_probe = services::clouds_to_probe(world, service);
@@ -273,7 +274,10 @@ impl ServiceWork {
             Ok(home) => home,
             // With no cause, a probe is still under way, so leave the Service's status as it is.
             Err(cause) => {
-                return Some(("", tracked.status.publish(service, services::unassessed(service, cause?))?));
+                return Some((
+                    &CloudId::UNNAMED,
+                    tracked.status.publish(service, services::unassessed(service, cause?))?,
+                ));
             }
         };
         if let Some(plan) = home.record_cloud(service) {
@@ -302,11 +306,11 @@ impl ServiceWork {
         context: &PlanContext<'w>,
     ) -> Decision {
         let (key, cloud) = (service.key(), placement.cloud);
-        let lane = self.lanes.entry(cloud.to_owned()).or_default();
+        let lane = self.lanes.entry(cloud.clone()).or_default();
         let (Some(tracked), Some((writer, _))) = (self.tracked.get_mut(&key), &lane.credentials) else {
             return Decision::default();
         };
-        let in_cloud = || self.jobs.values().filter(|busy| busy.cloud == cloud);
+        let in_cloud = || self.jobs.values().filter(|busy| busy.cloud == *cloud);
         if in_cloud().count() >= CONCURRENT_JOBS {
             lane.held_back.insert(key);
             return Decision::default();

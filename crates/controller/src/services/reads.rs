@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::Backoff;
+use kubemoor_core::cloud::CloudId;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::services::ClusterIdentity;
 use kubemoor_core::services::ObservedBalancers;
@@ -48,7 +49,7 @@ pub(super) struct ReadBatch {
 }
 
 pub(crate) struct BatchRead {
-    pub(super) cloud: String,
+    pub(super) cloud: CloudId,
     keys: Vec<String>,
     /// As they were when the read began.
     pub(super) services: Vec<Service>,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kubemoor_core::Finding;
+use kubemoor_core::cloud::CloudId;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::reconcile::{Lock, Next, Planned, Reconciler};
 use kubemoor_core::services::{Intent, ObservedBalancers, PlanContext, ServicePlacement, ServicePlan};
@@ -14,7 +15,7 @@ use super::executor::{CloudWork, ServiceJob};
 use crate::steps::MOST_STEPS;
 
 pub(super) struct Round {
-    pub cloud: String,
+    pub cloud: CloudId,
     pub reconciler: Reconciler<Arc<dyn ObservedBalancers>>,
     has_announced_release: bool,
 }
@@ -43,8 +44,8 @@ impl Decision {
 }
 
 impl Round {
-    pub fn new(cloud: &str, now: Timestamp) -> Self {
-        Self { cloud: cloud.to_owned(), reconciler: Reconciler::new(now), has_announced_release: false }
+    pub fn new(cloud: &CloudId, now: Timestamp) -> Self {
+        Self { cloud: cloud.clone(), reconciler: Reconciler::new(now), has_announced_release: false }
     }
 
     /// Starts afresh, for when the Service's desired state or the credentials have changed.

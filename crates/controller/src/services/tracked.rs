@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use kubemoor_cluster::ApiError;
 use kubemoor_core::Backoff;
 use kubemoor_core::Finding;
+use kubemoor_core::cloud::CloudId;
 use kubemoor_core::cluster::Service;
 use kubemoor_core::reconcile::Read;
 use kubemoor_core::services::{self, ServicePlan};
@@ -24,7 +25,7 @@ const FREE_PATCHES: u32 = 4;
 pub(super) struct TrackedService {
     pub status: PublishedStatus,
     /// While it is not known which cloud holds the Service's balancer: the latest read of each cloud, by name.
-    pub probes: BTreeMap<String, Option<ReadOutcome>>,
+    pub probes: BTreeMap<CloudId, Option<ReadOutcome>>,
     home: Option<Round>,
     /// The round in the cloud that the Service is moving to, or has moved from.
     other: Option<Round>,
@@ -58,8 +59,8 @@ impl TrackedService {
         self.home.iter_mut().chain(&mut self.other)
     }
 
-    fn round_in(&mut self, cloud: &str) -> Option<&mut Round> {
-        self.rounds().find(|round| round.cloud == cloud)
+    fn round_in(&mut self, cloud: &CloudId) -> Option<&mut Round> {
+        self.rounds().find(|round| round.cloud == *cloud)
     }
 
     pub fn follow(&mut self, before: &Service, now: &Service) {
@@ -72,7 +73,7 @@ impl TrackedService {
     }
 
     /// Drops what a cloud's former credentials have read.
-    pub fn forget_cloud(&mut self, cloud: &str) {
+    pub fn forget_cloud(&mut self, cloud: &CloudId) {
         self.probes.remove(cloud);
         if let Some(round) = self.round_in(cloud) {
             round.reset();
@@ -80,8 +81,8 @@ impl TrackedService {
     }
 
     /// Begins a new round wherever the cloud has changed, as what was read or tried in one says nothing of another.
-    pub fn enter(&mut self, home: Option<&str>, other: Option<&str>, now: Timestamp) {
-        let is_in = |round: &Option<Round>, cloud| round.as_ref().map(|round| &*round.cloud) == cloud;
+    pub fn enter(&mut self, home: Option<&CloudId>, other: Option<&CloudId>, now: Timestamp) {
+        let is_in = |round: &Option<Round>, cloud| round.as_ref().map(|round| &round.cloud) == cloud;
         if !is_in(&self.home, home) {
             self.home = home.map(|cloud| Round::new(cloud, now));
         }
@@ -91,9 +92,9 @@ impl TrackedService {
         }
     }
 
-    pub fn concerns(&self, cloud: &str) -> bool {
+    pub fn concerns(&self, cloud: &CloudId) -> bool {
         self.probes.contains_key(cloud)
-            || self.home.iter().chain(&self.other).any(|round| round.cloud == cloud)
+            || self.home.iter().chain(&self.other).any(|round| round.cloud == *cloud)
     }
 
     /// `asked` is the Service as it was when the read began. If its desired state has changed since, the read is
@@ -113,7 +114,7 @@ impl TrackedService {
         }
     }
 
-    pub fn evict_before(&mut self, cloud: &str, time: Timestamp) {
+    pub fn evict_before(&mut self, cloud: &CloudId, time: Timestamp) {
         if let Some(round) = self.round_in(cloud) {
             round.reconciler.evict_before(time);
         }
@@ -123,7 +124,7 @@ impl TrackedService {
     pub fn decide(&mut self, input: &RoundInput<'_, '_>) -> Decision {
         let Self { status, home, other, other_findings, .. } = self;
         let service = input.service;
-        let is_here = |round: &&mut Round| round.cloud == input.placement.cloud;
+        let is_here = |round: &&mut Round| round.cloud == *input.placement.cloud;
         if let Some(home) = home.as_mut().filter(is_here) {
             return home.decide(input, |outcome| {
                 status.publish(service, outcome.unwrap_or_else(|cause| services::unassessed(service, cause)))
@@ -148,7 +149,7 @@ impl TrackedService {
 
     pub fn finish_job(
         &mut self,
-        cloud: &str,
+        cloud: &CloudId,
         mut executed: ServiceJobOutcome,
         period: Duration,
         now: Timestamp,
@@ -174,10 +175,11 @@ impl PublishedStatus {
             plan.findings.get_or_insert_default().insert(0, refusal.clone());
         }
         let key = service.key();
-        let news =
+        let unannounced =
             plan.findings.as_ref().map(|findings| self.reported.update(About::Service(&key), findings));
-        let news = news.unwrap_or_default();
-        (!plan.patch.is_empty() || !news.is_empty()).then(|| ServiceJob::in_cluster(service, plan, news))
+        let unannounced = unannounced.unwrap_or_default();
+        (!plan.patch.is_empty() || !unannounced.is_empty())
+            .then(|| ServiceJob::in_cluster(service, plan, unannounced))
     }
 
     fn finish_patch(&mut self, error: Option<&ApiError>, period: Duration, now: Timestamp) {

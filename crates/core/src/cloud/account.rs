@@ -3,18 +3,17 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{CloudError, Instance, Inventory, Reason};
+use super::{AccountId, CloudError, CloudId, Instance, Inventory, Reason};
 use crate::cluster::Node;
 use crate::keys::Topology;
-use crate::{Address, Finding, Uuid};
+use crate::{Address, Finding, Fix, Uuid};
 
 /// What does not change about an account: one set of credentials in one region of one cloud.
 #[derive(Clone, Debug)]
 pub struct Profile {
-    /// Unique in this process, and a label of its metrics: `proxmox/lab`.
-    pub id: String,
-    /// Its cloud's name in the config file. A provider leaves it empty.
-    pub cloud: String,
+    pub id: AccountId,
+    /// A provider leaves it unnamed.
+    pub cloud: CloudId,
     /// For messages: `Proxmox cluster "lab"`.
     pub title: String,
     /// What the cloud calls an instance: `VM`.
@@ -25,19 +24,15 @@ pub struct Profile {
     /// The form of a provider ID, for messages: `proxmox://lab/<VMID>`.
     pub id_form: String,
     /// What to check when an instance cannot be found.
-    pub scope_advice: String,
+    pub scope_advice: Fix,
     pub conventions: Arc<dyn NodeConventions>,
 }
 
 impl Profile {
-    /// The ID of an account in a named cloud.
-    pub fn qualified_id(cloud: &str, own_id: &str) -> String {
-        format!("{cloud}:{own_id}")
-    }
-
     /// The ID as its provider gave it.
     pub fn own_id(&self) -> &str {
-        self.id.strip_prefix(&self.cloud).and_then(|rest| rest.strip_prefix(':')).unwrap_or(&self.id)
+        let id = self.id.as_str();
+        self.cloud.name().and_then(|name| id.strip_prefix(name)?.strip_prefix(':')).unwrap_or(id)
     }
 }
 

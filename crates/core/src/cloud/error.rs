@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::{Code, Finding};
+use crate::{Code, Finding, Fix};
 
 /// A failure of a call to a cloud, sorted by what a person has to do about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct CloudError {
     pub kind: ErrorKind,
     pub detail: String,
     /// A remedy more exact than the kind's own.
-    pub fix: Option<String>,
+    pub fix: Option<Fix>,
 }
 
 impl CloudError {
@@ -33,7 +33,7 @@ impl CloudError {
     }
 
     #[must_use]
-    pub fn with_fix(mut self, fix: impl Into<String>) -> Self {
+    pub fn with_fix(mut self, fix: impl Into<Fix>) -> Self {
         self.fix = Some(fix.into());
         self
     }
@@ -73,7 +73,7 @@ impl CloudError {
                 (Code::CloudMisconfigured, "does not fit the configuration", "correct the configuration")
             }
         };
-        Finding::new(code, format!("{title} {predicate}"), self.fix.as_deref().unwrap_or(fix))
+        Finding::new(code, format!("{title} {predicate}"), self.fix.clone().unwrap_or_else(|| fix.into()))
             .with("cause", &self.detail)
     }
 }

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
+use crate::Fix;
 use crate::keys::Topology;
 use crate::kops::KopsServer;
 use crate::{Address, Finding, Uuid};
@@ -68,11 +69,11 @@ pub enum Power {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reason {
     pub cause: String,
-    pub fix: String,
+    pub fix: Fix,
 }
 
 impl Reason {
-    pub fn because(cause: impl Into<String>, fix: impl Into<String>) -> Box<Self> {
+    pub fn because(cause: impl Into<String>, fix: impl Into<Fix>) -> Box<Self> {
         Box::new(Self { cause: cause.into(), fix: fix.into() })
     }
 }

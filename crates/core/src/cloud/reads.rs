@@ -5,6 +5,7 @@ use std::mem::discriminant;
 
 use jiff::Timestamp;
 
+use super::AccountId;
 use super::{CloudError, Reason};
 use crate::Uuid;
 
@@ -34,7 +35,7 @@ pub struct ReadTarget {
 /// Read `subject`; if it seems gone, read `witness` with the same credentials.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReadRequest {
-    pub account: String,
+    pub account: AccountId,
     /// Keeps the result from being applied to a later Node of the same name.
     pub node_uid: String,
     pub subject: ReadTarget,
@@ -111,7 +112,7 @@ pub struct Streak {
 
 /// The latest reads, by Node name and account.
 #[derive(Debug, Default)]
-pub struct DirectReads(BTreeMap<String, BTreeMap<String, Streak>>);
+pub struct DirectReads(BTreeMap<String, BTreeMap<AccountId, Streak>>);
 
 impl DirectReads {
     pub fn record(&mut self, request: &ReadRequest, verdict: Verdict, at: Timestamp) {
@@ -125,7 +126,7 @@ impl DirectReads {
         streaks.insert(request.account.clone(), Streak { verdict, reads, first_at, last_at: at });
     }
 
-    pub fn streak(&self, node: &str, account: &str) -> Option<&Streak> {
+    pub fn streak(&self, node: &str, account: &AccountId) -> Option<&Streak> {
         self.0.get(node)?.get(account)
     }
 
@@ -134,7 +135,7 @@ impl DirectReads {
     }
 
     /// Drops an account's reads when its credentials change, as reads made with the old ones no longer prove anything.
-    pub fn forget_account(&mut self, account: &str) {
+    pub fn forget_account(&mut self, account: &AccountId) {
         self.0.retain(|_, streaks| {
             streaks.remove(account);
             !streaks.is_empty()

@@ -1,6 +1,7 @@
 //! The storage that a StorageClass names, as its cloud describes it.
 
 use super::CloudError;
+use crate::Fix;
 
 #[derive(Clone, Debug)]
 pub struct StorageReport {
@@ -26,7 +27,7 @@ pub enum StorageState {
     Missing,
     Unusable {
         why: String,
-        fix: String,
+        fix: Fix,
     },
     Full {
         total_bytes: u64,
@@ -34,7 +35,7 @@ pub enum StorageState {
     /// These credentials may not look.
     Forbidden {
         why: String,
-        fix: String,
+        fix: Fix,
     },
     Unknown(CloudError),
 }

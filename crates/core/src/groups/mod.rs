@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 pub use self::selector::{GroupSelector, KopsSelector};
 pub use self::spec::{GroupTaint, NodeGroup, NodeGroupSpec, limits};
 pub use self::status::{Conflict, ConflictStatus, GroupStatus, Membership, statuses};
+use crate::Fix;
 use crate::{Code, Finding, Severity};
 
 /// The NodeGroups as they were last seen.
@@ -55,16 +56,16 @@ impl Groups {
         let (cause, fix, severity) = match self.outage.as_ref()? {
             Outage::NotInstalled => (
                 "the CRD is not installed",
-                "to use them, run: kubemoor crds | kubectl apply -f -",
+                Fix::command("to use them, run: ", "kubemoor crds | kubectl apply -f -"),
                 Severity::Info,
             ),
             Outage::Forbidden(cause) => (
                 cause.as_str(),
-                "to use them, let the controller list and watch nodegroups.kubemoor.dev, and patch their status",
+                "to use them, let the controller list and watch nodegroups.kubemoor.dev, and patch their status".into(),
                 Severity::Info,
             ),
             Outage::Failing(cause) => {
-                (cause.as_str(), "check the API server; Kubemoor keeps trying", Severity::Warning)
+                (cause.as_str(), "check the API server; Kubemoor keeps trying".into(), Severity::Warning)
             }
         };
         let finding = Finding::new(Code::NodeGroupsUnreadable, "NodeGroups cannot be read", fix);

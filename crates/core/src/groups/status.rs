@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Groups, NodeGroup};
+use crate::Fix;
 use crate::cluster::Field;
 use crate::finding::abridged;
 use crate::{Code, Finding, shell_word};
@@ -139,9 +140,12 @@ impl Finding {
         Self::new(
             Code::EvictionNotAllowed,
             format!("a NoExecute taint of NodeGroup {group} would evict running pods, so it is withheld"),
-            format!(
-                r#"to evict them, run: kubectl patch nodegroup {} --type=merge -p '{{"spec":{{"allowEviction":true}}}}'"#,
-                shell_word(group)
+            Fix::command(
+                "to evict them, run: ",
+                format!(
+                    r#"kubectl patch nodegroup {} --type=merge -p '{{"spec":{{"allowEviction":true}}}}'"#,
+                    shell_word(group)
+                ),
             ),
         )
     }

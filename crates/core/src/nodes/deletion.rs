@@ -11,10 +11,11 @@ use jiff::Timestamp;
 use super::draft::Draft;
 use super::explain;
 use super::matching::{CandidateAccount, InstanceMatch, bound_instance};
+use crate::Fix;
 use crate::cloud::{AccountView, InstanceRef, ReadRequest, ReadTarget, Streak, Verdict};
 use crate::cluster::MassLoss;
 use crate::finding::abridged;
-use crate::{Code, Finding, keys, shell_word};
+use crate::{Code, Finding, keys};
 
 /// Without a witness a read proves nothing, so such reads slow down from one a period to one in this many periods.
 const SLOWEST_RETRY: u32 = 10;
@@ -164,9 +165,9 @@ fn gone(draft: &Draft<'_>, account: &AccountView, subject: &str) -> Finding {
         format!(
             "{subject} seems gone, but so do many others, so deletion waits {MASS_LOSS_FACTOR} times as long"
         ),
-        format!(
-            "check the cloud; {deletion}; if the machine is really gone, run: kubectl delete node {}",
-            shell_word(&draft.node.name)
+        Fix::command(
+            format!("check the cloud; {deletion}; if the machine is really gone, run: "),
+            explain::delete_command(draft.node),
         ),
     )
     .with("gone at once", format!("the instances of {gone} of {of} Nodes"))
@@ -202,8 +203,8 @@ fn not_listed(draft: &Draft<'_>, accounts: &[&AccountView]) -> String {
     format!("{id} is not among the {}", abridged(accounts.iter().copied().map(explain::census)))
 }
 
-fn advice<'a>(accounts: &[&'a AccountView]) -> &'a str {
-    accounts.first().map_or("", |account| &account.profile.scope_advice)
+fn advice(accounts: &[&AccountView]) -> Fix {
+    accounts.first().map(|account| account.profile.scope_advice.clone()).unwrap_or_default()
 }
 
 fn missing(draft: &Draft<'_>, accounts: &[&AccountView]) -> Finding {
@@ -217,10 +218,9 @@ fn missing(draft: &Draft<'_>, accounts: &[&AccountView]) -> Finding {
 fn unproven(draft: &Draft<'_>, accounts: &[&AccountView]) -> Finding {
     let message =
         format!("{}, but that does not prove it gone, so the Node is kept", not_listed(draft, accounts));
-    let fix = format!(
-        "{}; if the machine is really gone, run: kubectl delete node {}",
-        advice(accounts),
-        shell_word(&draft.node.name)
+    let fix = Fix::command(
+        advice(accounts).then("; if the machine is really gone, run: "),
+        explain::delete_command(draft.node),
     );
     explain::with_gaps(Finding::new(Code::DeletionUnproven, message, fix), accounts.iter().copied())
 }
@@ -230,10 +230,8 @@ fn mismatch(draft: &Draft<'_>, other: &InstanceMatch<'_>) -> Finding {
     Finding::new(
         Code::InstanceMismatch,
         format!("the provider ID names {other}, which is another machine; the Node is left as it is"),
-        format!(
-            "correct the kubelet's --provider-id, run: kubectl delete node {}, and restart the kubelet",
-            shell_word(&draft.node.name)
-        ),
+        Fix::command("correct the kubelet's --provider-id, run: ", explain::delete_command(draft.node))
+            .then(", and restart the kubelet"),
     )
     .with("the Node's system UUID", show(draft.node.system_uuid))
     .with("the instance's", show(other.instance.uuid))

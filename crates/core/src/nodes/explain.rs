@@ -1,6 +1,7 @@
 //! The Findings for a Node that cannot be matched to an instance.
 
 use super::matching::{Basis, InstanceMatch};
+use crate::Fix;
 use crate::cloud::{AccountView, Power, Reason};
 use crate::cluster::Node;
 use crate::finding::abridged;
@@ -124,10 +125,8 @@ pub(super) fn taken(node: &Node, found: &InstanceMatch<'_>, holder: &Node) -> Fi
     Finding::new(
         Code::InstanceTaken,
         format!("Node {} matches {found} by {}, but that is Node {}", node.name, found.basis, holder.name),
-        format!(
-            "if the machine was renamed, run: kubectl delete node {}; if it was cloned, give it its own identity",
-            shell_word(&holder.name)
-        ),
+        Fix::command("if the machine was renamed, run: ", delete_command(holder))
+            .then("; if it was cloned, give it its own identity"),
     )
 }
 
@@ -142,13 +141,14 @@ pub(super) fn withheld(node: &Node, found: &InstanceMatch<'_>) -> Finding {
     )
 }
 
-fn bind_by_hand(node: &Node, found: &InstanceMatch<'_>) -> String {
+pub(super) fn delete_command(node: &Node) -> String {
+    format!("kubectl delete node {}", shell_word(&node.name))
+}
+
+fn bind_by_hand(node: &Node, found: &InstanceMatch<'_>) -> Fix {
     let patch = serde_json::json!({"spec": {"providerID": found.provider_id()}}).to_string();
-    format!(
-        "if that is the machine, run: kubectl patch node {} -p {}",
-        shell_word(&node.name),
-        shell_word(&patch)
-    )
+    let command = format!("kubectl patch node {} -p {}", shell_word(&node.name), shell_word(&patch));
+    Fix::command("if that is the machine, run: ", command)
 }
 
 fn weak_match(node: &Node, found: &InstanceMatch<'_>) -> String {
@@ -160,7 +160,8 @@ pub(super) fn unopposed(node: &Node, found: &InstanceMatch<'_>, silent: &[&Accou
     let finding = Finding::new(
         Code::ProviderIdWithheld,
         format!("{}, and a cloud that does not answer may have the real machine", weak_match(node, found)),
-        format!("repair that cloud, or start the kubelet with --provider-id; {}", bind_by_hand(node, found)),
+        Fix::from("repair that cloud, or start the kubelet with --provider-id; ")
+            .then(bind_by_hand(node, found)),
     );
     silent.iter().take(3).fold(finding, |finding, account| {
         let state = account.failure.as_ref().map_or("it has not answered yet", |failure| &failure.detail);
@@ -173,7 +174,7 @@ pub(super) fn in_another_project(node: &Node, found: &InstanceMatch<'_>) -> Find
     Finding::new(
         Code::ProviderIdWithheld,
         format!("{}, and the credentials may be another project's", weak_match(node, found)),
-        format!("{}; {}", profile.scope_advice, bind_by_hand(node, found)),
+        profile.scope_advice.clone().then("; ").then(bind_by_hand(node, found)),
     )
     .with("cause", format!("they see the {} of no Node that is in service", profile.noun))
 }

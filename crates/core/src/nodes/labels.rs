@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::draft::Draft;
 use super::matching::InstanceMatch;
 use super::volumes;
+use crate::Fix;
 use crate::cloud::{CloudLabel, LabelRule};
 use crate::cluster::Volumes;
 use crate::finding::abridged;
@@ -112,15 +113,14 @@ fn reason_to_hold(
         let finding = Finding::new(
             Code::LabelNotFollowed,
             message,
-            format!("to take the cloud's value, run: {accept}"),
+            Fix::command("to take the cloud's value, run: ", accept),
         );
         return Some(finding.with("cause", "topology labels are set to \"fill\""));
     }
     if !is_from_a_cloud(draft, found, difference) {
-        let fix = format!(
-            "to keep it, run: kubectl annotate node {name} {}=fill; to take the cloud's value: {accept}",
-            keys::TOPOLOGY_MODE
-        );
+        let keep = format!("kubectl annotate node {name} {}=fill", keys::TOPOLOGY_MODE);
+        let fix = Fix::command("to keep it, run: ", keep)
+            .then(Fix::command("; to take the cloud's value: ", accept));
         let known = found.account.inventory.iter().flat_map(|inventory| inventory.values(topology));
         let finding = Finding::new(Code::LabelChosenByHand, message, fix);
         let finding = finding.with("cause", format!("the cloud has no such {noun}, so a person chose it"));
@@ -131,8 +131,9 @@ fn reason_to_hold(
     let volumes = match &world.cluster.volumes {
         Volumes::Known(volumes) => volumes,
         Volumes::Unreadable(cause) => {
-            let fix = format!(
-                "let the controller list and watch persistentvolumes, or if none depends on it, run: {accept}"
+            let fix = Fix::command(
+                "let the controller list and watch persistentvolumes, or if none depends on it, run: ",
+                accept,
             );
             let finding = Finding::new(Code::VolumesUnreadable, message, fix);
             return Some(
@@ -141,8 +142,9 @@ fn reason_to_hold(
         }
     };
     let stranded = volumes::stranded(draft, volumes.values(), topology, wanted);
-    let fix = format!(
-        "move the instance back, or move or delete the volumes; to change the label anyway, run: {accept}"
+    let fix = Fix::command(
+        "move the instance back, or move or delete the volumes; to change the label anyway, run: ",
+        accept,
     );
     (!stranded.is_empty()).then(|| {
         Finding::new(Code::LabelHeldForVolume, message, fix).with("it would strand", abridged(stranded))

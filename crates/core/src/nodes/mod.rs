@@ -22,7 +22,7 @@ pub use self::identity::{Identifier, NodeIdentity};
 use self::matching::{InstanceLocation, InstanceMatch};
 pub(crate) use self::matching::{InstancePresence, bound_instance, presence};
 pub use self::plan::{NodePlan, Notice, SpecChange, StatusChange};
-use crate::cloud::{AccountView, Instance, Power};
+use crate::cloud::{AccountView, CloudId, Instance, Power};
 use crate::cluster::{Node, Taint};
 use crate::{Settings, Severity, World, keys};
 
@@ -38,8 +38,11 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
     }
     let location = matching::locate(world, node);
     // With a match, wait here only for its own cloud. `may_bind` decides whether to wait for the other clouds too.
-    let cloud =
-        if let InstanceLocation::Found(found) = &location { &*found.account.profile.cloud } else { "" };
+    let cloud = if let InstanceLocation::Found(found) = &location {
+        &found.account.profile.cloud
+    } else {
+        &CloudId::UNNAMED
+    };
     if node.provider_id.is_none()
         && let Some(account) = world.accounts_in(cloud).find(|account| !account.has_answered())
     {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use crate::cloud::AccountId;
 use crate::cloud::ReadRequest;
 use crate::cluster::{ConditionChange, Node, Pairs, Taint};
 use crate::groups::Membership;
@@ -27,7 +28,7 @@ pub struct NodePlan {
     /// The plan is waiting for a cloud to answer. Until then, the Node's earlier Findings stay as they are.
     pub waiting: bool,
     /// The accounts to list at once.
-    pub refresh: Vec<String>,
+    pub refresh: Vec<AccountId>,
     pub reads: Vec<ReadRequest>,
     /// Whether the plan is trying to prove that the instance is gone. If not, earlier direct reads are forgotten.
     pub seeks_proof: bool,

@@ -3,6 +3,7 @@
 use ipnet::IpNet;
 
 use super::{Route, RouteTable};
+use crate::Fix;
 use crate::cloud::AccountView;
 use crate::cluster::{Family, Node};
 use crate::{Code, Finding, abridged, keys, shell_word};
@@ -42,20 +43,21 @@ pub fn outside(cidr: IpNet, cluster_cidrs: &[IpNet]) -> Finding {
     .with("--cluster-cidr", abridged(cluster_cidrs))
 }
 
-fn in_the_way(table: &RouteTable, wanted: Route, other: Route, why: &str, fix: &str) -> Finding {
+fn in_the_way(table: &RouteTable, wanted: Route, other: Route, why: &str, fix: impl Into<Fix>) -> Finding {
     Finding::new(Code::RouteBlocked, format!("route {wanted} cannot be added to {}", table.title), fix)
         .with(format!("route {other}"), format!("is in the way, and is left alone, as {why}"))
 }
 
 pub(super) fn blocked(table: &RouteTable, node: &Node, wanted: Route, other: Route, why: &str) -> Finding {
-    let fix = format!(
-        "clusters that share a network, such as a restored copy and its original, need different pod CIDRs; if \
-         nothing uses that route, run: kubectl annotate --overwrite node {} {}={}",
+    let lead = "clusters that share a network, such as a restored copy and its original, need different pod CIDRs; if \
+         nothing uses that route, run: ";
+    let command = format!(
+        "kubectl annotate --overwrite node {} {}={}",
         shell_word(&node.name),
         keys::REPLACE_ROUTE,
         other.next_hop
     );
-    in_the_way(table, wanted, other, why, &fix)
+    in_the_way(table, wanted, other, why, Fix::command(lead, command))
 }
 
 pub(super) fn shared_cidr(table: &RouteTable, wanted: Route, other: Route, holder: &Node) -> Finding {

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 pub use self::explain::outside;
 pub use self::planner::plan;
 pub use self::table::{Route, RouteChange, RouteTable, RoutedPort};
-use crate::cloud::{AccountView, CloudChange};
+use crate::cloud::{AccountView, CloudChange, CloudId};
 use crate::cluster::Node;
 use crate::reconcile::{Attempts, Triage};
 use crate::{Finding, Whereabouts, World};
@@ -65,7 +65,7 @@ pub struct Routing<'a> {
 }
 
 /// The plan while the table cannot be read. Only Nodes that still need their route get the Finding.
-pub fn unreadable(world: &World, cloud: &str, cause: &Finding) -> RoutePlan {
+pub fn unreadable(world: &World, cloud: &CloudId, cause: &Finding) -> RoutePlan {
     let routes = |node: &Node| match node.is_routed {
         Some(true) => world.routes.get(&node.name).cloned().unwrap_or_default(),
         _ => NodeRoutes { findings: vec![cause.clone()], ..NodeRoutes::default() },

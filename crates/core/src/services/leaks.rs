@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 
 use super::{Backend, ClusterIdentity, NodeCandidates, Usage};
-use crate::{Code, Finding, World};
+use crate::cloud::CloudId;
+use crate::{Code, Finding, Fix, World};
 
 /// A controller's balancer, as a cloud lists it.
 #[derive(Clone, Debug)]
@@ -22,7 +23,7 @@ pub struct Orphan {
 pub fn leaks(
     orphans: Vec<Orphan>,
     world: &World,
-    cloud: &str,
+    cloud: &CloudId,
     identity: &ClusterIdentity,
     now: Timestamp,
 ) -> Vec<Finding> {
@@ -43,12 +44,12 @@ pub fn leaks(
             }
             _ => return None,
         };
-        let place = if cloud.is_empty() { String::new() } else { format!(" of cloud {cloud:?}") };
+        let place = cloud.name().map(|name| format!(" of cloud {name:?}")).unwrap_or_default();
         let message = format!("{balancer}{place} belongs to no Service, and may still be billed");
         let evidence =
             format!("{proof}, and was made for {}, which is no LoadBalancer here", made_for.join(", "));
         let finding =
-            Finding::new(Code::BalancerLeaked, message, format!("if it is not needed, run: {removal}"));
+            Finding::new(Code::BalancerLeaked, message, Fix::command("if it is not needed, run: ", removal));
         Some(finding.with("evidence", evidence))
     };
     orphans.into_iter().filter_map(leak).collect()

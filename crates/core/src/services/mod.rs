@@ -77,7 +77,7 @@ pub struct Request<'a, 'w> {
 impl Request<'_, '_> {
     /// Whether the Service is served in another cloud, and is moving to this one or has moved from it.
     pub fn is_moving(&self) -> bool {
-        placement::home(self.world, self.service).is_some_and(|home| home != self.nodes.cloud)
+        placement::home(self.world, self.service).is_some_and(|home| *home != self.nodes.cloud)
     }
 
     /// Whether a boolean annotation is true. An invalid value counts as false; each cloud's annotation table reports
@@ -93,7 +93,7 @@ impl Request<'_, '_> {
     /// Whether another Service wants a balancer that could be in this cloud.
     pub fn is_neighbour(&self, other: &Service) -> bool {
         let cloud = &self.nodes.cloud;
-        let is_here = |name: &str| cloud.is_empty() || name.eq_ignore_ascii_case(cloud);
+        let is_here = |name: &str| cloud.name().is_none() || cloud.is_called(name);
         other.wants_balancer() && placement::stated_cloud(other).is_none_or(is_here)
     }
 }

@@ -24,7 +24,7 @@ pub(super) fn claim(
     let (service, mut plan) = (request.service, ServicePlan::default());
     match request.intent {
         Intent::Serve if has_changes || (assessment.balancer.is_some() && !assessment.is_left_alone) => {
-            let other_cloud = Some(request.nodes.cloud.clone());
+            let other_cloud = request.nodes.cloud.name().map(str::to_owned);
             plan.patch.set_record(service, Some(ServiceRecord { other_cloud, ..claim::record(request) }));
         }
         Intent::Serve => {}
@@ -59,7 +59,7 @@ pub(super) fn conclude(
             let other_cloud = service.annotation(keys::SERVED_CLOUD).map(|name| name.trim().to_owned());
             let record = ServiceRecord { other_cloud, kept: assessment.kept.clone(), ..record };
             plan.patch.set_record(service, Some(record));
-            plan.patch.annotate(service, keys::SERVED_CLOUD, Some(&nodes.cloud));
+            plan.patch.annotate(service, keys::SERVED_CLOUD, nodes.cloud.name());
             plan.patch.annotate_all(service, assessment);
             plan.patch.ingress = Some(ingress.clone());
             let message = format!("Moved to cloud {:?}, at {}", nodes.cloud, abridged(ingress));

@@ -5,14 +5,14 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use super::TargetStatus;
-use crate::cloud::{AccountView, Instance, InstanceRef};
+use crate::cloud::{AccountView, CloudId, Instance, InstanceRef};
 use crate::cluster::{Node, Operator, Requirement};
 use crate::{Whereabouts, World, keys, nodes};
 
 /// The Nodes of one cloud, in order of name. Services that are planned together share it, and the full list is built
 /// only when one of them needs it.
 pub struct NodeCandidates<'w> {
-    pub cloud: String,
+    pub cloud: CloudId,
     pub(super) world: &'w World,
     has_every_node: bool,
     candidates: OnceLock<Vec<Candidate<'w>>>,
@@ -51,12 +51,12 @@ pub enum NodeInstance<'w> {
 impl<'w> NodeCandidates<'w> {
     /// Every Node, whatever its cloud.
     pub fn of(world: &'w World) -> Self {
-        Self { has_every_node: true, ..Self::in_cloud(world, "") }
+        Self { has_every_node: true, ..Self::in_cloud(world, &CloudId::UNNAMED) }
     }
 
-    pub fn in_cloud(world: &'w World, cloud: &str) -> Self {
+    pub fn in_cloud(world: &'w World, cloud: &CloudId) -> Self {
         Self {
-            cloud: cloud.to_owned(),
+            cloud: cloud.clone(),
             world,
             has_every_node: !world.has_several_clouds(),
             candidates: Default::default(),

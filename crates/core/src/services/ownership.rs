@@ -11,6 +11,7 @@
 //! A mark can be copied with a cluster, so [`review`](super::review) checks the targets of marked balancers too.
 
 use super::{ClusterIdentity, Request};
+use crate::Fix;
 use crate::{Code, Finding, abridged, keys, shell_word};
 
 /// Which cluster has marked an object.
@@ -55,7 +56,7 @@ impl ClusterIdentity {
 }
 
 /// `whose` completes the sentence "…is left alone, as it".
-pub fn taken(balancer: &str, whose: &str, fix: impl AsRef<str>) -> Finding {
+pub fn taken(balancer: &str, whose: &str, fix: impl Into<Fix>) -> Finding {
     Finding::new(Code::BalancerTaken, format!("{balancer} is left alone, as it {whose}"), fix)
 }
 

@@ -6,13 +6,15 @@
 use std::collections::BTreeMap;
 
 use super::{Assessment, Intent, Request, ServicePlan, TargetRow, TargetStatus};
+use crate::Fix;
+use crate::cloud::CloudId;
 use crate::cluster::Service;
 use crate::{Code, Finding, World, abridged, keys};
 
 /// The cloud in which there is something to do for a Service, and what.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServicePlacement<'w> {
-    pub cloud: &'w str,
+    pub cloud: &'w CloudId,
     pub intent: Intent,
     /// Why the Service is not in the cloud that it asks for, or what holds up the clean-up in its previous cloud.
     pub objections: Vec<Finding>,
@@ -49,8 +51,8 @@ fn may_have_balancer(service: &Service) -> bool {
     service.has_finalizer || !(service.ingress.is_empty() || service.has_foreign_address())
 }
 
-fn offered<'w>(world: &'w World, name: &str) -> Option<&'w str> {
-    world.directory.with_balancers.iter().map(String::as_str).find(|cloud| cloud.eq_ignore_ascii_case(name))
+fn offered<'w>(world: &'w World, name: &str) -> Option<&'w CloudId> {
+    world.balancer_clouds.all.iter().find(|cloud| cloud.is_called(name))
 }
 
 fn named<'s>(service: &'s Service, key: &str) -> Option<&'s str> {
@@ -63,15 +65,15 @@ pub(super) fn stated_cloud(service: &Service) -> Option<&str> {
 }
 
 fn has_names(world: &World) -> bool {
-    world.accounts.iter().any(|account| !account.profile.cloud.is_empty())
+    world.accounts.iter().any(|account| account.profile.cloud.name().is_some())
 }
 
-fn recorded<'w>(world: &'w World, service: &Service) -> Option<&'w str> {
+fn recorded<'w>(world: &'w World, service: &Service) -> Option<&'w CloudId> {
     offered(world, named(service, keys::SERVED_CLOUD)?)
 }
 
 /// The cloud that is recorded as holding the Service's balancer.
-pub(super) fn home<'w>(world: &'w World, service: &Service) -> Option<&'w str> {
+pub(super) fn home<'w>(world: &'w World, service: &Service) -> Option<&'w CloudId> {
     recorded(world, service).filter(|_| may_have_balancer(service))
 }
 
@@ -80,8 +82,8 @@ fn is_sought(world: &World, service: &Service) -> bool {
 }
 
 /// The clouds that must be asked for the Service's balancer before its cloud can be chosen.
-pub fn clouds_to_probe<'w>(world: &'w World, service: &Service) -> &'w [String] {
-    if is_sought(world, service) { &world.directory.with_balancers } else { &[] }
+pub fn clouds_to_probe<'w>(world: &'w World, service: &Service) -> &'w [CloudId] {
+    if is_sought(world, service) { &world.balancer_clouds.all } else { &[] }
 }
 
 /// `probes` has the results so far from the [`clouds_to_probe`]. An error says why no cloud serves the Service. It
@@ -90,7 +92,7 @@ pub fn choose_cloud<'w>(
     world: &'w World,
     service: &Service,
     intent: Intent,
-    probes: &BTreeMap<String, ProbeResult>,
+    probes: &BTreeMap<CloudId, ProbeResult>,
 ) -> Result<ServicePlacement<'w>, Option<Finding>> {
     let wish = named(service, keys::CLOUD).filter(|_| intent == Intent::Serve);
     if !has_names(world) {
@@ -98,7 +100,7 @@ pub fn choose_cloud<'w>(
             wish.map(|_| nameless()).into_iter().chain(service.other_cloud().map(|name| lost(world, name)));
         return Ok(ServicePlacement {
             objections: objections.collect(),
-            ..ServicePlacement::new("", intent)
+            ..ServicePlacement::new(&CloudId::UNNAMED, intent)
         });
     }
     let wish = wish.map(|name| offered(world, name).ok_or_else(|| unknown_wish(world, name)));
@@ -141,9 +143,12 @@ fn lost(world: &World, name: &str) -> Finding {
     )
 }
 
-fn default(world: &World, intent: Intent) -> Result<&str, Finding> {
-    match (&world.directory.default, &world.directory.with_balancers[..]) {
-        (Some(default), _) => offered(world, default).ok_or_else(|| unknown_wish(world, default)),
+fn default(world: &World, intent: Intent) -> Result<&CloudId, Finding> {
+    match (&world.balancer_clouds.default, &world.balancer_clouds.all[..]) {
+        (Some(default), _) => {
+            let offered = world.balancer_clouds.all.iter().find(|cloud| *cloud == default);
+            offered.ok_or_else(|| unknown_wish(world, &default.to_string()))
+        }
         (None, [only]) => Ok(only),
         // The Service has no balancer anywhere, so any cloud can release it.
         (None, [first, ..]) if intent == Intent::Release => Ok(first),
@@ -159,9 +164,9 @@ fn default(world: &World, intent: Intent) -> Result<&str, Finding> {
 fn search<'w>(
     world: &'w World,
     service: &Service,
-    probes: &BTreeMap<String, ProbeResult>,
-) -> Result<Option<&'w str>, Option<Finding>> {
-    let clouds = || world.directory.with_balancers.iter().map(String::as_str);
+    probes: &BTreeMap<CloudId, ProbeResult>,
+) -> Result<Option<&'w CloudId>, Option<Finding>> {
+    let clouds = || world.balancer_clouds.all.iter();
     let having = |probe| clouds().filter(|cloud| probes.get(*cloud) == Some(&probe)).collect::<Vec<_>>();
     let mut holders = having(ProbeResult::Found);
     if holders.is_empty() {
@@ -195,13 +200,13 @@ fn search<'w>(
     }
 }
 
-fn undecided(world: &World, message: impl AsRef<str>, fix: impl AsRef<str>) -> Finding {
+fn undecided(world: &World, message: impl AsRef<str>, fix: impl Into<Fix>) -> Finding {
     Finding::new(Code::BalancerCloudUnknown, message, fix)
-        .with("clouds with load balancers", abridged(&world.directory.with_balancers))
+        .with("clouds with load balancers", abridged(&world.balancer_clouds.all))
 }
 
 fn unknown_wish(world: &World, name: &str) -> Finding {
-    let message = if world.accounts.iter().any(|one| one.profile.cloud.eq_ignore_ascii_case(name)) {
+    let message = if world.accounts.iter().any(|one| one.profile.cloud.is_called(name)) {
         format!("cloud {name:?} has no load balancers")
     } else {
         format!("no cloud is named {name:?}")
@@ -215,7 +220,7 @@ fn nameless() -> Finding {
 }
 
 impl<'w> ServicePlacement<'w> {
-    fn new(cloud: &'w str, intent: Intent) -> Self {
+    fn new(cloud: &'w CloudId, intent: Intent) -> Self {
         Self { cloud, intent, objections: Vec::new(), other: None }
     }
 
@@ -228,9 +233,9 @@ impl<'w> ServicePlacement<'w> {
     }
 
     pub(super) fn annotate(&self, service: &Service, plan: &mut ServicePlan) {
-        plan.patch.annotate(service, keys::SERVED_CLOUD, Some(self.cloud).filter(|name| !name.is_empty()));
+        plan.patch.annotate(service, keys::SERVED_CLOUD, self.cloud.name());
         // A person may have set `served-in` to the other cloud of a move. The record must then stop naming that cloud.
-        let is_own = |name: &mut String| name.eq_ignore_ascii_case(self.cloud);
+        let is_own = |name: &mut String| self.cloud.is_called(name);
         let mut record = plan.patch.record.clone().unwrap_or_else(|| service.record.clone());
         if record.as_mut().and_then(|record| record.other_cloud.take_if(is_own)).is_some() {
             plan.patch.set_record(service, record);

@@ -9,7 +9,7 @@ use super::{
     Assessment, ClusterIdentity, Intent, NodeCandidates, ProbeResult, Request, ServicePlacement, ServicePlan,
     claim, moving, review,
 };
-use crate::cloud::{CloudChange, Step};
+use crate::cloud::{CloudChange, CloudId, Step};
 use crate::cluster::Service;
 use crate::reconcile::Triage;
 use crate::{Settings, World};
@@ -43,20 +43,25 @@ impl<'w> PlanContext<'w> {
     /// `None` if the cluster has no identity to mark balancers with.
     pub fn new(world: &'w World, settings: &'w Settings, now: Timestamp) -> Option<Self> {
         let identity = ClusterIdentity::of(world, settings)?;
-        let clouds = &world.directory.with_balancers;
+        let clouds = &world.balancer_clouds.all;
         let candidates = clouds.iter().map(|cloud| NodeCandidates::in_cloud(world, cloud)).collect();
         Some(Self { world, settings, identity, now, candidates })
     }
 
-    fn request<'a>(&'a self, cloud: &str, service: &'a Service, intent: Intent) -> Option<Request<'a, 'w>> {
+    fn request<'a>(
+        &'a self,
+        cloud: &CloudId,
+        service: &'a Service,
+        intent: Intent,
+    ) -> Option<Request<'a, 'w>> {
         let Self { world, now, ref identity, .. } = *self;
-        let nodes = self.candidates.iter().find(|nodes| nodes.cloud == cloud)?;
+        let nodes = self.candidates.iter().find(|nodes| nodes.cloud == *cloud)?;
         Some(Request { service, intent, identity, nodes, refused_nodes: &[], world, now })
     }
 
     /// Whether `cloud` holds a balancer of the Service. It plans a release, which looks for the balancer whatever else
     /// is wrong with the Service, and drops the steps.
-    pub fn probe(&self, service: &Service, cloud: &str, observed: &dyn ObservedBalancers) -> ProbeResult {
+    pub fn probe(&self, service: &Service, cloud: &CloudId, observed: &dyn ObservedBalancers) -> ProbeResult {
         match self.request(cloud, service, Intent::Release) {
             Some(request) => ProbeResult::of(&reviewed_plan(observed, &request).0),
             None => ProbeResult::Obstacle(None),

@@ -1,6 +1,7 @@
 //! The checks that every cloud's plan for a Service must pass before any of it is carried out.
 
 use super::{Assessment, Intent, Request, Usage};
+use crate::Fix;
 use crate::cloud::{AccountView, InstanceRef};
 use crate::cluster::{Node, Service, Witness};
 use crate::{Code, Finding, Severity, Whereabouts, World, abridged, keys, nodes, shell_word};
@@ -63,8 +64,11 @@ fn unproven(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> Option<Fi
     let title = &account.profile.title;
     let finding = account.failure_finding().unwrap_or_else(|| {
         let message = format!("the credentials for {title} see the server of none of this cluster's Nodes");
-        let fix =
-            format!("{}; if those servers are really gone, delete their Nodes", account.profile.scope_advice);
+        let fix = account
+            .profile
+            .scope_advice
+            .clone()
+            .then("; if those servers are really gone, delete their Nodes");
         Finding::new(Code::WrongProject, message, fix)
             .with("Nodes", abridged(unseen.iter().map(|node| &node.name)))
     });
@@ -132,13 +136,14 @@ fn another_clusters(assessment: &Assessment<'_>, request: &Request<'_, '_>) -> O
             Finding::new(Code::BalancerLeftBehind, message, fix).at(Severity::Warning)
         }
         (Intent::Serve, Some(node)) => {
-            let fix = format!(
-                "none is needed in a restore drill. If this cluster is to have it, stop those servers, or run: kubectl -n {} annotate --overwrite service {} {}",
+            let lead = "none is needed in a restore drill. If this cluster is to have it, stop those servers, or run: ";
+            let command = format!(
+                "kubectl -n {} annotate --overwrite service {} {}",
                 shell_word(&service.namespace),
                 shell_word(&service.name),
                 shell_word(&format!("{}={}", keys::TAKE_OVER, node.uid)),
             );
-            Finding::new(Code::BalancerTaken, message, fix)
+            Finding::new(Code::BalancerTaken, message, Fix::command(lead, command))
         }
         (Intent::Serve, None) => Finding::new(Code::BalancerTaken, message, "get a Node to be Ready"),
     };

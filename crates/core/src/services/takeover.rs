@@ -5,6 +5,7 @@
 //! is edited or the Service opts in.
 
 use super::{Assessment, Request};
+use crate::Fix;
 use crate::{Code, Finding, keys, shell_word};
 
 /// A setting in which the balancer differs from its Service.
@@ -31,11 +32,14 @@ impl Assessment<'_> {
         {
             return false;
         }
-        let fix = format!(
-            "to keep it for good, {otherwise}. To {offer}, run: kubectl -n {} annotate service {} {}=true",
-            shell_word(&service.namespace),
-            shell_word(&service.name),
-            keys::FOLLOW_SPEC
+        let fix = Fix::command(
+            format!("to keep it for good, {otherwise}. To {offer}, run: "),
+            format!(
+                "kubectl -n {} annotate service {} {}=true",
+                shell_word(&service.namespace),
+                shell_word(&service.name),
+                keys::FOLLOW_SPEC
+            ),
         );
         let message = format!("the load balancer keeps {kept}, as it had when it was taken over");
         self.findings.push(Finding::new(Code::SettingKept, message, fix).with(setting, &value));

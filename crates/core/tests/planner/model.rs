@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
+use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
     CloudError, ErrorKind, Instance, InstanceLookup, InstanceRef, Inventory, Listing, NodeConventions, Power,
     Profile, Reason, Scope,
@@ -110,8 +111,8 @@ pub fn in_service(n: u8, readiness: Readiness) -> Node {
 
 pub fn profile(id: &str) -> Profile {
     Profile {
-        id: id.to_owned(),
-        cloud: id.split_once(':').map_or("", |(cloud, _)| cloud).to_owned(),
+        id: AccountId::new(id),
+        cloud: id.split_once(':').map_or(CloudId::UNNAMED, |(cloud, _)| CloudId::named(cloud)),
         title: id.to_owned(),
         noun: "machine",
         uuid_is_certain: true,
@@ -193,7 +194,7 @@ impl Model {
         for (id, account) in &self.accounts {
             match account.list() {
                 Ok(listing) => self.world.record_inventory(profile(id), Inventory::new(listing, self.now)),
-                Err(error) => self.world.record_failure(id, error),
+                Err(error) => self.world.record_failure(&profile(id).id, error),
             }
         }
     }
@@ -226,7 +227,7 @@ impl Model {
                 self.world.reads.forget_node(&name);
             }
             for request in plan.reads {
-                let account = &self.accounts[&*request.account];
+                let account = &self.accounts[request.account.as_str()];
                 let witness = request.witness.as_ref().map(|witness| account.look_up(&witness.id));
                 self.world.reads.record(
                     &request,

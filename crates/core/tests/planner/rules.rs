@@ -251,7 +251,9 @@ fn a_short_list_does_not_make_an_account_disown_its_nodes() {
 
 #[test]
 fn new_credentials_that_see_none_of_the_nodes_do_not_inherit_the_mark() {
-    let mut model = after_a_list_of_only_a_new_instance(|model| model.world.record_new_credentials("main"));
+    let mut model = after_a_list_of_only_a_new_instance(|model| {
+        model.world.record_new_credentials(&crate::model::profile("main").id)
+    });
     model.edit("m2", |node| node.readiness = Readiness::Silent);
     model.run(3);
     assert_eq!(model.codes("m2"), [Code::DeletionUnproven]);

@@ -1,3 +1,4 @@
+use kubemoor_core::cloud::CloudId;
 use kubemoor_core::cloud::Instance;
 use kubemoor_core::cluster::{Node, Readiness};
 use kubemoor_core::{Address, Code, Whereabouts, keys};
@@ -24,7 +25,7 @@ fn an_unmarked_node_is_deleted_only_when_every_cloud_agrees() {
     model.put(in_service(3, Readiness::Silent));
     model.account("b:main").fault = Some(Fault::Error);
     model.run(5);
-    assert_eq!(model.world.whereabouts(model.node("m3").unwrap(), ""), Whereabouts::Unknown);
+    assert_eq!(model.world.whereabouts(model.node("m3").unwrap(), &CloudId::UNNAMED), Whereabouts::Unknown);
 
     model.account("b:main").fault = Some(Fault::Omits(3));
     model.run(5);
@@ -51,7 +52,7 @@ fn a_server_that_moves_to_another_cloud_does_not_give_it_the_first_one_s_mark() 
     model.run(2);
     assert_eq!(mark(&model, "m1"), first);
     assert_ne!(mark(&model, "m0"), first);
-    assert_eq!(model.world.whereabouts(model.node("m0").unwrap(), "b"), Whereabouts::Here);
+    assert_eq!(model.world.whereabouts(model.node("m0").unwrap(), &CloudId::named("b")), Whereabouts::Here);
 }
 
 /// The Node of machine `n`, whose hypervisor shows it no UUID that the cloud knows.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kubemoor_cluster::{ApiError, Cluster, Leadership, Mirror, Writer};
+use kubemoor_cluster::{ApiError, Cluster, Mirror};
 use kubemoor_core::Code;
 use kubemoor_core::cluster::Node;
 use kubemoor_provider::async_trait;
@@ -18,12 +18,11 @@ use super::objects::{AnyVolume, ApiClaimSpec, ApiObject, AttachmentSpec, CsiNode
 const VOLUMES: &str = "/api/v1/persistentvolumes";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
-pub(super) struct ClusterAccess {
+pub(crate) struct ClusterAccess {
     driver: &'static str,
     cluster: Cluster,
-    node_reader: Writer,
     volumes: Mirror<AnyVolume>,
-    pub notices: Notices,
+    pub(super) notices: Notices,
 }
 
 /// Turns the failure of a request to do `what` into an error for the caller.
@@ -47,7 +46,6 @@ impl ClusterAccess {
         Self {
             driver,
             cluster: cluster.clone(),
-            node_reader: Writer::new(cluster, Leadership::uncontested()),
             volumes: Mirror::new(cluster, VOLUMES),
             notices: Notices::new(cluster, driver),
         }
@@ -80,11 +78,7 @@ impl Kubernetes for ClusterAccess {
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>> {
-        match self.node_reader.read_node(name).await {
-            Ok(node) => Ok(Some(node)),
-            Err(ApiError::NotFound(_)) => Ok(None),
-            Err(error) => Err(cannot("get nodes")(error)),
-        }
+        self.cluster.node(name).await.map_err(cannot("get nodes"))
     }
 
     async fn registered_nodes(&self) -> Result<Vec<(String, Node)>> {

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use tonic::{Response, Status};
 
 pub(crate) use self::deletion::is_kept;
-use self::kubernetes::ClusterAccess;
+pub(crate) use self::kubernetes::ClusterAccess;
 use crate::busy::BusyVolumes;
 use crate::status;
 

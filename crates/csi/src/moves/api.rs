@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::job::{BEING_COPIED, name, text};
 
 pub(super) struct MoveApi<'a> {
-    cluster: &'a Cluster,
+    pub cluster: &'a Cluster,
     pub namespace: &'a str,
     pub claims: Objects<'a>,
     pub volumes: Objects<'a>,

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::api::{failed, remove};
 use super::job::{ClaimBinding, Copy, JOB, MoveJob, RUNNER, name, reservation, text};
 use super::{MovePlan, Mover};
+use crate::controller::ClusterAccess;
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -128,7 +129,7 @@ impl Mover<'_> {
         let (backend, target) = (self.backend()?, &copy.target);
         self.until(async || {
             check_early().await?;
-            busy_as_reason(backend.remove(target).await)
+            busy_as_reason(backend.remove_copy(target).await)
         })
         .await?;
         check_early().await?;
@@ -203,7 +204,7 @@ impl Mover<'_> {
         };
         if in_use().await?.is_some() {
             // An earlier run's copy may be out of date.
-            self.until(async || busy_as_reason(backend.remove(target).await)).await?;
+            self.until(async || busy_as_reason(backend.remove_copy(target).await)).await?;
             self.clear_pods(&binding.claim).await?;
             self.until(in_use).await?;
         }
@@ -303,7 +304,8 @@ impl Mover<'_> {
                 let cause = format!("the copy {target} is gone or unfinished, so {source} is kept");
                 return Err(VolumeError::blocked(cause, "find out what changed it"));
             }
-            self.until(async || busy_as_reason(backend.remove(source).await)).await?;
+            let kubernetes = ClusterAccess::new(self.api.cluster, backend.driver());
+            self.until(async || busy_as_reason(backend.remove_source(source, &kubernetes).await)).await?;
         }
         match self.api.volume(&binding.volume).await? {
             Some(volume) => remove(&self.api.volumes, &volume).await,

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use kubemoor_core::snapshot::{Claim, StorageClass};
+use crate::snapshot::{Claim, StorageClass};
 use kubemoor_core::{Code, Finding};
 
-use crate::case::DoctorInput;
+use crate::input::DoctorInput;
 use crate::volumes::Followed;
 use crate::{Object, Report};
 
@@ -16,11 +16,11 @@ pub(crate) fn stage_secret(class: &StorageClass) -> Option<&String> {
     STAGE_SECRET.iter().find_map(|key| class.parameters.get(*key))
 }
 
-pub(super) fn check(case: &DoctorInput, followed: &[Followed<'_>], report: &mut Report) {
+pub(super) fn check(input: &DoctorInput, followed: &[Followed<'_>], report: &mut Report) {
     let volumes: HashMap<_, _> = followed.iter().map(|one| (&one.volume.name, one.source)).collect();
-    let ours = case.snapshot.classes.iter().filter(|class| case.rules_of(&class.provisioner).is_some());
+    let ours = input.snapshot.classes.iter().filter(|class| input.rules_of(&class.provisioner).is_some());
     let classes: HashMap<_, _> = ours.map(|class| (&class.name, class)).collect();
-    for claim in case.snapshot.claims.iter() {
+    for claim in input.snapshot.claims.iter() {
         // For a bound claim, look at its volume, as the StorageClass may have been replaced since.
         let secret = match &claim.volume {
             Some(volume) => volumes.get(volume).map(|source| source.stage_secret.as_ref()),

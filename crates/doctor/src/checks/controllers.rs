@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use crate::snapshot::{Lease, Pod};
 use jiff::{SignedDuration, Timestamp};
+use kubemoor_core::Fix;
 use kubemoor_core::controllers::Controller;
-use kubemoor_core::snapshot::{Lease, Pod};
 use kubemoor_core::{Code, Finding, Severity, abridged, shell_word};
 
-use crate::case::{DoctorInput, KnownCloud};
+use crate::input::{DoctorInput, KnownCloud};
 use crate::object::counted;
 use crate::{Installation, Object, Report};
 
@@ -30,32 +31,32 @@ struct RunningController<'a> {
     installation: Option<&'a Installation<'a>>,
 }
 
-pub(super) fn check(case: &DoctorInput, installed: &[Installation<'_>], report: &mut Report) -> Control {
+pub(super) fn check(input: &DoctorInput, installed: &[Installation<'_>], report: &mut Report) -> Control {
     let controllers: Vec<_> =
         installed.iter().filter(|one| one.provider().or(one.config()).is_some()).collect();
-    let is_ours = |one: &&Installation<'_>| one.config().is_some() || !case.clouds_served_by(one).is_empty();
+    let is_ours = |one: &&Installation<'_>| one.config().is_some() || !input.clouds_served_by(one).is_empty();
     let (ours, others): (Vec<_>, Vec<_>) = controllers.iter().copied().partition(is_ours);
-    let leases = Leases::of(case, &controllers);
+    let leases = Leases::of(input, &controllers);
     let runners = runners(&ours, &others, &leases);
 
     let is_running = !runners.is_empty();
     let is_kubemoor = match runners.iter().find_map(|runner| runner.installation) {
         Some(installation) => installation.is_kubemoor(),
-        None => case.world.cluster.nodes().any(|node| node.condition.is_some()),
+        None => input.world.cluster.nodes().any(|node| node.condition.is_some()),
     };
     let mut control = Control { is_running, is_kubemoor, fault: None };
     if is_running {
         report
             .checked
             .push(format!("the controller runs: {}", abridged(runners.iter().map(|one| &one.title))));
-        if let Some(finding) = duplicates(case, &runners) {
+        if let Some(finding) = duplicates(input, &runners) {
             report.add(None, finding, None);
         }
     }
     let is_served = |one: &Installation<'_>| {
         runners.iter().any(|runner| {
             runner.installation.is_none_or(|other| {
-                other.provider() == one.provider() || !common_clouds(case, one, other).is_empty()
+                other.provider() == one.provider() || !common_clouds(input, one, other).is_empty()
             })
         })
     };
@@ -64,7 +65,7 @@ pub(super) fn check(case: &DoctorInput, installed: &[Installation<'_>], report: 
         let own = installation.pods.iter().map(|&pod| Object::from(pod)).chain([installation.object.clone()]);
         let cause = own.filter_map(|object| report.gravest(&object)).next();
         let is_starting =
-            |pod: &&Pod| case.is_new(pod.created) && pod.trouble.as_deref() != Some("CrashLoopBackOff");
+            |pod: &&Pod| input.is_new(pod.created) && pod.trouble.as_deref() != Some("CrashLoopBackOff");
         if cause.is_none() && installation.pods.iter().any(is_starting) {
             report.skip("whether a controller runs", format!("{} is just starting", installation.object));
             continue;
@@ -73,7 +74,7 @@ pub(super) fn check(case: &DoctorInput, installed: &[Installation<'_>], report: 
         let at = report.add(Some(installation.object.clone()), finding, cause);
         control.fault.get_or_insert(at);
     }
-    let has_built_in = case.world.cluster.nodes().any(|node| node.built_in_provider().is_some());
+    let has_built_in = input.world.cluster.nodes().any(|node| node.built_in_provider().is_some());
     if let Some(other) = others.iter().find(|one| one.running() > 0) {
         control.is_running = true;
         if ours.is_empty() && !is_running {
@@ -81,7 +82,7 @@ pub(super) fn check(case: &DoctorInput, installed: &[Installation<'_>], report: 
         }
     }
     if ours.is_empty() && !control.is_running && !has_built_in {
-        control.fault = absent(case, &leases, report);
+        control.fault = absent(input, &leases, report);
     }
     control
 }
@@ -92,12 +93,12 @@ struct Leases<'a> {
 }
 
 impl<'a> Leases<'a> {
-    fn of(case: &'a DoctorInput, controllers: &[&Installation<'_>]) -> Self {
+    fn of(input: &'a DoctorInput, controllers: &[&Installation<'_>]) -> Self {
         let matters = |lease: &&Lease| {
             USUAL_LEASES.contains(&&*lease.name) || controllers.iter().any(|one| takes(one, lease))
         };
-        let all = case.snapshot.leases.iter().filter(matters).collect();
-        Self { all, taken_at: case.lease_time }
+        let all = input.snapshot.leases.iter().filter(matters).collect();
+        Self { all, taken_at: input.lease_time }
     }
 
     fn held(&self) -> impl Iterator<Item = &'a Lease> {
@@ -136,18 +137,18 @@ fn runners<'a>(
     installations.chain(holders).collect()
 }
 
-fn duplicates(case: &DoctorInput, runners: &[RunningController<'_>]) -> Option<Finding> {
+fn duplicates(input: &DoctorInput, runners: &[RunningController<'_>]) -> Option<Finding> {
     let clouds: BTreeSet<_> =
-        case.world.cluster.nodes().filter_map(|node| Some(case.cloud_of(node)?.names)).collect();
+        input.world.cluster.nodes().filter_map(|node| Some(input.cloud_of(node)?.names)).collect();
     let collide =
         |a: &RunningController<'_>, b: &RunningController<'_>| match (a.installation, b.installation) {
-            (Some(a), Some(b)) => do_the_same(case, a, b) && (a.lease().is_none() || a.lease() != b.lease()),
+            (Some(a), Some(b)) => do_the_same(input, a, b) && (a.lease().is_none() || a.lease() != b.lease()),
             (Some(one), None) | (None, Some(one)) => clouds.len() <= 1 && one.runs(Controller::Node),
             (None, None) => clouds.len() <= 1,
         };
     let is_doubled = |one: &Installation<'_>| {
         // In a rolling update, the new pod runs beside the old for a moment.
-        let new = one.pods.iter().filter(|pod| pod.is_running() && case.is_new(pod.created)).count();
+        let new = one.pods.iter().filter(|pod| pod.is_running() && input.is_new(pod.created)).count();
         // Kubemoor's own pods take turns even with leader election off.
         one.lease().is_none() && !one.is_kubemoor() && one.running() > 1 + new
     };
@@ -173,14 +174,18 @@ fn duplicates(case: &DoctorInput, runners: &[RunningController<'_>]) -> Option<F
     (!finding.evidence.is_empty()).then_some(finding)
 }
 
-fn common_clouds(case: &DoctorInput, a: &Installation<'_>, b: &Installation<'_>) -> Vec<&'static KnownCloud> {
-    let (mut of_a, of_b) = (case.clouds_served_by(a), case.clouds_served_by(b));
+fn common_clouds(
+    input: &DoctorInput,
+    a: &Installation<'_>,
+    b: &Installation<'_>,
+) -> Vec<&'static KnownCloud> {
+    let (mut of_a, of_b) = (input.clouds_served_by(a), input.clouds_served_by(b));
     of_a.retain(|cloud| of_b.iter().any(|other| other.names == cloud.names));
     of_a
 }
 
-fn do_the_same(case: &DoctorInput, a: &Installation<'_>, b: &Installation<'_>) -> bool {
-    let clouds = common_clouds(case, a, b);
+fn do_the_same(input: &DoctorInput, a: &Installation<'_>, b: &Installation<'_>) -> bool {
+    let clouds = common_clouds(input, a, b);
     if clouds.is_empty() {
         return false;
     }
@@ -192,6 +197,10 @@ fn do_the_same(case: &DoctorInput, a: &Installation<'_>, b: &Installation<'_>) -
             && (both(Controller::Route) || (both(Controller::Service) && class_a == class_b)))
 }
 
+fn see_why(command: String) -> Fix {
+    Fix::command("to see why, run: ", command)
+}
+
 fn kubectl(verb: &str, Object { kind, namespace, name }: &Object) -> String {
     let target = format!("{}/{name}", kind.to_lowercase());
     format!("kubectl -n {} {verb} {}", shell_word(namespace), shell_word(&target))
@@ -200,7 +209,7 @@ fn kubectl(verb: &str, Object { kind, namespace, name }: &Object) -> String {
 /// The Finding for a controller whose pod is Running while no one holds its Lease. It cannot reach the API server, or
 /// its Node is dead.
 fn leaseless(installation: &Installation<'_>) -> Finding {
-    let fix = format!("to see why, run: {}", kubectl("logs", &installation.object));
+    let fix = see_why(kubectl("logs", &installation.object));
     Finding::new(
         Code::ControllerDown,
         format!("the cloud controller, {}, does no work", installation.object),
@@ -212,12 +221,14 @@ fn leaseless(installation: &Installation<'_>) -> Finding {
 fn down(installation: &Installation<'_>) -> Finding {
     let object = &installation.object;
     let fix = match installation.pods.first() {
-        _ if installation.is_switched_off() => format!("run: {} --replicas=1", kubectl("scale", object)),
-        Some(&pod) if pod.trouble.as_deref() == Some("CrashLoopBackOff") => {
-            format!("to see why, run: {} --previous", kubectl("logs", &pod.into()))
+        _ if installation.is_switched_off() => {
+            Fix::command("run: ", kubectl("scale", object) + " --replicas=1")
         }
-        Some(&pod) => format!("to see why, run: {}", kubectl("describe", &pod.into())),
-        None => format!("to see why, run: {}", kubectl("describe", object)),
+        Some(&pod) if pod.trouble.as_deref() == Some("CrashLoopBackOff") => {
+            see_why(kubectl("logs", &pod.into()) + " --previous")
+        }
+        Some(&pod) => see_why(kubectl("describe", &pod.into())),
+        None => see_why(kubectl("describe", object)),
     };
     let finding =
         Finding::new(Code::ControllerDown, format!("the cloud controller, {object}, does not run"), fix);
@@ -234,10 +245,10 @@ fn down(installation: &Installation<'_>) -> Finding {
 
 /// Handles a cluster in which no controller is found. One may run elsewhere with no Lease, so this is a Finding only
 /// if the pods of kube-system are visible, or something shows that work is left undone.
-fn absent(case: &DoctorInput, leases: &Leases<'_>, report: &mut Report) -> Option<usize> {
-    let snapshot = &case.snapshot;
+fn absent(input: &DoctorInput, leases: &Leases<'_>, report: &mut Report) -> Option<usize> {
+    let snapshot = &input.snapshot;
     let sees_system = snapshot.pods.iter().any(|pod| pod.namespace == "kube-system");
-    let is_needed = case.world.cluster.nodes().any(|node| node.is_uninitialized());
+    let is_needed = input.world.cluster.nodes().any(|node| node.is_uninitialized());
     let hidden = (snapshot.pods.unread().map(|why| why.explain("pods"))).or_else(|| {
         Some(snapshot.leases.unread()?.explain("leases")).filter(|_| !(sees_system && is_needed))
     });

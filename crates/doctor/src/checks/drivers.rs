@@ -2,43 +2,44 @@
 
 use std::collections::HashMap;
 
+use crate::snapshot::CsiNode;
+use kubemoor_core::Fix;
 use kubemoor_core::cluster::{Node, Readiness};
 use kubemoor_core::keys::Topology;
-use kubemoor_core::snapshot::CsiNode;
 use kubemoor_core::{Code, Finding, abridged, shell_word};
 
-use crate::case::DoctorInput;
+use crate::input::DoctorInput;
 use crate::object::counted;
 use crate::volumes::{Followed, Seat};
 use crate::{Installation, Report};
 
 /// Returns, by Node name, the index of the report entry that says why that Node cannot attach disks.
 pub(super) fn check<'c>(
-    case: &'c DoctorInput,
+    input: &'c DoctorInput,
     installed: &[Installation<'_>],
     followed: &[Followed<'_>],
     report: &mut Report,
 ) -> HashMap<&'c str, usize> {
     let mut obstacles = HashMap::new();
-    let csi_nodes: HashMap<_, _> = case.snapshot.csi_nodes.iter().map(|one| (&*one.name, one)).collect();
-    let (seats, by_node) = (case.seats(), volumes_by_node(case, followed));
-    for driver in case.drivers_in_use() {
+    let csi_nodes: HashMap<_, _> = input.snapshot.csi_nodes.iter().map(|one| (&*one.name, one)).collect();
+    let (seats, by_node) = (input.seats(), volumes_by_node(input, followed));
+    for driver in input.drivers_in_use() {
         let registered = csi_nodes.values().filter(|one| one.registration(driver).is_some()).count();
-        match case.snapshot.csi_nodes.unread() {
+        match input.snapshot.csi_nodes.unread() {
             Some(why) => report.skip("where the CSI driver is registered", why.explain("csinodes")),
             None => {
                 report.checked.push(format!("{driver}: it is registered on {}", counted(registered, "Node")))
             }
         }
-        let plugins: Vec<_> = installed.iter().filter(|one| one.is_node_plugin_of(case, driver)).collect();
-        for node in case.world.cluster.nodes().filter(|node| may_serve(case, driver, node)) {
+        let plugins: Vec<_> = installed.iter().filter(|one| one.is_node_plugin_of(input, driver)).collect();
+        for node in input.world.cluster.nodes().filter(|node| may_serve(input, driver, node)) {
             let (seat, own) =
                 (seats.get(&*node.name).copied(), by_node.get(&*node.name).map_or(&[][..], Vec::as_slice));
             let lacks_driver =
                 csi_nodes.get(&*node.name).is_some_and(|one| one.registration(driver).is_none());
             let is_needed = !own.is_empty() || registered == 0;
             let found = if lacks_driver {
-                Vec::from_iter(unregistered(case, node, &plugins, is_needed, report))
+                Vec::from_iter(unregistered(input, node, &plugins, is_needed, report))
             } else {
                 seat.into_iter().flat_map(|seat| unfit(node, seat)).map(|finding| (finding, None)).collect()
             };
@@ -56,11 +57,11 @@ pub(super) fn check<'c>(
 
 /// The volumes that are attached to each Node, in Kubernetes' view or in the cloud's.
 pub(crate) fn volumes_by_node<'a, 'c>(
-    case: &'a DoctorInput,
+    input: &'a DoctorInput,
     followed: &'a [Followed<'c>],
 ) -> HashMap<&'a str, Vec<&'a Followed<'c>>> {
     let names: HashMap<_, _> =
-        case.seats().into_iter().map(|(name, seat)| ((seat.account, seat.instance), name)).collect();
+        input.seats().into_iter().map(|(name, seat)| ((seat.account, seat.instance), name)).collect();
     let mut by_node = HashMap::<_, Vec<_>>::new();
     for one in followed {
         let holding =
@@ -76,30 +77,30 @@ pub(crate) fn volumes_by_node<'a, 'c>(
     by_node
 }
 
-pub(crate) fn csi_node<'c>(case: &'c DoctorInput, node: &Node) -> Option<&'c CsiNode> {
-    case.snapshot.csi_nodes.iter().find(|one| one.name == node.name)
+pub(crate) fn csi_node<'c>(input: &'c DoctorInput, node: &Node) -> Option<&'c CsiNode> {
+    input.snapshot.csi_nodes.iter().find(|one| one.name == node.name)
 }
 
 /// A Node with another cloud's provider ID has no use for the driver.
-fn may_serve(case: &DoctorInput, driver: &str, node: &Node) -> bool {
+fn may_serve(input: &DoctorInput, driver: &str, node: &Node) -> bool {
     let is_unbound = node.provider_id.is_none() || node.built_in_provider().is_some();
     !node.deleting
-        && (is_unbound || case.cloud_of(node).is_some_and(|cloud| cloud.csi_driver == Some(driver)))
+        && (is_unbound || input.cloud_of(node).is_some_and(|cloud| cloud.csi_driver == Some(driver)))
 }
 
 /// Reports a Node on which the driver is not registered. If the plugin's DaemonSet excludes the Node, that is taken
 /// as intended, unless `is_needed`.
 fn unregistered(
-    case: &DoctorInput,
+    input: &DoctorInput,
     node: &Node,
     plugins: &[&Installation<'_>],
     is_needed: bool,
     report: &Report,
 ) -> Option<(Finding, Option<usize>)> {
-    if case.is_new(node.created) || node.readiness != Readiness::Ready {
+    if input.is_new(node.created) || node.readiness != Readiness::Ready {
         return None;
     }
-    let finding = |cause: String, fix: &str| {
+    let finding = |cause: String, fix: Fix| {
         let message = format!(
             "the CSI driver is not registered on Node {}, so no volume can be attached there",
             node.name
@@ -111,42 +112,44 @@ fn unregistered(
     let closest = misfits.min_by_key(|(_, misfits)| misfits.len());
     let region = Topology::Region.keys()[0];
     let plain = match (pod, closest) {
-        (Some(pod), _) if case.is_new(pod.created) => return None,
+        (Some(pod), _) if input.is_new(pod.created) => return None,
         (Some(_), _) if node.label(region).is_none() => {
             let cause = format!("its node plugin needs the label {region}, which the Node lacks");
             let fix = "let a cloud controller label the Node, or add its region and zone by hand";
-            return Some((finding(cause, fix), report.gravest(&node.into())));
+            return Some((finding(cause, fix.into()), report.gravest(&node.into())));
         }
         (Some(pod), _) if pod.is_running() => finding(
             format!("pod {}/{} runs, but the kubelet has not accepted it", pod.namespace, pod.name),
-            "read the log of its registrar; the chart's kubeletDir must be this kubelet's directory",
+            "read the log of its registrar; the chart's kubeletDir must be this kubelet's directory".into(),
         ),
         (Some(pod), _) => finding(
             format!("pod {}/{} is {}", pod.namespace, pod.name, pod.trouble.as_ref().unwrap_or(&pod.phase)),
-            &format!(
-                "to see why, run: kubectl -n {} describe pod {}",
-                shell_word(&pod.namespace),
-                shell_word(&pod.name)
+            Fix::command(
+                "to see why, run: ",
+                format!("kubectl -n {} describe pod {}", shell_word(&pod.namespace), shell_word(&pod.name)),
             ),
         ),
-        (None, Some((set, misfits))) if misfits.is_empty() && case.snapshot.pods.is_known() => finding(
+        (None, Some((set, misfits))) if misfits.is_empty() && input.snapshot.pods.is_known() => finding(
             format!("{set} fits the Node, but has no pod on it"),
-            &format!(
-                "pod security may refuse it; run: kubectl -n {} describe daemonset {}",
-                shell_word(&set.namespace),
-                shell_word(&set.name)
+            Fix::command(
+                "pod security may refuse it; run: ",
+                format!(
+                    "kubectl -n {} describe daemonset {}",
+                    shell_word(&set.namespace),
+                    shell_word(&set.name)
+                ),
             ),
         ),
         (None, _) if !is_needed => return None,
         (None, Some((set, misfits))) if !misfits.is_empty() => finding(
             format!("{set} leaves the Node out: {}", abridged(misfits)),
-            "change the DaemonSet's selector or tolerations, or keep pods with volumes off the Node",
+            "change the DaemonSet's selector or tolerations, or keep pods with volumes off the Node".into(),
         ),
-        (None, None) if case.snapshot.is_live && case.snapshot.daemon_sets.is_known() => {
-            finding("no DaemonSet runs its node plugin".to_owned(), "install the driver's node plugin")
+        (None, None) if input.snapshot.is_live && input.snapshot.daemon_sets.is_known() => {
+            finding("no DaemonSet runs its node plugin".to_owned(), "install the driver's node plugin".into())
         }
         (None, _) => {
-            finding("its pods were not seen".to_owned(), "look at the node plugin's pod on that Node")
+            finding("its pods were not seen".to_owned(), "look at the node plugin's pod on that Node".into())
         }
     };
     Some((plain, None))

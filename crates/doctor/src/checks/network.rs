@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use kubemoor_core::Fix;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::controllers::Controller;
@@ -11,8 +12,8 @@ use kubemoor_core::{Code, Finding, abridged, shell_word};
 
 use super::controllers::Control;
 use super::{add_planned, add_told, has_error};
-use crate::case::{Asked, CloudNetwork, DoctorInput};
-use crate::study::{PlannedService, Plans};
+use crate::input::{Asked, CloudNetwork, DoctorInput};
+use crate::plans::{PlannedService, Plans};
 use crate::{Installation, Object, Report};
 
 /// How many periods a running controller has to give a Service its address.
@@ -20,47 +21,52 @@ const GRACE_PERIODS: u32 = 10;
 const REPAIR: &str = "run Kubemoor, which repairs drift; the Go controller does so only when it restarts";
 
 pub(super) fn check(
-    case: &DoctorInput,
-    study: &Plans<'_>,
+    input: &DoctorInput,
+    planned: &Plans<'_>,
     installed: &[Installation<'_>],
     control: &Control,
     focus: Option<&Object>,
     report: &mut Report,
 ) {
-    for study in &study.services {
+    for planned in &planned.services {
         let (object, findings) =
-            (study.service.into(), study.conclusion.findings.as_deref().unwrap_or_default());
-        add_planned(case, report, &object, findings);
-        add_told(report, &object, study.service.condition.as_ref(), Some(findings));
-        if study.intent == Intent::Serve && !has_error(findings) && !study.assessment.is_left_alone {
+            (planned.service.into(), planned.conclusion.findings.as_deref().unwrap_or_default());
+        add_planned(input, report, &object, findings);
+        add_told(report, &object, planned.service.condition.as_ref(), Some(findings));
+        if planned.intent == Intent::Serve && !has_error(findings) && !planned.assessment.is_left_alone {
             let refusal =
                 report.gravest(&object).filter(|&at| !findings.contains(&report.entries[at].finding));
-            for finding in drift(case, study, control, focus == Some(&object)) {
+            for finding in drift(input, planned, control, focus == Some(&object)) {
                 report.add(Some(object.clone()), finding, refusal);
             }
         }
     }
-    unsurveyed(case, study, control, focus, report);
-    for network in &case.networks {
+    unsurveyed(input, planned, control, focus, report);
+    for network in &input.networks {
         leaked_balancers(network, report);
-        route_drift(case, network, control, report);
+        route_drift(input, network, control, report);
     }
-    if !case.networks.iter().any(|network| matches!(network.table, Asked::Answered(_))) {
-        cluster_cidr(case, installed, report);
+    if !input.networks.iter().any(|network| matches!(network.table, Asked::Answered(_))) {
+        cluster_cidr(input, installed, report);
     }
 }
 
-fn is_overdue(case: &DoctorInput, service: &Service, control: &Control) -> bool {
-    control.fault.is_some() || case.is_older_than(service.created, case.settings.period * GRACE_PERIODS)
+fn is_overdue(input: &DoctorInput, service: &Service, control: &Control) -> bool {
+    control.fault.is_some() || input.is_older_than(service.created, input.settings.period * GRACE_PERIODS)
 }
 
 /// Whether a controller may be about to serve this Node.
-fn is_joining(case: &DoctorInput, node: &Node, control: &Control) -> bool {
-    control.is_running && control.fault.is_none() && case.is_new(node.created)
+fn is_joining(input: &DoctorInput, node: &Node, control: &Control) -> bool {
+    control.is_running && control.fault.is_none() && input.is_new(node.created)
 }
 
-fn drift(case: &DoctorInput, study: &PlannedService<'_>, control: &Control, is_focus: bool) -> Vec<Finding> {
-    let PlannedService { service, assessment, changes, .. } = study;
+fn drift(
+    input: &DoctorInput,
+    planned: &PlannedService<'_>,
+    control: &Control,
+    is_focus: bool,
+) -> Vec<Finding> {
+    let PlannedService { service, assessment, changes, .. } = planned;
     let Some(balancer) = assessment.balancer.as_ref().filter(|_| !service.ingress.is_empty()) else {
         let state = match (&assessment.balancer, &assessment.awaits) {
             (None, _) => "it has no load balancer for this Service".to_owned(),
@@ -69,14 +75,14 @@ fn drift(case: &DoctorInput, study: &PlannedService<'_>, control: &Control, is_f
         };
         let is_lost = !service.ingress.is_empty();
         let finding = no_balancer(service).with("the cloud", state);
-        return (is_lost || is_overdue(case, service, control)).then_some(finding).into_iter().collect();
+        return (is_lost || is_overdue(input, service, control)).then_some(finding).into_iter().collect();
     };
     let rows = assessment.targets.iter().flatten();
     let missing: Vec<_> =
         rows.filter(|row| row.status == TargetStatus::Missing).map(|row| row.node).collect();
     let overdue: Vec<_> = missing
         .iter()
-        .filter(|node| is_focus || !is_joining(case, node, control))
+        .filter(|node| is_focus || !is_joining(input, node, control))
         .map(|node| &node.name)
         .collect();
     let targets = (!overdue.is_empty()).then(|| {
@@ -102,10 +108,13 @@ fn drift(case: &DoctorInput, study: &PlannedService<'_>, control: &Control, is_f
 fn no_balancer(service: &Service) -> Finding {
     let state =
         if service.ingress.is_empty() { "has no address" } else { "has an address, but no load balancer" };
-    let fix = format!(
-        "to see the controller's Events, run: kubectl -n {} describe service {}",
-        shell_word(&service.namespace),
-        shell_word(&service.name)
+    let fix = Fix::command(
+        "to see the controller's Events, run: ",
+        format!(
+            "kubectl -n {} describe service {}",
+            shell_word(&service.namespace),
+            shell_word(&service.name)
+        ),
     );
     Finding::new(Code::BalancerMissing, format!("Service {} {state}", service.key()), fix)
 }
@@ -113,28 +122,28 @@ fn no_balancer(service: &Service) -> Finding {
 /// Checks the Services whose cloud was not asked. Only the finalizer then shows that a Service is a cloud
 /// controller's and not, say, MetalLB's.
 fn unsurveyed(
-    case: &DoctorInput,
-    study: &Plans<'_>,
+    input: &DoctorInput,
+    planned: &Plans<'_>,
     control: &Control,
     focus: Option<&Object>,
     report: &mut Report,
 ) {
-    if let Some(why) = case.snapshot.services.unread().filter(|_| !case.has_cloud()) {
+    if let Some(why) = input.snapshot.services.unread().filter(|_| !input.has_cloud()) {
         report.skip("Services", why.explain("services"));
     }
-    let studied: HashSet<_> = study.services.iter().map(|one| &one.service.uid).collect();
+    let studied: HashSet<_> = planned.services.iter().map(|one| &one.service.uid).collect();
     let mut unclaimed = Vec::new();
-    for service in case.world.cluster.services.iter().filter(|one| !studied.contains(&one.uid)) {
+    for service in input.world.cluster.services.iter().filter(|one| !studied.contains(&one.uid)) {
         let object = Object::from(service);
         add_told(report, &object, service.condition.as_ref(), None);
-        let is_of_class = Intent::towards(service, &case.settings) == Some(Intent::Serve);
-        let is_waiting = is_of_class && service.ingress.is_empty() && is_overdue(case, service, control);
+        let is_of_class = Intent::towards(service, &input.settings) == Some(Intent::Serve);
+        let is_waiting = is_of_class && service.ingress.is_empty() && is_overdue(input, service, control);
         if !is_waiting || report.gravest(&object).is_some() {
             continue;
         }
         if service.has_finalizer || focus == Some(&object) {
-            let why = case.why_unsurveyed(service);
-            let outage = case.findings.iter().position(|root| why == Some(&root.message));
+            let why = input.why_unobserved(service);
+            let outage = input.findings.iter().position(|root| why == Some(&root.message));
             report.add(Some(object), no_balancer(service), outage.or(control.fault));
         } else {
             unclaimed.push(service.key());
@@ -162,17 +171,17 @@ fn leaked_balancers(network: &CloudNetwork, report: &mut Report) {
     }
 }
 
-fn route_drift(case: &DoctorInput, network: &CloudNetwork, control: &Control, report: &mut Report) {
+fn route_drift(input: &DoctorInput, network: &CloudNetwork, control: &Control, report: &mut Report) {
     for finding in network.routes.findings.iter() {
         report.add(None, finding.clone(), None);
     }
     let mut stale = Vec::new();
     for (change, described) in network.routes.changes.iter().zip(&network.routes.described) {
-        let node = described.node.as_ref().and_then(|name| case.world.cluster.node(name));
+        let node = described.node.as_ref().and_then(|name| input.world.cluster.node(name));
         match (change, node) {
             (RouteChange::Remove(route), _) => stale.push(route),
             (RouteChange::Add(_) | RouteChange::Allow { .. }, Some(node))
-                if !node.is_uninitialized() && !is_joining(case, node, control) =>
+                if !node.is_uninitialized() && !is_joining(input, node, control) =>
             {
                 let message = format!("the pods of Node {} cannot be reached from other Nodes", node.name);
                 let fix =
@@ -198,26 +207,29 @@ fn route_drift(case: &DoctorInput, network: &CloudNetwork, control: &Control, re
 }
 
 /// Checks the Nodes' pod CIDRs against the cluster CIDR. If the route table was read, the route planner does this.
-fn cluster_cidr(case: &DoctorInput, installed: &[Installation<'_>], report: &mut Report) {
-    let cidrs = &case.settings.cluster_cidrs;
+fn cluster_cidr(input: &DoctorInput, installed: &[Installation<'_>], report: &mut Report) {
+    let cidrs = &input.settings.cluster_cidrs;
     let routes_pods = |one: &Installation<'_>| {
         // With --config, only the cloud itself can show whether it has a router.
-        (one.config().is_none() || case.has_cloud())
-            && one.provider().and_then(|name| case.cloud_named(name)).is_none_or(|cloud| {
+        (one.config().is_none() || input.has_cloud())
+            && one.provider().and_then(|name| input.cloud_named(name)).is_none_or(|cloud| {
                 cloud.has_network
                     && one.runs(Controller::Route)
                     && !cloud.routes_switch.is_some_and(|name| one.is_set_to_false(name))
             })
     };
-    let has_no_router = case.has_cloud()
-        && case.hidden_settings.is_none()
-        && case.networks.iter().all(|network| matches!(network.table, Asked::NotApplicable));
-    if cidrs.is_empty() || !case.settings.manage_routes || has_no_router || !installed.iter().all(routes_pods)
+    let has_no_router = input.has_cloud()
+        && input.hidden_settings.is_none()
+        && input.networks.iter().all(|network| matches!(network.table, Asked::NotApplicable));
+    if cidrs.is_empty()
+        || !input.settings.manage_routes
+        || has_no_router
+        || !installed.iter().all(routes_pods)
     {
         return;
     }
     report.checked.push(format!("pod CIDRs against --cluster-cidr={}", abridged(cidrs)));
-    for node in case.world.cluster.nodes().filter(|node| {
+    for node in input.world.cluster.nodes().filter(|node| {
         !node.condition.iter().any(|one| one.codes().contains(&Code::ClusterCIDRMisconfigured))
     }) {
         // A family with no cluster CIDR is one that this cloud does not route.

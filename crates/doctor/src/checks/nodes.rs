@@ -2,50 +2,51 @@
 
 use std::collections::BTreeSet;
 
+use crate::snapshot::Unread;
+use kubemoor_core::Fix;
 use kubemoor_core::cluster::{Node, NodeMarks};
 use kubemoor_core::keys::{self, Topology};
 use kubemoor_core::nodes::{self, Identified};
-use kubemoor_core::snapshot::Unread;
 use kubemoor_core::{Code, Finding, Severity, abridged, shell_word};
 
 use super::controllers::Control;
 use super::{add_planned, add_told, has_error};
-use crate::case::DoctorInput;
-use crate::study::{PlannedNode, Plans};
+use crate::input::DoctorInput;
+use crate::plans::{PlannedNode, Plans};
 use crate::{Object, Report};
 
 const NOT_LISTED: [Code; 4] =
     [Code::InstanceNotFound, Code::InstanceMissing, Code::InstanceHidden, Code::DeletionUnproven];
 const ONLY_WHILE_TAINTED: &str = "the Go controller sets them only while a Node has the \"uninitialized\" taint, and logs nothing afterwards";
 
-pub(super) fn check(case: &DoctorInput, study: &Plans<'_>, control: &Control, report: &mut Report) {
-    let empty = empty_inventory(case, study).map(|finding| report.add(None, finding, None));
+pub(super) fn check(input: &DoctorInput, planned: &Plans<'_>, control: &Control, report: &mut Report) {
+    let empty = empty_inventory(input, planned).map(|finding| report.add(None, finding, None));
     let are_most_unbound =
-        2 * study.nodes.iter().filter(|one| is_unbound(one.node)).count() > study.nodes.len();
-    let usual: BTreeSet<_> = study
+        2 * planned.nodes.iter().filter(|one| is_unbound(one.node)).count() > planned.nodes.len();
+    let usual: BTreeSet<_> = planned
         .nodes
         .iter()
         .flat_map(|PlannedNode { node, .. }| {
             place_keys().into_iter().filter_map(|key| node.label(key).and(scheme(node)).zip(Some(key)))
         })
         .collect();
-    for study @ PlannedNode { node, plan } in &study.nodes {
+    for planned @ PlannedNode { node, plan } in &planned.nodes {
         let object = Object::from(*node);
         match empty.zip(plan.findings.first().filter(|finding| NOT_LISTED.contains(&finding.code))) {
             Some((cause, finding)) => _ = report.add(Some(object.clone()), finding.clone(), Some(cause)),
-            None => add_planned(case, report, &object, &plan.findings),
+            None => add_planned(input, report, &object, &plan.findings),
         }
-        add_told(report, &object, node.condition.as_ref(), case.has_cloud().then_some(&plan.findings));
-        let is_foreign = node.provider_id.is_some() && case.cloud_of(node).is_none();
+        add_told(report, &object, node.condition.as_ref(), input.has_cloud().then_some(&plan.findings));
+        let is_foreign = node.provider_id.is_some() && input.cloud_of(node).is_none();
         if node.deleting || (is_foreign && plan.spec.labels.is_empty()) {
             continue;
         }
-        let found = nodes::identify(&case.world, node);
+        let found = nodes::identify(&input.world, node);
         if node.is_uninitialized() {
             let is_explained =
-                has_error(&plan.findings) || (!case.has_cloud() && report.gravest(&object).is_some());
+                has_error(&plan.findings) || (!input.has_cloud() && report.gravest(&object).is_some());
             if !is_explained
-                && let Some((finding, cause)) = uninitialized(case, node, found.as_ref(), control)
+                && let Some((finding, cause)) = uninitialized(input, node, found.as_ref(), control)
             {
                 let told = report
                     .gravest(&object)
@@ -56,12 +57,12 @@ pub(super) fn check(case: &DoctorInput, study: &Plans<'_>, control: &Control, re
         }
         let findings = match &found {
             Some(found) => vec![
-                missing_labels(study, found),
-                outdated_labels(study, found),
+                missing_labels(planned, found),
+                outdated_labels(planned, found),
                 not_external(node).map(|finding| finding.with("it is", &found.title)),
-                kops_labels(case, study, found),
+                kops_labels(input, planned, found),
             ],
-            None if case.has_cloud() => Vec::new(),
+            None if input.has_cloud() => Vec::new(),
             None => unseen(node, &usual, are_most_unbound && control.is_running).into(),
         };
         for finding in findings.into_iter().flatten() {
@@ -70,9 +71,9 @@ pub(super) fn check(case: &DoctorInput, study: &Plans<'_>, control: &Control, re
     }
 }
 
-fn empty_inventory(case: &DoctorInput, study: &Plans<'_>) -> Option<Finding> {
-    let accounts = &case.world.accounts;
-    let mut findings = study.nodes.iter().flat_map(|one| &one.plan.findings);
+fn empty_inventory(input: &DoctorInput, planned: &Plans<'_>) -> Option<Finding> {
+    let accounts = &input.world.accounts;
+    let mut findings = planned.nodes.iter().flat_map(|one| &one.plan.findings);
     let is_felt =
         findings.any(|finding| NOT_LISTED.contains(&finding.code) && finding.severity > Severity::Info);
     let are_empty = accounts.iter().all(|account| account.is_up() && account.instance_count() == 0);
@@ -84,7 +85,7 @@ fn empty_inventory(case: &DoctorInput, study: &Plans<'_>) -> Option<Finding> {
 
 /// The Finding for a Node that keeps its "uninitialized" taint, with the index of the entry that causes it, if any.
 fn uninitialized(
-    case: &DoctorInput,
+    input: &DoctorInput,
     node: &Node,
     found: Option<&Identified<'_>>,
     control: &Control,
@@ -111,7 +112,7 @@ fn uninitialized(
                 .with("cause", format!("the Go controller looks for a Node's {noun} by name"));
         return Some((finding, None));
     }
-    if control.fault.is_none() && case.is_new(node.created) {
+    if control.fault.is_none() && input.is_new(node.created) {
         return None;
     }
     let finding = match found {
@@ -121,7 +122,7 @@ fn uninitialized(
             "read the controller's log; Kubemoor would initialise it",
         )
         .with("it is", format!("{}, by {}", found.title, found.basis)),
-        None if case.has_cloud() => Finding::new(
+        None if input.has_cloud() => Finding::new(
             Code::NodeUninitialized,
             stuck,
             "read the log of the controller that initialises Nodes",
@@ -129,7 +130,7 @@ fn uninitialized(
         None => Finding::new(
             Code::NodeUninitialized,
             stuck,
-            "to learn why, run: kubemoor doctor --credentials-from-cluster",
+            Fix::command("to learn why, run: ", super::ASK_THE_CLOUD),
         ),
     };
     Some((finding, control.fault))
@@ -146,7 +147,8 @@ fn missing_labels(PlannedNode { node, plan }: &PlannedNode<'_>, found: &Identifi
     });
     let missing = Some(missing.collect::<Vec<_>>()).filter(|missing| !missing.is_empty())?;
     let words: Vec<_> = [&node.name].into_iter().chain(&missing).map(|word| shell_word(word)).collect();
-    let fix = format!("let Kubemoor add them, or run: kubectl label node {}", words.join(" "));
+    let fix =
+        Fix::command("let Kubemoor add them, or run: ", format!("kubectl label node {}", words.join(" ")));
     let finding = Finding::new(
         Code::LabelsMissing,
         format!("Node {} lacks labels that say where and what it is", node.name),
@@ -206,7 +208,7 @@ fn unseen(node: &Node, usual: &BTreeSet<(&str, &str)>, is_suspect: bool) -> [Opt
     // A Node with Kubemoor's condition is not reported: its cloud may have neither regions nor zones.
     let is_bare = !keys.is_empty() && node.condition.is_none();
     let labels = (is_bare && (asked_for_a_controller || is_suspect)).then(|| {
-        let fix = "for their values, run: kubemoor doctor --credentials-from-cluster";
+        let fix = Fix::command("for their values, run: ", super::ASK_THE_CLOUD);
         Finding::new(
             Code::LabelsMissing,
             format!("Node {} lacks labels that say where it is", node.name),
@@ -226,27 +228,40 @@ fn unseen(node: &Node, usual: &BTreeSet<(&str, &str)>, is_suspect: bool) -> [Opt
 }
 
 fn kops_labels(
-    case: &DoctorInput,
+    input: &DoctorInput,
     PlannedNode { node, plan }: &PlannedNode<'_>,
     found: &Identified<'_>,
 ) -> Option<Finding> {
     let server = found.instance.traits.kops.as_ref()?;
     let are_groups_known =
-        matches!(case.snapshot.groups.unread(), None | Some(Unread::NotInstalled | Unread::NotDumped));
+        matches!(input.snapshot.groups.unread(), None | Some(Unread::NotInstalled | Unread::NotDumped));
     let carries_none = server.labels.iter().all(|(key, _)| key.starts_with("node-role.kubernetes.io/"))
         && server.ambiguous.is_empty();
     let marks = NodeMarks::parse(node.annotation(keys::MANAGED));
     let has_some = node.label("kops.k8s.io/instancegroup").is_some()
         || marks.assigned.values().any(|one| one.group.is_some());
     let is_planned =
-        case.settings.describe_nodes && case.settings.kops_labels && plan.membership.groups.is_empty();
+        input.settings.describe_nodes && input.settings.kops_labels && plan.membership.groups.is_empty();
     (are_groups_known && carries_none && is_planned && !has_some).then(|| {
-        let crds = if case.snapshot.groups.is_known() { "" } else { "kubemoor crds | kubectl apply -f - && " };
-        let name = if server.cluster.is_empty() { String::new() } else { format!(" --name {}", shell_word(&server.cluster)) };
-        let fix = format!("run Kubemoor, and to import the groups, run: {crds}kops get{name} -o yaml | kubemoor import kops - | kubectl apply -f -");
-        Finding::new(Code::KopsLabelsMissing, format!("Node {} gets no labels from its kOps instance group", node.name), fix)
-            .with("instance group", &server.group)
-            .with(found.account.profile.noun, "it carries none of the group's labels, as kOps writes them only when it makes one")
-            .with("NodeGroups", "none selects it")
+        let crds =
+            if input.snapshot.groups.is_known() { "" } else { "kubemoor crds | kubectl apply -f - && " };
+        let name = if server.cluster.is_empty() {
+            String::new()
+        } else {
+            format!(" --name {}", shell_word(&server.cluster))
+        };
+        let import = format!("{crds}kops get{name} -o yaml | kubemoor import kops - | kubectl apply -f -");
+        let fix = Fix::command("run Kubemoor, and to import the groups, run: ", import);
+        Finding::new(
+            Code::KopsLabelsMissing,
+            format!("Node {} gets no labels from its kOps instance group", node.name),
+            fix,
+        )
+        .with("instance group", &server.group)
+        .with(
+            found.account.profile.noun,
+            "it carries none of the group's labels, as kOps writes them only when it makes one",
+        )
+        .with("NodeGroups", "none selects it")
     })
 }

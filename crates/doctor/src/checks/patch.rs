@@ -1,6 +1,7 @@
 //! Builds the patch that lets a workload's pods be scheduled on the Nodes that come closest to fitting.
 
-use kubemoor_core::snapshot::{Misfit, Owner, PodPlacement};
+use crate::snapshot::{Misfit, Owner, PodPlacement};
+use kubemoor_core::Fix;
 use kubemoor_core::{label, shell_word};
 use serde_json::{Map, Value, json};
 
@@ -12,8 +13,8 @@ pub(super) fn remedy(
     owner: Option<&Owner>,
     placement: &PodPlacement,
     misfits: &[Misfit<'_>],
-) -> String {
-    let Some((selector, tolerations)) = edits(misfits) else { return GENERAL.to_owned() };
+) -> Fix {
+    let Some((selector, tolerations)) = edits(misfits) else { return GENERAL.into() };
     let is_patchable = |owner: &&Owner| {
         matches!(&*owner.kind, "Deployment" | "DaemonSet" | "StatefulSet")
             && [namespace, &owner.name].into_iter().all(label::is_dns_subdomain)
@@ -22,18 +23,21 @@ pub(super) fn remedy(
         Some(Owner { kind, name }) => {
             let patch = Value::from(operations(placement, selector, tolerations)).to_string();
             let [namespace, name, patch] = [namespace, name, &patch].map(shell_word);
-            format!("run: kubectl -n {namespace} patch {} {name} --type=json -p {patch}", kind.to_lowercase())
+            Fix::command(
+                "run: ",
+                format!("kubectl -n {namespace} patch {} {name} --type=json -p {patch}", kind.to_lowercase()),
+            )
         }
         None => {
             let mut spec = json!({"nodeSelector": selector, "tolerations": tolerations});
             if let Some(parts) = spec.as_object_mut() {
                 parts.retain(|_, part| *part != json!({}) && *part != json!([]));
             }
-            format!("make the pod anew, with this merged into its spec: {spec}")
+            format!("make the pod anew, with this merged into its spec: {spec}").into()
         }
     };
     // If printing would cut or alter the command, give the general advice instead.
-    if kubemoor_core::printable(&remedy) == remedy { remedy } else { GENERAL.to_owned() }
+    if kubemoor_core::printable(&remedy) == *remedy { remedy } else { GENERAL.into() }
 }
 
 /// The selector's new values (`null` removes one), and the tolerations to add. `None` if such edits would not help.

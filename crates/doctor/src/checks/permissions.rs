@@ -1,23 +1,23 @@
 //! Whether RBAC lets the controller do its work. Roles are read, as asking the API server about
 //! another account takes a permission that a read-only role lacks.
 
+use crate::snapshot::{Permission, ServiceAccount};
 use kubemoor_core::controllers::Controller;
-use kubemoor_core::snapshot::{Permission, ServiceAccount};
 use kubemoor_core::{Code, Finding, Severity, shell_word};
 
-use crate::case::{DoctorInput, KnownCloud};
+use crate::input::{DoctorInput, KnownCloud};
 use crate::{Installation, Report};
 
 /// Returns the index of the entry for a missing permission that stops the controller's work on Nodes.
 pub(super) fn check(
-    case: &DoctorInput,
+    input: &DoctorInput,
     installed: &[Installation<'_>],
     report: &mut Report,
 ) -> Option<usize> {
     const WHAT: &str = "the controller's permissions";
-    let snapshot = &case.snapshot;
+    let snapshot = &input.snapshot;
     let ours = installed.iter().filter(|one| !one.is_switched_off());
-    let ours = ours.map(|one| (one, case.clouds_served_by(one)));
+    let ours = ours.map(|one| (one, input.clouds_served_by(one)));
     let ours: Vec<_> = ours.filter(|(one, clouds)| one.config().is_some() || !clouds.is_empty()).collect();
     let unread = [
         (snapshot.cluster_roles.unread(), "clusterroles"),
@@ -115,7 +115,7 @@ fn lacking(
         Finding::new(Code::PermissionMissing, message, "add them to its role, or run the commands above");
     for group in by_resource {
         let lack = format!("{} on {}", verbs(group).replace(',', ", "), resource(group));
-        finding = finding.with("missing", format!("{lack}; to grant it, run: {}", grant(group)));
+        finding = finding.with_command("missing", &format!("{lack}; to grant it, run: "), &grant(group));
     }
     if installation.switch("use-service-account-credentials") == Some(true) && !installation.is_kubemoor() {
         let note = "the Go controller acts as other accounts, so this matters once Kubemoor takes over";

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
+use crate::snapshot::{Claim, Misfit, Owner, Pod, PodPlacement};
 use kubemoor_core::cluster::{Node, Operator, Volume, Volumes};
 use kubemoor_core::keys::{self, Topology};
-use kubemoor_core::snapshot::{Claim, Misfit, Owner, Pod, PodPlacement};
 use kubemoor_core::{Code, Finding, abridged};
 
 use super::patch;
-use crate::case::DoctorInput;
+use crate::input::DoctorInput;
 use crate::object::counted;
-use crate::study::{PlannedNode, Plans};
+use crate::plans::{PlannedNode, Plans};
 use crate::{Installation, Object, Report};
 
 /// The taints that go once a Node is initialised, and its network has started.
@@ -26,9 +26,9 @@ pub(crate) struct Fit<'a> {
 
 /// Groups the Nodes by why they reject a pod, the closest fit first. A label with the wrong value is closer than a
 /// missing one.
-pub(crate) fn fits<'a>(case: &'a DoctorInput, placement: &'a PodPlacement) -> Vec<Fit<'a>> {
+pub(crate) fn fits<'a>(input: &'a DoctorInput, placement: &'a PodPlacement) -> Vec<Fit<'a>> {
     let mut by_reasons = HashMap::<Vec<String>, Fit<'a>>::new();
-    for node in case.world.cluster.nodes().filter(|node| !node.deleting) {
+    for node in input.world.cluster.nodes().filter(|node| !node.deleting) {
         let misfits = placement.misfits(node);
         let reasons = misfits.iter().map(Misfit::to_string).collect();
         by_reasons.entry(reasons).or_insert(Fit { misfits, nodes: Vec::new() }).nodes.push(&node.name);
@@ -64,7 +64,7 @@ fn misplaced(
 /// Checks the cloud controllers' pods first, as everything else may be waiting for them. A DaemonSet that fits no
 /// Node has no pod, so its template is checked.
 pub(super) fn check_cloud_controllers(
-    case: &DoctorInput,
+    input: &DoctorInput,
     installed: &[Installation<'_>],
     report: &mut Report,
 ) {
@@ -74,7 +74,7 @@ pub(super) fn check_cloud_controllers(
             let finding = pod
                 .placement
                 .as_ref()
-                .and_then(|own| misplaced(&fits(case, own), &pod.into(), own, pod.owner.as_ref()));
+                .and_then(|own| misplaced(&fits(input, own), &pod.into(), own, pod.owner.as_ref()));
             if let Some(finding) = finding {
                 report.add(Some(pod.into()), finding, None);
             }
@@ -85,7 +85,7 @@ pub(super) fn check_cloud_controllers(
         if let Some(workload) = podless.filter(|workload| is_controller || workload.replicas.is_some()) {
             let owner = Owner { kind: workload.kind.to_owned(), name: workload.name.clone() };
             let finding = misplaced(
-                &fits(case, &workload.placement),
+                &fits(input, &workload.placement),
                 &installation.object,
                 &workload.placement,
                 Some(&owner),
@@ -106,10 +106,10 @@ struct Cured<'a> {
     entry: usize,
 }
 
-fn cured<'a>(study: &Plans<'a>, report: &Report) -> Vec<Cured<'a>> {
-    let cure = |study: &PlannedNode<'a>| {
-        let (actual, entry) = (study.node, report.gravest(&study.node.into())?);
-        let mut cured = study.planned();
+fn cured<'a>(planned: &Plans<'a>, report: &Report) -> Vec<Cured<'a>> {
+    let cure = |planned: &PlannedNode<'a>| {
+        let (actual, entry) = (planned.node, report.gravest(&planned.node.into())?);
+        let mut cured = planned.planned();
         if actual.is_uninitialized() {
             cured.taints.retain(|taint| !STARTING_TAINTS.contains(&&*taint.key));
         }
@@ -118,7 +118,7 @@ fn cured<'a>(study: &Plans<'a>, report: &Report) -> Vec<Cured<'a>> {
         let is_unplaced = lacks_labels && cured.label(Topology::Zone.keys()[0]).is_none();
         Some(Cured { actual, cured, is_unplaced, entry })
     };
-    study.nodes.iter().filter_map(cure).collect()
+    planned.nodes.iter().filter_map(cure).collect()
 }
 
 /// Whether a placement can be scheduled. It is worked out once for all the pods that share it.
@@ -138,7 +138,7 @@ fn pinned_to(placement: &PodPlacement) -> Option<&str> {
 }
 
 fn outlook(
-    case: &DoctorInput,
+    input: &DoctorInput,
     cured: &[Cured<'_>],
     placement: &PodPlacement,
     volumes: &[&Volume],
@@ -155,8 +155,8 @@ fn outlook(
     };
     let is_slip = |key: &String| {
         key.starts_with("node-role.kubernetes.io/")
-            && case.world.cluster.nodes().any(|node| node.label(key).is_some())
-            && case
+            && input.world.cluster.nodes().any(|node| node.label(key).is_some())
+            && input
                 .world
                 .cluster
                 .nodes()
@@ -164,11 +164,11 @@ fn outlook(
     };
     // Each DaemonSet pod is pinned to one Node and so has its own placement. Check only that Node, not all.
     let (has_room, cured) = match pinned_to(placement) {
-        None => (case.world.cluster.nodes().any(admits), cured),
+        None => (input.world.cluster.nodes().any(admits), cured),
         Some(name) => {
             let at = cured.binary_search_by(|one| one.actual.name.as_str().cmp(name)).ok();
             (
-                case.world.cluster.node(name).is_some_and(admits),
+                input.world.cluster.node(name).is_some_and(admits),
                 at.and_then(|at| cured.get(at..=at)).unwrap_or_default(),
             )
         }
@@ -184,8 +184,8 @@ fn outlook(
 pub(crate) struct Claims<'a>(HashMap<(&'a str, &'a str), &'a Claim>);
 
 impl<'a> Claims<'a> {
-    pub fn of(case: &'a DoctorInput) -> Self {
-        Self(case.snapshot.claims.iter().map(|claim| ((&*claim.namespace, &*claim.name), claim)).collect())
+    pub fn of(input: &'a DoctorInput) -> Self {
+        Self(input.snapshot.claims.iter().map(|claim| ((&*claim.namespace, &*claim.name), claim)).collect())
     }
 
     pub fn get(&self, pod: &'a Pod, name: &'a str) -> Option<&'a Claim> {
@@ -194,27 +194,27 @@ impl<'a> Claims<'a> {
 }
 
 /// The claim's volume, if only some Nodes can use it.
-pub(crate) fn volume_of<'a>(case: &'a DoctorInput, claim: &Claim) -> Option<&'a Volume> {
-    let Volumes::Known(volumes) = &case.world.cluster.volumes else { return None };
+pub(crate) fn volume_of<'a>(input: &'a DoctorInput, claim: &Claim) -> Option<&'a Volume> {
+    let Volumes::Known(volumes) = &input.world.cluster.volumes else { return None };
     volumes.get(claim.volume.as_ref()?)
 }
 
 pub(super) fn check_others(
-    case: &DoctorInput,
-    study: &Plans<'_>,
+    input: &DoctorInput,
+    planned: &Plans<'_>,
     focus: Option<&Object>,
     report: &mut Report,
 ) {
-    if let Some(why) = case.snapshot.pods.unread() {
+    if let Some(why) = input.snapshot.pods.unread() {
         return report.skip("Pending pods", why.explain("pods"));
     }
-    let waiting = || case.snapshot.pods.iter().filter_map(|pod| Some((pod, pod.placement.as_deref()?)));
+    let waiting = || input.snapshot.pods.iter().filter_map(|pod| Some((pod, pod.placement.as_deref()?)));
     report.checked.push(format!(
         "{} (waiting for a Node: {})",
-        counted(case.snapshot.pods.iter().count(), "pod"),
+        counted(input.snapshot.pods.iter().count(), "pod"),
         waiting().count()
     ));
-    let (cured, claims, mut outlooks) = (cured(study, report), Claims::of(case), HashMap::new());
+    let (cured, claims, mut outlooks) = (cured(planned, report), Claims::of(input), HashMap::new());
     let mut fits_by_placement = HashMap::new();
     for (pod, placement) in waiting() {
         let object = Object::from(pod);
@@ -222,9 +222,9 @@ pub(super) fn check_others(
             continue;
         }
         let own: Vec<_> = pod.claims.iter().filter_map(|name| claims.get(pod, name)).collect();
-        let volumes: Vec<_> = own.iter().filter_map(|claim| volume_of(case, claim)).collect();
+        let volumes: Vec<_> = own.iter().filter_map(|claim| volume_of(input, claim)).collect();
         let key = (placement, volumes.iter().map(|volume| &volume.terms).collect::<Vec<_>>());
-        let outlook = *outlooks.entry(key).or_insert_with(|| outlook(case, &cured, placement, &volumes));
+        let outlook = *outlooks.entry(key).or_insert_with(|| outlook(input, &cured, placement, &volumes));
         let is_stuck = !outlook.has_room || pod.unschedulable.is_some();
         let cause = (own
             .iter()
@@ -245,9 +245,9 @@ pub(super) fn check_others(
                 Some(pending("repair its cause").with("it waits for", root))
             }
             None if is_focus || is_driver || outlook.has_role_slip => {
-                let fits = fits_by_placement.entry(placement).or_insert_with(|| fits(case, placement));
+                let fits = fits_by_placement.entry(placement).or_insert_with(|| fits(input, placement));
                 misplaced(fits, &object, placement, pod.owner.as_ref()).or_else(|| {
-                    (is_focus && is_stuck && case.snapshot.nodes.is_known())
+                    (is_focus && is_stuck && input.snapshot.nodes.is_known())
                         .then(|| unexplained(&volumes, outlook, pending))
                 })
             }

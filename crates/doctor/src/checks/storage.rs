@@ -2,51 +2,52 @@
 
 use std::collections::BTreeSet;
 
+use crate::snapshot::{Claim, CsiStorageCapacity, StorageClass};
+use kubemoor_core::Fix;
 use kubemoor_core::cloud::{StorageReport, StorageState, ZoneStorage};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
-use kubemoor_core::snapshot::{Claim, CsiStorageCapacity, StorageClass};
 use kubemoor_core::{Code, Finding, Severity, abridged};
 
-use crate::case::DoctorInput;
+use crate::input::DoctorInput;
 use crate::object::counted;
-use crate::study::Plans;
+use crate::plans::Plans;
 use crate::{Installation, Object, Report};
 
 pub(super) fn check(
-    case: &DoctorInput,
-    study: &Plans<'_>,
+    input: &DoctorInput,
+    planned: &Plans<'_>,
     installed: &[Installation<'_>],
     report: &mut Report,
 ) {
-    if let Some(why) = case.snapshot.classes.unread() {
+    if let Some(why) = input.snapshot.classes.unread() {
         return report.skip("StorageClasses", why.explain("storageclasses"));
     }
     let is_known =
-        |class: &&StorageClass| case.clouds.iter().any(|cloud| cloud.csi_driver == Some(&class.provisioner));
-    let classes: Vec<_> = case.snapshot.classes.iter().filter(is_known).collect();
+        |class: &&StorageClass| input.clouds.iter().any(|cloud| cloud.csi_driver == Some(&class.provisioner));
+    let classes: Vec<_> = input.snapshot.classes.iter().filter(is_known).collect();
     if classes.is_empty() {
         return;
     }
-    match case.snapshot.capacities.unread() {
+    match input.snapshot.capacities.unread() {
         Some(why) => report.skip("published capacity", why.explain("csistoragecapacities")),
         None => report
             .checked
             .push(format!("the published capacity of {}", counted(classes.len(), "StorageClass"))),
     }
-    let nodes: Vec<_> = study.nodes.iter().map(|one| one.planned()).collect();
+    let nodes: Vec<_> = planned.nodes.iter().map(|one| one.planned()).collect();
     for class in classes {
-        let (refusal, warning): (Vec<_>, Vec<_>) = invalid(case, class, installed)
+        let (refusal, warning): (Vec<_>, Vec<_>) = invalid(input, class, installed)
             .into_iter()
             .partition(|finding| finding.severity == Severity::Error);
         for finding in warning {
             report.add(Some(class.into()), finding, None);
         }
-        let Some(finding) = refusal.into_iter().next().or_else(|| judge(case, class, &nodes, report)) else {
+        let Some(finding) = refusal.into_iter().next().or_else(|| judge(input, class, &nodes, report)) else {
             continue;
         };
         let cause = report.add(Some(class.into()), finding, None);
-        for claim in waiting_claims(case, class) {
+        for claim in waiting_claims(input, class) {
             let object = Object::from(claim);
             let message = format!("{object} waits for a volume of StorageClass {}", class.name);
             report.add(
@@ -60,10 +61,10 @@ pub(super) fn check(
 
 /// Reports invalid class parameters. The Go driver ignores most of what Kubemoor's refuses, so this is only a warning
 /// while the Go driver is installed.
-fn invalid(case: &DoctorInput, class: &StorageClass, installed: &[Installation<'_>]) -> Option<Finding> {
-    let finding = (case.rules_of(&class.provisioner)?.class)(&class.parameters)?;
+fn invalid(input: &DoctorInput, class: &StorageClass, installed: &[Installation<'_>]) -> Option<Finding> {
+    let finding = (input.rules_of(&class.provisioner)?.class)(&class.parameters)?;
     let mut parts =
-        installed.iter().filter(|one| one.is_part_of(case, &class.provisioner) && !one.is_switched_off());
+        installed.iter().filter(|one| one.is_part_of(input, &class.provisioner) && !one.is_switched_off());
     Some(match parts.find(|one| one.object.kind != "DaemonSet").filter(|one| !one.is_kubemoor()) {
         Some(_) => finding
             .with("effect", "the Go driver may ignore this; Kubemoor's makes no volume of the class")
@@ -74,11 +75,11 @@ fn invalid(case: &DoctorInput, class: &StorageClass, installed: &[Installation<'
 
 /// For `explain`, reports each claim whose StorageClass does not exist, whatever its driver, so that a pod that waits
 /// for it is reported too.
-pub(super) fn check_focus(case: &DoctorInput, focus: Option<&Object>, report: &mut Report) {
+pub(super) fn check_focus(input: &DoctorInput, focus: Option<&Object>, report: &mut Report) {
     let is_missing = |name: &&String| {
-        case.snapshot.classes.is_known() && case.snapshot.classes.iter().all(|class| class.name != **name)
+        input.snapshot.classes.is_known() && input.snapshot.classes.iter().all(|class| class.name != **name)
     };
-    for claim in case.snapshot.claims.iter().filter(|claim| focus.is_some() && claim.volume.is_none()) {
+    for claim in input.snapshot.claims.iter().filter(|claim| focus.is_some() && claim.volume.is_none()) {
         if let Some(class) = claim.class.as_ref().filter(is_missing) {
             let object = Object::from(claim);
             let message = format!("{object} waits for StorageClass {class}, which does not exist");
@@ -91,22 +92,23 @@ pub(super) fn check_focus(case: &DoctorInput, focus: Option<&Object>, report: &m
     }
 }
 
-fn waiting_claims<'a>(case: &'a DoctorInput, class: &StorageClass) -> impl Iterator<Item = &'a Claim> {
-    case.snapshot
+fn waiting_claims<'a>(input: &'a DoctorInput, class: &StorageClass) -> impl Iterator<Item = &'a Claim> {
+    input
+        .snapshot
         .claims
         .iter()
         .filter(|claim| claim.volume.is_none() && claim.class.as_ref() == Some(&class.name))
 }
 
-pub(crate) fn capacities<'a>(case: &'a DoctorInput, class: &StorageClass) -> Vec<&'a CsiStorageCapacity> {
-    case.snapshot.capacities.iter().filter(|capacity| capacity.class == class.name).collect()
+pub(crate) fn capacities<'a>(input: &'a DoctorInput, class: &StorageClass) -> Vec<&'a CsiStorageCapacity> {
+    input.snapshot.capacities.iter().filter(|capacity| capacity.class == class.name).collect()
 }
 
-fn judge(case: &DoctorInput, class: &StorageClass, nodes: &[Node], report: &mut Report) -> Option<Finding> {
-    let published = capacities(case, class);
+fn judge(input: &DoctorInput, class: &StorageClass, nodes: &[Node], report: &mut Report) -> Option<Finding> {
+    let published = capacities(input, class);
     let is_zero = !published.is_empty() && published.iter().all(|capacity| capacity.is_zero());
     let zero = format!("0 in every zone ({})", published.len());
-    let unexplained = |fix: &str| {
+    let unexplained = |fix: Fix| {
         let message = format!("StorageClass {} has a capacity of 0 in every zone", class.name);
         let finding = Finding::new(Code::StorageCapacityZero, message, fix);
         is_zero.then(|| {
@@ -122,11 +124,12 @@ fn judge(case: &DoctorInput, class: &StorageClass, nodes: &[Node], report: &mut 
             )
         })
     };
-    let Some(reports @ [StorageReport { name, .. }, ..]) = case.storage.get(&class.name).map(Vec::as_slice)
+    let Some(reports @ [StorageReport { name, .. }, ..]) = input.storage.get(&class.name).map(Vec::as_slice)
     else {
-        return unexplained(
-            "its storage may not exist; to learn why, run: kubemoor doctor --credentials-from-cluster",
-        );
+        return unexplained(Fix::command(
+            "its storage may not exist; to learn why, run: ",
+            super::ASK_THE_CLOUD,
+        ));
     };
 
     let zones = zones_in_use(class, reports, nodes);
@@ -140,18 +143,18 @@ fn judge(case: &DoctorInput, class: &StorageClass, nodes: &[Node], report: &mut 
         StorageState::Forbidden { .. } => (4, 0),
         StorageState::Missing => (5, 0),
     };
-    let is_felt = is_zero || (published.is_empty() && waiting_claims(case, class).next().is_some());
+    let is_felt = is_zero || (published.is_empty() && waiting_claims(input, class).next().is_some());
     let names = format!("StorageClass {} names storage {name:?}", class.name);
     let mut finding = match &zones.iter().min_by_key(rank)?.state {
         StorageState::Usable { .. } => {
             report.checked.push(what);
             return unexplained(
-                "the storage has room, so read the CSI controller's log, and check its credentials",
+                "the storage has room, so read the CSI controller's log, and check its credentials".into(),
             );
         }
         StorageState::Unknown(error) => {
             report.skip(&what, &error.detail);
-            return unexplained("check the hosts, and read the CSI controller's log");
+            return unexplained("check the hosts, and read the CSI controller's log".into());
         }
         // A cloud controller's credentials do not need to see storages, so this alone is not a fault.
         StorageState::Forbidden { why, fix } if !is_felt => {

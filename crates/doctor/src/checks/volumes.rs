@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::snapshot::VolumeAttachment;
+use kubemoor_core::Fix;
 use kubemoor_core::cloud::{DiskPresence, Holder, Plug, Reason};
-use kubemoor_core::snapshot::VolumeAttachment;
 use kubemoor_core::{Code, Finding, Severity, abridged};
 
-use crate::case::DoctorInput;
+use crate::input::DoctorInput;
 use crate::object::counted;
 use crate::volumes::{Followed, Seat};
 use crate::{Object, Report};
@@ -16,7 +17,7 @@ type Unchecked = BTreeMap<String, Vec<String>>;
 
 /// `obstacles` has, by Node name, the index of the report entry that says why that Node cannot attach disks.
 pub(super) fn check(
-    case: &DoctorInput,
+    input: &DoctorInput,
     followed: &[Followed<'_>],
     obstacles: &HashMap<&str, usize>,
     report: &mut Report,
@@ -24,10 +25,10 @@ pub(super) fn check(
     if followed.is_empty() {
         return;
     }
-    let (seats, mut unchecked) = (case.seats(), Unchecked::default());
+    let (seats, mut unchecked) = (input.seats(), Unchecked::default());
     for one in followed {
         let object = one.object();
-        let of_disk = one.address.as_ref().err().cloned().or_else(|| presence(case, one, &mut unchecked));
+        let of_disk = one.address.as_ref().err().cloned().or_else(|| presence(input, one, &mut unchecked));
         let of_disk = of_disk.map(|finding| report.add(Some(object.clone()), finding, None));
         let twice = held_twice(one).map(|finding| report.add(Some(object.clone()), finding, None));
         let mut stuck = None;
@@ -45,19 +46,19 @@ pub(super) fn check(
         }
         for attachment in &one.attachments {
             let cause = of_disk.or(stuck).or(twice).or(obstacles.get(&*attachment.node).copied());
-            if let Some(finding) = failure(case, one, attachment) {
+            if let Some(finding) = failure(input, one, attachment) {
                 report.add(Some(object.clone()), finding, cause);
             } else if let Some(finding) = dropped(one, attachment, seats.get(&*attachment.node).copied()) {
                 report.add(Some(object.clone()), finding, of_disk);
             }
         }
     }
-    note_coverage(case, followed, unchecked, report);
+    note_coverage(input, followed, unchecked, report);
 }
 
-fn note_coverage(case: &DoctorInput, followed: &[Followed<'_>], unchecked: Unchecked, report: &mut Report) {
+fn note_coverage(input: &DoctorInput, followed: &[Followed<'_>], unchecked: Unchecked, report: &mut Report) {
     let volumes = counted(followed.len(), "PersistentVolume");
-    match case.snapshot.attachments.unread() {
+    match input.snapshot.attachments.unread() {
         Some(why) => report.skip("VolumeAttachments", why.explain("volumeattachments")),
         None => report.checked.push(format!("the attachments of {volumes}")),
     }
@@ -72,7 +73,7 @@ fn note_coverage(case: &DoctorInput, followed: &[Followed<'_>], unchecked: Unche
         report.skip(&format!("whether the disks of {} exist", abridged(names)), why);
     }
     let mut unread = BTreeMap::<_, Vec<_>>::new();
-    for (instance, why) in case.disks.values().flat_map(|survey| &survey.unread) {
+    for (instance, why) in input.disks.values().flat_map(|survey| &survey.unread) {
         unread.entry(why).or_default().push(instance);
     }
     for (why, instances) in unread {
@@ -80,11 +81,11 @@ fn note_coverage(case: &DoctorInput, followed: &[Followed<'_>], unchecked: Unche
     }
 }
 
-fn presence(case: &DoctorInput, one: &Followed<'_>, unchecked: &mut Unchecked) -> Option<Finding> {
+fn presence(input: &DoctorInput, one: &Followed<'_>, unchecked: &mut Unchecked) -> Option<Finding> {
     let object = one.object();
     let mut skip = |why: String| unchecked.entry(why).or_default().push(object.key());
     let Some((_, disk)) = one.disk else {
-        if !case.disks.is_empty() {
+        if !input.disks.is_empty() {
             skip("the configuration has no cluster of their region".to_owned());
         }
         return None;
@@ -103,7 +104,7 @@ fn presence(case: &DoctorInput, one: &Followed<'_>, unchecked: &mut Unchecked) -
             "restore the disk under that name, or delete the claim and its PersistentVolume",
         )
         .with("proof", proof),
-        DiskPresence::Hidden { why, may_allocate } if *may_allocate || case.has_driver_credentials => {
+        DiskPresence::Hidden { why, may_allocate } if *may_allocate || input.has_driver_credentials => {
             unlisted(why)
         }
         // A cloud controller's credentials do not need to see disks, so this alone is not a fault.
@@ -124,7 +125,11 @@ fn held_twice(one: &Followed<'_>) -> Option<Finding> {
         "stop what writes to it, take it out of each that should not have it, and check its filesystem",
     );
     let finding = holders.iter().fold(finding, |finding, holder| {
-        finding.with(&holder.title, format!("{}; to take it out, run: {}", describe(holder), holder.removal))
+        finding.with_command(
+            &holder.title,
+            &format!("{}; to take it out, run: ", describe(holder)),
+            &holder.removal,
+        )
     });
     let writers = holders.iter().filter(|holder| holder.is_running && holder.state != Plug::Arriving);
     Some(if writers.count() > 1 { finding } else { finding.at(Severity::Warning) })
@@ -150,11 +155,15 @@ fn pending(one: &Followed<'_>, holder: &Holder) -> Option<Finding> {
         Plug::Leaving => ("hot-unplug", "unmount it in the guest, or stop the instance; to ask again"),
     };
     let message = format!("the {change} of the disk of {} is pending in {}", one.object(), holder.title);
-    let finding = Finding::new(Code::DiskChangePending, message, format!("{fix}, run: {}", holder.removal));
+    let finding = Finding::new(
+        Code::DiskChangePending,
+        message,
+        Fix::command(format!("{fix}, run: "), &holder.removal),
+    );
     Some(finding.with(one.disk_name(), describe(holder)))
 }
 
-fn failure(case: &DoctorInput, one: &Followed<'_>, attachment: &VolumeAttachment) -> Option<Finding> {
+fn failure(input: &DoctorInput, one: &Followed<'_>, attachment: &VolumeAttachment) -> Option<Finding> {
     let (code, verb, error, since) = match attachment.deleted {
         Some(since) => (Code::DetachFailed, "detached from", &attachment.detach_error, since),
         None if attachment.is_attached => return None,
@@ -166,7 +175,7 @@ fn failure(case: &DoctorInput, one: &Followed<'_>, attachment: &VolumeAttachment
             Finding::new(code, message, "remove the cause that the driver names; it tries again by itself")
                 .with("the driver", error)
         }
-        None if case.is_new(since) => return None,
+        None if input.is_new(since) => return None,
         None => {
             Finding::new(code, message, "check that the CSI controller runs, and read its attacher's log")
                 .with("the driver", "it has not answered")
@@ -190,9 +199,9 @@ fn dropped(one: &Followed<'_>, attachment: &VolumeAttachment, seat: Option<Seat<
 }
 
 /// A pod that has a Node, and cannot start for want of its volume.
-pub(super) fn check_pods(case: &DoctorInput, report: &mut Report) {
+pub(super) fn check_pods(input: &DoctorInput, report: &mut Report) {
     for pod in
-        case.snapshot.pods.iter().filter(|pod| pod.node.is_some() && pod.phase == "Pending" && !pod.deleting)
+        input.snapshot.pods.iter().filter(|pod| pod.node.is_some() && pod.phase == "Pending" && !pod.deleting)
     {
         let mut claims =
             pod.claims.iter().map(|name| Object::new("PersistentVolumeClaim", &pod.namespace, name));

@@ -88,11 +88,13 @@ fn likeness(entry: &ReportEntry) -> (Code, Severity, Option<&str>, Vec<&str>) {
     let words = match object {
         None => vec![&*finding.message],
         Some(object) if object.kind == "Node" => {
-            without_name(finding.fix.split("run: ").next().unwrap_or_default(), Some(object))
+            let command = finding.fix.commands().iter().filter_map(|command| finding.fix.find(command)).min();
+            without_name(&finding.fix[..command.unwrap_or(finding.fix.len())], Some(object))
         }
-        Some(_) => {
-            [&finding.message, &finding.fix].into_iter().flat_map(|text| without_name(text, object)).collect()
-        }
+        Some(_) => [&*finding.message, &finding.fix]
+            .into_iter()
+            .flat_map(|text| without_name(text, object))
+            .collect(),
     };
     (finding.code, finding.severity, object.map(|object| &*object.kind), words)
 }
@@ -113,8 +115,9 @@ fn write(text_writer: &mut TextWriter, entry: &ReportEntry, further: Vec<(String
         &format!("{}[{}]: {subject}{}", finding.severity.as_str(), finding.code, finding.message),
     );
     let evidence = finding.evidence.iter().map(|one| (one.subject.clone(), one.observation.clone()));
-    let fix = (!finding.fix.is_empty()).then(|| ("fix".to_owned(), finding.fix.clone()));
-    text_writer.pairs(2, &evidence.chain(further).chain(fix).collect::<Vec<_>>());
+    let fix = (!finding.fix.is_empty()).then(|| ("fix".to_owned(), finding.fix.to_string()));
+    let pairs: Vec<_> = evidence.chain(further).chain(fix).collect();
+    text_writer.pairs_with_commands(2, &pairs, finding.fix.commands());
     text_writer.gap();
 }
 

@@ -25,38 +25,13 @@ const NARROWEST_TEXT: usize = 24;
 pub(super) struct TextWriter {
     pub style: Style,
     text: String,
-}
-
-/// Replaces the spaces in each command with [`GLUE`], as a command must stay on one line to be copied.
-fn glue_commands(text: &str) -> String {
-    let starts = ["run: ", ": kubectl ", "pveum "];
-    let start = |marker: &str| Some(text.find(marker)? + marker.find(": ").map_or(0, |at| at + 2));
-    let Some(start) = starts.into_iter().filter_map(start).min() else { return text.to_owned() };
-    let (prose, rest) = text.split_at(start);
-    let (command, rest) = rest.split_at(command_length(rest));
-    format!("{prose}{}{}", command.replace(' ', GLUE), glue_commands(rest))
-}
-
-/// The length of the command that `text` begins with. The command never ends inside quotes, because a line break
-/// there would leave the rest of the quoted word unquoted on a line of its own.
-fn command_length(text: &str) -> usize {
-    let (mut is_quoted, mut is_escaped) = (false, false);
-    for (at, c) in text.char_indices() {
-        match c {
-            _ if is_escaped => is_escaped = false,
-            '\'' => is_quoted = !is_quoted,
-            _ if is_quoted => {}
-            '\\' => is_escaped = true,
-            _ if ["; ", ", and ", ", or "].iter().any(|marker| text[at..].starts_with(marker)) => return at,
-            _ => {}
-        }
-    }
-    text.len()
+    /// The commands in the text that is being written. Each stays on one line, so that it can be copied.
+    commands: Vec<String>,
 }
 
 impl TextWriter {
     pub fn new(style: Style) -> Self {
-        Self { style, text: String::new() }
+        Self { style, text: String::new(), commands: Vec::new() }
     }
 
     pub fn finish(self) -> String {
@@ -71,12 +46,14 @@ impl TextWriter {
         self.style.width.map_or(usize::MAX, |width| width.saturating_sub(indent).max(1))
     }
 
-    fn wrap(text: &str, room: usize) -> Vec<String> {
+    fn wrap(&self, text: &str, room: usize) -> Vec<String> {
         if display_width(text) <= room {
             return vec![text.to_owned()];
         }
         let options = Options::new(room).break_words(false).word_splitter(WordSplitter::NoHyphenation);
-        textwrap::wrap(&glue_commands(text), options).iter().map(|line| line.replace(GLUE, " ")).collect()
+        let glue = |text: String, command: &String| text.replace(command, &command.replace(' ', GLUE));
+        let glued = self.commands.iter().fold(text.to_owned(), glue);
+        textwrap::wrap(&glued, options).iter().map(|line| line.replace(GLUE, " ")).collect()
     }
 
     fn put(&mut self, paint: Paint, line: &str) {
@@ -87,7 +64,7 @@ impl TextWriter {
     /// `lead` begins the first line, and the text goes on at column `indent`.
     fn hang(&mut self, paint: Paint, lead: &str, indent: usize, text: &str) {
         let mut lead = Some(lead);
-        for line in Self::wrap(&printable(text), self.room(indent)) {
+        for line in self.wrap(&printable(text), self.room(indent)) {
             let lead = lead.take().unwrap_or_default();
             let padding = " ".repeat(indent.saturating_sub(display_width(lead)));
             self.put(paint, &format!("{lead}{padding}{line}"));
@@ -100,7 +77,7 @@ impl TextWriter {
 
     /// Its further lines are indented, so that it stands out from what follows.
     pub fn heading(&mut self, paint: Paint, text: &str) {
-        for (at, line) in Self::wrap(&printable(text), self.room(4)).into_iter().enumerate() {
+        for (at, line) in self.wrap(&printable(text), self.room(4)).into_iter().enumerate() {
             self.put(paint, &format!("{}{line}", if at == 0 { "" } else { "    " }));
         }
     }
@@ -122,6 +99,12 @@ impl TextWriter {
                 self.line(PLAIN, column, text);
             }
         }
+    }
+
+    pub fn pairs_with_commands(&mut self, indent: usize, pairs: &[(String, String)], commands: &[String]) {
+        self.commands = commands.to_vec();
+        self.pairs(indent, pairs);
+        self.commands.clear();
     }
 
     pub fn table(&mut self, indent: usize, columns: &[&str], rows: &[Vec<String>]) {
@@ -164,7 +147,9 @@ mod tests {
     #[test]
     fn a_command_stays_on_one_line_whatever_its_quoted_words_hold() {
         let command = format!("kubectl delete node {}", kubemoor_core::shell_word("it's; echo y, or z"));
-        let lines = TextWriter::wrap(&format!("run: {command}; then wait"), 10);
+        let mut writer = TextWriter::new(Style { width: None, has_colour: false, unfolds: false });
+        writer.commands.push(command.clone());
+        let lines = writer.wrap(&format!("run: {command}; then wait"), 10);
         assert_eq!(lines, ["run:", &format!("{command};"), "then wait"]);
     }
 }

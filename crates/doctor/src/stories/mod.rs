@@ -8,11 +8,11 @@ mod volumes;
 
 use std::str::FromStr;
 
+use crate::snapshot::Unread;
 use kubemoor_core::closest;
 use kubemoor_core::printable;
-use kubemoor_core::snapshot::Unread;
 
-use crate::case::DoctorInput;
+use crate::input::DoctorInput;
 use crate::report::{ReportForm, ReportTable, Story};
 use crate::{Object, Report, changes, checks};
 
@@ -49,19 +49,22 @@ impl FromStr for ExplainKind {
 impl DoctorInput {
     /// `namespace` is ignored for a kind that has none. Fails if there is no such object.
     pub fn explain(&self, kind: ExplainKind, namespace: &str, name: &str) -> Result<Report, String> {
-        let (study, snapshot) = (self.study(), &self.snapshot);
+        let (planned, snapshot) = (self.plans(), &self.snapshot);
         let wanted = ExplainTarget { namespace, name };
         let (story, changes) = match kind {
             ExplainKind::Node => {
-                let all = study.nodes.iter().map(|one| (Object::from(one.node), one));
-                let study = wanted.among("nodes", snapshot.nodes.unread(), all)?;
-                (node::tell(self, study), if self.has_cloud() { changes::of_node(study) } else { Vec::new() })
+                let all = planned.nodes.iter().map(|one| (Object::from(one.node), one));
+                let planned = wanted.among("nodes", snapshot.nodes.unread(), all)?;
+                (
+                    node::tell(self, planned),
+                    if self.has_cloud() { changes::of_node(planned) } else { Vec::new() },
+                )
             }
             ExplainKind::Service => {
                 let service =
                     wanted.among("services", snapshot.services.unread(), named(snapshot.services.iter()))?;
-                let study = study.services.iter().find(|one| one.service.key() == service.key());
-                (service::tell(self, service, study), study.map(changes::of_service).unwrap_or_default())
+                let planned = planned.services.iter().find(|one| one.service.key() == service.key());
+                (service::tell(self, service, planned), planned.map(changes::of_service).unwrap_or_default())
             }
             ExplainKind::Pod => {
                 let pod = wanted.among("pods", snapshot.pods.unread(), named(snapshot.pods.iter()))?;
@@ -84,7 +87,7 @@ impl DoctorInput {
                 (storage::tell_class(self, class), Vec::new())
             }
         };
-        let mut report = checks::diagnose(self, &study, Some(&story.object));
+        let mut report = checks::diagnose(self, &planned, Some(&story.object));
         report.narrow_to(&story.object);
         (report.changes, report.form) = (changes, ReportForm::Story(story));
         Ok(report)

@@ -6,9 +6,9 @@ use kubemoor_core::keys::{self, Topology};
 use kubemoor_core::nodes::{self, Identified};
 use kubemoor_core::{Address, abridged};
 
-use crate::case::DoctorInput;
+use crate::input::DoctorInput;
+use crate::plans::PlannedNode;
 use crate::report::Story;
-use crate::study::PlannedNode;
 
 const OTHERS: &str = "not Kubemoor's";
 
@@ -21,10 +21,10 @@ struct Sides<'a> {
     found: Option<Identified<'a>>,
 }
 
-pub(super) fn tell(case: &DoctorInput, study: &PlannedNode<'_>) -> Story {
-    let (node, planned) = (study.node, study.planned());
+pub(super) fn tell(input: &DoctorInput, PlannedNode { node, plan }: &PlannedNode<'_>) -> Story {
+    let (node, planned) = (*node, plan.applied_to(node).unwrap_or_else(|| (*node).clone()));
     let marks = [node, &planned].map(|node| NodeMarks::parse(node.annotation(keys::MANAGED)));
-    let sides = Sides { actual: node, planned, marks, found: nodes::identify(&case.world, node) };
+    let sides = Sides { actual: node, planned, marks, found: nodes::identify(&input.world, node) };
 
     let mut story = Story::of(node);
     story.fact(
@@ -46,16 +46,15 @@ pub(super) fn tell(case: &DoctorInput, study: &PlannedNode<'_>) -> Story {
             };
             story.fact("instance", format!("{}{power}", found.title));
             story.fact("matched by", &found.basis);
-            story.fact("NodeGroups", abridged(&study.plan.membership.groups));
+            story.fact("NodeGroups", abridged(&plan.membership.groups));
         }
-        None => {
-            story.fact("instance", if case.has_cloud() { "none is found" } else { "the cloud was not asked" })
-        }
+        None => story
+            .fact("instance", if input.has_cloud() { "none is found" } else { "the cloud was not asked" }),
     }
     story.table(&["LABEL", "ACTUAL", "WANTED", "SOURCE"], sides.labels());
     story.table(&["TAINT", "ACTUAL", "WANTED", "SOURCE"], sides.taints());
     story.table(&["ADDRESS", "ACTUAL", "WANTED", "SOURCE"], sides.addresses());
-    super::volumes::add_to_node(case, node, &mut story);
+    super::volumes::add_to_node(input, node, &mut story);
     story
 }
 

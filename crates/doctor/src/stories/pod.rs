@@ -1,12 +1,12 @@
+use crate::snapshot::Pod;
 use kubemoor_core::abridged;
-use kubemoor_core::snapshot::Pod;
 
 use super::storage::claim_state;
-use crate::case::DoctorInput;
 use crate::checks::pods::{Claims, fits};
+use crate::input::DoctorInput;
 use crate::report::Story;
 
-pub(super) fn tell(case: &DoctorInput, pod: &Pod) -> Story {
+pub(super) fn tell(input: &DoctorInput, pod: &Pod) -> Story {
     let mut story = Story::of(pod);
     story.fact(
         "state",
@@ -14,20 +14,21 @@ pub(super) fn tell(case: &DoctorInput, pod: &Pod) -> Story {
     );
     story.fact("Node", abridged(&pod.node));
     story.fact("owner", abridged(pod.owner.iter().map(|owner| format!("{} {}", owner.kind, owner.name))));
-    let claims = Claims::of(case);
+    let claims = Claims::of(input);
     story.table(
         &["CLAIM", "STATE"],
         pod.claims.iter().map(|name| {
             let unknown = || {
-                case.snapshot
+                input
+                    .snapshot
                     .claims
                     .unread()
                     .map_or("it does not exist".to_owned(), |why| why.explain("persistentvolumeclaims"))
             };
-            [name.clone(), claims.get(pod, name).map_or_else(unknown, |claim| claim_state(case, claim))]
+            [name.clone(), claims.get(pod, name).map_or_else(unknown, |claim| claim_state(input, claim))]
         }),
     );
-    let fits = pod.placement.iter().flat_map(|placement| fits(case, placement));
+    let fits = pod.placement.iter().flat_map(|placement| fits(input, placement));
     story.table(
         &["NODES", "WHAT KEEPS IT OFF"],
         fits.map(|fit| {

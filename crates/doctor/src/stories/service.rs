@@ -2,15 +2,15 @@ use kubemoor_core::abridged;
 use kubemoor_core::cluster::{Service, ServicePort};
 use kubemoor_core::services::{Candidate, Intent, NodeCandidates, TargetHealth, TargetRow, TargetStatus};
 
-use crate::case::DoctorInput;
+use crate::input::DoctorInput;
+use crate::plans::PlannedService;
 use crate::report::Story;
-use crate::study::PlannedService;
 
 const COLUMNS: &[&str; 4] = &["NODE", "TARGET", "HEALTH", "WHY NOT"];
 
-pub(super) fn tell(case: &DoctorInput, service: &Service, study: Option<&PlannedService<'_>>) -> Story {
+pub(super) fn tell(input: &DoctorInput, service: &Service, planned: Option<&PlannedService<'_>>) -> Story {
     let mut story = Story::of(service);
-    let Some(intent) = Intent::towards(service, &case.settings) else {
+    let Some(intent) = Intent::towards(service, &input.settings) else {
         story.fact(
             "load balancer",
             match &service.spec.class {
@@ -18,21 +18,21 @@ pub(super) fn tell(case: &DoctorInput, service: &Service, study: Option<&Planned
                 class => format!(
                     "another controller's: its class is {}, and ours is {}",
                     abridged(class),
-                    abridged(&case.settings.balancer_class)
+                    abridged(&input.settings.balancer_class)
                 ),
             },
         );
         return story;
     };
-    if let Some(study) = study.filter(|study| !study.cloud.is_empty()) {
-        story.fact("cloud", study.cloud);
+    if let Some(name) = planned.and_then(|planned| planned.cloud.name()) {
+        story.fact("cloud", name);
     }
     story.fact(
         "load balancer",
-        match (study, case.why_unsurveyed(service)) {
-            (Some(study), _) => abridged(&study.assessment.balancer),
+        match (planned, input.why_unobserved(service)) {
+            (Some(planned), _) => abridged(&planned.assessment.balancer),
             (None, Some(why)) => format!("not known, as {why}"),
-            (None, _) if case.has_cloud() => {
+            (None, _) if input.has_cloud() => {
                 "none: this cloud has no load balancers, or they are turned off".to_owned()
             }
             (None, _) => "the cloud was not asked".to_owned(),
@@ -40,7 +40,7 @@ pub(super) fn tell(case: &DoctorInput, service: &Service, study: Option<&Planned
     );
     if intent == Intent::Release {
         story.fact("state", "the Service is going, or has changed its type, and waits for the clean-up");
-    } else if let Some(other) = study.and_then(|study| study.other.as_ref()) {
+    } else if let Some(other) = planned.and_then(|planned| planned.other.as_ref()) {
         story.fact(
             "state",
             match other.intent {
@@ -61,8 +61,8 @@ pub(super) fn tell(case: &DoctorInput, service: &Service, study: Option<&Planned
             format!("Local: a Node with no pod of it is meant to fail the check on port {port}"),
         );
     }
-    let nodes = NodeCandidates::of(&case.world);
-    let rows = study.and_then(|study| study.assessment.targets.as_ref());
+    let nodes = NodeCandidates::of(&input.world);
+    let rows = planned.and_then(|planned| planned.assessment.targets.as_ref());
     let line = |candidate: &Candidate<'_>| {
         let name = &candidate.node.name;
         let row =

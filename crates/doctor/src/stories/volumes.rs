@@ -1,13 +1,13 @@
 //! For `explain`: follows a volume from its claim to the instance's disk slot, or the other way.
 
+use crate::snapshot::{Claim, VolumeAttachment};
 use kubemoor_core::abridged;
 use kubemoor_core::cloud::DiskPresence;
 use kubemoor_core::cluster::Node;
-use kubemoor_core::snapshot::{Claim, VolumeAttachment};
 
-use crate::case::DoctorInput;
 use crate::checks::drivers::{csi_node, volumes_by_node};
 use crate::checks::volumes::describe;
+use crate::input::DoctorInput;
 use crate::report::Story;
 use crate::volumes::{Followed, Seat};
 
@@ -41,8 +41,8 @@ fn whereabouts(one: &Followed<'_>) -> String {
     }
 }
 
-pub(super) fn add_to_claim(case: &DoctorInput, claim: &Claim, story: &mut Story) {
-    let followed = case.followed();
+pub(super) fn add_to_claim(input: &DoctorInput, claim: &Claim, story: &mut Story) {
+    let followed = input.followed();
     let Some(one) = followed.iter().find(|one| Some(&one.volume.name) == claim.volume.as_ref()) else {
         return;
     };
@@ -55,7 +55,7 @@ pub(super) fn add_to_claim(case: &DoctorInput, claim: &Claim, story: &mut Story)
     story.fact("in the cloud", whereabouts(one));
     story.fact("reclaim policy", &one.volume.reclaim_policy);
 
-    let seats = case.seats();
+    let seats = input.seats();
     let mut others: Vec<_> = one.holders().iter().collect();
     let mut rows = Vec::new();
     for attachment in &one.attachments {
@@ -73,10 +73,10 @@ pub(super) fn add_to_claim(case: &DoctorInput, claim: &Claim, story: &mut Story)
     story.table(&["NODE", "ATTACHMENT", "HELD BY", "SLOT"], rows);
 }
 
-pub(super) fn add_to_class(case: &DoctorInput, claims: &[&Claim], story: &mut Story) {
-    let mut followed = case.followed();
+pub(super) fn add_to_class(input: &DoctorInput, claims: &[&Claim], story: &mut Story) {
+    let mut followed = input.followed();
     followed.retain(|one| claims.iter().any(|claim| claim.volume.as_ref() == Some(&one.volume.name)));
-    let seats = case.seats();
+    let seats = input.seats();
     let row = |one: &Followed<'_>| {
         let nodes = one.attachments.iter().map(|attachment| {
             let slot = slot(one, seats.get(&*attachment.node).copied());
@@ -87,20 +87,20 @@ pub(super) fn add_to_class(case: &DoctorInput, claims: &[&Claim], story: &mut St
     story.table(&["CLAIM", "DISK", "IN THE CLOUD", "NODE"], followed.iter().map(row));
 }
 
-pub(super) fn add_to_node(case: &DoctorInput, node: &Node, story: &mut Story) {
+pub(super) fn add_to_node(input: &DoctorInput, node: &Node, story: &mut Story) {
     for (driver, known) in
-        case.drivers_in_use().into_iter().filter_map(|driver| Some((driver, csi_node(case, node)?)))
+        input.drivers_in_use().into_iter().filter_map(|driver| Some((driver, csi_node(input, node)?)))
     {
         let state =
             known.registration(driver).map(|registration| format!("registered as {}", registration.node_id));
         story.fact("CSI driver", format!("{driver}, {}", state.as_deref().unwrap_or("not registered")));
     }
-    let (followed, seat) = (case.followed(), case.seat_of(node));
+    let (followed, seat) = (input.followed(), input.seat_of(node));
     let row = |one: &Followed<'_>| {
         let migration = if one.pins(node, seat) { "blocks it" } else { "-" };
         let attachment = attachment_state(one.attachment_to(node));
         [one.object().key(), one.disk_name().to_owned(), attachment, slot(one, seat), migration.to_owned()]
     };
-    let own = volumes_by_node(case, &followed).remove(&*node.name).unwrap_or_default();
+    let own = volumes_by_node(input, &followed).remove(&*node.name).unwrap_or_default();
     story.table(&["CLAIM", "DISK", "ATTACHMENT", "SLOT", "MIGRATION"], own.into_iter().map(row));
 }

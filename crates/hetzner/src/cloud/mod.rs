@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kubemoor_core::cloud::Observer;
+use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
     CloudError, Demand, ErrorKind, Instance, InstanceLookup, Listing, Profile, Reason, Scope,
 };
@@ -56,13 +57,13 @@ fn has_a_node(demand: &Demand, instances: &[Instance]) -> bool {
 impl Account for Project {
     fn profile(&self) -> Profile {
         Profile {
-            id: ACCOUNT_ID.to_owned(),
-            cloud: String::new(),
+            id: AccountId::new(ACCOUNT_ID.to_owned()),
+            cloud: CloudId::UNNAMED,
             title: "the Hetzner Cloud project".to_owned(),
             noun: "server",
             uuid_is_certain: false,
             id_form: "hcloud://<server ID>".to_owned(),
-            scope_advice: "check that HCLOUD_TOKEN is for this server's project".to_owned(),
+            scope_advice: "check that HCLOUD_TOKEN is for this server's project".into(),
             conventions: self.conventions.clone(),
         }
     }

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use kubemoor_core::cloud::Observer;
+use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
     Attention, CloudError, Demand, Instance, InstanceLookup, Listing, Power, Profile, Scope,
 };
@@ -98,13 +99,13 @@ impl Robot {
 impl Account for Robot {
     fn profile(&self) -> Profile {
         Profile {
-            id: ACCOUNT_ID.to_owned(),
-            cloud: String::new(),
+            id: AccountId::new(ACCOUNT_ID.to_owned()),
+            cloud: CloudId::UNNAMED,
             title: "Hetzner Robot".to_owned(),
             noun: "server",
             uuid_is_certain: false,
             id_form: "hrobot://<server number>".to_owned(),
-            scope_advice: "check that ROBOT_USER belongs to this server's account".to_owned(),
+            scope_advice: "check that ROBOT_USER belongs to this server's account".into(),
             conventions: self.conventions.clone(),
         }
     }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use kubemoor_cluster::ConnectOptions;
 use kubemoor_core::Code;
-use kubemoor_core::snapshot::Container;
 use kubemoor_doctor::ExplainKind;
+use kubemoor_doctor::snapshot::Container;
 use kubemoor_support::config::closest;
 
 use super::args::{PlanningArgs, path_unless_empty};

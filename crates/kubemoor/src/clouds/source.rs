@@ -1,37 +1,35 @@
-//! A provider's accounts, read again whenever one of their files changes.
+//! The clouds' accounts, read again whenever one of their files changes.
 
 use std::sync::Arc;
 
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::{Diagnostic, Invalid};
-use kubemoor_provider::{AccountSource, Accounts, Provider, StateStore};
-use kubemoor_support::config::{Environment, Loaded, Reloader, Sources};
+use kubemoor_provider::{AccountSource, CloudAccount, StateStore};
+use kubemoor_support::config::{Environment, Loaded, Reloader};
+
+use super::configured::ConfiguredClouds;
 
 pub struct ConfiguredAccounts {
-    provider: Arc<dyn Provider<Sources>>,
-    reloader: Reloader<Accounts>,
+    clouds: Arc<ConfiguredClouds>,
+    reloader: Reloader<Vec<CloudAccount>>,
     /// Read, and not yet taken.
-    accounts: Option<Accounts>,
+    accounts: Option<Vec<CloudAccount>>,
     errors: Vec<Diagnostic>,
     warnings: Vec<Diagnostic>,
 }
 
 impl ConfiguredAccounts {
-    pub fn read(
-        provider: Arc<dyn Provider<Sources>>,
-        environment: Environment,
-        observer: Arc<dyn Observer>,
-    ) -> Self {
-        let reader = Arc::clone(&provider);
+    pub fn read(clouds: ConfiguredClouds, environment: Environment, observer: Arc<dyn Observer>) -> Self {
+        let clouds = Arc::new(clouds);
+        let reader = Arc::clone(&clouds);
         let (reloader, loaded) =
             Reloader::start(environment, move |sources| reader.accounts(sources, &observer));
-        let mut source =
-            Self { provider, reloader, accounts: None, errors: Vec::new(), warnings: Vec::new() };
+        let mut source = Self { clouds, reloader, accounts: None, errors: Vec::new(), warnings: Vec::new() };
         source.keep(loaded);
         source
     }
 
-    fn keep(&mut self, loaded: Loaded<Accounts>) {
+    fn keep(&mut self, loaded: Loaded<Vec<CloudAccount>>) {
         self.warnings = loaded.warnings;
         match loaded.value {
             Ok(accounts) => {
@@ -44,7 +42,7 @@ impl ConfiguredAccounts {
 }
 
 impl AccountSource for ConfiguredAccounts {
-    fn take_new(&mut self) -> Option<Accounts> {
+    fn take_new(&mut self) -> Option<Vec<CloudAccount>> {
         if let Some(loaded) = self.reloader.reload() {
             self.keep(loaded);
         }
@@ -60,6 +58,6 @@ impl AccountSource for ConfiguredAccounts {
     }
 
     fn keep_state_in(&self, store: &Arc<dyn StateStore>) {
-        self.provider.keep_state_in(store);
+        self.clouds.keep_state_in(store);
     }
 }

@@ -6,19 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kubemoor_cluster::{Cluster, DUMP_COMMAND, Dump};
+use kubemoor_cluster::Cluster;
 use kubemoor_core::cloud::{Observer, Unobserved};
-use kubemoor_core::snapshot::Snapshot;
 use kubemoor_core::{Code, Finding, abridged, printable};
-use kubemoor_doctor::{DoctorAccounts, DoctorInput, Installation};
-use kubemoor_provider::Account;
+use kubemoor_doctor::snapshot::Snapshot;
+use kubemoor_doctor::{DUMP_COMMAND, DoctorAccounts, DoctorInput, Dump, Installation, credentials, live};
+use kubemoor_provider::{Account, CloudAccount};
 use kubemoor_support::config::{Diagnostic, Environment, Invalid, Loaded, Sources};
 
-use super::credentials;
 use super::inherit::{self, Variables};
 use super::terminal::Spinner;
 use crate::cli::InquiryArgs;
-use crate::clouds::{CloudKind, KNOWN_CLOUDS, Setup};
+use crate::clouds::{CloudKind, ConfiguredClouds, KNOWN_CLOUDS, Setup};
 
 pub struct Gathered {
     pub case: DoctorInput,
@@ -49,7 +48,7 @@ pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
     let progress = Spinner::start();
     progress.step("reading the cluster");
     let snapshot = match &cluster {
-        Some(cluster) => cluster.snapshot().await.map_err(|error| {
+        Some(cluster) => live::snapshot(cluster).await.map_err(|error| {
             format!(
                 "cannot list Nodes: {}\n  check the kubeconfig and your role, or give --from-file",
                 printable(&error.to_string())
@@ -138,6 +137,11 @@ fn controller<'a>(
     })
 }
 
+async fn environment_of(cluster: &Cluster, installation: &Installation<'_>) -> Result<Environment, String> {
+    let pod = credentials::environment(cluster, installation).await?;
+    Ok(pod.variables.into_iter().collect::<Environment>().confined_to(pod.files))
+}
+
 fn cloud_config(installation: &Installation<'_>) -> Option<PathBuf> {
     installation.program.container.flag("cloud-config").map(PathBuf::from)
 }
@@ -154,12 +158,17 @@ impl CloudAccess {
         Ok(access)
     }
 
-    fn load(&mut self, setup: &Setup, environment: &Environment) -> Result<Vec<Arc<dyn Account>>, Invalid> {
+    fn load(
+        &mut self,
+        setup: &Setup,
+        environment: &Environment,
+    ) -> Result<Vec<CloudAccount<dyn Account>>, Invalid> {
         let observer: Arc<dyn Observer> = Arc::new(Unobserved);
-        let loaded = Loaded::read(environment, |sources| setup.provider().accounts(sources, &observer));
+        let loaded = Loaded::read(environment, |sources| {
+            ConfiguredClouds::new(setup.clone()).accounts(sources, &observer)
+        });
         self.findings.extend(loaded.warnings.iter().map(|warning| warning.finding(Code::ConfigSuspect)));
-        let read_only = |account| account as Arc<dyn Account>;
-        Ok(loaded.value?.into_iter().map(read_only).collect())
+        Ok(loaded.value?.into_iter().map(CloudAccount::read_only).collect())
     }
 
     /// Takes the controller's credentials, and those of its cloud's CSI driver if they can be read.
@@ -178,14 +187,16 @@ impl CloudAccess {
                 };
                 self.findings.extend(errors.iter().map(of_installation));
             })?;
-            for endpoint in setup.provider().endpoints(&mut Sources::new(environment.clone())) {
+            let clouds = setup.endpoints(&mut Sources::new(environment.clone()));
+            for endpoint in clouds.into_iter().flat_map(|(_, endpoints)| endpoints) {
                 progress.note(&format!("Calling {endpoint} with the credentials of {}", installation.object));
             }
             Ok::<_, Invalid>(accounts)
         };
-        let environment = credentials::environment(cluster, controller).await?;
+        let environment = environment_of(cluster, controller).await?;
         let own = accounts_of(controller, setup, &environment);
-        let with_driver = setup.kinds(&environment).into_iter().find(|kind| kind.facts.csi_driver.is_some());
+        let mut kinds = setup.endpoints(&mut Sources::new(environment)).into_iter().map(|(kind, _)| kind);
+        let with_driver = kinds.find(|kind| kind.facts.csi_driver.is_some());
         let is_driver_of = |kind: CloudKind, one: &Installation<'_>| {
             let container = &one.program.container;
             !one.program.is_cloud_controller
@@ -195,7 +206,7 @@ impl CloudAccess {
         if let Some(kind) = with_driver
             && let Some(driver) = installed.iter().find(|one| is_driver_of(kind, one))
         {
-            match credentials::environment(cluster, driver).await {
+            match environment_of(cluster, driver).await {
                 Ok(environment) => {
                     let setup = Setup::One(kind, cloud_config(driver));
                     self.accounts.driver = accounts_of(driver, &setup, &environment).unwrap_or_default()

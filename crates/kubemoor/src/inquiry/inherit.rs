@@ -1,8 +1,8 @@
 //! The installed controller's settings, so that a cluster is judged by what it is meant to be.
 
 use kubemoor_core::Settings;
-use kubemoor_core::snapshot::Variable;
 use kubemoor_doctor::Installation;
+use kubemoor_doctor::snapshot::Variable;
 use kubemoor_support::config::Environment;
 
 use crate::cli::{self, Command};

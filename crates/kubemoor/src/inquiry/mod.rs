@@ -1,6 +1,5 @@
 //! `kubemoor doctor`, `explain` and `plan`.
 
-mod credentials;
 mod gather;
 mod inherit;
 mod terminal;

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::bed::{Bed, Proxy, Ran, Spoil, run};
-use crate::proxmox::{bed, in_service, sim};
+use crate::harness::{Proxy, Ran, Spoil, TestCluster, run};
+use crate::proxmox::{in_service, sim, start_cluster};
 
 const SECRET: &str = "c2VjcmV0LXRoYXQtaXMtbm8tcGF0aA";
 
@@ -59,18 +59,18 @@ async fn what_kubectl_and_the_go_controllers_accept_works_with_names_and_dates_s
     // The Node lacks its labels, and only the cloud can tell their values.
     const CLOUD_WORKS: &str = "pve-1";
     const WORKS: &str = "Node vm-100";
-    let bed = Bed::start(vec![rbac::rule("*", "*", &["get", "list"])]).await;
-    bed.add(in_service(100)).await;
-    let good = bed.user.kubeconfig().to_str().unwrap();
+    let k8s = TestCluster::start(vec![rbac::rule("*", "*", &["get", "list"])]).await;
+    k8s.add(in_service(100)).await;
+    let good = k8s.user.kubeconfig().to_str().unwrap();
     let with = async |config: &Value| {
-        kubemoor(&["doctor"], &[("KUBECONFIG", bed.write("edited", &config.to_string()).to_str().unwrap())])
+        kubemoor(&["doctor"], &[("KUBECONFIG", k8s.write("edited", &config.to_string()).to_str().unwrap())])
             .await
     };
 
     assert_says(&kubemoor(&["doctor"], &[("KUBECONFIG", &format!("/missing:{good}:"))]).await, WORKS);
     let proxied = [("KUBECONFIG", good), ("HTTPS_PROXY", "http://127.0.0.1:1"), ("NO_PROXY", "127.0.0.1,")];
     assert_says(&kubemoor(&["doctor"], &proxied).await, WORKS);
-    let broken = format!("{good}:{}", bed.write("broken", "clusters: {").display());
+    let broken = format!("{good}:{}", k8s.write("broken", "clusters: {").display());
     for (files, words) in [(&*broken, "broken is not a valid kubeconfig"), ("/missing", "none of the files")]
     {
         let in_pod = [
@@ -83,7 +83,7 @@ async fn what_kubectl_and_the_go_controllers_accept_works_with_names_and_dates_s
 
     let (pve, (socks_url, connections)) = (sim([100]).await, socks().await);
     let cloud = async |url: &str, extra: &str, variables: &[(&str, &str)]| {
-        let config = bed.write("config", &(pve.cloud_config().replace(pve.url(), url) + extra));
+        let config = k8s.write("config", &(pve.cloud_config().replace(pve.url(), url) + extra));
         let args = [
             "doctor",
             "--kubeconfig",
@@ -106,10 +106,10 @@ async fn what_kubectl_and_the_go_controllers_accept_works_with_names_and_dates_s
         ),
     ];
     for (adjust, of_cluster, of_cloud) in certificates {
-        let front = Proxy::with_certificate(&bed.cluster.url(), adjust).await;
-        assert_says(&with(&front.kubeconfig(&bed)).await, of_cluster);
+        let front = Proxy::with_certificate(&k8s.control_plane.url(), adjust).await;
+        assert_says(&with(&front.kubeconfig(&k8s)).await, of_cluster);
         let front = Proxy::with_certificate(origin, adjust).await;
-        let trusted = format!("    ca_file: {}\n", bed.write("pve.crt", &front.certificate).display());
+        let trusted = format!("    ca_file: {}\n", k8s.write("pve.crt", &front.certificate).display());
         assert_says(&cloud(&format!("{}{path}", front.url), &trusted, &[]).await, of_cloud);
     }
 
@@ -134,13 +134,14 @@ async fn what_kubectl_and_the_go_controllers_accept_works_with_names_and_dates_s
     );
     let mut config = direct.clone();
     config["users"][0]["user"] = json!({"auth-provider": {"name": "oidc", "config": {
-        "idp-issuer-url": provider.url, "idp-certificate-authority": bed.write("idp.crt", &provider.certificate),
+        "idp-issuer-url": provider.url, "idp-certificate-authority": k8s.write("idp.crt", &provider.certificate),
         "client-id": "a", "refresh-token": "the-first-refresh-token",
         "id-token": format!("e30.{}.e30", URL_SAFE_NO_PAD.encode(r#"{"exp":1000}"#)),
     }}});
     assert_says(&with(&config).await, WORKS);
     let saved: Value =
-        serde_json::from_slice(&std::fs::read(bed.cluster.dir().path().join("edited")).unwrap()).unwrap();
+        serde_json::from_slice(&std::fs::read(k8s.control_plane.dir().path().join("edited")).unwrap())
+            .unwrap();
     assert_eq!(
         saved["users"][0]["user"]["auth-provider"]["config"]["refresh-token"],
         "the-second-refresh-token"
@@ -222,18 +223,18 @@ async fn a_secret_that_stands_where_a_path_belongs_is_never_printed() {
 
 #[tokio::test]
 async fn a_wrong_proxmox_password_is_tried_once_until_it_changes() {
-    let (bed, sim) = (bed().await, sim([100]).await);
-    bed.add(in_service(100)).await;
+    let (k8s, sim) = (start_cluster().await, sim([100]).await);
+    k8s.add(in_service(100)).await;
     let config = |password| {
         format!(
             "clusters: [{{url: '{}', region: lab, username: '{USERNAME}', password: '{password}'}}]",
             sim.url()
         )
     };
-    let kubemoor = bed.launch("proxmox", &config("wrong")).start();
+    let kubemoor = k8s.launch("proxmox", &config("wrong")).start();
     kubemoor.logs("to avoid a lockout").await;
     kubemoor.periods(5).await;
     assert_eq!(sim.calls().logins, 1);
-    bed.write("config", &config(PASSWORD));
-    bed.synced("vm-100").await;
+    k8s.write("config", &config(PASSWORD));
+    k8s.synced("vm-100").await;
 }

@@ -6,79 +6,79 @@ use kubemoor_sim::ProxmoxSim;
 use kubemoor_testbed::{Signal, eventually};
 use serde_json::json;
 
-use crate::bed::{Bed, Controller, PATIENCE};
-use crate::proxmox::{bed, joining, sim};
+use crate::harness::{Controller, PATIENCE, TestCluster};
+use crate::proxmox::{joining, sim, start_cluster};
 
 const LEASE: &str = "cloud-controller-manager";
 const IS_LEADER: &str = "leader_election_master_status";
 
-fn replica(bed: &Bed, sim: &ProxmoxSim, lease_duration: &str) -> Controller {
-    let launch = bed
+fn replica(k8s: &TestCluster, sim: &ProxmoxSim, lease_duration: &str) -> Controller {
+    let launch = k8s
         .launch("proxmox", &sim.cloud_config())
         .arg(&format!("--leader-elect-lease-duration={lease_duration}"));
     launch.arg("--leader-elect-renew-deadline=5s").arg("--leader-elect-retry-period=200ms").start()
 }
 
 /// Writes the Lease as client-go does, from a machine whose clock is years behind.
-async fn hold_as_go(bed: &Bed, seconds: u32) {
+async fn hold_as_go(k8s: &TestCluster, seconds: u32) {
     let spec = json!({"holderIdentity": "go_1", "leaseDurationSeconds": seconds, "renewTime": "2020-01-01T00:00:00.000000Z"});
     let lease = Patch::Apply(
         json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE}, "spec": spec}),
     );
-    let leases = Api::<Lease>::namespaced(bed.cluster.client(), "kube-system");
+    let leases = Api::<Lease>::namespaced(k8s.control_plane.client(), "kube-system");
     leases.patch(LEASE, &PatchParams::apply("go").force(), &lease).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_go_controller_s_lease_is_respected_taken_when_it_expires_and_given_up_when_lost() {
-    let (bed, sim) = (bed().await, sim([100]).await);
-    hold_as_go(&bed, 3600).await;
-    bed.add(joining(100)).await;
-    let kubemoor = replica(&bed, &sim, "6s");
+    let (k8s, sim) = (start_cluster().await, sim([100]).await);
+    hold_as_go(&k8s, 3600).await;
+    k8s.add(joining(100)).await;
+    let kubemoor = replica(&k8s, &sim, "6s");
     eventually("ten looks at the Lease", PATIENCE, async || {
-        ensure!(bed.cluster.requests(&bed.user)?.count("get", "leases") >= 10);
+        ensure!(k8s.control_plane.requests(&k8s.user)?.count("get", "leases") >= 10);
         Ok(())
     })
     .await;
     kubemoor.answers("/readyz", None, 200).await;
-    assert_eq!((bed.writes().len(), sim.calls().total, kubemoor.metric(IS_LEADER).await), (0, 0, 0.0));
+    assert_eq!((k8s.writes().len(), sim.calls().total, kubemoor.metric(IS_LEADER).await), (0, 0, 0.0));
 
-    hold_as_go(&bed, 1).await;
-    bed.synced("vm-100").await;
+    hold_as_go(&k8s, 1).await;
+    k8s.synced("vm-100").await;
     assert_eq!(kubemoor.metric(IS_LEADER).await, 1.0);
 
-    hold_as_go(&bed, 3600).await;
+    hold_as_go(&k8s, 3600).await;
     assert_eq!(kubemoor.process.wait(PATIENCE).await.unwrap().code(), Some(1));
     kubemoor.logs("\"go_1\" has taken it").await;
 }
 
 #[tokio::test]
 async fn a_clean_shutdown_hands_the_lease_over_without_its_expiring() {
-    let (bed, sim) = (bed().await, sim([100]).await);
-    let first = replica(&bed, &sim, "1h");
+    let (k8s, sim) = (start_cluster().await, sim([100]).await);
+    let first = replica(&k8s, &sim, "1h");
     first.logs("became the leader").await;
-    let second = replica(&bed, &sim, "1h");
+    let second = replica(&k8s, &sim, "1h");
     second.logs("standing by").await;
 
     first.process.signal(Signal::TERM).unwrap();
     assert!(first.process.wait(PATIENCE).await.unwrap().success());
-    bed.add(joining(100)).await;
-    bed.synced("vm-100").await;
+    k8s.add(joining(100)).await;
+    k8s.synced("vm-100").await;
 }
 
 #[tokio::test]
 async fn a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes() {
-    let (bed, sim) = (bed().await, sim([100, 101]).await);
-    bed.add(joining(100)).await;
-    let frozen = replica(&bed, &sim, "6s");
-    bed.event("vm-100", "Synced").await;
+    let (k8s, sim) = (start_cluster().await, sim([100, 101]).await);
+    k8s.add(joining(100)).await;
+    let frozen = replica(&k8s, &sim, "6s");
+    k8s.event("vm-100", "Synced").await;
     frozen.process.signal(Signal::STOP).unwrap();
-    let successor = replica(&bed, &sim, "6s");
+    let successor = replica(&k8s, &sim, "6s");
     successor.logs("became the leader").await;
     drop(successor);
 
-    bed.add(joining(101)).await;
+    k8s.add(joining(101)).await;
     frozen.process.signal(Signal::CONT).unwrap();
     assert_eq!(frozen.process.wait(PATIENCE).await.unwrap().code(), Some(1));
-    assert_eq!(bed.node("vm-101").await.reason, "");
+    assert_eq!(k8s.node("vm-101").await.reason, "");
 }

@@ -2,7 +2,6 @@
 
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test, and shows the logs")]
 
-mod bed;
 mod campaign;
 mod credentials;
 mod csi;
@@ -12,6 +11,7 @@ mod doctor;
 mod election;
 mod foreign;
 mod groups;
+mod harness;
 mod hetzner;
 mod install;
 mod odd_objects;

@@ -5,8 +5,8 @@ use kubemoor_testbed::fixtures::NodeBuilder;
 use kubemoor_testbed::{eventually, rbac};
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, PATIENCE, Proxy, Spoil, kubemoor, odd};
-use crate::csi::Rig;
+use crate::csi::Fixture;
+use crate::harness::{PATIENCE, Proxy, Spoil, TestCluster, kubemoor, odd};
 use crate::hetzner::balancers::{add_named, cluster, edit, serving};
 
 /// Each `ObjectUnreadable` of `doctor`, as its severity and its object.
@@ -24,8 +24,8 @@ async fn named_by_doctor(source: &str, dump: String) -> Vec<String> {
 
 #[tokio::test]
 async fn the_controller_goes_on_beside_odd_objects_and_keeps_what_it_knew_of_one_that_turns_unreadable() {
-    let (bed, sim) = cluster(3, 2).await;
-    let (client, proxy) = (bed.cluster.client(), Proxy::before(&bed).await);
+    let (k8s, sim) = cluster(3, 2).await;
+    let (client, proxy) = (k8s.control_plane.client(), Proxy::before(&k8s).await);
     odd::plant(&client, "listed").await;
     odd::plant_node(&client, "listed").await;
     let spec =
@@ -34,22 +34,22 @@ async fn the_controller_goes_on_beside_odd_objects_and_keeps_what_it_knew_of_one
     odd::create(&client, leases, "cloud-controller-manager", json!({"spec": spec})).await;
     // No real API server sends a number for a label, so the proxy does.
     proxy.replace(r#""spoil":"me""#, r#""spoil":1"#);
-    let kubemoor = serving(&bed, &sim).arg("--leader-elect-retry-period=200ms").start();
-    add_named(&bed, "web").await;
-    bed.services().synced("web").await;
+    let kubemoor = serving(&k8s, &sim).arg("--leader-elect-retry-period=200ms").start();
+    add_named(&k8s, "web").await;
+    k8s.services().synced("web").await;
     kubemoor.logs("Service default/listed has a value out of range at spec.ports[0].nodePort").await;
 
     odd::plant(&client, "watched").await;
     odd::plant_node(&client, "watched").await;
     kubemoor.logs("Service default/watched has a value out of range").await;
-    bed.edit("node-2", json!({"metadata": {"labels": {"spoil": "me"}}})).await;
+    k8s.edit("node-2", json!({"metadata": {"labels": {"spoil": "me"}}})).await;
     kubemoor.logs("Node node-2 cannot be decoded at metadata.labels.spoil, so it is left out").await;
 
     proxy.spoil(&["/nodes?", "watch=true"], Spoil::Status(410, None));
     proxy.end_watches();
     proxy.until_all_is_spoiled().await;
-    bed.add(NodeBuilder::new("node-3").uninitialized()).await;
-    bed.synced("node-3").await;
+    k8s.add(NodeBuilder::new("node-3").uninitialized()).await;
+    k8s.synced("node-3").await;
     let targets = async || {
         let targets = edit(&sim, "web", |balancer| balancer.server_targets());
         ensure!(targets.iter().eq(&[1001, 1002, 1003]), "{targets:?}");
@@ -59,26 +59,26 @@ async fn the_controller_goes_on_beside_odd_objects_and_keeps_what_it_knew_of_one
 
     let series = "kubemoor_findings{code=\"ObjectUnreadable\"}";
     kubemoor.metric_until(series, |count| count == 3.0).await;
-    bed.edit("node-2", json!({"metadata": {"labels": {"spoil": null}}})).await;
-    bed.kubectl(&["delete", "service", "listed", "watched"], "").await.ok();
+    k8s.edit("node-2", json!({"metadata": {"labels": {"spoil": null}}})).await;
+    k8s.kubectl(&["delete", "service", "listed", "watched"], "").await.ok();
     kubemoor.metric_until(series, |count| count == 0.0).await;
     assert!(!kubemoor.process.log().contains("ServicesUnreadable"));
 }
 
 #[tokio::test]
 async fn doctor_names_odd_objects_alike_in_a_cluster_and_in_its_dumps() {
-    let bed = Bed::start(vec![rbac::rule("*", "*", &["get", "list"])]).await;
-    let (client, proxy) = (bed.cluster.client(), Proxy::before(&bed).await);
+    let k8s = TestCluster::start(vec![rbac::rule("*", "*", &["get", "list"])]).await;
+    let (client, proxy) = (k8s.control_plane.client(), Proxy::before(&k8s).await);
     odd::plant(&client, "odd").await;
     odd::plant_node(&client, "odd").await;
     proxy.replace(r#""provisioner":"example.com/odd""#, r#""provisioner":1"#);
     let live =
-        named_by_doctor(&format!("--kubeconfig={}", bed.user.kubeconfig().display()), String::new()).await;
+        named_by_doctor(&format!("--kubeconfig={}", k8s.user.kubeconfig().display()), String::new()).await;
     assert_eq!(live, ["info Lease odd", "info Service odd", "warning StorageClass odd"]);
 
-    let kinds = kubemoor_cluster::DUMP_COMMAND.split(' ').nth(2).unwrap();
+    let kinds = kubemoor_doctor::DUMP_COMMAND.split(' ').nth(2).unwrap();
     for format in ["-ojson", "-oyaml"] {
-        let dump = bed.kubectl(&["get", kinds, "-A", format], "").await.ok();
+        let dump = k8s.kubectl(&["get", kinds, "-A", format], "").await.ok();
         let dump = dump.replace("provisioner\": \"example.com/odd\"", "provisioner\": 1");
         let dump = dump.replace("provisioner: example.com/odd", "provisioner: 1");
         assert_eq!(named_by_doctor("--from-file=-", dump).await, live, "{format}");
@@ -87,19 +87,19 @@ async fn doctor_names_odd_objects_alike_in_a_cluster_and_in_its_dumps() {
 
 #[tokio::test]
 async fn the_csi_controller_serves_volumes_beside_odd_objects() {
-    let mut rig = Rig::start().await;
-    let (client, proxy) = (rig.bed.cluster.client(), Proxy::before(&rig.bed).await);
+    let mut fixture = Fixture::start().await;
+    let (client, proxy) = (fixture.k8s.control_plane.client(), Proxy::before(&fixture.k8s).await);
     odd::plant(&client, "odd").await;
     odd::plant_node(&client, "odd").await;
     proxy.replace(r#""hostPath":{"#, r#""csi":1,"hostPath":{"#);
-    rig.restart().await;
+    fixture.restart().await;
 
-    let volume = rig.volume("pvc-a", "storage=ceph").await;
-    rig.publish(&volume, "vm-101").await.unwrap();
-    assert_eq!(rig.listed_on(&volume).await, ["vm-101"]);
-    assert!(rig.process.log().contains("persistentvolumes odd cannot be decoded at spec.csi"));
+    let volume = fixture.volume("pvc-a", "storage=ceph").await;
+    fixture.publish(&volume, "vm-101").await.unwrap();
+    assert_eq!(fixture.listed_on(&volume).await, ["vm-101"]);
+    assert!(fixture.process.log().contains("persistentvolumes odd cannot be decoded at spec.csi"));
 
-    rig.unpublish(&volume, "vm-101").await.unwrap();
-    let refusal = rig.delete(&volume).await.unwrap_err();
+    fixture.unpublish(&volume, "vm-101").await.unwrap();
+    let refusal = fixture.delete(&volume).await.unwrap_err();
     assert!(refusal.message().contains("odd cannot be decoded"), "it could be the one that has the disk");
 }

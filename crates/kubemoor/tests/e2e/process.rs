@@ -7,8 +7,8 @@ use kubemoor_testbed::rbac::{self, PolicyRule};
 use kubemoor_testbed::{ScratchDir, Signal, User};
 use serde_json::Value;
 
-use crate::bed::PATIENCE;
-use crate::proxmox::{bed, joining, run, sim};
+use crate::harness::PATIENCE;
+use crate::proxmox::{joining, run, sim, start_cluster};
 
 #[test]
 fn a_config_with_a_misspelt_key_stops_the_start_with_file_and_line_and_no_secret() {
@@ -40,9 +40,9 @@ fn a_config_with_a_misspelt_key_stops_the_start_with_file_and_line_and_no_secret
 
 #[tokio::test]
 async fn json_logs_carry_the_code_and_the_node_and_an_idle_flag_is_logged_once() {
-    let (bed, sim) = (bed().await, sim([]).await);
-    bed.add(joining(100)).await;
-    let launch = bed.launch("proxmox", &sim.cloud_config()).arg("--logging-format=json");
+    let (k8s, sim) = (start_cluster().await, sim([]).await);
+    k8s.add(joining(100)).await;
+    let launch = k8s.launch("proxmox", &sim.cloud_config()).arg("--logging-format=json");
     let kubemoor = launch
         .arg("--allow-untagged-cloud")
         .arg("--allow-untagged-cloud=true")
@@ -54,7 +54,7 @@ async fn json_logs_carry_the_code_and_the_node_and_an_idle_flag_is_logged_once()
         .arg("--webhook-disable-http2-serving")
         .arg("--kube-api-qps=50")
         .start();
-    bed.finding("vm-100", "InstanceNotFound", &[]).await;
+    k8s.finding("vm-100", "InstanceNotFound", &[]).await;
     kubemoor.periods(5).await;
     kubemoor.process.kill();
 
@@ -81,14 +81,14 @@ fn token_of(user: &User) -> String {
 
 #[tokio::test]
 async fn metrics_need_a_caller_that_the_api_server_authorises() {
-    let (bed, sim) = (bed().await, sim([]).await);
+    let (k8s, sim) = (start_cluster().await, sim([]).await);
     let may_scrape = PolicyRule {
         non_resource_urls: Some(vec!["/metrics".into()]),
         verbs: vec!["get".into()],
         ..PolicyRule::default()
     };
-    let prometheus = token_of(&bed.cluster.user("prometheus", vec![may_scrape]).await.unwrap());
-    let kubemoor = bed.launch("proxmox", &sim.cloud_config()).start_with_closed_metrics();
+    let prometheus = token_of(&k8s.control_plane.user("prometheus", vec![may_scrape]).await.unwrap());
+    let kubemoor = k8s.launch("proxmox", &sim.cloud_config()).start_with_closed_metrics();
 
     assert_eq!(kubemoor.answers("/healthz", None, 200).await, "ok");
     kubemoor.answers("/metrics", None, 401).await;
@@ -97,26 +97,26 @@ async fn metrics_need_a_caller_that_the_api_server_authorises() {
     let mut rules = rbac::proxmox_ccm();
     rules.push(rbac::rule("authentication.k8s.io", "tokenreviews", &["create"]));
     rules.push(rbac::rule("authorization.k8s.io", "subjectaccessreviews", &["create"]));
-    bed.cluster.set_rules(&bed.user, rules).await.unwrap();
+    k8s.control_plane.set_rules(&k8s.user, rules).await.unwrap();
     kubemoor.answers("/metrics", Some("nonsense"), 401).await;
-    kubemoor.answers("/metrics", Some(&token_of(&bed.user)), 403).await;
+    kubemoor.answers("/metrics", Some(&token_of(&k8s.user)), 403).await;
     assert!(kubemoor.answers("/metrics", Some(&prometheus), 200).await.contains("kubemoor_nodes_stuck 0"));
 }
 
 #[tokio::test]
 async fn a_shutdown_amid_joining_nodes_leaves_none_initialised_without_its_event() {
     let vmids = 100..200;
-    let (bed, sim) = (bed().await, sim(vmids.clone()).await);
-    join_all(vmids.clone().map(|vmid| bed.add(joining(vmid)))).await;
-    let kubemoor = run(&bed, &sim, "");
-    bed.synced("vm-100").await;
+    let (k8s, sim) = (start_cluster().await, sim(vmids.clone()).await);
+    join_all(vmids.clone().map(|vmid| k8s.add(joining(vmid)))).await;
+    let kubemoor = run(&k8s, &sim, "");
+    k8s.synced("vm-100").await;
     kubemoor.process.signal(Signal::TERM).unwrap();
     assert!(kubemoor.process.wait(PATIENCE).await.unwrap().success());
     // The wait for writes has a deadline, which only a very busy machine reaches.
     let has_given_up = kubemoor.process.log().contains("writes still under way");
     for name in vmids.map(|vmid| format!("vm-{vmid}")) {
-        let events = bed.events(&name, "Synced").await.len();
-        let expected = usize::from(!bed.node(&name).await.is_uninitialized());
+        let events = k8s.events(&name, "Synced").await.len();
+        let expected = usize::from(!k8s.node(&name).await.is_uninitialized());
         assert!(events == expected || (has_given_up && events == 0), "{name} has {events} Events");
     }
 }

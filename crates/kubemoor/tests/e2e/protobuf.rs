@@ -8,20 +8,20 @@ use kubemoor_testbed::fixtures::{NodeBuilder, Ready};
 use kubemoor_testbed::rbac;
 use serde_json::json;
 
-use crate::bed::{Bed, PATIENCE};
+use crate::harness::{PATIENCE, TestCluster};
 
 struct Watched {
-    bed: Bed,
+    k8s: TestCluster,
     cluster: Cluster,
     changes: Watch<Node>,
 }
 
 impl Watched {
     async fn start() -> Self {
-        let bed = Bed::start(rbac::openstack_ccm()).await;
-        let options = ConnectOptions { kubeconfig: Some(bed.user.kubeconfig().into()), ..Default::default() };
+        let k8s = TestCluster::start(rbac::openstack_ccm()).await;
+        let options = ConnectOptions { kubeconfig: Some(k8s.user.kubeconfig().into()), ..Default::default() };
         let cluster = Cluster::connect(&options).await.unwrap();
-        let mut this = Self { changes: cluster.watch_nodes(), bed, cluster };
+        let mut this = Self { changes: cluster.watch_nodes(), k8s, cluster };
         assert!(matches!(
             [this.next().await, this.next().await],
             [WatchChange::ListBegun, WatchChange::ListDone]
@@ -56,7 +56,7 @@ impl Watched {
 async fn every_field_of_a_node_reads_the_same_from_a_watch_as_from_a_list() {
     let mut watched = Watched::start().await;
     let node = NodeBuilder::new("a").ready(Ready::True).system_uuid("0a1b2c3d-1111-4222-8333-444455556666");
-    watched.bed.add(node.address("InternalIP", "192.0.2.1").pod_cidr("198.18.1.0/24")).await;
+    watched.k8s.add(node.address("InternalIP", "192.0.2.1").pod_cidr("198.18.1.0/24")).await;
     let marks = json!({ "reverts": { "rack": { "count": 1, "last": "2026-01-01T00:00:00Z" } } });
     let taint =
         json!({ "key": "k", "value": "v", "effect": "NoExecute", "timeAdded": "2026-01-02T03:04:05Z" });
@@ -76,7 +76,7 @@ async fn every_field_of_a_node_reads_the_same_from_a_watch_as_from_a_list() {
         "volumesInUse": ["used"],
         "volumesAttached": [{ "name": "attached", "devicePath": "/dev/sdb" }],
     } });
-    let nodes = &watched.bed.nodes;
+    let nodes = &watched.k8s.nodes;
     let params = PatchParams { field_manager: Some("cloud-controller-manager".into()), ..Default::default() };
     nodes.patch("a", &params, &Patch::Merge(spec)).await.unwrap();
     nodes.patch_status("a", &params, &Patch::Strategic(status)).await.unwrap();
@@ -89,7 +89,7 @@ async fn every_field_of_a_node_reads_the_same_from_a_watch_as_from_a_list() {
     assert_eq!(node.taints[0].time_added.as_deref(), Some("2026-01-02T03:04:05Z"));
     assert_eq!((node.writers.len(), node.pod_cidrs.len()), (1, 1), "{node:#?}");
 
-    watched.bed.edit("a", json!({ "metadata": { "finalizers": null } })).await;
+    watched.k8s.edit("a", json!({ "metadata": { "finalizers": null } })).await;
     assert!(matches!(watched.next().await, WatchChange::Removed(name) if name == "a"));
 }
 
@@ -103,7 +103,7 @@ async fn an_annotation_that_is_not_utf_8_does_not_break_the_watch() {
     let body = [b"k8s\0".to_vec(), field(1, &kind), field(2, &field(1, &metadata))].concat();
     let mut request = kube::core::Request::new("/api/v1/nodes").create(&Default::default(), body).unwrap();
     request.headers_mut().insert("content-type", "application/vnd.kubernetes.protobuf".parse().unwrap());
-    watched.bed.cluster.client().request_text(request).await.unwrap();
+    watched.k8s.control_plane.client().request_text(request).await.unwrap();
 
     assert_eq!(watched.node().await.annotations.get("note"), Some("x\u{fffd}y"));
 }

@@ -3,14 +3,14 @@
 use kubemoor_testbed::fixtures::NodeBuilder;
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, kubemoor};
+use crate::harness::{TestCluster, kubemoor};
 use crate::hetzner::balancers::add_named;
 
 const SECRET: &str = "hunter2";
 
 #[tokio::test]
 async fn the_suggested_dump_holds_no_secret_and_gives_the_same_findings() {
-    let bed = Bed::start(Vec::new()).await;
+    let k8s = TestCluster::start(Vec::new()).await;
     let application = json!({
         "name": "app", "image": "app", "command": ["app", format!("--password={SECRET}")],
         "env": [{"name": "PASSWORD", "value": SECRET}],
@@ -38,14 +38,14 @@ async fn the_suggested_dump_holds_no_secret_and_gives_the_same_findings() {
                "provisioner": "example.com/a", "parameters": {"restuserkey": SECRET}}),
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": {"a": SECRET}}),
     ];
-    bed.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).await;
-    bed.add(NodeBuilder::new("node-1").uninitialized()).await;
-    add_named(&bed, "web").await;
+    k8s.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).await;
+    k8s.add(NodeBuilder::new("node-1").uninitialized()).await;
+    add_named(&k8s, "web").await;
 
-    let (get, filter) = kubemoor_cluster::DUMP_COMMAND.split_once(" | ").unwrap();
+    let (get, filter) = kubemoor_doctor::DUMP_COMMAND.split_once(" | ").unwrap();
     assert_eq!(filter, "kubemoor redact > dump.json");
     let get = get.replacen("nodes,", "secrets,nodes,", 1);
-    let whole = bed.kubectl(&get.split(' ').skip(1).collect::<Vec<_>>(), "").await.ok();
+    let whole = k8s.kubectl(&get.split(' ').skip(1).collect::<Vec<_>>(), "").await.ok();
     let redacted = kubemoor(&["redact"], whole.clone()).await.ok();
     assert!(
         whole.contains(SECRET) && !redacted.contains(SECRET) && !redacted.contains("\"Secret\""),

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::Result;
+use super::{Kubernetes, Result};
 
 #[async_trait]
 pub trait VolumeMover: Send + Sync {
@@ -21,7 +21,11 @@ pub trait VolumeMover: Send + Sync {
     /// Whether the volume exists and is not an unfinished copy.
     async fn is_whole(&self, id: &str) -> Result<bool>;
 
-    async fn remove(&self, id: &str) -> Result<()>;
+    /// Removes a copy that no PersistentVolume has named yet.
+    async fn remove_copy(&self, id: &str) -> Result<()>;
+
+    /// Removes the volume that was copied, with all the checks of a deletion.
+    async fn remove_source(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<()>;
 
     /// How a person deletes the volume by hand, such as `run on pve-1: …`.
     fn removal_advice(&self, id: &str) -> Option<String>;

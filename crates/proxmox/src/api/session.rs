@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use kubemoor_core::Fix;
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_support::Cached;
@@ -159,7 +160,7 @@ impl ProxmoxSession {
             Err(answer.error(None))
         } else if answer.reason.starts_with(NO_CLUSTER_FILE_SYSTEM) {
             let error = answer.error_of(ErrorKind::Unreachable, &answer.reason);
-            Err(error.with_fix("on that host, run: systemctl status pve-cluster"))
+            Err(error.with_fix(Fix::command("on that host, run: ", "systemctl status pve-cluster")))
         } else {
             Ok(answer)
         }

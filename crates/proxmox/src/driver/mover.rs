@@ -2,7 +2,7 @@
 
 use kubemoor_core::label;
 use kubemoor_provider::async_trait;
-use kubemoor_provider::volumes::{Move, Result, VolumeError, VolumeMover};
+use kubemoor_provider::volumes::{Kubernetes, Move, Result, VolumeError, VolumeMover};
 
 use super::ProxmoxVolumes;
 use crate::CSI_DRIVER;
@@ -47,9 +47,14 @@ impl VolumeMover for ProxmoxVolumes {
         region.is_whole(&handle).await
     }
 
-    async fn remove(&self, id: &str) -> Result<()> {
+    async fn remove_copy(&self, id: &str) -> Result<()> {
         let (region, handle) = self.resolve(id)?;
         region.delete(&handle, &[]).await
+    }
+
+    async fn remove_source(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<()> {
+        let (region, handle) = self.resolve(id)?;
+        region.delete(&handle, &region.node_vmids(kubernetes, None).await?).await
     }
 
     fn removal_advice(&self, id: &str) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use kubemoor_core::Fix;
 use kubemoor_core::cloud::{CloudError, CloudLabel, ErrorKind, Instance, LabelRule, Power, Reason, Traits};
 use kubemoor_core::{Address, Code, Finding, label, push_unique};
 
@@ -103,7 +104,7 @@ impl Describer<'_> {
             Err(error) => Finding::new(
                 Code::ZoneUnknown,
                 "zones are HA groups, and those cannot be read",
-                format!("they need Sys.Audit on /: {}", self.grant_command),
+                Fix::command("they need Sys.Audit on /: ", self.grant_command),
             )
             .with("cause", error.map_or("not read yet", |error| &error.detail)),
         }

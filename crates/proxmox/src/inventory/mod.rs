@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use kubemoor_core::Fix;
 use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, Listing, Scope};
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Code, Finding, Severity, label};
@@ -132,7 +133,7 @@ impl Collector {
         if let Some(error) = ha_error {
             let is_optional = error.kind == ErrorKind::Forbidden && !self.features.ha_group_zones;
             let message = format!("the HA groups of Proxmox cluster {:?} cannot be read", self.region);
-            let fix = format!("HA group labels and zones need Sys.Audit on /: {}", self.grant_command);
+            let fix = Fix::command("HA group labels and zones need Sys.Audit on /: ", &self.grant_command);
             let finding = Finding::new(Code::InventoryIncomplete, message, fix).with("cause", &error.detail);
             gaps.push(finding.at(if is_optional { Severity::Info } else { Severity::Warning }));
         }

@@ -47,7 +47,7 @@ impl Region {
             ..Instance::default()
         };
         let instances = machines.iter().filter(|vm| !vm.is_template).map(instance).collect();
-        let listing = Listing::new(Scope::Named(self.profile.id.clone()), instances);
+        let listing = Listing::new(Scope::Named(self.profile.id.to_string()), instances);
         Matcher { region: self, machines, identifier: Identifier::new(self.profile.clone(), listing) }
     }
 

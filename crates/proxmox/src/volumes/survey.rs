@@ -3,6 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
+use kubemoor_core::Fix;
 use kubemoor_core::cloud::{
     CloudError, DiskPresence, DiskReport, DiskSurvey, Holder, Plug, Power, Reason, StorageReport,
 };
@@ -179,8 +180,8 @@ impl Region {
         let finding = Finding::new(
             Code::DiskOwnerExists,
             format!("a guest in {} has the VMID {vmid}, which owns the driver's disks", self.profile.title),
-            format!(
-                "if it is a VM and no Node, run: qm set {vmid} --protection 1. Otherwise set features.controllerVmID \
+            Fix::command("if it is a VM and no Node, run: ", format!("qm set {vmid} --protection 1")).then(
+                ". Otherwise set features.controllerVmID \
                  to a free VMID, and never destroy that guest with \"Destroy unreferenced disks\" or a volume attached"
             ),
         );
@@ -193,19 +194,23 @@ fn obstacles(vmid: u32, hardware: &Hardware) -> Vec<Reason> {
         (
             !hardware.has_virtio_scsi(),
             format!("its SCSI controller is {}, and not VirtIO SCSI", hardware.controller),
-            format!(
-                "change it, and then stop and start the VM; run: qm set {vmid} --scsihw virtio-scsi-single"
+            Fix::command(
+                "change it, and then stop and start the VM; run: ",
+                format!("qm set {vmid} --scsihw virtio-scsi-single"),
             ),
         ),
         (
             !hardware.hot_plugs_disks,
             "its hotplug setting leaves out disks".to_owned(),
-            format!("turn it on; for the default, run: qm set {vmid} --hotplug network,disk,usb"),
+            Fix::command(
+                "turn it on; for the default, run: ",
+                format!("qm set {vmid} --hotplug network,disk,usb"),
+            ),
         ),
         (
             hardware.is_protected,
             "its protection is on, which forbids every detach".to_owned(),
-            format!("turn it off; run: qm set {vmid} --protection 0"),
+            Fix::command("turn it off; run: ", format!("qm set {vmid} --protection 0")),
         ),
     ];
     all.into_iter().filter_map(|(applies, cause, fix)| applies.then_some(Reason { cause, fix })).collect()

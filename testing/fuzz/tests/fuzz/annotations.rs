@@ -1,46 +1,14 @@
 //! A Service's annotations and selectors, planned against one read of a simulated cloud. No step is run.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use jiff::Timestamp;
-use kubemoor_core::cloud::{Demand, Inventory};
-use kubemoor_core::cluster::{Node, Protocol, Service, ServicePort, ServiceSpec};
-use kubemoor_core::services::{ClusterIdentity, Intent, NodeCandidates, Request};
-use kubemoor_core::services::{ObservedBalancers, reviewed_plan};
-use kubemoor_core::{Code, Settings, Severity, World};
-use kubemoor_hetzner::Hetzner;
-use kubemoor_openstack::OpenStack;
-use kubemoor_provider::ObserveRequest;
-use kubemoor_sim::{HetznerSim, OpenStackSim};
+use kubemoor_core::services::Intent;
+use kubemoor_core::{Code, Severity};
 
 use super::*;
+use crate::scene::{Scene, service};
 
-const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 const SELECTOR_WORDS: &str = "in notin == != > < a.io/ () ,,";
-
-/// A cloud with one Node.
-struct Scene {
-    observed: Arc<dyn ObservedBalancers>,
-    world: World,
-}
-
-fn identity() -> ClusterIdentity {
-    ClusterIdentity { name: "kubernetes".into(), id: "us".into(), ..ClusterIdentity::default() }
-}
-
-fn service(annotations: BTreeMap<String, String>) -> Service {
-    let port = ServicePort { name: "web".into(), protocol: Protocol::Tcp, port: 443, node_port: Some(30443) };
-    let spec = ServiceSpec { is_load_balancer: true, ports: vec![port], ..ServiceSpec::default() };
-    Service {
-        namespace: "default".into(),
-        name: "a".into(),
-        uid: "uid".into(),
-        annotations,
-        spec,
-        ..Service::default()
-    }
-}
 
 /// Each `key=example` in a page's table, which other tests keep in step with the code.
 fn examples(page: &str) -> Vec<String> {
@@ -53,50 +21,9 @@ fn examples(page: &str) -> Vec<String> {
 }
 
 impl Scene {
-    async fn hetzner() -> Self {
-        let sim = HetznerSim::start(kubemoor_sim::hetzner::Hetzner::seeded(1)).await.unwrap();
-        let variables =
-            sim.cloud_env().into_iter().chain([("HCLOUD_LOAD_BALANCERS_LOCATION", "fsn1".into())]);
-        Self::of(load(&Hetzner::default(), &variables.collect())).await
-    }
-
-    async fn openstack() -> Self {
-        let sim = OpenStackSim::start(kubemoor_sim::openstack::OpenStack::default()).await.unwrap();
-        sim.edit(|cloud| {
-            cloud.region().set_up_project("192.0.2.0/24");
-            cloud.region().add_server(kubemoor_sim::openstack::Server::new("a").ip("192.0.2.10"));
-        });
-        let config = sim.cloud_config();
-        Self::of(load(&OpenStack { config_file: Some("f".into()) }, &with_files([("f", config.as_bytes())])))
-            .await
-    }
-
-    async fn of(loaded: Loaded<Accounts>) -> Self {
-        let (account, mut world) = (loaded.value.unwrap().remove(0), World::default());
-        let demand = Demand::new(&account.profile(), &world.cluster, &Settings::default(), true);
-        let inventory = Inventory::new(account.list(&demand).await.unwrap(), NOW);
-        let instance = &inventory.instances()[0];
-        let node = Node {
-            name: instance.name.clone(),
-            provider_id: account.profile().conventions.provider_ids(instance).into_iter().next(),
-            addresses: instance.addresses.clone(),
-            labels: pairs("tier=edge\nsize=4").into_iter().collect(),
-            ..Node::default()
-        };
-        world.cluster.upsert(node, NOW);
-        world.set_accounts([account.profile()]);
-        world.record_inventory(account.profile(), inventory);
-        let (services, period) = (vec![service(BTreeMap::new())], Duration::from_secs(30));
-        let request = ObserveRequest { services, identity: identity(), is_routine: false, period };
-        Self { observed: account.balancers().unwrap().observe(&request).await.unwrap(), world }
-    }
-
     fn plan(&self, annotations: BTreeMap<String, String>) -> Outcome {
-        let Self { observed, world } = self;
-        let (service, identity, nodes) = (&service(annotations), &identity(), &NodeCandidates::of(world));
-        let request =
-            Request { service, intent: Intent::Serve, identity, nodes, refused_nodes: &[], world, now: NOW };
-        let (assessment, steps) = reviewed_plan(&**observed, &request);
+        let service = service(annotations);
+        let (assessment, steps) = self.plan_service(&service, Intent::Serve);
         let said: String =
             assessment.findings.iter().map(|finding| format!("{} {}\n", finding.code, finding.fix)).collect();
         if assessment
@@ -112,10 +39,7 @@ impl Scene {
         }
         let keys: BTreeSet<_> = steps.iter().map(|step| &step.change.key).collect();
         assert_eq!(keys.len(), steps.len(), "two changes share a key: {steps:?}");
-        assert!(
-            reviewed_plan(&**observed, &Request { intent: Intent::Release, ..request }).1.is_empty(),
-            "it deletes what is not its own"
-        );
+        assert!(self.plan_service(&service, Intent::Release).1.is_empty(), "it deletes what is not its own");
         Ok(format!("{said} {}", !steps.is_empty()))
     }
 
@@ -146,25 +70,25 @@ impl Scene {
     }
 }
 
-#[tokio::test]
-async fn hetzner_annotations() {
+#[test]
+fn hetzner_annotations() {
     let page = include_str!("../../../../docs/hetzner-load-balancers.md");
-    Scene::hetzner().await.fuzz_annotations(page, "load-balancer.hetzner.cloud/");
+    Scene::hetzner().fuzz_annotations(page, "load-balancer.hetzner.cloud/");
 }
 
-#[tokio::test]
-async fn octavia_annotations() {
+#[test]
+fn octavia_annotations() {
     let page = include_str!("../../../../docs/octavia.md");
-    Scene::openstack().await.fuzz_annotations(page, "loadbalancer.openstack.org/");
+    Scene::openstack().fuzz_annotations(page, "loadbalancer.openstack.org/");
 }
 
-#[tokio::test]
-async fn hetzner_selectors() {
+#[test]
+fn hetzner_selectors() {
     let seeds = ["tier in (core, edge),!gpu", "size>3, a.io/role!=x"];
-    Scene::hetzner().await.fuzz_selectors("load-balancer.hetzner.cloud/node-selector", &seeds);
+    Scene::hetzner().fuzz_selectors("load-balancer.hetzner.cloud/node-selector", &seeds);
 }
 
-#[tokio::test]
-async fn octavia_selectors() {
-    Scene::openstack().await.fuzz_selectors("loadbalancer.openstack.org/node-selector", &["tier=edge, size"]);
+#[test]
+fn octavia_selectors() {
+    Scene::openstack().fuzz_selectors("loadbalancer.openstack.org/node-selector", &["tier=edge, size"]);
 }

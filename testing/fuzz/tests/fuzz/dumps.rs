@@ -1,9 +1,9 @@
 //! A dump, from its bytes to what `doctor` and `explain` print of it.
 
 use jiff::Timestamp;
-use kubemoor_cluster::Dump;
 use kubemoor_core::Settings;
-use kubemoor_core::snapshot::Snapshot;
+use kubemoor_doctor::Dump;
+use kubemoor_doctor::snapshot::Snapshot;
 use kubemoor_doctor::{DoctorInput, Style};
 use kubemoor_provider::KnownCloud;
 

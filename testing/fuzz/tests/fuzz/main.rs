@@ -3,12 +3,15 @@
 #![expect(clippy::unwrap_used, reason = "a panic is how a target reports a fault")]
 
 mod annotations;
+mod answers;
 mod commands;
 mod configs;
 mod dumps;
 mod engine;
 mod mutation;
+mod objects;
 mod output;
+mod scene;
 mod values;
 mod volumes;
 

@@ -72,7 +72,7 @@ fn provider_ids() {
                 );
             }
         }
-        Ok(profile.id.clone())
+        Ok(profile.id.to_string())
     });
 }
 
@@ -165,7 +165,7 @@ fn marks_and_json_sizes() {
 
 #[test]
 fn conditions() {
-    let seeds = &["no match — name: a; UUID: b. Fix: look\nAlso ZoneUnknown: no zone. Fix: add one"];
+    let seeds = &["no match\n  name: a\n  UUID: b\nFix: look\nAlso ZoneUnknown: no zone\nFix: add one"];
     Target { seeds, words: "Also — Fix: NodeIpMismatch", quick: 300 }.fuzz_text(|text| {
         let foreign =
             Condition { synced: false, reason: "InstanceNotFound".to_owned(), message: text.to_owned() };

@@ -86,10 +86,10 @@ impl Server {
         let request = Request::new(self.origin.clone(), head, body.to_bytes());
 
         let effect = self.faults.strike(&request).or_else(|| self.network.faults.strike(&request));
-        let (operation, reply) = (self.backend)(&request, effect);
+        let (operation, reply) = (self.backend)(&request, effect.clone());
         self.calls.lock().record(request.method(), operation, reply.as_ref().map(|reply| reply.status));
 
-        if effect == Some(Effect::Hang) {
+        if matches!(effect, Some(Effect::Hang)) {
             std::future::pending::<()>().await;
         }
         let reply = reply.ok_or(io::ErrorKind::ConnectionAborted)?;
@@ -97,11 +97,11 @@ impl Server {
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        if effect == Some(Effect::LostAnswer) {
+        if matches!(effect, Some(Effect::LostAnswer)) {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
         let reply = if is_last { reply.header("connection", "close") } else { reply };
-        wire::encode(reply, effect == Some(Effect::TruncatedBody))
+        wire::encode(reply, matches!(effect, Some(Effect::TruncatedBody)))
     }
 }
 
@@ -120,6 +120,9 @@ fn reply_under<S: Service>(
     match (effect, &mut reply.body) {
         (Some(Effect::EmptyList), Body::Json(body)) => service.empty_list(body),
         (Some(Effect::PartialList(nth)), Body::Json(body)) => service.partial_list(body, nth),
+        (Some(Effect::Rewrite(rewrite)), Body::Json(body)) => {
+            reply.body = Body::Text(rewrite.0(request.path(), body.to_string()))
+        }
         (Some(Effect::Delay(delay)), _) => reply.delay = reply.delay.saturating_add(delay),
         _ => {}
     }

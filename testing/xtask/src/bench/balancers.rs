@@ -13,8 +13,8 @@ use serde_json::json;
 
 use super::Args;
 use super::cloud::Cloud;
+use super::fixture::{Fixture, LEADER_LINE, STEP_TIMEOUT, stop, supervise, until};
 use super::report::{Report, Verdict};
-use super::rig::{LEADER_LINE, Rig, STEP_TIMEOUT, stop, supervise, until};
 use super::spread::Spread;
 use crate::output::note;
 use crate::service;
@@ -43,12 +43,13 @@ pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
     }
     let (mut joins, mut rest) = (Vec::new(), Calls::default());
     for run in 1..=args.runs {
-        let rig = Rig::start(ControlPlane::builder(), Cloud::Hcloud, SERVERS).await?.with_ready_nodes();
-        let join = join(&rig).await.context("a Node joins ten load balancers")?;
+        let fixture =
+            Fixture::start(ControlPlane::builder(), Cloud::Hcloud, SERVERS).await?.with_ready_nodes();
+        let join = join(&fixture).await.context("a Node joins ten load balancers")?;
         note(format!("Hetzner, a Node joins: {:.2?} and {:?}", join.delay, join.calls.by_route));
         joins.push(join);
         if run == args.runs {
-            rest = calls_at_rest(&rig).await.context("load balancers at rest")?;
+            rest = calls_at_rest(&fixture).await.context("load balancers at rest")?;
             note(format!("Hetzner, load balancers at rest: {:?}", rest.by_route));
         }
     }
@@ -101,15 +102,15 @@ fn edit<T>(sim: &HetznerSim, change: impl FnOnce(&mut Project) -> T) -> T {
     sim.edit(|hetzner| change(hetzner.project()))
 }
 
-fn start(rig: &Rig, period: Duration) -> Result<Process> {
-    let program = rig.kubemoor()?.args(["--cluster-cidr=10.244.0.0/16"]);
-    rig.spawn(program.flag("--cloud-sync-period", format!("{period:?}")))
+fn start(fixture: &Fixture, period: Duration) -> Result<Process> {
+    let program = fixture.kubemoor()?.args(["--cluster-cidr=10.244.0.0/16"]);
+    fixture.spawn(program.flag("--cloud-sync-period", format!("{period:?}")))
 }
 
-async fn join(rig: &Rig) -> Result<Join> {
-    let (sim, client) = (rig.fleet.hetzner()?, rig.cluster.client());
-    let restore_last = rig.fleet.withhold_last()?;
-    let (last_node, others) = rig.fleet.nodes.split_last().context("there is no Node")?;
+async fn join(fixture: &Fixture) -> Result<Join> {
+    let (sim, client) = (fixture.fleet.hetzner()?, fixture.cluster.client());
+    let restore_last = fixture.fleet.withhold_last()?;
+    let (last_node, others) = fixture.fleet.nodes.split_last().context("there is no Node")?;
     for (index, node) in others.iter().enumerate() {
         node.clone().pod_cidr(pod_cidr(index)).create(&client).await?;
     }
@@ -121,23 +122,23 @@ async fn join(rig: &Rig) -> Result<Join> {
     }
     edit(sim, |project| serve_all(project, &uids));
     // No listing falls due, so any call is the join's.
-    let kubemoor = start(rig, Duration::from_secs(3600))?;
+    let kubemoor = start(fixture, Duration::from_secs(3600))?;
     for name in service_names() {
         kubemoor
             .wait_until("the Services", STEP_TIMEOUT, async || service::address(&client, &name).await)
             .await?;
     }
-    rig.wait_until_idle(&kubemoor, LEADER_LINE).await?;
+    fixture.wait_until_idle(&kubemoor, LEADER_LINE).await?;
 
     restore_last();
-    rig.fleet.set_change_time(ACTION_TIME);
+    fixture.fleet.set_change_time(ACTION_TIME);
     sim.reset_calls();
     let began = Instant::now();
     let last_name = last_node.create(&client).await?.name_any();
-    let is_target = || rig.fleet.targets().iter().all(|&targets| targets == usize::from(SERVERS));
+    let is_target = || fixture.fleet.targets().iter().all(|&targets| targets == usize::from(SERVERS));
     supervise(&kubemoor, until(is_target)).await?;
     let delay = began.elapsed().saturating_sub(ACTION_TIME);
-    rig.wait_until_idle(&kubemoor, LEADER_LINE).await?;
+    fixture.wait_until_idle(&kubemoor, LEADER_LINE).await?;
     let calls = sim.calls();
 
     // Its route is no part of the join that is measured, but it is of the rest.
@@ -165,11 +166,11 @@ fn serve_all(project: &mut Project, service_uids: &[String]) {
     project.networks.entry(NETWORK_ID).and_modify(|network| network.routes = routes);
 }
 
-async fn calls_at_rest(rig: &Rig) -> Result<Calls> {
-    let (sim, kubemoor) = (rig.fleet.hetzner()?, start(rig, REST_PERIOD)?);
+async fn calls_at_rest(fixture: &Fixture) -> Result<Calls> {
+    let (sim, kubemoor) = (fixture.fleet.hetzner()?, start(fixture, REST_PERIOD)?);
     for periods in [4, REST_PERIODS] {
         sim.reset_calls();
-        supervise(&kubemoor, until(|| rig.fleet.listings() >= periods)).await?;
+        supervise(&kubemoor, until(|| fixture.fleet.listings() >= periods)).await?;
     }
     Ok(sim.calls())
 }

@@ -11,7 +11,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::Args;
-use super::driver::{SHARED, Site};
+use super::driver::{Environment, SHARED};
 use super::report::{Report, Verdict};
 use super::spread::Spread;
 use crate::output::note;
@@ -44,14 +44,15 @@ pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
 
 /// The seconds and kilobytes of each, after a first that has the controller list the PersistentVolumes.
 async fn deletes(count: usize, runs: usize) -> Result<Vec<(f64, f64)>> {
-    let (site, bytes) = (Site::start(30).await?, Arc::<AtomicUsize>::default());
+    let (environment, bytes) = (Environment::start(30).await?, Arc::<AtomicUsize>::default());
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let url = format!("https://{}", listener.local_addr()?);
-    tokio::spawn(relay(listener, site.cluster.url().replace("https://", ""), Arc::clone(&bytes)));
-    let (_controller, client) = site.controller(site.kubemoor("controller", &url).await?).await?;
+    tokio::spawn(relay(listener, environment.cluster.url().replace("https://", ""), Arc::clone(&bytes)));
+    let (_controller, client) =
+        environment.controller(environment.kubemoor("controller", &url).await?).await?;
     let mut volumes = Vec::new();
     for number in 0..count.max(runs + 1) {
-        volumes.push(site.provision(&client, SHARED, number).await?);
+        volumes.push(environment.provision(&client, SHARED, number).await?);
     }
     let mut samples = Vec::new();
     for volume in &volumes[..=runs] {

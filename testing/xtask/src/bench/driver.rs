@@ -19,12 +19,12 @@ pub const NODES: [(&str, u32); 4] = [("node-1", 100), ("node-4", 103), ("node-7"
 pub const LOCAL: &str = "local-lvm";
 pub const SHARED: &str = "ceph";
 
-pub struct Site {
+pub struct Environment {
     pub cluster: ControlPlane,
     pub sim: ProxmoxSim,
 }
 
-impl Site {
+impl Environment {
     pub async fn start(vms: u16) -> Result<Self> {
         let (cluster, mut pve) = (ControlPlane::start().await?, Cluster::seeded(Version::Pve9, vms));
         pve.set_acl(Acl::csi());

@@ -11,8 +11,8 @@ use kubemoor_testbed::{Program, ScratchDir};
 use serde_json::Value;
 
 use super::Args;
+use super::fixture::STEP_TIMEOUT;
 use super::report::{Report, Verdict, mebibytes};
-use super::rig::STEP_TIMEOUT;
 use super::spread::Spread;
 use crate::cargo;
 use crate::output::note;

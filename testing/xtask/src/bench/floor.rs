@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::additions::{self, EVENTS, NODES, Watch};
-use super::rig::Rig;
+use super::fixture::Fixture;
 use super::script::{Script, Writes};
 use crate::output::note;
 
@@ -43,12 +43,12 @@ pub struct Args {
 }
 
 /// The floor as a process of its own, so that it is started and measured as Kubemoor is.
-pub(super) fn program(rig: &Rig, script: &Script, concurrency: usize) -> Result<Program> {
+pub(super) fn program(fixture: &Fixture, script: &Script, concurrency: usize) -> Result<Program> {
     Ok(Program::new(env::current_exe()?)
         .name("the floor")
         .arg("floor")
-        .flag("--kubeconfig", rig.account.kubeconfig())
-        .flag("--script", rig.cluster.dir().write("script.json", serde_json::to_vec(script)?)?)
+        .flag("--kubeconfig", fixture.account.kubeconfig())
+        .flag("--script", fixture.cluster.dir().write("script.json", serde_json::to_vec(script)?)?)
         .flag("--concurrency", concurrency.to_string()))
 }
 

@@ -7,9 +7,9 @@ use kubemoor_testbed::{ControlPlane, Process};
 
 use super::Args;
 use super::cloud::Cloud;
+use super::fixture::{Fixture, LEADER_LINE, STEP_TIMEOUT, supervise};
 use super::observer::{Labelled, Observer};
 use super::report::{Report, Verdict, mebibytes};
-use super::rig::{LEADER_LINE, Rig, STEP_TIMEOUT, supervise};
 use crate::output::note;
 use crate::table::Table;
 use crate::{cargo, group};
@@ -47,25 +47,25 @@ pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
 }
 
 async fn edit(cloud: Cloud, nodes: u16) -> Result<Edit> {
-    let rig = Rig::start(ControlPlane::builder().audit(), cloud, nodes).await?;
-    let (client, nodes) = (rig.cluster.client(), usize::from(nodes));
+    let fixture = Fixture::start(ControlPlane::builder().audit(), cloud, nodes).await?;
+    let (client, nodes) = (fixture.cluster.client(), usize::from(nodes));
     group::install_crd(&client, &cargo::built("release", "kubemoor")?).await?;
     group::apply(&client, GROUP, &BEFORE).await?;
-    rig.create_nodes().await?;
+    fixture.create_nodes().await?;
     let observer = Observer::start(client.clone()).await?;
     // No listing falls due, so any call is the edit's.
-    let kubemoor = rig.spawn(rig.kubemoor()?.arg("--cloud-sync-period=1h"))?;
+    let kubemoor = fixture.spawn(fixture.kubemoor()?.arg("--cloud-sync-period=1h"))?;
     supervise(&kubemoor, observer.finish(nodes)).await?;
-    settle(&rig, &kubemoor).await?;
+    settle(&fixture, &kubemoor).await?;
 
-    let (writes, calls) = (rig.writes()?, rig.fleet.calls().total);
+    let (writes, calls) = (fixture.writes()?, fixture.fleet.calls().total);
     let edited = Labelled::watch(client.clone(), "tier=silver,!old").await?;
     let start = Instant::now();
     group::apply(&client, GROUP, &AFTER).await?;
     let time = supervise(&kubemoor, edited.finish(nodes)).await? - start;
-    settle(&rig, &kubemoor).await?;
+    settle(&fixture, &kubemoor).await?;
 
-    let writes = rig.writes()?.since(&writes);
+    let writes = fixture.writes()?.since(&writes);
     let (node_writes, status_writes) =
         (writes.count("patch", "nodes"), writes.count("patch", "nodegroups/status"));
     Ok(Edit {
@@ -75,20 +75,20 @@ async fn edit(cloud: Cloud, nodes: u16) -> Result<Edit> {
         node_writes,
         other_writes: writes.len() - node_writes - status_writes,
         status_writes,
-        cloud_calls: rig.fleet.calls().total - calls,
+        cloud_calls: fixture.fleet.calls().total - calls,
         peak_mib: mebibytes(kubemoor.peak_memory()?),
     })
 }
 
 /// Waits until the group's status counts every Node, and nothing more is under way.
-async fn settle(rig: &Rig, kubemoor: &Process) -> Result<()> {
+async fn settle(fixture: &Fixture, kubemoor: &Process) -> Result<()> {
     let counts_all = async || {
-        let members = group::status(&rig.cluster.client(), GROUP).await?.member_count;
-        ensure!(members == rig.fleet.nodes.len(), "it has {members} members");
+        let members = group::status(&fixture.cluster.client(), GROUP).await?.member_count;
+        ensure!(members == fixture.fleet.nodes.len(), "it has {members} members");
         Ok(())
     };
     kubemoor.wait_until("the group's status", STEP_TIMEOUT, counts_all).await?;
-    rig.wait_until_idle(kubemoor, LEADER_LINE).await
+    fixture.wait_until_idle(kubemoor, LEADER_LINE).await
 }
 
 impl Edit {

@@ -9,6 +9,7 @@ mod cloud;
 mod deletes;
 mod driver;
 mod dump;
+mod fixture;
 mod fleet;
 pub mod floor;
 mod group_edit;
@@ -16,10 +17,10 @@ mod observer;
 mod race;
 mod report;
 mod rest;
-mod rig;
 mod scale;
 mod script;
 mod spread;
+mod targets;
 mod volumes;
 
 use std::path::PathBuf;
@@ -80,6 +81,8 @@ enum Scenario {
     Volumes,
     /// The CSI driver deletes volumes, among few PersistentVolumes and many
     Deletes,
+    /// Every Node behind every Service: memory and calls on OpenStack, and a new balancer on Hetzner
+    Targets,
     /// Five times the Nodes, with a Service for every ten, against a tenth of that
     Scale,
     /// Against the peers: time and memory when all Nodes join at once
@@ -130,6 +133,7 @@ async fn measure(args: &Args) -> Result<Report> {
             Scenario::Deletes => deletes::measure(args, &mut report).await,
             Scenario::Dump => dump::measure(args, &mut report).await,
             Scenario::GroupEdit => group_edit::measure(args, &mut report).await,
+            Scenario::Targets => targets::measure(args, &mut report).await,
             Scenario::Scale => scale::measure(args, &mut report).await,
             Scenario::RaceJoin => race::join::measure(args, &mut standings).await,
             Scenario::RaceRest => race::rest::measure(args, &mut standings).await,

@@ -9,9 +9,9 @@ use kubemoor_testbed::{ControlPlane, Requests, fixtures};
 
 use super::Args;
 use super::cloud::Cloud;
+use super::fixture::{Fixture, KUBELET_CONCURRENCY, supervise};
 use super::observer::Observer;
 use super::report::{Report, Verdict, mebibytes};
-use super::rig::{KUBELET_CONCURRENCY, Rig, supervise};
 use crate::output::note;
 use crate::table::Table;
 
@@ -48,31 +48,32 @@ pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
 }
 
 async fn watch(cloud: Cloud, nodes: u16) -> Result<Rest> {
-    let rig = Rig::start(ControlPlane::builder().audit(), cloud, nodes).await?;
-    rig.create_nodes().await?;
-    let observer = Observer::start(rig.cluster.client()).await?;
-    let kubemoor = rig.spawn(rig.kubemoor()?.flag("--cloud-sync-period", format!("{SYNC_PERIOD:?}")))?;
+    let fixture = Fixture::start(ControlPlane::builder().audit(), cloud, nodes).await?;
+    fixture.create_nodes().await?;
+    let observer = Observer::start(fixture.cluster.client()).await?;
+    let kubemoor =
+        fixture.spawn(fixture.kubemoor()?.flag("--cloud-sync-period", format!("{SYNC_PERIOD:?}")))?;
     supervise(&kubemoor, observer.finish(nodes.into())).await?;
 
-    let (before, listings_before, start) = (rig.writes()?, rig.fleet.listings(), Instant::now());
-    let listings = || rig.fleet.listings() - listings_before;
-    let names: Vec<_> = rig.verified_nodes().await?.iter().map(ResourceExt::name_any).collect();
+    let (before, listings_before, start) = (fixture.writes()?, fixture.fleet.listings(), Instant::now());
+    let listings = || fixture.fleet.listings() - listings_before;
+    let names: Vec<_> = fixture.verified_nodes().await?.iter().map(ResourceExt::name_any).collect();
     // Listings are counted, not periods, as a cloud's rate budget may stretch those.
-    let heartbeats = supervise(&kubemoor, beat_until(&rig, &names, || listings() >= LISTINGS)).await?;
+    let heartbeats = supervise(&kubemoor, beat_until(&fixture, &names, || listings() >= LISTINGS)).await?;
     Ok(Rest {
         cloud,
         span: start.elapsed(),
         listings: listings(),
         heartbeats,
         writes_before: before.len(),
-        writes: rig.writes()?.since(&before),
+        writes: fixture.writes()?.since(&before),
         peak_mib: mebibytes(kubemoor.peak_memory()?),
     })
 }
 
 /// Has every Node heartbeat, at most once a period, until `is_over`. Returns the number of heartbeats.
-async fn beat_until(rig: &Rig, names: &[String], is_over: impl Fn() -> bool) -> Result<usize> {
-    let client = rig.cluster.client();
+async fn beat_until(fixture: &Fixture, names: &[String], is_over: impl Fn() -> bool) -> Result<usize> {
+    let client = fixture.cluster.client();
     let mut rounds = tokio::time::interval(SYNC_PERIOD);
     let mut heartbeats = 0;
     while heartbeats == 0 || !is_over() {

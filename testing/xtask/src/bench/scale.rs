@@ -9,9 +9,9 @@ use kubemoor_testbed::ControlPlane;
 
 use super::Args;
 use super::cloud::Cloud;
+use super::fixture::{Fixture, KUBELET_CONCURRENCY, LEADER_LINE, STEP_TIMEOUT, supervise, until};
 use super::observer::Labelled;
 use super::report::{Report, Verdict, mebibytes};
-use super::rig::{KUBELET_CONCURRENCY, LEADER_LINE, Rig, STEP_TIMEOUT, supervise, until};
 use super::spread::Spread;
 use crate::output::note;
 use crate::service;
@@ -60,22 +60,22 @@ fn services(cloud: Cloud, nodes: u16) -> usize {
 
 /// Timed from the start of the process until every Node is initialised and every balancer has its targets.
 async fn run(cloud: Cloud, nodes: u16) -> Result<Sample> {
-    let mut rig = Rig::start(ControlPlane::builder(), cloud, nodes).await?.with_ready_nodes();
-    rig.fleet.edit_nodes(|index, node| node.label("pool", (index / POOL).to_string()));
-    rig.fleet.allow_balancers();
-    rig.fleet.lift_rate_limit();
-    rig.create_nodes().await?;
-    let (client, services) = (rig.cluster.client(), services(cloud, nodes));
+    let mut fixture = Fixture::start(ControlPlane::builder(), cloud, nodes).await?.with_ready_nodes();
+    fixture.fleet.edit_nodes(|index, node| node.label("pool", (index / POOL).to_string()));
+    fixture.fleet.allow_balancers();
+    fixture.fleet.lift_rate_limit();
+    fixture.create_nodes().await?;
+    let (client, services) = (fixture.cluster.client(), services(cloud, nodes));
     let name = |pool| format!("web-{pool}");
     let create = async |pool| service::create_for(&client, &name(pool), Some(&format!("pool={pool}"))).await;
     stream::iter(0..services).map(create).buffer_unordered(KUBELET_CONCURRENCY).try_collect::<()>().await?;
 
     let initialised = Labelled::initialised(client.clone()).await?;
     let start = Instant::now();
-    let kubemoor = rig.spawn(rig.kubemoor()?)?;
+    let kubemoor = fixture.spawn(fixture.kubemoor()?)?;
     supervise(&kubemoor, initialised.finish(nodes.into())).await?;
     let is_served = async || {
-        let served = rig.fleet.targets().into_iter().filter(|&targets| targets == POOL).count();
+        let served = fixture.fleet.targets().into_iter().filter(|&targets| targets == POOL).count();
         ensure!(served == services, "{served} balancers have their targets");
         Ok(())
     };
@@ -86,11 +86,11 @@ async fn run(cloud: Cloud, nodes: u16) -> Result<Sample> {
     }
     let cpu_seconds = kubemoor.cpu_time()?.as_secs_f64();
     // The peak may come later, when a new listing stands beside the last.
-    let listings = rig.fleet.listings();
-    supervise(&kubemoor, until(|| rig.fleet.listings() > listings)).await?;
-    rig.wait_until_idle(&kubemoor, LEADER_LINE).await?;
+    let listings = fixture.fleet.listings();
+    supervise(&kubemoor, until(|| fixture.fleet.listings() > listings)).await?;
+    fixture.wait_until_idle(&kubemoor, LEADER_LINE).await?;
     let peak_mib = mebibytes(kubemoor.peak_memory()?);
-    let calls = rig.fleet.calls().by_route;
+    let calls = fixture.fleet.calls().by_route;
     note(format!(
         "{cloud}, {nodes} Nodes and {services} Services: {seconds:.1} s, {cpu_seconds:.1} s of CPU, {peak_mib:.1} MiB, {calls:?}"
     ));

@@ -10,7 +10,7 @@ use kubemoor_csi::proto::node_client::NodeClient;
 use kubemoor_sim::ProxmoxSim;
 
 use super::Args;
-use super::driver::{NODES, SHARED, Site, VOLUMES};
+use super::driver::{Environment, NODES, SHARED, VOLUMES};
 use super::report::{Report, Verdict, mebibytes};
 use super::spread::Spread;
 use crate::output::note;
@@ -70,23 +70,24 @@ pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
 }
 
 async fn one_run(vms: u16) -> Result<Run> {
-    let site = Site::start(vms).await?;
-    let url = site.cluster.url();
-    let (_controller, client) = site.controller(site.kubemoor("controller", &url).await?).await?;
-    let (sim, [(alone, _), (crowded, _), ..]) = (&site.sim, NODES);
+    let environment = Environment::start(vms).await?;
+    let url = environment.cluster.url();
+    let (_controller, client) =
+        environment.controller(environment.kubemoor("controller", &url).await?).await?;
+    let (sim, [(alone, _), (crowded, _), ..]) = (&environment.sim, NODES);
 
-    let single = site.provision(&client, SHARED, VOLUMES).await?;
+    let single = environment.provision(&client, SHARED, VOLUMES).await?;
     let (one, _) = cost(sim, [client.attach(&single, alone)]).await?;
     let (creates, volumes) =
-        cost(sim, (0..VOLUMES).map(|number| site.provision(&client, SHARED, number))).await?;
+        cost(sim, (0..VOLUMES).map(|number| environment.provision(&client, SHARED, number))).await?;
     let (attaches, slots) = cost(sim, volumes.iter().map(|volume| client.attach(volume, crowded))).await?;
     ensure!(
-        BTreeSet::from_iter(slots).len() == VOLUMES && site.plugged() == VOLUMES + 1,
+        BTreeSet::from_iter(slots).len() == VOLUMES && environment.plugged() == VOLUMES + 1,
         "the attaches shared slots"
     );
 
-    let program = site.kubemoor("node", &url).await?.flag("--node-id", alone);
-    let (node_plugin, channel) = sidecars::serve(site.cluster.dir().path(), "node", program).await?;
+    let program = environment.kubemoor("node", &url).await?.flag("--node-id", alone);
+    let (node_plugin, channel) = sidecars::serve(environment.cluster.dir().path(), "node", program).await?;
     NodeClient::new(channel).node_get_info(NodeGetInfoRequest {}).await?;
     Ok(Run { costs: [one, creates, attaches], node_plugin_mib: mebibytes(node_plugin.private_memory()?) })
 }

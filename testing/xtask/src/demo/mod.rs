@@ -53,7 +53,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn prepare() -> Result<()> {
     tools::install(Tool::CONTROL_PLANE).await?;
     note("Building Kubemoor");
-    cargo::build(["build", "--package=kubemoor"]).await
+    // With both packages, the dependencies get the features that they were built with for this program.
+    cargo::build(["build", "--package=kubemoor", "--package=xtask"]).await
 }
 
 async fn play() -> Result<Stage> {

@@ -17,7 +17,7 @@ use crate::writer::FIELD_MANAGER;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct WireNode {
+pub struct WireNode {
     metadata: WireNodeMeta,
     spec: WireNodeSpec,
     status: WireNodeStatus,

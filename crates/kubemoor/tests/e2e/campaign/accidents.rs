@@ -12,7 +12,7 @@ use super::model::{Subject, node_name};
 use super::run::Run;
 use super::script::Accident;
 use super::sidecars::{Sidecars, vmid, volume_number};
-use crate::bed::PATIENCE;
+use crate::harness::PATIENCE;
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// Every VM is on the first, as are the local volumes. One goes to the second to fail there.
@@ -117,7 +117,7 @@ impl Run<'_> {
     }
 
     async fn set_out_of_service(&self, node: u8, is_off: bool) -> Result<()> {
-        let (nodes, name) = (&self.site.bed.nodes, node_name(node));
+        let (nodes, name) = (&self.environment.k8s.nodes, node_name(node));
         let attempt = async || {
             let node = nodes.get(&name).await?;
             let mut taints = node.spec.context("it has no spec")?.taints.unwrap_or_default();

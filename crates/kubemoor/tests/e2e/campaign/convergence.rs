@@ -12,7 +12,7 @@ use super::run::{FOREIGN, Run, group_key};
 use super::safety::{Look, difference};
 use super::script::Vendor;
 use super::{TICK, TICKS_PER_PERIOD};
-use crate::bed::{PATIENCE, SHUTDOWN, SeenService, ZONE};
+use crate::harness::{PATIENCE, SHUTDOWN, SeenService, ZONE};
 
 const PERIODS: u32 = 3;
 /// When many instances seem gone at once, deletion waits ten times its grace, which is half a period here.
@@ -78,7 +78,7 @@ impl Run<'_> {
     }
 
     async fn check_plan(&mut self) -> Result<()> {
-        let ran = self.replicas.plan(self.site).await;
+        let ran = self.replicas.plan(self.environment).await;
         self.said.extend([ran.out.clone(), ran.err.clone()]);
         let plan: Value = serde_json::from_str(&ran.out).with_context(|| format!("plan fails: {ran:?}"))?;
         ensure!(plan["changes"] == json!([]), "the plan has changes: {:#}", plan["changes"]);
@@ -172,7 +172,7 @@ impl Run<'_> {
     }
 
     async fn check_groups(&self) -> Result<()> {
-        for group in self.site.groups().list(&ListParams::default()).await? {
+        for group in self.environment.groups().list(&ListParams::default()).await? {
             let mut members: Vec<_> =
                 self.model.members(group.name_any().parse()?).into_iter().map(node_name).collect();
             members.sort();

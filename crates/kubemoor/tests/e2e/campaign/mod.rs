@@ -4,13 +4,13 @@
 mod accidents;
 mod clouds;
 mod convergence;
+mod environment;
 mod model;
 mod replicas;
 mod run;
 mod safety;
 mod script;
 mod sidecars;
-mod site;
 mod tally;
 mod troubles;
 
@@ -23,11 +23,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use futures::FutureExt;
 
+use self::environment::Environment;
 use self::run::Run;
 use self::script::Script;
-use self::site::Site;
 use self::tally::Tally;
-use crate::bed::say;
+use crate::harness::say;
 
 /// Long enough that Kubemoor's fixed pauses, which are fractions of a second, stay small beside it.
 const PERIOD: Duration = Duration::from_secs(2);
@@ -51,9 +51,9 @@ fn range(text: &str) -> Option<RangeInclusive<u64>> {
 }
 
 /// On a failure, prints what led to it and keeps the logs.
-async fn play(site: &mut Site, seed: u64, rounds: u32, tally: &Mutex<Tally>) -> Result<()> {
+async fn play(environment: &mut Environment, seed: u64, rounds: u32, tally: &Mutex<Tally>) -> Result<()> {
     let script = Script::of(seed, rounds);
-    let mut run = Run::start(site, &script).await?;
+    let mut run = Run::start(environment, &script).await?;
     run.tally.seeds.add(script.vendor, 1);
     let (mut taken, mut outcome) = (Vec::new(), Ok(()));
     for step in script.steps {
@@ -81,16 +81,16 @@ async fn play(site: &mut Site, seed: u64, rounds: u32, tally: &Mutex<Tally>) -> 
 
 /// Plays seeds until there are none left, and returns the failures. It keeps its control plane while they pass.
 async fn work(seeds: &Mutex<RangeInclusive<u64>>, rounds: u32, tally: &Mutex<Tally>) -> Vec<String> {
-    let (mut failures, mut used) = (Vec::new(), None::<Site>);
+    let (mut failures, mut used) = (Vec::new(), None::<Environment>);
     let next = || seeds.lock().unwrap().next();
     while let Some(seed) = next() {
-        let mut site = match used.take() {
-            Some(site) => site.clear().await.map(|()| site),
-            None => Site::start().await,
+        let mut environment = match used.take() {
+            Some(environment) => environment.clear().await.map(|()| environment),
+            None => Environment::start().await,
         }
         .unwrap();
-        match play(&mut site, seed, rounds, tally).await {
-            Ok(()) => used = Some(site),
+        match play(&mut environment, seed, rounds, tally).await {
+            Ok(()) => used = Some(environment),
             Err(error) => say(failures.push_mut(format!("seed {seed}: {error:#}"))),
         }
     }

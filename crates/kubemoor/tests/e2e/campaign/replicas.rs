@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use kubemoor_testbed::{Program, Signal};
 
 use super::clouds::Access;
-use super::site::Site;
+use super::environment::Environment;
 use super::{PERIOD, binary};
-use crate::bed::{self, Controller, Launch, PATIENCE, Ran};
+use crate::harness::{self, Controller, Launch, PATIENCE, Ran};
 
 pub struct Replicas {
     /// What `run` and `plan` share.
@@ -23,10 +23,10 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    pub fn start(site: &Site, access: &Access, has_long_lease: bool) -> Self {
+    pub fn start(environment: &Environment, access: &Access, has_long_lease: bool) -> Self {
         let mut args =
             vec![format!("--cloud-provider={}", access.provider), "--cluster-cidr=10.244.0.0/16".into()];
-        let (config, mut env) = (site.bed.write("config", &access.config), access.env.clone());
+        let (config, mut env) = (environment.k8s.write("config", &access.config), access.env.clone());
         match access.config_variable {
             Some(variable) => env.push((variable, config.display().to_string())),
             None => args.push(format!("--cloud-config={}", config.display())),
@@ -40,34 +40,34 @@ impl Replicas {
             frozen: Default::default(),
             logs: Default::default(),
         };
-        replicas.running = vec![replicas.launch(site), replicas.launch(site)];
+        replicas.running = vec![replicas.launch(environment), replicas.launch(environment)];
         replicas
     }
 
-    fn launch(&self, site: &Site) -> Controller {
+    fn launch(&self, environment: &Environment) -> Controller {
         let program = Program::new(binary())
             .args(["run", "--v=5", "--leader-elect-retry-period=700ms"])
             .args(&self.args)
             .envs(self.env.clone())
-            .flag("--kubeconfig", site.bed.user.kubeconfig())
-            .flag("--master", site.relay.to_string())
+            .flag("--kubeconfig", environment.k8s.user.kubeconfig())
+            .flag("--master", environment.relay.to_string())
             .flag("--cloud-sync-period", format!("{}ms", PERIOD.as_millis()))
             .flag("--node-deletion-grace", format!("{}ms", PERIOD.as_millis() / 2))
             .flag("--leader-elect-lease-duration", self.lease[0])
             .flag("--leader-elect-renew-deadline", self.lease[1]);
-        Launch::of(&site.bed, program).start()
+        Launch::of(&environment.k8s, program).start()
     }
 
-    fn replace(&mut self, site: &Site, ended: &Controller) {
+    fn replace(&mut self, environment: &Environment, ended: &Controller) {
         self.logs.push(ended.process.log());
-        self.running.push(self.launch(site));
+        self.running.push(self.launch(environment));
     }
 
     /// Starts anew those that have lost the Lease, and returns how many had. Any other end is an error.
-    pub fn revive(&mut self, site: &Site) -> Result<u64> {
+    pub fn revive(&mut self, environment: &Environment) -> Result<u64> {
         let ended: Vec<_> = self.running.extract_if(.., |one| one.process.exit_status().is_some()).collect();
         for one in ended.iter() {
-            self.replace(site, one);
+            self.replace(environment, one);
         }
         ended.iter().try_for_each(check_end)?;
         Ok(ended.len() as u64)
@@ -89,10 +89,10 @@ impl Replicas {
         Ok(&self.running[self.leading()?])
     }
 
-    pub fn kill_leader(&mut self, site: &Site) -> Result<()> {
+    pub fn kill_leader(&mut self, environment: &Environment) -> Result<()> {
         let leader = self.running.remove(self.leading()?);
         leader.process.kill();
-        self.replace(site, &leader);
+        self.replace(environment, &leader);
         Ok(())
     }
 
@@ -104,20 +104,20 @@ impl Replicas {
     }
 
     /// Call it once another replica leads. The one that wakes has to end by itself.
-    pub async fn thaw(&mut self, site: &Site) -> Result<()> {
+    pub async fn thaw(&mut self, environment: &Environment) -> Result<()> {
         let Some(frozen) = self.frozen.take() else { return Ok(()) };
         // It may have been ending as it was stopped.
         _ = frozen.process.signal(Signal::CONT);
         let end = frozen.process.wait(PATIENCE).await;
-        self.replace(site, &frozen);
+        self.replace(environment, &frozen);
         end.and_then(|_| check_end(&frozen))
     }
 
-    pub async fn plan(&self, site: &Site) -> Ran {
+    pub async fn plan(&self, environment: &Environment) -> Ran {
         let mut command = Command::new(binary());
         command.env_clear().envs(self.env.clone()).args(["plan", "-o", "json"]).args(&self.args);
-        command.arg("--kubeconfig").arg(site.bed.cluster.kubeconfig());
-        bed::run(command, "").await
+        command.arg("--kubeconfig").arg(environment.k8s.control_plane.kubeconfig());
+        harness::run(command, "").await
     }
 
     pub fn output(&self) -> String {

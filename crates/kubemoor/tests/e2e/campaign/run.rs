@@ -10,23 +10,23 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::clouds::{self, Cloud, OTHER_SERVERS};
+use super::environment::Environment;
 use super::model::{Churn, Health, Model, SPOILT_SERVICE, Wish, node_name, service_name};
 use super::replicas::Replicas;
 use super::script::{Script, Step, Trouble, Upset, Vendor};
 use super::sidecars::{Sidecars, node_id};
-use super::site::Site;
 use super::tally::Tally;
 use super::troubles::{self, Begun};
 use super::{PERIOD, TICK};
-use crate::bed::PATIENCE;
 use crate::csi::register;
 use crate::groups::with_groups;
+use crate::harness::PATIENCE;
 
 /// The name of a Node and of a Service that are another controller's.
 pub const FOREIGN: &str = "foreign";
 
 pub struct Run<'s> {
-    pub site: &'s mut Site,
+    pub environment: &'s mut Environment,
     pub vendor: Vendor,
     pub cloud: Box<dyn Cloud>,
     pub replicas: Replicas,
@@ -48,20 +48,20 @@ pub struct Run<'s> {
 }
 
 impl<'s> Run<'s> {
-    pub async fn start(site: &'s mut Site, script: &Script) -> Result<Self> {
+    pub async fn start(environment: &'s mut Environment, script: &Script) -> Result<Self> {
         let cloud = clouds::start(script.vendor).await;
-        site.await_api_service().await;
-        let (access, bed) = (cloud.access(), &site.bed);
-        bed.cluster.set_rules(&bed.user, with_groups(access.rules.clone())).await?;
+        environment.await_api_service().await;
+        let (access, k8s) = (cloud.access(), &environment.k8s);
+        k8s.control_plane.set_rules(&k8s.user, with_groups(access.rules.clone())).await?;
         let node = NodeBuilder::new(FOREIGN).provider_id("metal://1").ready(Ready::Unknown);
-        bed.add(node.label("node.kubernetes.io/exclude-from-external-load-balancers", "true")).await;
-        bed.services().add(FOREIGN, json!({}), json!({ "loadBalancerClass": "example.com/other" })).await;
+        k8s.add(node.label("node.kubernetes.io/exclude-from-external-load-balancers", "true")).await;
+        k8s.services().add(FOREIGN, json!({}), json!({ "loadBalancerClass": "example.com/other" })).await;
 
-        let replicas = Replicas::start(site, &access, script.has_long_lease);
-        let sidecars = access.csi_config.map(|config| Sidecars::start(site, &config));
+        let replicas = Replicas::start(environment, &access, script.has_long_lease);
+        let sidecars = access.csi_config.map(|config| Sidecars::start(environment, &config));
         let vendor = script.vendor;
         let mut run = Self {
-            site,
+            environment,
             vendor,
             cloud,
             replicas,
@@ -113,7 +113,7 @@ impl<'s> Run<'s> {
     /// Keeps two replicas running until `end`, or until it `is_over`. Tells whether it is.
     pub async fn pause(&mut self, end: Instant, is_over: impl Fn(&Self) -> bool) -> Result<bool> {
         loop {
-            self.tally.lost_leases += self.replicas.revive(self.site)?;
+            self.tally.lost_leases += self.replicas.revive(self.environment)?;
             if is_over(self) || Instant::now() >= end {
                 return Ok(is_over(self));
             }
@@ -130,7 +130,9 @@ impl<'s> Run<'s> {
     /// Rewrites the file, and waits until the leader lists the project that it is for.
     async fn use_credentials(&mut self, are_other: bool) -> Result<()> {
         let access = self.cloud.access();
-        self.site.bed.write("config", &access.other_config.filter(|_| are_other).unwrap_or(access.config));
+        self.environment
+            .k8s
+            .write("config", &access.other_config.filter(|_| are_other).unwrap_or(access.config));
         self.has_other_credentials = are_other;
         let end = Instant::now() + PATIENCE;
         loop {
@@ -161,20 +163,20 @@ impl<'s> Run<'s> {
         self.await_leader().await?;
         let mut hits = 1;
         match upset {
-            Upset::KillLeader => self.replicas.kill_leader(self.site)?,
+            Upset::KillLeader => self.replicas.kill_leader(self.environment)?,
             Upset::FreezeLeader => self.replicas.freeze_leader()?,
             Upset::KillCsiController => self.sidecars.iter_mut().for_each(Sidecars::restart),
-            Upset::RestartApiServer => self.site.restart_api_server().await?,
+            Upset::RestartApiServer => self.environment.restart_api_server().await?,
             Upset::DeleteApiService => {
-                self.site.await_api_service().await;
-                self.site.bed.services().begin_deleting("kubernetes").await;
+                self.environment.await_api_service().await;
+                self.environment.k8s.services().begin_deleting("kubernetes").await;
             }
-            Upset::PlantOddObjects => self.site.plant_odd_objects().await,
+            Upset::PlantOddObjects => self.environment.plant_odd_objects().await,
             Upset::ExpireWatches => {
-                let before = self.site.expired_watches();
-                self.site.expire_watches().await?;
-                self.pause(Instant::now() + PERIOD, |run| run.site.expired_watches() > before).await?;
-                hits = (self.site.expired_watches() - before) as u64;
+                let before = self.environment.expired_watches();
+                self.environment.expire_watches().await?;
+                self.pause(Instant::now() + PERIOD, |run| run.environment.expired_watches() > before).await?;
+                hits = (self.environment.expired_watches() - before) as u64;
             }
         }
         self.tally.faults.add(upset, hits);
@@ -184,7 +186,7 @@ impl<'s> Run<'s> {
     /// First gives the troubles a chance to hit a leader.
     async fn mend(&mut self) -> Result<()> {
         self.await_leader().await?;
-        self.replicas.thaw(self.site).await?;
+        self.replicas.thaw(self.environment).await?;
         let has_hit = |run: &Self| run.troubles.first().is_none_or(|begun| begun.hits(&*run.cloud) > 0);
         self.pause(Instant::now() + PERIOD + TICK, has_hit).await?;
         for begun in self.troubles.drain(..) {
@@ -198,7 +200,7 @@ impl<'s> Run<'s> {
     }
 
     async fn churn(&mut self, churn: Churn) -> Result<()> {
-        let (client, delete) = (self.site.bed.cluster.client(), DeleteParams::default());
+        let (client, delete) = (self.environment.k8s.control_plane.client(), DeleteParams::default());
         let mut has_happened = true;
         if matches!(churn, Churn::DestroyInstance(_) | Churn::RemoveNode(_)) {
             // The last moment at which a wrong deletion of this Node would show.
@@ -209,7 +211,7 @@ impl<'s> Run<'s> {
             Churn::Join(n) => {
                 self.cloud.create(n).create(&client).await?;
                 if self.sidecars.is_some() {
-                    register(&self.site.bed, &node_id(n)).await;
+                    register(&self.environment.k8s, &node_id(n)).await;
                 }
             }
             Churn::SetHealth(n, health) => {
@@ -226,16 +228,16 @@ impl<'s> Run<'s> {
                 // Without a provider ID nothing can be proved of it, so it is a person's to delete.
                 let is_bound = node.spec.is_some_and(|spec| spec.provider_id.is_some());
                 if matches!(churn, Churn::RemoveNode(_)) || !is_bound {
-                    self.site.bed.nodes.delete_collection(&delete, &named(&node_name(n))).await?;
+                    self.environment.k8s.nodes.delete_collection(&delete, &named(&node_name(n))).await?;
                 }
             }
             Churn::SetGroup(n, value) => self.set_group(n, value).await?,
-            Churn::RemoveGroup(n) => _ = self.site.groups().delete(&n.to_string(), &delete).await?,
+            Churn::RemoveGroup(n) => _ = self.environment.groups().delete(&n.to_string(), &delete).await?,
             Churn::SetService(n, wish) => self.set_service(&service_name(n), wish).await?,
-            Churn::RemoveService(n) => self.site.bed.services().begin_deleting(&service_name(n)).await,
+            Churn::RemoveService(n) => self.environment.k8s.services().begin_deleting(&service_name(n)).await,
             Churn::SpoilService => {
-                self.site
-                    .bed
+                self.environment
+                    .k8s
                     .services()
                     .annotate(&service_name(SPOILT_SERVICE), self.cloud.bad_annotation())
                     .await;
@@ -262,7 +264,10 @@ impl<'s> Run<'s> {
         let group = Patch::Apply(
             json!({ "apiVersion": "kubemoor.dev/v1alpha1", "kind": "NodeGroup", "metadata": { "name": n.to_string() }, "spec": spec }),
         );
-        self.site.groups().patch(&n.to_string(), &PatchParams::apply("campaign").force(), &group).await?;
+        self.environment
+            .groups()
+            .patch(&n.to_string(), &PatchParams::apply("campaign").force(), &group)
+            .await?;
         Ok(())
     }
 
@@ -278,7 +283,8 @@ impl<'s> Run<'s> {
             "metadata": { "name": name, "annotations": annotations },
             "spec": { "type": kind, "ports": ports.collect::<Vec<_>>() },
         }));
-        let (services, params) = (self.site.bed.services().api, PatchParams::apply("campaign").force());
+        let (services, params) =
+            (self.environment.k8s.services().api, PatchParams::apply("campaign").force());
         // An API server that has just started allocates no address for a moment.
         let apply = async || Ok(services.patch(name, &params, &service).await.map(drop)?);
         wait_for("the Service to be accepted", PATIENCE, apply).await

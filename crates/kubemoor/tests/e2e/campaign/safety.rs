@@ -8,10 +8,10 @@ use kube::api::ListParams;
 use kubemoor_testbed::Process;
 
 use super::clouds::Holding;
+use super::environment::ODD;
 use super::model::node_name;
 use super::run::{FOREIGN, Run};
-use super::site::ODD;
-use crate::bed::{Seen, SeenService};
+use crate::harness::{Seen, SeenService};
 
 /// How much more memory a process may come to have than it had after the opening.
 const GROWTH_KIB: u64 = 5 << 10;
@@ -32,8 +32,8 @@ fn memory_kib(process: &Process) -> Option<u64> {
 
 impl Run<'_> {
     pub async fn look(&self) -> Result<Look> {
-        let (all, services) = (ListParams::default(), self.site.bed.services().api);
-        let (nodes, services) = tokio::try_join!(self.site.bed.nodes.list(&all), services.list(&all))?;
+        let (all, services) = (ListParams::default(), self.environment.k8s.services().api);
+        let (nodes, services) = tokio::try_join!(self.environment.k8s.nodes.list(&all), services.list(&all))?;
         let services = services
             .into_iter()
             .filter(|one| one.name_any() != "kubernetes" && !one.name_any().starts_with(ODD));
@@ -116,7 +116,7 @@ impl Run<'_> {
 
     /// Logs and Events are kept, so this covers the whole run.
     pub async fn check_secrets(&self) -> Result<()> {
-        let events = self.site.events().list(&ListParams::default()).await?;
+        let events = self.environment.events().list(&ListParams::default()).await?;
         let Look { nodes, services } = self.look().await?;
         let outputs = [
             ("a log", self.logs()),

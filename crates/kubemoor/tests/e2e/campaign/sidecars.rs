@@ -19,10 +19,10 @@ use tokio::task::JoinSet;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 
+use super::environment::Environment;
 use super::model::node_name;
-use super::site::Site;
-use crate::bed::PATIENCE;
 use crate::csi::{capability, order, persistent_volume};
+use crate::harness::PATIENCE;
 
 const FIRST_VMID: u32 = 100;
 /// Volumes take turns on these.
@@ -234,12 +234,12 @@ async fn reconcile(mut client: ControllerClient<Channel>, claims: watch::Receive
 }
 
 impl Sidecars {
-    pub fn start(site: &Site, config: &str) -> Self {
-        let directory = site.bed.cluster.dir().path().to_owned();
+    pub fn start(environment: &Environment, config: &str) -> Self {
+        let directory = environment.k8s.control_plane.dir().path().to_owned();
         let address = format!("unix://{}", directory.join("controller.sock").display());
         let channel = Endpoint::from_shared(address.clone()).unwrap().timeout(PATIENCE).connect_lazy();
         let (config, kubeconfig) =
-            (site.bed.write("csi-config", config), site.csi_user.kubeconfig().to_owned());
+            (environment.k8s.write("csi-config", config), environment.csi_user.kubeconfig().to_owned());
         let program = move || {
             let program = Program::new(super::binary())
                 .args(["csi", "controller", "-v=5"])
@@ -248,8 +248,10 @@ impl Sidecars {
                 .flag("--kubeconfig", &kubeconfig);
             program.spawn(directory.join("csi-controller.log")).unwrap()
         };
-        let client =
-            Client { driver: ControllerClient::new(channel), volumes: Api::all(site.bed.cluster.client()) };
+        let client = Client {
+            driver: ControllerClient::new(channel),
+            volumes: Api::all(environment.k8s.control_plane.client()),
+        };
         let (listed, mut tasks) = (watch::Sender::default(), JoinSet::new());
         tasks.spawn(reconcile(client.driver.clone(), listed.subscribe()));
         let (process, program) = (program(), Box::new(program));

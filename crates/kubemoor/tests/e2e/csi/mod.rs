@@ -8,14 +8,14 @@ mod dead_hosts;
 mod delete;
 mod detach;
 mod file_storage;
+mod fixture;
 mod lost_disks;
 mod moves;
 mod objects;
 mod replication;
-mod rig;
 mod sidecars;
 mod token_copies;
 mod vouching;
 
+pub use self::fixture::*;
 pub use self::objects::*;
-pub use self::rig::*;

@@ -12,20 +12,20 @@ use kubemoor_testbed::{Process, Program, eventually, rbac};
 use serde_json::json;
 
 use super::*;
-use crate::bed::{Bed, PATIENCE, Ran, ZONE};
+use crate::harness::{PATIENCE, Ran, TestCluster, ZONE};
 
 struct Stage {
-    rig: Rig,
+    fixture: Fixture,
     _binder: Process,
 }
 
 impl Stage {
     async fn start() -> Self {
-        let bed = Bed::start(rbac::proxmox_csi_controller()).await;
-        let _binder = volume_controllers(&bed);
-        let rig = Rig::without_nodes(bed, cluster(), root_config).await;
-        rig.bed.add(node(101)).await;
-        Self { rig, _binder }
+        let k8s = TestCluster::start(rbac::proxmox_csi_controller()).await;
+        let _binder = volume_controllers(&k8s);
+        let fixture = Fixture::without_nodes(k8s, cluster(), root_config).await;
+        fixture.k8s.add(node(101)).await;
+        Self { fixture, _binder }
     }
 
     /// A bound claim on `pve-1`, whose disk holds its name.
@@ -34,9 +34,9 @@ impl Stage {
     }
 
     async fn claim_of(&self, class: &str, name: &str, policy: &str) -> Volume {
-        let rig = &self.rig;
-        let volume = rig.volume(&format!("pvc-{name}"), class).await;
-        rig.sim.edit(|pve| _ = pve.volume_mut("pve-1", &disk(&volume)).unwrap().write(name));
+        let fixture = &self.fixture;
+        let volume = fixture.volume(&format!("pvc-{name}"), class).await;
+        fixture.sim.edit(|pve| _ = pve.volume_mut("pve-1", &disk(&volume)).unwrap().write(name));
         let rules = json!([{ "key": ZONE, "operator": "In", "values": ["pve-1"] }]);
         let spec = json!({
             "accessModes": ["ReadWriteOnce"],
@@ -47,10 +47,11 @@ impl Stage {
             "csi": { "driver": CSI_DRIVER, "volumeHandle": volume.volume_id },
             "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": rules }] } },
         });
-        create(rig.volumes(), json!({ "metadata": { "name": format!("pvc-{name}") }, "spec": spec })).await;
-        rig.add_claim(name, "fast", json!({ "made-as": name })).await;
+        create(fixture.volumes(), json!({ "metadata": { "name": format!("pvc-{name}") }, "spec": spec }))
+            .await;
+        fixture.add_claim(name, "fast", json!({ "made-as": name })).await;
         let is_bound = async || {
-            let phase = rig.claims().get(name).await?.status.and_then(|status| status.phase);
+            let phase = fixture.claims().get(name).await?.status.and_then(|status| status.phase);
             ensure!(phase.as_deref() == Some("Bound"), "it is {phase:?}");
             Ok(())
         };
@@ -60,8 +61,8 @@ impl Stage {
 
     fn arguments(&self, line: &str) -> Vec<String> {
         let files = [
-            ("kubeconfig", self.rig.bed.cluster.kubeconfig().to_owned()),
-            ("config", self.rig.bed.cluster.dir().path().join("config")),
+            ("kubeconfig", self.fixture.k8s.control_plane.kubeconfig().to_owned()),
+            ("config", self.fixture.k8s.control_plane.dir().path().join("config")),
         ];
         let flags = files.map(|(flag, path)| format!("--{flag}={}", path.display()));
         format!("volume {line}").split(' ').map(str::to_owned).chain(flags).collect()
@@ -70,7 +71,7 @@ impl Stage {
     async fn run(&self, line: &str) -> Ran {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kubemoor"));
         command.env_clear().args(self.arguments(&format!("{line} --timeout=120")));
-        crate::bed::run(command, "").await
+        crate::harness::run(command, "").await
     }
 
     async fn fails(&self, line: &str, words: &str) {
@@ -84,7 +85,8 @@ impl Stage {
     }
 
     async fn run_until(&self, line: &str, words: &str) -> Process {
-        let log = self.rig.bed.cluster.dir().path().join(format!("{line} {words}.log").replace('/', "-"));
+        let log =
+            self.fixture.k8s.control_plane.dir().path().join(format!("{line} {words}.log").replace('/', "-"));
         let process =
             Program::new(env!("CARGO_BIN_EXE_kubemoor")).args(self.arguments(line)).spawn(log).unwrap();
         let has_said = async || {
@@ -96,7 +98,7 @@ impl Stage {
     }
 
     async fn is_unfinished(&self) -> bool {
-        json!(self.rig.volumes().list(&Default::default()).await.unwrap().items)
+        json!(self.fixture.volumes().list(&Default::default()).await.unwrap().items)
             .to_string()
             .contains("kubemoor.dev/volume-job")
     }
@@ -104,10 +106,11 @@ impl Stage {
     /// Each claim as `name, as it was first made: what its disk holds, where, and its policy`.
     async fn state(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        for claim in self.rig.claims().list(&Default::default()).await.unwrap() {
+        for claim in self.fixture.claims().list(&Default::default()).await.unwrap() {
             let claim = json!(claim);
-            let volume =
-                json!(self.rig.volumes().get(claim["spec"]["volumeName"].as_str().unwrap()).await.unwrap());
+            let volume = json!(
+                self.fixture.volumes().get(claim["spec"]["volumeName"].as_str().unwrap()).await.unwrap()
+            );
             let (spec, handle) = (&volume["spec"], volume["spec"]["csi"]["volumeHandle"].as_str().unwrap());
             let host = handle.split('/').nth(1).unwrap();
             assert_eq!(
@@ -119,7 +122,7 @@ impl Stage {
                 host
             );
             let content =
-                self.rig.sim.read(|pve| pve.volume(host, &disk(&bare(handle))).unwrap().content.clone());
+                self.fixture.sim.read(|pve| pve.volume(host, &disk(&bare(handle))).unwrap().content.clone());
             let Content::Data(data) = content else { panic!("{handle} holds {content:?}") };
             let (name, first) = (&claim["metadata"]["name"], &claim["metadata"]["annotations"]["made-as"]);
             lines.push(
@@ -134,21 +137,21 @@ impl Stage {
 #[tokio::test]
 async fn a_migration_goes_on_after_a_kill_at_any_step_and_the_source_goes_last() {
     let stage = Stage::start().await;
-    let (rig, volume) = (&stage.rig, stage.claim("db", "Delete").await);
-    rig.sim.reset_calls();
+    let (fixture, volume) = (&stage.fixture, stage.claim("db", "Delete").await);
+    fixture.sim.reset_calls();
     let steps = stage.run("migrate db pve-2 --delete-source --dry-run").await.ok();
     assert!(steps.contains("5/5 delete the disk lab/pve-1/zfs/vm-9999-pvc-db"), "{steps}");
-    assert!(rig.sim.calls().writes == 0 && !stage.is_unfinished().await);
+    assert!(fixture.sim.calls().writes == 0 && !stage.is_unfinished().await);
 
-    rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("imgcopy")));
+    fixture.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("imgcopy")));
     stage.kill_at("migrate db pve-2 --delete-source", "Proxmox is copying").await;
     refused(
-        rig.publish(&volume, "vm-101").await,
+        fixture.publish(&volume, "vm-101").await,
         Code::FailedPrecondition,
         &["kubemoor volume migrate db pve-2"],
     );
     stage.fails("rename db other", "unfinished").await;
-    rig.sim.edit(|pve| pve.release_tasks());
+    fixture.sim.edit(|pve| pve.release_tasks());
     stage.run("migrate db pve-2").await.ok();
     assert_eq!(stage.state().await, ["db, db: db pve-2 Delete"]);
 
@@ -156,37 +159,37 @@ async fn a_migration_goes_on_after_a_kill_at_any_step_and_the_source_goes_last()
         stage.kill_at(&format!("migrate db {host} --delete-source"), step).await;
         stage.run(&format!("migrate db {host}")).await.ok();
         assert_eq!(stage.state().await, [format!("db, db: db {host} Delete")]);
-        assert_eq!((rig.disks().len(), stage.is_unfinished().await), (1, false));
+        assert_eq!((fixture.disks().len(), stage.is_unfinished().await), (1, false));
     }
 
     let said = stage.run("migrate db pve-1").await.ok();
     assert!(said.ends_with("run on pve-3: pvesm free zfs:vm-9999-pvc-db\n"), "{said}");
-    assert_eq!((stage.state().await, rig.disks().len()), (vec!["db, db: db pve-1 Delete".into()], 2));
+    assert_eq!((stage.state().await, fixture.disks().len()), (vec!["db, db: db pve-1 Delete".into()], 2));
 }
 
 #[tokio::test]
 async fn a_token_migrates_a_volume_and_again_from_where_that_left_it() {
     let stage = Stage::start().await;
-    let rig = &stage.rig;
-    rig.sim.edit(|pve| pve.set_acl(Acl::csi_with_copies()));
-    rig.bed.write("config", &rig.sim.cloud_config());
+    let fixture = &stage.fixture;
+    fixture.sim.edit(|pve| pve.set_acl(Acl::csi_with_copies()));
+    fixture.k8s.write("config", &fixture.sim.cloud_config());
     stage.claim_of("storage=local-lvm", "db", "Delete").await;
-    rig.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("qmclone")));
+    fixture.sim.edit(|pve| pve.task_faults.push(TaskFault::hold("qmclone")));
     stage.kill_at("migrate db pve-2 --delete-source", "Proxmox is copying").await;
-    rig.sim.edit(|pve| pve.release_tasks());
+    fixture.sim.edit(|pve| pve.release_tasks());
     stage.run("migrate db pve-2").await.ok();
-    assert_eq!((stage.state().await, rig.disks().len()), (vec!["db, db: db pve-2 Delete".into()], 1));
+    assert_eq!((stage.state().await, fixture.disks().len()), (vec!["db, db: db pve-2 Delete".into()], 1));
 
     let said = stage.run("migrate db pve-3").await.ok();
     assert!(said.contains("run on pve-2: qm set ") && said.contains("&& qm destroy "), "{said}");
-    assert_eq!((stage.state().await, rig.disks().len()), (vec!["db, db: db pve-3 Delete".into()], 2));
+    assert_eq!((stage.state().await, fixture.disks().len()), (vec!["db, db: db pve-3 Delete".into()], 2));
 }
 
 #[tokio::test]
 async fn a_migration_that_cannot_work_leaves_the_volume_as_it_was() {
     let stage = Stage::start().await;
-    let (rig, volume) = (&stage.rig, stage.claim("db", "Retain").await);
-    rig.sim.edit(|pve| {
+    let (fixture, volume) = (&stage.fixture, stage.claim("db", "Retain").await);
+    fixture.sim.edit(|pve| {
         pve.add_volume("pve-3", &disk(&volume), 1 << 30).write("stale");
         pve.task_faults.push(TaskFault::kill("imgcopy").times(1));
     });
@@ -194,13 +197,13 @@ async fn a_migration_that_cannot_work_leaves_the_volume_as_it_was() {
     stage.fails("migrate db ../x", "pve-1, pve-2, pve-3").await;
     stage.fails("migrate ../db pve-2", "cannot be a claim's name").await;
     stage.fails("migrate db pve-2", "called off").await;
-    assert_eq!((rig.disks().len(), stage.is_unfinished().await), (2, false));
+    assert_eq!((fixture.disks().len(), stage.is_unfinished().await), (2, false));
 
     let mut pod = pod_with("user", "db");
     pod["spec"]["nodeName"] = json!("no-such-node");
-    let pods = Api::<Pod>::default_namespaced(rig.bed.cluster.client());
+    let pods = Api::<Pod>::default_namespaced(fixture.k8s.control_plane.client());
     create(pods.clone(), pod).await;
-    rig.publish(&volume, "vm-101").await.unwrap();
+    fixture.publish(&volume, "vm-101").await.unwrap();
     stage.fails("migrate db pve-2", "used by pod user").await;
     let waiting = stage.run_until("migrate db pve-2 --force", "attached to VM 101").await;
     assert!(pods.get_opt("user").await.unwrap().is_none());
@@ -214,9 +217,9 @@ async fn a_migration_that_cannot_work_leaves_the_volume_as_it_was() {
         (vec!["db, db: db pve-1 Retain".into()], false)
     );
 
-    rig.unpublish(&volume, "vm-101").await.unwrap();
+    fixture.unpublish(&volume, "vm-101").await.unwrap();
     stage.run("m db pve-2 --delete-source").await.ok();
-    assert_eq!((stage.state().await, rig.disks().len()), (vec!["db, db: db pve-2 Retain".into()], 3));
+    assert_eq!((stage.state().await, fixture.disks().len()), (vec!["db, db: db pve-2 Retain".into()], 3));
 }
 
 #[tokio::test]

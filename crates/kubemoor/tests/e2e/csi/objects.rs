@@ -8,8 +8,8 @@ use kubemoor_csi::proto::Volume;
 use kubemoor_proxmox::CSI_DRIVER;
 use serde_json::{Value, json};
 
-use super::{Map, Rig, map, order};
-use crate::bed::{Bed, REGION, ZONE};
+use super::{Fixture, Map, map, order};
+use crate::harness::{REGION, TestCluster, ZONE};
 use kubemoor_testbed::tools::{self, Tool};
 use kubemoor_testbed::{Process, Program};
 
@@ -44,13 +44,13 @@ pub fn persistent_volume(name: &str, volume: &Volume) -> Value {
     json!({ "metadata": { "name": name }, "spec": spec })
 }
 
-impl Rig {
+impl Fixture {
     pub fn volumes(&self) -> Api<PersistentVolume> {
-        Api::all(self.bed.cluster.client())
+        Api::all(self.k8s.control_plane.client())
     }
 
     pub fn claims(&self) -> Api<PersistentVolumeClaim> {
-        Api::default_namespaced(self.bed.cluster.client())
+        Api::default_namespaced(self.k8s.control_plane.client())
     }
 
     pub async fn add_class(&self, name: &str, parameters: &str) {
@@ -60,7 +60,7 @@ impl Rig {
             "parameters": map(parameters),
             "volumeBindingMode": "WaitForFirstConsumer",
         });
-        create(Api::<StorageClass>::all(self.bed.cluster.client()), class).await;
+        create(Api::<StorageClass>::all(self.k8s.control_plane.client()), class).await;
     }
 
     /// Returns its UID.
@@ -96,7 +96,7 @@ impl Rig {
 
     /// The VolumeAttachment of a PersistentVolume, as the attacher leaves it.
     pub async fn set_attachment(&self, volume: &str, node: &str, publish_context: &Map) {
-        let api = Api::<VolumeAttachment>::all(self.bed.cluster.client());
+        let api = Api::<VolumeAttachment>::all(self.k8s.control_plane.client());
         let spec =
             json!({ "attacher": CSI_DRIVER, "nodeName": node, "source": { "persistentVolumeName": volume } });
         if api.get_opt(volume).await.unwrap().is_none() {
@@ -107,23 +107,23 @@ impl Rig {
     }
 
     pub async fn register(&self, node_id: &str) {
-        register(&self.bed, node_id).await;
+        register(&self.k8s, node_id).await;
     }
 }
 
 /// As the kubelet does for the node plugin.
-pub async fn register(bed: &Bed, node_id: &str) {
+pub async fn register(k8s: &TestCluster, node_id: &str) {
     let driver = json!({ "name": CSI_DRIVER, "nodeID": node_id, "topologyKeys": [REGION, ZONE] });
     let node = json!({ "metadata": { "name": node_id.split('/').next() }, "spec": { "drivers": [driver] } });
-    create(Api::<CSINode>::all(bed.cluster.client()), node).await;
+    create(Api::<CSINode>::all(k8s.control_plane.client()), node).await;
 }
 
 /// Kubernetes' own controllers that bind, protect and attach volumes.
-pub fn volume_controllers(bed: &Bed) -> Process {
+pub fn volume_controllers(k8s: &TestCluster) -> Process {
     let program = Program::new(tools::locate(Tool::ControllerManager).unwrap())
-        .flag("--kubeconfig", bed.cluster.kubeconfig())
-        .flag("--flex-volume-plugin-dir", bed.cluster.dir().path().join("flex"))
+        .flag("--kubeconfig", k8s.control_plane.kubeconfig())
+        .flag("--flex-volume-plugin-dir", k8s.control_plane.dir().path().join("flex"))
         .arg("--controllers=persistentvolume-binder,attachdetach,pvc-protection,pv-protection")
         .args(["--leader-elect=false", "--secure-port=0", "--pvclaimbinder-sync-period=1s"]);
-    program.spawn(bed.cluster.dir().path().join("kube-controller-manager.log")).unwrap()
+    program.spawn(k8s.control_plane.dir().path().join("kube-controller-manager.log")).unwrap()
 }

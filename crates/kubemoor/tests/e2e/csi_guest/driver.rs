@@ -10,14 +10,14 @@ use serde_json::json;
 use tokio::net::{TcpListener, UnixStream};
 
 use super::Node;
-use crate::csi::{Rig, cluster};
+use crate::csi::{Fixture, cluster};
 use crate::proxmox::uuid;
 
 pub const VMID: u32 = 101;
 
 pub struct Driver {
     pub node: Node,
-    pub rig: Rig,
+    pub fixture: Fixture,
     /// Where the guest reaches the controller, on 127.0.0.1.
     pub port: u16,
 }
@@ -28,21 +28,21 @@ impl Driver {
         let mut pve = cluster();
         pve.storages.insert("local-lvm".into(), Storage::images("lvmthin").on(&["pve-1"]));
         pve.set_acl(Acl::csi_with_copies());
-        let (rig, name) = (Rig::on(pve, ProxmoxSim::cloud_config).await, format!("vm-{VMID}"));
+        let (fixture, name) = (Fixture::on(pve, ProxmoxSim::cloud_config).await, format!("vm-{VMID}"));
         // As many as there are slots, so that one more must be refused.
         let labels = json!({"csi.proxmox.sinextra.dev/max-volume-attachments": "30"});
-        rig.bed.edit(&name, json!({"metadata": {"labels": labels}})).await;
+        fixture.k8s.edit(&name, json!({"metadata": {"labels": labels}})).await;
 
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let port = listener.local_addr().unwrap().port();
-        tokio::spawn(relay(listener, rig.socket.clone()));
+        tokio::spawn(relay(listener, fixture.socket.clone()));
         let guest = Guest::builder().smbios("uuid", &uuid(VMID)).smbios("serial", &format!("h=vm;i={VMID}"));
-        let node = Node::start(&rig.bed.cluster, &name, guest.reach(port)).await;
-        rig.sim.edit(|pve| {
+        let node = Node::start(&fixture.k8s.control_plane, &name, guest.reach(port)).await;
+        fixture.sim.edit(|pve| {
             pve.volume_directory = Some(node.guest.dir().path().to_owned());
             pve.vm(VMID).hotplug.qmp = Some(node.guest.monitor());
         });
-        Self { node, rig, port }
+        Self { node, fixture, port }
     }
 }
 

@@ -31,7 +31,7 @@ impl Life {
             ..Default::default()
         };
         let volume =
-            self.driver.rig.client().create_volume(request).await.unwrap().into_inner().volume.unwrap();
+            self.driver.fixture.client().create_volume(request).await.unwrap().into_inner().volume.unwrap();
         (claim.id, claim.volume_context) = (volume.volume_id, volume.volume_context);
     }
 
@@ -43,7 +43,7 @@ impl Life {
             volume_context: claim.volume_context.clone(),
             ..Default::default()
         };
-        let attached = self.driver.rig.client().controller_publish_volume(request).await.unwrap();
+        let attached = self.driver.fixture.client().controller_publish_volume(request).await.unwrap();
         claim.publish_context = attached.into_inner().publish_context;
         assert!(claim.publish_context.contains_key("serial"));
         self.driver.node.set_up(claim).await;
@@ -58,7 +58,7 @@ impl Life {
             volume_capability: claim.capability(),
             ..Default::default()
         };
-        self.driver.rig.client().controller_expand_volume(request).await.unwrap();
+        self.driver.fixture.client().controller_expand_volume(request).await.unwrap();
         for _ in 0..2 {
             assert_eq!(node.expand(claim, 2 * SIZE).await.unwrap().cast_unsigned(), 2 * SIZE);
         }
@@ -69,7 +69,7 @@ impl Life {
         self.driver.node.tear_down(claim).await;
         let (volume_id, node_id) = (claim.id.clone(), self.info.node_id.clone());
         let request = ControllerUnpublishVolumeRequest { volume_id, node_id, ..Default::default() };
-        self.driver.rig.client().controller_unpublish_volume(request).await.unwrap();
+        self.driver.fixture.client().controller_unpublish_volume(request).await.unwrap();
     }
 
     async fn checksum(&self, claim: &Claim) -> String {
@@ -131,8 +131,8 @@ async fn data_survives_expansion_and_a_second_attachment() {
     for (claim, _) in &claims {
         life.detach(claim).await;
         let request = DeleteVolumeRequest { volume_id: claim.id.clone(), ..Default::default() };
-        life.driver.rig.client().delete_volume(request).await.unwrap();
+        life.driver.fixture.client().delete_volume(request).await.unwrap();
     }
-    assert!(life.driver.rig.sim.read(|pve| pve.volumes.is_empty()));
+    assert!(life.driver.fixture.sim.read(|pve| pve.volumes.is_empty()));
     assert!(!node.guest.console().contains(PASSPHRASE.trim()));
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::driver::Driver;
 use super::{MIB, PORT};
-use crate::bed::say;
+use crate::harness::say;
 
 /// The only reasons to skip, each with the capability that the controller must then lack. Groups are a service.
 const EXCUSES: &[(&str, Option<Type>)] = &[
@@ -26,7 +26,7 @@ async fn csi_sanity_passes() {
     let program = host::required_path("KUBEMOOR_CSI_SANITY").unwrap();
     let driver = Driver::start().await;
     let advertised =
-        driver.rig.client().controller_get_capabilities(ControllerGetCapabilitiesRequest {}).await;
+        driver.fixture.client().controller_get_capabilities(ControllerGetCapabilitiesRequest {}).await;
     let advertised: Vec<_> =
         advertised.unwrap().into_inner().capabilities.iter().filter_map(|one| one.r#type).collect();
     let lacks = |kind: Type| {

@@ -3,7 +3,7 @@
 use kubemoor_sim::hetzner::Hetzner;
 
 use super::*;
-use crate::bed::{REGION, ZONE};
+use crate::harness::{REGION, ZONE};
 use crate::proxmox::{in_service, joining};
 
 fn created(object: Value, minute: u8) -> Value {

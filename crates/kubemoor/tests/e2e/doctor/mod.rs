@@ -21,7 +21,7 @@ use kubemoor_testbed::fixtures::NodeBuilder;
 use serde_json::{Value, json};
 
 use self::objects::*;
-use crate::bed::{Ran, run};
+use crate::harness::{Ran, run};
 
 /// What is asked of `kubemoor`, apart from the subcommand.
 struct Ask {

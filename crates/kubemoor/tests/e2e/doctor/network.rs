@@ -118,22 +118,22 @@ async fn a_plan_has_a_joining_node_become_a_target_and_get_its_route() {
 
 #[tokio::test]
 async fn only_this_cluster_s_orphans_are_leaks_and_asking_writes_nothing() {
-    let (bed, sim) = cluster(3, 2).await;
-    let user = live::reader(&bed).await;
-    let kubemoor = serving(&bed, &sim).start();
+    let (k8s, sim) = cluster(3, 2).await;
+    let user = live::reader(&k8s).await;
+    let kubemoor = serving(&k8s, &sim).start();
     for name in ["web", "lost"] {
-        add_named(&bed, name).await;
-        bed.services().synced(name).await;
+        add_named(&k8s, name).await;
+        k8s.services().synced(name).await;
     }
-    bed.synced("node-1").await;
-    bed.synced("node-2").await;
+    k8s.synced("node-1").await;
+    k8s.synced("node-2").await;
     let ask = Ask::by(&user).hetzner(&sim).env("HCLOUD_LOAD_BALANCERS_LOCATION", "fsn1");
     ask.assert_healthy().await;
     ask.text(&["plan"], 0).await;
 
     kubemoor.process.kill();
-    bed.services().edit("lost", json!({"metadata": {"finalizers": null}})).await;
-    bed.services().delete("lost").await;
+    k8s.services().edit("lost", json!({"metadata": {"finalizers": null}})).await;
+    k8s.services().delete("lost").await;
     let of_go = |name: &str, server| {
         LoadBalancer::new(name).label("hcloud-ccm/service-uid", "dead").target(Target::server(server))
     };
@@ -151,7 +151,7 @@ async fn only_this_cluster_s_orphans_are_leaks_and_asking_writes_nothing() {
     spec["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "hcloud"}}]);
     let variables: Value = sim.cloud_env().into_iter().collect();
     let secret = object("v1", "Secret", "kube-system/hcloud", json!({"stringData": variables}));
-    bed.create(granted(rbac::hcloud_ccm()).into_iter().chain([secret, workload("Deployment", "ccm", &spec)]))
+    k8s.create(granted(rbac::hcloud_ccm()).into_iter().chain([secret, workload("Deployment", "ccm", &spec)]))
         .await;
     let ask = Ask::by(&user).flag("--credentials-from-cluster");
     sim.reset_calls();
@@ -165,7 +165,7 @@ async fn only_this_cluster_s_orphans_are_leaks_and_asking_writes_nothing() {
     assert!(ask.text(&["plan"], 1).await.contains("add Node node-2"));
     assert!(ask.text(&["explain", "service/web"], 1).await.contains("[TargetMissing]"));
     assert_eq!(sim.calls().writes, 0);
-    bed.assert_only_read(&user);
+    k8s.assert_only_read(&user);
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use kubemoor_testbed::fixtures::Ready;
 use kubemoor_testbed::rbac;
 
 use super::*;
-use crate::bed::ZONE;
+use crate::harness::ZONE;
 use crate::proxmox::{bare_node, cluster, edit_vm, in_service, joining, sim};
 
 #[tokio::test]
@@ -201,7 +201,7 @@ async fn an_untrusted_certificate_and_a_misspelt_key_are_named() {
 
 #[tokio::test]
 async fn what_a_running_kubemoor_wrote_is_read_back_from_a_dump() {
-    let message = "the cloud refuses the credentials — cause: 401; effect: it waits. Fix: correct them\nAlso LabelInvalid: no. Fix: rename";
+    let message = "the cloud refuses the credentials\n  cause: 401\n  effect: it waits\nFix: correct them\nAlso LabelInvalid: no\nFix: rename";
     let condition =
         json!({"type": "CloudSynced", "status": "False", "reason": "CloudUnauthorized", "message": message});
     let ask = Ask::dump([with(node(joining(100)), json!({"status": {"conditions": [condition]}}))]);

@@ -3,7 +3,7 @@
 use kubemoor_testbed::rbac::PolicyRule;
 
 use super::*;
-use crate::bed::{REGION, TYPE, ZONE};
+use crate::harness::{REGION, TYPE, ZONE};
 use crate::proxmox::in_service;
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";

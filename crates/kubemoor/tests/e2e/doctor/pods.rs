@@ -1,5 +1,5 @@
 use super::*;
-use crate::bed::ZONE;
+use crate::harness::ZONE;
 use crate::proxmox::in_service;
 
 const MASTER: &str = "node-role.kubernetes.io/master";

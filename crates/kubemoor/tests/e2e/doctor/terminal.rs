@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use super::*;
-use crate::bed::kubemoor;
+use crate::harness::kubemoor;
 use crate::proxmox::{bare_node, in_service, sim};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_kubemoor");

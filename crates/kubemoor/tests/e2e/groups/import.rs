@@ -2,7 +2,7 @@
 
 use super::kops::CLUSTER;
 use super::*;
-use crate::bed::Ran;
+use crate::harness::Ran;
 
 async fn import(flags: &[&str], input: impl Into<Vec<u8>>) -> Ran {
     kubemoor(&[&["import", "kops", "-"], flags].concat(), input).await

@@ -11,7 +11,7 @@ use kubemoor_testbed::eventually;
 use kubemoor_testbed::rbac::{self, PolicyRule};
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, PATIENCE, kubemoor, with_volumes};
+use crate::harness::{PATIENCE, TestCluster, kubemoor, with_volumes};
 
 /// A role with what NodeGroups need beyond it.
 pub fn with_groups(rules: Vec<PolicyRule>) -> Vec<PolicyRule> {
@@ -22,10 +22,10 @@ pub fn with_groups(rules: Vec<PolicyRule>) -> Vec<PolicyRule> {
 }
 
 /// With the CRD installed.
-async fn bed(rules: Vec<PolicyRule>) -> Bed {
-    let bed = Bed::start(with_groups(rules)).await;
-    bed.install_crds().await;
-    bed
+async fn k8s(rules: Vec<PolicyRule>) -> TestCluster {
+    let k8s = TestCluster::start(with_groups(rules)).await;
+    k8s.install_crds().await;
+    k8s
 }
 
 fn manifest(name: &str, spec: Value) -> String {
@@ -33,7 +33,7 @@ fn manifest(name: &str, spec: Value) -> String {
         .to_string()
 }
 
-impl Bed {
+impl TestCluster {
     pub async fn install_crds(&self) {
         self.apply(&kubemoor(&["crds"], "").await.ok()).await;
         self.kubectl(&["wait", "--for=condition=Established", "crd/nodegroups.kubemoor.dev"], "").await.ok();
@@ -54,7 +54,7 @@ impl Bed {
     /// Waits for a status of the group's present generation that has all of `fields`.
     async fn group_status(&self, name: &str, fields: Value) -> Value {
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("kubemoor.dev", "v1alpha1", "NodeGroup"));
-        let groups = Api::<DynamicObject>::all_with(self.cluster.client(), &kind);
+        let groups = Api::<DynamicObject>::all_with(self.control_plane.client(), &kind);
         let check = async || {
             let group = groups.get(name).await?;
             let status = &group.data["status"];
@@ -65,7 +65,7 @@ impl Bed {
         eventually(&format!("the status of {name} to have {fields}"), PATIENCE, check).await
     }
 
-    async fn unlabelled(&self, name: &str, key: &str) -> crate::bed::Seen {
+    async fn unlabelled(&self, name: &str, key: &str) -> crate::harness::Seen {
         self.until(name, &format!("no {key}"), |node| node.label(key).is_none()).await
     }
 }

@@ -20,37 +20,37 @@ fn metadata(cluster: &str) -> Vec<(String, &str)> {
 
 /// `leave_group` gives server `ours` another `KopsInstanceGroup`.
 async fn story(cloud_conf: &str, leave_group: impl AsyncFnOnce()) {
-    let bed = bed(rbac::openstack_ccm()).await;
+    let k8s = k8s(rbac::openstack_ccm()).await;
     let selector = json!({"tags": ["ours"], "cloudLabels": {"team": "red"}});
-    bed.group("tagged", json!({"selector": selector, "labels": {"tagged": ""}})).await;
+    k8s.group("tagged", json!({"selector": selector, "labels": {"tagged": ""}})).await;
     for (name, _) in SERVERS {
-        bed.add(NodeBuilder::new(name).uninitialized()).await;
+        k8s.add(NodeBuilder::new(name).uninitialized()).await;
     }
-    let _kubemoor = bed.launch("openstack", cloud_conf).arg("--copy-cloud-labels=team").start();
+    let _kubemoor = k8s.launch("openstack", cloud_conf).arg("--copy-cloud-labels=team").start();
 
-    let node = bed.labelled("ours", "example.com/my_label", "1").await;
+    let node = k8s.labelled("ours", "example.com/my_label", "1").await;
     let keys = ["simple", "node-role.kubernetes.io/node", "team", "tagged"];
     assert_eq!(keys.map(|key| node.label(key)), ["3", "", "red", ""].map(Some));
     assert!(!node.labels.values().any(|value| value == "2") && !node.is_uninitialized(), "{node:#?}");
-    bed.finding(
+    k8s.finding(
         "ours",
         "LabelAmbiguous",
         &["my/label or my_label", "app.id/tag or app.id_tag", "team-note=two words"],
     )
     .await;
-    let theirs = bed.labelled("theirs", "simple", "3").await;
+    let theirs = k8s.labelled("theirs", "simple", "3").await;
     assert_eq!(theirs.label("tagged"), None);
 
-    bed.import(&CLUSTER.replace("c: group", "my_label: \"2\"")).await;
-    let node = bed.labelled("ours", "my_label", "2").await;
+    k8s.import(&CLUSTER.replace("c: group", "my_label: \"2\"")).await;
+    let node = k8s.labelled("ours", "my_label", "2").await;
     assert_eq!((node.label("simple"), &*node.reason), (None, "LabelInvalid"));
     assert_eq!(node.whole_taints, ["app=games:NoSchedule"]);
-    bed.group_status("games", json!({"members": ["ours"]})).await;
-    assert_eq!(bed.node("theirs").await, theirs);
+    k8s.group_status("games", json!({"members": ["ours"]})).await;
+    assert_eq!(k8s.node("theirs").await, theirs);
 
     leave_group().await;
     // The group has shown which reading of the server's key is meant, so that label stays.
-    let node = bed.labelled("ours", "simple", "3").await;
+    let node = k8s.labelled("ours", "simple", "3").await;
     assert_eq!((node.label("my_label"), node.taints.len()), (Some("2"), 0));
 }
 

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use kubemoor_testbed::fixtures::Ready;
 
 use super::*;
-use crate::bed::Controller;
+use crate::harness::Controller;
 
 const RECORD: &str = "kubemoor.dev/routes";
 /// Outlasts the time for which a process that has just started does not believe `Ready`.
@@ -12,7 +12,7 @@ const SETTLING_PERIODS: u32 = 10;
 
 /// A cloud with the servers `node-1` to `node-8`.
 pub struct Drill<'a> {
-    pub bed: &'a Bed,
+    pub k8s: &'a TestCluster,
     /// With routes on, but no `--cluster-cidr`.
     pub launch: &'a dyn Fn() -> Launch,
     pub address: fn(u8) -> String,
@@ -26,12 +26,12 @@ impl Drill<'_> {
     }
 
     async fn join(&self, server: u8, cidr: u8) {
-        self.bed.add(joining(&format!("node-{server}")).pod_cidr(format!("10.244.{cidr}.0/24"))).await;
+        self.k8s.add(joining(&format!("node-{server}")).pod_cidr(format!("10.244.{cidr}.0/24"))).await;
     }
 
     async fn delete(&self, servers: &[u8]) {
         for server in servers {
-            self.bed.nodes.delete(&format!("node-{server}"), &Default::default()).await.unwrap();
+            self.k8s.nodes.delete(&format!("node-{server}"), &Default::default()).await.unwrap();
         }
     }
 
@@ -54,7 +54,7 @@ impl Drill<'_> {
     async fn has_recorded(&self, route: (u8, u8)) {
         let route = self.route(route);
         let check = async || {
-            let nodes = self.bed.nodes.list(&Default::default()).await?;
+            let nodes = self.k8s.nodes.list(&Default::default()).await?;
             let records = nodes.iter().filter_map(|node| node.annotations().get(RECORD));
             ensure!(records.filter(|record| record.contains(&route)).count() == 3);
             Ok(())
@@ -69,7 +69,7 @@ impl Drill<'_> {
     }
 
     pub async fn run(&self) {
-        let bed = self.bed;
+        let k8s = self.k8s;
         for server in 1..=3 {
             self.join(server, server).await;
         }
@@ -81,9 +81,9 @@ impl Drill<'_> {
         // Without --cluster-cidr, only the Node that lacks its route has an error.
         self.join(4, 4).await;
         let kubemoor = (self.launch)().arg("--leader-elect=false").start();
-        let unrouted = bed.finding("node-4", "RouteMissing", &["10.244.4.0/24", "give --cluster-cidr"]).await;
+        let unrouted = k8s.finding("node-4", "RouteMissing", &["10.244.4.0/24", "give --cluster-cidr"]).await;
         assert!(!unrouted.is_synced && unrouted.network_unavailable.is_empty(), "{unrouted:#?}");
-        bed.synced("node-1").await;
+        k8s.synced("node-1").await;
         drop(kubemoor);
         let kubemoor = self.start();
         self.has_recorded((4, 4)).await;
@@ -96,30 +96,30 @@ impl Drill<'_> {
         let kubemoor = self.start();
         self.has_routes(&[(1, 1), (2, 2), (3, 3), (4, 5)]).await;
         self.has_recorded((4, 5)).await;
-        bed.synced("node-5").await;
+        k8s.synced("node-5").await;
 
         // After the snapshot, production gives a pod CIDR to another Node.
-        let snapshot = bed.nodes.list(&Default::default()).await.unwrap();
+        let snapshot = k8s.nodes.list(&Default::default()).await.unwrap();
         self.delete(&[3]).await;
         self.join(6, 3).await;
         let production = [(1, 1), (2, 2), (3, 6), (4, 5)];
         self.has_routes(&production).await;
-        bed.until("node-6", "its route", |node| node.network_unavailable == "False RouteCreated").await;
+        k8s.until("node-6", "its route", |node| node.network_unavailable == "False RouteCreated").await;
         drop(kubemoor);
 
         self.delete(&[1, 2, 5, 6]).await;
         for mut node in snapshot {
             node.metadata.resource_version = None;
-            bed.nodes.create(&Default::default(), &node).await.unwrap();
-            bed.set_ready(&node.name_any(), Ready::Unknown).await;
+            k8s.nodes.create(&Default::default(), &node).await.unwrap();
+            k8s.set_ready(&node.name_any(), Ready::Unknown).await;
         }
         let copy = self.start();
-        bed.finding("node-3", "RouteLeftAlone", &["restored copy"]).await;
+        k8s.finding("node-3", "RouteLeftAlone", &["restored copy"]).await;
         self.delete(&[3, 5]).await;
         self.join(7, 3).await;
         let opt_in =
             format!("annotate --overwrite node node-7 kubemoor.dev/replace-route={}", (self.address)(6));
-        bed.finding("node-7", "RouteBlocked", &["restored copy", "no Ready Node", &opt_in]).await;
+        k8s.finding("node-7", "RouteBlocked", &["restored copy", "no Ready Node", &opt_in]).await;
         copy.logs("were made for Nodes which are gone are not removed").await;
         self.assert_writes_nothing(&copy).await;
         drop(copy);
@@ -128,14 +128,14 @@ impl Drill<'_> {
         self.assert_writes_nothing(&copy).await;
         self.has_routes(&production).await;
 
-        bed.kubectl(&opt_in.split(' ').collect::<Vec<_>>(), "").await.ok();
+        k8s.kubectl(&opt_in.split(' ').collect::<Vec<_>>(), "").await.ok();
         self.has_routes(&[(1, 1), (2, 2), (3, 7), (4, 5)]).await;
-        bed.synced("node-7").await;
+        k8s.synced("node-7").await;
 
         // The only Node hangs, and a new one joins.
-        bed.set_ready("node-7", Ready::Unknown).await;
+        k8s.set_ready("node-7", Ready::Unknown).await;
         self.join(8, 8).await;
         self.has_routes(&[(1, 1), (2, 2), (3, 7), (4, 5), (8, 8)]).await;
-        bed.until("node-8", "its route", |node| node.network_unavailable == "False RouteCreated").await;
+        k8s.until("node-8", "its route", |node| node.network_unavailable == "False RouteCreated").await;
     }
 }

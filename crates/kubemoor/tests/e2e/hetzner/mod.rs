@@ -12,20 +12,20 @@ use kubemoor_sim::hetzner::{Hetzner, Project};
 use kubemoor_testbed::fixtures::NodeBuilder;
 use kubemoor_testbed::{eventually, rbac};
 
-use crate::bed::{Bed, Launch, PATIENCE, with_volumes};
+use crate::harness::{Launch, PATIENCE, TestCluster, with_volumes};
 
 /// Servers `node-1` and on, from ID 1001.
-async fn start(servers: u16) -> (Bed, HetznerSim) {
+async fn start(servers: u16) -> (TestCluster, HetznerSim) {
     (
-        Bed::start(with_volumes(rbac::hcloud_ccm())).await,
+        TestCluster::start(with_volumes(rbac::hcloud_ccm())).await,
         HetznerSim::start(Hetzner::seeded(servers)).await.unwrap(),
     )
 }
 
-pub fn launch(bed: &Bed, sim: &HetznerSim) -> Launch {
+pub fn launch(k8s: &TestCluster, sim: &HetznerSim) -> Launch {
     sim.cloud_env()
         .into_iter()
-        .fold(Launch::new(bed, "hcloud"), |launch, (name, value)| launch.env(name, value))
+        .fold(Launch::new(k8s, "hcloud"), |launch, (name, value)| launch.env(name, value))
 }
 
 /// Waits until `look` finds the project as `expected`.

@@ -2,10 +2,10 @@ use kubemoor_sim::hetzner::{ROBOT_PASSWORD, RobotServer};
 use kubemoor_testbed::fixtures::Ready;
 
 use super::*;
-use crate::bed::SHUTDOWN;
+use crate::harness::SHUTDOWN;
 
-fn with_robot(bed: &Bed, sim: &HetznerSim) -> Launch {
-    sim.robot_env().into_iter().fold(launch(bed, sim), |launch, (name, value)| launch.env(name, value))
+fn with_robot(k8s: &TestCluster, sim: &HetznerSim) -> Launch {
+    sim.robot_env().into_iter().fold(launch(k8s, sim), |launch, (name, value)| launch.env(name, value))
 }
 
 fn add_servers(sim: &HetznerSim, numbers: impl IntoIterator<Item = u32>) {
@@ -19,7 +19,7 @@ fn in_service(number: u32) -> NodeBuilder {
 
 #[tokio::test]
 async fn a_dedicated_server_keeps_its_vswitch_address_and_gets_a_valid_product_label() {
-    let (bed, sim) = start(1).await;
+    let (k8s, sim) = start(1).await;
     let server = RobotServer::new("metal")
         .ipv4("203.0.113.7")
         .ipv6_net("2001:db8:7::")
@@ -27,61 +27,61 @@ async fn a_dedicated_server_keeps_its_vswitch_address_and_gets_a_valid_product_l
         .at("FSN1-DC18");
     sim.edit(|hetzner| hetzner.robot.servers.extend([(7, server), (8, RobotServer::new("node-1"))]));
     add_servers(&sim, [9]);
-    bed.add(joining("metal").provided_node_ip("198.18.1.7").address("InternalIP", "198.18.1.7")).await;
-    bed.add(joining("node-1")).await;
-    bed.add(NodeBuilder::new("metal-9").provider_id("hcloud://bm-9")).await;
-    let _kubemoor = with_robot(&bed, &sim).env("HCLOUD_INSTANCES_ADDRESS_FAMILY", "dualstack").start();
+    k8s.add(joining("metal").provided_node_ip("198.18.1.7").address("InternalIP", "198.18.1.7")).await;
+    k8s.add(joining("node-1")).await;
+    k8s.add(NodeBuilder::new("metal-9").provider_id("hcloud://bm-9")).await;
+    let _kubemoor = with_robot(&k8s, &sim).env("HCLOUD_INSTANCES_ADDRESS_FAMILY", "dualstack").start();
 
-    let node = bed.synced("metal").await;
+    let node = k8s.synced("metal").await;
     assert_eq!(node.provider_id, "hrobot://7");
     assert_eq!(node.topology(), ["fsn1", "fsn1-dc18", "Dell-PowerEdge-R6515"]);
     assert_eq!(
         node.addresses,
         ["InternalIP 198.18.1.7", "Hostname metal", "ExternalIP 2001:db8:7::1", "ExternalIP 203.0.113.7"]
     );
-    assert_eq!(bed.synced("metal-9").await.label("instance.hetzner.cloud/provided-by"), Some("robot"));
-    bed.finding("node-1", "InstanceAmbiguous", &["server 1001", "server 8"]).await;
+    assert_eq!(k8s.synced("metal-9").await.label("instance.hetzner.cloud/provided-by"), Some("robot"));
+    k8s.finding("node-1", "InstanceAmbiguous", &["server 1001", "server 8"]).await;
 }
 
 #[tokio::test]
 async fn a_node_ip_of_another_family_is_explained() {
-    let (bed, sim) = start(0).await;
+    let (k8s, sim) = start(0).await;
     add_servers(&sim, [1]);
-    bed.add(joining("metal-1").provided_node_ip("2001:db8::1")).await;
-    let _kubemoor = with_robot(&bed, &sim).start();
-    bed.finding("metal-1", "NodeIpMismatch", &["Also AddressDropped", "dualstack"]).await;
+    k8s.add(joining("metal-1").provided_node_ip("2001:db8::1")).await;
+    let _kubemoor = with_robot(&k8s, &sim).start();
+    k8s.finding("metal-1", "NodeIpMismatch", &["Also AddressDropped", "dualstack"]).await;
 }
 
 #[tokio::test]
 async fn a_cancelled_server_s_node_goes_and_a_renamed_one_s_stays() {
-    let (bed, sim) = start(0).await;
+    let (k8s, sim) = start(0).await;
     add_servers(&sim, [1, 2]);
     sim.edit(|hetzner| {
         let server = hetzner.robot.servers.get_mut(&2).unwrap();
         (server.name, server.operating_status) = ("recycled".into(), Some("shut off".into()));
     });
-    bed.add(in_service(1)).await;
+    k8s.add(in_service(1)).await;
     for number in [2, 3] {
-        bed.add(in_service(number).ready(Ready::Unknown)).await;
+        k8s.add(in_service(number).ready(Ready::Unknown)).await;
     }
-    let _kubemoor = with_robot(&bed, &sim).start();
-    bed.gone("metal-3").await;
-    bed.until("metal-2", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
+    let _kubemoor = with_robot(&k8s, &sim).start();
+    k8s.gone("metal-3").await;
+    k8s.until("metal-2", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
 }
 
 #[tokio::test]
 async fn bad_passwords_stop_short_of_the_lockout_and_hold_up_no_cloud_server() {
-    let (bed, sim) = start(1).await;
+    let (k8s, sim) = start(1).await;
     add_servers(&sim, [1]);
-    bed.add(in_service(1).ready(Ready::Unknown)).await;
-    bed.add(joining("node-1")).await;
-    let file = bed.write("password", "wrong-1");
-    let kubemoor = with_robot(&bed, &sim).env("ROBOT_PASSWORD", "").env("ROBOT_PASSWORD_FILE", file).start();
-    bed.finding("metal-1", "CloudUnauthorized", &["lockout"]).await;
-    bed.synced("node-1").await;
+    k8s.add(in_service(1).ready(Ready::Unknown)).await;
+    k8s.add(joining("node-1")).await;
+    let file = k8s.write("password", "wrong-1");
+    let kubemoor = with_robot(&k8s, &sim).env("ROBOT_PASSWORD", "").env("ROBOT_PASSWORD_FILE", file).start();
+    k8s.finding("metal-1", "CloudUnauthorized", &["lockout"]).await;
+    k8s.synced("node-1").await;
 
     for password in ["wrong-2", "wrong-3", "wrong-4"] {
-        bed.write("password", password);
+        k8s.write("password", password);
         kubemoor.periods(10).await;
     }
     assert_eq!(
@@ -93,42 +93,42 @@ async fn bad_passwords_stop_short_of_the_lockout_and_hold_up_no_cloud_server() {
 
 #[tokio::test]
 async fn a_corrected_password_is_tried_at_once() {
-    let (bed, sim) = start(0).await;
+    let (k8s, sim) = start(0).await;
     add_servers(&sim, [1]);
-    bed.add(joining("metal-1")).await;
-    let file = bed.write("password", "wrong");
-    let _kubemoor = with_robot(&bed, &sim).env("ROBOT_PASSWORD", "").env("ROBOT_PASSWORD_FILE", file).start();
-    bed.finding("metal-1", "CloudUnauthorized", &[]).await;
-    bed.write("password", ROBOT_PASSWORD);
-    bed.synced("metal-1").await;
-    let leases = bed.kubectl(&["get", "leases", "-n", "kube-system", "-ojson"], "").await.ok();
+    k8s.add(joining("metal-1")).await;
+    let file = k8s.write("password", "wrong");
+    let _kubemoor = with_robot(&k8s, &sim).env("ROBOT_PASSWORD", "").env("ROBOT_PASSWORD_FILE", file).start();
+    k8s.finding("metal-1", "CloudUnauthorized", &[]).await;
+    k8s.write("password", ROBOT_PASSWORD);
+    k8s.synced("metal-1").await;
+    let leases = k8s.kubectl(&["get", "leases", "-n", "kube-system", "-ojson"], "").await.ok();
     assert_eq!(leases.matches("refused").count(), 1, "only the wrong one is on the elected Lease: {leases}");
 }
 
 #[tokio::test]
 async fn without_robot_a_waiting_node_is_told_and_one_in_service_is_left_alone() {
-    let (bed, sim) = start(0).await;
-    bed.add(in_service(1).uninitialized()).await;
-    bed.add(in_service(2).ready(Ready::Unknown)).await;
-    let kubemoor = launch(&bed, &sim).start();
-    bed.finding("metal-1", "ProviderIdUnserved", &["ROBOT_ENABLED=true"]).await;
+    let (k8s, sim) = start(0).await;
+    k8s.add(in_service(1).uninitialized()).await;
+    k8s.add(in_service(2).ready(Ready::Unknown)).await;
+    let kubemoor = launch(&k8s, &sim).start();
+    k8s.finding("metal-1", "ProviderIdUnserved", &["ROBOT_ENABLED=true"]).await;
     kubemoor.periods(10).await;
-    assert_eq!(bed.node("metal-2").await.reason, "");
+    assert_eq!(k8s.node("metal-2").await.reason, "");
 }
 
 /// An hour is 120 periods, so the period and Robot's cache run 600 times as fast as by default.
 #[tokio::test]
 async fn three_nodes_not_ready_for_an_hour_keep_calls_flat_and_far_inside_the_limits() {
-    let (bed, sim) = start(3).await;
+    let (k8s, sim) = start(3).await;
     add_servers(&sim, [1, 2, 3]);
     for n in 1..=3 {
-        bed.add(joining(&format!("node-{n}")).ready(Ready::Unknown)).await;
-        bed.add(in_service(n).ready(Ready::Unknown)).await;
+        k8s.add(joining(&format!("node-{n}")).ready(Ready::Unknown)).await;
+        k8s.add(in_service(n).ready(Ready::Unknown)).await;
     }
     let kubemoor =
-        with_robot(&bed, &sim).arg("--cloud-sync-period=50ms").env("ROBOT_CACHE_TIMEOUT", "500ms").start();
+        with_robot(&k8s, &sim).arg("--cloud-sync-period=50ms").env("ROBOT_CACHE_TIMEOUT", "500ms").start();
     for name in ["node-1", "node-2", "node-3", "metal-1", "metal-2", "metal-3"] {
-        bed.synced(name).await;
+        k8s.synced(name).await;
     }
 
     let series = "kubemoor_inventory_attempts_total{account=\"hcloud\"}";
@@ -148,16 +148,16 @@ async fn three_nodes_not_ready_for_an_hour_keep_calls_flat_and_far_inside_the_li
 
 #[tokio::test]
 async fn a_crash_loop_with_a_wrong_password_fails_one_login_and_stores_nothing_that_reveals_it() {
-    let (bed, sim) = start(0).await;
+    let (k8s, sim) = start(0).await;
     add_servers(&sim, [1]);
-    bed.add(joining("metal-1")).await;
+    k8s.add(joining("metal-1")).await;
     let launch =
-        |password| with_robot(&bed, &sim).env("ROBOT_PASSWORD", password).arg("--leader-elect=false");
+        |password| with_robot(&k8s, &sim).env("ROBOT_PASSWORD", password).arg("--leader-elect=false");
     for _ in 0..4 {
         launch("wrong-password").start().logs("tried only once an hour").await;
     }
     assert_eq!(sim.read(|hetzner| hetzner.robot.failed_logins()), 1);
-    let leases = bed.kubectl(&["get", "leases", "-n", "kube-system", "-ojson"], "").await.ok();
+    let leases = k8s.kubectl(&["get", "leases", "-n", "kube-system", "-ojson"], "").await.ok();
     assert!(leases.contains("kubemoor.dev/robot-logins") && !leases.contains("wrong-password"), "{leases}");
 
     // Under another token the same password is not recognised, so the stored value says nothing without the token.

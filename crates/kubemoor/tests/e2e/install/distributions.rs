@@ -22,37 +22,37 @@ fn kubeadm(name: &str) -> NodeBuilder {
 
 /// With default values the controller starts on `first`, the only Node, where no other pod can.
 async fn bootstraps_on(first: NodeBuilder) {
-    let bed = Bed::with_workloads().await;
-    bed.add(first).await;
-    assert!(bed.node("first").await.has_taint(NOT_READY));
-    let notes = bed.helm("install", &values(json!({"csi": {"enabled": true}}))).await;
+    let k8s = TestCluster::with_workloads().await;
+    k8s.add(first).await;
+    assert!(k8s.node("first").await.has_taint(NOT_READY));
+    let notes = k8s.helm("install", &values(json!({"csi": {"enabled": true}}))).await;
     assert!(
         notes.contains("there is one replica") && notes.trim_end().ends_with("kubemoor doctor"),
         "{notes}"
     );
-    bed.placed("controller", &["first"]).await;
-    bed.placed("csi-node", &["first"]).await;
+    k8s.placed("controller", &["first"]).await;
+    k8s.placed("csi-node", &["first"]).await;
 
-    let pod = bed.pods_of("controller").await.remove(0).spec.unwrap();
+    let pod = k8s.pods_of("controller").await.remove(0).spec.unwrap();
     assert_eq!((pod.host_network, pod.dns_policy.as_deref()), (Some(true), Some("Default")));
-    let create = async || PodBuilder::new("web").create(&bed.cluster.client()).await;
+    let create = async || PodBuilder::new("web").create(&k8s.control_plane.client()).await;
     eventually("the default service account", PATIENCE, create).await;
-    bed.unschedulable("web", "untolerated taint").await;
+    k8s.unschedulable("web", "untolerated taint").await;
 
     // The CSI controller needs the CNI, and then fits with the distribution's own taints left.
-    bed.placed("csi-controller", &["Pending"]).await;
-    bed.set_ready("first", Ready::True).await;
+    k8s.placed("csi-controller", &["Pending"]).await;
+    k8s.set_ready("first", Ready::True).await;
     let passing =
-        bed.node("first").await.taints.into_iter().filter(|key| key != NOT_READY && key.starts_with("node."));
+        k8s.node("first").await.taints.into_iter().filter(|key| key != NOT_READY && key.starts_with("node."));
     for key in passing {
         let untaint = async || {
-            let ran = bed.kubectl(&["taint", "node", "first", &format!("{key}-")], "").await;
+            let ran = k8s.kubectl(&["taint", "node", "first", &format!("{key}-")], "").await;
             ensure!(ran.code == 0, "{ran:?}");
             Ok(())
         };
         eventually("a write with no conflict", PATIENCE, untaint).await;
     }
-    bed.placed("csi-controller", &["first"]).await;
+    k8s.placed("csi-controller", &["first"]).await;
 }
 
 #[tokio::test]
@@ -94,10 +94,10 @@ async fn k0s_with_only_workers_bootstraps() {
     bootstraps_on(new_node("first")).await;
 }
 
-impl Bed {
+impl TestCluster {
     /// Does a kubelet's part in a rolling update until that has ended. Returns the fewest ready pods seen.
     async fn roll_out(&self, available: i32) -> usize {
-        let pods = Api::<Pod>::namespaced(self.cluster.client(), NAMESPACE);
+        let pods = Api::<Pod>::namespaced(self.control_plane.client(), NAMESPACE);
         let ready = Patch::Strategic(
             json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
         );
@@ -127,42 +127,42 @@ impl Bed {
 
 #[tokio::test]
 async fn one_node_has_one_replica_that_rolls_and_a_second_comes_with_room_on_the_control_plane() {
-    let bed = Bed::with_workloads().await;
+    let k8s = TestCluster::with_workloads().await;
     let tagged = |tag| values(json!({"image": {"repository": REPOSITORY, "tag": tag}}));
-    bed.add(kubeadm("first")).await;
-    bed.add(new_node("reserved").taint("dedicated", "db", "NoSchedule")).await;
-    bed.add(new_node("windows").label("kubernetes.io/os", "windows")).await;
+    k8s.add(kubeadm("first")).await;
+    k8s.add(new_node("reserved").taint("dedicated", "db", "NoSchedule")).await;
+    k8s.add(new_node("windows").label("kubernetes.io/os", "windows")).await;
     for (verb, tag) in [("install", "1"), ("upgrade", "2")] {
-        bed.helm(verb, &tagged(tag)).await;
-        bed.roll_out(1).await;
-        bed.placed("controller", &["first"]).await;
+        k8s.helm(verb, &tagged(tag)).await;
+        k8s.roll_out(1).await;
+        k8s.placed("controller", &["first"]).await;
     }
-    assert!(!bed.has_disruption_budget().await);
+    assert!(!k8s.has_disruption_budget().await);
 
     // The label's value makes no difference.
-    bed.add(kubeadm("second").label(CONTROL_PLANE, "true")).await;
+    k8s.add(kubeadm("second").label(CONTROL_PLANE, "true")).await;
     for name in ["worker-1", "worker-2", "worker-3"] {
-        bed.add(NodeBuilder::new(name)).await;
+        k8s.add(NodeBuilder::new(name)).await;
     }
-    bed.helm("upgrade", &tagged("2")).await;
-    bed.roll_out(2).await;
-    bed.placed("controller", &["first", "second"]).await;
-    assert!(bed.has_disruption_budget().await);
+    k8s.helm("upgrade", &tagged("2")).await;
+    k8s.roll_out(2).await;
+    k8s.placed("controller", &["first", "second"]).await;
+    assert!(k8s.has_disruption_budget().await);
 
-    bed.helm("upgrade", &tagged("3")).await;
-    assert!(bed.roll_out(2).await >= 1, "both replicas were down at once");
+    k8s.helm("upgrade", &tagged("3")).await;
+    assert!(k8s.roll_out(2).await >= 1, "both replicas were down at once");
 }
 
 #[tokio::test]
 async fn the_plain_manifests_roll_on_a_single_node_though_a_replica_has_no_room() {
-    let bed = Bed::with_workloads().await;
-    bed.add(kubeadm("first")).await;
+    let k8s = TestCluster::with_workloads().await;
+    k8s.add(kubeadm("first")).await;
     let manifests = std::fs::read_to_string(in_checkout("deploy/proxmox-csi.yaml")).unwrap();
     for repository in ["registry.example/old", "registry.example/new"] {
-        bed.apply(&manifests.replace(REPOSITORY, repository)).await;
-        bed.roll_out(1).await;
-        bed.placed("controller", &["Pending", "first"]).await;
-        for pod in bed.pods_of("controller").await {
+        k8s.apply(&manifests.replace(REPOSITORY, repository)).await;
+        k8s.roll_out(1).await;
+        k8s.placed("controller", &["Pending", "first"]).await;
+        for pod in k8s.pods_of("controller").await {
             assert_eq!(pod.spec.unwrap().containers[0].image, Some(format!("{repository}:{VERSION}")));
         }
     }

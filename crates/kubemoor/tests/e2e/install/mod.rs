@@ -18,7 +18,7 @@ use kubemoor_testbed::tools::{self, Tool};
 use kubemoor_testbed::{ScratchDir, eventually};
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, PATIENCE, Ran, run};
+use crate::harness::{PATIENCE, Ran, TestCluster, run};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const REPOSITORY: &str = "localhost/kubemoor";
@@ -72,15 +72,15 @@ fn node_of(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }
 
-impl Bed {
+impl TestCluster {
     /// Returns the notes.
     async fn helm(&self, verb: &str, values: &Value) -> String {
-        helm(&[verb, "kubemoor"], values, Some(self.cluster.kubeconfig())).await.ok()
+        helm(&[verb, "kubemoor"], values, Some(self.control_plane.kubeconfig())).await.ok()
     }
 
     async fn pods_of(&self, component: &str) -> Vec<Pod> {
         let selected = ListParams::default().labels(&format!("app.kubernetes.io/component={component}"));
-        Api::<Pod>::namespaced(self.cluster.client(), NAMESPACE).list(&selected).await.unwrap().items
+        Api::<Pod>::namespaced(self.control_plane.client(), NAMESPACE).list(&selected).await.unwrap().items
     }
 
     /// Waits until the component's pods are on just these Nodes.
@@ -102,7 +102,7 @@ impl Bed {
     /// Succeeds if every pod of the controller is of its latest spec, and `available` of them are ready.
     async fn is_rolled_out(&self, available: i32) -> anyhow::Result<()> {
         let deployment =
-            Api::<Deployment>::namespaced(self.cluster.client(), NAMESPACE).get("kubemoor").await?;
+            Api::<Deployment>::namespaced(self.control_plane.client(), NAMESPACE).get("kubemoor").await?;
         let (wanted, status) =
             (deployment.spec.and_then(|spec| spec.replicas), deployment.status.unwrap_or_default());
         let is_latest = status.observed_generation == deployment.metadata.generation

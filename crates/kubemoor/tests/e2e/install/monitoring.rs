@@ -37,9 +37,9 @@ fn after<'a>(marker: &'a str, template: &'a Value) -> impl Iterator<Item = &'a s
 #[tokio::test]
 async fn every_metric_and_label_in_the_alerts_and_the_dashboard_is_served() {
     // Only Hetzner has a rate budget.
-    let (bed, sim) = cluster(1, 1).await;
-    let kubemoor = serving(&bed, &sim).start();
-    bed.synced("node-1").await;
+    let (k8s, sim) = cluster(1, 1).await;
+    let kubemoor = serving(&k8s, &sim).start();
+    k8s.synced("node-1").await;
     kubemoor.periods(2).await;
     let scraped = kubemoor.answers("/metrics", None, 200).await;
     let mut served = BTreeMap::<_, BTreeSet<_>>::new();

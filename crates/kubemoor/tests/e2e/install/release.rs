@@ -3,7 +3,7 @@
 use kubemoor_testbed::Program;
 
 use super::*;
-use crate::proxmox::{bed, joining, sim};
+use crate::proxmox::{joining, sim, start_cluster};
 
 #[tokio::test]
 async fn the_workflows_pass_actionlint() {
@@ -27,13 +27,17 @@ async fn the_archive_installs_elsewhere_and_its_program_runs_and_doctors() {
     let notices = std::fs::read_to_string(dir.path().join("NOTICES-crates.txt")).unwrap();
     assert!(notices.contains("\nrustls ") && notices.contains("Permission is hereby granted"));
 
-    let (bed, sim) = (bed().await, sim([100]).await);
-    bed.add(joining(100)).await;
+    let (k8s, sim) = (start_cluster().await, sim([100]).await);
+    k8s.add(joining(100)).await;
     dir.write("config.yaml", sim.cloud_config()).unwrap();
     let cloud = ["--cloud-provider=proxmox", "--cloud-config=config.yaml"];
     let ask = async |program: &str, args: &[&str]| {
         let mut command = Command::new(dir.path().join(program));
-        command.env_clear().env("KUBECONFIG", bed.cluster.kubeconfig()).current_dir(dir.path()).args(args);
+        command
+            .env_clear()
+            .env("KUBECONFIG", k8s.control_plane.kubeconfig())
+            .current_dir(dir.path())
+            .args(args);
         run(command, "").await
     };
     let before = ask("kubemoor", &[&["doctor"], &cloud[..]].concat()).await;
@@ -41,9 +45,9 @@ async fn the_archive_installs_elsewhere_and_its_program_runs_and_doctors() {
     assert!(ask("kubectl-moor", &["explain", "ControllerDown"]).await.ok().contains("ControllerDown"));
 
     let program = Program::new(dir.path().join("kubemoor")).current_dir(dir.path()).arg("run").args(cloud);
-    let program = program.arg("--secure-port=0").flag("--kubeconfig", bed.user.kubeconfig());
+    let program = program.arg("--secure-port=0").flag("--kubeconfig", k8s.user.kubeconfig());
     let _kubemoor = program.spawn(dir.path().join("log")).unwrap();
-    bed.synced("vm-100").await;
+    k8s.synced("vm-100").await;
     let after = ask("kubemoor", &[&["doctor"], &cloud[..]].concat()).await.ok();
     assert!(after.contains("Nothing is wrong"), "{after}");
 }

@@ -72,7 +72,7 @@ async fn only_the_node_plugin_is_root_or_privileged_and_no_role_reaches_a_secret
 
 #[tokio::test]
 async fn every_option_at_once_gives_objects_that_the_api_server_takes() {
-    let bed = Bed::start(Vec::new()).await;
+    let k8s = TestCluster::start(Vec::new()).await;
     let digest = format!("sha256:{}", "a".repeat(64));
     let values = values(json!({
         "config": {"clusters": [{"region": "lab"}]},
@@ -106,7 +106,7 @@ async fn every_option_at_once_gives_objects_that_the_api_server_takes() {
     helm(&["lint", "--strict"], &values, None).await.ok();
     let objects = render(&values).await;
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
-    bed.kubectl(
+    k8s.kubectl(
         &["apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-"],
         &list,
     )
@@ -130,18 +130,21 @@ async fn every_option_at_once_gives_objects_that_the_api_server_takes() {
 
 #[tokio::test]
 async fn node_groups_outlive_the_release() {
-    let bed = Bed::with_workloads().await;
-    bed.helm("install", &values(json!({}))).await;
-    bed.kubectl(&["wait", "--for=condition=Established", "crd/nodegroups.kubemoor.dev"], "").await.ok();
-    bed.group("db", json!({"selector": {"names": ["db-*"]}, "labels": {"role": "db"}})).await;
+    let k8s = TestCluster::with_workloads().await;
+    k8s.helm("install", &values(json!({}))).await;
+    k8s.kubectl(&["wait", "--for=condition=Established", "crd/nodegroups.kubemoor.dev"], "").await.ok();
+    k8s.group("db", json!({"selector": {"names": ["db-*"]}, "labels": {"role": "db"}})).await;
 
     let mut uninstall = Command::new(tools::locate(Tool::Helm).unwrap());
-    uninstall.env_clear().env("HOME", bed.cluster.dir().path()).env("KUBECONFIG", bed.cluster.kubeconfig());
+    uninstall
+        .env_clear()
+        .env("HOME", k8s.control_plane.dir().path())
+        .env("KUBECONFIG", k8s.control_plane.kubeconfig());
     uninstall.args(["uninstall", "kubemoor", "--namespace", NAMESPACE]);
     run(uninstall, "").await.ok();
     let left =
-        bed.kubectl(&["get", "deployments,nodegroups", "--all-namespaces", "--output=name"], "").await.ok();
+        k8s.kubectl(&["get", "deployments,nodegroups", "--all-namespaces", "--output=name"], "").await.ok();
     assert_eq!(left, "nodegroup.kubemoor.dev/db\n");
     // The next release takes the definition over.
-    bed.helm("install", &values(json!({}))).await;
+    k8s.helm("install", &values(json!({}))).await;
 }

@@ -9,7 +9,7 @@ use super::*;
 
 #[tokio::test]
 async fn every_login_method_initialises_a_node() {
-    let (bed, sim) = start().await;
+    let (k8s, sim) = start().await;
     let (token, trustee, trust) = sim.edit(|cloud| {
         let trustee = cloud.identity.add_user(User::new("trustee", "trustee-secret", &[]));
         (cloud.identity.issue_token(), trustee.clone(), cloud.identity.add_trust(&trustee))
@@ -45,17 +45,17 @@ async fn every_login_method_initialises_a_node() {
             format!("auth-url={v3}\ntrust-id={trust}\ntrustee-id={trustee}\ntrustee-password=trustee-secret"),
         ),
         ("token", format!("auth-url={v3}\ntoken={token}\ntenant-id={PROJECT_ID}")),
-        ("yaml", format!("use-clouds=true\nclouds-file={}", bed.write("clouds.yaml", &yaml).display())),
+        ("yaml", format!("use-clouds=true\nclouds-file={}", k8s.write("clouds.yaml", &yaml).display())),
         ("v2", format!("auth-url={bare}\n{by_name}")),
     ];
     for (name, login) in logins {
         if name == "v2" {
             sim.edit(|cloud| cloud.identity.versions = IdentityVersions::V2);
         }
-        join(&bed, &sim, server(name)).await;
+        join(&k8s, &sim, server(name)).await;
         let kubemoor =
-            bed.launch("openstack", &format!("[Global]\n{login}\n")).arg("--leader-elect=false").start();
-        bed.synced(name).await;
+            k8s.launch("openstack", &format!("[Global]\n{login}\n")).arg("--leader-elect=false").start();
+        k8s.synced(name).await;
         for secret in [PASSWORD, CREDENTIAL_SECRET, "trustee-secret", &token] {
             kubemoor.assert_never_logged(secret);
         }
@@ -64,10 +64,10 @@ async fn every_login_method_initialises_a_node() {
 
 #[tokio::test]
 async fn a_token_is_renewed_when_revoked_and_before_it_expires() {
-    let (bed, sim) = start().await;
-    join(&bed, &sim, server("web")).await;
-    let kubemoor = run(&bed, &sim, "");
-    bed.synced("web").await;
+    let (k8s, sim) = start().await;
+    join(&k8s, &sim, server("web")).await;
+    let kubemoor = run(&k8s, &sim, "");
+    k8s.synced("web").await;
 
     sim.edit(|cloud| {
         (cloud.identity.token_lifetime = Duration::from_secs(4), cloud.identity.revoke_tokens())
@@ -85,18 +85,18 @@ async fn a_token_is_renewed_when_revoked_and_before_it_expires() {
 
 #[tokio::test]
 async fn a_password_cut_short_by_a_hash_is_named_with_file_and_line_and_tried_once_until_it_changes() {
-    let (bed, sim) = start().await;
+    let (k8s, sim) = start().await;
     sim.edit(|cloud| cloud.identity.users.get_mut(USER_ID).unwrap().password = "sesame#open".into());
-    join(&bed, &sim, server("web")).await;
-    let kubemoor = bed.launch("openstack", &sim.cloud_config().replace(PASSWORD, "sesame#open")).start();
-    let node = bed.finding("web", "CloudUnauthorized", &["/config:4: password is cut short"]).await;
+    join(&k8s, &sim, server("web")).await;
+    let kubemoor = k8s.launch("openstack", &sim.cloud_config().replace(PASSWORD, "sesame#open")).start();
+    let node = k8s.finding("web", "CloudUnauthorized", &["/config:4: password is cut short"]).await;
     kubemoor.logs("ConfigSuspect").await;
-    bed.services().add("web", serde_json::json!({}), serde_json::json!({})).await;
+    k8s.services().add("web", serde_json::json!({}), serde_json::json!({})).await;
     kubemoor.periods(10).await;
     assert_eq!(sim.calls().logins, 1, "a refusal is remembered, whoever asks for a token");
 
-    bed.write("config", &sim.cloud_config().replace(PASSWORD, "\"sesame#open\""));
-    bed.synced("web").await;
+    k8s.write("config", &sim.cloud_config().replace(PASSWORD, "\"sesame#open\""));
+    k8s.synced("web").await;
     assert!(!node.message.contains("sesame"));
     kubemoor.assert_never_logged("sesame");
 }

@@ -1,11 +1,11 @@
 mod balancers;
 mod deletion;
+pub mod fixture;
 mod login;
 mod nodes;
 mod real;
 mod real_accidents;
 mod real_network;
-pub mod rig;
 mod routes;
 
 use kubemoor_sim::OpenStackSim;
@@ -13,22 +13,25 @@ use kubemoor_sim::openstack::{OpenStack, Server};
 use kubemoor_testbed::fixtures::NodeBuilder;
 use kubemoor_testbed::rbac;
 
-use crate::bed::{Bed, Controller};
+use crate::harness::{Controller, TestCluster};
 
-async fn start() -> (Bed, OpenStackSim) {
-    (Bed::start(rbac::openstack_ccm()).await, OpenStackSim::start(OpenStack::default()).await.unwrap())
+async fn start() -> (TestCluster, OpenStackSim) {
+    (
+        TestCluster::start(rbac::openstack_ccm()).await,
+        OpenStackSim::start(OpenStack::default()).await.unwrap(),
+    )
 }
 
 /// `extra` continues the config in `[Global]`.
-fn run(bed: &Bed, sim: &OpenStackSim, extra: &str) -> Controller {
-    bed.launch("openstack", &format!("{}{extra}", sim.cloud_config())).start()
+fn run(k8s: &TestCluster, sim: &OpenStackSim, extra: &str) -> Controller {
+    k8s.launch("openstack", &format!("{}{extra}", sim.cloud_config())).start()
 }
 
 /// Adds a server and its joining Node, and returns the server's ID.
-async fn join(bed: &Bed, sim: &OpenStackSim, server: Server) -> String {
+async fn join(k8s: &TestCluster, sim: &OpenStackSim, server: Server) -> String {
     let name = server.name.clone();
     let id = sim.edit(|cloud| cloud.region().add_server(server));
-    bed.add(NodeBuilder::new(name).uninitialized().system_uuid(&id)).await;
+    k8s.add(NodeBuilder::new(name).uninitialized().system_uuid(&id)).await;
     id
 }
 

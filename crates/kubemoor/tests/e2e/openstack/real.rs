@@ -7,7 +7,7 @@ use kubemoor_testbed::{OpenStack, eventually};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::bed::{PATIENCE, SHUTDOWN};
+use crate::harness::{PATIENCE, SHUTDOWN};
 
 fn read(path: impl AsRef<std::path::Path>) -> String {
     std::fs::read_to_string(path).unwrap()
@@ -16,45 +16,45 @@ fn read(path: impl AsRef<std::path::Path>) -> String {
 #[tokio::test]
 #[ignore = "needs root: cargo xtask test --all"]
 async fn nodes_of_real_servers_are_initialised_kept_true_and_deleted_on_proof() {
-    let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
+    let (k8s, cloud) = (TestCluster::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
     let project = cloud.create_project("nodes").await.unwrap();
     let (web, db) =
         (project.server("web").create().await.unwrap(), project.server("db").create().await.unwrap());
     let by_ip = web.address.to_string();
-    bed.add(NodeBuilder::new(&by_ip).uninitialized().system_uuid(web.id.to_uppercase())).await;
-    bed.add(NodeBuilder::new("db").uninitialized()).await;
-    let kubemoor = bed.launch("openstack", &read(project.cloud_conf())).start();
+    k8s.add(NodeBuilder::new(&by_ip).uninitialized().system_uuid(web.id.to_uppercase())).await;
+    k8s.add(NodeBuilder::new("db").uninitialized()).await;
+    let kubemoor = k8s.launch("openstack", &read(project.cloud_conf())).start();
 
-    let node = bed.synced(&by_ip).await;
+    let node = k8s.synced(&by_ip).await;
     assert_eq!(node.provider_id, format!("openstack:///{}", web.id));
     assert_eq!(node.topology(), ["RegionOne", "nova", "m1.small"]);
     assert_eq!(node.addresses, [format!("InternalIP {by_ip}"), format!("Hostname {by_ip}")]);
-    assert_eq!(bed.synced("db").await.provider_id, format!("openstack:///{}", db.id));
+    assert_eq!(k8s.synced("db").await.provider_id, format!("openstack:///{}", db.id));
     assert!(
         !kubemoor.answers("/metrics", None, 200).await.contains("status=\"4"),
         "the real services refuse a call"
     );
 
     let floating = format!("ExternalIP {}", project.add_floating_ip(&web).await.unwrap());
-    bed.until(&by_ip, "its floating IP", |node| node.addresses.contains(&floating)).await;
+    k8s.until(&by_ip, "its floating IP", |node| node.addresses.contains(&floating)).await;
 
-    bed.set_ready("db", Ready::Unknown).await;
+    k8s.set_ready("db", Ready::Unknown).await;
     project.stop_server(&db).await.unwrap();
-    bed.until("db", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
+    k8s.until("db", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
 
-    bed.write("config", &read(cloud.cloud_conf()));
-    bed.finding("db", "DeletionUnproven", &["project \"demo\""]).await;
+    k8s.write("config", &read(cloud.cloud_conf()));
+    k8s.finding("db", "DeletionUnproven", &["project \"demo\""]).await;
     project.delete_server(&db).await.unwrap();
     kubemoor.periods(10).await;
-    bed.node("db").await;
-    bed.write("config", &read(project.cloud_conf()));
-    bed.gone("db").await;
+    k8s.node("db").await;
+    k8s.write("config", &read(project.cloud_conf()));
+    k8s.gone("db").await;
 }
 
 #[tokio::test]
 #[ignore = "needs root: cargo xtask test --all"]
 async fn the_reader_role_is_enough_for_nodes() {
-    let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
+    let (k8s, cloud) = (TestCluster::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
     let project = cloud.create_project("reader").await.unwrap();
     let (_web, db) =
         (project.server("web").create().await.unwrap(), project.server("db").create().await.unwrap());
@@ -66,22 +66,22 @@ async fn the_reader_role_is_enough_for_nodes() {
         credential.secret
     );
     for name in ["web", "db"] {
-        bed.add(NodeBuilder::new(name).uninitialized()).await;
+        k8s.add(NodeBuilder::new(name).uninitialized()).await;
     }
-    let kubemoor = bed.launch("openstack", &config).start();
-    bed.synced("web").await;
-    assert_eq!(bed.synced("db").await.topology(), ["RegionOne", "nova", "m1.small"]);
+    let kubemoor = k8s.launch("openstack", &config).start();
+    k8s.synced("web").await;
+    assert_eq!(k8s.synced("db").await.topology(), ["RegionOne", "nova", "m1.small"]);
 
-    bed.set_ready("db", Ready::Unknown).await;
+    k8s.set_ready("db", Ready::Unknown).await;
     project.delete_server(&db).await.unwrap();
-    bed.gone("db").await;
+    k8s.gone("db").await;
     assert!(!kubemoor.answers("/metrics", None, 200).await.contains("status=\"403"), "a call is forbidden");
 }
 
 #[tokio::test]
 #[ignore = "needs root: cargo xtask test --all"]
 async fn every_login_method_works_on_real_keystone() {
-    let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
+    let (k8s, cloud) = (TestCluster::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
     let demo = cloud.demo();
     let server = demo.server("logins").create().await.unwrap();
     let (credential, trust) =
@@ -102,11 +102,11 @@ async fn every_login_method_works_on_real_keystone() {
         format!("use-clouds=true\ncloud=demo\nclouds-file={}", cloud.clouds_yaml().display()),
     ];
     for login in logins {
-        bed.add(NodeBuilder::new("logins").uninitialized().system_uuid(&server.id)).await;
+        k8s.add(NodeBuilder::new("logins").uninitialized().system_uuid(&server.id)).await;
         let config = format!("[Global]\nauth-url={}\n{login}\n", cloud.auth_url().trim_end_matches("/v3"));
-        let _kubemoor = bed.launch("openstack", &config).arg("--leader-elect=false").start();
-        bed.synced("logins").await;
-        bed.nodes.delete("logins", &Default::default()).await.unwrap();
+        let _kubemoor = k8s.launch("openstack", &config).arg("--leader-elect=false").start();
+        k8s.synced("logins").await;
+        k8s.nodes.delete("logins", &Default::default()).await.unwrap();
     }
 }
 
@@ -150,21 +150,21 @@ async fn attach_network(cloud: &OpenStack, project: &Project, server: &str) -> S
 #[tokio::test]
 #[ignore = "needs root: cargo xtask test --all"]
 async fn a_second_network_on_real_nova_moves_no_first_address_and_an_excluded_one_never_shows() {
-    let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
+    let (k8s, cloud) = (TestCluster::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
     let project = cloud.create_project("second-network").await.unwrap();
     let web = project.server("web").create().await.unwrap();
     let own = format!("InternalIP {}", web.address);
-    bed.add(NodeBuilder::new("web").uninitialized().system_uuid(&web.id)).await;
+    k8s.add(NodeBuilder::new("web").uninitialized().system_uuid(&web.id)).await;
     let config = read(project.cloud_conf());
-    let kubemoor = bed.launch("openstack", &config).start();
-    bed.synced("web").await;
+    let kubemoor = k8s.launch("openstack", &config).start();
+    k8s.synced("web").await;
 
     let second = format!("InternalIP {}", attach_network(&cloud, &project, &web.id).await);
     kubemoor.periods(2).await;
     // Each change of address is logged.
     assert!(!kubemoor.process.log().contains("Addresses follow"), "{}", kubemoor.process.log());
 
-    bed.write("config", &config.replace("internal-network-name = private\n", ""));
-    let node = bed.until("web", &second, |node| node.addresses.contains(&second)).await;
+    k8s.write("config", &config.replace("internal-network-name = private\n", ""));
+    let node = k8s.until("web", &second, |node| node.addresses.contains(&second)).await;
     assert_eq!(node.addresses[..2], [own, second]);
 }

@@ -11,7 +11,7 @@ use super::real_network::{PROVISIONING, Real, text};
 async fn a_real_balancer_outlasts_a_takeover_a_new_identity_a_slip_another_project_and_a_drill() {
     let real = Real::start("accidents").await;
     let (mut services, neutron, octavia) =
-        (real.bed.services(), real.project.neutron(), real.project.octavia());
+        (real.k8s.services(), real.project.neutron(), real.project.octavia());
     services.patience = PROVISIONING;
     real.join("a").await;
     let kubemoor = real.run("");
@@ -59,7 +59,7 @@ async fn a_real_balancer_outlasts_a_takeover_a_new_identity_a_slip_another_proje
     real.sees(Real::listeners, &both).await;
 
     let other = OpenStack::shared().await.unwrap().create_project("accidents-other").await.unwrap();
-    real.bed.write("config", &std::fs::read_to_string(other.cloud_conf()).unwrap());
+    real.k8s.write("config", &std::fs::read_to_string(other.cloud_conf()).unwrap());
     assert_eq!(services.finding("web", "WrongProject", &["a, b"]).await.ingress, ingress);
     services.add("new", json!({}), json!({})).await;
     services.finding("new", "WrongProject", &[]).await;
@@ -68,16 +68,16 @@ async fn a_real_balancer_outlasts_a_takeover_a_new_identity_a_slip_another_proje
     drop(kubemoor);
 
     for name in ["a", "b"] {
-        real.bed.set_ready(name, Ready::Unknown).await;
+        real.k8s.set_ready(name, Ready::Unknown).await;
     }
     real.join("copy").await;
     let copy = real.run("");
-    real.bed.synced("copy").await;
+    real.k8s.synced("copy").await;
     services.finding("web", "BalancerTaken", &["may be a copy"]).await;
     copy.periods(2).await;
     assert_eq!(real.listeners().await.unwrap(), both);
 
-    real.bed.set_ready("a", Ready::True).await;
+    real.k8s.set_ready("a", Ready::True).await;
     real.sees(Real::listeners, &["TCP 80 from none to a b copy, monitor none"]).await;
     services.delete("web").await;
     assert!(octavia.list("loadbalancers").await.unwrap().is_empty());
@@ -91,12 +91,12 @@ async fn a_wrong_password_is_tried_once_on_real_keystone() {
     real.join("a").await;
     let config = std::fs::read_to_string(real.project.cloud_conf()).unwrap();
     let kubemoor =
-        real.bed.launch("openstack", &config.replace(&real.project.user.password, "wrong")).start();
-    real.bed.finding("a", "CloudUnauthorized", &[]).await;
+        real.k8s.launch("openstack", &config.replace(&real.project.user.password, "wrong")).start();
+    real.k8s.finding("a", "CloudUnauthorized", &[]).await;
     kubemoor.periods(10).await;
     let logins = r#"kubemoor_cloud_calls_total{account="openstack",operation="login""#;
     assert_eq!(kubemoor.metric(logins).await, 1.0);
 
-    real.bed.write("config", &config);
-    real.bed.synced("a").await;
+    real.k8s.write("config", &config);
+    real.k8s.synced("a").await;
 }

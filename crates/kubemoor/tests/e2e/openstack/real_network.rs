@@ -14,7 +14,7 @@ pub(super) const PROVISIONING: Duration = Duration::from_secs(300);
 const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
 
 pub(super) struct Real {
-    pub bed: Bed,
+    pub k8s: TestCluster,
     pub project: Project,
 }
 
@@ -24,14 +24,15 @@ pub(super) fn text(value: &Value) -> &str {
 
 impl Real {
     pub async fn start(name: &str) -> Self {
-        let (bed, cloud) = (Bed::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
-        Self { bed, project: cloud.create_project(name).await.unwrap() }
+        let (k8s, cloud) =
+            (TestCluster::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
+        Self { k8s, project: cloud.create_project(name).await.unwrap() }
     }
 
     /// With a period that leaves the real services time for their work.
     pub fn run(&self, extra: &str) -> Controller {
         let config = std::fs::read_to_string(self.project.cloud_conf()).unwrap() + extra;
-        self.bed
+        self.k8s
             .launch("openstack", &config)
             .arg("--cloud-sync-period=2s")
             .arg("--cluster-cidr=198.18.0.0/16")
@@ -41,7 +42,7 @@ impl Real {
     /// Returns the Node's address.
     pub async fn join(&self, name: &str) -> String {
         let server = self.project.server(name).create().await.unwrap();
-        self.bed.add(NodeBuilder::new(name).uninitialized().system_uuid(&server.id)).await;
+        self.k8s.add(NodeBuilder::new(name).uninitialized().system_uuid(&server.id)).await;
         server.address.to_string()
     }
 
@@ -154,7 +155,7 @@ async fn assert_at_rest(kubemoor: &Controller) {
 async fn a_real_balancer_is_made_updated_shared_repaired_and_deleted() {
     let real = Real::start("balancers").await;
     let (mut services, neutron, octavia) =
-        (real.bed.services(), real.project.neutron(), real.project.octavia());
+        (real.k8s.services(), real.project.neutron(), real.project.octavia());
     services.patience = PROVISIONING;
     tokio::join!(real.join("a"), real.join("b"));
     let kubemoor = real.run("[LoadBalancer]\nmanage-security-groups = true\n");
@@ -181,6 +182,17 @@ async fn a_real_balancer_is_made_updated_shared_repaired_and_deleted() {
 
     let pool = octavia.list("pools").await.unwrap().remove(0);
     let member = format!("pools/{}/members/{}", text(&pool["id"]), text(&pool["members"][0]["id"]));
+    // The cache of members relies on this: a write to a member shows in its pool's `updated_at`.
+    let times = async || {
+        let (pools, balancers) =
+            tokio::try_join!(octavia.list("pools"), octavia.list("loadbalancers")).unwrap();
+        [pools.iter().find(|own| own["id"] == pool["id"]).unwrap(), &balancers[0]]
+            .map(|own| own["updated_at"].clone())
+    };
+    let before = times().await;
+    octavia.put(&member, json!({ "member": { "weight": 5 } })).await.unwrap();
+    let after = times().await;
+    assert!(before[0] != after[0] && before[1] != after[1], "{before:?} {after:?}");
     eventually("Octavia to take a change", PROVISIONING, async || octavia.delete(&member).await).await;
     let network = neutron.list("floatingips").await.unwrap()[0]["floating_network_id"].clone();
     let second = neutron
@@ -211,13 +223,13 @@ async fn a_real_balancer_is_made_updated_shared_repaired_and_deleted() {
 async fn real_routes_and_pairs_are_made_restored_and_removed() {
     let real = Real::start("routes").await;
     let (address, neutron) = (real.join("a").await, real.project.neutron());
-    real.bed
+    real.k8s
         .edit("a", json!({ "spec": { "podCIDR": "198.18.1.0/24", "podCIDRs": ["198.18.1.0/24"] } }))
         .await;
     real.join("keeper").await;
     let kubemoor = real.run("");
     let wanted = [format!("route 198.18.1.0/24 via {address}"), format!("pair 198.18.1.0/24 on {address}")];
-    real.bed.until("a", "its route", |seen| seen.network_unavailable == "False RouteCreated").await;
+    real.k8s.until("a", "its route", |seen| seen.network_unavailable == "False RouteCreated").await;
     assert_eq!(real.routes_and_pairs().await.unwrap(), wanted);
     assert_at_rest(&kubemoor).await;
 
@@ -230,7 +242,7 @@ async fn real_routes_and_pairs_are_made_restored_and_removed() {
     neutron.put(&format!("routers/{}", real.project.router), stale).await.unwrap();
     real.sees(Real::routes_and_pairs, &wanted).await;
 
-    real.bed.until("keeper", "the record", |seen| seen.annotations.contains_key("kubemoor.dev/routes")).await;
-    real.bed.nodes.delete("a", &Default::default()).await.unwrap();
+    real.k8s.until("keeper", "the record", |seen| seen.annotations.contains_key("kubemoor.dev/routes")).await;
+    real.k8s.nodes.delete("a", &Default::default()).await.unwrap();
     real.sees(Real::routes_and_pairs, &wanted[..0]).await;
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use kubemoor_testbed::ScratchDir;
 
-use crate::bed::run;
+use crate::harness::run;
 
 const MIB: usize = 1 << 20;
 const NODE: &str =

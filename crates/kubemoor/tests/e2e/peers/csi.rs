@@ -13,8 +13,8 @@ use kubemoor_testbed::{Peer, eventually, host};
 use serde_json::json;
 
 use super::facts::{Documented, Facts, Surprises};
-use crate::bed::PATIENCE;
-use crate::csi::{Code, GIB, Rig, capability, cluster, map, order};
+use crate::csi::{Code, Fixture, GIB, capability, cluster, map, order};
+use crate::harness::PATIENCE;
 
 /// Each volume's name and class.
 const VOLUMES: [(&str, &str); 7] = [
@@ -27,24 +27,25 @@ const VOLUMES: [(&str, &str); 7] = [
     ("pvc-copied", "storage=zfs replicate=true replicateZones=pve-1,pve-2 replicateSchedule=*/30"),
 ];
 
-async fn start() -> Rig {
+async fn start() -> Fixture {
     let mut pve = cluster();
     pve.set_acl(Acl::csi_with_replication());
     pve.vms.insert(9999, Vm::new("kubemoor-volumes").stopped().with("protection", "1"));
-    Rig::on(pve, ProxmoxSim::cloud_config).await
+    Fixture::on(pve, ProxmoxSim::cloud_config).await
 }
 
 /// On the same socket, to which the client connects again.
-async fn switch_to_go(rig: &mut Rig, binary: &Path) {
-    rig.process.kill();
-    std::fs::remove_file(&rig.socket).unwrap();
-    let directory = rig.bed.cluster.dir().path();
-    let program = (Peer::ProxmoxCsi.program(binary, &rig.bed.user).unwrap())
-        .flag("--csi-address", format!("unix://{}", rig.socket.display()))
+async fn switch_to_go(fixture: &mut Fixture, binary: &Path) {
+    fixture.process.kill();
+    std::fs::remove_file(&fixture.socket).unwrap();
+    let directory = fixture.k8s.control_plane.dir().path();
+    let program = (Peer::ProxmoxCsi.program(binary, &fixture.k8s.user).unwrap())
+        .flag("--csi-address", format!("unix://{}", fixture.socket.display()))
         .flag("--cloud-config", directory.join("config"));
-    rig.process = program.spawn(directory.join("go.log")).unwrap();
-    let answers =
-        async || Ok(rig.client().controller_get_capabilities(ControllerGetCapabilitiesRequest {}).await?);
+    fixture.process = program.spawn(directory.join("go.log")).unwrap();
+    let answers = async || {
+        Ok(fixture.client().controller_get_capabilities(ControllerGetCapabilitiesRequest {}).await?)
+    };
     eventually("the Go driver to listen", PATIENCE, answers).await;
 }
 
@@ -70,15 +71,15 @@ fn describe(pve: &Cluster, facts: &mut Facts) {
     }
 }
 
-async fn create(rig: &Rig, is_go: bool) -> Vec<Volume> {
+async fn create(fixture: &Fixture, is_go: bool) -> Vec<Volume> {
     let mut volumes = Vec::new();
     for (name, class) in VOLUMES {
         let request =
             CreateVolumeRequest { capacity_range: at_least(GIB + 1), ..order(name, class, "pve-1") };
-        let mut volume = match rig.create(request.clone()).await {
+        let mut volume = match fixture.create(request.clone()).await {
             // v0.15.1 makes the disk and then refuses, so that only the provisioner's second try succeeds.
             Err(status) if is_go && status.code() == Code::AlreadyExists => {
-                rig.create(request).await.unwrap()
+                fixture.create(request).await.unwrap()
             }
             outcome => outcome.unwrap(),
         };
@@ -86,7 +87,7 @@ async fn create(rig: &Rig, is_go: bool) -> Vec<Volume> {
             // It also leaves out this key, without which it refuses to attach its own volume.
             volume.volume_context.extend(map(class).remove_entry("replicateZones"));
         }
-        rig.add_record(name, &volume, "Released", json!({})).await;
+        fixture.add_record(name, &volume, "Released", json!({})).await;
         volumes.push(volume);
     }
     volumes
@@ -97,18 +98,18 @@ fn at_least(required_bytes: i64) -> Option<CapacityRange> {
 }
 
 /// To VM 101. The attacher may repeat this at any time.
-async fn attach(rig: &Rig, volumes: &[Volume]) -> Facts {
+async fn attach(fixture: &Fixture, volumes: &[Volume]) -> Facts {
     let mut facts = Facts::default();
     for ((name, _), volume) in VOLUMES.iter().zip(volumes) {
         facts.add(name, volume);
-        facts.add(&format!("{name} published"), &rig.publish(volume, "vm-101").await.unwrap());
+        facts.add(&format!("{name} published"), &fixture.publish(volume, "vm-101").await.unwrap());
     }
-    rig.sim.read(|pve| describe(pve, &mut facts));
+    fixture.sim.read(|pve| describe(pve, &mut facts));
     facts
 }
 
 /// Grows each volume, limits it, and moves it to another VM: on another host, where it can go there.
-async fn change(rig: &Rig, volumes: &[Volume]) {
+async fn change(fixture: &Fixture, volumes: &[Volume]) {
     for volume in volumes {
         let request = ControllerExpandVolumeRequest {
             volume_id: volume.volume_id.clone(),
@@ -116,28 +117,28 @@ async fn change(rig: &Rig, volumes: &[Volume]) {
             volume_capability: Some(capability(Mode::SingleNodeWriter)),
             ..Default::default()
         };
-        rig.client().controller_expand_volume(request).await.unwrap();
-        assert_eq!(rig.size_on("pve-1", volume), 3 * GIB, "{volume:?}");
+        fixture.client().controller_expand_volume(request).await.unwrap();
+        assert_eq!(fixture.size_on("pve-1", volume), 3 * GIB, "{volume:?}");
 
-        let mut expected = rig.drive(101, volume);
+        let mut expected = fixture.drive(101, volume);
         expected.options.extend(map("iops_rd=900 iops_wr=900 backup=1"));
-        rig.modify(volume, "diskIOPS=900 backup=true").await.unwrap();
-        assert_eq!(rig.drive(101, volume), expected);
+        fixture.modify(volume, "diskIOPS=900 backup=true").await.unwrap();
+        assert_eq!(fixture.drive(101, volume), expected);
 
-        rig.unpublish(volume, "vm-101").await.unwrap();
+        fixture.unpublish(volume, "vm-101").await.unwrap();
         let vmid = if volume.volume_id.starts_with("lab//") { 103 } else { 102 };
-        rig.publish(volume, &format!("vm-{vmid}")).await.unwrap();
-        assert_eq!(rig.guests(volume), [vmid]);
+        fixture.publish(volume, &format!("vm-{vmid}")).await.unwrap();
+        assert_eq!(fixture.guests(volume), [vmid]);
     }
 }
 
-async fn remove(rig: &Rig, volumes: &[Volume]) {
+async fn remove(fixture: &Fixture, volumes: &[Volume]) {
     for volume in volumes {
-        rig.unpublish(volume, &format!("vm-{}", rig.guests(volume)[0])).await.unwrap();
-        eventually(&volume.volume_id, PATIENCE, async || Ok(rig.delete(volume).await?)).await;
+        fixture.unpublish(volume, &format!("vm-{}", fixture.guests(volume)[0])).await.unwrap();
+        eventually(&volume.volume_id, PATIENCE, async || Ok(fixture.delete(volume).await?)).await;
     }
-    assert_eq!(rig.disks(), [""; 0]);
-    assert_eq!(rig.sim.read(|pve| (pve.vms.len(), pve.replication.len())), (4, 0));
+    assert_eq!(fixture.disks(), [""; 0]);
+    assert_eq!(fixture.sim.read(|pve| (pve.vms.len(), pve.replication.len())), (4, 0));
 }
 
 const MADE: &[Documented] = &[
@@ -203,37 +204,37 @@ async fn both_make_the_same_disks_and_each_carries_on_with_those_of_the_other() 
     let binary = host::required_path(&Peer::ProxmoxCsi.variable()).unwrap();
     let mut surprises = Surprises::default();
 
-    let mut rig = start().await;
-    switch_to_go(&mut rig, &binary).await;
-    let volumes = create(&rig, true).await;
-    let by_go = attach(&rig, &volumes).await;
-    surprises.all_served("Go begins", &rig.sim.calls());
-    rig.restart().await;
-    rig.sim.reset_calls();
+    let mut fixture = start().await;
+    switch_to_go(&mut fixture, &binary).await;
+    let volumes = create(&fixture, true).await;
+    let by_go = attach(&fixture, &volumes).await;
+    surprises.all_served("Go begins", &fixture.sim.calls());
+    fixture.restart().await;
+    fixture.sim.reset_calls();
     let vouched = Documented {
         at: "csi-node.md vouches for a disk with no serial",
         lines: &["+ pvc-* published bootID *"],
     };
-    surprises.compare("Kubemoor takes over", [&by_go, &attach(&rig, &volumes).await], &[vouched]);
-    surprises.writes("Kubemoor takes over", &rig.sim.calls(), &[]);
-    change(&rig, &volumes).await;
-    switch_to_go(&mut rig, &binary).await;
-    remove(&rig, &volumes).await;
+    surprises.compare("Kubemoor takes over", [&by_go, &attach(&fixture, &volumes).await], &[vouched]);
+    surprises.writes("Kubemoor takes over", &fixture.sim.calls(), &[]);
+    change(&fixture, &volumes).await;
+    switch_to_go(&mut fixture, &binary).await;
+    remove(&fixture, &volumes).await;
 
-    let mut rig = start().await;
-    let volumes = create(&rig, false).await;
-    let by_kubemoor = attach(&rig, &volumes).await;
+    let mut fixture = start().await;
+    let volumes = create(&fixture, false).await;
+    let by_kubemoor = attach(&fixture, &volumes).await;
     surprises.compare("same inputs", [&by_go, &by_kubemoor], MADE);
-    switch_to_go(&mut rig, &binary).await;
-    rig.sim.reset_calls();
+    switch_to_go(&mut fixture, &binary).await;
+    fixture.sim.reset_calls();
     let ignored = Documented {
         at: "csi.md has the Go driver ignore serials",
         lines: &["+ pvc-* published serial km*", "+ pvc-qcow published bootID *"],
     };
-    surprises.compare("Go takes over", [&attach(&rig, &volumes).await, &by_kubemoor], &[ignored]);
-    surprises.writes("Go takes over", &rig.sim.calls(), &[]);
-    change(&rig, &volumes).await;
-    surprises.all_served("Go takes over", &rig.sim.calls());
-    rig.restart().await;
-    remove(&rig, &volumes).await;
+    surprises.compare("Go takes over", [&attach(&fixture, &volumes).await, &by_kubemoor], &[ignored]);
+    surprises.writes("Go takes over", &fixture.sim.calls(), &[]);
+    change(&fixture, &volumes).await;
+    surprises.all_served("Go takes over", &fixture.sim.calls());
+    fixture.restart().await;
+    remove(&fixture, &volumes).await;
 }

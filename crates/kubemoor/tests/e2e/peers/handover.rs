@@ -4,8 +4,8 @@ use kube::ResourceExt;
 use kubemoor_testbed::host;
 use serde_json::json;
 
+use super::environment::{Cloud, Environment, port};
 use super::facts::{Documented, Facts, Surprises};
-use super::site::{Cloud, Site, port};
 
 pub const NODE_MARKS: Documented = Documented {
     at: "taking-over.md lists Kubemoor's marks",
@@ -57,78 +57,93 @@ pub async fn side_by_side<C: Cloud>(cloud: impl AsyncFn() -> C, expected: Expect
     let binary = host::required_path(&C::PEER.variable()).unwrap();
     let mut surprises = Surprises::default();
 
-    let site = Site::start(cloud().await, &binary).await;
-    let go = site.run_go().await;
-    site.populate(&go).await;
-    let by_go = site.facts().await;
+    let environment = Environment::start(cloud().await, &binary).await;
+    let go = environment.run_go().await;
+    environment.populate(&go).await;
+    let by_go = environment.facts().await;
     drop(go);
-    surprises.all_served("Go begins", &site.cloud.take_calls());
+    surprises.all_served("Go begins", &environment.cloud.take_calls());
 
-    let kubemoor = site.run_kubemoor().await;
-    site.settle(&kubemoor).await;
+    let kubemoor = environment.run_kubemoor().await;
+    environment.settle(&kubemoor).await;
     drop(kubemoor);
-    expected.to_kubemoor.check("Kubemoor takes over", &site, [&by_go, &site.facts().await], &mut surprises);
-    go_takes_over("Go takes back", site, &expected.back_to_go, &expected, &mut surprises).await;
+    expected.to_kubemoor.check(
+        "Kubemoor takes over",
+        &environment,
+        [&by_go, &environment.facts().await],
+        &mut surprises,
+    );
+    go_takes_over("Go takes back", environment, &expected.back_to_go, &expected, &mut surprises).await;
 
-    let site = Site::start(cloud().await, &binary).await;
-    let kubemoor = site.run_kubemoor().await;
-    site.populate(&kubemoor).await;
-    surprises.compare("same inputs", [&by_go.anonymous(), &site.facts().await.anonymous()], expected.made);
+    let environment = Environment::start(cloud().await, &binary).await;
+    let kubemoor = environment.run_kubemoor().await;
+    environment.populate(&kubemoor).await;
+    surprises.compare(
+        "same inputs",
+        [&by_go.anonymous(), &environment.facts().await.anonymous()],
+        expected.made,
+    );
     if let Some(Edit { service, annotation: (key, value), shows }) = expected.edit {
-        site.bed.services().annotate(service, json!({ key: value })).await;
-        site.comes_to_show(&[shows]).await;
-        site.settle(&kubemoor).await;
+        environment.k8s.services().annotate(service, json!({ key: value })).await;
+        environment.comes_to_show(&[shows]).await;
+        environment.settle(&kubemoor).await;
     }
     drop(kubemoor);
-    go_takes_over("Go takes over", site, &expected.to_go, &expected, &mut surprises).await;
+    go_takes_over("Go takes over", environment, &expected.to_go, &expected, &mut surprises).await;
 }
 
 impl Handover {
     /// IDs and addresses are compared as they are, so nothing can have been made anew.
-    fn check(&self, step: &str, site: &Site<impl Cloud>, states: [&Facts; 2], surprises: &mut Surprises) {
+    fn check(
+        &self,
+        step: &str,
+        environment: &Environment<impl Cloud>,
+        states: [&Facts; 2],
+        surprises: &mut Surprises,
+    ) {
         surprises.compare(step, states, self.differences);
-        surprises.writes(step, &site.cloud.take_calls(), self.writes);
+        surprises.writes(step, &environment.cloud.take_calls(), self.writes);
     }
 }
 
 async fn go_takes_over(
     step: &str,
-    site: Site<impl Cloud>,
+    environment: Environment<impl Cloud>,
     handover: &Handover,
     expected: &Expected,
     surprises: &mut Surprises,
 ) {
-    let before = site.facts().await;
-    let go = site.run_go().await;
-    site.settle(&go).await;
-    handover.check(step, &site, [&site.facts().await, &before], surprises);
+    let before = environment.facts().await;
+    let go = environment.run_go().await;
+    environment.settle(&go).await;
+    handover.check(step, &environment, [&environment.facts().await, &before], surprises);
 
-    let (services, api) = (site.services().await, site.bed.services());
+    let (services, api) = (environment.services().await, environment.k8s.services());
     for pattern in expected.followed {
         assert!(before.matching(pattern).is_empty(), "`{pattern}` holds before the change");
     }
-    site.add_late_node().await;
+    environment.add_late_node().await;
     if !services.is_empty() {
         api.edit("plain", json!({ "spec": { "ports": [port("TCP", 80, 30080), port("TCP", 81, 30081)] } }))
             .await;
     }
-    site.comes_to_show(expected.followed).await;
-    surprises.all_served(step, &site.cloud.take_calls());
+    environment.comes_to_show(expected.followed).await;
+    surprises.all_served(step, &environment.cloud.take_calls());
     if services.is_empty() {
         return;
     }
 
     // It may still be adding the Node to a Service, and would then make anew what a deletion removes.
     drop(go);
-    let go = site.run_go().await;
-    site.settle(&go).await;
+    let go = environment.run_go().await;
+    environment.settle(&go).await;
     for service in services {
         api.delete(&service.name_any()).await;
     }
-    let facts = site.facts().await;
+    let facts = environment.facts().await;
     for pattern in expected.released {
         assert!(!before.matching(pattern).is_empty(), "`{pattern}` never held");
         assert_eq!(facts.matching(pattern), [""; 0], "{step}: left behind");
     }
-    surprises.all_served(step, &site.cloud.take_calls());
+    surprises.all_served(step, &environment.cloud.take_calls());
 }

@@ -8,10 +8,10 @@ use kubemoor_testbed::Peer;
 use kubemoor_testbed::fixtures::NodeBuilder;
 use serde_json::json;
 
+use super::environment::{Cloud, LATE, OFF, Wanted, port};
 use super::facts::{Documented, Facts};
 use super::handover::{Edit, Expected, Handover, KEPT, NODE_MARKS, SERVICE_MARKS, side_by_side};
-use super::site::{Cloud, LATE, OFF, Wanted, port};
-use crate::bed::Bed;
+use crate::harness::TestCluster;
 
 const NAMES: [&str; 6] = ["plain", "edge", "with-id", "no-public", OFF, LATE];
 
@@ -42,7 +42,7 @@ impl Cloud for Hcloud {
     const PEER: Peer = Peer::Hcloud;
     const PREFIX: &str = "load-balancer.hetzner.cloud/";
 
-    fn flags(&self, _: &Bed) -> Vec<String> {
+    fn flags(&self, _: &TestCluster) -> Vec<String> {
         vec!["--allocate-node-cidrs=true".into(), "--cluster-cidr=10.244.0.0/16".into()]
     }
 

@@ -5,10 +5,10 @@ use kubemoor_testbed::Peer;
 use kubemoor_testbed::fixtures::NodeBuilder;
 use serde_json::json;
 
+use super::environment::{Cloud, LATE, OFF, Wanted, port};
 use super::facts::{Documented, Facts};
 use super::handover::{Expected, Handover, KEPT, NODE_MARKS, SERVICE_MARKS, side_by_side};
-use super::site::{Cloud, LATE, OFF, Wanted, port};
-use crate::bed::Bed;
+use crate::harness::TestCluster;
 
 const NAMES: [&str; 6] = ["plain", "edge", "with-id", "two-nets", OFF, LATE];
 const RESERVED: &str = "203.0.113.77";
@@ -70,8 +70,8 @@ impl Cloud for Octavia {
     const PEER: Peer = Peer::Openstack;
     const PREFIX: &str = "loadbalancer.openstack.org/";
 
-    fn flags(&self, bed: &Bed) -> Vec<String> {
-        let config = format!("--cloud-config={}", bed.write("config", &self.config).display());
+    fn flags(&self, k8s: &TestCluster) -> Vec<String> {
+        let config = format!("--cloud-config={}", k8s.write("config", &self.config).display());
         vec![config, "--cluster-cidr=198.18.0.0/16".into()]
     }
 
@@ -134,7 +134,7 @@ impl Cloud for Octavia {
     fn guests(&self) -> Vec<Wanted> {
         let id = self
             .sim
-            .edit(|cloud| crate::openstack::rig::balancer_of(cloud.region(), "plain").meta.id.clone());
+            .edit(|cloud| crate::openstack::fixture::balancer_of(cloud.region(), "plain").meta.id.clone());
         vec![("guest", json!({ "load-balancer-id": id }), json!({ "ports": [port("TCP", 8080, 30020)] }))]
     }
 

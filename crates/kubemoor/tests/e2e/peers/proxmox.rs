@@ -5,10 +5,10 @@ use kubemoor_sim::{Calls, ProxmoxSim};
 use kubemoor_testbed::Peer;
 use kubemoor_testbed::fixtures::NodeBuilder;
 
+use super::environment::{Cloud, LATE, OFF};
 use super::facts::Documented;
 use super::handover::{Expected, Handover, NODE_MARKS, side_by_side};
-use super::site::{Cloud, LATE, OFF};
-use crate::bed::Bed;
+use crate::harness::TestCluster;
 use crate::proxmox::uuid;
 
 const HOST_LABEL: Documented = Documented {
@@ -73,8 +73,8 @@ impl Proxmox {
 impl Cloud for Proxmox {
     const PEER: Peer = Peer::Proxmox;
 
-    fn flags(&self, bed: &Bed) -> Vec<String> {
-        let config = bed.write("config", &format!("{}{}", self.sim.cloud_config(), self.features));
+    fn flags(&self, k8s: &TestCluster) -> Vec<String> {
+        let config = k8s.write("config", &format!("{}{}", self.sim.cloud_config(), self.features));
         vec![format!("--cloud-config={}", config.display())]
     }
 

@@ -3,23 +3,23 @@ use kubemoor_sim::proxmox::{Acl, HostState};
 use kubemoor_testbed::fixtures::Ready;
 
 use super::*;
-use crate::bed::SHUTDOWN;
+use crate::harness::SHUTDOWN;
 
 /// Nodes in service for each VM, of which `vm-100` stays Ready.
-async fn running(vmids: &[u32]) -> (Bed, ProxmoxSim, Controller) {
-    let (bed, sim) = (bed().await, sim(vmids.iter().copied()).await);
-    let kubemoor = run(&bed, &sim, "");
+async fn running(vmids: &[u32]) -> (TestCluster, ProxmoxSim, Controller) {
+    let (k8s, sim) = (start_cluster().await, sim(vmids.iter().copied()).await);
+    let kubemoor = run(&k8s, &sim, "");
     for &vmid in vmids {
-        bed.add(in_service(vmid)).await;
-        bed.synced(&format!("vm-{vmid}")).await;
-        bed.set_ready(&format!("vm-{vmid}"), if vmid == 100 { Ready::True } else { Ready::Unknown }).await;
+        k8s.add(in_service(vmid)).await;
+        k8s.synced(&format!("vm-{vmid}")).await;
+        k8s.set_ready(&format!("vm-{vmid}"), if vmid == 100 { Ready::True } else { Ready::Unknown }).await;
     }
-    (bed, sim, kubemoor)
+    (k8s, sim, kubemoor)
 }
 
 #[tokio::test]
 async fn a_node_goes_when_its_vm_is_destroyed_or_its_vmid_is_another_machine_s() {
-    let (bed, sim, _kubemoor) = running(&[100, 101, 102, 103]).await;
+    let (k8s, sim, _kubemoor) = running(&[100, 101, 102, 103]).await;
     sim.edit(|pve| {
         pve.destroy_vm(101);
         pve.vms.get_mut(&102).unwrap().hardware.smbios.uuid = Some(uuid(999));
@@ -28,54 +28,54 @@ async fn a_node_goes_when_its_vm_is_destroyed_or_its_vmid_is_another_machine_s()
     for (name, evidence) in
         [("vm-101", "VMID 101 is free"), ("vm-102", "now has UUID"), ("vm-103", "now a container")]
     {
-        bed.gone(name).await;
-        assert!(bed.event(name, "DeletingNode").await.contains(evidence));
+        k8s.gone(name).await;
+        assert!(k8s.event(name, "DeletingNode").await.contains(evidence));
     }
 }
 
 #[tokio::test]
 async fn nothing_goes_while_it_is_ready_or_before_the_grace_has_passed() {
-    let (bed, sim) = (bed().await, sim([100, 102, 103]).await);
+    let (k8s, sim) = (start_cluster().await, sim([100, 102, 103]).await);
     edit_vm(&sim, 103, |vm| vm.hardware.smbios.uuid = Some(uuid(999)));
-    bed.add(in_service(100)).await;
-    bed.add(in_service(101)).await;
-    bed.add(joining(102).system_uuid(uuid(998)).provider_id("proxmox://lab/102").ready(Ready::False)).await;
-    bed.add(in_service(103)).await;
-    let kubemoor = bed.launch("proxmox", &sim.cloud_config()).arg("--node-deletion-grace=1h").start();
-    bed.finding("vm-101", "InstanceMissing", &["not among the 3 VMs"]).await;
-    bed.finding("vm-102", "InstanceMismatch", &[&uuid(998), &uuid(102)]).await;
-    assert_eq!(bed.finding("vm-103", "InstanceMismatch", &[]).await.topology(), [""; 3]);
+    k8s.add(in_service(100)).await;
+    k8s.add(in_service(101)).await;
+    k8s.add(joining(102).system_uuid(uuid(998)).provider_id("proxmox://lab/102").ready(Ready::False)).await;
+    k8s.add(in_service(103)).await;
+    let kubemoor = k8s.launch("proxmox", &sim.cloud_config()).arg("--node-deletion-grace=1h").start();
+    k8s.finding("vm-101", "InstanceMissing", &["not among the 3 VMs"]).await;
+    k8s.finding("vm-102", "InstanceMismatch", &[&uuid(998), &uuid(102)]).await;
+    assert_eq!(k8s.finding("vm-103", "InstanceMismatch", &[]).await.topology(), [""; 3]);
 
-    bed.set_ready("vm-101", Ready::Unknown).await;
-    bed.finding("vm-101", "InstanceGone", &["VMID 101 is free"]).await;
+    k8s.set_ready("vm-101", Ready::Unknown).await;
+    k8s.finding("vm-101", "InstanceGone", &["VMID 101 is free"]).await;
     let reads = sim.calls().to("GET /cluster/nextid");
     kubemoor.periods(10).await;
     assert_eq!(
-        (&*bed.node("vm-101").await.reason, sim.calls().to("GET /cluster/nextid")),
+        (&*k8s.node("vm-101").await.reason, sim.calls().to("GET /cluster/nextid")),
         ("InstanceGone", reads)
     );
 }
 
 #[tokio::test]
 async fn a_vm_that_the_token_cannot_see_keeps_its_node() {
-    let (bed, sim, kubemoor) = running(&[100, 101]).await;
+    let (k8s, sim, kubemoor) = running(&[100, 101]).await;
     sim.edit(|pve| pve.set_acl(Acl::only_vms([100])));
-    bed.finding("vm-101", "InstanceHidden", &["VMID 101 is in use", "pveum acl modify /vms"]).await;
+    k8s.finding("vm-101", "InstanceHidden", &["VMID 101 is in use", "pveum acl modify /vms"]).await;
     kubemoor.periods(10).await;
 
     sim.edit(|pve| pve.set_acl(Acl::none()));
-    bed.finding("vm-101", "InstanceHidden", &[]).await;
+    k8s.finding("vm-101", "InstanceHidden", &[]).await;
     sim.edit(|pve| pve.destroy_vm(101));
-    bed.finding("vm-101", "DeletionUnproven", &["no other Node"]).await;
+    k8s.finding("vm-101", "DeletionUnproven", &["no other Node"]).await;
     kubemoor.periods(10).await;
 
     sim.edit(|pve| pve.set_acl(Acl::only_vms([100])));
-    bed.gone("vm-101").await;
+    k8s.gone("vm-101").await;
 }
 
 #[tokio::test]
 async fn no_failure_of_the_api_deletes_a_node_even_one_whose_vm_is_gone() {
-    let (bed, sim, kubemoor) = running(&[100, 101]).await;
+    let (k8s, sim, kubemoor) = running(&[100, 101]).await;
     sim.inject(Fault::status(500));
     sim.edit(|pve| pve.destroy_vm(101));
     for (fault, code, cause) in [
@@ -88,58 +88,58 @@ async fn no_failure_of_the_api_deletes_a_node_even_one_whose_vm_is_gone() {
     ] {
         sim.clear_faults();
         sim.inject(fault);
-        bed.finding("vm-101", code, &[cause]).await;
+        k8s.finding("vm-101", code, &[cause]).await;
         kubemoor.periods(5).await;
     }
 
     sim.edit(|pve| pve.quorate = false);
     sim.clear_faults();
-    bed.finding("vm-101", "CloudBadAnswer", &["no quorum"]).await;
+    k8s.finding("vm-101", "CloudBadAnswer", &["no quorum"]).await;
     sim.edit(|pve| (pve.quorate, pve.vm_list_available) = (true, false));
-    bed.until("vm-101", "doubt of another kind", |node| !node.message.contains("no quorum")).await;
+    k8s.until("vm-101", "doubt of another kind", |node| !node.message.contains("no quorum")).await;
     kubemoor.periods(10).await;
 
     sim.edit(|pve| pve.vm_list_available = true);
-    bed.gone("vm-101").await;
+    k8s.gone("vm-101").await;
 }
 
 #[tokio::test]
 async fn the_shutdown_taint_follows_the_power_and_a_dead_host_is_no_shutdown() {
-    let (bed, sim, _kubemoor) = running(&[100, 101]).await;
+    let (k8s, sim, _kubemoor) = running(&[100, 101]).await;
     sim.edit(|pve| pve.vms.extend([(100, vm(100).stopped()), (101, vm(101).stopped())]));
-    bed.until("vm-101", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
-    assert!(!bed.node("vm-100").await.has_taint(SHUTDOWN));
+    k8s.until("vm-101", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
+    assert!(!k8s.node("vm-100").await.has_taint(SHUTDOWN));
 
     sim.edit(|pve| pve.vms.insert(101, vm(101).on("pve-2")));
-    bed.until("vm-101", "no shutdown taint", |node| !node.has_taint(SHUTDOWN)).await;
+    k8s.until("vm-101", "no shutdown taint", |node| !node.has_taint(SHUTDOWN)).await;
     sim.edit(|pve| pve.hosts.get_mut("pve-2").unwrap().state = HostState::long_offline());
-    assert!(!bed.finding("vm-101", "InstanceStateUnknown", &[]).await.has_taint(SHUTDOWN));
+    assert!(!k8s.finding("vm-101", "InstanceStateUnknown", &[]).await.has_taint(SHUTDOWN));
 }
 
 #[tokio::test]
 async fn either_node_controller_works_alone() {
-    let (bed, sim) = (bed().await, sim([100, 101, 103]).await);
+    let (k8s, sim) = (start_cluster().await, sim([100, 101, 103]).await);
     sim.edit(|pve| pve.vms.insert(101, vm(101).stopped()));
-    bed.add(joining(100)).await;
+    k8s.add(joining(100)).await;
     for vmid in [101, 102] {
-        bed.add(in_service(vmid).ready(Ready::Unknown)).await;
+        k8s.add(in_service(vmid).ready(Ready::Unknown)).await;
     }
     let launch = |controllers| {
-        bed.launch("proxmox", &sim.cloud_config()).arg("--leader-elect=false").arg(controllers).start()
+        k8s.launch("proxmox", &sim.cloud_config()).arg("--leader-elect=false").arg(controllers).start()
     };
 
     let lifecycle = launch("--controllers=cloud-node-lifecycle");
     assert_eq!(
-        bed.until("vm-101", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await.topology(),
+        k8s.until("vm-101", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await.topology(),
         [""; 3]
     );
-    bed.gone("vm-102").await;
-    assert!(bed.node("vm-100").await.is_uninitialized());
+    k8s.gone("vm-102").await;
+    assert!(k8s.node("vm-100").await.is_uninitialized());
     drop(lifecycle);
 
-    bed.add(in_service(104).ready(Ready::Unknown)).await;
+    k8s.add(in_service(104).ready(Ready::Unknown)).await;
     let describer = launch("--controllers=*,-cloud-node-lifecycle");
-    bed.synced("vm-100").await;
+    k8s.synced("vm-100").await;
     describer.periods(10).await;
-    assert_eq!(bed.node("vm-104").await.reason, "InstanceMissing");
+    assert_eq!(k8s.node("vm-104").await.reason, "InstanceMissing");
 }

@@ -11,7 +11,7 @@ use kubemoor_sim::proxmox::{Cluster, Version, Vm};
 use kubemoor_testbed::fixtures::NodeBuilder;
 use kubemoor_testbed::rbac;
 
-use crate::bed::{Bed, Controller, with_volumes};
+use crate::harness::{Controller, TestCluster, with_volumes};
 
 pub fn uuid(vmid: u32) -> String {
     format!("5f0c1e2a-0000-4000-8000-{vmid:012}")
@@ -54,11 +54,11 @@ pub fn in_service(vmid: u32) -> NodeBuilder {
         .address("InternalIP", format!("192.0.2.{}", vmid % 250))
 }
 
-pub async fn bed() -> Bed {
-    Bed::start(with_volumes(rbac::proxmox_ccm())).await
+pub async fn start_cluster() -> TestCluster {
+    TestCluster::start(with_volumes(rbac::proxmox_ccm())).await
 }
 
 /// `extra` continues the config inside its only cluster.
-pub fn run(bed: &Bed, sim: &ProxmoxSim, extra: &str) -> Controller {
-    bed.launch("proxmox", &format!("{}{extra}", sim.cloud_config())).start()
+pub fn run(k8s: &TestCluster, sim: &ProxmoxSim, extra: &str) -> Controller {
+    k8s.launch("proxmox", &format!("{}{extra}", sim.cloud_config())).start()
 }

@@ -44,7 +44,7 @@ async fn each_mistake_is_named_with_its_line_and_remedy_and_no_secret() {
         // No cloud gets the process's own variables.
         command.env_clear().env("HCLOUD_TOKEN", TOKEN).args(["plan", "--from-file=-", "--config"]);
         command.arg(dir.write("k.yaml", &config).unwrap());
-        let ran = crate::bed::run(command, "").await;
+        let ran = crate::harness::run(command, "").await;
         assert!(
             ran.code == 2 && ran.err.contains(expected) && !ran.err.contains("hunter2"),
             "{config}{ran:#?}"
@@ -54,37 +54,37 @@ async fn each_mistake_is_named_with_its_line_and_remedy_and_no_secret() {
 
 #[tokio::test]
 async fn a_cloud_is_added_and_a_token_replaced_with_no_restart_and_a_broken_file_changes_nothing() {
-    let (bed, edge, home) = (bed().await, project(&[11, 12, 13]).await, proxmox::sim([100]).await);
-    let clouds = [hetzner(&bed, "edge", &edge), with_file(&bed, "home", "proxmox", &home.cloud_config())];
-    let kubemoor = run(&bed, "", &[&clouds[0]]);
-    bed.add(joining(11)).await;
-    bed.add(proxmox::joining(100)).await;
-    bed.synced("node-11").await;
-    bed.finding("vm-100", "InstanceNotFound", &[]).await;
+    let (k8s, edge, home) = (start_cluster().await, project(&[11, 12, 13]).await, proxmox::sim([100]).await);
+    let clouds = [hetzner(&k8s, "edge", &edge), with_file(&k8s, "home", "proxmox", &home.cloud_config())];
+    let kubemoor = run(&k8s, "", &[&clouds[0]]);
+    k8s.add(joining(11)).await;
+    k8s.add(proxmox::joining(100)).await;
+    k8s.synced("node-11").await;
+    k8s.finding("vm-100", "InstanceNotFound", &[]).await;
 
-    configure(&bed, "", &[&clouds[1], "- name: edge\n"]);
+    configure(&k8s, "", &[&clouds[1], "- name: edge\n"]);
     kubemoor.logs("kubemoor.yaml:8: this cloud has no provider").await;
     kubemoor.metric_until("kubemoor_findings{code=\"ConfigRejected\"}", |count| count == 1.0).await;
-    bed.add(joining(12)).await;
-    bed.synced("node-12").await;
-    assert!(bed.node("vm-100").await.is_uninitialized());
+    k8s.add(joining(12)).await;
+    k8s.synced("node-12").await;
+    assert!(k8s.node("vm-100").await.is_uninitialized());
 
-    configure(&bed, "", &[&clouds[0], &clouds[1]]);
-    bed.synced("vm-100").await;
+    configure(&k8s, "", &[&clouds[0], &clouds[1]]);
+    k8s.synced("vm-100").await;
 
     let token = TOKEN.replace("simulated", "different");
     edge.edit(|hetzner| hetzner.project().tokens = [token.clone()].into());
-    bed.write("edge.token", &token);
-    bed.add(joining(13)).await;
-    assert_eq!(bed.synced("node-13").await.annotations[ACCOUNT], "hcloud/project-of-11");
+    k8s.write("edge.token", &token);
+    k8s.add(joining(13)).await;
+    assert_eq!(k8s.synced("node-13").await.annotations[ACCOUNT], "hcloud/project-of-11");
 }
 
 #[tokio::test]
 async fn doctor_finds_an_installation_with_a_config_file_and_asks_each_cloud_with_its_secret() {
-    let (bed, edge, home) = (bed().await, project(&[11]).await, proxmox::sim([100]).await);
-    bed.add(joining(11).pod_cidr("10.244.11.0/24")).await;
-    bed.add(proxmox::joining(100)).await;
-    let clouds = [hetzner(&bed, "edge", &edge), with_file(&bed, "home", "proxmox", &home.cloud_config())];
+    let (k8s, edge, home) = (start_cluster().await, project(&[11]).await, proxmox::sim([100]).await);
+    k8s.add(joining(11).pod_cidr("10.244.11.0/24")).await;
+    k8s.add(proxmox::joining(100)).await;
+    let clouds = [hetzner(&k8s, "edge", &edge), with_file(&k8s, "home", "proxmox", &home.cloud_config())];
     let files = json!({
         "kubemoor.yaml": format!("{HEADER}clouds:\n{}", clouds.concat()),
         "edge.token": TOKEN,
@@ -99,11 +99,11 @@ async fn doctor_finds_an_installation_with_a_config_file_and_asks_each_cloud_wit
     let metadata = json!({"name": "kubemoor", "namespace": "kube-system"});
     let spec = json!({"containers": [container], "volumes": [{"name": "config", "secret": {"secretName": "kubemoor"}}]});
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": files});
-    bed.apply(&secret.to_string()).await;
-    bed.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string())
+    k8s.apply(&secret.to_string()).await;
+    k8s.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string())
         .await;
 
-    let kubeconfig = format!("--kubeconfig={}", bed.cluster.kubeconfig().display());
+    let kubeconfig = format!("--kubeconfig={}", k8s.control_plane.kubeconfig().display());
     let ran = kubemoor(&["plan", "--credentials-from-cluster", &kubeconfig], "").await;
     let planned = ["provider ID hcloud://11", "provider ID proxmox://lab/100", "add route 10.244.11.0/24"];
     assert!(planned.iter().all(|line| ran.out.contains(line)), "{ran:#?}");

@@ -15,15 +15,15 @@ use kubemoor_testbed::fixtures::{NodeBuilder, Ready};
 use kubemoor_testbed::{eventually, rbac};
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Controller, Launch, PATIENCE, Ran, kubemoor, with_volumes};
+use crate::harness::{Controller, Launch, PATIENCE, Ran, TestCluster, kubemoor, with_volumes};
 
 const ACCOUNT: &str = "kubemoor.dev/account";
 const CLOUD: &str = "kubemoor.dev/cloud";
 const SERVED_IN: &str = "kubemoor.dev/served-in";
 const HEADER: &str = "apiVersion: kubemoor.dev/v1alpha1\nkind: Config\n";
 
-async fn bed() -> Bed {
-    Bed::start(with_volumes(rbac::hcloud_ccm())).await
+async fn start_cluster() -> TestCluster {
+    TestCluster::start(with_volumes(rbac::hcloud_ccm())).await
 }
 
 /// Server `id` is called `node-<id>`. Projects use the same private addresses, as real ones do.
@@ -43,8 +43,8 @@ fn joining(id: u64) -> NodeBuilder {
 }
 
 /// An entry of `clouds`, with the token in a file beside the config.
-fn hetzner(bed: &Bed, name: &str, sim: &HetznerSim) -> String {
-    bed.write(&format!("{name}.token"), &format!("{TOKEN}\n"));
+fn hetzner(k8s: &TestCluster, name: &str, sim: &HetznerSim) -> String {
+    k8s.write(&format!("{name}.token"), &format!("{TOKEN}\n"));
     [
         format!("- name: {name}\n  provider: hcloud\n  variables:\n"),
         format!("    HCLOUD_TOKEN: {{file: {name}.token}}\n"),
@@ -56,31 +56,31 @@ fn hetzner(bed: &Bed, name: &str, sim: &HetznerSim) -> String {
 }
 
 /// An entry of `clouds`, for a provider that reads a file.
-fn with_file(bed: &Bed, name: &str, provider: &str, content: &str) -> String {
-    bed.write(&format!("{name}.conf"), content);
+fn with_file(k8s: &TestCluster, name: &str, provider: &str, content: &str) -> String {
+    k8s.write(&format!("{name}.conf"), content);
     format!("- name: {name}\n  provider: {provider}\n  configFile: {name}.conf\n")
 }
 
 /// An empty `default` is none.
-fn configure(bed: &Bed, default: &str, clouds: &[&str]) -> PathBuf {
-    bed.write(
+fn configure(k8s: &TestCluster, default: &str, clouds: &[&str]) -> PathBuf {
+    k8s.write(
         "kubemoor.yaml",
         &format!("{HEADER}defaultLoadBalancerCloud: {default}\nclouds:\n{}", clouds.concat()),
     )
 }
 
-fn run(bed: &Bed, default: &str, clouds: &[&str]) -> Controller {
-    Launch::with_short_times(bed)
-        .arg(&format!("--config={}", configure(bed, default, clouds).display()))
+fn run(k8s: &TestCluster, default: &str, clouds: &[&str]) -> Controller {
+    Launch::with_short_times(k8s)
+        .arg(&format!("--config={}", configure(k8s, default, clouds).display()))
         .arg("--cluster-cidr=10.244.0.0/16")
         .arg("--leader-elect=false")
         .start()
 }
 
 /// `doctor`, `explain` or `plan`, with the config file as it stands.
-async fn ask(bed: &Bed, args: &[&str]) -> Ran {
-    let config = format!("--config={}", bed.cluster.dir().path().join("kubemoor.yaml").display());
-    let kubeconfig = format!("--kubeconfig={}", bed.cluster.kubeconfig().display());
+async fn ask(k8s: &TestCluster, args: &[&str]) -> Ran {
+    let config = format!("--config={}", k8s.control_plane.dir().path().join("kubemoor.yaml").display());
+    let kubeconfig = format!("--kubeconfig={}", k8s.control_plane.kubeconfig().display());
     kubemoor(&[args, &[&config, &kubeconfig, "--cluster-cidr=10.244.0.0/16"]].concat(), "").await
 }
 

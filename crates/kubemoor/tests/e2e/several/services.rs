@@ -2,37 +2,37 @@ use anyhow::Context;
 use kubemoor_sim::hetzner::{Listener, LoadBalancer, Target};
 
 use super::*;
-use crate::bed::SeenService;
-use crate::openstack::rig::{A, Rig};
+use crate::harness::SeenService;
+use crate::openstack::fixture::{A, Fixture};
 
 const NONE: [[u64; 0]; 0] = [];
 
 /// The projects `a` and `b`, with a Node each.
 struct Pair {
-    bed: Bed,
+    k8s: TestCluster,
     a: HetznerSim,
     b: HetznerSim,
 }
 
 impl Pair {
     async fn start() -> Self {
-        let pair = Self { bed: bed().await, a: project(&[11]).await, b: project(&[21]).await };
+        let pair = Self { k8s: start_cluster().await, a: project(&[11]).await, b: project(&[21]).await };
         for id in [11, 21] {
-            pair.bed.add(NodeBuilder::new(format!("node-{id}")).provider_id(format!("hcloud://{id}"))).await;
+            pair.k8s.add(NodeBuilder::new(format!("node-{id}")).provider_id(format!("hcloud://{id}"))).await;
         }
         pair
     }
 
     fn run(&self, default: &str) -> Controller {
-        run(&self.bed, default, &[&hetzner(&self.bed, "a", &self.a), &hetzner(&self.bed, "b", &self.b)])
+        run(&self.k8s, default, &[&hetzner(&self.k8s, "a", &self.a), &hetzner(&self.k8s, "b", &self.b)])
     }
 
     async fn add(&self, name: &str, annotations: Value) {
-        self.bed.services().add(name, annotations, json!({})).await;
+        self.k8s.services().add(name, annotations, json!({})).await;
     }
 
     async fn is_served_in(&self, name: &str, cloud: &str) {
-        let services = self.bed.services();
+        let services = self.k8s.services();
         services
             .until(name, cloud, |seen| seen.annotations.get(SERVED_IN).is_some_and(|own| own == cloud))
             .await;
@@ -42,26 +42,26 @@ impl Pair {
 
 #[tokio::test]
 async fn a_service_goes_to_the_cloud_that_it_names_or_the_default_and_a_new_default_moves_none() {
-    let pair @ Pair { bed, a, b } = &Pair::start().await;
-    let (services, kubemoor) = (bed.services(), pair.run(""));
+    let pair @ Pair { k8s, a, b } = &Pair::start().await;
+    let (services, kubemoor) = (k8s.services(), pair.run(""));
     let name = "load-balancer.hetzner.cloud/name";
     pair.add("plain", json!({ name: "same" })).await;
     pair.add("chosen", json!({ name: "same", CLOUD: " B " })).await;
     pair.add("slip", json!({ CLOUD: "c" })).await;
     assert!(!services.finding("plain", "BalancerCloudUnknown", &["no default", "a, b"]).await.has_finalizer);
     services.finding("slip", "BalancerCloudUnknown", &["no cloud is named \"c\""]).await;
-    assert!(ask(bed, &["doctor"]).await.out.contains("no cloud is named \"c\""));
+    assert!(ask(k8s, &["doctor"]).await.out.contains("no cloud is named \"c\""));
     services.delete("slip").await;
 
-    let clouds = [hetzner(bed, "a", a), hetzner(bed, "b", b)];
-    configure(bed, "a", &[&clouds[0], &clouds[1]]);
+    let clouds = [hetzner(k8s, "a", a), hetzner(k8s, "b", b)];
+    configure(k8s, "a", &[&clouds[0], &clouds[1]]);
     pair.is_served_in("plain", "a").await;
     pair.is_served_in("chosen", "b").await;
     has(a, targets, [[11]]).await;
     has(b, targets, [[21]]).await;
 
     let first = balancer_ids(a);
-    configure(bed, "b", &[&clouds[0], &clouds[1].replace("fsn1", "nbg1"), "bogus: key\n"]);
+    configure(k8s, "b", &[&clouds[0], &clouds[1].replace("fsn1", "nbg1"), "bogus: key\n"]);
     kubemoor.logs("bogus").await;
     // A copy of a manifest has the record too, and no balancer.
     pair.add("later", json!({ SERVED_IN: "a" })).await;
@@ -76,9 +76,9 @@ async fn a_service_goes_to_the_cloud_that_it_names_or_the_default_and_a_new_defa
 
 #[tokio::test]
 async fn a_service_moves_only_once_its_new_balancer_serves_and_the_old_one_goes_last() {
-    let pair @ Pair { bed, a, b } = &Pair::start().await;
-    let unplaced = hetzner(bed, "b", b).replace("LOCATION: fsn1", "LOCATION:");
-    let (services, kubemoor) = (bed.services(), run(bed, "a", &[&hetzner(bed, "a", a), &unplaced]));
+    let pair @ Pair { k8s, a, b } = &Pair::start().await;
+    let unplaced = hetzner(k8s, "b", b).replace("LOCATION: fsn1", "LOCATION:");
+    let (services, kubemoor) = (k8s.services(), run(k8s, "a", &[&hetzner(k8s, "a", a), &unplaced]));
     pair.add("web", json!({})).await;
     pair.is_served_in("web", "a").await;
     let (first, address) = (balancer_ids(a), services.get("web").await.ingress);
@@ -97,7 +97,7 @@ async fn a_service_moves_only_once_its_new_balancer_serves_and_the_old_one_goes_
 
     // Only a write shows that the quota is full. The old balancer goes on following the Nodes meanwhile.
     b.edit(|hetzner| hetzner.load_balancer_quota = 0);
-    configure(bed, "a", &[&hetzner(bed, "a", a), &hetzner(bed, "b", b)]);
+    configure(k8s, "a", &[&hetzner(k8s, "a", a), &hetzner(k8s, "b", b)]);
     services
         .finding("web", "SyncLoadBalancerFailed", &["resource_limit_exceeded", "stays in cloud \"a\""])
         .await;
@@ -119,7 +119,7 @@ async fn a_service_moves_only_once_its_new_balancer_serves_and_the_old_one_goes_
     let moved = services.finding("web", "DeleteLoadBalancerFailed", &["is left in cloud \"a\""]).await;
     assert!(moved.ingress != address && moved.annotations[SERVED_IN] == "b", "{moved:?}");
     drop(kubemoor);
-    assert!(ask(bed, &["plan"]).await.out.contains("delete load balancer"));
+    assert!(ask(k8s, &["plan"]).await.out.contains("delete load balancer"));
     let kubemoor = pair.run("a");
     kubemoor.periods(10).await;
     assert_eq!((balancer_ids(a), balancer_ids(b).len()), (first, 1));
@@ -144,8 +144,8 @@ async fn a_service_moves_only_once_its_new_balancer_serves_and_the_old_one_goes_
 
 #[tokio::test]
 async fn a_balancer_with_no_usable_record_is_looked_for_in_every_cloud_and_never_made_twice() {
-    let pair @ Pair { bed, a, b } = &Pair::start().await;
-    let services = bed.services();
+    let pair @ Pair { k8s, a, b } = &Pair::start().await;
+    let services = k8s.services();
     let web = services.add("web", json!({}), json!({})).await;
     services
         .edit("web", json!({ "metadata": { "finalizers": ["service.kubernetes.io/load-balancer-cleanup"] } }))
@@ -161,9 +161,9 @@ async fn a_balancer_with_no_usable_record_is_looked_for_in_every_cloud_and_never
     services.annotate("web", json!({ SERVED_IN: null })).await;
     pair.is_served_in("web", "b").await;
 
-    configure(bed, "a", &[&hetzner(bed, "a", a)]);
+    configure(k8s, "a", &[&hetzner(k8s, "a", a)]);
     services.finding("web", "BalancerCloudUnknown", &["was made in cloud \"b\""]).await;
-    configure(bed, "a", &[&hetzner(bed, "a", a), &hetzner(bed, "renamed", b)]);
+    configure(k8s, "a", &[&hetzner(k8s, "a", a), &hetzner(k8s, "renamed", b)]);
     pair.is_served_in("web", "renamed").await;
     assert_eq!((balancer_ids(a), balancer_ids(b)), (vec![], vec![id]));
 
@@ -176,20 +176,20 @@ async fn a_balancer_with_no_usable_record_is_looked_for_in_every_cloud_and_never
 
 #[tokio::test]
 async fn writes_that_hang_in_one_cloud_leave_room_for_another_s() {
-    let (rig, edge) = (Rig::on(bed().await).await, project(&[11]).await);
-    let (bed, services) = (&rig.bed, rig.bed.services());
-    rig.join("a", A).await;
-    bed.add(joining(11)).await;
-    rig.sim.octavia().inject(Fault::hang().method("POST"));
-    let endless = rig.config("[Metadata]\nrequest-timeout = 1h");
-    let clouds = [hetzner(bed, "edge", &edge), with_file(bed, "slow", "openstack", &endless)];
-    let _kubemoor = run(bed, "slow", &[&clouds[0], &clouds[1]]);
-    bed.synced("a").await;
+    let (fixture, edge) = (Fixture::on(start_cluster().await).await, project(&[11]).await);
+    let (k8s, services) = (&fixture.k8s, fixture.k8s.services());
+    fixture.join("a", A).await;
+    k8s.add(joining(11)).await;
+    fixture.sim.octavia().inject(Fault::hang().method("POST"));
+    let endless = fixture.config("[Metadata]\nrequest-timeout = 1h");
+    let clouds = [hetzner(k8s, "edge", &edge), with_file(k8s, "slow", "openstack", &endless)];
+    let _kubemoor = run(k8s, "slow", &[&clouds[0], &clouds[1]]);
+    k8s.synced("a").await;
     // More than both clouds together have room for.
     for n in 0..70 {
         services.add(&format!("stuck-{n}"), json!({}), json!({})).await;
     }
-    let hung = || rig.sim.calls().to("POST /lbaas/loadbalancers");
+    let hung = || fixture.sim.calls().to("POST /lbaas/loadbalancers");
     eventually("writes to hang", PATIENCE, async || (hung() >= 32).then_some(()).context("too few")).await;
     services.add("web", json!({ CLOUD: "edge" }), json!({})).await;
     has(&edge, targets, [[11]]).await;
@@ -198,18 +198,18 @@ async fn writes_that_hang_in_one_cloud_leave_room_for_another_s() {
 
 #[tokio::test]
 async fn octavia_gets_only_its_own_nodes_and_a_service_moves_to_hetzner_and_back_with_nothing_left() {
-    let (rig, edge) = (Rig::on(bed().await).await, project(&[11]).await);
-    let (bed, services) = (&rig.bed, rig.bed.services());
-    rig.join("a", A).await;
-    bed.add(joining(11)).await;
-    bed.add(NodeBuilder::new("metal").provider_id("k3s://metal").address("InternalIP", "192.0.2.77")).await;
-    let clouds = [hetzner(bed, "edge", &edge), with_file(bed, "office", "openstack", &rig.config(""))];
-    let _kubemoor = run(bed, "office", &[&clouds[0], &clouds[1]]);
-    bed.synced("node-11").await;
-    bed.synced("a").await;
+    let (fixture, edge) = (Fixture::on(start_cluster().await).await, project(&[11]).await);
+    let (k8s, services) = (&fixture.k8s, fixture.k8s.services());
+    fixture.join("a", A).await;
+    k8s.add(joining(11)).await;
+    k8s.add(NodeBuilder::new("metal").provider_id("k3s://metal").address("InternalIP", "192.0.2.77")).await;
+    let clouds = [hetzner(k8s, "edge", &edge), with_file(k8s, "office", "openstack", &fixture.config(""))];
+    let _kubemoor = run(k8s, "office", &[&clouds[0], &clouds[1]]);
+    k8s.synced("node-11").await;
+    k8s.synced("a").await;
     services.add("web", json!({}), json!({})).await;
     services.synced("web").await;
-    rig.has_members("web", &[A]).await;
+    fixture.has_members("web", &[A]).await;
 
     services.annotate("web", json!({ SERVED_IN: null })).await;
     services.until("web", "its record", |seen| seen.annotations.contains_key(SERVED_IN)).await;
@@ -219,16 +219,16 @@ async fn octavia_gets_only_its_own_nodes_and_a_service_moves_to_hetzner_and_back
         |seen: &SeenService| seen.annotations[SERVED_IN] == "edge" && seen.record["otherCloud"].is_null();
     assert_eq!(services.until("web", "the move", has_moved).await.annotations.len(), 2, "Octavia's are gone");
     has(&edge, targets, [[11]]).await;
-    rig.assert_nothing_is_left();
+    fixture.assert_nothing_is_left();
     services.annotate("web", json!({ CLOUD: "office" })).await;
-    rig.has_members("web", &[A]).await;
+    fixture.has_members("web", &[A]).await;
     has(&edge, targets, NONE).await;
 }
 
 #[tokio::test]
 async fn one_cloud_with_no_config_file_writes_no_record_and_says_that_it_ignores_a_choice() {
-    let (bed, sim) = crate::hetzner::balancers::cluster(1, 1).await;
-    let (services, kubemoor) = (bed.services(), crate::hetzner::balancers::serving(&bed, &sim).start());
+    let (k8s, sim) = crate::hetzner::balancers::cluster(1, 1).await;
+    let (services, kubemoor) = (k8s.services(), crate::hetzner::balancers::serving(&k8s, &sim).start());
     services.add("plain", json!({}), json!({})).await;
     services.add("choosy", json!({ CLOUD: "b" }), json!({})).await;
     assert_eq!(services.synced("plain").await.annotations, [].into());
@@ -239,8 +239,8 @@ async fn one_cloud_with_no_config_file_writes_no_record_and_says_that_it_ignores
 
 #[tokio::test]
 async fn a_node_that_no_cloud_lists_is_neither_added_to_a_balancer_nor_taken_out() {
-    let pair @ Pair { bed, a, b } = &Pair::start().await;
-    let services = bed.services();
+    let pair @ Pair { k8s, a, b } = &Pair::start().await;
+    let services = k8s.services();
     let web = services.add("web", json!({}), json!({})).await;
     let made = LoadBalancer::of_go_controller(&web.uid).listener(80, Listener::tcp(web.node_ports[0]));
     let made = made.private_ip(NETWORK_ID, "198.19.0.200").target(Target::server(11));

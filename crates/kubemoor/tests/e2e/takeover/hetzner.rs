@@ -34,7 +34,7 @@ pub(super) async fn left_by_go(container: &Container<'_>) -> Left {
         .address("InternalIP", "198.19.0.2");
     let node = container.leave_node("node-1", node, ["fsn1", "fsn1-dc14", "cx23"], true).await;
     let located = json!({"load-balancer.hetzner.cloud/location": "fsn1"});
-    let web = container.bed.services().add("web", located, json!({})).await;
+    let web = container.k8s.services().add("web", located, json!({})).await;
     let balancer = LoadBalancer::of_go_controller(&web.uid)
         .private_ip(NETWORK_ID, "198.19.0.200")
         .listener(80, Listener::tcp(web.node_ports[0]))
@@ -64,10 +64,10 @@ pub(super) fn start(container: &Container<'_>, sim: &HetznerSim, args: Option<&s
 
 #[tokio::test]
 async fn the_chart_kops_and_kubespray_keep_their_nodes_balancers_and_routes() {
-    let bed = Bed::start(rbac::hcloud_ccm()).await;
-    let container = Container { bed: &bed, program: PROGRAM };
+    let k8s = TestCluster::start(rbac::hcloud_ccm()).await;
+    let container = Container { k8s: &k8s, program: PROGRAM };
     let Left { sim, node, balancer } = left_by_go(&container).await;
-    let (services, service) = (bed.services(), bed.services().get("web").await);
+    let (services, service) = (k8s.services(), k8s.services().get("web").await);
 
     for args in [KOPS, KUBESPRAY, CHART] {
         let kubemoor = start(&container, &sim, Some(args));
@@ -84,8 +84,8 @@ async fn the_chart_kops_and_kubespray_keep_their_nodes_balancers_and_routes() {
 
     // The role is enough for what comes later, too.
     let _kubemoor = start(&container, &sim, None);
-    bed.add(NodeBuilder::new("node-2").uninitialized().pod_cidr("10.244.2.0/24")).await;
-    bed.until("node-2", "its route", |node| node.network_unavailable == "False RouteCreated").await;
+    k8s.add(NodeBuilder::new("node-2").uninitialized().pod_cidr("10.244.2.0/24")).await;
+    k8s.until("node-2", "its route", |node| node.network_unavailable == "False RouteCreated").await;
     services.delete("web").await;
     assert!(sim.edit(|hetzner| hetzner.project().load_balancers.is_empty()));
 }

@@ -16,11 +16,11 @@ use kubemoor_testbed::fixtures::NodeBuilder;
 use kubemoor_testbed::{Program, eventually, rbac};
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Controller, Launch, PATIENCE, REGION, Seen, TYPE, ZONE};
+use crate::harness::{Controller, Launch, PATIENCE, REGION, Seen, TYPE, TestCluster, ZONE};
 
 /// An installation's container.
 struct Container<'a> {
-    bed: &'a Bed,
+    k8s: &'a TestCluster,
     /// The Go program's name.
     program: &'a str,
 }
@@ -31,7 +31,7 @@ fn as_manager(name: &str) -> PatchParams {
 
 impl Container<'_> {
     fn root(&self) -> PathBuf {
-        self.bed.cluster.dir().path().join("rootfs")
+        self.k8s.control_plane.dir().path().join("rootfs")
     }
 
     /// A Secret's one key, through the links that the kubelet makes.
@@ -55,8 +55,8 @@ impl Container<'_> {
         let program = Program::new(binary)
             .args(args.split_whitespace().map(|arg| arg.replace("=/etc/", &in_root)))
             .args(["--cloud-sync-period=200ms", "--node-deletion-grace=400ms"])
-            .env("KUBECONFIG", self.bed.user.kubeconfig());
-        Launch::of(self.bed, program)
+            .env("KUBECONFIG", self.k8s.user.kubeconfig());
+        Launch::of(self.k8s, program)
     }
 
     /// A Node that the Go program has initialised and given its route.
@@ -67,25 +67,25 @@ impl Container<'_> {
             "beta.kubernetes.io/instance-type",
         ];
         let labels = [REGION, ZONE, TYPE].into_iter().zip(topology).chain(beta.into_iter().zip(topology));
-        self.bed.add(labels.fold(node, |node, (key, value)| node.label(key, value))).await;
+        self.k8s.add(labels.fold(node, |node, (key, value)| node.label(key, value))).await;
         if is_routed {
             let condition =
                 json!({"type": "NetworkUnavailable", "status": "False", "reason": "RouteCreated"});
             let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
-            self.bed.nodes.patch_status(name, &as_manager(self.program), &patch).await.unwrap();
+            self.k8s.nodes.patch_status(name, &as_manager(self.program), &patch).await.unwrap();
         }
-        self.bed.node(name).await
+        self.k8s.node(name).await
     }
 
     /// The finalizer and status that the Go program gives a Service.
     async fn serve(&self, name: &str, ips: &[&str]) {
-        self.bed.services().add_finalizer(name, self.program).await;
-        self.bed.services().publish(name, self.program, ips).await;
+        self.k8s.services().add_finalizer(name, self.program).await;
+        self.k8s.services().publish(name, self.program, ips).await;
     }
 
     /// It has gained Kubemoor's own keys and condition, and nothing else.
     async fn assert_node_is_as_before(&self, name: &str, before: &Seen) {
-        let mut now = self.bed.synced(name).await;
+        let mut now = self.k8s.synced(name).await;
         for map in [&mut now.annotations, &mut now.labels] {
             map.retain(|key, _| !key.starts_with("kubemoor.dev/"));
         }
@@ -101,7 +101,7 @@ impl Container<'_> {
         for probe in ["/healthz", "/livez", "/readyz"] {
             assert_eq!(kubemoor.answers(probe, None, 200).await, "ok");
         }
-        let requests = self.bed.cluster.requests(&self.bed.user).unwrap();
+        let requests = self.k8s.control_plane.requests(&self.k8s.user).unwrap();
         assert_eq!(requests.forbidden().except("persistentvolumes").except("nodegroups").to_vec(), []);
         assert_eq!(requests.count("create", "serviceaccounts/token") + requests.count("delete", "nodes"), 0);
         let log = kubemoor.process.log();

@@ -4,7 +4,7 @@ use kubemoor_sim::openstack::{
 };
 
 use super::*;
-use crate::openstack::rig::{A, B, Rig, name_of};
+use crate::openstack::fixture::{A, B, Fixture, name_of};
 
 const FLOATING_IP: &str = "203.0.113.9";
 /// With the extra argument that routes need.
@@ -20,9 +20,9 @@ const KOPS: &str = "/bin/openstack-cloud-controller-manager --leader-elect=true 
     --cloud-config=/etc/kubernetes/cloud.config";
 
 /// The keys that all three write, each value in quotes.
-fn login(rig: &Rig) -> String {
+fn login(fixture: &Fixture) -> String {
     let keys = [
-        ("auth-url", &*rig.sim.auth_url()),
+        ("auth-url", &*fixture.sim.auth_url()),
         ("username", USERNAME),
         ("password", PASSWORD),
         ("region", CLOUD_REGION),
@@ -34,29 +34,35 @@ fn login(rig: &Rig) -> String {
 }
 
 /// Returns its ID.
-fn leave_balancer(rig: &Rig) -> String {
+fn leave_balancer(fixture: &Fixture) -> String {
     let name = name_of("web");
     let pool = Pool::new(&format!("pool_0_{name}"), "TCP")
-        .member(Member::new("a", A, 30080).subnet(&rig.net.subnet_id));
+        .member(Member::new("a", A, 30080).subnet(&fixture.net.subnet_id));
     let listener = Listener::new(&format!("listener_0_{name}"), "TCP", 80).tag(&name).allow("0.0.0.0/0");
-    let floating = FloatingIp::new(&rig.net.external_network_id, FLOATING_IP)
+    let floating = FloatingIp::new(&fixture.net.external_network_id, FLOATING_IP)
         .description("Floating IP for Kubernetes external service default/web from cluster kubernetes");
-    rig.region(|region| {
-        let id = region
-            .add_balancer(LoadBalancer::new(&name, &rig.net.subnet_id).tag(&name).listener(listener, pool));
+    fixture.region(|region| {
+        let id = region.add_balancer(
+            LoadBalancer::new(&name, &fixture.net.subnet_id).tag(&name).listener(listener, pool),
+        );
         region.add_floating_ip(floating.port(&region.balancers[&id].vip.port_id));
         id
     })
 }
 
-async fn take_over(args: &str, path: &str, config: impl Fn(&Rig) -> String) {
-    let rig = Rig::on(Bed::start(rbac::openstack_ccm()).await).await;
-    let (bed, services) = (&rig.bed, rig.bed.services());
-    let container = Container { bed, program: "openstack-cloud-controller-manager" };
-    container.mount(path, &config(&rig));
-    let server = rig.region(|region| {
+async fn take_over(args: &str, path: &str, config: impl Fn(&Fixture) -> String) {
+    let fixture = Fixture::on(TestCluster::start(rbac::openstack_ccm()).await).await;
+    let (k8s, services) = (&fixture.k8s, fixture.k8s.services());
+    let container = Container { k8s, program: "openstack-cloud-controller-manager" };
+    container.mount(path, &config(&fixture));
+    let server = fixture.region(|region| {
         let id = region.add_server(Server::new("a").ip(A));
-        region.routers.get_mut(&rig.net.router_id).unwrap().routes.push(ExtraRoute::new("198.18.1.0/24", A));
+        region
+            .routers
+            .get_mut(&fixture.net.router_id)
+            .unwrap()
+            .routes
+            .push(ExtraRoute::new("198.18.1.0/24", A));
         let port = region.ports.of_device(&id).remove(0);
         region.ports.edit(&port, |port| port.allowed_address_pairs.push(AddressPair::new("198.18.1.0/24")));
         id
@@ -68,7 +74,7 @@ async fn take_over(args: &str, path: &str, config: impl Fn(&Rig) -> String) {
         .address("InternalIP", A)
         .address("Hostname", "a");
     let node = container.leave_node("a", node, [CLOUD_REGION, "nova", "m1.small"], true).await;
-    let id = leave_balancer(&rig);
+    let id = leave_balancer(&fixture);
     let annotations: Value = json!({
         "loadbalancer.openstack.org/load-balancer-id": id,
         "loadbalancer.openstack.org/load-balancer-address": FLOATING_IP,
@@ -81,8 +87,8 @@ async fn take_over(args: &str, path: &str, config: impl Fn(&Rig) -> String) {
     container.assert_node_is_as_before("a", &node).await;
     let after = services.synced("web").await;
     assert_eq!((after.ingress, after.annotations), (before.ingress, before.annotations));
-    container.assert_all_is_well(&kubemoor, || rig.sim.calls()).await;
-    let calls = rig.sim.calls();
+    container.assert_all_is_well(&kubemoor, || fixture.sim.calls()).await;
+    let calls = fixture.sim.calls();
     assert_eq!(
         (calls.writes, calls.to("PUT /lbaas/loadbalancers/{id}")),
         (1, 1),
@@ -90,18 +96,19 @@ async fn take_over(args: &str, path: &str, config: impl Fn(&Rig) -> String) {
     );
 
     // The role is enough for what comes later, too.
-    rig.join("b", B).await;
-    rig.has_members("web", &[A, B]).await;
-    assert_eq!(rig.balancer("web").meta.id, id);
+    fixture.join("b", B).await;
+    fixture.has_members("web", &[A, B]).await;
+    assert_eq!(fixture.balancer("web").meta.id, id);
     services.delete("web").await;
-    rig.assert_nothing_is_left();
+    fixture.assert_nothing_is_left();
 }
 
 #[tokio::test]
 async fn the_chart_keeps_its_nodes_balancers_and_routes() {
     let sections = "\n[Networking]\n\n[LoadBalancer]\n\n[BlockStorage]\n\n[Metadata]\n\n[Route]\n";
-    let config =
-        |rig: &Rig| format!("[Global]\n{}{sections}router-id = \"{}\"\n", login(rig), rig.net.router_id);
+    let config = |fixture: &Fixture| {
+        format!("[Global]\n{}{sections}router-id = \"{}\"\n", login(fixture), fixture.net.router_id)
+    };
     take_over(CHART, "/etc/config/cloud.conf", config).await;
 }
 
@@ -109,7 +116,10 @@ async fn the_chart_keeps_its_nodes_balancers_and_routes() {
 async fn kubespray_keeps_its_nodes_and_balancers() {
     let sections =
         "\n[LoadBalancer]\nenabled=true\n\n[Networking]\nipv6-support-disabled=false\n\n[Metadata]\n";
-    take_over(KUBESPRAY, "/etc/config/cloud.conf", |rig| format!("[Global]\n{}{sections}", login(rig))).await;
+    take_over(KUBESPRAY, "/etc/config/cloud.conf", |fixture| {
+        format!("[Global]\n{}{sections}", login(fixture))
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -118,5 +128,6 @@ async fn kops_keeps_its_nodes_and_balancers() {
         [LoadBalancer]\nfloating-network-id=\nlb-method=ROUND_ROBIN\nlb-provider=amphora\nuse-octavia=true\n\
         manage-security-groups=false\nenable-ingress-hostname=false\ningress-hostname-suffix=nip.io\n\n\
         [BlockStorage]\nbs-version=v3\nignore-volume-az=false\nignore-volume-microversion=false\n";
-    take_over(KOPS, "/etc/kubernetes/cloud.config", |rig| format!("[global]\n{}{rest}", login(rig))).await;
+    take_over(KOPS, "/etc/kubernetes/cloud.config", |fixture| format!("[global]\n{}{rest}", login(fixture)))
+        .await;
 }

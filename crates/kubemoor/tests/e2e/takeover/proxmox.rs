@@ -13,8 +13,8 @@ const CHART: &str = "--v=4 --cloud-provider=proxmox --cloud-config=/etc/proxmox/
 
 #[tokio::test]
 async fn the_chart_keeps_its_nodes_lease_and_probe_though_the_go_program_acted_as_other_accounts() {
-    let (bed, sim) = (Bed::start(rbac::proxmox_ccm()).await, sim([100, 101]).await);
-    let container = Container { bed: &bed, program: "proxmox-cloud-controller-manager" };
+    let (k8s, sim) = (TestCluster::start(rbac::proxmox_ccm()).await, sim([100, 101]).await);
+    let container = Container { k8s: &k8s, program: "proxmox-cloud-controller-manager" };
     container.mount("/etc/proxmox/config.yaml", &sim.cloud_config());
     let node = in_service(100)
         .provided_node_ip("192.0.2.100")
@@ -22,7 +22,7 @@ async fn the_chart_keeps_its_nodes_lease_and_probe_though_the_go_program_acted_a
         .label("topology.proxmox.sinextra.dev/region", "lab")
         .label("topology.proxmox.sinextra.dev/zone", "pve-1");
     let node = container.leave_node("vm-100", node, ["lab", "pve-1", "4VCPU-8GB"], false).await;
-    let leases = Api::<Lease>::namespaced(bed.cluster.client(), "kube-system");
+    let leases = Api::<Lease>::namespaced(k8s.control_plane.client(), "kube-system");
     let held = json!({"metadata": {"name": LEASE}, "spec": {"holderIdentity": "go_1", "leaseDurationSeconds": 3600}});
     leases.create(&Default::default(), &serde_json::from_value(held).unwrap()).await.unwrap();
 
@@ -30,7 +30,7 @@ async fn the_chart_keeps_its_nodes_lease_and_probe_though_the_go_program_acted_a
     let kubemoor = container.launch(CHART).env("SERVICE_ACCOUNT", "kubemoor").start_with_closed_metrics();
     kubemoor.answers("/healthz", None, 200).await;
     kubemoor.logs("go_1").await;
-    assert_eq!((bed.writes().len(), sim.calls().total), (0, 0));
+    assert_eq!((k8s.writes().len(), sim.calls().total), (0, 0));
     let expiring = Patch::Merge(json!({"spec": {"leaseDurationSeconds": 1}}));
     leases.patch(LEASE, &PatchParams::default(), &expiring).await.unwrap();
 
@@ -40,9 +40,9 @@ async fn the_chart_keeps_its_nodes_lease_and_probe_though_the_go_program_acted_a
     assert_ne!(leases.get(LEASE).await.unwrap().spec.unwrap().holder_identity.unwrap(), "go_1");
     assert_eq!(sim.calls().writes, 0);
 
-    bed.add(joining(101)).await;
-    bed.synced("vm-101").await;
-    bed.set_ready("vm-101", Ready::Unknown).await;
+    k8s.add(joining(101)).await;
+    k8s.synced("vm-101").await;
+    k8s.set_ready("vm-101", Ready::Unknown).await;
     sim.edit(|pve| pve.destroy_vm(101));
-    bed.gone("vm-101").await;
+    k8s.gone("vm-101").await;
 }

@@ -5,15 +5,15 @@ use kubemoor_testbed::Signal;
 
 use super::hetzner::{PROGRAM, left_by_go, start};
 use super::*;
-use crate::bed::kubemoor;
+use crate::harness::kubemoor;
 
 #[tokio::test]
 async fn a_go_controller_that_goes_on_writing_is_named_and_what_it_wrote_before_is_not() {
-    let bed = Bed::start(rbac::hcloud_ccm()).await;
-    let container = Container { bed: &bed, program: PROGRAM };
-    let (sim, services) = (left_by_go(&container).await.sim, bed.services());
+    let k8s = TestCluster::start(rbac::hcloud_ccm()).await;
+    let container = Container { k8s: &k8s, program: PROGRAM };
+    let (sim, services) = (left_by_go(&container).await.sim, k8s.services());
     let controller = start(&container, &sim, None);
-    bed.synced("node-1").await;
+    k8s.synced("node-1").await;
     services.synced("web").await;
     container.assert_all_is_well(&controller, || sim.calls()).await;
 
@@ -26,31 +26,31 @@ async fn a_go_controller_that_goes_on_writing_is_named_and_what_it_wrote_before_
         Ok(())
     })
     .await;
-    assert!(bed.event("web", "SecondWriter").await.contains(PROGRAM));
+    assert!(k8s.event("web", "SecondWriter").await.contains(PROGRAM));
 
     // The Go controller gets to this Node first.
     sim.go_down().await.unwrap();
-    bed.add(NodeBuilder::new("node-2").uninitialized()).await;
+    k8s.add(NodeBuilder::new("node-2").uninitialized()).await;
     let initialised = Patch::Merge(json!({"spec": {"providerID": "hcloud://2", "taints": null}}));
-    bed.nodes.patch("node-2", &as_manager(PROGRAM), &initialised).await.unwrap();
+    k8s.nodes.patch("node-2", &as_manager(PROGRAM), &initialised).await.unwrap();
     sim.come_back().await.unwrap();
-    bed.finding("node-2", "SecondWriter", &[PROGRAM, "--leader-elect=true"]).await;
+    k8s.finding("node-2", "SecondWriter", &[PROGRAM, "--leader-elect=true"]).await;
 
-    let kubeconfig = format!("--kubeconfig={}", bed.cluster.kubeconfig().display());
+    let kubeconfig = format!("--kubeconfig={}", k8s.control_plane.kubeconfig().display());
     let diagnosis = kubemoor(&["doctor", &kubeconfig], "").await;
     assert!(diagnosis.code == 1 && diagnosis.out.contains("warning[SecondWriter]"), "{diagnosis:#?}");
 }
 
 #[tokio::test]
 async fn balancers_are_left_to_a_go_controller_while_it_may_be_at_work_and_no_longer() {
-    let bed = Bed::start(rbac::hcloud_ccm()).await;
-    let container = Container { bed: &bed, program: PROGRAM };
-    let (sim, services) = (left_by_go(&container).await.sim, bed.services());
+    let k8s = TestCluster::start(rbac::hcloud_ccm()).await;
+    let container = Container { k8s: &k8s, program: PROGRAM };
+    let (sim, services) = (left_by_go(&container).await.sim, k8s.services());
     let address =
         Patch::Strategic(json!({"status": {"addresses": [{"type": "InternalDNS", "address": "a"}]}}));
-    bed.nodes.patch_status("node-1", &as_manager(PROGRAM), &address).await.unwrap();
+    k8s.nodes.patch_status("node-1", &as_manager(PROGRAM), &address).await.unwrap();
     let period = Duration::from_secs(3);
-    let launch = crate::hetzner::launch(&bed, &sim).arg("--leader-elect=false").arg("--cloud-sync-period=3s");
+    let launch = crate::hetzner::launch(&k8s, &sim).arg("--leader-elect=false").arg("--cloud-sync-period=3s");
     let first_cloud_write_after = async |began: Instant| {
         let has_written = async || (sim.calls().writes > 0).then_some(()).context("it has not written");
         eventually("a write to the cloud", PATIENCE, has_written).await;
@@ -73,9 +73,9 @@ async fn balancers_are_left_to_a_go_controller_while_it_may_be_at_work_and_no_lo
 
 #[tokio::test]
 async fn with_election_off_pods_that_do_the_same_work_take_turns_and_nothing_else_waits() {
-    let (bed, sim) = crate::hetzner::balancers::cluster(3, 1).await;
+    let (k8s, sim) = crate::hetzner::balancers::cluster(3, 1).await;
     let pod = |args: &[&str]| {
-        let launch = crate::hetzner::launch(&bed, &sim)
+        let launch = crate::hetzner::launch(&k8s, &sim)
             .arg("--leader-elect=false")
             .arg("--leader-elect-retry-period=200ms");
         // A Lease that had to expire would outlast the test.
@@ -85,7 +85,7 @@ async fn with_election_off_pods_that_do_the_same_work_take_turns_and_nothing_els
     };
     let listings = async |pod: &Controller| pod.metric("kubemoor_inventory_attempts_total").await;
     let old = pod(&[]);
-    bed.synced("node-1").await;
+    k8s.synced("node-1").await;
     let new = pod(&[]);
     new.logs("standing by").await;
     new.answers("/readyz", None, 200).await;
@@ -97,15 +97,15 @@ async fn with_election_off_pods_that_do_the_same_work_take_turns_and_nothing_els
     new.periods(1).await;
     new.process.kill();
     let restarted = pod(&[]);
-    bed.add(NodeBuilder::new("node-2").uninitialized()).await;
-    bed.synced("node-2").await;
+    k8s.add(NodeBuilder::new("node-2").uninitialized()).await;
+    k8s.synced("node-2").await;
 
     let mut rules = rbac::hcloud_ccm();
     rules.retain(|rule| rule.resources != Some(vec!["leases".to_owned()]));
-    bed.cluster.set_rules(&bed.user, rules).await.unwrap();
+    k8s.control_plane.set_rules(&k8s.user, rules).await.unwrap();
     restarted.logs("working without a Lease").await;
     drop(restarted);
     let _without_a_lease = pod(&[]);
-    bed.add(NodeBuilder::new("node-3").uninitialized()).await;
-    bed.synced("node-3").await;
+    k8s.add(NodeBuilder::new("node-3").uninitialized()).await;
+    k8s.synced("node-3").await;
 }

@@ -19,8 +19,7 @@ pub(super) fn plan(cx: &OctaviaContext<'_, '_>, plan: &mut OctaviaPlan<'_>) -> R
         Search::Nothing => (None, false),
         Search::Denied(why) => {
             plan.note(
-                Finding { code: Code::BalancerLeftBehind, fix: "nothing".to_owned(), ..why }
-                    .at(Severity::Info),
+                Finding { code: Code::BalancerLeftBehind, fix: "nothing".into(), ..why }.at(Severity::Info),
             );
             (None, true)
         }

@@ -3,7 +3,6 @@
 //! Scalars keep their text, so a password of `007` or `true` stays what it is, and no error quotes one.
 
 mod parse;
-mod pasted;
 
 use std::path::Path;
 use std::rc::Rc;

@@ -5,8 +5,9 @@ use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span};
 
-use super::{Value, Yaml, pasted};
+use super::{Value, Yaml};
 use crate::config::{Place, Sources};
+use kubemoor_core::pasted;
 
 const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 50_000;
@@ -46,7 +47,7 @@ pub(super) fn document(text: &str, file: &Place, sources: &mut Sources) -> Optio
 
 /// Every document that holds anything.
 pub(super) fn documents(text: &str, file: &Place, sources: &mut Sources) -> Option<Vec<Yaml>> {
-    let text = &*pasted::mend(text);
+    let text = &*text.split_inclusive('\n').map(pasted::mend_line).collect::<String>();
     let events = Parser::new_from_str(text);
     let mut builder =
         Builder { events, text, file, sources, anchors: HashMap::new(), weight: Weight::default() };

@@ -9,10 +9,10 @@ use kubemoor_sim::Calls;
 use kubemoor_testbed::{ControlPlane, Program};
 
 use crate::bench::cloud::Cloud;
+use crate::bench::fixture::{Fixture, LEADER_LINE, supervise};
 use crate::bench::floor;
 use crate::bench::observer::Observer;
 use crate::bench::report::mebibytes;
-use crate::bench::rig::{LEADER_LINE, Rig, supervise};
 use crate::bench::script::{self, Script};
 use crate::output::note;
 
@@ -55,23 +55,23 @@ impl Trial {
     }
 
     async fn measure(self, contender: Contender<'_>) -> Result<(Sample, Script)> {
-        let rig = Rig::start(ControlPlane::builder(), self.cloud, self.nodes).await?;
-        let program = contender.program(&rig)?;
+        let fixture = Fixture::start(ControlPlane::builder(), self.cloud, self.nodes).await?;
+        let program = contender.program(&fixture)?;
         let (process, time, observed) = match self.arrival {
             Arrival::Waiting => {
-                rig.create_nodes().await?;
-                let observer = Observer::start(rig.cluster.client()).await?;
+                fixture.create_nodes().await?;
+                let observer = Observer::start(fixture.cluster.client()).await?;
                 let start = Instant::now();
-                let process = rig.spawn(program)?;
+                let process = fixture.spawn(program)?;
                 let observed = supervise(&process, observer.finish(self.nodes.into())).await?;
                 (process, observed.all_initialised.max(observed.all_announced) - start, observed)
             }
             Arrival::Joining => {
-                let process = rig.spawn(program)?;
-                rig.wait_until_idle(&process, contender.ready_line()).await?;
-                let observer = Observer::start(rig.cluster.client()).await?;
+                let process = fixture.spawn(program)?;
+                fixture.wait_until_idle(&process, contender.ready_line()).await?;
+                let observer = Observer::start(fixture.cluster.client()).await?;
                 let start = Instant::now();
-                let burst = try_join(rig.create_nodes(), observer.finish(self.nodes.into()));
+                let burst = try_join(fixture.create_nodes(), observer.finish(self.nodes.into()));
                 let ((), observed) = supervise(&process, burst).await?;
                 (process, observed.all_initialised - start, observed)
             }
@@ -80,19 +80,22 @@ impl Trial {
             time,
             cpu_time: process.cpu_time()?,
             peak_mib: mebibytes(process.peak_memory()?),
-            calls: rig.fleet.calls(),
+            calls: fixture.fleet.calls(),
         };
         // Whatever is verified must have been done by now.
         process.kill();
-        Ok((sample, script::record(&rig.fleet.nodes, &rig.verified_nodes().await?, &observed.events)?))
+        Ok((
+            sample,
+            script::record(&fixture.fleet.nodes, &fixture.verified_nodes().await?, &observed.events)?,
+        ))
     }
 }
 
 impl Contender<'_> {
-    fn program(self, rig: &Rig) -> Result<Program> {
+    fn program(self, fixture: &Fixture) -> Result<Program> {
         match self {
-            Self::Kubemoor => rig.kubemoor(),
-            Self::Floor { script, concurrency } => floor::program(rig, script, concurrency),
+            Self::Kubemoor => fixture.kubemoor(),
+            Self::Floor { script, concurrency } => floor::program(fixture, script, concurrency),
         }
     }
 

@@ -9,8 +9,8 @@ use kubemoor_testbed::{Peer, Program, User};
 
 use crate::bench::Args;
 use crate::bench::cloud::Cloud;
+use crate::bench::fixture::{Fixture, LEADER_LINE};
 use crate::bench::fleet::Fleet;
-use crate::bench::rig::{LEADER_LINE, Rig};
 
 /// As many workers as Kubemoor has writes under way, and a rate limit that is never reached.
 const TUNING: [&str; 4] = [
@@ -93,24 +93,24 @@ pub struct Course<'a> {
 
 /// A cluster in which any entrant can be started.
 pub struct Track<'a> {
-    pub rig: Rig,
+    pub fixture: Fixture,
     course: Course<'a>,
     peer_user: User,
 }
 
 impl<'a> Track<'a> {
-    pub async fn new(course: Course<'a>, rig: Rig) -> Result<Self> {
-        Ok(Self { peer_user: course.cloud.peer().user(&rig.cluster).await?, course, rig })
+    pub async fn new(course: Course<'a>, fixture: Fixture) -> Result<Self> {
+        Ok(Self { peer_user: course.cloud.peer().user(&fixture.cluster).await?, course, fixture })
     }
 
     pub fn program(&self, entrant: Entrant, fleet: &Fleet) -> Result<Program> {
         if entrant == Entrant::Kubemoor {
             // Nor do the peers serve a port, so several can run at once.
-            return Ok(self.rig.kubemoor_on(fleet)?.arg("--secure-port=0"));
+            return Ok(self.fixture.kubemoor_on(fleet)?.arg("--secure-port=0"));
         }
         let program = self.course.cloud.peer().program(self.course.binary, &self.peer_user)?;
         let program = if entrant == Entrant::Tuned { program.args(TUNING) } else { program };
-        fleet.configure(program, self.rig.cluster.dir())
+        fleet.configure(program, self.fixture.cluster.dir())
     }
 }
 

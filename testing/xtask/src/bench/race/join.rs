@@ -15,9 +15,9 @@ use super::entrant::{Course, Entrant, Track};
 use super::standings::{Measure, Standings};
 use crate::bench::Args;
 use crate::bench::cloud::Cloud;
+use crate::bench::fixture::{Fixture, STEP_TIMEOUT, supervise_for};
 use crate::bench::observer::Labelled;
 use crate::bench::report::mebibytes;
-use crate::bench::rig::{Rig, STEP_TIMEOUT, supervise_for};
 use crate::controller::{provider_id, taints};
 use crate::output::note;
 
@@ -68,23 +68,23 @@ pub async fn measure(args: &Args, standings: &mut Standings) -> Result<()> {
 
 impl<'a> Runner<'a> {
     async fn start(course: Course<'a>, entrant: Entrant, nodes: u16) -> Result<Self> {
-        let rig = Rig::start(ControlPlane::builder(), course.cloud, nodes).await?.with_ready_nodes();
-        let track = Track::new(course, rig).await?;
-        let process = track.rig.spawn(track.program(entrant, &track.rig.fleet)?)?;
-        track.rig.wait_until_idle(&process, entrant.ready_line()).await?;
+        let fixture = Fixture::start(ControlPlane::builder(), course.cloud, nodes).await?.with_ready_nodes();
+        let track = Track::new(course, fixture).await?;
+        let process = track.fixture.spawn(track.program(entrant, &track.fixture.fleet)?)?;
+        track.fixture.wait_until_idle(&process, entrant.ready_line()).await?;
         Ok(Self { cloud: course.cloud, entrant, process, track })
     }
 
     /// Timed from the first creation to the last initialised Node. One cluster registers Nodes at a time.
     async fn run(self, registering: &Mutex<()>) -> Result<Sample> {
-        let Self { cloud, entrant, process, track: Track { rig, .. } } = self;
-        let nodes = rig.fleet.nodes.len();
+        let Self { cloud, entrant, process, track: Track { fixture, .. } } = self;
+        let nodes = fixture.fleet.nodes.len();
         let turn = registering.lock().await;
-        let initialised = Labelled::initialised(rig.cluster.client()).await?;
+        let initialised = Labelled::initialised(fixture.cluster.client()).await?;
         let start = Instant::now();
         let register = async {
             let _turn = turn;
-            rig.create_nodes().await
+            fixture.create_nodes().await
         };
         let patience = STEP_TIMEOUT + PATIENCE_A_NODE * u32::try_from(nodes)?;
         let joined = supervise_for(patience, &process, try_join(register, initialised.finish(nodes))).await;
@@ -92,11 +92,11 @@ impl<'a> Runner<'a> {
         let (peak_mib, cpu_time) = (mebibytes(process.peak_memory()?), process.cpu_time()?);
         process.kill();
 
-        for node in Api::<Node>::all(rig.cluster.client()).list(&ListParams::default()).await? {
+        for node in Api::<Node>::all(fixture.cluster.client()).list(&ListParams::default()).await? {
             let is_done = provider_id(&node).is_some() && taints(&node).is_empty();
             ensure!(is_done, "{entrant} left {} uninitialised", node.name_any());
         }
-        let calls = rig.fleet.calls().total;
+        let calls = fixture.fleet.calls().total;
         note(format!(
             "{cloud}, all Nodes join: {entrant} took {time:.2?}, {cpu_time:?} of CPU and {calls} calls"
         ));

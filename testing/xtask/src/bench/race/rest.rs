@@ -17,8 +17,8 @@ use super::entrant::{Course, Entrant, Track};
 use super::standings::{Measure, Standings};
 use crate::bench::Args;
 use crate::bench::cloud::Cloud;
+use crate::bench::fixture::{Fixture, KUBELET_CONCURRENCY, supervise_for};
 use crate::bench::fleet::Fleet;
-use crate::bench::rig::{KUBELET_CONCURRENCY, Rig, supervise_for};
 use crate::output::note;
 
 /// The default `--node-status-update-frequency`.
@@ -105,19 +105,19 @@ impl<'a> Arena<'a> {
             Case::Cpu => (nodes, 0),
             Case::Calls { not_ready } => (SMALL_CLUSTER, not_ready),
         };
-        let mut rig = Rig::start(ControlPlane::builder().audit(), course.cloud, nodes).await?;
-        rig.fleet.edit_nodes(|index, node| {
+        let mut fixture = Fixture::start(ControlPlane::builder().audit(), course.cloud, nodes).await?;
+        fixture.fleet.edit_nodes(|index, node| {
             node.ready(if index < not_ready { Ready::Unknown } else { Ready::True })
         });
-        rig.create_nodes().await?;
-        rig.settle(&[]).await?;
-        let names = rig.verified_nodes().await?.iter().map(ResourceExt::name_any).collect();
-        Ok(Self { case, cloud: course.cloud, names, track: Track::new(course, rig).await? })
+        fixture.create_nodes().await?;
+        fixture.settle(&[]).await?;
+        let names = fixture.verified_nodes().await?.iter().map(ResourceExt::name_any).collect();
+        Ok(Self { case, cloud: course.cloud, names, track: Track::new(course, fixture).await? })
     }
 
     async fn run(&self, runs: u16) -> Result<Vec<(Entrant, Sample)>> {
-        let rig = &self.track.rig;
-        let (writes, mut runners) = (rig.writes()?, Vec::new());
+        let fixture = &self.track.fixture;
+        let (writes, mut runners) = (fixture.writes()?, Vec::new());
         for (number, entrant) in Entrant::turns(runs).enumerate() {
             runners.push(self.start(entrant, number).await?);
         }
@@ -127,13 +127,13 @@ impl<'a> Arena<'a> {
         };
         let samples = samples.with_context(|| format!("{}, at rest", self.cloud))?;
         // Entrants that disagreed about a Node would have kept each other busy.
-        let writes = rig.writes()?.since(&writes).except("events");
+        let writes = fixture.writes()?.since(&writes).except("events");
         ensure!(writes.is_empty(), "{}: Kubemoor was not at rest: {:?}", self.cloud, writes.iter().next());
         Ok(samples)
     }
 
     async fn start(&self, entrant: Entrant, number: usize) -> Result<Runner> {
-        let fleet = self.track.rig.fleet.twin().await?;
+        let fleet = self.track.fixture.fleet.twin().await?;
         let program = self.track.program(entrant, &fleet)?;
         let program = program.flag("--leader-elect-resource-name", format!("runner-{number}"));
         let (program, haste) = match (entrant, self.case) {
@@ -147,12 +147,12 @@ impl<'a> Arena<'a> {
             }
             _ => (program.arg("--v=2"), 1),
         };
-        Ok(Runner { entrant, haste, process: self.track.rig.spawn(program)?, fleet })
+        Ok(Runner { entrant, haste, process: self.track.fixture.spawn(program)?, fleet })
     }
 
     /// Spreads the Nodes' heartbeats evenly. It ends only with an error, or after an hour.
     async fn beat(&self) -> Result<()> {
-        let client = self.track.rig.cluster.client();
+        let client = self.track.fixture.cluster.client();
         let mut ticks = interval(HEARTBEAT_PERIOD / u32::try_from(self.names.len())?);
         let ticks = stream::poll_fn(|context| ticks.poll_tick(context).map(Some));
         let turns = ticks.zip(stream::iter(self.names.iter().cycle().take(60 * self.names.len())));

@@ -8,7 +8,7 @@ use kubemoor_testbed::ControlPlane;
 use super::entrant::{Course, Entrant, Track};
 use super::standings::{Measure, Standings};
 use crate::bench::Args;
-use crate::bench::rig::{Rig, supervise, until};
+use crate::bench::fixture::{Fixture, supervise, until};
 use crate::output::note;
 use crate::service;
 
@@ -44,12 +44,12 @@ pub async fn measure(args: &Args, standings: &mut Standings) -> Result<()> {
 }
 
 async fn run(course: Course<'_>, entrant: Entrant) -> Result<Sample> {
-    let rig = Rig::start(ControlPlane::builder(), course.cloud, NODES).await?.with_ready_nodes();
-    let track = Track::new(course, rig).await?;
-    let (rig, client) = (&track.rig, track.rig.cluster.client());
-    rig.fleet.allow_balancers();
-    let restore_last = rig.fleet.withhold_last()?;
-    let (last, others) = rig.fleet.nodes.split_last().context("there is no Node")?;
+    let fixture = Fixture::start(ControlPlane::builder(), course.cloud, NODES).await?.with_ready_nodes();
+    let track = Track::new(course, fixture).await?;
+    let (fixture, client) = (&track.fixture, track.fixture.cluster.client());
+    fixture.fleet.allow_balancers();
+    let restore_last = fixture.fleet.withhold_last()?;
+    let (last, others) = fixture.fleet.nodes.split_last().context("there is no Node")?;
     for node in others {
         node.create(&client).await?;
     }
@@ -58,20 +58,20 @@ async fn run(course: Course<'_>, entrant: Entrant) -> Result<Sample> {
         service::create(&client, name).await?;
     }
     // A peer would take minutes to make the balancers.
-    rig.settle(&services).await?;
-    let process = rig.spawn(track.program(entrant, &rig.fleet)?)?;
-    rig.wait_until_quiet(&process, entrant.ready_line()).await?;
-    ensure!(rig.fleet.targets() == [others.len(); SERVICES], "it has changed the targets");
+    fixture.settle(&services).await?;
+    let process = fixture.spawn(track.program(entrant, &fixture.fleet)?)?;
+    fixture.wait_until_quiet(&process, entrant.ready_line()).await?;
+    ensure!(fixture.fleet.targets() == [others.len(); SERVICES], "it has changed the targets");
 
     restore_last();
-    rig.fleet.set_change_time(CHANGE_TIME);
-    let (before, start) = (rig.fleet.calls(), Instant::now());
+    fixture.fleet.set_change_time(CHANGE_TIME);
+    let (before, start) = (fixture.fleet.calls(), Instant::now());
     last.create(&client).await?;
-    supervise(&process, until(|| rig.fleet.targets() == [usize::from(NODES); SERVICES])).await?;
+    supervise(&process, until(|| fixture.fleet.targets() == [usize::from(NODES); SERVICES])).await?;
     let time = start.elapsed();
-    rig.wait_until_quiet(&process, entrant.ready_line()).await?;
+    fixture.wait_until_quiet(&process, entrant.ready_line()).await?;
 
-    let after = rig.fleet.calls();
+    let after = fixture.fleet.calls();
     let routes = after.by_route.iter().map(|(route, count)| (route, count - before.to(route)));
     let routes: Vec<_> = routes.filter(|(_, count)| *count > 0).collect();
     note(format!("{}, a Node joins: {entrant} took {time:.2?} and {routes:?}", course.cloud));

@@ -11,8 +11,8 @@ use super::entrant::Entrant;
 use super::standings::{Measure, Standings};
 use crate::bench::Args;
 use crate::bench::cloud::Cloud;
-use crate::bench::driver::{LOCAL, NODES, Site, VOLUMES};
-use crate::bench::rig::{STEP_TIMEOUT, supervise};
+use crate::bench::driver::{Environment, LOCAL, NODES, VOLUMES};
+use crate::bench::fixture::{STEP_TIMEOUT, supervise};
 use crate::output::note;
 
 const TIME: Measure = Measure { name: "Twenty volumes, s", digits: 2, limit: Some(1.0), tuned_limit: None };
@@ -34,23 +34,24 @@ pub async fn measure(args: &Args, standings: &mut Standings) -> Result<()> {
 }
 
 async fn run(entrant: Entrant, peer: &Path) -> Result<(Duration, u64)> {
-    let site = Site::start(30).await?;
+    let environment = Environment::start(30).await?;
     let program = match entrant {
-        Entrant::Kubemoor => site.kubemoor("controller", &site.cluster.url()).await?,
-        _ => Peer::ProxmoxCsi.program(peer, &Peer::ProxmoxCsi.user(&site.cluster).await?)?,
+        Entrant::Kubemoor => environment.kubemoor("controller", &environment.cluster.url()).await?,
+        _ => Peer::ProxmoxCsi.program(peer, &Peer::ProxmoxCsi.user(&environment.cluster).await?)?,
     };
-    let (process, client) = site.controller(program).await?;
-    site.sim.reset_calls();
+    let (process, client) = environment.controller(program).await?;
+    environment.sim.reset_calls();
     let start = Instant::now();
     // The sidecars, too, repeat a call that fails.
     let provide = async |(number, (node, _))| {
         let volume =
-            wait_for("a volume", STEP_TIMEOUT, async || site.provision(&client, LOCAL, number).await).await?;
+            wait_for("a volume", STEP_TIMEOUT, async || environment.provision(&client, LOCAL, number).await)
+                .await?;
         wait_for("its attachment", STEP_TIMEOUT, async || client.attach(&volume, node).await).await
     };
     supervise(&process, try_join_all((0..VOLUMES).zip(NODES.into_iter().cycle()).map(provide))).await?;
-    let (time, calls) = (start.elapsed(), site.sim.calls());
-    ensure!(site.plugged() == VOLUMES, "the guests have {} volumes", site.plugged());
+    let (time, calls) = (start.elapsed(), environment.sim.calls());
+    ensure!(environment.plugged() == VOLUMES, "the guests have {} volumes", environment.plugged());
     note(format!("Twenty volumes: {entrant} took {time:.2?} and {:?}", calls.by_route));
     Ok((time, calls.total))
 }

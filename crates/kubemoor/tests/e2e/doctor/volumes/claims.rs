@@ -8,12 +8,12 @@ fn class(name: &str, parameters: Value) -> Value {
 
 #[tokio::test]
 async fn what_the_driver_refuses_is_named_live_and_from_a_dump() {
-    let site = Site::start().await;
+    let environment = Environment::start().await;
     let secret = json!({"csi.storage.k8s.io/node-stage-secret-name": "luks", "csi.storage.k8s.io/node-stage-secret-namespace": "default"});
     let foreign = with(class("nfs", json!({"server": "x"})), json!({"provisioner": "nfs.csi.k8s.io"}));
     let [raw, volume] = bound("old", "lab/pve-1/local-lvm/vm-9999-pvc-old");
     let staged = json!({"spec": {"csi": {"nodeStageSecretRef": {"namespace": "default", "name": "luks"}}}});
-    site.pve.edit(|pve| pve.add_volume("pve-1", "local-lvm:vm-9999-pvc-old", GIB).owner);
+    environment.pve.edit(|pve| pve.add_volume("pve-1", "local-lvm:vm-9999-pvc-old", GIB).owner);
     let objects = [
         class("typo", json!({"sdd": "true"})),
         class("value", json!({"cache": "fast"})),
@@ -29,11 +29,12 @@ async fn what_the_driver_refuses_is_named_live_and_from_a_dump() {
         claim("encrypted", json!({"storageClassName": "secret"})),
         claim("plain", json!({"volumeMode": "Block"})),
     ];
-    site.bed
+    environment
+        .k8s
         .create(objects.into_iter().chain(bound("escape", "lab/pve-1/local/../100/vm-100-disk-0.raw")))
         .await;
 
-    for ask in [site.ask(), site.ask_dump().await] {
+    for ask in [environment.ask(), environment.ask_dump().await] {
         assert_eq!(
             ask.storage_findings().await,
             [
@@ -47,7 +48,7 @@ async fn what_the_driver_refuses_is_named_live_and_from_a_dump() {
             ]
         );
     }
-    assert_snapshot!("bad_class", site.ask().told("pvc/waiting").await);
+    assert_snapshot!("bad_class", environment.ask().told("pvc/waiting").await);
 }
 
 #[tokio::test]

@@ -11,42 +11,44 @@ use crate::proxmox::vm;
 
 #[tokio::test]
 async fn a_disk_is_called_missing_only_on_proof() {
-    let site = Site::start().await;
-    let disk = site.volume("data", "local-lvm").await;
-    site.bed.create(bound("far", "elsewhere/pve-1/local-lvm/vm-9999-pvc-far")).await;
-    let ask = site.ask();
+    let environment = Environment::start().await;
+    let disk = environment.volume("data", "local-lvm").await;
+    environment.k8s.create(bound("far", "elsewhere/pve-1/local-lvm/vm-9999-pvc-far")).await;
+    let ask = environment.ask();
     assert_eq!(ask.storage_findings().await, [""; 0]);
 
     // To these the list is empty, and only the second are a driver's.
-    site.pve.edit(|pve| pve.set_acl(Acl::controller().grant("/storage", &["Datastore.Audit"])));
+    environment.pve.edit(|pve| pve.set_acl(Acl::controller().grant("/storage", &["Datastore.Audit"])));
     assert_eq!(ask.storage_findings().await, [""; 0]);
     let unchecked = ask.json(&["doctor"]).await["unchecked"].to_string();
     assert!(unchecked.contains("Datastore.Allocate") && unchecked.contains("default/far"), "{unchecked}");
-    site.pve.edit(|pve| {
+    environment.pve.edit(|pve| {
         pve.set_acl(Acl::controller().grant("/storage", &["Datastore.Audit", "Datastore.AllocateSpace"]))
     });
     assert_eq!(ask.storage_findings().await, ["[DiskUnlisted] data"]);
 
-    site.pve.edit(|pve| {
+    environment.pve.edit(|pve| {
         pve.set_acl(Acl::administrator());
         pve.remove_volume("pve-1", &disk);
         pve.add_volume("pve-2", &disk, GIB);
     });
     assert_eq!(ask.storage_findings().await, ["[DiskMissing] data"]);
-    site.pve.inject(Fault::status(500).path("/content"));
+    environment.pve.inject(Fault::status(500).path("/content"));
     assert_eq!(ask.storage_findings().await, ["[DiskUnlisted] data"]);
-    site.pve.clear_faults();
-    site.pve.edit(|pve| pve.storages.insert("local-lvm".into(), Storage::new("lvmthin", &["rootdir"])));
+    environment.pve.clear_faults();
+    environment
+        .pve
+        .edit(|pve| pve.storages.insert("local-lvm".into(), Storage::new("lvmthin", &["rootdir"])));
     assert_eq!(ask.storage_findings().await, ["[DiskUnlisted] data", "[StorageUnusable] proxmox-data"]);
-    assert_eq!(site.pve.calls().writes, 0);
+    assert_eq!(environment.pve.calls().writes, 0);
 }
 
 #[tokio::test]
 async fn shared_and_replicated_disks_are_found_wherever_they_are() {
-    let site = Site::start().await;
+    let environment = Environment::start().await;
     let handles = [("old", "lab/gone/ceph/vm-9999-pvc-old"), ("copy", "lab//zfs/vm-10000-pvc-copy")];
-    site.bed.create(handles.into_iter().flat_map(|(name, handle)| bound(name, handle))).await;
-    site.pve.edit(|pve| {
+    environment.k8s.create(handles.into_iter().flat_map(|(name, handle)| bound(name, handle))).await;
+    environment.pve.edit(|pve| {
         pve.storages.insert("zfs".into(), Storage::images("zfspool"));
         pve.vms.insert(10000, kubemoor_sim::proxmox::Vm::new("pvc-copy").stopped());
         for (slot, disk) in [(1, "ceph:vm-9999-pvc-old"), (2, "zfs:vm-10000-pvc-copy")] {
@@ -57,31 +59,34 @@ async fn shared_and_replicated_disks_are_found_wherever_they_are() {
         pve.hosts.get_mut("pve-3").unwrap().state = HostState::offline();
     });
     for (name, _) in handles {
-        site.attachment(name, "vm-100", json!({"attached": true})).await;
+        environment.attachment(name, "vm-100", json!({"attached": true})).await;
     }
-    assert_eq!(site.ask().storage_findings().await, ["[MigrationBlocked] vm-100"]);
-    let note = site.ask().json(&["explain", "node/vm-100"]).await["findings"].to_string();
+    assert_eq!(environment.ask().storage_findings().await, ["[MigrationBlocked] vm-100"]);
+    let note = environment.ask().json(&["explain", "node/vm-100"]).await["findings"].to_string();
     assert!(note.contains("default/copy") && !note.contains("default/old"), "{note}");
 
     // Its carrier takes the disk along, but the host that is offline may have a copy.
-    site.pve.edit(|pve| pve.destroy_vm(10000));
-    assert_eq!(site.ask().storage_findings().await, ["[DiskUnlisted] copy", "[MigrationBlocked] vm-100"]);
+    environment.pve.edit(|pve| pve.destroy_vm(10000));
+    assert_eq!(
+        environment.ask().storage_findings().await,
+        ["[DiskUnlisted] copy", "[MigrationBlocked] vm-100"]
+    );
 }
 
 #[tokio::test]
 async fn a_failed_attach_is_traced_from_the_pod_to_the_vm_s_setting() {
-    let site = Site::start().await;
-    let disk = site.volume("data", "ceph").await;
-    site.pve.edit(|pve| {
+    let environment = Environment::start().await;
+    let disk = environment.volume("data", "ceph").await;
+    environment.pve.edit(|pve| {
         pve.vms.insert(100, vm(100).with("hotplug", "network"));
         pve.attach(100, 1, &disk);
     });
-    site.attachment("data", "vm-100", json!({"attachError": {"message": "hot-plug is off"}})).await;
+    environment.attachment("data", "vm-100", json!({"attachError": {"message": "hot-plug is off"}})).await;
     let spec = json!({"nodeName": "vm-100", "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]});
-    site.bed.create([pod("default/db", spec)]).await;
+    environment.k8s.create([pod("default/db", spec)]).await;
 
     assert_eq!(
-        site.ask().storage_findings().await,
+        environment.ask().storage_findings().await,
         [
             "[AttachFailed] data",
             "[DiskChangePending] data",
@@ -89,21 +94,21 @@ async fn a_failed_attach_is_traced_from_the_pod_to_the_vm_s_setting() {
             "[PodWaitsForVolume] db"
         ]
     );
-    assert_snapshot!("failed_attach", site.ask().told("pod/db").await);
+    assert_snapshot!("failed_attach", environment.ask().told("pod/db").await);
     assert_eq!(
-        site.ask_dump().await.storage_findings().await,
+        environment.ask_dump().await.storage_findings().await,
         ["[AttachFailed] data", "[PodWaitsForVolume] db"]
     );
 }
 
 #[tokio::test]
 async fn an_attachment_that_nobody_answers_is_a_fault_once_it_is_old() {
-    let site = Site::start().await;
-    site.volume("data", "ceph").await;
-    site.attachment("data", "vm-100", json!({"attached": false})).await;
-    assert_eq!(site.ask().flag("--cloud-sync-period=1h").storage_findings().await, [""; 0]);
+    let environment = Environment::start().await;
+    environment.volume("data", "ceph").await;
+    environment.attachment("data", "vm-100", json!({"attached": false})).await;
+    assert_eq!(environment.ask().flag("--cloud-sync-period=1h").storage_findings().await, [""; 0]);
     eventually("the attachment to be overdue", Duration::from_secs(60), async || {
-        let findings = site.ask().impatient().storage_findings().await;
+        let findings = environment.ask().impatient().storage_findings().await;
         anyhow::ensure!(findings == ["[AttachFailed] data"], "{findings:?}");
         Ok(())
     })
@@ -112,49 +117,50 @@ async fn an_attachment_that_nobody_answers_is_a_fault_once_it_is_old() {
 
 #[tokio::test]
 async fn a_guest_that_holds_on_while_a_second_vm_has_the_disk_is_named() {
-    let site = Site::start().await;
-    let disk = site.attached("data", "ceph", 1).await;
-    site.bed.kubectl(&["delete", "volumeattachment/csi-data", "--wait=false"], "").await.ok();
-    site.set_status("volumeattachment/csi-data", json!({"detachError": {"message": "still busy in guest?"}}))
+    let environment = Environment::start().await;
+    let disk = environment.attached("data", "ceph", 1).await;
+    environment.k8s.kubectl(&["delete", "volumeattachment/csi-data", "--wait=false"], "").await.ok();
+    environment
+        .set_status("volumeattachment/csi-data", json!({"detachError": {"message": "still busy in guest?"}}))
         .await;
-    site.pve.edit(|pve| {
+    environment.pve.edit(|pve| {
         pve.vm(100).pending_config.insert("scsi1".into(), Pending::Delete { force: false });
         pve.vms.insert(200, vm(200).on("pve-2"));
         pve.attach(200, 4, &disk);
     });
     assert_eq!(
-        site.ask().storage_findings().await,
+        environment.ask().storage_findings().await,
         ["[DetachFailed] data", "[DiskAttachedTwice] data", "[DiskChangePending] data"]
     );
-    assert_snapshot!("held_twice", site.ask().told("pvc/data").await);
-    assert_eq!(site.ask_dump().await.storage_findings().await, ["[DetachFailed] data"]);
+    assert_snapshot!("held_twice", environment.ask().told("pvc/data").await);
+    assert_eq!(environment.ask_dump().await.storage_findings().await, ["[DetachFailed] data"]);
 }
 
 #[tokio::test]
 async fn a_disk_that_a_restore_dropped_is_noticed_unless_the_vm_cannot_be_read() {
-    let site = Site::start().await;
-    site.attached("data", "ceph", 1).await;
-    site.pve.edit(|pve| {
+    let environment = Environment::start().await;
+    environment.attached("data", "ceph", 1).await;
+    environment.pve.edit(|pve| {
         pve.restore_from_backup(100);
         pve.set_acl(Acl::controller());
     });
-    assert_eq!(site.ask().storage_findings().await, ["[DiskDropped] data"]);
-    site.pve.inject(Fault::status(500).path("/100/pending"));
-    assert_eq!(site.ask().storage_findings().await, [""; 0]);
+    assert_eq!(environment.ask().storage_findings().await, ["[DiskDropped] data"]);
+    environment.pve.inject(Fault::status(500).path("/100/pending"));
+    assert_eq!(environment.ask().storage_findings().await, [""; 0]);
 }
 
 #[tokio::test]
 async fn a_guest_with_the_owner_s_vmid_is_a_risk_even_if_it_is_hidden() {
-    let site = Site::start().await;
-    site.pve.edit(|pve| pve.vms.insert(9999, kubemoor_sim::proxmox::Vm::template("base")));
-    assert_eq!(site.ask().storage_findings().await, ["[DiskOwnerExists] cluster"]);
-    site.pve.edit(|pve| pve.vm(9999).config.insert("protection".into(), "1".into()));
-    assert_eq!(site.ask().storage_findings().await, [""; 0]);
-    site.pve.edit(|pve| pve.set_acl(Acl::administrator().grant("/vms/9999", &[])));
-    assert_eq!(site.ask().storage_findings().await, ["[DiskOwnerExists] cluster"]);
+    let environment = Environment::start().await;
+    environment.pve.edit(|pve| pve.vms.insert(9999, kubemoor_sim::proxmox::Vm::template("base")));
+    assert_eq!(environment.ask().storage_findings().await, ["[DiskOwnerExists] cluster"]);
+    environment.pve.edit(|pve| pve.vm(9999).config.insert("protection".into(), "1".into()));
+    assert_eq!(environment.ask().storage_findings().await, [""; 0]);
+    environment.pve.edit(|pve| pve.set_acl(Acl::administrator().grant("/vms/9999", &[])));
+    assert_eq!(environment.ask().storage_findings().await, ["[DiskOwnerExists] cluster"]);
 
     // The volumes show that the driver uses another owner than this config says.
-    site.bed.create(bound("data", "lab//ceph/vm-8888-pvc-data")).await;
-    site.pve.edit(|pve| pve.add_volume("pve-1", "ceph:vm-8888-pvc-data", GIB).owner);
-    assert_eq!(site.ask().storage_findings().await, [""; 0]);
+    environment.k8s.create(bound("data", "lab//ceph/vm-8888-pvc-data")).await;
+    environment.pve.edit(|pve| pve.add_volume("pve-1", "ceph:vm-8888-pvc-data", GIB).owner);
+    assert_eq!(environment.ask().storage_findings().await, [""; 0]);
 }

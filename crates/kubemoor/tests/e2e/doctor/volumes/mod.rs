@@ -8,32 +8,32 @@ use kubemoor_sim::proxmox::{Acl, Storage};
 use kubemoor_testbed::User;
 
 use super::*;
-use crate::bed::Bed;
+use crate::harness::TestCluster;
 
 const DRIVER: &str = "csi.proxmox.sinextra.dev";
 const STORAGE_API: &str = "storage.k8s.io/v1";
 const GIB: u64 = 1 << 30;
 
 /// The Nodes `vm-100` and `vm-101` on `pve-1`, the class `proxmox-data`, and credentials with the driver's role.
-struct Site {
-    bed: Bed,
+struct Environment {
+    k8s: TestCluster,
     pve: ProxmoxSim,
     user: User,
 }
 
-impl Site {
+impl Environment {
     async fn start() -> Self {
-        let (bed, pve) = (crate::proxmox::bed().await, crate::proxmox::sim([100, 101]).await);
+        let (k8s, pve) = (crate::proxmox::start_cluster().await, crate::proxmox::sim([100, 101]).await);
         pve.edit(|pve| {
             pve.set_acl(Acl::administrator());
             pve.storages.insert("ceph".into(), Storage::images("rbd"));
         });
         for vmid in [100, 101] {
-            bed.add(go_node(vmid)).await;
+            k8s.add(go_node(vmid)).await;
         }
-        bed.create([storage::class("local-lvm")]).await;
-        let user = live::reader(&bed).await;
-        Self { bed, pve, user }
+        k8s.create([storage::class("local-lvm")]).await;
+        let user = live::reader(&k8s).await;
+        Self { k8s, pve, user }
     }
 
     fn ask(&self) -> Ask {
@@ -43,14 +43,14 @@ impl Site {
     /// With no cloud, about what kubectl dumps.
     async fn ask_dump(&self) -> Ask {
         let words: Vec<_> =
-            kubemoor_cluster::DUMP_COMMAND.split(' ').skip(1).take_while(|word| *word != "|").collect();
-        Ask { dump: self.bed.kubectl(&words, "").await.ok(), ..Ask::dump([]) }
+            kubemoor_doctor::DUMP_COMMAND.split(' ').skip(1).take_while(|word| *word != "|").collect();
+        Ask { dump: self.k8s.kubectl(&words, "").await.ok(), ..Ask::dump([]) }
     }
 
     /// A bound claim `name`, with its disk on `pve-1`. Returns the disk's volume ID.
     async fn volume(&self, name: &str, storage: &str) -> String {
         let host = if storage == "ceph" { "" } else { "pve-1" };
-        self.bed.create(bound(name, &format!("lab/{host}/{storage}/vm-9999-pvc-{name}"))).await;
+        self.k8s.create(bound(name, &format!("lab/{host}/{storage}/vm-9999-pvc-{name}"))).await;
         self.pve.edit(|pve| pve.add_volume("pve-1", &format!("{storage}:vm-9999-pvc-{name}"), GIB).id.clone())
     }
 
@@ -59,13 +59,13 @@ impl Site {
         let spec = json!({"attacher": DRIVER, "nodeName": node, "source": {"persistentVolumeName": format!("pvc-{name}")}});
         let rest =
             json!({"metadata": {"finalizers": ["external-attacher/csi-proxmox-sinextra-dev"]}, "spec": spec});
-        self.bed.create([object(STORAGE_API, "VolumeAttachment", &format!("csi-{name}"), rest)]).await;
+        self.k8s.create([object(STORAGE_API, "VolumeAttachment", &format!("csi-{name}"), rest)]).await;
         self.set_status(&format!("volumeattachment/csi-{name}"), status).await;
     }
 
     async fn set_status(&self, object: &str, status: Value) {
         let patch = json!({"status": status}).to_string();
-        self.bed
+        self.k8s
             .kubectl(&["patch", object, "--subresource=status", "--type=merge", "-p", &patch], "")
             .await
             .ok();

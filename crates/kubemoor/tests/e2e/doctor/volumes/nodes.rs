@@ -6,7 +6,7 @@ use kubemoor_sim::proxmox::HaGroup;
 use kubemoor_testbed::eventually;
 
 use super::*;
-use crate::bed::{REGION, ZONE};
+use crate::harness::{REGION, ZONE};
 use crate::proxmox::{bare_node, in_service, vm};
 
 fn csi_node(vmid: u32, is_registered: bool) -> Value {
@@ -17,40 +17,40 @@ fn csi_node(vmid: u32, is_registered: bool) -> Value {
 
 #[tokio::test]
 async fn local_claims_are_a_note_and_each_story_reaches_the_slot() {
-    let site = Site::start().await;
-    site.attached("local", "local-lvm", 1).await;
-    site.attached("shared", "ceph", 2).await;
-    site.bed.create([csi_node(100, true)]).await;
-    assert!(site.pve.edit(|pve| pve.migrate_vm(100, "pve-2")).unwrap_err().contains("pvc-local"));
+    let environment = Environment::start().await;
+    environment.attached("local", "local-lvm", 1).await;
+    environment.attached("shared", "ceph", 2).await;
+    environment.k8s.create([csi_node(100, true)]).await;
+    assert!(environment.pve.edit(|pve| pve.migrate_vm(100, "pve-2")).unwrap_err().contains("pvc-local"));
 
-    for ask in [site.ask(), site.ask_dump().await] {
+    for ask in [environment.ask(), environment.ask_dump().await] {
         assert_eq!(ask.storage_findings().await, ["[MigrationBlocked] vm-100"]);
         let story = ask.text(&["explain", "node/vm-100"], 0).await;
         let blocking: Vec<_> = story.lines().filter(|line| line.contains("blocks it")).collect();
         assert!(matches!(blocking[..], [line] if line.contains("default/local")), "{story}");
     }
-    assert_snapshot!("node_with_volumes", site.ask().told("node/vm-100").await);
-    assert_snapshot!("bound_claim", site.ask().told("pvc/local").await);
-    assert_snapshot!("class_with_volumes", site.ask().told("storageclass/proxmox-data").await);
+    assert_snapshot!("node_with_volumes", environment.ask().told("node/vm-100").await);
+    assert_snapshot!("bound_claim", environment.ask().told("pvc/local").await);
+    assert_snapshot!("class_with_volumes", environment.ask().told("storageclass/proxmox-data").await);
 }
 
 #[tokio::test]
 async fn settings_that_rule_disks_out_matter_only_where_the_driver_runs() {
-    let site = Site::start().await;
-    site.bed.create([csi_node(100, true), csi_node(101, false)]).await;
+    let environment = Environment::start().await;
+    environment.k8s.create([csi_node(100, true), csi_node(101, false)]).await;
     for (key, value) in [("scsihw", "lsi"), ("hotplug", "0"), ("protection", "1")] {
-        site.pve.edit(|pve| pve.vms.extend([100, 101].map(|vmid| (vmid, vm(vmid).with(key, value)))));
-        assert_eq!(site.ask().storage_findings().await, ["[InstanceUnfitForDisks] vm-100"]);
-        assert!(site.ask().told("node/vm-100").await.contains(&format!("qm set 100 --{key}")));
+        environment.pve.edit(|pve| pve.vms.extend([100, 101].map(|vmid| (vmid, vm(vmid).with(key, value)))));
+        assert_eq!(environment.ask().storage_findings().await, ["[InstanceUnfitForDisks] vm-100"]);
+        assert!(environment.ask().told("node/vm-100").await.contains(&format!("qm set 100 --{key}")));
     }
 }
 
 #[tokio::test]
 async fn each_reason_for_an_unregistered_driver_is_told_apart() {
-    let site = Site::start().await;
+    let environment = Environment::start().await;
     let tainted = go_node(105).taint("node-role.kubernetes.io/control-plane", "", "NoSchedule");
     for node in [go_node(102), bare_node(103), go_node(104), tainted] {
-        site.bed.add(node).await;
+        environment.k8s.add(node).await;
     }
     let spec = json!({"containers": [{"name": "plugin", "image": "registry.example/kubemoor:v1", "args": ["csi", "node"]}]});
     let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "csi-node", "uid": "1"});
@@ -63,11 +63,11 @@ async fn each_reason_for_an_unregistered_driver_is_told_apart() {
     };
     let set = with(workload("DaemonSet", "csi-node", &spec), json!({"metadata": {"namespace": "default"}}));
     let registrations = (100..=105).map(|vmid| csi_node(vmid, vmid == 100));
-    site.bed.create(registrations.chain([101, 102, 103].map(plugin)).chain([set])).await;
-    site.set_status("pod/csi-node-101", json!({"phase": "Running"})).await;
+    environment.k8s.create(registrations.chain([101, 102, 103].map(plugin)).chain([set])).await;
+    environment.set_status("pod/csi-node-101", json!({"phase": "Running"})).await;
 
     let causes = async || {
-        let report = Ask::by(&site.user).impatient().json(&["doctor"]).await;
+        let report = Ask::by(&environment.user).impatient().json(&["doctor"]).await;
         let findings =
             report["findings"].as_array().unwrap().iter().filter(|one| one["code"] == "DriverNotRegistered");
         findings
@@ -82,28 +82,38 @@ async fn each_reason_for_an_unregistered_driver_is_told_apart() {
     assert_snapshot!("unregistered", told.await.join("\n"));
 
     // A Node that the DaemonSet leaves out matters once a volume is meant for it.
-    site.volume("data", "ceph").await;
-    site.attachment("data", "vm-105", json!({"attached": false})).await;
+    environment.volume("data", "ceph").await;
+    environment.attachment("data", "vm-105", json!({"attached": false})).await;
     assert!(causes().await[4].contains("leaves the Node out: the taint"));
 }
 
 #[tokio::test]
 async fn zones_that_are_ha_groups_or_absent_raise_no_alarm() {
-    let site = Site::start().await;
-    site.attached("data", "ceph", 1).await;
+    let environment = Environment::start().await;
+    environment.attached("data", "ceph", 1).await;
     let shared = with(storage::class("ceph"), json!({"metadata": {"name": "shared"}}));
     let regional =
         json!({"storageClassName": "shared", "nodeTopology": {"matchLabels": {ZONE: null, REGION: "lab"}}});
     let capacities = [storage::capacity("rack", "500Gi"), with(storage::capacity("none", "500Gi"), regional)];
-    site.bed.create([shared, csi_node(100, true), csi_node(101, true)].into_iter().chain(capacities)).await;
+    environment
+        .k8s
+        .create([shared, csi_node(100, true), csi_node(101, true)].into_iter().chain(capacities))
+        .await;
 
-    site.pve.edit(|pve| pve.ha_groups.insert("rack".into(), HaGroup::new(&["pve-1", "pve-2"])));
-    site.bed.kubectl(&["label", "nodes", "--all", "--overwrite", &format!("{ZONE}=rack")], "").await.ok();
-    let config = site.pve.cloud_config() + "features:\n  ha_group: true\n";
-    assert_eq!(Ask::by(&site.user).cloud("proxmox", &config).impatient().storage_findings().await, [""; 0]);
-    assert_eq!(site.ask_dump().await.storage_findings().await, [""; 0]);
+    environment.pve.edit(|pve| pve.ha_groups.insert("rack".into(), HaGroup::new(&["pve-1", "pve-2"])));
+    environment
+        .k8s
+        .kubectl(&["label", "nodes", "--all", "--overwrite", &format!("{ZONE}=rack")], "")
+        .await
+        .ok();
+    let config = environment.pve.cloud_config() + "features:\n  ha_group: true\n";
+    assert_eq!(
+        Ask::by(&environment.user).cloud("proxmox", &config).impatient().storage_findings().await,
+        [""; 0]
+    );
+    assert_eq!(environment.ask_dump().await.storage_findings().await, [""; 0]);
 
-    site.bed.kubectl(&["label", "nodes", "--all", &format!("{ZONE}-")], "").await.ok();
-    site.bed.add(in_service(102).label(REGION, "lab")).await;
-    assert_eq!(Ask::by(&site.user).impatient().storage_findings().await, [""; 0]);
+    environment.k8s.kubectl(&["label", "nodes", "--all", &format!("{ZONE}-")], "").await.ok();
+    environment.k8s.add(in_service(102).label(REGION, "lab")).await;
+    assert_eq!(Ask::by(&environment.user).impatient().storage_findings().await, [""; 0]);
 }

@@ -13,15 +13,15 @@ fn all_balancers(sim: &HetznerSim) -> Vec<LoadBalancer> {
 
 #[tokio::test]
 async fn another_controller_s_address_stays_and_its_service_is_never_held_up() {
-    let (bed, sim) = cluster(1, 1).await;
-    let services = bed.services();
+    let (k8s, sim) = cluster(1, 1).await;
+    let services = k8s.services();
     for name in ["metallb", "finalized", "pending"] {
         services.add(name, json!({}), json!({})).await;
     }
     services.publish("metallb", "speaker", &["198.51.100.9"]).await;
     services.add_finalizer("finalized", "kubemoor").await;
     services.publish("finalized", "speaker", &["198.51.100.8"]).await;
-    let kubemoor = launch(&bed, &sim).arg("--leader-elect=false").start();
+    let kubemoor = launch(&k8s, &sim).arg("--leader-elect=false").start();
 
     let told = services.finding("metallb", "ForeignService", &["published by \"speaker\""]).await;
     assert_eq!((told.has_finalizer, &*told.ingress), (false, &["198.51.100.9 VIP".to_owned()][..]));
@@ -37,7 +37,7 @@ async fn another_controller_s_address_stays_and_its_service_is_never_held_up() {
     services.delete("pending").await;
 
     // With a location, the Service is still the other controller's until it says otherwise.
-    let kubemoor = serving(&bed, &sim).start();
+    let kubemoor = serving(&k8s, &sim).start();
     kubemoor.periods(5).await;
     assert_eq!((services.get("metallb").await, sim.calls().writes), (told, 0));
     services.annotate("metallb", json!({ "kubemoor.dev/adopt": "true" })).await;
@@ -47,19 +47,19 @@ async fn another_controller_s_address_stays_and_its_service_is_never_held_up() {
 
 #[tokio::test]
 async fn the_identity_outlasts_the_kubernetes_service_and_does_not_travel_in_a_backup() {
-    let ((bed, sim), other) = tokio::join!(cluster(3, 1), Bed::start(rbac::hcloud_ccm()));
-    let services = bed.services();
+    let ((k8s, sim), other) = tokio::join!(cluster(3, 1), TestCluster::start(rbac::hcloud_ccm()));
+    let services = k8s.services();
     let first_id = services.get("kubernetes").await.uid;
-    let kubemoor = serving(&bed, &sim).arg("--leader-elect=false").start();
-    add_named(&bed, "web").await;
+    let kubemoor = serving(&k8s, &sim).arg("--leader-elect=false").start();
+    add_named(&k8s, "web").await;
     services.synced("web").await;
     drop(kubemoor);
 
     services.recreate_api_service().await;
-    let _kubemoor = serving(&bed, &sim).start();
-    bed.add(in_service(2)).await;
+    let _kubemoor = serving(&k8s, &sim).start();
+    k8s.add(in_service(2)).await;
     has_targets(&sim, "web", &[1001, 1002]).await;
-    add_named(&bed, "later").await;
+    add_named(&k8s, "later").await;
     services.synced("later").await;
     assert_eq!(
         ["web", "later"].map(|name| balancer(&sim, name).labels[CLUSTER_LABEL].clone()),
@@ -80,8 +80,8 @@ async fn the_identity_outlasts_the_kubernetes_service_and_does_not_travel_in_a_b
 
 #[tokio::test]
 async fn the_first_format_s_marks_are_recognised_even_if_the_identity_was_lost_before_the_upgrade() {
-    let (bed, sim) = cluster(2, 2).await;
-    let services = bed.services();
+    let (k8s, sim) = cluster(2, 2).await;
+    let services = k8s.services();
     let plant = async |name: &str, maker: Option<&str>| {
         let service = services.add(name, annotations(json!({ "name": name })), json!({})).await;
         let made = LoadBalancer::new(name)
@@ -102,7 +102,7 @@ async fn the_first_format_s_marks_are_recognised_even_if_the_identity_was_lost_b
     plant("adopted", Some("dead")).await;
     services.begin_deleting("adopted").await;
 
-    let _kubemoor = serving(&bed, &sim).start();
+    let _kubemoor = serving(&k8s, &sim).start();
     for made in [frozen, plain] {
         has_targets(&sim, &made.name, &[1001, 1002]).await;
         services.synced(&made.name).await;
@@ -115,34 +115,34 @@ async fn the_first_format_s_marks_are_recognised_even_if_the_identity_was_lost_b
 
 #[tokio::test]
 async fn another_project_s_token_makes_nothing_and_proves_nothing_gone() {
-    let (bed, sim) = cluster(1, 1).await;
+    let (k8s, sim) = cluster(1, 1).await;
     let mut staging = Project::new("staging");
     staging.servers.insert(2001, Server::new("node-1").ipv4("203.0.113.1"));
     sim.edit(|hetzner| hetzner.projects.insert("staging".into(), staging));
-    let file = bed.write("token", TOKEN);
+    let file = k8s.write("token", TOKEN);
     let run = || {
-        let launch = serving(&bed, &sim).env("HCLOUD_TOKEN", "").env("HCLOUD_TOKEN_FILE", &file);
+        let launch = serving(&k8s, &sim).env("HCLOUD_TOKEN", "").env("HCLOUD_TOKEN_FILE", &file);
         launch.arg("--leader-elect=false").start()
     };
-    let (services, kubemoor) = (bed.services(), run());
+    let (services, kubemoor) = (k8s.services(), run());
     for name in ["web", "leaving"] {
-        add_named(&bed, name).await;
+        add_named(&k8s, name).await;
         services.synced(name).await;
     }
     let address = services.get("web").await.ingress;
     sim.reset_calls();
 
-    bed.write("token", "staging");
+    k8s.write("token", "staging");
     services.finding("web", "WrongProject", &["node-1", "HCLOUD_TOKEN"]).await;
     drop(kubemoor);
     services.begin_deleting("leaving").await;
-    add_named(&bed, "new").await;
+    add_named(&k8s, "new").await;
     let _kubemoor = run();
     services.finding("leaving", "WrongProject", &["keeps its finalizer"]).await;
     assert!(!services.finding("new", "WrongProject", &["no load balancer is made"]).await.has_finalizer);
     assert_eq!((services.get("web").await.ingress, sim.calls().writes), (address.clone(), 0));
 
-    bed.write("token", TOKEN);
+    k8s.write("token", TOKEN);
     services.gone("leaving").await;
     services.synced("new").await;
     assert_eq!(services.synced("web").await.ingress, address);
@@ -151,8 +151,8 @@ async fn another_project_s_token_makes_nothing_and_proves_nothing_gone() {
 
 #[tokio::test]
 async fn a_restored_copy_leaves_production_s_balancers_alone_until_it_opts_in() {
-    let (bed, sim) = cluster(3, 2).await;
-    let (services, production) = (bed.services(), serving(&bed, &sim).arg("--leader-elect=false").start());
+    let (k8s, sim) = cluster(3, 2).await;
+    let (services, production) = (k8s.services(), serving(&k8s, &sim).arg("--leader-elect=false").start());
     for name in ["web", "deleted"] {
         // Production once took a balancer over, and the annotation is in the snapshot.
         services
@@ -166,64 +166,64 @@ async fn a_restored_copy_leaves_production_s_balancers_alone_until_it_opts_in() 
     // The copy has a Node of its own. At first, production's seem Ready, with the heartbeats of the snapshot.
     for name in ["node-1", "node-2"] {
         let old = json!({ "status": { "conditions": [{ "type": "Ready", "lastHeartbeatTime": "2026-01-01T00:00:00Z" }] } });
-        bed.nodes.patch_status(name, &Default::default(), &kube::api::Patch::Strategic(old)).await.unwrap();
+        k8s.nodes.patch_status(name, &Default::default(), &kube::api::Patch::Strategic(old)).await.unwrap();
     }
-    bed.add(in_service(3)).await;
-    let copy = serving(&bed, &sim).start();
+    k8s.add(in_service(3)).await;
+    let copy = serving(&k8s, &sim).start();
     services.finding("web", "BalancerPending", &["yet to show that they report"]).await;
-    bed.nodes.delete("node-2", &Default::default()).await.unwrap();
-    bed.set_ready("node-1", Ready::Unknown).await;
+    k8s.nodes.delete("node-2", &Default::default()).await.unwrap();
+    k8s.set_ready("node-1", Ready::Unknown).await;
     let words = ["server 1001 (Node node-1, which is not Ready)", "server 1002 (no Node)", "restore drill"];
     let told = services.finding("web", "BalancerTaken", &words).await;
     services.delete("deleted").await;
-    assert!(bed.event("deleted", "BalancerLeftBehind").await.contains("may be a copy"));
+    assert!(k8s.event("deleted", "BalancerLeftBehind").await.contains("may be a copy"));
     copy.periods(15).await;
     assert_eq!((all_balancers(&sim), copy.metric(LEAKS).await), (before, 0.0));
 
     let command: Vec<_> = told.message.split("run: kubectl ").nth(1).unwrap().split(' ').collect();
-    bed.kubectl(&command, "").await.ok();
+    k8s.kubectl(&command, "").await.ok();
     has_targets(&sim, "web", &[1001, 1003]).await;
 }
 
 #[tokio::test]
 async fn a_real_cluster_whose_only_target_hangs_or_is_replaced_serves_the_next() {
-    let (bed, sim) = cluster(5, 1).await;
-    let run = || serving(&bed, &sim).arg("--leader-elect=false").start();
-    let (services, kubemoor) = (bed.services(), run());
-    add_named(&bed, "web").await;
+    let (k8s, sim) = cluster(5, 1).await;
+    let run = || serving(&k8s, &sim).arg("--leader-elect=false").start();
+    let (services, kubemoor) = (k8s.services(), run());
+    add_named(&k8s, "web").await;
     services.synced("web").await;
 
     // The machine hangs, and so fails the health check.
-    bed.set_ready("node-1", Ready::Unknown).await;
+    k8s.set_ready("node-1", Ready::Unknown).await;
     edit(&sim, "web", |balancer| balancer.targets[0].health = "unhealthy".into());
-    bed.add(in_service(2)).await;
+    k8s.add(in_service(2)).await;
     has_targets(&sim, "web", &[1001, 1002]).await;
 
     // The Nodes are deleted before the next one joins, and their servers run on.
     for name in ["node-1", "node-2"] {
-        bed.nodes.delete(name, &Default::default()).await.unwrap();
+        k8s.nodes.delete(name, &Default::default()).await.unwrap();
     }
     services.finding("web", "UnAvailableLoadBalancer", &[]).await;
-    bed.add(in_service(3)).await;
+    k8s.add(in_service(3)).await;
     has_targets(&sim, "web", &[1003]).await;
 
     // Only the kubelet hangs, but a Node of the control plane shows that this is no copy.
-    bed.add(in_service(4).label("node.kubernetes.io/exclude-from-external-load-balancers", "")).await;
+    k8s.add(in_service(4).label("node.kubernetes.io/exclude-from-external-load-balancers", "")).await;
     services.until("web", "a witness", |seen| seen.record["witness"]["name"] == "node-4").await;
     drop(kubemoor);
-    bed.set_ready("node-3", Ready::Unknown).await;
-    bed.add(in_service(5)).await;
+    k8s.set_ready("node-3", Ready::Unknown).await;
+    k8s.add(in_service(5)).await;
     let _kubemoor = run();
     has_targets(&sim, "web", &[1003, 1005]).await;
 }
 
 #[tokio::test]
 async fn a_new_balancer_whose_first_target_is_not_ready_still_gets_the_others() {
-    let (bed, sim) = cluster(2, 2).await;
-    let kubemoor = serving(&bed, &sim).start();
-    bed.synced("node-1").await;
-    bed.set_ready("node-1", Ready::Unknown).await;
-    let (services, refusal) = (bed.services(), kubemoor_sim::Fault::status(422).path("add_target").after(1));
+    let (k8s, sim) = cluster(2, 2).await;
+    let kubemoor = serving(&k8s, &sim).start();
+    k8s.synced("node-1").await;
+    k8s.set_ready("node-1", Ready::Unknown).await;
+    let (services, refusal) = (k8s.services(), kubemoor_sim::Fault::status(422).path("add_target").after(1));
     sim.inject(refusal);
     services.add("web", json!({}), json!({})).await;
     services.finding("web", "UpdateLoadBalancerFailed", &["node-2"]).await;

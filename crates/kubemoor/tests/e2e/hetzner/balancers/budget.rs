@@ -9,7 +9,7 @@ const NODES: u16 = 148;
 
 #[tokio::test]
 async fn bulk_work_leaves_a_fifth_of_the_budget_and_urgent_work_goes_first() {
-    let (bed, sim) = cluster(NODES, NODES).await;
+    let (k8s, sim) = cluster(NODES, NODES).await;
     let budget = |sim: &HetznerSim| sim.edit(|hetzner| hetzner.project().rate_limit.remaining());
     sim.edit(|hetzner| {
         hetzner.load_balancer_quota = SERVICES + 1;
@@ -17,11 +17,11 @@ async fn bulk_work_leaves_a_fifth_of_the_budget_and_urgent_work_goes_first() {
         hetzner.project().rate_limit = RateLimit::new(3600, Duration::from_secs(3600));
         hetzner.project().rate_limit.set_remaining(1400);
     });
-    let (services, names) = (bed.services(), (0..SERVICES).map(|n| format!("web-{n}")));
+    let (services, names) = (k8s.services(), (0..SERVICES).map(|n| format!("web-{n}")));
     for name in names.clone() {
         services.add(&name, annotations(json!({ "name": name, "type": "lb31" })), json!({})).await;
     }
-    let _kubemoor = serving(&bed, &sim).arg("--cloud-sync-period=1h").start();
+    let _kubemoor = serving(&k8s, &sim).arg("--cloud-sync-period=1h").start();
 
     for name in names {
         let told = services.finding(&name, "CloudRateLimited", &["its own changes"]).await;

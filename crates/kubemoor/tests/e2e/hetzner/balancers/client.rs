@@ -6,21 +6,21 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs Hetzner's Python client: cargo xtask test --all"]
 async fn hetzner_s_own_client_reads_back_what_kubemoor_made_and_what_it_removes_returns() {
-    let (bed, sim) = cluster(1, 0).await;
+    let (k8s, sim) = cluster(1, 0).await;
     sim.edit(|hetzner| hetzner.project().dns_zones.insert("example.com".into()));
-    bed.add(joining("node-1").pod_cidr("10.244.1.0/24")).await;
-    let launch = serving(&bed, &sim).env("HCLOUD_NETWORK", NETWORK_NAME);
+    k8s.add(joining("node-1").pod_cidr("10.244.1.0/24")).await;
+    let launch = serving(&k8s, &sim).env("HCLOUD_NETWORK", NETWORK_NAME);
     let _kubemoor = launch.arg("--cluster-cidr=10.244.0.0/16").arg("--cluster-id=test").start();
     let wishes = json!({
         "name": "web", "use-private-ip": "true", "kubemoor.dev/port-443.protocol": "https",
         "certificate-type": "managed", "http-managed-certificate-domains": "example.com",
     });
     let ports = json!([{ "name": "ssh", "port": 22 }, { "name": "tls", "port": 443 }]);
-    bed.services()
+    k8s.services()
         .add("web", annotations(wishes), json!({ "ports": ports, "externalTrafficPolicy": "Local" }))
         .await;
-    let service = bed.services().synced("web").await;
-    bed.until("node-1", "routed", |node| node.network_unavailable.starts_with("False")).await;
+    let service = k8s.services().synced("web").await;
+    k8s.until("node-1", "routed", |node| node.network_unavailable.starts_with("False")).await;
 
     let check = json!(["http", service.health_check_node_port]);
     let expected = json!({

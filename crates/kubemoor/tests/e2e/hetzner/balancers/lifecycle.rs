@@ -4,8 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn a_service_gets_its_balancer_rests_is_repaired_and_takes_it_along() {
-    let (bed, sim) = cluster(2, 2).await;
-    let (services, kubemoor) = (bed.services(), serving(&bed, &sim).start());
+    let (k8s, sim) = cluster(2, 2).await;
+    let (services, kubemoor) = (k8s.services(), serving(&k8s, &sim).start());
     let uid = services.add("web", json!({}), json!({})).await.uid;
     let service = services.synced("web").await;
 
@@ -14,13 +14,13 @@ async fn a_service_gets_its_balancer_rests_is_repaired_and_takes_it_along() {
     assert_eq!(service.ingress, [&made.ipv4, &made.ipv6].map(|ip| format!("{} VIP", ip.as_ref().unwrap())));
     assert_eq!(made.listeners, [(80, Listener::tcp(service.node_ports[0]))].into());
     assert_eq!((made.server_targets(), &made.labels[GO_LABEL]), ([1001, 1002].into(), &uid));
-    bed.event("web", "EnsuringLoadBalancer").await;
-    bed.event("web", "EnsuredLoadBalancer").await;
+    k8s.event("web", "EnsuringLoadBalancer").await;
+    k8s.event("web", "EnsuredLoadBalancer").await;
 
     kubemoor.periods(2).await;
-    let writes = (bed.writes(), sim.calls().writes);
+    let writes = (k8s.writes(), sim.calls().writes);
     kubemoor.periods(5).await;
-    assert_eq!((bed.writes(), sim.calls().writes), writes, "something is written at rest");
+    assert_eq!((k8s.writes(), sim.calls().writes), writes, "something is written at rest");
 
     edit(&sim, &name, |balancer| {
         balancer.remove_target(&TargetKind::Server(1001));
@@ -28,17 +28,17 @@ async fn a_service_gets_its_balancer_rests_is_repaired_and_takes_it_along() {
     });
     has_targets(&sim, &name, &[1001, 1002]).await;
     has(&sim, &name, made.listeners, |balancer| balancer.listeners.clone()).await;
-    assert!(bed.event("web", "UpdatedLoadBalancer").await.contains("add Node node-1"));
+    assert!(k8s.event("web", "UpdatedLoadBalancer").await.contains("add Node node-1"));
     services.wipe_status("web").await;
     assert_eq!(services.synced("web").await, service);
 
     services.delete("web").await;
     assert_eq!(sim.edit(|hetzner| names(hetzner.project())), [""; 0]);
-    bed.event("web", "DeletingLoadBalancer").await;
-    bed.event("web", "DeletedLoadBalancer").await;
+    k8s.event("web", "DeletingLoadBalancer").await;
+    k8s.event("web", "DeletedLoadBalancer").await;
     assert!(!kubemoor.process.log().contains("left behind"));
 
-    add_named(&bed, "forced").await;
+    add_named(&k8s, "forced").await;
     services.synced("forced").await;
     services
         .edit("forced", json!({ "metadata": { "finalizers": null }, "spec": { "type": "ClusterIP" } }))
@@ -49,9 +49,9 @@ async fn a_service_gets_its_balancer_rests_is_repaired_and_takes_it_along() {
 
 #[tokio::test]
 async fn a_change_of_type_and_back_or_a_balancer_deleted_first_leaves_nothing_stuck_or_leaked() {
-    let (bed, sim) = cluster(1, 1).await;
+    let (k8s, sim) = cluster(1, 1).await;
     sim.edit(|hetzner| hetzner.project().dns_zones.insert("example.com".into()));
-    let (services, _kubemoor) = (bed.services(), serving(&bed, &sim).start());
+    let (services, _kubemoor) = (k8s.services(), serving(&k8s, &sim).start());
     let managed = json!({
         "name": "web", "protocol": "https", "certificate-type": "managed", "http-managed-certificate-domains": "example.com",
     });
@@ -85,10 +85,10 @@ async fn a_change_of_type_and_back_or_a_balancer_deleted_first_leaves_nothing_st
 
 #[tokio::test]
 async fn settings_take_effect_in_place_and_a_bad_one_is_held_back() {
-    let (bed, sim) = cluster(1, 1).await;
+    let (k8s, sim) = cluster(1, 1).await;
     let (services, kubemoor) =
-        (bed.services(), serving(&bed, &sim).env("HCLOUD_NETWORK", NETWORK_NAME).start());
-    add_named(&bed, "web").await;
+        (k8s.services(), serving(&k8s, &sim).env("HCLOUD_NETWORK", NETWORK_NAME).start());
+    add_named(&k8s, "web").await;
     assert_eq!(services.synced("web").await.ingress.len(), 3);
     let address = balancer(&sim, "web").ipv4.unwrap();
 
@@ -135,14 +135,14 @@ async fn settings_take_effect_in_place_and_a_bad_one_is_held_back() {
 
 #[tokio::test]
 async fn a_controller_with_a_class_serves_and_releases_only_that_class() {
-    let (bed, sim) = cluster(1, 1).await;
-    let services = bed.services();
+    let (k8s, sim) = cluster(1, 1).await;
+    let services = k8s.services();
     for (name, class) in
         [("ours", Some("example.com/hetzner")), ("theirs", Some("example.com/other")), ("plain", None)]
     {
         services.add(name, annotations(json!({ "name": name })), json!({ "loadBalancerClass": class })).await;
     }
-    let _kubemoor = serving(&bed, &sim).arg("--load-balancer-class=example.com/hetzner").start();
+    let _kubemoor = serving(&k8s, &sim).arg("--load-balancer-class=example.com/hetzner").start();
     services.synced("ours").await;
     assert_eq!(sim.edit(|hetzner| names(hetzner.project())), ["ours"]);
     for name in ["theirs", "plain"] {

@@ -4,10 +4,10 @@ use super::*;
 
 #[tokio::test]
 async fn ports_switch_between_tcp_http_and_tls_each_on_its_own() {
-    let (bed, sim) = cluster(1, 1).await;
+    let (k8s, sim) = cluster(1, 1).await;
     let certificate = sim
         .edit(|hetzner| hetzner.project().add_certificate(Certificate::uploaded("shop", &["example.com"])));
-    let (services, _kubemoor) = (bed.services(), serving(&bed, &sim).start());
+    let (services, _kubemoor) = (k8s.services(), serving(&k8s, &sim).start());
     let ports = json!({ "ports": [{ "name": "http", "port": 80 }, { "name": "tls", "port": 443 }] });
     let nodes = services.add("web", annotations(json!({ "name": "web" })), ports).await.node_ports;
     let listens = async |expected: Vec<(u16, Listener)>| {
@@ -46,14 +46,14 @@ async fn ports_switch_between_tcp_http_and_tls_each_on_its_own() {
 
 #[tokio::test]
 async fn a_managed_certificate_is_reissued_for_new_domains_and_the_old_one_serves_until_then() {
-    let (bed, sim) = cluster(1, 1).await;
+    let (k8s, sim) = cluster(1, 1).await;
     sim.edit(|hetzner| {
         hetzner.project().dns_zones.insert("example.com".into());
         hetzner
             .project()
             .add_certificate(Certificate::managed("shop", &["example.com"]).label(GO_LABEL, "dead"));
     });
-    let (services, _kubemoor) = (bed.services(), serving(&bed, &sim).start());
+    let (services, _kubemoor) = (k8s.services(), serving(&k8s, &sim).start());
     let managed = json!({
         "name": "web", "protocol": "https", "certificate-type": "managed",
         "http-managed-certificate-name": "shop", "http-managed-certificate-domains": "example.com",

@@ -17,20 +17,20 @@ const GO_LABEL: &str = "hcloud-ccm/service-uid";
 const LEAKS: &str = "kubemoor_findings{code=\"BalancerLeaked\"}";
 
 /// With a Node in service for each of the first `nodes` servers.
-pub async fn cluster(servers: u16, nodes: u16) -> (Bed, HetznerSim) {
-    let (bed, sim) = start(servers).await;
+pub async fn cluster(servers: u16, nodes: u16) -> (TestCluster, HetznerSim) {
+    let (k8s, sim) = start(servers).await;
     for n in 1..=nodes {
-        bed.add(in_service(n)).await;
+        k8s.add(in_service(n)).await;
     }
-    (bed, sim)
+    (k8s, sim)
 }
 
 fn in_service(n: u16) -> NodeBuilder {
     NodeBuilder::new(format!("node-{n}")).provider_id(format!("hcloud://{}", 1000 + n))
 }
 
-pub fn serving(bed: &Bed, sim: &HetznerSim) -> Launch {
-    launch(bed, sim).env("HCLOUD_LOAD_BALANCERS_LOCATION", "fsn1")
+pub fn serving(k8s: &TestCluster, sim: &HetznerSim) -> Launch {
+    launch(k8s, sim).env("HCLOUD_LOAD_BALANCERS_LOCATION", "fsn1")
 }
 
 /// Gives Hetzner's prefix to each key that has none.
@@ -42,8 +42,8 @@ pub fn annotations(short: Value) -> Value {
 }
 
 /// A Service on port 80 that asks for a balancer of its own name.
-pub async fn add_named(bed: &Bed, name: &str) {
-    bed.services().add(name, annotations(json!({ "name": name })), json!({})).await;
+pub async fn add_named(k8s: &TestCluster, name: &str) {
+    k8s.services().add(name, annotations(json!({ "name": name })), json!({})).await;
 }
 
 pub fn edit<T>(sim: &HetznerSim, name: &str, change: impl FnOnce(&mut LoadBalancer) -> T) -> T {

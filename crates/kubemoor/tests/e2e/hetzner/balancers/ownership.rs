@@ -2,14 +2,14 @@ use super::*;
 
 #[tokio::test]
 async fn a_balancer_of_the_go_controller_is_adopted_in_place_and_goes_as_it_would_have() {
-    let (bed, sim) = cluster(1, 1).await;
-    let services = bed.services();
+    let (k8s, sim) = cluster(1, 1).await;
+    let services = k8s.services();
     let web = services.add("web", json!({}), json!({})).await;
     let made = LoadBalancer::of_go_controller(&web.uid)
         .listener(80, Listener::tcp(web.node_ports[0]))
         .target(Target::server(1001));
     sim.edit(|hetzner| hetzner.project().add_load_balancer(made.clone()));
-    let _kubemoor = serving(&bed, &sim).start();
+    let _kubemoor = serving(&k8s, &sim).start();
 
     assert!(services.synced("web").await.ingress[0].starts_with(made.ipv4.as_ref().unwrap()));
     let adopted = balancer(&sim, &made.name);
@@ -21,7 +21,7 @@ async fn a_balancer_of_the_go_controller_is_adopted_in_place_and_goes_as_it_woul
     for balancer in [stale("stale"), stale("safe").protected(), by_hand.clone(), LoadBalancer::new("opted")] {
         let name = balancer.name.clone();
         sim.edit(|hetzner| hetzner.project().add_load_balancer(balancer));
-        add_named(&bed, &name).await;
+        add_named(&k8s, &name).await;
         services.synced(&name).await;
     }
     assert_eq!(Vec::from_iter(balancer(&sim, "by-hand").listeners.into_keys()), [22, 80]);
@@ -31,18 +31,18 @@ async fn a_balancer_of_the_go_controller_is_adopted_in_place_and_goes_as_it_woul
     }
     assert_eq!(sim.edit(|hetzner| names(hetzner.project())), ["safe", "by-hand"]);
     assert_eq!(balancer(&sim, "by-hand"), by_hand);
-    assert!(bed.event("by-hand", "BalancerLeftBehind").await.contains("kubemoor.dev/delete-balancer"));
-    assert!(bed.event("safe", "BalancerLeftBehind").await.contains("protected"));
+    assert!(k8s.event("by-hand", "BalancerLeftBehind").await.contains("kubemoor.dev/delete-balancer"));
+    assert!(k8s.event("safe", "BalancerLeftBehind").await.contains("protected"));
 }
 
 #[tokio::test]
 async fn what_is_another_service_s_or_another_cluster_s_is_not_taken_changed_or_deleted() {
-    let (bed, sim) = cluster(2, 1).await;
+    let (k8s, sim) = cluster(2, 1).await;
     let theirs = LoadBalancer::new("theirs").listener(22, Listener::tcp(22)).target(Target::server(1002));
     let marked = LoadBalancer::new("marked").label("kubemoor.dev/cluster", "other");
     sim.edit(|hetzner| [&theirs, &marked].map(|one| hetzner.project().add_load_balancer(one.clone())));
-    let (services, _kubemoor) = (bed.services(), serving(&bed, &sim).start());
-    add_named(&bed, "web").await;
+    let (services, _kubemoor) = (k8s.services(), serving(&k8s, &sim).start());
+    add_named(&k8s, "web").await;
     services.synced("web").await;
     let before = sim.edit(|hetzner| hetzner.project().load_balancers.clone());
 

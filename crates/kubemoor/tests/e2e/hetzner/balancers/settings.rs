@@ -10,8 +10,8 @@ fn ports(balancer: &LoadBalancer) -> Vec<u16> {
 
 #[tokio::test]
 async fn a_bad_setting_is_held_back_and_the_targets_follow_unless_it_decides_them() {
-    let (bed, sim) = cluster(3, 1).await;
-    let (services, kubemoor) = (bed.services(), serving(&bed, &sim).start());
+    let (k8s, sim) = cluster(3, 1).await;
+    let (services, kubemoor) = (k8s.services(), serving(&k8s, &sim).start());
     services.add("web", annotations(json!({ "name": "web", "health-check-retries": "2" })), json!({})).await;
     let address = services.synced("web").await.ingress;
     let listeners = balancer(&sim, "web").listeners;
@@ -19,15 +19,15 @@ async fn a_bad_setting_is_held_back_and_the_targets_follow_unless_it_decides_the
     let edited = json!({ "health-check-retries": "three", "algorithm-type": "least_connections" });
     services.annotate("web", annotations(edited)).await;
     services.finding("web", "AnnotationInvalid", &["health-check-retries", "held back"]).await;
-    bed.add(in_service(2)).await;
-    bed.nodes.delete("node-1", &Default::default()).await.unwrap();
+    k8s.add(in_service(2)).await;
+    k8s.nodes.delete("node-1", &Default::default()).await.unwrap();
     has_targets(&sim, "web", &[1002]).await;
     let held = balancer(&sim, "web");
     assert_eq!((held.listeners, &*held.algorithm), (listeners, "least_connections"));
 
     services.annotate("web", annotations(json!({ "node-selector": "tier: edge" }))).await;
     services.finding("web", "AnnotationInvalid", &["node-selector"]).await;
-    bed.add(in_service(3)).await;
+    k8s.add(in_service(3)).await;
     kubemoor.periods(3).await;
     assert_eq!(balancer(&sim, "web").server_targets(), [1002].into());
     sim.edit(|hetzner| hetzner.project().servers.remove(&1002));
@@ -35,7 +35,7 @@ async fn a_bad_setting_is_held_back_and_the_targets_follow_unless_it_decides_the
 
     // So does a balancer whose every target the cloud refuses.
     sim.edit(|hetzner| hetzner.project().servers.get_mut(&1003).unwrap().location = "ash".into());
-    bed.nodes.delete("node-2", &Default::default()).await.unwrap();
+    k8s.nodes.delete("node-2", &Default::default()).await.unwrap();
     services
         .annotate("web", annotations(json!({ "node-selector": null, "health-check-retries": null })))
         .await;
@@ -45,8 +45,8 @@ async fn a_bad_setting_is_held_back_and_the_targets_follow_unless_it_decides_the
 
 #[tokio::test]
 async fn source_ranges_open_no_port_unless_the_service_opts_in_and_close_none() {
-    let (bed, sim) = cluster(2, 1).await;
-    let (services, _kubemoor) = (bed.services(), serving(&bed, &sim).start());
+    let (k8s, sim) = cluster(2, 1).await;
+    let (services, _kubemoor) = (k8s.services(), serving(&k8s, &sim).start());
     let add = async |name: &str, ranges: &[&str]| {
         services
             .add(name, annotations(json!({ "name": name })), json!({ "loadBalancerSourceRanges": ranges }))
@@ -65,7 +65,7 @@ async fn source_ranges_open_no_port_unless_the_service_opts_in_and_close_none() 
         .edit("web", json!({ "spec": { "loadBalancerSourceRanges": ["198.51.100.0/24"], "ports": two } }))
         .await;
     assert_eq!(services.finding("web", "SettingUnsupported", &["no port is opened"]).await.ingress, address);
-    bed.add(in_service(2)).await;
+    k8s.add(in_service(2)).await;
     has_targets(&sim, "web", &[1001, 1002]).await;
     assert_eq!(ports(&balancer(&sim, "web")), [80]);
 
@@ -78,8 +78,8 @@ async fn source_ranges_open_no_port_unless_the_service_opts_in_and_close_none() 
 
 #[tokio::test]
 async fn a_takeover_keeps_a_local_service_s_health_check_until_it_is_edited_or_opts_in() {
-    let (bed, sim) = cluster(1, 1).await;
-    let services = bed.services();
+    let (k8s, sim) = cluster(1, 1).await;
+    let services = k8s.services();
     let local = json!({ "externalTrafficPolicy": "Local" });
     for name in ["edited", "opted"] {
         let service = services.add(name, annotations(json!({ "name": name })), local.clone()).await;
@@ -88,7 +88,7 @@ async fn a_takeover_keeps_a_local_service_s_health_check_until_it_is_edited_or_o
             hetzner.project().add_load_balancer(made.listener(80, Listener::tcp(service.node_ports[0])))
         });
     }
-    let run = || serving(&bed, &sim).arg("--leader-elect=false").start();
+    let run = || serving(&k8s, &sim).arg("--leader-elect=false").start();
     let first = run();
     for name in ["edited", "opted"] {
         assert!(
@@ -123,14 +123,16 @@ async fn a_takeover_keeps_a_local_service_s_health_check_until_it_is_edited_or_o
 async fn an_api_server_that_drops_ip_mode_is_told_of_and_not_written_to_for_ever() {
     let old = ControlPlane::builder().audit().api_server_flag("--emulated-version=1.31");
     let old = old.api_server_flag("--feature-gates=LoadBalancerIPMode=false").start().await.unwrap();
-    let (bed, sim) =
-        (Bed::on(old, rbac::hcloud_ccm()).await, HetznerSim::start(Hetzner::seeded(1)).await.unwrap());
-    bed.add(in_service(1)).await;
-    let (services, kubemoor) = (bed.services(), serving(&bed, &sim).start());
+    let (k8s, sim) = (
+        TestCluster::on(old, rbac::hcloud_ccm()).await,
+        HetznerSim::start(Hetzner::seeded(1)).await.unwrap(),
+    );
+    k8s.add(in_service(1)).await;
+    let (services, kubemoor) = (k8s.services(), serving(&k8s, &sim).start());
     services.add("web", annotations(json!({ "uses-proxyprotocol": "true" })), json!({})).await;
     services.finding("web", "SettingUnsupported", &["drops ipMode"]).await;
     kubemoor.periods(2).await;
-    let writes = bed.writes();
+    let writes = k8s.writes();
     kubemoor.periods(4).await;
-    assert_eq!(bed.writes(), writes);
+    assert_eq!(k8s.writes(), writes);
 }

@@ -16,17 +16,21 @@ use super::*;
 /// A container starts with a copy of its whole image.
 const POD_PATIENCE: Duration = Duration::from_secs(180);
 
-struct Rig {
+struct Fixture {
     kubelet: Kubelet,
-    bed: Bed,
+    k8s: TestCluster,
 }
 
-impl Rig {
+impl Fixture {
     async fn start(kubelet: KubeletBuilder) -> Self {
-        let bed = Bed::with_workloads().await;
+        let k8s = TestCluster::with_workloads().await;
         Self {
-            kubelet: kubelet.image(packed("kubemoor-{arch}.oci.tar")).start(&bed.cluster).await.unwrap(),
-            bed,
+            kubelet: kubelet
+                .image(packed("kubemoor-{arch}.oci.tar"))
+                .start(&k8s.control_plane)
+                .await
+                .unwrap(),
+            k8s,
         }
     }
 
@@ -35,7 +39,7 @@ impl Rig {
     }
 
     async fn rolled_out(&self) {
-        eventually("the controller to be ready", POD_PATIENCE, async || self.bed.is_rolled_out(1).await)
+        eventually("the controller to be ready", POD_PATIENCE, async || self.k8s.is_rolled_out(1).await)
             .await;
     }
 
@@ -49,7 +53,7 @@ impl Rig {
 
     /// Starts a pod on the Node, and gives it the API server's address, as nothing serves its Service here.
     async fn run_pod(&self, name: &str, mut spec: Value) {
-        let url = self.bed.cluster.url();
+        let url = self.k8s.control_plane.url();
         let (host, port) = url.trim_start_matches("https://").split_once(':').unwrap();
         let address = [("KUBERNETES_SERVICE_HOST", host), ("KUBERNETES_SERVICE_PORT", port)];
         for container in spec["containers"].as_array_mut().unwrap() {
@@ -65,12 +69,12 @@ impl Rig {
         (spec["hostNetwork"], spec["dnsPolicy"], spec["restartPolicy"]) =
             (json!(true), json!("Default"), json!("Never"));
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": NAMESPACE}, "spec": spec});
-        self.bed.apply(&pod.to_string()).await;
+        self.k8s.apply(&pod.to_string()).await;
     }
 
     /// Waits for the pod's containers to end, and fails unless all succeeded. Returns what they printed.
     async fn succeeds(&self, name: &str) -> String {
-        let pods = Api::<Pod>::namespaced(self.bed.cluster.client(), NAMESPACE);
+        let pods = Api::<Pod>::namespaced(self.k8s.control_plane.client(), NAMESPACE);
         let ended = async || {
             let status = pods.get(name).await?.status.context("it has no status")?;
             ensure!(matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")), "{status:?}");
@@ -84,13 +88,16 @@ impl Rig {
     }
 
     fn assert_never_forbidden(&self, account: &str) {
-        let requests =
-            self.bed.cluster.requests_of(&format!("system:serviceaccount:{NAMESPACE}:{account}")).unwrap();
+        let requests = self
+            .k8s
+            .control_plane
+            .requests_of(&format!("system:serviceaccount:{NAMESPACE}:{account}"))
+            .unwrap();
         assert!(!requests.is_empty() && requests.forbidden().is_empty(), "{:#?}", requests.forbidden());
     }
 }
 
-impl Drop for Rig {
+impl Drop for Fixture {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("---- the pods' logs ----\n{}", self.kubelet.pod_log(NAMESPACE, ""));

@@ -9,13 +9,13 @@ use kubemoor_testbed::rbac;
 use super::*;
 use crate::proxmox::joining;
 
-impl Rig {
+impl Fixture {
     /// Returns a volume of the Secret that only its owner, root, may read.
     async fn secret(&self, name: &str, key: &str, text: &str) -> Value {
         let metadata = json!({"name": name, "namespace": NAMESPACE});
         let secret =
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {key: text}});
-        self.bed.apply(&secret.to_string()).await;
+        self.k8s.apply(&secret.to_string()).await;
         json!({"name": "config", "secret": {"secretName": name, "defaultMode": 0o400}})
     }
 }
@@ -23,8 +23,8 @@ impl Rig {
 #[tokio::test]
 #[ignore = "needs root: cargo xtask test --all"]
 async fn each_cloud_controller_starts_in_its_own_way() {
-    let rig = Rig::start(Kubelet::builder("host").flag("--provider-id=testbed://host")).await;
-    rig.bed.cluster.set_rules(&rig.bed.user, rbac::openstack_ccm()).await.unwrap();
+    let fixture = Fixture::start(Kubelet::builder("host").flag("--provider-id=testbed://host")).await;
+    fixture.k8s.control_plane.set_rules(&fixture.k8s.user, rbac::openstack_ccm()).await.unwrap();
     let proxmox = crate::proxmox::sim([100]).await;
     let hetzner = HetznerSim::start(Hetzner::seeded(1)).await.unwrap();
     let openstack = OpenStackSim::start(OpenStack::seeded(2)).await.unwrap();
@@ -53,28 +53,28 @@ async fn each_cloud_controller_starts_in_its_own_way() {
         container["args"].as_array_mut().unwrap().extend(shared.map(Value::from));
         (container["name"], container["image"]) = (json!("manager"), json!(image("")));
         container["volumeMounts"] = json!([{"name": "config", "mountPath": "/etc/config"}]);
-        let volume = rig.secret(name, "config", &config).await;
-        rig.bed.add(node).await;
-        rig.run_pod(name, json!({"containers": [container], "volumes": [volume]})).await;
-        rig.logs(name, "starting").await;
-        rig.bed.synced(name).await;
-        rig.bed.kubectl(&["delete", "pod", name, "--namespace", NAMESPACE], "").await.ok();
+        let volume = fixture.secret(name, "config", &config).await;
+        fixture.k8s.add(node).await;
+        fixture.run_pod(name, json!({"containers": [container], "volumes": [volume]})).await;
+        fixture.logs(name, "starting").await;
+        fixture.k8s.synced(name).await;
+        fixture.k8s.kubectl(&["delete", "pod", name, "--namespace", NAMESPACE], "").await.ok();
     }
 
     let by_path = |cloud| {
         let command = [format!("/bin/{cloud}-cloud-controller-manager"), "--version".to_owned()];
         json!({"name": cloud, "image": image(""), "command": command})
     };
-    rig.run_pod("paths", json!({"containers": (["proxmox", "openstack"].map(by_path))})).await;
-    assert_eq!(rig.succeeds("paths").await.matches(VERSION).count(), 2);
+    fixture.run_pod("paths", json!({"containers": (["proxmox", "openstack"].map(by_path))})).await;
+    assert_eq!(fixture.succeeds("paths").await.matches(VERSION).count(), 2);
 }
 
 #[tokio::test]
 #[ignore = "needs root: cargo xtask test --all"]
 async fn each_csi_plugin_starts_through_the_entry_point_and_by_its_path() {
-    let rig = Rig::with_node_image(Kubelet::builder("vm-100")).await;
+    let fixture = Fixture::with_node_image(Kubelet::builder("vm-100")).await;
     let sim = crate::proxmox::sim([100]).await;
-    let config = rig.secret("csi", "config.yaml", &sim.cloud_config()).await;
+    let config = fixture.secret("csi", "config.yaml", &sim.cloud_config()).await;
     let sockets = ScratchDir::new().unwrap();
     let plugins = [
         ("controller", "", "--cloud-config=/etc/proxmox/config.yaml"),
@@ -96,7 +96,7 @@ async fn each_csi_plugin_starts_through_the_entry_point_and_by_its_path() {
         }
     }
     let volumes = json!([config, {"name": "socket", "hostPath": {"path": sockets.path()}}]);
-    rig.run_pod("plugins", json!({"containers": containers, "volumes": volumes})).await;
+    fixture.run_pod("plugins", json!({"containers": containers, "volumes": volumes})).await;
     for name in names {
         let listens = async || Ok(tokio::net::UnixStream::connect(sockets.path().join(&name)).await?);
         eventually(&format!("{name} to listen"), POD_PATIENCE, listens).await;

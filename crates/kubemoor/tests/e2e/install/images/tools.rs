@@ -19,7 +19,7 @@ const STEPS: &[&str] = &[
 #[tokio::test]
 #[ignore = "needs root: cargo xtask test --all"]
 async fn the_node_image_formats_checks_grows_and_encrypts() {
-    let rig = Rig::with_node_image(Kubelet::builder("host")).await;
+    let fixture = Fixture::with_node_image(Kubelet::builder("host")).await;
     let disks = ScratchDir::new().unwrap();
     disks.write("key", "a passphrase").unwrap();
     for name in ["ext4", "xfs", "luks"] {
@@ -35,8 +35,10 @@ async fn the_node_image_formats_checks_grows_and_encrypts() {
     };
     let mut steps: Vec<_> = STEPS.iter().enumerate().map(container).collect();
     let (last, volume) = (steps.pop(), json!({"name": "disks", "hostPath": {"path": disks.path()}}));
-    rig.run_pod("tools", json!({"initContainers": steps, "containers": [last], "volumes": [volume]})).await;
-    let printed = rig.succeeds("tools").await;
+    fixture
+        .run_pod("tools", json!({"initContainers": steps, "containers": [last], "volumes": [volume]}))
+        .await;
+    let printed = fixture.succeeds("tools").await;
     assert!(printed.contains("TYPE=ext4") && printed.contains("TYPE=xfs"), "{printed}");
 }
 

@@ -4,10 +4,12 @@ use super::*;
 
 #[tokio::test]
 async fn the_floating_ip_follows_the_service() {
-    let rig = Rig::start().await;
-    rig.region(|region| region.add_floating_ip(FloatingIp::new(&rig.net.external_network_id, "203.0.113.9")));
-    let (services, _kubemoor) = (rig.bed.services(), rig.run(""));
-    let first = rig.serve("web", json!({}), json!({})).await;
+    let fixture = Fixture::start().await;
+    fixture.region(|region| {
+        region.add_floating_ip(FloatingIp::new(&fixture.net.external_network_id, "203.0.113.9"))
+    });
+    let (services, _kubemoor) = (fixture.k8s.services(), fixture.run(""));
+    let first = fixture.serve("web", json!({}), json!({})).await;
     let ask_for = async |name, address: Value| {
         services.edit(name, json!({ "spec": { "loadBalancerIP": address } })).await
     };
@@ -16,34 +18,34 @@ async fn the_floating_ip_follows_the_service() {
     let seen = services.finding("web", "SyncLoadBalancerFailed", &["203.0.113.7", "already has"]).await;
     assert_eq!(seen.ingress, [format!("{first} VIP")]);
     ask_for("web", json!("203.0.113.9")).await;
-    rig.is_published_at("web", "203.0.113.9 VIP").await;
-    assert_eq!(rig.region(floating_ips), ["203.0.113.9"]);
+    fixture.is_published_at("web", "203.0.113.9 VIP").await;
+    assert_eq!(fixture.region(floating_ips), ["203.0.113.9"]);
 
     services.add("rival", json!({}), json!({ "loadBalancerIP": "203.0.113.9" })).await;
     services.finding("rival", "FloatingIpUnavailable", &["is in use"]).await;
     services.delete("rival").await;
 
     ask_for("web", Value::Null).await;
-    rig.annotate("web", json!({ INTERNAL: "true" })).await;
-    rig.is_published_at("web", &format!("{} VIP", rig.balancer("web").vip.address)).await;
-    assert_eq!(rig.region(floating_ips), ["203.0.113.9 detached"]);
+    fixture.annotate("web", json!({ INTERNAL: "true" })).await;
+    fixture.is_published_at("web", &format!("{} VIP", fixture.balancer("web").vip.address)).await;
+    assert_eq!(fixture.region(floating_ips), ["203.0.113.9 detached"]);
 
     // An address that was kept is not deleted with the next Service either.
-    rig.annotate("web", json!({ INTERNAL: null, "keep-floatingip": "true" })).await;
+    fixture.annotate("web", json!({ INTERNAL: null, "keep-floatingip": "true" })).await;
     let kept =
         services.until("web", "a new address", |seen| seen.annotations[ADDRESS].starts_with("203.")).await;
     let kept = &kept.annotations[ADDRESS];
     services.delete("web").await;
-    assert_eq!(&rig.serve("web", json!({}), json!({ "loadBalancerIP": kept })).await, kept);
+    assert_eq!(&fixture.serve("web", json!({}), json!({ "loadBalancerIP": kept })).await, kept);
     services.delete("web").await;
-    assert_eq!(rig.region(floating_ips), [format!("{kept} detached"), "203.0.113.9 detached".to_owned()]);
+    assert_eq!(fixture.region(floating_ips), [format!("{kept} detached"), "203.0.113.9 detached".to_owned()]);
 }
 
 #[tokio::test]
 async fn classes_and_annotations_place_the_addresses() {
-    let rig = Rig::start().await;
-    let net = &rig.net;
-    let side = rig.region(|region| {
+    let fixture = Fixture::start().await;
+    let net = &fixture.net;
+    let side = fixture.region(|region| {
         region.add_subnet(
             Subnet::new("dmz-1", &net.external_network_id, "198.18.1.0/24").tag("edge").exhausted(),
         );
@@ -57,15 +59,15 @@ async fn classes_and_annotations_place_the_addresses() {
         "subnet-id = {}\nfloating-subnet-id = {}\n[LoadBalancerClass \"Dmz\"]\nsubnet-id = {side}\nfloating-subnet = dmz-*\nfloating-subnet-tags = edge",
         net.subnet_id, net.external_subnet_id
     );
-    let (services, _kubemoor) = (rig.bed.services(), rig.run(&config));
-    assert!(rig.serve("plain", json!({}), json!({})).await.starts_with("203.0.113."));
+    let (services, _kubemoor) = (fixture.k8s.services(), fixture.run(&config));
+    assert!(fixture.serve("plain", json!({}), json!({})).await.starts_with("203.0.113."));
 
     services.add("dmz", prefixed(json!({ "class": "dmz" })), json!({})).await;
     services.finding("dmz", "BalancerMisconfigured", &["classes: Dmz"]).await;
-    rig.annotate("dmz", json!({ "class": "Dmz" })).await;
+    fixture.annotate("dmz", json!({ "class": "Dmz" })).await;
     assert!(services.synced("dmz").await.annotations[ADDRESS].starts_with("198.18.2."));
-    rig.has_members("dmz", &[A, B]).await;
-    let balancer = rig.balancer("dmz");
+    fixture.has_members("dmz", &[A, B]).await;
+    let balancer = fixture.balancer("dmz");
     assert_eq!(
         (&balancer.vip.subnet_id, balancer.pools[0].members[0].subnet_id.as_ref()),
         (&side, Some(&net.subnet_id))
@@ -73,55 +75,58 @@ async fn classes_and_annotations_place_the_addresses() {
 
     let inside = json!({ INTERNAL: "true", "subnet-id": side });
     assert_eq!(
-        rig.serve("inside", inside, json!({ "loadBalancerIP": "198.51.100.7" })).await,
+        fixture.serve("inside", inside, json!({ "loadBalancerIP": "198.51.100.7" })).await,
         "198.51.100.7"
     );
-    rig.annotate("inside", json!({ "subnet-id": net.subnet_id })).await;
+    fixture.annotate("inside", json!({ "subnet-id": net.subnet_id })).await;
     services.finding("inside", "SettingImmutable", &["subnet-id", &side]).await;
 
     let port = Port::new(&net.network_id, PROJECT_ID, &["192.0.2.77", "198.51.100.77"]);
-    let port = rig.region(|region| region.ports.add(port));
+    let port = fixture.region(|region| region.ports.add(port));
     assert_eq!(
-        rig.serve("pinned", json!({ INTERNAL: "true", "port-id": port }), json!({})).await,
+        fixture.serve("pinned", json!({ INTERNAL: "true", "port-id": port }), json!({})).await,
         "192.0.2.77"
     );
 }
 
 #[tokio::test]
 async fn a_dual_stack_service_gets_an_address_of_each_family() {
-    let rig = Rig::on(Bed::dual_stack(rbac::openstack_ccm()).await).await;
-    let server = join(&rig.bed, &rig.sim, Server::new("a").ip(A).ip("2001:db8::a")).await;
-    let (services, kubemoor) = (rig.bed.services(), rig.run("manage-security-groups = true"));
-    rig.bed.synced("a").await;
+    let fixture = Fixture::on(TestCluster::dual_stack(rbac::openstack_ccm()).await).await;
+    let server = join(&fixture.k8s, &fixture.sim, Server::new("a").ip(A).ip("2001:db8::a")).await;
+    let (services, kubemoor) = (fixture.k8s.services(), fixture.run("manage-security-groups = true"));
+    fixture.k8s.synced("a").await;
     let ports = json!([{ "name": "web", "port": 80 }, { "name": "dns", "port": 53, "protocol": "UDP" }]);
     let spec =
         json!({ "ipFamilyPolicy": "RequireDualStack", "ipFamilies": ["IPv6", "IPv4"], "ports": ports });
-    let address = rig.serve("both", json!({}), spec.clone()).await;
-    rig.serves("both", &["TCP 80 -> TCP 2001:db8::a".to_owned(), format!("UDP 53 -> UDP {A} 2001:db8::a")])
+    let address = fixture.serve("both", json!({}), spec.clone()).await;
+    fixture
+        .serves("both", &["TCP 80 -> TCP 2001:db8::a".to_owned(), format!("UDP 53 -> UDP {A} 2001:db8::a")])
         .await;
-    let vip = rig.balancer("both").vip.address;
+    let vip = fixture.balancer("both").vip.address;
     assert!(address.starts_with("203.0.113.") && vip.starts_with("2001:db8:"));
     assert_eq!(services.get("both").await.ingress, [format!("{vip} VIP"), format!("{address} VIP")]);
-    assert!(rig.region(|region| {
+    assert!(fixture.region(|region| {
         region.ports.of_device(&server).iter().all(|id| region.ports.all()[id].security_groups.len() == 2)
     }));
 
-    assert!(rig.serve("six", json!({}), json!({ "ipFamilies": ["IPv6"] })).await.starts_with("2001:db8:"));
-    assert_eq!(rig.region(floating_ips), [address]);
-    rig.assert_at_rest(&kubemoor).await;
+    assert!(
+        fixture.serve("six", json!({}), json!({ "ipFamilies": ["IPv6"] })).await.starts_with("2001:db8:")
+    );
+    assert_eq!(fixture.region(floating_ips), [address]);
+    fixture.assert_at_rest(&kubemoor).await;
     services.edit("six", json!({ "spec": { "ipFamilyPolicy": "PreferDualStack" } })).await;
     services.finding("six", "SettingImmutable", &["no IPv4 address"]).await;
 
     // On OVN the IPv4 address has a port of its own, which this Octavia does not show. Nor does it cap its pages.
     drop(kubemoor);
-    rig.region(|region| (region.octavia.max_version, region.octavia.page_size) = (28, 0));
-    let _kubemoor = rig.run("lb-provider = ovn\nmanage-security-groups = true");
-    assert!(rig.serve("ovn", json!({}), spec).await.starts_with("203.0.113."));
-    let balancer = rig.balancer("ovn");
+    fixture.region(|region| (region.octavia.max_version, region.octavia.page_size) = (28, 0));
+    let _kubemoor = fixture.run("lb-provider = ovn\nmanage-security-groups = true");
+    assert!(fixture.serve("ovn", json!({}), spec).await.starts_with("203.0.113."));
+    let balancer = fixture.balancer("ovn");
     assert_ne!(balancer.additional_vips[0].port_id, balancer.vip.port_id);
 
     // A request that is too large, here for a batch of two members, is a refusal like any other.
-    rig.region(|region| region.octavia.max_body_bytes = Some(200));
+    fixture.region(|region| region.octavia.max_body_bytes = Some(200));
     let ports = json!([{ "name": "web", "port": 80, "nodePort": 30999 }]);
     services.edit("ovn", json!({ "spec": { "ports": ports } })).await;
     let node_ports = |region: &mut Region| -> Vec<u16> {
@@ -132,5 +137,5 @@ async fn a_dual_stack_service_gets_an_address_of_each_family() {
             .map(|member| member.port)
             .collect()
     };
-    rig.sees("the members to move", node_ports, [30999; 2]).await;
+    fixture.sees("the members to move", node_ports, [30999; 2]).await;
 }

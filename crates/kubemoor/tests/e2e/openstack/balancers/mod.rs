@@ -12,7 +12,7 @@ use kubemoor_sim::Fault;
 use kubemoor_sim::openstack::{FloatingIp, Listener, LoadBalancer, Member, Pool, Region};
 use serde_json::{Value, json};
 
-use super::rig::*;
+use super::fixture::*;
 use super::*;
 
 const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
@@ -40,7 +40,7 @@ fn floating_ips(region: &mut Region) -> Vec<String> {
     lines
 }
 
-impl Rig {
+impl Fixture {
     /// A balancer for port 80 as the Go controller leaves it, with a floating IP. Returns its ID.
     fn add_go_balancer(&self, service: &str, members: &[&str], floating_ip: &str) -> String {
         let name = name_of(service);
@@ -64,15 +64,15 @@ impl Rig {
 
     /// Adds a Service and waits until it is served. Returns its address.
     async fn serve(&self, name: &str, annotations: Value, spec: Value) -> String {
-        self.bed.services().add(name, prefixed(annotations), spec).await;
-        self.bed.services().synced(name).await.annotations[ADDRESS].clone()
+        self.k8s.services().add(name, prefixed(annotations), spec).await;
+        self.k8s.services().synced(name).await.annotations[ADDRESS].clone()
     }
 
     async fn annotate(&self, name: &str, annotations: Value) {
-        self.bed.services().annotate(name, prefixed(annotations)).await;
+        self.k8s.services().annotate(name, prefixed(annotations)).await;
     }
 
     async fn is_published_at(&self, name: &str, ingress: &str) {
-        self.bed.services().until(name, ingress, |seen| seen.ingress == [ingress]).await;
+        self.k8s.services().until(name, ingress, |seen| seen.ingress == [ingress]).await;
     }
 }

@@ -25,76 +25,79 @@ fn guarded(region: &mut Region) -> Vec<String> {
 
 #[tokio::test]
 async fn the_security_group_follows_the_ports_the_nodes_and_the_config() {
-    let rig = Rig::start().await;
-    rig.bed.add(NodeBuilder::new("metal").provider_id("metal://1").address("InternalIP", "192.0.2.50")).await;
-    let (services, kubemoor) = (rig.bed.services(), rig.run("manage-security-groups = true"));
+    let fixture = Fixture::start().await;
+    fixture
+        .k8s
+        .add(NodeBuilder::new("metal").provider_id("metal://1").address("InternalIP", "192.0.2.50"))
+        .await;
+    let (services, kubemoor) = (fixture.k8s.services(), fixture.run("manage-security-groups = true"));
     let spec = json!({
         "ports": [{ "port": 80, "nodePort": 30080 }],
         "externalTrafficPolicy": "Local",
         "healthCheckNodePort": 30099,
     });
-    rig.serve("web", json!({}), spec).await;
-    rig.has_members("web", &[A, B, "192.0.2.50"]).await;
+    fixture.serve("web", json!({}), spec).await;
+    fixture.has_members("web", &[A, B, "192.0.2.50"]).await;
     let wanted = ["tcp 30080 192.0.2.0/24", "tcp 30099 192.0.2.0/24"];
-    assert_eq!(rig.region(rules), wanted);
-    assert_eq!(rig.region(guarded), [A, B]);
-    rig.assert_at_rest(&kubemoor).await;
+    assert_eq!(fixture.region(rules), wanted);
+    assert_eq!(fixture.region(guarded), [A, B]);
+    fixture.assert_at_rest(&kubemoor).await;
 
-    rig.region(|region| {
+    fixture.region(|region| {
         let rule = region.rules.values_mut().find(|rule| rule.port_min == Some(30080)).unwrap();
         rule.remote_ip_prefix = None;
         for id in region.ports.all().keys().cloned().collect::<Vec<_>>() {
             region.ports.edit(&id, |port| port.security_groups.truncate(1));
         }
     });
-    rig.sees("the rules", rules, wanted).await;
-    rig.sees("the ports", guarded, [A, B]).await;
+    fixture.sees("the rules", rules, wanted).await;
+    fixture.sees("the ports", guarded, [A, B]).await;
 
-    rig.annotate("web", json!({ "node-selector": "kubernetes.io/hostname=b" })).await;
-    rig.sees("the group to leave a former member", guarded, [B]).await;
-    rig.bed.write("config", &rig.config("manage-security-groups = false"));
-    rig.sees("the group to go", |region| region.security_groups.len(), 1).await;
+    fixture.annotate("web", json!({ "node-selector": "kubernetes.io/hostname=b" })).await;
+    fixture.sees("the group to leave a former member", guarded, [B]).await;
+    fixture.k8s.write("config", &fixture.config("manage-security-groups = false"));
+    fixture.sees("the group to go", |region| region.security_groups.len(), 1).await;
     services.synced("web").await;
 }
 
 #[tokio::test]
 async fn ovn_gets_what_it_can_do_and_the_service_hears_of_the_rest() {
-    let rig = Rig::start().await;
-    let (services, kubemoor) = (rig.bed.services(), rig.run("lb-provider = ovn"));
+    let fixture = Fixture::start().await;
+    let (services, kubemoor) = (fixture.k8s.services(), fixture.run("lb-provider = ovn"));
     let spec = json!({ "ports": [{ "port": 80, "nodePort": 30080 }], "loadBalancerSourceRanges": ["198.51.100.0/24"] });
     services.add("web", json!({}), spec).await;
     services.finding("web", "SettingUnsupported", &["source ranges", "manage-security-groups"]).await;
-    assert_eq!(rig.sim.calls().writes, 0);
+    assert_eq!(fixture.sim.calls().writes, 0);
 
-    rig.bed.write("config", &rig.config("lb-provider = ovn\nmanage-security-groups = true"));
+    fixture.k8s.write("config", &fixture.config("lb-provider = ovn\nmanage-security-groups = true"));
     services.synced("web").await;
-    rig.has_members("web", &[A, B]).await;
-    assert_eq!(rig.balancer("web").pools[0].algorithm, "SOURCE_IP_PORT");
-    assert_eq!(rig.region(rules), ["tcp 30080 198.51.100.0/24"]);
+    fixture.has_members("web", &[A, B]).await;
+    assert_eq!(fixture.balancer("web").pools[0].algorithm, "SOURCE_IP_PORT");
+    assert_eq!(fixture.region(rules), ["tcp 30080 198.51.100.0/24"]);
     services.edit("web", json!({ "spec": { "externalTrafficPolicy": "Local" } })).await;
     let monitor =
         |region: &mut Region| balancer_of(region, "web").pools[0].monitor.clone().map(|monitor| monitor.kind);
-    rig.sees("a monitor", monitor, Some("TCP".to_owned())).await;
-    rig.assert_at_rest(&kubemoor).await;
+    fixture.sees("a monitor", monitor, Some("TCP".to_owned())).await;
+    fixture.assert_at_rest(&kubemoor).await;
 
-    rig.annotate("web", json!({ "proxy-protocol": "true" })).await;
+    fixture.annotate("web", json!({ "proxy-protocol": "true" })).await;
     services.finding("web", "SettingUnsupported", &["proxy-protocol"]).await;
-    assert_eq!(rig.sim.calls().writes, 0);
+    assert_eq!(fixture.sim.calls().writes, 0);
 }
 
 #[tokio::test]
 async fn serial_mode_works_on_an_octavia_from_before_tags() {
-    let rig = Rig::start().await;
-    rig.region(|region| (region.octavia.max_version, region.octavia.url_suffix) = (2, "/v2.0".into()));
+    let fixture = Fixture::start().await;
+    fixture.region(|region| (region.octavia.max_version, region.octavia.url_suffix) = (2, "/v2.0".into()));
     let (services, kubemoor) =
-        (rig.bed.services(), rig.run("provider-requires-serial-api-calls = true\ncreate-monitor"));
-    rig.serve("web", json!({}), json!({})).await;
-    rig.has_members("web", &[A, B]).await;
-    let calls = rig.sim.calls();
+        (fixture.k8s.services(), fixture.run("provider-requires-serial-api-calls = true\ncreate-monitor"));
+    fixture.serve("web", json!({}), json!({})).await;
+    fixture.has_members("web", &[A, B]).await;
+    let calls = fixture.sim.calls();
     let counts = ["listeners", "pools", "pools/{pool_id}/members", "healthmonitors"]
         .map(|path| calls.to(&format!("POST /lbaas/{path}")));
     assert_eq!((counts, calls.to("PUT /lbaas/pools/{pool_id}/members")), ([1, 1, 2, 1], 0));
-    rig.assert_at_rest(&kubemoor).await;
+    fixture.assert_at_rest(&kubemoor).await;
 
     let ports = json!([{ "name": "http", "port": 80 }, { "name": "admin", "port": 81 }]);
     services
@@ -102,10 +105,10 @@ async fn serial_mode_works_on_an_octavia_from_before_tags() {
         .await;
     let told = services.finding("web", "SettingUnsupported", &["Octavia 2.12", "no port is opened"]).await;
     assert_eq!((told.is_synced, told.ingress.len()), (false, 1));
-    services.add("guest", json!({ ID: rig.balancer("web").meta.id }), on_port(81)).await;
+    services.add("guest", json!({ ID: fixture.balancer("web").meta.id }), on_port(81)).await;
     services.finding("guest", "SettingUnsupported", &["sharing", "Octavia 2.5"]).await;
     services.delete("guest").await;
-    assert_eq!(rig.sim.calls().writes, 0);
+    assert_eq!(fixture.sim.calls().writes, 0);
     services.delete("web").await;
-    rig.assert_nothing_is_left();
+    fixture.assert_nothing_is_left();
 }

@@ -1,0 +1,134 @@
+//! Reduces objects to what `doctor` reads, wherever they can hold a secret: a pod's variables, arguments, probes and
+//! hooks, a storage driver's parameters, and the copy of the object that `kubectl apply` leaves in an annotation.
+
+use serde_json::{Map, Value, json};
+
+use crate::wire::PodSpec;
+use kubemoor_cluster::decode::{self, Decoded};
+
+const METADATA: &str = "name namespace uid resourceVersion generation creationTimestamp deletionTimestamp";
+const POD_SPEC: &str = "nodeName serviceAccountName nodeSelector affinity tolerations containers volumes";
+const VOLUME_SPEC: &str = "claimRef csi nodeAffinity persistentVolumeReclaimPolicy";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The words of a command line that say which program it runs.
+const SUBCOMMANDS: [&str; 4] = ["run", "csi", "controller", "node"];
+
+pub(super) struct Redaction {
+    is_setting: fn(&str) -> bool,
+    items: Vec<String>,
+}
+
+impl Redaction {
+    pub fn new(is_setting: fn(&str) -> bool) -> Self {
+        Self { is_setting, items: Vec::new() }
+    }
+
+    pub fn add(&mut self, kind: &str, json: &str) {
+        let Some(mut object @ Value::Object(_)) = decode::tree(json) else { return };
+        decode::drop_nulls(&mut object);
+        object["kind"] = kind.into();
+        // The annotations of Nodes and Services configure the controller, and hold its marks.
+        let extra = match kind {
+            "Node" | "Service" => "labels annotations finalizers managedFields",
+            _ => "labels ownerReferences",
+        };
+        keep(&mut object, "/metadata", &format!("{METADATA} {extra}"));
+        if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+            annotations.remove(LAST_APPLIED);
+        }
+        match kind {
+            "Pod" => self.redact_pod(&mut object),
+            "Deployment" | "DaemonSet" => {
+                keep(&mut object, "/spec", "replicas template");
+                keep(&mut object, "/spec/template", "spec");
+                if let Some(pod) = object.pointer_mut("/spec/template") {
+                    self.redact_pod(pod);
+                }
+            }
+            "PersistentVolume" => {
+                keep(&mut object, "/spec", VOLUME_SPEC);
+                keep(&mut object, "/spec/csi", "driver volumeHandle nodeStageSecretRef");
+            }
+            // Some drivers take a password as a parameter. Proxmox's, the only one that is checked, does not.
+            "StorageClass"
+                if !object["provisioner"].as_str().is_some_and(|name| name.contains("proxmox")) =>
+            {
+                keep(&mut object, "/parameters", "");
+            }
+            _ => {}
+        }
+        self.items.push(object.to_string());
+    }
+
+    pub fn finish(self) -> String {
+        format!(
+            "{{\"apiVersion\": \"v1\", \"kind\": \"List\", \"items\": [\n{}\n]}}\n",
+            self.items.join(",\n")
+        )
+    }
+
+    fn redact_pod(&self, pod: &mut Value) {
+        keep(pod, "/spec", POD_SPEC);
+        for volume in each(pod, "/spec/volumes") {
+            keep(volume, "", "name secret configMap projected persistentVolumeClaim ephemeral");
+            keep(volume, "/ephemeral", "");
+        }
+        // Drop termination messages, which can hold the end of a container's log.
+        keep(pod, "/status", "phase conditions containerStatuses");
+        for container in each(pod, "/status/containerStatuses") {
+            keep(container, "", "name state");
+            for state in ["/state/waiting", "/state/terminated"] {
+                keep(container, state, "reason");
+            }
+        }
+
+        let program = match decode::object::<PodSpec>("Pod", &pod["spec"].to_string()) {
+            Decoded::Whole(spec) => spec.program_position().zip(spec.program()),
+            _ => None,
+        };
+        for (position, container) in each(pod, "/spec/containers").enumerate() {
+            match program.as_ref().filter(|(own, _)| *own == position && container.is_object()) {
+                Some((_, program)) => self.redact_program(container, &program.container.words),
+                None => keep(container, "", "name"),
+            }
+        }
+    }
+
+    /// `words` is the container's command line, with its variables filled in.
+    fn redact_program(&self, container: &mut Value, words: &[String]) {
+        keep(container, "", "name image env envFrom volumeMounts");
+        for variable in each(container, "/env") {
+            let is_setting = variable["name"].as_str().is_some_and(self.is_setting);
+            keep(variable, "", if is_setting { "name value valueFrom" } else { "name valueFrom" });
+        }
+        // The command may be a shell script that sets a token, so only what follows the program's name counts.
+        let is_program = |word: &String| {
+            !word.contains('=')
+                && ["cloud-controller", "kubemoor", "csi"].iter().any(|name| word.contains(name))
+        };
+        let is_own_flag =
+            |word: &String| word.starts_with("--") || (word.starts_with('-') && word.contains('='));
+        let start =
+            words.iter().position(|word| is_program(word) || is_own_flag(word)).unwrap_or(words.len());
+        let mut awaits_value = false;
+        let kept = words[start..].iter().enumerate().filter(|&(position, word)| {
+            let is_flag = word.starts_with('-');
+            let is_value = std::mem::replace(&mut awaits_value, is_flag && !word.contains('='));
+            is_flag || is_value || position == 0 || SUBCOMMANDS.contains(&word.as_str())
+        });
+        container["args"] = json!(kept.map(|(_, word)| word).collect::<Vec<_>>());
+    }
+}
+
+/// Cuts the object at `pointer` down to `keys`, which are split by spaces. Anything else there becomes empty.
+fn keep(value: &mut Value, pointer: &str, keys: &str) {
+    match value.pointer_mut(pointer) {
+        Some(Value::Object(members)) => members.retain(|key, _| keys.split(' ').any(|kept| kept == key)),
+        Some(other) => *other = Map::new().into(),
+        None => {}
+    }
+}
+
+fn each<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    value.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
+}

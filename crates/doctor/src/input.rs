@@ -1,0 +1,220 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::snapshot::{Snapshot, Unread};
+use jiff::{SignedDuration, Timestamp};
+use kubemoor_core::cloud::{AccountId, CloudId, DiskSurvey, StorageReport};
+use kubemoor_core::cluster::{Node, Service, Volumes};
+use kubemoor_core::groups::{Groups, Outage};
+use kubemoor_core::reconcile::Attempts;
+use kubemoor_core::routes::{self, RouteMemory, RoutePlan, RouteTable, Routing};
+use kubemoor_core::services::ObservedBalancers;
+use kubemoor_core::services::{self, Intent};
+use kubemoor_core::{Finding, Settings, World, keys};
+pub(crate) use kubemoor_provider::{DriverRules, KnownCloud};
+
+use crate::Installation;
+
+/// How many periods a controller has to start, or to serve a new Node.
+const GRACE_PERIODS: u32 = 2;
+/// How far a cluster's clocks may be ahead of ours.
+const MAX_CLOCK_LEAD: SignedDuration = SignedDuration::from_hours(24);
+
+/// Everything that is known about the cluster and its clouds, at one moment.
+pub struct DoctorInput {
+    /// The snapshot's Nodes have been moved into `world`.
+    pub(crate) snapshot: Snapshot,
+    pub(crate) world: World,
+    pub(crate) settings: Settings,
+    pub(crate) now: Timestamp,
+    pub(crate) clouds: &'static [KnownCloud],
+    /// Findings about the configuration, and about each read of the cloud that failed.
+    pub(crate) findings: Vec<Finding>,
+    /// Lines for the list of what was checked.
+    pub(crate) remarks: Vec<String>,
+    pub(crate) hidden_settings: Option<String>,
+    /// When the snapshot was taken. For a dump, this is estimated from its Leases.
+    pub(crate) taken_at: Timestamp,
+    /// The time of the latest Lease renewal, which is by the cluster's clocks, but no later than `now`.
+    pub(crate) lease_time: Timestamp,
+    /// One for each cloud that was asked.
+    pub(crate) networks: Vec<CloudNetwork>,
+    /// By StorageClass, one for each account.
+    pub(crate) storage: BTreeMap<String, Vec<StorageReport>>,
+    /// By the ID of the account.
+    pub(crate) disks: BTreeMap<AccountId, DiskSurvey>,
+    /// Whether storage was read with the CSI driver's own credentials.
+    pub(crate) has_driver_credentials: bool,
+}
+
+/// One cloud's load balancers and routes.
+pub(crate) struct CloudNetwork {
+    pub cloud: CloudId,
+    pub balancers: Asked<Arc<dyn ObservedBalancers>>,
+    pub leaks: Asked<Vec<Finding>>,
+    /// With the ID of its account.
+    pub table: Asked<(AccountId, RouteTable)>,
+    pub routes: RoutePlan,
+    /// The reads that failed.
+    pub failures: Vec<Finding>,
+}
+
+impl CloudNetwork {
+    pub fn of(cloud: &CloudId) -> Self {
+        Self {
+            cloud: cloud.clone(),
+            balancers: Asked::NotApplicable,
+            leaks: Asked::NotApplicable,
+            table: Asked::NotApplicable,
+            routes: RoutePlan::default(),
+            failures: Vec::new(),
+        }
+    }
+
+    /// `what`, followed by the cloud's name if it has one.
+    pub fn its(&self, what: &str) -> String {
+        self.cloud.name().map_or_else(|| what.to_owned(), |name| format!("{what} in cloud {name:?}"))
+    }
+}
+
+/// The outcome of a question to the cloud.
+pub(crate) enum Asked<T> {
+    /// No account offers it, or the settings turn it off.
+    NotApplicable,
+    /// With the reason, for the list of what was not checked.
+    Skipped(String),
+    Answered(T),
+}
+
+impl DoctorInput {
+    pub fn new(
+        mut snapshot: Snapshot,
+        settings: Settings,
+        clouds: &'static [KnownCloud],
+        now: Timestamp,
+    ) -> Self {
+        let mut world = World::default();
+        // Record the Nodes as known since the epoch, so that no plan waits for a newer inventory.
+        for node in snapshot.nodes.0.as_mut().map(std::mem::take).unwrap_or_default() {
+            world.cluster.upsert(node, Timestamp::UNIX_EPOCH);
+        }
+        for service in snapshot.services.iter() {
+            world.cluster.services.upsert(service.clone());
+        }
+        world.cluster.volumes = match snapshot.volumes.unread() {
+            Some(why) if *why != Unread::NotDumped => Volumes::Unreadable(why.explain("persistentvolumes")),
+            _ => {
+                let volumes = snapshot.volumes.iter().filter_map(|volume| volume.confined.as_ref());
+                Volumes::Known(volumes.map(|volume| (volume.name.clone(), volume.clone())).collect())
+            }
+        };
+        let unread = |outage| Groups { outage: Some(outage), ..Groups::default() };
+        world.groups = match snapshot.groups.unread() {
+            None => Groups::listed(snapshot.groups.iter().cloned()),
+            Some(Unread::NotInstalled) => unread(Outage::NotInstalled),
+            Some(Unread::Failed(cause)) => unread(Outage::Failing(cause.clone())),
+            Some(why) => unread(Outage::Forbidden(why.explain("nodegroups"))),
+        };
+        // Ignore Leases from the far future. One would make an old dump seem new, and so all other Leases expired.
+        let renewals = snapshot.leases.iter().map(|lease| lease.renewed);
+        let renewals = renewals.filter(|renewed| renewed.duration_since(now) < MAX_CLOCK_LEAD);
+        let lease_time = renewals.max().unwrap_or(now).min(now);
+        Self {
+            hidden_settings: None,
+            taken_at: if snapshot.is_live { now } else { lease_time },
+            lease_time,
+            snapshot,
+            world,
+            settings,
+            now,
+            clouds,
+            findings: Vec::new(),
+            remarks: Vec::new(),
+            networks: Vec::new(),
+            storage: BTreeMap::new(),
+            disks: BTreeMap::new(),
+            has_driver_credentials: false,
+        }
+    }
+
+    /// Adds a Finding about the cluster as a whole.
+    pub fn add_finding(&mut self, finding: Finding) {
+        let is_same = |known: &Finding| (known.code, &known.message) == (finding.code, &finding.message);
+        if !self.findings.iter().any(is_same) {
+            self.findings.push(finding);
+        }
+    }
+
+    /// Adds a line to the list of what was checked.
+    pub fn add_remark(&mut self, remark: String) {
+        self.remarks.push(remark);
+    }
+
+    /// Records that the settings for addresses, load balancers and routes are not known, and why.
+    pub fn hide_settings(&mut self, reason: String) {
+        self.hidden_settings = Some(reason);
+    }
+
+    pub(crate) fn has_cloud(&self) -> bool {
+        !self.world.accounts.is_empty()
+    }
+
+    pub(crate) fn cloud_named(&self, name: &str) -> Option<&'static KnownCloud> {
+        self.clouds.iter().find(|cloud| cloud.names.contains(&name))
+    }
+
+    pub(crate) fn cloud_of(&self, node: &Node) -> Option<&'static KnownCloud> {
+        let (scheme, _) = node.provider_id.as_deref()?.split_once("://")?;
+        self.clouds.iter().find(|cloud| cloud.schemes.contains(&scheme))
+    }
+
+    /// The clouds that an installation serves. A `--config` file cannot be seen from here, so its clouds are inferred
+    /// from the Nodes that Kubemoor has marked.
+    pub(crate) fn clouds_served_by(&self, installation: &Installation<'_>) -> Vec<&'static KnownCloud> {
+        if installation.config().is_none() {
+            return installation.provider().and_then(|name| self.cloud_named(name)).into_iter().collect();
+        }
+        let marked = || self.world.cluster.nodes().filter(|node| node.annotation(keys::ACCOUNT).is_some());
+        let has_node = |cloud: &&KnownCloud| {
+            marked().any(|node| self.cloud_of(node).is_some_and(|own| own.names == cloud.names))
+        };
+        self.clouds.iter().filter(has_node).collect()
+    }
+
+    /// Why a cloud that could hold the Service's balancer was not asked for it.
+    pub(crate) fn why_unobserved(&self, service: &Service) -> Option<&str> {
+        let placement = services::choose_cloud(&self.world, service, Intent::Serve, &BTreeMap::new()).ok();
+        let could_hold =
+            |one: &&CloudNetwork| placement.as_ref().is_none_or(|placement| *placement.cloud == one.cloud);
+        let skipped = self.networks.iter().filter(could_hold).find_map(|network| match &network.balancers {
+            Asked::Skipped(why) => Some(&**why),
+            _ => None,
+        });
+        self.hidden_settings.as_deref().or(skipped)
+    }
+
+    pub(crate) fn is_older_than(&self, created: Timestamp, age: Duration) -> bool {
+        self.taken_at.duration_since(created).try_into().is_ok_and(|actual: Duration| actual >= age)
+    }
+
+    /// Whether an object is too young for its state to be a fault.
+    pub(crate) fn is_new(&self, created: Timestamp) -> bool {
+        !self.is_older_than(created, self.settings.period * GRACE_PERIODS)
+    }
+
+    /// Plans each cloud's routes. The route table was read before the inventory, as the route planner requires.
+    pub(crate) fn plan_routes(&mut self) {
+        for network in &mut self.networks {
+            let Asked::Answered((id, table)) = &network.table else { continue };
+            let Some(account) = self.world.accounts.iter().find(|one| one.profile.id == *id) else {
+                continue;
+            };
+            let mut memory = RouteMemory::default();
+            memory.observe(table, Timestamp::UNIX_EPOCH);
+            let routing = Routing { account, table, memory: &memory, attempts: &Attempts::default() };
+            network.routes = routes::plan(&self.world, &self.settings, &routing, self.now);
+        }
+        self.world.routes = self.networks.iter().flat_map(|network| network.routes.nodes.clone()).collect();
+    }
+}
