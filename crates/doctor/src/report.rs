@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use kubemoor_core::{Finding, Severity};
+use kubemoor_core::{Finding, Fix, Severity};
 
 use crate::Object;
 
@@ -12,7 +12,7 @@ pub struct Report {
     pub(crate) changes: Vec<PlannedChange>,
     pub(crate) checked: Vec<String>,
     /// What was not checked, each with the reason.
-    pub(crate) unchecked: Vec<(String, String)>,
+    pub(crate) unchecked: Vec<(String, Fix)>,
     pub(crate) form: ReportForm,
     /// For each object, the index of its most severe entry, or the first of equals. Info entries do not count.
     gravest: HashMap<Object, usize>,
@@ -95,7 +95,7 @@ impl Report {
         std::iter::successors(Some(at), |&at| self.entries.get(at)?.cause)
     }
 
-    pub(crate) fn skip(&mut self, what: &str, why: impl Into<String>) {
+    pub(crate) fn skip(&mut self, what: &str, why: impl Into<Fix>) {
         self.unchecked.push((what.to_owned(), why.into()));
     }
 

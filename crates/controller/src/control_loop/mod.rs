@@ -56,7 +56,6 @@ enum Outcome {
     Announced,
     StatusesWritten(StatusesWritten),
     Service(ServiceOutcome),
-    /// The string is the cloud's name.
     Route(CloudId, RouteOutcome),
 }
 

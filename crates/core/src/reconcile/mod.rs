@@ -19,7 +19,7 @@ mod tests;
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{Timestamp, TimestampRound, Unit};
 
 pub use self::attempts::{Attempts, Triage};
 use crate::Finding;
@@ -28,7 +28,7 @@ use crate::cloud::{CloudChange, WriteError};
 /// While a cloud fails, an object that needs no change is judged by its last read for this many periods. A short outage
 /// then causes no write at all.
 pub(crate) const OUTAGE_TOLERANCE: u32 = 10;
-/// The shortest pause before looking again at an object that is locked, or that the cloud is working on.
+/// The usual pause before looking again at an object that is locked, or that the cloud is working on.
 const FIRST_POLL: Duration = Duration::from_millis(250);
 /// How long after a read ends it may still lead to writes. An object that waits longer in the queue is read again.
 const FRESHNESS: Duration = Duration::from_secs(5);
@@ -113,6 +113,12 @@ pub struct ReconcileStatus {
     pub is_outdated: bool,
     /// When to plan again, for a retry or a poll.
     pub wake_at: Option<Timestamp>,
+}
+
+/// The nearest multiple of `FIRST_POLL`, so that objects which wait together are polled in one read.
+fn on_the_beat(due: Timestamp) -> Timestamp {
+    let beat = TimestampRound::new().smallest(Unit::Millisecond).increment(FIRST_POLL.subsec_millis().into());
+    due.round(beat).unwrap_or(due)
 }
 
 impl<T> Reconciler<T> {
@@ -237,7 +243,7 @@ impl<T> Reconciler<T> {
         self.awaiting_since = planned.awaits_cloud.then(|| self.awaiting_since.unwrap_or(now));
         // The longer the cloud has taken, the less often it is asked.
         let poll_at = self.awaiting_since.map(|since| {
-            ended + (ended.duration_since(since).unsigned_abs() / 4).max(FIRST_POLL).min(period)
+            on_the_beat(ended + (ended.duration_since(since).unsigned_abs() / 4).min(period).max(FIRST_POLL))
         });
         let needs_read = has_work || poll_at.is_some_and(|due| due <= now);
         Next::Report(ReconcileStatus {

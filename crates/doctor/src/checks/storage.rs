@@ -158,13 +158,13 @@ fn judge(input: &DoctorInput, class: &StorageClass, nodes: &[Node], report: &mut
         }
         // A cloud controller's credentials do not need to see storages, so this alone is not a fault.
         StorageState::Forbidden { why, fix } if !is_felt => {
-            report.skip(&what, format!("the credentials may not see it, as {why}; {fix}"));
+            report.skip(&what, Fix::from(format!("the credentials may not see it, as {why}; ")).then(fix));
             return None;
         }
         StorageState::Forbidden { fix, .. } => Finding::new(
             Code::StorageForbidden,
             format!("{names}, which the credentials may not see"),
-            format!("if they are the CSI driver's too, that is the cause; either way, {fix}"),
+            Fix::from("if they are the CSI driver's too, that is the cause; either way, ").then(fix),
         ),
         StorageState::Missing => {
             let fix = "make the class anew with a `storage` that exists, as its parameters cannot be changed";

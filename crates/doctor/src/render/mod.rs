@@ -64,7 +64,11 @@ impl Report {
         }
         if !self.unchecked.is_empty() {
             text_writer.line(BOLD, 0, "Not checked");
-            text_writer.pairs(2, &self.unchecked);
+            let pairs: Vec<_> =
+                self.unchecked.iter().map(|(what, why)| (what.clone(), why.to_string())).collect();
+            let commands: Vec<_> =
+                self.unchecked.iter().flat_map(|(_, why)| why.commands()).cloned().collect();
+            text_writer.pairs_with_commands(2, &pairs, &commands);
             text_writer.gap();
         }
     }

@@ -78,6 +78,7 @@ pub(super) async fn apply_batch(
     batch: &MemberBatch,
 ) -> Result<Written, WriteError> {
     let MemberBatch { pool, members, is_additive } = batch;
+    let _room = memory.room_for(members.len()).await;
     let write = if *is_additive {
         OpenStackWrite::add_members(pool, members)
     } else {

@@ -14,7 +14,7 @@ use crate::api::member::{Member, MemberHost};
 use crate::api::octavia::{Pool, PoolRevision};
 
 /// How many unchanged pools each routine read covers.
-const REREAD_EACH_PERIOD: usize = 8;
+const REREAD_EACH_PERIOD: usize = 5;
 
 #[derive(Default)]
 pub(super) struct MemberCache(Mutex<CachedPools>);

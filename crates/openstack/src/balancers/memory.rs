@@ -4,17 +4,32 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use kubemoor_core::cluster::Service;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use super::made::Made;
 use super::member_cache::MemberCache;
 use super::snapshot::Neutron;
 
-#[derive(Default)]
+/// How many members may be in requests and answers at once. As JSON, each takes ten times the memory that it does here.
+const MOST_MEMBERS_IN_TRANSIT: u32 = 4000;
+
 pub(super) struct Memory {
     pub made: Made,
     pub members: MemberCache,
     neutron: Mutex<NeutronMemory>,
+    transit: Semaphore,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self {
+            made: Made::default(),
+            members: MemberCache::default(),
+            neutron: Mutex::default(),
+            transit: Semaphore::new(MOST_MEMBERS_IN_TRANSIT as usize),
+        }
+    }
 }
 
 /// Octavia takes one write to a balancer at a time, so a new Node costs a read for each port of a Service. Those reads
@@ -33,6 +48,13 @@ pub(super) struct NeutronRead {
 }
 
 impl Memory {
+    /// Waits until a call with this many members may be made. No call takes more than a quarter of the room, so one
+    /// that hangs does not stop the others.
+    pub async fn room_for(&self, members: usize) -> Option<SemaphorePermit<'_>> {
+        let share = u32::try_from(members).unwrap_or(u32::MAX).min(MOST_MEMBERS_IN_TRANSIT / 4);
+        self.transit.acquire_many(share).await.ok()
+    }
+
     /// Neutron's objects, if they were read within `max_age` for these Services, and no Service has been edited since.
     pub fn recent_neutron(&self, services: &[Service], max_age: Duration) -> Option<Arc<Neutron>> {
         let memory = self.neutron();

@@ -424,7 +424,10 @@ impl OctaviaRead<'_> {
         let cache = &self.memory.members;
         match cache.members_of(pool).filter(|_| !self.is_few()) {
             Some(members) => Ok(members),
-            None => Ok(cache.store(pool, self.api.members(&pool.id).await?)),
+            None => {
+                let _room = self.memory.room_for(pool.members.count).await;
+                Ok(cache.store(pool, self.api.members(&pool.id).await?))
+            }
         }
     }
 

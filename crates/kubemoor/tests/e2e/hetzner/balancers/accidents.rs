@@ -225,6 +225,8 @@ async fn a_new_balancer_whose_first_target_is_not_ready_still_gets_the_others() 
     k8s.set_ready("node-1", Ready::Unknown).await;
     let (services, refusal) = (k8s.services(), kubemoor_sim::Fault::status(422).path("add_target").after(1));
     sim.inject(refusal);
+    // A refused target spoils the call that creates the balancer with all its parts.
+    sim.inject(kubemoor_sim::Fault::status(422).method("POST").times(1));
     services.add("web", json!({}), json!({})).await;
     services.finding("web", "UpdateLoadBalancerFailed", &["node-2"]).await;
     kubemoor.periods(2).await;

@@ -13,14 +13,25 @@ async fn bulk_work_leaves_a_fifth_of_the_budget_and_urgent_work_goes_first() {
     let budget = |sim: &HetznerSim| sim.edit(|hetzner| hetzner.project().rate_limit.remaining());
     sim.edit(|hetzner| {
         hetzner.load_balancer_quota = SERVICES + 1;
-        // Other tools have spent much of it, and nothing is refilled while the test runs.
+        // Nothing is refilled while the test runs.
         hetzner.project().rate_limit = RateLimit::new(3600, Duration::from_secs(3600));
-        hetzner.project().rate_limit.set_remaining(1400);
     });
     let (services, names) = (k8s.services(), (0..SERVICES).map(|n| format!("web-{n}")));
     for name in names.clone() {
-        services.add(&name, annotations(json!({ "name": name, "type": "lb31" })), json!({})).await;
+        let narrow =
+            json!({ "name": name, "type": "lb31", "node-selector": "kubernetes.io/hostname=node-1" });
+        services.add(&name, annotations(narrow), json!({})).await;
     }
+    let first = serving(&k8s, &sim).arg("--cloud-sync-period=1h").arg("--leader-elect=false").start();
+    for name in names.clone() {
+        services.synced(&name).await;
+    }
+    // Targets cost a call each only on a balancer that is already there.
+    drop(first);
+    for name in names.clone() {
+        services.annotate(&name, annotations(json!({ "node-selector": null }))).await;
+    }
+    sim.edit(|hetzner| hetzner.project().rate_limit.set_remaining(1400));
     let _kubemoor = serving(&k8s, &sim).arg("--cloud-sync-period=1h").start();
 
     for name in names {

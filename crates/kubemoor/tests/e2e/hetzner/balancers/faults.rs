@@ -15,6 +15,9 @@ async fn a_lost_answer_or_a_kill_in_mid_change_makes_no_duplicate() {
     services.finding("web", "BalancerPending", &["no address yet", "too long"]).await;
 
     sim.edit(|hetzner| hetzner.project().finish_actions());
+    services.synced("web").await;
+    let ports = [80, 81, 82].map(|port| json!({ "name": format!("p{port}"), "port": port }));
+    services.edit("web", json!({ "spec": { "ports": ports } })).await;
     until(&sim, 1, |project| project.actions.running()).await;
     drop(first);
     let _second = launch();
@@ -25,7 +28,8 @@ async fn a_lost_answer_or_a_kill_in_mid_change_makes_no_duplicate() {
     });
     services.synced("web").await;
     let commands = sim.edit(|hetzner| hetzner.project().actions.commands());
-    assert_eq!(commands, ["create_load_balancer", "add_service", "add_target", "add_target", "add_target"]);
+    let count = |command| commands.iter().filter(|one| *one == command).count();
+    assert_eq!(["create_load_balancer", "add_service", "add_target"].map(count), [1, 2, 0], "{commands:?}");
 }
 
 #[tokio::test]
