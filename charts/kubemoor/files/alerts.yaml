@@ -51,17 +51,45 @@ groups:
         annotations:
           summary: "{{ $labels.account }} has {{ $value | humanizePercentage }} of its rate budget left."
           description: Every tool in the project shares it. Kubemoor lists less often until it recovers.
+      - alert: KubemoorHostDown
+        expr: max(kubemoor_faults{job="kubemoor", code="InstanceStateUnknown"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} Nodes are down on a host that the cloud has lost."
+          description: Their volumes stay attached until the host is known to be off. Run `kubemoor doctor`.
       - alert: KubemoorBalancerLeaked
-        expr: max(kubemoor_findings{job="kubemoor", code="BalancerLeaked"}) > 0
+        expr: max(kubemoor_faults{job="kubemoor", code="BalancerLeaked"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: A load balancer has outlived its Service, and is still paid for.
           description: Kubemoor does not delete it. Run `kubemoor doctor --credentials-from-cluster`.
       - alert: KubemoorFinding
-        expr: max by (code) (kubemoor_findings{job="kubemoor"}) > 0
+        expr: max by (code) (kubemoor_faults{job="kubemoor"}) > 0
         for: 1h
         labels: {severity: info}
         annotations:
           summary: Kubemoor has reported {{ $labels.code }} for an hour.
+          description: Run `kubemoor explain {{ $labels.code }}` for its meaning, and `kubemoor doctor` for the objects.
+      - alert: KubemoorVolumeInDanger
+        expr: max by (code) (kubemoor_faults{job="kubemoor-csi-controller", code=~"DiskAttachedTwice|DiskMissing|DiskDropped"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A volume's data is at risk, with {{ $labels.code }}.
+          description: The Events of its claim say more. Run `kubemoor doctor --credentials-from-cluster`.
+      - alert: KubemoorDiskLeaked
+        expr: max(kubemoor_faults{job="kubemoor-csi-controller", code="DiskLeaked"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} disks have no PersistentVolume, and still take up space."
+          description: Kubemoor does not delete them. Run `kubemoor doctor --credentials-from-cluster`.
+      - alert: KubemoorVolumesFailing
+        expr: max by (code) (kubemoor_faults{job="kubemoor-csi-controller", code!~"DiskAttachedTwice|DiskMissing|DiskDropped|DiskLeaked"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The CSI driver reports {{ $labels.code }}.
           description: Run `kubemoor explain {{ $labels.code }}` for its meaning, and `kubemoor doctor` for the objects.

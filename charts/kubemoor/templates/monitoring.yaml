@@ -32,6 +32,33 @@ spec:
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
       # The certificate is made in memory at each start.
       tlsConfig: {insecureSkipVerify: true}
+{{- if $.Values.csi.enabled }}
+{{- $driver := list $ "csi-controller" }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "kubemoor.metadata" $driver | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  ports:
+    - {name: metrics, port: 8080, targetPort: metrics, protocol: TCP}
+  selector:
+    {{- include "kubemoor.selector" $driver | nindent 4 }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "kubemoor.metadata" $driver | nindent 2 }}
+    {{- include "kubemoor.strings" .serviceMonitor.labels | trim | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "kubemoor.selector" $driver | nindent 6 }}
+  endpoints:
+    - {port: metrics, interval: {{ .serviceMonitor.interval }} }
+{{- end }}
 {{- end }}
 {{- if .prometheusRule.enabled }}
 ---
@@ -41,7 +68,7 @@ metadata:
   {{- include "kubemoor.metadata" $controller | nindent 2 }}
     {{- include "kubemoor.strings" .prometheusRule.labels | trim | nindent 4 }}
 spec:
-  {{- $.Files.Get "files/alerts.yaml" | replace `job="kubemoor"` (printf "job=%q" $name) | trim | nindent 2 }}
+  {{- $.Files.Get "files/alerts.yaml" | replace `job="kubemoor` (print `job="` $name) | trim | nindent 2 }}
 {{- end }}
 {{- if .dashboard.enabled }}
 ---

@@ -21,7 +21,7 @@ mod writer;
 
 pub use client::{Cluster, ConnectOptions, RateLimit};
 pub use error::ApiError;
-pub use lease::{ElectionOptions, Elector, Leadership, LeaseAnnotations};
+pub use lease::{ElectionOptions, Elector, FindingsBoard, Leadership, LeaseAnnotations};
 pub use mirror::{Mirror, Mirrored};
 pub use objects::Objects;
 pub use review::ReviewVerdict;

@@ -1,5 +1,7 @@
 //! Every write to the cluster but the Lease's, behind one check of leadership.
 
+use std::collections::BTreeMap;
+
 use hyper::body::Bytes;
 use jiff::Timestamp;
 use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
@@ -40,7 +42,7 @@ impl From<&Node> for NodeRef {
 }
 
 /// What an Event is about.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EventSubject {
     api_version: &'static str,
@@ -179,12 +181,22 @@ impl Writer {
 
     /// A core `v1` Event: the Go controllers' roles do not cover `events.k8s.io`.
     pub async fn announce(&self, subject: &EventSubject, event: Event<'_>) -> Result<(), ApiError> {
+        self.announce_annotated(subject, event, &[]).await
+    }
+
+    pub(crate) async fn announce_annotated(
+        &self,
+        subject: &EventSubject,
+        event: Event<'_>,
+        annotations: &[(&str, &str)],
+    ) -> Result<(), ApiError> {
+        let annotations: BTreeMap<_, _> = annotations.iter().copied().collect();
         let now = Timestamp::now();
         let stem = subject.name.get(..200).unwrap_or(&subject.name).trim_end_matches(['.', '-']);
         let body = json!({
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": { "name": format!("{stem}.{:x}", now.as_nanosecond()) },
+            "metadata": { "name": format!("{stem}.{:x}", now.as_nanosecond()), "annotations": annotations },
             "involvedObject": subject,
             "type": if event.is_warning { "Warning" } else { "Normal" },
             "reason": event.reason,

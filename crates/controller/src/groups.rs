@@ -1,6 +1,5 @@
 //! The work on NodeGroups: following the watch, and keeping their status up to date.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -132,9 +131,7 @@ impl GroupWork {
         self.refusal.clone()
     }
 
-    pub fn count(&self, findings: &mut BTreeMap<Code, i64>) {
-        for finding in self.findings.iter() {
-            *findings.entry(finding.code).or_default() += 1;
-        }
+    pub fn count(&self, counts: &mut crate::FindingCounts) {
+        counts.add(&self.findings);
     }
 }

@@ -1,12 +1,12 @@
 //! The Prometheus metrics. `docs/operations.md` lists them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use kubemoor_core::Code;
 use kubemoor_core::cloud::Observer;
+use kubemoor_core::{Code, Finding, Severity};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -25,6 +25,9 @@ pub struct Metrics {
     stuck: Gauge,
     services: Gauge,
     findings: Family<MetricLabels<1>, Gauge>,
+    faults: Family<MetricLabels<1>, Gauge>,
+    /// The codes that have a series. One that this process never raises has none.
+    raised: Mutex<BTreeSet<Code>>,
     writes: Family<MetricLabels<2>, Counter>,
     inventories: Family<MetricLabels<1>, Counter>,
     cloud_up: Family<MetricLabels<1>, Gauge>,
@@ -45,8 +48,25 @@ pub(crate) struct Gauges {
     pub uninitialized: i64,
     pub stuck: i64,
     pub services: i64,
-    pub findings: BTreeMap<Code, i64>,
+    pub findings: FindingCounts,
     pub accounts: Vec<AccountSnapshot>,
+}
+
+/// How many Findings have each code.
+#[derive(Default)]
+pub struct FindingCounts {
+    all: BTreeMap<Code, i64>,
+    /// Warnings and errors.
+    faults: BTreeMap<Code, i64>,
+}
+
+impl FindingCounts {
+    pub fn add<'a>(&mut self, findings: impl IntoIterator<Item = &'a Finding>) {
+        for finding in findings {
+            *self.all.entry(finding.code).or_default() += 1;
+            *self.faults.entry(finding.code).or_default() += i64::from(finding.severity > Severity::Info);
+        }
+    }
 }
 
 pub(crate) struct AccountSnapshot {
@@ -67,21 +87,36 @@ fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
     metric
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
+impl Metrics {
+    pub fn of_controller() -> Self {
+        let mut metrics = Self::of_driver();
+        let own = metrics.registry.sub_registry_with_prefix("kubemoor");
+        metrics.nodes = add(own, "nodes", "Nodes in the cluster");
+        metrics.uninitialized = add(own, "nodes_uninitialized", "Nodes with the uninitialized taint");
+        metrics.stuck = add(own, "nodes_stuck", "Nodes that a Finding keeps uninitialized");
+        metrics.services = add(own, "services", "Services whose load balancer is served or being cleaned up");
+        metrics
+    }
+
+    /// For the CSI controller, which counts neither Nodes nor Services.
+    pub fn of_driver() -> Self {
         let mut registry = Registry::default();
         let leader = add(&mut registry, "leader_election_master_status", "1 while this process leads");
         let own = registry.sub_registry_with_prefix("kubemoor");
         let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.01, 2.0, 12));
         let call_duration = Family::new_with_constructor(buckets);
         own.register("cloud_call_duration_seconds", "How long cloud calls take", call_duration.clone());
+        let build: Family<MetricLabels<1>, Gauge> = add(own, "build_info", "Always 1");
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION").to_owned())]).set(1);
         Self {
             leader,
-            nodes: add(own, "nodes", "Nodes in the cluster"),
-            uninitialized: add(own, "nodes_uninitialized", "Nodes with the uninitialized taint"),
-            stuck: add(own, "nodes_stuck", "Nodes that a Finding keeps uninitialized"),
-            services: add(own, "services", "Services whose load balancer is served or being cleaned up"),
+            nodes: Gauge::default(),
+            uninitialized: Gauge::default(),
+            stuck: Gauge::default(),
+            services: Gauge::default(),
             findings: add(own, "findings", "Present Findings"),
+            faults: add(own, "faults", "Present Findings that are warnings or errors"),
+            raised: Mutex::default(),
             writes: add(own, "kubernetes_writes", "Writes to the API server, the Lease apart"),
             inventories: add(own, "inventory_attempts", "Listings of the cloud, failed ones too"),
             cloud_up: add(own, "cloud_up", "1 if the latest inventory could be taken"),
@@ -95,9 +130,7 @@ impl Default for Metrics {
             registry,
         }
     }
-}
 
-impl Metrics {
     pub fn set_leader(&self, lease: &str, is_leader: bool) {
         self.leader.get_or_create(&[("name", lease.to_owned())]).set(is_leader.into());
     }
@@ -111,16 +144,25 @@ impl Metrics {
         self.inventories.get_or_create(&account(id)).inc();
     }
 
+    pub fn show_findings(&self, counts: &FindingCounts) {
+        let mut raised = self.raised.lock().unwrap_or_else(PoisonError::into_inner);
+        raised.extend(counts.all.keys());
+        // Zeros too, so that a graph comes down and does not merely end.
+        for code in raised.iter() {
+            for (family, counts) in [(&self.findings, &counts.all), (&self.faults, &counts.faults)] {
+                family
+                    .get_or_create(&[("code", code.to_string())])
+                    .set(counts.get(code).copied().unwrap_or(0));
+            }
+        }
+    }
+
     pub(crate) fn show(&self, snapshot: Gauges) {
         self.nodes.set(snapshot.nodes);
         self.uninitialized.set(snapshot.uninitialized);
         self.stuck.set(snapshot.stuck);
         self.services.set(snapshot.services);
-        // Zeros too, so that an alert resolves and does not merely lose its series.
-        for code in Code::ALL {
-            let count = snapshot.findings.get(code).copied().unwrap_or(0);
-            self.findings.get_or_create(&[("code", code.to_string())]).set(count);
-        }
+        self.show_findings(&snapshot.findings);
         self.cloud_up.clear();
         self.instances.clear();
         for AccountSnapshot { id, is_up, instances, .. } in &snapshot.accounts {
@@ -167,7 +209,7 @@ mod tests {
 
     #[test]
     fn a_quote_in_a_region_cannot_break_the_exposition() {
-        let metrics = Metrics::default();
+        let metrics = Metrics::of_driver();
         metrics.budget("proxmox/a\"b", 1, 2);
         let text = metrics.render().unwrap();
         assert!(text.contains(r#"kubemoor_cloud_rate_budget_limit{account="proxmox/a\"b"} 2"#), "{text}");

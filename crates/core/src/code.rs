@@ -12,6 +12,8 @@ pub enum Severity {
 }
 
 impl Severity {
+    pub const ALL: [Self; 3] = [Self::Info, Self::Warning, Self::Error];
+
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Info => "info",
@@ -85,6 +87,8 @@ codes! {
     InstanceMissing: Warning,
     /// The provider ID names an instance with another system UUID.
     InstanceMismatch: Warning,
+    /// The instance that the provider ID names has made way for another one.
+    InstanceReplaced: Warning,
     /// The cloud does not know whether the instance runs.
     InstanceStateUnknown: Warning,
     /// One read says that the instance is gone; the Node goes if a second agrees.
@@ -217,8 +221,32 @@ codes! {
     KopsLabelsMissing: Warning,
     /// No Node can take a pod.
     PodUnschedulable: Error,
-    /// A claim waits for a class that cannot give it a volume.
+    /// A pod has a Node, and its containers do not run.
+    PodCannotStart: Error,
+    /// A pod cannot finish terminating, as its Node is down.
+    PodStranded: Error,
+    /// A Node is not Ready, and no other Finding says why.
+    NodeNotReady: Warning,
+    /// A Secret or ConfigMap that a controller, driver or class needs does not exist, or lacks a key.
+    SecretMissing: Error,
+    /// A claim waits for a volume that it will not get.
     ClaimPending: Error,
+    /// A claim's CSI driver runs on no Node.
+    DriverMissing: Error,
+    /// A CSI driver's controller does not run.
+    DriverDown: Error,
+    /// Two controllers of one CSI driver run.
+    DriverDuplicated: Error,
+    /// A CSI driver is installed without its CSIDriver object.
+    DriverObjectMissing: Warning,
+    /// Bound claims name a StorageClass that is gone.
+    StorageClassMissing: Warning,
+    /// A claim's volume does not grow.
+    VolumeResizeFailed: Warning,
+    /// A released volume is not deleted.
+    VolumeDeleteFailed: Warning,
+    /// One of the driver's disks has no PersistentVolume.
+    DiskLeaked: Warning,
     /// A StorageClass names a storage that does not exist.
     StorageNotFound: Error,
     /// The storage is disabled, inactive, or not for VM disks.
@@ -257,6 +285,8 @@ codes! {
     InstanceUnfitForDisks: Warning,
     /// The CSI driver is not registered on a Node.
     DriverNotRegistered: Warning,
+    /// A CSI driver takes a Node for another machine, or for one in a region that it does not know.
+    DriverMistakesNode: Error,
     /// An instance has the ID that owns the driver's disks.
     DiskOwnerExists: Warning,
     /// Disks on local storage keep an instance on its host.
@@ -269,12 +299,22 @@ codes! {
     TargetMissing: Warning,
     /// A load balancer differs from its Service.
     BalancerDrifted: Warning,
+    /// A firewall keeps a load balancer's traffic from the Nodes.
+    NodePortBlocked: Error,
+    /// A load balancer and its backend disagree on the PROXY protocol.
+    ProxyProtocolMismatch: Warning,
     /// A load balancer of this cluster belongs to no Service.
     BalancerLeaked: Warning,
     /// A Node's pod CIDR has no route.
     RouteMissing: Error,
     /// A route in the cluster's range belongs to no Node.
     RouteLeaked: Warning,
+}
+
+impl Code {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|code| code.as_str() == name)
+    }
 }
 
 impl fmt::Display for Code {

@@ -47,6 +47,11 @@ impl Finding {
         self.with(subject, format!("{lead}{command}"))
     }
 
+    #[must_use]
+    pub fn with_fix(self, fix: impl Into<Fix>) -> Self {
+        Self { fix: fix.into().printable(), ..self }
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }

@@ -4,6 +4,8 @@
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 /// The taint of a Node whose instance is switched off.
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
+/// The taint that lets Kubernetes take the pods and volumes of a Node that is off.
+pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 /// The annotation in which a kubelet publishes its `--node-ip`.
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
@@ -39,6 +41,8 @@ pub const SERVICE_RECORD: &str = "kubemoor.dev/Record";
 pub const DELETE_BALANCER: &str = "kubemoor.dev/delete-balancer";
 /// The condition that carries the Findings of a Node or a Service.
 pub const CONDITION: &str = "CloudSynced";
+/// The annotation in which the leader publishes its Findings about the whole cluster.
+pub const FINDINGS: &str = "kubemoor.dev/findings";
 /// The annotation that records what Kubemoor set on a Node.
 pub const MANAGED: &str = "kubemoor.dev/managed";
 /// The annotation that records the account in which a Node's instance was found.

@@ -19,6 +19,7 @@ impl DoctorInput {
     pub fn plan(mut self) -> Report {
         let mut report = checks::begin(&self);
         report.form = ReportForm::Plan;
+        report.unread.retain(|kind| matches!(&**kind, "services" | "persistentvolumes" | "nodegroups"));
         let nodes = self.plan_nodes();
         checks::note_volumes(&self, &nodes, &mut report);
         for planned in &nodes {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use kubemoor_core::cloud::{AccountView, CloudError, Demand, Inventory};
+use kubemoor_core::cloud::{AccountView, CloudError, Demand, ErrorKind, Inventory};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes;
 use kubemoor_core::services::{self, ClusterIdentity, Intent, ServicePlacement};
@@ -30,6 +30,15 @@ impl CloudNetwork {
 
     fn failed<T>(&mut self, account: &ReadOnlyAccount, error: &CloudError) -> Asked<T> {
         Asked::Skipped(self.failures.push_mut(error.finding(&account.profile().title)).message.clone())
+    }
+}
+
+/// A controller's credentials need not reach what only `doctor` reads, so a denial is no failure.
+fn unanswered<T>(error: CloudError) -> Asked<T> {
+    if error.kind == ErrorKind::Forbidden {
+        Asked::Skipped(error.detail)
+    } else {
+        Asked::Failed(error.detail)
     }
 }
 
@@ -158,8 +167,9 @@ impl DoctorInput {
                 Ok(survey) => Asked::Answered(survey),
                 Err(error) => return network.balancers = network.failed(account, &error),
             };
+            network.firewalls = balancers.firewalls().await.map_or_else(unanswered, Asked::Answered);
         }
-        if !self.snapshot.is_live {
+        if !self.snapshot.has_every("Service", &self.snapshot.services) {
             return network.leaks = Asked::Skipped(
                 "a dump, or a list with an unreadable Service, may lack some Services".to_owned(),
             );
@@ -173,7 +183,7 @@ impl DoctorInput {
                 &request.identity,
                 self.now,
             )),
-            Err(error) => Asked::Skipped(error.detail),
+            Err(error) => unanswered(error),
         };
     }
 

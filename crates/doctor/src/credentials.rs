@@ -3,15 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::snapshot::{Container, Mount, Source, Variable};
+use crate::snapshot::{CLUSTER_CA, Container, Mount, Source, Variable};
 use crate::{Installation, live};
 use kubemoor_cluster::Cluster;
 use kubemoor_core::printable;
 
 type Contents<'a> = BTreeMap<&'a Source, BTreeMap<String, Vec<u8>>>;
-
-/// Every pod has this mounted, and no cloud's config names it.
-const CLUSTER_CA: &str = "kube-root-ca.crt";
 
 /// It has no `Debug`, as it holds credentials.
 pub struct PodEnvironment {

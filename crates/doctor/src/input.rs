@@ -1,20 +1,19 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::snapshot::{Snapshot, Unread};
+use crate::snapshot::{Event, Snapshot, Unread};
 use jiff::{SignedDuration, Timestamp};
 use kubemoor_core::cloud::{AccountId, CloudId, DiskSurvey, StorageReport};
 use kubemoor_core::cluster::{Node, Service, Volumes};
 use kubemoor_core::groups::{Groups, Outage};
 use kubemoor_core::reconcile::Attempts;
 use kubemoor_core::routes::{self, RouteMemory, RoutePlan, RouteTable, Routing};
-use kubemoor_core::services::ObservedBalancers;
-use kubemoor_core::services::{self, Intent};
+use kubemoor_core::services::{self, Firewall, Intent, ObservedBalancers};
 use kubemoor_core::{Finding, Settings, World, keys};
 pub(crate) use kubemoor_provider::{DriverRules, KnownCloud};
 
-use crate::Installation;
+use crate::{Installation, Object, Report};
 
 /// How many periods a controller has to start, or to serve a new Node.
 const GRACE_PERIODS: u32 = 2;
@@ -26,6 +25,8 @@ pub struct DoctorInput {
     /// The snapshot's Nodes have been moved into `world`.
     pub(crate) snapshot: Snapshot,
     pub(crate) world: World,
+    /// The snapshot's Events, the latest first.
+    events: HashMap<Object, Vec<Event>>,
     pub(crate) settings: Settings,
     pub(crate) now: Timestamp,
     pub(crate) clouds: &'static [KnownCloud],
@@ -53,6 +54,7 @@ pub(crate) struct CloudNetwork {
     pub cloud: CloudId,
     pub balancers: Asked<Arc<dyn ObservedBalancers>>,
     pub leaks: Asked<Vec<Finding>>,
+    pub firewalls: Asked<Vec<Firewall>>,
     /// With the ID of its account.
     pub table: Asked<(AccountId, RouteTable)>,
     pub routes: RoutePlan,
@@ -66,6 +68,7 @@ impl CloudNetwork {
             cloud: cloud.clone(),
             balancers: Asked::NotApplicable,
             leaks: Asked::NotApplicable,
+            firewalls: Asked::NotApplicable,
             table: Asked::NotApplicable,
             routes: RoutePlan::default(),
             failures: Vec::new(),
@@ -84,7 +87,26 @@ pub(crate) enum Asked<T> {
     NotApplicable,
     /// With the reason, for the list of what was not checked.
     Skipped(String),
+    /// The same, for a question that the cloud did not answer and that is no Finding.
+    Failed(String),
     Answered(T),
+}
+
+impl<T> Asked<T> {
+    pub fn is_answered(&self) -> bool {
+        matches!(self, Self::Answered(_))
+    }
+
+    /// The answer. Without one, the report is told why `what` was not checked.
+    pub fn or_note(&self, what: &str, report: &mut Report) -> Option<&T> {
+        match self {
+            Self::NotApplicable => {}
+            Self::Skipped(why) => report.skip(what, why),
+            Self::Failed(why) => report.fail(what, why),
+            Self::Answered(answer) => return Some(answer),
+        }
+        None
+    }
 }
 
 impl DoctorInput {
@@ -120,7 +142,17 @@ impl DoctorInput {
         let renewals = snapshot.leases.iter().map(|lease| lease.renewed);
         let renewals = renewals.filter(|renewed| renewed.duration_since(now) < MAX_CLOCK_LEAD);
         let lease_time = renewals.max().unwrap_or(now).min(now);
+        let mut events = HashMap::<_, Vec<Event>>::new();
+        for event in snapshot.events.0.as_mut().map(std::mem::take).into_iter().flatten().flatten() {
+            events.entry(event.object.clone()).or_default().push(*event);
+        }
+        for list in events.values_mut() {
+            // Times count whole seconds. Kubemoor's own Events are listed in the order in which they were written.
+            list.sort_by_key(|event| event.last_seen);
+            list.reverse();
+        }
         Self {
+            events,
             hidden_settings: None,
             taken_at: if snapshot.is_live { now } else { lease_time },
             lease_time,
@@ -154,6 +186,24 @@ impl DoctorInput {
     /// Records that the settings for addresses, load balancers and routes are not known, and why.
     pub fn hide_settings(&mut self, reason: String) {
         self.hidden_settings = Some(reason);
+    }
+
+    /// The warnings on an object, the latest first. Those from before `created` were for an earlier one of its name.
+    pub(crate) fn warnings(
+        &self,
+        object: &Object,
+        created: Timestamp,
+    ) -> impl Iterator<Item = &Event> + Clone + use<'_> {
+        self.events.get(object).into_iter().flatten().filter(move |event| event.last_seen >= created)
+    }
+
+    /// For each Lease, the latest Event on it that carries a controller's Findings.
+    pub(crate) fn published_in_events(&self) -> impl Iterator<Item = &Event> {
+        self.events.values().filter_map(|events| events.iter().find(|event| event.published.is_some()))
+    }
+
+    pub(crate) fn cloud_of_driver(&self, driver: &str) -> Option<&'static KnownCloud> {
+        self.clouds.iter().find(|cloud| cloud.csi_driver == driver)
     }
 
     pub(crate) fn has_cloud(&self) -> bool {

@@ -6,6 +6,7 @@ use crate::snapshot::{Pod, Program, Snapshot, Variable, Workload};
 use kubemoor_core::controllers::{Controller, Controllers};
 use kubemoor_core::parse_bool;
 
+use crate::input::KnownCloud;
 use crate::{DoctorInput, Object};
 
 /// A workload with its pods, or a pod that stands alone.
@@ -63,14 +64,19 @@ impl<'s> Installation<'s> {
 
     /// Whether it is a part of this CSI driver: Kubemoor's, or one whose image is named after the cloud.
     pub(crate) fn is_part_of(&self, input: &DoctorInput, driver: &str) -> bool {
-        let clouds = input.clouds.iter().filter(|cloud| cloud.csi_driver == Some(driver));
-        let is_named =
-            clouds.flat_map(|cloud| cloud.names).any(|name| self.program.container.image.contains(name));
-        !self.program.is_cloud_controller && (is_named || self.is_kubemoor())
+        let is_its = |cloud: &KnownCloud| {
+            self.program.container.image.contains(cloud.csi_image)
+                || (self.is_kubemoor() && cloud.csi_rules.is_some())
+        };
+        !self.program.is_cloud_controller && input.cloud_of_driver(driver).is_some_and(is_its)
     }
 
     pub(crate) fn is_node_plugin_of(&self, input: &DoctorInput, driver: &str) -> bool {
         self.object.kind == "DaemonSet" && self.is_part_of(input, driver)
+    }
+
+    pub(crate) fn is_controller_of(&self, input: &DoctorInput, driver: &str) -> bool {
+        self.object.kind != "DaemonSet" && self.is_part_of(input, driver)
     }
 
     pub(crate) fn is_switched_off(&self) -> bool {

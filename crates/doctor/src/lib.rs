@@ -4,6 +4,7 @@
 //! [`DoctorInput::consult`] read from the cloud. The planners that `run` uses then say what is wrong with each object and
 //! what would change. The checks add what takes a wider view, and tie effects to their causes.
 
+mod audit;
 mod changes;
 mod checks;
 mod consult;

@@ -2,6 +2,7 @@ use std::fmt;
 
 use crate::snapshot::{Claim, Pod, StorageClass, Workload};
 use kubemoor_core::cluster::{Node, Service};
+use kubemoor_core::shell_word;
 
 /// The Kubernetes object that a Finding or a change is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +16,15 @@ pub struct Object {
 impl Object {
     pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
         Self { kind: kind.to_owned(), namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    /// The kubectl command that does `verb` to this object.
+    pub(crate) fn kubectl(&self, verb: &str) -> String {
+        let target = shell_word(&format!("{}/{}", self.kind.to_lowercase(), self.name));
+        match &*self.namespace {
+            "" => format!("kubectl {verb} {target}"),
+            namespace => format!("kubectl -n {} {verb} {target}", shell_word(namespace)),
+        }
     }
 
     /// `namespace/name`, or the name alone.
@@ -67,6 +77,11 @@ impl From<&StorageClass> for Object {
     fn from(class: &StorageClass) -> Self {
         Self::new("StorageClass", "", &class.name)
     }
+}
+
+/// `10 GiB`, `0.25 GiB`.
+pub(crate) fn gibibytes(bytes: u64) -> String {
+    format!("{} GiB", (bytes as f64 / f64::from(1 << 30) * 100.0).round() / 100.0)
 }
 
 /// `1 Node`, `2 Nodes`, `2 StorageClasses`.

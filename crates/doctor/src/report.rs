@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use kubemoor_core::{Finding, Fix, Severity};
+use kubemoor_core::{Code, Finding, Fix, Severity};
 
 use crate::Object;
 
@@ -13,6 +13,8 @@ pub struct Report {
     pub(crate) checked: Vec<String>,
     /// What was not checked, each with the reason.
     pub(crate) unchecked: Vec<(String, Fix)>,
+    /// What was asked for and could not be read.
+    pub(crate) unread: Vec<String>,
     pub(crate) form: ReportForm,
     /// For each object, the index of its most severe entry, or the first of equals. Info entries do not count.
     gravest: HashMap<Object, usize>,
@@ -24,6 +26,7 @@ pub(crate) enum ReportForm {
     Diagnosis,
     Plan,
     Story(Story),
+    Table(ReportTable),
 }
 
 #[derive(Debug)]
@@ -55,6 +58,8 @@ pub(crate) enum ChangeAction {
 #[derive(Debug)]
 pub(crate) struct Story {
     pub object: Object,
+    /// The objects whose Findings are shown with its own, such as a StatefulSet's pods.
+    pub parts: Vec<Object>,
     /// Pairs of a name and a value.
     pub facts: Vec<(String, String)>,
     pub tables: Vec<ReportTable>,
@@ -71,6 +76,11 @@ impl Report {
     pub fn is_clean(&self) -> bool {
         let is_unchanged = self.changes.is_empty() || !matches!(self.form, ReportForm::Plan);
         is_unchanged && self.entries.iter().all(|entry| entry.finding.severity == Severity::Info)
+    }
+
+    /// Whether all that was asked for could be read.
+    pub fn is_whole(&self) -> bool {
+        self.unread.is_empty()
     }
 
     pub(crate) fn add(&mut self, object: Option<Object>, finding: Finding, cause: Option<usize>) -> usize {
@@ -99,9 +109,24 @@ impl Report {
         self.unchecked.push((what.to_owned(), why.into()));
     }
 
-    /// Drops all but the Findings about `object` and their causes.
-    pub(crate) fn narrow_to(&mut self, object: &Object) {
-        let own = (0..self.entries.len()).filter(|&at| self.entries[at].object.as_ref() == Some(object));
+    /// Like [`Self::skip`], for something that was asked for.
+    pub(crate) fn fail(&mut self, what: &str, why: impl Into<Fix>) {
+        self.unread.push(what.to_owned());
+        self.skip(what, why);
+    }
+
+    /// The first entry with this code about `object`.
+    pub(crate) fn find(&self, object: &Object, code: Code) -> Option<usize> {
+        self.gravest(object)?;
+        self.entries
+            .iter()
+            .position(|entry| entry.finding.code == code && entry.object.as_ref() == Some(object))
+    }
+
+    /// Drops all but the Findings about `objects` and their causes.
+    pub(crate) fn narrow_to(&mut self, objects: &[Object]) {
+        let own = (0..self.entries.len())
+            .filter(|&at| self.entries[at].object.as_ref().is_some_and(|one| objects.contains(one)));
         let mut kept: Vec<_> = own.flat_map(|at| self.chain(at)).collect();
         kept.sort_unstable();
         kept.dedup();
@@ -111,5 +136,11 @@ impl Report {
         for (_, ReportEntry { object, finding, cause }) in entries.filter(|(at, _)| position(*at).is_some()) {
             self.add(object, finding, cause.and_then(position));
         }
+    }
+}
+
+impl Story {
+    pub fn objects(&self) -> Vec<Object> {
+        [&self.object].into_iter().chain(&self.parts).cloned().collect()
     }
 }

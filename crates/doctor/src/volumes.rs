@@ -1,4 +1,4 @@
-//! The volumes of the known CSI drivers: each with its claim, its attachments and its disk.
+//! The volumes of CSI drivers: each with its claim, its attachments and its disk.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -31,7 +31,7 @@ pub(crate) struct Seat<'c> {
 
 impl DoctorInput {
     pub(crate) fn rules_of(&self, driver: &str) -> Option<&'static DriverRules> {
-        self.clouds.iter().find(|cloud| cloud.csi_driver == Some(driver))?.csi_rules.as_ref()
+        self.cloud_of_driver(driver)?.csi_rules.as_ref()
     }
 
     /// The known CSI drivers that a StorageClass or a volume names.
@@ -41,7 +41,7 @@ impl DoctorInput {
             self.snapshot.classes.iter().any(|class| class.provisioner == *driver)
                 || sources.any(|source| source.driver == *driver)
         };
-        self.clouds.iter().filter_map(|cloud| cloud.csi_driver).filter(is_used).collect()
+        self.clouds.iter().map(|cloud| cloud.csi_driver).filter(is_used).collect()
     }
 
     pub(crate) fn followed<'c>(&'c self) -> Vec<Followed<'c>> {
@@ -51,7 +51,10 @@ impl DoctorInput {
         }
         let follow = |volume: &'c PersistentVolume| {
             let PersistentVolume { name, csi: Some(source), .. } = volume else { return None };
-            let address = (self.rules_of(&source.driver)?.address)(&source.handle);
+            let address = match self.rules_of(&source.driver) {
+                Some(rules) => (rules.address)(&source.handle),
+                None => Ok(DiskAddress { name: source.handle.clone(), host: None }),
+            };
             let disk = self
                 .disks
                 .iter()

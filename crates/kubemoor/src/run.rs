@@ -58,7 +58,7 @@ pub fn on_one_thread(daemon: impl Future<Output = Result<()>>) -> ExitCode {
 async fn run(args: &RunArgs, setup: Setup, options: &ProcessOptions, environment: Environment) -> Result<()> {
     let shutdown = on_signal()?;
     let mut election = args.election.options(identity())?;
-    let (metrics, health) = (Arc::new(Metrics::default()), Arc::new(Health::default()));
+    let (metrics, health) = (Arc::new(Metrics::of_controller()), Arc::new(Health::default()));
     let source = CloudSource::new(Box::new(ConfiguredAccounts::read(
         ConfiguredClouds::new(setup),
         environment,
@@ -84,9 +84,19 @@ async fn run(args: &RunArgs, setup: Setup, options: &ProcessOptions, environment
     let mut elector = Elector::new(&cluster, election);
     source.keep_state_on(elector.annotations());
     let acquire = elector.acquire(|error| health.set_cluster_error(error.map(ToString::to_string)));
-    let Some(leadership) = shutdown.run_until_cancelled(acquire).await else { return Ok(()) };
+    if shutdown.run_until_cancelled(acquire).await.is_none() {
+        return Ok(());
+    }
     metrics.set_leader(&lease, true);
-    let control = kubemoor_controller::run(cluster, leadership, source, settings, metrics, health, shutdown);
+    let control = kubemoor_controller::run(
+        cluster,
+        elector.findings_board(),
+        source,
+        settings,
+        metrics,
+        health,
+        shutdown,
+    );
     tokio::select! {
         () = control => {}
         cause = elector.hold() => bail!("lost the Lease, as {cause}; exiting so that this process starts afresh"),

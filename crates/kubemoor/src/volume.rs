@@ -9,14 +9,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use kubemoor_cluster::{Cluster, ConnectOptions};
-use kubemoor_core::cloud::Unobserved;
+use kubemoor_core::cloud::{Observer, Unobserved};
 use kubemoor_core::printable;
 use kubemoor_csi::moves::{MoveOptions, MoveRequest, Mover, ProgressSink};
+use kubemoor_doctor::Report;
 use kubemoor_provider::volumes::VolumeMover;
+use kubemoor_proxmox::CSI_DRIVER;
 use kubemoor_proxmox::driver::ProxmoxVolumes;
 use kubemoor_support::config::{Environment, parse_duration};
 
-use crate::inquiry::Spinner;
+use crate::cli::OutputFormat;
+use crate::clouds::{CloudKind, KNOWN_CLOUDS, Setup};
+use crate::inquiry::{self, Spinner};
 use crate::output;
 
 #[derive(Args)]
@@ -24,7 +28,7 @@ use crate::output;
 pub struct VolumeArgs {
     #[command(subcommand)]
     command: VolumeCommand,
-    /// The claims' namespace [default: that of the context]
+    /// The claims' namespace [default: that of the context; for `list`, all]
     #[arg(short, long, global = true)]
     namespace: Option<String>,
     /// Check everything and print the steps, but change nothing
@@ -36,7 +40,7 @@ pub struct VolumeArgs {
     /// How long to wait in all, in seconds or with a unit
     #[arg(long, global = true, value_name = "DURATION", default_value = "3h", value_parser = timeout)]
     timeout: Duration,
-    /// The Proxmox config file. Only `migrate` needs it
+    /// The Proxmox config file. `migrate` needs it, and with it `list` shows the disks
     #[arg(long, alias = "config", global = true, value_name = "FILE")]
     cloud_config: Option<PathBuf>,
     /// The kubeconfig to use [default: KUBECONFIG, or ~/.kube/config]
@@ -52,6 +56,15 @@ pub struct VolumeArgs {
 
 #[derive(Subcommand)]
 enum VolumeCommand {
+    /// Show each volume's claim and disk, and the disks that have no volume
+    #[command(alias = "ls")]
+    List,
+    #[command(flatten)]
+    Move(MoveCommand),
+}
+
+#[derive(Subcommand)]
+enum MoveCommand {
     /// Move a claim's volume to the same local storage on another Proxmox host
     #[command(alias = "m")]
     Migrate {
@@ -93,34 +106,47 @@ impl ProgressSink for Screen {
 
 pub fn main(args: &VolumeArgs) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.context("cannot start").and_then(|runtime| runtime.block_on(run(args))) {
-        Ok(result) => output::print(&result),
-        Err(error) => output::fail(format_args!("{error:#}")),
-    }
+    let outcome = runtime.context("cannot start").and_then(|runtime| match &args.command {
+        VolumeCommand::List => Ok(inquiry::show(&runtime.block_on(list(args))?, OutputFormat::Text, false)),
+        VolumeCommand::Move(command) => Ok(output::print(&runtime.block_on(run(args, command))?)),
+    });
+    outcome.unwrap_or_else(|error| output::fail(format_args!("{error:#}")))
+}
+
+async fn connect(args: &VolumeArgs) -> Result<Cluster> {
+    let connection = ConnectOptions {
+        kubeconfig: args.kubeconfig.clone(),
+        context: args.context.clone(),
+        ..Default::default()
+    };
+    Cluster::connect(&connection).await.map_err(|error| anyhow!(error))
+}
+
+async fn list(args: &VolumeArgs) -> Result<Report> {
+    let kind = CloudKind::of_driver(CSI_DRIVER).filter(|_| args.cloud_config.is_some());
+    let setup = kind.map(|kind| Setup::One(kind, args.cloud_config.clone()));
+    let observer: Arc<dyn Observer> = Arc::new(Unobserved);
+    let input = inquiry::read_storage(&connect(args).await?, setup, &KNOWN_CLOUDS, &observer).await?;
+    Ok(input.list_volumes(args.namespace.as_deref()))
 }
 
 /// Returns what to print.
-async fn run(args: &VolumeArgs) -> Result<String> {
-    let (request, aborts) = match &args.command {
-        VolumeCommand::Migrate { claim, host, abort, .. } => {
+async fn run(args: &VolumeArgs, command: &MoveCommand) -> Result<String> {
+    let (request, aborts) = match command {
+        MoveCommand::Migrate { claim, host, abort, .. } => {
             (MoveRequest::Migrate { claim: claim.clone(), host: host.clone() }, *abort)
         }
-        VolumeCommand::Rename { claim, new_name } => {
+        MoveCommand::Rename { claim, new_name } => {
             (MoveRequest::Rename { claim: claim.clone(), to: new_name.clone() }, false)
         }
-        VolumeCommand::Swap { claim, other_claim } => {
+        MoveCommand::Swap { claim, other_claim } => {
             (MoveRequest::Swap { claim: claim.clone(), with: other_claim.clone() }, false)
         }
     };
     let load =
         || ProxmoxVolumes::load(args.cloud_config.clone(), Environment::of_process(), Arc::new(Unobserved));
     let backend = matches!(request, MoveRequest::Migrate { .. }).then(load).transpose()?;
-    let connection = ConnectOptions {
-        kubeconfig: args.kubeconfig.clone(),
-        context: args.context.clone(),
-        ..Default::default()
-    };
-    let cluster = Cluster::connect(&connection).await.map_err(|error| anyhow!(error))?;
+    let cluster = connect(args).await?;
     let namespace = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
 
     let screen = Screen { spinner: Spinner::start(), last_reason: RefCell::default() };
@@ -128,7 +154,7 @@ async fn run(args: &VolumeArgs) -> Result<String> {
         namespace,
         backend: backend.as_ref().map(|backend| backend as &dyn VolumeMover),
         is_forced: args.force,
-        deletes_source: matches!(args.command, VolumeCommand::Migrate { delete_source: true, .. }),
+        deletes_source: matches!(command, MoveCommand::Migrate { delete_source: true, .. }),
         timeout: args.timeout,
     };
     let mover = Mover::new(&cluster, options, &screen)?;

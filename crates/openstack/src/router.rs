@@ -123,6 +123,7 @@ impl Router for NeutronRouter {
         })?;
         let (subnets, ports) = self.reach(&own_ports).await?;
         Ok(RouteTable {
+            range: None,
             title: format!("router {:?}", router.name),
             routes: routes.iter().filter_map(route_of).collect(),
             subnets,

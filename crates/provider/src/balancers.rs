@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use kubemoor_core::cloud::{CloudError, Operation, WriteError};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::{ClusterIdentity, ObservedBalancers, Orphan};
+use kubemoor_core::services::{ClusterIdentity, Firewall, ObservedBalancers, Orphan};
 use kubemoor_core::{Code, Finding};
 
 #[async_trait]
@@ -20,6 +20,9 @@ pub trait Balancers: Send + Sync {
 
     /// The balancers that a controller made, in any cluster, and that none of these Services accounts for.
     async fn orphans(&self, services: &[Service]) -> Result<Vec<Orphan>, CloudError>;
+
+    /// What filters the traffic to the instances. Only `doctor` asks.
+    async fn firewalls(&self) -> Result<Vec<Firewall>, CloudError>;
 }
 
 #[async_trait]

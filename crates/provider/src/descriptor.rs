@@ -42,8 +42,13 @@ pub struct KnownCloud {
     pub setting_prefixes: &'static [&'static str],
     /// The variable that names the private network. Without it, healthy Nodes would seem to have the wrong addresses.
     pub network_setting: Option<&'static str>,
-    /// The CSI driver whose classes are checked.
-    pub csi_driver: Option<&'static str>,
+    /// The annotation that has a Service's balancer speak the PROXY protocol.
+    pub proxy_annotation: Option<&'static str>,
+    /// The name of the cloud's CSI driver.
+    pub csi_driver: &'static str,
+    /// A word in the names of its Go program's images.
+    pub csi_image: &'static str,
+    /// `None` unless Kubemoor can be that driver.
     pub csi_rules: Option<DriverRules>,
 }
 

@@ -12,6 +12,6 @@ pub trait Storages: Send + Sync {
     /// A report for each class, given by its parameters, on every zone.
     async fn inspect(&self, classes: &[&BTreeMap<String, String>]) -> Result<Vec<StorageReport>, CloudError>;
 
-    /// The disks of these volume handles, and whether the instances with these IDs can take disks.
+    /// The disks of these volume handles, the driver's other disks, and whether the instances with these IDs can take disks.
     async fn survey(&self, handles: &[&str], instances: &[&str]) -> Result<DiskSurvey, CloudError>;
 }

@@ -70,7 +70,7 @@ async fn prepare(args: &Args) -> Result<()> {
         tools::hcloud::install().await?;
     }
     tools::install(Tool::CONTROL_PLANE).await?;
-    tools::install(&[Tool::ControllerManager, Tool::Helm, Tool::Actionlint]).await?;
+    tools::install(&[Tool::ControllerManager, Tool::Helm, Tool::Actionlint, Tool::Prometheus]).await?;
     cargo::build(args.cargo_test(&["--no-run"])).await?;
     if args.all && (args.packages.is_empty() || args.packages.iter().any(|package| package == "kubemoor")) {
         release::build_for_tests().await?;

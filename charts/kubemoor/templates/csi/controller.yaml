@@ -41,9 +41,16 @@ spec:
             - controller
             - --csi-address=unix:///csi/csi.sock
             - --cloud-config={{ include "kubemoor.configDir" . }}/{{ $csi.configKey | default (include "kubemoor.configKey" .) }}
+            {{- if .Values.metrics.serviceMonitor.enabled }}
+            - --metrics-address=:8080
+            {{- end }}
             {{- range $csi.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- if .Values.metrics.serviceMonitor.enabled }}
+          ports:
+            - {name: metrics, containerPort: 8080, protocol: TCP}
+          {{- end }}
           {{- with include "kubemoor.env" . }}
           env:
             {{- trim . | nindent 12 }}

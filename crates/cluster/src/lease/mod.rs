@@ -1,6 +1,7 @@
 //! Leader election on a Lease.
 
 mod annotations;
+mod board;
 mod presence;
 mod record;
 mod rules;
@@ -12,6 +13,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 pub use self::annotations::LeaseAnnotations;
+pub use self::board::FindingsBoard;
 use self::presence::LeasePresence;
 use self::record::{LeaseObject, LeaseRecord};
 use self::rules::Observation;
@@ -98,6 +100,11 @@ impl Elector {
 
     pub fn annotations(&self) -> LeaseAnnotations {
         LeaseAnnotations(self.record.clone())
+    }
+
+    pub fn findings_board(&self) -> FindingsBoard {
+        let (holder, leadership) = (self.options.identity.clone(), self.leadership.clone());
+        FindingsBoard { lease: self.annotations(), holder, leadership }
     }
 
     /// Waits until this process holds the Lease. `report` is called after each attempt, with its error or `None`.

@@ -7,6 +7,7 @@ use kubemoor_core::cluster::{
 use kubemoor_core::keys;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::Wire;
 use super::condition::{WireCondition, cloud_synced, message_of};
@@ -51,6 +52,7 @@ struct WireServiceSpec {
     load_balancer_source_ranges: Vec<String>,
     health_check_node_port: u16,
     session_affinity: String,
+    selector: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -60,6 +62,7 @@ struct WireServicePort {
     protocol: Protocol,
     port: u16,
     node_port: u16,
+    target_port: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -142,12 +145,21 @@ fn publisher(manager: &str) -> Publisher {
 impl WireServiceSpec {
     fn reduce(self) -> ServiceSpec {
         let allocated = |port: u16| (port != 0).then_some(port);
-        let ports = self.ports.into_iter().map(|WireServicePort { name, protocol, port, node_port }| {
-            ServicePort { name, protocol, port, node_port: allocated(node_port) }
-        });
+        let target_port = |wire: &WireServicePort| match &wire.target_port {
+            Value::String(name) => name.clone(),
+            Value::Number(number) => number.to_string(),
+            _ => wire.port.to_string(),
+        };
+        let target_ports = self.ports.iter().map(target_port).collect();
+        let ports =
+            self.ports.into_iter().map(|WireServicePort { name, protocol, port, node_port, .. }| {
+                ServicePort { name, protocol, port, node_port: allocated(node_port) }
+            });
         ServiceSpec {
             is_load_balancer: self.kind == "LoadBalancer",
             class: self.load_balancer_class,
+            selector: self.selector,
+            target_ports,
             ports: ports.collect(),
             families: self.ip_families,
             load_balancer_ip: Some(self.load_balancer_ip.trim().to_owned()).filter(|ip| !ip.is_empty()),

@@ -17,6 +17,7 @@ pub struct WireVolume {
 #[serde(default, rename_all = "camelCase")]
 pub struct WireVolumeMeta {
     pub name: String,
+    pub uid: String,
     resource_version: String,
     pub deletion_timestamp: Option<IgnoredAny>,
 }

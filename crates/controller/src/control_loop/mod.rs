@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use kubemoor_cluster::{ApiError, Cluster, Leadership, Writer};
-use kubemoor_core::cloud::AccountView;
-use kubemoor_core::cloud::CloudId;
-use kubemoor_core::cluster::OddObject;
-use kubemoor_core::cluster::Volume;
-use kubemoor_core::{Code, Finding, Settings, World};
+use kubemoor_cluster::{ApiError, Cluster, FindingsBoard, Writer};
+use kubemoor_core::cloud::{AccountView, CloudId};
+use kubemoor_core::cluster::{OddObject, Volume};
+use kubemoor_core::{Code, Finding, Settings, Severity, World};
 use kubemoor_provider::RouteWriter;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -26,6 +25,7 @@ use crate::cluster_writer::ClusterWriter;
 use crate::groups::{GroupWork, StatusesWritten};
 use crate::metrics::{AccountSnapshot, Gauges};
 use crate::nodes::{NodeJobOutcome, NodeWork};
+use crate::publisher::keep_publishing;
 use crate::report::{self, About};
 use crate::routes::{RouteOutcome, RouteWork};
 use crate::services::{ServiceOutcome, ServiceWork};
@@ -93,6 +93,7 @@ struct ControlLoop {
     awaits_volumes: bool,
     housekeeping_due: Timestamp,
     logged: Vec<Finding>,
+    published: watch::Sender<Vec<Finding>>,
     metrics: Arc<Metrics>,
     health: Arc<Health>,
 }
@@ -100,7 +101,7 @@ struct ControlLoop {
 /// Runs the controller until `shutdown`. Call it only as the leader.
 pub async fn run(
     cluster: Cluster,
-    leadership: Leadership,
+    board: FindingsBoard,
     source: CloudSource,
     settings: Settings,
     metrics: Arc<Metrics>,
@@ -115,9 +116,12 @@ pub async fn run(
         return shutdown.cancelled().await;
     }
     let mut watches = Watches::new(&cluster, &settings);
+    let leadership = board.leadership();
     let may_have_predecessor = !leadership.is_elected();
     let cluster_writer =
         ClusterWriter { writer: Writer::new(&cluster, leadership), metrics: Arc::clone(&metrics) };
+    let published = watch::Sender::default();
+    tokio::spawn(keep_publishing(board, cluster_writer.clone(), published.subscribe(), settings.period));
     let clock = Clock::start();
     let mut this = ControlLoop {
         awaits_volumes: settings.describe_nodes,
@@ -126,6 +130,7 @@ pub async fn run(
         started: clock.now(),
         world: World { leading_since: Some(clock.now()), ..World::default() },
         logged: source.findings(),
+        published,
         clouds: Clouds::new(source),
         nodes: NodeWork::new(cluster_writer.clone()),
         groups: GroupWork::new(cluster_writer.clone()),
@@ -329,14 +334,17 @@ impl ControlLoop {
         findings.extend(self.routes.values().flat_map(RouteWork::findings).cloned());
         findings.dedup();
         report::log_changes(About::Whole, &self.logged, &findings);
+        let faults: Vec<_> =
+            findings.iter().filter(|finding| finding.severity > Severity::Info).cloned().collect();
+        if *self.published.borrow() != faults {
+            self.published.send_replace(faults);
+        }
 
         let mut snapshot = Gauges::default();
         self.nodes.count(&self.world, &mut snapshot);
         self.groups.count(&mut snapshot.findings);
         snapshot.services = self.services.count(&mut snapshot.findings).try_into().unwrap_or(i64::MAX);
-        for finding in findings.iter() {
-            *snapshot.findings.entry(finding.code).or_default() += 1;
-        }
+        snapshot.findings.add(&findings);
         snapshot.accounts.extend(self.world.accounts.iter().map(|account| {
             AccountSnapshot {
                 id: account.profile.id.to_string(),

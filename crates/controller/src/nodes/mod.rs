@@ -292,9 +292,7 @@ impl NodeWork {
             snapshot.nodes += 1;
             snapshot.uninitialized += i64::from(node.is_uninitialized());
             snapshot.stuck += i64::from(node.is_uninitialized() && is_held_up);
-            for finding in findings.iter() {
-                *snapshot.findings.entry(finding.code).or_default() += 1;
-            }
+            snapshot.findings.add(findings);
         }
     }
 }

@@ -413,11 +413,8 @@ impl ServiceWork {
         self.lanes.values().flat_map(|lane| &lane.leaks.findings)
     }
 
-    pub fn count(&self, findings: &mut BTreeMap<Code, i64>) -> usize {
-        let all = self.tracked.values().flat_map(|tracked| &tracked.status.reported.findings);
-        for finding in all {
-            *findings.entry(finding.code).or_default() += 1;
-        }
+    pub fn count(&self, counts: &mut crate::FindingCounts) -> usize {
+        counts.add(self.tracked.values().flat_map(|tracked| &tracked.status.reported.findings));
         self.tracked.len()
     }
 }

@@ -14,8 +14,27 @@ pub struct DiskSurvey {
     pub obstacles: BTreeMap<String, Vec<Reason>>,
     /// Each instance that could not be read, with the reason.
     pub unread: Vec<(String, String)>,
+    /// The driver's disks that none of the handles names.
+    pub strays: Vec<StrayDisk>,
+    /// Why `strays` may be incomplete.
+    pub strays_unlisted: Option<String>,
     /// About the account as a whole.
     pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StrayDisk {
+    /// What the cloud calls the disk.
+    pub name: String,
+    /// The name of the PersistentVolume that it was made for.
+    pub volume: String,
+    pub handle: String,
+    pub bytes: u64,
+    /// A phrase for messages, such as "on host pve-1".
+    pub place: String,
+    pub holders: Vec<Holder>,
+    /// The command that deletes it.
+    pub removal: String,
 }
 
 /// What can be parsed from a volume handle without asking the cloud.

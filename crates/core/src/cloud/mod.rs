@@ -15,7 +15,7 @@ mod storage;
 pub use account::{AccountView, AddressOffer, InstanceRef, NodeConventions, Profile};
 pub use change::{ChangeKey, CloudChange, Operation, Step, Verb, WriteError};
 pub use demand::{Attention, Demand, Want};
-pub use disks::{DiskAddress, DiskPresence, DiskReport, DiskSurvey, Holder, Plug};
+pub use disks::{DiskAddress, DiskPresence, DiskReport, DiskSurvey, Holder, Plug, StrayDisk};
 pub use error::{CloudError, ErrorKind};
 pub use id::{AccountId, CloudId};
 pub use instance::{CloudLabel, Instance, LabelRule, Power, Reason, Traits};

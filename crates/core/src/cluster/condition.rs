@@ -52,7 +52,7 @@ impl Condition {
     /// synced. One with a code that this release does not know is left out.
     pub fn findings(&self) -> Vec<Finding> {
         let begin = |code: &str, message: &str| {
-            let finding = Finding::new(*Code::ALL.iter().find(|known| known.as_str() == code)?, message, "");
+            let finding = Finding::new(Code::named(code)?, message, "");
             Some(if self.synced { finding.at(Severity::Info) } else { finding })
         };
         let mut lines = self.message.lines();

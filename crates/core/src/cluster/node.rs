@@ -27,6 +27,8 @@ pub struct Node {
     /// The opposite of the condition `NetworkUnavailable`.
     pub is_routed: Option<bool>,
     pub readiness: Readiness,
+    /// What the kubelet says, while it reports that it is not ready.
+    pub unready_message: Option<Box<str>>,
     /// When the kubelet last wrote the `Ready` condition.
     pub heartbeat: Option<Timestamp>,
     /// The `CloudSynced` condition.

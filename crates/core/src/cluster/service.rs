@@ -44,6 +44,9 @@ pub struct ServiceSpec {
     /// Set exactly when `externalTrafficPolicy` is `Local`.
     pub health_check_node_port: Option<u16>,
     pub has_client_ip_affinity: bool,
+    pub selector: BTreeMap<String, String>,
+    /// For each of `ports`, the pods' port: a name or a number.
+    pub target_ports: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::draft::Draft;
 use super::explain;
-use super::matching::{CandidateAccount, InstanceMatch, bound_instance};
+use super::matching::{CandidateAccount, InstanceMatch, bound_instance, replacement};
 use crate::Fix;
 use crate::cloud::{AccountView, InstanceRef, ReadRequest, ReadTarget, Streak, Verdict};
 use crate::cluster::MassLoss;
@@ -48,8 +48,10 @@ pub(super) fn plan(
     // A kubelet that is still registering with another UUID has a wrong provider ID, not a lost machine.
     let is_misdirected = successor.is_some() && node.is_uninitialized() && node.is_live();
     if node.is_ready() || is_misdirected || !draft.settings.node_lifecycle {
-        return draft
-            .report(successor.map_or_else(|| missing(draft, &consulted), |other| mismatch(draft, &other)));
+        let finding = (successor.map(|other| mismatch(draft, &other)))
+            .or_else(|| replaced(draft, &consulted))
+            .unwrap_or_else(|| missing(draft, &consulted));
+        return draft.report(finding);
     }
     if judges.is_empty() {
         let cause = format!(
@@ -121,10 +123,12 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Instance
             }
             finding
         }
-        Verdict::Unwitnessed { evidence } => unproven(draft, &[account]).with("read", evidence).with(
-            "cause",
-            "the credentials see the instance of no other Node of this cluster, so they may be for another project",
-        ),
+        Verdict::Unwitnessed { evidence } => replaced(draft, &[account]).unwrap_or_else(|| {
+            unproven(draft, &[account]).with("read", evidence).with(
+                "cause",
+                "the credentials see the instance of no other Node of this cluster, so they may be for another project",
+            )
+        }),
         Verdict::Exists => missing(draft, &[account]).with("read", "asked for directly, it exists, so the list is incomplete"),
         Verdict::Hidden(why) => {
             let message = format!("{subject} exists, but the credentials may not see it, so the Node is kept");
@@ -205,6 +209,20 @@ fn not_listed(draft: &Draft<'_>, accounts: &[&AccountView]) -> String {
 
 fn advice(accounts: &[&AccountView]) -> Fix {
     accounts.first().map(|account| account.profile.scope_advice.clone()).unwrap_or_default()
+}
+
+/// A provider ID cannot be changed, so a Node cannot follow its machine to a new instance.
+fn replaced(draft: &Draft<'_>, accounts: &[&AccountView]) -> Option<Finding> {
+    let is_consulted =
+        |found: &InstanceMatch<'_>| accounts.iter().any(|one| std::ptr::eq(*one, found.account));
+    let found = replacement(draft.world, draft.node).filter(is_consulted)?;
+    let finding = Finding::new(
+        Code::InstanceReplaced,
+        format!("Node {} is now {found}, which its provider ID does not name", draft.node.name),
+        Fix::command("register the Node again; run: ", explain::delete_command(draft.node))
+            .then(", and restart its kubelet"),
+    );
+    Some(finding.with("matched by", found.basis.to_string()).with("provider ID", not_listed(draft, accounts)))
 }
 
 fn missing(draft: &Draft<'_>, accounts: &[&AccountView]) -> Finding {

@@ -66,7 +66,8 @@ pub(super) fn not_found(node: &Node, accounts: &[AccountView], vetoed: &[Instanc
     let only_cloud = accounts.first().map(|account| &account.profile);
     let only_cloud =
         only_cloud.filter(|first| accounts.iter().all(|other| other.profile.cloud == first.cloud));
-    let in_general = ("instance", "check that the config lists this machine's cloud", "<its provider ID>");
+    let in_general =
+        ("instance", &Fix::from("check that the config lists this machine's cloud"), "<its provider ID>");
     let (noun, advice, id_form) =
         only_cloud.map_or(in_general, |profile| (profile.noun, &profile.scope_advice, &profile.id_form));
     let outcome = |by_address: bool, nothing: String| {
@@ -79,7 +80,7 @@ pub(super) fn not_found(node: &Node, accounts: &[AccountView], vetoed: &[Instanc
     let mut finding = Finding::new(
         Code::InstanceNotFound,
         format!("Node {} matches none of the {}", node.name, abridged(accounts.iter().map(census))),
-        format!("{advice}, or start the kubelet with --provider-id={id_form}"),
+        advice.clone().then(format!(", or start the kubelet with --provider-id={id_form}")),
     );
     finding = match node.system_uuid {
         Some(uuid) => finding.with(format!("system UUID {uuid}"), format!("no {noun} is known by it")),

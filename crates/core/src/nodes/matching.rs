@@ -198,6 +198,21 @@ fn search<'a>(world: &'a World, node: &Node) -> InstanceLocation<'a> {
     InstanceLocation::Unmatched { vetoed }
 }
 
+/// The instance that has taken the place of one which is no longer listed: it has the Node's UUID, or its name. A
+/// kubelet that reports another UUID runs on some other machine, so the name alone then shows nothing.
+pub(super) fn replacement<'a>(world: &'a World, node: &Node) -> Option<InstanceMatch<'a>> {
+    let hits = match search(world, node) {
+        InstanceLocation::Found(hit) => vec![hit],
+        InstanceLocation::Unmatched { vetoed } => vetoed,
+        _ => Vec::new(),
+    };
+    hits.into_iter().find(|hit| match hit.basis {
+        Basis::SystemUuid => true,
+        Basis::Name => !node.is_ready() && hit.instance.power == Power::Running,
+        _ => false,
+    })
+}
+
 fn hits<'a>(world: &'a World, clues: &[Clue], basis: Basis) -> Vec<InstanceMatch<'a>> {
     let mut hits = Vec::new();
     for account in &world.accounts {

@@ -25,6 +25,18 @@ pub(super) fn too_wide(table: &RouteTable, cidr: IpNet, subnet: IpNet) -> Findin
         .with("cause", format!("it covers the subnet {subnet}, whose traffic the route would take"))
 }
 
+/// The cloud does not say why it calls a destination invalid. If that lies outside the network, this does.
+pub(super) fn with_ranges(refusal: Finding, table: &RouteTable, route: Route) -> Finding {
+    let Some(range) = table.range.filter(|range| !range.contains(&route.destination)) else { return refusal };
+    let fix = format!(
+        "give kube-controller-manager and Kubemoor a --cluster-cidr inside {range} and outside its subnets, and \
+         register the Node again; or let the CNI tunnel, and give --configure-cloud-routes=false"
+    );
+    refusal
+        .with_fix(fix)
+        .with("cause", format!("pod CIDR {} lies outside the network's range, {range}", route.destination))
+}
+
 pub(super) fn no_cluster_cidr(table: &RouteTable, cidr: IpNet) -> Finding {
     let fix = "give --cluster-cidr the value that kube-controller-manager has; if the CNI tunnels between \
                Nodes, give --configure-cloud-routes=false";

@@ -348,7 +348,11 @@ impl<'a> Planner<'a> {
             match change.node.as_ref().and_then(|node| plan.nodes.get_mut(node)) {
                 Some(routes) => {
                     routes.is_routed = Some(false);
-                    routes.findings.push(finding(Code::FailedToCreateRoute));
+                    let refused = finding(Code::FailedToCreateRoute);
+                    routes.findings.push(match plan.changes.get(*at) {
+                        Some(RouteChange::Add(route)) => explain::with_ranges(refused, table, *route),
+                        _ => refused,
+                    });
                 }
                 None => plan.findings.push(finding(Code::FailedToDeleteRoute)),
             }

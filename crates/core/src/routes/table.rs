@@ -13,6 +13,8 @@ pub struct RouteTable {
     /// For messages: `network "cluster"`.
     pub title: String,
     pub routes: Vec<Route>,
+    /// The range of the whole network, in a cloud whose networks have one.
+    pub range: Option<IpNet>,
     /// The subnets that a next hop must be in.
     pub subnets: Vec<IpNet>,
     /// The fix to suggest for a Node that has no address in `subnets`.

@@ -6,6 +6,7 @@
 
 mod claim;
 mod conclusion;
+mod delivery;
 mod identity;
 mod leaks;
 mod moving;
@@ -25,6 +26,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 pub use self::conclusion::{ServicePatch, ServicePlan, unassessed, withdrawn};
+pub use self::delivery::{DeliveredPort, Delivery, Firewall, FirewallRule, Flow, Sender};
 pub use self::identity::ClusterIdentity;
 pub use self::leaks::{Orphan, leaks};
 pub use self::node_candidates::{Admission, Candidate, NodeCandidates, NodeInstance};
@@ -128,6 +130,7 @@ pub struct Assessment<'w> {
     pub annotations: Vec<(String, Option<String>)>,
     /// The Nodes of [`NodeCandidates::shortlist`], in order of name; or `None` if targets were not looked at.
     pub targets: Option<Vec<TargetRow<'w>>>,
+    pub delivery: Delivery,
     /// An error among these keeps the finalizer on a Service that is being released.
     pub findings: Vec<Finding>,
 }

@@ -2,31 +2,30 @@
 
 use std::collections::HashMap;
 
-use crate::snapshot::{Claim, StorageClass};
+use crate::snapshot::Claim;
 use kubemoor_core::{Code, Finding};
 
 use crate::input::DoctorInput;
 use crate::volumes::Followed;
 use crate::{Object, Report};
 
-const STAGE_SECRET: [&str; 2] = ["csi.storage.k8s.io/node-stage-secret-name", "csiNodeStageSecretName"];
-
-/// The name of the Secret with which a class encrypts its volumes.
-pub(crate) fn stage_secret(class: &StorageClass) -> Option<&String> {
-    STAGE_SECRET.iter().find_map(|key| class.parameters.get(*key))
-}
-
 pub(super) fn check(input: &DoctorInput, followed: &[Followed<'_>], report: &mut Report) {
-    let volumes: HashMap<_, _> = followed.iter().map(|one| (&one.volume.name, one.source)).collect();
+    let volumes: HashMap<_, _> = followed
+        .iter()
+        .filter(|one| input.rules_of(&one.source.driver).is_some())
+        .map(|one| (&one.volume.name, one.source))
+        .collect();
     let ours = input.snapshot.classes.iter().filter(|class| input.rules_of(&class.provisioner).is_some());
     let classes: HashMap<_, _> = ours.map(|class| (&class.name, class)).collect();
     for claim in input.snapshot.claims.iter() {
         // For a bound claim, look at its volume, as the StorageClass may have been replaced since.
         let secret = match &claim.volume {
-            Some(volume) => volumes.get(volume).map(|source| source.stage_secret.as_ref()),
-            None => {
-                claim.class.as_ref().and_then(|class| classes.get(class)).map(|class| stage_secret(class))
-            }
+            Some(volume) => volumes.get(volume).map(|source| source.stage_secret.as_deref()),
+            None => claim
+                .class
+                .as_ref()
+                .and_then(|class| classes.get(class))
+                .map(|class| class.stage_secret().map(|(_, name)| name)),
         };
         let Some(secret) = secret else { continue };
         for finding in

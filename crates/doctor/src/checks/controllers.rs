@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use crate::snapshot::{Lease, Pod};
 use jiff::{SignedDuration, Timestamp};
-use kubemoor_core::Fix;
 use kubemoor_core::controllers::Controller;
-use kubemoor_core::{Code, Finding, Severity, abridged, shell_word};
+use kubemoor_core::{Code, Finding, Fix, Severity, abridged};
 
+use super::containers;
 use crate::input::{DoctorInput, KnownCloud};
 use crate::object::counted;
-use crate::{Installation, Object, Report};
+use crate::snapshot::Lease;
+use crate::{Installation, Report};
 
 /// The Leases that the Go controllers' charts and Kubemoor's take.
 const USUAL_LEASES: [&str; 3] = ["cloud-controller-manager", "cloud-controller-manager-proxmox", "kubemoor"];
@@ -23,6 +23,20 @@ pub(super) struct Control {
     pub is_kubemoor: bool,
     /// The index of the report entry that says why the controller cannot do its work.
     pub fault: Option<usize>,
+}
+
+impl Control {
+    /// The remedy for work that Kubemoor would do and that is not done. `otherwise` is for a cluster that it does not run in.
+    pub fn remedy(&self, otherwise: impl Into<Fix>) -> Fix {
+        match self.fault {
+            _ if !(self.is_kubemoor && self.is_running) => otherwise.into(),
+            Some(_) => "repair the controller, which then does this by itself".into(),
+            None => Fix::command(
+                "Kubemoor runs, and does this within a period; if it does not, its config or flags differ from those given here, so run: ",
+                super::ASK_THE_CLOUD,
+            ),
+        }
+    }
 }
 
 /// A running controller: an installation, or the holder of a Lease that no known installation uses.
@@ -62,15 +76,15 @@ pub(super) fn check(input: &DoctorInput, installed: &[Installation<'_>], report:
     };
     let mut reported = BTreeSet::new();
     for installation in ours.iter().filter(|one| !is_served(one) && reported.insert(one.provider())) {
-        let own = installation.pods.iter().map(|&pod| Object::from(pod)).chain([installation.object.clone()]);
-        let cause = own.filter_map(|object| report.gravest(&object)).next();
-        let is_starting =
-            |pod: &&Pod| input.is_new(pod.created) && pod.trouble.as_deref() != Some("CrashLoopBackOff");
-        if cause.is_none() && installation.pods.iter().any(is_starting) {
+        let message = format!("the cloud controller, {}, does not run", installation.object);
+        let Some((finding, cause)) =
+            containers::down(input, installation, Code::ControllerDown, message, report)
+        else {
             report.skip("whether a controller runs", format!("{} is just starting", installation.object));
             continue;
-        }
-        let finding = if installation.running() > 0 { leaseless(installation) } else { down(installation) };
+        };
+        let finding = if installation.running() > 0 { leaseless(input, installation) } else { finding };
+        let cause = cause.or_else(|| fatal_config(input, installation));
         let at = report.add(Some(installation.object.clone()), finding, cause);
         control.fault.get_or_insert(at);
     }
@@ -102,11 +116,13 @@ impl<'a> Leases<'a> {
     }
 
     fn held(&self) -> impl Iterator<Item = &'a Lease> {
-        self.all.iter().copied().filter(|lease| {
-            let life = SignedDuration::from_secs(lease.seconds.into()) + CLOCK_SLACK;
-            !lease.holder.is_empty() && self.taken_at.duration_since(lease.renewed) <= life
-        })
+        self.all.iter().copied().filter(|lease| is_held(lease, self.taken_at))
     }
+}
+
+pub(super) fn is_held(lease: &Lease, now: Timestamp) -> bool {
+    let life = SignedDuration::from_secs(lease.seconds.into()) + CLOCK_SLACK;
+    !lease.holder.is_empty() && now.duration_since(lease.renewed) <= life
 }
 
 fn takes(installation: &Installation<'_>, lease: &Lease) -> bool {
@@ -197,50 +213,37 @@ fn do_the_same(input: &DoctorInput, a: &Installation<'_>, b: &Installation<'_>) 
             && (both(Controller::Route) || (both(Controller::Service) && class_a == class_b)))
 }
 
-fn see_why(command: String) -> Fix {
-    Fix::command("to see why, run: ", command)
-}
-
-fn kubectl(verb: &str, Object { kind, namespace, name }: &Object) -> String {
-    let target = format!("{}/{name}", kind.to_lowercase());
-    format!("kubectl -n {} {verb} {}", shell_word(namespace), shell_word(&target))
+/// The entry for a fault in the configuration, if the controller crashes, as a Go controller does on such a fault.
+fn fatal_config(input: &DoctorInput, installation: &Installation<'_>) -> Option<usize> {
+    let is_fatal = |finding: &Finding| {
+        [Code::ConfigInvalid, Code::CloudUnauthorized, Code::CloudTlsFailed, Code::CloudMisconfigured]
+            .contains(&finding.code)
+    };
+    input
+        .findings
+        .iter()
+        .position(is_fatal)
+        .filter(|_| installation.pods.iter().any(|pod| pod.state() == "CrashLoopBackOff"))
 }
 
 /// The Finding for a controller whose pod is Running while no one holds its Lease. It cannot reach the API server, or
 /// its Node is dead.
-fn leaseless(installation: &Installation<'_>) -> Finding {
-    let fix = see_why(kubectl("logs", &installation.object));
-    Finding::new(
-        Code::ControllerDown,
-        format!("the cloud controller, {}, does no work", installation.object),
-        fix,
-    )
-    .with("Lease", "no one holds it, though a pod is Running")
-}
-
-fn down(installation: &Installation<'_>) -> Finding {
+fn leaseless(input: &DoctorInput, installation: &Installation<'_>) -> Finding {
     let object = &installation.object;
-    let fix = match installation.pods.first() {
-        _ if installation.is_switched_off() => {
-            Fix::command("run: ", kubectl("scale", object) + " --replicas=1")
+    let mut nodes = installation.pods.iter().filter_map(|pod| input.world.cluster.node(pod.node.as_ref()?));
+    let fix = match nodes.find(|node| !node.is_ready()) {
+        Some(node) => {
+            format!("bring back Node {}, which has its pod, or run a second replica on another", node.name)
+                .into()
         }
-        Some(&pod) if pod.trouble.as_deref() == Some("CrashLoopBackOff") => {
-            see_why(kubectl("logs", &pod.into()) + " --previous")
-        }
-        Some(&pod) => see_why(kubectl("describe", &pod.into())),
-        None => see_why(kubectl("describe", object)),
+        None => Fix::command(
+            "let it reach the API server and update its Lease: before the network plugin runs, it needs hostNetwork and \
+             KUBERNETES_SERVICE_HOST; its log is in: ",
+            object.kubectl("logs"),
+        ),
     };
-    let finding =
-        Finding::new(Code::ControllerDown, format!("the cloud controller, {object}, does not run"), fix);
-    let states = installation
-        .pods
-        .iter()
-        .map(|pod| format!("{} is {}", pod.name, pod.trouble.as_ref().unwrap_or(&pod.phase)));
-    if installation.is_switched_off() {
-        finding.with("replicas", "0")
-    } else {
-        finding.with("pods", abridged(states))
-    }
+    Finding::new(Code::ControllerDown, format!("the cloud controller, {object}, does no work"), fix)
+        .with("Lease", "no one holds it, though a pod is Running")
 }
 
 /// Handles a cluster in which no controller is found. One may run elsewhere with no Lease, so this is a Finding only

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use crate::snapshot::CsiNode;
-use kubemoor_core::Fix;
 use kubemoor_core::cluster::{Node, Readiness};
 use kubemoor_core::keys::Topology;
-use kubemoor_core::{Code, Finding, abridged, shell_word};
+use kubemoor_core::{Code, Finding, abridged};
 
+use super::containers::{self, Diagnosis};
 use crate::input::DoctorInput;
 use crate::object::counted;
+use crate::snapshot::CsiNode;
 use crate::volumes::{Followed, Seat};
 use crate::{Installation, Report};
 
@@ -32,14 +32,19 @@ pub(super) fn check<'c>(
             }
         }
         let plugins: Vec<_> = installed.iter().filter(|one| one.is_node_plugin_of(input, driver)).collect();
+        let fits = |node| {
+            plugins.iter().filter_map(|one| one.workload).any(|set| set.placement.misfits(node).is_empty())
+        };
+        let fits_some_node = input.world.cluster.nodes().any(fits);
         for node in input.world.cluster.nodes().filter(|node| may_serve(input, driver, node)) {
             let (seat, own) =
                 (seats.get(&*node.name).copied(), by_node.get(&*node.name).map_or(&[][..], Vec::as_slice));
             let lacks_driver =
                 csi_nodes.get(&*node.name).is_some_and(|one| one.registration(driver).is_none());
-            let is_needed = !own.is_empty() || registered == 0;
+            let is_needed =
+                own.iter().any(|one| one.source.driver == driver) || (registered == 0 && !fits_some_node);
             let found = if lacks_driver {
-                Vec::from_iter(unregistered(input, node, &plugins, is_needed, report))
+                Vec::from_iter(unregistered(input, driver, node, &plugins, is_needed, report))
             } else {
                 seat.into_iter().flat_map(|seat| unfit(node, seat)).map(|finding| (finding, None)).collect()
             };
@@ -83,15 +88,17 @@ pub(crate) fn csi_node<'c>(input: &'c DoctorInput, node: &Node) -> Option<&'c Cs
 
 /// A Node with another cloud's provider ID has no use for the driver.
 fn may_serve(input: &DoctorInput, driver: &str, node: &Node) -> bool {
-    let is_unbound = node.provider_id.is_none() || node.built_in_provider().is_some();
-    !node.deleting
-        && (is_unbound || input.cloud_of(node).is_some_and(|cloud| cloud.csi_driver == Some(driver)))
+    // Only a driver that Kubemoor can be is known to work without a provider ID.
+    let is_unbound = (node.provider_id.is_none() || node.built_in_provider().is_some())
+        && input.rules_of(driver).is_some();
+    !node.deleting && (is_unbound || input.cloud_of(node).is_some_and(|cloud| cloud.csi_driver == driver))
 }
 
 /// Reports a Node on which the driver is not registered. If the plugin's DaemonSet excludes the Node, that is taken
 /// as intended, unless `is_needed`.
 fn unregistered(
     input: &DoctorInput,
+    driver: &str,
     node: &Node,
     plugins: &[&Installation<'_>],
     is_needed: bool,
@@ -100,59 +107,45 @@ fn unregistered(
     if input.is_new(node.created) || node.readiness != Readiness::Ready {
         return None;
     }
-    let finding = |cause: String, fix: Fix| {
-        let message = format!(
-            "the CSI driver is not registered on Node {}, so no volume can be attached there",
-            node.name
-        );
-        Finding::new(Code::DriverNotRegistered, message, fix).with("cause", cause)
-    };
+    let message =
+        format!("the CSI driver is not registered on Node {}, so no volume can be attached there", node.name);
+    let because = |cause: String, fix: &str| Diagnosis::new("cause", cause, fix);
     let pod = plugins.iter().flat_map(|one| &one.pods).find(|pod| pod.node.as_ref() == Some(&node.name));
-    let misfits = plugins.iter().filter_map(|one| Some((&one.object, one.workload?.placement.misfits(node))));
+    let misfits = plugins.iter().filter_map(|one| Some((*one, one.workload?.placement.misfits(node))));
     let closest = misfits.min_by_key(|(_, misfits)| misfits.len());
     let region = Topology::Region.keys()[0];
-    let plain = match (pod, closest) {
-        (Some(pod), _) if input.is_new(pod.created) => return None,
-        (Some(_), _) if node.label(region).is_none() => {
+    let diagnosis = match (pod, closest) {
+        (Some(pod), _) if containers::is_starting(input, pod) => return None,
+        (Some(_), _) if node.label(region).is_none() && input.rules_of(driver).is_some() => {
             let cause = format!("its node plugin needs the label {region}, which the Node lacks");
             let fix = "let a cloud controller label the Node, or add its region and zone by hand";
-            return Some((finding(cause, fix.into()), report.gravest(&node.into())));
+            return Some((
+                because(cause, fix).finding(Code::DriverNotRegistered, message),
+                report.gravest(&node.into()),
+            ));
         }
-        (Some(pod), _) if pod.is_running() => finding(
+        (Some(pod), _) if pod.is_running() => because(
             format!("pod {}/{} runs, but the kubelet has not accepted it", pod.namespace, pod.name),
-            "read the log of its registrar; the chart's kubeletDir must be this kubelet's directory".into(),
+            "set the chart's kubelet directory to this kubelet's; if it is right, delete the pod, so that it registers again",
         ),
-        (Some(pod), _) => finding(
-            format!("pod {}/{} is {}", pod.namespace, pod.name, pod.trouble.as_ref().unwrap_or(&pod.phase)),
-            Fix::command(
-                "to see why, run: ",
-                format!("kubectl -n {} describe pod {}", shell_word(&pod.namespace), shell_word(&pod.name)),
-            ),
-        ),
-        (None, Some((set, misfits))) if misfits.is_empty() && input.snapshot.pods.is_known() => finding(
-            format!("{set} fits the Node, but has no pod on it"),
-            Fix::command(
-                "pod security may refuse it; run: ",
-                format!(
-                    "kubectl -n {} describe daemonset {}",
-                    shell_word(&set.namespace),
-                    shell_word(&set.name)
-                ),
-            ),
-        ),
+        (Some(pod), _) => containers::of_pod(input, pod),
+        (None, Some((plugin, misfits))) if misfits.is_empty() && input.snapshot.pods.is_known() => {
+            containers::of_podless(input, plugin)
+        }
         (None, _) if !is_needed => return None,
-        (None, Some((set, misfits))) if !misfits.is_empty() => finding(
-            format!("{set} leaves the Node out: {}", abridged(misfits)),
-            "change the DaemonSet's selector or tolerations, or keep pods with volumes off the Node".into(),
+        (None, Some((plugin, misfits))) if !misfits.is_empty() => because(
+            format!("{} leaves the Node out: {}", plugin.object, abridged(misfits)),
+            "change the DaemonSet's selector or tolerations, or keep pods with volumes off the Node",
         ),
-        (None, None) if input.snapshot.is_live && input.snapshot.daemon_sets.is_known() => {
-            finding("no DaemonSet runs its node plugin".to_owned(), "install the driver's node plugin".into())
+        (None, None) if input.snapshot.has_every("DaemonSet", &input.snapshot.daemon_sets) => {
+            because("no DaemonSet runs its node plugin".to_owned(), "install the driver's node plugin")
         }
-        (None, _) => {
-            finding("its pods were not seen".to_owned(), "look at the node plugin's pod on that Node".into())
-        }
+        (None, _) => because(
+            "its pods were not seen".to_owned(),
+            "install the driver's node plugin, or repair its pod on that Node",
+        ),
     };
-    Some((plain, None))
+    Some((diagnosis.finding(Code::DriverNotRegistered, message).with("driver", driver), None))
 }
 
 fn unfit<'a>(node: &'a Node, seat: Seat<'a>) -> impl Iterator<Item = Finding> {

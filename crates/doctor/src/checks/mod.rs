@@ -1,16 +1,31 @@
 //! `doctor`: the planners' Findings, and those that take a wider view. Causes are looked for first.
 
-pub(crate) mod claims;
+mod claims;
+mod complaints;
+mod containers;
 mod controllers;
+mod driver_identity;
+mod driver_parts;
 pub(crate) mod drivers;
-mod network;
+mod firewalls;
+pub(crate) mod network;
 mod nodes;
+mod outages;
 mod patch;
 mod permissions;
+mod placed_pods;
 pub(crate) mod pods;
+mod provisioning;
+pub(crate) mod proxy;
+mod published;
+mod remedies;
+mod sources;
 pub(crate) mod storage;
+mod strays;
 pub(crate) mod volumes;
 
+use self::placed_pods::NodeFaults;
+use self::provisioning::Provisioning;
 use crate::snapshot::Unread;
 use kubemoor_core::cluster::Condition;
 use kubemoor_core::services::Intent;
@@ -43,38 +58,80 @@ const KNOWN_TO_CONTROLLER_ALONE: &[Code] = &[
 
 impl DoctorInput {
     pub fn diagnose(&self) -> Report {
-        diagnose(self, &self.plans(), None)
+        diagnose(self, &self.plans(), &[])
     }
 }
 
-/// Runs all checks. The `focus` object is reported even if what it waits for has nothing to do with the cloud.
-pub(crate) fn diagnose(input: &DoctorInput, planned: &Plans<'_>, focus: Option<&Object>) -> Report {
+/// Runs all checks. The objects in `focus` are reported even if what they wait for has nothing to do with the cloud.
+pub(crate) fn diagnose(input: &DoctorInput, planned: &Plans<'_>, focus: &[Object]) -> Report {
     let mut report = begin(input);
     note_planner_coverage(input, &mut report);
     note_volumes(input, &planned.nodes, &mut report);
     let installed = Installation::all(&input.snapshot);
+    sources::check(input, &installed, &mut report);
     pods::check_cloud_controllers(input, &installed, &mut report);
     let mut control = controllers::check(input, &installed, &mut report);
-    control.fault = control.fault.or(permissions::check(input, &installed, &mut report));
+    let published = published::add(input, &installed, &control, &mut report);
+    let denied = permissions::check(input, &installed, &mut report);
+    control.fault = control.fault.or(denied).or(published);
     nodes::check(input, planned, &control, &mut report);
+    let outages = outages::check(input, &mut report);
     for (group, _, finding) in input.plan_groups(&planned.nodes) {
         add_planned(input, &mut report, &Object::new("NodeGroup", "", &group.name), finding.as_slice());
     }
     network::check(input, planned, &installed, &control, focus, &mut report);
+    complaints::check(input, &control, &mut report);
+
+    // Claims wait for the drivers' pods, and other pods for the claims.
+    let (of_programs, others): (Vec<_>, Vec<_>) =
+        input.snapshot.pods.iter().partition(|pod| pod.program.is_some());
+    pods::check_waiting(input, planned, of_programs.into_iter(), focus, &mut report);
     let followed = input.followed();
+    let faults = driver_parts::check(input, &installed, &mut report);
     claims::check(input, &followed, &mut report);
     storage::check(input, planned, &installed, &mut report);
-    let obstacles = drivers::check(input, &installed, &followed, &mut report);
-    volumes::check(input, &followed, &obstacles, &mut report);
-    volumes::check_pods(input, &mut report);
-    storage::check_focus(input, focus, &mut report);
-    pods::check_others(input, planned, focus, &mut report);
+    let mut obstacles = drivers::check(input, &installed, &followed, &mut report);
+    obstacles.extend(driver_identity::check(input, &mut report));
+    Provisioning {
+        input,
+        installed: &installed,
+        faults: &faults,
+        obstacles: &obstacles,
+        is_asked: !focus.is_empty(),
+    }
+    .check(&mut report);
+    volumes::check(input, &followed, &faults, &obstacles, &mut report);
+    strays::check(input, &followed, &mut report);
+    placed_pods::check(
+        input,
+        &installed,
+        &followed,
+        &NodeFaults { outages: &outages, obstacles: &obstacles },
+        focus,
+        &mut report,
+    );
+    pods::check_waiting(input, planned, others.into_iter(), focus, &mut report);
+    pods::note_coverage(input, &mut report);
+    report
+}
+
+/// The checks that need no more than a [storage snapshot](crate::live::storage_snapshot), for the drivers that
+/// Kubemoor can be.
+pub(crate) fn diagnose_storage(input: &DoctorInput) -> Report {
+    let (mut report, mut followed) = (begin(input), input.followed());
+    followed.retain(|one| input.rules_of(&one.source.driver).is_some());
+    claims::check(input, &followed, &mut report);
+    storage::check(input, &input.plans(), &[], &mut report);
+    let obstacles = drivers::check(input, &[], &followed, &mut report);
+    volumes::check(input, &followed, &Default::default(), &obstacles, &mut report);
+    strays::check(input, &followed, &mut report);
     report
 }
 
 /// Starts a report with the Findings about whole clouds, so that each has the same index as in `input.findings`.
 pub(crate) fn begin(input: &DoctorInput) -> Report {
     let mut report = Report::default();
+    report.unread.extend(input.snapshot.unreadable().into_iter().map(str::to_owned));
     for finding in input.findings.iter() {
         report.add(None, finding.clone(), None);
     }
@@ -188,7 +245,7 @@ pub(crate) fn note_planner_coverage(input: &DoctorInput, report: &mut Report) {
     for network in &input.networks {
         match &network.table {
             Asked::NotApplicable => {}
-            Asked::Skipped(why) => report.skip(&network.its("routes"), why),
+            Asked::Skipped(why) | Asked::Failed(why) => report.skip(&network.its("routes"), why),
             Asked::Answered((_, table)) => {
                 let routes = counted(table.routes.len(), "route");
                 report.checked.push(network.its(&format!("{routes} in {}", table.title)))

@@ -1,17 +1,18 @@
 //! Load balancers and routes: what the planners would change is drift that no controller has repaired.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use kubemoor_core::Fix;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::controllers::Controller;
 use kubemoor_core::routes::{self, RouteChange};
 use kubemoor_core::services::{Intent, TargetStatus};
-use kubemoor_core::{Code, Finding, abridged, shell_word};
+use kubemoor_core::{Code, Finding, Fix, Severity, abridged, keys, shell_word};
 
 use super::controllers::Control;
-use super::{add_planned, add_told, has_error};
+use super::firewalls::Guards;
+use super::remedies::BALANCER;
+use super::{ASK_THE_CLOUD, add_planned, add_told, has_error, proxy};
 use crate::input::{Asked, CloudNetwork, DoctorInput};
 use crate::plans::{PlannedService, Plans};
 use crate::{Installation, Object, Report};
@@ -25,20 +26,50 @@ pub(super) fn check(
     planned: &Plans<'_>,
     installed: &[Installation<'_>],
     control: &Control,
-    focus: Option<&Object>,
+    focus: &[Object],
     report: &mut Report,
 ) {
+    let mut guards = HashMap::new();
+    for network in &input.networks {
+        if let Some(firewalls) = network.firewalls.or_note(&network.its("firewalls"), report) {
+            report.checked.push(network.its("the firewalls on the node ports"));
+            guards.insert(&network.cloud, Guards::of(firewalls));
+        }
+    }
     for planned in &planned.services {
-        let (object, findings) =
-            (planned.service.into(), planned.conclusion.findings.as_deref().unwrap_or_default());
-        add_planned(input, report, &object, findings);
+        let (object, mut findings) =
+            (Object::from(planned.service), planned.conclusion.findings.clone().unwrap_or_default());
+        // A balancer that has no target only because none was added has drifted, and that is reported below.
+        if planned.assessment.targets.iter().flatten().any(|row| row.status == TargetStatus::Missing) {
+            findings.retain(|finding| finding.code != Code::UnAvailableLoadBalancer);
+        }
+        let findings = &findings[..];
+        let blocked = guards.get(planned.cloud).and_then(|guards| guards.blocked(input, planned));
+        let (unhealthy, others): (Vec<_>, Vec<_>) =
+            findings.iter().cloned().partition(|one| one.code == Code::TargetUnhealthy);
+        for finding in others {
+            let nodes = input.world.cluster.nodes().filter(|_| finding.code == Code::UnAvailableLoadBalancer);
+            let built_in = nodes
+                .filter(|node| node.built_in_provider().is_some())
+                .find_map(|node| report.gravest(&node.into()));
+            match built_in {
+                Some(cause) => _ = report.add(Some(object.clone()), finding, Some(cause)),
+                None => add_planned(input, report, &object, &[finding]),
+            }
+        }
         add_told(report, &object, planned.service.condition.as_ref(), Some(findings));
         if planned.intent == Intent::Serve && !has_error(findings) && !planned.assessment.is_left_alone {
             let refusal =
                 report.gravest(&object).filter(|&at| !findings.contains(&report.entries[at].finding));
-            for finding in drift(input, planned, control, focus == Some(&object)) {
+            for finding in drift(input, planned, control, focus.contains(&object)) {
                 report.add(Some(object.clone()), finding, refusal);
             }
+        }
+        let blocked = blocked.map(|finding| report.add(Some(object.clone()), finding, None));
+        proxy::check(input, planned.service, Some(planned), report);
+        for finding in unhealthy {
+            let cause = blocked.or_else(|| report.find(&object, Code::ProxyProtocolMismatch));
+            report.add(Some(object.clone()), with_backends(input, planned.service, finding), cause);
         }
     }
     unsurveyed(input, planned, control, focus, report);
@@ -49,6 +80,31 @@ pub(super) fn check(
     if !input.networks.iter().any(|network| matches!(network.table, Asked::Answered(_))) {
         cluster_cidr(input, installed, report);
     }
+}
+
+/// Chooses the remedy for targets that fail their check by what the Service's pods show.
+fn with_backends(input: &DoctorInput, service: &Service, finding: Finding) -> Finding {
+    let sees_its_pods = input.snapshot.pods.iter().any(|pod| pod.namespace == service.namespace)
+        || input.snapshot.has_every("Pod", &input.snapshot.pods);
+    if service.spec.selector.is_empty() || !sees_its_pods {
+        return finding;
+    }
+    let (ready, unready): (Vec<_>, Vec<_>) = proxy::pods_of(input, service).partition(|pod| pod.is_ready);
+    let fix = match (&ready[..], &unready[..]) {
+        ([], []) => "its selector matches no pod: correct the selector, or start the pods".into(),
+        ([], [pod, ..]) => Fix::command("none of its pods is ready; for the cause, run: ", format!("kubemoor explain {}", shell_word(&format!("pod/{}", Object::from(*pod).key())))),
+        _ => "its pods are ready, so open the node ports in the Nodes' own firewalls, check that kube-proxy or its replacement \
+              serves them on the address that the load balancer uses, and that targetPort is the pods' port".into(),
+    };
+    finding.with_fix(fix).with("ready pods", ready.len().to_string())
+}
+
+/// Whether no cloud of this cluster has load balancers.
+pub(crate) fn lacks_balancers(input: &DoctorInput) -> bool {
+    let mut clouds = input.world.cluster.nodes().filter_map(|node| input.cloud_of(node)).peekable();
+    clouds.peek().is_some()
+        && clouds.all(|cloud| !cloud.has_network)
+        && input.world.balancer_clouds.all.is_empty()
 }
 
 fn is_overdue(input: &DoctorInput, service: &Service, control: &Control) -> bool {
@@ -74,7 +130,7 @@ fn drift(
             (Some(balancer), Some(state)) => format!("it is still working on {balancer}: {state}"),
         };
         let is_lost = !service.ingress.is_empty();
-        let finding = no_balancer(service).with("the cloud", state);
+        let finding = no_balancer(input, service, control).with("the cloud", state);
         return (is_lost || is_overdue(input, service, control)).then_some(finding).into_iter().collect();
     };
     let rows = assessment.targets.iter().flatten();
@@ -88,10 +144,18 @@ fn drift(
     let targets = (!overdue.is_empty()).then(|| {
         let message =
             format!("{balancer} of Service {} lacks Nodes that should be its targets", service.key());
-        Finding::new(Code::TargetMissing, message, REPAIR).with("missing", abridged(&overdue)).with(
-            "cause",
-            "nothing rules them out: they were removed in the cloud, or the controller passed them over",
-        )
+        let cause = if missing.iter().any(|node| node.label(keys::EXCLUDE_FROM_BALANCERS).is_some()) {
+            format!(
+                "the Go controller leaves out a Node with the label {}, even if it is false",
+                keys::EXCLUDE_FROM_BALANCERS
+            )
+        } else {
+            "nothing rules them out: they were removed in the cloud, or the controller passed them over"
+                .to_owned()
+        };
+        let finding = Finding::new(Code::TargetMissing, message, control.remedy(REPAIR));
+        let finding = finding.with("missing", abridged(&overdue)).with("cause", cause);
+        if assessment.has_no_target { finding.at(Severity::Error) } else { finding }
     });
     let is_drift = |change: &&CloudChange| {
         !change.is_marking
@@ -100,23 +164,38 @@ fn drift(
     let others: Vec<_> = changes.iter().filter(is_drift).map(|change| &change.summary).collect();
     let settings = (!others.is_empty() && assessment.awaits.is_none()).then(|| {
         let message = format!("{balancer} differs from what Service {} asks for", service.key());
-        Finding::new(Code::BalancerDrifted, message, REPAIR).with("Kubemoor would", abridged(others))
+        Finding::new(Code::BalancerDrifted, message, control.remedy(REPAIR))
+            .with("Kubemoor would", abridged(others))
     });
     targets.into_iter().chain(settings).collect()
 }
 
-fn no_balancer(service: &Service) -> Finding {
+fn no_balancer(input: &DoctorInput, service: &Service, control: &Control) -> Finding {
     let state =
         if service.ingress.is_empty() { "has no address" } else { "has an address, but no load balancer" };
-    let fix = Fix::command(
-        "to see the controller's Events, run: ",
-        format!(
-            "kubectl -n {} describe service {}",
-            shell_word(&service.namespace),
-            shell_word(&service.name)
-        ),
-    );
-    Finding::new(Code::BalancerMissing, format!("Service {} {state}", service.key()), fix)
+    let finding =
+        |fix: Fix| Finding::new(Code::BalancerMissing, format!("Service {} {state}", service.key()), fix);
+    if lacks_balancers(input) {
+        let fix = "install MetalLB or kube-vip, or turn on Cilium's address pools, and give it free addresses of the Nodes' \
+                   network; or use a NodePort Service";
+        return finding(fix.into())
+            .with("cause", "this cloud has no load balancers, and nothing else has given it an address");
+    }
+    let in_general = || {
+        if input.has_cloud() {
+            control.remedy("run Kubemoor, which finds nothing in the way of it")
+        } else {
+            Fix::command(
+                "correct its annotations or the controller's config; to learn which, run: ",
+                ASK_THE_CLOUD,
+            )
+        }
+    };
+    match input.warnings(&service.into(), service.created).next() {
+        Some(event) => finding(BALANCER.for_message(&event.message).map_or_else(in_general, Fix::from))
+            .with(&event.reason, &event.message),
+        None => finding(in_general()),
+    }
 }
 
 /// Checks the Services whose cloud was not asked. Only the finalizer then shows that a Service is a cloud
@@ -125,7 +204,7 @@ fn unsurveyed(
     input: &DoctorInput,
     planned: &Plans<'_>,
     control: &Control,
-    focus: Option<&Object>,
+    focus: &[Object],
     report: &mut Report,
 ) {
     if let Some(why) = input.snapshot.services.unread().filter(|_| !input.has_cloud()) {
@@ -138,13 +217,21 @@ fn unsurveyed(
         add_told(report, &object, service.condition.as_ref(), None);
         let is_of_class = Intent::towards(service, &input.settings) == Some(Intent::Serve);
         let is_waiting = is_of_class && service.ingress.is_empty() && is_overdue(input, service, control);
-        if !is_waiting || report.gravest(&object).is_some() {
+        if is_of_class && !service.ingress.is_empty() {
+            proxy::check(input, service, None, report);
+        }
+        let is_hopeless = is_of_class && service.ingress.is_empty() && lacks_balancers(input);
+        if !(is_waiting || (is_hopeless && focus.contains(&object))) || report.gravest(&object).is_some() {
             continue;
         }
-        if service.has_finalizer || focus == Some(&object) {
+        if service.has_finalizer || is_hopeless || focus.contains(&object) {
             let why = input.why_unobserved(service);
             let outage = input.findings.iter().position(|root| why == Some(&root.message));
-            report.add(Some(object), no_balancer(service), outage.or(control.fault));
+            report.add(
+                Some(object),
+                no_balancer(input, service, control),
+                outage.or(control.fault).filter(|_| !is_hopeless),
+            );
         } else {
             unclaimed.push(service.key());
         }
@@ -159,15 +246,10 @@ fn unsurveyed(
 }
 
 fn leaked_balancers(network: &CloudNetwork, report: &mut Report) {
-    match &network.leaks {
-        Asked::NotApplicable => {}
-        Asked::Skipped(why) => report.skip(&network.its("leaked load balancers"), why),
-        Asked::Answered(leaks) => {
-            report.checked.push(format!("{} that belong to no Service", network.its("load balancers")));
-            for leak in leaks {
-                report.add(None, leak.clone(), None);
-            }
-        }
+    let Some(leaks) = network.leaks.or_note(&network.its("leaked load balancers"), report) else { return };
+    report.checked.push(format!("{} that belong to no Service", network.its("load balancers")));
+    for leak in leaks {
+        report.add(None, leak.clone(), None);
     }
 }
 
@@ -184,8 +266,9 @@ fn route_drift(input: &DoctorInput, network: &CloudNetwork, control: &Control, r
                 if !node.is_uninitialized() && !is_joining(input, node, control) =>
             {
                 let message = format!("the pods of Node {} cannot be reached from other Nodes", node.name);
-                let fix =
-                    "run Kubemoor; if the CNI tunnels between Nodes, give --configure-cloud-routes=false";
+                let fix = control.remedy(
+                    "run Kubemoor; if the CNI tunnels between Nodes, give --configure-cloud-routes=false",
+                );
                 let finding =
                     Finding::new(Code::RouteMissing, message, fix).with("Kubemoor would", &described.summary);
                 let refusal = report
@@ -200,7 +283,7 @@ fn route_drift(input: &DoctorInput, network: &CloudNetwork, control: &Control, r
         let finding = Finding::new(
             Code::RouteLeaked,
             format!("{} inside --cluster-cidr belong to no Node", network.its("routes")),
-            "run Kubemoor, which removes them",
+            control.remedy("run Kubemoor, which removes them"),
         );
         report.add(None, finding.with("routes", abridged(stale)), None);
     }

@@ -55,10 +55,12 @@ pub(super) fn check(input: &DoctorInput, planned: &Plans<'_>, control: &Control,
             }
             continue;
         }
+        // A label that the controller holds back is no work that it has overlooked.
+        let is_held_back = report.find(&object, Code::VolumesUnreadable).is_some();
         let findings = match &found {
             Some(found) => vec![
-                missing_labels(planned, found),
-                outdated_labels(planned, found),
+                missing_labels(planned, found, control),
+                outdated_labels(planned, found, control).filter(|_| !is_held_back),
                 not_external(node).map(|finding| finding.with("it is", &found.title)),
                 kops_labels(input, planned, found),
             ],
@@ -119,13 +121,13 @@ fn uninitialized(
         Some(found) => Finding::new(
             Code::NodeUninitialized,
             stuck,
-            "read the controller's log; Kubemoor would initialise it",
+            control.remedy("run Kubemoor, which would initialise it"),
         )
         .with("it is", format!("{}, by {}", found.title, found.basis)),
         None if input.has_cloud() => Finding::new(
             Code::NodeUninitialized,
             stuck,
-            "read the log of the controller that initialises Nodes",
+            "run a cloud controller for its cloud, with cloud-node among its --controllers",
         ),
         None => Finding::new(
             Code::NodeUninitialized,
@@ -133,10 +135,22 @@ fn uninitialized(
             Fix::command("to learn why, run: ", super::ASK_THE_CLOUD),
         ),
     };
-    Some((finding, control.fault))
+    let warning = input.warnings(&node.into(), node.created).next();
+    Some((
+        warning.into_iter().fold(finding, |finding, event| finding.with(&event.reason, &event.message)),
+        control.fault,
+    ))
 }
 
-fn missing_labels(PlannedNode { node, plan }: &PlannedNode<'_>, found: &Identified<'_>) -> Option<Finding> {
+fn blaming_go(finding: Finding, control: &Control) -> Finding {
+    if control.is_kubemoor { finding } else { finding.with("cause", ONLY_WHILE_TAINTED) }
+}
+
+fn missing_labels(
+    PlannedNode { node, plan }: &PlannedNode<'_>,
+    found: &Identified<'_>,
+    control: &Control,
+) -> Option<Finding> {
     // Labels wait for the provider ID, but the instance's values are worth knowing all the same.
     let is_withheld = plan.findings.iter().any(|finding| finding.code == Code::ProviderIdWithheld);
     let missing = Topology::ALL.into_iter().filter_map(|topology| {
@@ -154,22 +168,30 @@ fn missing_labels(PlannedNode { node, plan }: &PlannedNode<'_>, found: &Identifi
         format!("Node {} lacks labels that say where and what it is", node.name),
         fix,
     );
-    Some(finding.with("missing", missing.join(", ")).with("cause", ONLY_WHILE_TAINTED))
+    Some(blaming_go(finding.with("missing", missing.join(", ")), control))
 }
 
-fn outdated_labels(PlannedNode { node, plan }: &PlannedNode<'_>, found: &Identified<'_>) -> Option<Finding> {
+fn outdated_labels(
+    PlannedNode { node, plan }: &PlannedNode<'_>,
+    found: &Identified<'_>,
+    control: &Control,
+) -> Option<Finding> {
     let message = format!(
         "Node {} has labels that are no longer true of its {}",
         node.name, found.account.profile.noun
     );
-    let mut finding = Finding::new(Code::LabelsOutdated, message, "run Kubemoor, which follows the instance");
+    let mut finding = Finding::new(
+        Code::LabelsOutdated,
+        message,
+        control.remedy("run Kubemoor, which follows the instance"),
+    );
     for topology in Topology::ALL {
         let [key, _] = topology.keys();
         if let Some((actual, Some(wanted))) = node.label(key).zip(plan.spec.labels.get(key)) {
             finding = finding.with(topology.noun(), format!("{key} is {actual:?}, and should be {wanted:?}"));
         }
     }
-    (!finding.evidence.is_empty()).then(|| finding.with("cause", ONLY_WHILE_TAINTED))
+    (!finding.evidence.is_empty()).then(|| blaming_go(finding, control))
 }
 
 fn is_unbound(node: &Node) -> bool {

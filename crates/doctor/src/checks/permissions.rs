@@ -44,7 +44,7 @@ pub(super) fn check(
             namespace: &installation.object.namespace,
             name: &installation.program.service_account,
         };
-        let mut missing = needs(installation, &clouds);
+        let mut missing = needs(input, installation, &clouds);
         missing.retain(|permission| !snapshot.allows(account, permission));
         report
             .checked
@@ -63,15 +63,24 @@ pub(super) fn check(
     fault
 }
 
-fn needs<'a>(installation: &Installation<'a>, clouds: &[&KnownCloud]) -> Vec<Permission<'a>> {
+fn needs<'a>(
+    input: &DoctorInput,
+    installation: &Installation<'a>,
+    clouds: &[&KnownCloud],
+) -> Vec<Permission<'a>> {
     let serves = clouds.iter().any(|cloud| cloud.has_network) && installation.runs(Controller::Service);
-    let cluster_wide: [(bool, &str, &[&str]); 6] = [
+    // The Go controllers' roles lack this one, and Kubemoor needs it only once a Node's zone has changed.
+    let mut conditions = input.world.cluster.nodes().filter_map(|node| node.condition.as_ref());
+    let holds_labels =
+        installation.is_kubemoor() && conditions.any(|one| one.codes().contains(&Code::VolumesUnreadable));
+    let cluster_wide: [(bool, &str, &[&str]); 7] = [
         (true, "nodes", &["get", "list", "watch", "patch"]),
         (installation.runs(Controller::NodeLifecycle), "nodes", &["delete"]),
         (true, "nodes/status", &["patch"]),
         (true, "events", &["create"]),
         (serves, "services", &["list", "watch"]),
         (serves, "services/status", &["patch"]),
+        (holds_labels, "persistentvolumes", &["list", "watch"]),
     ];
     let needed =
         cluster_wide.into_iter().filter(|(is_needed, ..)| *is_needed).flat_map(|(_, resource, verbs)| {

@@ -8,6 +8,7 @@ use kubemoor_core::keys::{self, Topology};
 use kubemoor_core::{Code, Finding, abridged};
 
 use super::patch;
+use super::remedies::SCHEDULER;
 use crate::input::DoctorInput;
 use crate::object::counted;
 use crate::plans::{PlannedNode, Plans};
@@ -199,24 +200,28 @@ pub(crate) fn volume_of<'a>(input: &'a DoctorInput, claim: &Claim) -> Option<&'a
     volumes.get(claim.volume.as_ref()?)
 }
 
-pub(super) fn check_others(
-    input: &DoctorInput,
+pub(super) fn note_coverage(input: &DoctorInput, report: &mut Report) {
+    let pods = &input.snapshot.pods;
+    let waiting = pods.iter().filter(|pod| pod.placement.is_some()).count();
+    match pods.unread() {
+        Some(why) => report.skip("Pending pods", why.explain("pods")),
+        None => report
+            .checked
+            .push(format!("{} (waiting for a Node: {waiting})", counted(pods.iter().count(), "pod"))),
+    }
+}
+
+/// Checks those of `pods` that wait for a Node.
+pub(super) fn check_waiting<'a>(
+    input: &'a DoctorInput,
     planned: &Plans<'_>,
-    focus: Option<&Object>,
+    pods: impl Iterator<Item = &'a Pod>,
+    focus: &[Object],
     report: &mut Report,
 ) {
-    if let Some(why) = input.snapshot.pods.unread() {
-        return report.skip("Pending pods", why.explain("pods"));
-    }
-    let waiting = || input.snapshot.pods.iter().filter_map(|pod| Some((pod, pod.placement.as_deref()?)));
-    report.checked.push(format!(
-        "{} (waiting for a Node: {})",
-        counted(input.snapshot.pods.iter().count(), "pod"),
-        waiting().count()
-    ));
     let (cured, claims, mut outlooks) = (cured(planned, report), Claims::of(input), HashMap::new());
     let mut fits_by_placement = HashMap::new();
-    for (pod, placement) in waiting() {
+    for (pod, placement) in pods.filter_map(|pod| Some((pod, pod.placement.as_deref()?))) {
         let object = Object::from(pod);
         if report.gravest(&object).is_some() {
             continue;
@@ -232,7 +237,7 @@ pub(super) fn check_others(
             .find_map(|&claim| report.gravest(&claim.into())))
         .or(outlook.blocked_by.filter(|_| is_stuck));
 
-        let is_focus = focus == Some(&object);
+        let is_focus = focus.contains(&object);
         let is_driver =
             pod.program.is_some() && pod.owner.as_ref().is_none_or(|owner| owner.kind != "DaemonSet");
         let pending = |fix: &str| {
@@ -248,7 +253,7 @@ pub(super) fn check_others(
                 let fits = fits_by_placement.entry(placement).or_insert_with(|| fits(input, placement));
                 misplaced(fits, &object, placement, pod.owner.as_ref()).or_else(|| {
                     (is_focus && is_stuck && input.snapshot.nodes.is_known())
-                        .then(|| unexplained(&volumes, outlook, pending))
+                        .then(|| unexplained(pod, &volumes, outlook, pending))
                 })
             }
             None => None,
@@ -260,10 +265,21 @@ pub(super) fn check_others(
 }
 
 /// The Finding for a Pending pod whose selector and tolerations do fit some Node.
-fn unexplained(volumes: &[&Volume], outlook: Outlook, pending: impl Fn(&str) -> Finding) -> Finding {
+fn unexplained(
+    pod: &Pod,
+    volumes: &[&Volume],
+    outlook: Outlook,
+    pending: impl Fn(&str) -> Finding,
+) -> Finding {
     match volumes {
         [_, ..] if !outlook.has_room => pending("bring back a Node where its volumes are, or move them")
             .with("no Node that may take it reaches", abridged(volumes.iter().map(|volume| &volume.name))),
-        _ => pending("the cloud has no part in this, so go by the scheduler's words"),
+        _ => {
+            let of_volumes = pod.unschedulable.as_deref().and_then(|words| SCHEDULER.for_message(words));
+            pending(
+                of_volumes
+                    .unwrap_or("free or add a Node that meets what the scheduler names, or ask for less"),
+            )
+        }
     }
 }

@@ -23,8 +23,7 @@ pub(super) fn check(
     if let Some(why) = input.snapshot.classes.unread() {
         return report.skip("StorageClasses", why.explain("storageclasses"));
     }
-    let is_known =
-        |class: &&StorageClass| input.clouds.iter().any(|cloud| cloud.csi_driver == Some(&class.provisioner));
+    let is_known = |class: &&StorageClass| input.rules_of(&class.provisioner).is_some();
     let classes: Vec<_> = input.snapshot.classes.iter().filter(is_known).collect();
     if classes.is_empty() {
         return;
@@ -71,25 +70,6 @@ fn invalid(input: &DoctorInput, class: &StorageClass, installed: &[Installation<
             .at(Severity::Warning),
         None => finding,
     })
-}
-
-/// For `explain`, reports each claim whose StorageClass does not exist, whatever its driver, so that a pod that waits
-/// for it is reported too.
-pub(super) fn check_focus(input: &DoctorInput, focus: Option<&Object>, report: &mut Report) {
-    let is_missing = |name: &&String| {
-        input.snapshot.classes.is_known() && input.snapshot.classes.iter().all(|class| class.name != **name)
-    };
-    for claim in input.snapshot.claims.iter().filter(|claim| focus.is_some() && claim.volume.is_none()) {
-        if let Some(class) = claim.class.as_ref().filter(is_missing) {
-            let object = Object::from(claim);
-            let message = format!("{object} waits for StorageClass {class}, which does not exist");
-            report.add(
-                Some(object),
-                Finding::new(Code::ClaimPending, message, "create the class, or use another"),
-                None,
-            );
-        }
-    }
 }
 
 fn waiting_claims<'a>(input: &'a DoctorInput, class: &StorageClass) -> impl Iterator<Item = &'a Claim> {
@@ -149,12 +129,12 @@ fn judge(input: &DoctorInput, class: &StorageClass, nodes: &[Node], report: &mut
         StorageState::Usable { .. } => {
             report.checked.push(what);
             return unexplained(
-                "the storage has room, so read the CSI controller's log, and check its credentials".into(),
+                "the storage has room, so give the CSI controller the credentials and the region that were used here, and restart it".into(),
             );
         }
         StorageState::Unknown(error) => {
-            report.skip(&what, &error.detail);
-            return unexplained("check the hosts, and read the CSI controller's log".into());
+            report.fail(&what, &error.detail);
+            return unexplained("bring back the hosts that have the storage".into());
         }
         // A cloud controller's credentials do not need to see storages, so this alone is not a fault.
         StorageState::Forbidden { why, fix } if !is_felt => {

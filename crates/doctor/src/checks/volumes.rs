@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::snapshot::VolumeAttachment;
 use kubemoor_core::Fix;
-use kubemoor_core::cloud::{DiskPresence, Holder, Plug, Reason};
+use kubemoor_core::cloud::{DiskPresence, Holder, Plug, Reason, StrayDisk};
 use kubemoor_core::{Code, Finding, Severity, abridged};
 
+use super::driver_parts::DriverFaults;
+use super::remedies::for_driver;
+use crate::Report;
 use crate::input::DoctorInput;
 use crate::object::counted;
 use crate::volumes::{Followed, Seat};
-use crate::{Object, Report};
 
 /// The volumes whose disks were not looked for, by the reason.
 type Unchecked = BTreeMap<String, Vec<String>>;
@@ -19,6 +21,7 @@ type Unchecked = BTreeMap<String, Vec<String>>;
 pub(super) fn check(
     input: &DoctorInput,
     followed: &[Followed<'_>],
+    faults: &DriverFaults,
     obstacles: &HashMap<&str, usize>,
     report: &mut Report,
 ) {
@@ -45,7 +48,8 @@ pub(super) fn check(
                 .or(stuck);
         }
         for attachment in &one.attachments {
-            let cause = of_disk.or(stuck).or(twice).or(obstacles.get(&*attachment.node).copied());
+            let fault = faults.get(&*one.source.driver).copied();
+            let cause = of_disk.or(stuck).or(twice).or(fault).or(obstacles.get(&*attachment.node).copied());
             if let Some(finding) = failure(input, one, attachment) {
                 report.add(Some(object.clone()), finding, cause);
             } else if let Some(finding) = dropped(one, attachment, seats.get(&*attachment.node).copied()) {
@@ -77,15 +81,15 @@ fn note_coverage(input: &DoctorInput, followed: &[Followed<'_>], unchecked: Unch
         unread.entry(why).or_default().push(instance);
     }
     for (why, instances) in unread {
-        report.skip(&format!("the disks in {}", abridged(instances)), why);
+        report.fail(&format!("the disks in {}", abridged(instances)), why);
     }
 }
 
 fn presence(input: &DoctorInput, one: &Followed<'_>, unchecked: &mut Unchecked) -> Option<Finding> {
     let object = one.object();
     let mut skip = |why: String| unchecked.entry(why).or_default().push(object.key());
-    let Some((_, disk)) = one.disk else {
-        if !input.disks.is_empty() {
+    let Some((account, disk)) = one.disk else {
+        if !input.disks.is_empty() && input.rules_of(&one.source.driver).is_some() {
             skip("the configuration has no cluster of their region".to_owned());
         }
         return None;
@@ -98,12 +102,17 @@ fn presence(input: &DoctorInput, one: &Followed<'_>, unchecked: &mut Unchecked) 
         DiskPresence::Present { .. } => return None,
         // When a volume is deleted, its disk is removed before the PersistentVolume.
         DiskPresence::Gone(_) if one.volume.claim.is_none() && one.volume.is_leaving => return None,
-        DiskPresence::Gone(proof) => Finding::new(
-            Code::DiskMissing,
-            format!("the disk of {object} does not exist"),
-            "restore the disk under that name, or delete the claim and its PersistentVolume",
-        )
-        .with("proof", proof),
+        DiskPresence::Gone(proof) => {
+            let fix = match input.strays(account).find(|stray| stray.name == one.disk_name()) {
+                Some(StrayDisk { place, handle, .. }) => format!(
+                    "a disk of that name is {place}: move it back, or make the PersistentVolume anew with the handle {handle}"
+                ),
+                None => "restore the disk under that name, or delete the claim and its PersistentVolume"
+                    .to_owned(),
+            };
+            Finding::new(Code::DiskMissing, format!("the disk of {object} does not exist"), fix)
+                .with("proof", proof)
+        }
         DiskPresence::Hidden { why, may_allocate } if *may_allocate || input.has_driver_credentials => {
             unlisted(why)
         }
@@ -171,15 +180,14 @@ fn failure(input: &DoctorInput, one: &Followed<'_>, attachment: &VolumeAttachmen
     };
     let message = format!("the volume of {} cannot be {verb} Node {}", one.object(), attachment.node);
     let finding = match error {
-        Some(error) => {
-            Finding::new(code, message, "remove the cause that the driver names; it tries again by itself")
-                .with("the driver", error)
-        }
+        Some(error) => Finding::new(code, message, for_driver(error)).with("the driver", error),
         None if input.is_new(since) => return None,
-        None => {
-            Finding::new(code, message, "check that the CSI controller runs, and read its attacher's log")
-                .with("the driver", "it has not answered")
-        }
+        None => Finding::new(
+            code,
+            message,
+            format!("start the controller of {}, or restart it if it runs", one.source.driver),
+        )
+        .with("the driver", "it has not answered"),
     };
     Some(finding.with("VolumeAttachment", &attachment.name))
 }
@@ -196,28 +204,4 @@ fn dropped(one: &Followed<'_>, attachment: &VolumeAttachment, seat: Option<Seat<
         .with("VolumeAttachment", &attachment.name)
         .with("usual cause", "the instance was restored from a backup, which leaves such disks out")
     })
-}
-
-/// A pod that has a Node, and cannot start for want of its volume.
-pub(super) fn check_pods(input: &DoctorInput, report: &mut Report) {
-    for pod in
-        input.snapshot.pods.iter().filter(|pod| pod.node.is_some() && pod.phase == "Pending" && !pod.deleting)
-    {
-        let mut claims =
-            pod.claims.iter().map(|name| Object::new("PersistentVolumeClaim", &pod.namespace, name));
-        let is_error = |at: &usize| report.entries[*at].finding.severity == Severity::Error;
-        let Some((claim, at)) =
-            claims.find_map(|claim| report.gravest(&claim).filter(is_error).map(|at| (claim, at)))
-        else {
-            continue;
-        };
-        // Use the claim's last entry as the cause: it ends the chain that begins with the most severe one.
-        let last = (at..report.entries.len())
-            .take_while(|&at| report.entries[at].object.as_ref() == Some(&claim))
-            .last();
-        let object = Object::from(pod);
-        let finding =
-            Finding::new(Code::PodWaitsForVolume, format!("{object} cannot start"), "repair its cause");
-        report.add(Some(object), finding.with("it waits for", claim.to_string()), last);
-    }
 }

@@ -18,8 +18,8 @@ use self::redact::Redaction;
 use self::text::{Meter, Start};
 
 /// The command that makes a dump with everything that `doctor` checks, and no secrets.
-pub const DUMP_COMMAND: &str = "kubectl get nodes,services,pods,deployments,daemonsets,pv,pvc,storageclasses,\
-                                csistoragecapacities,volumeattachments,csinodes,\
+pub const DUMP_COMMAND: &str = "kubectl get nodes,services,pods,deployments,daemonsets,statefulsets,pv,pvc,storageclasses,\
+                                csistoragecapacities,volumeattachments,csinodes,csidrivers,events,\
                                 leases,roles,rolebindings,clusterroles,clusterrolebindings \
                                 --all-namespaces -o json | kubemoor redact > dump.json";
 

@@ -13,8 +13,9 @@ use super::redact::Redaction;
 use super::text::{MAX_OBJECT_BYTES, too_large};
 use crate::wire::{
     Wire, WireAttachment, WireBinding, WireCapacity, WireClaim, WireClass, WireClusterBinding,
-    WireClusterRole, WireCsiNode, WireDaemonSet, WireDeployment, WireGroup, WireLease, WireNode, WirePod,
-    WireRole, WireService, WireWholeVolume,
+    WireClusterRole, WireConfigMap, WireCsiDriver, WireCsiNode, WireDaemonSet, WireDeployment, WireEvent,
+    WireGroup, WireLease, WireNode, WirePod, WireRole, WireSecret, WireService, WireStatefulSet,
+    WireWholeVolume,
 };
 use kubemoor_cluster::decode;
 
@@ -136,6 +137,16 @@ impl DumpObjects {
         object.decode::<WireClusterRole>(&mut snapshot.cluster_roles, &mut snapshot.odd)?;
         object.decode::<WireBinding>(&mut snapshot.bindings, &mut snapshot.odd)?;
         object.decode::<WireClusterBinding>(&mut snapshot.cluster_bindings, &mut snapshot.odd)?;
+        object.decode::<WireStatefulSet>(&mut snapshot.stateful_sets, &mut snapshot.odd)?;
+        object.decode::<WireCsiDriver>(&mut snapshot.csi_drivers, &mut snapshot.odd)?;
+        object.decode::<WireEvent>(&mut snapshot.events, &mut snapshot.odd)?;
+        // These only add detail, so one that cannot be decoded is no Finding.
+        let mut sources = Listed::default();
+        object.decode::<WireConfigMap>(&mut sources, &mut Vec::new())?;
+        object.decode::<WireSecret>(&mut sources, &mut Vec::new())?;
+        for (namespace, source, content) in sources.0.into_iter().flatten() {
+            snapshot.sources.insert((namespace, source), Some(content));
+        }
         if let Some((redaction, kind)) = self.redaction.as_mut().zip(object.checked_as) {
             redaction.add(kind, json);
         }

@@ -3,11 +3,14 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::wire::PodSpec;
+use crate::snapshot::{IngressController, SourceContent};
+use crate::wire::{PodSpec, READ_ANNOTATIONS};
 use kubemoor_cluster::decode::{self, Decoded};
 
-const METADATA: &str = "name namespace uid resourceVersion generation creationTimestamp deletionTimestamp";
-const POD_SPEC: &str = "nodeName serviceAccountName nodeSelector affinity tolerations containers volumes";
+const METADATA: &str =
+    "name namespace uid resourceVersion generation creationTimestamp deletionTimestamp labels annotations";
+const POD_SPEC: &str =
+    "nodeName serviceAccountName hostNetwork dnsPolicy nodeSelector affinity tolerations containers volumes";
 const VOLUME_SPEC: &str = "claimRef csi nodeAffinity persistentVolumeReclaimPolicy";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The words of a command line that say which program it runs.
@@ -26,19 +29,27 @@ impl Redaction {
     pub fn add(&mut self, kind: &str, json: &str) {
         let Some(mut object @ Value::Object(_)) = decode::tree(json) else { return };
         decode::drop_nulls(&mut object);
+        if !is_needed(kind, &object) {
+            return;
+        }
         object["kind"] = kind.into();
         // The annotations of Nodes and Services configure the controller, and hold its marks.
-        let extra = match kind {
-            "Node" | "Service" => "labels annotations finalizers managedFields",
-            _ => "labels ownerReferences",
-        };
-        keep(&mut object, "/metadata", &format!("{METADATA} {extra}"));
+        if matches!(kind, "Node" | "Service") {
+            keep(&mut object, "/metadata", &format!("{METADATA} finalizers managedFields"));
+        } else {
+            keep(&mut object, "/metadata", &format!("{METADATA} ownerReferences"));
+            keep(&mut object, "/metadata/annotations", READ_ANNOTATIONS);
+        }
         if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
             annotations.remove(LAST_APPLIED);
         }
         match kind {
             "Pod" => self.redact_pod(&mut object),
-            "Deployment" | "DaemonSet" => {
+            "ConfigMap" => {
+                keep(&mut object, "", "apiVersion kind metadata data");
+                keep(&mut object, "/data", SourceContent::PROXY_KEY);
+            }
+            "Deployment" | "DaemonSet" | "StatefulSet" => {
                 keep(&mut object, "/spec", "replicas template");
                 keep(&mut object, "/spec/template", "spec");
                 if let Some(pod) = object.pointer_mut("/spec/template") {
@@ -74,11 +85,13 @@ impl Redaction {
             keep(volume, "/ephemeral", "");
         }
         // Drop termination messages, which can hold the end of a container's log.
-        keep(pod, "/status", "phase conditions containerStatuses");
-        for container in each(pod, "/status/containerStatuses") {
-            keep(container, "", "name state");
-            for state in ["/state/waiting", "/state/terminated"] {
-                keep(container, state, "reason");
+        keep(pod, "/status", "phase reason message conditions initContainerStatuses containerStatuses");
+        for list in ["/status/initContainerStatuses", "/status/containerStatuses"] {
+            for container in each(pod, list) {
+                keep(container, "", "name ready restartCount state lastState");
+                for state in ["/state/terminated", "/lastState/terminated"] {
+                    keep(container, state, "reason exitCode");
+                }
             }
         }
 
@@ -89,6 +102,12 @@ impl Redaction {
         for (position, container) in each(pod, "/spec/containers").enumerate() {
             match program.as_ref().filter(|(own, _)| *own == position && container.is_object()) {
                 Some((_, program)) => self.redact_program(container, &program.container.words),
+                None if container["image"].as_str().is_some_and(IngressController::is_image) => {
+                    keep(container, "", "name image args");
+                    if let Some(args) = container.get_mut("args").and_then(Value::as_array_mut) {
+                        args.retain(|word| word.as_str().is_some_and(IngressController::is_setting));
+                    }
+                }
                 None => keep(container, "", "name"),
             }
         }
@@ -117,6 +136,20 @@ impl Redaction {
             is_flag || is_value || position == 0 || SUBCOMMANDS.contains(&word.as_str())
         });
         container["args"] = json!(kept.map(|(_, word)| word).collect::<Vec<_>>());
+    }
+}
+
+/// The Event of a failed probe or hook quotes its output, and so is left out.
+fn is_needed(kind: &str, object: &Value) -> bool {
+    match kind {
+        "Secret" => false,
+        "ConfigMap" => object["data"].get(SourceContent::PROXY_KEY).is_some(),
+        "Event" => {
+            let reason = object["reason"].as_str().unwrap_or_default();
+            let quotes_output = ["Unhealthy", "ProbeWarning"].contains(&reason) || reason.ends_with("Hook");
+            (object["type"] == "Warning" && !quotes_output) || object["involvedObject"]["kind"] == "Lease"
+        }
+        _ => true,
     }
 }
 

@@ -57,11 +57,12 @@ pub(super) fn folded(text_writer: &mut TextWriter, report: &Report) -> Vec<Sever
     folds.iter().map(Fold::severity).collect()
 }
 
-/// Each Finding about the object, followed by its causes down to the root.
-pub(super) fn chains(text_writer: &mut TextWriter, report: &Report, object: &Object) {
+/// Each Finding about the objects, followed by its causes down to the root.
+pub(super) fn chains(text_writer: &mut TextWriter, report: &Report, objects: &[Object]) {
     let is_a_cause = |at| report.entries.iter().any(|entry| entry.cause == Some(at));
-    let own = (0..report.entries.len())
-        .filter(|&at| report.entries[at].object.as_ref() == Some(object) && !is_a_cause(at));
+    let own = (0..report.entries.len()).filter(|&at| {
+        report.entries[at].object.as_ref().is_some_and(|one| objects.contains(one)) && !is_a_cause(at)
+    });
     for chain in own.map(|at| report.chain(at)) {
         for entry in chain.map(|at| &report.entries[at]) {
             write(text_writer, entry, Vec::new());
@@ -173,7 +174,7 @@ fn effects(root: &ReportEntry, effects: &[&ReportEntry]) -> Vec<(String, String)
         let state = match code {
             Code::PodUnschedulable | Code::ClaimPending => "Pending".to_owned(),
             Code::NodeUninitialized => "uninitialized".to_owned(),
-            Code::ControllerDown => "down".to_owned(),
+            Code::ControllerDown | Code::DriverDown => "down".to_owned(),
             code if code == root.finding.code => "held up".to_owned(),
             code => format!("left with {code}"),
         };

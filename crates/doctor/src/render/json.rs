@@ -21,6 +21,7 @@ struct JsonReport<'a> {
     changes: Vec<JsonChange<'a>>,
     checked: Vec<JsonText<'a>>,
     unchecked: Vec<JsonEvidence<'a>>,
+    unread: Vec<JsonText<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     story: Option<JsonStory<'a>>,
 }
@@ -33,6 +34,7 @@ struct JsonFinding<'a> {
     message: &'a str,
     evidence: Vec<JsonEvidence<'a>>,
     fix: &'a str,
+    commands: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -89,6 +91,7 @@ fn finding(ReportEntry { object: about, finding, .. }: &ReportEntry) -> JsonFind
         message: &finding.message,
         evidence: finding.evidence.iter().map(|one| pair(&one.subject, &one.observation)).collect(),
         fix: &finding.fix,
+        commands: finding.fix.commands(),
     }
 }
 
@@ -118,6 +121,7 @@ impl Report {
             changes: self.changes.iter().map(change).collect(),
             checked: self.checked.iter().map(|line| JsonText(line)).collect(),
             unchecked: self.unchecked.iter().map(|(what, why)| pair(what, why)).collect(),
+            unread: self.unread.iter().map(|what| JsonText(what)).collect(),
             story: if let ReportForm::Story(told) = &self.form { Some(story(told)) } else { None },
         };
         // Nothing in it can fail to serialise.

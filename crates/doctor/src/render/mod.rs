@@ -5,7 +5,7 @@ mod findings;
 mod json;
 mod text_writer;
 
-use kubemoor_core::{Code, Severity};
+use kubemoor_core::{Code, Severity, abridged};
 
 use self::text_writer::{BOLD, PLAIN, TextWriter};
 use crate::Report;
@@ -29,14 +29,25 @@ impl Report {
             ReportForm::Diagnosis => {
                 let shown = findings::folded(&mut text_writer, self);
                 self.coverage(&mut text_writer, self.is_clean());
-                text_writer.line(BOLD, 0, &tally(&shown).unwrap_or("Nothing is wrong.".to_owned()));
+                let all_clear = if self.reach().is_some() {
+                    "Nothing is wrong in what was checked."
+                } else {
+                    "Nothing is wrong."
+                };
+                self.verdict(&mut text_writer, &tally(&shown).unwrap_or(all_clear.to_owned()));
             }
             ReportForm::Plan => {
                 changes::write(&mut text_writer, &self.changes);
                 let shown = findings::folded(&mut text_writer, self);
                 self.coverage(&mut text_writer, self.is_clean());
                 let findings = tally(&shown).unwrap_or_default();
-                if self
+                if !self.is_whole() {
+                    text_writer.line(
+                        BOLD,
+                        0,
+                        &format!("This plan is incomplete, as it could not read {}.", abridged(&self.unread)),
+                    );
+                } else if self
                     .entries
                     .iter()
                     .any(|one| one.object.is_none() && one.finding.severity == Severity::Error)
@@ -50,8 +61,35 @@ impl Report {
                 text_writer.line(BOLD, 0, &format!("{} {findings}", changes::tally(&self.changes)));
             }
             ReportForm::Story(story) => self.story(&mut text_writer, story),
+            ReportForm::Table(table) => {
+                text_writer.table(0, table.columns, &table.rows);
+                text_writer.gap();
+                findings::folded(&mut text_writer, self);
+                self.coverage(&mut text_writer, false);
+            }
         }
         text_writer.finish()
+    }
+
+    /// How far the verdict reaches. `None` if everything was checked.
+    fn reach(&self) -> Option<String> {
+        const SHOWN: usize = 3;
+        if !self.is_whole() {
+            return Some(format!(
+                "This is no full verdict, as it could not read {}.",
+                abridged(&self.unread)
+            ));
+        }
+        let shown: Vec<_> = self.unchecked.iter().take(SHOWN).map(|(what, _)| &**what).collect();
+        let more = self.unchecked.len() - shown.len();
+        let more = if more == 0 { String::new() } else { format!("; and {more} more") };
+        (!shown.is_empty()).then(|| format!("Not checked: {}{more}.", shown.join("; ")))
+    }
+
+    fn verdict(&self, text_writer: &mut TextWriter, verdict: &str) {
+        for line in [verdict.to_owned()].into_iter().chain(self.reach()) {
+            text_writer.line(BOLD, 0, &line);
+        }
     }
 
     fn coverage(&self, text_writer: &mut TextWriter, lists_checked: bool) {
@@ -84,15 +122,17 @@ impl Report {
         let in_cloud =
             self.changes.iter().filter(|change| story.object.kind == "Service" && !change.is_bookkeeping);
         changes::write_list(text_writer, "Kubemoor would change", in_cloud.collect());
-        findings::chains(text_writer, self, &story.object);
+        findings::chains(text_writer, self, &story.objects());
         self.coverage(text_writer, false);
         if self.is_clean() {
             // A pod or a claim can have faults that have nothing to do with the cloud, so claim less for those.
             let verdict = match &*story.object.kind {
-                "Pod" | "PersistentVolumeClaim" => "The cloud does not hold it up, as far as was checked.",
+                "Pod" | "PersistentVolumeClaim" | "StatefulSet" => {
+                    "The cloud does not hold it up, as far as was checked."
+                }
                 _ => "Nothing is wrong with it, as far as was checked.",
             };
-            text_writer.line(BOLD, 0, verdict);
+            self.verdict(text_writer, verdict);
         }
     }
 }

@@ -1,21 +1,29 @@
 //! The cluster at one moment, from its API or from a dump. It holds more kinds than `run` watches.
 
+mod ingress;
 mod placement;
 mod rbac;
+mod sources;
 mod storage;
 mod workload;
 
 use jiff::Timestamp;
-
-pub use self::placement::{Misfit, PodPlacement, Toleration};
-pub use self::rbac::{Permission, PolicyRule, RbacRole, RoleBinding, ServiceAccount};
-pub use self::storage::{
-    Claim, CsiNode, CsiNodeDriver, CsiSource, CsiStorageCapacity, PersistentVolume, StorageClass,
-    VolumeAttachment,
-};
-pub use self::workload::{Container, Mount, Owner, Pod, Program, Source, Store, Variable, Workload};
+use kubemoor_core::PublishedFindings;
 use kubemoor_core::cluster::{Node, OddObject, Service};
 use kubemoor_core::groups::NodeGroup;
+
+pub use self::ingress::IngressController;
+pub use self::placement::{Misfit, PodPlacement, Toleration};
+pub use self::rbac::{Permission, PolicyRule, RbacRole, RoleBinding, ServiceAccount};
+pub use self::sources::{CLUSTER_CA, Reference, Source, SourceContent, Sources, Store};
+pub use self::storage::{
+    Claim, CsiDriver, CsiNode, CsiNodeDriver, CsiSource, CsiStorageCapacity, PersistentVolume, StorageClass,
+    VolumeAttachment,
+};
+pub use self::workload::{
+    Container, ContainerExit, Mount, Owner, Pod, PodLabels, Program, Trouble, Variable, Workload,
+};
+use crate::Object;
 
 /// Every object of a kind, or why they are not known.
 #[derive(Clone, Debug)]
@@ -32,8 +40,7 @@ pub enum Unread {
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    /// Whether it was read from the API server, so that a missing object does not exist. A dump may cover one
-    /// namespace.
+    /// Whether it was read from the API server.
     pub is_live: bool,
     pub odd: Vec<OddObject>,
     pub nodes: Listed<Node>,
@@ -43,12 +50,17 @@ pub struct Snapshot {
     pub pods: Listed<Pod>,
     pub deployments: Listed<Workload>,
     pub daemon_sets: Listed<Workload>,
+    pub stateful_sets: Listed<Workload>,
     pub claims: Listed<Claim>,
     pub classes: Listed<StorageClass>,
     pub capacities: Listed<CsiStorageCapacity>,
     pub attachments: Listed<VolumeAttachment>,
     pub csi_nodes: Listed<CsiNode>,
+    pub csi_drivers: Listed<CsiDriver>,
     pub leases: Listed<Lease>,
+    /// `None` is an Event of no interest.
+    pub events: Listed<Option<Box<Event>>>,
+    pub sources: Sources,
     pub roles: Listed<RbacRole>,
     pub cluster_roles: Listed<RbacRole>,
     pub bindings: Listed<RoleBinding>,
@@ -64,6 +76,18 @@ pub struct Lease {
     /// By the holder's clock.
     pub renewed: Timestamp,
     pub seconds: u32,
+    pub published: Option<PublishedFindings>,
+}
+
+/// A warning, or an Event that carries a controller's Findings.
+#[derive(Clone, Debug)]
+pub struct Event {
+    /// For a ReplicaSet, this is its Deployment.
+    pub object: Object,
+    pub reason: String,
+    pub message: String,
+    pub last_seen: Timestamp,
+    pub published: Option<PublishedFindings>,
 }
 
 impl<T> Default for Listed<T> {
@@ -107,6 +131,48 @@ impl Unread {
 
 impl Snapshot {
     pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
-        self.deployments.iter().chain(self.daemon_sets.iter())
+        self.deployments.iter().chain(self.daemon_sets.iter()).chain(self.stateful_sets.iter())
+    }
+
+    /// The kinds that the API server was asked for and did not list, by their plural names.
+    pub fn unreadable(&self) -> Vec<&'static str> {
+        let kinds = [
+            ("services", self.services.unread()),
+            ("persistentvolumes", self.volumes.unread()),
+            ("nodegroups", self.groups.unread()),
+            ("pods", self.pods.unread()),
+            ("deployments", self.deployments.unread()),
+            ("daemonsets", self.daemon_sets.unread()),
+            ("statefulsets", self.stateful_sets.unread()),
+            ("persistentvolumeclaims", self.claims.unread()),
+            ("storageclasses", self.classes.unread()),
+            ("csistoragecapacities", self.capacities.unread()),
+            ("volumeattachments", self.attachments.unread()),
+            ("csinodes", self.csi_nodes.unread()),
+            ("csidrivers", self.csi_drivers.unread()),
+            ("leases", self.leases.unread()),
+            ("events", self.events.unread()),
+            ("roles", self.roles.unread()),
+            ("clusterroles", self.cluster_roles.unread()),
+            ("rolebindings", self.bindings.unread()),
+            ("clusterrolebindings", self.cluster_bindings.unread()),
+        ];
+        let failed =
+            kinds.into_iter().filter(|(_, why)| matches!(why, Some(Unread::Forbidden | Unread::Failed(_))));
+        failed.map(|(plural, _)| plural).collect()
+    }
+
+    /// Whether an object of this kind that is not here does not exist. A dump may cover one namespace.
+    pub fn has_every<T>(&self, kind: &str, listed: &Listed<T>) -> bool {
+        self.is_live && listed.is_known() && !self.odd.iter().any(|odd| odd.is_left_out && odd.kind == kind)
+    }
+
+    pub fn class(&self, name: &str) -> Option<&StorageClass> {
+        self.classes.iter().find(|class| class.name == name)
+    }
+
+    /// `None` if it was not read, and `Some(None)` if it does not exist.
+    pub fn source(&self, namespace: &str, source: &Source) -> Option<Option<&SourceContent>> {
+        self.sources.get(&(namespace.to_owned(), source.clone())).map(Option::as_ref)
     }
 }

@@ -9,6 +9,8 @@ use kubemoor_core::cluster::{Term, Volume};
 #[derive(Clone, Debug)]
 pub struct StorageClass {
     pub name: String,
+    pub uid: String,
+    pub is_default: bool,
     pub provisioner: String,
     pub parameters: BTreeMap<String, String>,
     /// A Node must satisfy one of these, if there are any.
@@ -21,10 +23,17 @@ pub struct StorageClass {
 pub struct Claim {
     pub namespace: String,
     pub name: String,
+    pub uid: String,
+    pub created: Timestamp,
+    pub is_deleting: bool,
     pub class: Option<String>,
+    /// The Node that the scheduler has chosen for its pod.
+    pub selected_node: Option<String>,
     /// The PersistentVolume that it is bound to.
     pub volume: Option<String>,
     pub size: String,
+    /// The size that its volume has.
+    pub capacity: String,
     pub access_modes: Vec<String>,
     pub is_block: bool,
 }
@@ -32,6 +41,7 @@ pub struct Claim {
 #[derive(Clone, Debug)]
 pub struct PersistentVolume {
     pub name: String,
+    pub uid: String,
     /// The namespace and name of its claim, unless that has released it.
     pub claim: Option<(String, String)>,
     pub csi: Option<CsiSource>,
@@ -64,6 +74,14 @@ pub struct VolumeAttachment {
     pub detach_error: Option<String>,
 }
 
+/// A CSIDriver.
+#[derive(Clone, Debug)]
+pub struct CsiDriver {
+    pub name: String,
+    /// The scheduler then places a pod only where the driver has published room for its claims.
+    pub tracks_capacity: bool,
+}
+
 /// The drivers that a Node's kubelet has accepted.
 #[derive(Clone, Debug)]
 pub struct CsiNode {
@@ -90,6 +108,18 @@ pub struct CsiStorageCapacity {
 impl CsiStorageCapacity {
     pub fn is_zero(&self) -> bool {
         self.quantity.chars().take_while(|c| !c.is_ascii_alphabetic()).all(|c| matches!(c, '0' | '.'))
+    }
+}
+
+impl StorageClass {
+    /// The namespace and name of the Secret with which it encrypts its volumes. Either may be a template.
+    pub fn stage_secret(&self) -> Option<(&str, &str)> {
+        let parameter =
+            |keys: [&str; 2]| keys.iter().find_map(|key| self.parameters.get(*key)).map(String::as_str);
+        let namespace =
+            parameter(["csi.storage.k8s.io/node-stage-secret-namespace", "csiNodeStageSecretNamespace"]);
+        let name = parameter(["csi.storage.k8s.io/node-stage-secret-name", "csiNodeStageSecretName"])?;
+        Some((namespace.unwrap_or_default(), name))
     }
 }
 

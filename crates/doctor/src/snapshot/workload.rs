@@ -1,8 +1,12 @@
 //! Pods and their workloads. The command line is kept only for cloud controllers and CSI drivers.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::PodPlacement;
+use jiff::Timestamp;
+
+use super::{IngressController, PodPlacement, Reference, Source};
 
 #[derive(Clone, Debug)]
 pub struct Pod {
@@ -11,10 +15,12 @@ pub struct Pod {
     pub owner: Option<Owner>,
     pub node: Option<String>,
     pub phase: String,
-    pub created: jiff::Timestamp,
-    pub deleting: bool,
-    /// What a container waits for or died of, such as `CrashLoopBackOff`.
-    pub trouble: Option<String>,
+    pub created: Timestamp,
+    /// When a pod that is being deleted should be gone.
+    pub deadline: Option<Timestamp>,
+    pub is_ready: bool,
+    pub labels: PodLabels,
+    pub trouble: Option<Box<Trouble>>,
     /// The scheduler's message, if it has found no Node for the pod.
     pub unschedulable: Option<String>,
     /// The names of its PersistentVolumeClaims.
@@ -22,7 +28,31 @@ pub struct Pod {
     /// Kept only while the pod waits for a Node.
     pub placement: Option<Box<PodPlacement>>,
     pub program: Option<Box<Program>>,
+    pub ingress: Option<Box<IngressController>>,
 }
+
+/// What a container waits for or died of.
+#[derive(Clone, Debug, Default)]
+pub struct Trouble {
+    /// Empty if it concerns the whole pod.
+    pub container: String,
+    /// Such as `CrashLoopBackOff`.
+    pub reason: String,
+    pub message: String,
+    pub last_exit: Option<ContainerExit>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ContainerExit {
+    pub code: i64,
+    /// Such as `OOMKilled`.
+    pub reason: String,
+    pub message: String,
+}
+
+/// The hashes of a pod's labels. They are enough to match a selector, and a large dump has many pods.
+#[derive(Clone, Debug, Default)]
+pub struct PodLabels(Box<[u64]>);
 
 /// The owner of a pod. For a ReplicaSet, this is its Deployment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +61,7 @@ pub struct Owner {
     pub name: String,
 }
 
-/// A Deployment or DaemonSet.
+/// A Deployment, StatefulSet or DaemonSet.
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub kind: &'static str,
@@ -40,6 +70,8 @@ pub struct Workload {
     /// `None` for a DaemonSet.
     pub replicas: Option<u32>,
     pub ready: u32,
+    /// Why its pods cannot be created, if its status says.
+    pub failure: Option<String>,
     pub placement: PodPlacement,
     pub program: Option<Box<Program>>,
 }
@@ -50,6 +82,10 @@ pub struct Program {
     pub is_cloud_controller: bool,
     pub service_account: String,
     pub container: Container,
+    pub references: Vec<Reference>,
+    pub uses_cluster_dns: bool,
+    /// Where each of the container's volumes is mounted.
+    pub mount_paths: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -80,18 +116,6 @@ pub enum Variable {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Source {
-    pub store: Store,
-    pub name: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Store {
-    Secret,
-    ConfigMap,
-}
-
 /// A Secret or ConfigMap that is mounted as files.
 #[derive(Clone, Debug)]
 pub struct Mount {
@@ -105,8 +129,42 @@ pub struct Mount {
 
 impl Pod {
     pub fn is_running(&self) -> bool {
-        self.phase == "Running" && !self.deleting && self.trouble.is_none()
+        self.phase == "Running" && self.deadline.is_none() && self.trouble.is_none()
     }
+
+    /// As kubectl shows it.
+    pub fn state(&self) -> &str {
+        if self.deadline.is_some() {
+            "Terminating"
+        } else {
+            self.trouble.as_ref().map_or(&self.phase, |trouble| &trouble.reason)
+        }
+    }
+}
+
+impl Trouble {
+    /// Whether every pod goes through this state as it starts.
+    pub fn is_routine(&self) -> bool {
+        matches!(&*self.reason, "ContainerCreating" | "PodInitializing" | "Completed")
+    }
+}
+
+impl PodLabels {
+    pub fn new(labels: &BTreeMap<String, String>) -> Self {
+        Self(labels.iter().map(fingerprint).collect())
+    }
+
+    /// The test of a Service's selector. An empty one selects nothing.
+    pub fn matcher(selector: &BTreeMap<String, String>) -> impl Fn(&Self) -> bool + use<> {
+        let Self(wanted) = Self::new(selector);
+        move |Self(own)| !wanted.is_empty() && wanted.iter().all(|label| own.contains(label))
+    }
+}
+
+fn fingerprint(label: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    label.hash(&mut hasher);
+    hasher.finish()
 }
 
 impl Container {

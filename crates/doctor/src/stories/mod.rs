@@ -1,10 +1,11 @@
 //! `explain`: the detailed report on one object.
 
+mod group;
 mod node;
 mod pod;
 mod service;
 mod storage;
-mod volumes;
+pub(crate) mod volumes;
 
 use std::str::FromStr;
 
@@ -24,6 +25,9 @@ pub enum ExplainKind {
     Pod,
     Claim,
     StorageClass,
+    Volume,
+    NodeGroup,
+    StatefulSet,
 }
 
 impl FromStr for ExplainKind {
@@ -37,12 +41,36 @@ impl FromStr for ExplainKind {
             "pod" | "pods" | "po" => Self::Pod,
             "persistentvolumeclaim" | "persistentvolumeclaims" | "pvc" => Self::Claim,
             "storageclass" | "storageclasses" | "sc" => Self::StorageClass,
+            "persistentvolume" | "persistentvolumes" | "pv" => Self::Volume,
+            "nodegroup" | "nodegroups" => Self::NodeGroup,
+            "statefulset" | "statefulsets" | "sts" => Self::StatefulSet,
             _ => {
                 return Err(format!(
-                    "cannot explain a {text:?}; the kinds are node, service, pod, pvc and storageclass"
+                    "cannot explain a {text:?}; the kinds are node, nodegroup, service, pod, statefulset, pvc, pv and storageclass"
                 ));
             }
         })
+    }
+}
+
+impl ExplainKind {
+    /// Whether a verdict on such an object needs this kind, given by its plural name.
+    fn rests_on(self, plural: &str) -> bool {
+        let of_storage = [
+            "persistentvolumeclaims",
+            "persistentvolumes",
+            "storageclasses",
+            "volumeattachments",
+            "csinodes",
+        ];
+        match self {
+            Self::Node | Self::NodeGroup => plural == "nodegroups",
+            Self::Service => matches!(plural, "services" | "pods"),
+            Self::Pod | Self::StatefulSet => {
+                of_storage.contains(&plural) || matches!(plural, "pods" | "events")
+            }
+            Self::Claim | Self::Volume | Self::StorageClass => of_storage.contains(&plural),
+        }
     }
 }
 
@@ -86,9 +114,37 @@ impl DoctorInput {
                 )?;
                 (storage::tell_class(self, class), Vec::new())
             }
+            ExplainKind::Volume => {
+                let all =
+                    snapshot.volumes.iter().map(|one| (Object::new("PersistentVolume", "", &one.name), one));
+                (
+                    volumes::tell_volume(
+                        self,
+                        wanted.among("persistentvolumes", snapshot.volumes.unread(), all)?,
+                    ),
+                    Vec::new(),
+                )
+            }
+            ExplainKind::NodeGroup => {
+                let all = snapshot.groups.iter().map(|one| (Object::new("NodeGroup", "", &one.name), one));
+                (
+                    group::tell(self, wanted.among("nodegroups", snapshot.groups.unread(), all)?, &planned),
+                    Vec::new(),
+                )
+            }
+            ExplainKind::StatefulSet => {
+                let set = wanted.among(
+                    "statefulsets",
+                    snapshot.stateful_sets.unread(),
+                    named(snapshot.stateful_sets.iter()),
+                )?;
+                (pod::tell_stateful_set(self, set), Vec::new())
+            }
         };
-        let mut report = checks::diagnose(self, &planned, Some(&story.object));
-        report.narrow_to(&story.object);
+        let objects = story.objects();
+        let mut report = checks::diagnose(self, &planned, &objects);
+        report.narrow_to(&objects);
+        report.unread.retain(|plural| kind.rests_on(plural));
         (report.changes, report.form) = (changes, ReportForm::Story(story));
         Ok(report)
     }
@@ -137,7 +193,7 @@ impl ExplainTarget<'_> {
 
 impl Story {
     fn of(object: impl Into<Object>) -> Self {
-        Self { object: object.into(), facts: Vec::new(), tables: Vec::new() }
+        Self { object: object.into(), parts: Vec::new(), facts: Vec::new(), tables: Vec::new() }
     }
 
     fn fact(&mut self, name: &str, value: impl Into<String>) {

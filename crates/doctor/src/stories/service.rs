@@ -1,7 +1,11 @@
+use std::collections::BTreeSet;
+
 use kubemoor_core::abridged;
 use kubemoor_core::cluster::{Service, ServicePort};
 use kubemoor_core::services::{Candidate, Intent, NodeCandidates, TargetHealth, TargetRow, TargetStatus};
 
+use crate::checks::network::lacks_balancers;
+use crate::checks::proxy::spoken_ports;
 use crate::input::DoctorInput;
 use crate::plans::PlannedService;
 use crate::report::Story;
@@ -24,6 +28,12 @@ pub(super) fn tell(input: &DoctorInput, service: &Service, planned: Option<&Plan
         );
         return story;
     };
+    if lacks_balancers(input) {
+        story.fact("load balancer", "none from the cloud, which has no such thing");
+        story.fact("address", abridged(&service.ingress));
+        story.fact("ports", abridged(service.spec.ports.iter().map(port)));
+        return story;
+    }
     if let Some(name) = planned.and_then(|planned| planned.cloud.name()) {
         story.fact("cloud", name);
     }
@@ -55,11 +65,16 @@ pub(super) fn tell(input: &DoctorInput, service: &Service, planned: Option<&Plan
     }
     story.fact("address", abridged(&service.ingress));
     story.fact("ports", abridged(service.spec.ports.iter().map(port)));
-    if let Some(port) = service.spec.health_check_node_port {
-        story.fact(
-            "traffic policy",
-            format!("Local: a Node with no pod of it is meant to fail the check on port {port}"),
-        );
+    if let Some(ports) = spoken_ports(input, service, planned).filter(|ports| !ports.is_empty()) {
+        story.fact("PROXY protocol", format!("spoken on port {}", abridged(ports)));
+    }
+    let delivered = planned.iter().flat_map(|planned| &planned.assessment.delivery.ports);
+    let checked: BTreeSet<_> = delivered.filter_map(|port| port.checked_port).collect();
+    if !checked.is_empty() {
+        story.fact("health check", format!("on port {}", abridged(checked)));
+    }
+    if service.spec.health_check_node_port.is_some() {
+        story.fact("traffic policy", "Local: a Node with no pod of it is meant to fail the check");
     }
     let nodes = NodeCandidates::of(&input.world);
     let rows = planned.and_then(|planned| planned.assessment.targets.as_ref());

@@ -5,7 +5,6 @@ use kubemoor_core::abridged;
 use kubemoor_core::keys::Topology;
 
 use super::volumes;
-use crate::checks::claims::stage_secret;
 use crate::checks::pods::volume_of;
 use crate::checks::storage::{capacities, describe};
 use crate::input::DoctorInput;
@@ -60,7 +59,7 @@ pub(super) fn tell_class(input: &DoctorInput, class: &StorageClass) -> Story {
     let claims = input.snapshot.claims.iter().filter(|claim| claim.class.as_ref() == Some(&class.name));
     let (bound, waiting): (Vec<_>, Vec<_>) = claims.partition(|claim| claim.volume.is_some());
     story.fact("claims", format!("{} bound, {} waiting", bound.len(), waiting.len()));
-    if let Some(secret) = stage_secret(class) {
+    if let Some((_, secret)) = class.stage_secret() {
         story.fact("stage Secret", secret);
     }
     add_zones(input, class, &mut story);

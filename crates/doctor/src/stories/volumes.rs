@@ -1,13 +1,15 @@
 //! For `explain`: follows a volume from its claim to the instance's disk slot, or the other way.
 
-use crate::snapshot::{Claim, VolumeAttachment};
+use crate::snapshot::{Claim, PersistentVolume, VolumeAttachment};
 use kubemoor_core::abridged;
 use kubemoor_core::cloud::DiskPresence;
 use kubemoor_core::cluster::Node;
 
+use crate::Object;
 use crate::checks::drivers::{csi_node, volumes_by_node};
 use crate::checks::volumes::describe;
 use crate::input::DoctorInput;
+use crate::object::gibibytes;
 use crate::report::Story;
 use crate::volumes::{Followed, Seat};
 
@@ -30,11 +32,9 @@ fn slot(one: &Followed<'_>, seat: Option<Seat<'_>>) -> String {
     }
 }
 
-fn whereabouts(one: &Followed<'_>) -> String {
+pub(crate) fn whereabouts(one: &Followed<'_>) -> String {
     match one.disk.map(|(_, disk)| &disk.presence) {
-        Some(DiskPresence::Present { bytes, place }) => {
-            format!("{} GiB {place}", (*bytes as f64 / f64::from(1 << 30) * 100.0).round() / 100.0)
-        }
+        Some(DiskPresence::Present { bytes, place }) => format!("{} {place}", gibibytes(*bytes)),
         Some(DiskPresence::Gone(_)) => "it does not exist".to_owned(),
         Some(DiskPresence::Hidden { .. } | DiskPresence::Unreachable(_)) => "it cannot be listed".to_owned(),
         None => "?".to_owned(),
@@ -49,6 +49,28 @@ pub(super) fn add_to_claim(input: &DoctorInput, claim: &Claim, story: &mut Story
     story.fact("class", abridged(&claim.class));
     story.fact("used as", if claim.is_block { "a raw block device" } else { "a filesystem" });
     story.fact("access", abridged(&claim.access_modes));
+    add_disk(input, one, story);
+}
+
+pub(super) fn tell_volume(input: &DoctorInput, volume: &PersistentVolume) -> Story {
+    let mut story = Story::of(Object::new("PersistentVolume", "", &volume.name));
+    let claim =
+        volume.claim.as_ref().map(|(namespace, name)| Object::new("PersistentVolumeClaim", namespace, name));
+    story.fact("claim", abridged(claim.iter().map(Object::key)));
+    story.parts.extend(claim);
+    story.fact("driver", volume.csi.as_ref().map_or("it is no CSI volume", |source| &source.driver));
+    if let Some(confined) = &volume.confined {
+        let nodes =
+            input.world.cluster.nodes().filter(|node| confined.admits(&node.name, |key| node.label(key)));
+        story.fact("Nodes that can use it", abridged(nodes.map(|node| &node.name)));
+    }
+    if let Some(one) = input.followed().iter().find(|one| one.volume.name == volume.name) {
+        add_disk(input, one, &mut story);
+    }
+    story
+}
+
+fn add_disk(input: &DoctorInput, one: &Followed<'_>, story: &mut Story) {
     story.fact("stage Secret", abridged(&one.source.stage_secret));
     story.fact("handle", &one.source.handle);
     story.fact("disk", one.disk_name());

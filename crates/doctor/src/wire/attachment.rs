@@ -1,4 +1,4 @@
-use crate::snapshot::{CsiNode, CsiNodeDriver, VolumeAttachment};
+use crate::snapshot::{CsiDriver, CsiNode, CsiNodeDriver, VolumeAttachment};
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -108,5 +108,33 @@ impl Wire for WireCsiNode {
         let drivers = self.spec.drivers.into_iter().flatten();
         let drivers = drivers.map(|WireNodeDriver { name, node_id }| CsiNodeDriver { driver: name, node_id });
         CsiNode { name: self.metadata.name, drivers: drivers.collect() }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct WireCsiDriver {
+    metadata: WireName,
+    spec: WireDriverSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireDriverSpec {
+    storage_capacity: bool,
+}
+
+impl Wire for WireCsiDriver {
+    const GROUP: &str = "storage.k8s.io";
+    const KIND: &str = "CSIDriver";
+    const PLURAL: &str = "csidrivers";
+    type Model = CsiDriver;
+
+    fn identity(&self) -> (String, &str) {
+        self.metadata.identity()
+    }
+
+    fn reduce(self) -> CsiDriver {
+        CsiDriver { name: self.metadata.name, tracks_capacity: self.spec.storage_capacity }
     }
 }

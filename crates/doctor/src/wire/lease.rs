@@ -1,14 +1,15 @@
 use crate::snapshot::Lease;
 use jiff::Timestamp;
+use kubemoor_core::PublishedFindings;
 use serde::Deserialize;
 
 use super::Wire;
-use super::WireName;
+use super::meta::WireMeta;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireLease {
-    metadata: WireName,
+    metadata: WireMeta,
     spec: WireLeaseSpec,
 }
 
@@ -31,8 +32,9 @@ impl Wire for WireLease {
     }
 
     fn reduce(self) -> Lease {
-        let Self { metadata: WireName { namespace, name }, spec } = self;
+        let Self { metadata: WireMeta { namespace, name, annotations, .. }, spec } = self;
         let (holder, renewed) = (spec.holder_identity, spec.renew_time.unwrap_or_default());
-        Lease { namespace, name, holder, renewed, seconds: spec.lease_duration_seconds }
+        let published = annotations.findings.as_deref().and_then(PublishedFindings::decode);
+        Lease { namespace, name, holder, renewed, seconds: spec.lease_duration_seconds, published }
     }
 }

@@ -1,10 +1,14 @@
 //! The kinds that only a snapshot has, decoded straight into its model.
 
 mod attachment;
+mod event;
 mod lease;
+mod meta;
 mod pod;
 mod pod_spec;
+mod pod_status;
 mod rbac;
+mod source;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -12,11 +16,14 @@ mod volume;
 
 pub(crate) use kubemoor_cluster::wire::{Wire, WireGroup, WireName, WireNode, WireService};
 
-pub(crate) use self::attachment::{WireAttachment, WireCsiNode};
+pub(crate) use self::attachment::{WireAttachment, WireCsiDriver, WireCsiNode};
+pub(crate) use self::event::WireEvent;
 pub(crate) use self::lease::WireLease;
-pub(crate) use self::pod::{WireDaemonSet, WireDeployment, WirePod};
+pub(crate) use self::meta::READ_ANNOTATIONS;
+pub(crate) use self::pod::{WireDaemonSet, WireDeployment, WirePod, WireStatefulSet};
 pub(crate) use self::pod_spec::PodSpec;
 pub(crate) use self::rbac::{WireBinding, WireClusterBinding, WireClusterRole, WireRole};
+pub(crate) use self::source::{WireConfigMap, WireSecret};
 pub(crate) use self::storage::{WireCapacity, WireClaim, WireClass};
 pub(crate) use self::volume::WireWholeVolume;
 

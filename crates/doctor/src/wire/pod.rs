@@ -1,12 +1,12 @@
 use std::collections::BTreeMap;
 
-use crate::snapshot::{Owner, Pod, Workload};
+use crate::snapshot::{Owner, Pod, PodLabels, Workload};
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::WireName;
 use super::pod_spec::PodSpec;
+use super::pod_status::{WirePodStatus, WireState};
 use super::{Wire, alike};
 
 #[derive(Default, Deserialize)]
@@ -23,15 +23,9 @@ struct WirePodMeta {
     namespace: String,
     name: String,
     creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<IgnoredAny>,
-    labels: WirePodLabels,
+    deletion_timestamp: Option<Timestamp>,
+    labels: BTreeMap<String, String>,
     owner_references: Vec<WireOwner>,
-}
-
-#[derive(Default, Deserialize)]
-struct WirePodLabels {
-    #[serde(rename = "pod-template-hash")]
-    template_hash: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -39,28 +33,6 @@ struct WirePodLabels {
 struct WireOwner {
     kind: String,
     name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WirePodStatus {
-    phase: String,
-    conditions: Vec<Reasoned>,
-    container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    /// Under `waiting`, `running` or `terminated`.
-    state: BTreeMap<String, Reasoned>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Reasoned {
-    reason: String,
-    message: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -89,6 +61,7 @@ struct Template {
 struct WorkloadStatus {
     #[serde(alias = "numberReady")]
     ready_replicas: u32,
+    conditions: Vec<WireState>,
 }
 
 /// A ReplicaSet is named after its Deployment and the template's hash.
@@ -113,17 +86,19 @@ impl Wire for WirePod {
     fn reduce(self) -> Pod {
         let Self { metadata, mut spec, status } = self;
         let node = spec.node_name.take().filter(|node| !node.is_empty());
-        let deleting = metadata.deletion_timestamp.is_some();
+        let (deadline, trouble) = (metadata.deletion_timestamp, status.trouble(spec.program_name()));
         let phase = if status.phase.is_empty() { "Pending".to_owned() } else { status.phase };
-        let states =
-            status.container_statuses.into_iter().flat_map(|container| container.state.into_values());
+        let is_ready = phase == "Running"
+            && !status.conditions.iter().any(|one| one.kind == "Ready" && one.status != "True");
         let unschedulable = status.conditions.into_iter().find(|one| one.reason == "Unschedulable");
-        let is_waiting = node.is_none() && phase == "Pending" && !deleting;
+        let is_waiting = node.is_none() && phase == "Pending" && deadline.is_none();
+        let template_hash = metadata.labels.get("pod-template-hash").map(String::as_str);
         Pod {
             created: metadata.creation_timestamp.unwrap_or_default(),
-            owner: (metadata.owner_references.into_iter().next())
-                .map(|wire| owner(wire, metadata.labels.template_hash.as_deref())),
-            trouble: states.map(|state| state.reason).find(|reason| !reason.is_empty()),
+            owner: (metadata.owner_references.into_iter().next()).map(|wire| owner(wire, template_hash)),
+            labels: PodLabels::new(&metadata.labels),
+            trouble: trouble.map(Box::new),
+            ingress: spec.ingress().map(Box::new),
             unschedulable: unschedulable.map(|condition| condition.message).filter(|_| is_waiting),
             claims: spec.claims(&metadata.name),
             program: spec.program().map(Box::new),
@@ -132,7 +107,8 @@ impl Wire for WirePod {
             name: metadata.name,
             node,
             phase,
-            deleting,
+            deadline,
+            is_ready,
         }
     }
 }
@@ -155,6 +131,11 @@ impl Wire for WireDeployment {
             name,
             replicas: Some(spec.replicas.unwrap_or(1)),
             ready: status.ready_replicas,
+            failure: status
+                .conditions
+                .into_iter()
+                .find(|one| one.kind == "ReplicaFailure")
+                .map(|one| one.message),
             program: spec.template.spec.program().map(Box::new),
             placement: spec.template.spec.placement(),
         }
@@ -164,5 +145,10 @@ impl Wire for WireDeployment {
 alike!(WireDaemonSet, WireDeployment, "DaemonSet", "daemonsets", |one| Workload {
     kind: "DaemonSet",
     replicas: None,
+    ..one
+});
+
+alike!(WireStatefulSet, WireDeployment, "StatefulSet", "statefulsets", |one| Workload {
+    kind: "StatefulSet",
     ..one
 });

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::snapshot::{Container, Mount, PodPlacement, Program, Source, Store, Toleration, Variable};
+use crate::snapshot::{
+    CLUSTER_CA, Container, IngressController, Mount, PodPlacement, Program, Reference, Source, Store,
+    Toleration, Variable,
+};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -19,6 +22,8 @@ const MAX_MOUNTS: usize = 64;
 pub(crate) struct PodSpec {
     pub node_name: Option<String>,
     service_account_name: Option<String>,
+    host_network: bool,
+    dns_policy: String,
     node_selector: BTreeMap<String, String>,
     affinity: WirePodAffinity,
     tolerations: Vec<Toleration>,
@@ -41,6 +46,7 @@ struct NodeAffinity {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct WireContainer {
+    name: String,
     image: String,
     command: Vec<String>,
     args: Vec<String>,
@@ -82,6 +88,7 @@ struct WireSourceRef {
     name: String,
     key: String,
     items: Vec<Item>,
+    optional: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -161,7 +168,55 @@ impl PodSpec {
             is_cloud_controller: container.is_cloud_controller(),
             service_account: self.service_account_name.clone().unwrap_or_else(|| "default".to_owned()),
             container: container.reduce(&self.volumes),
+            references: self.references(container),
+            uses_cluster_dns: match &*self.dns_policy {
+                "ClusterFirstWithHostNet" => true,
+                "ClusterFirst" | "" => !self.host_network,
+                _ => false,
+            },
+            mount_paths: container.volume_mounts.iter().map(|mount| mount.mount_path.clone()).collect(),
         })
+    }
+
+    pub fn program_name(&self) -> Option<&str> {
+        self.program_container().map(|(_, container)| &*container.name)
+    }
+
+    pub fn ingress(&self) -> Option<IngressController> {
+        let container =
+            self.containers.iter().find(|container| IngressController::is_image(&container.image))?;
+        IngressController::of(&container.reduce(&[]))
+    }
+
+    fn references(&self, container: &WireContainer) -> Vec<Reference> {
+        let bulk = container
+            .env_from
+            .iter()
+            .map(|from| (either(&from.secret_ref, &from.config_map_ref), "envFrom".to_owned()));
+        let single = container.env.iter().filter_map(|env| {
+            let from = env.value_from.as_ref()?;
+            Some((either(&from.secret, &from.config_map), format!("the variable {}", env.name)))
+        });
+        let mounted = self.volumes.iter().flat_map(|volume| {
+            volume.sources().map(|source| (Some(source), format!("the volume {}", volume.name)))
+        });
+        let mut references = Vec::new();
+        for (source, user) in bulk.chain(single).chain(mounted) {
+            let Some((source, wire)) =
+                source.filter(|(source, wire)| !wire.optional && source.name != CLUSTER_CA)
+            else {
+                continue;
+            };
+            let keys =
+                wire.items.iter().map(|item| &item.key).chain([&wire.key]).filter(|key| !key.is_empty());
+            let reference = |key: Option<&String>| Reference {
+                source: source.clone(),
+                key: key.cloned(),
+                user: user.clone(),
+            };
+            references.extend(keys.map(Some).chain([None]).map(reference).take(MAX_MOUNTS));
+        }
+        references
     }
 }
 

@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::Wire;
 use super::WireName;
+use super::meta::WireMeta;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct WireClass {
-    metadata: WireName,
+    metadata: WireMeta,
     provisioner: String,
     parameters: BTreeMap<String, String>,
     allowed_topologies: Vec<WireTopology>,
@@ -35,8 +36,15 @@ struct Expression {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct WireClaim {
-    metadata: WireName,
+    metadata: WireMeta,
     spec: WireClaimSpec,
+    status: WireClaimStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireClaimStatus {
+    capacity: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -82,6 +90,8 @@ impl Wire for WireClass {
         };
         StorageClass {
             name: self.metadata.name,
+            uid: self.metadata.uid,
+            is_default: self.metadata.annotations.is_default_class.as_deref() == Some("true"),
             provisioner: self.provisioner,
             parameters: self.parameters,
             topologies: self.allowed_topologies.into_iter().map(term).collect(),
@@ -100,10 +110,15 @@ impl Wire for WireClaim {
     }
 
     fn reduce(self) -> Claim {
-        let Self { metadata: WireName { namespace, name }, spec } = self;
+        let Self { metadata, spec, status } = self;
         Claim {
-            namespace,
-            name,
+            namespace: metadata.namespace,
+            name: metadata.name,
+            uid: metadata.uid,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            selected_node: metadata.annotations.selected_node,
+            capacity: quantity(&status.capacity["storage"]).unwrap_or_default(),
             class: spec.storage_class_name.filter(|class| !class.is_empty()),
             volume: spec.volume_name.filter(|volume| !volume.is_empty()),
             size: quantity(&spec.resources["requests"]["storage"]).unwrap_or_default(),

@@ -23,6 +23,7 @@ impl Wire for WireWholeVolume {
         let is_reclaimed = status.phase == "Released" && reclaim_policy == "Delete";
         PersistentVolume {
             name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
             claim: self.0.claim().map(|claim| (claim.namespace.clone(), claim.name.clone())),
             csi: spec.csi.as_ref().map(|csi| CsiSource {
                 driver: csi.driver.clone(),

@@ -5,6 +5,7 @@ mod certificates;
 mod creation;
 mod desired;
 mod diff;
+mod firewalls;
 mod leaks;
 mod listeners;
 mod model;
@@ -29,12 +30,12 @@ use kubemoor_core::Finding;
 use kubemoor_core::cloud::Step;
 use kubemoor_core::cloud::{CloudError, Operation, WriteError};
 use kubemoor_core::cluster::Service;
-use kubemoor_core::services::ObservedBalancers;
-use kubemoor_core::services::{Assessment, Orphan, Request};
+use kubemoor_core::services::{Assessment, Firewall, ObservedBalancers, Orphan, Request};
 use kubemoor_provider::{BalancerWriter, Balancers, ObserveRequest, Written, async_trait};
 use kubemoor_support::Cached;
 
 use self::diff::ObservedProject;
+use self::firewalls::HcloudFirewall;
 use self::model::{HcloudBalancer, HcloudCertificate};
 pub(crate) use self::options::BalancerOptions;
 use self::ownership::{GO_SERVICE_LABEL, SERVICE_LABEL, wanted_name};
@@ -171,6 +172,11 @@ impl Balancers for LoadBalancers {
 
     async fn orphans(&self, services: &[Service]) -> Result<Vec<Orphan>, CloudError> {
         Ok(leaks::orphans(&self.list(None).await?.items, services))
+    }
+
+    async fn firewalls(&self) -> Result<Vec<Firewall>, CloudError> {
+        let listed: ListedPages<HcloudFirewall> = self.api.list("list_firewalls", "firewalls", None).await?;
+        Ok(listed.items.into_iter().map(Firewall::from).collect())
     }
 }
 

@@ -11,7 +11,7 @@ use super::diff::{Diff, HcloudPlan, ObservedProject};
 use super::model::HcloudBalancer;
 use super::options::BalancerOptions;
 use super::ownership::{self, CLUSTER_LABEL, Found, Parts};
-use super::{certificates, creation, listeners, release, settings, targets};
+use super::{certificates, creation, firewalls, listeners, release, settings, targets};
 
 pub(super) fn plan<'w>(observed: &ObservedProject, request: &Request<'_, 'w>) -> HcloudPlan<'w> {
     let desired = DesiredBalancer::read(request.service, &observed.defaults);
@@ -76,6 +76,7 @@ fn serve<'a>(diff: &mut Diff<'a, '_>, found: Found<'a>) {
     let managed = certificates::provide(diff);
     let ports = listeners::plan(diff, balancer, managed, may_open);
     let destinations = targets::plan(diff, balancer, &ports);
+    diff.plan.assessment.delivery = firewalls::delivery(balancer, &ports);
     settings::finish(diff, balancer);
     certificates::clean_up(diff, managed);
     let is_status_held = diff.faults.holds(&["hostname", "ipv6-disabled", "disable-private-ingress"]);

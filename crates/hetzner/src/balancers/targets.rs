@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use kubemoor_core::cloud::{CloudChange, Instance};
 use kubemoor_core::cluster::{Family, Node};
+use kubemoor_core::keys::Topology;
 use kubemoor_core::services::{Admission, Candidate, NodeInstance, TargetHealth, TargetRow, TargetStatus};
 use kubemoor_core::{Address, AddressKind};
 
@@ -17,6 +18,20 @@ use crate::cloud::api::HcloudWrite;
 use crate::cloud::api::requests::{BalancerAction, HcloudRequest, IpRef, ServerRef, Target};
 use crate::provider_id::ProviderId;
 
+/// The network zone of each location. A server in one that is not listed here is offered to Hetzner, which decides.
+const NETWORK_ZONES: [(&str, &str); 6] = [
+    ("fsn1", "eu-central"),
+    ("nbg1", "eu-central"),
+    ("hel1", "eu-central"),
+    ("ash", "us-east"),
+    ("hil", "us-west"),
+    ("sin", "ap-southeast"),
+];
+
+fn network_zone_of(location: &str) -> Option<&'static str> {
+    NETWORK_ZONES.iter().find(|(known, _)| known.eq_ignore_ascii_case(location)).map(|(_, zone)| *zone)
+}
+
 fn left_out(why: &'static str, fix: &'static str) -> TargetStatus {
     TargetStatus::LeftOut { why: why.into(), fix }
 }
@@ -24,6 +39,7 @@ fn left_out(why: &'static str, fix: &'static str) -> TargetStatus {
 /// Where the balancer should send a Node's traffic, or why the Node cannot be a target.
 fn destination(
     options: &BalancerOptions,
+    network_zone: Option<&str>,
     candidate: &Candidate<'_>,
     is_target: bool,
 ) -> Result<Destination, TargetStatus> {
@@ -38,7 +54,10 @@ fn destination(
         if let NodeInstance::Listed(_, instance) = candidate.node_instance() { Some(instance) } else { None };
     match ProviderId::of(node) {
         Some(ProviderId::Cloud(id)) => {
-            instance.and_then(|server| unreachable(options, server)).map_or(Ok(Destination::Server(id)), Err)
+            let obstacle = |server| in_another_zone(network_zone?, server).filter(|_| !is_target);
+            let obstacle =
+                instance.and_then(|server| obstacle(server).or_else(|| unreachable(options, server)));
+            obstacle.map_or(Ok(Destination::Server(id)), Err)
         }
         Some(ProviderId::Robot(_)) => {
             let private =
@@ -56,6 +75,19 @@ fn destination(
             Err(left_out("it has no usable provider ID", "see the Node's own CloudSynced condition"))
         }
     }
+}
+
+fn in_another_zone(network_zone: &str, server: &Instance) -> Option<TargetStatus> {
+    let location = server.topology(Topology::Region)?;
+    let own = network_zone_of(location).filter(|own| !own.eq_ignore_ascii_case(network_zone))?;
+    Some(TargetStatus::LeftOut {
+        why: format!(
+            "its server is in {location}, of network zone {own}, and the load balancer is in {network_zone}"
+        )
+        .into(),
+        fix: "a load balancer serves one network zone: keep the others out with the annotation \
+              load-balancer.hetzner.cloud/node-selector, and give each of them a Service with its own location",
+    })
 }
 
 /// Why the balancer cannot reach a server, if so. This is checked in advance, so that a working target is never
@@ -79,7 +111,12 @@ pub(super) fn for_new_balancer(diff: &Diff<'_, '_>, room: usize) -> Vec<Target> 
     let options = &diff.desired.options;
     let shortlist = diff.request.nodes.shortlist(&options.node_selector);
     let mut seen = BTreeSet::new();
-    let destinations = shortlist.iter().filter_map(|candidate| destination(options, candidate, false).ok());
+    let zone = options
+        .location
+        .as_deref()
+        .map_or(options.network_zone.as_deref(), |location| network_zone_of(location));
+    let destinations =
+        shortlist.iter().filter_map(|candidate| destination(options, zone, candidate, false).ok());
     let distinct = destinations.filter(|destination| seen.insert(*destination));
     distinct.take(room).map(|destination| target(destination, options.uses_private_ips)).collect()
 }
@@ -100,8 +137,10 @@ pub(super) fn plan<'w>(
         Some(ProviderId::Cloud(id)) => present.contains_key(&Destination::Server(id)),
         _ => false,
     };
-    let assess =
-        |candidate: &Candidate<'w>| (*candidate, destination(options, candidate, is_target(candidate.node)));
+    let zone = Some(&*balancer.location.network_zone).filter(|zone| !zone.is_empty());
+    let assess = |candidate: &Candidate<'w>| {
+        (*candidate, destination(options, zone, candidate, is_target(candidate.node)))
+    };
     let shortlist = request.nodes.shortlist(&options.node_selector);
     let mut nodes: Vec<_> = shortlist.iter().map(assess).collect();
     nodes.sort_by_key(|(candidate, _)| request.refused_nodes.contains(&candidate.node.name));

@@ -62,6 +62,7 @@ impl Router for ClusterNetwork {
         Ok(RouteTable {
             title: format!("network {:?}", network.name),
             routes: network.routes().collect(),
+            range: network.ip_range,
             subnets: network.cloud_subnets().collect(),
             skip_advice: "Hetzner routes only IPv4, and only to Cloud servers in the network; for a Robot server \
                           or for IPv6, let the CNI tunnel",

@@ -23,6 +23,15 @@ pub static KNOWN_CLOUDS: LazyLock<Vec<KnownCloud>> =
 pub struct CloudKind(&'static Descriptor<Sources>);
 
 impl CloudKind {
+    pub fn of_driver(driver: &str) -> Option<Self> {
+        KINDS.into_iter().find(|kind| kind.facts.csi_driver == driver)
+    }
+
+    /// This cloud alone.
+    pub fn as_known(self) -> &'static [KnownCloud] {
+        std::slice::from_ref(&self.0.facts)
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         Self::from_str(name, true).ok()
     }

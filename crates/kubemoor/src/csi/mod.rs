@@ -1,5 +1,6 @@
 //! `kubemoor csi`.
 
+mod audit;
 mod controller;
 mod node;
 

@@ -196,7 +196,7 @@ impl CloudAccess {
         let environment = environment_of(cluster, controller).await?;
         let own = accounts_of(controller, setup, &environment);
         let mut kinds = setup.endpoints(&mut Sources::new(environment)).into_iter().map(|(kind, _)| kind);
-        let with_driver = kinds.find(|kind| kind.facts.csi_driver.is_some());
+        let with_driver = kinds.find(|kind| kind.facts.csi_rules.is_some());
         let is_driver_of = |kind: CloudKind, one: &Installation<'_>| {
             let container = &one.program.container;
             !one.program.is_cloud_controller

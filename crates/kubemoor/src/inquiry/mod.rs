@@ -2,8 +2,10 @@
 
 mod gather;
 mod inherit;
+mod storage;
 mod terminal;
 
+pub use self::storage::read_storage;
 pub use self::terminal::Spinner;
 
 use std::process::ExitCode;
@@ -55,9 +57,22 @@ fn answer(args: &InquiryArgs, ask: impl FnOnce(Gathered) -> Result<Report, Strin
         Ok(report) => report,
         Err(error) => return output::fail(error),
     };
-    let printed = output::print(&match args.output {
-        OutputFormat::Text => report.text(terminal::style(args.all)),
+    show(&report, args.output, args.all)
+}
+
+/// A report that found nothing, and could not read all that it asked for, exits as a command that could not run.
+pub fn show(report: &Report, format: OutputFormat, unfolds: bool) -> ExitCode {
+    let printed = output::print(&match format {
+        OutputFormat::Text => report.text(terminal::style(unfolds)),
         OutputFormat::Json => report.json(),
     });
-    if printed == ExitCode::SUCCESS && !report.is_clean() { ExitCode::FAILURE } else { printed }
+    if printed != ExitCode::SUCCESS {
+        printed
+    } else if !report.is_clean() {
+        ExitCode::FAILURE
+    } else if !report.is_whole() {
+        ExitCode::from(2)
+    } else {
+        ExitCode::SUCCESS
+    }
 }

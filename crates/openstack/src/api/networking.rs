@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use kubemoor_core::cloud::CloudError;
+use kubemoor_core::cluster::Family;
 use kubemoor_support::lenient::{or_default, scalar, tight};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -105,6 +106,30 @@ pub struct WireRouter {
 /// A CIDR, or one address as a network of its own.
 pub fn network_of(text: &str) -> Option<IpNet> {
     kubemoor_support::config::parse_network(text).or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+}
+
+pub fn everywhere(family: Family) -> IpNet {
+    if family == Family::V4 { IpNet::V4(Default::default()) } else { IpNet::V6(Default::default()) }
+}
+
+impl SecurityGroupRule {
+    /// The addresses that it applies to, apart from any group that it names.
+    pub fn range(&self) -> Option<IpNet> {
+        match &self.remote_ip_prefix {
+            Some(prefix) => network_of(prefix),
+            None => Some(everywhere(if self.ethertype == "IPv6" { Family::V6 } else { Family::V4 })),
+        }
+    }
+
+    /// In lower case. Neutron also takes a protocol's number.
+    pub fn protocol_name(&self) -> Option<String> {
+        Some(match self.protocol.as_deref()? {
+            "6" => "tcp".to_owned(),
+            "17" => "udp".to_owned(),
+            "132" => "sctp".to_owned(),
+            name => name.to_ascii_lowercase(),
+        })
+    }
 }
 
 impl SecuredPort {

@@ -5,6 +5,7 @@
 
 mod annotations;
 mod apply;
+mod firewalls;
 mod leaks;
 mod made;
 mod marks;
@@ -20,8 +21,7 @@ use std::sync::Arc;
 use kubemoor_core::cloud::Step;
 use kubemoor_core::cloud::{CloudError, Operation, WriteError};
 use kubemoor_core::cluster;
-use kubemoor_core::services::ObservedBalancers;
-use kubemoor_core::services::{Assessment, Orphan, Request};
+use kubemoor_core::services::{Assessment, Firewall, ObservedBalancers, Orphan, Request};
 use kubemoor_provider::{BalancerWriter, Balancers, ObserveRequest, Written, async_trait};
 
 use self::operation::MemberBatch;
@@ -73,6 +73,13 @@ impl Balancers for Octavia {
             .filter(|_| self.api.endpoint(&token, CatalogService::LoadBalancer).is_ok())
         {
             Some(project) => leaks::orphans(&self.api, &project.id, services).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    async fn firewalls(&self) -> Result<Vec<Firewall>, CloudError> {
+        match &self.api.token().await?.project {
+            Some(project) => firewalls::of_project(&self.api, &project.id).await,
             None => Ok(Vec::new()),
         }
     }

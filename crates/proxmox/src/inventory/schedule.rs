@@ -52,6 +52,11 @@ impl<'a> Interest<'a> {
         let searches = || demand.wants.iter().filter(|want| want.id.is_none());
         let known: HashSet<_> = vms.values().filter_map(|vm| vm.config.as_ref()?.value.uuid()).collect();
         let unresolved = || searches().filter(|want| want.uuid.is_none_or(|uuid| !known.contains(&uuid)));
+        // A VM of the same name may have taken the place of one that is not listed.
+        let is_unlisted = |want: &&Want| {
+            want.id.as_ref().and_then(|id| id.parse().ok()).is_some_and(|vmid| !vms.contains_key(&vmid))
+        };
+        let by_name = unresolved().chain(demand.wants.iter().filter(is_unlisted));
         Self {
             demand,
             by_id: demand
@@ -60,7 +65,7 @@ impl<'a> Interest<'a> {
                 .filter_map(|want| Some((want.id.as_ref()?.parse().ok()?, want)))
                 .collect(),
             by_uuid: searches().filter_map(|want| Some((want.uuid?, want))).collect(),
-            by_name: unresolved().map(|want| (short_name(&want.name), want)).collect(),
+            by_name: by_name.map(|want| (short_name(&want.name), want)).collect(),
             is_searching: searches().next().is_some(),
             is_unresolved: unresolved().any(|want| want.attention == Attention::Uninitialized),
         }

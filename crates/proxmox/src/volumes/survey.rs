@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kubemoor_core::Fix;
 use kubemoor_core::cloud::{
-    CloudError, DiskPresence, DiskReport, DiskSurvey, Holder, Plug, Power, Reason, StorageReport,
+    CloudError, DiskPresence, DiskReport, DiskSurvey, Holder, Plug, Power, Reason, StorageReport, StrayDisk,
 };
 use kubemoor_core::{Code, Finding, shell_word};
 use kubemoor_provider::{Storages, async_trait};
@@ -56,8 +56,12 @@ impl Storages for Region {
             parsed.filter(|(_, one)| one.region == self.name || one.region == self.label()).collect();
         let (began, layout) =
             (Instant::now(), StorageLayout { resources: self.api.resources(&mut Vec::new()).await? });
+        let (mut answers, owners) = (Answers::default(), self.owners(&layout, &handles));
+        let (strays, strays_unlisted) = self.strays(&layout, &handles, &owners).await;
         // Any VM may hold a disk, not only a Node's.
-        let is_wanted = |vm: &CachedVm| !handles.is_empty() || instances.contains(&&*vm.vmid.to_string());
+        let is_wanted = |vm: &CachedVm| {
+            !handles.is_empty() || !strays.is_empty() || instances.contains(&&*vm.vmid.to_string())
+        };
         let machines = self.vm_configs.survey(&layout, |vm| is_wanted(vm).then_some(began)).await;
 
         let lost = self.lost_slots(machines.iter().filter(|_| !handles.is_empty()).collect()).await;
@@ -74,15 +78,18 @@ impl Storages for Region {
                 by_disk.entry(&drive.volume_id).or_default().insert(vm.vmid, vm);
             }
         }
-        let mut answers = Answers::default();
-        for (text, handle) in &handles {
+        let holders_of = |handle: &Handle| -> Vec<_> {
             let storage = layout.storage(&handle.storage);
             let naming = by_disk.get(&*handle.volume_id()).into_iter().flat_map(BTreeMap::values);
-            let holders = naming.filter_map(|vm| holding(vm, handle, storage.as_ref())).collect();
+            naming.filter_map(|vm| holding(vm, handle, storage.as_ref())).collect()
+        };
+        for (text, handle) in &handles {
             let presence = self.presence(&layout, handle, &mut answers).await;
-            survey.disks.insert((*text).to_owned(), DiskReport { presence, holders });
+            survey.disks.insert((*text).to_owned(), DiskReport { presence, holders: holders_of(handle) });
         }
-        for vmid in self.owners(&layout, &handles) {
+        survey.strays = strays.iter().map(|disk| stray(&layout, disk, holders_of(&disk.handle))).collect();
+        survey.strays_unlisted = strays_unlisted;
+        for vmid in owners {
             survey.findings.extend(self.living_owner(&layout, vmid).await?);
         }
         Ok(survey)
@@ -97,11 +104,7 @@ impl Region {
         answers: &mut Answers<'h>,
     ) -> DiskPresence {
         let error = match self.look_for(layout, handle, answers).await {
-            Ok(Some(disk)) => {
-                let is_shared = layout.storage(&handle.storage).is_some_and(|storage| storage.is_shared);
-                let place = format!("on {}", if is_shared { "shared storage" } else { disk.host() });
-                return DiskPresence::Present { bytes: disk.size, place };
-            }
+            Ok(Some(disk)) => return DiskPresence::Present { bytes: disk.size, place: place(layout, &disk) },
             Ok(None) => {
                 return DiskPresence::Gone(
                     "its storage lists no such disk, to credentials that may see it".to_owned(),
@@ -149,6 +152,41 @@ impl Region {
         self.locate(layout, &storage, handle).await
     }
 
+    /// The provisioned disks of `owners` that no handle names, and the reason if a storage could not be searched.
+    async fn strays(
+        &self,
+        layout: &StorageLayout,
+        handles: &[(&str, Handle)],
+        owners: &BTreeSet<u32>,
+    ) -> (Vec<Disk>, Option<String>) {
+        let ids: BTreeSet<_> = layout.storage_ids().collect();
+        let mut obstacle = ids.is_empty().then(|| "the credentials see no storage".to_owned());
+        let mut named = BTreeMap::<_, Vec<_>>::new();
+        for (_, handle) in handles {
+            named.entry(handle.volume_id()).or_default().push(handle.host.as_deref());
+        }
+        let mut strays = Vec::new();
+        for storage in ids.into_iter().filter_map(|id| layout.storage(id)).filter(|one| one.holds_vm_disks) {
+            let is_stray = |disk: &Disk| {
+                let means_it =
+                    |host: &Option<&str>| storage.is_shared || host.is_none_or(|host| host == disk.host());
+                disk.handle.stem().is_some_and(|stem| stem.starts_with("pvc-"))
+                    && !named.get(&disk.handle.volume_id()).is_some_and(|hosts| hosts.iter().any(means_it))
+            };
+            for &owner in owners {
+                let listed = async {
+                    self.prove_listable(&storage, Some(owner)).await?;
+                    self.list(layout, &storage, None, Some(owner)).await
+                };
+                match listed.await {
+                    Ok(disks) => strays.extend(disks.into_iter().filter(is_stray)),
+                    Err(error) => obstacle = obstacle.or(Some(error.cause)),
+                }
+            }
+        }
+        (strays, obstacle)
+    }
+
     /// The VMIDs that own the driver's disks, which only a protected VM should have. They come from the disks' names
     /// where possible, because `doctor` may have been given a different config from the driver's.
     fn owners(&self, layout: &StorageLayout, handles: &[(&str, Handle)]) -> BTreeSet<u32> {
@@ -186,6 +224,28 @@ impl Region {
             ),
         );
         Ok(Some(finding.with("the guest", guest).with("risk", "Proxmox can delete them all along with it")))
+    }
+}
+
+fn is_shared(layout: &StorageLayout, disk: &Disk) -> bool {
+    layout.storage(&disk.handle.storage).is_some_and(|storage| storage.is_shared)
+}
+
+fn place(layout: &StorageLayout, disk: &Disk) -> String {
+    format!("on {}", if is_shared(layout, disk) { "shared storage" } else { disk.host() })
+}
+
+fn stray(layout: &StorageLayout, disk: &Disk, holders: Vec<Holder>) -> StrayDisk {
+    let Disk { handle, size, .. } = disk;
+    let path = format!("/nodes/{}/storage/{}/content/{}", disk.host(), handle.storage, handle.volume_id());
+    StrayDisk {
+        name: handle.volume_id(),
+        volume: handle.stem().unwrap_or_default().to_owned(),
+        handle: handle.on((!is_shared(layout, disk)).then(|| disk.host())).to_string(),
+        bytes: *size,
+        place: place(layout, disk),
+        holders,
+        removal: format!("pvesh delete {}", shell_word(&path)),
     }
 }
 

@@ -23,7 +23,7 @@ pub use listener::{HealthCheck, HttpCheck, HttpOptions, Listener};
 pub use load_balancer::{Attachment, LoadBalancer};
 pub use load_balancer_type::{Deprecation, LoadBalancerType};
 pub use network::{Network, Route, Subnet};
-pub use project::{PlacementGroup, Project};
+pub use project::{Firewall, PlacementGroup, Project};
 pub use rate_limit::RateLimit;
 pub use robot::{CallLimit, Robot, RobotServer};
 pub use server::{PrivateNet, Server};

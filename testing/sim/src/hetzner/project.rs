@@ -17,6 +17,8 @@ pub struct Project {
     pub servers: BTreeMap<u64, Server>,
     /// Its private networks by ID.
     pub networks: BTreeMap<u64, Network>,
+    /// Its firewalls by ID. They are only listed, and filter nothing.
+    pub firewalls: BTreeMap<u64, Firewall>,
     /// Its placement groups by name.
     pub placement_groups: BTreeMap<String, PlacementGroup>,
     /// Its load balancers by ID.
@@ -35,6 +37,17 @@ pub struct Project {
     pub action_rate_limit: RateLimit,
 }
 
+/// A firewall.
+#[derive(Clone, Debug)]
+pub struct Firewall {
+    /// Its name.
+    pub name: String,
+    /// What it lets in: a port or a range such as `80-85`, and the source network.
+    pub tcp_rules: Vec<(String, String)>,
+    /// The IDs of the servers that it is applied to.
+    pub servers: Vec<u64>,
+}
+
 impl Project {
     /// An empty project with one token and a full budget.
     pub fn new(token: &str) -> Self {
@@ -43,6 +56,7 @@ impl Project {
             read_only_tokens: BTreeSet::new(),
             servers: BTreeMap::new(),
             networks: BTreeMap::new(),
+            firewalls: BTreeMap::new(),
             placement_groups: BTreeMap::new(),
             load_balancers: BTreeMap::new(),
             new_target_health: "healthy".into(),

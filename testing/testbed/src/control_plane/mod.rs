@@ -42,7 +42,8 @@ impl ControlPlaneBuilder {
     }
 
     /// Also runs the scheduler, and as much of `kube-controller-manager` as turns Deployments and DaemonSets
-    /// into pods with service accounts. Nodes that are not Ready are then tainted.
+    /// into pods with service accounts. Nodes that are not Ready are then tainted, and lose their pods if they are
+    /// out of service.
     pub fn workloads(mut self) -> Self {
         self.workloads = true;
         self.scheduler()

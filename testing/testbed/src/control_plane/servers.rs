@@ -19,6 +19,7 @@ use crate::{Process, Program, ScratchDir};
 /// Generous, as the machine may be compiling at the same time.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const WORKLOAD_CONTROLLERS: &[&str] = &[
+    "pod-garbage-collector-controller",
     "deployment",
     "replicaset",
     "daemonset",

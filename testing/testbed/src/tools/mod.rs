@@ -21,6 +21,7 @@ use crate::host;
 pub const KUBERNETES_VERSION: &str = "1.34.3";
 const HELM_VERSION: &str = "4.2.0";
 const ACTIONLINT_VERSION: &str = "1.7.12";
+const PROMETHEUS_VERSION: &str = "2.34.0";
 
 /// A program that the testbed can install.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,8 @@ pub enum Tool {
     Helm,
     /// `actionlint`
     Actionlint,
+    /// `prometheus`
+    Prometheus,
 }
 
 impl Tool {
@@ -58,6 +61,7 @@ impl Tool {
             Self::Kubelet => "kubelet",
             Self::Helm => "helm",
             Self::Actionlint => "actionlint",
+            Self::Prometheus => "prometheus",
         }
     }
 
@@ -67,6 +71,7 @@ impl Tool {
         match self {
             Self::Helm => alone("kubernetes-helm", HELM_VERSION),
             Self::Actionlint => alone("actionlint", ACTIONLINT_VERSION),
+            Self::Prometheus => alone("prometheus", PROMETHEUS_VERSION),
             _ => {
                 let parts = ["server", "node", "client"]
                     .map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}"));

@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{Client, ClientBuilder, Response};
 use tokio::process::Command;
 
-use super::{ACTIONLINT_VERSION, HELM_VERSION, KUBERNETES_VERSION, Tool};
+use super::{ACTIONLINT_VERSION, HELM_VERSION, KUBERNETES_VERSION, PROMETHEUS_VERSION, Tool};
 use crate::hex;
 use crate::host::{self, architecture};
 
@@ -27,6 +27,7 @@ pub(super) struct Releases {
     pub(super) etcd_url: String,
     pub(super) helm_url: String,
     pub(super) actionlint_url: String,
+    pub(super) prometheus_url: String,
     pub(super) client: fn() -> ClientBuilder,
 }
 
@@ -37,6 +38,7 @@ impl Releases {
             etcd_url: "https://github.com/etcd-io/etcd/releases/download".to_owned(),
             helm_url: "https://get.helm.sh".to_owned(),
             actionlint_url: "https://github.com/rhysd/actionlint/releases/download".to_owned(),
+            prometheus_url: "https://github.com/prometheus/prometheus/releases/download".to_owned(),
             client: || Client::builder().https_only(true),
         }
     }
@@ -84,6 +86,12 @@ impl Releases {
                 name: format!("actionlint_{ACTIONLINT_VERSION}_linux_{arch}.tar.gz"),
                 checksums: format!("actionlint_{ACTIONLINT_VERSION}_checksums.txt"),
                 program: "actionlint".to_owned(),
+            }),
+            Tool::Prometheus => Some(Tarball {
+                release: format!("{}/v{PROMETHEUS_VERSION}", self.prometheus_url),
+                name: format!("prometheus-{PROMETHEUS_VERSION}.linux-{arch}.tar.gz"),
+                checksums: "sha256sums.txt".to_owned(),
+                program: format!("prometheus-{PROMETHEUS_VERSION}.linux-{arch}/prometheus"),
             }),
             _ => None,
         })

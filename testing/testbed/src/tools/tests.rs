@@ -34,6 +34,7 @@ fn releases_at(url: &str) -> Releases {
         etcd_url: url.to_owned(),
         helm_url: url.to_owned(),
         actionlint_url: url.to_owned(),
+        prometheus_url: url.to_owned(),
         client: || reqwest::Client::builder().no_proxy().tls_certs_only([]),
     }
 }
@@ -128,7 +129,7 @@ async fn a_missing_release_is_an_error_with_the_remedy() {
 
 #[tokio::test]
 async fn a_program_is_taken_from_its_tarball() {
-    for tool in [Tool::Etcd, Tool::Helm, Tool::Actionlint] {
+    for tool in [Tool::Etcd, Tool::Helm, Tool::Actionlint, Tool::Prometheus] {
         let Tarball { release, name, checksums, program } = releases_at("").tarball(tool).unwrap().unwrap();
         let (source, other) = (TempDir::new().unwrap(), format!("{program}ctl"));
         write_program(&source.path().join(&program), PROGRAM);

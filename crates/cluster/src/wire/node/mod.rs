@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Wire;
-use super::condition::{WireCondition, cloud_synced, heartbeat_of, status_of};
+use super::condition::{WireCondition, cloud_synced, heartbeat_of, message_of, status_of};
 use super::managed::ManagedFields;
 use crate::writer::FIELD_MANAGER;
 
@@ -98,6 +98,9 @@ impl Wire for WireNode {
         volumes.sort_unstable();
         volumes.dedup();
         Node {
+            unready_message: message_of(&status.conditions, "Ready")
+                .filter(|message| readiness == Readiness::NotReady && !message.is_empty())
+                .map(Into::into),
             writers: writers(&metadata),
             rival: metadata.managed_fields.latest_rival(&["f:providerID", "f:addresses"]),
             name: metadata.name,

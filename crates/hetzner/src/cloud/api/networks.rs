@@ -14,6 +14,8 @@ pub(crate) struct HcloudNetwork {
     pub id: u64,
     #[serde(default, deserialize_with = "or_default")]
     pub name: String,
+    #[serde(default, deserialize_with = "scalar")]
+    pub ip_range: Option<IpNet>,
     #[serde(default, deserialize_with = "or_default")]
     pub servers: Vec<u64>,
     #[serde(default, deserialize_with = "or_default")]

@@ -60,7 +60,7 @@ async fn an_object_that_is_asked_about_and_stuck_is_not_called_sound() {
         object("v1", "PersistentVolumeClaim", "default/data", json!({"spec": {"storageClassName": "nope"}})),
         object("storage.k8s.io/v1", "StorageClass", "other", json!({"provisioner": "example.com/other"})),
     ]);
-    assert!(ask.text(&["doctor"], 0).await.contains("no address: default/web"));
+    assert_eq!(ask.findings().await, ["[BalancerMissing] web", "[ClaimPending] data"]);
     assert!(ask.text(&["explain", "svc/web"], 1).await.contains("[BalancerMissing]"));
     assert!(ask.text(&["explain", "pvc/data"], 1).await.contains("[ClaimPending]"));
 }

@@ -24,7 +24,7 @@ impl TestCluster {
     }
 
     /// Runs a command line as an administrator, with kubectl and `kubectl-moor` on the path.
-    async fn shell(&self, line: &str) -> Ran {
+    pub async fn shell(&self, line: &str) -> Ran {
         let dir = self.control_plane.dir().path();
         for (name, target) in [
             ("kubectl", tools::locate(Tool::Kubectl).unwrap()),
@@ -41,6 +41,22 @@ impl TestCluster {
             .env("KUBECONFIG", self.control_plane.kubeconfig());
         command.args(["-c", line]);
         run(command, "").await
+    }
+
+    /// Runs the command at this position among a Finding's.
+    pub async fn follow(&self, finding: &Value, command: usize) {
+        self.shell(finding["commands"][command].as_str().unwrap()).await.ok();
+    }
+
+    /// `object` is as in `pod/NAME`.
+    pub async fn set_status(&self, namespace: &str, object: &str, status: Value) {
+        let patch = json!({"status": status}).to_string();
+        self.kubectl(
+            &["-n", namespace, "patch", object, "--subresource=status", "--type=merge", "-p", &patch],
+            "",
+        )
+        .await
+        .ok();
     }
 
     pub fn assert_only_read(&self, user: &User) {
@@ -86,7 +102,8 @@ async fn a_plan_is_what_run_then_does_and_asking_writes_nothing() {
     assert_eq!(pve.calls().writes, 0);
 
     k8s.control_plane.set_rules(&user, [rbac::rule("", "nodes", &["list"])]).await.unwrap();
-    assert_snapshot!("nodes_alone", ask.text(&["doctor"], 0).await);
+    assert_snapshot!("nodes_alone", ask.text(&["doctor"], 2).await);
+    assert!(ask.text(&["plan"], 2).await.contains("This plan is incomplete, as it could not read services"));
     k8s.control_plane.set_rules(&user, []).await.unwrap();
     assert!(ask.run(&["doctor"]).await.err.contains("cannot list Nodes"));
 }
@@ -176,8 +193,10 @@ async fn the_installed_controller_s_credentials_are_used_and_no_local_file_is() 
         workload("Deployment", "csi", &mounting(driver, "csi")),
         storage::class("local-lvm"),
         storage::capacity("pve-1", "0"),
+        object("storage.k8s.io/v1", "CSIDriver", "csi.proxmox.sinextra.dev", json!({"spec": {}})),
     ]))
     .await;
+    k8s.set_status("kube-system", "deployment/csi", json!({"replicas": 1, "readyReplicas": 1})).await;
 
     assert_eq!(ask.findings().await, ["[ControllerDown] ccm", "[StorageForbidden] proxmox-data"]);
     let Ran { out, err, .. } = ask.run(&["doctor", "--all"]).await;
@@ -230,9 +249,6 @@ async fn an_owner_s_name_is_quoted_in_a_suggested_command() {
     k8s.create([lease(LEASE, "gone", 1)]).await;
     // With this period, the pod is not taken to be just starting.
     let report = Ask::by(&user).flag("--cloud-sync-period=10ms").json(&["doctor"]).await;
-    let fixes: Vec<_> = report["findings"].as_array().unwrap().iter().map(|one| &one["fix"]).collect();
-    assert!(
-        fixes.contains(&&json!("to see why, run: kubectl -n kube-system logs 'daemonset/x; echo y'")),
-        "{report:#}"
-    );
+    let fixes: Vec<_> = report["findings"].as_array().unwrap().iter().map(|one| &one["commands"]).collect();
+    assert!(fixes.contains(&&json!(["kubectl -n kube-system logs 'daemonset/x; echo y'"])), "{report:#}");
 }

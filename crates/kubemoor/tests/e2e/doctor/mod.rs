@@ -1,13 +1,18 @@
 //! `doctor`, `explain` and `plan`. Most cases need no API server: they give a dump and a simulated cloud.
 
+mod containers;
 mod controllers;
+mod delivery;
+mod drivers;
 mod false_alarms;
 mod live;
 mod network;
 mod nodes;
 mod objects;
 mod octavia;
+mod outages;
 mod pods;
+mod published;
 mod storage;
 mod terminal;
 mod volumes;
@@ -93,9 +98,23 @@ impl Ask {
         report["findings"].as_array().unwrap().iter().map(brief).collect()
     }
 
+    /// `doctor`'s first Finding with this code, which must have each of `words`.
+    async fn finding(&self, code: &str, words: &[&str]) -> Value {
+        let report = self.json(&["doctor"]).await;
+        let found = report["findings"].as_array().unwrap().iter().find(|finding| finding["code"] == code);
+        let found = found.unwrap_or_else(|| panic!("no {code} in {report:#}"));
+        assert!(words.iter().all(|word| found.to_string().contains(word)), "{words:?} in {found:#}");
+        found.clone()
+    }
+
+    async fn assert_cleared(&self, code: &str) {
+        let findings = self.findings().await;
+        assert!(!findings.iter().any(|finding| finding.starts_with(&format!("[{code}]"))), "{findings:?}");
+    }
+
     async fn assert_healthy(&self) {
         let text = self.text(&["doctor"], 0).await;
-        assert!(text.starts_with("Checked\n") && text.ends_with("Nothing is wrong.\n"), "{text}");
+        assert!(text.starts_with("Checked\n") && text.contains("\nNothing is wrong"), "{text}");
     }
 }
 

@@ -207,3 +207,30 @@ async fn odd_names_in_a_dump_or_in_the_cloud_are_quoted_in_suggested_commands() 
         assert!(text.contains(command), "{text}");
     }
 }
+
+#[tokio::test]
+async fn a_go_controller_s_standing_failures_are_no_all_clear() {
+    let (_, objects) = kept_by_go().await;
+    let ask =
+        |more: Vec<Value>| Ask::dump(objects.iter().cloned().chain(more).chain([lease("other", "a", 30)]));
+    let at = |minute: u8| json!({"lastTimestamp": format!("2026-01-01T00:{minute}:00Z")});
+    let failure = warning("Service", "default/web", "SyncLoadBalancerFailed", "rate limit exceeded");
+    ask(vec![with(failure.clone(), at(28))])
+        .finding("SyncLoadBalancerFailed", &["rate limit exceeded", "budget"])
+        .await;
+    ask(vec![with(failure, at(10))]).assert_healthy().await;
+
+    let robot = node(go_node(4).taint("node.kubernetes.io/network-unavailable", "", "NoSchedule"));
+    let refusal = warning("Node", "node-4", "FailedToCreateRoute", "server node-4 not found");
+    ask(vec![robot, refusal]).finding("FailedToCreateRoute", &["only to a cloud server"]).await;
+}
+
+#[tokio::test]
+async fn a_balancer_that_the_go_controller_left_empty_names_the_label_that_it_misreads() {
+    let (sim, mut objects) = kept_by_go().await;
+    objects[0] = node(go_node(1).label("node.kubernetes.io/exclude-from-external-load-balancers", "false"));
+    edit(&sim, "web", |balancer| balancer.targets.clear());
+    let ask = ask(&sim, &objects);
+    assert_eq!(ask.findings().await, ["[TargetMissing] web"]);
+    assert_eq!(ask.finding("TargetMissing", &["even if it is false"]).await["severity"], "error");
+}

@@ -107,3 +107,20 @@ pub fn granted(rules: Vec<PolicyRule>) -> Vec<Value> {
     };
     [("Role", "kube-system/ccm", local), ("ClusterRole", "ccm", wide)].into_iter().flat_map(pair).collect()
 }
+
+/// A Warning on the object that `kind` and `key` name.
+pub fn warning(kind: &str, key: &str, reason: &str, message: &str) -> Value {
+    let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+    let own_key = format!(
+        "{}/{name}.{}",
+        if namespace.is_empty() { "default" } else { namespace },
+        reason.to_lowercase()
+    );
+    let involved = json!({"kind": kind, "namespace": namespace, "name": name});
+    object(
+        "v1",
+        "Event",
+        &own_key,
+        json!({"type": "Warning", "reason": reason, "message": message, "involvedObject": involved}),
+    )
+}

@@ -1,4 +1,4 @@
-use kubemoor_sim::openstack::{FloatingIp, Listener, LoadBalancer, Member, Pool};
+use kubemoor_sim::openstack::{FloatingIp, Listener, LoadBalancer, Member, Pool, Rule};
 
 use super::*;
 use crate::openstack::fixture::{A, B, C, Fixture, balancer_of, name_of};
@@ -26,6 +26,8 @@ async fn a_go_controller_s_balancer_is_sound_until_it_loses_a_member_or_its_serv
     k8s.synced("b").await;
     let id = add_go_balancer(&fixture, "web", &[("a", A), ("b", B)]);
     fixture.region(|region| {
+        let group = region.security_groups.keys().next().unwrap().clone();
+        region.add_rule(Rule::ingress(&group, "tcp", 30080, "192.0.2.0/24"));
         let floating = FloatingIp::new(&fixture.net.external_network_id, "203.0.113.9");
         region.add_floating_ip(floating.port(&region.balancers[&id].vip.port_id))
     });

@@ -38,6 +38,6 @@ async fn until<T: PartialEq + Debug>(sim: &HetznerSim, expected: T, look: impl F
     eventually(&format!("the project to have {expected:?}"), PATIENCE, check).await;
 }
 
-fn joining(name: &str) -> NodeBuilder {
+pub fn joining(name: &str) -> NodeBuilder {
     NodeBuilder::new(name).uninitialized()
 }

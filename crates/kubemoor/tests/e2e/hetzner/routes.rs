@@ -189,3 +189,13 @@ async fn the_token_of_a_twin_project_routes_binds_and_deletes_nothing_before_or_
     routed(&k8s, "node-1").await;
     has_routes(&sim, &[1, 2, 3, 4].map(|n| route(n, n))).await;
 }
+
+#[tokio::test]
+async fn a_refused_route_outside_the_network_is_explained_with_both_ranges() {
+    let (k8s, sim) = start(1).await;
+    k8s.add(joining("node-1").pod_cidr("100.64.1.0/24")).await;
+    let _kubemoor = routing(&k8s, &sim).arg("--cluster-cidr=100.64.0.0/16").start();
+    let range = edit(&sim, |network| network.ip_range.clone());
+    let cause = format!("pod CIDR 100.64.1.0/24 lies outside the network's range, {range}");
+    k8s.finding("node-1", "FailedToCreateRoute", &[&cause, "a --cluster-cidr inside"]).await;
+}

@@ -7,16 +7,16 @@ use ipnet::IpNet;
 use kubemoor_core::abridged;
 use kubemoor_core::cloud::CloudChange;
 use kubemoor_core::cluster::Family;
-use kubemoor_core::services::TargetStatus;
+use kubemoor_core::services::{DeliveredPort, Delivery, Sender, TargetStatus};
 
 use super::ownership::Share;
 use super::placement::member_subnet;
-use super::shape::Shape;
+use super::shape::{Frontend, Shape};
 use super::targets::{MemberTarget, Targets};
 use super::{OctaviaContext, OctaviaPlan};
 use crate::api::ResourceKind;
 use crate::api::fields::{RuleFields, SecurityGroupFields};
-use crate::api::networking::{SecuredPort, SecurityGroup, SecurityGroupRule, network_of};
+use crate::api::networking::{SecuredPort, SecurityGroup, SecurityGroupRule, everywhere};
 use crate::api::octavia::Balancer;
 use crate::balancers::operation::OctaviaOperation;
 use crate::balancers::snapshot::PoolTree;
@@ -35,24 +35,11 @@ impl fmt::Display for Opening {
     }
 }
 
-fn everywhere(family: Family) -> IpNet {
-    if family == Family::V4 { IpNet::V4(Default::default()) } else { IpNet::V6(Default::default()) }
-}
-
 impl Opening {
     fn of(rule: &SecurityGroupRule) -> Option<Self> {
         let is_by_range = rule.remote_group_id.is_none() && rule.remote_address_group_id.is_none();
         let port = rule.port_range_min.filter(|_| rule.direction == "ingress" && is_by_range)?;
-        let from = match &rule.remote_ip_prefix {
-            Some(prefix) => network_of(prefix)?,
-            None => everywhere(if rule.ethertype == "IPv6" { Family::V6 } else { Family::V4 }),
-        };
-        let protocol = match rule.protocol.as_deref()? {
-            "6" => "tcp".to_owned(),
-            "17" => "udp".to_owned(),
-            "132" => "sctp".to_owned(),
-            name => name.to_ascii_lowercase(),
-        };
+        let (from, protocol) = (rule.range()?, rule.protocol_name()?);
         (rule.port_range_max == Some(port)).then_some(Self { protocol, port, from })
     }
 }
@@ -175,18 +162,46 @@ pub(super) fn plan(
     inbound.all(|rule| Opening::of(rule).is_some_and(|opening| openings.contains(&opening)))
 }
 
+/// What the members' security groups must let in, whoever manages them.
+pub(super) fn delivery(cx: &OctaviaContext<'_, '_>, share: &Share<'_>, shape: &Shape) -> Delivery {
+    let delivered = |frontend: &Frontend| {
+        let node_port = frontend.node_port?;
+        Some(DeliveredPort {
+            port: frontend.port,
+            protocol: frontend.transport,
+            node_port,
+            checked_port: frontend.monitor_kind.map(|_| frontend.monitor_port.unwrap_or(node_port)),
+            speaks_proxy: frontend.pool_protocol.starts_with("PROXY"),
+        })
+    };
+    let sender = match &*share.balancer.provider {
+        "ovn" if !cx.options.is_internal => Sender::Clients(shape.source_ranges.clone()),
+        "amphora" | "amphorav2" | "octavia" => Sender::Balancer(member_subnets(cx, share, &[])),
+        _ => Sender::Unfiltered,
+    };
+    Delivery { ports: shape.frontends.iter().filter_map(delivered).collect(), sender }
+}
+
+fn member_subnets(
+    cx: &OctaviaContext<'_, '_>,
+    share: &Share<'_>,
+    targets: &[MemberTarget<'_>],
+) -> Vec<IpNet> {
+    // A member keeps the subnet that it was made with, and is reached from there.
+    let of_members = share.backends().flat_map(PoolTree::members).filter_map(|one| one.subnet_id.as_deref());
+    let of_new = targets.iter().filter_map(|target| member_subnet(cx, share.balancer, target.address));
+    let mut subnet_ids = BTreeSet::new();
+    subnet_ids.extend(of_members.chain(of_new));
+    subnet_ids.iter().filter_map(|id| cx.neutron.layout.subnet(id)).map(|subnet| subnet.cidr).collect()
+}
+
 fn openings(
     cx: &OctaviaContext<'_, '_>,
     share: &Share<'_>,
     shape: &Shape,
     targets: &[MemberTarget<'_>],
 ) -> BTreeSet<Opening> {
-    // A member keeps the subnet that it was made with, and is reached from there.
-    let of_members = share.backends().flat_map(PoolTree::members).filter_map(|one| one.subnet_id.as_deref());
-    let of_new = targets.iter().filter_map(|target| member_subnet(cx, share.balancer, target.address));
-    let subnet_ids: BTreeSet<_> = of_members.chain(of_new).collect();
-    let subnets: Vec<_> =
-        subnet_ids.iter().filter_map(|id| cx.neutron.layout.subnet(id)).map(|subnet| subnet.cidr).collect();
+    let subnets = member_subnets(cx, share, targets);
     // OVN keeps the client's address, so it is here that source ranges are enforced.
     let clients = match (shape.is_ovn, &shape.source_ranges[..]) {
         (false, _) => subnets.clone(),

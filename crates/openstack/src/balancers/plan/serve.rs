@@ -86,6 +86,7 @@ pub(super) fn plan<'w>(cx: &OctaviaContext<'_, 'w>, plan: &mut OctaviaPlan<'w>) 
     }
     plan.assessment.targets = targets.map(|targets| targets.rows);
     plan.assessment.checks_health = is_monitored;
+    plan.assessment.delivery = groups::delivery(cx, &share, &shape);
     plan.assessment.has_no_target = share.backends().flat_map(PoolTree::members).next().is_none();
     publish(cx, &share, address, holds_protocols, plan);
     if plan.changes.is_empty() && !plan.assessment.has_error() {

@@ -3,6 +3,7 @@
 mod actions;
 mod certificates;
 mod error;
+mod firewalls;
 mod input;
 mod labels;
 mod list;
@@ -35,6 +36,7 @@ type Handler = fn(&mut Project, &Call) -> Result<Value, Error>;
 static ROUTES: &[Route<Handler>] = &[
     Route::get("/servers", servers::list),
     Route::get("/servers/{id}", servers::show),
+    Route::get("/firewalls", firewalls::list),
     Route::get("/networks", networks::list),
     Route::get("/networks/{id}", networks::show),
     post("/networks/{id}/actions/add_route", routes::add),

@@ -18,6 +18,7 @@ async fn what_the_driver_refuses_is_named_live_and_from_a_dump() {
         class("typo", json!({"sdd": "true"})),
         class("value", json!({"cache": "fast"})),
         class("secret", secret),
+        object("v1", "Secret", "default/luks", json!({})),
         foreign,
         claim("waiting", json!({"storageClassName": "typo"})),
         claim("many", json!({"accessModes": ["ReadWriteMany"]})),

@@ -33,6 +33,7 @@ async fn a_disk_is_called_missing_only_on_proof() {
         pve.add_volume("pve-2", &disk, GIB);
     });
     assert_eq!(ask.storage_findings().await, ["[DiskMissing] data"]);
+    ask.finding("DiskMissing", &["a disk of that name is on pve-2"]).await;
     environment.pve.inject(Fault::status(500).path("/content"));
     assert_eq!(ask.storage_findings().await, ["[DiskUnlisted] data"]);
     environment.pve.clear_faults();

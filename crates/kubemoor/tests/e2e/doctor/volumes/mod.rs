@@ -1,5 +1,6 @@
 //! Claims, disks and attachments, on a real API server.
 
+mod audit;
 mod claims;
 mod disks;
 mod nodes;
@@ -64,11 +65,7 @@ impl Environment {
     }
 
     async fn set_status(&self, object: &str, status: Value) {
-        let patch = json!({"status": status}).to_string();
-        self.k8s
-            .kubectl(&["patch", object, "--subresource=status", "--type=merge", "-p", &patch], "")
-            .await
-            .ok();
+        self.k8s.set_status("default", object, status).await;
     }
 
     /// A volume that is attached to `vm-100` in every view.
@@ -110,7 +107,7 @@ impl Ask {
     }
 
     /// Nothing is then too young to be at fault.
-    fn impatient(self) -> Self {
+    pub fn impatient(self) -> Self {
         self.flag("--cloud-sync-period=1s")
     }
 

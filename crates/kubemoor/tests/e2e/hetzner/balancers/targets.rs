@@ -129,3 +129,20 @@ async fn a_new_balancer_gets_its_listeners_and_targets_in_one_write() {
     let made = balancer(&sim, "web");
     assert_eq!((made.server_targets().len(), made.listeners.len(), sim.calls().writes), (30, 1, 1));
 }
+
+#[tokio::test]
+async fn a_server_in_another_network_zone_is_left_out_and_never_offered() {
+    let (k8s, sim) = cluster(2, 2).await;
+    sim.edit(|hetzner| hetzner.project().servers.get_mut(&1002).unwrap().location = "ash".into());
+    let kubemoor = serving(&k8s, &sim).start();
+    add_named(&k8s, "web").await;
+    let words = ["node-2", "in ash, of network zone us-east", "is in eu-central", "node-selector"];
+    k8s.services().finding("web", "TargetLeftOut", &words).await;
+    kubemoor.periods(2).await;
+    assert_eq!(sim.calls().writes, 1);
+
+    k8s.services()
+        .annotate("web", annotations(json!({ "node-selector": "topology.kubernetes.io/region!=ash" })))
+        .await;
+    k8s.services().synced("web").await;
+}
