@@ -220,7 +220,6 @@ impl ControlLoop {
             Ok(Outcome::Executed(executed)) => {
                 self.nodes.finish_writes(&mut self.world, &self.settings, *executed, now)
             }
-            Ok(Outcome::Announced) => self.nodes.finish_event(),
             Ok(Outcome::StatusesWritten(written)) => self.groups.finish(written, self.settings.period, now),
             Ok(Outcome::Service(outcome)) => {
                 self.services.finish(&mut self.world, &self.settings, outcome, now)

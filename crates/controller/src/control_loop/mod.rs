@@ -53,7 +53,6 @@ enum Outcome {
     Listed(Box<ListingOutcome>),
     Read(Box<DirectRead>),
     Executed(Box<NodeJobOutcome>),
-    Announced,
     StatusesWritten(StatusesWritten),
     Service(ServiceOutcome),
     Route(CloudId, RouteOutcome),
@@ -155,7 +154,6 @@ pub async fn run(
     };
     loop {
         let due = this.tick();
-        this.announce();
         // Yield, or a long queue of events would starve the Lease's renewal and the writes.
         tokio::task::yield_now().await;
         let pause = async {
@@ -221,12 +219,6 @@ impl ControlLoop {
             if let Some(writes) = step.writes {
                 self.tasks.spawn(writes.map(|executed| Outcome::Executed(Box::new(executed))));
             }
-        }
-    }
-
-    fn announce(&mut self) {
-        while let Some(event) = self.nodes.next_event() {
-            self.tasks.spawn(event.map(|()| Outcome::Announced));
         }
     }
 
@@ -368,7 +360,6 @@ impl ControlLoop {
                 && let Some(joined) = self.tasks.join_next().await
             {
                 self.on_task(joined);
-                self.announce();
             }
         };
         if timeout(DRAIN_DEADLINE, finish).await.is_err() {

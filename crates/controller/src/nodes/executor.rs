@@ -2,7 +2,7 @@
 
 use kubemoor_cluster::{ApiError, EventSubject, NodeRef};
 use kubemoor_core::cluster::Node;
-use kubemoor_core::nodes::{NodePlan, Notice};
+use kubemoor_core::nodes::NodePlan;
 use kubemoor_core::{Code, Finding};
 
 use crate::cluster_writer::ClusterWriter;
@@ -15,38 +15,24 @@ pub(crate) struct NodeJobOutcome {
     pub error: Option<ApiError>,
     /// The Findings that need no further Event.
     pub announced: Vec<Code>,
-    /// The Events that are left to the queue.
-    pub postponed: Vec<Notice>,
 }
 
 /// `unannounced` holds the plan's Findings that have had no Event yet.
 pub(super) async fn execute(
     cluster_writer: ClusterWriter,
     node: NodeRef,
-    is_new: bool,
     plan: NodePlan,
     unannounced: Vec<Finding>,
 ) -> NodeJobOutcome {
     let subject = EventSubject::from(&node);
-    let mut done = NodeJobOutcome {
-        node,
-        latest: None,
-        is_gone: false,
-        error: None,
-        announced: Default::default(),
-        postponed: Default::default(),
-    };
+    let mut done =
+        NodeJobOutcome { node, latest: None, is_gone: false, error: None, announced: Default::default() };
     done.error = write(&cluster_writer, &plan, &mut done).await.err();
     match &done.error {
         None => {
-            let can_wait = is_new && !plan.delete && unannounced.is_empty();
             for notice in plan.notices {
                 tracing::info!(node = subject.name, "{}", notice.message);
-                if can_wait {
-                    done.postponed.push(notice)
-                } else {
-                    cluster_writer.tell(&subject, &notice).await
-                }
+                cluster_writer.tell(&subject, &notice).await;
             }
             if let Some(remark) = &plan.remark {
                 tracing::info!(node = subject.name, "{remark}");

@@ -1,13 +1,12 @@
 //! The work on Nodes: which to plan, what is under way for each, and what has been reported.
 
-mod event_queue;
 mod executor;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cluster::{ApiError, EventSubject, NodeRef, is_older};
+use kubemoor_cluster::{ApiError, NodeRef, is_older};
 use kubemoor_core::Backoff;
 use kubemoor_core::cloud::AccountId;
 use kubemoor_core::cloud::ReadRequest;
@@ -16,7 +15,6 @@ use kubemoor_core::groups::Membership;
 use kubemoor_core::nodes::{self, NodePlan};
 use kubemoor_core::{Settings, Severity, World};
 
-use self::event_queue::EventQueue;
 pub(crate) use self::executor::NodeJobOutcome;
 use crate::cluster_writer::{ClusterWriter, refusal};
 use crate::metrics::Gauges;
@@ -41,7 +39,6 @@ pub(crate) struct NodeWork {
     writing: HashMap<String, Option<String>>,
     dependants: HashSet<String>,
     dependants_due: Option<Timestamp>,
-    event_queue: EventQueue,
 }
 
 #[derive(Default)]
@@ -71,7 +68,6 @@ impl NodeWork {
             writing: Default::default(),
             dependants: Default::default(),
             dependants_due: None,
-            event_queue: Default::default(),
         }
     }
 
@@ -140,18 +136,7 @@ impl NodeWork {
     }
 
     pub fn is_writing(&self) -> bool {
-        !(self.writing.is_empty() && self.event_queue.is_empty())
-    }
-
-    /// Begins to write the next postponed Event, if there is one and room for it.
-    pub fn next_event(&mut self) -> Option<impl Future<Output = ()> + use<>> {
-        let ((subject, notice), cluster_writer) =
-            (self.event_queue.pop(!self.writing.is_empty())?, self.cluster_writer.clone());
-        Some(async move { cluster_writer.tell(&subject, &notice).await })
-    }
-
-    pub fn finish_event(&mut self) {
-        self.event_queue.finish();
+        !self.writing.is_empty()
     }
 
     pub fn next_due(&self, now: Timestamp) -> Option<Timestamp> {
@@ -203,15 +188,9 @@ impl NodeWork {
             }
         } else if !is_being_given_away {
             let node = world.cluster.node(&name)?;
-            let is_new = node.is_uninitialized();
             self.writing.insert(name, binding);
-            step.writes = Some(executor::execute(
-                self.cluster_writer.clone(),
-                NodeRef::from(node),
-                is_new,
-                plan,
-                unannounced,
-            ));
+            step.writes =
+                Some(executor::execute(self.cluster_writer.clone(), NodeRef::from(node), plan, unannounced));
         }
         Some(step)
     }
@@ -254,7 +233,6 @@ impl NodeWork {
         executed: NodeJobOutcome,
         now: Timestamp,
     ) {
-        self.event_queue.push(&EventSubject::from(&executed.node), executed.postponed);
         let NodeJobOutcome { node: NodeRef { name, uid, .. }, latest, is_gone, error, announced, .. } =
             executed;
         self.writing.remove(&name);

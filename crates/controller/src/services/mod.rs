@@ -146,8 +146,11 @@ impl ServiceWork {
                 }
                 let message =
                     "the Service lost its finalizer, so any load balancer that it had is left behind";
-                let finding =
-                    Finding::new(Code::BalancerLeftBehind, message, "`kubemoor doctor` lists such balancers");
+                let finding = Finding::new(
+                    Code::BalancerLeftBehind,
+                    message,
+                    "delete it in the cloud; kubemoor doctor --credentials-from-cluster prints the command",
+                );
                 report::log_changes(About::Service(key), &[], &[finding.at(Severity::Warning)]);
             }
             self.queue.set_alarm(key, None);

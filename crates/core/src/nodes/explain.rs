@@ -189,6 +189,7 @@ pub(super) fn state_unknown(found: &InstanceMatch<'_>) -> Finding {
     Finding::new(
         Code::InstanceStateUnknown,
         format!("the Node is not Ready, and the cloud does not know whether {found} runs"),
-        "check the host that it is on; the Node is kept meanwhile",
+        "bring back the host that it is on; or make sure that the host is off, and give the Node the taint \
+         node.kubernetes.io/out-of-service=nodeshutdown:NoExecute; the Node is kept meanwhile",
     )
 }

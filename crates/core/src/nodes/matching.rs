@@ -199,7 +199,8 @@ fn search<'a>(world: &'a World, node: &Node) -> InstanceLocation<'a> {
 }
 
 /// The instance that has taken the place of one which is no longer listed: it has the Node's UUID, or its name. A
-/// kubelet that reports another UUID runs on some other machine, so the name alone then shows nothing.
+/// kubelet that reports another UUID runs on some other machine, so the name alone then shows nothing. Nor does it
+/// in what seems to be another project, which may have the same names.
 pub(super) fn replacement<'a>(world: &'a World, node: &Node) -> Option<InstanceMatch<'a>> {
     let hits = match search(world, node) {
         InstanceLocation::Found(hit) => vec![hit],
@@ -208,7 +209,11 @@ pub(super) fn replacement<'a>(world: &'a World, node: &Node) -> Option<InstanceM
     };
     hits.into_iter().find(|hit| match hit.basis {
         Basis::SystemUuid => true,
-        Basis::Name => !node.is_ready() && hit.instance.power == Power::Running,
+        Basis::Name => {
+            !node.is_ready()
+                && hit.instance.power == Power::Running
+                && !world.census.is_another_project(hit.account)
+        }
         _ => false,
     })
 }

@@ -199,7 +199,11 @@ fn report(plan: &mut ServicePlan, service: &Service, mut findings: Vec<Finding>)
 
 fn pending(assessment: &Assessment<'_>, cause: &str, is_stuck: bool) -> Finding {
     let (state, fix, severity) = if is_stuck {
-        ("is taking too long over", "look at it in the cloud, or ask its operators", Severity::Warning)
+        (
+            "is taking too long over",
+            "ask the cloud's operators to end that work or fail the load balancer over; Kubemoor then goes on",
+            Severity::Warning,
+        )
     } else {
         ("is still working on", "wait; Kubemoor goes on when it is done", Severity::Info)
     };

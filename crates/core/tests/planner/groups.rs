@@ -56,6 +56,10 @@ fn a_member_keeps_what_it_has_while_its_group_is_invalid_or_a_fact_is_missing() 
     model.run(1);
     assert_eq!(model.codes("m1"), [Code::NodeGroupUndecided]);
     assert!(model.node("m1").unwrap().has_taint("app"));
+
+    model.account("main").instances.get_mut("1").unwrap().instance_type = Some("small".into());
+    model.run(1);
+    assert_eq!(model.codes("m1"), []);
 }
 
 /// The groups, and the tags of the one instance.

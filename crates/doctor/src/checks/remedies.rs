@@ -136,6 +136,10 @@ pub(super) const VOLUME: Remedies = Remedies(&[
         "make the Nodes' topology labels and the class's allowedTopologies name zones that the storage has, and restart the node plugin; a volume serves only its own zone",
     ),
     (
+        &["rate limit", "rate_limit"],
+        "stop what uses up the project's calls, or wait for its budget to refill",
+    ),
+    (
         &["quota", "limit exceeded", "limitexceeded", "limit_exceeded", "exceedsavailable"],
         "raise that quota in the cloud, or delete volumes that are not needed",
     ),
@@ -238,12 +242,12 @@ pub(super) const BALANCER: Remedies = Remedies(&[
     ),
     (&["round_robin"], "set lb-method = SOURCE_IP_PORT in cloud.conf, as the provider ovn has no other"),
     (
-        &["quota", "limit exceeded", "limit_exceeded"],
-        "raise that quota in the cloud, or delete what is not needed",
-    ),
-    (
         &["rate limit", "rate_limit"],
         "stop what uses up the project's calls, or wait for its budget to refill",
+    ),
+    (
+        &["quota", "limit exceeded", "limit_exceeded"],
+        "raise that quota in the cloud, or delete what is not needed",
     ),
     (
         &["unauthorized", "authentication fail"],

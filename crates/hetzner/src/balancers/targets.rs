@@ -71,9 +71,10 @@ fn destination(
         None if node.provider_id.is_some() => {
             Err(TargetStatus::Excluded("it is not a Hetzner server".into()))
         }
-        None | Some(ProviderId::Malformed) => {
-            Err(left_out("it has no usable provider ID", "see the Node's own CloudSynced condition"))
-        }
+        None | Some(ProviderId::Malformed) => Err(left_out(
+            "it has no usable provider ID",
+            "have the Node initialised, or register it again with --provider-id=hcloud://<server ID>",
+        )),
     }
 }
 

@@ -25,6 +25,10 @@ async fn a_label_that_keeps_being_reverted_is_yielded_and_its_writer_named() {
     .await;
     kubemoor.periods(5).await;
     assert_eq!(k8s.node("vm-100").await.label(ZONE), Some("pve-3"));
+
+    // The other writer is made to agree.
+    k8s.edit("vm-100", json!({"metadata": {"labels": {ZONE: "pve-1"}}})).await;
+    k8s.synced("vm-100").await;
 }
 
 #[tokio::test]

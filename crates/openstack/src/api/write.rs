@@ -289,7 +289,9 @@ fn verdict(status: u16, Fault { message, kind }: &Fault) -> WriteVerdict {
             "correct the ID in the annotation, the class or cloud.conf"
         }
         404 | 412 => return WriteVerdict::Stale,
-        400 | 409 => "correct what the answer names; Kubemoor tries again",
+        400 | 409 => {
+            "change the annotation or the key of [LoadBalancer] that asks for what it refuses; Kubemoor tries again"
+        }
         501 => "remove the setting that the answer names, or use a provider that has it",
         _ => return WriteVerdict::Failed,
     })
@@ -314,11 +316,11 @@ mod tests {
         );
         for (status, kind, message, word) in [
             (500, "", "Provider 'ovn' reports error: Quota exceeded for resources: ['port'].", "quota"),
-            (500, "", "Provider 'ovn' reports error: IP address 192.0.2.9 already allocated", "correct"),
+            (500, "", "Provider 'ovn' reports error: IP address 192.0.2.9 already allocated", "annotation"),
             (403, "", "(rule:update_port and rule:update_port:allowed_address_pairs) is disallowed", "owns"),
             (409, "OverQuota", "Quota exceeded for resources: ['floatingip'].", "quota"),
             (409, "OverQuota", "Quota exceeded for resources: ['router_route'].", "more routes"),
-            (409, "", "IP address 192.0.2.9 already allocated in subnet 1", "correct"),
+            (409, "", "IP address 192.0.2.9 already allocated in subnet 1", "annotation"),
             (403, "", "Quota has been met for resources: Member", "quota"),
             (403, "", "Policy does not allow this request to be performed.", "roles"),
             (404, "ExternalGatewayForFloatingIPNotFound", "not reachable", "router"),

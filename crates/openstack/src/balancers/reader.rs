@@ -1,7 +1,7 @@
 //! Reads what the plans for some Services need: by filter for a few, from the project's lists for many.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -39,8 +39,8 @@ pub(super) struct OctaviaReader {
     pub memory: Memory,
     version: Mutex<Option<Cached<Version>>>,
     layout: Mutex<Option<Cached<Arc<NetworkLayout>>>>,
-    /// The last list of ports. The lock allows one list at a time, as it is the largest thing that is read.
-    ports: Mutex<Weak<Ports>>,
+    /// Allows one list of ports at a time, as it is the largest thing that is read.
+    listing_ports: Mutex<()>,
 }
 
 /// The parts of a Service that decide what is read.
@@ -82,7 +82,7 @@ impl OctaviaReader {
             memory: Memory::default(),
             version: Mutex::default(),
             layout: Mutex::default(),
-            ports: Mutex::default(),
+            listing_ports: Mutex::default(),
         }
     }
 
@@ -188,7 +188,7 @@ impl OctaviaReader {
     }
 
     async fn ports(&self, query: &[(&str, &str)], has_balancers: bool) -> Result<Arc<Ports>, CloudError> {
-        let mut last = self.ports.lock().await;
+        let _turn = self.listing_ports.lock().await;
         let listed = self.api.secured_ports(query).await?;
         // Every balancer has a port, so an empty list is wrong. It would make every member look dead.
         if listed.is_empty() && has_balancers {
@@ -197,9 +197,7 @@ impl OctaviaReader {
                 "Neutron lists no port, though the project has some",
             ));
         }
-        let ports = Arc::new(Ports::new(listed, &last.upgrade().unwrap_or_default()));
-        *last = Arc::downgrade(&ports);
-        Ok(ports)
+        Ok(Arc::new(Ports::new(listed)))
     }
 
     async fn layout(&self, request: &ObserveRequest) -> Result<Arc<NetworkLayout>, CloudError> {

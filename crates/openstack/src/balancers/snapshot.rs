@@ -66,7 +66,7 @@ pub(super) struct NetworkLayout {
 
 #[derive(Default)]
 pub(super) struct Ports {
-    all: Vec<Arc<SecuredPort>>,
+    all: Vec<SecuredPort>,
     /// Sorted by address, each with its port's index in `all`.
     by_ip: Vec<(IpAddr, usize)>,
 }
@@ -129,15 +129,7 @@ impl NetworkLayout {
 }
 
 impl Ports {
-    /// Ports that have not changed since the `earlier` list are shared with it. While many Services are new, several
-    /// lists of all the project's ports are in memory at once.
-    pub fn new(listed: Vec<SecuredPort>, earlier: &Self) -> Self {
-        let known: HashMap<_, _> = earlier.all.iter().map(|port| (&port.id, port)).collect();
-        let share = |port: SecuredPort| match known.get(&port.id) {
-            Some(&known) if **known == port => Arc::clone(known),
-            _ => Arc::new(port),
-        };
-        let all: Vec<_> = listed.into_iter().map(share).collect();
+    pub fn new(all: Vec<SecuredPort>) -> Self {
         let mut by_ip = Vec::with_capacity(all.len());
         for (at, port) in all.iter().enumerate() {
             by_ip.extend(port.fixed_ips.iter().map(|fixed| (fixed.ip_address, at)));
@@ -147,13 +139,13 @@ impl Ports {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &SecuredPort> + Clone {
-        self.all.iter().map(Arc::as_ref)
+        self.all.iter()
     }
 
     /// The ports that have this IP. There can be several where networks have overlapping ranges.
     pub fn holding(&self, ip: IpAddr) -> impl Iterator<Item = &SecuredPort> + Clone {
         let from_it = self.by_ip.iter().skip(self.by_ip.partition_point(|&(other, _)| other < ip));
-        from_it.take_while(move |&&(other, _)| other == ip).filter_map(|&(_, at)| Some(&**self.all.get(at)?))
+        from_it.take_while(move |&&(other, _)| other == ip).filter_map(|&(_, at)| self.all.get(at))
     }
 }
 
@@ -167,7 +159,7 @@ mod tests {
     fn an_address_finds_every_port_that_holds_it() {
         let port = |(id, ip)| json!({"id": id, "fixed_ips": [{"ip_address": ip}]});
         let listed = [("a", "192.0.2.2"), ("b", "192.0.2.1"), ("c", "192.0.2.2")].map(port);
-        let ports = Ports::new(serde_json::from_value(json!(listed)).unwrap(), &Ports::default());
+        let ports = Ports::new(serde_json::from_value(json!(listed)).unwrap());
         let holders = |ip: &str| ports.holding(ip.parse().unwrap()).map(|port| &*port.id).collect::<String>();
         assert_eq!(["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(holders), ["b", "ac", ""]);
     }

@@ -5,6 +5,25 @@ use kubemoor_support::http::{Answer, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 
+/// The annotation that sets each field of a request.
+const FIELD_ANNOTATIONS: [(&str, &str); 15] = [
+    ("name", "name"),
+    ("location", "location"),
+    ("network_zone", "network-zone"),
+    ("load_balancer_type", "type"),
+    ("algorithm", "algorithm-type"),
+    ("ip_range", "private-subnet-ip-range"),
+    ("use_private_ip", "use-private-ip"),
+    ("certificates", "http-certificates"),
+    ("domain_names", "http-managed-certificate-domains"),
+    ("redirect_http", "http-redirect-http"),
+    ("cookie_lifetime", "http-cookie-lifetime"),
+    ("status_codes", "http-status-codes"),
+    ("interval", "health-check-interval"),
+    ("timeout", "health-check-timeout"),
+    ("retries", "health-check-retries"),
+];
+
 #[derive(Deserialize)]
 struct HcloudErrorBody {
     error: HcloudError,
@@ -60,9 +79,30 @@ impl HcloudError {
             }
             "resource_locked" => "ask Hetzner's support why it is locked",
             "resource_unavailable" | "robot_unavailable" | "action_failed" => "wait; Kubemoor keeps trying",
-            _ => "correct the setting that the answer names; Kubemoor keeps trying",
+            _ => return WriteError::Refused(Reason::because(answer, self.remedy_for_field())),
         };
         WriteError::Refused(Reason::because(answer, fix))
+    }
+
+    fn remedy_for_field(&self) -> String {
+        let mut fields = self.details["fields"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|field| field["name"].as_str());
+        let annotation = |field: &str| {
+            let last = field.rsplit('.').next()?;
+            FIELD_ANNOTATIONS.iter().find(|(name, _)| *name == last).map(|(_, annotation)| *annotation)
+        };
+        match fields.find_map(annotation) {
+            Some(name) => format!(
+                "correct the annotation load-balancer.hetzner.cloud/{name}, or the variable that is its default"
+            ),
+            None => {
+                "undo the last change to the Service or to what the answer concerns; Kubemoor keeps trying"
+                    .to_owned()
+            }
+        }
     }
 }
 
@@ -105,6 +145,23 @@ pub(super) fn write_error(answer: &Answer) -> WriteError {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_refused_field_leads_to_its_annotation() {
+        for (field, annotation) in FIELD_ANNOTATIONS {
+            assert!(
+                include_str!("../../../../../docs/hetzner-load-balancers.md")
+                    .contains(&format!("`{annotation}`")),
+                "{annotation}"
+            );
+            let details = serde_json::json!({"fields": [{"name": format!("health_check.{field}")}]});
+            assert!(
+                HcloudError { details, ..HcloudError::unexplained() }
+                    .remedy_for_field()
+                    .contains(&format!("/{annotation},"))
+            );
+        }
+    }
 
     #[test]
     fn each_documented_refusal_of_a_target_has_its_own_remedy() {

@@ -111,4 +111,9 @@ async fn a_missing_secret_or_key_is_named_before_the_next_restart_and_no_value_i
     ask.finding("ControllerDown", &["token [redacted] is unauthorized", "replace the credentials"]).await;
     let dump = k8s.shell(&kubemoor_doctor::DUMP_COMMAND.replace("> dump.json", "")).await.ok();
     assert!(dump.contains("CrashLoopBackOff") && !dump.contains(TOKEN));
+
+    let status = json!({"name": "ccm", "image": "a", "imageID": "a", "ready": true, "restartCount": 2, "state": {"running": {}}});
+    set_status(json!({"containerStatuses": [status]})).await;
+    ask.assert_cleared("ControllerDown").await;
+    assert!(!ask.text(&["explain", &format!("pod/{POD}")], 0).await.contains("PodCannotStart"));
 }

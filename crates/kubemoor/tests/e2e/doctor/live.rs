@@ -222,6 +222,10 @@ async fn the_installed_controller_s_credentials_are_used_and_no_local_file_is() 
         .await
         .unwrap();
     assert!(ask.run(&["doctor"]).await.err.contains("cannot read Secret kube-system/ccm"));
+
+    k8s.control_plane.set_rules(&user, [rbac::rule("*", "*", &["get", "list"])]).await.unwrap();
+    k8s.apply(&secret("ccm", json!({"config.yaml": pve.cloud_config()})).to_string()).await;
+    ask.assert_cleared("ConfigInvalid").await;
 }
 
 #[tokio::test]

@@ -103,6 +103,12 @@ async fn missing_and_leaked_routes_are_named_and_another_cluster_s_are_not() {
     let narrow = ask(&sim, &objects).flag("--cluster-cidr=10.244.2.0/23").findings().await;
     assert_eq!(narrow, ["[ClusterCIDRMisconfigured] node-1", "[RouteMissing] node-2"]);
     assert_eq!(sim.calls().writes, 0);
+
+    sim.edit(|hetzner| {
+        hetzner.project().networks.get_mut(&NETWORK_ID).unwrap().routes =
+            vec![route(1, 1), route(2, 2), route(3, 3)]
+    });
+    ask(&sim, &objects).assert_healthy().await;
 }
 
 #[tokio::test]
@@ -166,6 +172,22 @@ async fn only_this_cluster_s_orphans_are_leaks_and_asking_writes_nothing() {
     assert!(ask.text(&["explain", "service/web"], 1).await.contains("[TargetMissing]"));
     assert_eq!(sim.calls().writes, 0);
     k8s.assert_only_read(&user);
+
+    edit(&sim, "web", |balancer| *balancer = balancer.clone().listener(8443, Listener::tcp(30443)));
+    ask.finding("BalancerDrifted", &["8443"]).await;
+    sim.edit(|hetzner| {
+        hetzner.project().load_balancers.retain(|_, one| !["lost", "old"].contains(&&*one.name))
+    });
+    let kubemoor = serving(&k8s, &sim).arg("--leader-elect=false").start();
+    let is_mended = async || {
+        let findings = ask.findings().await;
+        anyhow::ensure!(
+            !findings.iter().any(|one| one.contains("Balancer") || one.contains("Target")),
+            "{findings:?}"
+        );
+        Ok(())
+    };
+    kubemoor.process.wait_until("the repair", crate::harness::PATIENCE, is_mended).await.unwrap();
 }
 
 #[tokio::test]

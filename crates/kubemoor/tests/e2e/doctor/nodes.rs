@@ -179,6 +179,11 @@ async fn two_hundred_nodes_behind_one_bad_token_are_one_entry() {
         "no_privilege",
         findings_of(&Ask::dump(objects()).proxmox(&pve).text(&["doctor"], 1).await)
     );
+
+    pve.edit(|pve| pve.set_acl(Acl::controller()));
+    let ask = Ask::dump(objects()).proxmox(&pve);
+    ask.assert_cleared("InventoryEmpty").await;
+    ask.assert_cleared("CloudUnauthorized").await;
 }
 
 #[tokio::test]
@@ -229,4 +234,45 @@ async fn a_plan_is_a_diff_with_what_destroys_marked() {
         changes.iter().filter(|one| one["destructive"] == true).map(|one| &one["object"]["name"]).collect();
     assert_eq!(destroyed, ["vm-101", "vm-102"]);
     assert_eq!(pve.calls().writes, 0);
+}
+
+#[tokio::test]
+async fn the_printed_command_adds_missing_labels_and_kubemoor_mends_the_rest() {
+    let (k8s, pve) = (crate::proxmox::start_cluster().await, sim([100, 101, 102]).await);
+    let ask = Ask::by(&live::reader(&k8s).await).proxmox(&pve);
+    edit_vm(&pve, 101, |vm| vm.host = "pve-2".into());
+    for node in [in_service(100), go_node(101), placed(bare_node(102), ["lab", "pve-1", "4VCPU-8GB"])] {
+        k8s.add(node).await;
+    }
+    k8s.follow(&ask.finding("LabelsMissing", &["vm-100"]).await, 0).await;
+    ask.assert_cleared("LabelsMissing").await;
+
+    ask.finding("LabelsOutdated", &["vm-101", "run Kubemoor"]).await;
+    ask.finding("KubeletNotExternal", &["vm-102"]).await;
+    k8s.kubectl(&["delete", "node", "vm-102"], "").await.ok();
+    k8s.add(joining(102)).await;
+    let _kubemoor = crate::proxmox::run(&k8s, &pve, "");
+    k8s.labelled("vm-101", ZONE, "pve-2").await;
+    k8s.synced("vm-102").await;
+    ask.assert_healthy().await;
+}
+
+#[tokio::test]
+async fn a_node_group_s_story_has_what_it_gives_and_its_members() {
+    let spec = json!({"selector": {"names": ["vm-100"]}, "labels": {"tier": "db"}});
+    let objects = || {
+        [
+            node(go_node(100)),
+            node(go_node(101)),
+            object("kubemoor.dev/v1alpha1", "NodeGroup", "db", json!({"spec": spec})),
+        ]
+    };
+    let pve = sim([100, 101]).await;
+    assert_snapshot!(
+        "group",
+        findings_of(&Ask::dump(objects()).proxmox(&pve).text(&["explain", "nodegroup/db"], 0).await)
+    );
+    assert!(
+        Ask::dump(objects()).text(&["explain", "nodegroup/db"], 0).await.contains("the cloud was not asked")
+    );
 }

@@ -51,6 +51,8 @@ async fn a_class_that_names_no_storage_is_the_root_of_a_pending_pod() {
     assert_snapshot!("storage_claim", findings_of(&ask.text(&["explain", "pvc/data"], 1).await));
     assert_snapshot!("storage_from_a_dump", findings_of(&dump("data", "0").text(&["doctor"], 1).await));
     assert_eq!(pve.calls().writes, 0);
+
+    dump("local-lvm", "500Gi").proxmox(&pve).assert_healthy().await;
 }
 
 #[tokio::test]
@@ -73,6 +75,10 @@ async fn each_other_cause_of_no_capacity_is_told_apart() {
     pve.edit(|pve| pve.set_acl(Acl::controller()));
     told += findings_of(&dump("data", "0").proxmox(&pve).text(&["doctor"], 1).await);
     assert_snapshot!("storage_causes", told);
+
+    // The last storage was sound, so this and the driver's next report are all that is lacking.
+    pve.edit(|pve| pve.set_acl(Acl::controller().grant("/storage", &["Datastore.Audit"])));
+    dump("data", "500Gi").proxmox(&pve).assert_healthy().await;
 }
 
 #[tokio::test]

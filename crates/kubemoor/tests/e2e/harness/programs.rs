@@ -60,6 +60,12 @@ impl TestCluster {
         run(command, input).await
     }
 
+    /// Runs a kubectl command with no quoted word, which `told` must hold.
+    pub async fn follow_in(&self, told: &str, command: &str) {
+        assert!(told.contains(&format!("kubectl {command}")), "{told}");
+        self.kubectl(&Vec::from_iter(command.split(' ')), "").await.ok();
+    }
+
     pub async fn apply(&self, manifests: &str) {
         self.kubectl(&["apply", "-f", "-"], manifests).await.ok();
     }

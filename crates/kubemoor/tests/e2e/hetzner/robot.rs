@@ -50,6 +50,13 @@ async fn a_node_ip_of_another_family_is_explained() {
     k8s.add(joining("metal-1").provided_node_ip("2001:db8::1")).await;
     let _kubemoor = with_robot(&k8s, &sim).start();
     k8s.finding("metal-1", "NodeIpMismatch", &["Also AddressDropped", "dualstack"]).await;
+
+    k8s.edit(
+        "metal-1",
+        serde_json::json!({"metadata": {"annotations": {"alpha.kubernetes.io/provided-node-ip": null}}}),
+    )
+    .await;
+    k8s.synced("metal-1").await;
 }
 
 #[tokio::test]
@@ -114,6 +121,11 @@ async fn without_robot_a_waiting_node_is_told_and_one_in_service_is_left_alone()
     k8s.finding("metal-1", "ProviderIdUnserved", &["ROBOT_ENABLED=true"]).await;
     kubemoor.periods(10).await;
     assert_eq!(k8s.node("metal-2").await.reason, "");
+
+    kubemoor.process.kill();
+    add_servers(&sim, [1, 2]);
+    let _kubemoor = with_robot(&k8s, &sim).start();
+    k8s.synced("metal-1").await;
 }
 
 /// An hour is 120 periods, so the period and Robot's cache run 600 times as fast as by default.

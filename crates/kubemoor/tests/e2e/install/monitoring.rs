@@ -115,12 +115,12 @@ async fn assert_alerts(kubemoor: &Controller, added: &[(&str, Value, &str)], exp
     let added = json!({"groups": [{"name": "added", "rules": Value::from_iter(added.iter().map(record))}]});
     let config = json!({
         "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
-        "rule_files": [in_checkout("charts/kubemoor/files/alerts.yaml"), dir.write("added.yaml", &added.to_string()).unwrap()],
+        "rule_files": [in_checkout("charts/kubemoor/files/alerts.yaml"), dir.write("added.yaml", added.to_string()).unwrap()],
         "scrape_configs": [{"job_name": "kubemoor", "static_configs": [{"targets": [format!("{}:8233", kubemoor.address)]}]}],
     });
     let address = format!("{}:9090", kubemoor.address);
     let _prometheus = Program::new(tools::locate(Tool::Prometheus).unwrap())
-        .flag("--config.file", dir.write("config.yaml", &config.to_string()).unwrap())
+        .flag("--config.file", dir.write("config.yaml", config.to_string()).unwrap())
         .flag("--storage.tsdb.path", dir.path().join("data"))
         .flag("--web.listen-address", &address)
         .spawn(dir.path().join("prometheus.log"))

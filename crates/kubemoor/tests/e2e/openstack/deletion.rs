@@ -36,6 +36,8 @@ async fn a_down_cell_keeps_its_nodes_with_or_without_stubs() {
         )
     });
     k8s.until("lost", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
+
+    k8s.synced("lost").await;
 }
 
 #[tokio::test]

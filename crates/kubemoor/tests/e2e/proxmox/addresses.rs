@@ -71,6 +71,15 @@ async fn a_node_with_no_address_source_or_a_malformed_one_says_which() {
     let _kubemoor = run(&k8s, &sim, "");
     k8s.finding("vm-100", "NoAddressSource", &["--node-ip: not given", "features.network.mode"]).await;
     assert!(k8s.finding("vm-101", "NodeIpInvalid", &["192.0.2.1,192.0.2.2"]).await.is_uninitialized());
+
+    for (name, ip) in [("vm-100", "192.0.2.100"), ("vm-101", "192.0.2.1")] {
+        k8s.edit(
+            name,
+            serde_json::json!({"metadata": {"annotations": {"alpha.kubernetes.io/provided-node-ip": ip}}}),
+        )
+        .await;
+        k8s.synced(name).await;
+    }
 }
 
 #[tokio::test]

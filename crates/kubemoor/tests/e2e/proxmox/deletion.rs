@@ -54,6 +54,10 @@ async fn nothing_goes_while_it_is_ready_or_before_the_grace_has_passed() {
         (&*k8s.node("vm-101").await.reason, sim.calls().to("GET /cluster/nextid")),
         ("InstanceGone", reads)
     );
+
+    k8s.follow_in(&k8s.node("vm-102").await.message, "delete node vm-102").await;
+    k8s.add(joining(102)).await;
+    k8s.synced("vm-102").await;
 }
 
 #[tokio::test]
@@ -114,6 +118,9 @@ async fn the_shutdown_taint_follows_the_power_and_a_dead_host_is_no_shutdown() {
     k8s.until("vm-101", "no shutdown taint", |node| !node.has_taint(SHUTDOWN)).await;
     sim.edit(|pve| pve.hosts.get_mut("pve-2").unwrap().state = HostState::long_offline());
     assert!(!k8s.finding("vm-101", "InstanceStateUnknown", &[]).await.has_taint(SHUTDOWN));
+
+    sim.edit(|pve| pve.hosts.get_mut("pve-2").unwrap().state = HostState::Online);
+    k8s.synced("vm-101").await;
 }
 
 #[tokio::test]

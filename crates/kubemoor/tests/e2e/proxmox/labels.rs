@@ -77,6 +77,8 @@ async fn a_zone_that_would_strand_a_volume_is_held_until_another_node_can_use_it
 
     volumes.delete("pv-a", &DeleteParams::default()).await.unwrap();
     k8s.labelled("vm-101", ZONE, "pve-2").await;
+
+    k8s.synced("vm-101").await;
 }
 
 #[tokio::test]
@@ -174,6 +176,10 @@ async fn a_token_with_only_vm_audit_suffices_and_the_sku_is_the_instance_type() 
     sim.inject(failure.clone());
     kubemoor.periods(20).await;
     assert!(failure.hits() >= 5, "HA groups were asked for {} times", failure.hits());
+
+    sim.clear_faults();
+    sim.edit(|pve| pve.set_acl(Acl::controller()));
+    kubemoor.metric_until("kubemoor_findings{code=\"InventoryIncomplete\"}", |count| count == 0.0).await;
 }
 
 #[tokio::test]

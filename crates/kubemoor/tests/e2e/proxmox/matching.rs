@@ -92,6 +92,11 @@ async fn of_two_vms_with_one_uuid_the_running_one_wins_and_it_goes_to_one_node_o
     for impostor in ["vm-1", "vm-2"] {
         assert!(k8s.finding(impostor, "InstanceTaken", &["that is Node vm-100"]).await.is_uninitialized());
     }
+
+    // The machine was renamed.
+    k8s.kubectl(&["delete", "node", "vm-2"], "").await.ok();
+    k8s.follow_in(&k8s.node("vm-1").await.message, "delete node vm-100").await;
+    assert_eq!(k8s.synced("vm-1").await.provider_id, "proxmox://lab/200");
 }
 
 #[tokio::test]

@@ -235,6 +235,9 @@ async fn one_cloud_with_no_config_file_writes_no_record_and_says_that_it_ignores
     services.finding("choosy", "AnnotationUnknown", &["--config"]).await;
     has(&sim, targets, [[1001], [1001]]).await;
     kubemoor.metric_until("kubemoor_cloud_up{account=\"hcloud\"}", |up| up == 1.0).await;
+
+    services.annotate("choosy", json!({ CLOUD: null })).await;
+    services.synced("choosy").await;
 }
 
 #[tokio::test]

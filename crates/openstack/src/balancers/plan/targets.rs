@@ -136,7 +136,7 @@ impl<'w> Targets<'w> {
                 Admission::Tolerated(status) if members.is_empty() => status,
                 _ if addresses.is_empty() => TargetStatus::LeftOut {
                     why: format!("it has no {} address", cx.primary_family()).into(),
-                    fix: "see the Node's CloudSynced condition, or change the Service's ipFamilies",
+                    fix: "give the Node's server an address of that family, or change the Service's ipFamilies",
                 },
                 _ => {
                     // Octavia refuses an address twice in a pool.

@@ -39,10 +39,11 @@ impl<'n> Location<'n> {
         Self { id, name, network_zone, city, country, latitude_and_longitude }
     }
 
-    /// A test may put things in a location that does not exist yet.
+    /// A test may put things in a location that does not exist yet. It is in Europe, unless its name begins with `us`.
     pub fn named(name: &'n str) -> Self {
         let known = LOCATIONS.iter().find(|location| location.name == name);
-        known.copied().unwrap_or(Self::new(99, name, "eu-central", name, "DE", (51.0, 10.0)))
+        let network_zone = if name.starts_with("us") { "us-east" } else { "eu-central" };
+        known.copied().unwrap_or(Self::new(99, name, network_zone, name, "DE", (51.0, 10.0)))
     }
 
     pub fn render(&self) -> Value {

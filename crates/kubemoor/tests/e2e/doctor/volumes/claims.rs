@@ -50,6 +50,20 @@ async fn what_the_driver_refuses_is_named_live_and_from_a_dump() {
         );
     }
     assert_snapshot!("bad_class", environment.ask().told("pvc/waiting").await);
+
+    // None of these can be edited, so each is made anew.
+    let unused = "pvc/many pvc/raw pvc/old pvc/escape pv/pvc-old pv/pvc-escape sc/typo sc/value";
+    environment.k8s.shell(&format!("kubectl delete {unused}")).await.ok();
+    let objects = [
+        class("typo", json!({"ssd": "true"})),
+        claim("many", json!({})),
+        claim("raw", json!({"storageClassName": "secret"})),
+    ];
+    environment
+        .k8s
+        .create(objects.into_iter().chain(bound("old", "lab/pve-1/local-lvm/vm-9999-pvc-old")))
+        .await;
+    assert_eq!(environment.ask().storage_findings().await, [""; 0]);
 }
 
 #[tokio::test]

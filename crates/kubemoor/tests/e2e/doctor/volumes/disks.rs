@@ -41,6 +41,13 @@ async fn a_disk_is_called_missing_only_on_proof() {
         .pve
         .edit(|pve| pve.storages.insert("local-lvm".into(), Storage::new("lvmthin", &["rootdir"])));
     assert_eq!(ask.storage_findings().await, ["[DiskUnlisted] data", "[StorageUnusable] proxmox-data"]);
+
+    environment.pve.edit(|pve| {
+        pve.storages.insert("local-lvm".into(), Storage::images("lvmthin"));
+        pve.remove_volume("pve-2", &disk);
+        pve.add_volume("pve-1", &disk, GIB);
+    });
+    assert_eq!(ask.storage_findings().await, [""; 0]);
     assert_eq!(environment.pve.calls().writes, 0);
 }
 
@@ -100,6 +107,13 @@ async fn a_failed_attach_is_traced_from_the_pod_to_the_vm_s_setting() {
         environment.ask_dump().await.storage_findings().await,
         ["[AttachFailed] data", "[PodWaitsForVolume] db"]
     );
+
+    environment.pve.edit(|pve| {
+        pve.vms.insert(100, vm(100).with("hotplug", "network,disk,usb"));
+        pve.attach(100, 1, &disk);
+    });
+    environment.set_status("volumeattachment/csi-data", json!({"attached": true, "attachError": null})).await;
+    assert_eq!(environment.ask().storage_findings().await, [""; 0]);
 }
 
 #[tokio::test]
@@ -135,6 +149,12 @@ async fn a_guest_that_holds_on_while_a_second_vm_has_the_disk_is_named() {
     );
     assert_snapshot!("held_twice", environment.ask().told("pvc/data").await);
     assert_eq!(environment.ask_dump().await.storage_findings().await, ["[DetachFailed] data"]);
+
+    environment.pve.edit(|pve| pve.vms.extend([(100, vm(100)), (200, vm(200))]));
+    let release =
+        r#"kubectl patch volumeattachment/csi-data --type=merge -p '{"metadata":{"finalizers":null}}'"#;
+    environment.k8s.shell(release).await.ok();
+    assert_eq!(environment.ask().storage_findings().await, [""; 0]);
 }
 
 #[tokio::test]

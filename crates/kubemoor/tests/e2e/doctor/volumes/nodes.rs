@@ -85,6 +85,12 @@ async fn each_reason_for_an_unregistered_driver_is_told_apart() {
     environment.volume("data", "ceph").await;
     environment.attachment("data", "vm-105", json!({"attached": false})).await;
     assert!(causes().await[4].contains("leaves the Node out: the taint"));
+
+    for vmid in 101..=105 {
+        environment.k8s.kubectl(&["delete", &format!("csinode/vm-{vmid}")], "").await.ok();
+    }
+    environment.k8s.create((101..=105).map(|vmid| csi_node(vmid, true))).await;
+    assert_eq!(causes().await, [""; 0]);
 }
 
 #[tokio::test]

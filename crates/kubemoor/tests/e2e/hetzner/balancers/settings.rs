@@ -34,13 +34,16 @@ async fn a_bad_setting_is_held_back_and_the_targets_follow_unless_it_decides_the
     assert_eq!(services.finding("web", "UnAvailableLoadBalancer", &["has no target"]).await.ingress, address);
 
     // So does a balancer whose every target the cloud refuses.
-    sim.edit(|hetzner| hetzner.project().servers.get_mut(&1003).unwrap().location = "ash".into());
+    sim.inject(kubemoor_sim::Fault::status(422).path("add_target"));
     k8s.nodes.delete("node-2", &Default::default()).await.unwrap();
     services
         .annotate("web", annotations(json!({ "node-selector": null, "health-check-retries": null })))
         .await;
     let told = services.finding("web", "UpdateLoadBalancerFailed", &["add Node node-3"]).await;
     assert_eq!(told.reason, "UnAvailableLoadBalancer");
+
+    sim.clear_faults();
+    services.synced("web").await;
 }
 
 #[tokio::test]

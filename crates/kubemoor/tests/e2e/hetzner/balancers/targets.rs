@@ -60,7 +60,8 @@ async fn refused_surplus_excluded_and_unhealthy_nodes_are_named_while_the_others
     let (k8s, sim) = cluster(5, 4).await;
     sim.edit(|hetzner| {
         hetzner.load_balancer_types.get_mut("lb11").unwrap().max_targets = 3;
-        hetzner.project().servers.get_mut(&1002).unwrap().location = "ash".into();
+        // Kubemoor does not know this location's network zone, and leaves it to Hetzner to refuse the server.
+        hetzner.project().servers.get_mut(&1002).unwrap().location = "us9".into();
         hetzner.project().servers.insert(1004, Server::new("node-4").ipv6("2001:db8:4::/64"));
     });
     let (services, _kubemoor) = (k8s.services(), serving(&k8s, &sim).start());

@@ -61,6 +61,7 @@ async fn a_stuck_or_broken_balancer_says_so_and_delays_no_other() {
     assert_eq!((seen.ingress.len(), &seen.annotations[ID]), (1, &fixture.balancer("stuck").meta.id));
     fixture.region(|region| balancer_of(region, "stuck").hold("ACTIVE"));
     fixture.has_members("stuck", &[A, B, C]).await;
+    services.synced("stuck").await;
 
     fixture.region(|region| {
         balancer_of(region, "stuck").hold("ERROR");

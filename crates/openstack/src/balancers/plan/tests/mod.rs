@@ -223,7 +223,7 @@ impl Scene {
                 layout: Arc::new(NetworkLayout { subnets: parse(&subnets), external_networks }),
                 floating_ips: parse(&self.floating_ips),
                 groups: parse(&self.groups),
-                ports: Arc::new(Ports::new(parse(&self.ports), &Ports::default())),
+                ports: Arc::new(Ports::new(parse(&self.ports))),
             })),
         }
     }
