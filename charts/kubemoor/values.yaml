@@ -33,6 +33,9 @@ apiServer: ""
 clusterName: ""
 # The ranges that hold the pod CIDRs. Routes need it.
 clusterCIDR: ""
+# With taint, the pods and volumes of a Node move on once its instance is proved off. With off, they stay, and the
+# controller may not list pods.
+failover: taint
 # More flags of `kubemoor run`.
 extraArgs: []
 # Variables by name, such as ROBOT_ENABLED: true. A value may also be {valueFrom: …}.

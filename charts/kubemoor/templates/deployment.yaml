@@ -66,6 +66,10 @@ spec:
             - {{ printf "--%s=%s" $flag . | quote }}
             {{- end }}
             {{- end }}
+            {{- /* YAML reads a bare off as false. */}}
+            {{- if ne (toString .Values.failover) "taint" }}
+            - --failover=off
+            {{- end }}
             {{- if .Values.csi.enabled }}
             - --label-foreign-nodes
             {{- end }}

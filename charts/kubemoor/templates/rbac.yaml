@@ -7,6 +7,10 @@
 {{- end }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
+{{- if eq (toString .Values.failover) "taint" }}
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+{{- end }}
 - {apiGroups: [kubemoor.dev], resources: [nodegroups], verbs: [list, watch]}
 - {apiGroups: [kubemoor.dev], resources: [nodegroups/status], verbs: [patch]}
 {{- if include "kubemoor.servesMetrics" . }}

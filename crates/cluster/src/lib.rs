@@ -1,7 +1,7 @@
 //! Kubernetes: watches reduced to the model, writes, Events and the Lease.
 //!
 //! Every verb that `run` uses is in the roles that the Go controllers were given, apart from those on
-//! PersistentVolumes and NodeGroups, and reviewing who may read the metrics.
+//! PersistentVolumes, NodeGroups, pods and VolumeAttachments, and reviewing who may read the metrics.
 
 mod call;
 mod client;
@@ -9,6 +9,7 @@ mod connect;
 pub mod decode;
 mod error;
 mod lease;
+mod leftovers;
 mod mirror;
 mod objects;
 mod patches;

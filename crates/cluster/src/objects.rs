@@ -18,12 +18,13 @@ pub(crate) const PAGE_SIZE: u32 = 500;
 pub struct Objects<'a> {
     cluster: &'a Cluster,
     requests: Request,
+    params: ListParams,
 }
 
 impl Cluster {
     /// `path` is the collection's, such as `/api/v1/persistentvolumes`.
     pub fn objects(&self, path: impl Into<String>) -> Objects<'_> {
-        Objects { cluster: self, requests: Request::new(path) }
+        Objects { cluster: self, requests: Request::new(path), params: ListParams::default() }
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>, ApiError> {
@@ -39,7 +40,7 @@ impl Cluster {
 
     /// Lists a kind across the cluster. Objects that are odd are added to `odd`.
     pub async fn models<W: Wire>(&self, odd: &mut Vec<OddObject>) -> Result<Vec<W::Model>, ApiError> {
-        self.list(&W::requests(), W::KIND, W::reduce, odd).await
+        self.list(&W::requests(), &ListParams::default(), W::KIND, W::reduce, odd).await
     }
 
     /// The namespace of the kubeconfig's context.
@@ -51,11 +52,12 @@ impl Cluster {
     async fn list<T: DeserializeOwned, Model>(
         &self,
         requests: &Request,
+        params: &ListParams,
         kind: &str,
         reduce: impl Fn(T) -> Model,
         odd: &mut Vec<OddObject>,
     ) -> Result<Vec<Model>, ApiError> {
-        let (mut all, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+        let (mut all, mut params) = (Vec::new(), params.clone().limit(PAGE_SIZE));
         loop {
             self.pace().await;
             let page = decode::page(kind, &self.call(requests.list(&params)).bytes().await?)?;
@@ -69,6 +71,17 @@ impl Cluster {
 }
 
 impl Objects<'_> {
+    /// Narrows its lists to the objects in which `field` has this value. The value must be the name of an object, as
+    /// those need no escaping.
+    pub(crate) fn having(self, field: &str, name: &str) -> Self {
+        Self { params: self.params.fields(&format!("{field}={name}")), ..self }
+    }
+
+    /// Lists a single object, to find out whether the role allows a list.
+    pub(crate) async fn try_list(&self) -> Result<(), ApiError> {
+        self.send::<IgnoredAny>(self.requests.list(&self.params.clone().limit(1))).await.map(drop)
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ApiError> {
         match self.send(self.requests.get(name, &GetParams::default())).await {
             Err(ApiError::NotFound(_)) => Ok(None),
@@ -79,7 +92,8 @@ impl Objects<'_> {
     /// An object that cannot be decoded is left out, and named in the log.
     pub async fn list<T: DeserializeOwned>(&self) -> Result<Vec<T>, ApiError> {
         let (plural, mut odd) = (self.requests.url_path.rsplit('/').next().unwrap_or_default(), Vec::new());
-        let objects = self.cluster.list(&self.requests, plural, |object| object, &mut odd).await;
+        let objects =
+            self.cluster.list(&self.requests, &self.params, plural, |object| object, &mut odd).await;
         log_left_out(&odd);
         objects
     }
@@ -88,7 +102,8 @@ impl Objects<'_> {
     /// exist.
     pub async fn list_whole<T: DeserializeOwned>(&self) -> Result<Vec<T>, ApiError> {
         let (plural, mut odd) = (self.requests.url_path.rsplit('/').next().unwrap_or_default(), Vec::new());
-        let objects = self.cluster.list(&self.requests, plural, |object| object, &mut odd).await?;
+        let objects =
+            self.cluster.list(&self.requests, &self.params, plural, |object| object, &mut odd).await?;
         let left_out = odd.iter().find(|object| object.is_left_out);
         left_out.map_or(Ok(objects), |object| Err(ApiError::Unavailable(object.finding().message)))
     }

@@ -97,6 +97,14 @@ codes! {
     DeletionUnproven: Warning,
     /// Many instances seem gone at once, so their Nodes are deleted later.
     DeletionSlowed: Warning,
+    /// Kubemoor has given the Node the out-of-service taint.
+    NodeOutOfService: Warning,
+    /// A Node is down, and nothing proves that its instance is off.
+    FailoverWithheld: Warning,
+    /// A Node's instance is off, and the controller lacks the permissions for a failover.
+    FailoverForbidden: Warning,
+    /// No other Node can use a volume of a Node that is out of service.
+    FailoverBlocked: Warning,
     /// The provider ID has this cloud's scheme, but no configured account serves it.
     ProviderIdUnserved: Error,
     /// A Node matches too weakly to be given a provider ID.
@@ -219,6 +227,8 @@ codes! {
     LabelsOutdated: Warning,
     /// Nothing gives a kOps Node the labels of its instance group.
     KopsLabelsMissing: Warning,
+    /// One hypervisor runs most of the control plane.
+    ControlPlaneOnOneHost: Warning,
     /// No Node can take a pod.
     PodUnschedulable: Error,
     /// A pod has a Node, and its containers do not run.

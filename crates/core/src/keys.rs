@@ -6,6 +6,8 @@ pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitia
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 /// The taint that lets Kubernetes take the pods and volumes of a Node that is off.
 pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
+/// The taint of a Node whose instance is on a host in maintenance.
+pub const MAINTENANCE_TAINT: &str = "kubemoor.dev/host-maintenance";
 /// The annotation in which a kubelet publishes its `--node-ip`.
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
@@ -51,6 +53,8 @@ pub const ACCOUNT: &str = "kubemoor.dev/account";
 pub const ROUTES: &str = "kubemoor.dev/routes";
 /// The annotation that lets a Node replace a route that blocks its pod CIDR. Its value is that route's next hop.
 pub const REPLACE_ROUTE: &str = "kubemoor.dev/replace-route";
+/// The annotation that exempts one Node from failover.
+pub const FAILOVER: &str = "kubemoor.dev/failover";
 /// The annotation that overrides `--topology-labels` for one Node.
 pub const TOPOLOGY_MODE: &str = "kubemoor.dev/topology-labels";
 

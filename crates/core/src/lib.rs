@@ -45,4 +45,4 @@ pub use multicloud::{BalancerClouds, Whereabouts};
 pub use published::PublishedFindings;
 pub use shell::shell_word;
 pub use uuid::Uuid;
-pub use world::{Settings, TopologyMode, World};
+pub use world::{FailoverMode, Settings, TopologyMode, World};

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 
 use crate::cloud::{AccountId, AccountView, CloudError, DirectReads, Inventory, Profile, Scope};
-use crate::cluster::ClusterView;
+use crate::cluster::{ClusterView, LeftoverReads};
 use crate::groups::Groups;
 use crate::routes::NodeRoutes;
 use crate::{BalancerClouds, Census, Finding, keys, nodes};
@@ -33,6 +33,27 @@ impl FromStr for TopologyMode {
     }
 }
 
+/// What happens to a Node that is not Ready.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FailoverMode {
+    Off,
+    /// It gets the out-of-service taint once its instance is proved off or gone.
+    #[default]
+    Taint,
+}
+
+impl FromStr for FailoverMode {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "off" => Ok(Self::Off),
+            "taint" => Ok(Self::Taint),
+            _ => Err("expected \"off\" or \"taint\""),
+        }
+    }
+}
+
 /// The choices that shape a plan.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -40,6 +61,7 @@ pub struct Settings {
     pub describe_nodes: bool,
     /// Taint Nodes that are shut down and delete those that are gone.
     pub node_lifecycle: bool,
+    pub failover: FailoverMode,
     pub topology: TopologyMode,
     pub label_foreign_nodes: bool,
     /// Give Nodes the labels that kOps wrote on their servers.
@@ -68,6 +90,7 @@ impl Default for Settings {
         Self {
             describe_nodes: true,
             node_lifecycle: true,
+            failover: FailoverMode::Taint,
             topology: TopologyMode::Follow,
             label_foreign_nodes: false,
             kops_labels: true,
@@ -94,6 +117,7 @@ pub struct World {
     pub census: Census,
     pub balancer_clouds: BalancerClouds,
     pub reads: DirectReads,
+    pub leftovers: LeftoverReads,
     /// When this process became the leader. `None` if it is not running as the controller, as in `doctor`.
     pub leading_since: Option<Timestamp>,
     /// What the route planner has to say of each Node, by name.

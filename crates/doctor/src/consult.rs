@@ -103,7 +103,7 @@ impl DoctorInput {
         }
     }
 
-    /// Reads missing instances directly. `run` would read twice, a grace period apart, before it deletes a Node. Here
+    /// Reads missing and stopped instances directly. `run` would read twice before it deletes or taints a Node. Here
     /// one read is recorded as both, so that the plan shows the outcome.
     async fn read_missing(&mut self, accounts: &[ReadOnlyAccount]) {
         let plans =

@@ -10,7 +10,7 @@ use kubemoor_core::groups::{Groups, Outage};
 use kubemoor_core::reconcile::Attempts;
 use kubemoor_core::routes::{self, RouteMemory, RoutePlan, RouteTable, Routing};
 use kubemoor_core::services::{self, Firewall, Intent, ObservedBalancers};
-use kubemoor_core::{Finding, Settings, World, keys};
+use kubemoor_core::{Code, Finding, Settings, World, keys};
 pub(crate) use kubemoor_provider::{DriverRules, KnownCloud};
 
 use crate::{Installation, Object, Report};
@@ -121,6 +121,11 @@ impl DoctorInput {
         for node in snapshot.nodes.0.as_mut().map(std::mem::take).unwrap_or_default() {
             world.cluster.upsert(node, Timestamp::UNIX_EPOCH);
         }
+        // Only the running controller knows whether its role allows a failover.
+        let mut conditions = world.cluster.nodes().filter_map(|node| node.condition.as_ref());
+        let is_forbidden = conditions.any(|condition| condition.codes().contains(&Code::FailoverForbidden));
+        drop(conditions);
+        world.leftovers.is_allowed = Some(!is_forbidden);
         for service in snapshot.services.iter() {
             world.cluster.services.upsert(service.clone());
         }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use kubemoor_core::Finding;
 use kubemoor_core::cloud::{CloudChange, CloudId};
 use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::groups::{self, GroupStatus, NodeGroup};
@@ -10,8 +9,13 @@ use kubemoor_core::nodes::{self, NodePlan};
 use kubemoor_core::reconcile::Triage;
 use kubemoor_core::services::ObservedBalancers;
 use kubemoor_core::services::{self, Assessment, Intent, PlanContext, ServicePlacement, ServicePlan};
+use kubemoor_core::{Code, Finding};
 
 use crate::input::{Asked, DoctorInput};
+
+/// These tell what a running controller has done about a Node that is down, so they are taken from its condition.
+pub(crate) const FAILOVER_CODES: [Code; 4] =
+    [Code::NodeOutOfService, Code::FailoverWithheld, Code::FailoverForbidden, Code::FailoverBlocked];
 
 pub(crate) struct Plans<'c> {
     /// In order of name.
@@ -49,7 +53,9 @@ impl DoctorInput {
         let planned = |node| PlannedNode {
             node,
             plan: if self.has_cloud() || node.built_in_provider().is_some() {
-                nodes::plan(&self.world, &self.settings, node, self.now)
+                let mut plan = nodes::plan(&self.world, &self.settings, node, self.now);
+                plan.findings.retain(|finding| !FAILOVER_CODES.contains(&finding.code));
+                plan
             } else {
                 NodePlan::default()
             },

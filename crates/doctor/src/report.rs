@@ -63,6 +63,8 @@ pub(crate) struct Story {
     /// Pairs of a name and a value.
     pub facts: Vec<(String, String)>,
     pub tables: Vec<ReportTable>,
+    /// The commands in the tables, which must not be wrapped.
+    pub commands: Vec<String>,
 }
 
 #[derive(Debug)]

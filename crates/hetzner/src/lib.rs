@@ -33,6 +33,7 @@ pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
         csi_driver: "csi.hetzner.cloud",
         csi_image: "hcloud",
         csi_rules: None,
+        hosts: None,
     },
     has_file: false,
     variables: config::variables,

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
@@ -65,10 +65,11 @@ enum VolumeCommand {
 
 #[derive(Subcommand)]
 enum MoveCommand {
-    /// Move a claim's volume to the same local storage on another Proxmox host
+    /// Move the volumes of claims, one after another, to the same local storage on another Proxmox host
     #[command(alias = "m")]
     Migrate {
-        claim: String,
+        #[arg(required = true, value_name = "CLAIM")]
+        claims: Vec<String>,
         host: String,
         /// Call off an unfinished migration, so that the volume can be used where it is
         #[arg(long, conflicts_with = "dry_run")]
@@ -132,34 +133,66 @@ async fn list(args: &VolumeArgs) -> Result<Report> {
 
 /// Returns what to print.
 async fn run(args: &VolumeArgs, command: &MoveCommand) -> Result<String> {
-    let (request, aborts) = match command {
-        MoveCommand::Migrate { claim, host, abort, .. } => {
-            (MoveRequest::Migrate { claim: claim.clone(), host: host.clone() }, *abort)
-        }
+    let requests = match command {
+        MoveCommand::Migrate { claims, host, .. } => claims
+            .iter()
+            .map(|claim| (claim, MoveRequest::Migrate { claim: claim.clone(), host: host.clone() }))
+            .collect(),
         MoveCommand::Rename { claim, new_name } => {
-            (MoveRequest::Rename { claim: claim.clone(), to: new_name.clone() }, false)
+            vec![(claim, MoveRequest::Rename { claim: claim.clone(), to: new_name.clone() })]
         }
         MoveCommand::Swap { claim, other_claim } => {
-            (MoveRequest::Swap { claim: claim.clone(), with: other_claim.clone() }, false)
+            vec![(claim, MoveRequest::Swap { claim: claim.clone(), with: other_claim.clone() })]
         }
     };
     let load =
         || ProxmoxVolumes::load(args.cloud_config.clone(), Environment::of_process(), Arc::new(Unobserved));
-    let backend = matches!(request, MoveRequest::Migrate { .. }).then(load).transpose()?;
+    let backend = matches!(command, MoveCommand::Migrate { .. }).then(load).transpose()?;
     let cluster = connect(args).await?;
     let namespace = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
 
     let screen = Screen { spinner: Spinner::start(), last_reason: RefCell::default() };
-    let options = MoveOptions {
-        namespace,
-        backend: backend.as_ref().map(|backend| backend as &dyn VolumeMover),
-        is_forced: args.force,
-        deletes_source: matches!(command, MoveCommand::Migrate { delete_source: true, .. }),
-        timeout: args.timeout,
+    let began = Instant::now();
+    let new_mover = || {
+        let options = MoveOptions {
+            namespace,
+            backend: backend.as_ref().map(|backend| backend as &dyn VolumeMover),
+            is_forced: args.force,
+            deletes_source: matches!(command, MoveCommand::Migrate { delete_source: true, .. }),
+            timeout: args.timeout.saturating_sub(began.elapsed()),
+        };
+        Mover::new(&cluster, options, &screen)
     };
-    let mover = Mover::new(&cluster, options, &screen)?;
     screen.spinner.step("checking");
-    let Some(plan) = mover.plan(&request).await? else { return Ok("There is nothing to do.\n".to_owned()) };
+    let aborts = matches!(command, MoveCommand::Migrate { abort: true, .. });
+    if let [(_, request)] = &*requests {
+        return carry_out(args, &new_mover()?, &screen, request, aborts).await;
+    }
+    // Check all first, so that a mistake in the last name does not come to light hours later.
+    for (claim, request) in &requests {
+        new_mover()?.plan(request).await.with_context(|| format!("claim {}", printable(claim)))?;
+    }
+    for (claim, request) in &requests {
+        let claim = printable(claim);
+        screen.spinner.note(&format!("Claim {claim}:"));
+        let outcome = carry_out(args, &new_mover()?, &screen, request, aborts).await;
+        // Say it at once, as a later claim may fail, and this names the old disk.
+        for line in outcome.with_context(|| format!("claim {claim}"))?.lines() {
+            screen.spinner.note(line);
+        }
+    }
+    Ok(String::new())
+}
+
+/// Returns what to print.
+async fn carry_out(
+    args: &VolumeArgs,
+    mover: &Mover<'_>,
+    screen: &Screen,
+    request: &MoveRequest,
+    aborts: bool,
+) -> Result<String> {
+    let Some(plan) = mover.plan(request).await? else { return Ok("There is nothing to do.\n".to_owned()) };
     if aborts {
         // The parser does not see a global flag that comes before the subcommand.
         ensure!(!args.dry_run, "--abort has no --dry-run");

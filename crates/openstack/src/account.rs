@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
-    CloudError, Demand, Instance, InstanceLookup, Listing, Power, Profile, Reason, Scope, Traits,
+    CloudError, CloudLabel, Demand, Instance, InstanceLookup, LabelRule, Listing, Power, PowerReading,
+    Profile, Reason, Scope, Traits,
 };
 use kubemoor_core::{Code, Finding, Uuid, label};
 use kubemoor_provider::{
@@ -105,7 +106,7 @@ impl RegionAccount {
             uuid: Uuid::parse(&server.id),
             power: match server.status.as_str() {
                 "ACTIVE" | "MIGRATING" => Power::Running,
-                "SHUTOFF" => Power::Stopped,
+                "SHUTOFF" | "SHELVED" | "SHELVED_OFFLOADED" => Power::Stopped,
                 "UNKNOWN" => Power::Unknown,
                 _ => Power::Indefinite,
             },
@@ -113,6 +114,10 @@ impl RegionAccount {
             region: self.conventions.region.as_deref().and_then(label::to_value),
             zone: server.zone.as_deref().and_then(label::to_value),
             instance_type,
+            labels: Vec::from_iter(
+                (!server.host_id.is_empty())
+                    .then(|| CloudLabel::new(crate::HOST_LABEL, &server.host_id, LabelRule::Follow)),
+            ),
             // Neutron decides the order of addresses, and Kubernetes uses the first, so publish none without Neutron.
             addresses: if attachments.is_ok() { addresses } else { Vec::new() },
             addresses_unknown: attachments
@@ -180,6 +185,20 @@ impl Account for RegionAccount {
             token.project.as_ref().inspect(|project| _ = self.project_name.set(project.name.clone()));
         let scope = Scope::Named(format!("{}/{}", self.id, project.map_or("", |project| &project.id)));
         Ok(Listing { vocabulary: vocabulary.values(), gaps, ..Listing::new(scope, instances) })
+    }
+
+    async fn read_power(&self, id: &str) -> Result<PowerReading, CloudError> {
+        const SHUT_DOWN: u8 = 4;
+        let state = self.api.server_state(id).await?;
+        let evidence =
+            format!("its vm_state is {:?}, with power_state {}", state.vm_state, state.power_state);
+        Ok(match (&*state.vm_state, state.power_state, state.task_state) {
+            (_, _, Some(task)) => PowerReading::NotOff(format!("it has the task {task:?}")),
+            ("stopped", SHUT_DOWN, None) | ("shelved" | "shelved_offloaded", _, None) => {
+                PowerReading::Off { uuid: Uuid::parse(id), evidence }
+            }
+            _ => PowerReading::NotOff(evidence),
+        })
     }
 
     async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {

@@ -14,12 +14,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kubemoor_core::cloud::Observer;
-use kubemoor_provider::{Accounts, Descriptor, KnownCloud, Provider, WritableAccount};
+use kubemoor_provider::{Accounts, Descriptor, HostRules, KnownCloud, Provider, WritableAccount};
 use kubemoor_support::config::{Place, Sources};
 
 use crate::account::RegionAccount;
 use crate::api::KeystoneSession;
 use crate::config::OpenStackConfig;
+
+const HOST_LABEL: &str = "topology.openstack.org/host-id";
 
 pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
     facts: KnownCloud {
@@ -33,6 +35,10 @@ pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
         csi_driver: "cinder.csi.openstack.org",
         csi_image: "cinder",
         csi_rules: None,
+        hosts: Some(HostRules {
+            label: HOST_LABEL,
+            migration: |id| format!("openstack server migrate --live-migration --wait {id}"),
+        }),
     },
     has_file: true,
     variables: config::variables,

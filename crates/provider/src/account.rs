@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kubemoor_core::cloud::{
-    CloudError, CloudId, Demand, InstanceLookup, Listing, Profile, ReadRequest, Verdict, WriteError,
+    CloudError, CloudId, Demand, InstanceLookup, Listing, PowerReading, Profile, Question, ReadRequest,
+    Verdict, WriteError,
 };
 use kubemoor_core::routes::{RouteChange, RouteTable};
 use kubemoor_core::{BalancerClouds, Diagnostic};
@@ -84,6 +85,9 @@ pub trait Account: Send + Sync {
     /// Reads one instance, bypassing every cache. Return [`InstanceLookup::Gone`] only if the cloud itself says so.
     async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError>;
 
+    /// Reads one instance's power, bypassing every cache. Volumes are pulled from it on [`PowerReading::Off`].
+    async fn read_power(&self, id: &str) -> Result<PowerReading, CloudError>;
+
     /// The least time between two listings that the cloud's rate budget allows just now.
     fn pause(&self) -> Duration {
         Duration::ZERO
@@ -118,6 +122,9 @@ pub trait WritableAccount: Account {
 
 /// Asks for the subject and, if it seems gone, for the witness.
 pub async fn read_directly(account: &dyn Account, request: &ReadRequest) -> Verdict {
+    if request.question == Question::IsOff {
+        return request.judge_power(account.read_power(&request.subject.id).await);
+    }
     let subject = account.look_up(&request.subject.id).await;
     let seems_gone = subject.as_ref().is_ok_and(|lookup| request.subject.absence(lookup).is_some());
     let witness = match request.witness.as_ref().filter(|_| seems_gone) {

@@ -50,6 +50,16 @@ pub struct KnownCloud {
     pub csi_image: &'static str,
     /// `None` unless Kubemoor can be that driver.
     pub csi_rules: Option<DriverRules>,
+    /// `None` if the cloud does not tell which hypervisor an instance is on.
+    pub hosts: Option<HostRules>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct HostRules {
+    /// The label by which a Node names its instance's hypervisor.
+    pub label: &'static str,
+    /// The command that moves a running instance to another host, given the instance's ID as a shell word.
+    pub migration: fn(&str) -> String,
 }
 
 impl KnownCloud {

@@ -13,6 +13,8 @@ pub use account::{
 };
 pub use async_trait::async_trait;
 pub use balancers::{BalancerWriter, Balancers, ObserveRequest, Written, misconfigured};
-pub use descriptor::{Descriptor, DriverRules, KnownCloud, PlainMetrics, ProcessOptions, Provider};
+pub use descriptor::{
+    Descriptor, DriverRules, HostRules, KnownCloud, PlainMetrics, ProcessOptions, Provider,
+};
 pub use storages::Storages;
 pub use store::{Edit, StateStore};

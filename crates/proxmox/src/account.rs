@@ -5,7 +5,9 @@ use std::sync::Arc;
 use kubemoor_core::Fix;
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{AccountId, CloudId};
-use kubemoor_core::cloud::{CloudError, Demand, ErrorKind, InstanceLookup, Listing, Profile, Reason};
+use kubemoor_core::cloud::{
+    CloudError, Demand, ErrorKind, InstanceLookup, Listing, PowerReading, Profile, Reason,
+};
 use kubemoor_core::shell_word;
 use kubemoor_provider::{Account, Storages, WritableAccount, async_trait};
 use kubemoor_support::config::Sources;
@@ -43,6 +45,10 @@ pub(crate) fn holders_of(login: &ProxmoxLogin) -> String {
 /// The command that gives the configured user or token a role on all of `path`.
 fn grant_command(login: &ProxmoxLogin, path: &str) -> String {
     format!("pveum acl modify {path} --roles PVEAuditor {}", holders_of(login))
+}
+
+fn parse_vmid(id: &str) -> Result<u32, CloudError> {
+    id.parse().map_err(|_| CloudError::new(ErrorKind::Misconfigured, format!("{id:?} is no VMID")))
 }
 
 impl ClusterAccount {
@@ -99,10 +105,31 @@ impl Account for ClusterAccount {
         Some(self.volumes.clone())
     }
 
+    async fn read_power(&self, id: &str) -> Result<PowerReading, CloudError> {
+        let vmid = parse_vmid(id)?;
+        let resources = self.api.resources(&mut Vec::new()).await?;
+        let Some(guest) = resources.iter().find(|resource| resource.vmid == Some(vmid)) else {
+            return Ok(PowerReading::NotOff("it is no longer listed".to_owned()));
+        };
+        let uuid = self.api.vm_config(&guest.host, vmid).await?.uuid();
+        let power = self.api.power_status(&guest.host, vmid).await?;
+        let ha_state = power.ha.state.as_deref().unwrap_or("unknown");
+        Ok(if power.status != "stopped" {
+            PowerReading::NotOff(format!("its status is {:?}", power.status))
+        } else if let Some(lock) = power.lock {
+            // A hibernated VM has the lock "suspended". Under the others, it may be about to start.
+            PowerReading::NotOff(format!("it is stopped, but has the lock {lock:?}"))
+        } else if power.ha.managed != Some(0) && ha_state != "stopped" {
+            PowerReading::NotOff(format!(
+                "it is stopped, but its HA state is {ha_state:?}, so HA may start it"
+            ))
+        } else {
+            PowerReading::Off { uuid, evidence: format!("host {} has it stopped, with no lock", guest.host) }
+        })
+    }
+
     async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {
-        let vmid = id
-            .parse()
-            .map_err(|_| CloudError::new(ErrorKind::Misconfigured, format!("{id:?} is no VMID")))?;
+        let vmid = parse_vmid(id)?;
         let mut gaps = Vec::new();
         let resources = self.api.resources(&mut gaps).await?;
         let Some(guest) = resources.iter().find(|resource| resource.vmid == Some(vmid)) else {

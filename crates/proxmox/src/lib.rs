@@ -13,7 +13,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kubemoor_core::cloud::Observer;
-use kubemoor_provider::{Accounts, Descriptor, DriverRules, KnownCloud, Provider, WritableAccount};
+use kubemoor_provider::{
+    Accounts, Descriptor, DriverRules, HostRules, KnownCloud, Provider, WritableAccount,
+};
 use kubemoor_support::config::Sources;
 
 use crate::account::ClusterAccount;
@@ -32,6 +34,10 @@ pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
         csi_driver: CSI_DRIVER,
         csi_image: "proxmox",
         csi_rules: Some(DriverRules { class: storage::check_class, address: storage::disk_address }),
+        hosts: Some(HostRules {
+            label: inventory::HOST_LABEL,
+            migration: |vmid| format!("qm migrate {vmid} OTHER_HOST --online --with-local-disks"),
+        }),
     },
     has_file: true,
     variables: Vec::new,

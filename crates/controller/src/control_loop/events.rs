@@ -217,6 +217,7 @@ impl ControlLoop {
                     self.world.reads.record(&read.request, read.verdict, now);
                 }
             }
+            Ok(Outcome::Leftovers(read)) => self.nodes.finish_leftovers(&mut self.world, read),
             Ok(Outcome::Executed(executed)) => {
                 self.nodes.finish_writes(&mut self.world, &self.settings, *executed, now)
             }

@@ -24,7 +24,7 @@ use crate::clouds::{CloudHandle, CloudSource, Clouds, DirectRead, ListingOutcome
 use crate::cluster_writer::ClusterWriter;
 use crate::groups::{GroupWork, StatusesWritten};
 use crate::metrics::{AccountSnapshot, Gauges};
-use crate::nodes::{NodeJobOutcome, NodeWork};
+use crate::nodes::{LeftoversRead, NodeJobOutcome, NodeWork};
 use crate::publisher::keep_publishing;
 use crate::report::{self, About};
 use crate::routes::{RouteOutcome, RouteWork};
@@ -52,6 +52,7 @@ const CHECK_API_SERVER: &str = "check the API server and the way to it; Kubemoor
 enum Outcome {
     Listed(Box<ListingOutcome>),
     Read(Box<DirectRead>),
+    Leftovers(LeftoversRead),
     Executed(Box<NodeJobOutcome>),
     StatusesWritten(StatusesWritten),
     Service(ServiceOutcome),
@@ -131,7 +132,7 @@ pub async fn run(
         logged: source.findings(),
         published,
         clouds: Clouds::new(source),
-        nodes: NodeWork::new(cluster_writer.clone()),
+        nodes: NodeWork::new(cluster.clone(), cluster_writer.clone()),
         groups: GroupWork::new(cluster_writer.clone()),
         services: ServiceWork::new(cluster_writer.clone()),
         routes: BTreeMap::new(),
@@ -197,6 +198,9 @@ impl ControlLoop {
         let awaits_groups = self.settings.describe_nodes && !groups.was_listed && groups.outage.is_none();
         if !self.awaits_volumes && !awaits_groups {
             self.plan_nodes(now);
+            if let Some(read) = self.nodes.begin_leftovers(now) {
+                self.tasks.spawn(read.map(Outcome::Leftovers));
+            }
             next_plan = self.nodes.next_due(now).into_iter().chain(self.sum_up_groups(now)).min();
         }
         next_plan

@@ -1,12 +1,13 @@
 //! The work on Nodes: which to plan, what is under way for each, and what has been reported.
 
 mod executor;
+mod leftovers;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kubemoor_cluster::{ApiError, NodeRef, is_older};
+use kubemoor_cluster::{ApiError, Cluster, NodeRef, is_older};
 use kubemoor_core::Backoff;
 use kubemoor_core::cloud::AccountId;
 use kubemoor_core::cloud::ReadRequest;
@@ -16,6 +17,8 @@ use kubemoor_core::nodes::{self, NodePlan};
 use kubemoor_core::{Settings, Severity, World};
 
 pub(crate) use self::executor::NodeJobOutcome;
+pub(crate) use self::leftovers::LeftoversRead;
+use self::leftovers::LeftoversReader;
 use crate::cluster_writer::{ClusterWriter, refusal};
 use crate::metrics::Gauges;
 use crate::queue::Queue;
@@ -31,6 +34,7 @@ const DEPENDANTS_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) struct NodeWork {
     cluster_writer: ClusterWriter,
+    leftovers: LeftoversReader,
     queue: Queue,
     /// The values are boxed to save memory, as half of a hash table's slots can be empty.
     tracked: HashMap<String, Box<TrackedNode>>,
@@ -60,9 +64,10 @@ pub(crate) struct NodeStep<F> {
 }
 
 impl NodeWork {
-    pub fn new(cluster_writer: ClusterWriter) -> Self {
+    pub fn new(cluster: Cluster, cluster_writer: ClusterWriter) -> Self {
         Self {
             cluster_writer,
+            leftovers: LeftoversReader::new(cluster),
             queue: Queue::default(),
             tracked: Default::default(),
             writing: Default::default(),
@@ -98,6 +103,7 @@ impl NodeWork {
     pub fn forget(&mut self, world: &mut World, name: &str, now: Timestamp) {
         world.cluster.remove(name);
         world.reads.forget_node(name);
+        world.leftovers.forget_node(name);
         world.refused_writes.remove(name);
         world.routes.remove(name);
         self.tracked.remove(name);
@@ -163,6 +169,9 @@ impl NodeWork {
         if !plan.seeks_proof {
             world.reads.forget_node(&name);
         }
+        if let Some(request) = plan.leftovers {
+            self.leftovers.request(&name, request);
+        }
         let mut step = NodeStep {
             refresh: std::mem::take(&mut plan.refresh),
             reads: std::mem::take(&mut plan.reads),
@@ -224,6 +233,17 @@ impl NodeWork {
         };
         tracked.reading.retain(|account| *account != request.account);
         true
+    }
+
+    pub fn begin_leftovers(&mut self, now: Timestamp) -> Option<impl Future<Output = LeftoversRead> + use<>> {
+        self.leftovers.begin(now)
+    }
+
+    pub fn finish_leftovers(&mut self, world: &mut World, read: LeftoversRead) {
+        world.leftovers.record(read.answer, read.began);
+        for name in self.leftovers.finish() {
+            self.queue.push(&name, false);
+        }
     }
 
     pub fn finish_writes(

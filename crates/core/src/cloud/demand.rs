@@ -52,7 +52,7 @@ impl Demand {
 fn want(profile: &Profile, node: &Node, settings: &Settings) -> Option<Want> {
     let (id, uuid) = match &node.provider_id {
         None => settings.describe_nodes.then_some((None, node.system_uuid))?,
-        Some(_) if node.built_in_provider().is_some() => {
+        Some(_) if node.has_distribution_id() => {
             settings.label_foreign_nodes.then_some((None, node.system_uuid))?
         }
         Some(provider_id) => match profile.conventions.read_provider_id(provider_id, node)? {

@@ -14,6 +14,7 @@ pub struct Instance {
     pub name: String,
     pub uuid: Option<Uuid>,
     pub power: Power,
+    pub is_host_in_maintenance: bool,
     /// Why too little is known of the instance to say anything about its Node.
     pub unreadable: Option<Box<Reason>>,
 

@@ -21,5 +21,7 @@ pub use id::{AccountId, CloudId};
 pub use instance::{CloudLabel, Instance, LabelRule, Power, Reason, Traits};
 pub use inventory::{Inventory, Listing, Scope};
 pub use observer::{Observer, Unobserved};
-pub use reads::{DirectReads, InstanceLookup, ReadRequest, ReadTarget, Streak, Verdict};
+pub use reads::{
+    DirectReads, InstanceLookup, PowerReading, Question, ReadRequest, ReadTarget, Streak, Verdict,
+};
 pub use storage::{StorageReport, StorageState, ZoneStorage};

@@ -1,4 +1,4 @@
-//! Direct reads of single instances: the only evidence on which a Node is deleted.
+//! Direct reads of single instances: the only evidence on which a Node is deleted or taken out of service.
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
@@ -23,6 +23,17 @@ pub enum InstanceLookup {
     Unreadable(Box<Reason>),
 }
 
+/// What a cloud says when asked whether one instance is off. The texts give its answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PowerReading {
+    /// The guest's memory is gone, and nothing is under way that would start it.
+    Off {
+        uuid: Option<Uuid>,
+        evidence: String,
+    },
+    NotOff(String),
+}
+
 /// The instance of one Node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReadTarget {
@@ -32,12 +43,19 @@ pub struct ReadTarget {
     pub uuid: Option<Uuid>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Question {
+    IsGone,
+    IsOff,
+}
+
 /// Read `subject`; if it seems gone, read `witness` with the same credentials.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReadRequest {
     pub account: AccountId,
     /// Keeps the result from being applied to a later Node of the same name.
     pub node_uid: String,
+    pub question: Question,
     pub subject: ReadTarget,
     pub witness: Option<ReadTarget>,
 }
@@ -54,6 +72,8 @@ pub enum Verdict {
         evidence: String,
     },
     Exists,
+    Off(String),
+    NotOff(String),
     Hidden(Box<Reason>),
     Unreadable(Box<Reason>),
     Failed(CloudError),
@@ -73,6 +93,17 @@ impl ReadTarget {
 }
 
 impl ReadRequest {
+    pub fn judge_power(&self, reading: Result<PowerReading, CloudError>) -> Verdict {
+        match reading {
+            Ok(PowerReading::Off { uuid, evidence }) => {
+                let replacement = self.subject.absence(&InstanceLookup::Present { uuid });
+                replacement.map_or(Verdict::Off(evidence), Verdict::NotOff)
+            }
+            Ok(PowerReading::NotOff(state)) => Verdict::NotOff(state),
+            Err(error) => Verdict::Failed(error),
+        }
+    }
+
     pub fn judge(
         &self,
         subject: Result<InstanceLookup, CloudError>,
@@ -97,6 +128,17 @@ impl ReadRequest {
             }
             (_, Some(Err(error))) => Verdict::Failed(error),
             _ => Verdict::Unwitnessed { evidence },
+        }
+    }
+}
+
+impl Verdict {
+    /// Whether this verdict can come from a read with that question.
+    pub fn answers(&self, question: Question) -> bool {
+        match self {
+            Self::Failed(_) => true,
+            Self::Off(_) | Self::NotOff(_) => question == Question::IsOff,
+            _ => question == Question::IsGone,
         }
     }
 }
@@ -126,8 +168,8 @@ impl DirectReads {
         streaks.insert(request.account.clone(), Streak { verdict, reads, first_at, last_at: at });
     }
 
-    pub fn streak(&self, node: &str, account: &AccountId) -> Option<&Streak> {
-        self.0.get(node)?.get(account)
+    pub fn streak(&self, node: &str, account: &AccountId, question: Question) -> Option<&Streak> {
+        self.0.get(node)?.get(account).filter(|streak| streak.verdict.answers(question))
     }
 
     pub fn forget_node(&mut self, node: &str) {

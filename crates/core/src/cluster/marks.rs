@@ -36,6 +36,9 @@ pub struct NodeMarks {
     /// Set while the instance seems gone, if many others did at the same time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mass_loss: Option<MassLoss>,
+    /// The `timeAdded` of the out-of-service taint that Kubemoor set. A taint with another time, or none, is not its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_of_service: Option<Timestamp>,
 }
 
 /// How many Nodes' instances seemed gone at once, and how many Nodes there were.
@@ -96,10 +99,10 @@ mod tests {
     }
 
     #[test]
-    fn lost_addresses_and_a_mass_loss_read_and_write_unchanged() {
+    fn lost_addresses_a_mass_loss_and_a_failover_read_and_write_unchanged() {
         let stored = concat!(
             r#"{"lostAddresses":{"InternalIP 192.0.2.1":"2026-01-01T00:00:00Z"},"#,
-            r#""massLoss":{"gone":30,"of":40}}"#
+            r#""massLoss":{"gone":30,"of":40},"outOfService":"2026-01-01T00:00:00Z"}"#
         );
         assert_eq!(NodeMarks::parse(Some(stored)).to_annotation().as_deref(), Some(stored));
     }

@@ -3,6 +3,7 @@
 mod condition;
 mod field;
 mod label_index;
+mod leftovers;
 mod marks;
 mod node;
 mod odd;
@@ -15,6 +16,7 @@ mod volume;
 
 pub use condition::{Condition, ConditionChange};
 pub use field::Field;
+pub use leftovers::{LeftAttachment, LeftoverReads, Leftovers, LeftoversAnswer};
 pub use marks::{ADDRESSES_FIELD, Assignment, MassLoss, NodeMarks, Reverts};
 pub use node::{Node, Readiness, Taint};
 pub use odd::OddObject;

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Family, Pairs, Rival};
+use super::{Condition, Family, NodeMarks, Pairs, Rival};
 use crate::{Address, AddressKind, Uuid, keys};
 
 /// A Node. It holds nothing that a heartbeat changes, apart from `resource_version` and `heartbeat`.
@@ -67,6 +67,15 @@ impl Taint {
     pub fn no_schedule(key: &str) -> Self {
         Self { key: key.to_owned(), value: String::new(), effect: "NoSchedule".to_owned(), time_added: None }
     }
+
+    pub fn out_of_service(since: Timestamp) -> Self {
+        Self {
+            key: keys::OUT_OF_SERVICE_TAINT.to_owned(),
+            value: "nodeshutdown".to_owned(),
+            effect: "NoExecute".to_owned(),
+            time_added: Some(since.to_string()),
+        }
+    }
 }
 
 impl fmt::Display for Taint {
@@ -89,6 +98,12 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
+    /// Whether a person or another tool has given the Node the out-of-service taint.
+    pub fn is_declared_off(&self) -> bool {
+        let own = NodeMarks::parse(self.annotation(keys::MANAGED)).out_of_service.map(Taint::out_of_service);
+        self.taints.iter().any(|taint| taint.key == keys::OUT_OF_SERVICE_TAINT && Some(taint) != own.as_ref())
+    }
+
     pub fn is_uninitialized(&self) -> bool {
         self.has_taint(keys::UNINITIALIZED_TAINT)
     }
@@ -106,6 +121,12 @@ impl Node {
     pub fn built_in_provider(&self) -> Option<&str> {
         let (scheme, _) = self.provider_id.as_deref()?.split_once("://")?;
         matches!(scheme, "k3s" | "rke2").then_some(scheme)
+    }
+
+    /// Whether its distribution, and not a cloud, gave the Node its provider ID. Only its system UUID can then tell its instance.
+    pub fn has_distribution_id(&self) -> bool {
+        self.built_in_provider().is_some()
+            || self.provider_id.as_ref().is_some_and(|id| id.starts_with("talos://"))
     }
 
     /// The well-formed entries of the kubelet's `--node-ip`.

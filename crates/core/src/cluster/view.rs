@@ -144,7 +144,7 @@ impl ClusterView {
 fn clues(node: &Node) -> Vec<Clue> {
     let uuid = node.system_uuid.map(Clue::Uuid).into_iter();
     match &node.provider_id {
-        Some(_) if node.built_in_provider().is_some() => uuid.collect(),
+        Some(_) if node.has_distribution_id() => uuid.collect(),
         Some(id) => vec![Clue::provider_id(id)],
         None => {
             let ips = node.claimed_ips().into_iter().map(Clue::Ip);

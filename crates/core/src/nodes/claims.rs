@@ -32,11 +32,7 @@ pub(super) fn stronger_claimant<'a>(
 }
 
 fn claim<'a>(world: &'a World, node: &Node) -> Option<InstanceMatch<'a>> {
-    let location = match node.built_in_provider() {
-        Some(_) => matching::by_uuid(world, node, node.system_uuid)?,
-        None => matching::locate(world, node),
-    };
-    match location {
+    match matching::locate_any(world, node)? {
         InstanceLocation::Found(found) if node.is_uninitialized() || !found.basis.is_weak() => Some(found),
         _ => None,
     }

@@ -9,10 +9,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::draft::Draft;
-use super::explain;
 use super::matching::{CandidateAccount, InstanceMatch, bound_instance, replacement};
+use super::{explain, failover};
 use crate::Fix;
-use crate::cloud::{AccountView, InstanceRef, ReadRequest, ReadTarget, Streak, Verdict};
+use crate::cloud::{AccountView, InstanceRef, Question, ReadRequest, ReadTarget, Streak, Verdict};
 use crate::cluster::MassLoss;
 use crate::finding::abridged;
 use crate::{Code, Finding, keys};
@@ -64,10 +64,13 @@ pub(super) fn plan(
     draft.plan.seeks_proof = true;
     let proofs: Vec<_> =
         judges.iter().map(|(account, reference)| seek_proof(draft, account, reference)).collect();
-    if let Some(proofs) = proofs.into_iter().collect::<Option<Vec<_>>>() {
+    let Some(proof) = proofs.into_iter().collect::<Option<Vec<_>>>().map(|proofs| proofs.join("; ")) else {
+        return;
+    };
+    if failover::release_volumes(draft, &proof) {
         draft.plan.delete = true;
         draft.plan.reads.clear();
-        draft.notice("DeletingNode", format!("Deleting Node {}: {}", node.name, proofs.join("; ")));
+        draft.notice("DeletingNode", format!("Deleting Node {}: {proof}", node.name));
     }
 }
 
@@ -88,7 +91,7 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Instance
         }
     };
 
-    let streak = world.reads.streak(&node.name, &profile.id);
+    let streak = world.reads.streak(&node.name, &profile.id, Question::IsGone);
     if streak
         .is_some_and(|streak| matches!(streak.verdict, Verdict::Gone { .. } | Verdict::Unwitnessed { .. }))
     {
@@ -102,6 +105,7 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Instance
         draft.plan.reads.push(ReadRequest {
             account: profile.id.clone(),
             node_uid: node.uid.clone(),
+            question: Question::IsGone,
             subject,
             witness,
         });
@@ -129,7 +133,7 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Instance
                 "the credentials see the instance of no other Node of this cluster, so they may be for another project",
             )
         }),
-        Verdict::Exists => missing(draft, &[account]).with("read", "asked for directly, it exists, so the list is incomplete"),
+        Verdict::Exists | Verdict::Off(_) | Verdict::NotOff(_) => missing(draft, &[account]).with("read", "asked for directly, it exists, so the list is incomplete"),
         Verdict::Hidden(why) => {
             let message = format!("{subject} exists, but the credentials may not see it, so the Node is kept");
             Finding::new(Code::InstanceHidden, message, &why.fix).with("read", &why.cause)

@@ -198,8 +198,16 @@ impl<'a> Draft<'a> {
 
     pub fn finish(mut self) -> NodePlan {
         if self.plan.waiting {
-            let NodePlan { refresh, reads, seeks_proof, wake_at, .. } = self.plan;
-            return NodePlan { waiting: true, refresh, reads, seeks_proof, wake_at, ..NodePlan::default() };
+            let NodePlan { refresh, reads, leftovers, seeks_proof, wake_at, .. } = self.plan;
+            return NodePlan {
+                waiting: true,
+                refresh,
+                reads,
+                leftovers,
+                seeks_proof,
+                wake_at,
+                ..NodePlan::default()
+            };
         }
         if self.marks != self.stored_marks {
             self.plan.spec.annotations.insert(keys::MANAGED.to_owned(), self.marks.to_annotation());

@@ -198,6 +198,15 @@ fn search<'a>(world: &'a World, node: &Node) -> InstanceLocation<'a> {
     InstanceLocation::Unmatched { vetoed }
 }
 
+/// As [`locate`], but a Node whose provider ID is its distribution's is looked for by its system UUID.
+pub(super) fn locate_any<'a>(world: &'a World, node: &Node) -> Option<InstanceLocation<'a>> {
+    if node.has_distribution_id() {
+        by_uuid(world, node, node.system_uuid)
+    } else {
+        Some(locate(world, node))
+    }
+}
+
 /// The instance that has taken the place of one which is no longer listed: it has the Node's UUID, or its name. A
 /// kubelet that reports another UUID runs on some other machine, so the name alone then shows nothing. Nor does it
 /// in what seems to be another project, which may have the same names.

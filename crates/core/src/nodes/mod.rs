@@ -1,4 +1,4 @@
-//! The Node planner: initialisation, labels, addresses, groups, the shutdown taint and deletion.
+//! The Node planner: initialisation, labels, addresses, groups, the shutdown taint, failover and deletion.
 
 mod address_order;
 mod addresses;
@@ -7,6 +7,7 @@ mod claims;
 mod deletion;
 mod draft;
 mod explain;
+mod failover;
 mod freshness;
 mod identity;
 mod labels;
@@ -21,7 +22,7 @@ use self::draft::{ConditionPolicy, Draft};
 pub use self::identity::{Identifier, NodeIdentity};
 use self::matching::{InstanceLocation, InstanceMatch};
 pub(crate) use self::matching::{InstancePresence, bound_instance, presence};
-pub use self::plan::{NodePlan, Notice, SpecChange, StatusChange};
+pub use self::plan::{LeftoversRequest, NodePlan, Notice, SpecChange, StatusChange};
 use crate::cloud::{AccountView, CloudId, Instance, Power};
 use crate::cluster::{Node, Taint};
 use crate::{Settings, Severity, World, keys};
@@ -53,6 +54,8 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
     if node.is_ready() || matches!(location, InstanceLocation::Found(_)) {
         draft.marks.mass_loss = None;
     }
+    let is_running =
+        matches!(&location, InstanceLocation::Found(found) if found.instance.power == Power::Running);
     match location {
         InstanceLocation::Foreign => plan_foreign(&mut draft),
         InstanceLocation::Unserved(why) => draft.report(explain::unserved(node, &why)),
@@ -72,6 +75,9 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
     if is_ours && settings.node_lifecycle && node.is_ready() {
         draft.remove_taints(|taint| taint.key == keys::SHUTDOWN_TAINT);
     }
+    if is_ours {
+        failover::tend_taint(&mut draft, is_running);
+    }
     draft.finish()
 }
 
@@ -87,10 +93,7 @@ pub struct Identified<'a> {
 
 /// The match that [`plan`] goes by.
 pub fn identify<'a>(world: &'a World, node: &Node) -> Option<Identified<'a>> {
-    let location = match node.built_in_provider() {
-        Some(_) => matching::by_uuid(world, node, node.system_uuid)?,
-        None => matching::locate(world, node),
-    };
+    let location = matching::locate_any(world, node)?;
     let InstanceLocation::Found(found @ InstanceMatch { account, instance, basis }) = location else {
         return None;
     };
@@ -99,14 +102,17 @@ pub fn identify<'a>(world: &'a World, node: &Node) -> Option<Identified<'a>> {
 
 fn plan_foreign(draft: &mut Draft<'_>) {
     let (world, node) = (draft.world, draft.node);
-    let Some(distribution) = node.built_in_provider().filter(|_| draft.settings.describe_nodes) else {
+    let is_labelled =
+        draft.settings.describe_nodes && draft.settings.label_foreign_nodes && node.has_distribution_id();
+    if let Some(distribution) = node.built_in_provider().filter(|_| draft.settings.describe_nodes) {
+        // Kubemoor may have written the condition before the distribution's controller initialised the Node.
+        draft.condition = ConditionPolicy::Remove;
+        draft.report(explain::built_in(node, distribution, is_labelled));
+    } else {
         draft.condition = ConditionPolicy::Leave;
-        return draft.report(explain::foreign(node));
-    };
-    // Kubemoor may have written the condition before the distribution's controller initialised the Node.
-    draft.condition = ConditionPolicy::Remove;
-    draft.report(explain::built_in(node, distribution, draft.settings.label_foreign_nodes));
-    if !draft.settings.label_foreign_nodes {
+        draft.plan.findings.extend((!is_labelled).then(|| explain::foreign(node)));
+    }
+    if !is_labelled {
         return;
     }
     match matching::by_uuid(world, node, node.system_uuid) {
@@ -154,8 +160,12 @@ fn plan_found<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>) {
         let is_described = draft.settings.describe_nodes && describe(draft, found, provider_id.as_deref());
         if let Some(provider_id) = provider_id.filter(|_| is_described || node.provider_id.is_some()) {
             record_whereabouts(draft, found, &provider_id);
+            if draft.settings.node_lifecycle {
+                follow_maintenance(draft, found);
+            }
             if draft.settings.node_lifecycle && !node.is_ready() {
                 follow_power(draft, found);
+                failover::taint_if_off(draft, found);
             }
         }
     }
@@ -258,6 +268,16 @@ fn record_whereabouts(draft: &mut Draft<'_>, found: &InstanceMatch<'_>, provider
     }
     if let Some((key, value)) = found.account.profile.conventions.annotation(provider_id, found.instance) {
         draft.annotate(key, &value);
+    }
+}
+
+/// Keeps new pods off a Node whose host is being emptied, as a local volume made for one would pin the instance there.
+fn follow_maintenance(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) {
+    if !found.instance.is_host_in_maintenance {
+        draft.remove_taints(|taint| taint.key == keys::MAINTENANCE_TAINT);
+    } else if !draft.node.has_taint(keys::MAINTENANCE_TAINT) {
+        draft.add_taint(Taint::no_schedule(keys::MAINTENANCE_TAINT));
+        draft.notice("HostInMaintenance", format!("The host of {found} is in maintenance"));
     }
 }
 

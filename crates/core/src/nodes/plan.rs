@@ -30,12 +30,21 @@ pub struct NodePlan {
     /// The accounts to list at once.
     pub refresh: Vec<AccountId>,
     pub reads: Vec<ReadRequest>,
-    /// Whether the plan is trying to prove that the instance is gone. If not, earlier direct reads are forgotten.
+    pub leftovers: Option<LeftoversRequest>,
+    /// Whether the plan is trying to prove that the instance is off or gone. If not, earlier direct reads are forgotten.
     pub seeks_proof: bool,
     /// Whether a change to another Node or to a volume could change this plan.
     pub depends_on_others: bool,
     /// When to plan again even if nothing else changes.
     pub wake_at: Option<Timestamp>,
+}
+
+/// A read of pods and VolumeAttachments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeftoversRequest {
+    /// Only find out whether the role allows it.
+    Permission,
+    OfThisNode,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -42,11 +42,7 @@ fn keeps_serving(world: &World, node: &Node, volume: &Volume) -> bool {
     if !volume.admits(&node.name, |key| node.label(key)) {
         return false;
     }
-    let location = match node.built_in_provider() {
-        Some(_) => matching::by_uuid(world, node, node.system_uuid),
-        None => Some(matching::locate(world, node)),
-    };
-    match location {
+    match matching::locate_any(world, node) {
         Some(InstanceLocation::Found(found)) => volume.admits(&node.name, |key| {
             let topology = Topology::ALL.into_iter().find(|topology| topology.keys().contains(&key));
             topology.and_then(|topology| found.instance.topology(topology)).or_else(|| node.label(key))

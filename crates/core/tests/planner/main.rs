@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test")]
 
 mod addresses;
+mod failover;
 mod groups;
 mod mass_loss;
 mod model;

@@ -10,12 +10,12 @@ use jiff::Timestamp;
 use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
     CloudError, ErrorKind, Instance, InstanceLookup, InstanceRef, Inventory, Listing, NodeConventions, Power,
-    Profile, Reason, Scope,
+    PowerReading, Profile, Question, Reason, Scope,
 };
-use kubemoor_core::cluster::{Node, Readiness, Taint, Volumes};
+use kubemoor_core::cluster::{Leftovers, LeftoversAnswer, Node, Readiness, Taint, Volumes};
 use kubemoor_core::keys::Topology;
-use kubemoor_core::nodes::{self, NodePlan};
-use kubemoor_core::{Address, Code, Settings, Uuid, World, keys};
+use kubemoor_core::nodes::{self, LeftoversRequest, NodePlan};
+use kubemoor_core::{Address, Code, FailoverMode, Settings, Uuid, World, keys};
 
 pub const ZONES: [&str; 3] = ["a", "b", "c"];
 
@@ -67,6 +67,8 @@ pub struct Model {
     /// By account ID.
     pub accounts: BTreeMap<&'static str, Account>,
     pub direct_reads: usize,
+    /// What every Node holds. `None` if the role may not list it.
+    pub leftovers: Option<Leftovers>,
 }
 
 fn uuid(n: u8) -> Option<Uuid> {
@@ -137,6 +139,16 @@ impl Account {
         Ok(listing)
     }
 
+    fn read_power(&self, id: &str) -> Result<PowerReading, CloudError> {
+        match self.instances.get(id).filter(|_| self.fault != Some(Fault::Error)) {
+            Some(&Instance { power: Power::Stopped, uuid, .. }) => {
+                Ok(PowerReading::Off { uuid, evidence: "off".into() })
+            }
+            Some(_) => Ok(PowerReading::NotOff("on".into())),
+            None => Err(CloudError::new(ErrorKind::BadAnswer, "500")),
+        }
+    }
+
     fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {
         match (self.fault, self.instances.get(id)) {
             (Some(Fault::Error), _) => Err(CloudError::new(ErrorKind::BadAnswer, "500")),
@@ -154,10 +166,11 @@ impl Model {
     pub fn new(instances: impl IntoIterator<Item = Instance>) -> Self {
         let mut model = Self {
             world: World::default(),
-            settings: Settings::default(),
+            settings: Settings { failover: FailoverMode::Off, ..Settings::default() },
             now: Timestamp::UNIX_EPOCH,
             accounts: BTreeMap::new(),
             direct_reads: 0,
+            leftovers: Some(Leftovers::default()),
         };
         model.world.cluster.volumes = Volumes::Known(BTreeMap::new());
         model.add_account("main", instances);
@@ -226,14 +239,21 @@ impl Model {
             if !plan.seeks_proof {
                 self.world.reads.forget_node(&name);
             }
+            if let Some(request) = plan.leftovers {
+                let answer = self.leftovers.clone().map_or(LeftoversAnswer::Forbidden, |left| {
+                    let own = (request == LeftoversRequest::OfThisNode).then(|| (name.clone(), left));
+                    LeftoversAnswer::Listed(own.into_iter().collect())
+                });
+                self.world.leftovers.record(answer, self.now);
+            }
             for request in plan.reads {
                 let account = &self.accounts[request.account.as_str()];
                 let witness = request.witness.as_ref().map(|witness| account.look_up(&witness.id));
-                self.world.reads.record(
-                    &request,
-                    request.judge(account.look_up(&request.subject.id), witness),
-                    self.now,
-                );
+                let verdict = match request.question {
+                    Question::IsGone => request.judge(account.look_up(&request.subject.id), witness),
+                    Question::IsOff => request.judge_power(account.read_power(&request.subject.id)),
+                };
+                self.world.reads.record(&request, verdict, self.now);
                 self.direct_reads += 1;
             }
         }

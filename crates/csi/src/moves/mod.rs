@@ -28,6 +28,7 @@ pub trait ProgressSink {
     fn waiting(&self, what: &str);
 }
 
+/// It can check any number of jobs, but carries out only one.
 pub struct Mover<'a> {
     api: MoveApi<'a>,
     /// Only a migration needs it.

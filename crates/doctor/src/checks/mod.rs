@@ -8,6 +8,7 @@ mod driver_identity;
 mod driver_parts;
 pub(crate) mod drivers;
 mod firewalls;
+pub(crate) mod hosts;
 pub(crate) mod network;
 mod nodes;
 mod outages;
@@ -33,7 +34,7 @@ use kubemoor_core::{Code, Finding, Severity};
 
 use crate::input::{Asked, DoctorInput};
 use crate::object::counted;
-use crate::plans::{PlannedNode, Plans};
+use crate::plans::{FAILOVER_CODES, PlannedNode, Plans};
 use crate::{Installation, Object, Report};
 
 const ASK_THE_CLOUD: &str = "kubemoor doctor --credentials-from-cluster";
@@ -76,6 +77,7 @@ pub(crate) fn diagnose(input: &DoctorInput, planned: &Plans<'_>, focus: &[Object
     control.fault = control.fault.or(denied).or(published);
     nodes::check(input, planned, &control, &mut report);
     let outages = outages::check(input, &mut report);
+    hosts::check(input, &mut report);
     for (group, _, finding) in input.plan_groups(&planned.nodes) {
         add_planned(input, &mut report, &Object::new("NodeGroup", "", &group.name), finding.as_slice());
     }
@@ -175,7 +177,8 @@ fn add_told(
 ) {
     let is_new_to_doctor = |told: &Finding| {
         planned.is_none_or(|planned| {
-            KNOWN_TO_CONTROLLER_ALONE.contains(&told.code) && planned.iter().all(|own| own.code != told.code)
+            KNOWN_TO_CONTROLLER_ALONE.iter().chain(&FAILOVER_CODES).any(|code| *code == told.code)
+                && planned.iter().all(|own| own.code != told.code)
         })
     };
     for finding in condition.into_iter().flat_map(Condition::findings).filter(is_new_to_doctor) {

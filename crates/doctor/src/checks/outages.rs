@@ -64,15 +64,11 @@ fn not_ready(input: &DoctorInput, node: &Node) -> Option<Finding> {
     )
 }
 
-fn has_taint(node: &Node, key: &str) -> bool {
-    node.taints.iter().any(|taint| taint.key == key)
-}
-
 fn machine(input: &DoctorInput, node: &Node) -> Machine {
     match nodes::identify(&input.world, node).map(|found| found.instance.power) {
         Some(Power::Stopped) => Machine::Off,
         Some(Power::Running) => Machine::Running,
-        None if has_taint(node, keys::SHUTDOWN_TAINT) => Machine::Off,
+        None if node.has_taint(keys::SHUTDOWN_TAINT) => Machine::Off,
         _ => Machine::Unknown,
     }
 }
@@ -89,8 +85,11 @@ impl Machine {
 
 /// The taint is safe only on a machine that is off: a pod that still ran there would share its volume with its successor.
 fn way_out(node: &Node, machine: Machine) -> Fix {
-    if has_taint(node, keys::OUT_OF_SERVICE_TAINT) {
+    if node.is_declared_off() {
         return "kube-controller-manager now takes its pods away; once the machine is back, take off the out-of-service taint".into();
+    }
+    if node.has_taint(keys::OUT_OF_SERVICE_TAINT) {
+        return "kube-controller-manager now takes its pods away, as Kubemoor has taken the Node out of service".into();
     }
     let lead = match machine {
         Machine::Off => "start it; or, to have its pods start elsewhere, run: ",

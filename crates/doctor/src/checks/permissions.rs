@@ -69,11 +69,14 @@ fn needs<'a>(
     clouds: &[&KnownCloud],
 ) -> Vec<Permission<'a>> {
     let serves = clouds.iter().any(|cloud| cloud.has_network) && installation.runs(Controller::Service);
-    // The Go controllers' roles lack this one, and Kubemoor needs it only once a Node's zone has changed.
-    let mut conditions = input.world.cluster.nodes().filter_map(|node| node.condition.as_ref());
-    let holds_labels =
-        installation.is_kubemoor() && conditions.any(|one| one.codes().contains(&Code::VolumesUnreadable));
-    let cluster_wide: [(bool, &str, &[&str]); 7] = [
+    // The Go controllers' roles lack some that Kubemoor needs only once a Node's zone has changed, or its instance is off.
+    let has_reported = |code| {
+        let mut conditions = input.world.cluster.nodes().filter_map(|node| node.condition.as_ref());
+        installation.is_kubemoor() && conditions.any(|one| one.codes().contains(&code))
+    };
+    let (holds_labels, fails_over) =
+        (has_reported(Code::VolumesUnreadable), has_reported(Code::FailoverForbidden));
+    let cluster_wide: [(bool, &str, &[&str]); 9] = [
         (true, "nodes", &["get", "list", "watch", "patch"]),
         (installation.runs(Controller::NodeLifecycle), "nodes", &["delete"]),
         (true, "nodes/status", &["patch"]),
@@ -81,10 +84,13 @@ fn needs<'a>(
         (serves, "services", &["list", "watch"]),
         (serves, "services/status", &["patch"]),
         (holds_labels, "persistentvolumes", &["list", "watch"]),
+        (fails_over, "pods", &["list"]),
+        (fails_over, "volumeattachments", &["list"]),
     ];
     let needed =
         cluster_wide.into_iter().filter(|(is_needed, ..)| *is_needed).flat_map(|(_, resource, verbs)| {
-            verbs.iter().map(move |verb| Permission { verb, group: "", resource, namespace: "", name: "" })
+            let group = if resource == "volumeattachments" { "storage.k8s.io" } else { "" };
+            verbs.iter().map(move |verb| Permission { verb, group, resource, namespace: "", name: "" })
         });
     let on_lease = installation.lease().into_iter().flat_map(|(namespace, name)| {
         let (group, resource) = ("coordination.k8s.io", "leases");

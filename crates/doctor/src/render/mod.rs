@@ -116,7 +116,7 @@ impl Report {
         text_writer.pairs(2, &story.facts);
         text_writer.gap();
         for table in &story.tables {
-            text_writer.table(2, table.columns, &table.rows);
+            text_writer.table_with_commands(2, table, &story.commands);
             text_writer.gap();
         }
         let in_cloud =

@@ -6,6 +6,7 @@ use textwrap::core::display_width;
 use textwrap::{Options, WordSplitter};
 
 use super::Style;
+use crate::report::ReportTable;
 
 pub(super) const PLAIN: Paint = Paint::new();
 pub(super) const BOLD: Paint = Paint::new().bold();
@@ -104,6 +105,12 @@ impl TextWriter {
     pub fn pairs_with_commands(&mut self, indent: usize, pairs: &[(String, String)], commands: &[String]) {
         self.commands = commands.to_vec();
         self.pairs(indent, pairs);
+        self.commands.clear();
+    }
+
+    pub fn table_with_commands(&mut self, indent: usize, table: &ReportTable, commands: &[String]) {
+        self.commands = commands.to_vec();
+        self.table(indent, table.columns, &table.rows);
         self.commands.clear();
     }
 

@@ -1,12 +1,14 @@
 //! `explain`: the detailed report on one object.
 
 mod group;
+mod host;
 mod node;
 mod pod;
 mod service;
 mod storage;
 pub(crate) mod volumes;
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use crate::snapshot::Unread;
@@ -28,6 +30,8 @@ pub enum ExplainKind {
     Volume,
     NodeGroup,
     StatefulSet,
+    /// A hypervisor.
+    Host,
 }
 
 impl FromStr for ExplainKind {
@@ -44,9 +48,10 @@ impl FromStr for ExplainKind {
             "persistentvolume" | "persistentvolumes" | "pv" => Self::Volume,
             "nodegroup" | "nodegroups" => Self::NodeGroup,
             "statefulset" | "statefulsets" | "sts" => Self::StatefulSet,
+            "host" | "hosts" => Self::Host,
             _ => {
                 return Err(format!(
-                    "cannot explain a {text:?}; the kinds are node, nodegroup, service, pod, statefulset, pvc, pv and storageclass"
+                    "cannot explain a {text:?}; the kinds are host, node, nodegroup, service, pod, statefulset, pvc, pv and storageclass"
                 ));
             }
         })
@@ -69,6 +74,7 @@ impl ExplainKind {
             Self::Pod | Self::StatefulSet => {
                 of_storage.contains(&plural) || matches!(plural, "pods" | "events")
             }
+            Self::Host => of_storage.contains(&plural) || plural == "pods",
             Self::Claim | Self::Volume | Self::StorageClass => of_storage.contains(&plural),
         }
     }
@@ -87,6 +93,20 @@ impl DoctorInput {
                     node::tell(self, planned),
                     if self.has_cloud() { changes::of_node(planned) } else { Vec::new() },
                 )
+            }
+            ExplainKind::Host => {
+                let mut by_host = BTreeMap::<_, Vec<_>>::new();
+                for node in self.world.cluster.nodes() {
+                    if let Some(host) = checks::hosts::host_of(self, node) {
+                        by_host.entry(host).or_default().push(node);
+                    }
+                }
+                let all = by_host.into_iter().map(|(host, guests)| (Object::new("Host", "", host), guests));
+                let guests = match snapshot.nodes.unread() {
+                    unread @ Some(_) => wanted.among("nodes", unread, all)?,
+                    None => wanted.among("hosts that Nodes are known to be on", None, all)?,
+                };
+                (host::tell(self, name, &guests), Vec::new())
             }
             ExplainKind::Service => {
                 let service =
@@ -193,7 +213,13 @@ impl ExplainTarget<'_> {
 
 impl Story {
     fn of(object: impl Into<Object>) -> Self {
-        Self { object: object.into(), parts: Vec::new(), facts: Vec::new(), tables: Vec::new() }
+        Self {
+            object: object.into(),
+            parts: Vec::new(),
+            facts: Vec::new(),
+            tables: Vec::new(),
+            commands: Vec::new(),
+        }
     }
 
     fn fact(&mut self, name: &str, value: impl Into<String>) {

@@ -6,10 +6,12 @@ use kubemoor_core::keys::{self, Topology};
 use kubemoor_core::nodes::{self, Identified};
 use kubemoor_core::{Address, abridged};
 
+use crate::checks::hosts::host_of;
 use crate::input::DoctorInput;
 use crate::plans::PlannedNode;
 use crate::report::Story;
 
+const LONGEST_HOST: usize = 32;
 const OTHERS: &str = "not Kubemoor's";
 
 /// The Node as it is and as it should be, with what explains the difference.
@@ -51,11 +53,26 @@ pub(super) fn tell(input: &DoctorInput, PlannedNode { node, plan }: &PlannedNode
         None => story
             .fact("instance", if input.has_cloud() { "none is found" } else { "the cloud was not asked" }),
     }
-    story.table(&["LABEL", "ACTUAL", "WANTED", "SOURCE"], sides.labels());
+    if let Some(host) = host_of(input, node) {
+        story.fact("host", host);
+    }
+    story.table(
+        &["LABEL", "ACTUAL", "WANTED", "SOURCE"],
+        sides.labels().into_iter().map(|row| with_short_host(input, row)),
+    );
     story.table(&["TAINT", "ACTUAL", "WANTED", "SOURCE"], sides.taints());
     story.table(&["ADDRESS", "ACTUAL", "WANTED", "SOURCE"], sides.addresses());
     super::volumes::add_to_node(input, node, &mut story);
     story
+}
+
+/// A host's name may be a hash that would leave no room for the table. The story has it whole above.
+fn with_short_host(input: &DoctorInput, [key, actual, wanted, source]: [String; 4]) -> [String; 4] {
+    let is_host = input.clouds.iter().filter_map(|cloud| cloud.hosts).any(|hosts| hosts.label == key);
+    let short =
+        |value: String| if is_host && value.len() > LONGEST_HOST { format!("{value:.8}…") } else { value };
+    let (actual, wanted) = (short(actual), short(wanted));
+    [key, actual, wanted, source]
 }
 
 fn shown(value: Option<&str>) -> String {
@@ -121,6 +138,8 @@ impl Sides<'_> {
             let source = match &*taint.key {
                 keys::UNINITIALIZED_TAINT => Some("the kubelet, until the Node is initialised".to_owned()),
                 keys::SHUTDOWN_TAINT => Some("the instance's power state".to_owned()),
+                keys::MAINTENANCE_TAINT => Some("the host's maintenance".to_owned()),
+                keys::OUT_OF_SERVICE_TAINT if !self.actual.is_declared_off() => Some("failover".to_owned()),
                 key => self.assigner(&Field::Taint { key: key.to_owned(), effect: taint.effect.clone() }),
             };
             let wanted = if source.is_some() { self.wanted(wanted) } else { String::new() };

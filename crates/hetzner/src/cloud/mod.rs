@@ -12,7 +12,7 @@ use std::time::Duration;
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
-    CloudError, Demand, ErrorKind, Instance, InstanceLookup, Listing, Profile, Reason, Scope,
+    CloudError, Demand, ErrorKind, Instance, InstanceLookup, Listing, PowerReading, Profile, Reason, Scope,
 };
 use kubemoor_provider::{
     Account, BalancerWriter, Balancers, RouteWriter, Router, WritableAccount, async_trait,
@@ -96,6 +96,17 @@ impl Account for Project {
         }
         let scope = Scope::Anonymous { prefix: "hcloud/project-of-".to_owned() };
         Ok(Listing { gaps, ..Listing::new(scope, instances) })
+    }
+
+    async fn read_power(&self, id: &str) -> Result<PowerReading, CloudError> {
+        let server = self.api.server_state(id).await?;
+        Ok(if server.status != "off" {
+            PowerReading::NotOff(format!("its status is {:?}", server.status))
+        } else if server.locked {
+            PowerReading::NotOff("it is off, but locked".to_owned())
+        } else {
+            PowerReading::Off { uuid: None, evidence: "its status is off, and it is not locked".to_owned() }
+        })
     }
 
     async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {

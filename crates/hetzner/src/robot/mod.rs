@@ -12,7 +12,7 @@ use std::time::Duration;
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
-    Attention, CloudError, Demand, Instance, InstanceLookup, Listing, Power, Profile, Scope,
+    Attention, CloudError, Demand, Instance, InstanceLookup, Listing, Power, PowerReading, Profile, Scope,
 };
 use kubemoor_core::{Code, Finding};
 use kubemoor_provider::{Account, StateStore, WritableAccount, async_trait};
@@ -129,6 +129,16 @@ impl Account for Robot {
         let mut listing = Listing { gaps, age, ..Listing::new(scope, instances) };
         self.add_power(&mut cache, demand, &mut listing).await;
         Ok(listing)
+    }
+
+    async fn read_power(&self, id: &str) -> Result<PowerReading, CloudError> {
+        Ok(match self.api.power(id).await? {
+            Some(Power::Stopped) => {
+                PowerReading::Off { uuid: None, evidence: "Robot says shut off".to_owned() }
+            }
+            Some(_) => PowerReading::NotOff("Robot no longer says that it is shut off".to_owned()),
+            None => PowerReading::NotOff("Robot's rate limit allows no read just now".to_owned()),
+        })
     }
 
     async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {

@@ -7,7 +7,7 @@ use clap::{ArgAction, Args};
 use ipnet::IpNet;
 use kubemoor_cluster::{ConnectOptions, ElectionOptions, RateLimit};
 use kubemoor_core::controllers::{Controller, Controllers};
-use kubemoor_core::{Settings, TopologyMode, label};
+use kubemoor_core::{FailoverMode, Settings, TopologyMode, label};
 use kubemoor_support::config::{parse_bool, parse_duration, parse_network, split_list};
 
 use crate::clouds::{CloudKind, Setup};
@@ -49,10 +49,13 @@ pub struct PlanningArgs {
         help_heading = "Nodes"
     )]
     pub controllers: Controllers,
+    /// Whether a Node gets the out-of-service taint once its instance is proved off or gone
+    #[arg(long, value_name = "off|taint", default_value = "taint", help_heading = "Nodes")]
+    failover: FailoverMode,
     /// Whether region, zone and instance type labels follow the instance, or are only filled in
     #[arg(long, value_name = "follow|fill", default_value = "follow", help_heading = "Nodes")]
     topology_labels: TopologyMode,
-    /// Give labels, but never taints, to k3s:// and rke2:// Nodes that match by system UUID
+    /// Give labels, but never taints, to k3s://, rke2:// and talos:// Nodes that match by system UUID
     #[arg(
         long,
         value_name = "BOOL",
@@ -225,6 +228,7 @@ impl PlanningArgs {
         Settings {
             describe_nodes: self.controllers.includes(Controller::Node),
             node_lifecycle: self.controllers.includes(Controller::NodeLifecycle),
+            failover: self.failover,
             topology: self.topology_labels,
             label_foreign_nodes: self.label_foreign_nodes,
             kops_labels: self.kops_labels,

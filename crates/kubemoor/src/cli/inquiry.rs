@@ -56,7 +56,7 @@ pub struct InquiryArgs {
 
 #[derive(Args)]
 pub struct ExplainArgs {
-    /// A Finding's code, or KIND/NAME for a node, nodegroup, service, pod, statefulset, pvc, pv or storageclass
+    /// A Finding's code, or KIND/NAME for a host, node, nodegroup, service, pod, statefulset, pvc, pv or storageclass
     #[arg(value_name = "CODE|KIND/NAME")]
     topic: String,
     /// The name, if it does not follow the kind after a slash

@@ -35,11 +35,12 @@ async fn foreign_nodes_are_never_written_to_and_a_k3s_one_gets_an_event() {
 
 #[tokio::test]
 async fn label_foreign_nodes_gives_labels_by_uuid_and_nothing_else() {
-    let (k8s, sim) = (start_cluster().await, sim([101]).await);
+    let (k8s, sim) = (start_cluster().await, sim([101, 102]).await);
     sim.edit(|pve| pve.vms.insert(100, vm(100).stopped()));
     edit_vm(&sim, 101, |vm| vm.hardware.smbios.uuid = None);
     k8s.add(bare_node(100).provider_id("k3s://vm-100").label(TYPE, "k3s").ready(Ready::Unknown)).await;
     k8s.add(bare_node(101).provider_id("rke2://vm-101")).await;
+    k8s.add(bare_node(102).provider_id("talos://nocloud/192.0.2.102")).await;
     let before = k8s.node("vm-100").await;
     let kubemoor = k8s.launch("proxmox", &sim.cloud_config()).arg("--label-foreign-nodes").start();
 
@@ -47,6 +48,7 @@ async fn label_foreign_nodes_gives_labels_by_uuid_and_nothing_else() {
     assert_eq!(node.topology(), ["lab", "pve-1", "4VCPU-8GB"]);
     assert_eq!((node.taints, node.addresses, node.reason), (before.taints, before.addresses, before.reason));
     k8s.event("vm-101", "InstanceNotFound").await;
+    assert_eq!(k8s.labelled("vm-102", ZONE, "pve-1").await.reason, "");
 
     sim.edit(|pve| pve.destroy_vm(100));
     kubemoor.periods(10).await;

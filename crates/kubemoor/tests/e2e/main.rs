@@ -9,6 +9,7 @@ mod csi_guest;
 mod csi_node;
 mod doctor;
 mod election;
+mod failover;
 mod foreign;
 mod groups;
 mod harness;

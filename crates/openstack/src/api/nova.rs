@@ -28,6 +28,9 @@ pub struct NovaServer {
     pub flavor: Flavor,
     #[serde(default, rename = "OS-EXT-AZ:availability_zone")]
     pub zone: Option<String>,
+    /// A hash of the host and the project. It is empty while the server is on no host.
+    #[serde(default, rename = "hostId", deserialize_with = "or_default")]
+    pub host_id: String,
     #[serde(default, rename = "accessIPv4", deserialize_with = "scalar")]
     pub access_ipv4: Option<IpAddr>,
     #[serde(default, rename = "accessIPv6", deserialize_with = "scalar")]
@@ -39,6 +42,17 @@ pub struct NovaServer {
     /// Each with its network's name.
     #[serde(default, deserialize_with = "flattened")]
     pub addresses: Vec<(String, ServerAddress)>,
+}
+
+/// What a server's compute host last recorded. Its `status` says less: it stays `SHUTOFF` while the server starts.
+#[derive(Deserialize)]
+pub struct ServerState {
+    #[serde(rename = "OS-EXT-STS:vm_state")]
+    pub vm_state: String,
+    #[serde(rename = "OS-EXT-STS:power_state")]
+    pub power_state: u8,
+    #[serde(rename = "OS-EXT-STS:task_state")]
+    pub task_state: Option<String>,
 }
 
 /// Flattens the addresses into one list. A map for each server would take half of a listing's memory.
@@ -105,6 +119,14 @@ impl OpenStackApi {
             return Ok(None);
         }
         body::<OneServer>(&answer).map(|one| Some(one.server))
+    }
+
+    pub async fn server_state(&self, id: &str) -> Result<ServerState, CloudError> {
+        #[derive(Deserialize)]
+        struct One {
+            server: ServerState,
+        }
+        body(&self.get(call("get_server", &["servers", id])).await?).map(|One { server }| server)
     }
 
     /// Reads with the base microversion, as newer ones do not show a server's flavor ID.

@@ -36,6 +36,8 @@ pub struct Resource {
     /// Left out unless the caller has `Pool.Audit`.
     #[serde(default, deserialize_with = "scalar")]
     pub pool: Option<String>,
+    #[serde(default, deserialize_with = "scalar")]
+    pub hastate: Option<String>,
     /// This field and those below are for storages. A storage has one entry for each host that it is enabled on.
     #[serde(default, deserialize_with = "scalar")]
     pub storage: Option<String>,

@@ -43,6 +43,21 @@ struct LiveStatus {
     qemu_version: Option<IgnoredAny>,
 }
 
+/// What the VM's own host says of its power.
+#[derive(Deserialize)]
+pub struct PowerStatus {
+    pub status: String,
+    pub lock: Option<String>,
+    pub ha: HaStatus,
+}
+
+#[derive(Deserialize)]
+pub struct HaStatus {
+    #[serde(default, deserialize_with = "scalar")]
+    pub managed: Option<u8>,
+    pub state: Option<String>,
+}
+
 /// The host and VMID, which together address a VM in the API.
 #[derive(Clone, Copy, Debug)]
 pub struct VmAddress<'a> {
@@ -56,6 +71,11 @@ impl ProxmoxApi {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "status", "current"];
         let status: LiveStatus = data(&self.session.get("vm_status", &path, &[]).await?)?;
         Ok(status.qemu_version.map(|_| status.blockstat.into_keys().collect()))
+    }
+
+    pub async fn power_status(&self, host: &str, vmid: u32) -> Result<PowerStatus, CloudError> {
+        let path = ["nodes", host, "qemu", &vmid.to_string(), "status", "current"];
+        data(&self.session.get("vm_status", &path, &[]).await?)
     }
 
     pub async fn vm_settings(&self, host: &str, vmid: u32) -> Result<Vec<Setting>, CloudError> {

@@ -39,6 +39,7 @@ impl Describer<'_> {
             id: vmid.to_string(),
             name: vm.listed.name.clone().or_else(|| config?.name.clone()).unwrap_or_default(),
             power: if vm.is_host_down { Power::Unknown } else { vm.listed.power() },
+            is_host_in_maintenance: vm.is_host_in_maintenance,
             traits: Traits {
                 tags: vm.listed.tags().map(str::to_owned).collect(),
                 pool: vm.listed.pool.clone(),

@@ -39,6 +39,7 @@ pub(crate) struct Collector {
 struct Vm {
     listed: Resource,
     is_host_down: bool,
+    is_host_in_maintenance: bool,
     config: Option<Cached<VmConfig>>,
     config_error: Option<CloudError>,
     agent: Option<Cached<Result<Vec<GuestIp>, CloudError>>>,
@@ -104,13 +105,19 @@ impl Collector {
         let mut previous = std::mem::take(&mut self.vms);
         let offline: BTreeSet<_> =
             hosts.iter().filter(|host| host.status == "offline").map(|host| &host.host).collect();
+        let in_maintenance = hosts.iter().filter(|host| host.hastate.as_deref() == Some("maintenance"));
+        let in_maintenance: BTreeSet<_> = in_maintenance.map(|host| &host.host).collect();
         for listed in resources.into_iter().filter(Resource::is_vm) {
             let Some(vmid) = listed.vmid else { continue };
             let kept =
                 previous.remove(&vmid).filter(|vm| !schedule::may_be_another_machine(&vm.listed, &listed));
             // The VMs of a dead host go on being listed as running for five minutes.
             let is_host_down = offline.contains(&listed.host);
-            self.vms.insert(vmid, Vm { listed, is_host_down, ..kept.unwrap_or_default() });
+            let is_host_in_maintenance = in_maintenance.contains(&listed.host);
+            self.vms.insert(
+                vmid,
+                Vm { listed, is_host_down, is_host_in_maintenance, ..kept.unwrap_or_default() },
+            );
         }
     }
 

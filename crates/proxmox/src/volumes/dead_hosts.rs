@@ -1,12 +1,14 @@
 //! Disks in VMs whose host is down.
 //!
 //! Proxmox cannot tell a host that is cut off from one that is powered off. So such a disk may go to another VM only
-//! after the operator declares the Node off, with the out-of-service taint. The entry in the old VM's config is then
+//! after the operator declares the Node off, with the out-of-service taint. Kubemoor's own taint does not count, as it
+//! says only that the VM was off at one time. The entry in the old VM's config is then
 //! *stale*, and is removed once that VM can be reached.
 
 use std::collections::BTreeSet;
 
 use kubemoor_core::cluster::{Node, Readiness};
+use kubemoor_core::keys::OUT_OF_SERVICE_TAINT;
 use kubemoor_core::shell_word;
 use tokio::time::Instant;
 
@@ -18,18 +20,12 @@ use super::{
     VolumeError,
 };
 
-const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
-
-pub(super) fn is_declared_off(node: &Node) -> bool {
-    node.taints.iter().any(|taint| taint.key == OUT_OF_SERVICE)
-}
-
 /// The error for a VM on an offline host that may still be running. `node` is the Node that it may belong to.
 pub(super) fn not_proved_off(vm: &CachedVm, node: Option<&Node>) -> VolumeError {
     let otherwise = match node {
         Some(node) => {
             format!(
-                "run: kubectl taint node {} {OUT_OF_SERVICE}=nodeshutdown:NoExecute",
+                "run: kubectl taint node {} {OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute --overwrite",
                 shell_word(&node.name)
             )
         }
@@ -71,7 +67,7 @@ pub(super) async fn prove_harmless(
             continue;
         }
         let candidates = nodes_that_may_be(vm, recorded, &nodes, matcher);
-        match (candidates.iter().find(|node| !is_declared_off(node)), candidates.first()) {
+        match (candidates.iter().find(|node| !node.is_declared_off()), candidates.first()) {
             (Some(node), _) => return Err(not_proved_off(vm, Some(node))),
             (None, Some(node)) => stale.push(AttachmentRecord::stale(vm.vmid, &node.name)),
             (None, None) if had_it(vm) => return Err(not_proved_off(vm, None)),

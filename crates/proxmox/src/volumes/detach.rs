@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::dead_hosts::{is_declared_off, not_proved_off};
+use super::dead_hosts::not_proved_off;
 use super::identity::Matcher;
 use super::layout::StorageLayout;
 use super::replication::holder_of;
@@ -87,7 +87,9 @@ impl Region {
             remaining.retain(|attachment| attachment.vmid != vm.vmid);
             if !vm.is_host_down {
                 self.unplug(vm, handle, began).await.map_err(|error| error.during(vm))?;
-            } else if attachments.is_stale(vm.vmid) || from.node.as_ref().is_some_and(is_declared_off) {
+            } else if attachments.is_stale(vm.vmid)
+                || from.node.as_ref().is_some_and(|node| node.is_declared_off())
+            {
                 remaining.push(AttachmentRecord::stale(vm.vmid, &from.name));
             } else {
                 return Err(not_proved_off(vm, from.node.as_ref()));

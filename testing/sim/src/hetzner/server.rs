@@ -24,6 +24,8 @@ pub struct Server {
     pub ipv6: Option<String>,
     /// The private networks that it is attached to.
     pub private_nets: Vec<PrivateNet>,
+    /// Whether Hetzner has locked it.
+    pub locked: bool,
     /// Its labels.
     pub labels: BTreeMap<String, String>,
     /// When it was made.
@@ -54,6 +56,7 @@ impl Server {
             ipv4: None,
             ipv6: None,
             private_nets: Vec::new(),
+            locked: false,
             labels: BTreeMap::new(),
             created: Timestamp::now(),
         }

@@ -17,6 +17,8 @@ pub struct Server {
     pub project_id: String,
     /// `ACTIVE`, `SHUTOFF`, `PAUSED`, `SUSPENDED`, `SHELVED_OFFLOADED`, `BUILD`, `ERROR` and so on.
     pub status: String,
+    /// What Nova is doing to it, such as `powering-on`.
+    pub task_state: Option<String>,
     /// Its availability zone, which may be empty.
     pub zone: String,
     /// Its own copy of its flavor, which outlives the original.
@@ -33,6 +35,8 @@ pub struct Server {
     pub metadata: BTreeMap<String, String>,
     /// Its tags, shown from microversion 2.26.
     pub tags: Vec<String>,
+    /// Its compute host in that zone; `compute-1`. A member sees only a hash of it.
+    pub host: String,
     /// The cell that holds it; `cell1`.
     pub cell: String,
     /// When it was made. Lists begin with the newest.
@@ -67,7 +71,9 @@ impl Server {
             access_ipv6: String::new(),
             metadata: BTreeMap::new(),
             tags: Vec::new(),
+            host: "compute-1".into(),
             cell: "cell1".into(),
+            task_state: None,
             created: Timestamp::now(),
         }
     }

@@ -181,6 +181,8 @@ pub struct Host {
     pub state: HostState,
     /// When false, its `pve-cluster` service is down, and every call that reaches it fails.
     pub has_cluster_file_system: bool,
+    /// What the HA manager makes of it, such as `online` or `maintenance`. None if HA is not in use.
+    pub ha_state: Option<String>,
 }
 
 /// How a host is doing.
@@ -209,7 +211,13 @@ impl HostState {
 impl Host {
     /// An online host with 64 CPUs.
     pub fn new(ip: &str) -> Self {
-        Self { ip: ip.into(), cpus: 64, state: HostState::Online, has_cluster_file_system: true }
+        Self {
+            ip: ip.into(),
+            cpus: 64,
+            state: HostState::Online,
+            has_cluster_file_system: true,
+            ha_state: None,
+        }
     }
 
     pub(super) fn is_online(&self) -> bool {

@@ -55,11 +55,25 @@ pub(crate) struct PrivateNet {
     pub alias_ips: Vec<String>,
 }
 
+#[derive(Deserialize)]
+pub(crate) struct ServerState {
+    pub status: String,
+    pub locked: bool,
+}
+
 impl HcloudApi {
     pub async fn servers(&self) -> Result<ListedPages<HcloudServer>, CloudError> {
         let listed = self.list("list_servers", "servers", None).await?;
         self.server_pages.store(listed.pages, Ordering::Relaxed);
         Ok(listed)
+    }
+
+    pub async fn server_state(&self, id: &str) -> Result<ServerState, CloudError> {
+        #[derive(Deserialize)]
+        struct One {
+            server: ServerState,
+        }
+        body(&self.get("get_server", &["servers", id], &[]).await?).map(|One { server }| server)
     }
 
     pub async fn has_server(&self, id: &str) -> Result<bool, CloudError> {

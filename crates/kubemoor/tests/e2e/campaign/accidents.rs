@@ -12,9 +12,8 @@ use super::model::{Subject, node_name};
 use super::run::Run;
 use super::script::Accident;
 use super::sidecars::{Sidecars, vmid, volume_number};
-use crate::harness::PATIENCE;
+use crate::harness::{OUT_OF_SERVICE, PATIENCE};
 
-const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// Every VM is on the first, as are the local volumes. One goes to the second to fail there.
 const HOSTS: [&str; 2] = ["pve-1", "pve-2"];
 

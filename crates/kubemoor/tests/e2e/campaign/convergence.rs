@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::clouds::{Forwarding, Holding};
 use super::model::{Health, SPOILT_SERVICE, Wish, node_name, pod_cidr, service_name};
 use super::run::{FOREIGN, Run, group_key};
-use super::safety::{Look, difference};
+use super::safety::{FAILOVER_TAINT, Look, difference};
 use super::script::Vendor;
 use super::{TICK, TICKS_PER_PERIOD};
 use crate::harness::{PATIENCE, SHUTDOWN, SeenService, ZONE};
@@ -127,9 +127,17 @@ impl Run<'_> {
                 .iter()
                 .cloned()
                 .chain((machine.health == Health::Stopped).then(|| format!("{SHUTDOWN}=")));
-            let taints: Vec<_> = taints.map(|taint| taint + ":NoSchedule").collect();
+            let mut taints: Vec<_> = taints.map(|taint| taint + ":NoSchedule").collect();
+            // A Node whose instance was started again keeps the taint for as long as it is silent.
+            let has_kept_taint = node.whole_taints.iter().any(|taint| taint == FAILOVER_TAINT);
+            let reason = match machine.health {
+                Health::Ready => "Synced",
+                Health::NotReady if !has_kept_taint => "FailoverWithheld",
+                Health::NotReady | Health::Stopped => "NodeOutOfService",
+            };
+            taints.extend((reason == "NodeOutOfService").then(|| FAILOVER_TAINT.to_owned()));
             let network = if self.vendor == Vendor::Proxmox { "" } else { "False RouteCreated" };
-            let is_right = node.is_synced
+            let is_right = node.reason == reason
                 && node.provider_id == self.cloud.provider_id(n)
                 && node.label(ZONE).is_some()
                 && node.network_unavailable == network

@@ -53,6 +53,7 @@ pub enum Wish {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
+    pub has_been_stopped: bool,
     pub health: Health,
     pub is_tagged: bool,
 }
@@ -122,10 +123,15 @@ impl Model {
     pub fn apply(&mut self, churn: Churn) {
         match churn {
             Churn::Join(n) => {
-                self.nodes.insert(n, Machine { health: Health::Ready, is_tagged: false });
+                self.nodes
+                    .insert(n, Machine { health: Health::Ready, is_tagged: false, has_been_stopped: false });
                 self.next_node = n + 1;
             }
-            Churn::SetHealth(n, health) => self.nodes.get_mut(&n).unwrap().health = health,
+            Churn::SetHealth(n, health) => {
+                let machine = self.nodes.get_mut(&n).unwrap();
+                machine.health = health;
+                machine.has_been_stopped |= health == Health::Stopped;
+            }
             Churn::Retag(n, is_tagged) => self.nodes.get_mut(&n).unwrap().is_tagged = is_tagged,
             Churn::DestroyInstance(n) | Churn::RemoveNode(n) => {
                 self.nodes.remove(&n);

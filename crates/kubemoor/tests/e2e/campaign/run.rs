@@ -20,7 +20,7 @@ use super::troubles::{self, Begun};
 use super::{PERIOD, TICK};
 use crate::csi::register;
 use crate::groups::with_groups;
-use crate::harness::PATIENCE;
+use crate::harness::{PATIENCE, with_failover};
 
 /// The name of a Node and of a Service that are another controller's.
 pub const FOREIGN: &str = "foreign";
@@ -52,7 +52,7 @@ impl<'s> Run<'s> {
         let cloud = clouds::start(script.vendor).await;
         environment.await_api_service().await;
         let (access, k8s) = (cloud.access(), &environment.k8s);
-        k8s.control_plane.set_rules(&k8s.user, with_groups(access.rules.clone())).await?;
+        k8s.control_plane.set_rules(&k8s.user, with_failover(with_groups(access.rules.clone()))).await?;
         let node = NodeBuilder::new(FOREIGN).provider_id("metal://1").ready(Ready::Unknown);
         k8s.add(node.label("node.kubernetes.io/exclude-from-external-load-balancers", "true")).await;
         k8s.services().add(FOREIGN, json!({}), json!({ "loadBalancerClass": "example.com/other" })).await;

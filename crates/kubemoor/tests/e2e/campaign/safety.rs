@@ -18,6 +18,9 @@ const GROWTH_KIB: u64 = 5 << 10;
 /// How every service account's token begins.
 const KUBERNETES_TOKEN: &str = "eyJhbGci";
 
+/// The operator's taint has no value here, so this one is Kubemoor's.
+pub const FAILOVER_TAINT: &str = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute";
+
 /// The cluster at one moment.
 pub struct Look {
     pub nodes: BTreeMap<String, Seen>,
@@ -53,8 +56,11 @@ impl Run<'_> {
     /// A deletion or a foreign change lasts, so it shows however late this is called.
     pub async fn check_safety(&mut self) -> Result<Look> {
         let look = self.look().await?;
-        for name in self.model.nodes.keys().copied().map(node_name) {
-            ensure!(look.nodes.contains_key(&name), "Node {name} was deleted, though its instance lives");
+        for (&n, machine) in &self.model.nodes {
+            let node = look.nodes.get(&node_name(n));
+            let node = node.with_context(|| format!("Node {n} was deleted, though its instance lives"))?;
+            let is_tainted = node.whole_taints.iter().any(|taint| taint == FAILOVER_TAINT);
+            ensure!(!is_tainted || machine.has_been_stopped, "Node {n} failed over, though it never stopped");
         }
         let foreign = self.foreign(&look);
         ensure!(

@@ -7,9 +7,7 @@ use kubemoor_testbed::eventually;
 use serde_json::json;
 
 use super::*;
-use crate::harness::PATIENCE;
-
-const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+use crate::harness::{OUT_OF_SERVICE, PATIENCE};
 
 impl Fixture {
     fn set_host(&self, state: HostState) {
@@ -70,6 +68,27 @@ async fn the_disk_moves_on_only_on_the_operator_s_word_and_leaves_the_old_vm_whe
     eventually("the stale entry to go", PATIENCE, is_removed).await;
     fixture.sim.edit(|pve| pve.vm(103).reboot());
     assert_eq!(fixture.guests(&volume), [101]);
+}
+
+#[tokio::test]
+async fn kubemoor_s_own_taint_is_not_the_operator_s_word_until_the_printed_command_replaces_it() {
+    let fixture = Fixture::start().await;
+    let volume = fixture.provision("data", "storage=ceph").await;
+    fixture.publish(&volume, "vm-103").await.unwrap();
+    let since = "2026-01-01T00:00:00Z";
+    let taint =
+        json!({ "key": OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute", "timeAdded": since });
+    let marks = json!({ "kubemoor.dev/managed": json!({ "outOfService": since }).to_string() });
+    fixture
+        .k8s
+        .edit("vm-103", json!({ "metadata": { "annotations": marks }, "spec": { "taints": [taint] } }))
+        .await;
+    fixture.set_host(HostState::offline());
+
+    let refusal = fixture.unpublish(&volume, "vm-103").await.unwrap_err();
+    let command = format!("taint node vm-103 {OUT_OF_SERVICE}=nodeshutdown:NoExecute --overwrite");
+    fixture.k8s.follow_in(refusal.message(), &command).await;
+    fixture.unpublish(&volume, "vm-103").await.unwrap();
 }
 
 #[tokio::test]

@@ -168,6 +168,19 @@ async fn a_migration_goes_on_after_a_kill_at_any_step_and_the_source_goes_last()
 }
 
 #[tokio::test]
+async fn several_claims_are_all_checked_and_then_migrate_in_turn() {
+    let stage = Stage::start().await;
+    for name in ["a", "b"] {
+        stage.claim(name, "Delete").await;
+    }
+    stage.fails("migrate a b typo pve-2", "claim typo").await;
+    assert_eq!(stage.state().await, ["a, a: a pve-1 Delete", "b, b: b pve-1 Delete"]);
+    let ran = stage.run("migrate a b pve-2").await;
+    assert!(ran.code == 0 && ran.err.matches("pvesm free").count() == 2, "{ran:#?}");
+    assert_eq!(stage.state().await, ["a, a: a pve-2 Delete", "b, b: b pve-2 Delete"]);
+}
+
+#[tokio::test]
 async fn a_token_migrates_a_volume_and_again_from_where_that_left_it() {
     let stage = Stage::start().await;
     let fixture = &stage.fixture;

@@ -120,10 +120,18 @@ pub async fn register(k8s: &TestCluster, node_id: &str) {
 
 /// Kubernetes' own controllers that bind, protect and attach volumes.
 pub fn volume_controllers(k8s: &TestCluster) -> Process {
+    volume_controllers_and(k8s, &[])
+}
+
+pub fn volume_controllers_and(k8s: &TestCluster, more: &[&str]) -> Process {
+    let controllers =
+        [&["persistentvolume-binder", "attachdetach", "pvc-protection", "pv-protection"], more].concat();
     let program = Program::new(tools::locate(Tool::ControllerManager).unwrap())
         .flag("--kubeconfig", k8s.control_plane.kubeconfig())
         .flag("--flex-volume-plugin-dir", k8s.control_plane.dir().path().join("flex"))
-        .arg("--controllers=persistentvolume-binder,attachdetach,pvc-protection,pv-protection")
+        .flag("--controllers", controllers.join(","))
+        // A Node from a fixture sends no heartbeat.
+        .args(["--node-monitor-grace-period=1h", "--node-startup-grace-period=1h"])
         .args(["--leader-elect=false", "--secure-port=0", "--pvclaimbinder-sync-period=1s"]);
     program.spawn(k8s.control_plane.dir().path().join("kube-controller-manager.log")).unwrap()
 }

@@ -4,10 +4,8 @@ use kubemoor_testbed::fixtures::Ready;
 use kubemoor_testbed::rbac;
 
 use super::*;
-use crate::harness::{TestCluster, ZONE, with_volumes};
+use crate::harness::{SHUTDOWN, TestCluster, ZONE, with_failover, with_volumes};
 use crate::proxmox::{self, bare_node, edit_vm, in_service, joining, sim, uuid, vm};
-
-const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
 fn database(node: &str) -> Value {
     let owner =
@@ -104,4 +102,48 @@ async fn under_the_go_role_a_zone_that_is_held_back_is_blamed_on_the_missing_per
     k8s.labelled("vm-100", ZONE, "pve-2").await;
     k8s.synced("vm-100").await;
     ask.assert_healthy().await;
+}
+
+#[tokio::test]
+async fn under_the_go_role_a_failover_waits_for_the_permissions_that_doctor_prints() {
+    let (k8s, pve) = (proxmox::start_cluster().await, sim([100]).await);
+    let args = ["run", "--cloud-provider=proxmox"];
+    let spec = json!({"serviceAccountName": "ccm", "containers": [{"name": "a", "image": "example/kubemoor", "args": args}]});
+    k8s.create(granted(rbac::proxmox_ccm()).into_iter().chain([workload("Deployment", "ccm", &spec)])).await;
+    k8s.set_status("kube-system", "deployment/ccm", json!({"replicas": 1, "readyReplicas": 1})).await;
+    k8s.add(joining(100).ready(Ready::Unknown)).await;
+    let _kubemoor = proxmox::run(&k8s, &pve, "");
+    k8s.synced("vm-100").await;
+    pve.edit(|pve| pve.vms.insert(100, vm(100).stopped()));
+    k8s.finding("vm-100", "FailoverForbidden", &["list pods and volumeattachments"]).await;
+    assert_eq!(k8s.node("vm-100").await.taints, [SHUTDOWN]);
+
+    let ask = Ask::by(&live::reader(&k8s).await).proxmox(&pve);
+    assert_eq!(ask.findings().await, ["[PermissionMissing] ccm", "[FailoverForbidden] vm-100"]);
+    let missing = ask.finding("PermissionMissing", &["list on pods", "list on volumeattachments"]).await;
+    for command in 0..2 {
+        k8s.follow(&missing, command).await;
+    }
+    ask.assert_cleared("PermissionMissing").await;
+    k8s.control_plane.set_rules(&k8s.user, with_failover(rbac::proxmox_ccm())).await.unwrap();
+    k8s.out_of_service("vm-100").await;
+    assert_eq!(ask.findings().await, ["[NodeOutOfService] vm-100"]);
+}
+
+#[tokio::test]
+async fn a_host_with_most_of_the_control_plane_is_named_until_one_has_migrated() {
+    let pve = sim([100, 101, 102]).await;
+    edit_vm(&pve, 102, |vm| vm.host = "pve-3".into());
+    let ask = |hosts: [&str; 3]| {
+        let member = |(vmid, host)| {
+            node(
+                placed(go_node(vmid), ["lab", host, "4VCPU-8GB"])
+                    .label("node-role.kubernetes.io/control-plane", ""),
+            )
+        };
+        Ask::dump((100..).zip(hosts).map(member)).proxmox(&pve)
+    };
+    ask(["pve-1", "pve-1", "pve-3"]).finding("ControlPlaneOnOneHost", &["host pve-1 runs 2 of the 3"]).await;
+    edit_vm(&pve, 101, |vm| vm.host = "pve-2".into());
+    ask(["pve-1", "pve-2", "pve-3"]).assert_cleared("ControlPlaneOnOneHost").await;
 }

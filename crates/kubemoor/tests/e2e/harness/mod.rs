@@ -31,6 +31,7 @@ pub const REGION: &str = "topology.kubernetes.io/region";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const TYPE: &str = "node.kubernetes.io/instance-type";
 pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 pub struct TestCluster {
     pub control_plane: ControlPlane,
@@ -42,6 +43,13 @@ pub struct TestCluster {
 /// A role with what following labels needs beyond it.
 pub fn with_volumes(mut rules: Vec<PolicyRule>) -> Vec<PolicyRule> {
     rules.push(rbac::rule("", "persistentvolumes", &["list", "watch"]));
+    rules
+}
+
+/// A role with what a failover needs beyond it.
+pub fn with_failover(mut rules: Vec<PolicyRule>) -> Vec<PolicyRule> {
+    rules.push(rbac::rule("", "pods", &["list"]));
+    rules.push(rbac::rule("storage.k8s.io", "volumeattachments", &["list"]));
     rules
 }
 
@@ -135,6 +143,20 @@ impl TestCluster {
         assert!(node.message.contains("Fix: "), "{node:#?}");
         self.event(name, code).await;
         node
+    }
+
+    /// Waits for a Finding that names the missing proof, and sees that no taint follows.
+    pub async fn withheld(&self, kubemoor: &Controller, name: &str, cause: &str) {
+        self.until(name, cause, |node| {
+            node.message.contains("nothing proves") && node.message.contains(cause)
+        })
+        .await;
+        kubemoor.periods(4).await;
+        assert!(!self.node(name).await.has_taint(OUT_OF_SERVICE), "{cause}");
+    }
+
+    pub async fn out_of_service(&self, name: &str) -> Seen {
+        self.until(name, "the out-of-service taint", |node| node.has_taint(OUT_OF_SERVICE)).await
     }
 
     pub async fn gone(&self, name: &str) {

@@ -3,7 +3,7 @@ use kubemoor_sim::hetzner::{NETWORK_ID, NETWORK_NAME, Network, Project, Server, 
 use kubemoor_testbed::fixtures::Ready;
 
 use super::*;
-use crate::harness::{SHUTDOWN, TYPE};
+use crate::harness::{SHUTDOWN, TYPE, with_failover};
 
 fn web() -> Server {
     Server::new("web")
@@ -149,6 +149,27 @@ async fn another_project_s_token_deletes_nothing_and_a_new_token_for_this_one_do
     k8s.write("token", "rotated");
     k8s.gone("node-2").await;
     k8s.synced("node-3").await;
+}
+
+#[tokio::test]
+async fn a_node_fails_over_once_its_server_is_off_and_not_locked() {
+    let (k8s, sim) = start(1).await;
+    k8s.control_plane.set_rules(&k8s.user, with_failover(rbac::hcloud_ccm())).await.unwrap();
+    k8s.add(joining("node-1").ready(Ready::Unknown)).await;
+    let kubemoor = launch(&k8s, &sim).start();
+    let set = |status: &str, locked| {
+        sim.edit(|hetzner| {
+            let server = hetzner.project().servers.get_mut(&1001).unwrap();
+            (server.status, server.locked) = (status.into(), locked);
+        })
+    };
+    k8s.withheld(&kubemoor, "node-1", "it runs").await;
+    set("stopping", false);
+    k8s.withheld(&kubemoor, "node-1", "neither running nor off").await;
+    set("off", true);
+    k8s.withheld(&kubemoor, "node-1", "it is off, but locked").await;
+    set("off", false);
+    k8s.out_of_service("node-1").await;
 }
 
 #[tokio::test]

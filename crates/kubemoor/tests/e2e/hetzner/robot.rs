@@ -2,7 +2,7 @@ use kubemoor_sim::hetzner::{ROBOT_PASSWORD, RobotServer};
 use kubemoor_testbed::fixtures::Ready;
 
 use super::*;
-use crate::harness::SHUTDOWN;
+use crate::harness::{SHUTDOWN, with_failover};
 
 fn with_robot(k8s: &TestCluster, sim: &HetznerSim) -> Launch {
     sim.robot_env().into_iter().fold(launch(k8s, sim), |launch, (name, value)| launch.env(name, value))
@@ -60,8 +60,9 @@ async fn a_node_ip_of_another_family_is_explained() {
 }
 
 #[tokio::test]
-async fn a_cancelled_server_s_node_goes_and_a_renamed_one_s_stays() {
+async fn a_cancelled_server_s_node_goes_and_a_renamed_one_s_stays_and_fails_over() {
     let (k8s, sim) = start(0).await;
+    k8s.control_plane.set_rules(&k8s.user, with_failover(rbac::hcloud_ccm())).await.unwrap();
     add_servers(&sim, [1, 2]);
     sim.edit(|hetzner| {
         let server = hetzner.robot.servers.get_mut(&2).unwrap();
@@ -73,7 +74,7 @@ async fn a_cancelled_server_s_node_goes_and_a_renamed_one_s_stays() {
     }
     let _kubemoor = with_robot(&k8s, &sim).start();
     k8s.gone("metal-3").await;
-    k8s.until("metal-2", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
+    assert!(k8s.out_of_service("metal-2").await.has_taint(SHUTDOWN));
 }
 
 #[tokio::test]

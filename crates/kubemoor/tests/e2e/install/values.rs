@@ -42,6 +42,16 @@ async fn the_driver_brings_labels_for_foreign_nodes_and_no_storage_class() {
 }
 
 #[tokio::test]
+async fn without_failover_the_controller_may_not_list_pods() {
+    for (failover, is_on) in [(json!("taint"), true), (json!("off"), false), (json!(false), false)] {
+        let objects = render(&values(json!({"failover": failover}))).await;
+        let role = of_kind(&objects, "ClusterRole")[0]["rules"].to_string();
+        assert_eq!([role.contains("\"pods\""), role.contains("volumeattachments")], [is_on; 2], "{failover}");
+        assert_eq!(of_kind(&objects, "Deployment")[0].to_string().contains("--failover=off"), !is_on);
+    }
+}
+
+#[tokio::test]
 async fn only_the_node_plugin_is_root_or_privileged_and_no_role_reaches_a_secret() {
     let objects =
         render(&values(json!({"csi": {"enabled": true, "snapshots": true}, "metrics": {"enabled": true}})))

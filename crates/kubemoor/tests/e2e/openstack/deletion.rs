@@ -3,7 +3,7 @@ use kubemoor_sim::openstack::{PROJECT_NAME, USER_ID};
 use kubemoor_testbed::fixtures::Ready;
 
 use super::*;
-use crate::harness::SHUTDOWN;
+use crate::harness::{SHUTDOWN, with_failover};
 
 /// A Ready Node, and a silent one called `lost` in `cell2`, whose server's ID is returned.
 async fn running() -> (TestCluster, OpenStackSim, Controller, String) {
@@ -36,8 +36,34 @@ async fn a_down_cell_keeps_its_nodes_with_or_without_stubs() {
         )
     });
     k8s.until("lost", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
+    k8s.finding("lost", "FailoverForbidden", &[]).await;
+}
 
-    k8s.synced("lost").await;
+#[tokio::test]
+async fn a_node_fails_over_once_its_server_is_stopped_or_shelved_with_no_task() {
+    let (k8s, sim) = start().await;
+    k8s.control_plane.set_rules(&k8s.user, with_failover(rbac::openstack_ccm())).await.unwrap();
+    let id = join(&k8s, &sim, server("lost")).await;
+    let kubemoor = run(&k8s, &sim, "");
+    let set = |status: &str, task: Option<&str>| {
+        sim.edit(|cloud| {
+            let server = cloud.region().servers.get_mut(&id).unwrap();
+            (server.status, server.task_state) = (status.into(), task.map(Into::into));
+        })
+    };
+    for off in ["SHUTOFF", "SHELVED_OFFLOADED"] {
+        k8s.synced("lost").await;
+        k8s.set_ready("lost", Ready::Unknown).await;
+        set("SUSPENDED", None);
+        k8s.withheld(&kubemoor, "lost", "neither running nor off").await;
+        set(off, Some("powering-on"));
+        k8s.withheld(&kubemoor, "lost", "the task \"powering-on\"").await;
+        set(off, None);
+        k8s.out_of_service("lost").await;
+        set("ACTIVE", None);
+        k8s.set_ready("lost", Ready::True).await;
+        k8s.until("lost", "no taint", |node| node.taints.is_empty()).await;
+    }
 }
 
 #[tokio::test]

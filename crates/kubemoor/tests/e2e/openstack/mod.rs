@@ -15,6 +15,8 @@ use kubemoor_testbed::rbac;
 
 use crate::harness::{Controller, TestCluster};
 
+pub const HOST_ID: &str = "topology.openstack.org/host-id";
+
 async fn start() -> (TestCluster, OpenStackSim) {
     (
         TestCluster::start(rbac::openstack_ccm()).await,

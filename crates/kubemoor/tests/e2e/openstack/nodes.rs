@@ -105,6 +105,18 @@ async fn labels_that_the_go_controller_left_follow_a_resize_and_a_move_from_an_e
 }
 
 #[tokio::test]
+async fn the_host_label_follows_a_live_migration() {
+    let (k8s, sim) = start().await;
+    let moving = join(&k8s, &sim, server("a")).await;
+    join(&k8s, &sim, server("b")).await;
+    let _kubemoor = run(&k8s, &sim, "");
+    let host = k8s.synced("b").await.labels[HOST_ID].clone();
+    k8s.labelled("a", HOST_ID, &host).await;
+    sim.edit(|cloud| cloud.region().servers.get_mut(&moving).unwrap().host = "compute-2".into());
+    k8s.until("a", "another host", |node| node.label(HOST_ID).is_some_and(|now| now != host)).await;
+}
+
+#[tokio::test]
 async fn a_neutron_outage_takes_no_address_away_and_a_flavor_outage_stops_no_node() {
     let (k8s, sim) = start().await;
     sim.edit(|cloud| cloud.region().max_microversion = 1);

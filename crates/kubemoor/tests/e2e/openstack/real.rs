@@ -7,7 +7,7 @@ use kubemoor_testbed::{OpenStack, eventually};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::harness::{PATIENCE, SHUTDOWN};
+use crate::harness::{PATIENCE, SHUTDOWN, with_failover};
 
 fn read(path: impl AsRef<std::path::Path>) -> String {
     std::fs::read_to_string(path).unwrap()
@@ -16,7 +16,8 @@ fn read(path: impl AsRef<std::path::Path>) -> String {
 #[tokio::test]
 #[ignore = "needs root: cargo xtask test --all"]
 async fn nodes_of_real_servers_are_initialised_kept_true_and_deleted_on_proof() {
-    let (k8s, cloud) = (TestCluster::start(rbac::openstack_ccm()).await, OpenStack::shared().await.unwrap());
+    let (k8s, cloud) =
+        (TestCluster::start(with_failover(rbac::openstack_ccm())).await, OpenStack::shared().await.unwrap());
     let project = cloud.create_project("nodes").await.unwrap();
     let (web, db) =
         (project.server("web").create().await.unwrap(), project.server("db").create().await.unwrap());
@@ -28,6 +29,7 @@ async fn nodes_of_real_servers_are_initialised_kept_true_and_deleted_on_proof() 
     let node = k8s.synced(&by_ip).await;
     assert_eq!(node.provider_id, format!("openstack:///{}", web.id));
     assert_eq!(node.topology(), ["RegionOne", "nova", "m1.small"]);
+    assert_eq!(node.labels[HOST_ID].len(), 56);
     assert_eq!(node.addresses, [format!("InternalIP {by_ip}"), format!("Hostname {by_ip}")]);
     assert_eq!(k8s.synced("db").await.provider_id, format!("openstack:///{}", db.id));
     assert!(
@@ -39,8 +41,10 @@ async fn nodes_of_real_servers_are_initialised_kept_true_and_deleted_on_proof() 
     k8s.until(&by_ip, "its floating IP", |node| node.addresses.contains(&floating)).await;
 
     k8s.set_ready("db", Ready::Unknown).await;
+    k8s.withheld(&kubemoor, "db", "it runs").await;
     project.stop_server(&db).await.unwrap();
-    k8s.until("db", "the shutdown taint", |node| node.has_taint(SHUTDOWN)).await;
+    assert!(k8s.out_of_service("db").await.has_taint(SHUTDOWN));
+    assert!(k8s.event("db", "FailingOver").await.contains("\"stopped\", with power_state 4"));
 
     k8s.write("config", &read(cloud.cloud_conf()));
     k8s.finding("db", "DeletionUnproven", &["project \"demo\""]).await;

@@ -89,7 +89,7 @@ impl<C: Cloud> Environment<C> {
 
     pub async fn run_kubemoor(&self) -> Running {
         self.forget_predecessor().await;
-        let launch = Launch::new(&self.k8s, C::PEER.name());
+        let launch = Launch::new(&self.k8s, C::PEER.name()).arg("--failover=off");
         let launch = self.cloud.flags(&self.k8s).iter().fold(launch, |launch, flag| launch.arg(flag));
         let launch =
             (self.cloud.variables().into_iter()).fold(launch, |launch, (key, value)| launch.env(key, value));

@@ -13,6 +13,11 @@ use crate::harness::TestCluster;
 const NAMES: [&str; 6] = ["plain", "edge", "with-id", "two-nets", OFF, LATE];
 const RESERVED: &str = "203.0.113.77";
 
+const HOST_LABEL: Documented = Documented {
+    at: "taking-over.md lists the label of the host",
+    lines: &["+ node * label topology.openstack.org/host-id *"],
+};
+
 struct Octavia {
     sim: OpenStackSim,
     config: String,
@@ -256,9 +261,9 @@ const RELEASED: &[&str] =
 #[ignore = "needs the program in KUBEMOOR_PEER_OPENSTACK"]
 async fn amphora_gives_the_same_nodes_balancers_and_routes() {
     let expected = Expected {
-        made: &[NODE_MARKS, SERVICE_MARKS, TAGS, DESCRIPTIONS, LOCAL, TLS, OPEN],
+        made: &[NODE_MARKS, HOST_LABEL, SERVICE_MARKS, TAGS, DESCRIPTIONS, LOCAL, TLS, OPEN],
         to_kubemoor: Handover {
-            differences: &[NODE_MARKS, SERVICE_MARKS, TAGS, KEPT, TLS],
+            differences: &[NODE_MARKS, HOST_LABEL, SERVICE_MARKS, TAGS, KEPT, TLS],
             writes: &[SET_TAGS],
         },
         back_to_go: Handover { differences: &[TLS], writes: &[] },
@@ -285,9 +290,9 @@ async fn ovn_gives_the_same_balancers_and_security_groups() {
     let to_go =
         Handover { differences: &[CHECKS], writes: &["DELETE /security-group-rules/{id}", SET_MEMBERS] };
     let expected = Expected {
-        made: &[NODE_MARKS, SERVICE_MARKS, TAGS, DESCRIPTIONS, CHECKS],
+        made: &[NODE_MARKS, HOST_LABEL, SERVICE_MARKS, TAGS, DESCRIPTIONS, CHECKS],
         to_kubemoor: Handover {
-            differences: &[NODE_MARKS, SERVICE_MARKS, TAGS, CHECKS],
+            differences: &[NODE_MARKS, HOST_LABEL, SERVICE_MARKS, TAGS, CHECKS],
             writes: &["POST /security-group-rules", SET_TAGS],
         },
         back_to_go: to_go,

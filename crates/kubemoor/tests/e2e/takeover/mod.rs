@@ -87,7 +87,7 @@ impl Container<'_> {
     async fn assert_node_is_as_before(&self, name: &str, before: &Seen) {
         let mut now = self.k8s.synced(name).await;
         for map in [&mut now.annotations, &mut now.labels] {
-            map.retain(|key, _| !key.starts_with("kubemoor.dev/"));
+            map.retain(|key, _| !key.starts_with("kubemoor.dev/") && key != crate::openstack::HOST_ID);
         }
         assert_eq!(&Seen { is_synced: false, reason: String::new(), message: String::new(), ..now }, before);
     }

@@ -57,7 +57,7 @@ fn render(project: &Project, id: u64, server: &Server) -> Value {
         "labels": server.labels,
         "iso": null,
         "rescue_enabled": false,
-        "locked": false,
+        "locked": server.locked,
         "backup_window": null,
         "outgoing_traffic": 7_u64 << 30,
         "ingoing_traffic": 9_u64 << 30,

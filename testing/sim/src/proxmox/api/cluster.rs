@@ -77,6 +77,7 @@ fn host_entry(acl: &Acl, name: &str, host: &Host, now: SystemTime) -> Value {
         HostState::Offline(_) => "offline",
     };
     let mut entry = json!({"id": format!("node/{name}"), "node": name, "type": "node", "status": status});
+    entry.set_some("hastate", host.ha_state.as_deref());
     if host.last_report(now).is_none() {
         return entry;
     }

@@ -123,3 +123,13 @@ async fn zones_that_are_ha_groups_or_absent_raise_no_alarm() {
     environment.k8s.add(in_service(102).label(REGION, "lab")).await;
     assert_eq!(Ask::by(&environment.user).impatient().storage_findings().await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_host_s_story_migrates_the_nodes_that_can_and_drains_the_others() {
+    let environment = Environment::start().await;
+    environment.attached("local", "local-lvm", 1).await;
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "local"}}]);
+    let db = pod("default/db", json!({"nodeName": "vm-100", "volumes": volumes}));
+    environment.k8s.create([csi_node(100, true), csi_node(101, true), db]).await;
+    assert_snapshot!("host", findings_of(&environment.ask().text(&["explain", "host/pve-1"], 0).await));
+}

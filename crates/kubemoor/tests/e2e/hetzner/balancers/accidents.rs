@@ -133,7 +133,9 @@ async fn another_project_s_token_makes_nothing_and_proves_nothing_gone() {
     sim.reset_calls();
 
     k8s.write("token", "staging");
-    services.finding("web", "WrongProject", &["node-1", "HCLOUD_TOKEN"]).await;
+    for name in ["web", "leaving"] {
+        services.finding(name, "WrongProject", &["node-1", "HCLOUD_TOKEN"]).await;
+    }
     drop(kubemoor);
     services.begin_deleting("leaving").await;
     add_named(&k8s, "new").await;
