@@ -278,6 +278,8 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [kubemoor.dev], resources: [nodegroups], verbs: [list, watch]}
   - {apiGroups: [kubemoor.dev], resources: [nodegroups/status], verbs: [patch]}
 ---
