@@ -331,6 +331,8 @@ spec:
         operator: Exists
       - key: node.cilium.io/agent-not-ready
         operator: Exists
+      - key: node.kubernetes.io/out-of-service
+        operator: Exists
       - key: node-role.kubernetes.io/control-plane
         operator: Exists
       - key: node-role.kubernetes.io/master

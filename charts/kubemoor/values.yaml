@@ -79,6 +79,8 @@ tolerations:
   - {key: node.kubernetes.io/network-unavailable, operator: Exists}
   - {key: node.cluster.x-k8s.io/uninitialized, operator: Exists}
   - {key: node.cilium.io/agent-not-ready, operator: Exists}
+  # Only this controller takes its own out-of-service taint off a Node that is back, which may be the last one left.
+  - {key: node.kubernetes.io/out-of-service, operator: Exists}
   # What the distributions put on their control planes.
   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   - {key: node-role.kubernetes.io/master, operator: Exists}
