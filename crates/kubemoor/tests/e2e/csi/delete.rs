@@ -176,5 +176,7 @@ async fn a_delete_lists_only_a_few_persistent_volumes_and_still_sees_one_that_is
     refused(fixture.delete(&volume).await, Code::FailedPrecondition, &["PersistentVolume twin"]);
     fixture.volumes().delete("twin", &Default::default()).await.unwrap();
     fixture.delete(&volume).await.unwrap();
-    assert_eq!((before, whole_lists(), fixture.disks().len()), (1, 1, 0));
+    // There was no whole list at all if the driver first looked while the volumes still fitted in one page.
+    assert!(before <= 1);
+    assert_eq!((whole_lists(), fixture.disks().len()), (before, 0));
 }
