@@ -122,10 +122,7 @@ impl DoctorInput {
             world.cluster.upsert(node, Timestamp::UNIX_EPOCH);
         }
         // Only the running controller knows whether its role allows a failover.
-        let mut conditions = world.cluster.nodes().filter_map(|node| node.condition.as_ref());
-        let is_forbidden = conditions.any(|condition| condition.codes().contains(&Code::FailoverForbidden));
-        drop(conditions);
-        world.leftovers.is_allowed = Some(!is_forbidden);
+        world.leftovers.is_allowed = Some(!world.cluster.any_node_reports(Code::FailoverForbidden));
         for service in snapshot.services.iter() {
             world.cluster.services.upsert(service.clone());
         }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, Family, NodeMarks, Pairs, Rival};
-use crate::{Address, AddressKind, Uuid, keys};
+use crate::{Address, AddressKind, Uuid, keys, shell_word};
 
 /// A Node. It holds nothing that a heartbeat changes, apart from `resource_version` and `heartbeat`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -102,6 +102,15 @@ impl Node {
     pub fn is_declared_off(&self) -> bool {
         let own = NodeMarks::parse(self.annotation(keys::MANAGED)).out_of_service.map(Taint::out_of_service);
         self.taints.iter().any(|taint| taint.key == keys::OUT_OF_SERVICE_TAINT && Some(taint) != own.as_ref())
+    }
+
+    /// The command by which a person gives the Node the out-of-service taint.
+    pub fn out_of_service_command(&self) -> String {
+        format!(
+            "kubectl taint node {} {}",
+            shell_word(&self.name),
+            Taint::out_of_service(Timestamp::UNIX_EPOCH)
+        )
     }
 
     pub fn is_uninitialized(&self) -> bool {

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 
 use super::label_index::LabelIndex;
 use super::{Node, Services, Volumes};
+use crate::Code;
 use crate::index::Clue;
 
 /// How many Nodes are remembered that were deleted while they were Ready.
@@ -45,6 +46,13 @@ impl ClusterView {
     /// In order of name.
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values().map(|entry| &entry.node)
+    }
+
+    /// Whether any Node's `CloudSynced` condition holds a Finding with this code.
+    pub fn any_node_reports(&self, code: Code) -> bool {
+        self.nodes()
+            .filter_map(|node| node.condition.as_ref())
+            .any(|condition| condition.codes().contains(&code))
     }
 
     /// How many Nodes have the label, with one of these values.

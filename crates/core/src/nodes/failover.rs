@@ -11,7 +11,7 @@ use super::plan::LeftoversRequest;
 use crate::cloud::{Power, Question, ReadRequest, ReadTarget, Streak, Verdict};
 use crate::cluster::{Leftovers, Node, Readiness, Taint, Volume, Volumes};
 use crate::finding::abridged;
-use crate::{Code, FailoverMode, Finding, Fix, keys, shell_word};
+use crate::{Code, FailoverMode, Finding, Fix, keys};
 
 /// The time between the two reads, which is to outlast a reboot. A shorter deletion grace shortens it too.
 const READ_GAP: Duration = Duration::from_secs(10);
@@ -218,16 +218,11 @@ fn report_confined_volumes(draft: &mut Draft<'_>) {
 }
 
 fn withheld(node: &Node, found: &InstanceMatch<'_>, state: &str) -> Finding {
-    let taint = format!(
-        "kubectl taint node {} {}=nodeshutdown:NoExecute",
-        shell_word(&node.name),
-        keys::OUT_OF_SERVICE_TAINT
-    );
     let lead = "bring the Node back, or switch its machine off; if the cloud cannot confirm that, make sure of it and run: ";
     Finding::new(
         Code::FailoverWithheld,
         format!("the Node's pods and volumes stay, as nothing proves that {found} is off"),
-        Fix::command(lead, taint).then("; take that taint off when the Node is back"),
+        Fix::command(lead, node.out_of_service_command()).then("; take that taint off when the Node is back"),
     )
     .with("cause", state)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use kubemoor_core::cloud::Power;
 use kubemoor_core::cluster::{Node, Readiness};
-use kubemoor_core::{Code, Finding, Fix, keys, nodes, shell_word};
+use kubemoor_core::{Code, Finding, Fix, keys, nodes};
 
 use crate::input::DoctorInput;
 use crate::{Object, Report};
@@ -98,10 +98,5 @@ fn way_out(node: &Node, machine: Machine) -> Fix {
         }
         Machine::Unknown => "bring it back; or make sure that it is off, and only then run: ",
     };
-    let taint = format!(
-        "kubectl taint node {} {}=nodeshutdown:NoExecute",
-        shell_word(&node.name),
-        keys::OUT_OF_SERVICE_TAINT
-    );
-    Fix::command(lead, taint).then("; take that taint off before it is used again")
+    Fix::command(lead, node.out_of_service_command()).then("; take that taint off before it is used again")
 }

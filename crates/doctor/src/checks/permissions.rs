@@ -70,10 +70,7 @@ fn needs<'a>(
 ) -> Vec<Permission<'a>> {
     let serves = clouds.iter().any(|cloud| cloud.has_network) && installation.runs(Controller::Service);
     // The Go controllers' roles lack some that Kubemoor needs only once a Node's zone has changed, or its instance is off.
-    let has_reported = |code| {
-        let mut conditions = input.world.cluster.nodes().filter_map(|node| node.condition.as_ref());
-        installation.is_kubemoor() && conditions.any(|one| one.codes().contains(&code))
-    };
+    let has_reported = |code| installation.is_kubemoor() && input.world.cluster.any_node_reports(code);
     let (holds_labels, fails_over) =
         (has_reported(Code::VolumesUnreadable), has_reported(Code::FailoverForbidden));
     let cluster_wide: [(bool, &str, &[&str]); 9] = [

@@ -7,7 +7,7 @@ use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_support::http::Method;
 use kubemoor_support::lenient::scalar;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::{ProxmoxApi, Task, TaskState, data};
@@ -68,12 +68,15 @@ pub struct VmAddress<'a> {
 impl ProxmoxApi {
     /// The slots in which QEMU has a disk. `None` if it does not run, or did not answer.
     pub async fn live_slots(&self, host: &str, vmid: u32) -> Result<Option<BTreeSet<String>>, CloudError> {
-        let path = ["nodes", host, "qemu", &vmid.to_string(), "status", "current"];
-        let status: LiveStatus = data(&self.session.get("vm_status", &path, &[]).await?)?;
+        let status: LiveStatus = self.vm_status(host, vmid).await?;
         Ok(status.qemu_version.map(|_| status.blockstat.into_keys().collect()))
     }
 
     pub async fn power_status(&self, host: &str, vmid: u32) -> Result<PowerStatus, CloudError> {
+        self.vm_status(host, vmid).await
+    }
+
+    async fn vm_status<T: DeserializeOwned>(&self, host: &str, vmid: u32) -> Result<T, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "status", "current"];
         data(&self.session.get("vm_status", &path, &[]).await?)
     }

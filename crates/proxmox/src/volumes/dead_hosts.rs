@@ -8,8 +8,6 @@
 use std::collections::BTreeSet;
 
 use kubemoor_core::cluster::{Node, Readiness};
-use kubemoor_core::keys::OUT_OF_SERVICE_TAINT;
-use kubemoor_core::shell_word;
 use tokio::time::Instant;
 
 use super::identity::Matcher;
@@ -23,12 +21,7 @@ use super::{
 /// The error for a VM on an offline host that may still be running. `node` is the Node that it may belong to.
 pub(super) fn not_proved_off(vm: &CachedVm, node: Option<&Node>) -> VolumeError {
     let otherwise = match node {
-        Some(node) => {
-            format!(
-                "run: kubectl taint node {} {OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute --overwrite",
-                shell_word(&node.name)
-            )
-        }
+        Some(node) => format!("run: {} --overwrite", node.out_of_service_command()),
         None => format!(
             "move the file /etc/pve/nodes/{}/qemu-server/{}.conf to a live host's folder",
             vm.host, vm.vmid
