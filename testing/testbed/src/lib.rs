@@ -18,7 +18,9 @@ mod scratch;
 pub mod tools;
 mod wait;
 
-pub use control_plane::{ControlPlane, ControlPlaneBuilder, Request, Requests, User, rbac};
+pub use control_plane::{
+    ControlPlane, ControlPlaneBuilder, Request, Requests, User, VOLUME_CONTROLLERS, rbac,
+};
 pub use guest::{Guest, GuestBuilder, ScsiDisk};
 pub use hex::sha256;
 pub use kubelet::{Kubelet, KubeletBuilder};

@@ -7,7 +7,7 @@ import importlib
 import importlib.metadata
 import sys
 
-from .services import HOST, NOVA, OCTAVIA, SERVICES, Service
+from .services import CINDER, HOST, NOVA, OCTAVIA, SERVICES, SPARE_HOST, Service
 
 
 def main() -> None:
@@ -27,11 +27,15 @@ def main() -> None:
 def _serve(service: Service) -> None:
     # The package comes first, as it selects the threading backend.
     importlib.import_module(service.name)
+    if service is CINDER:
+        importlib.import_module("cinder.monkey_patch").patch("threading")
     application = importlib.import_module(service.wsgi_module).application
     if service is NOVA:
         _start_nova_workers()
     if service is OCTAVIA:
         _start_octavia_worker()
+    if service is CINDER:
+        _start_cinder_workers()
 
     from cheroot import wsgi
 
@@ -45,8 +49,23 @@ def _start_nova_workers() -> None:
 
     service.Service.create(binary="nova-conductor").start()
     service.Service.create(binary="nova-scheduler").start()
-    service.Service.create(binary="nova-compute", topic_alt=rpcapi.RPC_TOPIC_ALT).start()
+    for host in None, SPARE_HOST:
+        service.Service.create(host=host, binary="nova-compute", topic_alt=rpcapi.RPC_TOPIC_ALT).start()
     host_mapping.discover_hosts(context.get_admin_context())
+
+
+def _start_cinder_workers() -> None:
+    from cinder.service import Service as Worker
+    from cinder.volume import volume_utils
+
+    def connector(*_: object, **__: object) -> dict[str, str]:
+        return {"host": "testbed", "initiator": "none"}
+
+    # Cinder would run privileged commands to find this machine's iSCSI name.
+    volume_utils.brick_get_connector_properties = connector
+    Worker.create(binary="cinder-scheduler").start()
+    Worker.create(binary="cinder-volume", host="testbed@fake", service_name="fake", coordination=True).start()
+    Worker.create(binary="cinder-backup", service_name="backup", coordination=True).start()
 
 
 def _start_octavia_worker() -> None:

@@ -6,7 +6,7 @@ from typing import NoReturn
 from . import TestbedError, client_files, config, database, seed
 from .api import Session
 from .layout import Layout
-from .services import GLANCE, KEYSTONE, NEUTRON, NOVA, OCTAVIA, PLACEMENT, REGION, SERVICES
+from .services import CINDER, GLANCE, KEYSTONE, NEUTRON, NOVA, OCTAVIA, PLACEMENT, REGION, SERVICES
 from .supervisor import Supervisor, is_listening
 
 AMPHORA_CA = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=testbed -keyout ca.key -out ca.pem"
@@ -27,7 +27,7 @@ def serve(layout: Layout) -> NoReturn:
     mariadb = database.start(layout, supervisor)
 
     print("starting the services", flush=True)
-    supervisor.start(KEYSTONE, GLANCE, PLACEMENT, NEUTRON)
+    supervisor.start(KEYSTONE, GLANCE, PLACEMENT, NEUTRON, CINDER)
     ids = _set_up_identity(supervisor, passwords)
     # A token holds the catalog and the roles as they were, so these logins come after both.
     admin, demo = Session("admin", passwords["admin"]), Session("demo", passwords["demo"])
@@ -38,7 +38,9 @@ def serve(layout: Layout) -> NoReturn:
     ids |= seed.networks(admin, demo)
     ids["image"] = seed.image(admin, "testbed")
     seed.image(admin, config.AMPHORA_IMAGE)
-    supervisor.wait_until_ready(NOVA, OCTAVIA)
+    supervisor.wait_until_ready(NOVA, OCTAVIA, CINDER)
+    seed.disable_spare_host(admin)
+    seed.volume_types(admin)
     ids["flavor"] = seed.flavor(admin)
 
     client_files.write(layout, passwords, ids)

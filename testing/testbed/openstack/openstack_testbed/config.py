@@ -55,6 +55,7 @@ def write_service_files(layout: Layout, admin_password: str, amphora_network: st
         "nova": _nova(auth),
         "neutron": _neutron(layout, auth),
         "octavia": _octavia(auth, amphora_network),
+        "cinder": _cinder(layout, auth),
     }
     for name in SERVICES:
         text = render(_common(layout, auth), {"database": connection(name)}, specific[name])
@@ -114,6 +115,26 @@ def _nova(auth: Section) -> Ini:
         "service_user": {**auth, "send_service_user_token": True},
         "neutron": auth,
         "placement": auth,
+        "cinder": auth,
+        "compute": {"live_migration_wait_for_vif_plug": False},
+    }
+
+
+def _cinder(layout: Layout, auth: Section) -> Ini:
+    etc = layout.installation.etc / "cinder"
+    return {
+        "DEFAULT": {
+            "api_paste_config": etc / "api-paste.ini",
+            "resource_query_filters_file": etc / "resource_filters.json",
+            "my_ip": HOST,
+            "enabled_backends": "fake",
+            "backup_driver": "cinder.tests.unit.backup.fake_service.FakeBackupService",
+            "scheduler_driver_init_wait_time": 1,
+            # The services share a process, in which only the last one sends heartbeats.
+            "service_down_time": 365 * 24 * 3600,
+        },
+        "fake": {"volume_driver": f"{__package__}.volume_driver.VolumeDriver", "target_helper": "fake"},
+        "nova": auth,
     }
 
 

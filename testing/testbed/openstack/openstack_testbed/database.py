@@ -5,7 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 from .layout import Layout
-from .services import GLANCE, KEYSTONE, NEUTRON, NOVA, OCTAVIA, PLACEMENT, SERVICES, Service
+from .services import CINDER, GLANCE, KEYSTONE, NEUTRON, NOVA, OCTAVIA, PLACEMENT, SERVICES, Service
 from .supervisor import Child, Supervisor
 
 DATA = "db"
@@ -22,6 +22,7 @@ MIGRATIONS = {
         "nova-manage db sync",
     ],
     OCTAVIA: ["octavia-db-manage upgrade head"],
+    CINDER: ["cinder-manage db sync"],
     KEYSTONE: ["keystone-manage db_sync"],
     GLANCE: ["glance-manage db sync"],
     PLACEMENT: ["placement-manage db sync"],

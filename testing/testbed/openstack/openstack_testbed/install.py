@@ -16,6 +16,7 @@ REQUIREMENTS = [
     "nova==34.0.0",
     "neutron==29.0.0",
     "octavia==19.0.0",
+    "cinder==29.0.0",
     "sqlalchemy<2.1",
     "cheroot==11.1.2",
     # The date pins every dependency.

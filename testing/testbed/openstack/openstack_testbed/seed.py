@@ -2,7 +2,7 @@
 
 from .api import Session
 from .config import FLAVOR_ID
-from .services import GLANCE, KEYSTONE, NEUTRON, NOVA, REGION, SERVICES
+from .services import CINDER, GLANCE, KEYSTONE, NEUTRON, NOVA, REGION, SERVICES, SPARE_HOST
 
 
 def catalog(admin: Session) -> None:
@@ -71,6 +71,16 @@ def image(admin: Session, name: str) -> str:
 
 def flavor(admin: Session) -> str:
     return admin.create(NOVA, "flavor", id=FLAVOR_ID, name="m1.small", vcpus=1, ram=512, disk=1)
+
+
+def disable_spare_host(admin: Session) -> None:
+    admin.call("PUT", NOVA, "/os-services/disable", {"host": SPARE_HOST, "binary": "nova-compute"})
+
+
+def volume_types(admin: Session) -> None:
+    """The type "multi" allows multi-attach. No backend serves "nowhere", so its volumes end in error."""
+    for name, specs in ("multi", {"multiattach": "<is> True"}), ("nowhere", {"volume_backend_name": "none"}):
+        admin.call("POST", CINDER, "/types", {"volume_type": {"name": name, "extra_specs": specs}})
 
 
 def _network(owner: Session, name: str, cidr: str, **fields: object) -> tuple[str, str]:

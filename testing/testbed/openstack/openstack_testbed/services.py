@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 HOST = "127.0.0.1"
 REGION = "RegionOne"
+# A second compute host. It is disabled, so it gets only the servers that a test migrates to it.
+SPARE_HOST = "spare"
 
 
 @dataclass(frozen=True)
@@ -25,5 +27,8 @@ PLACEMENT = Service("placement", "placement", 15002, "", "placement.wsgi.api")
 NOVA = Service("nova", "compute", 15003, "/v2.1", "nova.wsgi.osapi_compute")
 NEUTRON = Service("neutron", "network", 15004, "", "neutron.wsgi.api")
 OCTAVIA = Service("octavia", "load-balancer", 15005, "", "octavia.wsgi.api")
+CINDER = Service("cinder", "block-storage", 15006, "/v3", "cinder.wsgi.api")
 
-SERVICES = {service.name: service for service in (KEYSTONE, GLANCE, PLACEMENT, NOVA, NEUTRON, OCTAVIA)}
+SERVICES = {
+    service.name: service for service in (KEYSTONE, GLANCE, PLACEMENT, NOVA, NEUTRON, OCTAVIA, CINDER)
+}

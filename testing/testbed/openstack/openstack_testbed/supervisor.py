@@ -77,8 +77,9 @@ class Supervisor:
 
     def start(self, *services: Service) -> None:
         for service in services:
-            # Only Octavia takes no configuration path from the environment.
-            args = ["--config-file", str(self._layout.config("octavia"))] if service.name == "octavia" else []
+            # Only these two take no configuration path from the environment.
+            config = ["--config-file", str(self._layout.config(service.name))]
+            args = config if service.name in ("octavia", "cinder") else []
             self._services[service] = self._launch_openstack(service.name, *args)
 
     def wait_until_ready(self, *services: Service) -> None:
@@ -107,4 +108,5 @@ class Supervisor:
             "OS_NEUTRON_CONFIG_FILES": "neutron.conf",
             "OS_NOVA_CONFIG_FILES": f"{self._layout.installation.etc}/nova/api-paste.ini;nova.conf",
             "OS_NOVA_DISABLE_EVENTLET_PATCHING": "1",
+            "OS_CINDER_DISABLE_EVENTLET_PATCHING": "1",
         }

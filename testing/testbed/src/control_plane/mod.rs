@@ -16,7 +16,8 @@ use kube::Client;
 
 pub use self::audit::{Request, Requests};
 use self::ports::Ports;
-use self::servers::Backend;
+pub use self::servers::VOLUME_CONTROLLERS;
+use self::servers::{Backend, WORKLOAD_CONTROLLERS};
 pub use self::user::User;
 use crate::{Process, ScratchDir};
 
@@ -87,8 +88,10 @@ impl ControlPlaneBuilder {
         let dir = ScratchDir::new()?;
         let (kubeconfig, admin) = backend.connect(&dir, "admin", &backend.admin_token).await?;
         let servers = &backend.servers;
-        let controller_manager =
-            self.workloads.then(|| servers.start_controller_manager(&kubeconfig)).transpose()?;
+        let controller_manager = self
+            .workloads
+            .then(|| servers.start_controller_manager(&kubeconfig, WORKLOAD_CONTROLLERS))
+            .transpose()?;
         let scheduler = if self.scheduler { Some(servers.start_scheduler(&kubeconfig).await?) } else { None };
         let audit_start = audit::length(&servers.dir);
         Ok(ControlPlane {
@@ -199,6 +202,11 @@ impl ControlPlane {
     /// The scheduler's process, if one was asked for.
     pub fn scheduler(&self) -> Option<&Process> {
         self.scheduler.as_ref()
+    }
+
+    /// Starts a `kube-controller-manager` with these controllers. It finds what was made before its first list.
+    pub fn run_controllers(&self, controllers: &[&str]) -> Result<Process> {
+        self.backend().servers.start_controller_manager(&self.kubeconfig, controllers)
     }
 
     /// Kills the API server, as a crash would.

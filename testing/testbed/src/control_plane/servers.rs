@@ -14,11 +14,14 @@ use super::etcd::Contents;
 use super::ports::Ports;
 use super::{ControlPlaneBuilder, audit, credentials};
 use crate::tools::{self, Tool};
-use crate::{Process, Program, ScratchDir};
+use crate::{Process, Program, ScratchDir, hex};
 
 /// Generous, as the machine may be compiling at the same time.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
-const WORKLOAD_CONTROLLERS: &[&str] = &[
+/// The controllers of `kube-controller-manager` that bind, protect and attach volumes.
+pub const VOLUME_CONTROLLERS: &[&str] =
+    &["persistentvolume-binder", "attachdetach", "pvc-protection", "pv-protection"];
+pub(super) const WORKLOAD_CONTROLLERS: &[&str] = &[
     "pod-garbage-collector-controller",
     "deployment",
     "replicaset",
@@ -170,15 +173,24 @@ impl Servers {
     }
 
     /// Nothing waits for it: it finds what was made before its first list.
-    pub(super) fn start_controller_manager(&self, kubeconfig: &Path) -> Result<Process> {
+    pub(super) fn start_controller_manager(
+        &self,
+        kubeconfig: &Path,
+        controllers: &[&str],
+    ) -> Result<Process> {
+        let log = kubeconfig.with_file_name(format!("kube-controller-manager-{}.log", hex::random()?));
         self.program(Tool::ControllerManager)?
             .flag("--kubeconfig", kubeconfig)
             .flag("--root-ca-file", credentials::CA_CERT)
-            .flag("--controllers", WORKLOAD_CONTROLLERS.join(","))
+            .flag("--controllers", controllers.join(","))
+            // Any pair will do, as no test here trusts what is signed.
+            .flag("--cluster-signing-cert-file", credentials::SERVING_CERT)
+            .flag("--cluster-signing-key-file", credentials::SERVING_KEY)
+            .args(["--flex-volume-plugin-dir=flex", "--pvclaimbinder-sync-period=1s"])
             // A Node from a fixture sends no heartbeat.
             .args(["--node-monitor-grace-period=1h", "--node-startup-grace-period=1h"])
             .args(["--leader-elect=false", "--secure-port=0"])
-            .spawn(self.dir.path().join("kube-controller-manager.log"))
+            .spawn(log)
     }
 
     fn program(&self, tool: Tool) -> Result<Program> {

@@ -135,6 +135,11 @@ impl Guest {
         GuestBuilder::default()
     }
 
+    /// Kills QEMU, so that whatever the guest has not synced is lost.
+    pub fn cut_power(&self) {
+        self.process.kill();
+    }
+
     /// A QMP socket. The SCSI controller's id is `scsihw0`.
     pub fn monitor(&self) -> PathBuf {
         self.dir.path().join(MONITOR)

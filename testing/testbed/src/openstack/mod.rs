@@ -1,4 +1,4 @@
-//! Real Keystone, Nova, Neutron and Octavia, run by the Python package in `openstack/`.
+//! Real Keystone, Nova, Neutron, Octavia and Cinder, run by the Python package in `openstack/`.
 //!
 //! The calls here share no code with the product's client, so that each checks the other.
 
@@ -7,6 +7,7 @@ mod identity;
 mod project;
 mod server;
 mod session;
+mod spare_host;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use self::identity::{Account, ApplicationCredential, Trust};
 pub use self::project::Project;
 pub use self::server::{Server, ServerBuilder};
 use self::session::{Endpoints, Session};
+pub use self::spare_host::SpareHost;
 use crate::{Process, Program, ScratchDir, host};
 
 const PACKAGE_DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/openstack");
@@ -99,7 +101,7 @@ impl OpenStack {
         host::run(&mut command, INSTALL_TIMEOUT).await
     }
 
-    /// Starts a freshly seeded cloud, which stops on drop. Its ports are fixed: 15000 to 15005.
+    /// Starts a freshly seeded cloud, which stops on drop. Its ports are fixed: 15000 to 15006.
     pub async fn start() -> Result<Self> {
         let (installation, dir) = (installation()?, ScratchDir::new()?);
         let process = Program::new(installation.join("venv/bin/python"))

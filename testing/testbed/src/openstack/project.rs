@@ -30,6 +30,15 @@ pub struct Project {
     pub(super) cloud: Arc<Cloud>,
 }
 
+impl Cloud {
+    async fn grant(&self, project: &str, user: &str, role: &str) -> Result<()> {
+        let keystone = &self.endpoints.keystone;
+        let role = text(&self.admin.get(&format!("{keystone}/roles?name={role}")).await?, "/roles/0/id")?;
+        let url = format!("{keystone}/projects/{project}/users/{user}/roles/{role}");
+        self.admin.send(Method::PUT, &url, None).await.map(drop)
+    }
+}
+
 impl Project {
     /// A `cloud.conf` that logs in to this project with its user's password.
     pub fn cloud_conf(&self) -> &Path {
@@ -44,6 +53,11 @@ impl Project {
             .send(Method::PUT, &url, Some(json!({"quota": {"loadbalancer": most}})))
             .await
             .map(drop)
+    }
+
+    /// Gives its user another role, which holds from the next login on.
+    pub async fn grant(&self, role: &str) -> Result<()> {
+        self.cloud.grant(&self.id, &self.user.id, role).await
     }
 
     pub(super) async fn demo(cloud: Arc<Cloud>, password: String) -> Result<Self> {
@@ -68,9 +82,7 @@ impl Project {
             admin.create(keystone, "project", json!({"name": name, "domain_id": "default"})).await?;
         let id = text(&project, "/id")?;
         for role in ROLES {
-            let role = text(&admin.get(&format!("{keystone}/roles?name={role}")).await?, "/roles/0/id")?;
-            let grant = format!("{keystone}/projects/{id}/users/{}/roles/{role}", user.id);
-            admin.send(Method::PUT, &grant, None).await?;
+            cloud.grant(&id, &user.id, role).await?;
         }
 
         let session = Session::log_in(&cloud.endpoints, &name, &user.password).await?;

@@ -105,12 +105,12 @@ impl Project {
 
     /// Stops the server, and waits until it is SHUTOFF.
     pub async fn stop_server(&self, server: &Server) -> Result<()> {
-        self.act(server, "os-stop", "SHUTOFF").await
+        self.act(server, json!({"os-stop": null}), "SHUTOFF").await
     }
 
     /// Starts a stopped server, and waits until it is ACTIVE.
     pub async fn start_server(&self, server: &Server) -> Result<()> {
-        self.act(server, "os-start", "ACTIVE").await
+        self.act(server, json!({"os-start": null}), "ACTIVE").await
     }
 
     /// Deletes the server, and waits until Nova answers 404.
@@ -124,13 +124,14 @@ impl Project {
         .await
     }
 
-    async fn act(&self, server: &Server, action: &str, status: &str) -> Result<()> {
+    /// Sends a server action, and waits until the server has this status and no task.
+    pub async fn act(&self, server: &Server, action: Value, status: &str) -> Result<()> {
         let url = format!("{}/action", self.server_url(&server.id));
-        self.session.send(Method::POST, &url, Some(json!({action: null}))).await?;
+        self.session.send(Method::POST, &url, Some(action)).await?;
         self.wait_for_status(&server.id, status).await.map(drop)
     }
 
-    async fn wait_for_status(&self, id: &str, wanted: &str) -> Result<Value> {
+    pub(super) async fn wait_for_status(&self, id: &str, wanted: &str) -> Result<Value> {
         let server = wait_for(&format!("server {id} to be {wanted}"), TIMEOUT, async || {
             let server = self.show_server(id).await?.unwrap_or_default();
             let (status, task) = (&server["status"], &server["OS-EXT-STS:task_state"]);

@@ -48,7 +48,8 @@ pub enum Tool {
 
 impl Tool {
     /// What a [`ControlPlane`](crate::ControlPlane) runs, and `kubectl` to look at it.
-    pub const CONTROL_PLANE: &[Self] = &[Self::Etcd, Self::ApiServer, Self::Scheduler, Self::Kubectl];
+    pub const CONTROL_PLANE: &[Self] =
+        &[Self::Etcd, Self::ApiServer, Self::Scheduler, Self::ControllerManager, Self::Kubectl];
 
     /// The program's file name.
     pub fn name(self) -> &'static str {
