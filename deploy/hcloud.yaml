@@ -350,6 +350,17 @@ spec:
               preference:
                 matchExpressions:
                   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        # On Proxmox a zone is a host, whose failure must leave a replica to deal with it.
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 50
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: kubemoor
+                    app.kubernetes.io/instance: "kubemoor"
+                    app.kubernetes.io/component: controller
       containers:
         - name: kubemoor
           image: "localhost/kubemoor:0.1.0"

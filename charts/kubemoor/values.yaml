@@ -33,9 +33,11 @@ apiServer: ""
 clusterName: ""
 # The ranges that hold the pod CIDRs. Routes need it.
 clusterCIDR: ""
-# With taint, the pods and volumes of a Node move on once its instance is proved off. With off, they stay, and the
-# controller may not list pods.
+# With taint, the pods and volumes of a Node move on once its instance is proved off. With power-off, the instance of a
+# Node that stays silent is also switched off. With off, they stay, and the controller may not list pods.
 failover: taint
+# Approve a kubelet's serving certificate if the cloud confirms every name and address in it.
+approveKubeletCertificates: false
 # More flags of `kubemoor run`.
 extraArgs: []
 # Variables by name, such as ROBOT_ENABLED: true. A value may also be {valueFrom: …}.
@@ -70,7 +72,7 @@ securityContext:
 
 nodeSelector:
   kubernetes.io/os: linux
-# The default prefers the control plane. The replicas share a port, and so never a Node.
+# The default prefers the control plane, and different zones. The replicas share a port, and so never a Node.
 affinity: {}
 tolerations:
   # A new cluster has only Nodes with these, until this controller and then the CNI have run.
@@ -155,6 +157,8 @@ csi:
       - {key: node-role.kubernetes.io/master, operator: Exists}
       - {key: node-role.kubernetes.io/etcd, operator: Exists}
       - {key: CriticalAddonsOnly, operator: Exists}
+      # No volume moves without this pod, so it leaves a dead Node well before the usual five minutes.
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 15}
 
   node:
     image:

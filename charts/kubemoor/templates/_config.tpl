@@ -49,6 +49,9 @@
     {{- $_ := set $env "ROBOT_PASSWORD_FILE" (print $dir "/robot-password") -}}
   {{- end -}}
 {{- end -}}
+{{- if eq (include "kubemoor.failover" .) "power-off" -}}
+  {{- $_ := set $env "NODE_NAME" (dict "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) -}}
+{{- end -}}
 {{- range $name, $value := .Values.env -}}
   {{- $_ := set $env $name $value -}}
 {{- end -}}

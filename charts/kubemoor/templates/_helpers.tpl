@@ -85,6 +85,11 @@ rules:
 {{- if or .Values.metrics.enabled .Values.metrics.serviceMonitor.enabled }}true{{ end -}}
 {{- end }}
 
+{{- /* YAML reads a bare off as false. */ -}}
+{{- define "kubemoor.failover" -}}
+{{- .Values.failover | default "off" -}}
+{{- end }}
+
 {{- define "kubemoor.lease" -}}
 {{- $usual := eq .Values.cloud "proxmox" | ternary "cloud-controller-manager-proxmox" "cloud-controller-manager" -}}
 {{- .Values.leaderElection.lease | default $usual -}}

@@ -43,6 +43,15 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- else }}
         {{- include "kubemoor.preferControlPlane" . | nindent 8 }}
+        # On Proxmox a zone is a host, whose failure must leave a replica to deal with it.
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 50
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels:
+                    {{- include "kubemoor.selector" $controller | nindent 20 }}
         {{- end }}
       containers:
         - name: kubemoor
@@ -66,9 +75,11 @@ spec:
             - {{ printf "--%s=%s" $flag . | quote }}
             {{- end }}
             {{- end }}
-            {{- /* YAML reads a bare off as false. */}}
-            {{- if ne (toString .Values.failover) "taint" }}
-            - --failover=off
+            {{- if ne (include "kubemoor.failover" .) "taint" }}
+            - --failover={{ include "kubemoor.failover" . }}
+            {{- end }}
+            {{- if .Values.approveKubeletCertificates }}
+            - --approve-kubelet-certificates
             {{- end }}
             {{- if .Values.csi.enabled }}
             - --label-foreign-nodes

@@ -7,9 +7,16 @@
 {{- end }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
-{{- if eq (toString .Values.failover) "taint" }}
+{{- if ne (include "kubemoor.failover" .) "off" }}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+{{- end }}
+{{- if .Values.approveKubeletCertificates }}
+- {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch]}
+- {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch]}
+- {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kubelet-serving], verbs: [approve]}
+- {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
 {{- end }}
 - {apiGroups: [kubemoor.dev], resources: [nodegroups], verbs: [list, watch]}
 - {apiGroups: [kubemoor.dev], resources: [nodegroups/status], verbs: [patch]}

@@ -30,6 +30,8 @@ pub struct RateLimit {
 pub struct Cluster {
     pub(crate) client: Client,
     pub(crate) pool: ClientPool,
+    /// The name or IP by which this process reaches the API server.
+    pub(crate) host: Arc<str>,
     pub(crate) watch_timing: Timing,
     pub(crate) node_watch: WatchProgress,
     /// The rate limit, and the time at which its whole burst is available again.
@@ -39,10 +41,11 @@ pub struct Cluster {
 impl Cluster {
     /// Reads the credentials. It makes no request, so it works while the API server is down.
     pub async fn connect(options: &ConnectOptions) -> Result<Self, String> {
-        let (client, pool) = connect::client(options)?;
+        let (client, pool, host) = connect::client(options)?;
         Ok(Self {
             client,
             pool,
+            host: host.into(),
             watch_timing: Timing::for_period(Duration::MAX),
             node_watch: WatchProgress::default(),
             limiter: options.rate_limit.map(|limit| (limit, Arc::new(Mutex::new(Instant::now())))),

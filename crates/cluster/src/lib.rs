@@ -1,8 +1,9 @@
 //! Kubernetes: watches reduced to the model, writes, Events and the Lease.
 //!
 //! Every verb that `run` uses is in the roles that the Go controllers were given, apart from those on
-//! PersistentVolumes, NodeGroups, pods and VolumeAttachments, and reviewing who may read the metrics.
+//! PersistentVolumes, NodeGroups, pods, VolumeAttachments and certificate requests, and reviewing who may read the metrics.
 
+mod api_server;
 mod call;
 mod client;
 mod connect;

@@ -6,6 +6,7 @@ use hyper::body::Bytes;
 use jiff::Timestamp;
 use kube::api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
+use kubemoor_core::certificates::SigningRequest;
 use kubemoor_core::cluster::{Node, Service};
 use kubemoor_core::groups::{GroupStatus, NodeGroup};
 use kubemoor_core::nodes::{SpecChange, StatusChange};
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::call::{Built, accepting_protobuf};
 use crate::patches::{self, in_seconds};
-use crate::wire::{Wire, WireGroup, WireNode, WireService};
+use crate::wire::{Wire, WireGroup, WireNode, WireService, WireSigningRequest};
 use crate::{ApiError, Cluster, Leadership, decode, protobuf};
 
 pub(crate) const FIELD_MANAGER: &str = "kubemoor";
@@ -98,6 +99,12 @@ impl From<&Service> for EventSubject {
     }
 }
 
+impl From<&SigningRequest> for EventSubject {
+    fn from(request: &SigningRequest) -> Self {
+        Self::new("certificates.k8s.io/v1", WireSigningRequest::KIND, None, &request.name, &request.uid)
+    }
+}
+
 pub struct Event<'a> {
     pub is_warning: bool,
     pub reason: &'a str,
@@ -177,6 +184,23 @@ impl Writer {
     pub async fn patch_group_status(&self, name: &str, status: &GroupStatus) -> Result<(), ApiError> {
         let patch = Patch::Merge(json!({ "status": status }));
         self.send(WireGroup::requests().patch_subresource("status", name, &patch_params(), &patch)).await
+    }
+
+    /// The version is a precondition, so that no other request of the same name is approved.
+    pub async fn approve(&self, request: &SigningRequest, message: &str) -> Result<(), ApiError> {
+        let condition =
+            json!({"type": "Approved", "status": "True", "reason": "ConfirmedByCloud", "message": message});
+        let patch = Patch::Merge(json!({
+            "metadata": {"uid": request.uid, "resourceVersion": request.resource_version},
+            "status": {"conditions": [condition]},
+        }));
+        self.send(WireSigningRequest::requests().patch_subresource(
+            "approval",
+            &request.name,
+            &patch_params(),
+            &patch,
+        ))
+        .await
     }
 
     /// A core `v1` Event: the Go controllers' roles do not cover `events.k8s.io`.

@@ -32,6 +32,7 @@ impl ClusterWriter {
     }
 
     pub async fn tell(&self, subject: &EventSubject, Notice { reason, message }: &Notice) {
+        self.metrics.count_change(reason);
         let event = || Event { is_warning: false, reason, message };
         if !self.announce(subject, event()).await {
             tokio::time::sleep(EVENT_RETRY).await;

@@ -3,6 +3,7 @@
 //! One task owns the [`World`](kubemoor_core::World) and plans. Whatever waits on the network runs in
 //! a task of its own and reports back, so nothing is locked and a slow answer delays nothing else.
 
+mod certificates;
 mod clock;
 mod clouds;
 mod cluster_writer;

@@ -29,6 +29,7 @@ pub struct Metrics {
     /// The codes that have a series. One that this process never raises has none.
     raised: Mutex<BTreeSet<Code>>,
     writes: Family<MetricLabels<2>, Counter>,
+    changes: Family<MetricLabels<1>, Counter>,
     inventories: Family<MetricLabels<1>, Counter>,
     cloud_up: Family<MetricLabels<1>, Gauge>,
     instances: Family<MetricLabels<1>, Gauge>,
@@ -118,6 +119,7 @@ impl Metrics {
             faults: add(own, "faults", "Present Findings that are warnings or errors"),
             raised: Mutex::default(),
             writes: add(own, "kubernetes_writes", "Writes to the API server, the Lease apart"),
+            changes: add(own, "changes", "Changes that were announced with a Normal Event"),
             inventories: add(own, "inventory_attempts", "Listings of the cloud, failed ones too"),
             cloud_up: add(own, "cloud_up", "1 if the latest inventory could be taken"),
             instances: add(own, "inventory_instances", "Instances in the inventory"),
@@ -138,6 +140,10 @@ impl Metrics {
     pub(crate) fn count_write(&self, kind: &str, is_ok: bool) {
         let outcome = if is_ok { "ok" } else { "failed" };
         self.writes.get_or_create(&[("kind", kind.to_owned()), ("outcome", outcome.to_owned())]).inc();
+    }
+
+    pub(crate) fn count_change(&self, reason: &str) {
+        self.changes.get_or_create(&[("reason", reason.to_owned())]).inc();
     }
 
     pub(crate) fn count_listing(&self, id: &str) {

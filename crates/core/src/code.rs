@@ -103,8 +103,16 @@ codes! {
     FailoverWithheld: Warning,
     /// A Node's instance is off, and the controller lacks the permissions for a failover.
     FailoverForbidden: Warning,
-    /// No other Node can use a volume of a Node that is out of service.
+    /// A volume cannot leave a Node that is out of service.
     FailoverBlocked: Warning,
+    /// The cloud did not switch a silent Node's instance off, or on again.
+    PowerSwitchFailed: Error,
+    /// Kubemoor switched an instance off, and does not switch it on again.
+    InstanceLeftOff: Warning,
+    /// A kubelet's request for a serving certificate is left pending.
+    CertificateWithheld: Warning,
+    /// Certificate requests cannot be read or approved.
+    CertificateApprovalFailed: Error,
     /// The provider ID has this cloud's scheme, but no configured account serves it.
     ProviderIdUnserved: Error,
     /// A Node matches too weakly to be given a provider ID.

@@ -11,6 +11,12 @@ pub const MAINTENANCE_TAINT: &str = "kubemoor.dev/host-maintenance";
 /// The annotation in which a kubelet publishes its `--node-ip`.
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
+/// The labels by which distributions mark the Nodes that run the API server or etcd.
+pub const CONTROL_PLANE_ROLES: [&str; 3] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/etcd",
+];
 /// The taint of a Node that the autoscaler is about to delete.
 pub const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// The label that keeps a Node out of load balancers.

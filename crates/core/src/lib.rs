@@ -7,6 +7,7 @@ mod address;
 mod backoff;
 mod boolean;
 mod census;
+pub mod certificates;
 pub mod cloud;
 pub mod cluster;
 mod code;

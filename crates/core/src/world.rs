@@ -5,7 +5,9 @@ use std::time::Duration;
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-use crate::cloud::{AccountId, AccountView, CloudError, DirectReads, Inventory, Profile, Scope};
+use crate::cloud::{
+    AccountId, AccountView, CloudError, DirectReads, Inventory, Profile, Scope, SwitchAttempt,
+};
 use crate::cluster::{ClusterView, LeftoverReads};
 use crate::groups::Groups;
 use crate::routes::NodeRoutes;
@@ -40,6 +42,8 @@ pub enum FailoverMode {
     /// It gets the out-of-service taint once its instance is proved off or gone.
     #[default]
     Taint,
+    /// Also, the instance of a Node that stays silent is switched off.
+    PowerOff,
 }
 
 impl FromStr for FailoverMode {
@@ -49,7 +53,8 @@ impl FromStr for FailoverMode {
         match text.trim().to_ascii_lowercase().as_str() {
             "off" => Ok(Self::Off),
             "taint" => Ok(Self::Taint),
-            _ => Err("expected \"off\" or \"taint\""),
+            "power-off" => Ok(Self::PowerOff),
+            _ => Err("expected \"off\", \"taint\" or \"power-off\""),
         }
     }
 }
@@ -62,6 +67,11 @@ pub struct Settings {
     /// Taint Nodes that are shut down and delete those that are gone.
     pub node_lifecycle: bool,
     pub failover: FailoverMode,
+    /// How long a Node must be silent before its running instance is switched off.
+    pub power_off_after: Duration,
+    /// The name of the Node, or of the host, that this process runs on.
+    pub own_node: Option<String>,
+    pub approve_certificates: bool,
     pub topology: TopologyMode,
     pub label_foreign_nodes: bool,
     /// Give Nodes the labels that kOps wrote on their servers.
@@ -91,6 +101,9 @@ impl Default for Settings {
             describe_nodes: true,
             node_lifecycle: true,
             failover: FailoverMode::Taint,
+            power_off_after: Duration::from_secs(300),
+            own_node: None,
+            approve_certificates: false,
             topology: TopologyMode::Follow,
             label_foreign_nodes: false,
             kops_labels: true,
@@ -118,6 +131,10 @@ pub struct World {
     pub balancer_clouds: BalancerClouds,
     pub reads: DirectReads,
     pub leftovers: LeftoverReads,
+    /// By Node name.
+    pub switches: BTreeMap<String, SwitchAttempt>,
+    /// The resource version of the last change that the Node watch showed.
+    pub watched_version: Option<u128>,
     /// When this process became the leader. `None` if it is not running as the controller, as in `doctor`.
     pub leading_since: Option<Timestamp>,
     /// What the route planner has to say of each Node, by name.

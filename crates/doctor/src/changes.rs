@@ -36,6 +36,9 @@ impl DoctorInput {
             checks::add_planned(&self, &mut report, &object, finding.as_slice());
         }
 
+        let approvals = checks::certificates::check(&self, &mut report);
+        report.changes.extend(approvals);
+
         // Targets and routes follow from the Nodes as they will be.
         let outcomes: Vec<_> =
             nodes.iter().map(|one| (one.node.name.clone(), one.plan.applied_to(one.node))).collect();
@@ -166,6 +169,7 @@ pub(crate) fn of_node(&PlannedNode { node, ref plan }: &PlannedNode<'_>) -> Vec<
         list.push(ChangeAction::Update, format!("condition {}: {status}", keys::NETWORK_UNAVAILABLE));
     }
     list.condition(node.condition.is_some(), plan.status.condition.as_ref());
+    list.changes.extend(plan.intent.iter().map(|change| in_cloud(Some(node.into()), change)));
     list.changes
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use kubemoor_core::cloud::{AccountView, CloudError, Demand, ErrorKind, Inventory};
+use kubemoor_core::cloud::{AccountView, CloudError, Demand, ErrorKind, Inventory, Verdict};
 use kubemoor_core::cluster::Service;
 use kubemoor_core::nodes;
 use kubemoor_core::services::{self, ClusterIdentity, Intent, ServicePlacement};
@@ -113,8 +113,13 @@ impl DoctorInput {
             Some(async move { (read_directly(&**account, &request).await, request) })
         });
         let verdicts: Vec<_> = stream::iter(reads).buffer_unordered(CONCURRENT_READS).collect().await;
-        let earlier = self.now.checked_sub(self.settings.deletion_grace).unwrap_or_default();
         for (verdict, request) in verdicts {
+            let wait = if verdict == Verdict::Running {
+                self.settings.power_off_after
+            } else {
+                self.settings.deletion_grace
+            };
+            let earlier = self.now.checked_sub(wait).unwrap_or_default();
             self.world.reads.record(&request, verdict.clone(), earlier);
             self.world.reads.record(&request, verdict, self.now);
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::snapshot::{Event, Snapshot, Unread};
 use jiff::{SignedDuration, Timestamp};
+use kubemoor_core::certificates::{ApiServerAddresses, SigningRequest};
 use kubemoor_core::cloud::{AccountId, CloudId, DiskSurvey, StorageReport};
 use kubemoor_core::cluster::{Node, Service, Volumes};
 use kubemoor_core::groups::{Groups, Outage};
@@ -47,6 +48,7 @@ pub struct DoctorInput {
     pub(crate) disks: BTreeMap<AccountId, DiskSurvey>,
     /// Whether storage was read with the CSI driver's own credentials.
     pub(crate) has_driver_credentials: bool,
+    pub(crate) signing_requests: Asked<(ApiServerAddresses, Vec<SigningRequest>)>,
 }
 
 /// One cloud's load balancers and routes.
@@ -169,6 +171,7 @@ impl DoctorInput {
             storage: BTreeMap::new(),
             disks: BTreeMap::new(),
             has_driver_credentials: false,
+            signing_requests: Asked::NotApplicable,
         }
     }
 

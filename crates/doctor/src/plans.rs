@@ -14,8 +14,14 @@ use kubemoor_core::{Code, Finding};
 use crate::input::{Asked, DoctorInput};
 
 /// These tell what a running controller has done about a Node that is down, so they are taken from its condition.
-pub(crate) const FAILOVER_CODES: [Code; 4] =
-    [Code::NodeOutOfService, Code::FailoverWithheld, Code::FailoverForbidden, Code::FailoverBlocked];
+pub(crate) const FAILOVER_CODES: [Code; 6] = [
+    Code::NodeOutOfService,
+    Code::FailoverWithheld,
+    Code::FailoverForbidden,
+    Code::FailoverBlocked,
+    Code::PowerSwitchFailed,
+    Code::InstanceLeftOff,
+];
 
 pub(crate) struct Plans<'c> {
     /// In order of name.

@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
 use kubemoor_cluster::{Cluster, Elector};
 use kubemoor_controller::{
     Audience, CloudSource, Health, Metrics, SecureServer, ServingCertificate, serve_plain_metrics,
 };
-use kubemoor_core::{Settings, Uuid};
+use kubemoor_core::{FailoverMode, Settings, Uuid};
 use kubemoor_provider::ProcessOptions;
 use kubemoor_support::config::{Environment, Loaded, Place, Sources};
 use tokio::net::TcpListener;
@@ -57,6 +57,7 @@ pub fn on_one_thread(daemon: impl Future<Output = Result<()>>) -> ExitCode {
 
 async fn run(args: &RunArgs, setup: Setup, options: &ProcessOptions, environment: Environment) -> Result<()> {
     let shutdown = on_signal()?;
+    let settings = with_own_node(args.settings(), &environment)?;
     let mut election = args.election.options(identity())?;
     let (metrics, health) = (Arc::new(Metrics::of_controller()), Arc::new(Health::default()));
     let source = CloudSource::new(Box::new(ConfiguredAccounts::read(
@@ -75,7 +76,6 @@ async fn run(args: &RunArgs, setup: Setup, options: &ProcessOptions, environment
         tokio::spawn(serve_plain_metrics(listener, metrics.clone(), "/metrics".to_owned(), audience));
     }
 
-    let settings = args.settings();
     if !election.is_required {
         election.name = own_lease(&election.name, &source.first_account().unwrap_or_default(), &settings);
     }
@@ -103,6 +103,22 @@ async fn run(args: &RunArgs, setup: Setup, options: &ProcessOptions, environment
     }
     elector.release().await;
     Ok(())
+}
+
+/// Adds the Node that must never be switched off. A pod's host name may be the pod's own, so it does not count there.
+fn with_own_node(settings: Settings, environment: &Environment) -> Result<Settings> {
+    let named = environment.get("NODE_NAME").map(str::trim).filter(|name| !name.is_empty());
+    ensure!(
+        named.is_some()
+            || settings.failover != FailoverMode::PowerOff
+            || environment.get("KUBERNETES_SERVICE_HOST").is_none(),
+        "--failover=power-off must know this pod's Node: set the variable NODE_NAME from the field spec.nodeName"
+    );
+    Ok(Settings { own_node: Some(named.map_or_else(host_name, str::to_owned)), ..settings })
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// The Lease by which processes with `--leader-elect=false` take turns if they do the same work. It is not the
@@ -140,7 +156,7 @@ fn identity() -> String {
     let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
     let unique =
         Uuid::parse(&format!("{high:016x}{low:016x}")).map(|uuid| uuid.to_string()).unwrap_or_default();
-    format!("{}_{unique}", rustix::system::uname().nodename().to_string_lossy())
+    format!("{}_{unique}", host_name())
 }
 
 async fn secure_server(args: &ServingArgs, cluster: &Cluster) -> Result<Option<SecureServer>> {

@@ -43,6 +43,9 @@ pub struct VolumeArgs {
     /// The Proxmox config file. `migrate` needs it, and with it `list` shows the disks
     #[arg(long, alias = "config", global = true, value_name = "FILE")]
     cloud_config: Option<PathBuf>,
+    /// In place of --cloud-config, use the installed CSI controller's own config and Secret
+    #[arg(long, global = true, conflicts_with = "cloud_config")]
+    credentials_from_cluster: bool,
     /// The kubeconfig to use [default: KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -123,11 +126,21 @@ async fn connect(args: &VolumeArgs) -> Result<Cluster> {
     Cluster::connect(&connection).await.map_err(|error| anyhow!(error))
 }
 
+/// The config file, and the environment to read it in.
+async fn cloud_access(args: &VolumeArgs, cluster: &Cluster) -> Result<(Option<PathBuf>, Environment)> {
+    match CloudKind::of_driver(CSI_DRIVER).filter(|_| args.credentials_from_cluster) {
+        Some(kind) => inquiry::driver_config(cluster, kind).await.map_err(|error| anyhow!(error)),
+        None => Ok((args.cloud_config.clone(), Environment::of_process())),
+    }
+}
+
 async fn list(args: &VolumeArgs) -> Result<Report> {
-    let kind = CloudKind::of_driver(CSI_DRIVER).filter(|_| args.cloud_config.is_some());
-    let setup = kind.map(|kind| Setup::One(kind, args.cloud_config.clone()));
+    let cluster = connect(args).await?;
+    let (config, environment) = cloud_access(args, &cluster).await?;
+    let setup =
+        CloudKind::of_driver(CSI_DRIVER).filter(|_| config.is_some()).map(|kind| Setup::One(kind, config));
     let observer: Arc<dyn Observer> = Arc::new(Unobserved);
-    let input = inquiry::read_storage(&connect(args).await?, setup, &KNOWN_CLOUDS, &observer).await?;
+    let input = inquiry::read_storage(&cluster, setup, &environment, &KNOWN_CLOUDS, &observer).await?;
     Ok(input.list_volumes(args.namespace.as_deref()))
 }
 
@@ -145,10 +158,12 @@ async fn run(args: &VolumeArgs, command: &MoveCommand) -> Result<String> {
             vec![(claim, MoveRequest::Swap { claim: claim.clone(), with: other_claim.clone() })]
         }
     };
-    let load =
-        || ProxmoxVolumes::load(args.cloud_config.clone(), Environment::of_process(), Arc::new(Unobserved));
-    let backend = matches!(command, MoveCommand::Migrate { .. }).then(load).transpose()?;
     let cluster = connect(args).await?;
+    let mut backend = None;
+    if matches!(command, MoveCommand::Migrate { .. }) {
+        let (config, environment) = cloud_access(args, &cluster).await?;
+        backend = Some(ProxmoxVolumes::load(config, environment, Arc::new(Unobserved))?);
+    }
     let namespace = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
 
     let screen = Screen { spinner: Spinner::start(), last_reason: RefCell::default() };

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
-    CloudError, CloudLabel, Demand, Instance, InstanceLookup, LabelRule, Listing, Power, PowerReading,
-    Profile, Reason, Scope, Traits,
+    CloudError, CloudLabel, Demand, HostOutage, Instance, InstanceLookup, LabelRule, Listing, Power,
+    PowerReading, Profile, Reason, Scope, Traits, WriteError,
 };
 use kubemoor_core::{Code, Finding, Uuid, label};
 use kubemoor_provider::{
@@ -16,11 +16,11 @@ use tokio::sync::Mutex;
 
 use crate::addresses::{self, ServerPorts};
 use crate::api::neutron::ServerPort;
-use crate::api::nova::NovaServer;
+use crate::api::nova::{HostStatus, NovaServer};
 use crate::api::{CatalogService, KeystoneSession, OpenStackApi, Token};
 use crate::balancers::Octavia;
 use crate::config::OpenStackConfig;
-use crate::conventions::OpenStackConventions;
+use crate::conventions::{OpenStackConventions, evacuation};
 use crate::router::NeutronRouter;
 use crate::vocabulary::Vocabulary;
 
@@ -38,6 +38,15 @@ pub(crate) struct RegionAccount {
 
 fn cell_is_down() -> Box<Reason> {
     Reason::because("Nova gives status UNKNOWN and no details: its cell is down", "tell the cloud's operator")
+}
+
+fn host_outage(server: &NovaServer) -> Option<Box<HostOutage>> {
+    let cause = match server.host_status? {
+        HostStatus::Down => "an operator has forced its compute host down",
+        HostStatus::Unknown => "its compute host does not report to Nova",
+        HostStatus::Other => return None,
+    };
+    Some(Box::new(HostOutage { cause: cause.to_owned(), recovery: Some(evacuation(&server.id)) }))
 }
 
 impl RegionAccount {
@@ -104,7 +113,10 @@ impl RegionAccount {
             id: server.id.to_ascii_lowercase(),
             name: server.name.clone().unwrap_or_default(),
             uuid: Uuid::parse(&server.id),
+            host_outage: host_outage(server),
             power: match server.status.as_str() {
+                _ if server.host_status == Some(HostStatus::Down) => Power::Stopped,
+                "ACTIVE" if server.host_status == Some(HostStatus::Unknown) => Power::Unknown,
                 "ACTIVE" | "MIGRATING" => Power::Running,
                 "SHUTOFF" | "SHELVED" | "SHELVED_OFFLOADED" => Power::Stopped,
                 "UNKNOWN" => Power::Unknown,
@@ -142,6 +154,7 @@ impl Account for RegionAccount {
             title: format!("OpenStack{project}{region}"),
             noun: "server",
             uuid_is_certain: false,
+            can_switch_power: true,
             id_form: "openstack:///<server ID>".to_owned(),
             scope_advice: "check that cloud.conf names this server's project and region".into(),
             conventions: self.conventions.clone(),
@@ -188,15 +201,24 @@ impl Account for RegionAccount {
     }
 
     async fn read_power(&self, id: &str) -> Result<PowerReading, CloudError> {
+        const RUNNING: u8 = 1;
         const SHUT_DOWN: u8 = 4;
-        let state = self.api.server_state(id).await?;
+        let (state, uuid) = (self.api.server_state(id).await?, Uuid::parse(id));
         let evidence =
             format!("its vm_state is {:?}, with power_state {}", state.vm_state, state.power_state);
-        Ok(match (&*state.vm_state, state.power_state, state.task_state) {
+        Ok(match (&*state.vm_state, state.power_state, state.task_state.as_deref()) {
+            // An evacuation has the task "rebuilding", and starts the server elsewhere. A stop waits for the host.
+            (_, _, None | Some("powering-off")) if state.host_status == Some(HostStatus::Down) => {
+                PowerReading::Off {
+                    uuid,
+                    evidence: "an operator has forced its compute host down".to_owned(),
+                }
+            }
             (_, _, Some(task)) => PowerReading::NotOff(format!("it has the task {task:?}")),
             ("stopped", SHUT_DOWN, None) | ("shelved" | "shelved_offloaded", _, None) => {
-                PowerReading::Off { uuid: Uuid::parse(id), evidence }
+                PowerReading::Off { uuid, evidence }
             }
+            ("active", RUNNING, None) => PowerReading::Running { uuid },
             _ => PowerReading::NotOff(evidence),
         })
     }
@@ -221,7 +243,12 @@ impl Account for RegionAccount {
     }
 }
 
+#[async_trait]
 impl WritableAccount for RegionAccount {
+    async fn switch_power(&self, id: &str, is_on: bool) -> Result<(), WriteError> {
+        self.api.switch_server(id, is_on).await
+    }
+
     fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {
         self.balancers.clone()
     }

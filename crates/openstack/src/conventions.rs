@@ -2,6 +2,7 @@ use ipnet::IpNet;
 use kubemoor_core::Uuid;
 use kubemoor_core::cloud::{Instance, InstanceRef, NodeConventions, Reason};
 use kubemoor_core::cluster::Node;
+use kubemoor_core::{Fix, shell_word};
 
 const SCHEME: &str = "openstack://";
 
@@ -10,6 +11,12 @@ pub(crate) struct OpenStackConventions {
     pub region: Option<String>,
     pub writes_region: bool,
     pub sort_order: Vec<IpNet>,
+}
+
+pub(crate) fn evacuation(server: &str) -> Fix {
+    let lead =
+        "its volumes cannot be detached until the host is back, or an administrator has fenced it and run: ";
+    Fix::command(lead, format!("openstack server evacuate {}", shell_word(server)))
 }
 
 impl NodeConventions for OpenStackConventions {
@@ -43,6 +50,13 @@ impl NodeConventions for OpenStackConventions {
 
     fn sort_order(&self) -> &[IpNet] {
         &self.sort_order
+    }
+
+    fn hidden_outage_advice(&self, instance: &Instance) -> Option<Fix> {
+        Some(
+            Fix::from("Nova calls a server active even if its host is down, and then ")
+                .then(evacuation(&instance.id)),
+        )
     }
 
     fn address_advice(&self) -> &'static str {

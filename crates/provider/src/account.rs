@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use kubemoor_core::cloud::{
     CloudError, CloudId, Demand, InstanceLookup, Listing, PowerReading, Profile, Question, ReadRequest,
-    Verdict, WriteError,
+    Reason, Verdict, WriteError,
 };
 use kubemoor_core::routes::{RouteChange, RouteTable};
 use kubemoor_core::{BalancerClouds, Diagnostic};
@@ -110,7 +110,14 @@ pub trait Account: Send + Sync {
 }
 
 /// An account that can also write, as the controller needs. Each writer must be `Some` exactly if its reader is.
+#[async_trait]
 pub trait WritableAccount: Account {
+    /// Starts an instance, or cuts its power. It is called only if the profile has `can_switch_power`. Success proves
+    /// nothing: only a later read does.
+    async fn switch_power(&self, _id: &str, _is_on: bool) -> Result<(), WriteError> {
+        Err(WriteError::Refused(Reason::because("this cloud cannot switch the power", "do it by hand")))
+    }
+
     fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {
         None
     }

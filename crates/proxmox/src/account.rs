@@ -6,7 +6,7 @@ use kubemoor_core::Fix;
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
-    CloudError, Demand, ErrorKind, InstanceLookup, Listing, PowerReading, Profile, Reason,
+    CloudError, Demand, ErrorKind, InstanceLookup, Listing, PowerReading, Profile, Reason, WriteError,
 };
 use kubemoor_core::shell_word;
 use kubemoor_provider::{Account, Storages, WritableAccount, async_trait};
@@ -17,6 +17,7 @@ use crate::api::ProxmoxApi;
 use crate::config::{ClusterConfig, FeatureConfig, ProxmoxLogin};
 use crate::conventions::ProxmoxConventions;
 use crate::inventory::Collector;
+use crate::power;
 use crate::storage::ClusterStorages;
 use crate::volumes::Region;
 
@@ -25,6 +26,8 @@ pub(crate) struct ClusterAccount {
     pub volumes: Arc<Region>,
     profile: Profile,
     collector: Mutex<Collector>,
+    /// See [`holders_of`].
+    holders: String,
 }
 
 /// The configured user or token, as `pveum acl modify` takes them.
@@ -77,6 +80,7 @@ impl ClusterAccount {
             title: format!("Proxmox cluster {region:?}"),
             noun: "VM",
             uuid_is_certain: true,
+            can_switch_power: true,
             id_form: format!("proxmox://{region}/<VMID>"),
             scope_advice: Fix::command("check that the config names this VM's cluster, and that the credentials have VM.Audit on it (", grant_command(&cluster.login, "/vms")).then(")"),
             conventions: Arc::new(ProxmoxConventions { region, features: Arc::clone(&features) }),
@@ -87,7 +91,7 @@ impl ClusterAccount {
             grant_command: grant_command(&cluster.login, "/storage"),
         };
         let volumes = Arc::new(Region::new(cluster, &features, profile.clone(), storages));
-        Self { api, volumes, profile, collector: Mutex::new(collector) }
+        Self { api, volumes, profile, collector: Mutex::new(collector), holders: holders_of(&cluster.login) }
     }
 }
 
@@ -106,26 +110,7 @@ impl Account for ClusterAccount {
     }
 
     async fn read_power(&self, id: &str) -> Result<PowerReading, CloudError> {
-        let vmid = parse_vmid(id)?;
-        let resources = self.api.resources(&mut Vec::new()).await?;
-        let Some(guest) = resources.iter().find(|resource| resource.vmid == Some(vmid)) else {
-            return Ok(PowerReading::NotOff("it is no longer listed".to_owned()));
-        };
-        let uuid = self.api.vm_config(&guest.host, vmid).await?.uuid();
-        let power = self.api.power_status(&guest.host, vmid).await?;
-        let ha_state = power.ha.state.as_deref().unwrap_or("unknown");
-        Ok(if power.status != "stopped" {
-            PowerReading::NotOff(format!("its status is {:?}", power.status))
-        } else if let Some(lock) = power.lock {
-            // A hibernated VM has the lock "suspended". Under the others, it may be about to start.
-            PowerReading::NotOff(format!("it is stopped, but has the lock {lock:?}"))
-        } else if power.ha.managed != Some(0) && ha_state != "stopped" {
-            PowerReading::NotOff(format!(
-                "it is stopped, but its HA state is {ha_state:?}, so HA may start it"
-            ))
-        } else {
-            PowerReading::Off { uuid, evidence: format!("host {} has it stopped, with no lock", guest.host) }
-        })
+        power::read(&self.api, parse_vmid(id)?).await
     }
 
     async fn look_up(&self, id: &str) -> Result<InstanceLookup, CloudError> {
@@ -154,4 +139,9 @@ impl Account for ClusterAccount {
     }
 }
 
-impl WritableAccount for ClusterAccount {}
+#[async_trait]
+impl WritableAccount for ClusterAccount {
+    async fn switch_power(&self, id: &str, is_on: bool) -> Result<(), WriteError> {
+        power::switch(&self.api, parse_vmid(id)?, is_on, &self.holders).await
+    }
+}

@@ -6,6 +6,7 @@ pub mod config;
 mod conventions;
 pub mod driver;
 mod inventory;
+mod power;
 mod storage;
 pub mod volumes;
 

@@ -11,16 +11,22 @@ use kubemoor_testbed::{ControlPlane, Program, User, rbac};
 /// The reason of the Event that a Node gets when it is initialised.
 pub const INITIALISED_EVENT: &str = "Synced";
 
-/// A ServiceAccount with the narrowest role of the Go controllers, and what its other features need.
 pub async fn account(cluster: &ControlPlane) -> Result<User> {
+    cluster.user("controller", rules()).await
+}
+
+/// The narrowest role of the Go controllers, and what Kubemoor's other features need.
+pub fn rules() -> Vec<rbac::PolicyRule> {
     let more = [
         rbac::rule("", "services", &["list", "watch"]),
         rbac::rule("", "services/status", &["patch"]),
         rbac::rule("", "persistentvolumes", &["list", "watch"]),
+        rbac::rule("", "pods", &["list"]),
+        rbac::rule("storage.k8s.io", "volumeattachments", &["list"]),
         rbac::rule("kubemoor.dev", "nodegroups", &["list", "watch"]),
         rbac::rule("kubemoor.dev", "nodegroups/status", &["patch"]),
     ];
-    cluster.user("controller", rbac::proxmox_ccm().into_iter().chain(more)).await
+    rbac::proxmox_ccm().into_iter().chain(more).collect()
 }
 
 /// What the images set. Left to itself, glibc moves ever larger buffers into the heap, where they leave holes.

@@ -23,7 +23,8 @@ use crate::ConnectOptions;
 
 const AGENT: &str = concat!("kubemoor/", env!("CARGO_PKG_VERSION"));
 
-pub(crate) fn client(options: &ConnectOptions) -> Result<(Client, ClientPool), String> {
+/// Also returns the host that the client calls.
+pub(crate) fn client(options: &ConnectOptions) -> Result<(Client, ClientPool, String), String> {
     let files = kubeconfig::files(options)?;
     let is_in_cluster = files.is_empty();
     let (mut config, proxy_url) = if is_in_cluster {
@@ -46,7 +47,8 @@ pub(crate) fn client(options: &ConnectOptions) -> Result<(Client, ClientPool), S
     let oidc = oidc.map(|provider| Oidc::new(provider.config, files).map(Arc::new)).transpose()?;
     config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
     let pool = ClientPool::new(&config, proxy)?;
-    Ok((layered(&config, pool.clone(), oidc).map_err(unusable)?, pool))
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+    Ok((layered(&config, pool.clone(), oidc).map_err(unusable)?, pool, host))
 }
 
 fn in_cluster() -> Result<Config, &'static str> {

@@ -8,6 +8,7 @@ mod watcher;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
+use kubemoor_core::certificates::SigningRequest;
 use kubemoor_core::cluster::OddObject;
 use kubemoor_core::cluster::{Node, Service, Volume};
 use kubemoor_core::groups::NodeGroup;
@@ -16,7 +17,7 @@ use self::events::FrameDecoder;
 pub(crate) use self::progress::WatchProgress;
 pub(crate) use self::timing::Timing;
 use self::watcher::Watcher;
-use crate::wire::{Wire, WireGroup, WireNode, WireService, WireVolume};
+use crate::wire::{Wire, WireGroup, WireNode, WireService, WireSigningRequest, WireVolume};
 use crate::{ApiError, Cluster, protobuf};
 
 /// What a watch reports.
@@ -84,6 +85,11 @@ impl Cluster {
     /// A CRD that is installed later is noticed within `period`.
     pub fn watch_groups(&self, period: Duration) -> Watch<NodeGroup> {
         self.retrying_within(period).follow::<WireGroup>(None, WatchProgress::default())
+    }
+
+    /// A request that is decided, or is not for a kubelet's serving certificate, is `None`.
+    pub fn watch_signing_requests(&self) -> Watch<Option<SigningRequest>> {
+        self.follow::<WireSigningRequest>(None, WatchProgress::default())
     }
 
     fn follow<W: Wire>(

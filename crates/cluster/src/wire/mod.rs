@@ -7,6 +7,7 @@ mod managed;
 mod meta;
 mod node;
 mod service;
+mod signing_request;
 mod volume;
 
 use std::fmt::Debug;
@@ -18,6 +19,7 @@ pub use self::group::WireGroup;
 pub use self::meta::WireName;
 pub use self::node::WireNode;
 pub use self::service::WireService;
+pub use self::signing_request::WireSigningRequest;
 pub use self::volume::{WireNodeSelector, WireVolume};
 
 /// A kind that is read across the cluster, as it comes over the wire.

@@ -119,6 +119,10 @@ impl Clouds {
         self.runners.iter_mut().find(|runner| runner.id == *id)
     }
 
+    pub fn account(&mut self, id: &AccountId) -> Option<CloudAccount> {
+        self.runner(id).map(|runner| runner.account.clone())
+    }
+
     pub fn balancers(&self) -> Vec<CloudHandle<dyn BalancerWriter>> {
         self.offers(|account| account.balancer_writer())
     }

@@ -6,6 +6,7 @@ use futures::StreamExt;
 use futures::stream;
 use kubemoor_cluster::{Cluster, Update, Watch, WatchChange, is_older};
 use kubemoor_core::Settings;
+use kubemoor_core::certificates::SigningRequest;
 use kubemoor_core::cluster::{Node, Service, Volume, Volumes};
 use kubemoor_core::groups::NodeGroup;
 use kubemoor_core::services::Intent;
@@ -18,6 +19,7 @@ pub(super) struct Watches {
     services: Watch<Service>,
     volumes: Watch<Option<Volume>>,
     groups: Watch<NodeGroup>,
+    signing_requests: Watch<Option<SigningRequest>>,
 }
 
 impl Watches {
@@ -28,7 +30,18 @@ impl Watches {
         } else {
             (stream::pending().boxed(), stream::pending().boxed())
         };
-        Self { nodes: cluster.watch_nodes(), services: cluster.watch_services(), volumes, groups }
+        let signing_requests = if settings.approve_certificates {
+            cluster.watch_signing_requests()
+        } else {
+            stream::pending().boxed()
+        };
+        Self {
+            nodes: cluster.watch_nodes(),
+            services: cluster.watch_services(),
+            volumes,
+            groups,
+            signing_requests,
+        }
     }
 }
 
@@ -45,6 +58,7 @@ impl ControlLoop {
                 Some(update) = watches.volumes.next() => self.on_volumes(update),
                 Some(update) = watches.groups.next() => self.on_groups(update),
                 Some(update) = watches.services.next(), if self.serves_balancers() => self.on_services(update),
+                Some(update) = watches.signing_requests.next() => self.certificates.observe(update, self.clock.now()),
                 Some(joined) = self.tasks.join_next() => self.on_task(joined),
             }
             return;
@@ -102,6 +116,16 @@ impl ControlLoop {
 
     /// Returns false if the update changed nothing that a plan depends on.
     fn on_nodes(&mut self, update: Update<Node>) -> bool {
+        match &update {
+            Update::Change(WatchChange::Applied(_, node)) => {
+                self.world.watched_version = node.resource_version.parse().ok()
+            }
+            Update::Change(WatchChange::ListBegun) | Update::Resumed => {
+                self.world.watched_version = None;
+                self.world.reads.forget_running();
+            }
+            _ => {}
+        }
         match update {
             Update::Change(change) => return self.on_node(change),
             Update::Skipped(name) => _ = self.unlisted_nodes.as_mut().map(|unlisted| unlisted.remove(&name)),
@@ -209,6 +233,7 @@ impl ControlLoop {
                 self.metrics.count_listing(listed.account_id().as_str());
                 self.clouds.finish_listing(&mut self.world, *listed, now);
                 self.nodes.wake_all(&self.world);
+                self.certificates.wake();
                 self.network_due = Some(now);
                 self.housekeeping_due = now;
             }
@@ -219,7 +244,12 @@ impl ControlLoop {
             }
             Ok(Outcome::Leftovers(read)) => self.nodes.finish_leftovers(&mut self.world, read),
             Ok(Outcome::Executed(executed)) => {
+                self.certificates.wake();
                 self.nodes.finish_writes(&mut self.world, &self.settings, *executed, now)
+            }
+            Ok(Outcome::Switched(switched)) => self.nodes.finish_switch(&mut self.world, *switched),
+            Ok(Outcome::Certificates(outcome)) => {
+                self.certificates.finish(outcome, self.settings.period, now)
             }
             Ok(Outcome::StatusesWritten(written)) => self.groups.finish(written, self.settings.period, now),
             Ok(Outcome::Service(outcome)) => {

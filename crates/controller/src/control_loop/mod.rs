@@ -19,11 +19,13 @@ use tokio_util::sync::CancellationToken;
 
 use self::events::Watches;
 use self::rivals::Rivals;
+use crate::certificates::{CertificateOutcome, CertificateWork};
 use crate::clock::Clock;
 use crate::clouds::{CloudHandle, CloudSource, Clouds, DirectRead, ListingOutcome};
 use crate::cluster_writer::ClusterWriter;
 use crate::groups::{GroupWork, StatusesWritten};
 use crate::metrics::{AccountSnapshot, Gauges};
+use crate::nodes::power::{self, Switched};
 use crate::nodes::{LeftoversRead, NodeJobOutcome, NodeWork};
 use crate::publisher::keep_publishing;
 use crate::report::{self, About};
@@ -54,6 +56,8 @@ enum Outcome {
     Read(Box<DirectRead>),
     Leftovers(LeftoversRead),
     Executed(Box<NodeJobOutcome>),
+    Switched(Box<Switched>),
+    Certificates(CertificateOutcome),
     StatusesWritten(StatusesWritten),
     Service(ServiceOutcome),
     Route(CloudId, RouteOutcome),
@@ -67,6 +71,7 @@ struct ControlLoop {
     clouds: Clouds,
     nodes: NodeWork,
     groups: GroupWork,
+    certificates: CertificateWork,
     services: ServiceWork,
     /// By cloud.
     routes: BTreeMap<CloudId, RouteWork>,
@@ -111,7 +116,8 @@ pub async fn run(
     if !(settings.describe_nodes
         || settings.node_lifecycle
         || settings.serve_balancers
-        || settings.manage_routes)
+        || settings.manage_routes
+        || settings.approve_certificates)
     {
         return shutdown.cancelled().await;
     }
@@ -134,6 +140,7 @@ pub async fn run(
         clouds: Clouds::new(source),
         nodes: NodeWork::new(cluster.clone(), cluster_writer.clone()),
         groups: GroupWork::new(cluster_writer.clone()),
+        certificates: CertificateWork::new(cluster.clone(), cluster_writer.clone()),
         services: ServiceWork::new(cluster_writer.clone()),
         routes: BTreeMap::new(),
         cluster_writer,
@@ -206,6 +213,7 @@ impl ControlLoop {
         next_plan
             .into_iter()
             .chain(next_for_network)
+            .chain(self.judge_certificates(now))
             .chain(self.clouds.next_due(self.settings.period))
             .fold(self.housekeeping_due, Timestamp::min)
     }
@@ -223,7 +231,27 @@ impl ControlLoop {
             if let Some(writes) = step.writes {
                 self.tasks.spawn(writes.map(|executed| Outcome::Executed(Box::new(executed))));
             }
+            if let Some((node, switch)) = step.switch {
+                let account = self.clouds.account(&switch.account);
+                let switching = power::switch(self.cluster_writer.clone(), account, node, switch);
+                self.tasks.spawn(switching.map(|switched| Outcome::Switched(Box::new(switched))));
+            }
         }
+    }
+
+    /// Returns when to come back.
+    fn judge_certificates(&mut self, now: Timestamp) -> Option<Timestamp> {
+        if !self.world.has_asked_clouds() {
+            return None;
+        }
+        let step = self.certificates.step(&self.world, self.settings.period, now);
+        for account in &step.refresh {
+            self.clouds.refresh_now(account);
+        }
+        if let Some(task) = step.task {
+            self.tasks.spawn(task.map(Outcome::Certificates));
+        }
+        self.certificates.next_due()
     }
 
     fn serves_balancers(&self) -> bool {
@@ -328,6 +356,7 @@ impl ControlLoop {
         findings.extend(self.services.finding(&self.world, &self.settings));
         findings.extend(self.services.leaks().cloned());
         findings.extend(self.routes.values().flat_map(RouteWork::findings).cloned());
+        findings.extend(self.certificates.findings());
         findings.dedup();
         report::log_changes(About::Whole, &self.logged, &findings);
         let faults: Vec<_> =

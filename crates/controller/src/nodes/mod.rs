@@ -2,6 +2,7 @@
 
 mod executor;
 mod leftovers;
+pub(crate) mod power;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -9,8 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kubemoor_cluster::{ApiError, Cluster, NodeRef, is_older};
 use kubemoor_core::Backoff;
-use kubemoor_core::cloud::AccountId;
-use kubemoor_core::cloud::ReadRequest;
+use kubemoor_core::cloud::{AccountId, PowerSwitch, ReadRequest, SwitchAttempt, WriteError};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::groups::Membership;
 use kubemoor_core::nodes::{self, NodePlan};
@@ -19,6 +19,7 @@ use kubemoor_core::{Settings, Severity, World};
 pub(crate) use self::executor::NodeJobOutcome;
 pub(crate) use self::leftovers::LeftoversRead;
 use self::leftovers::LeftoversReader;
+use self::power::Switched;
 use crate::cluster_writer::{ClusterWriter, refusal};
 use crate::metrics::Gauges;
 use crate::queue::Queue;
@@ -38,11 +39,17 @@ pub(crate) struct NodeWork {
     queue: Queue,
     /// The values are boxed to save memory, as half of a hash table's slots can be empty.
     tracked: HashMap<String, Box<TrackedNode>>,
-    /// The Nodes being written, each with the provider ID that the write sets, if any. `World` shows that ID only
-    /// afterwards, so this keeps two Nodes from getting the same one.
-    writing: HashMap<String, Option<String>>,
+    /// The Nodes being written. `World` shows a write only afterwards, so this keeps two from making the same claim.
+    writing: HashMap<String, Option<Claim>>,
     dependants: HashSet<String>,
     dependants_due: Option<Timestamp>,
+}
+
+/// What only one Node may have.
+#[derive(PartialEq, Eq)]
+enum Claim {
+    ProviderId(String),
+    PowerCycle,
 }
 
 #[derive(Default)]
@@ -61,6 +68,7 @@ pub(crate) struct NodeStep<F> {
     pub refresh: Vec<AccountId>,
     pub reads: Vec<ReadRequest>,
     pub writes: Option<F>,
+    pub switch: Option<(NodeRef, PowerSwitch)>,
 }
 
 impl NodeWork {
@@ -86,6 +94,9 @@ impl NodeWork {
             self.tracked.insert(node.name.clone(), Box::new(tracked));
         }
         let (name, is_urgent) = (node.name.clone(), node.is_uninitialized());
+        if node.is_ready() && world.switches.get(&name).is_some_and(|attempt| attempt.outcome.is_some()) {
+            world.switches.remove(&name);
+        }
         let is_news = world.cluster.upsert(node, now);
         if is_news {
             self.queue.push(&name, is_urgent);
@@ -104,6 +115,7 @@ impl NodeWork {
         world.cluster.remove(name);
         world.reads.forget_node(name);
         world.leftovers.forget_node(name);
+        world.switches.remove(name);
         world.refused_writes.remove(name);
         world.routes.remove(name);
         self.tracked.remove(name);
@@ -176,6 +188,7 @@ impl NodeWork {
             refresh: std::mem::take(&mut plan.refresh),
             reads: std::mem::take(&mut plan.reads),
             writes: None,
+            switch: None,
         };
         step.reads.retain(|read| !tracked.reading.contains(&read.account));
         tracked.reading.extend(step.reads.iter().map(|read| read.account.clone()));
@@ -185,8 +198,14 @@ impl NodeWork {
 
         tracked.membership = std::mem::take(&mut plan.membership);
         let unannounced = tracked.reported.update(About::Node(&name), &plan.findings);
-        let binding = plan.spec.provider_id.clone();
-        let is_being_given_away = binding.is_some() && self.writing.values().any(|other| *other == binding);
+        if let Some(switch) = plan.switch.take() {
+            let attempt = SwitchAttempt { intent: switch.intent, is_on: switch.is_on, outcome: None };
+            world.switches.insert(name.clone(), attempt);
+            step.switch = Some((world.cluster.node(&name)?.into(), switch));
+        }
+        let claim = plan.spec.provider_id.clone().map(Claim::ProviderId);
+        let claim = plan.intent.as_ref().map(|_| Claim::PowerCycle).or(claim);
+        let is_being_given_away = claim.is_some() && self.writing.values().any(|other| *other == claim);
         if plan.depends_on_others || is_being_given_away {
             self.dependants.insert(name.clone());
         }
@@ -197,7 +216,7 @@ impl NodeWork {
             }
         } else if !is_being_given_away {
             let node = world.cluster.node(&name)?;
-            self.writing.insert(name, binding);
+            self.writing.insert(name, claim);
             step.writes =
                 Some(executor::execute(self.cluster_writer.clone(), NodeRef::from(node), plan, unannounced));
         }
@@ -233,6 +252,16 @@ impl NodeWork {
         };
         tracked.reading.retain(|account| *account != request.account);
         true
+    }
+
+    pub fn finish_switch(&mut self, world: &mut World, Switched { node, outcome }: Switched) {
+        self.queue.push(&node.name, false);
+        let Some(attempt) = world.switches.get_mut(&node.name) else { return };
+        // Read the power again at once. After a refusal, this also makes the next try wait its whole time.
+        if !matches!(outcome, Err(WriteError::Failed(_))) {
+            world.reads.forget_node(&node.name);
+        }
+        attempt.outcome = Some(outcome);
     }
 
     pub fn begin_leftovers(&mut self, now: Timestamp) -> Option<impl Future<Output = LeftoversRead> + use<>> {

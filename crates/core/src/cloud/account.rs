@@ -21,6 +21,8 @@ pub struct Profile {
     /// Whether a guest always reports its instance's UUID. If so, a different UUID proves that it is a different
     /// machine.
     pub uuid_is_certain: bool,
+    /// Whether its instances can be switched off and on by calls that are safe to repeat.
+    pub can_switch_power: bool,
     /// The form of a provider ID, for messages: `proxmox://lab/<VMID>`.
     pub id_form: String,
     /// What to check when an instance cannot be found.
@@ -75,6 +77,11 @@ pub trait NodeConventions: Debug + Send + Sync {
 
     /// What to do about a Node that gets no IP.
     fn address_advice(&self) -> &'static str;
+
+    /// What to do if an instance's host is down, in a cloud that goes on calling the instance running.
+    fn hidden_outage_advice(&self, _instance: &Instance) -> Option<Fix> {
+        None
+    }
 
     /// The annotation that a Node with `provider_id` carries to say which instance it is, if any.
     fn annotation(&self, _provider_id: &str, _instance: &Instance) -> Option<(&'static str, String)> {

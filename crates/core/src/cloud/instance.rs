@@ -15,6 +15,7 @@ pub struct Instance {
     pub uuid: Option<Uuid>,
     pub power: Power,
     pub is_host_in_maintenance: bool,
+    pub host_outage: Option<Box<HostOutage>>,
     /// Why too little is known of the instance to say anything about its Node.
     pub unreadable: Option<Box<Reason>>,
 
@@ -64,6 +65,14 @@ pub enum Power {
     Indefinite,
     /// The cloud has lost track of it.
     Unknown,
+}
+
+/// The instance's hypervisor is down, or out of the cloud's reach.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostOutage {
+    pub cause: String,
+    /// How the cloud brings the instance back. `None` if it has no way, so that a person must declare the host off.
+    pub recovery: Option<Fix>,
 }
 
 /// A fact that could not be read.

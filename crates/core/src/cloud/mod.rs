@@ -9,6 +9,7 @@ mod id;
 mod instance;
 mod inventory;
 mod observer;
+mod power;
 mod reads;
 mod storage;
 
@@ -18,9 +19,10 @@ pub use demand::{Attention, Demand, Want};
 pub use disks::{DiskAddress, DiskPresence, DiskReport, DiskSurvey, Holder, Plug, StrayDisk};
 pub use error::{CloudError, ErrorKind};
 pub use id::{AccountId, CloudId};
-pub use instance::{CloudLabel, Instance, LabelRule, Power, Reason, Traits};
+pub use instance::{CloudLabel, HostOutage, Instance, LabelRule, Power, Reason, Traits};
 pub use inventory::{Inventory, Listing, Scope};
 pub use observer::{Observer, Unobserved};
+pub use power::{PowerSwitch, SwitchAttempt};
 pub use reads::{
     DirectReads, InstanceLookup, PowerReading, Question, ReadRequest, ReadTarget, Streak, Verdict,
 };

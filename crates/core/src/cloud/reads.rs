@@ -31,6 +31,10 @@ pub enum PowerReading {
         uuid: Option<Uuid>,
         evidence: String,
     },
+    /// It runs, and is neither paused nor locked nor in the middle of a change.
+    Running {
+        uuid: Option<Uuid>,
+    },
     NotOff(String),
 }
 
@@ -73,6 +77,7 @@ pub enum Verdict {
     },
     Exists,
     Off(String),
+    Running,
     NotOff(String),
     Hidden(Box<Reason>),
     Unreadable(Box<Reason>),
@@ -94,11 +99,12 @@ impl ReadTarget {
 
 impl ReadRequest {
     pub fn judge_power(&self, reading: Result<PowerReading, CloudError>) -> Verdict {
+        let replacement = |uuid| self.subject.absence(&InstanceLookup::Present { uuid });
         match reading {
             Ok(PowerReading::Off { uuid, evidence }) => {
-                let replacement = self.subject.absence(&InstanceLookup::Present { uuid });
-                replacement.map_or(Verdict::Off(evidence), Verdict::NotOff)
+                replacement(uuid).map_or(Verdict::Off(evidence), Verdict::NotOff)
             }
+            Ok(PowerReading::Running { uuid }) => replacement(uuid).map_or(Verdict::Running, Verdict::NotOff),
             Ok(PowerReading::NotOff(state)) => Verdict::NotOff(state),
             Err(error) => Verdict::Failed(error),
         }
@@ -133,11 +139,20 @@ impl ReadRequest {
 }
 
 impl Verdict {
+    /// Why a read of the power showed neither an instance that is off nor one that plainly runs.
+    pub fn doubt(&self) -> Option<&str> {
+        match self {
+            Self::NotOff(state) => Some(state),
+            Self::Failed(error) => Some(&error.detail),
+            _ => None,
+        }
+    }
+
     /// Whether this verdict can come from a read with that question.
     pub fn answers(&self, question: Question) -> bool {
         match self {
             Self::Failed(_) => true,
-            Self::Off(_) | Self::NotOff(_) => question == Question::IsOff,
+            Self::Off(_) | Self::Running | Self::NotOff(_) => question == Question::IsOff,
             _ => question == Question::IsGone,
         }
     }
@@ -174,6 +189,13 @@ impl DirectReads {
 
     pub fn forget_node(&mut self, node: &str) {
         self.0.remove(node);
+    }
+
+    /// Drops the reads that count towards a power-off. They hold only while the Nodes are watched without a break.
+    pub fn forget_running(&mut self) {
+        for streaks in self.0.values_mut() {
+            streaks.retain(|_, streak| streak.verdict != Verdict::Running);
+        }
     }
 
     /// Drops an account's reads when its credentials change, as reads made with the old ones no longer prove anything.

@@ -11,6 +11,13 @@ pub struct Leftovers {
     pub attachments: Vec<LeftAttachment>,
 }
 
+impl Leftovers {
+    /// Whether the evicted pods and their attachments are gone. A pod that tolerates the taint keeps its own.
+    pub fn are_cleared(&self) -> bool {
+        self.pods.is_empty() && self.attachments.iter().all(|attachment| attachment.is_used)
+    }
+}
+
 /// A VolumeAttachment on the Node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LeftAttachment {

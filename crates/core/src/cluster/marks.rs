@@ -39,6 +39,26 @@ pub struct NodeMarks {
     /// The `timeAdded` of the out-of-service taint that Kubemoor set. A taint with another time, or none, is not its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub out_of_service: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power_cycle: Option<PowerCycle>,
+    /// When Kubemoor switched the instance on again. It is kept until that has proved to help.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restarted_at: Option<Timestamp>,
+}
+
+/// What Kubemoor is doing to the instance's power. It is stored before the cloud is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PowerCycle {
+    pub stage: PowerStage,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PowerStage {
+    Stopping,
+    Starting,
+    LeftOff,
 }
 
 /// How many Nodes' instances seemed gone at once, and how many Nodes there were.
@@ -102,7 +122,8 @@ mod tests {
     fn lost_addresses_a_mass_loss_and_a_failover_read_and_write_unchanged() {
         let stored = concat!(
             r#"{"lostAddresses":{"InternalIP 192.0.2.1":"2026-01-01T00:00:00Z"},"#,
-            r#""massLoss":{"gone":30,"of":40},"outOfService":"2026-01-01T00:00:00Z"}"#
+            r#""massLoss":{"gone":30,"of":40},"outOfService":"2026-01-01T00:00:00Z","#,
+            r#""powerCycle":{"stage":"leftOff","at":"2026-01-01T00:00:00Z"},"restartedAt":"2026-01-01T00:00:00Z"}"#
         );
         assert_eq!(NodeMarks::parse(Some(stored)).to_annotation().as_deref(), Some(stored));
     }

@@ -17,7 +17,7 @@ mod volume;
 pub use condition::{Condition, ConditionChange};
 pub use field::Field;
 pub use leftovers::{LeftAttachment, LeftoverReads, Leftovers, LeftoversAnswer};
-pub use marks::{ADDRESSES_FIELD, Assignment, MassLoss, NodeMarks, Reverts};
+pub use marks::{ADDRESSES_FIELD, Assignment, MassLoss, NodeMarks, PowerCycle, PowerStage, Reverts};
 pub use node::{Node, Readiness, Taint};
 pub use odd::OddObject;
 pub use pairs::Pairs;

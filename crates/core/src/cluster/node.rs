@@ -113,6 +113,11 @@ impl Node {
         )
     }
 
+    /// By its role labels, which a kubelet cannot give itself.
+    pub fn is_control_plane(&self) -> bool {
+        keys::CONTROL_PLANE_ROLES.iter().any(|key| self.label(key).is_some())
+    }
+
     pub fn is_uninitialized(&self) -> bool {
         self.has_taint(keys::UNINITIALIZED_TAINT)
     }

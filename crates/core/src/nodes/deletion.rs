@@ -133,7 +133,7 @@ fn seek_proof(draft: &mut Draft<'_>, account: &AccountView, reference: &Instance
                 "the credentials see the instance of no other Node of this cluster, so they may be for another project",
             )
         }),
-        Verdict::Exists | Verdict::Off(_) | Verdict::NotOff(_) => missing(draft, &[account]).with("read", "asked for directly, it exists, so the list is incomplete"),
+        Verdict::Exists | Verdict::Off(_) | Verdict::Running | Verdict::NotOff(_) => missing(draft, &[account]).with("read", "asked for directly, it exists, so the list is incomplete"),
         Verdict::Hidden(why) => {
             let message = format!("{subject} exists, but the credentials may not see it, so the Node is kept");
             Finding::new(Code::InstanceHidden, message, &why.fix).with("read", &why.cause)

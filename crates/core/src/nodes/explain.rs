@@ -185,11 +185,16 @@ pub(super) fn unreadable(instance: &str, why: &Reason) -> Finding {
     Finding::new(Code::InstanceUnreadable, message, &why.fix).with("cause", &why.cause)
 }
 
-pub(super) fn state_unknown(found: &InstanceMatch<'_>) -> Finding {
-    Finding::new(
-        Code::InstanceStateUnknown,
-        format!("the Node is not Ready, and the cloud does not know whether {found} runs"),
-        "bring back the host that it is on; or make sure that the host is off, and give the Node the taint \
-         node.kubernetes.io/out-of-service=nodeshutdown:NoExecute; the Node is kept meanwhile",
-    )
+pub(super) fn state_unknown(node: &Node, found: &InstanceMatch<'_>) -> Finding {
+    let outage = found.instance.host_outage.as_deref();
+    let fix = outage.and_then(|outage| outage.recovery.clone()).unwrap_or_else(|| {
+        Fix::command(
+            "bring its host back; or make sure that the host is off, and run: ",
+            node.out_of_service_command(),
+        )
+    });
+    let message = format!("the Node is not Ready, and the cloud does not know whether {found} runs");
+    outage.into_iter().fold(Finding::new(Code::InstanceStateUnknown, message, fix), |finding, outage| {
+        finding.with("cause", &outage.cause)
+    })
 }

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use super::draft::Draft;
 use super::matching::InstanceMatch;
 use super::plan::LeftoversRequest;
-use crate::cloud::{Power, Question, ReadRequest, ReadTarget, Streak, Verdict};
+use super::power_off;
+use crate::cloud::{Instance, Power, Question, ReadRequest, ReadTarget, Streak, Verdict};
 use crate::cluster::{Leftovers, Node, Readiness, Taint, Volume, Volumes};
 use crate::finding::abridged;
 use crate::{Code, FailoverMode, Finding, Fix, keys};
@@ -16,34 +17,37 @@ use crate::{Code, FailoverMode, Finding, Fix, keys};
 /// The time between the two reads, which is to outlast a reboot. A shorter deletion grace shortens it too.
 const READ_GAP: Duration = Duration::from_secs(10);
 /// The taint follows the last read within this time, or the read is repeated.
-const PROOF_LIFE: Duration = Duration::from_secs(5);
+pub(super) const PROOF_LIFE: Duration = Duration::from_secs(5);
 /// How long the Node of an instance that is gone is kept for its volumes. After six minutes, Kubernetes detaches them anyway.
-const LONGEST_HOLD: Duration = Duration::from_secs(6 * 60);
+pub(super) const LONGEST_HOLD: Duration = Duration::from_secs(6 * 60);
 /// The shortest time between two reads of pods and attachments, as a fraction of the period.
 const POLLS_PER_PERIOD: u32 = 10;
 
-/// For a Node that is not Ready, and whose instance is listed.
-pub(super) fn taint_if_off(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) {
+/// For a Node that is not Ready, and whose instance is listed. `power_off` says how far that has come, if it applies.
+pub(super) fn taint_if_off(draft: &mut Draft<'_>, found: &InstanceMatch<'_>, power_off: Option<String>) {
     let node = draft.node;
     let is_listed = found.account.failure.is_none();
-    let seems_off = is_listed && found.instance.power == Power::Stopped;
+    let seems_off = (is_listed && found.instance.power == Power::Stopped) || power_off::is_stopping(draft);
     let is_down = seems_off || node.readiness == Readiness::Silent;
     if !is_down || node.has_taint(keys::OUT_OF_SERVICE_TAINT) || !is_enabled(draft) {
         return;
     }
-    match is_allowed(draft, seems_off) {
+    let is_needed = seems_off || mode(draft) == FailoverMode::PowerOff;
+    let state = match is_allowed(draft, is_needed) {
         Some(true) if seems_off => seek_proof(draft, found),
-        Some(true) => {
-            let state = match found.instance.power {
-                _ if !is_listed => "the cloud cannot be listed",
-                Power::Running => "it runs, or is paused",
-                Power::Unknown => "the cloud has lost track of it, as when its host is down",
-                Power::Stopped | Power::Indefinite => "the cloud calls it neither running nor off",
-            };
-            draft.report(withheld(node, found, state));
-        }
-        Some(false) if seems_off => draft.report(forbidden(found)),
-        Some(false) | None => {}
+        Some(true) => Some(match found.instance.power {
+            _ if !is_listed => "the cloud cannot be listed",
+            Power::Running => "it runs, or is paused",
+            Power::Unknown => "the cloud has lost track of it, as when its host is down",
+            Power::Stopped | Power::Indefinite => "the cloud calls it neither running nor off",
+        }),
+        Some(false) if is_needed => return draft.report(forbidden(found)),
+        Some(false) | None => None,
+    };
+    if let Some(state) = state {
+        draft.report(
+            power_off.into_iter().fold(withheld(node, found, state), |one, note| one.with("power-off", note)),
+        );
     }
 }
 
@@ -66,18 +70,22 @@ pub(super) fn release_volumes(draft: &mut Draft<'_>, proof: &str) -> bool {
 
 /// Explains Kubemoor's own taint, and removes it once the Node is back and holds nothing old. It does so with failover
 /// switched off too, so that no Node stays tainted.
-pub(super) fn tend_taint(draft: &mut Draft<'_>, is_running: bool) {
+pub(super) fn tend_taint(draft: &mut Draft<'_>, instance: Option<&Instance>) {
     let node = draft.node;
     let Some(since) = own_taint(draft) else {
         draft.marks.out_of_service = None;
         return;
     };
     // Do not insist on Ready: the network plugin may not tolerate the taint.
+    let is_running = instance.is_some_and(|instance| instance.power == Power::Running);
     let is_back = node.is_ready() || (is_running && node.readiness == Readiness::NotReady);
     if !is_back {
         let fix = "start the machine, or delete the Node; Kubemoor removes the taint when the Node is back";
         let message = "the Node's machine was proved off or gone, so its pods and volumes are free to move";
+        let outage = instance.and_then(|instance| instance.host_outage.as_ref());
+        let fix = outage.and_then(|outage| outage.recovery.clone()).unwrap_or_else(|| fix.into());
         draft.report(Finding::new(Code::NodeOutOfService, message, fix));
+        report_failed_detaches(draft, since);
         return report_confined_volumes(draft);
     }
     // Without the permission, there is nothing to wait for. The kubelet is back, and ends the old pods itself.
@@ -85,7 +93,7 @@ pub(super) fn tend_taint(draft: &mut Draft<'_>, is_running: bool) {
         let Some(left) = leftovers(draft, since) else {
             return draft.report(still_held(&Leftovers::default()));
         };
-        if !left.pods.is_empty() || left.attachments.iter().any(|attachment| !attachment.is_used) {
+        if !left.are_cleared() {
             return draft.report(still_held(left));
         }
     }
@@ -96,7 +104,7 @@ pub(super) fn tend_taint(draft: &mut Draft<'_>, is_running: bool) {
 }
 
 /// The time of Kubemoor's taint, if the Node has it once the plan is applied.
-fn own_taint(draft: &Draft<'_>) -> Option<Timestamp> {
+pub(super) fn own_taint(draft: &Draft<'_>) -> Option<Timestamp> {
     draft.marks.out_of_service.filter(|&since| draft.taints().contains(&Taint::out_of_service(since)))
 }
 
@@ -110,15 +118,18 @@ fn add_taint(draft: &mut Draft<'_>, proof: &str) -> Timestamp {
     since
 }
 
+pub(super) fn mode(draft: &Draft<'_>) -> FailoverMode {
+    draft.node.annotation(keys::FAILOVER).map_or(draft.settings.failover, |_| FailoverMode::Off)
+}
+
 fn is_enabled(draft: &mut Draft<'_>) -> bool {
-    let Some(text) = draft.node.annotation(keys::FAILOVER) else {
-        return draft.settings.failover == FailoverMode::Taint;
-    };
-    if text.parse() != Ok(FailoverMode::Off) {
+    if let Some(text) =
+        draft.node.annotation(keys::FAILOVER).filter(|text| text.parse() != Ok(FailoverMode::Off))
+    {
         let message = format!("annotation {} is {text:?}, and is read as \"off\"", keys::FAILOVER);
         draft.report(Finding::new(Code::AnnotationInvalid, message, "set it to \"off\", or remove it"));
     }
-    false
+    mode(draft) != FailoverMode::Off
 }
 
 /// Whether the role may list pods and attachments, without which the taint is not set. `None` until that is known.
@@ -136,7 +147,7 @@ fn is_allowed(draft: &mut Draft<'_>, retries_denial: bool) -> Option<bool> {
 }
 
 /// The latest read since the taint was set. Reads go on, and slow down as the taint gets older.
-fn leftovers<'a>(draft: &mut Draft<'a>, since: Timestamp) -> Option<&'a Leftovers> {
+pub(super) fn leftovers<'a>(draft: &mut Draft<'a>, since: Timestamp) -> Option<&'a Leftovers> {
     let (reads, period) = (&draft.world.leftovers, draft.settings.period);
     let latest = reads.of(&draft.node.name).filter(|(began, _)| *began >= since);
     let age = draft.now.duration_since(since).unsigned_abs();
@@ -153,41 +164,72 @@ fn request_at(draft: &mut Draft<'_>, request: LeftoversRequest, due: Option<Time
     }
 }
 
-fn seek_proof(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) {
-    let (node, profile) = (draft.node, &found.account.profile);
-    let gap = READ_GAP.min(draft.settings.deletion_grace);
-    let due = match draft.world.reads.streak(&node.name, &profile.id, Question::IsOff) {
-        None => draft.now,
+/// Adds the taint once the proof is complete. Returns what the last read said, if that was not "off".
+fn seek_proof<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'_>) -> Option<&'a str> {
+    let gap = read_gap(draft);
+    let (due, state) = match power_reads(draft, found) {
+        None => (draft.now, None),
         Some(&Streak { verdict: Verdict::Off(ref evidence), reads, first_at, last_at }) => {
             if reads >= 2 && first_at + gap <= last_at && draft.now <= last_at + PROOF_LIFE {
                 add_taint(draft, &format!("two reads say that {found} is off ({evidence})"));
                 // Keep the reads, in case the write fails.
                 draft.plan.seeks_proof = true;
-                return;
+                return None;
             }
-            first_at + gap
+            (first_at + gap, None)
         }
         Some(Streak { verdict, last_at, .. }) => {
-            match verdict {
-                Verdict::Failed(error) => draft.report(withheld(node, found, &error.detail)),
-                Verdict::NotOff(state) => draft.report(withheld(node, found, state)),
-                _ => {}
-            }
-            *last_at + draft.settings.period
+            (*last_at + draft.settings.period, Some(verdict.doubt().unwrap_or("it runs")))
         }
     };
+    read_power_at(draft, found, due);
+    state
+}
+
+pub(super) fn read_gap(draft: &Draft<'_>) -> Duration {
+    READ_GAP.min(draft.settings.deletion_grace)
+}
+
+pub(super) fn power_reads<'a>(draft: &Draft<'a>, found: &InstanceMatch<'_>) -> Option<&'a Streak> {
+    draft.world.reads.streak(&draft.node.name, &found.account.profile.id, Question::IsOff)
+}
+
+pub(super) fn read_power_at(draft: &mut Draft<'_>, found: &InstanceMatch<'_>, due: Timestamp) {
+    let (node, profile) = (draft.node, &found.account.profile);
     draft.plan.seeks_proof = true;
     if due > draft.now {
         return draft.plan.wake_by(due);
     }
     let uuid = node.system_uuid.filter(|_| profile.uuid_is_certain);
-    draft.plan.reads.push(ReadRequest {
+    draft.plan.reads = vec![ReadRequest {
         account: profile.id.clone(),
         node_uid: node.uid.clone(),
         question: Question::IsOff,
         subject: ReadTarget { node: node.name.clone(), id: found.instance.id.clone(), uuid },
         witness: None,
-    });
+    }];
+}
+
+/// Follows the Node's attachments until they are gone, and names those that the driver cannot detach.
+fn report_failed_detaches(draft: &mut Draft<'_>, since: Timestamp) {
+    let latest = draft.world.leftovers.of(&draft.node.name).filter(|(began, _)| *began >= since);
+    if draft.node.volumes.is_empty() || latest.is_some_and(|(_, left)| left.attachments.is_empty()) {
+        return;
+    }
+    let attachments = leftovers(draft, since).into_iter().flat_map(|left| &left.attachments);
+    let failed: Vec<_> = attachments
+        .filter_map(|attachment| {
+            Some(format!("{} ({})", attachment.volume, attachment.detach_error.as_ref()?))
+        })
+        .collect();
+    if !failed.is_empty() {
+        let finding = Finding::new(
+            Code::FailoverBlocked,
+            "some of the Node's pods cannot move, as their volumes cannot be detached",
+            "remove the cause that the CSI driver names; Kubernetes keeps trying",
+        );
+        draft.report(finding.with("cause", abridged(failed)));
+    }
 }
 
 fn report_confined_volumes(draft: &mut Draft<'_>) {
@@ -218,19 +260,25 @@ fn report_confined_volumes(draft: &mut Draft<'_>) {
 }
 
 fn withheld(node: &Node, found: &InstanceMatch<'_>, state: &str) -> Finding {
+    let (instance, conventions) = (found.instance, &found.account.profile.conventions);
     let lead = "bring the Node back, or switch its machine off; if the cloud cannot confirm that, make sure of it and run: ";
-    Finding::new(
-        Code::FailoverWithheld,
-        format!("the Node's pods and volumes stay, as nothing proves that {found} is off"),
-        Fix::command(lead, node.out_of_service_command()).then("; take that taint off when the Node is back"),
-    )
-    .with("cause", state)
+    let by_hand =
+        Fix::command(lead, node.out_of_service_command()).then("; take that taint off when the Node is back");
+    let fix = match instance.host_outage.as_ref().and_then(|outage| outage.recovery.clone()) {
+        Some(recovery) => recovery,
+        None => conventions
+            .hidden_outage_advice(instance)
+            .into_iter()
+            .fold(by_hand, |fix, more| fix.then("; ").then(more)),
+    };
+    let message = format!("the Node's pods and volumes stay, as nothing proves that {found} is off");
+    Finding::new(Code::FailoverWithheld, message, fix).with("cause", state)
 }
 
 fn forbidden(found: &InstanceMatch<'_>) -> Finding {
     Finding::new(
         Code::FailoverForbidden,
-        format!("{found} is switched off, but the controller's role does not allow a failover"),
+        format!("the Node of {found} is down, but the controller's role does not allow a failover"),
         "let the controller list pods and volumeattachments, or run it with --failover=off",
     )
 }

@@ -13,6 +13,7 @@ mod identity;
 mod labels;
 mod matching;
 mod plan;
+mod power_off;
 mod volumes;
 
 use jiff::Timestamp;
@@ -54,8 +55,7 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
     if node.is_ready() || matches!(location, InstanceLocation::Found(_)) {
         draft.marks.mass_loss = None;
     }
-    let is_running =
-        matches!(&location, InstanceLocation::Found(found) if found.instance.power == Power::Running);
+    let instance = if let InstanceLocation::Found(found) = &location { Some(found.instance) } else { None };
     match location {
         InstanceLocation::Foreign => plan_foreign(&mut draft),
         InstanceLocation::Unserved(why) => draft.report(explain::unserved(node, &why)),
@@ -76,7 +76,7 @@ pub fn plan(world: &World, settings: &Settings, node: &Node, now: Timestamp) -> 
         draft.remove_taints(|taint| taint.key == keys::SHUTDOWN_TAINT);
     }
     if is_ours {
-        failover::tend_taint(&mut draft, is_running);
+        failover::tend_taint(&mut draft, instance);
     }
     draft.finish()
 }
@@ -98,6 +98,13 @@ pub fn identify<'a>(world: &'a World, node: &Node) -> Option<Identified<'a>> {
         return None;
     };
     Some(Identified { account, instance, title: found.to_string(), basis: basis.to_string() })
+}
+
+/// The instance of an initialised Node, unless another Node has a better claim to it.
+pub fn held_instance<'a>(world: &'a World, node: &Node) -> Option<Identified<'a>> {
+    let Some(InstanceLocation::Found(found)) = matching::locate_any(world, node) else { return None };
+    let is_held = node.provider_id.is_some() && claims::stronger_claimant(world, node, &found).is_none();
+    identify(world, node).filter(|_| is_held)
 }
 
 fn plan_foreign(draft: &mut Draft<'_>) {
@@ -162,17 +169,33 @@ fn plan_found<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>) {
             record_whereabouts(draft, found, &provider_id);
             if draft.settings.node_lifecycle {
                 follow_maintenance(draft, found);
-            }
-            if draft.settings.node_lifecycle && !node.is_ready() {
-                follow_power(draft, found);
-                failover::taint_if_off(draft, found);
+                follow_life(draft, found);
             }
         }
+    } else if draft.settings.node_lifecycle && is_on_dead_host(draft, found) {
+        follow_life(draft, found);
     }
     if account.failure.is_none() && !draft.plan.findings.is_empty() && !draft.has_seen_node(account) {
         draft.wait_for(account);
     } else if draft.settings.describe_nodes && draft.stays_uninitialized() {
         draft.look_again_soon([account]);
+    }
+}
+
+/// Whether the instance is unreadable only because its host went down before this process first listed it.
+fn is_on_dead_host(draft: &Draft<'_>, found: &InstanceMatch<'_>) -> bool {
+    let instance = found.instance;
+    draft.node.provider_id.is_some()
+        && found.account.is_up()
+        && instance.unreadable.is_some()
+        && instance.host_outage.is_some()
+}
+
+fn follow_life(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) {
+    let power_off = power_off::plan(draft, found);
+    if !draft.node.is_ready() {
+        follow_power(draft, found);
+        failover::taint_if_off(draft, found, power_off);
     }
 }
 
@@ -292,7 +315,7 @@ fn follow_power(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) {
             draft.notice("InstanceShutDown", format!("{found} is switched off"));
         }
         Power::Running => draft.remove_taints(|taint| taint.key == keys::SHUTDOWN_TAINT),
-        Power::Unknown => draft.report(explain::state_unknown(found)),
+        Power::Unknown => draft.report(explain::state_unknown(draft.node, found)),
         Power::Stopped | Power::Indefinite => {}
     }
 }

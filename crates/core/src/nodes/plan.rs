@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::cloud::AccountId;
-use crate::cloud::ReadRequest;
+use crate::cloud::{AccountId, CloudChange, PowerSwitch, ReadRequest};
 use crate::cluster::{ConditionChange, Node, Pairs, Taint};
 use crate::groups::Membership;
 use crate::{Address, Finding};
@@ -17,6 +16,9 @@ pub struct NodePlan {
     pub status: StatusChange,
     pub spec: SpecChange,
     pub delete: bool,
+    /// The power switch whose intent `spec` stores. A later plan sends it, as `switch`.
+    pub intent: Option<CloudChange>,
+    pub switch: Option<PowerSwitch>,
     /// Events to emit once the changes are made.
     pub notices: Vec<Notice>,
     /// A message that is only logged, because one edit to a NodeGroup must not cause an Event for each member.

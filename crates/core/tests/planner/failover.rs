@@ -144,6 +144,18 @@ fn the_taint_stays_until_the_node_is_back_and_its_old_pods_and_attachments_are_g
 }
 
 #[test]
+fn a_detach_that_fails_while_the_node_is_down_is_named() {
+    let mut model = tainted();
+    model.edit("m0", |node| node.volumes = vec!["kubernetes.io/csi/a^b".into()]);
+    model.leftovers = Some(attachment(false));
+    model.run(1);
+    assert!(model.plan("m0").findings[1].to_string().contains("cannot be detached — cause: pv (it hangs)"));
+    model.leftovers = Some(Leftovers::default());
+    model.run(2);
+    assert_eq!((model.codes("m0"), model.plan("m0").leftovers), (vec![Code::NodeOutOfService], None));
+}
+
+#[test]
 fn nothing_else_keeps_the_taint_on_a_node_that_is_back() {
     let changes: [fn(&mut Model); 3] = [
         |model| model.settings.failover = FailoverMode::Off,

@@ -8,6 +8,7 @@ mod groups;
 mod mass_loss;
 mod model;
 mod ownership;
+mod power_off;
 mod properties;
 mod routes;
 mod rules;

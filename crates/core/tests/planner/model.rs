@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
     CloudError, ErrorKind, Instance, InstanceLookup, InstanceRef, Inventory, Listing, NodeConventions, Power,
-    PowerReading, Profile, Question, Reason, Scope,
+    PowerReading, PowerSwitch, Profile, Question, Reason, Scope, SwitchAttempt,
 };
 use kubemoor_core::cluster::{Leftovers, LeftoversAnswer, Node, Readiness, Taint, Volumes};
 use kubemoor_core::keys::Topology;
@@ -67,6 +67,8 @@ pub struct Model {
     /// By account ID.
     pub accounts: BTreeMap<&'static str, Account>,
     pub direct_reads: usize,
+    /// Such as `0 off`.
+    pub switched: Vec<String>,
     /// What every Node holds. `None` if the role may not list it.
     pub leftovers: Option<Leftovers>,
 }
@@ -118,6 +120,7 @@ pub fn profile(id: &str) -> Profile {
         title: id.to_owned(),
         noun: "machine",
         uuid_is_certain: true,
+        can_switch_power: true,
         id_form: "toy://<ID>".into(),
         scope_advice: "look".into(),
         conventions: Arc::new(Toy::default()),
@@ -144,6 +147,7 @@ impl Account {
             Some(&Instance { power: Power::Stopped, uuid, .. }) => {
                 Ok(PowerReading::Off { uuid, evidence: "off".into() })
             }
+            Some(&Instance { power: Power::Running, uuid, .. }) => Ok(PowerReading::Running { uuid }),
             Some(_) => Ok(PowerReading::NotOff("on".into())),
             None => Err(CloudError::new(ErrorKind::BadAnswer, "500")),
         }
@@ -170,6 +174,7 @@ impl Model {
             now: Timestamp::UNIX_EPOCH,
             accounts: BTreeMap::new(),
             direct_reads: 0,
+            switched: Vec::new(),
             leftovers: Some(Leftovers::default()),
         };
         model.world.cluster.volumes = Volumes::Known(BTreeMap::new());
@@ -256,6 +261,13 @@ impl Model {
                 self.world.reads.record(&request, verdict, self.now);
                 self.direct_reads += 1;
             }
+            if let Some(PowerSwitch { account, instance, is_on, intent, .. }) = plan.switch {
+                let (power, word) = if is_on { (Power::Running, "on") } else { (Power::Stopped, "off") };
+                self.account(account.as_str()).instances.get_mut(&instance).unwrap().power = power;
+                self.switched.push(format!("{instance} {word}"));
+                self.world.reads.forget_node(&name);
+                self.world.switches.insert(name, SwitchAttempt { intent, is_on, outcome: Some(Ok(())) });
+            }
         }
     }
 
@@ -264,8 +276,10 @@ impl Model {
         for _ in 0..periods {
             self.now += self.settings.period;
             self.list();
-            self.reconcile();
-            self.reconcile();
+            // A read, the write that it leads to, and the call that follows that write.
+            for _ in 0..3 {
+                self.reconcile();
+            }
         }
     }
 }

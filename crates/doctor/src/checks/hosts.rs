@@ -9,13 +9,6 @@ use kubemoor_core::{Code, Finding, abridged, nodes};
 use crate::input::DoctorInput;
 use crate::{Object, Report};
 
-const CONTROL_PLANE_LABELS: [&str; 2] =
-    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
-
-pub(crate) fn is_control_plane(node: &Node) -> bool {
-    CONTROL_PLANE_LABELS.iter().any(|key| node.label(key).is_some())
-}
-
 /// The Node's host, as the cloud has it, or else as its label does.
 pub(crate) fn host_of<'c>(input: &'c DoctorInput, node: &'c Node) -> Option<&'c str> {
     let mut keys = input.clouds.iter().filter_map(|cloud| cloud.hosts).map(|hosts| hosts.label);
@@ -29,7 +22,7 @@ pub(crate) fn host_of<'c>(input: &'c DoctorInput, node: &'c Node) -> Option<&'c 
 
 pub(super) fn check(input: &DoctorInput, report: &mut Report) {
     let members: Vec<_> =
-        input.world.cluster.nodes().filter(|node| is_control_plane(node) && !node.deleting).collect();
+        input.world.cluster.nodes().filter(|node| node.is_control_plane() && !node.deleting).collect();
     // Two Proxmox clusters may each have a host of the same name.
     let mut by_host = BTreeMap::<_, Vec<_>>::new();
     for node in &members {

@@ -1,5 +1,6 @@
 //! `doctor`: the planners' Findings, and those that take a wider view. Causes are looked for first.
 
+pub(crate) mod certificates;
 mod claims;
 mod complaints;
 mod containers;
@@ -78,6 +79,7 @@ pub(crate) fn diagnose(input: &DoctorInput, planned: &Plans<'_>, focus: &[Object
     nodes::check(input, planned, &control, &mut report);
     let outages = outages::check(input, &mut report);
     hosts::check(input, &mut report);
+    certificates::check(input, &mut report);
     for (group, _, finding) in input.plan_groups(&planned.nodes) {
         add_planned(input, &mut report, &Object::new("NodeGroup", "", &group.name), finding.as_slice());
     }

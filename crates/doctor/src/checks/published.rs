@@ -48,6 +48,7 @@ fn is_found_anyway(input: &DoctorInput, finding: &Finding) -> bool {
     let is_same = |own: &Finding| (own.code, &own.message) == (finding.code, &finding.message);
     match finding.code {
         Code::ObjectUnreadable => true,
+        Code::CertificateWithheld => input.signing_requests.is_answered(),
         Code::BalancerLeaked => input.networks.iter().any(|network| network.leaks.is_answered()),
         _ => input
             .findings

@@ -1,5 +1,6 @@
 //! Reads the cluster once, with `list` and `get` alone.
 
+mod on_demand;
 mod sources;
 
 use std::cell::RefCell;

@@ -5,7 +5,6 @@ use kubemoor_core::{abridged, nodes, shell_word};
 
 use crate::Object;
 use crate::checks::drivers::volumes_by_node;
-use crate::checks::hosts::is_control_plane;
 use crate::input::DoctorInput;
 use crate::report::Story;
 use crate::snapshot::Pod;
@@ -14,8 +13,8 @@ use crate::snapshot::Pod;
 pub(super) fn tell(input: &DoctorInput, host: &str, guests: &[&Node]) -> Story {
     let mut story = Story::of(Object::new("Host", "", host));
     story.parts.extend(guests.iter().map(|node| Object::from(*node)));
-    let here = guests.iter().filter(|node| is_control_plane(node)).count();
-    let in_all = input.world.cluster.nodes().filter(|node| is_control_plane(node)).count();
+    let here = guests.iter().filter(|node| node.is_control_plane()).count();
+    let in_all = input.world.cluster.nodes().filter(|node| node.is_control_plane()).count();
     story.fact("Nodes", format!("{} of {}", guests.len(), input.world.cluster.nodes().count()));
     if in_all > 0 {
         story.fact("control plane", format!("{here} of {in_all}"));

@@ -13,11 +13,13 @@ use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
     CloudError, Demand, ErrorKind, Instance, InstanceLookup, Listing, PowerReading, Profile, Reason, Scope,
+    WriteError,
 };
 use kubemoor_provider::{
     Account, BalancerWriter, Balancers, RouteWriter, Router, WritableAccount, async_trait,
 };
 
+use self::api::requests::HcloudRequest;
 use self::api::{HcloudApi, HcloudNetwork, ListedPages};
 use self::describe::CloudConventions;
 use self::network::ClusterNetwork;
@@ -62,6 +64,7 @@ impl Account for Project {
             title: "the Hetzner Cloud project".to_owned(),
             noun: "server",
             uuid_is_certain: false,
+            can_switch_power: true,
             id_form: "hcloud://<server ID>".to_owned(),
             scope_advice: "check that HCLOUD_TOKEN is for this server's project".into(),
             conventions: self.conventions.clone(),
@@ -100,12 +103,14 @@ impl Account for Project {
 
     async fn read_power(&self, id: &str) -> Result<PowerReading, CloudError> {
         let server = self.api.server_state(id).await?;
-        Ok(if server.status != "off" {
-            PowerReading::NotOff(format!("its status is {:?}", server.status))
-        } else if server.locked {
-            PowerReading::NotOff("it is off, but locked".to_owned())
-        } else {
-            PowerReading::Off { uuid: None, evidence: "its status is off, and it is not locked".to_owned() }
+        Ok(match (&*server.status, server.locked) {
+            (status, true) => PowerReading::NotOff(format!("it is {status}, but locked")),
+            ("off", _) => PowerReading::Off {
+                uuid: None,
+                evidence: "its status is off, and it is not locked".to_owned(),
+            },
+            ("running", _) => PowerReading::Running { uuid: None },
+            (status, _) => PowerReading::NotOff(format!("its status is {status:?}")),
         })
     }
 
@@ -130,7 +135,15 @@ impl Account for Project {
     }
 }
 
+#[async_trait]
 impl WritableAccount for Project {
+    async fn switch_power(&self, id: &str, is_on: bool) -> Result<(), WriteError> {
+        let server = id
+            .parse()
+            .map_err(|_| CloudError::new(ErrorKind::Misconfigured, format!("{id:?} is no server ID")))?;
+        self.api.write(&HcloudRequest::SwitchPower { server, is_on }).await
+    }
+
     fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {
         self.balancers.clone()
     }

@@ -104,6 +104,7 @@ impl Account for Robot {
             title: "Hetzner Robot".to_owned(),
             noun: "server",
             uuid_is_certain: false,
+            can_switch_power: false,
             id_form: "hrobot://<server number>".to_owned(),
             scope_advice: "check that ROBOT_USER belongs to this server's account".into(),
             conventions: self.conventions.clone(),

@@ -49,9 +49,23 @@ pub struct PlanningArgs {
         help_heading = "Nodes"
     )]
     pub controllers: Controllers,
-    /// Whether a Node gets the out-of-service taint once its instance is proved off or gone
-    #[arg(long, value_name = "off|taint", default_value = "taint", help_heading = "Nodes")]
+    /// With taint, a Node's pods and volumes move on once its instance is proved off or gone. With power-off, the
+    /// instance of a Node that stays silent is also switched off
+    #[arg(long, value_name = "off|taint|power-off", default_value = "taint", help_heading = "Nodes")]
     failover: FailoverMode,
+    /// How long a Node must be silent before --failover=power-off acts
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period, help_heading = "Nodes")]
+    power_off_after: Duration,
+    /// Approve a kubelet's serving certificate if the cloud confirms every name and address in it
+    #[arg(
+        long,
+        value_name = "BOOL",
+        default_value = "false",
+        default_missing_value = "true",
+        help_heading = "Nodes"
+    )]
+    #[arg(num_args = 0..=1, require_equals = true, action = ArgAction::Set, value_parser = boolean)]
+    approve_kubelet_certificates: bool,
     /// Whether region, zone and instance type labels follow the instance, or are only filled in
     #[arg(long, value_name = "follow|fill", default_value = "follow", help_heading = "Nodes")]
     topology_labels: TopologyMode,
@@ -229,6 +243,9 @@ impl PlanningArgs {
             describe_nodes: self.controllers.includes(Controller::Node),
             node_lifecycle: self.controllers.includes(Controller::NodeLifecycle),
             failover: self.failover,
+            power_off_after: self.power_off_after,
+            own_node: None,
+            approve_certificates: self.approve_kubelet_certificates,
             topology: self.topology_labels,
             label_foreign_nodes: self.label_foreign_nodes,
             kops_labels: self.kops_labels,

@@ -9,6 +9,7 @@ use kubemoor_cluster::{Cluster, Event, EventSubject, Leadership, Writer};
 use kubemoor_controller::{FindingCounts, Metrics};
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::{Code, Finding, Severity};
+use kubemoor_support::config::Environment;
 use tokio::time::{Instant, sleep};
 
 use crate::clouds::{CloudKind, Setup};
@@ -37,14 +38,21 @@ impl Audit {
         loop {
             sleep(period).await;
             let setup = Setup::One(kind, self.cloud_config.clone());
-            let mut findings =
-                match read_storage(&self.cluster, Some(setup), kind.as_known(), &observer).await {
-                    Ok(input) => input.audit_storage(self.driver),
-                    Err(error) => {
-                        tracing::warn!("cannot check the volumes: {error:#}");
-                        continue;
-                    }
-                };
+            let mut findings = match read_storage(
+                &self.cluster,
+                Some(setup),
+                &Environment::of_process(),
+                kind.as_known(),
+                &observer,
+            )
+            .await
+            {
+                Ok(input) => input.audit_storage(self.driver),
+                Err(error) => {
+                    tracing::warn!("cannot check the volumes: {error:#}");
+                    continue;
+                }
+            };
             // The cluster and the cloud are read one after the other, so work that is under way can look like a fault.
             // Only what two rounds in a row have seen counts.
             let earlier = std::mem::replace(&mut suspects, findings.iter().map(key).collect());

@@ -98,6 +98,9 @@ pub async fn gather(args: &InquiryArgs) -> Result<Gathered, String> {
         case.add_finding(finding);
     }
     case.consult(&access.accounts, &|step| progress.step(step)).await;
+    if let Some(cluster) = &cluster {
+        case.read_on_demand(cluster).await;
+    }
     let namespace = cluster.as_ref().map_or("default", Cluster::default_namespace).to_owned();
     Ok(Gathered { case, namespace, unusable_config: access.unusable_config })
 }
@@ -140,6 +143,38 @@ fn controller<'a>(
 async fn environment_of(cluster: &Cluster, installation: &Installation<'_>) -> Result<Environment, String> {
     let pod = credentials::environment(cluster, installation).await?;
     Ok(pod.variables.into_iter().collect::<Environment>().confined_to(pod.files))
+}
+
+fn driver_among<'a>(installed: &'a [Installation<'a>], kind: CloudKind) -> Option<&'a Installation<'a>> {
+    installed.iter().find(|one| {
+        let container = &one.program.container;
+        !one.program.is_cloud_controller
+            && [kind.facts.name(), "kubemoor"].iter().any(|name| container.image.contains(name))
+            && container.flag("cloud-config").is_some()
+    })
+}
+
+/// The config file and the environment of the cloud's installed CSI controller. It says where they would be sent.
+pub async fn driver_config(
+    cluster: &Cluster,
+    kind: CloudKind,
+) -> Result<(Option<PathBuf>, Environment), String> {
+    let snapshot = live::snapshot(cluster).await.map_err(|error| printable(&error.to_string()))?;
+    let installed = Installation::all(&snapshot);
+    let driver = driver_among(&installed, kind).ok_or_else(|| match snapshot.pods.unread() {
+        Some(why) => format!("cannot find the CSI controller, as {}", printable(&why.explain("pods"))),
+        None => "found no CSI controller to take credentials from; give --cloud-config".to_owned(),
+    })?;
+    let environment = environment_of(cluster, driver).await?;
+    announce(driver, &Setup::One(kind, cloud_config(driver)), &environment, &Spinner::start());
+    Ok((cloud_config(driver), environment))
+}
+
+fn announce(installation: &Installation<'_>, setup: &Setup, environment: &Environment, progress: &Spinner) {
+    let clouds = setup.endpoints(&mut Sources::new(environment.clone()));
+    for endpoint in clouds.into_iter().flat_map(|(_, endpoints)| endpoints) {
+        progress.note(&format!("Calling {endpoint} with the credentials of {}", installation.object));
+    }
 }
 
 fn cloud_config(installation: &Installation<'_>) -> Option<PathBuf> {
@@ -187,24 +222,15 @@ impl CloudAccess {
                 };
                 self.findings.extend(errors.iter().map(of_installation));
             })?;
-            let clouds = setup.endpoints(&mut Sources::new(environment.clone()));
-            for endpoint in clouds.into_iter().flat_map(|(_, endpoints)| endpoints) {
-                progress.note(&format!("Calling {endpoint} with the credentials of {}", installation.object));
-            }
+            announce(installation, setup, environment, progress);
             Ok::<_, Invalid>(accounts)
         };
         let environment = environment_of(cluster, controller).await?;
         let own = accounts_of(controller, setup, &environment);
         let mut kinds = setup.endpoints(&mut Sources::new(environment)).into_iter().map(|(kind, _)| kind);
         let with_driver = kinds.find(|kind| kind.facts.csi_rules.is_some());
-        let is_driver_of = |kind: CloudKind, one: &Installation<'_>| {
-            let container = &one.program.container;
-            !one.program.is_cloud_controller
-                && [kind.facts.name(), "kubemoor"].iter().any(|name| container.image.contains(name))
-                && container.flag("cloud-config").is_some()
-        };
         if let Some(kind) = with_driver
-            && let Some(driver) = installed.iter().find(|one| is_driver_of(kind, one))
+            && let Some(driver) = driver_among(installed, kind)
         {
             match environment_of(cluster, driver).await {
                 Ok(environment) => {

@@ -5,6 +5,7 @@ mod inherit;
 mod storage;
 mod terminal;
 
+pub use self::gather::driver_config;
 pub use self::storage::read_storage;
 pub use self::terminal::Spinner;
 

@@ -16,17 +16,15 @@ use crate::clouds::{ConfiguredClouds, Setup};
 pub async fn read_storage(
     cluster: &Cluster,
     setup: Option<Setup>,
+    environment: &Environment,
     clouds: &'static [KnownCloud],
     observer: &Arc<dyn Observer>,
 ) -> anyhow::Result<DoctorInput> {
     let mut accounts = DoctorAccounts::default();
     if let Some(setup) = setup {
         let load = |sources: &mut _| ConfiguredClouds::new(setup).accounts(sources, observer);
-        accounts.controller = Loaded::read(&Environment::of_process(), load)
-            .value?
-            .into_iter()
-            .map(CloudAccount::read_only)
-            .collect();
+        accounts.controller =
+            Loaded::read(environment, load).value?.into_iter().map(CloudAccount::read_only).collect();
         accounts.driver.clone_from(&accounts.controller);
     }
     let snapshot = live::storage_snapshot(cluster).await?;

@@ -1,24 +1,20 @@
 //! Failover on Proxmox. The other clouds' proofs are tested beside their deletions.
 
-use anyhow::{Result, ensure};
-use k8s_openapi::api::apps::v1::StatefulSet;
+use anyhow::ensure;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams};
-use kube::{Api, ResourceExt};
-use kubemoor_csi::proto::Volume;
 use kubemoor_proxmox::CSI_DRIVER;
 use kubemoor_sim::proxmox::{HostState, Power};
 use kubemoor_sim::{Fault, ProxmoxSim};
-use kubemoor_testbed::fixtures::Ready;
-use kubemoor_testbed::{eventually, rbac};
+use kubemoor_testbed::fixtures::{self, FAILOVER_CONTROLLERS, Ready};
+use kubemoor_testbed::{VOLUME_CONTROLLERS, eventually, rbac};
 use serde_json::{Value, json};
 
 use crate::csi::{self, Fixture, create, pod_with};
 use crate::harness::{Controller, OUT_OF_SERVICE, PATIENCE, TestCluster, ZONE, with_failover, with_volumes};
 use crate::proxmox::{self, edit_vm, joining, sim, vm};
-
-const ATTACHER: &str = "example.com/attacher";
 
 /// `vm-100` is healthy, and `vm-101` on `pve-2` is silent.
 async fn running() -> (TestCluster, ProxmoxSim, Controller) {
@@ -57,35 +53,14 @@ async fn add_attached(k8s: &TestCluster, name: &str, affinity: Value) {
     mark_in_use(k8s, "vm-101", name).await;
 }
 
-/// One round of what the CSI attacher does.
-async fn attach_and_detach(fixture: &Fixture, volume: &Volume) -> Result<()> {
-    let (api, params) =
-        (Api::<VolumeAttachment>::all(fixture.k8s.control_plane.client()), PatchParams::default());
-    let finalizers = |list: Value| Patch::Merge(json!({ "metadata": { "finalizers": list } }));
-    for attachment in api.list(&Default::default()).await? {
-        let (name, node) = (attachment.name_any(), &attachment.spec.node_name);
-        if attachment.metadata.deletion_timestamp.is_some() {
-            fixture.unpublish(volume, node).await?;
-            api.patch(&name, &params, &finalizers(json!([]))).await?;
-        } else if !attachment.status.as_ref().is_some_and(|status| status.attached) {
-            api.patch(&name, &params, &finalizers(json!([ATTACHER]))).await?;
-            fixture.publish(volume, node).await?;
-            api.patch_status(&name, &params, &Patch::Merge(json!({ "status": { "attached": true } })))
-                .await?;
-        }
-    }
-    Ok(())
-}
-
 #[tokio::test]
 async fn a_stateful_set_s_pod_and_volume_leave_a_stopped_vm_whose_node_then_returns_untainted() {
     let k8s = TestCluster::with_scheduler(with_failover(
         [rbac::proxmox_csi_controller(), rbac::proxmox_ccm()].concat(),
     ))
     .await;
-    let controllers =
-        ["statefulset", "nodelifecycle", "taint-eviction-controller", "pod-garbage-collector-controller"];
-    let _controllers = csi::volume_controllers_and(&k8s, &controllers);
+    let _controllers =
+        k8s.control_plane.run_controllers(&[VOLUME_CONTROLLERS, FAILOVER_CONTROLLERS].concat()).unwrap();
     let fixture = Fixture::without_nodes(k8s, csi::cluster(), ProxmoxSim::cloud_config).await;
     let (k8s, sim) = (&fixture.k8s, &fixture.sim);
     let _kubemoor = proxmox::run(k8s, sim, "");
@@ -96,15 +71,15 @@ async fn a_stateful_set_s_pod_and_volume_leave_a_stopped_vm_whose_node_then_retu
     };
     add_node(103).await;
     let volume = fixture.provision("data", "storage=ceph").await;
-    let mut template = pod_with("db", "data");
-    template["metadata"] = json!({ "labels": { "app": "db" } });
-    template["spec"]["terminationGracePeriodSeconds"] = 30.into();
-    let spec = json!({ "selector": { "matchLabels": { "app": "db" } }, "template": template });
-    let sets = Api::<StatefulSet>::default_namespaced(k8s.control_plane.client());
-    create(sets, json!({ "metadata": { "name": "db" }, "spec": spec })).await;
+    let client = k8s.control_plane.client();
+    fixtures::create_stateful_set(&client, "db", Some("data")).await.unwrap();
     let await_volume_in = async |vmid| {
         let is_there = async || {
-            attach_and_detach(&fixture, &volume).await?;
+            let attach = async |node: &str| Ok(fixture.publish(&volume, node).await.map(drop)?);
+            fixtures::serve_attachments(&client, attach, async |node| {
+                Ok(fixture.unpublish(&volume, node).await?)
+            })
+            .await?;
             let pod = Api::<Pod>::default_namespaced(k8s.control_plane.client()).get("db-0").await?;
             let (guests, node) = (fixture.guests(&volume), k8s.node("vm-103").await);
             ensure!(guests == [vmid], "it is in {guests:?}\n{:?}\n{node:?}", pod.metadata);
@@ -149,6 +124,41 @@ async fn a_silent_node_is_told_which_proof_is_missing() {
 
     sim.edit(|pve| pve.hosts.get_mut("pve-2").unwrap().state = HostState::Online);
     k8s.finding("vm-101", "NodeOutOfService", &[]).await;
+}
+
+#[tokio::test]
+async fn a_dead_host_is_proof_only_once_ha_has_fenced_it_even_to_a_process_that_never_saw_it_alive() {
+    let (k8s, sim, first) = running().await;
+    sim.edit(|pve| pve.hosts.get_mut("pve-2").unwrap().state = HostState::long_offline());
+    k8s.finding("vm-101", "InstanceStateUnknown", &["host pve-2 is offline", "kubectl taint node vm-101"])
+        .await;
+    drop(first);
+    let second = k8s.launch("proxmox", &sim.cloud_config()).arg("--leader-elect=false").start();
+    for state in ["started", "fence"] {
+        edit_vm(&sim, 101, |vm| vm.ha_state = Some(state.into()));
+        k8s.withheld(&second, "vm-101", "HA fences the host and restarts the VM").await;
+    }
+    sim.edit(|pve| (pve.quorate, pve.vm(101).ha_state) = (false, Some("recovery".into())));
+    k8s.withheld(&second, "vm-101", "has no quorum").await;
+    sim.edit(|pve| pve.quorate = true);
+    k8s.out_of_service("vm-101").await;
+    assert!(k8s.event("vm-101", "FailingOver").await.contains("HA has fenced host pve-2"));
+}
+
+#[tokio::test]
+async fn plan_shows_the_taint_going_once_the_node_is_back() {
+    let (k8s, sim, controller) = running().await;
+    edit_vm(&sim, 101, |vm| vm.power = Power::Stopped);
+    k8s.out_of_service("vm-101").await;
+    drop(controller);
+    sim.edit(|pve| pve.vm(101).reboot());
+    k8s.set_ready("vm-101", Ready::True).await;
+    let (config, kubeconfig) = (k8s.write("config", &sim.cloud_config()), k8s.control_plane.kubeconfig());
+    let files =
+        [format!("--cloud-config={}", config.display()), format!("--kubeconfig={}", kubeconfig.display())];
+    let plan =
+        crate::harness::kubemoor(&["plan", "--cloud-provider=proxmox", &files[0], &files[1]], "").await;
+    assert!(plan.out.contains(&format!("- taint {OUT_OF_SERVICE}")), "{plan:?}");
 }
 
 #[tokio::test]

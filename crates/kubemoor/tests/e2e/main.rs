@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper that panics fails its test, and shows the logs")]
 
 mod campaign;
+mod certificates;
 mod credentials;
 mod csi;
 mod csi_guest;
@@ -19,6 +20,7 @@ mod odd_objects;
 mod openstack;
 mod oversized;
 mod peers;
+mod power_off;
 mod process;
 mod protobuf;
 mod proxmox;

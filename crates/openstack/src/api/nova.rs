@@ -5,13 +5,14 @@ use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
 use kubemoor_core::Finding;
-use kubemoor_core::cloud::CloudError;
-use kubemoor_support::http::StatusCode;
+use kubemoor_core::cloud::{CloudError, Reason, WriteError};
+use kubemoor_support::http::{Method, RequestBuilder, StatusCode};
 use kubemoor_support::lenient::{or_default, scalar};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
+use serde_json::json;
 
-use super::{Answer, CatalogCall, CatalogService, OpenStackApi, body};
+use super::{Answer, CatalogCall, CatalogService, Fault, OpenStackApi, body, error};
 
 /// Newest first. 2.69 shows the servers of a cell that is down, 2.47 embeds the flavor's name, and
 /// 2.26 has tags.
@@ -31,6 +32,8 @@ pub struct NovaServer {
     /// A hash of the host and the project. It is empty while the server is on no host.
     #[serde(default, rename = "hostId", deserialize_with = "or_default")]
     pub host_id: String,
+    /// By default, Nova shows it only to administrators.
+    pub host_status: Option<HostStatus>,
     #[serde(default, rename = "accessIPv4", deserialize_with = "scalar")]
     pub access_ipv4: Option<IpAddr>,
     #[serde(default, rename = "accessIPv6", deserialize_with = "scalar")]
@@ -53,6 +56,18 @@ pub struct ServerState {
     pub power_state: u8,
     #[serde(rename = "OS-EXT-STS:task_state")]
     pub task_state: Option<String>,
+    pub host_status: Option<HostStatus>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum HostStatus {
+    /// An operator has forced the service down, which is their word that the host is fenced.
+    Down,
+    /// The host is silent, which a broken message queue also causes.
+    Unknown,
+    #[serde(other)]
+    Other,
 }
 
 /// Flattens the addresses into one list. A map for each server would take half of a listing's memory.
@@ -126,7 +141,25 @@ impl OpenStackApi {
         struct One {
             server: ServerState,
         }
-        body(&self.get(call("get_server", &["servers", id])).await?).map(|One { server }| server)
+        body(&self.negotiate(call("get_server", &["servers", id])).await?.1).map(|One { server }| server)
+    }
+
+    pub async fn switch_server(&self, id: &str, is_on: bool) -> Result<(), WriteError> {
+        let (operation, action) =
+            if is_on { ("start_server", "os-start") } else { ("stop_server", "os-stop") };
+        let with_body = |request: RequestBuilder| request.json(&json!({action: null}));
+        let answer = self.send(Method::POST, call(operation, &["servers", id, "action"]), with_body).await?;
+        let refusal = |fix| WriteError::Refused(Reason::because(error(&answer).detail, fix));
+        match answer.status {
+            StatusCode::ACCEPTED => Ok(()),
+            StatusCode::FORBIDDEN if Fault::of(&answer).is_some() => {
+                Err(refusal("give the user the role member"))
+            }
+            StatusCode::CONFLICT => {
+                Err(refusal("unlock the server, or let its task end; Kubemoor tries again"))
+            }
+            _ => Err(error(&answer).into()),
+        }
     }
 
     /// Reads with the base microversion, as newer ones do not show a server's flavor ID.

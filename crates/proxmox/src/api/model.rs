@@ -64,6 +64,11 @@ impl Resource {
         }
     }
 
+    /// Whether HA has fenced the VM's host, and has yet to find it another. The state `fence` means not yet done.
+    pub fn is_fenced(&self) -> bool {
+        self.hastate.as_deref() == Some("recovery")
+    }
+
     /// Containers and templates share the ID space, but are never Nodes.
     pub fn is_vm(&self) -> bool {
         self.kind == "qemu" && self.template != Some(1)

@@ -47,6 +47,8 @@ struct LiveStatus {
 #[derive(Deserialize)]
 pub struct PowerStatus {
     pub status: String,
+    /// What QEMU says, which tells a paused VM from one that runs.
+    pub qmpstatus: Option<String>,
     pub lock: Option<String>,
     pub ha: HaStatus,
 }

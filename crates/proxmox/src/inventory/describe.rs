@@ -3,11 +3,13 @@
 use std::net::IpAddr;
 
 use kubemoor_core::Fix;
-use kubemoor_core::cloud::{CloudError, CloudLabel, ErrorKind, Instance, LabelRule, Power, Reason, Traits};
+use kubemoor_core::cloud::{
+    CloudError, CloudLabel, ErrorKind, HostOutage, Instance, LabelRule, Power, Reason, Traits,
+};
 use kubemoor_core::{Address, Code, Finding, label, push_unique};
 
 use super::{GuestIp, Vm};
-use crate::api::{HaGroup, VmConfig};
+use crate::api::{HaGroup, Resource, VmConfig};
 use crate::config::{FeatureConfig, ORDER_IS_UNSETTLED, SETTLE_ORDER};
 
 pub(crate) const HOST_LABEL: &str = "kubemoor.dev/host";
@@ -38,7 +40,12 @@ impl Describer<'_> {
         let mut instance = Instance {
             id: vmid.to_string(),
             name: vm.listed.name.clone().or_else(|| config?.name.clone()).unwrap_or_default(),
-            power: if vm.is_host_down { Power::Unknown } else { vm.listed.power() },
+            power: match vm.is_host_down {
+                _ if vm.listed.is_fenced() => Power::Stopped,
+                true => Power::Unknown,
+                false => vm.listed.power(),
+            },
+            host_outage: vm.is_host_down.then(|| Box::new(host_outage(&vm.listed))),
             is_host_in_maintenance: vm.is_host_in_maintenance,
             traits: Traits {
                 tags: vm.listed.tags().map(str::to_owned).collect(),
@@ -147,6 +154,22 @@ impl Describer<'_> {
             instance.addresses_unknown = Some(Reason::because(ORDER_IS_UNSETTLED, SETTLE_ORDER));
         }
     }
+}
+
+fn host_outage(vm: &Resource) -> HostOutage {
+    let cause = format!("host {} is offline", vm.host);
+    let recovery = match vm.hastate.as_deref() {
+        Some("started" | "fence") => Some(Fix::command(
+            "none is needed: HA fences the host and restarts the VM elsewhere, usually within two minutes; to follow that, run: ",
+            "ha-manager status",
+        )),
+        _ if vm.is_fenced() => Some(Fix::command(
+            "HA has fenced the host, and finds no other for the VM; bring the host back, or check the HA rules: ",
+            "ha-manager status",
+        )),
+        _ => None,
+    };
+    HostOutage { cause, recovery }
 }
 
 /// The SMBIOS SKU if it can be a label, else the size that the VM runs with.

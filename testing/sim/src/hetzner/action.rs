@@ -45,6 +45,8 @@ pub enum Resource {
     Network(u64),
     /// A certificate.
     Certificate(u64),
+    /// A server.
+    Server(u64),
 }
 
 /// Why an action or an issuance failed.

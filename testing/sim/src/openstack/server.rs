@@ -37,6 +37,8 @@ pub struct Server {
     pub tags: Vec<String>,
     /// Its compute host in that zone; `compute-1`. A member sees only a hash of it.
     pub host: String,
+    /// Whether that host is down. Nova then accepts a stop, which waits as a task, and refuses a detach.
+    pub is_host_down: bool,
     /// The cell that holds it; `cell1`.
     pub cell: String,
     /// When it was made. Lists begin with the newest.
@@ -72,6 +74,7 @@ impl Server {
             metadata: BTreeMap::new(),
             tags: Vec::new(),
             host: "compute-1".into(),
+            is_host_down: false,
             cell: "cell1".into(),
             task_state: None,
             created: Timestamp::now(),

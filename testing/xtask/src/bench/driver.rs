@@ -6,7 +6,7 @@ use kubemoor_proxmox::volumes::{REGION_KEY, ZONE_KEY};
 use kubemoor_sim::ProxmoxSim;
 use kubemoor_sim::proxmox::{Acl, Cluster, Storage, Version};
 use kubemoor_testbed::fixtures::NodeBuilder;
-use kubemoor_testbed::{ControlPlane, Process, Program, rbac};
+use kubemoor_testbed::{ControlPlane, ControlPlaneBuilder, Process, Program, rbac};
 
 use super::cloud;
 use crate::cargo;
@@ -26,7 +26,11 @@ pub struct Environment {
 
 impl Environment {
     pub async fn start(vms: u16) -> Result<Self> {
-        let (cluster, mut pve) = (ControlPlane::start().await?, Cluster::seeded(Version::Pve9, vms));
+        Self::on(ControlPlane::builder(), vms).await
+    }
+
+    pub async fn on(control_plane: ControlPlaneBuilder, vms: u16) -> Result<Self> {
+        let (cluster, mut pve) = (control_plane.start().await?, Cluster::seeded(Version::Pve9, vms));
         pve.set_acl(Acl::csi());
         pve.storages.insert(SHARED.into(), Storage::images("rbd"));
         for (name, vmid) in NODES {

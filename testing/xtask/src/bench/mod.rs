@@ -9,6 +9,7 @@ mod cloud;
 mod deletes;
 mod driver;
 mod dump;
+mod failover;
 mod fixture;
 mod fleet;
 pub mod floor;
@@ -81,6 +82,8 @@ enum Scenario {
     Volumes,
     /// The CSI driver deletes volumes, among few PersistentVolumes and many
     Deletes,
+    /// A StatefulSet's volume leaves a stopped VM
+    Failover,
     /// Every Node behind every Service: memory and calls on OpenStack, and a new balancer on Hetzner
     Targets,
     /// Five times the Nodes, with a Service for every ten, against a tenth of that
@@ -116,7 +119,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 async fn prepare() -> Result<()> {
-    tools::install(&[Tool::Etcd, Tool::ApiServer]).await?;
+    tools::install(Tool::CONTROL_PLANE).await?;
     note("Building Kubemoor and the benchmark in release");
     cargo::build(["build", "--release", "--package=kubemoor", "--package=xtask"]).await
 }
@@ -131,6 +134,7 @@ async fn measure(args: &Args) -> Result<Report> {
             Scenario::Balancers => balancers::measure(args, &mut report).await,
             Scenario::Volumes => volumes::measure(args, &mut report).await,
             Scenario::Deletes => deletes::measure(args, &mut report).await,
+            Scenario::Failover => failover::measure(args, &mut report).await,
             Scenario::Dump => dump::measure(args, &mut report).await,
             Scenario::GroupEdit => group_edit::measure(args, &mut report).await,
             Scenario::Targets => targets::measure(args, &mut report).await,

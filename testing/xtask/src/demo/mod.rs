@@ -1,6 +1,7 @@
 //! `cargo xtask demo`
 
 mod balancer;
+mod failover;
 mod finding;
 mod keep;
 mod narrator;

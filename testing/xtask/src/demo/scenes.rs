@@ -14,7 +14,7 @@ use kubemoor_testbed::fixtures::{NodeBuilder, PodBuilder};
 
 use super::narrator::Style;
 use super::stage::{SYNC_PERIOD, Stage};
-use super::{balancer, finding};
+use super::{balancer, failover, finding};
 use crate::controller::{condition, ensure_initialised, provider_id, taints, topology};
 use crate::group;
 use crate::table::Table;
@@ -29,6 +29,10 @@ pub const SCENES: &[Scene] = &[
     Scene { title: "Nodes join and are initialised", play: |stage| Box::pin(nodes_join(stage)) },
     Scene { title: "A VM migrates, and its zone follows", play: |stage| Box::pin(vm_migrates(stage)) },
     Scene { title: "A NodeGroup's labels and taint arrive", play: |stage| Box::pin(group_arrives(stage)) },
+    Scene {
+        title: "A VM stops, and its StatefulSet moves on",
+        play: |stage| Box::pin(failover::play(stage)),
+    },
     Scene { title: "A Node that matches no VM is explained", play: |stage| Box::pin(stranger_joins(stage)) },
     Scene { title: "A deleted load balancer target returns", play: |stage| Box::pin(balancer::play(stage)) },
 ];

@@ -56,6 +56,7 @@ impl Stage {
             .arg("--secure-port=0")
             .flag("--cloud-provider", provider)
             .flag("--cloud-sync-period", format!("{SYNC_PERIOD:?}"))
+            .flag("--node-deletion-grace", format!("{SYNC_PERIOD:?}"))
     }
 
     pub fn start_kubemoor(&mut self) -> Result<()> {

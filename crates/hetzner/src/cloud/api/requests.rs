@@ -39,6 +39,12 @@ pub(crate) enum HcloudRequest {
         id: u64,
     },
     DeleteCertificate(#[serde(skip)] u64),
+    SwitchPower {
+        #[serde(skip)]
+        server: u64,
+        #[serde(skip)]
+        is_on: bool,
+    },
     SetRoute {
         #[serde(skip)]
         network: u64,
@@ -224,6 +230,9 @@ impl HcloudRequest {
             Self::RetryCertificate { id } => action("certificates", id, "retry"),
             Self::DeleteCertificate(id) => {
                 ("delete_certificate", Method::DELETE, format!("certificates/{id}"))
+            }
+            Self::SwitchPower { server, is_on } => {
+                action("servers", server, if *is_on { "poweron" } else { "poweroff" })
             }
             Self::SetRoute { network, is_wanted, .. } => {
                 action("networks", network, if *is_wanted { "add_route" } else { "delete_route" })

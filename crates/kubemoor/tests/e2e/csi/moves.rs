@@ -256,3 +256,24 @@ async fn rename_and_swap_go_on_after_a_kill_at_any_step() {
     assert_eq!(stage.state().await, ["b, b: b pve-1 Retain", "c, a: a pve-1 Delete"]);
     assert!(!stage.is_unfinished().await);
 }
+
+#[tokio::test]
+async fn a_migration_can_use_the_installed_controller_s_config() {
+    let stage = Stage::start().await;
+    stage.claim("data", "Delete").await;
+    let k8s = &stage.fixture.k8s;
+    let kubeconfig = format!("--kubeconfig={}", k8s.control_plane.kubeconfig().display());
+    let migrate = ["volume", "migrate", "data", "pve-2", "--credentials-from-cluster", &kubeconfig];
+    assert!(crate::harness::kubemoor(&migrate, "").await.err.contains("found no CSI controller"));
+
+    let manifests = include_str!("../../../../../deploy/proxmox-csi.yaml");
+    k8s.apply(manifests).await;
+    let config = format!("--from-literal=config.yaml={}", root_config(&stage.fixture.sim));
+    k8s.kubectl(&["-n", "kube-system", "create", "secret", "generic", "kubemoor", &config], "").await.ok();
+    let ran = crate::harness::kubemoor(&migrate, "").await;
+    assert!(
+        ran.code == 0 && ran.err.contains("credentials of Deployment kube-system/kubemoor-csi-controller"),
+        "{ran:?}"
+    );
+    assert!(stage.state().await[0].contains("pve-2"));
+}

@@ -6,12 +6,11 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use kubemoor_csi::proto::Volume;
 use kubemoor_proxmox::CSI_DRIVER;
+use kubemoor_testbed::{Process, VOLUME_CONTROLLERS};
 use serde_json::{Value, json};
 
 use super::{Fixture, Map, map, order};
 use crate::harness::{REGION, TestCluster, ZONE};
-use kubemoor_testbed::tools::{self, Tool};
-use kubemoor_testbed::{Process, Program};
 
 pub async fn create<K>(api: Api<K>, object: Value) -> K
 where
@@ -120,18 +119,5 @@ pub async fn register(k8s: &TestCluster, node_id: &str) {
 
 /// Kubernetes' own controllers that bind, protect and attach volumes.
 pub fn volume_controllers(k8s: &TestCluster) -> Process {
-    volume_controllers_and(k8s, &[])
-}
-
-pub fn volume_controllers_and(k8s: &TestCluster, more: &[&str]) -> Process {
-    let controllers =
-        [&["persistentvolume-binder", "attachdetach", "pvc-protection", "pv-protection"], more].concat();
-    let program = Program::new(tools::locate(Tool::ControllerManager).unwrap())
-        .flag("--kubeconfig", k8s.control_plane.kubeconfig())
-        .flag("--flex-volume-plugin-dir", k8s.control_plane.dir().path().join("flex"))
-        .flag("--controllers", controllers.join(","))
-        // A Node from a fixture sends no heartbeat.
-        .args(["--node-monitor-grace-period=1h", "--node-startup-grace-period=1h"])
-        .args(["--leader-elect=false", "--secure-port=0", "--pvclaimbinder-sync-period=1s"]);
-    program.spawn(k8s.control_plane.dir().path().join("kube-controller-manager.log")).unwrap()
+    k8s.control_plane.run_controllers(VOLUME_CONTROLLERS).unwrap()
 }

@@ -2,6 +2,7 @@
 
 mod disks;
 mod driver;
+mod failover;
 mod hazards;
 mod lifecycle;
 mod sanity;
@@ -91,7 +92,7 @@ impl Claim {
 impl Node {
     /// Programs in `/run/shims` stand in for the plugin's real ones. Its log goes to the console.
     async fn start(cluster: &ControlPlane, name: &str, guest: GuestBuilder) -> Self {
-        let user = cluster.user("csi-node", rbac::proxmox_csi_node()).await.unwrap();
+        let user = cluster.user(&format!("csi-{name}"), rbac::proxmox_csi_node()).await.unwrap();
         let api_port = cluster.url().rsplit(':').next().unwrap().parse().unwrap();
         let guest = guest.reach(api_port).expose(PORT).start().await.unwrap();
         let (program, kubeconfig) = (env!("CARGO_BIN_EXE_kubemoor"), user.kubeconfig().display());

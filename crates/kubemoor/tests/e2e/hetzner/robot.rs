@@ -78,6 +78,17 @@ async fn a_cancelled_server_s_node_goes_and_a_renamed_one_s_stays_and_fails_over
 }
 
 #[tokio::test]
+async fn a_silent_robot_server_is_never_switched_off() {
+    let (k8s, sim) = start(0).await;
+    k8s.control_plane.set_rules(&k8s.user, with_failover(rbac::hcloud_ccm())).await.unwrap();
+    add_servers(&sim, [1]);
+    sim.edit(|hetzner| hetzner.robot.servers.get_mut(&1).unwrap().operating_status = Some("running".into()));
+    k8s.add(in_service(1).ready(Ready::Unknown)).await;
+    let kubemoor = crate::power_off::powering_off(with_robot(&k8s, &sim));
+    k8s.withheld(&kubemoor, "metal-1", "has no safe way to cut the power").await;
+}
+
+#[tokio::test]
 async fn bad_passwords_stop_short_of_the_lockout_and_hold_up_no_cloud_server() {
     let (k8s, sim) = start(1).await;
     add_servers(&sim, [1]);

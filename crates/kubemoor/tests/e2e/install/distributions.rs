@@ -167,3 +167,32 @@ async fn the_plain_manifests_roll_on_a_single_node_though_a_replica_has_no_room(
         }
     }
 }
+
+#[tokio::test]
+async fn the_replicas_take_different_hosts_and_the_csi_controller_leaves_a_dead_node_within_the_minute() {
+    let k8s = TestCluster::with_workloads().await;
+    // The first relies on an index that the second makes.
+    let _evictions =
+        k8s.control_plane.run_controllers(&["taint-eviction-controller", "nodelifecycle"]).unwrap();
+    for (name, host) in [("a-1", "a"), ("a-2", "a"), ("a-3", "a"), ("b-1", "b")] {
+        k8s.add(NodeBuilder::new(name).label(crate::harness::ZONE, host)).await;
+        k8s.until(name, "no taint", |node| node.taints.is_empty()).await;
+    }
+    k8s.helm("install", &values(json!({"csi": {"enabled": true}}))).await;
+    let homes = async |component, count, unwanted: &str| {
+        let placed = async || {
+            let pods = k8s.pods_of(component).await;
+            let nodes: Vec<_> =
+                pods.iter().filter_map(node_of).filter(|node| *node != unwanted).map(str::to_owned).collect();
+            ensure!(nodes.len() == count, "they are on {nodes:?}");
+            Ok(nodes)
+        };
+        eventually(&format!("the pods of {component}"), PATIENCE, placed).await
+    };
+    assert!(homes("controller", 2, "").await.contains(&"b-1".to_owned()));
+
+    // Nothing proves this Node off, so only the pod's own toleration moves it.
+    let dead = homes("csi-controller", 1, "").await.remove(0);
+    k8s.set_ready(&dead, Ready::Unknown).await;
+    homes("csi-controller", 1, &dead).await;
+}

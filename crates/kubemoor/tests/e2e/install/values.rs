@@ -52,6 +52,23 @@ async fn without_failover_the_controller_may_not_list_pods() {
 }
 
 #[tokio::test]
+async fn power_off_and_approval_bring_their_flags_and_only_approval_more_rights() {
+    let parts = async |more| {
+        let objects = render(&values(more)).await;
+        ["ClusterRole", "Deployment"].map(|kind| of_kind(&objects, kind)[0].to_string())
+    };
+    let ([usual, _], [role, deployment]) =
+        (parts(json!({})).await, parts(json!({"failover": "power-off"})).await);
+    assert!(role == usual && !usual.contains("certificates"));
+    assert!(deployment.contains("--failover=power-off") && deployment.contains("spec.nodeName"));
+    let [role, deployment] = parts(json!({"approveKubeletCertificates": true})).await;
+    assert!(
+        role.contains("kubernetes.io/kubelet-serving")
+            && deployment.contains("--approve-kubelet-certificates")
+    );
+}
+
+#[tokio::test]
 async fn only_the_node_plugin_is_root_or_privileged_and_no_role_reaches_a_secret() {
     let objects =
         render(&values(json!({"csi": {"enabled": true, "snapshots": true}, "metrics": {"enabled": true}})))

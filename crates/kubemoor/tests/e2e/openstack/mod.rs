@@ -5,6 +5,7 @@ mod login;
 mod nodes;
 mod real;
 mod real_accidents;
+mod real_failover;
 mod real_network;
 mod routes;
 

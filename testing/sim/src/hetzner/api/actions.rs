@@ -57,6 +57,7 @@ fn render(id: u64, action: &Action) -> Value {
     };
     let resources = action.resources.iter().map(|resource| match resource {
         Resource::LoadBalancer(id) => json!({"id": id, "type": "load_balancer"}),
+        Resource::Server(id) => json!({"id": id, "type": "server"}),
         Resource::Network(id) => json!({"id": id, "type": "network"}),
         Resource::Certificate(id) => json!({"id": id, "type": "certificate"}),
     });

@@ -36,6 +36,12 @@ type Handler = fn(&mut Project, &Call) -> Result<Value, Error>;
 static ROUTES: &[Route<Handler>] = &[
     Route::get("/servers", servers::list),
     Route::get("/servers/{id}", servers::show),
+    post("/servers/{id}/actions/poweroff", |project, call| {
+        servers::switch(project, call, "stop_server", "off")
+    }),
+    post("/servers/{id}/actions/poweron", |project, call| {
+        servers::switch(project, call, "start_server", "running")
+    }),
     Route::get("/firewalls", firewalls::list),
     Route::get("/networks", networks::list),
     Route::get("/networks/{id}", networks::show),

@@ -6,8 +6,9 @@ use super::error::Error;
 use super::list::{self, Row};
 use super::load_balancers::balancers_of;
 use super::locations::Location;
-use super::{Call, rfc3339};
-use crate::hetzner::{PrivateNet, Project, Server};
+use super::{Call, actions, rfc3339};
+use crate::hetzner::action::Work;
+use crate::hetzner::{PrivateNet, Project, Resource, Server};
 use crate::json::wrap;
 
 const STATUSES: [&str; 9] = [
@@ -48,6 +49,24 @@ pub(super) fn show(project: &mut Project, call: &Call) -> Result<Value, Error> {
     Ok(wrap("server", render(project, id, server)))
 }
 
+pub(super) fn switch(
+    project: &mut Project,
+    call: &Call,
+    command: &str,
+    status: &'static str,
+) -> Result<Value, Error> {
+    let (id, server) = call.find("server", &project.servers)?;
+    if server.locked {
+        return Err(Error::typical(423));
+    }
+    actions::ensure_idle(project, Resource::Server(id))?;
+    let work = Work::new(move |project| {
+        project.servers.get_mut(&id).ok_or_else(actions::resource_gone)?.status = status.into();
+        Ok(())
+    });
+    Ok(actions::start(project, command, &[Resource::Server(id)], work))
+}
+
 fn render(project: &Project, id: u64, server: &Server) -> Value {
     let mut body = json!({
         "id": id,
@@ -57,7 +76,7 @@ fn render(project: &Project, id: u64, server: &Server) -> Value {
         "labels": server.labels,
         "iso": null,
         "rescue_enabled": false,
-        "locked": server.locked,
+        "locked": server.locked || project.actions.holds(Resource::Server(id)),
         "backup_window": null,
         "outgoing_traffic": 7_u64 << 30,
         "ingoing_traffic": 9_u64 << 30,

@@ -7,7 +7,7 @@ use super::{Call, paging};
 use crate::json::{Object, wrap};
 use crate::openstack::{Flavor, Region};
 
-pub(super) fn list_details(region: &Region, call: &Call) -> Result<Value, Fault> {
+pub(super) fn list_details(region: &mut Region, call: &Call) -> Result<Value, Fault> {
     let marker = call.request.query.get("marker");
     if let Some(marker) = marker {
         find(region, call, marker).ok_or_else(|| paging::unknown_marker(marker))?;
@@ -25,7 +25,7 @@ pub(super) fn list_details(region: &Region, call: &Call) -> Result<Value, Fault>
 }
 
 /// A deleted flavor and another project's private one look the same.
-pub(super) fn show(region: &Region, call: &Call) -> Result<Value, Fault> {
+pub(super) fn show(region: &mut Region, call: &Call) -> Result<Value, Fault> {
     let id = call.path.get("id");
     let flavor =
         find(region, call, id).ok_or_else(|| Fault::new(404, format!("Flavor {id} could not be found.")))?;

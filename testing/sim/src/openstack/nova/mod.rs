@@ -3,6 +3,7 @@
 mod fault;
 mod flavors;
 mod paging;
+mod power;
 mod server_view;
 mod servers;
 mod versions;
@@ -12,17 +13,18 @@ use serde_json::{Value, json};
 
 use self::fault::Fault;
 use super::keystone::{self, Caller};
-use super::{OpenStack, Region};
+use super::{OpenStack, Region, Server, write};
 use crate::http::{Operation, PathParams, Reply, Request, Route, Service, find_route};
 use crate::json::Object;
 
-type Handler = fn(&Region, &Call) -> Result<Value, Fault>;
+type Handler = fn(&mut Region, &Call) -> Result<Value, Fault>;
 
 /// Relative to `/v2.1`, or to `/v2.1/<project ID>`.
 static ROUTES: &[Route<Handler>] = &[
     Route::get("/servers", servers::list),
     Route::get("/servers/detail", servers::list_details),
     Route::get("/servers/{id}", servers::show),
+    write("POST", "/servers/{id}/action", power::act),
     Route::get("/flavors/detail", flavors::list_details),
     Route::get("/flavors/{id}", flavors::show),
     Route::get("/os-availability-zone", zones::list),
@@ -32,6 +34,7 @@ struct Call<'c> {
     request: &'c Request,
     caller: Caller<'c>,
     path: PathParams,
+    body: Value,
     /// The minor part of the microversion.
     microversion: u32,
     /// The URL before `/v2.1`.
@@ -41,6 +44,13 @@ struct Call<'c> {
 }
 
 impl Call<'_> {
+    /// The server in the path, if the caller may see it.
+    fn server<'r>(&self, region: &'r mut Region) -> Result<(&str, &'r mut Server), Fault> {
+        let id = self.path.get("id");
+        let server = region.servers.get_mut(id).filter(|server| self.caller.may_read(&server.project_id));
+        Ok((id, server.ok_or_else(|| Fault::new(404, format!("Instance {id} could not be found.")))?))
+    }
+
     fn bookmark(&self, collection: &str, id: &str) -> Value {
         json!({"rel": "bookmark", "href": format!("{}{}/{collection}/{id}", self.root, self.project_segment)})
     }
@@ -84,22 +94,26 @@ impl Service for Api {
     }
 }
 
-fn dispatch(cloud: &OpenStack, request: &Request) -> Result<Reply, Reply> {
-    let (region, prefix, path) = cloud.split_path(request.path()).ok_or_else(|| Reply::html(404))?;
+fn dispatch(cloud: &mut OpenStack, request: &Request) -> Result<Reply, Reply> {
+    let (identity, region, prefix, path) =
+        cloud.split_path_mut(request.path()).ok_or_else(|| Reply::html(404))?;
     let root = format!("{}{prefix}", request.origin);
     if let Some((route, _)) = find_route(versions::ROUTES, request.method(), path) {
         return Ok((route.handler)(region, &root));
     }
 
     let (project_segment, path) = split_project(path).ok_or_else(|| Reply::html(404))?;
-    let caller = keystone::authenticate(&cloud.identity, request)?;
+    let caller = keystone::authenticate(identity, request)?;
     let (route, path) = find_route(ROUTES, request.method(), path).ok_or_else(|| Reply::html(404))?;
     let microversion = versions::negotiate(region, request).map_err(Fault::into_reply)?;
 
-    let call = Call { request, caller, path, microversion, root, project_segment };
+    let body = serde_json::from_slice(&request.body).unwrap_or_default();
+    let call = Call { request, caller, path, body, microversion, root, project_segment };
     let result = check_project(&call).and_then(|()| (route.handler)(region, &call));
     Ok(versions::announce(
-        result.map_or_else(Fault::into_reply, |body| Reply::json(200, body)),
+        result.map_or_else(Fault::into_reply, |body| {
+            if body.is_null() { Reply::empty(202) } else { Reply::json(200, body) }
+        }),
         region,
         microversion,
     ))

@@ -97,7 +97,7 @@ fn with_server_groups(call: &Call, mut body: Value) -> Value {
     body
 }
 
-fn states(status: &str) -> (&'static str, u8) {
+pub(super) fn states(status: &str) -> (&'static str, u8) {
     match status {
         "BUILD" => ("building", 0),
         "ERROR" => ("error", 0),

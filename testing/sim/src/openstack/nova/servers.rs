@@ -15,15 +15,15 @@ const STUBS_SINCE: u32 = 69;
 
 type View = fn(&Call, &str, &Server) -> Value;
 
-pub(super) fn list(region: &Region, call: &Call) -> Result<Value, Fault> {
+pub(super) fn list(region: &mut Region, call: &Call) -> Result<Value, Fault> {
     list_as(region, call, server_view::summary, server_view::summary_stub)
 }
 
-pub(super) fn list_details(region: &Region, call: &Call) -> Result<Value, Fault> {
+pub(super) fn list_details(region: &mut Region, call: &Call) -> Result<Value, Fault> {
     list_as(region, call, server_view::details, server_view::details_stub)
 }
 
-pub(super) fn show(region: &Region, call: &Call) -> Result<Value, Fault> {
+pub(super) fn show(region: &mut Region, call: &Call) -> Result<Value, Fault> {
     let id = call.path.get("id");
     let not_found = || Fault::new(404, format!("Instance {id} could not be found."));
     let server = region.servers.get(id).ok_or_else(not_found)?;

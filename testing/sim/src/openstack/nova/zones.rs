@@ -8,7 +8,7 @@ use super::Call;
 use super::fault::Fault;
 use crate::openstack::Region;
 
-pub(super) fn list(region: &Region, _: &Call) -> Result<Value, Fault> {
+pub(super) fn list(region: &mut Region, _: &Call) -> Result<Value, Fault> {
     let names: BTreeSet<_> =
         region.servers.values().map(|server| &server.zone).chain(&region.zones).collect();
     let zones = names

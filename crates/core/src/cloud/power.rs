@@ -1,0 +1,25 @@
+//! Switching an instance off and on.
+
+use jiff::Timestamp;
+
+use super::{AccountId, CloudChange, WriteError};
+
+/// A call whose intent is already stored on the Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PowerSwitch {
+    pub account: AccountId,
+    pub instance: String,
+    pub is_on: bool,
+    /// The time in the stored intent, which is good for one call.
+    pub intent: Timestamp,
+    pub change: CloudChange,
+}
+
+/// The latest [`PowerSwitch`] that this process has sent for a Node.
+#[derive(Clone, Debug)]
+pub struct SwitchAttempt {
+    pub intent: Timestamp,
+    pub is_on: bool,
+    /// `None` while the call is under way.
+    pub outcome: Option<Result<(), WriteError>>,
+}
