@@ -1,6 +1,7 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=csi.proto");
-    let files = protox::compile(["csi.proto"], ["."])?;
+    println!("cargo::rerun-if-changed=registration.proto");
+    let files = protox::compile(["csi.proto", "registration.proto"], ["."])?;
     // What holds secrets gets no `Debug`, so no log line can print them.
     let messages = files.file.iter().flat_map(|file| &file.message_type);
     let with_secrets = messages.filter(|message| message.field.iter().any(|field| field.name() == "secrets"));

@@ -24,4 +24,4 @@ pub use clouds::CloudSource;
 pub use control_loop::run;
 pub use health::Health;
 pub use metrics::{FindingCounts, Metrics};
-pub use serve::{Audience, SecureServer, ServingCertificate, serve_plain_metrics};
+pub use serve::{Audience, SecureServer, ServingCertificate, serve_plain, serve_plain_metrics};

@@ -15,6 +15,8 @@ pub struct Capability {
     pub is_read_only: bool,
     /// `ReadWriteOncePod`.
     pub is_exclusive: bool,
+    /// `ReadWriteMany` or `ReadOnlyMany`.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,8 +27,11 @@ pub enum VolumeAccess {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Filesystem {
+    Ext2,
+    Ext3,
     Ext4,
     Xfs,
+    Btrfs,
 }
 
 /// Mount options, one per entry. They may hold secrets, so `Debug` leaves them out.
@@ -42,7 +47,13 @@ pub enum Unsupported {
         "a volume is attached to one Node at a time; use the access mode ReadWriteOnce or ReadWriteOncePod"
     )]
     ManyNodes,
-    #[error("the filesystem {0:?} is not supported; set csi.storage.k8s.io/fstype to ext4 or xfs")]
+    #[error(
+        "two Nodes would corrupt a filesystem that both mount; use the access mode ReadWriteOnce, or volumeMode Block"
+    )]
+    SharedFilesystem,
+    #[error(
+        "the filesystem {0:?} is not supported; set csi.storage.k8s.io/fstype to ext4, xfs, btrfs, ext3 or ext2"
+    )]
     Filesystem(String),
     #[error(
         "entry {position} of mountOptions {fault}; correct it in the StorageClass, and in the PersistentVolume if there is one"
@@ -57,18 +68,23 @@ impl From<Unsupported> for Status {
 }
 
 impl Capability {
-    pub fn read(capability: Option<&VolumeCapability>) -> Result<Self, Unsupported> {
+    /// `multi_attach` is whether the driver can attach a raw block volume to several Nodes.
+    pub fn read(capability: Option<&VolumeCapability>, multi_attach: bool) -> Result<Self, Unsupported> {
         let capability = capability.ok_or(Unsupported::Missing("a volume capability"))?;
         let mode = capability.access_mode.unwrap_or_default().mode();
-        match mode {
-            Mode::Unknown => return Err(Unsupported::Missing("a known access mode")),
-            Mode::MultiNodeReaderOnly | Mode::MultiNodeSingleWriter | Mode::MultiNodeMultiWriter => {
-                return Err(Unsupported::ManyNodes);
-            }
-            _ => {}
+        let is_shared = matches!(
+            mode,
+            Mode::MultiNodeReaderOnly | Mode::MultiNodeSingleWriter | Mode::MultiNodeMultiWriter
+        );
+        if mode == Mode::Unknown {
+            return Err(Unsupported::Missing("a known access mode"));
+        }
+        if is_shared && !multi_attach {
+            return Err(Unsupported::ManyNodes);
         }
         let access = match capability.access_type.as_ref().ok_or(Unsupported::Missing("an access type"))? {
             AccessType::Block(_) => VolumeAccess::Block,
+            AccessType::Mount(_) if is_shared => return Err(Unsupported::SharedFilesystem),
             AccessType::Mount(mount) => VolumeAccess::Mount {
                 filesystem: Filesystem::named(&mount.fs_type)?,
                 flags: MountFlags::read(&mount.mount_flags)?,
@@ -78,15 +94,16 @@ impl Capability {
             access,
             is_read_only: mode == Mode::SingleNodeReaderOnly,
             is_exclusive: mode == Mode::SingleNodeSingleWriter,
+            is_shared,
         })
     }
 
     /// Reads a list of capabilities. Fails if it is empty, or if any is unsupported.
-    pub fn read_all(capabilities: &[VolumeCapability]) -> Result<Vec<Self>, Unsupported> {
+    pub fn read_all(capabilities: &[VolumeCapability], multi_attach: bool) -> Result<Vec<Self>, Unsupported> {
         if capabilities.is_empty() {
             return Err(Unsupported::Missing("a volume capability"));
         }
-        capabilities.iter().map(|capability| Self::read(Some(capability))).collect()
+        capabilities.iter().map(|capability| Self::read(Some(capability), multi_attach)).collect()
     }
 
     pub fn is_block(&self) -> bool {
@@ -98,7 +115,10 @@ impl Filesystem {
     fn named(name: &str) -> Result<Self, Unsupported> {
         match name.trim().to_ascii_lowercase().as_str() {
             "" | "ext4" => Ok(Self::Ext4),
+            "ext3" => Ok(Self::Ext3),
+            "ext2" => Ok(Self::Ext2),
             "xfs" => Ok(Self::Xfs),
+            "btrfs" => Ok(Self::Btrfs),
             _ => Err(Unsupported::Filesystem(name.to_owned())),
         }
     }
@@ -108,8 +128,15 @@ impl Filesystem {
         kind == self.name() || (self == Self::Ext4 && matches!(kind, "ext2" | "ext3"))
     }
 
+    pub fn is_ext(self) -> bool {
+        matches!(self, Self::Ext2 | Self::Ext3 | Self::Ext4)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
+            Self::Btrfs => "btrfs",
+            Self::Ext2 => "ext2",
+            Self::Ext3 => "ext3",
             Self::Ext4 => "ext4",
             Self::Xfs => "xfs",
         }
@@ -143,7 +170,7 @@ impl MountFlags {
 
 fn fault_of(flag: &str) -> Option<&'static str> {
     const OTHER_OPERATIONS: [&str; 7] = ["bind", "rbind", "move", "remount", "loop", "offset", "helper"];
-    const OTHER_DEVICES: [&str; 5] = ["source", "journal_dev", "journal_path", "logdev", "rtdev"];
+    const OTHER_DEVICES: [&str; 6] = ["source", "device", "journal_dev", "journal_path", "logdev", "rtdev"];
     let (name, value) = flag.split_once('=').unwrap_or((flag, ""));
     let is_context = matches!(name, "context" | "fscontext" | "defcontext" | "rootcontext");
     let is_quoted_whole = value
@@ -178,15 +205,18 @@ mod tests {
     fn read(mode: Mode, fs_type: &str, flags: &[&str]) -> Result<Capability, Unsupported> {
         let mount_flags = flags.iter().map(ToString::to_string).collect();
         let mount = MountVolume { fs_type: fs_type.to_owned(), mount_flags, ..Default::default() };
-        Capability::read(Some(&VolumeCapability {
-            access_type: Some(AccessType::Mount(mount)),
-            access_mode: Some(AccessMode { mode: mode.into() }),
-        }))
+        Capability::read(
+            Some(&VolumeCapability {
+                access_type: Some(AccessType::Mount(mount)),
+                access_mode: Some(AccessMode { mode: mode.into() }),
+            }),
+            true,
+        )
     }
 
     #[test]
-    fn only_one_node_and_two_filesystems_are_served() {
-        assert_eq!(read(Mode::MultiNodeReaderOnly, "", &[]), Err(Unsupported::ManyNodes));
+    fn a_filesystem_is_a_known_one_on_one_node() {
+        assert_eq!(read(Mode::MultiNodeReaderOnly, "", &[]), Err(Unsupported::SharedFilesystem));
         assert_eq!(read(Mode::SingleNodeWriter, "zfs", &[]), Err(Unsupported::Filesystem("zfs".into())));
         assert!(matches!(read(Mode::Unknown, "", &[]), Err(Unsupported::Missing(_))));
         let capability = read(Mode::SingleNodeReaderOnly, "XFS ", &[]).unwrap();

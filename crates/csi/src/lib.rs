@@ -6,8 +6,12 @@ pub mod controller;
 mod identity;
 pub mod moves;
 pub mod node;
+pub mod registrar;
 pub mod server;
 mod status;
+
+/// The key of a CSI secret that chooses among several clouds.
+const CLOUD_KEY: &str = "cloud";
 
 /// Messages, servers and clients, generated from `csi.proto`.
 pub mod proto {

@@ -67,7 +67,15 @@ pub async fn serve(
     routes: Routes,
     shutdown: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let router = routes.add_service(IdentityServer::new(IdentityService { driver })).into_axum_router();
+    serve_routes(address, routes.add_service(IdentityServer::new(IdentityService { driver })), shutdown).await
+}
+
+pub(crate) async fn serve_routes(
+    address: &SocketAddress,
+    routes: Routes,
+    shutdown: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let router = routes.into_axum_router();
     let server = Server::builder().add_routes(router.layer(middleware::from_fn(log)).into());
     let shutdown = shutdown.shared();
     let serving = async {

@@ -66,7 +66,11 @@ impl DoctorInput {
         self.ask_each(async |input, network| input.observe_balancers(network, controller).await).await;
         progress("reading storages");
         self.has_driver_credentials = !driver.is_empty();
-        let seeing_storage = if driver.is_empty() { &working } else { driver };
+        // A CSI driver's own credentials are the better ones, where they were found.
+        let driver_of = |account: &ReadOnlyAccount| account.storages().map(|storages| storages.driver());
+        let others =
+            working.iter().filter(|account| driver.iter().all(|own| driver_of(own) != driver_of(account)));
+        let seeing_storage = &Vec::from_iter(driver.iter().chain(others).cloned());
         self.inspect_storage(seeing_storage).await;
         progress("reading disks");
         self.survey_disks(seeing_storage).await;
@@ -236,6 +240,7 @@ impl DoctorInput {
                     for finding in survey.findings.iter() {
                         self.add_finding(finding.clone());
                     }
+                    self.surveyed_drivers.insert(id.clone(), storages.driver());
                     self.disks.insert(id, survey);
                 }
                 Err(error) => self.add_finding(error.finding(&profile.title)),

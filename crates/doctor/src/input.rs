@@ -46,6 +46,8 @@ pub struct DoctorInput {
     pub(crate) storage: BTreeMap<String, Vec<StorageReport>>,
     /// By the ID of the account.
     pub(crate) disks: BTreeMap<AccountId, DiskSurvey>,
+    /// The CSI driver that each of those is about.
+    pub(crate) surveyed_drivers: BTreeMap<AccountId, &'static str>,
     /// Whether storage was read with the CSI driver's own credentials.
     pub(crate) has_driver_credentials: bool,
     pub(crate) signing_requests: Asked<(ApiServerAddresses, Vec<SigningRequest>)>,
@@ -170,6 +172,7 @@ impl DoctorInput {
             networks: Vec::new(),
             storage: BTreeMap::new(),
             disks: BTreeMap::new(),
+            surveyed_drivers: BTreeMap::new(),
             has_driver_credentials: false,
             signing_requests: Asked::NotApplicable,
         }

@@ -62,13 +62,26 @@ impl<'s> Installation<'s> {
         self.program.container.image.contains("kubemoor") || self.config().is_some()
     }
 
-    /// Whether it is a part of this CSI driver: Kubemoor's, or one whose image is named after the cloud.
     pub(crate) fn is_part_of(&self, input: &DoctorInput, driver: &str) -> bool {
-        let is_its = |cloud: &KnownCloud| {
-            self.program.container.image.contains(cloud.csi_image)
-                || (self.is_kubemoor() && cloud.csi_rules.is_some())
+        input.cloud_of_driver(driver).is_some_and(|cloud| self.is_driver_for(cloud))
+    }
+
+    pub fn is_controller_for(&self, cloud: &KnownCloud) -> bool {
+        self.object.kind != "DaemonSet" && self.is_driver_for(cloud)
+    }
+
+    /// Whether it is a part of the cloud's CSI driver. A Go driver's image is named after its cloud. Kubemoor goes by
+    /// its command line, which may still be a Go driver's.
+    fn is_driver_for(&self, cloud: &KnownCloud) -> bool {
+        let container = &self.program.container;
+        let is_its = if self.is_kubemoor() {
+            cloud
+                .names
+                .contains(&container.flag("cloud-provider").unwrap_or_else(|| container.implied_csi_cloud()))
+        } else {
+            container.image.contains(cloud.csi_image)
         };
-        !self.program.is_cloud_controller && input.cloud_of_driver(driver).is_some_and(is_its)
+        is_its && !self.program.is_cloud_controller
     }
 
     pub(crate) fn is_node_plugin_of(&self, input: &DoctorInput, driver: &str) -> bool {

@@ -31,7 +31,11 @@ pub(crate) struct Seat<'c> {
 
 impl DoctorInput {
     pub(crate) fn rules_of(&self, driver: &str) -> Option<&'static DriverRules> {
-        self.cloud_of_driver(driver)?.csi_rules.as_ref()
+        Some(&self.cloud_of_driver(driver)?.csi_rules)
+    }
+
+    pub(crate) fn finds_nodes_by_name(&self, driver: &str) -> bool {
+        self.rules_of(driver).is_some_and(|rules| rules.finds_nodes_by_name)
     }
 
     /// The known CSI drivers that a StorageClass or a volume names.

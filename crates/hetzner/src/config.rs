@@ -112,7 +112,7 @@ impl HetznerConfig {
         // Read for its errors, so that all are reported together.
         ProcessVariables::read(sources);
         let token = token(sources);
-        let endpoint = endpoint(sources, "HCLOUD_ENDPOINT", "https://api.hetzner.cloud/v1");
+        let endpoint = cloud_endpoint(sources);
         let family =
             value(sources, "HCLOUD_INSTANCES_ADDRESS_FAMILY", |text| match &*text.to_ascii_lowercase() {
                 "ipv4" => Ok(AddressFamily::Ipv4),
@@ -182,7 +182,11 @@ fn balancer_defaults(sources: &mut Sources) -> BalancerOptions {
     defaults
 }
 
-fn token(sources: &mut Sources) -> Option<SecretString> {
+pub(crate) fn cloud_endpoint(sources: &mut Sources) -> Option<Endpoint> {
+    endpoint(sources, "HCLOUD_ENDPOINT", "https://api.hetzner.cloud/v1")
+}
+
+pub(crate) fn token(sources: &mut Sources) -> Option<SecretString> {
     let token = secret(sources, "HCLOUD_TOKEN")?;
     let length = token.expose_secret().len();
     if length != 64 {
@@ -231,14 +235,18 @@ fn secret(sources: &mut Sources, name: &str) -> Option<SecretString> {
     sources.read_secret(Path::new(&path), &Place::named(&file_variable))
 }
 
-fn value<T>(sources: &mut Sources, name: &str, parse: impl Fn(&str) -> Result<T, &'static str>) -> Option<T> {
+pub(crate) fn value<T>(
+    sources: &mut Sources,
+    name: &str,
+    parse: impl Fn(&str) -> Result<T, &'static str>,
+) -> Option<T> {
     let parsed = parse(sources.environment.get(name)?);
     parsed
         .map_err(|problem| sources.error(&Place::named(name), problem, "correct or unset the variable"))
         .ok()
 }
 
-fn flag(sources: &mut Sources, name: &str, default: bool) -> bool {
+pub(crate) fn flag(sources: &mut Sources, name: &str, default: bool) -> bool {
     value(sources, name, |text| parse_bool(text).ok_or("expected true or false")).unwrap_or(default)
 }
 

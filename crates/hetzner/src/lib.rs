@@ -5,6 +5,7 @@ mod cloud;
 pub mod config;
 mod provider_id;
 mod robot;
+mod volumes;
 
 use std::sync::Arc;
 
@@ -30,9 +31,9 @@ pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
         setting_prefixes: &["HCLOUD_NETWORK", "HCLOUD_LOAD_BALANCERS_", "HCLOUD_INSTANCES_"],
         network_setting: Some("HCLOUD_NETWORK"),
         proxy_annotation: Some("load-balancer.hetzner.cloud/uses-proxyprotocol"),
-        csi_driver: "csi.hetzner.cloud",
+        csi_driver: volumes::DRIVER,
         csi_image: "hcloud",
-        csi_rules: None,
+        csi_rules: volumes::RULES,
         hosts: None,
     },
     has_file: false,
@@ -41,6 +42,7 @@ pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
     provider: |config_file| {
         Box::new(Hetzner { was_given_a_file: config_file.is_some(), ..Hetzner::default() })
     },
+    driver: volumes::PARTS,
 };
 
 /// Hetzner Cloud and Robot, configured by the Go controller's variables.

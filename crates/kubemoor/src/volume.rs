@@ -40,7 +40,10 @@ pub struct VolumeArgs {
     /// How long to wait in all, in seconds or with a unit
     #[arg(long, global = true, value_name = "DURATION", default_value = "3h", value_parser = timeout)]
     timeout: Duration,
-    /// The Proxmox config file. `migrate` needs it, and with it `list` shows the disks
+    /// The cloud whose disks `list` shows [default: proxmox, with --cloud-config]
+    #[arg(long, global = true, value_name = "NAME", ignore_case = true)]
+    cloud_provider: Option<CloudKind>,
+    /// The cloud's config file. `migrate` needs it, and with it `list` shows the disks
     #[arg(long, alias = "config", global = true, value_name = "FILE")]
     cloud_config: Option<PathBuf>,
     /// In place of --cloud-config, use the installed CSI controller's own config and Secret
@@ -126,19 +129,25 @@ async fn connect(args: &VolumeArgs) -> Result<Cluster> {
     Cluster::connect(&connection).await.map_err(|error| anyhow!(error))
 }
 
-/// The config file, and the environment to read it in.
-async fn cloud_access(args: &VolumeArgs, cluster: &Cluster) -> Result<(Option<PathBuf>, Environment)> {
-    match CloudKind::of_driver(CSI_DRIVER).filter(|_| args.credentials_from_cluster) {
-        Some(kind) => inquiry::driver_config(cluster, kind).await.map_err(|error| anyhow!(error)),
-        None => Ok((args.cloud_config.clone(), Environment::of_process())),
+/// The cloud, its config file, and the environment to read that in.
+async fn cloud_access(
+    args: &VolumeArgs,
+    cluster: &Cluster,
+    wanted: Option<CloudKind>,
+) -> Result<(Option<CloudKind>, Option<PathBuf>, Environment)> {
+    if args.credentials_from_cluster {
+        let (kind, config, environment) =
+            inquiry::driver_config(cluster, wanted).await.map_err(|error| anyhow!(error))?;
+        return Ok((Some(kind), config, environment));
     }
+    let kind = wanted.or_else(|| args.cloud_config.as_ref().and(CloudKind::of_driver(CSI_DRIVER)));
+    Ok((kind, args.cloud_config.clone(), Environment::of_process()))
 }
 
 async fn list(args: &VolumeArgs) -> Result<Report> {
     let cluster = connect(args).await?;
-    let (config, environment) = cloud_access(args, &cluster).await?;
-    let setup =
-        CloudKind::of_driver(CSI_DRIVER).filter(|_| config.is_some()).map(|kind| Setup::One(kind, config));
+    let (kind, config, environment) = cloud_access(args, &cluster, args.cloud_provider).await?;
+    let setup = kind.map(|kind| Setup::One(kind, config));
     let observer: Arc<dyn Observer> = Arc::new(Unobserved);
     let input = inquiry::read_storage(&cluster, setup, &environment, &KNOWN_CLOUDS, &observer).await?;
     Ok(input.list_volumes(args.namespace.as_deref()))
@@ -161,7 +170,12 @@ async fn run(args: &VolumeArgs, command: &MoveCommand) -> Result<String> {
     let cluster = connect(args).await?;
     let mut backend = None;
     if matches!(command, MoveCommand::Migrate { .. }) {
-        let (config, environment) = cloud_access(args, &cluster).await?;
+        let proxmox = CloudKind::of_driver(CSI_DRIVER);
+        ensure!(
+            args.cloud_provider.is_none() || args.cloud_provider == proxmox,
+            "only Proxmox has volumes that are local to a host"
+        );
+        let (_, config, environment) = cloud_access(args, &cluster, proxmox).await?;
         backend = Some(ProxmoxVolumes::load(config, environment, Arc::new(Unobserved))?);
     }
     let namespace = args.namespace.as_deref().unwrap_or(cluster.default_namespace());

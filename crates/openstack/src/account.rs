@@ -10,7 +10,7 @@ use kubemoor_core::cloud::{
 };
 use kubemoor_core::{Code, Finding, Uuid, label};
 use kubemoor_provider::{
-    Account, BalancerWriter, Balancers, RouteWriter, Router, WritableAccount, async_trait,
+    Account, BalancerWriter, Balancers, RouteWriter, Router, Storages, WritableAccount, async_trait,
 };
 use tokio::sync::Mutex;
 
@@ -23,6 +23,7 @@ use crate::config::OpenStackConfig;
 use crate::conventions::{OpenStackConventions, evacuation};
 use crate::router::NeutronRouter;
 use crate::vocabulary::Vocabulary;
+use crate::volumes::ProjectVolumes;
 
 pub(crate) struct RegionAccount {
     id: String,
@@ -240,6 +241,13 @@ impl Account for RegionAccount {
 
     fn router(&self) -> Option<Arc<dyn Router>> {
         Some(self.router.clone()?)
+    }
+
+    /// A volume's handle names no region, so the driver serves the first.
+    fn storages(&self) -> Option<Arc<dyn Storages>> {
+        let volumes =
+            || Arc::new(ProjectVolumes { api: Arc::clone(&self.api), config: Arc::clone(&self.config) }) as _;
+        (self.conventions.region.as_ref() == self.config.regions.first()).then(volumes)
     }
 }
 

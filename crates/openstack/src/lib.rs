@@ -9,6 +9,7 @@ mod conventions;
 mod kops;
 mod router;
 mod vocabulary;
+mod volumes;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -32,9 +33,9 @@ pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
         setting_prefixes: &[],
         network_setting: None,
         proxy_annotation: Some("loadbalancer.openstack.org/proxy-protocol"),
-        csi_driver: "cinder.csi.openstack.org",
+        csi_driver: volumes::DRIVER,
         csi_image: "cinder",
-        csi_rules: None,
+        csi_rules: volumes::RULES,
         hosts: Some(HostRules {
             label: HOST_LABEL,
             migration: |id| format!("openstack server migrate --live-migration --wait {id}"),
@@ -44,6 +45,7 @@ pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
     variables: config::variables,
     has_global_ids: true,
     provider: |config_file| Box::new(OpenStack { config_file }),
+    driver: volumes::PARTS,
 };
 
 /// OpenStack, configured by the Go controller's `cloud.conf` and, if that says so, `clouds.yaml`.

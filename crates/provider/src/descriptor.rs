@@ -10,6 +10,7 @@ use std::sync::Arc;
 use kubemoor_core::Finding;
 use kubemoor_core::cloud::{DiskAddress, Observer};
 
+use crate::volumes::DriverParts;
 use crate::{Accounts, StateStore};
 
 /// Each cloud's crate exports one, as `DESCRIPTOR`.
@@ -24,6 +25,7 @@ pub struct Descriptor<Sources> {
     pub has_global_ids: bool,
     /// Takes the path of the cloud's config file, if one was given.
     pub provider: fn(Option<PathBuf>) -> Box<dyn Provider<Sources>>,
+    pub driver: DriverParts<Sources>,
 }
 
 /// Static facts about a cloud, for checking a cluster without calling that cloud.
@@ -48,8 +50,7 @@ pub struct KnownCloud {
     pub csi_driver: &'static str,
     /// A word in the names of its Go program's images.
     pub csi_image: &'static str,
-    /// `None` unless Kubemoor can be that driver.
-    pub csi_rules: Option<DriverRules>,
+    pub csi_rules: DriverRules,
     /// `None` if the cloud does not tell which hypervisor an instance is on.
     pub hosts: Option<HostRules>,
 }
@@ -72,13 +73,27 @@ impl KnownCloud {
     }
 }
 
-/// Functions that check a CSI driver's StorageClass parameters and parse its volume handles.
+/// What a CSI driver accepts, and how it finds things.
 #[derive(Clone, Copy, Debug)]
 pub struct DriverRules {
     /// Why it refuses a class with these parameters.
     pub class: fn(&BTreeMap<String, String>) -> Option<Finding>,
     /// Reads a volume handle.
     pub address: fn(&str) -> Result<DiskAddress, Finding>,
+    /// The parameter by which a class chooses its storage.
+    pub storage_parameter: &'static str,
+    /// Whether it finds a Node's instance by the Node's name and region label. If not, it goes by the instance's ID.
+    pub finds_nodes_by_name: bool,
+    /// Whether a raw block volume can be attached to several Nodes.
+    pub multi_attach: bool,
+    /// Whether a class is expected to work in every zone. Where zones are hosts, a storage on a few is usual.
+    pub spans_zones: bool,
+    /// Whether a class has a node-stage secret only to be encrypted.
+    pub stage_secret_encrypts: bool,
+    /// What to say of a disk with no PersistentVolume, if other clusters use the same account.
+    pub shared_account_note: &'static str,
+    /// The words that lead to the command that deletes a disk.
+    pub removal_lead: &'static str,
 }
 
 /// Turns a cloud's configuration into accounts, again whenever a file changes. No method calls the cloud.

@@ -34,7 +34,17 @@ pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
         proxy_annotation: None,
         csi_driver: CSI_DRIVER,
         csi_image: "proxmox",
-        csi_rules: Some(DriverRules { class: storage::check_class, address: storage::disk_address }),
+        csi_rules: DriverRules {
+            class: storage::check_class,
+            address: storage::disk_address,
+            storage_parameter: "storage",
+            finds_nodes_by_name: true,
+            multi_attach: false,
+            spans_zones: false,
+            stage_secret_encrypts: true,
+            shared_account_note: "another cluster has disks of the same owner; give each cluster its own controllerVmID",
+            removal_lead: "run on a host: ",
+        },
         hosts: Some(HostRules {
             label: inventory::HOST_LABEL,
             migration: |vmid| format!("qm migrate {vmid} OTHER_HOST --online --with-local-disks"),
@@ -44,6 +54,7 @@ pub static DESCRIPTOR: Descriptor<Sources> = Descriptor {
     variables: Vec::new,
     has_global_ids: false,
     provider: |config_file| Box::new(Proxmox { config_file }),
+    driver: driver::PARTS,
 };
 
 /// Proxmox VE, configured by the Go controller's YAML file.

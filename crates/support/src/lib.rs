@@ -7,7 +7,13 @@ pub mod config;
 pub mod http;
 pub mod lenient;
 mod page;
+mod patience;
+mod shared_listing;
+mod shared_read;
 
 pub use budget::{Allowance, ReportedBudget};
 pub use cached::Cached;
 pub use page::Page;
+pub use patience::Patience;
+pub use shared_listing::SharedListing;
+pub use shared_read::SharedRead;

@@ -22,6 +22,7 @@ pub mod hetzner;
 pub mod openstack;
 pub mod proxmox;
 
+mod backing;
 mod calls;
 mod endpoint;
 mod fault;
@@ -29,9 +30,11 @@ mod http;
 mod ids;
 mod json;
 mod lock;
+mod qmp;
 mod sim;
 mod tls;
 
+pub use backing::Backing;
 pub use calls::Calls;
 pub use endpoint::Endpoint;
 pub use fault::Fault;

@@ -23,7 +23,7 @@ pub use control_plane::{
 };
 pub use guest::{Guest, GuestBuilder, ScsiDisk};
 pub use hex::sha256;
-pub use kubelet::{Kubelet, KubeletBuilder};
+pub use kubelet::{IN_GUEST_KUBELET, Kubelet, KubeletBuilder};
 pub use openstack::OpenStack;
 pub use peer::Peer;
 pub use process::{Process, Program, Signal};

@@ -20,11 +20,16 @@ pub enum Peer {
     Openstack,
     /// The controller of proxmox-csi-plugin.
     ProxmoxCsi,
+    /// hcloud-csi-driver.
+    HcloudCsi,
+    /// cinder-csi-plugin.
+    CinderCsi,
 }
 
 impl Peer {
-    /// All four.
-    pub const ALL: [Self; 4] = [Self::Proxmox, Self::Hcloud, Self::Openstack, Self::ProxmoxCsi];
+    /// All six.
+    pub const ALL: [Self; 6] =
+        [Self::Proxmox, Self::Hcloud, Self::Openstack, Self::ProxmoxCsi, Self::HcloudCsi, Self::CinderCsi];
 
     /// The short name by which a command line gives it.
     pub fn name(self) -> &'static str {
@@ -33,6 +38,8 @@ impl Peer {
             Self::Hcloud => "hcloud",
             Self::Openstack => "openstack",
             Self::ProxmoxCsi => "proxmox-csi",
+            Self::HcloudCsi => "hcloud-csi",
+            Self::CinderCsi => "cinder-csi",
         }
     }
 
@@ -48,6 +55,7 @@ impl Peer {
             Self::Hcloud => rbac::hcloud_ccm(),
             Self::Openstack => rbac::openstack_ccm(),
             Self::ProxmoxCsi => rbac::proxmox_csi_controller(),
+            Self::HcloudCsi | Self::CinderCsi => rbac::csi_sidecars(),
         }
     }
 
@@ -66,9 +74,17 @@ impl Peer {
     /// Fails outside a namespace with only loopback, as these programs' defaults name real hosts.
     pub fn program(self, binary: &Path, user: &User) -> Result<Program> {
         ensure!(host::is_loopback_only(), "{self} is run only in a network namespace that has only loopback");
-        let program = Program::new(binary).flag("--kubeconfig", user.kubeconfig()).args(self.chart_flags());
+        let kubeconfig =
+            (self != Self::HcloudCsi).then(|| format!("--kubeconfig={}", user.kubeconfig().display()));
+        let program = Program::new(binary).args(kubeconfig).args(self.chart_flags());
         Ok(match self {
-            Self::ProxmoxCsi => program,
+            Self::ProxmoxCsi | Self::CinderCsi => program,
+            // It asks the metadata service as it starts, and only a proxy can send that call to loopback.
+            Self::HcloudCsi => program
+                .env("HTTP_PROXY", "http://127.0.0.1:1")
+                .env("HCLOUD_ENDPOINT", "http://127.0.0.1:1/v1")
+                .env("HCLOUD_VOLUME_DEFAULT_LOCATION", "fsn1")
+                .env("ENABLE_METRICS", "false"),
             Self::Proxmox | Self::Openstack => program.arg("--secure-port=0"),
             Self::Hcloud => program
                 .arg("--secure-port=0")
@@ -105,6 +121,8 @@ impl Peer {
                 "--controllers=cloud-node,cloud-node-lifecycle,route,service",
             ],
             Self::ProxmoxCsi => &["-v=5"],
+            Self::HcloudCsi => &["-controller"],
+            Self::CinderCsi => &["--v=2", "--cluster=kubernetes", "--provide-node-service=false"],
         }
     }
 }

@@ -85,6 +85,11 @@ pub async fn serve_plain_metrics(
     .await;
 }
 
+/// Serves `router` over plain HTTP, to anyone.
+pub async fn serve_plain(listener: TcpListener, router: Router) {
+    accept(listener, |stream| answer(stream, router.clone())).await;
+}
+
 fn metrics_router(metrics: Arc<Metrics>) -> Router {
     Router::new().route("/metrics", get(async move || render(&metrics)))
 }

@@ -1,4 +1,4 @@
-use kubemoor_provider::volumes::{Capacity, Result};
+use kubemoor_provider::volumes::{Capacity, Result, VolumeContext};
 
 use super::{Driver, signed};
 use crate::capability::Capability;
@@ -17,16 +17,16 @@ impl Driver {
     }
 
     async fn room(&self, request: &GetCapacityRequest) -> Result<Capacity> {
-        if !request.volume_capabilities.iter().all(can_be_served) {
+        if !request.volume_capabilities.iter().all(|one| can_be_served(one, self.features.multi_attach)) {
             return Ok(Capacity::default());
         }
         let topology = request.accessible_topology.as_ref().map(|topology| &topology.segments);
-        self.backend.capacity(&request.parameters, topology, &self.kubernetes).await
+        self.backend(&VolumeContext::new())?.capacity(&request.parameters, topology, &self.kubernetes).await
     }
 }
 
 /// Up to v4.0.1, the provisioner asks with the access mode `UNKNOWN`, by which it means any.
-fn can_be_served(capability: &VolumeCapability) -> bool {
+fn can_be_served(capability: &VolumeCapability, multi_attach: bool) -> bool {
     capability.access_mode.unwrap_or_default().mode() == Mode::Unknown
-        || Capability::read(Some(capability)).is_ok()
+        || Capability::read(Some(capability), multi_attach).is_ok()
 }

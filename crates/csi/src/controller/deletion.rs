@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kubemoor_provider::volumes::{Refusal, Result, VolumeError, VolumeObject};
+use kubemoor_provider::volumes::{Refusal, Result, VolumeBackend, VolumeError, VolumeObject};
 
 use super::Driver;
 
@@ -17,40 +17,40 @@ fn refuse_for(id: &str, record: Option<&Arc<VolumeObject>>) -> Result<()> {
     Err(VolumeError::blocked(cause, "delete that one first, or set this one's policy to Retain"))
 }
 
-impl Driver {
-    /// False for an ID that cannot name any volume. The CSI spec requires deleting or detaching such an ID to succeed.
-    pub(super) fn may_exist(&self, id: &str) -> Result<bool> {
-        match self.backend.check_id(id) {
-            Err(error) if error.refusal == Refusal::NotFound => Ok(false),
-            checked => checked.map(|_| true),
-        }
+/// False for an ID that cannot name any volume. The CSI spec requires deleting or detaching such an ID to succeed.
+pub(super) fn may_exist(backend: &dyn VolumeBackend, id: &str) -> Result<bool> {
+    match backend.check_id(id) {
+        Err(error) if error.refusal == Refusal::NotFound => Ok(false),
+        checked => checked.map(|_| true),
     }
+}
 
-    pub(super) async fn delete_volume(&self, id: &str) -> Result<()> {
-        if !self.may_exist(id)? {
+impl Driver {
+    pub(super) async fn delete_volume(&self, backend: &dyn VolumeBackend, id: &str) -> Result<()> {
+        if !may_exist(backend, id)? {
             return Ok(());
         }
-        let records = self.backend.records_of(id, &self.kubernetes).await?;
+        let records = backend.records_of(id, &self.kubernetes).await?;
         let asks_to_keep = |record: &&Arc<VolumeObject>| {
-            is_kept(self.backend.driver(), |key| record.annotations.get(key).map(String::as_str))
+            is_kept(backend.driver(), |key| record.annotations.get(key).map(String::as_str))
         };
         if let Some(record) = records.iter().find(asks_to_keep) {
             tracing::info!(volume = id, "kept, as PersistentVolume {} asks", record.name);
             return Ok(());
         }
         refuse_for(id, records.iter().find(|record| record.is_bound))?;
-        self.backend.delete(id, &self.kubernetes).await?;
+        backend.delete(id, &self.kubernetes).await?;
         tracing::info!(volume = id, "deleted");
         Ok(())
     }
 
-    pub(super) async fn delete_snapshot(&self, id: &str) -> Result<()> {
-        if !self.may_exist(id)? {
+    pub(super) async fn delete_snapshot(&self, backend: &dyn VolumeBackend, id: &str) -> Result<()> {
+        if !may_exist(backend, id)? {
             return Ok(());
         }
         // Snapshot and volume IDs may look alike, so a hand-written VolumeSnapshotContent could name a volume's disk.
-        refuse_for(id, self.backend.records_of(id, &self.kubernetes).await?.first())?;
-        self.backend.delete_snapshot(id).await?;
+        refuse_for(id, backend.records_of(id, &self.kubernetes).await?.first())?;
+        backend.delete_snapshot(id, &self.kubernetes).await?;
         tracing::info!(snapshot = id, "deleted");
         Ok(())
     }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kubemoor_cluster::{ApiError, Cluster, Mirror};
-use kubemoor_core::Code;
 use kubemoor_core::cluster::Node;
+use kubemoor_core::{Code, label};
 use kubemoor_provider::async_trait;
 use kubemoor_provider::volumes::{
-    ClaimRef, Kubernetes, Precondition, Result, VolumeAttachment, VolumeError, VolumeObject,
+    ClaimRef, Kubernetes, Precondition, Result, VolumeAttachment, VolumeContext, VolumeError, VolumeObject,
 };
 use serde_json::{Value, json};
 
@@ -105,6 +105,16 @@ impl Kubernetes for ClusterAccess {
         let mut claims = claims.map_err(cannot("list persistentvolumeclaims"))?.into_iter();
         let claim = claims.find(|claim| volume_name.ends_with(&claim.metadata.uid));
         Ok(claim.and_then(|mut claim| claim.metadata.annotations.remove(SELECTED_NODE)))
+    }
+
+    async fn claim_annotations(&self, namespace: &str, name: &str) -> Result<VolumeContext> {
+        if !label::is_dns_subdomain(namespace) {
+            return Ok(VolumeContext::new());
+        }
+        let claims = self.cluster.objects(format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims"));
+        let claim = claims.get::<ApiObject<ApiClaimSpec>>(name).await;
+        let claim = claim.map_err(cannot("get persistentvolumeclaims"))?;
+        Ok(claim.map(|claim| claim.metadata.annotations).unwrap_or_default())
     }
 
     async fn volumes(&self) -> Result<Vec<Arc<VolumeObject>>> {

@@ -1,8 +1,12 @@
 //! Checks that a request is complete, and turns it into a call to the backend.
 
-use kubemoor_provider::volumes::{CreateRequest, Features, Kubernetes, PublishRequest, SizeRange};
+use kubemoor_provider::volumes::{
+    ContentSource, CreateRequest, Features, Kubernetes, PublishRequest, SizeRange, VolumeSnapshot,
+};
 use tonic::{Request, Response, Result, Status};
 
+use super::deletion::may_exist;
+use super::listing::Paging;
 use super::{ControllerPlugin, answer, signed};
 use crate::capability::{Capability, Unsupported};
 use crate::moves::check_not_moving;
@@ -11,9 +15,6 @@ use crate::proto::controller_service_capability::{self, Rpc};
 use crate::proto::volume_content_source::Type as Source;
 use crate::proto::*;
 use crate::status;
-
-/// The prefix of a page token, which is followed by the last volume ID of the previous page.
-const AFTER: &str = "after:";
 
 /// Never `PUBLISH_READONLY`: the attacher would then ask for read-only disks where the Go drivers gave writable ones.
 fn capabilities(features: Features) -> impl Iterator<Item = Type> {
@@ -29,6 +30,7 @@ fn capabilities(features: Features) -> impl Iterator<Item = Type> {
     let optional = [
         features.capacity.then_some(Type::GetCapacity),
         features.snapshots.then_some(Type::CreateDeleteSnapshot),
+        features.lists_snapshots.then_some(Type::ListSnapshots),
         features.clones.then_some(Type::CloneVolume),
         features.modify.then_some(Type::ModifyVolume),
     ];
@@ -47,21 +49,40 @@ fn size_range(range: CapacityRange) -> Result<SizeRange> {
     SizeRange::new(range.required_bytes, range.limit_bytes).map_err(status::of)
 }
 
-fn create_request(request: CreateVolumeRequest) -> Result<CreateRequest> {
-    let source_id =
-        request.volume_content_source.and_then(|source| source.r#type).map(|source| match source {
-            Source::Snapshot(snapshot) => snapshot.snapshot_id,
-            Source::Volume(volume) => volume.volume_id,
+fn create_request(request: &CreateVolumeRequest, features: Features) -> Result<CreateRequest> {
+    let name = required(&request.name, "a name")?;
+    let capabilities = Capability::read_all(&request.volume_capabilities, features.multi_attach)?;
+    let source =
+        request.volume_content_source.clone().and_then(|source| source.r#type).map(|source| match source {
+            Source::Snapshot(snapshot) => ContentSource::Snapshot(snapshot.snapshot_id),
+            Source::Volume(volume) => ContentSource::Volume(volume.volume_id),
         });
-    let TopologyRequirement { preferred, requisite } = request.accessibility_requirements.unwrap_or_default();
+    let TopologyRequirement { preferred, requisite } =
+        request.accessibility_requirements.clone().unwrap_or_default();
+    let segments = |topologies: Vec<Topology>| topologies.into_iter().map(|one| one.segments).collect();
     Ok(CreateRequest {
-        name: request.name,
+        name,
         size: size_range(request.capacity_range.unwrap_or_default())?,
-        parameters: request.parameters,
-        mutable_parameters: request.mutable_parameters,
-        source_id,
-        topologies: preferred.into_iter().chain(requisite).map(|topology| topology.segments).collect(),
+        parameters: request.parameters.clone(),
+        mutable_parameters: request.mutable_parameters.clone(),
+        source,
+        preferred: segments(preferred),
+        requisite: segments(requisite),
+        is_shared: capabilities.iter().any(|capability| capability.is_shared),
     })
+}
+
+impl From<VolumeSnapshot> for Snapshot {
+    fn from(taken: VolumeSnapshot) -> Self {
+        Self {
+            size_bytes: signed(taken.size),
+            snapshot_id: taken.id,
+            source_volume_id: taken.source_id,
+            creation_time: Some(taken.taken_at.into()),
+            ready_to_use: taken.is_ready,
+            ..Self::default()
+        }
+    }
 }
 
 #[tonic::async_trait]
@@ -74,7 +95,7 @@ impl controller_server::Controller for ControllerPlugin {
             r#type: Some(controller_service_capability::Type::Rpc(Rpc { r#type: kind.into() })),
         };
         Ok(Response::new(ControllerGetCapabilitiesResponse {
-            capabilities: capabilities(self.0.backend.features()).map(capability).collect(),
+            capabilities: capabilities(self.0.features).map(capability).collect(),
         }))
     }
 
@@ -83,18 +104,15 @@ impl controller_server::Controller for ControllerPlugin {
         request: Request<CreateVolumeRequest>,
     ) -> Result<Response<CreateVolumeResponse>> {
         let request = request.into_inner();
-        let name = required(&request.name, "a name")?;
-        Capability::read_all(&request.volume_capabilities)?;
-        let content_source = request.volume_content_source.clone();
-        let request = create_request(request)?;
-        self.exclusively(&name, |driver| async move {
-            let created = driver.backend.create(&request, &driver.kubernetes).await?;
+        let wanted = create_request(&request, self.0.features)?;
+        self.exclusively(&wanted.name.clone(), request, |driver, request| async move {
+            let created = driver.backend(&request.secrets)?.create(&wanted, &driver.kubernetes).await?;
             tracing::info!(volume = created.id, "created");
             let volume = Volume {
                 capacity_bytes: signed(created.size),
                 volume_id: created.id,
                 volume_context: created.context,
-                content_source,
+                content_source: request.volume_content_source,
                 accessible_topology: created
                     .topologies
                     .into_iter()
@@ -112,8 +130,9 @@ impl controller_server::Controller for ControllerPlugin {
     ) -> Result<Response<DeleteVolumeResponse>> {
         let request = request.into_inner();
         let key = volume_key(&request.volume_id)?;
-        self.exclusively(&key, |driver| async move {
-            driver.delete_volume(&request.volume_id).await.map(|()| DeleteVolumeResponse {})
+        self.exclusively(&key, request, |driver, request| async move {
+            let backend = driver.backend_of(&request.volume_id, &request.secrets).await?;
+            driver.delete_volume(&*backend, &request.volume_id).await.map(|()| DeleteVolumeResponse {})
         })
         .await
     }
@@ -125,9 +144,11 @@ impl controller_server::Controller for ControllerPlugin {
         let request = request.into_inner();
         let key = volume_key(&request.volume_id)?;
         required(&request.node_id, "a node ID")?;
-        Capability::read(request.volume_capability.as_ref())?;
-        self.exclusively(&key, |driver| async move {
-            let likely_name = driver.backend.check_id(&request.volume_id)?;
+        let Capability { is_shared, .. } =
+            Capability::read(request.volume_capability.as_ref(), self.0.features.multi_attach)?;
+        self.exclusively(&key, request, |driver, request| async move {
+            let backend = driver.backend(&request.secrets)?;
+            let likely_name = backend.check_id(&request.volume_id)?;
             let record = driver.kubernetes.volume(&request.volume_id, likely_name.as_deref()).await?;
             if let Some(record) = &record {
                 check_not_moving(record)?;
@@ -137,9 +158,10 @@ impl controller_server::Controller for ControllerPlugin {
                 node_id: &request.node_id,
                 volume_context: &request.volume_context,
                 is_read_only: request.readonly,
+                is_shared,
                 record: record.as_deref(),
             };
-            let publish_context = driver.backend.publish(&request, &driver.kubernetes).await?;
+            let publish_context = backend.publish(&request, &driver.kubernetes).await?;
             Ok(ControllerPublishVolumeResponse { publish_context })
         })
         .await
@@ -151,10 +173,11 @@ impl controller_server::Controller for ControllerPlugin {
     ) -> Result<Response<ControllerUnpublishVolumeResponse>> {
         let request = request.into_inner();
         let key = volume_key(&request.volume_id)?;
-        self.exclusively(&key, |driver| async move {
-            if driver.may_exist(&request.volume_id)? {
+        self.exclusively(&key, request, |driver, request| async move {
+            let backend = driver.backend_of(&request.volume_id, &request.secrets).await?;
+            if may_exist(&*backend, &request.volume_id)? {
                 let node_id = Some(&*request.node_id).filter(|id| !id.is_empty());
-                driver.backend.unpublish(&request.volume_id, node_id, &driver.kubernetes).await?;
+                backend.unpublish(&request.volume_id, node_id, &driver.kubernetes).await?;
             }
             Ok(ControllerUnpublishVolumeResponse {})
         })
@@ -167,7 +190,7 @@ impl controller_server::Controller for ControllerPlugin {
     ) -> Result<Response<ValidateVolumeCapabilitiesResponse>> {
         let request = request.into_inner();
         volume_key(&request.volume_id)?;
-        let verdict = match Capability::read_all(&request.volume_capabilities) {
+        let verdict = match Capability::read_all(&request.volume_capabilities, self.0.features.multi_attach) {
             Err(missing @ Unsupported::Missing(_)) => return Err(missing.into()),
             Err(unsupported) => {
                 ValidateVolumeCapabilitiesResponse { confirmed: None, message: unsupported.to_string() }
@@ -181,30 +204,16 @@ impl controller_server::Controller for ControllerPlugin {
                 ValidateVolumeCapabilitiesResponse { confirmed: Some(confirmed), message: String::new() }
             }
         };
-        answer(self.0.backend.size(&request.volume_id).await.map(|_| verdict))
+        let backend = self.0.backend(&request.secrets).map_err(status::of)?;
+        answer(backend.size(&request.volume_id).await.map(|_| verdict))
     }
 
     async fn list_volumes(
         &self,
         request: Request<ListVolumesRequest>,
     ) -> Result<Response<ListVolumesResponse>> {
-        let ListVolumesRequest { max_entries, starting_token } = request.into_inner();
-        let most =
-            usize::try_from(max_entries).map_err(|_| Status::invalid_argument("max_entries is negative"))?;
-        let after = match starting_token.strip_prefix(AFTER) {
-            Some(after) => after,
-            None if starting_token.is_empty() => "",
-            None => {
-                return Err(Status::aborted("the starting token is not one of this driver's; start over"));
-            }
-        };
-        let volumes = self.0.backend.list(&self.0.kubernetes).await.map_err(status::of)?;
-        let mut page: Vec<_> = volumes.into_iter().filter(|(id, _)| id.as_str() > after).collect();
-        let mut next_token = String::new();
-        if most > 0 && page.len() > most {
-            page.truncate(most);
-            next_token = page.last().map(|(id, _)| format!("{AFTER}{id}")).unwrap_or_default();
-        }
+        let paging = Paging::read(request.get_ref().max_entries, &request.get_ref().starting_token)?;
+        let (page, next_token) = paging.cut(self.0.volumes().await.map_err(status::of)?);
         let entry = |(volume_id, published_node_ids)| list_volumes_response::Entry {
             volume: Some(Volume { volume_id, ..Volume::default() }),
             status: Some(list_volumes_response::VolumeStatus { published_node_ids, volume_condition: None }),
@@ -217,7 +226,7 @@ impl controller_server::Controller for ControllerPlugin {
         request: Request<ControllerGetVolumeRequest>,
     ) -> Result<Response<ControllerGetVolumeResponse>> {
         let volume_id = volume_key(&request.get_ref().volume_id)?;
-        let found = self.0.backend.status(&volume_id, &self.0.kubernetes).await.map_err(status::of)?;
+        let found = self.0.status(&volume_id).await.map_err(status::of)?;
         Ok(Response::new(ControllerGetVolumeResponse {
             volume: Some(Volume { volume_id, capacity_bytes: signed(found.size), ..Volume::default() }),
             status: Some(controller_get_volume_response::VolumeStatus {
@@ -241,20 +250,32 @@ impl controller_server::Controller for ControllerPlugin {
         let request = request.into_inner();
         let name = required(&request.name, "a name")?;
         required(&request.source_volume_id, "a source volume ID")?;
-        self.exclusively(&name, |driver| async move {
-            let CreateSnapshotRequest { name, source_volume_id, parameters, .. } = request;
-            let taken = driver.backend.create_snapshot(&name, &source_volume_id, &parameters).await?;
-            let snapshot = Snapshot {
-                size_bytes: signed(taken.size),
-                snapshot_id: taken.id,
-                source_volume_id,
-                creation_time: Some(taken.taken_at.into()),
-                ready_to_use: true,
-                ..Snapshot::default()
-            };
-            Ok(CreateSnapshotResponse { snapshot: Some(snapshot) })
+        self.exclusively(&name, request, |driver, request| async move {
+            let CreateSnapshotRequest { name, source_volume_id, parameters, secrets } = request;
+            let taken =
+                driver.backend(&secrets)?.create_snapshot(&name, &source_volume_id, &parameters).await?;
+            Ok(CreateSnapshotResponse { snapshot: Some(taken.into()) })
         })
         .await
+    }
+
+    async fn list_snapshots(
+        &self,
+        request: Request<ListSnapshotsRequest>,
+    ) -> Result<Response<ListSnapshotsResponse>> {
+        let request = request.into_inner();
+        if !self.0.features.lists_snapshots {
+            return Err(Status::unimplemented("this driver cannot list snapshots"));
+        }
+        let paging = Paging::read(request.max_entries, &request.starting_token)?;
+        let backend = self.0.backend(&request.secrets).map_err(status::of)?;
+        let id = Some(&*request.snapshot_id).filter(|id| !id.is_empty());
+        let mut all = backend.snapshots(id).await.map_err(status::of)?;
+        all.retain(|one| request.source_volume_id.is_empty() || one.source_id == request.source_volume_id);
+        let (page, next_token) = paging.cut(all.into_iter().map(|one| (one.id.clone(), one)).collect());
+        let entries =
+            page.into_iter().map(|(_, one)| list_snapshots_response::Entry { snapshot: Some(one.into()) });
+        Ok(Response::new(ListSnapshotsResponse { entries: entries.collect(), next_token }))
     }
 
     async fn delete_snapshot(
@@ -263,8 +284,9 @@ impl controller_server::Controller for ControllerPlugin {
     ) -> Result<Response<DeleteSnapshotResponse>> {
         let request = request.into_inner();
         let key = required(&request.snapshot_id, "a snapshot ID")?;
-        self.exclusively(&key, |driver| async move {
-            driver.delete_snapshot(&request.snapshot_id).await.map(|()| DeleteSnapshotResponse {})
+        self.exclusively(&key, request, |driver, request| async move {
+            let backend = driver.backend(&request.secrets)?;
+            driver.delete_snapshot(&*backend, &request.snapshot_id).await.map(|()| DeleteSnapshotResponse {})
         })
         .await
     }
@@ -273,13 +295,18 @@ impl controller_server::Controller for ControllerPlugin {
         &self,
         request: Request<ControllerExpandVolumeRequest>,
     ) -> Result<Response<ControllerExpandVolumeResponse>> {
-        let ControllerExpandVolumeRequest { volume_id, capacity_range, .. } = request.into_inner();
-        let key = volume_key(&volume_id)?;
-        let range =
-            capacity_range.filter(|range| range.required_bytes != 0).ok_or(Unsupported::Missing("a size"))?;
+        let request = request.into_inner();
+        let key = volume_key(&request.volume_id)?;
+        let range = request
+            .capacity_range
+            .filter(|range| range.required_bytes != 0)
+            .ok_or(Unsupported::Missing("a size"))?;
         let size = size_range(range)?;
-        self.exclusively(&key, |driver| async move {
-            let size = driver.backend.expand(&volume_id, size, &driver.kubernetes).await?;
+        self.exclusively(&key, request, |driver, request| async move {
+            let size = driver
+                .backend(&request.secrets)?
+                .expand(&request.volume_id, size, &driver.kubernetes)
+                .await?;
             Ok(ControllerExpandVolumeResponse { capacity_bytes: signed(size), node_expansion_required: true })
         })
         .await
@@ -291,9 +318,9 @@ impl controller_server::Controller for ControllerPlugin {
     ) -> Result<Response<ControllerModifyVolumeResponse>> {
         let request = request.into_inner();
         let key = volume_key(&request.volume_id)?;
-        self.exclusively(&key, |driver| async move {
+        self.exclusively(&key, request, |driver, request| async move {
             driver
-                .backend
+                .backend(&request.secrets)?
                 .modify(&request.volume_id, &request.mutable_parameters, &driver.kubernetes)
                 .await?;
             Ok(ControllerModifyVolumeResponse {})

@@ -78,8 +78,8 @@ impl DiskContent {
         match self {
             Self::Known(kind) if filesystem.mounts(kind) => Ok(PrepareStep::Use),
             Self::Known(kind) if kind == LUKS => Err(Status::failed_precondition(format!(
-                "the disk is encrypted, and no passphrase came; the PersistentVolume's nodeStageSecretRef must \
-                 name a Secret with {PASSPHRASE}"
+                "the disk is encrypted, and no passphrase came; the PersistentVolume's nodeStageSecretRef, or on \
+                 Hetzner its nodePublishSecretRef, must name a Secret with {PASSPHRASE}"
             ))),
             Self::Known(kind) => Err(Status::failed_precondition(format!(
                 "the disk holds {kind}, not {}, and is left as it is; correct the PersistentVolume's fsType, or \
@@ -98,8 +98,8 @@ impl DiskContent {
             ))),
             _ => Err(Status::failed_precondition(
                 "the disk holds data of no known format, and is left as it is; if it had a filesystem, repair that; \
-                 if it was never used, its storage hands out old bytes, as thick LVM does: clear it with \
-                 `blkdiscard -z`",
+                 if it was never used, its storage hands out old bytes or noise, as thick LVM and encrypted \
+                 volume types do: clear it with `blkdiscard -z`",
             )),
         }
     }

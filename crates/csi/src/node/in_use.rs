@@ -10,7 +10,7 @@ use super::host::PathEntry;
 use super::machine::{Machine, settle};
 use super::request;
 use super::slot::{ExpectedDisk, SlotMatch};
-use super::survey::{MountEntry, NodeDevices, ScsiDisk};
+use super::survey::{GuestDisk, MountEntry, NodeDevices};
 use crate::proto::volume_usage::Unit;
 use crate::proto::{
     NodeExpandVolumeRequest, NodeGetVolumeStatsRequest, NodeGetVolumeStatsResponse, VolumeCondition,
@@ -24,7 +24,7 @@ struct InUse {
     /// `None` for a raw block volume.
     filesystem: Option<MountEntry>,
     /// `None` if the disk has been detached from the VM.
-    disk: Option<ScsiDisk>,
+    disk: Option<GuestDisk>,
 }
 
 fn locate(machine: &Machine, volume_id: &str, path: &str) -> Result<InUse> {
@@ -78,9 +78,9 @@ fn amounts(unit: Unit, amounts: [u64; 3]) -> VolumeUsage {
     VolumeUsage { total, used, available, unit: unit.into() }
 }
 
-fn disk_fault(disk: Option<&ScsiDisk>) -> Option<String> {
-    let Some(ScsiDisk { name, state, .. }) = disk else { return Some(DETACHED.to_owned()) };
-    (state != "running").then(|| format!("/dev/{name} is {state}; check its storage in Proxmox"))
+fn disk_fault(disk: Option<&GuestDisk>) -> Option<String> {
+    let Some(GuestDisk { name, state, .. }) = disk else { return Some(DETACHED.to_owned()) };
+    (state != "running").then(|| format!("/dev/{name} is {state}; check its storage in the cloud"))
 }
 
 fn filesystem_fault(
@@ -101,7 +101,7 @@ fn filesystem_fault(
 
 /// Returns the disk's size.
 pub fn expand(machine: &Machine, request: &NodeExpandVolumeRequest) -> Result<i64> {
-    let passphrase = request::passphrase(&request.secrets)?;
+    let passphrase = request::passphrase(machine.rules.luks, &request.secrets)?;
     let found = locate(machine, &request.volume_id, &request.volume_path)?;
     let disk = found.disk.ok_or_else(|| Status::not_found(DETACHED))?;
     let required = request.capacity_range.unwrap_or_default().required_bytes;
@@ -109,7 +109,7 @@ pub fn expand(machine: &Machine, request: &NodeExpandVolumeRequest) -> Result<i6
         let disk = machine.refreshed(&disk)?;
         if signed(disk.size) < required {
             return Err(Status::unavailable(format!(
-                "/dev/{} has {} bytes, not yet {required}; check the disk's size in its VM's hardware",
+                "/dev/{} has {} bytes, not yet {required}; check the size that the cloud shows for it",
                 disk.name, disk.size
             )));
         }
@@ -117,6 +117,8 @@ pub fn expand(machine: &Machine, request: &NodeExpandVolumeRequest) -> Result<i6
     })?;
     if let Some(mount) = &found.filesystem {
         machine.grow(&disk, &mount.point, passphrase.as_ref())?;
+    } else if let Some(mapping) = machine.mapping_of(&found.survey, &disk) {
+        machine.grow_mapping(&disk, mapping, passphrase.as_ref())?;
     }
     tracing::info!(volume = request.volume_id, bytes = disk.size, "expanded");
     Ok(signed(disk.size))
@@ -124,7 +126,7 @@ pub fn expand(machine: &Machine, request: &NodeExpandVolumeRequest) -> Result<i6
 
 impl Machine {
     /// Grows the filesystem at `path`, and the LUKS mapping beneath it if there is one, to fill the disk.
-    pub fn grow(&self, disk: &ScsiDisk, path: &Path, passphrase: Option<&SecretString>) -> Result<()> {
+    pub fn grow(&self, disk: &GuestDisk, path: &Path, passphrase: Option<&SecretString>) -> Result<()> {
         let survey = self.survey()?;
         let mount =
             survey.mount_at(path).ok_or_else(|| Status::not_found(format!("{path:?} has been unmounted")))?;

@@ -1,16 +1,17 @@
-//! Encryption, laid out and named as the Go driver does it.
+//! Encryption, laid out and named as each Go driver does it.
 
 use std::ops::Range;
 use std::sync::PoisonError;
 use std::time::Duration;
 
+use kubemoor_provider::volumes::LuksLayout;
 use secrecy::SecretString;
 use tonic::{Code, Result, Status};
 
 use super::host::HostProgram;
 use super::machine::{Machine, SHORT, settle};
 use super::request::PASSPHRASE;
-use super::survey::{Mapping, NodeDevices, ScsiDisk};
+use super::survey::{GuestDisk, Mapping, NodeDevices};
 
 const SUFFIX: &str = "-encrypted";
 /// The timeout for deriving a LUKS key. That takes two seconds on the machine that formatted the disk, but can take far
@@ -18,30 +19,51 @@ const SUFFIX: &str = "-encrypted";
 const DERIVATION: Duration = Duration::from_secs(600);
 const WRONG_PASSPHRASE: i32 = 2;
 
-pub fn mapping_of<'a>(survey: &'a NodeDevices, disk: &ScsiDisk) -> Option<&'a Mapping> {
-    survey.mappings.iter().find(|mapping| is_ours(mapping) && mapping.disk.as_ref() == Some(&disk.name))
-}
-
-pub fn is_ours(mapping: &Mapping) -> bool {
-    mapping.name.starts_with("sd") && mapping.name.ends_with(SUFFIX)
-}
-
 impl Machine {
-    pub fn encrypt(&self, disk: &ScsiDisk, passphrase: &SecretString) -> Result<()> {
-        let format =
-            HostProgram::new("cryptsetup", DERIVATION).args(["luksFormat", "--batch-mode", "--type=luks2"]);
+    pub fn mapping_of<'a>(&self, survey: &'a NodeDevices, disk: &GuestDisk) -> Option<&'a Mapping> {
+        survey
+            .mappings
+            .iter()
+            .find(|mapping| self.is_ours(mapping) && mapping.disk.as_ref() == Some(&disk.name))
+    }
+
+    pub fn is_ours(&self, mapping: &Mapping) -> bool {
+        match self.rules.luks {
+            LuksLayout::Luks2 => {
+                ["sd", "vd"].iter().any(|kind| mapping.name.starts_with(kind))
+                    && mapping.name.ends_with(SUFFIX)
+            }
+            LuksLayout::Luks1 { prefix } => mapping.name.starts_with(prefix),
+        }
+    }
+
+    /// The mapping that is named after the volume with this serial, whichever disk it lies on.
+    pub fn mapping_named_after<'a>(&self, survey: &'a NodeDevices, serial: &str) -> Option<&'a Mapping> {
+        let LuksLayout::Luks1 { prefix } = self.rules.luks else { return None };
+        survey.mappings.iter().find(|mapping| mapping.name.strip_prefix(prefix) == Some(serial))
+    }
+
+    pub fn encrypt(&self, disk: &GuestDisk, passphrase: &SecretString) -> Result<()> {
+        let kind = if self.rules.luks == LuksLayout::Luks2 { "--type=luks2" } else { "--type=luks1" };
+        let format = HostProgram::new("cryptsetup", DERIVATION).args(["luksFormat", "--batch-mode", kind]);
         self.with_key(
             format.args(["--cipher=aes-xts-plain64", "--key-size=512"]).arg(disk.path()),
             passphrase,
         )
     }
 
-    pub fn open(&self, disk: &ScsiDisk, passphrase: &SecretString) -> Result<Mapping> {
-        let open = HostProgram::new("cryptsetup", DERIVATION)
-            .arg("open")
-            .args(disk.is_read_only.then_some("--readonly"));
-        self.with_key(open.arg(disk.path()).arg(format!("{}{SUFFIX}", disk.name)), passphrase)?;
-        let mapping = mapping_of(&self.survey()?, disk).cloned();
+    pub fn open(&self, disk: &GuestDisk, passphrase: &SecretString) -> Result<Mapping> {
+        let (name, discards) = match self.rules.luks {
+            LuksLayout::Luks2 => (format!("{}{SUFFIX}", disk.name), None),
+            LuksLayout::Luks1 { prefix } => (
+                format!("{prefix}{}", disk.serial.as_deref().unwrap_or(&disk.name)),
+                Some("--allow-discards"),
+            ),
+        };
+        let open = HostProgram::new("cryptsetup", DERIVATION).arg("open").args(discards);
+        let open = open.args(disk.is_read_only.then_some("--readonly"));
+        self.with_key(open.arg(disk.path()).arg(name), passphrase)?;
+        let mapping = self.mapping_of(&self.survey()?, disk).cloned();
         mapping.ok_or_else(|| Status::internal(format!("cryptsetup made no mapping of /dev/{}", disk.name)))
     }
 
@@ -55,21 +77,25 @@ impl Machine {
     }
 
     /// The part of the disk that follows the header.
-    pub fn payload(&self, disk: &ScsiDisk, mapping: &Mapping) -> Result<Range<u64>> {
+    pub fn payload(&self, disk: &GuestDisk, mapping: &Mapping) -> Result<Range<u64>> {
         let status = self.execute(&HostProgram::new("cryptsetup", SHORT).args(["status", &mapping.name]))?;
         let offset = offset(&status.out).filter(|offset| *offset < disk.size);
         Ok(offset.ok_or_else(|| Status::internal("`cryptsetup status` names no offset"))?..disk.size)
     }
 
-    /// Needs the passphrase only if the disk has grown since it was opened.
+    /// LUKS2 needs the passphrase, and only if the disk has grown since it was opened.
     pub fn grow_mapping(
         &self,
-        disk: &ScsiDisk,
+        disk: &GuestDisk,
         mapping: &Mapping,
         passphrase: Option<&SecretString>,
     ) -> Result<()> {
         if self.payload(disk, mapping)?.start + mapping.size >= disk.size {
             return Ok(());
+        }
+        let resize = HostProgram::new("cryptsetup", DERIVATION).args(["resize", &mapping.name]);
+        if passphrase.is_none() && self.rules.luks != LuksLayout::Luks2 {
+            return self.execute(&resize).map(drop);
         }
         let passphrase = passphrase.ok_or_else(|| {
             Status::invalid_argument(
@@ -77,7 +103,7 @@ impl Machine {
                  csi.storage.k8s.io/node-expand-secret-name and -namespace in the StorageClass",
             )
         })?;
-        self.with_key(HostProgram::new("cryptsetup", DERIVATION).args(["resize", &mapping.name]), passphrase)
+        self.with_key(resize, passphrase)
     }
 
     fn with_key(&self, program: HostProgram<'_>, passphrase: &SecretString) -> Result<()> {
@@ -85,9 +111,13 @@ impl Machine {
         let output = self.run(&program.arg("--key-file=-").reading(passphrase))?;
         match output.code {
             0 => Ok(()),
-            WRONG_PASSPHRASE => Err(Status::invalid_argument(format!(
-                "the passphrase does not open the disk; restore {PASSPHRASE} in the Secret, where a final newline counts"
-            ))),
+            WRONG_PASSPHRASE => {
+                let newline =
+                    if self.rules.luks == LuksLayout::Luks2 { ", where a final newline counts" } else { "" };
+                Err(Status::invalid_argument(format!(
+                    "the passphrase does not open the disk; restore {PASSPHRASE} in the Secret{newline}"
+                )))
+            }
             _ => Err(Status::internal(format!("cryptsetup gave {}", output.complaint()))),
         }
     }

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use kubemoor_provider::volumes::{DeviceLocator, DiskLocation};
+use kubemoor_provider::volumes::{DeviceLocator, DiskLocation, NodeRules};
 use tonic::{Code, Result, Status};
 
 use super::host::{Host, HostProgram, PathEntry, Pin, ProgramOutput};
-use super::survey::{NodeDevices, ScsiDisk};
+use super::survey::{GuestDisk, NodeDevices};
 use super::{NodePluginSettings, request};
 use crate::busy::{BusyVolumes, Guard};
 
@@ -25,6 +25,7 @@ const POLL: Duration = Duration::from_millis(100);
 pub struct Machine {
     pub host: Box<dyn Host>,
     pub locator: Arc<dyn DeviceLocator>,
+    pub rules: NodeRules,
     pub settings: NodePluginSettings,
     /// Locks by disk location, because stale publish contexts can point two volumes at the same disk.
     slots: BusyVolumes,
@@ -50,11 +51,22 @@ pub fn settle<T>(passing: Code, mut attempt: impl FnMut() -> Result<T>) -> Resul
 
 impl Machine {
     pub fn new(host: Box<dyn Host>, locator: Arc<dyn DeviceLocator>, settings: NodePluginSettings) -> Self {
-        Self { host, locator, settings, slots: BusyVolumes::default(), key_derivation: Mutex::default() }
+        Self {
+            host,
+            rules: locator.rules(),
+            locator,
+            settings,
+            slots: BusyVolumes::default(),
+            key_derivation: Mutex::default(),
+        }
     }
 
     pub fn survey(&self) -> Result<NodeDevices> {
-        self.host.survey().map_err(cannot("list the disks and mounts"))
+        let mut survey = self.host.survey().map_err(cannot("list the disks and mounts"))?;
+        for disk in &mut survey.disks {
+            disk.serial = self.locator.serial_of(disk.marks());
+        }
+        Ok(survey)
     }
 
     pub fn path(&self, field: &str, text: &str) -> Result<PathBuf> {
@@ -73,7 +85,7 @@ impl Machine {
     ///
     /// Programs are given the disk by name, such as `/dev/sdb`. The returned [`Pin`] keeps the kernel from giving that
     /// name to another disk after this one has been checked.
-    pub fn find(&self, location: &DiskLocation) -> Result<(ScsiDisk, Pin)> {
+    pub fn find(&self, location: &DiskLocation) -> Result<(GuestDisk, Pin)> {
         let mut misses = 0;
         settle(Code::NotFound, || {
             let disk = self.occupant(location).inspect_err(|_| {
@@ -98,7 +110,7 @@ impl Machine {
         })
     }
 
-    fn occupant(&self, location: &DiskLocation) -> Result<ScsiDisk> {
+    fn occupant(&self, location: &DiskLocation) -> Result<GuestDisk> {
         let survey = self.survey()?;
         let found: Vec<_> = survey.disks.iter().filter(|disk| location.matches(disk.marks())).collect();
         match found[..] {
@@ -114,7 +126,7 @@ impl Machine {
         }
     }
 
-    pub fn refreshed(&self, disk: &ScsiDisk) -> Result<ScsiDisk> {
+    pub fn refreshed(&self, disk: &GuestDisk) -> Result<GuestDisk> {
         let refreshed = self.host.refresh(disk);
         let survey = self.survey()?;
         let found = survey.disk_named(&disk.name);
@@ -137,7 +149,7 @@ impl Machine {
         Ok(output)
     }
 
-    /// Removes every mount at `path`. There can be several, because the Go driver stacks a new mount for each repeated
+    /// Removes every mount at `path`. There can be several, because the Go drivers stack a new mount for each repeated
     /// publish of a raw block volume.
     pub fn unmount_all(&self, survey: &NodeDevices, path: &Path) -> Result<()> {
         for _ in survey.mounts.iter().filter(|mount| mount.point == path) {

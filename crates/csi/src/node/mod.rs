@@ -1,7 +1,9 @@
 //! The node plugin. It keeps no state of volumes in use: each call reads the machine, so it takes over what a Go
 //! driver mounted.
 
+mod config_drive;
 mod content;
+mod direct;
 mod filesystem;
 mod first_use;
 mod host;
@@ -9,6 +11,7 @@ mod in_use;
 mod luks;
 mod machine;
 mod options;
+mod preparation;
 mod publish;
 mod registration;
 mod request;
@@ -50,10 +53,16 @@ pub struct NodePlugin {
 }
 
 impl NodePlugin {
-    pub fn new(locator: Arc<dyn DeviceLocator>, cluster: &Cluster, settings: NodePluginSettings) -> Self {
+    /// `cluster` is needed only if the locator names a Node.
+    pub fn new(
+        locator: Arc<dyn DeviceLocator>,
+        cluster: Option<&Cluster>,
+        settings: NodePluginSettings,
+    ) -> Self {
+        let machine = Arc::new(Machine::new(Box::new(Linux), locator, settings));
         Self {
-            registration: Registration::new(Arc::clone(&locator), cluster),
-            machine: Arc::new(Machine::new(Box::new(Linux), locator, settings)),
+            registration: Registration::new(Arc::clone(&machine), cluster),
+            machine,
             volumes: BusyVolumes::default(),
             measured: BusyVolumes::default(),
         }
@@ -67,6 +76,14 @@ impl NodePlugin {
     /// Waits for the work that has outlived its callers.
     pub async fn idle(&self) {
         self.volumes.idle().await;
+    }
+
+    fn check_stages(&self) -> Result<()> {
+        self.machine
+            .rules
+            .stages
+            .then_some(())
+            .ok_or_else(|| Status::unimplemented("this driver does not stage"))
     }
 
     fn claim(&self, volume_id: &str) -> Result<Guard> {
@@ -96,6 +113,7 @@ impl node_server::Node for NodePlugin {
         &self,
         request: Request<NodeStageVolumeRequest>,
     ) -> Result<Response<NodeStageVolumeResponse>> {
+        self.check_stages()?;
         let guard = self.claim(&request.get_ref().volume_id)?;
         Ok(self.work(guard, request, stage::stage).await?.map(|()| NodeStageVolumeResponse {}))
     }
@@ -104,6 +122,7 @@ impl node_server::Node for NodePlugin {
         &self,
         request: Request<NodeUnstageVolumeRequest>,
     ) -> Result<Response<NodeUnstageVolumeResponse>> {
+        self.check_stages()?;
         let guard = self.claim(&request.get_ref().volume_id)?;
         Ok(self.work(guard, request, unstage::unstage).await?.map(|()| NodeUnstageVolumeResponse {}))
     }
@@ -149,14 +168,15 @@ impl node_server::Node for NodePlugin {
         use rpc::Type::{
             ExpandVolume, GetVolumeStats, SingleNodeMultiWriter, StageUnstageVolume, VolumeCondition,
         };
+        let staging = self.machine.rules.stages.then_some(StageUnstageVolume);
         let served =
-            [StageUnstageVolume, GetVolumeStats, ExpandVolume, VolumeCondition, SingleNodeMultiWriter];
+            staging.into_iter().chain([GetVolumeStats, ExpandVolume, VolumeCondition, SingleNodeMultiWriter]);
         let capabilities = served.map(|kind| NodeServiceCapability {
             r#type: Some(node_service_capability::Type::Rpc(node_service_capability::Rpc {
                 r#type: kind.into(),
             })),
         });
-        Ok(Response::new(NodeGetCapabilitiesResponse { capabilities: capabilities.into() }))
+        Ok(Response::new(NodeGetCapabilitiesResponse { capabilities: capabilities.collect() }))
     }
 
     async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Result<Response<NodeGetInfoResponse>> {

@@ -4,21 +4,26 @@ use std::path::Path;
 
 use tonic::{Result, Status};
 
+use super::direct;
+use super::first_use::FirstUse;
 use super::host::PathEntry;
 use super::machine::{Machine, cannot};
 use super::options::MountOptions;
 use super::request;
 use super::slot::{self, ExpectedDisk};
-use super::survey::{MountEntry, NodeDevices, ScsiDisk};
+use super::survey::{GuestDisk, MountEntry, NodeDevices};
 use crate::capability::Capability;
 use crate::proto::{NodePublishVolumeRequest, NodeUnpublishVolumeRequest};
 
 pub fn publish(machine: &Machine, request: &NodePublishVolumeRequest) -> Result<()> {
+    if !machine.rules.stages {
+        return direct::publish(machine, request);
+    }
     let target = machine.path("target_path", &request.target_path)?;
-    let capability = Capability::read(request.volume_capability.as_ref())?;
+    let capability = Capability::read(request.volume_capability.as_ref(), machine.rules.multi_attach)?;
     let staging = machine.path("staging_target_path", &request.staging_target_path)?;
     let expected = ExpectedDisk::new(machine, &request.volume_id, &request.publish_context)?;
-    request::refuse_raw_encryption(&capability, &request.secrets)?;
+    request::refuse_raw_encryption(machine.rules.luks, &capability, &request.secrets)?;
 
     let locate =
         || machine.locator.locate(&request.volume_id, &request.publish_context).map_err(crate::status::of);
@@ -49,19 +54,12 @@ pub fn publish(machine: &Machine, request: &NodePublishVolumeRequest) -> Result<
     } else {
         if raw.is_some() {
             expected.check_confirmed(machine, disk)?;
+            check_raw_is_writable(is_read_only, disk)?;
+            FirstUse::of(machine, expected.serial(), &request.publish_context)?
+                .map(|first| first.end(machine))
+                .transpose()?;
         }
-        // A read-only mount of a device's node does not keep anyone from writing to the device.
-        if raw.is_some() && is_read_only && !disk.is_read_only {
-            return Err(Status::failed_precondition(
-                "a raw block volume cannot be made read-only; remove readOnly from the pod's volume and from the \
-                 PersistentVolume, or use volumeMode Filesystem",
-            ));
-        }
-        let known = [&*staging, &*target];
-        if let Some(other) = survey.other_mounts(disk, &known).next().filter(|_| capability.is_exclusive) {
-            let message = format!("the volume is ReadWriteOncePod, and is in use at {:?}", other.point);
-            return Err(Status::failed_precondition(message));
-        }
+        check_exclusive(&capability, &survey, disk, &[&staging, &target])?;
         create_target(machine, &target, raw.is_some())?;
         machine
             .host
@@ -71,11 +69,37 @@ pub fn publish(machine: &Machine, request: &NodePublishVolumeRequest) -> Result<
     if is_read_only { make_read_only(machine, &target) } else { Ok(()) }
 }
 
+/// A read-only mount of a device's node does not keep anyone from writing to the device.
+pub fn check_raw_is_writable(is_read_only: bool, disk: &GuestDisk) -> Result<()> {
+    if is_read_only && !disk.is_read_only {
+        return Err(Status::failed_precondition(
+            "a raw block volume cannot be made read-only; remove readOnly from the pod's volume and from the \
+             PersistentVolume, or use volumeMode Filesystem",
+        ));
+    }
+    Ok(())
+}
+
+pub fn check_exclusive(
+    capability: &Capability,
+    survey: &NodeDevices,
+    disk: &GuestDisk,
+    own: &[&Path],
+) -> Result<()> {
+    match survey.other_mounts(disk, own).next().filter(|_| capability.is_exclusive) {
+        Some(other) => Err(Status::failed_precondition(format!(
+            "the volume is ReadWriteOncePod, and is in use at {:?}",
+            other.point
+        ))),
+        None => Ok(()),
+    }
+}
+
 fn staged_disk<'a>(
     survey: &'a NodeDevices,
     staged: Option<&MountEntry>,
     path: &Path,
-) -> Result<&'a ScsiDisk> {
+) -> Result<&'a GuestDisk> {
     let refusal = |what| {
         Status::failed_precondition(format!("{what} at {path:?}; delete the volume's pods on this Node"))
     };
@@ -83,7 +107,7 @@ fn staged_disk<'a>(
     survey.disk_of(staged).ok_or_else(|| refusal("the disk is gone that was staged"))
 }
 
-fn create_target(machine: &Machine, target: &Path, is_raw: bool) -> Result<()> {
+pub fn create_target(machine: &Machine, target: &Path, is_raw: bool) -> Result<()> {
     let created = match (machine.entry(target)?, is_raw) {
         (PathEntry::Directory, false) | (PathEntry::File { .. }, true) => Ok(()),
         (PathEntry::Absent, false) => machine.host.create_directory(target),
@@ -100,7 +124,7 @@ fn create_target(machine: &Machine, target: &Path, is_raw: bool) -> Result<()> {
 
 /// Makes the mount read-only. This also runs for a repeated call, because the flag does not propagate between mount
 /// namespaces, so a restarted plugin sees the mount as writable.
-fn make_read_only(machine: &Machine, target: &Path) -> Result<()> {
+pub fn make_read_only(machine: &Machine, target: &Path) -> Result<()> {
     let survey = machine.survey()?;
     let flags = survey.mount_at(target).map_or("", |mount| &mount.flags);
     let options = MountOptions::new(flags.split(',').chain(["ro"]));
@@ -110,6 +134,9 @@ fn make_read_only(machine: &Machine, target: &Path) -> Result<()> {
 pub fn unpublish(machine: &Machine, request: &NodeUnpublishVolumeRequest) -> Result<()> {
     let target = machine.path("target_path", &request.target_path)?;
     machine.unmount_all(&machine.survey()?, &target)?;
+    if !machine.rules.stages {
+        direct::release(machine, &request.volume_id)?;
+    }
     match machine.entry(&target)? {
         PathEntry::Absent => Ok(()),
         PathEntry::Directory | PathEntry::File { is_empty: true } => {

@@ -6,11 +6,12 @@ use std::time::Duration;
 use kubemoor_cluster::{ApiError, Cluster, Event, EventSubject, Leadership, NodeRef, Writer};
 use kubemoor_core::Backoff;
 use kubemoor_core::cluster::Node;
-use kubemoor_provider::volumes::{DeviceLocator, NodeTopology, VolumeContext};
+use kubemoor_provider::volumes::{NodeFacts, NodeTopology, VolumeContext};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
+use super::machine::Machine;
 use crate::proto::{self, NodeGetInfoResponse};
 
 /// A kubelet waits two minutes for `NodeGetInfo`, and a failure restarts the registrar.
@@ -19,8 +20,9 @@ const POLL: Duration = Duration::from_secs(2);
 const SLOW_POLL: Duration = Duration::from_secs(30);
 
 pub(super) struct Registration {
-    locator: Arc<dyn DeviceLocator>,
-    api: Writer,
+    machine: Arc<Machine>,
+    /// `None` if the Node's name is not known.
+    api: Option<Writer>,
     wait: Mutex<Wait>,
 }
 
@@ -47,8 +49,9 @@ impl Wait {
 }
 
 impl Registration {
-    pub fn new(locator: Arc<dyn DeviceLocator>, cluster: &Cluster) -> Self {
-        Self { locator, api: Writer::new(cluster, Leadership::uncontested()), wait: Mutex::default() }
+    pub fn new(machine: Arc<Machine>, cluster: Option<&Cluster>) -> Self {
+        let api = cluster.map(|cluster| Writer::new(cluster, Leadership::uncontested()));
+        Self { machine, api, wait: Mutex::default() }
     }
 
     pub async fn info(&self) -> Result<NodeGetInfoResponse, Status> {
@@ -69,23 +72,33 @@ impl Registration {
     pub async fn follow(&self) {
         let mut failures = 0;
         while self.look().await.is_err() {
-            sleep(Backoff::new(POLL, SLOW_POLL).delay(failures, self.locator.node_name())).await;
+            sleep(
+                Backoff::new(POLL, SLOW_POLL)
+                    .delay(failures, self.machine.locator.node_name().unwrap_or_default()),
+            )
+            .await;
             failures = failures.saturating_add(1);
         }
     }
 
     async fn look(&self) -> Result<NodeGetInfoResponse, String> {
         let mut wait = self.wait.lock().await;
-        let node = self.api.read_node(self.locator.node_name()).await;
-        let segments = node.as_ref().map_err(|error| self.unreadable(error)).and_then(|node| {
-            Ok((wait.segments(self.locator.topology(node), Instant::now())?, self.locator.volume_limit(node)))
-        });
-        match segments {
-            Ok((segments, max_volumes_per_node)) => {
+        let (locator, node) = (&self.machine.locator, self.read_node().await);
+        let drive = if node.is_err() { self.read_config_drive().await } else { None };
+        let facts = NodeFacts { node: node.as_ref().ok(), config_drive: drive.as_deref() };
+        let known = locator
+            .node_id(facts)
+            .and_then(|node_id| Ok((node_id, wait.segments(locator.topology(facts), Instant::now())?)))
+            .map_err(|reason| match &node {
+                Ok(_) => reason,
+                Err(unreadable) => format!("{reason}; {unreadable}"),
+            });
+        match known {
+            Ok((node_id, segments)) => {
                 wait.reason = None;
-                let node_id = self.locator.node_id();
                 tracing::info!(id = node_id, ?segments, "the topology is known");
-                let accessible_topology = Some(proto::Topology { segments });
+                let max_volumes_per_node = locator.volume_limit(facts);
+                let accessible_topology = (!segments.is_empty()).then_some(proto::Topology { segments });
                 Ok(NodeGetInfoResponse { node_id, max_volumes_per_node, accessible_topology })
             }
             Err(reason) => {
@@ -99,21 +112,36 @@ impl Registration {
 
     async fn say(&self, node: Option<&Node>, message: &str) {
         tracing::warn!("{message}");
-        let Some(node) = node else { return };
+        let Some((node, api)) = node.zip(self.api.as_ref()) else { return };
         let event = Event { is_warning: true, reason: "WaitingForTopology", message };
         // A failure is expected under the Go driver's chart, whose role may not create Events.
-        if let Err(error) = self.api.announce(&EventSubject::from(&NodeRef::from(node)), event).await {
+        if let Err(error) = api.announce(&EventSubject::from(&NodeRef::from(node)), event).await {
             tracing::debug!("cannot put an Event on the Node: {error}");
         }
     }
 
-    fn unreadable(&self, error: &ApiError) -> String {
-        let remedy = match error {
-            ApiError::NotFound(_) => "; set --node-id or NODE_NAME to the Node's name",
-            ApiError::Forbidden(_) => "; let the plugin's service account get nodes",
-            _ => "",
+    async fn read_node(&self) -> Result<Node, String> {
+        let Some((name, api)) = self.machine.locator.node_name().zip(self.api.as_ref()) else {
+            return Err(
+                "to let the plugin read its Node, set NODE_NAME from the field spec.nodeName, and let its \
+                        service account get nodes"
+                    .to_owned(),
+            );
         };
-        format!("cannot read the labels of Node {}: {error}{remedy}", self.locator.node_name())
+        api.read_node(name).await.map_err(|error| {
+            let remedy = match error {
+                ApiError::NotFound(_) => "; set --node-id or NODE_NAME to the Node's name",
+                ApiError::Forbidden(_) => "; let the plugin's service account get nodes",
+                _ => "",
+            };
+            format!("cannot read the labels of Node {name}: {error}{remedy}")
+        })
+    }
+
+    async fn read_config_drive(&self) -> Option<String> {
+        let (drive, machine) = (self.machine.rules.config_drive?, Arc::clone(&self.machine));
+        let text = tokio::task::spawn_blocking(move || machine.read_config_drive(drive)).await.ok()?;
+        text.inspect_err(|status| tracing::debug!("{}", status.message())).ok()
     }
 }
 

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
+use kubemoor_provider::volumes::LuksLayout;
 use secrecy::SecretString;
 use tonic::{Result, Status};
 
+use crate::CLOUD_KEY;
 use crate::capability::Capability;
 
 pub const PASSPHRASE: &str = "encryption-passphrase";
@@ -31,18 +33,32 @@ pub fn path<'a>(field: &str, text: &'a str) -> Result<&'a Path> {
     Ok(path)
 }
 
-/// The encryption passphrase, exactly as given. Whitespace is not trimmed.
-pub fn passphrase(secrets: &BTreeMap<String, String>) -> Result<Option<SecretString>> {
-    match secrets.get(PASSPHRASE).map(String::as_str) {
-        Some("") => {
-            Err(Status::invalid_argument(format!("{PASSPHRASE} is empty; give it a value in the Secret")))
-        }
-        passphrase => Ok(passphrase.map(SecretString::from)),
+/// The encryption passphrase. Whitespace is not trimmed.
+pub fn passphrase(layout: LuksLayout, secrets: &BTreeMap<String, String>) -> Result<Option<SecretString>> {
+    let passphrase = match (layout, secrets.get(PASSPHRASE).map(String::as_str)) {
+        (LuksLayout::Luks2, given) => given,
+        (LuksLayout::Luks1 { .. }, Some("") | None) => None,
+        (LuksLayout::Luks1 { .. }, Some(given)) => given.split('\n').next(),
+    };
+    if passphrase == Some("") {
+        return Err(Status::invalid_argument(format!(
+            "{PASSPHRASE} is empty; give it a value in the Secret"
+        )));
     }
+    Ok(passphrase.map(SecretString::from))
 }
 
-pub fn refuse_raw_encryption(capability: &Capability, secrets: &BTreeMap<String, String>) -> Result<()> {
-    if capability.is_block() && secrets.contains_key(PASSPHRASE) {
+/// Whether the Secret can only be meant for encryption, and yet lacks the passphrase's key.
+pub fn lacks_passphrase(secrets: &BTreeMap<String, String>) -> bool {
+    !secrets.contains_key(PASSPHRASE) && secrets.keys().any(|key| key != CLOUD_KEY)
+}
+
+pub fn refuse_raw_encryption(
+    layout: LuksLayout,
+    capability: &Capability,
+    secrets: &BTreeMap<String, String>,
+) -> Result<()> {
+    if layout == LuksLayout::Luks2 && capability.is_block() && secrets.contains_key(PASSPHRASE) {
         return Err(Status::invalid_argument(format!(
             "a raw block volume cannot be encrypted, yet its Secret has {PASSPHRASE}; use volumeMode Filesystem, \
              or a StorageClass and PersistentVolume without that Secret"

@@ -7,7 +7,7 @@ use kubemoor_provider::volumes::publish_context::{BOOT_ID, SERIAL};
 use tonic::{Result, Status};
 
 use super::machine::{Machine, cannot};
-use super::survey::{NodeDevices, ScsiDisk};
+use super::survey::{GuestDisk, NodeDevices};
 use crate::status;
 
 const REATTACH: &str =
@@ -49,7 +49,7 @@ impl<'a> ExpectedDisk<'a> {
         &self.derived
     }
 
-    pub fn judge(&self, disk: &ScsiDisk) -> SlotMatch {
+    pub fn judge(&self, disk: &GuestDisk) -> SlotMatch {
         match (&self.promised, &disk.serial) {
             (Some(promised), Some(serial)) if promised == serial => SlotMatch::Proved,
             (Some(_), _) => SlotMatch::Other,
@@ -59,7 +59,7 @@ impl<'a> ExpectedDisk<'a> {
         }
     }
 
-    pub fn check(&self, disk: &ScsiDisk) -> Result<()> {
+    pub fn check(&self, disk: &GuestDisk) -> Result<()> {
         if self.judge(disk) != SlotMatch::Other {
             return Ok(());
         }
@@ -75,7 +75,7 @@ impl<'a> ExpectedDisk<'a> {
     /// Checks a disk that is about to be used. A restore or rollback of the VM can put another disk in its slot: a copy
     /// with the same serial, or any disk without one. Only the controller can see that, so it must have checked the
     /// disk since the VM last started.
-    pub fn check_confirmed(&self, machine: &Machine, disk: &ScsiDisk) -> Result<()> {
+    pub fn check_confirmed(&self, machine: &Machine, disk: &GuestDisk) -> Result<()> {
         let doubt = match &self.confirmed_in {
             Some(boot) if *boot == machine.host.boot_id().map_err(cannot("read the boot ID"))? => {
                 return Ok(());
@@ -93,7 +93,7 @@ impl<'a> ExpectedDisk<'a> {
 
     /// Fails if a disk that is not proved to be this volume is already mounted elsewhere. Without a serial, that is the
     /// only sign that it belongs to another volume.
-    pub fn check_unused(&self, survey: &NodeDevices, disk: &ScsiDisk, as_block: bool) -> Result<()> {
+    pub fn check_unused(&self, survey: &NodeDevices, disk: &GuestDisk, as_block: bool) -> Result<()> {
         let mut rivals = survey.other_mounts(disk, &[]).filter(|mount| !(as_block && mount.is_raw()));
         match rivals.next() {
             Some(rival) if self.judge(disk) != SlotMatch::Proved => {
@@ -107,7 +107,7 @@ impl<'a> ExpectedDisk<'a> {
     }
 }
 
-pub fn occupied(path: &Path, by: Option<&ScsiDisk>) -> Status {
+pub fn occupied(path: &Path, by: Option<&GuestDisk>) -> Status {
     let what =
         by.map_or("a disk that is gone, or something else".to_owned(), |disk| format!("/dev/{}", disk.name));
     Status::already_exists(format!(
@@ -137,7 +137,7 @@ mod tests {
                 is_volume_serial: Box::new(|serial| serial.starts_with("volume-")),
                 confirmed_in: None,
             };
-            let disk = ScsiDisk { serial: found.map(str::to_owned), ..ScsiDisk::default() };
+            let disk = GuestDisk { serial: found.map(str::to_owned), ..GuestDisk::default() };
             assert_eq!(expected.judge(&disk), verdict, "{promised:?} {found:?}");
         }
     }

@@ -9,15 +9,18 @@ use kubemoor_provider::volumes::DiskMarks;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Device(pub u32, pub u32);
 
-/// A SCSI disk.
+/// A SCSI or virtio disk.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ScsiDisk {
+pub struct GuestDisk {
     /// Such as `sdb`.
     pub name: String,
     pub device: Device,
     /// In hexadecimal. It names the slot, not the volume.
     pub wwn: Option<String>,
     pub serial: Option<String>,
+    pub device_id: Option<String>,
+    pub vendor: String,
+    pub model: String,
     pub size: u64,
     pub is_read_only: bool,
     pub state: String,
@@ -44,12 +47,14 @@ pub struct MountEntry {
     /// The mount's own options, with commas.
     pub flags: String,
     pub kind: String,
+    /// What was mounted, such as `/dev/sdb`.
+    pub source: PathBuf,
     pub is_filesystem_read_only: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct NodeDevices {
-    pub disks: Vec<ScsiDisk>,
+    pub disks: Vec<GuestDisk>,
     pub mappings: Vec<Mapping>,
     pub mounts: Vec<MountEntry>,
 }
@@ -63,9 +68,15 @@ impl FromStr for Device {
     }
 }
 
-impl ScsiDisk {
+impl GuestDisk {
     pub fn marks(&self) -> DiskMarks<'_> {
-        DiskMarks { wwn: self.wwn.as_deref(), serial: self.serial.as_deref() }
+        DiskMarks {
+            wwn: self.wwn.as_deref(),
+            serial: self.serial.as_deref(),
+            device_id: self.device_id.as_deref(),
+            vendor: &self.vendor,
+            model: &self.model,
+        }
     }
 
     pub fn path(&self) -> PathBuf {
@@ -100,23 +111,38 @@ impl NodeDevices {
         self.mappings.iter().find(|mapping| mapping.device == device)
     }
 
-    pub fn disk_named(&self, name: &str) -> Option<&ScsiDisk> {
+    pub fn disk_named(&self, name: &str) -> Option<&GuestDisk> {
         self.disks.iter().find(|disk| disk.name == name)
     }
 
     /// The disk that is this device, or lies beneath it.
-    pub fn disk(&self, device: Device) -> Option<&ScsiDisk> {
+    pub fn disk(&self, device: Device) -> Option<&GuestDisk> {
         match self.mapping(device) {
             Some(mapping) => self.disk_named(mapping.disk.as_ref()?),
             None => self.disks.iter().find(|disk| disk.device == device),
         }
     }
 
-    pub fn disk_of(&self, mount: &MountEntry) -> Option<&ScsiDisk> {
-        if mount.is_raw() {
-            self.disk_named(mount.root.to_str()?.strip_prefix('/')?)
-        } else {
-            self.disk(mount.device)
+    /// The mapping that is mounted, as a filesystem or raw.
+    pub fn mapping_at(&self, mount: &MountEntry) -> Option<&Mapping> {
+        if !mount.is_raw() {
+            return self.mapping(mount.device);
+        }
+        // With udev, the entry in /dev/mapper is a link to the kernel's node. Without, it is a node of its own.
+        let node = mount.root.to_str()?.strip_prefix('/')?;
+        let own = node.strip_prefix("mapper/");
+        self.mappings.iter().find(|mapping| mapping.kernel_name == node || Some(&*mapping.name) == own)
+    }
+
+    pub fn is_mounted(&self, mapping: &Mapping) -> bool {
+        self.mounts.iter().filter_map(|mount| self.mapping_at(mount)).any(|one| one.device == mapping.device)
+    }
+
+    pub fn disk_of(&self, mount: &MountEntry) -> Option<&GuestDisk> {
+        match self.mapping_at(mount) {
+            Some(mapping) => self.disk_named(mapping.disk.as_ref()?),
+            None if mount.is_raw() => self.disk_named(mount.root.to_str()?.strip_prefix('/')?),
+            None => self.disk(mount.device),
         }
     }
 
@@ -126,7 +152,7 @@ impl NodeDevices {
     /// compared by their last four components.
     pub fn other_mounts<'a>(
         &'a self,
-        disk: &'a ScsiDisk,
+        disk: &'a GuestDisk,
         known: &'a [&Path],
     ) -> impl Iterator<Item = &'a MountEntry> {
         let ends_alike = |a: &Path, b: &Path| a.iter().rev().take(4).eq(b.iter().rev().take(4));
@@ -141,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_disk_is_found_in_use_raw_plain_or_through_a_mapping() {
-        let disk = ScsiDisk { name: "sdb".into(), device: Device(8, 16), ..ScsiDisk::default() };
+        let disk = GuestDisk { name: "sdb".into(), device: Device(8, 16), ..GuestDisk::default() };
         let mapping = Mapping { device: Device(254, 0), disk: Some("sdb".into()), ..Mapping::default() };
         let mount = |device, kind: &str, root: &str, point: &str| MountEntry {
             device,

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use tonic::{Result, Status};
 
 use super::host::HostProgram;
-use super::luks;
 use super::machine::{Machine, SHORT};
 use super::slot::{ExpectedDisk, SlotMatch};
 use super::survey::NodeDevices;
@@ -36,7 +35,7 @@ pub fn unstage(machine: &Machine, request: &NodeUnstageVolumeRequest) -> Result<
         }
     }
     machine.unmount_all(&survey, &path)?;
-    mapping.filter(|mapping| luks::is_ours(mapping)).map_or(Ok(()), |mapping| machine.close(mapping))?;
+    mapping.filter(|mapping| machine.is_ours(mapping)).map_or(Ok(()), |mapping| machine.close(mapping))?;
     tracing::info!(volume = request.volume_id, "unstaged");
     Ok(())
 }
@@ -49,8 +48,8 @@ fn close_leftovers(machine: &Machine, survey: &NodeDevices, volume_id: &str) -> 
     let Ok(expected) = ExpectedDisk::new(machine, volume_id, &BTreeMap::new()) else { return Ok(()) };
     for disk in &survey.disks {
         let location = machine.locator.location_of(disk.marks());
-        let Some((mapping, location)) = luks::mapping_of(survey, disk).zip(location) else { continue };
-        if survey.mounts.iter().any(|mount| mount.device == mapping.device) {
+        let Some((mapping, location)) = machine.mapping_of(survey, disk).zip(location) else { continue };
+        if survey.is_mounted(mapping) {
             continue;
         }
         match expected.judge(disk) {

@@ -10,37 +10,40 @@ use crate::volumes::Followed;
 use crate::{Object, Report};
 
 pub(super) fn check(input: &DoctorInput, followed: &[Followed<'_>], report: &mut Report) {
-    let volumes: HashMap<_, _> = followed
-        .iter()
-        .filter(|one| input.rules_of(&one.source.driver).is_some())
-        .map(|one| (&one.volume.name, one.source))
-        .collect();
-    let ours = input.snapshot.classes.iter().filter(|class| input.rules_of(&class.provisioner).is_some());
-    let classes: HashMap<_, _> = ours.map(|class| (&class.name, class)).collect();
+    let volumes: HashMap<_, _> = followed.iter().map(|one| (&one.volume.name, one.source)).collect();
+    let classes: HashMap<_, _> = input.snapshot.classes.iter().map(|class| (&class.name, class)).collect();
     for claim in input.snapshot.claims.iter() {
         // For a bound claim, look at its volume, as the StorageClass may have been replaced since.
-        let secret = match &claim.volume {
-            Some(volume) => volumes.get(volume).map(|source| source.stage_secret.as_deref()),
-            None => claim
-                .class
-                .as_ref()
-                .and_then(|class| classes.get(class))
-                .map(|class| class.stage_secret().map(|(_, name)| name)),
+        let source = match &claim.volume {
+            Some(volume) => {
+                volumes.get(volume).map(|source| (&source.driver, source.stage_secret.as_deref()))
+            }
+            None => (claim.class.as_ref().and_then(|class| classes.get(class)))
+                .map(|class| (&class.provisioner, class.stage_secret().map(|(_, name)| name))),
         };
-        let Some(secret) = secret else { continue };
-        for finding in
-            [many_nodes(claim), secret.and_then(|secret| unencrypted(claim, secret))].into_iter().flatten()
-        {
+        let Some((rules, secret)) =
+            source.and_then(|(driver, secret)| Some((input.rules_of(driver)?, secret)))
+        else {
+            continue;
+        };
+        let unencrypted =
+            secret.filter(|_| rules.stage_secret_encrypts).and_then(|secret| unencrypted(claim, secret));
+        for finding in many_nodes(claim, rules.multi_attach).into_iter().chain(unencrypted) {
             report.add(Some(claim.into()), finding, None);
         }
     }
 }
 
-fn many_nodes(claim: &Claim) -> Option<Finding> {
+fn many_nodes(claim: &Claim, multi_attach: bool) -> Option<Finding> {
     let mode = claim.access_modes.iter().find(|mode| mode.ends_with("Many"))?;
+    let obstacle = match (multi_attach, claim.is_block) {
+        (true, true) => return None,
+        (true, false) => "only a raw block volume can be shared between Nodes",
+        (false, _) => "a disk is attached to one Node at a time",
+    };
     Some(Finding::new(
         Code::AccessModeUnsupported,
-        format!("{} asks for {mode}, but a disk is attached to one Node at a time", Object::from(claim)),
+        format!("{} asks for {mode}, but {obstacle}", Object::from(claim)),
         "make the claim anew with ReadWriteOnce or ReadWriteOncePod, or use a network filesystem",
     ))
 }

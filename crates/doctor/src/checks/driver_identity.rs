@@ -9,7 +9,7 @@ use kubemoor_core::{Code, Finding, abridged, nodes};
 use crate::Report;
 use crate::input::DoctorInput;
 
-const OWN_METADATA: &str = "its node plugin asks the metadata service who it is: route 169.254.169.254 through this machine's own \
+const OWN_METADATA: &str = "the Go driver's node plugin asks the metadata service who it is: route 169.254.169.254 through this machine's own \
                             interface, not through a gateway; then restart the plugin, and detach its volumes from the other machine";
 
 /// Returns, by Node name, the index of the report entry that says why that Node gets no disks.
@@ -24,9 +24,10 @@ pub(super) fn check<'c>(input: &'c DoctorInput, report: &mut Report) -> HashMap<
             by_id.entry(id).or_default().push(node);
         }
         for (node, id) in registered {
-            let finding = match input.rules_of(driver) {
-                Some(_) => in_unknown_region(input, driver, node),
-                None => as_another(input, driver, node, id, by_id.get(id).map_or(&[], Vec::as_slice)),
+            let finding = if input.finds_nodes_by_name(driver) {
+                in_unknown_region(input, driver, node)
+            } else {
+                as_another(input, driver, node, id, by_id.get(id).map_or(&[], Vec::as_slice))
             };
             obstacles
                 .extend(finding.map(|finding| (&*node.name, report.add(Some(node.into()), finding, None))));
@@ -35,7 +36,7 @@ pub(super) fn check<'c>(input: &'c DoctorInput, report: &mut Report) -> HashMap<
     obstacles
 }
 
-/// The Go drivers for Hetzner and OpenStack register a Node under its instance's ID, which ends its provider ID.
+/// The drivers for Hetzner and OpenStack register a Node under its instance's ID, which ends its provider ID.
 fn as_another(
     input: &DoctorInput,
     driver: &str,

@@ -88,9 +88,8 @@ pub(crate) fn csi_node<'c>(input: &'c DoctorInput, node: &Node) -> Option<&'c Cs
 
 /// A Node with another cloud's provider ID has no use for the driver.
 fn may_serve(input: &DoctorInput, driver: &str, node: &Node) -> bool {
-    // Only a driver that Kubemoor can be is known to work without a provider ID.
     let is_unbound = (node.provider_id.is_none() || node.built_in_provider().is_some())
-        && input.rules_of(driver).is_some();
+        && input.finds_nodes_by_name(driver);
     !node.deleting && (is_unbound || input.cloud_of(node).is_some_and(|cloud| cloud.csi_driver == driver))
 }
 
@@ -116,7 +115,7 @@ fn unregistered(
     let region = Topology::Region.keys()[0];
     let diagnosis = match (pod, closest) {
         (Some(pod), _) if containers::is_starting(input, pod) => return None,
-        (Some(_), _) if node.label(region).is_none() && input.rules_of(driver).is_some() => {
+        (Some(_), _) if node.label(region).is_none() && input.finds_nodes_by_name(driver) => {
             let cause = format!("its node plugin needs the label {region}, which the Node lacks");
             let fix = "let a cloud controller label the Node, or add its region and zone by hand";
             return Some((

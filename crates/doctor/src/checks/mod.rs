@@ -119,8 +119,7 @@ pub(crate) fn diagnose(input: &DoctorInput, planned: &Plans<'_>, focus: &[Object
     report
 }
 
-/// The checks that need no more than a [storage snapshot](crate::live::storage_snapshot), for the drivers that
-/// Kubemoor can be.
+/// The checks that need no more than a [storage snapshot](crate::live::storage_snapshot), for the known drivers.
 pub(crate) fn diagnose_storage(input: &DoctorInput) -> Report {
     let (mut report, mut followed) = (begin(input), input.followed());
     followed.retain(|one| input.rules_of(&one.source.driver).is_some());

@@ -39,7 +39,7 @@ pub(super) fn check(
         let (refusal, warning): (Vec<_>, Vec<_>) = invalid(input, class, installed)
             .into_iter()
             .partition(|finding| finding.severity == Severity::Error);
-        for finding in warning {
+        for finding in warning.into_iter().chain(unserved_zones(input, class, &nodes)) {
             report.add(Some(class.into()), finding, None);
         }
         let Some(finding) = refusal.into_iter().next().or_else(|| judge(input, class, &nodes, report)) else {
@@ -70,6 +70,23 @@ fn invalid(input: &DoctorInput, class: &StorageClass, installed: &[Installation<
             .at(Severity::Warning),
         None => finding,
     })
+}
+
+/// Reports the zones in which a class gives no volume, if it does in others.
+fn unserved_zones(input: &DoctorInput, class: &StorageClass, nodes: &[Node]) -> Option<Finding> {
+    input.rules_of(&class.provisioner).filter(|rules| rules.spans_zones)?;
+    let zones = zones_in_use(class, input.storage.get(&class.name)?, nodes);
+    zones.iter().find(|zone| matches!(zone.state, StorageState::Usable { .. }))?;
+    let faults: Vec<_> = zones
+        .iter()
+        .filter_map(|zone| match &zone.state {
+            StorageState::Unusable { why, fix } => Some((&zone.zone, why, fix)),
+            _ => None,
+        })
+        .collect();
+    let message = format!("StorageClass {} gives no volume to the Nodes of some zones", class.name);
+    let finding = Finding::new(Code::StorageUnusable, message, faults.first()?.2).at(Severity::Warning);
+    Some(faults.into_iter().fold(finding, |finding, (zone, why, _)| finding.with(zone, why)))
 }
 
 fn waiting_claims<'a>(input: &'a DoctorInput, class: &StorageClass) -> impl Iterator<Item = &'a Claim> {
@@ -147,7 +164,10 @@ fn judge(input: &DoctorInput, class: &StorageClass, nodes: &[Node], report: &mut
             Fix::from("if they are the CSI driver's too, that is the cause; either way, ").then(fix),
         ),
         StorageState::Missing => {
-            let fix = "make the class anew with a `storage` that exists, as its parameters cannot be changed";
+            let key = input.rules_of(&class.provisioner)?.storage_parameter;
+            let fix = format!(
+                "make the class anew with a `{key}` that exists, as its parameters cannot be changed"
+            );
             Finding::new(Code::StorageNotFound, format!("{names}, which does not exist"), fix)
         }
         StorageState::Unusable { fix, .. } => {
@@ -191,6 +211,7 @@ fn zones_in_use<'a>(
 
 pub(crate) fn describe(state: &StorageState) -> String {
     match state {
+        StorageState::Usable { free_bytes: u64::MAX } => "there is no quota".to_owned(),
         StorageState::Usable { free_bytes } => format!("{} GiB are free", free_bytes >> 30),
         StorageState::Missing => "it does not exist".to_owned(),
         StorageState::Full { total_bytes } => format!("its {} GiB are used up", total_bytes >> 30),

@@ -22,6 +22,10 @@ pub(super) fn check(input: &DoctorInput, followed: &[Followed<'_>], report: &mut
     }
     let seats: HashSet<_> = input.seats().into_values().map(|seat| (seat.account, seat.instance)).collect();
     for (account, survey) in &input.disks {
+        let Some(rules) = input.surveyed_drivers.get(account).and_then(|driver| input.rules_of(driver))
+        else {
+            continue;
+        };
         match &survey.strays_unlisted {
             Some(why) => report.skip(WHAT, why),
             None => report.checked.push(WHAT.to_owned()),
@@ -38,21 +42,23 @@ pub(super) fn check(input: &DoctorInput, followed: &[Followed<'_>], report: &mut
         let missing: HashSet<_> = missing.map(Followed::disk_name).collect();
         for disk in input.strays(account).filter(|disk| !is_anothers(disk) && !missing.contains(&*disk.name))
         {
-            let finding = leaked(disk);
-            let doubt =
-                "another cluster has disks of the same owner; give each cluster its own controllerVmID";
+            let finding = leaked(disk, rules.removal_lead);
             report.add(
                 None,
-                if is_shared { finding.with("note", doubt).at(Severity::Info) } else { finding },
+                if is_shared {
+                    finding.with("note", rules.shared_account_note).at(Severity::Info)
+                } else {
+                    finding
+                },
                 None,
             );
         }
     }
 }
 
-fn leaked(disk: &StrayDisk) -> Finding {
+fn leaked(disk: &StrayDisk, removal_lead: &str) -> Finding {
     let keep = format!("to use its data, create a PersistentVolume with the handle {}; ", disk.handle);
-    let fix = Fix::command(keep + "if no cluster needs it, run on a host: ", &disk.removal);
+    let fix = Fix::command(keep + "if no cluster needs it, " + removal_lead, &disk.removal);
     let message =
         format!("disk {}, of {} {}, has no PersistentVolume", disk.name, gibibytes(disk.bytes), disk.place);
     let finding = Finding::new(Code::DiskLeaked, message, fix);

@@ -1,8 +1,8 @@
 //! Volumes that exist: their disks, and their attachments.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::snapshot::VolumeAttachment;
+use crate::snapshot::{Claim, VolumeAttachment};
 use kubemoor_core::Fix;
 use kubemoor_core::cloud::{DiskPresence, Holder, Plug, Reason, StrayDisk};
 use kubemoor_core::{Code, Finding, Severity, abridged};
@@ -29,11 +29,17 @@ pub(super) fn check(
         return;
     }
     let (seats, mut unchecked) = (input.seats(), Unchecked::default());
+    let is_shared =
+        |claim: &&Claim| claim.is_block && claim.access_modes.iter().any(|mode| mode.ends_with("Many"));
+    let shared: HashSet<_> =
+        input.snapshot.claims.iter().filter(is_shared).filter_map(|claim| claim.volume.as_deref()).collect();
     for one in followed {
         let object = one.object();
         let of_disk = one.address.as_ref().err().cloned().or_else(|| presence(input, one, &mut unchecked));
         let of_disk = of_disk.map(|finding| report.add(Some(object.clone()), finding, None));
-        let twice = held_twice(one).map(|finding| report.add(Some(object.clone()), finding, None));
+        let twice = held_twice(one)
+            .filter(|_| !shared.contains(&*one.volume.name))
+            .map(|finding| report.add(Some(object.clone()), finding, None));
         let mut stuck = None;
         for holder in one.holders() {
             let node = one.attachments.iter().map(|attachment| &*attachment.node).find(|node| {
@@ -52,7 +58,9 @@ pub(super) fn check(
             let cause = of_disk.or(stuck).or(twice).or(fault).or(obstacles.get(&*attachment.node).copied());
             if let Some(finding) = failure(input, one, attachment) {
                 report.add(Some(object.clone()), finding, cause);
-            } else if let Some(finding) = dropped(one, attachment, seats.get(&*attachment.node).copied()) {
+            } else if let Some(finding) =
+                dropped(input, one, attachment, seats.get(&*attachment.node).copied())
+            {
                 report.add(Some(object.clone()), finding, of_disk);
             }
         }
@@ -89,8 +97,8 @@ fn presence(input: &DoctorInput, one: &Followed<'_>, unchecked: &mut Unchecked) 
     let object = one.object();
     let mut skip = |why: String| unchecked.entry(why).or_default().push(object.key());
     let Some((account, disk)) = one.disk else {
-        if !input.disks.is_empty() && input.rules_of(&one.source.driver).is_some() {
-            skip("the configuration has no cluster of their region".to_owned());
+        if input.surveyed_drivers.values().any(|driver| *driver == one.source.driver) {
+            skip("the configuration lacks their region or cloud".to_owned());
         }
         return None;
     };
@@ -192,8 +200,18 @@ fn failure(input: &DoctorInput, one: &Followed<'_>, attachment: &VolumeAttachmen
     Some(finding.with("VolumeAttachment", &attachment.name))
 }
 
-fn dropped(one: &Followed<'_>, attachment: &VolumeAttachment, seat: Option<Seat<'_>>) -> Option<Finding> {
+fn dropped(
+    input: &DoctorInput,
+    one: &Followed<'_>,
+    attachment: &VolumeAttachment,
+    seat: Option<Seat<'_>>,
+) -> Option<Finding> {
     let seat = seat.filter(|seat| seat.was_read() && one.disk.is_some())?;
+    let cause = if input.finds_nodes_by_name(&one.source.driver) {
+        "the instance was restored from a backup, which leaves such disks out"
+    } else {
+        "someone detached the volume in the cloud"
+    };
     (attachment.is_attached && attachment.deleted.is_none() && one.held_at(seat).is_none()).then(|| {
         Finding::new(
             Code::DiskDropped,
@@ -202,6 +220,6 @@ fn dropped(one: &Followed<'_>, attachment: &VolumeAttachment, seat: Option<Seat<
         )
         .with("disk", one.disk_name())
         .with("VolumeAttachment", &attachment.name)
-        .with("usual cause", "the instance was restored from a backup, which leaves such disks out")
+        .with("usual cause", cause)
     })
 }

@@ -20,6 +20,7 @@ pub use self::storage::{
     Claim, CsiDriver, CsiNode, CsiNodeDriver, CsiSource, CsiStorageCapacity, PersistentVolume, StorageClass,
     VolumeAttachment,
 };
+pub(crate) use self::workload::go_driver_of;
 pub use self::workload::{
     Container, ContainerExit, Mount, Owner, Pod, PodLabels, Program, Trouble, Variable, Workload,
 };

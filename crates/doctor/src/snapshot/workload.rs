@@ -161,6 +161,12 @@ impl PodLabels {
     }
 }
 
+/// The cloud whose Go CSI driver has this word on its command line. Proxmox's has no such word.
+pub(crate) fn go_driver_of(word: &str) -> Option<&'static str> {
+    let is_hetzner = matches!(word, "-controller" | "-node") || word.contains("hcloud-csi-driver");
+    is_hetzner.then_some("hcloud").or_else(|| word.ends_with("cinder-csi-plugin").then_some("openstack"))
+}
+
 fn fingerprint(label: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     label.hash(&mut hasher);
@@ -180,6 +186,11 @@ impl Container {
 
     pub fn flag(&self, name: &str) -> Option<&str> {
         self.flag_values(name).last().filter(|value| !value.is_empty())
+    }
+
+    /// The cloud of a CSI plugin that has no `--cloud-provider`, by the Go driver whose command line it has.
+    pub fn implied_csi_cloud(&self) -> &'static str {
+        self.words.iter().find_map(|word| go_driver_of(word)).unwrap_or("proxmox")
     }
 
     /// The last part of the image's name, with no tag.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::snapshot::{
     CLUSTER_CA, Container, IngressController, Mount, PodPlacement, Program, Reference, Source, Store,
-    Toleration, Variable,
+    Toleration, Variable, go_driver_of,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -227,12 +227,11 @@ impl WireContainer {
 
     /// Whether this is a CSI driver for one of the supported clouds. Other vendors' drivers are of no interest here.
     fn is_known_driver(&self) -> bool {
-        let is_kubemoor = self.image.contains("kubemoor")
-            && self
-                .command
-                .iter()
-                .chain(&self.args)
-                .any(|word| word == "csi" || word.contains("-csi-address"));
+        let is_kubemoor =
+            self.image.contains("kubemoor")
+                && self.command.iter().chain(&self.args).any(|word| {
+                    word == "csi" || word.contains("-csi-address") || go_driver_of(word).is_some()
+                });
         is_kubemoor
             || (self.image.contains("csi")
                 && ["proxmox", "hcloud", "cinder"].iter().any(|name| self.image.contains(name)))

@@ -16,7 +16,7 @@ use kubemoor_core::cloud::{
     WriteError,
 };
 use kubemoor_provider::{
-    Account, BalancerWriter, Balancers, RouteWriter, Router, WritableAccount, async_trait,
+    Account, BalancerWriter, Balancers, RouteWriter, Router, Storages, WritableAccount, async_trait,
 };
 
 use self::api::requests::HcloudRequest;
@@ -25,6 +25,7 @@ use self::describe::CloudConventions;
 use self::network::ClusterNetwork;
 use crate::balancers::LoadBalancers;
 use crate::config::HetznerConfig;
+use crate::volumes::ProjectVolumes;
 
 const ACCOUNT_ID: &str = "hcloud";
 
@@ -132,6 +133,10 @@ impl Account for Project {
 
     fn router(&self) -> Option<Arc<dyn Router>> {
         Some(self.route_writer()?)
+    }
+
+    fn storages(&self) -> Option<Arc<dyn Storages>> {
+        Some(Arc::new(ProjectVolumes(Arc::clone(&self.api))))
     }
 }
 

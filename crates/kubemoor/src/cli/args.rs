@@ -203,7 +203,7 @@ pub struct ServingArgs {
     tls_private_key_file: Option<PathBuf>,
 }
 
-fn boolean(text: &str) -> Result<bool, &'static str> {
+pub fn boolean(text: &str) -> Result<bool, &'static str> {
     parse_bool(text).ok_or("expected true or false")
 }
 

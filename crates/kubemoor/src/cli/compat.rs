@@ -1,7 +1,8 @@
 //! Turns a Go program's command line into Kubemoor's.
 
 use std::ffi::OsString;
-use std::path::Path;
+
+use super::csi_compat;
 
 /// Flags that are accepted and change nothing.
 struct Idle {
@@ -59,6 +60,11 @@ const IDLE: &[Idle] = &[
                    skip-headers skip-log-headers legacy-stderr-threshold-behavior",
     },
     Idle {
+        reason: "the node plugin finds its server by itself, and never calls the cloud",
+        with_value: "nodeid",
+        booleans: "node-service-no-os-client",
+    },
+    Idle {
         reason: "it belongs to the Go library",
         with_value: "feature-gates kube-api-content-type cidr-allocator-type external-cloud-volume-plugin user-agent \
                      emulated-version min-compatibility-version show-hidden-metrics-for-version disabled-metrics \
@@ -76,20 +82,16 @@ fn idle(name: &str) -> Option<(&'static str, bool)> {
 
 /// Returns the arguments for the parser, and a line for the log about each idle flag.
 pub(super) fn translate(arguments: impl IntoIterator<Item = OsString>) -> (Vec<OsString>, Vec<String>) {
-    let arguments: Vec<_> = arguments.into_iter().collect();
-    let image_plugin = csi_plugin(&arguments);
-    let mut arguments = arguments.into_iter().peekable();
+    let mut arguments = csi_compat::translate(arguments.into_iter().collect()).into_iter().peekable();
     let mut kept: Vec<_> = arguments.next().into_iter().collect();
     // The OpenStack image has no entry point, so its manifests name the binary in `args`.
     arguments
         .next_if(|first| first.to_string_lossy().ends_with("cloud-controller-manager") && !is_flag(first));
     let is_ours = |first: &OsString| ["-h", "--help", "-V", "--version"].iter().any(|own| first == own);
-    let is_csi = image_plugin.is_some() || arguments.peek().is_some_and(|first| first == "csi");
-    if is_csi {
-        kept.extend(image_plugin.into_iter().flat_map(|plugin| ["csi".into(), plugin.into()]));
-    } else if arguments.peek().is_some_and(|first| is_flag(first) && !is_ours(first)) {
+    let is_csi = arguments.peek().is_some_and(|first| first == "csi");
+    if arguments.peek().is_some_and(|first| is_flag(first) && !is_ours(first)) {
         kept.push("run".into());
-    } else if arguments.peek().is_none_or(|first| first != "run") {
+    } else if !is_csi && arguments.peek().is_none_or(|first| first != "run") {
         // The other commands stand in for no Go program, and have flags of the same names.
         kept.extend(arguments);
         return (kept, Vec::new());
@@ -122,18 +124,7 @@ pub(super) fn translate(arguments: impl IntoIterator<Item = OsString>) -> (Vec<O
     (kept, ignored)
 }
 
-/// The plugin that a Go image would run for this command line.
-fn csi_plugin(arguments: &[OsString]) -> Option<&'static str> {
-    let (program, flags) = arguments.split_first()?;
-    let named = Path::new(program).file_name()?.to_str()?.strip_prefix("proxmox-csi-");
-    // The controllers share one image, and so an entry point. Only a flag tells them apart there.
-    let is_socket =
-        |word: &OsString| word.to_string_lossy().trim_start_matches('-').starts_with("csi-address");
-    let implied = (flags.first().is_some_and(is_flag) && flags.iter().any(is_socket)).then_some("controller");
-    ["node", "controller"].into_iter().find(|known| Some(*known) == named).or(implied)
-}
-
-/// A long flag without its dashes. The CSI driver uses Go's own parser, for which one dash is enough.
+/// A long flag without its dashes. Two of the CSI drivers use Go's own parser, for which one dash is enough.
 fn long_flag(argument: &str, one_dash_will_do: bool) -> Option<&str> {
     let is_word = |flag: &&str| flag.chars().take(2).filter(char::is_ascii_alphabetic).count() == 2;
     argument
@@ -141,6 +132,6 @@ fn long_flag(argument: &str, one_dash_will_do: bool) -> Option<&str> {
         .or_else(|| argument.strip_prefix('-').filter(|flag| one_dash_will_do && is_word(flag)))
 }
 
-fn is_flag(argument: &OsString) -> bool {
+pub(super) fn is_flag(argument: &OsString) -> bool {
     argument.as_encoded_bytes().starts_with(b"-")
 }

@@ -2,13 +2,14 @@
 
 mod args;
 mod compat;
+mod csi_compat;
 mod inquiry;
 
 use std::ffi::OsString;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-pub use self::args::{KubernetesArgs, RunArgs, ServingArgs};
+pub use self::args::{KubernetesArgs, RunArgs, ServingArgs, boolean};
 pub use self::inquiry::{ExplainArgs, InquiryArgs, OutputFormat, Topic, inherited_flags};
 
 const EXIT_STATUS: &str =
@@ -29,9 +30,9 @@ pub enum Command {
         after_help = "The other flags of the Go controllers are accepted, and logged as having no effect."
     )]
     Run(Box<RunArgs>),
-    /// Run a plugin of the Proxmox CSI driver
+    /// Run a plugin of the CSI driver
     #[command(subcommand)]
-    Csi(crate::csi::Plugin),
+    Csi(Box<crate::csi::Plugin>),
     /// Say what is wrong, and how to fix it. Only reads
     #[command(args_override_self = true, after_help = EXIT_STATUS)]
     Doctor(Box<InquiryArgs>),
@@ -43,7 +44,7 @@ pub enum Command {
     Plan(Box<InquiryArgs>),
     /// Copy a dump from standard input, without pods' variables and whatever else could hold a secret
     Redact,
-    /// Give a Proxmox volume another host or another claim
+    /// List volumes, or give one another claim or another Proxmox host
     Volume(Box<crate::volume::VolumeArgs>),
     /// Print the NodeGroup CustomResourceDefinition, to be applied
     Crds,

@@ -22,7 +22,7 @@ const MOST_EVENTS: usize = 50;
 
 pub(super) struct Audit {
     pub cluster: Cluster,
-    pub driver: &'static str,
+    pub kind: CloudKind,
     pub cloud_config: Option<PathBuf>,
     pub metrics: Arc<Metrics>,
 }
@@ -31,7 +31,7 @@ type Key = (EventSubject, String);
 
 impl Audit {
     pub async fn repeat(self, period: Duration) {
-        let Some(kind) = CloudKind::of_driver(self.driver) else { return };
+        let kind = self.kind;
         let (observer, writer): (Arc<dyn Observer>, _) =
             (self.metrics.clone(), Writer::new(&self.cluster, Leadership::uncontested()));
         let (mut suspects, mut announced) = (HashSet::<Key>::new(), HashMap::<Key, Instant>::new());
@@ -47,7 +47,7 @@ impl Audit {
             )
             .await
             {
-                Ok(input) => input.audit_storage(self.driver),
+                Ok(input) => input.audit_storage(kind.facts.csi_driver),
                 Err(error) => {
                     tracing::warn!("cannot check the volumes: {error:#}");
                     continue;

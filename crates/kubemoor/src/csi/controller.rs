@@ -1,77 +1,72 @@
 //! `kubemoor csi controller`.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use kubemoor_controller::{Audience, Metrics, serve_plain_metrics};
+use futures::FutureExt;
+use kubemoor_core::Invalid;
+use kubemoor_core::cloud::Observer;
 use kubemoor_csi::controller::ControllerPlugin;
 use kubemoor_csi::proto::controller_server::ControllerServer;
-use kubemoor_csi::server::SHUTDOWN_GRACE;
-use kubemoor_provider::volumes::VolumeBackend;
-use kubemoor_proxmox::driver::ProxmoxVolumes;
-use kubemoor_support::config::{Environment, parse_duration};
-use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
+use kubemoor_provider::volumes::Backends;
+use kubemoor_support::config::{Environment, Loaded, Reloader, parse_duration};
 
-use super::PluginArgs;
+use super::Server;
 use super::audit::Audit;
-use crate::run::plain_listener;
 
 #[derive(Args)]
 pub struct ControllerArgs {
-    /// The Proxmox config file, which the controller manager can share
-    #[arg(long, value_name = "FILE")]
-    cloud_config: Option<PathBuf>,
-    /// Where to serve metrics over plain HTTP, such as :8080 [default: nowhere]
-    #[arg(long, value_name = "HOST:PORT")]
-    metrics_address: Option<String>,
-    /// The path of the metrics
-    #[arg(long, value_name = "PATH", default_value = "/metrics")]
-    metrics_path: String,
     /// How often to check the volumes and their disks, as `doctor` does; 0 for never
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     check_period: Duration,
-    #[command(flatten)]
-    pub(super) plugin: PluginArgs,
 }
 
-pub async fn run(args: &ControllerArgs, shutdown: CancellationToken) -> Result<()> {
-    let metrics = Arc::new(Metrics::of_driver());
-    let backend =
-        ProxmoxVolumes::load(args.cloud_config.clone(), Environment::of_process(), metrics.clone())?;
-    if let Some(address) = args.metrics_address.as_deref().filter(|address| !address.is_empty()) {
-        let listener = plain_listener(address, "set --metrics-address to a free host:port").await?;
-        tokio::spawn(serve_plain_metrics(
-            listener,
-            metrics.clone(),
-            args.metrics_path.clone(),
-            Audience::Anyone,
-        ));
+pub(super) fn log_warnings<T>(loaded: Loaded<T>) -> Result<T, Invalid> {
+    for warning in &loaded.warnings {
+        tracing::warn!("{warning}");
     }
-    let driver = backend.driver();
-    let cluster = args.plugin.cluster().await?;
-    let plugin = ControllerPlugin::new(Box::new(backend), &cluster);
-    let audit = async {
-        if !args.check_period.is_zero() {
-            Audit { cluster, driver, cloud_config: args.cloud_config.clone(), metrics }
-                .repeat(args.check_period)
-                .await;
+    loaded.value
+}
+
+/// Gives the backends of the latest valid configuration.
+fn follow_config(server: &Server<'_>) -> Result<impl Fn() -> Arc<Backends> + Send + Sync + use<>> {
+    let (read, options) = (server.args.cloud_provider.driver.backends, server.args.options());
+    let observer: Arc<dyn Observer> = server.metrics.clone();
+    let (reloader, loaded) =
+        Reloader::start(Environment::of_process(), move |sources| read(&options, sources, &observer));
+    let state = Mutex::new((reloader, Arc::new(log_warnings(loaded)?)));
+    Ok(move || {
+        let (reloader, backends) = &mut *state.lock().unwrap_or_else(PoisonError::into_inner);
+        match reloader.reload().map(log_warnings) {
+            Some(Ok(read)) => *backends = Arc::new(read),
+            Some(Err(invalid)) => tracing::error!("the previous configuration stays in use: {invalid}"),
+            None => {}
         }
-        std::future::pending().await
-    };
-    tokio::spawn(plugin.clone().keep_repairing());
-    let served = args.plugin.serve(driver, Routes::new(ControllerServer::new(plugin.clone())), &shutdown);
-    let drained = async {
-        shutdown.cancelled().await;
-        // Work whose caller has given up goes on. Cutting it short is safe too, only untidy.
-        _ = tokio::time::timeout(SHUTDOWN_GRACE, plugin.idle()).await;
+        Arc::clone(backends)
+    })
+}
+
+impl ControllerArgs {
+    pub(super) async fn add_to(&self, server: &mut Server<'_>) -> Result<()> {
+        let (backends, cluster) = (follow_config(server)?, server.args.cluster().await?);
+        let plugin = ControllerPlugin::new(server.args.driver(), backends, &cluster);
+        server.routes.add_service(ControllerServer::new(plugin.clone()));
+        tokio::spawn(plugin.clone().keep_repairing());
+        server.idle.push(async move { plugin.idle().await }.boxed());
+
+        // The checks read one file, with one cloud.
+        let options = server.args.options();
+        if !self.check_period.is_zero()
+            && options.cloud_names.iter().all(String::is_empty)
+            && options.cloud_configs.len() <= 1
+        {
+            let (kind, metrics) = (server.args.cloud_provider, Arc::clone(&server.metrics));
+            let audit = Audit { cluster, kind, cloud_config: options.cloud_configs.last().cloned(), metrics };
+            let auditing = server.shutdown.clone().run_until_cancelled_owned(audit.repeat(self.check_period));
+            server.duties.push(auditing.map(|_| Ok(())).boxed_local());
+        }
         Ok(())
-    };
-    tokio::select! {
-        ended = async { tokio::try_join!(served, drained) } => ended.map(drop),
-        never = audit => never,
     }
 }

@@ -5,6 +5,7 @@ use std::io::{IsTerminal, stdin};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use clap::ValueEnum;
 use jiff::Timestamp;
 use kubemoor_cluster::Cluster;
 use kubemoor_core::cloud::{Observer, Unobserved};
@@ -145,29 +146,35 @@ async fn environment_of(cluster: &Cluster, installation: &Installation<'_>) -> R
     Ok(pod.variables.into_iter().collect::<Environment>().confined_to(pod.files))
 }
 
+/// The cloud's CSI controller, unless it has several clouds of its own.
 fn driver_among<'a>(installed: &'a [Installation<'a>], kind: CloudKind) -> Option<&'a Installation<'a>> {
     installed.iter().find(|one| {
         let container = &one.program.container;
-        !one.program.is_cloud_controller
-            && [kind.facts.name(), "kubemoor"].iter().any(|name| container.image.contains(name))
-            && container.flag("cloud-config").is_some()
+        one.is_controller_for(&kind.facts)
+            && container.flag("cloud-config").is_some() == kind.has_file
+            && container.flag("cloud-name").is_none()
     })
 }
 
-/// The config file and the environment of the cloud's installed CSI controller. It says where they would be sent.
+/// The cloud, the config file and the environment of an installed CSI controller: that of the `wanted` cloud, or of any.
+/// It says where they would be sent.
 pub async fn driver_config(
     cluster: &Cluster,
-    kind: CloudKind,
-) -> Result<(Option<PathBuf>, Environment), String> {
+    wanted: Option<CloudKind>,
+) -> Result<(CloudKind, Option<PathBuf>, Environment), String> {
     let snapshot = live::snapshot(cluster).await.map_err(|error| printable(&error.to_string()))?;
     let installed = Installation::all(&snapshot);
-    let driver = driver_among(&installed, kind).ok_or_else(|| match snapshot.pods.unread() {
-        Some(why) => format!("cannot find the CSI controller, as {}", printable(&why.explain("pods"))),
-        None => "found no CSI controller to take credentials from; give --cloud-config".to_owned(),
-    })?;
+    let mut kinds =
+        CloudKind::value_variants().iter().filter(|kind| wanted.is_none_or(|wanted| wanted == **kind));
+    let (kind, driver) = kinds.find_map(|kind| Some((*kind, driver_among(&installed, *kind)?))).ok_or_else(
+        || match snapshot.pods.unread() {
+            Some(why) => format!("cannot find the CSI controller, as {}", printable(&why.explain("pods"))),
+            None => "found no CSI controller to take credentials from; give --cloud-config".to_owned(),
+        },
+    )?;
     let environment = environment_of(cluster, driver).await?;
     announce(driver, &Setup::One(kind, cloud_config(driver)), &environment, &Spinner::start());
-    Ok((cloud_config(driver), environment))
+    Ok((kind, cloud_config(driver), environment))
 }
 
 fn announce(installation: &Installation<'_>, setup: &Setup, environment: &Environment, progress: &Spinner) {
@@ -227,21 +234,25 @@ impl CloudAccess {
         };
         let environment = environment_of(cluster, controller).await?;
         let own = accounts_of(controller, setup, &environment);
-        let mut kinds = setup.endpoints(&mut Sources::new(environment)).into_iter().map(|(kind, _)| kind);
-        let with_driver = kinds.find(|kind| kind.facts.csi_rules.is_some());
-        if let Some(kind) = with_driver
-            && let Some(driver) = driver_among(installed, kind)
+        let mut kinds: Vec<_> =
+            setup.endpoints(&mut Sources::new(environment)).into_iter().map(|(kind, _)| kind).collect();
+        kinds.sort_by_key(|kind| kind.facts.name());
+        kinds.dedup();
+        let mut of_drivers = Vec::new();
+        for (kind, driver) in
+            kinds.into_iter().filter_map(|kind| Some((kind, driver_among(installed, kind)?)))
         {
             match environment_of(cluster, driver).await {
                 Ok(environment) => {
                     let setup = Setup::One(kind, cloud_config(driver));
-                    self.accounts.driver = accounts_of(driver, &setup, &environment).unwrap_or_default()
+                    of_drivers.extend(accounts_of(driver, &setup, &environment).unwrap_or_default())
                 }
                 Err(error) => {
                     progress.note(&format!("Storage is read with the controller's credentials: {error}"))
                 }
             }
         }
+        self.accounts.driver = of_drivers;
         match own {
             Ok(accounts) => self.accounts.controller = accounts,
             Err(invalid) => self.unusable_config = Some(invalid.to_string()),

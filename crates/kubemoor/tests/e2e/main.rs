@@ -28,5 +28,6 @@ mod real_kubelet;
 mod redact;
 mod several;
 mod takeover;
+mod volumes;
 mod watches;
 mod writers;

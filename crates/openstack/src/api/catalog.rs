@@ -9,6 +9,7 @@ pub enum CatalogService {
     Network,
     LoadBalancer,
     KeyManager,
+    BlockStorage,
 }
 
 impl CatalogService {
@@ -19,7 +20,12 @@ impl CatalogService {
             Self::Network => ("network", "v2.0"),
             Self::LoadBalancer => ("load-balancer", "v2.0"),
             Self::KeyManager => ("key-manager", "v1"),
+            Self::BlockStorage => ("block-storage", "v3"),
         }
+    }
+
+    fn is_served_as(self, kind: &str) -> bool {
+        kind == self.names().0 || (self == Self::BlockStorage && kind == "volumev3")
     }
 }
 
@@ -40,7 +46,7 @@ pub(super) fn is_version(segment: &str) -> bool {
 
 impl Catalog {
     pub fn offers(&self, service: CatalogService) -> bool {
-        self.0.iter().any(|entry| entry.kind == service.names().0)
+        self.0.iter().any(|entry| service.is_served_as(&entry.kind))
     }
 
     pub fn endpoint(
@@ -50,7 +56,7 @@ impl Catalog {
         region: Option<&str>,
     ) -> Result<Endpoint, CloudError> {
         let (kind, version) = service.names();
-        let entries = || self.0.iter().filter(|entry| entry.kind == kind);
+        let entries = || self.0.iter().filter(|entry| service.is_served_as(&entry.kind));
         let is_in_region = |entry: &CatalogEntry| {
             region.is_none_or(|region| entry.regions.iter().any(|name| name == region))
         };

@@ -1,7 +1,8 @@
-//! A thin slice of Keystone, Nova, Neutron, Octavia and Barbican.
+//! A thin slice of Keystone, Nova, Neutron, Octavia, Barbican and Cinder.
 
 mod barbican;
 mod catalog;
+pub mod cinder;
 pub mod fields;
 mod keystone;
 pub mod member;
@@ -11,6 +12,7 @@ pub mod nova;
 pub mod octavia;
 mod paging;
 mod session;
+mod volume_attachments;
 mod write;
 
 use std::collections::HashMap;
@@ -58,6 +60,15 @@ struct Fault {
     kind: String,
 }
 
+/// A service's own refusal of a write, which has therefore had no effect.
+pub struct Rejection {
+    pub status: StatusCode,
+    pub detail: String,
+}
+
+/// After the outer error a write may have happened; after the inner one it has not.
+pub type Attempt<T = ()> = Result<Result<T, Rejection>, CloudError>;
+
 impl<'a> CatalogCall<'a> {
     fn new(service: CatalogService, operation: &'static str, path: &'a [&'a str]) -> Self {
         Self { operation, service, path, query: &[], microversion: None }
@@ -65,6 +76,10 @@ impl<'a> CatalogCall<'a> {
 
     fn query(self, query: &'a [(&'a str, &'a str)]) -> Self {
         Self { query, ..self }
+    }
+
+    fn version(self, microversion: Option<&'a str>) -> Self {
+        Self { microversion, ..self }
     }
 }
 
@@ -77,6 +92,12 @@ impl Fault {
         let wrapped = |wrapper| Some((Value::get(wrapper, "message")?.as_str()?, wrapper["type"].as_str()));
         let (message, kind) = bare.or_else(|| body.values().find_map(wrapped))?;
         Some(Self { message: message.to_owned(), kind: kind.unwrap_or_default().to_owned() })
+    }
+
+    /// Whether Nova or Cinder says that an object does not exist. Their 404 for a wrong path has another form.
+    fn is_item_missing(answer: &Answer) -> bool {
+        answer.status == StatusCode::NOT_FOUND
+            && answer.json::<HashMap<String, Value>>().is_ok_and(|body| body.contains_key("itemNotFound"))
     }
 
     /// Whether the service itself answers 404.
@@ -122,6 +143,29 @@ impl OpenStackApi {
         self.send(Method::GET, call, |request| request).await
     }
 
+    /// `None` only if the service itself says that there is no such object.
+    async fn find<T: DeserializeOwned>(
+        &self,
+        call: CatalogCall<'_>,
+        key: &str,
+    ) -> Result<Option<T>, CloudError> {
+        let answer = self.get(call).await?;
+        if Fault::is_item_missing(&answer) { Ok(None) } else { object_in(&answer, key).map(Some) }
+    }
+
+    async fn attempt(&self, method: Method, call: CatalogCall<'_>, json: Option<&Value>) -> Attempt<Answer> {
+        let answer =
+            self.send(method, call, |request| json.into_iter().fold(request, RequestBuilder::json)).await?;
+        let is_understood = answer.status.is_client_error()
+            && ![StatusCode::UNAUTHORIZED, StatusCode::TOO_MANY_REQUESTS].contains(&answer.status)
+            && Fault::of(&answer).is_some();
+        match answer.status {
+            status if status.is_success() => Ok(Ok(answer)),
+            status if is_understood => Ok(Err(Rejection { status, detail: error(&answer).detail })),
+            _ => Err(error(&answer)),
+        }
+    }
+
     /// Sends a call. A token can be revoked before it expires, so after a 401 it logs in again and retries once.
     async fn send(
         &self,
@@ -133,7 +177,12 @@ impl OpenStackApi {
             let url = self.endpoint(token, call.service)?.url(call.path);
             let mut request = self.http.request(method.clone(), url).query(call.query);
             if let Some(version) = call.microversion {
-                request = request.header("X-OpenStack-Nova-API-Version", version);
+                request = match call.service {
+                    CatalogService::BlockStorage => {
+                        request.header("OpenStack-API-Version", format!("volume {version}"))
+                    }
+                    _ => request.header("X-OpenStack-Nova-API-Version", version),
+                };
             }
             Ok::<_, CloudError>(complete(request.header("X-Auth-Token", token.header.clone())))
         };

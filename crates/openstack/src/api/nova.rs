@@ -8,7 +8,6 @@ use kubemoor_core::Finding;
 use kubemoor_core::cloud::{CloudError, Reason, WriteError};
 use kubemoor_support::http::{Method, RequestBuilder, StatusCode};
 use kubemoor_support::lenient::{or_default, scalar};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::json;
 
@@ -123,14 +122,9 @@ impl OpenStackApi {
 
     /// `None` only if Nova itself says that the server does not exist. A proxy's 404 is an error.
     pub async fn server(&self, id: &str) -> Result<Option<NovaServer>, CloudError> {
-        #[derive(Deserialize)]
-        struct Missing {
-            #[serde(rename = "itemNotFound")]
-            _error: IgnoredAny,
-        }
         let path = ["servers", id];
         let (_, answer) = self.negotiate(call("get_server", &path)).await?;
-        if answer.status == StatusCode::NOT_FOUND && answer.json::<Missing>().is_ok() {
+        if Fault::is_item_missing(&answer) {
             return Ok(None);
         }
         body::<OneServer>(&answer).map(|one| Some(one.server))
@@ -186,6 +180,11 @@ impl OpenStackApi {
     }
 
     pub async fn zones(&self) -> Result<Vec<String>, CloudError> {
+        self.zones_of(CatalogService::Compute).await
+    }
+
+    /// Nova and Cinder list their zones alike.
+    pub async fn zones_of(&self, service: CatalogService) -> Result<Vec<String>, CloudError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Zones {
@@ -196,7 +195,8 @@ impl OpenStackApi {
         struct Zone {
             zone_name: String,
         }
-        let zones: Zones = body(&self.get(call("list_zones", &["os-availability-zone"])).await?)?;
+        let zones: Zones =
+            body(&self.get(CatalogCall::new(service, "list_zones", &["os-availability-zone"])).await?)?;
         Ok(zones.availability_zone_info.into_iter().map(|zone| zone.zone_name).collect())
     }
 }

@@ -1,6 +1,7 @@
 //! The configuration of openstack-cloud-controller-manager.
 
 mod balancing;
+mod block_storage;
 mod clouds_yaml;
 mod gcfg;
 mod login;
@@ -15,6 +16,7 @@ use kubemoor_support::config::{Place, Sources, parse_bool, parse_network, split_
 use kubemoor_support::http::{Endpoint, Tls};
 
 pub use self::balancing::{AddressPlacement, Balancing, MonitorTiming};
+pub use self::block_storage::BlockStorage;
 pub use self::login::{AuthMethod, Domain, KeystoneLogin, KeystoneName, TokenScope};
 use self::settings::CloudConf;
 
@@ -40,6 +42,9 @@ pub struct OpenStackConfig {
     pub balancing: Balancing,
     /// The router that holds the pods' routes.
     pub router_id: Option<String>,
+    pub block_storage: BlockStorage,
+    /// Whether the file has other clouds too, whose volumes these credentials do not see.
+    pub has_other_clouds: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,16 +57,26 @@ pub struct Networking {
 
 impl OpenStackConfig {
     pub fn read(sources: &mut Sources, path: Option<&Path>) -> Option<Self> {
+        Self::of_cloud(sources, path.as_slice(), None)
+    }
+
+    /// Reads the files in turn, with the credentials of `[Global "cloud"]`.
+    pub fn of_cloud(sources: &mut Sources, paths: &[&Path], cloud: Option<&str>) -> Option<Self> {
         let flag = Place::named("--cloud-config");
-        let Some(path) = path else {
+        if paths.is_empty() {
             sources.error(
                 &flag,
                 "OpenStack needs a config file",
                 "pass --cloud-config=/etc/config/cloud.conf",
             );
             return None;
-        };
-        let mut settings = CloudConf::read(sources, path, &flag)?;
+        }
+        let mut settings = CloudConf::read(sources, paths, cloud, &flag)?;
+        if let Some(name) = cloud.filter(|name| !settings.cloud_names.contains(*name)) {
+            let problem = format!("there is no section [Global {name:?}]");
+            sources.error(&settings.start, problem, "add it, or remove that --cloud-name");
+            return None;
+        }
         if settings.flag(sources, "use-clouds") {
             clouds_yaml::fill(sources, &mut settings)?;
         } else if let Some((_, place)) = settings.get("clouds-file") {
@@ -85,6 +100,8 @@ impl OpenStackConfig {
             tls: tls(sources, &settings),
             balancing: Balancing::read(sources, &settings),
             router_id: settings.text("router-id"),
+            block_storage: BlockStorage::of(sources, &settings),
+            has_other_clouds: !settings.cloud_names.is_empty(),
             auth_url: auth_url?,
             login: login?,
             regions: regions(sources, &settings)?,

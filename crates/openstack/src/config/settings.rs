@@ -1,6 +1,6 @@
 //! The keys of `cloud.conf`, each with the place that gave it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use kubemoor_support::config::{Place, Sources, parse_bool, parse_duration};
@@ -28,6 +28,14 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ),
     ("networking", &["ipv6-support-disabled public-network-name internal-network-name address-sort-order"]),
     ("route", &["router-id"]),
+    (
+        "blockstorage",
+        &[
+            "node-volume-attach-limit rescan-on-resize ignore-volume-az ignore-volume-microversion",
+            // Only the driver that was built into Kubernetes read these, and kOps still writes them.
+            "bs-version trust-device-path",
+        ],
+    ),
     ("metadata", &["request-timeout search-order"]),
     (
         "loadbalancer",
@@ -42,8 +50,6 @@ const SECTIONS: &[(&str, &[&str])] = &[
     (CLASS_SECTION, &[CLASS_KEYS]),
 ];
 
-/// The Cinder CSI driver often shares the file.
-const FOREIGN_SECTION: &str = "blockstorage";
 /// What people write when they have `clouds.yaml` or an `openrc` in mind.
 const MISNOMERS: [(&str, &str); 5] = [
     ("project-id", "tenant-id"),
@@ -60,6 +66,8 @@ pub(super) struct CloudConf {
     values: BTreeMap<String, Vec<(Option<String>, Place)>>,
     /// Each `[LoadBalancerClass "name"]`.
     pub classes: BTreeMap<String, CloudConf>,
+    /// The name of each `[Global "name"]`, of which the Cinder driver may serve several.
+    pub cloud_names: BTreeSet<String>,
     /// The entry of `clouds.yaml` that is in use.
     pub clouds_entry: Option<Place>,
     /// The name under which that entry gave each key.
@@ -72,24 +80,52 @@ impl CloudConf {
             start,
             values: Default::default(),
             classes: Default::default(),
+            cloud_names: Default::default(),
             clouds_entry: None,
             spellings: Default::default(),
         }
     }
 
-    pub fn read(sources: &mut Sources, path: &Path, named_at: &Place) -> Option<Self> {
+    /// Reads the files in turn, so that later ones win. Of the `[Global]` sections it takes that of `cloud`.
+    pub fn read(
+        sources: &mut Sources,
+        paths: &[&Path],
+        cloud: Option<&str>,
+        named_at: &Place,
+    ) -> Option<Self> {
+        let mut settings =
+            Self::new(paths.first().map_or_else(|| named_at.clone(), |path| Place::file(path).at(1)));
+        for path in paths {
+            settings.add_file(sources, path, cloud, named_at)?;
+        }
+        Some(settings)
+    }
+
+    fn add_file(
+        &mut self,
+        sources: &mut Sources,
+        path: &Path,
+        cloud: Option<&str>,
+        named_at: &Place,
+    ) -> Option<()> {
         let file = Place::file(path);
         let entries = gcfg::parse(&sources.read(path, named_at)?);
-        let entries =
+        let mut entries =
             entries.map_err(|error| sources.error(&file.at(error.line), error.problem, error.fix)).ok()?;
-        let start = entries.iter().find(|entry| entry.section == "global").map_or(1, |entry| entry.line);
-        let mut settings = Self::new(file.at(start));
+        let is_global = |entry: &GcfgEntry| entry.section == "global";
+        self.cloud_names.extend(
+            entries.iter().filter(|entry| is_global(entry)).filter_map(|entry| entry.subsection.clone()),
+        );
+        entries.retain(|entry| !is_global(entry) || entry.subsection.as_deref() == cloud);
+        if let Some(header) = entries.iter().find(|entry| is_global(entry)) {
+            self.start = file.at(header.line);
+        }
         for entry in entries {
             let place = file.at(entry.line);
             let owner = match (entry.section == CLASS_SECTION, &entry.subsection) {
-                (false, _) => &mut settings,
+                (false, _) => &mut *self,
                 (true, Some(name)) => {
-                    settings.classes.entry(name.clone()).or_insert_with(|| Self::new(place.clone()))
+                    self.classes.entry(name.clone()).or_insert_with(|| Self::new(place.clone()))
                 }
                 (true, None) => {
                     if entry.key.is_none() {
@@ -108,11 +144,11 @@ impl CloudConf {
                 owner.values.entry(key).or_default().push((entry.value, place));
             }
         }
-        if settings.classes.len() > MAX_CLASSES {
+        if self.classes.len() > MAX_CLASSES {
             sources.error(&file, format!("there are more than {MAX_CLASSES} classes"), "remove some");
             return None;
         }
-        Some(settings)
+        Some(())
     }
 
     /// Gives a key a value unless it has one. `spelling` is its name at `place`.
@@ -194,7 +230,7 @@ fn keys_of(lines: &'static [&'static str]) -> impl Iterator<Item = &'static str>
 /// Whether an entry is a known key. Warns of unknown sections and keys.
 fn is_known(sources: &mut Sources, entry: &GcfgEntry, place: &Place) -> bool {
     let Some((_, keys)) = SECTIONS.iter().find(|(name, _)| *name == entry.section) else {
-        if entry.key.is_none() && entry.section != FOREIGN_SECTION {
+        if entry.key.is_none() {
             sources.warn_unknown(place, "section", &entry.section, SECTIONS.iter().map(|(name, _)| *name));
         }
         return false;

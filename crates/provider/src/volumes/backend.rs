@@ -6,7 +6,11 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use super::{Kubernetes, Result, VolumeContext, VolumeError, VolumeObject};
+use super::{GIB, Kubernetes, Refusal, Result, VolumeContext, VolumeError, VolumeObject};
+
+/// The clouds that one controller serves, by the name that a call's CSI secret gives under `cloud`. A call without that
+/// key gets the one whose name is empty.
+pub type Backends = BTreeMap<String, Arc<dyn VolumeBackend>>;
 
 /// Every method must be idempotent, as it may be called again with the same arguments. The controller makes only one
 /// call at a time for a volume, and lets it run to its end even if the sidecar gives up.
@@ -50,6 +54,12 @@ pub trait VolumeBackend: Send + Sync {
 
     async fn status(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<VolumeStatus>;
 
+    /// Succeeds if the credentials are known to be those of the cluster's own project. Another project's see none of
+    /// its volumes, and so would find them all gone and detached.
+    async fn confirm_project(&self, _kubernetes: &dyn Kubernetes) -> Result<()> {
+        Ok(())
+    }
+
     /// For each of the cluster's volumes, by ID: the IDs of the Nodes that it is really attached to. The attacher calls
     /// this every minute, and publishes a volume again if its Node is missing here.
     async fn list(&self, kubernetes: &dyn Kubernetes) -> Result<BTreeMap<String, Vec<String>>>;
@@ -88,8 +98,13 @@ pub trait VolumeBackend: Send + Sync {
         Err(unsupported("snapshots"))
     }
 
-    async fn delete_snapshot(&self, _id: &str) -> Result<()> {
+    async fn delete_snapshot(&self, _id: &str, _kubernetes: &dyn Kubernetes) -> Result<()> {
         Err(unsupported("snapshots"))
+    }
+
+    /// All snapshots, or just the one with this ID.
+    async fn snapshots(&self, _id: Option<&str>) -> Result<Vec<VolumeSnapshot>> {
+        Err(unsupported("list of snapshots"))
     }
 
     /// The volumes for which [`Self::repair`] has work now. It is called every few seconds, so it must cost no call
@@ -113,8 +128,15 @@ fn unsupported(feature: &str) -> VolumeError {
 pub struct Features {
     pub capacity: bool,
     pub snapshots: bool,
+    pub lists_snapshots: bool,
     pub clones: bool,
     pub modify: bool,
+    /// A raw block volume may be attached to several Nodes.
+    pub multi_attach: bool,
+    /// A call's CSI secret may name one of several [`Backends`].
+    pub named_clouds: bool,
+    /// [`VolumeBackend::list`] shows what the credentials see, and so needs [`VolumeBackend::confirm_project`].
+    pub lists_the_project: bool,
 }
 
 /// A CSI capacity range, in bytes.
@@ -137,6 +159,16 @@ impl SizeRange {
     pub fn admits(&self, bytes: u64) -> bool {
         self.required <= bytes && self.limit.is_none_or(|limit| bytes <= limit)
     }
+
+    /// The smallest number of whole GiB that it admits, for a cloud whose volumes have at least `least`.
+    pub fn gibibytes(&self, least: u64) -> Result<u64> {
+        let size = self.required.div_ceil(GIB).max(least);
+        if self.admits(size.saturating_mul(GIB)) {
+            return Ok(size);
+        }
+        let cause = format!("the volume would have {size} GiB, which is above the claim's limit");
+        Err(VolumeError::new(Refusal::OutOfRange, cause, "raise or remove the limit"))
+    }
 }
 
 pub struct CreateRequest {
@@ -146,10 +178,32 @@ pub struct CreateRequest {
     pub parameters: VolumeContext,
     /// Those of the VolumeAttributesClass.
     pub mutable_parameters: VolumeContext,
-    /// The ID of the volume or snapshot to copy.
-    pub source_id: Option<String>,
+    pub source: Option<ContentSource>,
+    pub preferred: Vec<VolumeContext>,
+    pub requisite: Vec<VolumeContext>,
+    /// Several Nodes are to attach it at once.
+    pub is_shared: bool,
+}
+
+/// What a new volume is a copy of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ContentSource {
+    Volume(String),
+    Snapshot(String),
+}
+
+impl CreateRequest {
     /// Where it may be made, the preferred places first.
-    pub topologies: Vec<VolumeContext>,
+    pub fn topologies(&self) -> impl Iterator<Item = &VolumeContext> {
+        self.preferred.iter().chain(&self.requisite)
+    }
+}
+
+impl ContentSource {
+    pub fn id(&self) -> &str {
+        let (Self::Volume(id) | Self::Snapshot(id)) = self;
+        id
+    }
 }
 
 pub struct CreatedVolume {
@@ -165,6 +219,8 @@ pub struct PublishRequest<'a> {
     pub node_id: &'a str,
     pub volume_context: &'a VolumeContext,
     pub is_read_only: bool,
+    /// Other Nodes may have it attached too.
+    pub is_shared: bool,
     /// Its PersistentVolume, read just now.
     pub record: Option<&'a VolumeObject>,
 }
@@ -183,9 +239,11 @@ pub struct Capacity {
     pub fault: Option<VolumeError>,
 }
 
-/// A snapshot that is ready to use.
 pub struct VolumeSnapshot {
     pub id: String,
+    pub source_id: String,
+    /// Whether a volume can be made from it yet.
+    pub is_ready: bool,
     pub size: u64,
     pub taken_at: SystemTime,
 }

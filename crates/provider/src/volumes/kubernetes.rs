@@ -24,6 +24,9 @@ pub trait Kubernetes: Send + Sync {
     /// The Node that the scheduler has chosen for the claim of a volume that is being made.
     async fn selected_node(&self, volume_name: &str) -> Result<Option<String>>;
 
+    /// A claim's annotations. One that does not exist has none.
+    async fn claim_annotations(&self, namespace: &str, name: &str) -> Result<VolumeContext>;
+
     /// The PersistentVolumes of this driver. One that cannot be decoded is logged and left out.
     async fn volumes(&self) -> Result<Vec<Arc<VolumeObject>>>;
 
@@ -70,6 +73,12 @@ pub struct VolumeObject {
 }
 
 impl VolumeObject {
+    /// Whether the provisioner made this object. A restored or copied one may say that a disk is unused when it has
+    /// been used since. The original's name ends with its claim's UID, and a restored claim has a new UID.
+    pub fn is_original(&self) -> bool {
+        self.claim_ref.as_ref().is_some_and(|claim| !claim.uid.is_empty() && self.name.ends_with(&claim.uid))
+    }
+
     pub fn bound_claim(&self) -> Option<&ClaimRef> {
         self.claim_ref.as_ref().filter(|_| self.is_bound)
     }

@@ -5,20 +5,30 @@
 
 mod backend;
 mod device;
+mod driver;
 mod error;
+pub mod first_attachment;
 mod kubernetes;
 mod mover;
+mod project;
 
 use std::collections::BTreeMap;
 
 pub use self::backend::{
-    Capacity, CreateRequest, CreatedVolume, Features, PublishRequest, SizeRange, VolumeBackend,
-    VolumeSnapshot, VolumeStatus,
+    Backends, Capacity, ContentSource, CreateRequest, CreatedVolume, Features, PublishRequest, SizeRange,
+    VolumeBackend, VolumeSnapshot, VolumeStatus,
 };
-pub use self::device::{DeviceLocator, DiskLocation, DiskMarks, FormatOptions, NodeTopology};
+pub use self::device::{
+    ConfigDrive, DeviceLocator, DiskLocation, DiskMarks, FormatOptions, LuksLayout, NodeFacts, NodeRules,
+    NodeTopology,
+};
+pub use self::driver::{DriverOptions, DriverParts, DriverProcess, GuestIdentity};
 pub use self::error::{Refusal, Result, VolumeError};
 pub use self::kubernetes::{ClaimRef, Kubernetes, Precondition, VolumeAttachment, VolumeObject};
 pub use self::mover::{Move, VolumeMover};
+pub use self::project::ProjectProof;
+
+pub const GIB: u64 = 1 << 30;
 
 /// Parameters, a volume context, a publish context or a topology's segments.
 pub type VolumeContext = BTreeMap<String, String>;
@@ -33,4 +43,11 @@ pub mod publish_context {
     pub const NEVER_USED: &str = "neverUsed";
     /// The filesystem may be smaller than the disk.
     pub const RESIZE_REQUIRED: &str = "resizeRequired";
+}
+
+/// The parameters by which the provisioner names a new volume's objects, under `--extra-create-metadata`.
+pub mod create_metadata {
+    pub const CLAIM: &str = "csi.storage.k8s.io/pvc/name";
+    pub const NAMESPACE: &str = "csi.storage.k8s.io/pvc/namespace";
+    pub const VOLUME: &str = "csi.storage.k8s.io/pv/name";
 }

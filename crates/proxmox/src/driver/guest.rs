@@ -1,12 +1,15 @@
 //! What the node plugin must know of Proxmox: how a VM's disks are marked, and which labels place its Node.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kubemoor_core::cluster::Node;
 use kubemoor_core::shell_word;
 use kubemoor_provider::volumes::{
-    DeviceLocator, DiskLocation, DiskMarks, FormatOptions, NodeTopology, Result, VolumeContext, VolumeError,
+    DeviceLocator, DiskLocation, DiskMarks, DriverOptions, FormatOptions, GuestIdentity, LuksLayout,
+    NodeFacts, NodeRules, NodeTopology, Result, VolumeContext, VolumeError,
 };
+use kubemoor_support::config::{Place, Sources};
 
 use super::{NodeId, OWN_REGION_KEY, OWN_ZONE_KEY};
 use crate::CSI_DRIVER;
@@ -19,7 +22,20 @@ const BY_WWN: &str = "/dev/disk/by-id/wwn-0x";
 /// `PVC-ID` in hexadecimal, with which every slot's WWN begins.
 const WWN_PREFIX: &str = "5056432d4944";
 
-pub struct GuestDisks(pub NodeId);
+pub struct GuestDisks(NodeId);
+
+impl GuestDisks {
+    pub fn read(
+        _: &DriverOptions,
+        guest: &GuestIdentity,
+        sources: &mut Sources,
+    ) -> Option<Arc<dyn DeviceLocator>> {
+        let id = guest.node_id.as_deref().ok_or("it is not set").and_then(str::parse::<NodeId>);
+        let fix = "set --node-id or NODE_NAME to this Node's name";
+        let id = id.map_err(|problem| sources.error(&Place::named("--node-id"), problem, fix)).ok()?;
+        Some(Arc::new(Self(id.with_serial(&guest.serial))))
+    }
+}
 
 /// Reads a topology label. The standard key wins over the Go driver's own, because the kubelet refuses a plugin whose
 /// topology contradicts the Node's labels.
@@ -32,15 +48,28 @@ impl DeviceLocator for GuestDisks {
         CSI_DRIVER
     }
 
-    fn node_name(&self) -> &str {
-        &self.0.name
+    fn rules(&self) -> NodeRules {
+        NodeRules {
+            stages: true,
+            luks: LuksLayout::Luks2,
+            clears_new_disks: true,
+            multi_attach: false,
+            config_drive: None,
+        }
     }
 
-    fn node_id(&self) -> String {
-        self.0.to_string()
+    fn node_name(&self) -> Option<&str> {
+        Some(&self.0.name)
     }
 
-    fn topology(&self, node: &Node) -> NodeTopology {
+    fn node_id(&self, _: NodeFacts<'_>) -> std::result::Result<String, String> {
+        Ok(self.0.to_string())
+    }
+
+    fn topology(&self, facts: NodeFacts<'_>) -> NodeTopology {
+        let Some(node) = facts.node else {
+            return NodeTopology::Unknown("the CSI plugin needs its Node's region and zone".to_owned());
+        };
         let name = shell_word(&node.name);
         let waiting =
             |key, remedy: &str| format!("the CSI plugin waits for the label {key} on Node {name}; {remedy}");
@@ -67,8 +96,8 @@ impl DeviceLocator for GuestDisks {
         }
     }
 
-    fn volume_limit(&self, node: &Node) -> i64 {
-        node.label(LIMIT)
+    fn volume_limit(&self, facts: NodeFacts<'_>) -> i64 {
+        (facts.node.and_then(|node| node.label(LIMIT)))
             .and_then(|limit| limit.parse().ok())
             .filter(|limit| (0..=30).contains(limit))
             .unwrap_or(24)
@@ -106,9 +135,9 @@ impl DeviceLocator for GuestDisks {
         "check that its VM's SCSI controller is VirtIO SCSI, and that its hot-plug option includes disks"
     }
 
-    fn format_options(&self, volume_context: &VolumeContext) -> FormatOptions {
+    fn format_options(&self, volume_context: &VolumeContext) -> Result<FormatOptions> {
         let Parameters { block_size, inode_size, ssd, .. } = Parameters::of_volume(volume_context);
-        FormatOptions { block_size, inode_size, skips_access_times: ssd }
+        Ok(FormatOptions { block_size, inode_size, skips_access_times: ssd, ..FormatOptions::default() })
     }
 }
 
@@ -123,6 +152,10 @@ mod tests {
         GuestDisks("web-1".parse().unwrap())
     }
 
+    fn of(node: &Node) -> NodeFacts<'_> {
+        NodeFacts { node: Some(node), config_drive: None }
+    }
+
     fn context(pairs: &[(&str, &str)]) -> VolumeContext {
         pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
     }
@@ -135,28 +168,28 @@ mod tests {
     fn a_standard_label_is_never_contradicted() {
         let labelled = node(&[(OWN_REGION_KEY, "r1"), (ZONE_KEY, "group"), (OWN_ZONE_KEY, "pve1")]);
         assert_eq!(
-            guest().topology(&labelled),
+            guest().topology(of(&labelled)),
             NodeTopology::Known(context(&[(REGION_KEY, "r1"), (ZONE_KEY, "group")]))
         );
         let emptied = node(&[(REGION_KEY, ""), (OWN_REGION_KEY, "r1")]);
-        assert!(matches!(guest().topology(&emptied), NodeTopology::Unknown(_)));
+        assert!(matches!(guest().topology(of(&emptied)), NodeTopology::Unknown(_)));
     }
 
     #[test]
     fn a_zone_is_done_without_only_when_nobody_is_about_to_set_it() {
         let mut node = node(&[(REGION_KEY, "r1")]);
-        let NodeTopology::Partial { segments, grace, .. } = guest().topology(&node) else {
+        let NodeTopology::Partial { segments, grace, .. } = guest().topology(of(&node)) else {
             panic!("it is not partial")
         };
         assert_eq!((segments, grace), (context(&[(REGION_KEY, "r1")]), ZONE_GRACE));
         node.taints.push(Taint::no_schedule(UNINITIALIZED_TAINT));
-        assert!(matches!(guest().topology(&node), NodeTopology::Unknown(_)));
+        assert!(matches!(guest().topology(of(&node)), NodeTopology::Unknown(_)));
     }
 
     #[test]
     fn a_limit_out_of_range_is_the_default() {
         let limits =
-            ["0", "30", "31", "-1", "many"].map(|limit| guest().volume_limit(&node(&[(LIMIT, limit)])));
+            ["0", "30", "31", "-1", "many"].map(|limit| guest().volume_limit(of(&node(&[(LIMIT, limit)]))));
         assert_eq!(limits, [0, 30, 24, 24, 24]);
     }
 }

@@ -28,9 +28,13 @@ impl ProxmoxVolumes {
         let mut context = class_context(&request.parameters)?;
         context.extend(attributes_context(&request.mutable_parameters)?);
         let size = Size::new(request.size)?;
-        let source =
-            request.source_id.as_ref().map(|id| self.resolve(id)).transpose()?.map(|(_, handle)| handle);
-        let (region, zones) = self.place(&request.topologies)?;
+        let source = request
+            .source
+            .as_ref()
+            .map(|source| self.resolve(source.id()))
+            .transpose()?
+            .map(|(_, handle)| handle);
+        let (region, zones) = self.place(&Vec::from_iter(request.topologies().cloned()))?;
 
         let parameters = Parameters::of_volume(&context);
         let order = CreateOrder { name: request.name.clone(), size, parameters, zones, source };

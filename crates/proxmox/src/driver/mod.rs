@@ -18,12 +18,13 @@ use kubemoor_core::cloud::Observer;
 use kubemoor_core::{Invalid, label};
 use kubemoor_provider::async_trait;
 use kubemoor_provider::volumes::{
-    Capacity, CreateRequest, CreatedVolume, Features, Kubernetes, PublishRequest, Refusal, Result, SizeRange,
-    VolumeBackend, VolumeContext, VolumeError, VolumeObject, VolumeSnapshot, VolumeStatus,
+    Backends, Capacity, CreateRequest, CreatedVolume, DriverOptions, DriverParts, DriverProcess, Features,
+    Kubernetes, PublishRequest, Refusal, Result, SizeRange, VolumeBackend, VolumeContext, VolumeError,
+    VolumeObject, VolumeSnapshot, VolumeStatus,
 };
-use kubemoor_support::config::{Environment, Loaded, Reloader};
+use kubemoor_support::config::{Environment, Loaded, Reloader, Sources};
 
-pub use self::guest::GuestDisks;
+use self::guest::GuestDisks;
 use self::notes::UnrecordedVolumes;
 use self::snapshots::TakenSnapshot;
 use crate::CSI_DRIVER;
@@ -33,6 +34,27 @@ use crate::volumes::{Handle, Region, Regions, lock, not_found};
 /// The Go driver's own spellings of the topology keys.
 const OWN_REGION_KEY: &str = "topology.proxmox.sinextra.dev/region";
 const OWN_ZONE_KEY: &str = "topology.proxmox.sinextra.dev/node";
+
+pub(crate) const PARTS: DriverParts<Sources> =
+    DriverParts { process: |_| DriverProcess::default(), backends, locator: GuestDisks::read };
+
+/// The backend follows changes to its config by itself, because its memory of volumes must outlive them.
+fn backends(
+    options: &DriverOptions,
+    sources: &mut Sources,
+    observer: &Arc<dyn Observer>,
+) -> Option<Backends> {
+    let path = options.cloud_configs.last().cloned();
+    match ProxmoxVolumes::load(path, sources.environment.clone(), Arc::clone(observer)) {
+        Ok(backend) => Some(Backends::from([(String::new(), Arc::new(backend) as _)])),
+        Err(Invalid(errors)) => {
+            for error in errors {
+                sources.error(&error.place, error.message, error.fix);
+            }
+            None
+        }
+    }
+}
 
 pub struct ProxmoxVolumes {
     /// The config reloader, and the regions from the latest valid config.
@@ -117,7 +139,7 @@ impl VolumeBackend for ProxmoxVolumes {
     }
 
     fn features(&self) -> Features {
-        Features { capacity: true, snapshots: true, clones: true, modify: true }
+        Features { capacity: true, snapshots: true, clones: true, modify: true, ..Features::default() }
     }
 
     fn check_id(&self, id: &str) -> Result<Option<String>> {
@@ -191,7 +213,7 @@ impl VolumeBackend for ProxmoxVolumes {
         self.take_snapshot(name, source_id, parameters).await
     }
 
-    async fn delete_snapshot(&self, id: &str) -> Result<()> {
+    async fn delete_snapshot(&self, id: &str, _: &dyn Kubernetes) -> Result<()> {
         self.remove_snapshot(id).await
     }
 

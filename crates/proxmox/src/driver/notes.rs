@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use kubemoor_provider::async_trait;
+pub(super) use kubemoor_provider::volumes::first_attachment::ORIGIN;
 use kubemoor_provider::volumes::{Kubernetes, Precondition, Result, VolumeContext, VolumeObject};
 use serde_json::json;
 
@@ -14,8 +15,6 @@ use crate::volumes::{AttachmentRecord, AttachmentRecords, AttachmentStore, Handl
 const ATTRIBUTES: &str = "kubemoor.dev/volume-attributes";
 /// A JSON array of the VMs that may have the disk.
 const ATTACHMENTS: &str = "kubemoor.dev/attachments";
-/// The key of the volume context that says what a disk held when this driver made it.
-pub(super) const ORIGIN: &str = "kubemoor.dev/origin";
 const ORIGINS: [(Origin, &str); 3] =
     [(Origin::Zeros, "zeros"), (Origin::Leftovers, "leftovers"), (Origin::Copy, "copy")];
 
@@ -44,12 +43,8 @@ impl Notes {
     }
 }
 
-/// The volume's origin, but only from the PersistentVolume that the provisioner created. A restored or copied one may
-/// claim that a disk is unused when it has been used since. The original's name ends with its claim's UID, and a
-/// restored claim has a new UID.
 fn origin_of(record: &VolumeObject) -> Option<Origin> {
-    record.claim_ref.as_ref().filter(|claim| !claim.uid.is_empty() && record.name.ends_with(&claim.uid))?;
-    let name = record.volume_context.get(ORIGIN)?;
+    let name = record.volume_context.get(ORIGIN).filter(|_| record.is_original())?;
     ORIGINS.iter().find(|(_, known)| known == name).map(|(origin, _)| *origin)
 }
 

@@ -35,9 +35,13 @@ impl ProxmoxVolumes {
         let taken = TakenSnapshot { source: source.clone(), handle: copy.handle.clone(), at };
         lock(&self.snapshots).insert(name.to_owned(), taken);
         match copy.progress {
-            CopyProgress::Done(disk) => {
-                Ok(VolumeSnapshot { id: copy.handle.to_string(), size: disk.size, taken_at: at })
-            }
+            CopyProgress::Done(disk) => Ok(VolumeSnapshot {
+                id: copy.handle.to_string(),
+                source_id: source_id.to_owned(),
+                is_ready: true,
+                size: disk.size,
+                taken_at: at,
+            }),
             CopyProgress::Running => Err(VolumeError::busy(format!("{source} is being copied"))),
         }
     }

@@ -8,11 +8,11 @@ use kubemoor_core::{Code, abridged};
 use tokio::time::Instant;
 
 use super::layout::{Storage, StorageLayout};
-use super::shared_read::SharedRead;
 use super::vm_configs::{host_down, lock};
 use super::{CachedVm, Handle, Refusal, Region, Result, VolumeError};
 use crate::api::MAKE_ROOM;
 use crate::api::StorageContent;
+use kubemoor_support::SharedRead;
 
 /// A disk that exists.
 #[derive(Clone, Debug, PartialEq, Eq)]

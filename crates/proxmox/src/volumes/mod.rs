@@ -30,7 +30,6 @@ mod placement;
 mod published;
 mod region;
 mod replication;
-mod shared_read;
 mod sight;
 mod size;
 mod slots;

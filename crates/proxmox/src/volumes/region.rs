@@ -13,7 +13,6 @@ use tokio::time::Instant;
 
 use super::copy::Copying;
 use super::disks::DiskLists;
-use super::shared_read::SharedRead;
 use super::sight::NodeVms;
 use super::slots::SlotHistory;
 use super::vm_configs::{VmConfigCache, lock};
@@ -23,6 +22,7 @@ use crate::account::{ClusterAccount, holders_of};
 use crate::api::{ProxmoxApi, Task, TaskState};
 use crate::config::{ClusterConfig, FeatureConfig, ProxmoxConfig, ProxmoxLogin};
 use crate::storage::ClusterStorages;
+use kubemoor_support::SharedRead;
 
 /// The VMID in the names of new disks, unless the config has another.
 pub const DEFAULT_OWNER: u32 = 9999;

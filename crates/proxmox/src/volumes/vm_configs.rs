@@ -12,9 +12,9 @@ use kubemoor_core::cloud::{CloudError, ErrorKind, Power};
 use tokio::time::Instant;
 
 use super::layout::StorageLayout;
-use super::shared_read::SharedRead;
 use super::{Hardware, Result, Slot, VolumeError};
 use crate::api::{ProxmoxApi, VmAddress, read_each};
+use kubemoor_support::SharedRead;
 
 /// How long a cached config is used where a stale one does no harm, such as to find a Node's VM before reading it
 /// again.

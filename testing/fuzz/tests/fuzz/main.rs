@@ -15,9 +15,11 @@ mod scene;
 mod values;
 mod volumes;
 
-// The binary has no library, so these two are compiled once more.
+// The binary has no library, so these are compiled once more.
 #[path = "../../../../crates/kubemoor/src/cli/compat.rs"]
 mod compat;
+#[path = "../../../../crates/kubemoor/src/cli/csi_compat.rs"]
+mod csi_compat;
 #[path = "../../../../crates/kubemoor/src/import/mod.rs"]
 mod import;
 

@@ -137,7 +137,7 @@ fn mount_options() {
                 access_type: Some(AccessType::Mount(mount)),
                 access_mode: Some(AccessMode { mode: access_mode::Mode::SingleNodeWriter.into() }),
             };
-            let read = Capability::read(Some(&capability)).map_err(|error| error.to_string());
+            let read = Capability::read(Some(&capability), false).map_err(|error| error.to_string());
             assert!(!format!("{read:?}").contains(SECRET));
             let VolumeAccess::Mount { flags, .. } = read?.access else { panic!("it is no mount") };
             // SELinux takes its own out, and the filesystem splits the rest at each comma.

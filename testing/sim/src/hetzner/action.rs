@@ -47,6 +47,8 @@ pub enum Resource {
     Certificate(u64),
     /// A server.
     Server(u64),
+    /// A volume.
+    Volume(u64),
 }
 
 /// Why an action or an issuance failed.

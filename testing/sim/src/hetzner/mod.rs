@@ -13,6 +13,7 @@ mod rate_limit;
 mod robot;
 mod server;
 mod target;
+mod volume;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -28,6 +29,7 @@ pub use rate_limit::RateLimit;
 pub use robot::{CallLimit, Robot, RobotServer};
 pub use server::{PrivateNet, Server};
 pub use target::{Target, TargetKind};
+pub use volume::Volume;
 
 use crate::{Endpoint, Options, Sim, ids};
 
@@ -57,7 +59,7 @@ pub struct Hetzner {
     pub load_balancer_quota: usize,
     /// Whether deleting a load balancer answers with an action, as by default, or with 204.
     pub delete_returns_action: bool,
-    /// Locations in which creating a load balancer gives `resource_unavailable`.
+    /// Locations in which creating a load balancer gives `resource_unavailable`, and a volume `no_space_left_in_location`.
     pub sold_out_locations: BTreeSet<String>,
     /// Whether every write gives `maintenance`.
     pub in_maintenance: bool,

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Actions, Certificate, LoadBalancer, Network, RateLimit, Server, TargetKind, new_id};
-use crate::ids;
+use super::{Actions, Certificate, LoadBalancer, Network, RateLimit, Server, TargetKind, Volume, new_id};
+use crate::{Backing, ids};
 
 /// A project. A token sees its own project and no other.
 #[derive(Clone, Debug)]
@@ -29,6 +29,14 @@ pub struct Project {
     pub certificates: BTreeMap<u64, Certificate>,
     /// Its zones in Hetzner DNS, such as `example.com`. Managed certificates must lie in them.
     pub dns_zones: BTreeSet<String>,
+    /// Its volumes by ID.
+    pub volumes: BTreeMap<u64, Volume>,
+    /// How many GiB its volumes may have together; 1024.
+    pub volume_quota: u64,
+    /// Whether a volume shows its server from the start of the attach, and not from its end.
+    pub shows_attach_early: bool,
+    /// Its volumes' data.
+    pub backing: Backing,
     /// Its actions.
     pub actions: Actions,
     /// The budget that all its tokens share.
@@ -62,6 +70,10 @@ impl Project {
             new_target_health: "healthy".into(),
             certificates: BTreeMap::new(),
             dns_zones: BTreeSet::new(),
+            volumes: BTreeMap::new(),
+            volume_quota: 1024,
+            shows_attach_early: false,
+            backing: Backing::default(),
             actions: Actions::default(),
             rate_limit: RateLimit::default(),
             action_rate_limit: RateLimit::new(7200, Duration::from_millis(500)),
@@ -87,6 +99,18 @@ impl Project {
         id
     }
 
+    /// Adds a volume, unchecked, and returns its new ID.
+    pub fn add_volume(&mut self, volume: Volume) -> u64 {
+        let id = new_id();
+        self.volumes.insert(id, volume);
+        id
+    }
+
+    /// The IDs of the volumes that a server has.
+    pub fn volumes_of(&self, server: u64) -> Vec<u64> {
+        self.volumes.iter().filter(|(_, volume)| volume.server == Some(server)).map(|(id, _)| *id).collect()
+    }
+
     /// Moves a server into the placement group `name`, which is made if need be.
     pub fn place(&mut self, server_id: u64, name: &str) {
         for group in self.placement_groups.values_mut() {
@@ -99,6 +123,9 @@ impl Project {
     /// Does what Hetzner would have done since the last call.
     pub(super) fn catch_up(&mut self) {
         self.finish_due_actions();
+        for volume in self.volumes.values_mut() {
+            volume.server.take_if(|server| !self.servers.contains_key(server));
+        }
         for balancer in self.load_balancers.values_mut() {
             balancer.targets.retain(|target| match target.kind {
                 TargetKind::Server(id) => self.servers.contains_key(&id),

@@ -42,6 +42,7 @@ pub(super) struct Origins {
     pub neutron: String,
     pub octavia: String,
     pub barbican: String,
+    pub cinder: String,
 }
 
 /// The versions of its API that Keystone serves.

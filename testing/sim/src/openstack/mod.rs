@@ -1,8 +1,11 @@
-//! OpenStack: Keystone, Nova, Neutron, Octavia and Barbican.
+//! OpenStack: Keystone, Nova, Neutron, Octavia, Barbican and Cinder.
 
 mod balancer;
 mod barbican;
+mod block_storage;
 mod cidr;
+mod cinder;
+mod fault;
 mod identity;
 mod input;
 mod keystone;
@@ -18,12 +21,14 @@ mod security_group;
 mod server;
 mod settings;
 mod subnet;
+mod volume_work;
 
 use std::collections::BTreeMap;
 use std::io;
 
 pub use balancer::{Listener, LoadBalancer, Member, Meta, Monitor, Pool, Vip};
 pub use barbican::KeyManager;
+pub use block_storage::{Attachment, BlockStorage, Volume, VolumeCopy};
 pub use identity::{ApplicationCredential, Identity, IdentityVersions, Project, Trust, User};
 pub use network::{AddressPair, Network, Port, Ports, Subport, Trunk};
 pub use region::{Interface, Region};
@@ -149,8 +154,9 @@ impl OpenStackSim {
         let neutron = sim.serve(neutron::Api, "")?.url().into();
         let octavia = sim.serve(octavia::Api, "")?.url().into();
         let barbican = sim.serve(barbican::Api, "")?.url().into();
+        let cinder = sim.serve(cinder::Api, "")?.url().into();
         sim.edit(|cloud| {
-            cloud.identity.origins = identity::Origins { keystone, nova, neutron, octavia, barbican }
+            cloud.identity.origins = identity::Origins { keystone, nova, neutron, octavia, barbican, cinder }
         });
         Ok(sim)
     }
@@ -178,6 +184,11 @@ impl OpenStackSim {
     /// Barbican, for all regions.
     pub fn barbican(&self) -> &Endpoint {
         &self.endpoints()[4]
+    }
+
+    /// Cinder, for all regions.
+    pub fn cinder(&self) -> &Endpoint {
+        &self.endpoints()[5]
     }
 
     /// Stores a certificate container in [`REGION`], and returns the URL by which a listener names it.

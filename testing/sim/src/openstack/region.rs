@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Flavor, FloatingIp, KeyManager, LoadBalancer, Network, NeutronSettings, OctaviaSettings, Port, Ports,
-    Router, Rule, SecurityGroup, Server, Subnet, Subport, Trunk,
+    BlockStorage, Flavor, FloatingIp, KeyManager, LoadBalancer, Network, NeutronSettings, OctaviaSettings,
+    Port, Ports, Router, Rule, SecurityGroup, Server, Subnet, Subport, Trunk,
 };
 use crate::ids;
 
@@ -62,6 +62,8 @@ pub struct Region {
     pub rules: BTreeMap<String, Rule>,
     /// Load balancers by ID.
     pub balancers: BTreeMap<String, LoadBalancer>,
+    /// What Cinder holds, and Nova's record of each volume.
+    pub block_storage: BlockStorage,
     /// What Barbican holds.
     pub key_manager: KeyManager,
     /// Neutron's extensions, policy and limits.
@@ -106,6 +108,7 @@ impl Region {
             security_groups: BTreeMap::new(),
             rules: BTreeMap::new(),
             balancers: BTreeMap::new(),
+            block_storage: BlockStorage::default(),
             key_manager: KeyManager::default(),
             neutron: NeutronSettings::default(),
             octavia: OctaviaSettings::default(),
@@ -141,6 +144,7 @@ impl Region {
     /// Deletes a server and its ports.
     pub fn remove_server(&mut self, id: &str) -> Option<Server> {
         self.unplug(id);
+        self.block_storage.free_volumes_of(id);
         self.servers.remove(id)
     }
 

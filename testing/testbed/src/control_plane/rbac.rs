@@ -90,3 +90,17 @@ pub fn proxmox_csi_controller() -> Vec<PolicyRule> {
         rule(LEASES_GROUP, "leases", &["get", "list", "watch", "create", "update", "delete"]),
     ]
 }
+
+/// What the charts of Hetzner's and Cinder's Go drivers both grant their controllers, for the sidecars' sake.
+pub fn csi_sidecars() -> Vec<PolicyRule> {
+    const STORAGE: &str = "storage.k8s.io";
+    vec![
+        rule("", "persistentvolumes", &["get", "list", "watch", "create", "patch", "delete"]),
+        rule("", "persistentvolumeclaims", &["get", "list", "watch", "update"]),
+        rule("", "events", &["list", "watch", "create", "update", "patch"]),
+        rule("", "nodes", READ),
+        rule(STORAGE, "storageclasses", READ),
+        rule(STORAGE, "csinodes", READ),
+        rule(STORAGE, "volumeattachments", &["get", "list", "watch", "patch"]),
+    ]
+}

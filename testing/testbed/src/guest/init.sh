@@ -24,7 +24,9 @@ for port in $(echo "$REACH" | tr , ' '); do
 done
 
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run DM_DISABLE_UDEV=1
-/busybox nc -ll -p 23 -e /busybox chroot /host /bin/sh &
-echo "The guest is up"
-# As the first process, this one also reaps orphans.
-wait
+# A container runtime cannot work under chroot, so this machine's root becomes the real one.
+cp /busybox /host/run/busybox
+cd /host
+mount -o move . /
+# As the first process, that shell also reaps orphans.
+exec /busybox chroot . /run/busybox sh -c '/run/busybox nc -ll -p 23 -e /bin/sh & echo "The guest is up"; wait'

@@ -11,11 +11,11 @@ use crate::tools::Cache;
 use crate::{ScratchDir, host};
 
 /// A change to what the entry holds needs a new name.
-const ENTRY: &str = "debian-1";
+const ENTRY: &str = "debian-2";
 /// Debian's smaller cloud kernel lacks 9p.
 const KERNEL: &str = "linux-image-amd64";
 const MODULES: &str = "virtio_pci virtio_net 9pnet_virtio 9p crc32c_generic crct10dif_generic crc64_rocksoft_generic \
-                       virtio_scsi sd_mod ecb xts algif_skcipher dm-crypt ext4 xfs";
+                       virtio_scsi virtio_blk sd_mod ecb xts algif_skcipher dm-crypt ext4 xfs btrfs isofs loop";
 const TIMEOUT: Duration = Duration::from_secs(1800);
 
 fn cache() -> Result<Cache> {

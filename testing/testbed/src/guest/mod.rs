@@ -31,6 +31,7 @@ const OWN_MONITOR: &str = "own-qmp.sock";
 #[must_use]
 pub struct GuestBuilder {
     smbios: String,
+    has_kubelet: bool,
     reached: Vec<u16>,
     exposed: Vec<u16>,
 }
@@ -39,6 +40,12 @@ impl GuestBuilder {
     /// Sets a field of the SMBIOS system table, such as `uuid` or `serial`.
     pub fn smbios(mut self, field: &str, value: &str) -> Self {
         self.smbios += &format!(",{field}={}", value.replace(',', ",,"));
+        self
+    }
+
+    /// Gives it the memory that [`KubeletBuilder::start_in`](crate::KubeletBuilder::start_in) needs.
+    pub fn for_kubelet(mut self) -> Self {
+        self.has_kubelet = true;
         self
     }
 
@@ -80,7 +87,8 @@ impl GuestBuilder {
         // Never KVM, so that a test takes the same course on every machine.
         let process = Program::new(QEMU)
             .name("the guest")
-            .args(["-accel", "tcg", "-cpu", "Nehalem", "-m", "512", "-nodefaults", "-no-reboot"])
+            .args(["-accel", "tcg", "-cpu", "Nehalem", "-nodefaults", "-no-reboot"])
+            .args(["-m", if self.has_kubelet { "1536" } else { "512" }])
             .args(["-display", "none", "-serial", "stdio", "-nic", &network])
             .args(["-device", "virtio-scsi-pci,id=scsihw0", "-smbios", &format!("type=1{}", self.smbios)])
             .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
@@ -123,6 +131,9 @@ impl Guest {
         ("cryptsetup", "cryptsetup-bin"),
         ("mkfs.ext4", "e2fsprogs"),
         ("mkfs.xfs", "xfsprogs"),
+        ("mkfs.btrfs", "btrfs-progs"),
+        ("genisoimage", "genisoimage"),
+        ("socat", "socat"),
     ];
 
     /// Unpacks the kernel into the cache, if it is not there. Needs root, for `apt-get update`.

@@ -11,11 +11,15 @@ use kube::Api;
 
 use crate::fixtures::IMAGE;
 use crate::tools::{self, Tool};
-use crate::{ControlPlane, Process, Program, ScratchDir, host};
+use crate::{ControlPlane, Guest, Process, Program, ScratchDir, host};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
+const GUEST_START_TIMEOUT: Duration = Duration::from_secs(600);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_POLL: Duration = Duration::from_millis(10);
+
+/// Put before a command in a guest, it runs that in the namespaces of the guest's kubelet.
+pub const IN_GUEST_KUBELET: &str = "nsenter --mount=/proc/$(cat /run/kubelet.pid)/ns/mnt --pid=/proc/$(cat /run/kubelet.pid)/ns/pid_for_children";
 
 /// The options of a [`Kubelet`].
 #[derive(Clone, Debug)]
@@ -61,17 +65,13 @@ impl KubeletBuilder {
         self
     }
 
-    /// Starts the kubelet, and waits until it has registered its Node.
-    pub async fn start(self, cluster: &ControlPlane) -> Result<Kubelet> {
-        ensure!(
-            host::is_root() && host::is_loopback_only(),
-            "a kubelet needs root and a network with only loopback: use `cargo xtask test --all`"
-        );
+    /// Writes the scripts and the configuration. `home` is where they will be, if not in the result.
+    fn prepare(&self, home: Option<&str>) -> Result<ScratchDir> {
         let dir = ScratchDir::new()?;
         dir.write("node.sh", include_str!("node.sh"))?;
         dir.write("cni-plugin.sh", include_str!("cni-plugin.sh"))?;
-        let filled =
-            |text: &str| text.replace("@IMAGE@", IMAGE).replace("@DIR@", &dir.path().to_string_lossy());
+        let home = home.map_or_else(|| dir.path().to_string_lossy(), Into::into);
+        let filled = |text: &str| text.replace("@IMAGE@", IMAGE).replace("@DIR@", &home);
         dir.write("kubelet.yaml", filled(include_str!("kubelet.yaml")))?;
         dir.write("containerd.toml", filled(include_str!("containerd.toml")))?;
         for name in ["cni", "images"] {
@@ -83,6 +83,40 @@ impl KubeletBuilder {
         if self.has_network {
             install_network(&dir)?;
         }
+        Ok(dir)
+    }
+
+    /// Starts the kubelet in a guest that reaches the API server, and waits until it has registered its Node. It ends
+    /// with the guest, and logs to its console. [`IN_GUEST_KUBELET`] runs a command among its mounts.
+    pub async fn start_in(self, guest: &Guest, cluster: &ControlPlane) -> Result<()> {
+        const HOME: &str = "/mnt/node";
+        let dir = self.prepare(Some(HOME))?;
+        let script = format!(
+            "mount -t cgroup2 cgroup2 /sys/fs/cgroup; mkdir /dev/pts; mount -t devpts devpts /dev/pts
+             mount -t tmpfs tmpfs /mnt; cp -a '{}' {HOME}; cd {HOME}
+             export KUBELET='{}' IMAGE={IMAGE} ARCHITECTURE=amd64 NODE_NAME='{}'
+             setsid unshare --pid --fork --mount-proc --uts sh node.sh --cloud-provider=external --kubeconfig='{}' {} \
+                 >/dev/console 2>&1 &
+             echo $! >/run/kubelet.pid",
+            dir.path().display(),
+            std::path::absolute(tools::locate(Tool::Kubelet)?)?.display(),
+            self.node_name,
+            cluster.kubeconfig().display(),
+            self.flags.join(" "),
+        );
+        guest.sh(&script).await?;
+        let nodes = Api::<Node>::all(cluster.client());
+        let registered = async || Ok(nodes.get(&self.node_name).await.map(drop)?);
+        crate::wait_for("the guest's kubelet to register", GUEST_START_TIMEOUT, registered).await
+    }
+
+    /// Starts the kubelet, and waits until it has registered its Node.
+    pub async fn start(self, cluster: &ControlPlane) -> Result<Kubelet> {
+        ensure!(
+            host::is_root() && host::is_loopback_only(),
+            "a kubelet needs root and a network with only loopback: use `cargo xtask test --all`"
+        );
+        let dir = self.prepare(None)?;
 
         // The network stays the test's, where the API server is. However unshare ends, the script gets
         // SIGTERM and cleans up; its own session spares it the SIGKILL sent to unshare's group.

@@ -1,4 +1,4 @@
-//! Any call to Neutron or Octavia, as a project's user.
+//! Any call to Neutron, Octavia or Cinder, as a project's user.
 
 use anyhow::{Context, Result};
 use reqwest::Method;
@@ -19,6 +19,11 @@ impl Project {
         Calls { session: &self.session, base: format!("{}/v2.0", self.cloud.endpoints.neutron) }
     }
 
+    /// Cinder, below `/v3`, at microversion 3.27.
+    pub fn cinder(&self) -> Calls<'_> {
+        Calls { session: &self.session, base: self.cloud.endpoints.cinder.clone() }
+    }
+
     /// Octavia, below `/v2/lbaas`.
     pub fn octavia(&self) -> Calls<'_> {
         Calls { session: &self.session, base: format!("{}/v2/lbaas", self.cloud.endpoints.octavia) }
@@ -34,6 +39,11 @@ impl Calls<'_> {
             .as_array()
             .cloned()
             .with_context(|| format!("no {collection} in {page}"))
+    }
+
+    /// One object, or a page.
+    pub async fn get(&self, path: &str) -> Result<Value> {
+        self.send(Method::GET, path, None).await
     }
 
     /// Creates an object, and returns the answer.

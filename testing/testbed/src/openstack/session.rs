@@ -17,12 +17,15 @@ pub(super) struct Endpoints {
     pub(super) nova: String,
     pub(super) neutron: String,
     pub(super) octavia: String,
+    pub(super) cinder: String,
 }
 
 /// A user, logged in to the project of the same name.
 pub(super) struct Session {
     http: Client,
     pub(super) token: String,
+    /// Where Cinder's microversion is to be sent.
+    cinder: String,
 }
 
 impl Session {
@@ -42,7 +45,11 @@ impl Session {
         let response = http.post(format!("{}/auth/tokens", endpoints.keystone)).json(&login).send().await?;
         let token = response.headers().get("X-Subject-Token").cloned();
         decode(response).await?;
-        Ok(Self { http, token: token.context("Keystone sent no token")?.to_str()?.to_owned() })
+        Ok(Self {
+            http,
+            cinder: endpoints.cinder.clone(),
+            token: token.context("Keystone sent no token")?.to_str()?.to_owned(),
+        })
     }
 
     /// The object at `url`, or `None` if there is none.
@@ -75,7 +82,12 @@ impl Session {
 
     fn request(&self, method: Method, url: &str) -> RequestBuilder {
         let request = self.http.request(method, url).header("X-Auth-Token", &self.token);
-        request.header("X-OpenStack-Nova-API-Version", NOVA_MICROVERSION)
+        let mut versions = reqwest::header::HeaderMap::new();
+        if url.starts_with(&self.cinder) {
+            versions
+                .insert("OpenStack-API-Version", reqwest::header::HeaderValue::from_static("volume 3.27"));
+        }
+        request.header("X-OpenStack-Nova-API-Version", NOVA_MICROVERSION).headers(versions)
     }
 }
 

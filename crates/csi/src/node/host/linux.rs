@@ -10,7 +10,7 @@ use rustix::mount::{self, MountFlags, UnmountFlags};
 
 use super::{FilesystemUsage, Host, HostProgram, PathEntry, Pin, ProgramOutput, mountinfo, sysfs};
 use crate::node::options::MountOptions;
-use crate::node::survey::{Device, NodeDevices, ScsiDisk};
+use crate::node::survey::{Device, GuestDisk, NodeDevices};
 
 const CHUNK: u64 = 64 << 10;
 
@@ -20,7 +20,14 @@ pub struct Linux;
 impl Host for Linux {
     fn survey(&self) -> io::Result<NodeDevices> {
         let (disks, mappings) = sysfs::devices()?;
-        Ok(NodeDevices { disks, mappings, mounts: mountinfo::parse(&fs::read("/proc/self/mountinfo")?) })
+        let mut mounts = mountinfo::parse(&fs::read("/proc/self/mountinfo")?);
+        // Btrfs shows a device number of its own making.
+        for mount in mounts.iter_mut().filter(|mount| mount.kind == "btrfs") {
+            if let Ok(source) = fs::metadata(&mount.source) {
+                mount.device = Device(major(source.rdev()), minor(source.rdev()));
+            }
+        }
+        Ok(NodeDevices { disks, mappings, mounts })
     }
 
     fn boot_id(&self) -> io::Result<String> {
@@ -31,15 +38,15 @@ impl Host for Linux {
         sysfs::scan()
     }
 
-    fn refresh(&self, disk: &ScsiDisk) -> io::Result<()> {
+    fn refresh(&self, disk: &GuestDisk) -> io::Result<()> {
         sysfs::refresh(disk)
     }
 
-    fn pin(&self, disk: &ScsiDisk) -> io::Result<Pin> {
+    fn pin(&self, disk: &GuestDisk) -> io::Result<Pin> {
         Ok(Box::new(File::open(disk.path())?))
     }
 
-    fn is_zero(&self, disk: &ScsiDisk, ranges: &[Range<u64>]) -> io::Result<bool> {
+    fn is_zero(&self, disk: &GuestDisk, ranges: &[Range<u64>]) -> io::Result<bool> {
         let file = File::open(disk.path())?;
         // Drop the page cache first. Writes through a LUKS mapping bypass it, so it may show zeros where there is now
         // data.
@@ -54,7 +61,7 @@ impl Host for Linux {
         Ok(true)
     }
 
-    fn zero(&self, disk: &ScsiDisk, ranges: &[Range<u64>]) -> io::Result<()> {
+    fn zero(&self, disk: &GuestDisk, ranges: &[Range<u64>]) -> io::Result<()> {
         let (file, zeros) = (open_alone(disk)?, vec![0; CHUNK as usize]);
         chunks(ranges).try_for_each(|(offset, length)| file.write_all_at(&zeros[..length], offset))?;
         file.sync_all()
@@ -116,6 +123,10 @@ impl Host for Linux {
         })
     }
 
+    fn read_text(&self, path: &Path, most: u64) -> io::Result<String> {
+        io::read_to_string(io::Read::take(File::open(path)?, most))
+    }
+
     fn create_directory(&self, path: &Path) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o750).create(path)
     }
@@ -136,7 +147,7 @@ impl Host for Linux {
 }
 
 /// On a block device, `O_EXCL` fails while it is mounted or mapped, in any namespace.
-fn open_alone(disk: &ScsiDisk) -> io::Result<File> {
+fn open_alone(disk: &GuestDisk) -> io::Result<File> {
     OpenOptions::new().write(true).custom_flags(OFlags::EXCL.bits().cast_signed()).open(disk.path())
 }
 

@@ -13,7 +13,7 @@ pub use self::linux::Linux;
 pub use self::mountinfo::parse as parse_mountinfo;
 pub use self::program::{HostProgram, ProgramOutput};
 use super::options::MountOptions;
-use super::survey::{Device, NodeDevices, ScsiDisk};
+use super::survey::{Device, GuestDisk, NodeDevices};
 
 /// What is at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,13 +41,13 @@ pub trait Host: Send + Sync {
     /// Looks for disks whose arrival the kernel missed.
     fn scan(&self) -> io::Result<()>;
     /// Sets the disk running, and has the kernel read its size and identity again.
-    fn refresh(&self, disk: &ScsiDisk) -> io::Result<()>;
+    fn refresh(&self, disk: &GuestDisk) -> io::Result<()>;
     /// Holds the disk open. While the result lives, the kernel gives its name to no other disk, even if it is
     /// unplugged.
-    fn pin(&self, disk: &ScsiDisk) -> io::Result<Pin>;
-    fn is_zero(&self, disk: &ScsiDisk, ranges: &[Range<u64>]) -> io::Result<bool>;
+    fn pin(&self, disk: &GuestDisk) -> io::Result<Pin>;
+    fn is_zero(&self, disk: &GuestDisk, ranges: &[Range<u64>]) -> io::Result<bool>;
     /// Fails if the disk is in use.
-    fn zero(&self, disk: &ScsiDisk, ranges: &[Range<u64>]) -> io::Result<()>;
+    fn zero(&self, disk: &GuestDisk, ranges: &[Range<u64>]) -> io::Result<()>;
     /// Fails only if the program could not start, or did not end by itself in time.
     fn run(&self, program: &HostProgram<'_>) -> io::Result<ProgramOutput>;
 
@@ -63,6 +63,8 @@ pub trait Host: Send + Sync {
     /// Resolves symlinks so that the path matches the mount table. A symlink in its last component is not followed.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     fn entry(&self, path: &Path) -> io::Result<PathEntry>;
+    /// Reads no more than `most` bytes.
+    fn read_text(&self, path: &Path, most: u64) -> io::Result<String>;
     fn create_directory(&self, path: &Path) -> io::Result<()>;
     fn create_file(&self, path: &Path) -> io::Result<()>;
     /// An empty file that outlasts a crash.

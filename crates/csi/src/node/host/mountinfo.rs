@@ -13,7 +13,7 @@ pub fn parse(table: &[u8]) -> Vec<MountEntry> {
 fn parse_line(line: &[u8]) -> Option<MountEntry> {
     let fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
     let [_, _, device, root, point, flags, ref rest @ ..] = fields[..] else { return None };
-    let [_, kind, _, options, ..] = rest[rest.iter().position(|field| *field == b"-")?..] else {
+    let [_, kind, source, options, ..] = rest[rest.iter().position(|field| *field == b"-")?..] else {
         return None;
     };
     Some(MountEntry {
@@ -22,6 +22,7 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
         point: unescape(point),
         flags: String::from_utf8_lossy(flags).into_owned(),
         kind: String::from_utf8_lossy(kind).into_owned(),
+        source: unescape(source),
         is_filesystem_read_only: options.starts_with(b"ro"),
     })
 }

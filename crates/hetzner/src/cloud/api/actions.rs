@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
-use kubemoor_support::http::{Method, StatusCode};
+use kubemoor_support::http::{Answer, Method, StatusCode};
 use serde::Deserialize;
 use tokio::sync::{Mutex, watch};
 
@@ -50,17 +50,27 @@ impl Pace {
 }
 
 #[derive(Clone, Deserialize)]
-struct HcloudAction {
+pub(crate) struct HcloudAction {
     id: u64,
     status: String,
+    #[serde(default)]
+    pub command: String,
     error: Option<HcloudError>,
 }
 
 impl HcloudAction {
+    pub fn is_running(&self) -> bool {
+        self.status == "running"
+    }
+
+    /// Why it has failed, if it has.
+    pub fn failure(&self) -> Option<HcloudError> {
+        self.error.clone().or_else(|| (self.status == "error").then(HcloudError::unexplained))
+    }
+
     /// The result of an action that has finished.
     fn outcome(self) -> Result<(), WriteError> {
-        let Self { id, status, error } = self;
-        let error = error.or_else(|| (status == "error").then(HcloudError::unexplained));
+        let (id, error) = (self.id, self.failure());
         error.map_or(Ok(()), |error| Err(error.refusal(format!("action {id} ended with {}", error.text()))))
     }
 }
@@ -91,9 +101,7 @@ impl HcloudApi {
         struct Started {
             action: Option<HcloudAction>,
         }
-        let (operation, method, path) = request.route();
-        let json = (method != Method::DELETE).then_some(request);
-        let answer = self.call(operation, method, &Vec::from_iter(path.split('/')), &[], json).await?;
+        let answer = self.send(request).await?;
         let action = match answer.status {
             StatusCode::NO_CONTENT => None,
             StatusCode::OK | StatusCode::CREATED => answer.json::<Started>()?.action,
@@ -102,12 +110,21 @@ impl HcloudApi {
         // Issuing a certificate takes minutes, and a later read of it shows the result.
         let is_awaited = !matches!(request, HcloudRequest::CreateCertificate(_));
         let Some(action) = action.filter(|_| is_awaited) else { return Ok(()) };
-        let ended = if action.status == "running" { self.end_of(action.id).await? } else { action };
-        ended.outcome()
+        self.end_of(action).await?.outcome()
     }
 
-    async fn end_of(&self, id: u64) -> Result<HcloudAction, CloudError> {
-        let awaited = &self.actions.awaited;
+    pub(super) async fn send(&self, request: &HcloudRequest) -> Result<Answer, CloudError> {
+        let (operation, method, path) = request.route();
+        let json = (method != Method::DELETE).then_some(request);
+        self.call(operation, method, &Vec::from_iter(path.split('/')), &[], json).await
+    }
+
+    /// Waits until the action has ended, well or not.
+    pub async fn end_of(&self, action: HcloudAction) -> Result<HcloudAction, CloudError> {
+        if !action.is_running() {
+            return Ok(action);
+        }
+        let (id, awaited) = (action.id, &self.actions.awaited);
         awaited.send_modify(|awaited| _ = awaited.insert(id, None));
         let mut updates = awaited.subscribe();
         let ended =
@@ -152,7 +169,7 @@ impl HcloudApi {
         for ids in ids.chunks(IDS_PER_POLL) {
             let query: Vec<_> = ids.iter().map(|id| ("id", id.as_str())).collect();
             let Many { actions } = body(&self.get("list_actions", &["actions"], &query).await?)?;
-            ended.extend(actions.into_iter().filter(|action| action.status != "running"));
+            ended.extend(actions.into_iter().filter(|action| !action.is_running()));
         }
         let has_any_ended = !ended.is_empty();
         awaited.send_modify(|awaited| {
@@ -180,7 +197,9 @@ mod tests {
 
     #[test]
     fn an_action_that_fails_without_a_cause_has_still_failed() {
-        let outcome = |status: &str| HcloudAction { id: 1, status: status.into(), error: None }.outcome();
+        let outcome = |status: &str| {
+            HcloudAction { id: 1, status: status.into(), command: String::new(), error: None }.outcome()
+        };
         assert_eq!(outcome("success"), Ok(()));
         assert!(matches!(outcome("error"), Err(WriteError::Refused(_))));
     }

@@ -30,8 +30,8 @@ struct HcloudErrorBody {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub(super) struct HcloudError {
-    code: String,
+pub(crate) struct HcloudError {
+    pub code: String,
     #[serde(default)]
     message: String,
     #[serde(default)]
@@ -122,6 +122,14 @@ fn failure(answer: &Answer) -> CloudError {
             answer.error_of(ErrorKind::BadAnswer, &error.text())
         }
         Ok(HcloudErrorBody { error }) => answer.error(Some(&error.text())),
+    }
+}
+
+/// The error in an answer that shows that the write was understood and has had no effect.
+pub(super) fn rejection(answer: &Answer) -> Result<HcloudError, CloudError> {
+    match (write_error(answer), answer.json()) {
+        (WriteError::Failed(failure), _) | (_, Err(failure)) => Err(failure),
+        (_, Ok(HcloudErrorBody { error })) => Ok(error),
     }
 }
 

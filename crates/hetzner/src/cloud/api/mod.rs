@@ -5,6 +5,7 @@ mod errors;
 mod networks;
 pub(crate) mod requests;
 mod servers;
+mod volumes;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -24,11 +25,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use self::actions::Actions;
-pub(crate) use self::actions::HcloudWrite;
+pub(crate) use self::actions::{HcloudAction, HcloudWrite};
+pub(crate) use self::errors::HcloudError;
 use self::errors::body;
 pub(crate) use self::networks::HcloudNetwork;
 use self::requests::HcloudRequest;
 pub(crate) use self::servers::HcloudServer;
+pub(crate) use self::volumes::{HcloudVolume, Started};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_PAGES: u32 = 2000;
@@ -132,7 +135,12 @@ impl HcloudApi {
     }
 
     pub fn pause(&self) -> Duration {
-        self.budget().map_or(Duration::ZERO, |budget| budget.pause(self.server_pages.load(Ordering::Relaxed)))
+        self.pause_for(self.server_pages.load(Ordering::Relaxed))
+    }
+
+    /// The pause that the rate budget asks for before so many calls that can wait.
+    pub fn pause_for(&self, calls: u32) -> Duration {
+        self.budget().map_or(Duration::ZERO, |budget| budget.pause(calls))
     }
 
     pub fn has_budget_for_bulk(&self) -> bool {

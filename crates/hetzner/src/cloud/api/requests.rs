@@ -45,6 +45,27 @@ pub(crate) enum HcloudRequest {
         #[serde(skip)]
         is_on: bool,
     },
+    CreateVolume {
+        name: String,
+        size: u64,
+        location: String,
+        labels: HcloudLabels,
+    },
+    DeleteVolume(#[serde(skip)] u64),
+    AttachVolume {
+        #[serde(skip)]
+        id: u64,
+        server: u64,
+    },
+    DetachVolume {
+        #[serde(skip)]
+        id: u64,
+    },
+    ResizeVolume {
+        #[serde(skip)]
+        id: u64,
+        size: u64,
+    },
     SetRoute {
         #[serde(skip)]
         network: u64,
@@ -234,6 +255,11 @@ impl HcloudRequest {
             Self::SwitchPower { server, is_on } => {
                 action("servers", server, if *is_on { "poweron" } else { "poweroff" })
             }
+            Self::CreateVolume { .. } => ("create_volume", Method::POST, "volumes".to_owned()),
+            Self::DeleteVolume(id) => ("delete_volume", Method::DELETE, format!("volumes/{id}")),
+            Self::AttachVolume { id, .. } => action("volumes", id, "attach"),
+            Self::DetachVolume { id } => action("volumes", id, "detach"),
+            Self::ResizeVolume { id, .. } => action("volumes", id, "resize"),
             Self::SetRoute { network, is_wanted, .. } => {
                 action("networks", network, if *is_wanted { "add_route" } else { "delete_route" })
             }

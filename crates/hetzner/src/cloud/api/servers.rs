@@ -26,9 +26,11 @@ pub(crate) struct HcloudServer {
     pub public_net: PublicNet,
     #[serde(default, deserialize_with = "or_default")]
     pub private_net: Vec<PrivateNet>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub volumes: Vec<u64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(crate) struct HcloudName {
     pub name: String,
 }
@@ -66,6 +68,16 @@ impl HcloudApi {
         let listed = self.list("list_servers", "servers", None).await?;
         self.server_pages.store(listed.pages, Ordering::Relaxed);
         Ok(listed)
+    }
+
+    /// `None` only if Hetzner itself says that there is no such server.
+    pub async fn server(&self, id: u64) -> Result<Option<HcloudServer>, CloudError> {
+        #[derive(Deserialize)]
+        struct One {
+            server: HcloudServer,
+        }
+        let answer = self.get("get_server", &["servers", &id.to_string()], &[]).await?;
+        if is_not_found(&answer) { Ok(None) } else { body(&answer).map(|One { server }| Some(server)) }
     }
 
     pub async fn server_state(&self, id: &str) -> Result<ServerState, CloudError> {

@@ -49,7 +49,7 @@ pub(super) fn render_error(error: &ActionError) -> Value {
     json!({"code": error.code, "message": error.message})
 }
 
-fn render(id: u64, action: &Action) -> Value {
+pub(super) fn render(id: u64, action: &Action) -> Value {
     let (status, progress) = match (action.finished, &action.error) {
         (None, _) => ("running", 0),
         (_, None) => ("success", 100),
@@ -58,6 +58,7 @@ fn render(id: u64, action: &Action) -> Value {
     let resources = action.resources.iter().map(|resource| match resource {
         Resource::LoadBalancer(id) => json!({"id": id, "type": "load_balancer"}),
         Resource::Server(id) => json!({"id": id, "type": "server"}),
+        Resource::Volume(id) => json!({"id": id, "type": "volume"}),
         Resource::Network(id) => json!({"id": id, "type": "network"}),
         Resource::Certificate(id) => json!({"id": id, "type": "certificate"}),
     });

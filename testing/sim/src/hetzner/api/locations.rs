@@ -39,6 +39,10 @@ impl<'n> Location<'n> {
         Self { id, name, network_zone, city, country, latitude_and_longitude }
     }
 
+    pub fn find(id_or_name: &str) -> Option<Self> {
+        LOCATIONS.iter().find(|one| one.name == id_or_name || one.id.to_string() == id_or_name).copied()
+    }
+
     /// A test may put things in a location that does not exist yet. It is in Europe, unless its name begins with `us`.
     pub fn named(name: &'n str) -> Self {
         let known = LOCATIONS.iter().find(|location| location.name == name);

@@ -14,6 +14,7 @@ mod networks;
 mod routes;
 mod selector;
 mod servers;
+mod volumes;
 
 use std::collections::BTreeMap;
 
@@ -42,6 +43,14 @@ static ROUTES: &[Route<Handler>] = &[
     post("/servers/{id}/actions/poweron", |project, call| {
         servers::switch(project, call, "start_server", "running")
     }),
+    Route::get("/volumes", volumes::list),
+    post("/volumes", volumes::create),
+    Route::get("/volumes/{id}", volumes::show),
+    route("DELETE", "/volumes/{id}", volumes::delete),
+    Route::get("/volumes/{id}/actions", volumes::list_actions),
+    post("/volumes/{id}/actions/attach", volumes::attach),
+    post("/volumes/{id}/actions/detach", volumes::detach),
+    post("/volumes/{id}/actions/resize", volumes::resize),
     Route::get("/firewalls", firewalls::list),
     Route::get("/networks", networks::list),
     Route::get("/networks/{id}", networks::show),

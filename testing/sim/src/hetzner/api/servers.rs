@@ -82,7 +82,7 @@ fn render(project: &Project, id: u64, server: &Server) -> Value {
         "ingoing_traffic": 9_u64 << 30,
         "included_traffic": INCLUDED_TRAFFIC,
         "protection": {"delete": false, "rebuild": false},
-        "volumes": [],
+        "volumes": project.volumes_of(id),
         "primary_disk_size": 40,
     });
     body["public_net"] = public_net(id, server);

@@ -14,12 +14,17 @@ struct Service {
     locate: Locate,
 }
 
-static SERVICES: [Service; 5] = [
+static SERVICES: [Service; 6] = [
     Service { kind: "identity", name: "keystone", locate: |cloud, _, _, _| Some(cloud.identity.url("/v3")) },
     Service { kind: "compute", name: "nova", locate: nova_url },
     Service { kind: "network", name: "neutron", locate: neutron_url },
     Service { kind: "load-balancer", name: "octavia", locate: octavia_url },
     Service { kind: "key-manager", name: "barbican", locate: barbican_url },
+    Service {
+        kind: "block-storage",
+        name: "cinder",
+        locate: |cloud, _, path, _| Some(format!("{}{path}/v3", cloud.identity.origins.cinder)),
+    },
 ];
 
 /// Keystone leaves out a URL that needs a project when the token has none.

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::fault::Fault;
 use super::{Call, paging};
 use crate::json::{Object, wrap};
+use crate::openstack::fault::Fault;
 use crate::openstack::{Flavor, Region};
 
 pub(super) fn list_details(region: &mut Region, call: &Call) -> Result<Value, Fault> {

@@ -1,17 +1,17 @@
 //! Nova: its routes, and the checks of token, project and microversion before each.
 
-mod fault;
 mod flavors;
 mod paging;
 mod power;
 mod server_view;
 mod servers;
 mod versions;
+mod volumes;
 mod zones;
 
 use serde_json::{Value, json};
 
-use self::fault::Fault;
+use super::fault::Fault;
 use super::keystone::{self, Caller};
 use super::{OpenStack, Region, Server, write};
 use crate::http::{Operation, PathParams, Reply, Request, Route, Service, find_route};
@@ -25,6 +25,11 @@ static ROUTES: &[Route<Handler>] = &[
     Route::get("/servers/detail", servers::list_details),
     Route::get("/servers/{id}", servers::show),
     write("POST", "/servers/{id}/action", power::act),
+    Route::get("/servers/{id}/os-instance-actions", volumes::list_requests),
+    Route::get("/servers/{id}/os-volume_attachments", volumes::list),
+    write("POST", "/servers/{id}/os-volume_attachments", volumes::attach),
+    Route::get("/servers/{id}/os-volume_attachments/{volume}", volumes::show),
+    write("DELETE", "/servers/{id}/os-volume_attachments/{volume}", volumes::detach),
     Route::get("/flavors/detail", flavors::list_details),
     Route::get("/flavors/{id}", flavors::show),
     Route::get("/os-availability-zone", zones::list),
@@ -109,7 +114,9 @@ fn dispatch(cloud: &mut OpenStack, request: &Request) -> Result<Reply, Reply> {
 
     let body = serde_json::from_slice(&request.body).unwrap_or_default();
     let call = Call { request, caller, path, body, microversion, root, project_segment };
+    region.block_storage.catch_up();
     let result = check_project(&call).and_then(|()| (route.handler)(region, &call));
+    region.block_storage.catch_up();
     Ok(versions::announce(
         result.map_or_else(Fault::into_reply, |body| {
             if body.is_null() { Reply::empty(202) } else { Reply::json(200, body) }

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::Call;
-use super::fault::Fault;
 use crate::json::wrap;
 use crate::openstack::Region;
+use crate::openstack::fault::Fault;
 
 /// The size of this call's page. A limit of 0 asks for the largest.
 pub(super) fn size(region: &Region, call: &Call) -> Result<usize, Fault> {

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::Call;
-use super::fault::Fault;
 use crate::openstack::Region;
+use crate::openstack::fault::Fault;
 
 pub(super) fn act(region: &mut Region, call: &Call) -> Result<Value, Fault> {
     let (id, server) = call.server(region)?;

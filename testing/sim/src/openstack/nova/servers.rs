@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::fault::Fault;
 use super::{Call, paging, server_view};
 use crate::json::wrap;
+use crate::openstack::fault::Fault;
 use crate::openstack::{Region, Server};
 
 /// From this microversion, servers in a down cell appear as stubs.

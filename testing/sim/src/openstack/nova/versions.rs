@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::fault::Fault;
 use crate::http::{Reply, Request, Route};
 use crate::openstack::Region;
+use crate::openstack::fault::Fault;
 
 const LEGACY_HEADER: &str = "x-openstack-nova-api-version";
 const STANDARD_HEADER: &str = "openstack-api-version";

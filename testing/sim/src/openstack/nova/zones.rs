@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::Call;
-use super::fault::Fault;
 use crate::openstack::Region;
+use crate::openstack::fault::Fault;
 
 pub(super) fn list(region: &mut Region, _: &Call) -> Result<Value, Fault> {
     let names: BTreeSet<_> =

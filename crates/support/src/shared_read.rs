@@ -2,7 +2,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 /// An API call whose result concurrent callers share. Each caller says how recent the result must be.
-pub(super) struct SharedRead<T>(Mutex<Option<(Instant, T)>>);
+pub struct SharedRead<T>(Mutex<Option<(Instant, T)>>);
 
 impl<T> Default for SharedRead<T> {
     fn default() -> Self {

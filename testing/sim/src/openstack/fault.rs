@@ -1,4 +1,4 @@
-//! Nova's errors, whose one key depends on the status.
+//! Nova's and Cinder's errors, whose one key depends on the status.
 
 use serde_json::json;
 
@@ -38,7 +38,10 @@ impl Fault {
             503 => "serviceUnavailable",
             _ => "computeFault",
         };
-        Reply::json(self.status, wrap(key, json!({"code": self.status, "message": self.message})))
-            .header("content-type", "application/json; charset=UTF-8")
+        let mut fault = json!({"code": self.status, "message": self.message});
+        if self.status == 413 {
+            fault["retryAfter"] = json!("0");
+        }
+        Reply::json(self.status, wrap(key, fault)).header("content-type", "application/json; charset=UTF-8")
     }
 }
