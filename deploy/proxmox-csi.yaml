@@ -436,9 +436,15 @@ spec:
             - csi
             - node
             - --csi-address=unix:///csi/csi.sock
+            - --cloud-provider=proxmox
             - --node-id=$(NODE_NAME)
+            - "--kubelet-registration-path=/var/lib/kubelet/plugins/csi.proxmox.sinextra.dev/csi.sock"
+            - --health-address=:9808
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          readinessProbe:
+            httpGet: {port: 9808, path: /readyz}
+            periodSeconds: 5
           livenessProbe:
             httpGet: {port: 9808, path: /healthz}
             initialDelaySeconds: 10
@@ -453,49 +459,13 @@ spec:
           securityContext: {privileged: true, readOnlyRootFilesystem: true}
           volumeMounts:
             - {name: socket, mountPath: /csi}
+            - {name: registration, mountPath: /registration}
             - {name: kubelet, mountPath: "/var/lib/kubelet", mountPropagation: Bidirectional}
             - {name: dev, mountPath: /dev}
             - {name: sys, mountPath: /sys}
             # For the locks of cryptsetup and the cache of blkid.
             - {name: run, mountPath: /run}
             - {name: tmp, mountPath: /tmp}
-        - name: registrar
-          image: "registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.15.0"
-          args:
-            - --csi-address=/csi/csi.sock
-            - "--kubelet-registration-path=/var/lib/kubelet/plugins/csi.proxmox.sinextra.dev/csi.sock"
-          resources:
-            requests:
-              cpu: 10m
-              memory: 16Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities:
-              drop:
-              - ALL
-            readOnlyRootFilesystem: true
-          terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts:
-            - {name: socket, mountPath: /csi}
-            - {name: registration, mountPath: /registration}
-        - name: liveness-probe
-          image: "registry.k8s.io/sig-storage/livenessprobe:v2.16.0"
-          args:
-            - --csi-address=/csi/csi.sock
-            - "--probe-timeout=8s"
-          resources:
-            requests:
-              cpu: 10m
-              memory: 16Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities:
-              drop:
-              - ALL
-            readOnlyRootFilesystem: true
-          terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts:
-            - {name: socket, mountPath: /csi}
       volumes:
         # With a wrong kubeletDir the pod must not start, or it would mount where the kubelet does not look.
         - {name: kubelet, hostPath: {path: "/var/lib/kubelet", type: Directory}}
@@ -517,7 +487,7 @@ metadata:
     app.kubernetes.io/component: csi-controller
     app.kubernetes.io/version: "0.1.0"
 spec:
-  # Each sidecar elects a leader of its own, so two pods could both be writing to one VM.
+  # Each sidecar elects a leader of its own, so two pods could both be writing to one instance.
   replicas: 1
   strategy: {type: Recreate}
   selector:
@@ -573,6 +543,7 @@ spec:
             - csi
             - controller
             - --csi-address=unix:///csi/csi.sock
+            - --cloud-provider=proxmox
             - --cloud-config=/etc/proxmox/config.yaml
           livenessProbe:
             httpGet: {port: 9808, path: /healthz}

@@ -29,7 +29,7 @@ imagePullSecrets: []
 # initialised, as when the CNI replaces kube-proxy. Give an IP address, or a name that the Nodes resolve.
 apiServer: ""
 
-# Part of the names of OpenStack's load balancers.
+# Part of the names of OpenStack's load balancers, and of the metadata of its volumes.
 clusterName: ""
 # The ranges that hold the pod CIDRs. Routes need it.
 clusterCIDR: ""
@@ -122,14 +122,17 @@ metrics:
 # The CSI driver for Proxmox.
 csi:
   enabled: false
-  # The Secret's key with the Proxmox configuration, if it is not the controller's. `cloud: several` needs it.
+  # The Secret's key with the driver's configuration or token, if it is not the controller's.
   configKey: ""
+  # With `cloud: several`, that key for each driver to install, such as {proxmox: home.yaml, hcloud: token}. A class
+  # then names its driver with `cloud`.
+  configKeys: {}
 
   # None is made unless you list it, as only you know your storages.
   #   - name: proxmox
-  #     storage: local-lvm        # the storage's ID in Proxmox
+  #     storage: local-lvm        # on Proxmox only: the storage's ID
   #     default: true
-  #     fstype: xfs               # or ext4
+  #     fstype: xfs               # or ext4, btrfs
   #     parameters: {ssd: true}
   # Also: reclaimPolicy, volumeBindingMode, mountOptions, allowedTopologies, labels, annotations.
   storageClasses: []
@@ -138,7 +141,7 @@ csi:
   #   - {name: proxmox, deletionPolicy: Delete, parameters: {}}
   volumeSnapshotClasses: []
 
-  # Publish each zone's free space, so that the scheduler avoids full ones.
+  # Publish each zone's free space, so that the scheduler avoids full ones. Hetzner does not tell its own.
   capacity: true
   # Needs the snapshot CRDs and their controller, which this chart does not install.
   snapshots: false
@@ -168,7 +171,7 @@ csi:
       digest: ""
     # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
     kubeletDir: /var/lib/kubelet
-    # On thick LVM, see --format-recycled-disks in docs/csi-node.md.
+    # Such as --max-volumes, or --format-recycled-disks on thick LVM. See docs/csi-node.md.
     extraArgs: []
     priorityClassName: system-node-critical
     resources:
@@ -185,7 +188,6 @@ csi:
     provisioner: registry.k8s.io/sig-storage/csi-provisioner:v6.0.0
     resizer: registry.k8s.io/sig-storage/csi-resizer:v2.0.0
     snapshotter: registry.k8s.io/sig-storage/csi-snapshotter:v8.3.0
-    registrar: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.15.0
     livenessProbe: registry.k8s.io/sig-storage/livenessprobe:v2.16.0
     resources:
       requests: {cpu: 10m, memory: 16Mi}

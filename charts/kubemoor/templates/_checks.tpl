@@ -31,14 +31,19 @@
   {{- end -}}
 {{- end -}}
 {{- if .csi.enabled -}}
-  {{- if not (has .cloud (list "proxmox" "several")) -}}
-    {{- fail "the CSI driver is for Proxmox: csi.enabled needs cloud to be proxmox or several" -}}
+  {{- if and (eq .cloud "several") (not (or .csi.configKey .csi.configKeys)) -}}
+    {{- fail "with several clouds, set csi.configKeys to the name of each driver's configuration in the Secret" -}}
   {{- end -}}
-  {{- if and (eq .cloud "several") (not .csi.configKey) -}}
-    {{- fail "with several clouds, set csi.configKey to the name of the Proxmox configuration in the Secret" -}}
+  {{- if and (ne .cloud "several") .csi.configKeys -}}
+    {{- fail "csi.configKeys is for several clouds: use csi.configKey" -}}
   {{- end -}}
-  {{- if and .csi.configKey .config (not (hasKey .configFiles .csi.configKey)) -}}
-    {{- fail "csi.configKey names no file in configFiles" -}}
+  {{- range append (values .csi.configKeys) .csi.configKey | compact -}}
+    {{- if and $.Values.config (not (hasKey $.Values.configFiles .)) -}}
+      {{- fail "csi.configKey or csi.configKeys names no file in configFiles" -}}
+    {{- end -}}
+  {{- end -}}
+  {{- if and .csi.snapshots (eq .cloud "hcloud") -}}
+    {{- fail "Hetzner has no snapshots of volumes: remove csi.snapshots" -}}
   {{- end -}}
   {{- if and .csi.volumeSnapshotClasses (not .csi.snapshots) -}}
     {{- fail "csi.volumeSnapshotClasses needs csi.snapshots=true" -}}

@@ -52,7 +52,13 @@
 {{- if eq (include "kubemoor.failover" .) "power-off" -}}
   {{- $_ := set $env "NODE_NAME" (dict "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) -}}
 {{- end -}}
-{{- range $name, $value := .Values.env -}}
+{{- include "kubemoor.variables" (list $env .Values.env) -}}
+{{- end }}
+
+{{- /* Takes (list CHART'S USER'S). */ -}}
+{{- define "kubemoor.variables" -}}
+{{- $env := first . -}}
+{{- range $name, $value := last . -}}
   {{- $_ := set $env $name $value -}}
 {{- end -}}
 {{- range $name, $value := $env }}

@@ -32,8 +32,9 @@ spec:
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
       # The certificate is made in memory at each start.
       tlsConfig: {insecureSkipVerify: true}
-{{- if $.Values.csi.enabled }}
-{{- $driver := list $ "csi-controller" }}
+{{- $monitor := .serviceMonitor }}
+{{- range include "kubemoor.csi.drivers" $ | fromYaml }}
+{{- $driver := list $ .controller }}
 ---
 apiVersion: v1
 kind: Service
@@ -51,13 +52,16 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   {{- include "kubemoor.metadata" $driver | nindent 2 }}
-    {{- include "kubemoor.strings" .serviceMonitor.labels | trim | nindent 4 }}
+    {{- include "kubemoor.strings" $monitor.labels | trim | nindent 4 }}
 spec:
   selector:
     matchLabels:
       {{- include "kubemoor.selector" $driver | nindent 6 }}
   endpoints:
-    - {port: metrics, interval: {{ .serviceMonitor.interval }} }
+    - port: metrics
+      interval: {{ $monitor.interval }}
+      # The alerts know every driver by this name.
+      relabelings: [{action: replace, targetLabel: job, replacement: {{ $name }}-csi-controller}]
 {{- end }}
 {{- end }}
 {{- if .prometheusRule.enabled }}

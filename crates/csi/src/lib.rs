@@ -1,5 +1,6 @@
 //! The CSI services, for any cloud: a controller that calls the cloud's backend, and a plugin on each Node that does not.
 
+mod authority;
 pub mod busy;
 pub mod capability;
 pub mod controller;

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
+use futures::stream;
 use kubemoor_core::printable;
 use tokio::sync::watch;
-use tonic::service::Routes;
+use tonic::transport::Server;
 use tonic::{Request, Response, Result};
 
 use self::proto::registration_server::{Registration, RegistrationServer};
 use self::proto::{InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse};
-use crate::server::{self, SocketAddress};
+use crate::{authority, server};
 
 mod proto {
     tonic::include_proto!("pluginregistration");
@@ -43,8 +44,16 @@ impl Registrar {
         let waiting =
             format!("the kubelet has not called; check that it watches {}", self.directory.display());
         self.obstacle.send_replace(Some(waiting));
-        let routes = Routes::new(RegistrationServer::from_arc(self));
-        server::serve_routes(&SocketAddress::Unix(socket.clone()), routes, shutdown).await?;
+        let listener = server::bind(&socket)?;
+        let incoming = stream::poll_fn(|context| {
+            listener
+                .poll_accept(context)
+                .map(|accepted| Some(accepted.map(|(client, _)| authority::removed_from(client))))
+        });
+        tokio::select! {
+            ended = Server::builder().serve_with_incoming(RegistrationServer::from_arc(self), incoming) => ended.map_err(io::Error::other)?,
+            () = shutdown => {}
+        }
         // This tells the kubelet that the plugin has gone.
         std::fs::remove_file(socket)
     }

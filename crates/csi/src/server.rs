@@ -67,15 +67,7 @@ pub async fn serve(
     routes: Routes,
     shutdown: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    serve_routes(address, routes.add_service(IdentityServer::new(IdentityService { driver })), shutdown).await
-}
-
-pub(crate) async fn serve_routes(
-    address: &SocketAddress,
-    routes: Routes,
-    shutdown: impl Future<Output = ()>,
-) -> io::Result<()> {
-    let router = routes.into_axum_router();
+    let router = routes.add_service(IdentityServer::new(IdentityService { driver })).into_axum_router();
     let server = Server::builder().add_routes(router.layer(middleware::from_fn(log)).into());
     let shutdown = shutdown.shared();
     let serving = async {
@@ -105,7 +97,7 @@ pub(crate) async fn serve_routes(
 
 /// Binds the socket, replacing one left by an earlier run. It is not removed at exit, because by then it may belong to
 /// the next plugin process.
-fn bind(path: &Path) -> io::Result<UnixListener> {
+pub(crate) fn bind(path: &Path) -> io::Result<UnixListener> {
     match std::fs::symlink_metadata(path) {
         Ok(found) if found.file_type().is_socket() => std::fs::remove_file(path)?,
         Ok(_) => return Err(io::Error::other("something that is not a socket is there")),

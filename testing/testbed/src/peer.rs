@@ -1,10 +1,13 @@
 //! The Go programs that Kubemoor replaces. They are not installed here: the caller has their paths.
 
 use std::fmt;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Error, Result, anyhow, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpListener;
 
 use crate::rbac::{self, PolicyRule};
 use crate::{ControlPlane, Program, User, host};
@@ -94,6 +97,26 @@ impl Peer {
                 // The check asks the metadata service.
                 .env("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "true"),
         })
+    }
+
+    /// Hetzner's Go node plugin does not start without the metadata service. This stands in for it, as an HTTP proxy on
+    /// loopback that says that the server is 1001 in `fsn1`. Returns its port.
+    pub async fn serve_hetzner_metadata() -> Result<u16> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let port = listener.local_addr()?.port();
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let (mut stream, mut head) = (BufReader::new(stream), String::new());
+                while stream.read_line(&mut head).await.is_ok_and(|length| length > 2) {}
+                let body = if head.contains("availability-zone") { "fsn1-dc14" } else { "1001" };
+                let answer = format!(
+                    "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                    body.len()
+                );
+                _ = stream.write_all(answer.as_bytes()).await;
+            }
+        });
+        Ok(port)
     }
 
     fn chart_flags(self) -> &'static [&'static str] {

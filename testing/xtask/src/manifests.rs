@@ -15,11 +15,13 @@ const CHART: &str = "charts/kubemoor";
 const COPIES: [(&str, &str); 2] =
     [("crates/cluster/src/nodegroups.yaml", "files/nodegroups.yaml"), ("LICENSE", "LICENSE")];
 /// Each file of `deploy`, its values, and the key that it needs in the Secret.
-const MANIFESTS: [(&str, &str, &str); 4] = [
+const MANIFESTS: [(&str, &str, &str); 6] = [
     ("proxmox", "cloud=proxmox", "config.yaml"),
     ("proxmox-csi", "cloud=proxmox,csi.enabled=true", "config.yaml"),
     ("hcloud", "cloud=hcloud", "token"),
+    ("hcloud-csi", "cloud=hcloud,csi.enabled=true", "token"),
     ("openstack", "cloud=openstack", "cloud.conf"),
+    ("openstack-csi", "cloud=openstack,csi.enabled=true", "cloud.conf"),
 ];
 
 #[derive(clap::Args)]

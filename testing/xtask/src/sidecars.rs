@@ -12,7 +12,6 @@ use kubemoor_csi::proto::controller_client::ControllerClient;
 use kubemoor_csi::proto::volume_capability::access_mode::Mode;
 use kubemoor_csi::proto::volume_capability::{AccessMode, AccessType, MountVolume};
 use kubemoor_csi::proto::*;
-use kubemoor_proxmox::CSI_DRIVER;
 use kubemoor_proxmox::volumes::{REGION_KEY, ZONE_KEY};
 use kubemoor_testbed::{Process, Program};
 use serde_json::json;
@@ -25,8 +24,17 @@ const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Starts a plugin with its socket and its log in `dir`, and connects to it.
 pub async fn serve(dir: &Path, name: &str, program: Program) -> Result<(Process, Channel)> {
+    serve_by(dir, name, |address| program.flag("--csi-address", address)).await
+}
+
+/// Like [`serve`], for a program that is told its address in another way.
+pub async fn serve_by(
+    dir: &Path,
+    name: &str,
+    program: impl FnOnce(&str) -> Program,
+) -> Result<(Process, Channel)> {
     let address = format!("unix://{}", dir.join(format!("{name}.sock")).display());
-    let process = program.flag("--csi-address", &address).spawn(dir.join(format!("{name}.log")))?;
+    let process = program(&address).spawn(dir.join(format!("{name}.log")))?;
     let endpoint = Endpoint::from_shared(address)?.timeout(TIMEOUT);
     let channel = process.wait_until("its socket", TIMEOUT, async || Ok(endpoint.connect().await?)).await?;
     Ok((process, channel))
@@ -39,12 +47,16 @@ fn capability() -> VolumeCapability {
     }
 }
 
-/// One GiB, of a class with these parameters.
+/// One GiB on Proxmox, of a class with these parameters.
 pub fn order(name: &str, class: &[(&str, &str)], (region, zone): (&str, &str)) -> CreateVolumeRequest {
+    order_in(name, class, &[(REGION_KEY, region), (ZONE_KEY, zone)])
+}
+
+pub fn order_in(name: &str, class: &[(&str, &str)], topology: &[(&str, &str)]) -> CreateVolumeRequest {
     let map = |pairs: &[(&str, &str)]| -> BTreeMap<_, _> {
         pairs.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
     };
-    let requisite = vec![Topology { segments: map(&[(REGION_KEY, region), (ZONE_KEY, zone)]) }];
+    let requisite = vec![Topology { segments: map(topology) }];
     CreateVolumeRequest {
         name: name.to_owned(),
         capacity_range: Some(CapacityRange { required_bytes: GIB, limit_bytes: 0 }),
@@ -56,12 +68,12 @@ pub fn order(name: &str, class: &[(&str, &str)], (region, zone): (&str, &str)) -
 }
 
 /// Stores a volume as the provisioner does. Its `name` is `pvc-` and its claim's UID.
-pub async fn record(client: &Client, name: &str, volume: &Volume) -> Result<()> {
+pub async fn record(client: &Client, driver: &str, name: &str, volume: &Volume) -> Result<()> {
     let spec = json!({
         "accessModes": ["ReadWriteOnce"],
         "capacity": {"storage": "1Gi"},
         "claimRef": {"namespace": "default", "name": name, "uid": name.trim_start_matches("pvc-")},
-        "csi": {"driver": CSI_DRIVER, "volumeHandle": volume.volume_id, "volumeAttributes": volume.volume_context},
+        "csi": {"driver": driver, "volumeHandle": volume.volume_id, "volumeAttributes": volume.volume_context},
     });
     let record = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}))?;
     Api::<PersistentVolume>::all(client.clone()).create(&Default::default(), &record).await?;
@@ -95,8 +107,28 @@ impl Sidecars {
         answer(self.client().create_volume(request).await)?.volume.context("the answer has no volume")
     }
 
-    /// Returns the slot.
+    /// On Proxmox. Returns the slot.
     pub async fn attach(&self, volume: &Volume, node: &str) -> Result<String> {
+        self.publish(volume, node).await?.remove("lun").context("the answer has no slot")
+    }
+
+    pub async fn expand(&self, volume: &Volume, required_bytes: i64) -> Result<()> {
+        let (volume_id, capacity_range) =
+            (volume.volume_id.clone(), Some(CapacityRange { required_bytes, limit_bytes: 0 }));
+        let request = ControllerExpandVolumeRequest { volume_id, capacity_range, ..Default::default() };
+        answer(self.client().controller_expand_volume(request).await).map(drop)
+    }
+
+    /// Its size, and the Nodes that have it.
+    pub async fn status(&self, handle: &str) -> Result<(i64, Vec<String>)> {
+        let request = ControllerGetVolumeRequest { volume_id: handle.to_owned() };
+        let answer = answer(self.client().controller_get_volume(request).await)?;
+        let size = answer.volume.context("the answer has no volume")?.capacity_bytes;
+        Ok((size, answer.status.unwrap_or_default().published_node_ids))
+    }
+
+    /// Returns the publish context.
+    pub async fn publish(&self, volume: &Volume, node: &str) -> Result<BTreeMap<String, String>> {
         let request = ControllerPublishVolumeRequest {
             volume_id: volume.volume_id.clone(),
             node_id: node.to_owned(),
@@ -104,8 +136,7 @@ impl Sidecars {
             volume_context: volume.volume_context.clone(),
             ..Default::default()
         };
-        let mut context = answer(self.client().controller_publish_volume(request).await)?.publish_context;
-        context.remove("lun").context("the answer has no slot")
+        Ok(answer(self.client().controller_publish_volume(request).await)?.publish_context)
     }
 
     pub async fn detach(&self, volume: &Volume, node: &str) -> Result<()> {

@@ -124,8 +124,13 @@ async fn ctrl_c_during_a_copy_leaves_nothing_on_proxmox() {
 #[tokio::test]
 async fn on_hetzner_every_check_passes_and_ctrl_c_leaves_no_balancer() {
     let sim = HetznerSim::start(Hetzner::seeded(2)).await.unwrap();
-    let start =
-        || Live::start("hcloud --yes --location=fsn1 --server=node-1 --server=node-2", "", sim.cloud_env());
+    let start = || {
+        Live::start(
+            "hcloud --yes --volumes --location=fsn1 --server=node-1 --server=node-2",
+            "",
+            sim.cloud_env(),
+        )
+    };
     let balancers = || sim.edit(|hetzner| hetzner.project().load_balancers.len());
     start().passes().await;
     assert_eq!(balancers(), 0);
@@ -146,7 +151,7 @@ async fn on_simulated_openstack_every_check_passes() {
         cloud.region().add_server(openstack::Server::new(&format!("node-{n}")).ip(&format!("192.0.2.1{n}")));
     }
     let sim = OpenStackSim::start(cloud).await.unwrap();
-    Live::start("openstack --yes --server=node-1 --server=node-2", &sim.cloud_config(), vec![])
+    Live::start("openstack --yes --volumes --server=node-1 --server=node-2", &sim.cloud_config(), vec![])
         .passes()
         .await;
     assert!(sim.edit(|cloud| cloud.region().balancers.is_empty()));
@@ -160,7 +165,7 @@ async fn on_real_openstack_every_check_passes() {
         project.server(name).create().await.unwrap();
     }
     let config = std::fs::read_to_string(project.cloud_conf()).unwrap();
-    Live::start("openstack --yes --server=a --server=b", &config, vec![]).passes().await;
+    Live::start("openstack --yes --volumes --server=a --server=b", &config, vec![]).passes().await;
     assert!(project.octavia().list("loadbalancers").await.unwrap().is_empty());
     assert!(project.neutron().list("floatingips").await.unwrap().is_empty());
 }

@@ -13,29 +13,39 @@ annotations:
 {{- end }}
 
 {{- if .Values.csi.enabled }}
-{{- $driver := include "kubemoor.csi.driver" . }}
+{{- range $cloud, $driver := include "kubemoor.csi.drivers" . | fromYaml }}
+---
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
-  {{- include "kubemoor.csi.classMetadata" (list . (dict "name" $driver)) | nindent 2 }}
+  {{- include "kubemoor.csi.classMetadata" (list $ (pick $driver "name")) | nindent 2 }}
 spec:
   attachRequired: true
   podInfoOnMount: true
-  storageCapacity: {{ .Values.csi.capacity }}
+  storageCapacity: {{ $driver.hasCapacity }}
   volumeLifecycleModes: [Persistent]
+  {{- if eq $cloud "hcloud" }}
+  fsGroupPolicy: File
+  seLinuxMount: true
+  {{- end }}
+{{- end }}
 {{- range .Values.csi.storageClasses }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
   {{- include "kubemoor.csi.classMetadata" (list $ .) | nindent 2 }}
+{{- $driver := include "kubemoor.csi.driverOf" (list $ .) }}
 provisioner: {{ $driver }}
 allowVolumeExpansion: true
 reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
 volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" }}
 parameters:
   {{- $parameters := deepCopy (.parameters | default dict) }}
-  {{- $_ := set $parameters "storage" .storage }}
+  {{- if ne (contains "proxmox" $driver) (not (empty .storage)) }}
+  {{- fail "a class under csi.storageClasses needs storage if it is for Proxmox, and takes none otherwise" }}
+  {{- end }}
+  {{- with .storage }}{{ $_ := set $parameters "storage" . }}{{ end }}
   {{- with .fstype }}{{ $_ := set $parameters "csi.storage.k8s.io/fstype" . }}{{ end }}
   {{- include "kubemoor.strings" $parameters | trim | nindent 2 }}
 {{- include "kubemoor.given" (pick . "mountOptions" "allowedTopologies") }}
@@ -46,7 +56,7 @@ apiVersion: storage.k8s.io/v1
 kind: VolumeAttributesClass
 metadata:
   {{- include "kubemoor.csi.classMetadata" (list $ .) | nindent 2 }}
-driverName: {{ $driver }}
+driverName: {{ include "kubemoor.csi.driverOf" (list $ .) }}
 parameters:
   {{- include "kubemoor.strings" .parameters | trim | nindent 2 }}
 {{- end }}
@@ -56,7 +66,7 @@ apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata:
   {{- include "kubemoor.csi.classMetadata" (list $ .) | nindent 2 }}
-driver: {{ $driver }}
+driver: {{ include "kubemoor.csi.driverOf" (list $ .) }}
 deletionPolicy: {{ .deletionPolicy | default "Delete" }}
 {{- with .parameters }}
 parameters:

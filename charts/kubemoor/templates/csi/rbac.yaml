@@ -19,15 +19,17 @@
 {{- define "kubemoor.csi.localRules" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 # By name, as this namespace may hold the Leases of the control plane too.
-{{- $driver := include "kubemoor.csi.driver" . | replace "." "-" }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames:
+    {{- range include "kubemoor.csi.drivers" . | fromYaml }}
+    {{- $driver := replace "." "-" .name }}
     - {{ $driver }}
     - external-attacher-leader-{{ $driver }}
     - external-resizer-{{ $driver }}
-    {{- if .Values.csi.snapshots }}
+    {{- if .hasSnapshots }}
     - external-snapshotter-leader-{{ $driver }}
+    {{- end }}
     {{- end }}
   verbs: [get, update]
 {{- if .Values.csi.capacity }}
@@ -42,15 +44,15 @@
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
 
-{{- if .Values.csi.enabled }}
-{{- range list "csi-controller" "csi-node" }}
+{{- range $driver := include "kubemoor.csi.drivers" . | fromYaml }}
+{{- range list $driver.controller $driver.node }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "kubemoor.metadata" (list $ .) | nindent 2 }}
 {{- end }}
-{{- include "kubemoor.grant" (list . "csi-controller" "ClusterRole" "" "kubemoor.csi.rules") }}
-{{- include "kubemoor.grant" (list . "csi-controller" "Role" .Release.Namespace "kubemoor.csi.localRules") }}
-{{- include "kubemoor.grant" (list . "csi-node" "ClusterRole" "" "kubemoor.csi.nodeRules") }}
+{{- include "kubemoor.grant" (list $ $driver.controller "ClusterRole" "" "kubemoor.csi.rules") }}
+{{- include "kubemoor.grant" (list $ $driver.controller "Role" $.Release.Namespace "kubemoor.csi.localRules") }}
+{{- include "kubemoor.grant" (list $ $driver.node "ClusterRole" "" "kubemoor.csi.nodeRules") }}
 {{- end }}

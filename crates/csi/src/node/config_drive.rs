@@ -9,7 +9,7 @@ use super::host::HostProgram;
 use super::machine::{Machine, SHORT, cannot};
 use super::options::MountOptions;
 
-const MOUNT_POINT: &str = "/tmp/kubemoor-config-drive";
+const MOUNT_POINT: &str = "/run/kubemoor-config-drive";
 const MAX_BYTES: u64 = 1 << 20;
 
 impl Machine {

@@ -19,18 +19,17 @@ const XFS_FOR_OLD_KERNELS: [&str; 4] = ["-m", "bigtime=0,inobtcount=0,reflink=0,
 pub fn mkfs(filesystem: Filesystem, options: &FormatOptions, device: &Path) -> HostProgram<'static> {
     // As in the Go drivers, no blocks are kept back for root.
     const EXT: &[&str] = &["-q", "-F", "-m0"];
-    let (name, own, inode_flag, prefix) = match filesystem {
-        Filesystem::Ext2 => ("mkfs.ext2", EXT, "-I", ""),
-        Filesystem::Ext3 => ("mkfs.ext3", EXT, "-I", ""),
-        Filesystem::Ext4 => ("mkfs.ext4", EXT, "-I", ""),
-        Filesystem::Xfs => ("mkfs.xfs", &["-q", "-f"][..], "-i", "size="),
+    let (program, own, inode_flag, prefix) = match filesystem {
+        Filesystem::Ext2 => (HostProgram::new("mkfs.ext2", LONG), EXT, "-I", ""),
+        Filesystem::Ext3 => (HostProgram::new("mkfs.ext3", LONG), EXT, "-I", ""),
+        Filesystem::Ext4 => (HostProgram::new("mkfs.ext4", LONG), EXT, "-I", ""),
+        Filesystem::Xfs => (HostProgram::new("mkfs.xfs", LONG), &["-q", "-f"][..], "-i", "size="),
         Filesystem::Btrfs => {
             return HostProgram::new("mkfs.btrfs", LONG).args(&options.arguments).arg("-q").arg(device);
         }
     };
     let plain = (filesystem == Filesystem::Xfs && options.suits_old_kernels).then_some(XFS_FOR_OLD_KERNELS);
-    let program =
-        HostProgram::new(name, LONG).args(&options.arguments).args(own).args(plain.into_iter().flatten());
+    let program = program.args(&options.arguments).args(own).args(plain.into_iter().flatten());
     let sizes = [("-b", options.block_size), (inode_flag, options.inode_size)].into_iter();
     let sizes = sizes.filter_map(|(flag, size)| {
         Some([flag.to_owned(), format!("{prefix}{}", size.filter(|size| *size > 0)?)])

@@ -39,6 +39,8 @@ use crate::proto::*;
 pub struct NodePluginSettings {
     /// Take a disk for blank if it has no signature and begins with the 4 KiB of zeros that LVM writes.
     pub format_recycled_disks: bool,
+    /// In place of the cloud's own limit on volumes.
+    pub max_volumes: Option<u16>,
     /// A directory that outlasts the plugin and a reboot.
     pub state_dir: Option<PathBuf>,
 }

@@ -25,6 +25,8 @@ pub struct Preparation<'a> {
     pub passphrase: Option<SecretString>,
     lacks_passphrase: bool,
     is_read_only: bool,
+    /// A copy may still be filling, and so read as blank.
+    is_copy: bool,
     first_use: Option<FirstUse>,
 }
 
@@ -57,6 +59,7 @@ impl<'a> Preparation<'a> {
             passphrase: request::passphrase(machine.rules.luks, secrets)?,
             lacks_passphrase: request::lacks_passphrase(secrets),
             is_read_only: is_read_only || disk.is_read_only,
+            is_copy: false,
             first_use: FirstUse::of(machine, serial, publish_context)?,
             disk,
         })
@@ -77,7 +80,7 @@ impl<'a> Preparation<'a> {
             self.is_read_only.then_some("ro"),
         ];
         let options = MountOptions::new(flags.iter().chain(added.into_iter().flatten()));
-        self.is_read_only = options.is_read_only();
+        (self.is_read_only, self.is_copy) = (options.is_read_only(), format.is_copy);
         Ok(WantedMount { path, filesystem, options, format })
     }
 
@@ -195,6 +198,12 @@ impl<'a> Preparation<'a> {
         if step == PrepareStep::Format && self.is_read_only {
             return Err(Status::failed_precondition(
                 "the disk is blank and read-only; use it writable once first",
+            ));
+        }
+        if step == PrepareStep::Format && self.is_copy {
+            return Err(Status::failed_precondition(
+                "the disk is a clone or a restore, and is left as it is although it seems blank; check that its source \
+                 had a filesystem, or use a new volume",
             ));
         }
         if step == PrepareStep::Format && self.lacks_passphrase {

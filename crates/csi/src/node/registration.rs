@@ -97,7 +97,8 @@ impl Registration {
             Ok((node_id, segments)) => {
                 wait.reason = None;
                 tracing::info!(id = node_id, ?segments, "the topology is known");
-                let max_volumes_per_node = locator.volume_limit(facts);
+                let max_volumes_per_node =
+                    self.machine.settings.max_volumes.map_or_else(|| locator.volume_limit(facts), i64::from);
                 let accessible_topology = (!segments.is_empty()).then_some(proto::Topology { segments });
                 Ok(NodeGetInfoResponse { node_id, max_volumes_per_node, accessible_topology })
             }
@@ -141,7 +142,10 @@ impl Registration {
     async fn read_config_drive(&self) -> Option<String> {
         let (drive, machine) = (self.machine.rules.config_drive?, Arc::clone(&self.machine));
         let text = tokio::task::spawn_blocking(move || machine.read_config_drive(drive)).await.ok()?;
-        text.inspect_err(|status| tracing::debug!("{}", status.message())).ok()
+        if let Some(status) = text.as_ref().err().filter(|status| status.code() != tonic::Code::NotFound) {
+            tracing::warn!("the config drive cannot be read: {}", status.message());
+        }
+        text.ok()
     }
 }
 

@@ -52,7 +52,7 @@ pub fn stage(machine: &Machine, request: &NodeStageVolumeRequest) -> Result<()> 
         preparation.mount(&survey, &wanted)?;
         tracing::info!(volume = request.volume_id, disk = preparation.disk.name, "staged");
     }
-    let must_grow = wanted.format.must_grow
+    let must_grow = wanted.format.is_copy
         || context.get(RESIZE_REQUIRED).and_then(|value| parse_bool(value)) == Some(true);
     if must_grow && !wanted.options.is_read_only() {
         machine.grow(&preparation.disk, &path, preparation.passphrase.as_ref())?;

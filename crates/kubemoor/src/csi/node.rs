@@ -28,6 +28,9 @@ pub struct NodeArgs {
     /// Format a disk that has no signature and begins with 4 KiB of zeros, whatever follows. For thick LVM
     #[arg(long)]
     format_recycled_disks: bool,
+    /// How many volumes this Node takes; 0 for any number [default: the cloud's limit]
+    #[arg(long, value_name = "COUNT")]
+    max_volumes: Option<u16>,
     /// Where to note which new disks have been formatted [default: the socket's directory]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -72,7 +75,11 @@ impl NodeArgs {
             SocketAddress::Tcp(_) => None,
         };
         let state_dir = self.state_dir.clone().or(beside_socket);
-        let settings = NodePluginSettings { format_recycled_disks: self.format_recycled_disks, state_dir };
+        let settings = NodePluginSettings {
+            format_recycled_disks: self.format_recycled_disks,
+            max_volumes: self.max_volumes,
+            state_dir,
+        };
         let plugin = Arc::new(NodePlugin::new(locator, cluster.as_ref(), settings));
         server.routes.add_service(NodeServer::from_arc(Arc::clone(&plugin)));
 

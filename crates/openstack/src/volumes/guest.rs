@@ -152,8 +152,8 @@ impl DeviceLocator for GuestDisks {
     }
 
     fn format_options(&self, volume_context: &VolumeContext) -> Result<FormatOptions> {
-        let must_grow = volume_context.get(RESIZE_REQUIRED).is_some_and(|value| value == "true");
-        Ok(FormatOptions { must_grow, ..FormatOptions::default() })
+        let is_copy = volume_context.get(RESIZE_REQUIRED).is_some_and(|value| value == "true");
+        Ok(FormatOptions { is_copy, ..FormatOptions::default() })
     }
 }
 

@@ -143,8 +143,8 @@ pub struct FormatOptions {
     pub arguments: Vec<String>,
     /// Make XFS without the features that Linux 4.19 lacks.
     pub suits_old_kernels: bool,
-    /// The filesystem may be smaller than the disk.
-    pub must_grow: bool,
+    /// It is a clone or a restore: never to be formatted, and its filesystem may be smaller than the disk.
+    pub is_copy: bool,
     pub block_size: Option<u32>,
     pub inode_size: Option<u32>,
     /// Mount with `noatime`.

@@ -6,7 +6,7 @@ use crate::http::{Reply, status_text};
 use crate::json::wrap;
 
 pub(super) struct Fault {
-    status: u16,
+    pub status: u16,
     message: String,
 }
 

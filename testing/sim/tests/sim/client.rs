@@ -52,6 +52,11 @@ impl Api {
         Self { http, base: base.into(), headers: HeaderMap::new() }
     }
 
+    /// The same headers, for another service.
+    pub fn at(&self, base: &str) -> Self {
+        Self { base: base.into(), ..self.clone() }
+    }
+
     pub fn with(&self, name: &'static str, value: &str) -> Self {
         let mut api = self.clone();
         api.headers.insert(name, value.parse().unwrap());

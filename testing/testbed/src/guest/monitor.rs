@@ -21,6 +21,8 @@ pub struct ScsiDisk {
     pub wwn: u64,
     /// Its serial.
     pub serial: Option<String>,
+    /// Its vendor and product, if not QEMU's.
+    pub product: Option<(&'static str, &'static str)>,
     /// Whether it refuses writes.
     pub is_read_only: bool,
     /// Whether every read fails, while writes succeed.
@@ -43,6 +45,9 @@ impl Guest {
         });
         if let Some(serial) = &disk.serial {
             device["serial"] = json!(serial);
+        }
+        if let Some((vendor, product)) = disk.product {
+            (device["vendor"], device["product"]) = (json!(vendor), json!(product));
         }
         self.command("device_add", device).await.map(drop)
     }

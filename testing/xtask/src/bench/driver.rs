@@ -63,7 +63,7 @@ impl Environment {
         let name = format!("pvc-00000000-0000-4000-8000-{number:012}");
         let volume =
             sidecars.create(sidecars::order(&name, &[("storage", storage)], ("lab", "pve-1"))).await?;
-        sidecars::record(&self.cluster.client(), &name, &volume).await?;
+        sidecars::record(&self.cluster.client(), kubemoor_proxmox::CSI_DRIVER, &name, &volume).await?;
         Ok(volume)
     }
 

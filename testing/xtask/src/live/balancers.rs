@@ -8,10 +8,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use kubemoor_core::keys;
+use kubemoor_core::keys::{self, Topology};
 use kubemoor_testbed::fixtures::{NodeBuilder, Ready};
 use serde_json::{Value, json};
 
+use super::cloud_volumes::{CloudVolume, Place};
 use super::lab::{Lab, PATIENCE};
 use super::report::Report;
 use super::{Trial, nodes};
@@ -27,6 +28,9 @@ pub struct Servers {
     /// A server that is only read, and made a target of the balancer (may be repeated)
     #[arg(long = "server", value_name = "NAME", required = true)]
     names: Vec<String>,
+    /// Also make a volume, and attach it to the first server for a moment
+    #[arg(long)]
+    volumes: bool,
 }
 
 pub struct BalancerTrial {
@@ -37,6 +41,9 @@ pub struct BalancerTrial {
     /// The provider ID of a server that cannot exist.
     absent: &'static str,
     balancer: String,
+    /// `None` without `--volumes`.
+    place: Option<Place>,
+    volume: Option<CloudVolume>,
 }
 
 fn ports(count: u16) -> Value {
@@ -60,6 +67,8 @@ impl BalancerTrial {
                 "load-balancer.hetzner.cloud/location": location,
             }),
             absent: "hcloud://999999999999",
+            place: servers.volumes.then_some(("csi.hetzner.cloud/location", Topology::Region)),
+            volume: None,
             balancer: format!(
                 "the load balancer kubemoor-{tag} in {location}, for which Hetzner bills an hour"
             ),
@@ -73,6 +82,8 @@ impl BalancerTrial {
             flags: vec!["--cloud-provider=openstack".into(), "--cloud-config".into(), config.into()],
             annotations: json!({}),
             absent: "openstack:///00000000-0000-4000-8000-000000000000",
+            place: servers.volumes.then_some(("topology.cinder.csi.openstack.org/zone", Topology::Zone)),
+            volume: None,
             balancer: format!("a load balancer with {tag} in its name, and its floating IP"),
         }
     }
@@ -128,7 +139,12 @@ impl BalancerTrial {
 impl Trial for BalancerTrial {
     fn makes(&self) -> Vec<String> {
         let (balancer, servers, last) = (&self.balancer, self.nodes.join(", "), FIRST_NODE_PORT + 1);
-        vec![format!("{balancer}. It forwards to the ports {FIRST_NODE_PORT} and {last} of {servers}")]
+        let balancer =
+            format!("{balancer}. It forwards to the ports {FIRST_NODE_PORT} and {last} of {servers}");
+        let volume = self
+            .place
+            .map(|_| format!("the volume kubemoor-{}, which is attached to {}", self.tag, self.nodes[0]));
+        [balancer].into_iter().chain(volume).collect()
     }
 
     async fn check(&mut self, lab: &mut Lab, report: &Report) -> Result<()> {
@@ -145,6 +161,15 @@ impl Trial for BalancerTrial {
         let absent = NodeBuilder::new(&self.tag).provider_id(self.absent).label(EXCLUDED, "true");
         absent.ready(Ready::Unknown).create(&client).await?;
         report.check("A server that does not exist is proved gone", nodes::deleted(lab, &self.tag)).await?;
+
+        if let Some(place) = self.place {
+            let volume =
+                CloudVolume::prepare(lab, &self.flags, &format!("kubemoor-{}", self.tag), place, &self.nodes)
+                    .await?;
+            self.volume.insert(volume).check(report).await?;
+        } else {
+            report.skip("A volume's life", "it takes --volumes");
+        }
 
         let metadata = json!({"name": self.tag, "annotations": self.annotations});
         let service = json!({"metadata": metadata, "spec": {"type": "LoadBalancer", "ports": ports(1)}});
@@ -176,6 +201,9 @@ impl Trial for BalancerTrial {
 
     /// The Service goes only once Kubemoor has read that nothing is left of its balancer.
     async fn clean_up(&mut self, lab: &mut Lab) -> Result<()> {
+        if let Some(volume) = &self.volume {
+            volume.clean_up().await?;
+        }
         let services = services(lab);
         if services.get_opt(&self.tag).await?.is_none() {
             return Ok(());

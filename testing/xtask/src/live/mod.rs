@@ -3,6 +3,7 @@
 //! The real `kubemoor` serves a control plane that lasts only for the run, against a cloud that the user names.
 
 mod balancers;
+mod cloud_volumes;
 mod lab;
 mod nodes;
 mod proxmox;
@@ -43,7 +44,7 @@ pub struct Args {
 enum Cloud {
     /// Nodes and volumes
     Proxmox(proxmox::Args),
-    /// Nodes and a load balancer. The token is read from HCLOUD_TOKEN
+    /// Nodes, a load balancer and a volume. The token is read from HCLOUD_TOKEN
     Hcloud {
         /// Where to make the balancer, such as fsn1
         #[arg(long)]
@@ -51,7 +52,7 @@ enum Cloud {
         #[command(flatten)]
         servers: balancers::Servers,
     },
-    /// Nodes and a load balancer
+    /// Nodes, a load balancer and a volume
     Openstack {
         /// The cloud.conf that Kubemoor would get
         #[arg(long, value_name = "FILE")]

@@ -29,7 +29,7 @@ fn code<T>(outcome: &Result<T>) -> Option<Code> {
 }
 
 /// Succeeds if the call was refused, for the reason that has these words.
-fn refused<T>(outcome: Result<T>, words: &str) -> Result<&'static str> {
+pub fn refused<T>(outcome: Result<T>, words: &str) -> Result<&'static str> {
     match outcome {
         Ok(_) => bail!("it was not refused"),
         Err(error) if error.to_string().contains(words) => Ok(""),
@@ -38,7 +38,7 @@ fn refused<T>(outcome: Result<T>, words: &str) -> Result<&'static str> {
 }
 
 /// Repeats a call while the driver says that its work goes on.
-async fn awaited<T>(call: impl AsyncFn() -> Result<T>) -> Result<T> {
+pub async fn awaited<T>(call: impl AsyncFn() -> Result<T>) -> Result<T> {
     let end = Instant::now() + PATIENCE;
     loop {
         match call().await {
@@ -150,22 +150,14 @@ impl VolumeChecks<'_> {
     }
 
     async fn expand(&self, volume: &Volume) -> Result<&'static str> {
-        let capacity_range = Some(CapacityRange { required_bytes: 2 * GIB, limit_bytes: 0 });
-        let request = ControllerExpandVolumeRequest {
-            volume_id: volume.volume_id.clone(),
-            capacity_range,
-            ..Default::default()
-        };
-        answer(self.sidecars.client().controller_expand_volume(request).await)?;
+        self.sidecars.expand(volume, 2 * GIB).await?;
         let size = self.size(&volume.volume_id).await?;
         ensure!(size == 2 * GIB, "the storage says that it has {size} bytes");
         Ok("")
     }
 
     async fn size(&self, handle: &str) -> Result<i64> {
-        let request = ControllerGetVolumeRequest { volume_id: handle.to_owned() };
-        let answer = answer(self.sidecars.client().controller_get_volume(request).await)?;
-        Ok(answer.volume.context("the answer has no volume")?.capacity_bytes)
+        Ok(self.sidecars.status(handle).await?.0)
     }
 
     /// Not every storage can.

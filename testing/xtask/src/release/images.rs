@@ -13,12 +13,24 @@ use super::rootfs::Rootfs;
 use super::{LOCAL_REPOSITORY, VERSION};
 
 /// All that the images take files from, with what these depend on.
-pub const PACKAGES: &[&str] =
-    &["base-files", "ca-certificates", "libgcc-s1", "util-linux", "e2fsprogs", "xfsprogs", "cryptsetup-bin"];
+pub const PACKAGES: &[&str] = &[
+    "base-files",
+    "ca-certificates",
+    "libgcc-s1",
+    "util-linux",
+    "e2fsprogs",
+    "xfsprogs",
+    "btrfs-progs",
+    "cryptsetup-bin",
+];
 
 /// The paths in `/bin` by which existing manifests start the Go programs.
 const GO_NAMES: &[&str] = &[
+    "cinder-csi-plugin",
     "hcloud-cloud-controller-manager",
+    "hcloud-csi-driver",
+    "hcloud-csi-driver-controller",
+    "hcloud-csi-driver-node",
     "openstack-cloud-controller-manager",
     "proxmox-cloud-controller-manager",
     "proxmox-csi-controller",
@@ -52,15 +64,26 @@ const RECIPES: [Recipe; 2] = [
         programs: &[
             "blkdiscard",
             "blkid",
+            "btrfs",
             "cryptsetup",
             "e2fsck",
             "fstrim",
+            "mkfs.btrfs",
+            "mkfs.ext2",
+            "mkfs.ext3",
             "mkfs.ext4",
             "mkfs.xfs",
             "resize2fs",
             "xfs_growfs",
         ],
-        files: &["etc/mke2fs.conf"],
+        // Hetzner's users name XFS's presets in fsFormatOptions.
+        files: &[
+            "etc/mke2fs.conf",
+            "usr/share/xfsprogs/mkfs/lts_4.19.conf",
+            "usr/share/xfsprogs/mkfs/lts_5.4.conf",
+            "usr/share/xfsprogs/mkfs/lts_5.10.conf",
+            "usr/share/xfsprogs/mkfs/lts_5.15.conf",
+        ],
         limit: None,
     },
 ];

@@ -27,7 +27,7 @@ fn move_to(pve: &mut Cluster, vmid: u32, host: &str, state: HostState) {
 
 impl Run<'_> {
     fn proxmox(&self) -> (&ProxmoxSim, &Sidecars) {
-        self.cloud.proxmox().zip(self.sidecars.as_ref()).expect("only Proxmox has accidents")
+        (self.cloud.proxmox().expect("only Proxmox has accidents"), &self.sidecars)
     }
 
     async fn until(&mut self, what: &str, holds: impl Fn(&ProxmoxSim, &Sidecars) -> bool) -> Result<()> {

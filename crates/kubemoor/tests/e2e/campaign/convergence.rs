@@ -100,7 +100,7 @@ impl Run<'_> {
     }
 
     async fn check_state(&self, look: &Look) -> Result<()> {
-        self.sidecars.iter().try_for_each(|sidecars| sidecars.check_at_rest())?;
+        self.sidecars.check_at_rest()?;
         self.check_nodes(look)?;
         let mut expected = self.check_services(look)?;
         let disk =

@@ -108,15 +108,14 @@ impl Model {
         use Churn::*;
         let mut all =
             vec![Join(0), Join(1), Join(2), Join(3), SetHealth(1, Health::NotReady), Retag(2, true)];
-        all.push(SetGroup(0, 0));
-        all.extend(match vendor {
-            Vendor::Proxmox => vec![SetVolume(0, Some(0)), SetVolume(1, Some(1))],
-            _ => vec![
+        all.extend([SetGroup(0, 0), SetVolume(0, Some(0)), SetVolume(1, Some(1))]);
+        if vendor != Vendor::Proxmox {
+            all.extend([
                 SetService(0, Wish::Balancer(1)),
                 SetService(1, Wish::Theirs),
                 SetService(SPOILT_SERVICE, Wish::Balancer(1)),
-            ],
-        });
+            ]);
+        }
         all
     }
 
@@ -168,9 +167,10 @@ impl Model {
     /// Unless it `may_release`, no Service gives up its balancer.
     pub fn any_churn(&self, vendor: Vendor, may_release: bool, dice: &mut Dice) -> Churn {
         loop {
-            let churn = match dice.roll(0..10) {
+            let churn = match dice.roll(0..13) {
                 0..4 => self.node_churn(dice),
                 4 => self.group_churn(dice),
+                10.. => self.volume_churn(dice),
                 _ if vendor == Vendor::Proxmox => self.volume_churn(dice),
                 _ => self.service_churn(dice),
             };

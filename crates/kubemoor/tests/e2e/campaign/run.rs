@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kubemoor_testbed::fixtures::{self, NodeBuilder, Ready};
 use kubemoor_testbed::wait_for;
@@ -14,7 +14,7 @@ use super::environment::Environment;
 use super::model::{Churn, Health, Model, SPOILT_SERVICE, Wish, node_name, service_name};
 use super::replicas::Replicas;
 use super::script::{Script, Step, Trouble, Upset, Vendor};
-use super::sidecars::{Sidecars, node_id};
+use super::sidecars::Sidecars;
 use super::tally::Tally;
 use super::troubles::{self, Begun};
 use super::{PERIOD, TICK};
@@ -30,7 +30,7 @@ pub struct Run<'s> {
     pub vendor: Vendor,
     pub cloud: Box<dyn Cloud>,
     pub replicas: Replicas,
-    pub sidecars: Option<Sidecars>,
+    pub sidecars: Sidecars,
     pub model: Model,
     pub tally: Tally,
     /// The foreign objects as they were planted.
@@ -58,7 +58,7 @@ impl<'s> Run<'s> {
         k8s.services().add(FOREIGN, json!({}), json!({ "loadBalancerClass": "example.com/other" })).await;
 
         let replicas = Replicas::start(environment, &access, script.has_long_lease);
-        let sidecars = access.csi_config.map(|config| Sidecars::start(environment, &config));
+        let sidecars = Sidecars::start(environment, script.vendor, &access);
         let vendor = script.vendor;
         let mut run = Self {
             environment,
@@ -165,7 +165,7 @@ impl<'s> Run<'s> {
         match upset {
             Upset::KillLeader => self.replicas.kill_leader(self.environment)?,
             Upset::FreezeLeader => self.replicas.freeze_leader()?,
-            Upset::KillCsiController => self.sidecars.iter_mut().for_each(Sidecars::restart),
+            Upset::KillCsiController => self.sidecars.restart(),
             Upset::RestartApiServer => self.environment.restart_api_server().await?,
             Upset::DeleteApiService => {
                 self.environment.await_api_service().await;
@@ -210,8 +210,8 @@ impl<'s> Run<'s> {
         match churn {
             Churn::Join(n) => {
                 self.cloud.create(n).create(&client).await?;
-                if self.sidecars.is_some() {
-                    register(&self.environment.k8s, &node_id(n)).await;
+                if self.vendor == Vendor::Proxmox {
+                    register(&self.environment.k8s, &clouds::node_id(self.vendor, n)).await;
                 }
             }
             Churn::SetHealth(n, health) => {
@@ -244,12 +244,10 @@ impl<'s> Run<'s> {
             }
             Churn::SetVolume(..) | Churn::RemoveVolume(_) => {}
             Churn::ContestVolume(n, rival) => {
-                has_happened = self.sidecars.as_ref().context("there is no driver")?.contest(n, rival).await;
+                has_happened = self.sidecars.contest(n, rival).await;
             }
         }
-        for sidecars in self.sidecars.iter_mut() {
-            sidecars.follow(&self.model.volumes);
-        }
+        self.sidecars.follow(&self.model.volumes);
         self.tally.churn.add(churn, has_happened.into());
         Ok(())
     }

@@ -92,7 +92,7 @@ impl Run<'_> {
                 _ => {}
             }
         }
-        for volume in self.sidecars.iter().flat_map(|sidecars| sidecars.bound()) {
+        for volume in self.sidecars.bound() {
             ensure!(disks.contains(&volume), "the disk of volume {volume} is gone");
         }
         Ok(())
@@ -101,14 +101,13 @@ impl Run<'_> {
     /// Of the largest replica, and of the CSI controller.
     pub fn memory_kib(&self) -> [u64; 2] {
         let replicas = self.replicas.running().iter().filter_map(|one| memory_kib(&one.process));
-        let driver = self.sidecars.as_ref().and_then(|sidecars| memory_kib(sidecars.process()));
+        let driver = memory_kib(self.sidecars.process());
         [replicas.max().unwrap_or(0), driver.unwrap_or(0)]
     }
 
     pub fn check_memory(&mut self) -> Result<()> {
-        if let Some(process) = self.sidecars.as_ref().map(|sidecars| sidecars.process()) {
-            ensure!(process.exit_status().is_none(), "the CSI controller has ended\n{}", process.log_tail());
-        }
+        let process = self.sidecars.process();
+        ensure!(process.exit_status().is_none(), "the CSI controller has ended\n{}", process.log_tail());
         for (warm, now) in self.warm_kib.into_iter().flatten().zip(self.memory_kib()) {
             ensure!(now <= warm + GROWTH_KIB, "memory has grown from {warm} to {now} KiB");
             self.tally.most_growth_kib = self.tally.most_growth_kib.max(now.saturating_sub(warm));
@@ -117,7 +116,7 @@ impl Run<'_> {
     }
 
     pub fn logs(&self) -> String {
-        self.replicas.output() + &self.sidecars.as_ref().map(|sidecars| sidecars.output()).unwrap_or_default()
+        self.replicas.output() + &self.sidecars.output()
     }
 
     /// Logs and Events are kept, so this covers the whole run.

@@ -138,11 +138,10 @@ impl Script {
             writer.churn(churn);
         }
         writer.script.steps.push(Step::Settle);
-        writer.churn(if vendor == Vendor::Proxmox {
-            Churn::ContestVolume(0, 2)
-        } else {
-            Churn::SpoilService
-        });
+        writer.churn(Churn::ContestVolume(0, 2));
+        if vendor != Vendor::Proxmox {
+            writer.churn(Churn::SpoilService);
+        }
         // A restart costs as much CPU as the rest of a seed, so only every fourth has one.
         for _ in 0..rounds {
             writer.round(seed % 4 == 1);
@@ -166,7 +165,7 @@ impl Writer {
         let mut upsets =
             vec![Some(ExpireWatches), Some(PlantOddObjects), restarts_api_server.then_some(RestartApiServer)];
         upsets.extend([KillLeader, FreezeLeader].map(|upset| (!self.script.has_long_lease).then_some(upset)));
-        upsets.extend([is_proxmox.then_some(KillCsiController); 3]);
+        upsets.extend([Some(KillCsiController); 3]);
         upsets.push((!is_proxmox).then_some(DeleteApiService));
         upsets.retain(Option::is_some);
         upsets.resize(troubles.len(), None);

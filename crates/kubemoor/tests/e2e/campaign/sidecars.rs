@@ -19,10 +19,12 @@ use tokio::task::JoinSet;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 
+use super::clouds::{Access, node_id};
 use super::environment::Environment;
-use super::model::node_name;
+use super::script::Vendor;
 use crate::csi::{capability, order, persistent_volume};
 use crate::harness::PATIENCE;
+use crate::volumes::Kind;
 
 const FIRST_VMID: u32 = 100;
 /// Volumes take turns on these.
@@ -34,6 +36,7 @@ const IDLE: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 struct Client {
+    vendor: Vendor,
     driver: ControllerClient<Channel>,
     volumes: Api<PersistentVolume>,
 }
@@ -42,10 +45,6 @@ type Claims = BTreeMap<u8, Arc<Mutex<Claim>>>;
 
 pub fn vmid(node: u8) -> u32 {
     FIRST_VMID + u32::from(node)
-}
-
-pub fn node_id(node: u8) -> String {
-    format!("{}/{}", node_name(node), vmid(node))
 }
 
 fn storage(volume: u8) -> &'static str {
@@ -133,7 +132,7 @@ fn settled<T>(outcome: kube::Result<T>) -> Result<(), Status> {
 
 /// Returns the volume as it then is.
 async fn send(
-    Client { driver: mut client, volumes }: Client,
+    Client { vendor, driver: mut client, volumes }: Client,
     n: u8,
     volume: Option<Volume>,
     call: Call,
@@ -143,9 +142,24 @@ async fn send(
     match call {
         Call::Create => {
             let format = if is_qcow2(n) { "storageFormat=qcow2" } else { "" };
-            let request = order(&name, &format!("storage={} {format}", storage(n)), "pve-1");
+            let mut request = order(&name, &format!("storage={} {format}", storage(n)), "pve-1");
+            let kind = (vendor != Vendor::Proxmox).then_some(if vendor == Vendor::Hetzner {
+                Kind::Hetzner
+            } else {
+                Kind::Cinder
+            });
+            if let Some(kind) = kind {
+                // Nova itself would attach a volume of this type to a second server.
+                request.parameters = crate::csi::map("type=multi");
+                let requisite = vec![Topology { segments: kind.topology() }];
+                request.accessibility_requirements =
+                    Some(TopologyRequirement { requisite, preferred: Vec::new() });
+            }
             let volume = client.create_volume(request).await?.into_inner().volume.unwrap();
             let mut record = persistent_volume(&name, &volume);
+            if let Some(kind) = kind {
+                record["spec"]["csi"]["driver"] = json!(kind.driver());
+            }
             record["spec"]["claimRef"] =
                 json!({ "namespace": "default", "name": name, "uid": n.to_string() });
             settled(volumes.create(&Default::default(), &serde_json::from_value(record).unwrap()).await)?;
@@ -155,15 +169,18 @@ async fn send(
             let request = ControllerPublishVolumeRequest {
                 volume_id,
                 volume_context,
-                node_id: node_id(node),
+                node_id: node_id(vendor, node),
                 volume_capability: Some(capability(Mode::SingleNodeWriter)),
                 ..Default::default()
             };
             client.controller_publish_volume(request).await.map(|_| volume)
         }
         Call::Unpublish(node) => {
-            let request =
-                ControllerUnpublishVolumeRequest { volume_id, node_id: node_id(node), ..Default::default() };
+            let request = ControllerUnpublishVolumeRequest {
+                volume_id,
+                node_id: node_id(vendor, node),
+                ..Default::default()
+            };
             client.controller_unpublish_volume(request).await.map(|_| volume)
         }
         Call::Delete => {
@@ -211,7 +228,7 @@ async fn tend(client: Client, n: u8, claim: Arc<Mutex<Claim>>) {
 }
 
 /// Has each volume published again that the driver does not list on its Node.
-async fn reconcile(mut client: ControllerClient<Channel>, claims: watch::Receiver<Claims>) {
+async fn reconcile(Client { vendor, driver: mut client, .. }: Client, claims: watch::Receiver<Claims>) {
     loop {
         tokio::time::sleep(LIST_PERIOD).await;
         let confirmed = |claim: &Arc<Mutex<Claim>>| {
@@ -225,7 +242,7 @@ async fn reconcile(mut client: ControllerClient<Channel>, claims: watch::Receive
             let entry =
                 entries.find(|entry| entry.volume.as_ref().is_some_and(|volume| volume.volume_id == id));
             let status = entry.and_then(|entry| entry.status.as_ref());
-            status.is_some_and(|status| status.published_node_ids.contains(&node_id(node)))
+            status.is_some_and(|status| status.published_node_ids.contains(&node_id(vendor, node)))
         };
         for (claim, _, node) in attached.into_iter().filter(|(_, id, node)| !is_listed(id, *node)) {
             claim.lock().unwrap().confirmed_on.take_if(|own| *own == node);
@@ -234,26 +251,36 @@ async fn reconcile(mut client: ControllerClient<Channel>, claims: watch::Receive
 }
 
 impl Sidecars {
-    pub fn start(environment: &Environment, config: &str) -> Self {
+    pub fn start(environment: &Environment, vendor: Vendor, access: &Access) -> Self {
         let directory = environment.k8s.control_plane.dir().path().to_owned();
         let address = format!("unix://{}", directory.join("controller.sock").display());
         let channel = Endpoint::from_shared(address.clone()).unwrap().timeout(PATIENCE).connect_lazy();
-        let (config, kubeconfig) =
-            (environment.k8s.write("csi-config", config), environment.csi_user.kubeconfig().to_owned());
+        let (config, kubeconfig) = (
+            environment.k8s.write("csi-config", &access.csi_config),
+            environment.csi_user.kubeconfig().to_owned(),
+        );
+        let (provider, variable, env) = (access.provider, access.config_variable, access.env.clone());
         let program = move || {
             let program = Program::new(super::binary())
                 .args(["csi", "controller", "-v=5"])
                 .flag("--csi-address", &address)
-                .flag("--cloud-config", &config)
-                .flag("--kubeconfig", &kubeconfig);
+                .flag("--cloud-provider", provider)
+                .flag("--kubeconfig", &kubeconfig)
+                .envs(env.clone())
+                .env("ENABLE_METRICS", "false");
+            let program = match variable {
+                Some(name) => program.env(name, &config),
+                None => program.flag("--cloud-config", &config),
+            };
             program.spawn(directory.join("csi-controller.log")).unwrap()
         };
         let client = Client {
+            vendor,
             driver: ControllerClient::new(channel),
             volumes: Api::all(environment.k8s.control_plane.client()),
         };
         let (listed, mut tasks) = (watch::Sender::default(), JoinSet::new());
-        tasks.spawn(reconcile(client.driver.clone(), listed.subscribe()));
+        tasks.spawn(reconcile(client.clone(), listed.subscribe()));
         let (process, program) = (program(), Box::new(program));
         Self { process, program, logs: Vec::new(), client, claims: Claims::new(), listed, tasks }
     }

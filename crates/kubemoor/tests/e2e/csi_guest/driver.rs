@@ -33,9 +33,7 @@ impl Driver {
         let labels = json!({"csi.proxmox.sinextra.dev/max-volume-attachments": "30"});
         fixture.k8s.edit(&name, json!({"metadata": {"labels": labels}})).await;
 
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
-        let port = listener.local_addr().unwrap().port();
-        tokio::spawn(relay(listener, fixture.socket.clone()));
+        let port = expose(fixture.socket.clone()).await;
         let guest = Guest::builder().smbios("uuid", &uuid(VMID)).smbios("serial", &format!("h=vm;i={VMID}"));
         let node = Node::start(&fixture.k8s.control_plane, &name, guest.reach(port)).await;
         fixture.sim.edit(|pve| {
@@ -44,6 +42,14 @@ impl Driver {
         });
         Self { node, fixture, port }
     }
+}
+
+/// Returns a port that leads to the socket.
+pub async fn expose(socket: PathBuf) -> u16 {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(relay(listener, socket));
+    port
 }
 
 async fn relay(listener: TcpListener, socket: PathBuf) {

@@ -71,14 +71,6 @@ impl Life {
         let request = ControllerUnpublishVolumeRequest { volume_id, node_id, ..Default::default() };
         self.driver.fixture.client().controller_unpublish_volume(request).await.unwrap();
     }
-
-    async fn checksum(&self, claim: &Claim) -> String {
-        self.driver.node.sh(&format!("test -e '{0}'; head -c 4M '{0}' | sha256sum", data(claim))).await
-    }
-}
-
-fn data(claim: &Claim) -> String {
-    if claim.kind == "block" { claim.target.clone() } else { format!("{}/data", claim.target) }
 }
 
 #[tokio::test]
@@ -96,13 +88,9 @@ async fn data_survives_expansion_and_a_second_attachment() {
         let mut claim = if name == "luks" { claim.with_passphrase(PASSPHRASE) } else { claim };
         life.create(name, &mut claim).await;
         life.attach(&mut claim).await;
-        let write = format!(
-            "head -c 4M /dev/urandom >/run/data; cp /run/data '{}'; sha256sum </run/data",
-            data(&claim)
-        );
-        let written = node.sh(&write).await;
+        let written = node.write(&claim).await;
         life.expand(&claim).await;
-        assert_eq!(life.checksum(&claim).await, written, "{name}");
+        assert_eq!(node.checksum(&claim).await, written, "{name}");
         claims.push((claim, written));
     }
 
@@ -124,7 +112,7 @@ async fn data_survives_expansion_and_a_second_attachment() {
         let slot = claim.publish_context["lun"].clone();
         life.attach(claim).await;
         assert_ne!(claim.publish_context["lun"], slot);
-        assert_eq!(&life.checksum(claim).await, written, "{}", claim.id);
+        assert_eq!(&node.checksum(claim).await, written, "{}", claim.id);
         assert!(node.size(claim).await > SIZE * 3 / 2);
     }
 

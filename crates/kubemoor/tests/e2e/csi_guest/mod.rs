@@ -1,9 +1,12 @@
 //! The node plugin in a QEMU guest, on hot-plugged SCSI disks. A boot is slow, so each test has many parts.
 
+mod clouds;
 mod disks;
 mod driver;
 mod failover;
+mod go_drivers;
 mod hazards;
+mod kubelet;
 mod lifecycle;
 mod sanity;
 mod takeover;
@@ -37,6 +40,8 @@ struct Node {
     guest: Guest,
     channel: Channel,
     boot_id: String,
+    /// False for Hetzner's driver, which gets the secrets when it publishes.
+    stages: bool,
 }
 
 /// What a kubelet knows of a volume.
@@ -72,6 +77,10 @@ impl Claim {
         }
     }
 
+    fn data(&self) -> String {
+        if self.kind == "block" { self.target.clone() } else { format!("{}/data", self.target) }
+    }
+
     fn with_passphrase(&self, passphrase: &str) -> Self {
         Self { secrets: map([("encryption-passphrase", passphrase)]), ..self.clone() }
     }
@@ -93,18 +102,32 @@ impl Node {
     /// Programs in `/run/shims` stand in for the plugin's real ones. Its log goes to the console.
     async fn start(cluster: &ControlPlane, name: &str, guest: GuestBuilder) -> Self {
         let user = cluster.user(&format!("csi-{name}"), rbac::proxmox_csi_node()).await.unwrap();
-        let api_port = cluster.url().rsplit(':').next().unwrap().parse().unwrap();
-        let guest = guest.reach(api_port).expose(PORT).start().await.unwrap();
-        let (program, kubeconfig) = (env!("CARGO_BIN_EXE_kubemoor"), user.kubeconfig().display());
+        let command =
+            format!("kubemoor csi node --node-id={name} --kubeconfig='{}'", user.kubeconfig().display());
+        Self::run(reaching(cluster, guest), &command).await
+    }
+
+    /// `command` starts the plugin, and is given its socket.
+    async fn run(guest: GuestBuilder, command: &str) -> Self {
+        let guest = guest.expose(PORT).start().await.unwrap();
         let launcher = format!(
-            "echo $$ >/run/plugin.pid; PATH=/run/shims:$PATH exec '{program}' csi node --node-id={name} \
-             --kubeconfig='{kubeconfig}' --csi-address=tcp://:{PORT} --state-dir=/run \"$@\" >/dev/console 2>&1"
+            "echo $$ >/run/plugin.pid; PATH=/run/shims:$PATH exec env {command} --csi-address=tcp://:{PORT} \
+             --state-dir=/run \"$@\" >/dev/console 2>&1"
         );
-        guest.sh(&format!("mkdir /run/shims; cat >/run/plugin <<'END'\n{launcher}\nEND")).await.unwrap();
+        let program = env!("CARGO_BIN_EXE_kubemoor");
+        let script = format!(
+            "mkdir /run/shims; ln -s '{program}' /run/shims/kubemoor; cat >/run/plugin <<'END'\n{launcher}\nEND"
+        );
+        guest.sh(&script).await.unwrap();
         let endpoint =
             Endpoint::from_shared(format!("http://{}", guest.address(PORT).await.unwrap())).unwrap();
         let boot_id = guest.sh("cat /proc/sys/kernel/random/boot_id").await.unwrap();
-        let node = Self { guest, channel: endpoint.timeout(PATIENCE).connect_lazy(), boot_id };
+        let node = Self {
+            guest,
+            channel: endpoint.timeout(PATIENCE).connect_lazy(),
+            boot_id,
+            stages: !command.contains(" -node"),
+        };
         node.launch("").await;
         node
     }
@@ -144,6 +167,9 @@ impl Node {
     }
 
     async fn stage(&self, claim: &Claim) -> Result<()> {
+        if !self.stages {
+            return Ok(());
+        }
         self.sh(&format!("mkdir -p '{}'", claim.staging)).await;
         self.stage_only(claim).await
     }
@@ -173,11 +199,12 @@ impl Node {
         let request = NodePublishVolumeRequest {
             volume_id: claim.id.clone(),
             publish_context: claim.publish_context.clone(),
-            staging_target_path: claim.staging.clone(),
+            staging_target_path: if self.stages { claim.staging.clone() } else { String::new() },
+            secrets: if self.stages { Map::new() } else { claim.secrets.clone() },
+            volume_context: claim.volume_context.clone(),
             target_path: claim.target.clone(),
             volume_capability: claim.capability(),
             readonly: claim.is_read_only,
-            ..Default::default()
         };
         self.client().node_publish_volume(request).await.map(drop)
     }
@@ -189,6 +216,9 @@ impl Node {
     }
 
     async fn unstage(&self, claim: &Claim) -> Result<()> {
+        if !self.stages {
+            return Ok(());
+        }
         let request = NodeUnstageVolumeRequest {
             volume_id: claim.id.clone(),
             staging_target_path: claim.staging.clone(),
@@ -201,7 +231,8 @@ impl Node {
             volume_id: claim.id.clone(),
             volume_path: claim.target.clone(),
             capacity_range: Some(CapacityRange { required_bytes: bytes.cast_signed(), limit_bytes: 0 }),
-            secrets: claim.secrets.clone(),
+            secrets: if self.stages { claim.secrets.clone() } else { Map::new() },
+            volume_capability: claim.capability(),
             ..Default::default()
         };
         Ok(self.client().node_expand_volume(request).await?.into_inner().capacity_bytes)
@@ -226,6 +257,19 @@ impl Node {
         }
     }
 
+    async fn checksum(&self, claim: &Claim) -> String {
+        self.sh(&format!("test -e '{0}'; head -c 4M '{0}' | sha256sum", claim.data())).await
+    }
+
+    /// Returns the checksum.
+    async fn write(&self, claim: &Claim) -> String {
+        self.sh(&format!(
+            "head -c 4M /dev/urandom >/run/data; cp /run/data '{}'; sync; sha256sum </run/data",
+            claim.data()
+        ))
+        .await
+    }
+
     async fn tear_down(&self, claim: &Claim) {
         for _ in 0..2 {
             self.unpublish(claim).await.unwrap();
@@ -234,6 +278,10 @@ impl Node {
         self.sh(&format!("test ! -e '{}'", claim.target)).await;
         assert_eq!(self.mounted(&claim.staging, "SOURCE").await, "");
     }
+}
+
+fn reaching(cluster: &ControlPlane, guest: GuestBuilder) -> GuestBuilder {
+    guest.reach(cluster.url().rsplit(':').next().unwrap().parse().unwrap())
 }
 
 #[track_caller]

@@ -15,13 +15,14 @@ async fn a_mistake_is_refused_with_its_key_and_no_secret() {
         (json!({"cloud": "hcloud", "config": "hunter2"}), "config.token"),
         (json!({"cloud": "hcloud", "config": {"token": "hunter2", "netwrok": "a"}}), "only token, network"),
         (json!({"cloud": "openstack", "config": {"password": "hunter2"}}), "the text of cloud.conf"),
-        (json!({"cloud": "hcloud", "csi": {"enabled": true}}), "the CSI driver is for Proxmox"),
+        (json!({"cloud": "hcloud", "csi": {"enabled": true, "snapshots": true}}), "Hetzner has no snapshots"),
+        (classes(json!({"name": "a", "cloud": "hcloud"})), "a driver that is not installed"),
         (json!({"cloud": "several", "csi": {"enabled": true}}), "set csi.configKey"),
         (json!({"csi": {"storageClasses": [{"name": "a", "storage": "b"}]}}), "need csi.enabled"),
         (json!({"csi": {"enable": true}}), "enable"),
         (json!({"replicaCount": 2}), "replicaCount"),
         (classes(json!({"name": "fast"})), "storage"),
-        (classes(json!({"name": "fast", "storage": "zfs", "fstype": "btrfs"})), "fstype"),
+        (classes(json!({"name": "fast", "storage": "zfs", "fstype": "ntfs"})), "fstype"),
     ];
     for (mistake, expected) in mistakes {
         let Ran { code, err, .. } = helm(&["template", "kubemoor"], &values(mistake.clone()), None).await;
@@ -174,4 +175,33 @@ async fn node_groups_outlive_the_release() {
     assert_eq!(left, "nodegroup.kubemoor.dev/db\n");
     // The next release takes the definition over.
     k8s.helm("install", &values(json!({}))).await;
+}
+
+#[tokio::test]
+async fn with_several_clouds_each_node_plugin_is_one_container_on_its_own_cloud_s_nodes() {
+    let k8s = TestCluster::with_workloads().await;
+    let marks = [
+        ("pve", "kubemoor.dev/host", "pve-1"),
+        ("cloud", "instance.hetzner.cloud/provided-by", "cloud"),
+        ("robot", "instance.hetzner.cloud/provided-by", "robot"),
+        ("nova", "topology.openstack.org/host-id", "1f"),
+    ];
+    for (name, key, value) in marks {
+        k8s.add(kubemoor_testbed::fixtures::NodeBuilder::new(name).label(key, value)).await;
+    }
+    let csi = json!({
+        "enabled": true,
+        "configKey": "home.yaml",
+        "configKeys": {"hcloud": "token", "openstack": "cloud.conf"},
+        "storageClasses": [{"name": "home", "storage": "zfs"}, {"name": "far", "cloud": "hcloud", "fstype": "btrfs"}],
+    });
+    k8s.helm("install", &values(json!({"cloud": "several", "csi": csi}))).await;
+    for (component, node) in [("csi-node", "pve"), ("csi-hcloud-node", "cloud"), ("csi-cinder-node", "nova")]
+    {
+        k8s.placed(component, &[node]).await;
+        assert_eq!(k8s.pods_of(component).await.remove(0).spec.unwrap().containers.len(), 1);
+    }
+    let classes =
+        k8s.kubectl(&["get", "storageclass", "-o", "jsonpath={.items[*].provisioner}"], "").await.ok();
+    assert_eq!(classes, "csi.hetzner.cloud csi.proxmox.sinextra.dev");
 }

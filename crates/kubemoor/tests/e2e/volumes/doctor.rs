@@ -53,8 +53,13 @@ on_both! {
         let removal = format!("{} volume delete {}", kind.provider(), leaked.volume_id);
         assert_says(&rig.ask(&["doctor"]).await, &["DiskDropped", "DiskMissing", "DiskLeaked", &removal]);
 
+        let spec = json!({"volumeName": "pvc-2", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let claims = Api::<k8s_openapi::api::core::v1::PersistentVolumeClaim>::default_namespaced(rig.k8s.control_plane.client());
+        let uid = create(claims, json!({"metadata": {"name": "data"}, "spec": spec})).await.metadata.uid;
+        let bound = json!({"spec": {"claimRef": {"name": "data", "uid": uid}}}).to_string();
+        rig.k8s.kubectl(&["patch", "persistentvolume", "pvc-2", "--type=merge", "--patch", &bound], "").await.ok();
         rig.restart(&["--check-period=200ms"]).await;
-        assert_says(&rig.k8s.event("2", "DiskMissing").await, &[&lost.volume_id]);
+        assert_says(&rig.k8s.event("data", "DiskMissing").await, &[&lost.volume_id]);
     }
 }
 

@@ -50,7 +50,7 @@ async fn a_volume_is_made_as_the_go_driver_makes_it() {
 #[tokio::test]
 async fn a_protected_volume_stays_and_a_failed_poll_deletes_nothing() {
     let rig = Rig::start(Kind::Hetzner).await;
-    rig.cloud.inject(Fault::status(503).path("/actions").times(1));
+    rig.cloud.inject(Fault::status(503).path("/actions").times(2));
     refused(rig.create("pvc-1", "").await, Code::Unavailable, &["503"]);
     assert_eq!(rig.cloud.names(), ["pvc-1"]);
     let volume = rig.provision("1", "").await;

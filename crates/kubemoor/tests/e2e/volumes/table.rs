@@ -178,7 +178,7 @@ on_both! {
         rig.publish(&volume, a).await.unwrap();
         assert_eq!(&rig.holders(&volume)[0], a);
 
-        rig.cloud.inject(Fault::html(502).path("/volumes").times(1));
+        rig.cloud.inject(Fault::html(502).path("/volumes"));
         refused(rig.listed_on(&volume).await, Code::Unavailable, &["502"]);
     }
 }

@@ -207,3 +207,36 @@ async fn the_check_rejects_wrong_answers() {
     }
     assert_eq!(description.check("/servers/{id}", 201, &body).len(), 1);
 }
+
+#[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
+async fn volumes_are_as_described() {
+    let (description, (_sim, api)) = (Description::load(), start(1).await);
+    let order = json!({"name": "data", "size": 10, "location": "fsn1", "labels": {"a": "b"}});
+    let made = api.post("/volumes", &order).await;
+    assert_eq!(
+        (made.status, description.check_method("post", "/volumes", 201, &made.json)),
+        (201, Vec::new())
+    );
+    let id = made.json["volume"]["id"].to_string();
+    for (method, template, body, status) in [
+        ("post", "/volumes", order, 409),
+        ("post", "/volumes/{id}/actions/attach", json!({"server": 1001}), 201),
+        ("post", "/volumes/{id}/actions/attach", json!({"server": 1001}), 409),
+        ("post", "/volumes/{id}/actions/resize", json!({"size": 11}), 201),
+        ("post", "/volumes/{id}/actions/resize", json!({"size": 11}), 422),
+        ("get", "/volumes", Value::Null, 200),
+        ("get", "/volumes/{id}", Value::Null, 200),
+        ("get", "/volumes/{id}/actions", Value::Null, 200),
+        ("delete", "/volumes/{id}", Value::Null, 422),
+        ("post", "/volumes/{id}/actions/detach", json!({}), 201),
+        ("delete", "/volumes/{id}", Value::Null, 204),
+        ("get", "/volumes/{id}", Value::Null, 404),
+    ] {
+        let request = api.request(method.to_uppercase().parse().unwrap(), &template.replace("{id}", &id));
+        let answer =
+            crate::client::send(if body.is_null() { request } else { request.json(&body) }).await.unwrap();
+        let faults = description.check_method(method, template, answer.status, &answer.json);
+        assert_eq!((answer.status, faults), (status, Vec::new()), "{method} {template}");
+    }
+}

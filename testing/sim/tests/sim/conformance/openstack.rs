@@ -241,3 +241,46 @@ async fn the_comparison_rejects_wrong_answers() {
         assert_eq!(differences(&sample, &wrong).len(), 1, "{wrong:?}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
+async fn volumes_are_answered_as_recorded() {
+    let (folder, cloud) = (&folder(), Cloud::start(0).await);
+    let (server, nova) = (cloud.add(like_recorded(1)), &cloud.nova);
+    let cinder = &nova.at(&format!("{}/v3", cloud.sim.cinder().url()));
+    let at = |version: &str| cinder.with("openstack-api-version", &format!("volume {version}"));
+    let id_in = |answer: Answer, key: &str| answer.json[key]["id"].as_str().unwrap().to_owned();
+
+    replay(folder, "cinder-versions", cinder, cloud.sim.cinder().url(), &[]).await;
+    replay(folder, "error-413-cinder", cinder, "/volumes", &[]).await;
+    replay(folder, "error-404-cinder", cinder, "/volumes/gone", &[]).await;
+    let id = id_in(replay(folder, "cinder-volume-create", cinder, "/volumes", &[]).await, "volume");
+    replay(folder, "cinder-volumes-page1", cinder, "/volumes/detail?limit=1", &[]).await;
+    let metadata = json!({"cinder.csi.openstack.org/cluster": "kubernetes"});
+    let snapshot = json!({"snapshot": {"name": "one", "volume_id": id, "metadata": metadata}});
+    let snapshot = id_in(cinder.post("/snapshots", &snapshot).await, "snapshot");
+    replay(folder, "cinder-snapshot", cinder, &format!("/snapshots/{snapshot}"), &[]).await;
+    let backup = json!({"backup": {"name": "one", "volume_id": id, "snapshot_id": snapshot}});
+    let backup = id_in(cinder.post("/backups", &backup).await, "backup");
+    replay(folder, "cinder-backup", cinder, &format!("/backups/{backup}"), &[]).await;
+
+    let (attachments, volume) =
+        (format!("/servers/{server}/os-volume_attachments"), format!("/volumes/{id}"));
+    for name in ["nova-volume-attach", "nova-volume-attach-repeated"] {
+        replay(folder, name, nova, &attachments, &[("/volumeAttachment/volumeId", &id)]).await;
+    }
+    replay(folder, "nova-volume-attachments", nova, &attachments, &[]).await;
+    replay(folder, "cinder-volume-in-use", cinder, &volume, &[]).await;
+    replay(folder, "error-400-cinder", cinder, &volume, &[]).await;
+    let listed =
+        replay(folder, "cinder-attachments", &at("3.27"), &format!("/attachments?volume_id={id}"), &[]).await;
+    let attachment = listed.json["attachments"][0]["id"].as_str().unwrap();
+    replay(folder, "error-409-cinder", &at("3.27"), &format!("/attachments/{attachment}"), &[]).await;
+    cloud.sim.edit(|cloud| {
+        cloud.region().servers.get_mut(&server).unwrap().is_host_down = true;
+        cloud.region().block_storage.failures.push("create");
+    });
+    replay(folder, "nova-volume-detach-host-down", nova, &format!("{attachments}/{id}"), &[]).await;
+    cinder.post("/volumes", &json!({"volume": {"size": 1}})).await;
+    replay(folder, "cinder-messages", &at("3.5"), "/messages", &[]).await;
+}

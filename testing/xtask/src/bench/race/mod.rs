@@ -1,6 +1,7 @@
 //! The scenarios that Kubemoor and the Go programs both run.
 
 mod chart;
+mod cloud_volumes;
 mod entrant;
 pub mod join;
 pub mod rest;

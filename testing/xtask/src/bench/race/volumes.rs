@@ -15,12 +15,13 @@ use crate::bench::driver::{Environment, LOCAL, NODES, VOLUMES};
 use crate::bench::fixture::{STEP_TIMEOUT, supervise};
 use crate::output::note;
 
-const TIME: Measure = Measure { name: "Twenty volumes, s", digits: 2, limit: Some(1.0), tuned_limit: None };
-/// Most of Kubemoor's calls read every VM afresh before an attach, which the Go driver does not do.
-const CALLS: Measure =
+pub(super) const TIME: Measure =
+    Measure { name: "Twenty volumes, s", digits: 2, limit: Some(1.0), tuned_limit: None };
+pub(super) const CALLS: Measure =
     Measure { name: "Cloud calls for them", digits: 0, limit: Some(1.0), tuned_limit: None };
 
 pub async fn measure(args: &Args, standings: &mut Standings) -> Result<()> {
+    super::cloud_volumes::measure(args, standings).await?;
     let binary = args.peer(Peer::ProxmoxCsi).filter(|_| args.clouds().any(|cloud| cloud == Cloud::Proxmox));
     let Some(binary) = binary else { return Ok(()) };
     let mut samples = Vec::new();

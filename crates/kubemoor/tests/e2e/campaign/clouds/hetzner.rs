@@ -1,6 +1,6 @@
 use kubemoor_sim::HetznerSim;
 use kubemoor_sim::hetzner::{
-    Hetzner, Listener, LoadBalancer, NETWORK_ID, NETWORK_NAME, Project, Route, Server, TOKEN, Target,
+    Hetzner, Listener, LoadBalancer, NETWORK_ID, NETWORK_NAME, Project, Route, Server, TOKEN, Target, Volume,
 };
 use kubemoor_testbed::rbac;
 
@@ -21,6 +21,7 @@ pub async fn start() -> HetznerSim {
     project
         .servers
         .insert(FOREIGN_ID, Server::new("theirs").ipv4("192.0.2.5").private_ip(NETWORK_ID, FOREIGN_IP));
+    project.add_volume(Volume { server: Some(FOREIGN_ID), ..Volume::new(FOREIGN_VOLUME) });
     let [theirs, marked] = FOREIGN_BALANCERS.map(LoadBalancer::new);
     project.add_load_balancer(theirs.listener(22, Listener::tcp(22)).target(Target::server(FOREIGN_ID)));
     project.add_load_balancer(marked.label("kubemoor.dev/cluster", "other"));
@@ -37,7 +38,7 @@ pub async fn start() -> HetznerSim {
     HetznerSim::start(hetzner).await.unwrap()
 }
 
-fn id(n: u8) -> u64 {
+pub fn id(n: u8) -> u64 {
     FIRST_ID + u64::from(n)
 }
 
@@ -78,10 +79,10 @@ impl Cloud for HetznerSim {
             config: TOKEN.to_owned(),
             other_config: Some(OTHER_TOKEN.to_owned()),
             config_variable: Some("HCLOUD_TOKEN_FILE"),
+            csi_config: TOKEN.to_owned(),
             env,
             rules: rbac::hcloud_ccm(),
             secrets: vec![TOKEN, OTHER_TOKEN],
-            ..Access::default()
         }
     }
 
@@ -135,7 +136,12 @@ impl Cloud for HetznerSim {
         in_project(self, |project| {
             let balancers = project.load_balancers.values().filter(is_foreign).map(|one| format!("{one:?}"));
             let routes = project.networks[&NETWORK_ID].routes.iter().filter(|one| one.gateway == FOREIGN_IP);
-            balancers.chain(routes.map(|route| format!("{route:?}"))).chain([other]).collect()
+            let volumes = project
+                .volumes
+                .values()
+                .filter(|one| one.name == FOREIGN_VOLUME)
+                .map(|one| format!("{one:?}"));
+            balancers.chain(routes.map(|route| format!("{route:?}"))).chain(volumes).chain([other]).collect()
         })
     }
 
@@ -147,7 +153,11 @@ impl Cloud for HetznerSim {
                 destination: one.destination.clone(),
                 node: node_at(&one.gateway),
             });
-            balancers.chain(routes).collect()
+            let volumes = project.volumes.values().filter(|one| one.name != FOREIGN_VOLUME).map(|one| {
+                let server = one.server.filter(|server| project.servers.contains_key(server));
+                disk(Vendor::Hetzner, &one.name, server.map(|id| id.to_string()))
+            });
+            balancers.chain(routes).chain(volumes).collect()
         })
     }
 

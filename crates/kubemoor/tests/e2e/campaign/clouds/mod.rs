@@ -19,6 +19,7 @@ use super::script::Vendor;
 const PAGE_SIZE: usize = 3;
 /// How many servers the other project has, which is more than the cluster's ever does.
 pub const OTHER_SERVERS: u8 = 12;
+const FOREIGN_VOLUME: &str = "pvc-theirs";
 const TAG: &str = "games";
 /// One inside `--cluster-cidr` and one outside. Both lead to a foreign server.
 const FOREIGN_ROUTES: [&str; 2] = ["10.244.250.0/24", "10.9.0.0/24"];
@@ -32,7 +33,8 @@ pub struct Access {
     pub other_config: Option<String>,
     /// The variable that names that file, in place of `--cloud-config`.
     pub config_variable: Option<&'static str>,
-    pub csi_config: Option<String>,
+    /// That of the CSI controller, which never gets another project's.
+    pub csi_config: String,
     pub env: Vec<(&'static str, String)>,
     pub rules: Vec<PolicyRule>,
     /// What no output may hold: credentials, and the beginning of every token or ticket.
@@ -117,6 +119,24 @@ pub trait Cloud {
     /// The annotations of a Service that wants its own balancer, or with `None` the foreign one.
     fn annotations(&self, _service: Option<&str>) -> Value {
         json!({})
+    }
+}
+
+/// The ID by which the cloud's CSI driver knows Node `n`.
+pub fn node_id(vendor: Vendor, n: u8) -> String {
+    match vendor {
+        Vendor::Proxmox => format!("{}/{}", super::model::node_name(n), super::sidecars::vmid(n)),
+        Vendor::Hetzner => hetzner::id(n).to_string(),
+        Vendor::OpenStack => openstack::id(n),
+    }
+}
+
+/// A volume of Hetzner or Cinder, with the servers that have it.
+fn disk(vendor: Vendor, name: &str, servers: impl IntoIterator<Item = String>) -> Holding {
+    let node = |server: String| (0..u8::MAX).find(|&n| node_id(vendor, n) == server).unwrap_or(u8::MAX);
+    match super::sidecars::volume_number(name) {
+        Some(volume) => Holding::Disk { volume, nodes: servers.into_iter().map(node).collect() },
+        None => Holding::Stray(name.to_owned()),
     }
 }
 

@@ -1,7 +1,7 @@
 use kubemoor_sim::OpenStackSim;
 use kubemoor_sim::openstack::{
     ExtraRoute, FloatingIp, Listener, LoadBalancer, LockTime, Member, OpenStack, PASSWORD, PROJECT_ID,
-    PROJECT_NAME, Pool, Region, Server, USER_ID,
+    PROJECT_NAME, Pool, Region, Server, USER_ID, Volume,
 };
 use kubemoor_testbed::rbac;
 
@@ -48,14 +48,15 @@ pub async fn start() -> Project {
     for floating in [attached, floating("203.0.113.9").description(&description), floating("203.0.113.7")] {
         foreign.push(region.add_floating_ip(floating));
     }
-    foreign.extend([theirs.clone(), namesake]);
+    foreign.extend([theirs.clone(), namesake, region.block_storage.add_volume(Volume::new(FOREIGN_VOLUME))]);
+    region.block_storage.page_size = PAGE_SIZE;
     for n in 0..OTHER_SERVERS {
         foreign.push(region.add_server(Server::new(&format!("staging-{n}")).project(&other)));
     }
     Project { sim: OpenStackSim::start(cloud).await.unwrap(), router: net.router_id, foreign, theirs }
 }
 
-fn id(n: u8) -> String {
+pub fn id(n: u8) -> String {
     format!("5f0c1e2a-0000-4000-8000-{n:012}")
 }
 
@@ -122,6 +123,7 @@ impl Cloud for Project {
             other_config: Some(
                 config.replace(&format!("tenant-name = {PROJECT_NAME}"), "tenant-name = staging"),
             ),
+            csi_config: config.clone(),
             config,
             rules: rbac::openstack_ccm(),
             secrets: vec![PASSWORD, "gAAAAAB"],
@@ -168,7 +170,10 @@ impl Cloud for Project {
     }
 
     fn set_write_time(&self, time: Option<Duration>) {
-        self.region(|region| region.octavia.lock_time = time.map_or(LockTime::Seen(1), LockTime::For));
+        self.region(|region| {
+            region.octavia.lock_time = time.map_or(LockTime::Seen(1), LockTime::For);
+            region.block_storage.duration = time.unwrap_or_default();
+        });
     }
 
     fn foreign(&self) -> Vec<String> {
@@ -176,6 +181,7 @@ impl Cloud for Project {
             let mut all = Vec::new();
             for id in &self.foreign {
                 all.extend(region.balancers.get(id).map(|one| format!("{one:?}")));
+                all.extend(region.block_storage.volumes.get(id).map(|one| format!("{one:?}")));
                 all.extend(region.floating_ips.get(id).map(|one| format!("{one:?}")));
                 all.extend(
                     region.ports.of_device(id).iter().map(|port| format!("{:?}", region.ports.all()[port])),
@@ -199,7 +205,15 @@ impl Cloud for Project {
                 node: node_at(&one.nexthop),
             });
             let strays = self.strays(region, &balancers).into_iter().map(Holding::Stray);
-            balancers.iter().map(|one| holding(region, one)).chain(routes).chain(strays).collect()
+            let volumes = region.block_storage.volumes.values().filter(|one| one.name != FOREIGN_VOLUME);
+            let volumes = volumes.map(|one| disk(Vendor::OpenStack, &one.name, one.servers()));
+            balancers
+                .iter()
+                .map(|one| holding(region, one))
+                .chain(routes)
+                .chain(strays)
+                .chain(volumes)
+                .collect()
         })
     }
 

@@ -43,7 +43,7 @@ impl Cloud for ProxmoxSim {
         Access {
             provider: "proxmox",
             config: format!("clusters:\n  - url: {}\n    region: lab\n{login}", self.url()),
-            csi_config: Some(self.cloud_config()),
+            csi_config: self.cloud_config(),
             rules: rbac::proxmox_ccm(),
             secrets: vec![PASSWORD, TOKEN_SECRET, "PVE:kubernetes", "PVE%3Akubernetes"],
             ..Access::default()
