@@ -51,22 +51,148 @@ spec:
       storage: true
       subresources:
         status: {}
+        scale: {specReplicasPath: .spec.replicas, statusReplicasPath: .status.servers.count}
       additionalPrinterColumns:
         - {name: Priority, type: integer, jsonPath: .spec.priority}
         - {name: Members, type: integer, jsonPath: .status.memberCount}
         - {name: Conflicts, type: integer, jsonPath: .status.conflictCount}
+        - {name: Wanted, type: integer, jsonPath: .status.servers.size}
+        - {name: Ready, type: integer, jsonPath: .status.servers.ready}
+        - {name: Up-to-date, type: integer, jsonPath: .status.servers.upToDate}
         - {name: Status, type: string, jsonPath: .status.reason}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
-          description: Gives labels, annotations and taints to the Nodes whose instances it selects.
+          description: Gives labels, annotations and taints to the Nodes whose instances it selects or makes.
           type: object
           required: [spec]
+          x-kubernetes-validations:
+            - rule: "!has(self.spec.servers) || (self.metadata.name.size() <= 50 && !self.metadata.name.contains('.'))"
+              message: a group with servers needs a name of at most 50 characters, with no dot
           properties:
             spec:
               type: object
-              required: [selector]
+              x-kubernetes-validations:
+                - rule: has(self.selector) || has(self.servers)
+                  fieldPath: .selector
+                  reason: FieldValueRequired
+                  message: a group needs a selector, or servers
+                - rule: >-
+                    !has(self.replicas) ||
+                    (has(self.servers) && self.servers.min <= self.replicas && self.replicas <= self.servers.max)
+                  message: replicas needs servers, and must lie between their min and max
               properties:
+                replicas:
+                  description: How many servers there should be. Leave it out if the autoscaler sets the size.
+                  type: integer
+                  format: int32
+                  minimum: 0
+                servers:
+                  description: The workers that the group makes, if the controller has --manage-servers.
+                  type: object
+                  required: [max, type, image]
+                  x-kubernetes-validations:
+                    - rule: self.min <= self.max
+                      message: min must not be above max
+                    - rule: "[has(self.hetzner), has(self.openstack), has(self.proxmox)].exists_one(given, given)"
+                      message: give exactly one of hetzner, openstack and proxmox; {} will do for the first two
+                    - rule: has(self.hetzner) == has(oldSelf.hetzner) && has(self.proxmox) == has(oldSelf.proxmox)
+                      message: servers cannot change their cloud; make a second group, and scale this one to zero
+                    - rule: self.maxSurge + self.maxUnavailable > 0
+                      message: maxSurge and maxUnavailable cannot both be 0
+                    - rule: "!has(self.bootstrapToken) || has(self.userDataSecret)"
+                      message: a bootstrap token reaches the server in its user data, so set userDataSecret
+                    - rule: "!has(self.proxmox) || (has(self.zone) && self.type.matches('^[1-9][0-9]{0,3}VCPU-[1-9][0-9]{0,4}GB$'))"
+                      message: on Proxmox, zone must name the host, and type must be like 4VCPU-8GB
+                    - rule: "!has(self.proxmox) || !has(self.userDataSecret) || has(self.proxmox.isoStorage)"
+                      message: on Proxmox, user data needs proxmox.isoStorage
+                  properties:
+                    min: {type: integer, format: int32, minimum: 0, default: 0}
+                    max: {type: integer, format: int32, minimum: 0, maximum: 1000}
+                    type:
+                      description: A server type or flavor. On Proxmox, cores and memory, as in 4VCPU-8GB.
+                      type: string
+                      minLength: 1
+                      maxLength: 255
+                    image:
+                      description: An image's name or ID. On Proxmox, a template's.
+                      type: string
+                      minLength: 1
+                      maxLength: 255
+                    zone:
+                      description: A Hetzner location, an availability zone, or a Proxmox host.
+                      type: string
+                      minLength: 1
+                      maxLength: 255
+                    account:
+                      description: Chooses among several of one kind, by a cloud's name or as in proxmox/lab.
+                      type: string
+                      minLength: 1
+                    userDataSecret:
+                      description: A Secret in the namespace of the controller's Lease.
+                      type: object
+                      required: [name, key]
+                      properties:
+                        name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'}
+                        key: {type: string, minLength: 1, maxLength: 253}
+                    bootstrapToken:
+                      description: Makes a short-lived token for each server, for __KUBEMOOR_BOOTSTRAP_TOKEN__.
+                      type: object
+                      properties:
+                        group:
+                          type: string
+                          pattern: '^system:bootstrappers:[a-z0-9:-]{0,255}[a-z0-9]$'
+                          default: system:bootstrappers:kubeadm:default-node-token
+                    maxSurge: {type: integer, format: int32, minimum: 0, maximum: 1000, default: 1}
+                    maxUnavailable: {type: integer, format: int32, minimum: 0, maximum: 1000, default: 0}
+                    joinTimeoutSeconds: {type: integer, format: int32, minimum: 1, maximum: 86400, default: 900}
+                    hetzner:
+                      type: object
+                      properties:
+                        sshKeys: {type: array, items: {type: string}}
+                        networks: {type: array, items: {type: integer, format: int64, minimum: 1}}
+                        firewalls: {type: array, items: {type: integer, format: int64, minimum: 1}}
+                        placementGroup: {type: integer, format: int64, minimum: 1}
+                        publicIPv4: {type: boolean}
+                        publicIPv6: {type: boolean}
+                        labels: {type: object, maxProperties: 32, additionalProperties: {type: string, maxLength: 63}}
+                    openstack:
+                      type: object
+                      properties:
+                        networks: {type: array, items: {type: string, format: uuid}}
+                        securityGroups: {type: array, items: {type: string}}
+                        keyName: {type: string, minLength: 1}
+                        serverGroup: {type: string, format: uuid}
+                        configDrive: {type: boolean}
+                        rootVolume:
+                          type: object
+                          required: [sizeGiB]
+                          properties:
+                            sizeGiB: {type: integer, format: int32, minimum: 1}
+                            type: {type: string, minLength: 1}
+                        metadata: {type: object, maxProperties: 64, additionalProperties: {type: string, maxLength: 255}}
+                    proxmox:
+                      type: object
+                      required: [vmids]
+                      properties:
+                        vmids:
+                          type: object
+                          required: [first, last]
+                          x-kubernetes-validations:
+                            - rule: self.first <= self.last && (self.last < 9999 || self.first > 9999)
+                              message: first must not be above last, and 9999 is for the CSI driver's disks
+                          properties:
+                            first: {type: integer, format: int32, minimum: 100, maximum: 999999999}
+                            last: {type: integer, format: int32, minimum: 100, maximum: 999999999}
+                        pool: {type: string, minLength: 1}
+                        storage:
+                          description: Where a full clone's disks go. Without it, clones are linked.
+                          type: string
+                          pattern: '^[A-Za-z][-A-Za-z0-9_.]*$'
+                        isoStorage:
+                          description: Where each server's user data goes, as an ISO.
+                          type: string
+                          pattern: '^[A-Za-z][-A-Za-z0-9_.]*$'
                 selector:
                   description: >-
                     Selects by what the cloud says of an instance. Every field that is given must hold.
@@ -191,6 +317,15 @@ spec:
               type: object
               properties:
                 observedGeneration: {type: integer, format: int64}
+                servers:
+                  description: The record of the group's servers. Only those on it are ever destroyed.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    size: {type: integer}
+                    count: {type: integer}
+                    ready: {type: integer}
+                    upToDate: {type: integer}
                 reason: {type: string, description: "Synced, or the code of a Finding."}
                 message: {type: string}
                 memberCount: {type: integer}

@@ -38,6 +38,20 @@ clusterCIDR: ""
 failover: taint
 # Approve a kubelet's serving certificate if the cloud confirms every name and address in it.
 approveKubeletCertificates: false
+servers:
+  # Make and destroy the servers of NodeGroups that have spec.servers.
+  enabled: false
+  # The Secrets in kube-system that groups may use as user data. The controller can read no other.
+  userDataSecrets: []
+  # Let the controller create Secrets in kube-system, for groups that have servers.bootstrapToken.
+  bootstrapTokens: false
+  autoscaler:
+    # Serve cluster-autoscaler, behind a Service whose name ends in -autoscaler.
+    enabled: false
+    # It is open on the Node, and admits only clients with a certificate.
+    port: 8086
+    # A Secret in the release's namespace with tls.crt, tls.key and the clients' ca.crt.
+    tlsSecret: ""
 # More flags of `kubemoor run`.
 extraArgs: []
 # Variables by name, such as ROBOT_ENABLED: true. A value may also be {valueFrom: …}.

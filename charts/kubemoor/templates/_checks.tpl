@@ -4,6 +4,9 @@
 {{- if not .cloud -}}
   {{- fail "set cloud to proxmox, hcloud, openstack or several" -}}
 {{- end -}}
+{{- if and .servers.autoscaler.enabled (not (and .servers.enabled .servers.autoscaler.tlsSecret)) -}}
+  {{- fail "servers.autoscaler needs servers.enabled, and a Secret with certificates in servers.autoscaler.tlsSecret" -}}
+{{- end -}}
 {{- if not .image.repository -}}
   {{- fail "set image.repository to where you pushed the image that `cargo xtask image` builds" -}}
 {{- end -}}

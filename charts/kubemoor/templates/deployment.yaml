@@ -81,6 +81,13 @@ spec:
             {{- if .Values.approveKubeletCertificates }}
             - --approve-kubelet-certificates
             {{- end }}
+            {{- if .Values.servers.enabled }}
+            - --manage-servers
+            {{- end }}
+            {{- if .Values.servers.autoscaler.enabled }}
+            - --autoscaler-address=0.0.0.0:{{ .Values.servers.autoscaler.port }}
+            - --autoscaler-tls-dir=/var/run/autoscaler
+            {{- end }}
             {{- if .Values.csi.enabled }}
             - --label-foreign-nodes
             {{- end }}
@@ -94,6 +101,11 @@ spec:
           ports:
             # The scheduler keeps two pods with one host port on different Nodes.
             - {name: https, containerPort: {{ .Values.port }}, hostPort: {{ .Values.port }}, protocol: TCP}
+            {{- with .Values.servers.autoscaler }}
+            {{- if .enabled }}
+            - {name: autoscaler, containerPort: {{ .port }}, hostPort: {{ .port }}, protocol: TCP}
+            {{- end }}
+            {{- end }}
           # A pod on the host's network has no address until its Node is initialised.
           livenessProbe:
             httpGet: {host: 127.0.0.1, port: https, scheme: HTTPS, path: /livez}
@@ -108,8 +120,15 @@ spec:
           {{- include "kubemoor.given" (pick .Values "resources" "securityContext") | trim | nindent 10 }}
           volumeMounts:
             {{- include "kubemoor.configMounts" . | nindent 12 }}
+            {{- if .Values.servers.autoscaler.enabled }}
+            - {name: autoscaler, mountPath: /var/run/autoscaler, readOnly: true}
+            {{- end }}
       volumes:
         {{- include "kubemoor.configVolumes" . | nindent 8 }}
+        {{- if .Values.servers.autoscaler.enabled }}
+        # Optional, as cert-manager cannot run before this controller has initialised the Nodes.
+        - {name: autoscaler, secret: {secretName: {{ quote .Values.servers.autoscaler.tlsSecret }}, optional: true}}
+        {{- end }}
 {{- if and .Values.podDisruptionBudget.enabled (gt $replicas 1) }}
 ---
 apiVersion: policy/v1

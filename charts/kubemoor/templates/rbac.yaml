@@ -7,7 +7,7 @@
 {{- end }}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
-{{- if ne (include "kubemoor.failover" .) "off" }}
+{{- if or .Values.servers.enabled (ne (include "kubemoor.failover" .) "off") }}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
 {{- end }}
@@ -20,18 +20,31 @@
 {{- end }}
 - {apiGroups: [kubemoor.dev], resources: [nodegroups], verbs: [list, watch]}
 - {apiGroups: [kubemoor.dev], resources: [nodegroups/status], verbs: [patch]}
+{{- if .Values.servers.enabled }}
+- {apiGroups: [kubemoor.dev], resources: [nodegroups], verbs: [get, patch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get]}
+{{- end }}
 {{- if include "kubemoor.servesMetrics" . }}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- end }}
 {{- end }}
 
-{{- define "kubemoor.leaseRules" }}
+{{- define "kubemoor.systemRules" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [{{ include "kubemoor.lease" . | quote }}]
   verbs: [get, update]
+{{- with .Values.servers }}
+{{- if and .enabled .userDataSecrets }}
+- {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson .userDataSecrets }}, verbs: [get]}
+{{- end }}
+{{- if and .enabled .bootstrapTokens }}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+{{- end }}
+{{- end }}
 {{- end -}}
 
 apiVersion: v1
@@ -39,4 +52,4 @@ kind: ServiceAccount
 metadata:
   {{- include "kubemoor.metadata" (list . "controller") | nindent 2 }}
 {{- include "kubemoor.grant" (list . "controller" "ClusterRole" "" "kubemoor.rules") }}
-{{- include "kubemoor.grant" (list . "controller" "Role" "kube-system" "kubemoor.leaseRules") }}
+{{- include "kubemoor.grant" (list . "controller" "Role" "kube-system" "kubemoor.systemRules") }}

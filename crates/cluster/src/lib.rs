@@ -1,13 +1,15 @@
 //! Kubernetes: watches reduced to the model, writes, Events and the Lease.
 //!
 //! Every verb that `run` uses is in the roles that the Go controllers were given, apart from those on
-//! PersistentVolumes, NodeGroups, pods, VolumeAttachments and certificate requests, and reviewing who may read the metrics.
+//! PersistentVolumes, NodeGroups, pods, Secrets, VolumeAttachments and certificate requests, and reviewing who may read
+//! the metrics.
 
 mod api_server;
 mod call;
 mod client;
 mod connect;
 pub mod decode;
+mod drain;
 mod error;
 mod lease;
 mod leftovers;
@@ -16,6 +18,7 @@ mod objects;
 mod patches;
 mod protobuf;
 mod review;
+mod servers;
 mod watch;
 mod watch_event;
 pub mod wire;

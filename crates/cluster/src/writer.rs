@@ -131,7 +131,7 @@ impl Writer {
         self.leadership.is_held()
     }
 
-    async fn write(&self, request: Built) -> Result<Bytes, ApiError> {
+    pub(crate) async fn write(&self, request: Built) -> Result<Bytes, ApiError> {
         self.cluster.pace().await;
         Ok(self.cluster.call(request).only_while(&self.leadership).bytes().await?)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use kubemoor_cluster::{ApiError, EventSubject, WatchChange};
+use kubemoor_cluster::{ApiError, EventSubject, WatchChange, is_older};
 use kubemoor_core::groups::{self, Groups, Membership, NodeGroup, Outage};
 use kubemoor_core::{Code, Finding, Severity};
 
@@ -53,7 +53,14 @@ impl GroupWork {
                 return true;
             }
             WatchChange::Applied(name, group) => {
-                let is_changed = groups.by_name.get(&name).is_none_or(|old| old.spec != group.spec);
+                let known = groups.by_name.get(&name);
+                // The answer to a write of ours can come before the watch's news of an earlier one.
+                if known.is_some_and(|known| {
+                    known.uid == group.uid && is_older(&group.resource_version, Some(&known.resource_version))
+                }) {
+                    return false;
+                }
+                let is_changed = known.is_none_or(|old| old.spec != group.spec);
                 groups.by_name.insert(name, group);
                 return is_changed;
             }

@@ -17,6 +17,7 @@ mod queue;
 mod report;
 mod routes;
 mod serve;
+mod servers;
 mod services;
 mod steps;
 

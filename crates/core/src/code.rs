@@ -311,6 +311,22 @@ codes! {
     MigrationBlocked: Info,
     /// A pod that has a Node cannot get its volume.
     PodWaitsForVolume: Error,
+    /// A NodeGroup has servers, and the controller may not manage them.
+    ServersNotManaged: Warning,
+    /// A NodeGroup makes and destroys nothing for now.
+    ServersHeld: Warning,
+    /// The cloud does not make a NodeGroup's server.
+    ServerCreationFailed: Error,
+    /// A NodeGroup's server did not become a Ready Node.
+    ServerNotJoined: Error,
+    /// A NodeGroup's server has disappeared, and is replaced.
+    ServerGone: Warning,
+    /// A pod or a volume keeps a server that should go.
+    DrainBlocked: Warning,
+    /// The cloud does not destroy a drained server.
+    ServerNotDestroyed: Warning,
+    /// A server has a NodeGroup's mark, and is on no record.
+    ServerOrphaned: Warning,
     /// A Service has waited long for its load balancer.
     BalancerMissing: Error,
     /// A Node should be a target of a load balancer, and is not.

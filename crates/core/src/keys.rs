@@ -51,6 +51,13 @@ pub const DELETE_BALANCER: &str = "kubemoor.dev/delete-balancer";
 pub const CONDITION: &str = "CloudSynced";
 /// The annotation in which the leader publishes its Findings about the whole cluster.
 pub const FINDINGS: &str = "kubemoor.dev/findings";
+/// The annotation by which a person has a Node's server replaced.
+pub const REPLACE: &str = "kubemoor.dev/replace";
+/// The annotation that records what Kubemoor changed on a Node in order to drain it.
+pub const DRAINING: &str = "kubemoor.dev/draining";
+/// The annotation that holds a NodeGroup's own UID. A restored copy has a new UID, and the old annotation.
+pub const GROUP_UID: &str = "kubemoor.dev/uid";
+pub const HOST_NAME: &str = "kubernetes.io/hostname";
 /// The annotation that records what Kubemoor set on a Node.
 pub const MANAGED: &str = "kubemoor.dev/managed";
 /// The annotation that records the account in which a Node's instance was found.

@@ -28,6 +28,7 @@ pub mod pasted;
 mod published;
 pub mod reconcile;
 pub mod routes;
+pub mod servers;
 pub mod services;
 mod shell;
 mod uuid;

@@ -72,6 +72,10 @@ pub struct Settings {
     /// The name of the Node, or of the host, that this process runs on.
     pub own_node: Option<String>,
     pub approve_certificates: bool,
+    /// Make and destroy the servers of NodeGroups.
+    pub manage_servers: bool,
+    /// It also holds the Secrets with user data.
+    pub lease_namespace: String,
     pub topology: TopologyMode,
     pub label_foreign_nodes: bool,
     /// Give Nodes the labels that kOps wrote on their servers.
@@ -104,6 +108,8 @@ impl Default for Settings {
             power_off_after: Duration::from_secs(300),
             own_node: None,
             approve_certificates: false,
+            manage_servers: false,
+            lease_namespace: "kube-system".to_owned(),
             topology: TopologyMode::Follow,
             label_foreign_nodes: false,
             kops_labels: true,
@@ -139,6 +145,10 @@ pub struct World {
     pub leading_since: Option<Timestamp>,
     /// What the route planner has to say of each Node, by name.
     pub routes: BTreeMap<String, NodeRoutes>,
+    /// The UID of the Service `default/kubernetes`, where it is read by itself as Services are not watched.
+    pub api_service_uid: Option<String>,
+    /// When a server was last taken off a NodeGroup's record.
+    pub server_dropped_at: Option<Timestamp>,
     /// The last write that the API server refused, by Node name.
     pub refused_writes: BTreeMap<String, Finding>,
 }
@@ -147,6 +157,12 @@ impl World {
     /// Whether every account has answered, with an inventory or with an error.
     pub fn has_asked_clouds(&self) -> bool {
         self.accounts.iter().all(AccountView::has_answered)
+    }
+
+    /// The cluster's identity, for the marks on servers.
+    pub fn cluster_id<'a>(&'a self, settings: &'a Settings) -> Option<&'a str> {
+        let given = settings.cluster_id.as_deref().or(self.api_service_uid.as_deref());
+        given.or_else(|| self.cluster.services.cluster_ids().next())
     }
 
     /// Replaces the accounts. One that stays keeps its inventory until the next is taken.

@@ -29,7 +29,7 @@ impl DoctorInput {
         for (group, status, finding) in self.plan_groups(&nodes) {
             let object = Object::new("NodeGroup", "", &group.name);
             let mut list = ChangeList::of(object.clone());
-            if group.status.as_ref() != Some(&status) {
+            if group.status.as_ref() != Some(&status) && group.servers().is_none() {
                 list.mark(ChangeAction::Update, format!("status: {} members", status.member_count));
             }
             report.changes.extend(list.changes);
@@ -37,7 +37,8 @@ impl DoctorInput {
         }
 
         let approvals = checks::certificates::check(&self, &mut report);
-        report.changes.extend(approvals);
+        let servers = checks::servers::check(&self, &mut report);
+        report.changes.extend(approvals.into_iter().chain(servers));
 
         // Targets and routes follow from the Nodes as they will be.
         let outcomes: Vec<_> =

@@ -2,10 +2,11 @@
 
 use kubemoor_core::Code;
 
-const CHAPTERS: [&str; 5] = [
+const CHAPTERS: [&str; 6] = [
     include_str!("../../../docs/findings/cloud.md"),
     include_str!("../../../docs/findings/nodes.md"),
     include_str!("../../../docs/findings/labels.md"),
+    include_str!("../../../docs/findings/servers.md"),
     include_str!("../../../docs/findings/network.md"),
     include_str!("../../../docs/findings/storage.md"),
 ];

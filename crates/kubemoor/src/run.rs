@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
+use kubemoor_autoscaler::TlsDirectory;
 use kubemoor_cluster::{Cluster, Elector};
 use kubemoor_controller::{
     Audience, CloudSource, Health, Metrics, SecureServer, ServingCertificate, serve_plain_metrics,
@@ -57,8 +58,15 @@ pub fn on_one_thread(daemon: impl Future<Output = Result<()>>) -> ExitCode {
 
 async fn run(args: &RunArgs, setup: Setup, options: &ProcessOptions, environment: Environment) -> Result<()> {
     let shutdown = on_signal()?;
-    let settings = with_own_node(args.settings(), &environment)?;
     let mut election = args.election.options(identity())?;
+    let settings = Settings {
+        lease_namespace: election.namespace.clone(),
+        ..with_own_node(args.settings(), &environment)?
+    };
+    ensure!(
+        !settings.manage_servers || (settings.describe_nodes && settings.node_lifecycle),
+        "--manage-servers needs the controllers cloud-node and cloud-node-lifecycle: correct --controllers"
+    );
     let (metrics, health) = (Arc::new(Metrics::of_controller()), Arc::new(Health::default()));
     let source = CloudSource::new(Box::new(ConfiguredAccounts::read(
         ConfiguredClouds::new(setup),
@@ -74,6 +82,16 @@ async fn run(args: &RunArgs, setup: Setup, options: &ProcessOptions, environment
         let listener = plain_listener(&plain.address, plain.remedy).await?;
         let audience = if plain.is_chosen { Audience::Anyone } else { Audience::Private };
         tokio::spawn(serve_plain_metrics(listener, metrics.clone(), "/metrics".to_owned(), audience));
+    }
+
+    if let Some(address) = args.autoscaler.autoscaler_address {
+        ensure!(settings.manage_servers, "--autoscaler-address needs --manage-servers");
+        let tls = args.autoscaler.autoscaler_tls_dir.clone().map(TlsDirectory::open);
+        ensure!(
+            tls.is_some() || address.ip().is_loopback(),
+            "whoever reaches --autoscaler-address can make and destroy servers: give a loopback address, or --autoscaler-tls-dir"
+        );
+        tokio::spawn(kubemoor_autoscaler::serve(listen(address).await?, tls, cluster.clone()));
     }
 
     if !election.is_required {

@@ -8,9 +8,11 @@ use kubemoor_core::cloud::{
     CloudError, CloudLabel, Demand, HostOutage, Instance, InstanceLookup, LabelRule, Listing, Power,
     PowerReading, Profile, Reason, Scope, Traits, WriteError,
 };
+use kubemoor_core::servers::MadeServer;
 use kubemoor_core::{Code, Finding, Uuid, label};
 use kubemoor_provider::{
-    Account, BalancerWriter, Balancers, RouteWriter, Router, Storages, WritableAccount, async_trait,
+    Account, BalancerWriter, Balancers, RouteWriter, Router, ServerMaker, Storages, WritableAccount,
+    async_trait,
 };
 use tokio::sync::Mutex;
 
@@ -22,6 +24,7 @@ use crate::balancers::Octavia;
 use crate::config::OpenStackConfig;
 use crate::conventions::{OpenStackConventions, evacuation};
 use crate::router::NeutronRouter;
+use crate::servers::{self, Nova};
 use crate::vocabulary::Vocabulary;
 use crate::volumes::ProjectVolumes;
 
@@ -139,6 +142,11 @@ impl RegionAccount {
                 .map(|error| Reason::because(&error.detail, "check Neutron")),
             ips,
             traits,
+            made: servers::mark_of(server).map(|mark| {
+                let cause = server.fault.as_ref().map_or("no cause is given", |fault| &fault.message);
+                let fault = (server.status == "ERROR").then(|| format!("its status is ERROR: {cause}"));
+                Box::new(MadeServer { mark, fault, cost: None })
+            }),
             ..Instance::default()
         }
     }
@@ -255,6 +263,10 @@ impl Account for RegionAccount {
 impl WritableAccount for RegionAccount {
     async fn switch_power(&self, id: &str, is_on: bool) -> Result<(), WriteError> {
         self.api.switch_server(id, is_on).await
+    }
+
+    fn server_maker(&self) -> Option<Arc<dyn ServerMaker>> {
+        Some(Arc::new(Nova { api: Arc::clone(&self.api), region: self.conventions.region.clone() }))
     }
 
     fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {

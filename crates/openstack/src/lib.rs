@@ -8,6 +8,7 @@ pub mod config;
 mod conventions;
 mod kops;
 mod router;
+mod servers;
 mod vocabulary;
 mod volumes;
 

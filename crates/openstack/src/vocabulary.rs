@@ -28,7 +28,7 @@ pub(crate) struct Vocabulary {
 }
 
 /// The flavor's name if that can be a label, else its ID.
-fn value_of(name: Option<&str>, id: Option<&str>) -> Option<String> {
+pub(crate) fn value_of(name: Option<&str>, id: Option<&str>) -> Option<String> {
     let name = name.filter(|name| !name.is_empty() && label::is_valid_value(name));
     name.map(str::to_owned).or_else(|| label::to_value(id?))
 }

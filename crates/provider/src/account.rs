@@ -10,7 +10,7 @@ use kubemoor_core::cloud::{
 use kubemoor_core::routes::{RouteChange, RouteTable};
 use kubemoor_core::{BalancerClouds, Diagnostic};
 
-use crate::{BalancerWriter, Balancers, StateStore, Storages};
+use crate::{BalancerWriter, Balancers, ServerMaker, StateStore, Storages};
 
 pub type Accounts = Vec<Arc<dyn WritableAccount>>;
 
@@ -116,6 +116,10 @@ pub trait WritableAccount: Account {
     /// nothing: only a later read does.
     async fn switch_power(&self, _id: &str, _is_on: bool) -> Result<(), WriteError> {
         Err(WriteError::Refused(Reason::because("this cloud cannot switch the power", "do it by hand")))
+    }
+
+    fn server_maker(&self) -> Option<Arc<dyn ServerMaker>> {
+        None
     }
 
     fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {

@@ -3,6 +3,7 @@
 mod account;
 mod balancers;
 mod descriptor;
+mod servers;
 mod storages;
 mod store;
 pub mod volumes;
@@ -16,5 +17,6 @@ pub use balancers::{BalancerWriter, Balancers, ObserveRequest, Written, misconfi
 pub use descriptor::{
     Descriptor, DriverRules, HostRules, KnownCloud, PlainMetrics, ProcessOptions, Provider,
 };
+pub use servers::{Mould, Order, ServerMaker};
 pub use storages::Storages;
 pub use store::{Edit, StateStore};

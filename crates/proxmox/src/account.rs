@@ -9,7 +9,7 @@ use kubemoor_core::cloud::{
     CloudError, Demand, ErrorKind, InstanceLookup, Listing, PowerReading, Profile, Reason, WriteError,
 };
 use kubemoor_core::shell_word;
-use kubemoor_provider::{Account, Storages, WritableAccount, async_trait};
+use kubemoor_provider::{Account, ServerMaker, Storages, WritableAccount, async_trait};
 use kubemoor_support::config::Sources;
 use tokio::sync::Mutex;
 
@@ -18,12 +18,14 @@ use crate::config::{ClusterConfig, FeatureConfig, ProxmoxLogin};
 use crate::conventions::ProxmoxConventions;
 use crate::inventory::Collector;
 use crate::power;
+use crate::servers::Clones;
 use crate::storage::ClusterStorages;
 use crate::volumes::Region;
 
 pub(crate) struct ClusterAccount {
     api: Arc<ProxmoxApi>,
     pub volumes: Arc<Region>,
+    clones: Arc<Clones>,
     profile: Profile,
     collector: Mutex<Collector>,
     /// See [`holders_of`].
@@ -91,7 +93,15 @@ impl ClusterAccount {
             grant_command: grant_command(&cluster.login, "/storage"),
         };
         let volumes = Arc::new(Region::new(cluster, &features, profile.clone(), storages));
-        Self { api, volumes, profile, collector: Mutex::new(collector), holders: holders_of(&cluster.login) }
+        let clones = Arc::new(Clones { api: Arc::clone(&api), region: cluster.region.clone(), features });
+        Self {
+            api,
+            volumes,
+            clones,
+            profile,
+            collector: Mutex::new(collector),
+            holders: holders_of(&cluster.login),
+        }
     }
 }
 
@@ -143,5 +153,9 @@ impl Account for ClusterAccount {
 impl WritableAccount for ClusterAccount {
     async fn switch_power(&self, id: &str, is_on: bool) -> Result<(), WriteError> {
         power::switch(&self.api, parse_vmid(id)?, is_on, &self.holders).await
+    }
+
+    fn server_maker(&self) -> Option<Arc<dyn ServerMaker>> {
+        Some(self.clones.clone())
     }
 }

@@ -7,6 +7,7 @@ mod conventions;
 pub mod driver;
 mod inventory;
 mod power;
+mod servers;
 mod storage;
 pub mod volumes;
 

@@ -56,3 +56,10 @@ fn nth_ip(network: Ipv4Addr, n: u16) -> String {
     // The first address of a network is its gateway's.
     Ipv4Addr::from_bits(network.to_bits() + u32::from(n.saturating_add(1))).to_string()
 }
+
+/// An address of 198.18.0.0/16, which is set aside for tests. They repeat after 65,536 calls.
+pub(crate) fn benchmark_ip() -> String {
+    static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(0);
+    let [high, low] = NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed).to_be_bytes();
+    format!("198.18.{high}.{low}")
+}

@@ -18,12 +18,13 @@ pub async fn account(cluster: &ControlPlane) -> Result<User> {
 /// The narrowest role of the Go controllers, and what Kubemoor's other features need.
 pub fn rules() -> Vec<rbac::PolicyRule> {
     let more = [
-        rbac::rule("", "services", &["list", "watch"]),
+        rbac::rule("", "services", &["get", "list", "watch"]),
         rbac::rule("", "services/status", &["patch"]),
         rbac::rule("", "persistentvolumes", &["list", "watch"]),
         rbac::rule("", "pods", &["list"]),
         rbac::rule("storage.k8s.io", "volumeattachments", &["list"]),
-        rbac::rule("kubemoor.dev", "nodegroups", &["list", "watch"]),
+        rbac::rule("", "pods/eviction", &["create"]),
+        rbac::rule("kubemoor.dev", "nodegroups", &["get", "list", "watch", "patch"]),
         rbac::rule("kubemoor.dev", "nodegroups/status", &["patch"]),
     ];
     rbac::proxmox_ccm().into_iter().chain(more).collect()

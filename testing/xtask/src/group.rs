@@ -1,4 +1,4 @@
-//! NodeGroups, for the demo and the benchmark.
+//! NodeGroups, for the demo, the benchmark and `live`.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::core::Request;
 use kube::{Client, ResourceExt};
 use kubemoor_core::groups::GroupStatus;
+use kubemoor_core::servers::Ledger;
 use kubemoor_testbed::wait_for;
 use serde::de::IgnoredAny;
 use tokio::process::Command;
@@ -38,10 +39,19 @@ pub async fn apply(client: &Client, name: &str, spec: &[&str]) -> Result<()> {
     apply_yaml(client, GROUPS, name, manifest(name, spec).into()).await
 }
 
+async fn get(client: &Client, name: &str) -> Result<kube::api::DynamicObject> {
+    Ok(client.request(Request::new(GROUPS).get(name, &Default::default())?).await?)
+}
+
+/// The record of the group's servers.
+pub async fn ledger(client: &Client, name: &str) -> Result<Ledger> {
+    serde_json::from_value(get(client, name).await?.data["status"]["servers"].take())
+        .context("it has no record yet")
+}
+
 /// Fails unless the group's status is about its present spec.
 pub async fn status(client: &Client, name: &str) -> Result<GroupStatus> {
-    let group: kube::api::DynamicObject =
-        client.request(Request::new(GROUPS).get(name, &Default::default())?).await?;
+    let group = get(client, name).await?;
     let status = group.data.get("status").with_context(|| format!("{} has no status", group.name_any()))?;
     let status: GroupStatus = serde_json::from_value(status.clone())?;
     ensure!(Some(status.observed_generation) == group.metadata.generation, "its status is of an older spec");

@@ -83,6 +83,26 @@ async fn on_proxmox_every_check_passes_and_nothing_else_is_touched() {
 }
 
 #[tokio::test]
+async fn a_server_is_made_and_destroyed_and_a_wrong_type_makes_nothing() {
+    let sim = proxmox(Version::Pve9).await;
+    sim.edit(|pve| pve.vms.insert(9100, Vm::template("worker")));
+    let before = holdings(&sim);
+    let spec = r#"--spec={"type":"2VCPU-4GB","image":"worker","zone":"pve-1","proxmox":{"vmids":{"first":9003,"last":9005}}}"#;
+    Live::start(&format!("servers --yes {spec}"), &sim.cloud_config(), vec![]).passes().await;
+    assert_eq!(holdings(&sim), before);
+
+    let sim = HetznerSim::start(Hetzner::seeded(1)).await.unwrap();
+    let line =
+        |kind| format!(r#"servers --yes --spec={{"type":"{kind}","image":"debian-12","hetzner":{{}}}}"#);
+    let env = || sim.cloud_env().into_iter().collect();
+    Live::start(&line("cx23"), "", env()).passes().await;
+    Live::start(&line("huge"), "", env())
+        .ends(false, &["FAILED  A server is made", "no server type", "ok      All that was"])
+        .await;
+    assert_eq!(sim.edit(|account| account.project().servers.len()), 1);
+}
+
+#[tokio::test]
 async fn nothing_is_made_without_a_yes_or_where_something_is() {
     let sim = proxmox(Version::Pve8).await;
     for (line, words) in [

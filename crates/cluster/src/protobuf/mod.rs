@@ -42,8 +42,15 @@ pub(crate) fn object_in<W: FromProtobuf>(body: &Bytes) -> Result<W, ApiError> {
 pub(crate) fn complaint_in(body: &Bytes) -> String {
     match open::<Status>(body) {
         Some(status) => text(&status.message),
-        None => serde_json::from_slice::<kube::core::Status>(body)
-            .map_or_else(|_| printable(&text(body)), |status| status.message),
+        None => serde_json::from_slice::<kube::core::Status>(body).map_or_else(
+            |_| printable(&text(body)),
+            |status| {
+                // Only a cause names the budget that refuses an eviction.
+                let causes = status.details.iter().flat_map(|details| &details.causes);
+                let budgets = causes.filter(|cause| cause.reason == "DisruptionBudget");
+                budgets.fold(status.message.clone(), |all, cause| format!("{all} {}", cause.message))
+            },
+        ),
     }
 }
 

@@ -1,4 +1,7 @@
+use std::collections::BTreeMap;
+
 use kubemoor_core::groups::{NodeGroup, NodeGroupSpec};
+use kubemoor_core::keys;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -20,6 +23,8 @@ struct WireGroupMeta {
     uid: String,
     resource_version: String,
     generation: i64,
+    deletion_timestamp: Option<String>,
+    annotations: BTreeMap<String, String>,
 }
 
 impl Wire for WireGroup {
@@ -34,9 +39,22 @@ impl Wire for WireGroup {
     }
 
     fn reduce(self) -> NodeGroup {
-        let WireGroupMeta { name, uid, generation, .. } = self.metadata;
+        let WireGroupMeta { name, uid, resource_version, generation, deletion_timestamp, mut annotations } =
+            self.metadata;
         let spec = NodeGroupSpec::deserialize(self.spec).map_err(|error| error.to_string());
-        let status = serde_json::from_value(self.status).ok();
-        NodeGroup { name, uid, generation, spec: spec.and_then(NodeGroupSpec::checked), status }
+        let spec = spec.and_then(NodeGroupSpec::checked).and_then(|spec| {
+            spec.servers.as_ref().and_then(|servers| servers.problem(&name)).map_or(Ok(spec), Err)
+        });
+        NodeGroup {
+            name,
+            uid,
+            resource_version,
+            generation,
+            deleting: deletion_timestamp.is_some(),
+            stamp: annotations.remove(keys::GROUP_UID),
+            spec,
+            ledger: Option::deserialize(&self.status["servers"]).map_err(|error| error.to_string()),
+            status: serde_json::from_value(self.status).ok(),
+        }
     }
 }

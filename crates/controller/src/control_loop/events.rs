@@ -66,6 +66,7 @@ impl ControlLoop {
     }
 
     fn on_groups(&mut self, update: Update<NodeGroup>) {
+        self.servers.wake();
         let groups = &mut self.world.groups;
         let is_news = match update {
             Update::Change(change) => self.groups.observe(groups, change),
@@ -173,6 +174,7 @@ impl ControlLoop {
             WatchChange::Removed(name) => {
                 self.nodes.forget(world, &name, now);
                 self.groups.membership_changed();
+                self.servers.wake();
             }
             WatchChange::Failed(error) => {
                 self.unlisted_nodes = Some(HashSet::new());
@@ -223,6 +225,7 @@ impl ControlLoop {
             },
         }
         self.awaits_volumes = false;
+        self.servers.wake();
         self.nodes.wake_dependants(self.clock.now());
     }
 
@@ -234,6 +237,7 @@ impl ControlLoop {
                 self.clouds.finish_listing(&mut self.world, *listed, now);
                 self.nodes.wake_all(&self.world);
                 self.certificates.wake();
+                self.servers.wake();
                 self.network_due = Some(now);
                 self.housekeeping_due = now;
             }
@@ -250,6 +254,13 @@ impl ControlLoop {
             Ok(Outcome::Switched(switched)) => self.nodes.finish_switch(&mut self.world, *switched),
             Ok(Outcome::Certificates(outcome)) => {
                 self.certificates.finish(outcome, self.settings.period, now)
+            }
+            Ok(Outcome::Servers(outcome)) => {
+                if let Some(account) =
+                    self.servers.finish(&mut self.world, *outcome, self.settings.period, now)
+                {
+                    self.clouds.refresh_now(&account);
+                }
             }
             Ok(Outcome::StatusesWritten(written)) => self.groups.finish(written, self.settings.period, now),
             Ok(Outcome::Service(outcome)) => {

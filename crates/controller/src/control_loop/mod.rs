@@ -30,6 +30,7 @@ use crate::nodes::{LeftoversRead, NodeJobOutcome, NodeWork};
 use crate::publisher::keep_publishing;
 use crate::report::{self, About};
 use crate::routes::{RouteOutcome, RouteWork};
+use crate::servers::{ServerOutcome, ServerWork};
 use crate::services::{ServiceOutcome, ServiceWork};
 use crate::{Health, Metrics};
 
@@ -59,6 +60,7 @@ enum Outcome {
     Switched(Box<Switched>),
     Certificates(CertificateOutcome),
     StatusesWritten(StatusesWritten),
+    Servers(Box<ServerOutcome>),
     Service(ServiceOutcome),
     Route(CloudId, RouteOutcome),
 }
@@ -71,6 +73,7 @@ struct ControlLoop {
     clouds: Clouds,
     nodes: NodeWork,
     groups: GroupWork,
+    servers: ServerWork,
     certificates: CertificateWork,
     services: ServiceWork,
     /// By cloud.
@@ -140,6 +143,7 @@ pub async fn run(
         clouds: Clouds::new(source),
         nodes: NodeWork::new(cluster.clone(), cluster_writer.clone()),
         groups: GroupWork::new(cluster_writer.clone()),
+        servers: ServerWork::new(cluster.clone(), cluster_writer.clone()),
         certificates: CertificateWork::new(cluster.clone(), cluster_writer.clone()),
         services: ServiceWork::new(cluster_writer.clone()),
         routes: BTreeMap::new(),
@@ -208,7 +212,10 @@ impl ControlLoop {
             if let Some(read) = self.nodes.begin_leftovers(now) {
                 self.tasks.spawn(read.map(Outcome::Leftovers));
             }
-            next_plan = self.nodes.next_due(now).into_iter().chain(self.sum_up_groups(now)).min();
+            next_plan = [self.tend_servers(now), self.nodes.next_due(now), self.sum_up_groups(now)]
+                .into_iter()
+                .flatten()
+                .min();
         }
         next_plan
             .into_iter()
@@ -222,6 +229,7 @@ impl ControlLoop {
         for _ in 0..PLANS_PER_TICK {
             let Some(step) = self.nodes.step(&mut self.world, &self.settings, now) else { return };
             self.groups.membership_changed();
+            self.servers.wake();
             for account in step.refresh.iter() {
                 self.clouds.refresh_now(account);
             }
@@ -237,6 +245,20 @@ impl ControlLoop {
                 self.tasks.spawn(switching.map(|switched| Outcome::Switched(Box::new(switched))));
             }
         }
+    }
+
+    /// Returns when to come back.
+    fn tend_servers(&mut self, now: Timestamp) -> Option<Timestamp> {
+        if self.servers.next_due()? <= now {
+            let shown = self.world.groups.server_findings.clone();
+            for task in self.servers.step(&mut self.world, &self.settings, &mut self.clouds, now) {
+                self.tasks.spawn(task.map(|outcome| Outcome::Servers(Box::new(outcome))));
+            }
+            if shown != self.world.groups.server_findings {
+                self.groups.membership_changed();
+            }
+        }
+        self.servers.next_due()
     }
 
     /// Returns when to come back.
@@ -357,6 +379,7 @@ impl ControlLoop {
         findings.extend(self.services.leaks().cloned());
         findings.extend(self.routes.values().flat_map(RouteWork::findings).cloned());
         findings.extend(self.certificates.findings());
+        findings.extend(self.servers.findings(&self.world));
         findings.dedup();
         report::log_changes(About::Whole, &self.logged, &findings);
         let faults: Vec<_> =

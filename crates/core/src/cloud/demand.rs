@@ -16,6 +16,8 @@ pub struct Demand {
     pub address_period: Option<Duration>,
     /// A Node is waiting for this inventory, so a cached list will not do.
     pub urgent: bool,
+    /// NodeGroups make servers, so the mark of every instance is wanted.
+    pub reads_marks: bool,
 }
 
 /// What one Node says about its instance.
@@ -45,6 +47,7 @@ impl Demand {
             period: settings.period,
             address_period: settings.describe_nodes.then_some(settings.address_period),
             urgent,
+            reads_marks: settings.manage_servers,
         }
     }
 }

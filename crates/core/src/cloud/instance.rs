@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use crate::Fix;
 use crate::keys::Topology;
 use crate::kops::KopsServer;
+use crate::servers::MadeServer;
 use crate::{Address, Finding, Uuid};
 
 /// A VM or server, as its cloud describes it.
@@ -27,6 +28,8 @@ pub struct Instance {
     /// Whether `labels` may be incomplete. If so, no label is removed from the Node.
     pub labels_partial: bool,
     pub traits: Traits,
+    /// Set if it has the mark of a NodeGroup, which does not make it that group's.
+    pub made: Option<Box<MadeServer>>,
 
     /// In the order in which a Node gets them.
     pub addresses: Vec<Address>,

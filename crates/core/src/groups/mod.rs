@@ -7,6 +7,7 @@ mod status;
 use std::collections::BTreeMap;
 
 pub use self::selector::{GroupSelector, KopsSelector};
+pub(crate) use self::spec::is_default;
 pub use self::spec::{GroupTaint, NodeGroup, NodeGroupSpec, limits};
 pub use self::status::{Conflict, ConflictStatus, GroupStatus, Membership, statuses};
 use crate::Fix;
@@ -20,6 +21,8 @@ pub struct Groups {
     pub was_listed: bool,
     /// Why they cannot be read just now.
     pub outage: Option<Outage>,
+    /// The gravest Finding about each group's servers, by the group's name.
+    pub server_findings: BTreeMap<String, Finding>,
 }
 
 /// Why NodeGroups cannot be read. The strings are the API server's error messages.
@@ -33,7 +36,7 @@ pub enum Outage {
 impl Groups {
     pub fn listed(groups: impl IntoIterator<Item = NodeGroup>) -> Self {
         let by_name = groups.into_iter().map(|group| (group.name.clone(), group)).collect();
-        Self { by_name, was_listed: true, outage: None }
+        Self { by_name, was_listed: true, ..Self::default() }
     }
 
     /// Whether `by_name` is complete, so that a group missing from it is known not to exist.

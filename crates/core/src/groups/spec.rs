@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{GroupSelector, GroupStatus};
+use crate::cloud::{AccountId, Instance};
 use crate::cluster::Field;
+use crate::servers::{Ledger, ServersSpec};
 use crate::{keys, label};
 
 /// The limits in the CRD's schema. They are low because each entry is copied to every member Node and into its marks.
@@ -18,16 +20,59 @@ pub mod limits {
 pub struct NodeGroup {
     pub name: String,
     pub uid: String,
+    pub resource_version: String,
     pub generation: i64,
+    pub deleting: bool,
+    /// The annotation [`keys::GROUP_UID`].
+    pub stamp: Option<String>,
     /// An error says why the spec cannot be used, although the CRD's schema accepted it.
     pub spec: Result<NodeGroupSpec, String>,
     pub status: Option<GroupStatus>,
+    /// An error says why `status.servers` cannot be read.
+    pub ledger: Result<Option<Ledger>, String>,
+}
+
+impl NodeGroup {
+    /// A group that the API server has not stored.
+    pub fn new(name: &str, spec: Result<NodeGroupSpec, String>) -> Self {
+        let (uid, resource_version) = Default::default();
+        Self {
+            name: name.to_owned(),
+            uid,
+            resource_version,
+            generation: 1,
+            deleting: false,
+            stamp: None,
+            spec,
+            status: None,
+            ledger: Ok(None),
+        }
+    }
+
+    pub fn servers(&self) -> Option<&ServersSpec> {
+        self.spec.as_ref().ok()?.servers.as_deref()
+    }
+
+    pub fn ledger(&self) -> Option<&Ledger> {
+        self.ledger.as_ref().ok()?.as_ref()
+    }
+
+    pub fn has_made(&self, account: &AccountId, instance: &Instance) -> bool {
+        self.ledger().is_some_and(|ledger| ledger.holds(&self.uid, account, instance))
+    }
+
+    /// `stored` is the ledger's size, which counts while the spec has no `replicas`.
+    pub(crate) fn size(&self, servers: &ServersSpec, stored: u32) -> u32 {
+        let replicas = self.spec.as_ref().ok().and_then(|spec| spec.replicas);
+        replicas.unwrap_or(stored).max(servers.min).min(servers.max)
+    }
 }
 
 /// Unknown fields are refused: ignoring one from a later release could select too much.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct NodeGroupSpec {
+    #[serde(skip_serializing_if = "is_default")]
     pub selector: GroupSelector,
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i32,
@@ -41,6 +86,10 @@ pub struct NodeGroupSpec {
     pub taints: Vec<GroupTaint>,
     #[serde(skip_serializing_if = "is_default")]
     pub allow_eviction: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub replicas: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub servers: Option<Box<ServersSpec>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,11 +101,15 @@ pub struct GroupTaint {
     pub effect: String,
 }
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
 impl NodeGroupSpec {
+    pub fn has_selector(&self) -> bool {
+        !is_default(&self.selector)
+    }
+
     /// Everything that the group gives to a member.
     pub fn fields(&self) -> impl Iterator<Item = (Field, &str)> {
         let labels = self.labels.iter().map(|(key, value)| (Field::Label(key.clone()), &**value));
@@ -67,7 +120,7 @@ impl NodeGroupSpec {
 
     /// Repeats the schema's checks, because one bad key would make the API server refuse the whole write to a Node.
     pub fn checked(self) -> Result<Self, String> {
-        if is_default(&self.selector) {
+        if !self.has_selector() && self.servers.is_none() {
             return Err("its selector is empty".to_owned());
         }
         let problem =

@@ -84,7 +84,7 @@ pub fn statuses<'a>(
         let mut tally = tallies.remove(&*group.name).unwrap_or_default();
         tally.members.sort_unstable();
         tally.withheld_from.sort_unstable();
-        let finding = tally.finding(group);
+        let finding = groups.server_findings.get(&group.name).cloned().or_else(|| tally.finding(group));
         (group, tally.status(group, finding.as_ref()), finding)
     })
 }
@@ -104,7 +104,7 @@ impl MemberTally<'_> {
             let finding = Finding::new(Code::NodeGroupConflict, message, "see status.conflicts");
             Some(finding.with("overruled", abridged(lost.iter().map(|conflict| &conflict.field))))
         } else {
-            self.members.is_empty().then(|| {
+            (self.members.is_empty() && group.servers().is_none()).then(|| {
                 let fix =
                     "if it should, compare its selector with the instance; a Proxmox pool needs Pool.Audit";
                 Finding::new(

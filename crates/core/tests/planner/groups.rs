@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use crate::model::{Fault, Model, in_service, instance, joining};
 
 fn group(name: &str, spec: NodeGroupSpec) -> NodeGroup {
-    NodeGroup { name: name.into(), uid: String::new(), generation: 1, spec: Ok(spec), status: None }
+    NodeGroup::new(name, Ok(spec))
 }
 
 fn tainting(selector: GroupSelector) -> NodeGroupSpec {

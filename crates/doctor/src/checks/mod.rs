@@ -21,6 +21,7 @@ mod provisioning;
 pub(crate) mod proxy;
 mod published;
 mod remedies;
+pub(crate) mod servers;
 mod sources;
 pub(crate) mod storage;
 mod strays;
@@ -80,6 +81,7 @@ pub(crate) fn diagnose(input: &DoctorInput, planned: &Plans<'_>, focus: &[Object
     let outages = outages::check(input, &mut report);
     hosts::check(input, &mut report);
     certificates::check(input, &mut report);
+    servers::check(input, &mut report);
     for (group, _, finding) in input.plan_groups(&planned.nodes) {
         add_planned(input, &mut report, &Object::new("NodeGroup", "", &group.name), finding.as_slice());
     }

@@ -49,6 +49,7 @@ fn is_found_anyway(input: &DoctorInput, finding: &Finding) -> bool {
     match finding.code {
         Code::ObjectUnreadable => true,
         Code::CertificateWithheld => input.signing_requests.is_answered(),
+        Code::ServerOrphaned => input.has_cloud() && input.world.cluster_id(&input.settings).is_some(),
         Code::BalancerLeaked => input.networks.iter().any(|network| network.leaks.is_answered()),
         _ => input
             .findings

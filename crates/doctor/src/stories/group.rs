@@ -1,5 +1,6 @@
 use kubemoor_core::abridged;
 use kubemoor_core::groups::NodeGroup;
+use kubemoor_core::servers::{Ledger, ServerRecord};
 
 use crate::Object;
 use crate::input::DoctorInput;
@@ -9,12 +10,24 @@ use crate::report::Story;
 pub(super) fn tell(input: &DoctorInput, group: &NodeGroup, planned: &Plans<'_>) -> Story {
     let mut story = Story::of(Object::new("NodeGroup", "", &group.name));
     if let Ok(spec) = &group.spec {
-        story.fact("selects", serde_json::to_string(&spec.selector).unwrap_or_default());
+        if spec.has_selector() {
+            story.fact("selects", serde_json::to_string(&spec.selector).unwrap_or_default());
+        }
         story.fact("priority", spec.priority.to_string());
         story.table(
             &["GIVES", "VALUE"],
             spec.fields().map(|(field, value)| [field.to_string(), value.to_owned()]),
         );
+    }
+    if let Some((servers, ledger)) = group.servers().zip(group.ledger()) {
+        let Ledger { size, ready, up_to_date, account, list, .. } = ledger;
+        story.fact("makes", format!("{} in {account}", servers.revision()));
+        story.fact("servers", format!("{size} wanted, {ready} ready, {up_to_date} up to date"));
+        let row = |record: &ServerRecord| {
+            let [id, node] = [&record.id, &record.node].map(|known| known.clone().unwrap_or_default());
+            [record.name.clone(), id, node, record.revision.clone(), record.state()]
+        };
+        story.table(&["SERVER", "ID", "NODE", "MADE AS", "STATE"], list.iter().map(row));
     }
     let computed = input.plan_groups(&planned.nodes).into_iter().find(|(other, ..)| other.name == group.name);
     let is_computed = computed.is_some();

@@ -31,7 +31,19 @@ pub(super) struct CloudConventions {
 }
 
 impl CloudConventions {
+    pub fn zone_in(&self, region: Option<&str>) -> Option<String> {
+        let region = region.filter(|_| self.zone_labels)?;
+        Some(
+            ZONES
+                .iter()
+                .find(|(location, _)| *location == region)
+                .map_or(region, |(_, zone)| zone)
+                .to_owned(),
+        )
+    }
+
     pub fn instance(&self, server: HcloudServer, network: Option<u64>) -> Instance {
+        let made = super::servers::made(&server);
         let ipv4 = server.public_net.ipv4.and_then(|public| public.ip);
         let ipv6 = server.public_net.ipv6.and_then(|public| public.ip);
         let ipv6 = ipv6.map(|subnet| IpAddr::V6(subnet.network() | Ipv6Addr::LOCALHOST));
@@ -50,9 +62,7 @@ impl CloudConventions {
         addresses.extend(private.map(Address::internal));
 
         let region = server.location.and_then(|location| label::to_value(&location.name));
-        let zone = region.as_deref().filter(|_| self.zone_labels).map(|region| {
-            ZONES.iter().find(|(location, _)| *location == region).map_or(region, |(_, zone)| zone).to_owned()
-        });
+        let zone = self.zone_in(region.as_deref());
         let mut traits = Traits {
             labels: server.labels.into_iter().collect(),
             placement_group: server.placement_group.map(|group| group.name),
@@ -75,6 +85,7 @@ impl CloudConventions {
             zone,
             addresses,
             traits,
+            made,
             ..Instance::default()
         }
     }

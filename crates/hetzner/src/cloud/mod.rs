@@ -4,6 +4,7 @@ pub(crate) mod api;
 mod describe;
 mod kops;
 pub(crate) mod network;
+mod servers;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,13 +17,15 @@ use kubemoor_core::cloud::{
     WriteError,
 };
 use kubemoor_provider::{
-    Account, BalancerWriter, Balancers, RouteWriter, Router, Storages, WritableAccount, async_trait,
+    Account, BalancerWriter, Balancers, RouteWriter, Router, ServerMaker, Storages, WritableAccount,
+    async_trait,
 };
 
 use self::api::requests::HcloudRequest;
 use self::api::{HcloudApi, HcloudNetwork, ListedPages};
 use self::describe::CloudConventions;
 use self::network::ClusterNetwork;
+use self::servers::CloudServers;
 use crate::balancers::LoadBalancers;
 use crate::config::HetznerConfig;
 use crate::volumes::ProjectVolumes;
@@ -147,6 +150,13 @@ impl WritableAccount for Project {
             .parse()
             .map_err(|_| CloudError::new(ErrorKind::Misconfigured, format!("{id:?} is no server ID")))?;
         self.api.write(&HcloudRequest::SwitchPower { server, is_on }).await
+    }
+
+    fn server_maker(&self) -> Option<Arc<dyn ServerMaker>> {
+        Some(Arc::new(CloudServers {
+            api: Arc::clone(&self.api),
+            conventions: Arc::clone(&self.conventions),
+        }))
     }
 
     fn balancer_writer(&self) -> Option<Arc<dyn BalancerWriter>> {

@@ -26,13 +26,13 @@ impl HetznerVolumes {
         self.pace().await;
 
         let creation = HcloudRequest::CreateVolume {
-            name: request.name.clone(),
+            name: volume_name(&request.name),
             size,
             location: location.clone(),
             labels,
         };
         let (volume, is_blank) = match self.api.start(&creation).await? {
-            Ok(Started { volume: Some(volume), action: Some(action) }) => {
+            Ok(Started { volume: Some(volume), action: Some(action), .. }) => {
                 self.check_made(&volume, &self.api.end_of(action).await?).await?;
                 self.unattached.lock().await.insert(volume.id);
                 (volume, true)
@@ -53,7 +53,7 @@ impl HetznerVolumes {
 
     /// The volume that an earlier try has made, and whether it is still blank.
     async fn adopt(&self, request: &CreateRequest, location: &str) -> Result<(HcloudVolume, bool)> {
-        let name = &request.name;
+        let name = &volume_name(&request.name);
         let volume = self.api.volumes(Some(name)).await?.into_iter().find(|volume| volume.name == *name);
         let volume =
             volume.ok_or_else(|| VolumeError::busy(format!("the name {name} is taken, by no volume yet")))?;
@@ -111,4 +111,15 @@ impl HetznerVolumes {
 
 fn locations(request: &CreateRequest) -> impl Iterator<Item = &String> {
     request.topologies().filter_map(|segments| segments.get(LOCATION_KEY))
+}
+
+/// CSI allows names twice as long as Hetzner does.
+fn volume_name(requested: &str) -> String {
+    const MAX_BYTES: usize = 64;
+    if requested.len() <= MAX_BYTES {
+        return requested.to_owned();
+    }
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, requested.as_bytes());
+    let hex: String = digest.as_ref().iter().take(12).map(|byte| format!("{byte:02x}")).collect();
+    format!("{}-{hex}", &requested[..requested.floor_char_boundary(MAX_BYTES - hex.len() - 1)])
 }

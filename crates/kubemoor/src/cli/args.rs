@@ -25,6 +25,8 @@ pub struct RunArgs {
     pub election: ElectionArgs,
     #[command(flatten)]
     pub serving: ServingArgs,
+    #[command(flatten)]
+    pub autoscaler: AutoscalerArgs,
 
     /// The format of the log
     #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true, help_heading = "Logging")]
@@ -66,6 +68,16 @@ pub struct PlanningArgs {
     )]
     #[arg(num_args = 0..=1, require_equals = true, action = ArgAction::Set, value_parser = boolean)]
     approve_kubelet_certificates: bool,
+    /// Make and destroy the servers of NodeGroups that have spec.servers
+    #[arg(
+        long,
+        value_name = "BOOL",
+        default_value = "false",
+        default_missing_value = "true",
+        help_heading = "Nodes"
+    )]
+    #[arg(num_args = 0..=1, require_equals = true, action = ArgAction::Set, value_parser = boolean)]
+    manage_servers: bool,
     /// Whether region, zone and instance type labels follow the instance, or are only filled in
     #[arg(long, value_name = "follow|fill", default_value = "follow", help_heading = "Nodes")]
     topology_labels: TopologyMode,
@@ -234,6 +246,17 @@ impl RunArgs {
     }
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "Autoscaler")]
+pub struct AutoscalerArgs {
+    /// Serve cluster-autoscaler's externalgrpc protocol here. Beyond loopback it needs --autoscaler-tls-dir
+    #[arg(long, value_name = "IP:PORT")]
+    pub autoscaler_address: Option<std::net::SocketAddr>,
+    /// A folder with tls.crt and tls.key, and the ca.crt that has signed the autoscaler's certificate
+    #[arg(long, value_name = "DIR", requires = "autoscaler_address")]
+    pub autoscaler_tls_dir: Option<PathBuf>,
+}
+
 impl PlanningArgs {
     pub fn settings(&self) -> Settings {
         let (period, network) = (self.cloud_sync_period, &self.network);
@@ -246,6 +269,8 @@ impl PlanningArgs {
             power_off_after: self.power_off_after,
             own_node: None,
             approve_certificates: self.approve_kubelet_certificates,
+            manage_servers: self.manage_servers,
+            lease_namespace: Settings::default().lease_namespace,
             topology: self.topology_labels,
             label_foreign_nodes: self.label_foreign_nodes,
             kops_labels: self.kops_labels,

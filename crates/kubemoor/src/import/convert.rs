@@ -68,7 +68,7 @@ pub(super) fn instance_group(
         sources.warn(&group.place, message, "to put it on running Nodes too, pass --allow-eviction");
     }
     let kops = KopsSelector { cluster: cluster_name.to_owned(), instance_group: name.to_owned() };
-    let spec = NodeGroupSpec {
+    let mut spec = NodeGroupSpec {
         selector: GroupSelector { kops: Some(kops), ..GroupSelector::default() },
         replace_kops_labels: true,
         labels: labels.into_iter().map(|(key, (value, _))| (key, value)).collect(),
@@ -76,6 +76,15 @@ pub(super) fn instance_group(
         allow_eviction: evicts && args.allow_eviction,
         ..NodeGroupSpec::default()
     };
+    if args.servers && role == KopsRole::Node {
+        super::servers::add(sources, group, cluster, name, &mut spec)?;
+    } else if args.servers {
+        sources.warn(
+            &group.place,
+            format!("{name} gets no servers, as Kubemoor makes only workers"),
+            "leave them to kOps",
+        );
+    }
     Some(Imported { name: name.to_owned(), cluster: cluster_name.to_owned(), spec })
 }
 

@@ -2,6 +2,7 @@
 
 mod convert;
 mod documents;
+mod servers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -32,6 +33,9 @@ pub struct KopsArgs {
     /// Let NoExecute taints be put on running Nodes
     #[arg(long)]
     allow_eviction: bool,
+    /// Also carry over the type, image, sizes, zone and rolling update of workers, so that Kubemoor makes their servers
+    #[arg(long)]
+    servers: bool,
 }
 
 #[derive(Serialize)]

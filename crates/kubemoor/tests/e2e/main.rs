@@ -26,6 +26,7 @@ mod protobuf;
 mod proxmox;
 mod real_kubelet;
 mod redact;
+mod servers;
 mod several;
 mod takeover;
 mod volumes;

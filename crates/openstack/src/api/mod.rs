@@ -11,6 +11,7 @@ pub mod neutron;
 pub mod nova;
 pub mod octavia;
 mod paging;
+pub mod servers;
 mod session;
 mod volume_attachments;
 mod write;

@@ -41,9 +41,16 @@ pub struct NovaServer {
     pub metadata: BTreeMap<String, String>,
     #[serde(default, deserialize_with = "or_default")]
     pub tags: Vec<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub fault: Option<ServerFault>,
     /// Each with its network's name.
     #[serde(default, deserialize_with = "flattened")]
     pub addresses: Vec<(String, ServerAddress)>,
+}
+
+#[derive(Deserialize)]
+pub struct ServerFault {
+    pub message: String,
 }
 
 /// What a server's compute host last recorded. Its `status` says less: it stays `SHUTOFF` while the server starts.

@@ -2,6 +2,7 @@
 
 mod disks;
 mod each;
+mod isos;
 mod known_errors;
 mod model;
 mod replication;

@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kubemoor_core::Uuid;
 use kubemoor_core::cloud::Power;
+use kubemoor_core::servers::ServerMark;
 use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 
@@ -82,6 +83,10 @@ pub struct VmConfig {
     pub name: Option<String>,
     #[serde(deserialize_with = "scalar")]
     pub template: Option<u8>,
+    #[serde(deserialize_with = "scalar")]
+    pub lock: Option<String>,
+    #[serde(rename = "description", deserialize_with = "mark")]
+    pub mark: Option<Box<ServerMark>>,
     #[serde(deserialize_with = "or_default")]
     smbios1: String,
     #[serde(deserialize_with = "scalar")]
@@ -92,6 +97,11 @@ pub struct VmConfig {
     vcpus: Option<u32>,
     #[serde(deserialize_with = "scalar")]
     memory: Option<String>,
+}
+
+fn mark<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Box<ServerMark>>, D::Error> {
+    let description: Option<String> = scalar(deserializer)?;
+    Ok(description.as_deref().and_then(crate::servers::mark_in).map(Box::new))
 }
 
 impl VmConfig {

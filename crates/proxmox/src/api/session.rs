@@ -8,6 +8,7 @@ use kubemoor_core::Fix;
 use kubemoor_core::cloud::Observer;
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 use kubemoor_support::Cached;
+use kubemoor_support::http::multipart::{Form, Part};
 use kubemoor_support::http::{
     Answer, Endpoint, HeaderValue, Http, HttpOptions, LoginBackoff, Method, StatusCode, header, secret_header,
 };
@@ -60,6 +61,8 @@ struct ProxmoxCall<'a> {
     method: &'a Method,
     path: &'a [&'a str],
     parameters: &'a [(&'a str, &'a str)],
+    /// The name and content of a file to upload.
+    file: Option<(&'a str, &'a [u8])>,
 }
 
 impl ProxmoxSession {
@@ -93,7 +96,10 @@ impl ProxmoxSession {
             endpoints.skip(self.preferred.load(Ordering::Relaxed)).take(self.endpoints.len())
         {
             match self
-                .send(endpoint, ProxmoxCall { operation, method: &Method::GET, path, parameters: query })
+                .send(
+                    endpoint,
+                    ProxmoxCall { operation, method: &Method::GET, path, parameters: query, file: None },
+                )
                 .await
             {
                 Ok(answer) => {
@@ -119,12 +125,40 @@ impl ProxmoxSession {
         parameters: &[(&str, &str)],
     ) -> Result<Answer, CloudError> {
         let endpoint = self.endpoints.get(self.preferred.load(Ordering::Relaxed)).ok_or_else(no_url)?;
-        self.send(endpoint, ProxmoxCall { operation, method: &method, path, parameters }).await
+        self.send(endpoint, ProxmoxCall { operation, method: &method, path, parameters, file: None }).await
+    }
+
+    /// Like [`Self::write`], with a file.
+    pub async fn upload(
+        &self,
+        operation: &'static str,
+        path: &[&str],
+        parameters: &[(&str, &str)],
+        file: (&str, &[u8]),
+    ) -> Result<Answer, CloudError> {
+        let endpoint = self.endpoints.get(self.preferred.load(Ordering::Relaxed)).ok_or_else(no_url)?;
+        self.send(
+            endpoint,
+            ProxmoxCall { operation, method: &Method::POST, path, parameters, file: Some(file) },
+        )
+        .await
     }
 
     async fn send(&self, endpoint: &Endpoint, call: ProxmoxCall<'_>) -> Result<Answer, CloudError> {
         let request = || {
             let request = self.http.request(call.method.clone(), endpoint.url(call.path));
+            if let Some((name, content)) = call.file {
+                // Proxmox wants the file last.
+                let fields = call
+                    .parameters
+                    .iter()
+                    .fold(Form::new(), |form, &(key, value)| form.text(key.to_owned(), value.to_owned()));
+                let kind = (header::CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
+                let file = Part::bytes(content.to_vec())
+                    .file_name(name.to_owned())
+                    .headers([kind].into_iter().collect());
+                return request.multipart(fields.part("filename", file)).timeout(WRITE_TIMEOUT);
+            }
             match *call.method {
                 Method::GET => request.query(call.parameters),
                 // Proxmox refuses a body here.

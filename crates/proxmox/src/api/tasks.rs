@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kubemoor_core::cloud::{CloudError, ErrorKind};
-use kubemoor_support::http::Method;
+use kubemoor_support::http::{Answer, Method};
 use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
@@ -50,6 +50,10 @@ pub struct FailedChange {
 }
 
 impl Task {
+    pub(super) fn named_in(answer: &Answer) -> Result<Option<Self>, CloudError> {
+        Ok(data::<Option<String>>(answer)?.filter(|upid| upid.starts_with("UPID:")).map(|upid| Self { upid }))
+    }
+
     /// The VM that it works on, if it names one.
     pub fn vmid(&self) -> Option<u32> {
         self.field(6).parse().ok()
@@ -74,8 +78,7 @@ impl ProxmoxApi {
         path: &[&str],
         form: &[(&str, &str)],
     ) -> Result<Option<Task>, CloudError> {
-        let upid: Option<String> = data(&self.session.write(operation, method, path, form).await?)?;
-        Ok(upid.filter(|upid| upid.starts_with("UPID:")).map(|upid| Task { upid }))
+        Task::named_in(&self.session.write(operation, method, path, form).await?)
     }
 
     /// Waits until the task has ended, or for `patience`.

@@ -116,8 +116,16 @@ impl ProxmoxApi {
         change: (&str, &str),
         digest: &str,
     ) -> Result<(), CloudError> {
+        self.configure_vm(VmAddress { host, vmid }, &[change, ("digest", digest)]).await
+    }
+
+    pub async fn configure_vm(
+        &self,
+        VmAddress { host, vmid }: VmAddress<'_>,
+        form: &[(&str, &str)],
+    ) -> Result<(), CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string(), "config"];
-        self.command("update_vm", Method::PUT, &path, &[change, ("digest", digest)]).await.map(drop)
+        self.command("update_vm", Method::PUT, &path, form).await.map(drop)
     }
 
     /// Like [`Self::update_vm`], but removes a disk. It runs as a task, so that a failure shows in
@@ -174,11 +182,20 @@ impl ProxmoxApi {
         snapshot: Option<&str>,
         format: Option<&str>,
     ) -> Result<Option<Task>, CloudError> {
-        let (path, new_vmid) = (["nodes", host, "qemu", &vmid.to_string(), "clone"], new_vmid.to_string());
+        let new_vmid = new_vmid.to_string();
         let mut form = vec![("newid", &*new_vmid), ("name", name), ("full", "1")];
         form.extend(snapshot.map(|snapshot| ("snapname", snapshot)));
         form.extend(format.map(|format| ("format", format)));
-        self.command("clone_vm", Method::POST, &path, &form).await
+        self.clone_with(VmAddress { host, vmid }, &form).await
+    }
+
+    pub async fn clone_with(
+        &self,
+        VmAddress { host, vmid }: VmAddress<'_>,
+        form: &[(&str, &str)],
+    ) -> Result<Option<Task>, CloudError> {
+        self.command("clone_vm", Method::POST, &["nodes", host, "qemu", &vmid.to_string(), "clone"], form)
+            .await
     }
 
     pub async fn take_snapshot(
@@ -216,6 +233,20 @@ impl ProxmoxApi {
     ) -> Result<Option<Task>, CloudError> {
         let path = ["nodes", host, "qemu", &vmid.to_string()];
         self.command("destroy_vm", Method::DELETE, &path, &[]).await
+    }
+
+    /// Like [`Self::destroy_vm`], and also takes the VM out of HA, backup jobs and replication.
+    pub async fn purge_vm(
+        &self,
+        VmAddress { host, vmid }: VmAddress<'_>,
+    ) -> Result<Option<Task>, CloudError> {
+        self.command(
+            "destroy_vm",
+            Method::DELETE,
+            &["nodes", host, "qemu", &vmid.to_string()],
+            &[("purge", "1")],
+        )
+        .await
     }
 
     pub async fn migrate_vm(

@@ -6,6 +6,7 @@ use kubemoor_core::Fix;
 use kubemoor_core::cloud::{
     CloudError, CloudLabel, ErrorKind, HostOutage, Instance, LabelRule, Power, Reason, Traits,
 };
+use kubemoor_core::servers::MadeServer;
 use kubemoor_core::{Address, Code, Finding, label, push_unique};
 
 use super::{GuestIp, Vm};
@@ -64,6 +65,8 @@ impl Describer<'_> {
             return Some(instance);
         };
         instance.uuid = config.uuid();
+        instance.made =
+            config.mark.clone().map(|mark| Box::new(MadeServer { mark: *mark, ..MadeServer::default() }));
         instance.instance_type = instance_type(vm, config);
         self.place(&mut instance, &vm.listed.host);
         if self.reads_addresses {

@@ -79,13 +79,21 @@ impl<'a> Interest<'a> {
 
     pub fn wants_config(&self, vmid: u32, vm: &Vm) -> bool {
         let want = self.want(vmid, vm);
-        let Some(config) = &vm.config else { return want.is_some() || self.is_searching };
+        let Some(config) = &vm.config else {
+            return want.is_some() || self.is_searching || self.demand.reads_marks;
+        };
         // Vary the interval by VMID, so that configs that were read together do not all expire together.
         let settled = SETTLED_PERIODS + vmid % (SETTLED_PERIODS / 2);
         let periods = match want {
             Some(want) if self.demand.urgent && want.uuid.is_some() && want.uuid != config.value.uuid() => 0,
             Some(want) if want.attention > Attention::Settled => TROUBLED_PERIODS,
             Some(_) => settled,
+            // A clone gets its mark when it ends, and a person may remove the mark of an orphan.
+            None if self.demand.reads_marks
+                && (config.value.lock.is_some() || config.value.mark.is_some()) =>
+            {
+                TROUBLED_PERIODS
+            }
             None if self.is_unresolved => settled,
             None => return false,
         };

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use kubemoor_core::cloud::{CloudError, ErrorKind};
 pub use reqwest::header::{self, HeaderValue};
-pub use reqwest::{Method, RequestBuilder, StatusCode};
+pub use reqwest::{Method, RequestBuilder, StatusCode, multipart};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;

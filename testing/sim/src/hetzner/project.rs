@@ -15,6 +15,10 @@ pub struct Project {
     pub read_only_tokens: BTreeSet<String>,
     /// Its servers by ID.
     pub servers: BTreeMap<u64, Server>,
+    /// How many servers it may have before a creation is refused; 1000.
+    pub server_quota: usize,
+    /// The names of the images; one, `debian-12`.
+    pub images: BTreeSet<String>,
     /// Its private networks by ID.
     pub networks: BTreeMap<u64, Network>,
     /// Its firewalls by ID. They are only listed, and filter nothing.
@@ -63,6 +67,8 @@ impl Project {
             tokens: [token.into()].into(),
             read_only_tokens: BTreeSet::new(),
             servers: BTreeMap::new(),
+            server_quota: 1000,
+            images: ["debian-12".into()].into(),
             networks: BTreeMap::new(),
             firewalls: BTreeMap::new(),
             placement_groups: BTreeMap::new(),

@@ -26,6 +26,10 @@ pub struct Server {
     pub private_nets: Vec<PrivateNet>,
     /// Whether Hetzner has locked it.
     pub locked: bool,
+    /// Whether it has delete protection.
+    pub is_protected: bool,
+    /// What it was given at its creation.
+    pub user_data: String,
     /// Its labels.
     pub labels: BTreeMap<String, String>,
     /// When it was made.
@@ -57,6 +61,8 @@ impl Server {
             ipv6: None,
             private_nets: Vec::new(),
             locked: false,
+            is_protected: false,
+            user_data: String::new(),
             labels: BTreeMap::new(),
             created: Timestamp::now(),
         }

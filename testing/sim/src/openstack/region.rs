@@ -44,6 +44,12 @@ pub struct Region {
     pub servers: BTreeMap<String, Server>,
     /// Flavors by ID. Remove one to delete it; its servers keep their copies.
     pub flavors: BTreeMap<String, Flavor>,
+    /// The name of each image by its ID; one, `debian-12`.
+    pub images: BTreeMap<String, String>,
+    /// How many servers a project may have before a creation is refused; 1000.
+    pub instance_quota: usize,
+    /// If it is set, a new server ends in `ERROR` with this message.
+    pub scheduling_fault: Option<String>,
     /// Availability zones that exist even if no server is in them.
     pub zones: BTreeSet<String>,
     /// Networks by ID.
@@ -100,6 +106,9 @@ impl Region {
         Self {
             servers: BTreeMap::new(),
             flavors: BTreeMap::new(),
+            images: [(super::server::IMAGE_ID.into(), "debian-12".into())].into(),
+            instance_quota: 1000,
+            scheduling_fault: None,
             networks: BTreeMap::new(),
             ports: Ports::default(),
             subnets: BTreeMap::new(),

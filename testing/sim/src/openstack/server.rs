@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::ids;
 
-const IMAGE_ID: &str = "1a6e1a6e-0000-4000-8000-000000000001";
+pub(super) const IMAGE_ID: &str = "1a6e1a6e-0000-4000-8000-000000000001";
 
 /// A server. Its ID is its key in [`Region::servers`](super::Region::servers).
 #[derive(Clone, Debug)]
@@ -39,6 +39,12 @@ pub struct Server {
     pub host: String,
     /// Whether that host is down. Nova then accepts a stop, which waits as a task, and refuses a detach.
     pub is_host_down: bool,
+    /// Why its status is `ERROR`.
+    pub fault: Option<String>,
+    /// Whether it is locked, which refuses a delete.
+    pub is_locked: bool,
+    /// What it was given at its creation.
+    pub user_data: Vec<u8>,
     /// The cell that holds it; `cell1`.
     pub cell: String,
     /// When it was made. Lists begin with the newest.
@@ -75,6 +81,9 @@ impl Server {
             tags: Vec::new(),
             host: "compute-1".into(),
             is_host_down: false,
+            fault: None,
+            is_locked: false,
+            user_data: Vec::new(),
             cell: "cell1".into(),
             task_state: None,
             created: Timestamp::now(),

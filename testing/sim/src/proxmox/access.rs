@@ -114,8 +114,17 @@ impl Acl {
 
     /// Every privilege that the simulator asks for, on `/`.
     pub fn administrator() -> Self {
-        Self::none()
-            .grant("/", &[CONTROLLER_ROLE, CSI_ROLE, REPLICATION_ROLE, COPY_ROLE, &["Pool.Audit"]].concat())
+        Self::none().grant(
+            "/",
+            &[
+                CONTROLLER_ROLE,
+                CSI_ROLE,
+                REPLICATION_ROLE,
+                COPY_ROLE,
+                &["Pool.Audit", "Datastore.AllocateTemplate", "VM.Config.CDROM"],
+            ]
+            .concat(),
+        )
     }
 
     /// Takes a privilege out of every entry.

@@ -39,6 +39,8 @@ pub struct Cluster {
     pub storages: BTreeMap<String, Storage>,
     /// The volumes of all storages, oldest first; see [`add_volume`](Self::add_volume).
     pub volumes: Vec<Volume>,
+    /// The content of each ISO image, by host and volume ID.
+    pub isos: BTreeMap<(String, String), Vec<u8>>,
     /// Where new volumes get a sparse file each, for a real QEMU to use.
     pub volume_directory: Option<PathBuf>,
     /// Every task so far, oldest first.
@@ -89,6 +91,7 @@ impl Cluster {
             ]
             .into(),
             volumes: Vec::new(),
+            isos: BTreeMap::new(),
             volume_directory: None,
             tasks: Vec::new(),
             task_faults: Vec::new(),

@@ -24,6 +24,11 @@ impl Project {
         Calls { session: &self.session, base: self.cloud.endpoints.cinder.clone() }
     }
 
+    /// Nova, below `/v2.1`.
+    pub fn nova(&self) -> Calls<'_> {
+        Calls { session: &self.session, base: self.cloud.endpoints.nova.clone() }
+    }
+
     /// Octavia, below `/v2/lbaas`.
     pub fn octavia(&self) -> Calls<'_> {
         Calls { session: &self.session, base: format!("{}/v2/lbaas", self.cloud.endpoints.octavia) }

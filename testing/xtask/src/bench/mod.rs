@@ -20,6 +20,7 @@ mod report;
 mod rest;
 mod scale;
 mod script;
+mod servers;
 mod spread;
 mod targets;
 mod volumes;
@@ -84,6 +85,8 @@ enum Scenario {
     Deletes,
     /// A StatefulSet's volume leaves a stopped VM
     Failover,
+    /// A NodeGroup makes 100 servers, and cluster-autoscaler's calls are answered
+    Servers,
     /// Every Node behind every Service: memory and calls on OpenStack, and a new balancer on Hetzner
     Targets,
     /// Five times the Nodes, with a Service for every ten, against a tenth of that
@@ -135,6 +138,7 @@ async fn measure(args: &Args) -> Result<Report> {
             Scenario::Volumes => volumes::measure(args, &mut report).await,
             Scenario::Deletes => deletes::measure(args, &mut report).await,
             Scenario::Failover => failover::measure(args, &mut report).await,
+            Scenario::Servers => servers::measure(args, &mut report).await,
             Scenario::Dump => dump::measure(args, &mut report).await,
             Scenario::GroupEdit => group_edit::measure(args, &mut report).await,
             Scenario::Targets => targets::measure(args, &mut report).await,

@@ -6,6 +6,7 @@ mod finding;
 mod keep;
 mod narrator;
 mod scenes;
+mod servers;
 mod stage;
 
 use std::process::ExitCode;

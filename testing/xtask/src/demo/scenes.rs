@@ -14,7 +14,7 @@ use kubemoor_testbed::fixtures::{NodeBuilder, PodBuilder};
 
 use super::narrator::Style;
 use super::stage::{SYNC_PERIOD, Stage};
-use super::{balancer, failover, finding};
+use super::{balancer, failover, finding, servers};
 use crate::controller::{condition, ensure_initialised, provider_id, taints, topology};
 use crate::group;
 use crate::table::Table;
@@ -34,6 +34,7 @@ pub const SCENES: &[Scene] = &[
         play: |stage| Box::pin(failover::play(stage)),
     },
     Scene { title: "A Node that matches no VM is explained", play: |stage| Box::pin(stranger_joins(stage)) },
+    Scene { title: "A NodeGroup makes its own VMs", play: |stage| Box::pin(servers::play(stage)) },
     Scene { title: "A deleted load balancer target returns", play: |stage| Box::pin(balancer::play(stage)) },
 ];
 

@@ -61,7 +61,12 @@ impl Stage {
 
     pub fn start_kubemoor(&mut self) -> Result<()> {
         let config = self.cluster.dir().write("config.yaml", self.cloud.cloud_config())?;
-        self.kubemoor = Some(self.program("proxmox").flag("--cloud-config", config).spawn(self.log())?);
+        self.kubemoor = Some(
+            self.program("proxmox")
+                .arg("--manage-servers")
+                .flag("--cloud-config", config)
+                .spawn(self.log())?,
+        );
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! The control plane of a run, and Kubemoor's controller manager on it.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -42,6 +42,10 @@ impl Lab {
 
     pub async fn version(&self) -> Result<String> {
         Ok(output::of(Command::new(&self.binary).arg("--version")).await?.trim().to_owned())
+    }
+
+    pub fn binary(&self) -> &Path {
+        &self.binary
     }
 
     pub fn kubemoor(&self) -> Program {

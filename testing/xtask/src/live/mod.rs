@@ -9,6 +9,7 @@ mod nodes;
 mod proxmox;
 mod report;
 mod scratch_vms;
+mod servers;
 mod volumes;
 
 use std::io::stdin;
@@ -22,6 +23,7 @@ use self::balancers::BalancerTrial;
 use self::lab::Lab;
 use self::proxmox::ProxmoxTrial;
 use self::report::Report;
+use self::servers::ServerTrial;
 use crate::cargo;
 use crate::interrupt::or_interrupt;
 use crate::output::{note, print};
@@ -42,6 +44,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Cloud {
+    /// A NodeGroup makes one server and destroys it, on any cloud
+    Servers(servers::Args),
     /// Nodes and volumes
     Proxmox(proxmox::Args),
     /// Nodes, a load balancer and a volume. The token is read from HCLOUD_TOKEN
@@ -78,6 +82,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     // Whatever is made has this in its name, and nothing else is ever removed.
     let tag = format!("live-{:08x}", fastrand::u32(..));
     match &args.cloud {
+        Cloud::Servers(spec) => conduct(&args, &tag, ServerTrial::new(spec, &tag)?).await,
         Cloud::Proxmox(place) => conduct(&args, &tag, ProxmoxTrial::prepare(place, &tag).await?).await,
         Cloud::Hcloud { location, servers } => {
             conduct(&args, &tag, BalancerTrial::on_hetzner(location, servers, &tag)).await

@@ -39,7 +39,12 @@ pub(super) fn gather<'a>(draft: &mut Draft<'a>, found: &InstanceMatch<'a>, reach
     let groups = &draft.world.groups;
     let (mut wanted, mut selecting) = (WantedFields::default(), Vec::new());
     for (name, spec) in usable(groups) {
-        match spec.selector.selects(found.instance) {
+        let is_own = groups
+            .by_name
+            .get(name)
+            .is_some_and(|group| group.has_made(&found.account.profile.id, found.instance));
+        match if is_own || !spec.has_selector() { Ok(is_own) } else { spec.selector.selects(found.instance) }
+        {
             Ok(true) => selecting.push((name, spec)),
             Ok(false) => {}
             Err(fact) => wanted.undecided.push((name, fact)),

@@ -30,7 +30,7 @@ pub(crate) use self::errors::HcloudError;
 use self::errors::body;
 pub(crate) use self::networks::HcloudNetwork;
 use self::requests::HcloudRequest;
-pub(crate) use self::servers::HcloudServer;
+pub(crate) use self::servers::{HcloudServer, ServerType};
 pub(crate) use self::volumes::{HcloudVolume, Started};
 
 const TIMEOUT: Duration = Duration::from_secs(15);

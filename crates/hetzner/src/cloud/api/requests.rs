@@ -10,6 +10,16 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) type HcloudLabels = BTreeMap<String, String>;
 
+/// A body that holds user data, and is therefore never printed.
+#[derive(Clone, PartialEq, Serialize)]
+pub(crate) struct NewServer(pub serde_json::Value);
+
+impl std::fmt::Debug for NewServer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("NewServer").finish_non_exhaustive()
+    }
+}
+
 /// The numbers are IDs. It serialises as the request's body.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
@@ -45,6 +55,8 @@ pub(crate) enum HcloudRequest {
         #[serde(skip)]
         is_on: bool,
     },
+    CreateServer(NewServer),
+    DeleteServer(#[serde(skip)] u64),
     CreateVolume {
         name: String,
         size: u64,
@@ -255,6 +267,8 @@ impl HcloudRequest {
             Self::SwitchPower { server, is_on } => {
                 action("servers", server, if *is_on { "poweron" } else { "poweroff" })
             }
+            Self::CreateServer(_) => ("create_server", Method::POST, "servers".to_owned()),
+            Self::DeleteServer(id) => ("delete_server", Method::DELETE, format!("servers/{id}")),
             Self::CreateVolume { .. } => ("create_volume", Method::POST, "volumes".to_owned()),
             Self::DeleteVolume(id) => ("delete_volume", Method::DELETE, format!("volumes/{id}")),
             Self::AttachVolume { id, .. } => action("volumes", id, "attach"),

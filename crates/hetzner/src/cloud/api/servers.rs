@@ -7,6 +7,8 @@ use kubemoor_core::cloud::CloudError;
 use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::errors::{body, is_not_found};
 use super::{HcloudApi, ListedPages};
@@ -17,7 +19,7 @@ pub(crate) struct HcloudServer {
     pub name: String,
     #[serde(default, deserialize_with = "or_default")]
     pub status: String,
-    pub server_type: Option<HcloudName>,
+    pub server_type: Option<PricedType>,
     pub location: Option<HcloudName>,
     pub placement_group: Option<HcloudName>,
     #[serde(default, deserialize_with = "or_default")]
@@ -33,6 +35,34 @@ pub(crate) struct HcloudServer {
 #[derive(Clone, Deserialize)]
 pub(crate) struct HcloudName {
     pub name: String,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct PricedType {
+    pub name: String,
+    /// Decoded only for the few servers whose price is asked.
+    prices: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct ServerType {
+    pub name: String,
+    pub cores: u32,
+    /// In GB, as is `disk`.
+    pub memory: f64,
+    pub disk: f64,
+    pub architecture: String,
+}
+
+impl PricedType {
+    /// With tax, in the account's currency.
+    pub fn monthly_price(&self, location: &str) -> Option<f64> {
+        let prices: Vec<Value> = serde_json::from_str(self.prices.as_ref()?.get()).ok()?;
+        prices.iter().find(|price| price["location"] == location)?["price_monthly"]["gross"]
+            .as_str()?
+            .parse()
+            .ok()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -68,6 +98,16 @@ impl HcloudApi {
         let listed = self.list("list_servers", "servers", None).await?;
         self.server_pages.store(listed.pages, Ordering::Relaxed);
         Ok(listed)
+    }
+
+    pub async fn servers_named(&self, name: &str) -> Result<Vec<HcloudServer>, CloudError> {
+        Ok(self.list("list_servers", "servers", Some(("name", name))).await?.items)
+    }
+
+    pub async fn server_type(&self, name: &str) -> Result<Option<ServerType>, CloudError> {
+        let types: Vec<ServerType> =
+            self.list("list_server_types", "server_types", Some(("name", name))).await?.items;
+        Ok(types.into_iter().find(|kind| kind.name.eq_ignore_ascii_case(name)))
     }
 
     /// `None` only if Hetzner itself says that there is no such server.

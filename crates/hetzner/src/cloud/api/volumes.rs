@@ -34,6 +34,7 @@ pub(crate) struct Protection {
 #[derive(Default, Deserialize)]
 pub(crate) struct Started {
     pub volume: Option<HcloudVolume>,
+    pub server: Option<super::HcloudServer>,
     pub action: Option<HcloudAction>,
 }
 

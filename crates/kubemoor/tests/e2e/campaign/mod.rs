@@ -10,6 +10,7 @@ mod replicas;
 mod run;
 mod safety;
 mod script;
+mod servers;
 mod sidecars;
 mod tally;
 mod troubles;

@@ -86,6 +86,10 @@ async fn take_turns(kind: Kind) {
             controllers[second].expand(&volume, 2 * SIZE).await.unwrap();
             if *filesystem != "block" {
                 let grows = async || {
+                    // On a real server udev does this, and Hetzner's Go plugin relies on it.
+                    if second == 0 {
+                        node.sh("for disk in /sys/block/sd*/device/rescan; do echo 1 >$disk; done").await;
+                    }
                     node.expand(&claim, 2 * SIZE.cast_unsigned()).await?;
                     anyhow::ensure!(
                         node.size(&claim).await > SIZE.cast_unsigned() * 3 / 2,

@@ -70,6 +70,23 @@ async fn power_off_and_approval_bring_their_flags_and_only_approval_more_rights(
 }
 
 #[tokio::test]
+async fn servers_bring_their_flags_and_only_the_named_secrets() {
+    let autoscaler = json!({"enabled": true, "tlsSecret": "grpc"});
+    let objects = render(&values(
+        json!({"servers": {"enabled": true, "userDataSecrets": ["join"], "autoscaler": autoscaler}}),
+    ))
+    .await;
+    let [cluster_role, deployment] =
+        ["ClusterRole", "Deployment"].map(|kind| of_kind(&objects, kind)[0].to_string());
+    assert!(cluster_role.contains("pods/eviction") && !cluster_role.contains("secrets"));
+    assert!(deployment.contains("--manage-servers") && deployment.contains("--autoscaler-tls-dir"));
+    let of_secrets =
+        json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["join"], "verbs": ["get"]});
+    assert_eq!(of_kind(&objects, "Role")[0]["rules"].as_array().unwrap()[2..], [of_secrets]);
+    assert_eq!(of_kind(&objects, "Service")[0]["spec"]["ports"][0]["targetPort"], "autoscaler");
+}
+
+#[tokio::test]
 async fn only_the_node_plugin_is_root_or_privileged_and_no_role_reaches_a_secret() {
     let objects =
         render(&values(json!({"csi": {"enabled": true, "snapshots": true}, "metrics": {"enabled": true}})))

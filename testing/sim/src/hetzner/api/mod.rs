@@ -13,6 +13,7 @@ mod locations;
 mod networks;
 mod routes;
 mod selector;
+mod server_lifecycle;
 mod servers;
 mod volumes;
 
@@ -37,6 +38,9 @@ type Handler = fn(&mut Project, &Call) -> Result<Value, Error>;
 static ROUTES: &[Route<Handler>] = &[
     Route::get("/servers", servers::list),
     Route::get("/servers/{id}", servers::show),
+    post("/servers", server_lifecycle::create),
+    route("DELETE", "/servers/{id}", server_lifecycle::delete),
+    Route::get("/server_types", server_lifecycle::list_types),
     post("/servers/{id}/actions/poweroff", |project, call| {
         servers::switch(project, call, "stop_server", "off")
     }),

@@ -67,7 +67,7 @@ pub(super) fn switch(
     Ok(actions::start(project, command, &[Resource::Server(id)], work))
 }
 
-fn render(project: &Project, id: u64, server: &Server) -> Value {
+pub(super) fn render(project: &Project, id: u64, server: &Server) -> Value {
     let mut body = json!({
         "id": id,
         "name": server.name,
@@ -81,7 +81,7 @@ fn render(project: &Project, id: u64, server: &Server) -> Value {
         "outgoing_traffic": 7_u64 << 30,
         "ingoing_traffic": 9_u64 << 30,
         "included_traffic": INCLUDED_TRAFFIC,
-        "protection": {"delete": false, "rebuild": false},
+        "protection": {"delete": server.is_protected, "rebuild": server.is_protected},
         "volumes": project.volumes_of(id),
         "primary_disk_size": 40,
     });
@@ -123,7 +123,7 @@ fn architecture(server: &Server) -> &'static str {
 }
 
 /// Only the name and what follows from its prefix vary; sizes and prices are the same for all types.
-fn server_type(server: &Server, location_id: &Value) -> Value {
+pub(super) fn server_type(server: &Server, location_id: &Value) -> Value {
     let price = |amount| json!({"net": amount, "gross": amount});
     json!({
         "id": 114,

@@ -174,10 +174,11 @@ fn dispatch(cloud: &mut OpenStack, request: &Request) -> Result<Reply, Reply> {
     let result = (route.handler)(storage, &Call { request, caller, project, path, body, microversion, root });
     storage.catch_up();
     let reply = match result {
-        Err(fault) if fault.status == 413 => {
-            fault.into_reply().header("content-type", "application/json").header("retry-after", "0")
+        Err(fault) => {
+            let wait = (fault.status == 413).then_some("0");
+            let reply = fault.into_reply().header("content-type", "application/json");
+            wait.into_iter().fold(reply, |reply, wait| reply.header("retry-after", wait))
         }
-        Err(fault) => return Err(fault.into_reply()),
         Ok(Value::Null) => Reply::empty(202),
         Ok(body) => Reply::json(if route.method == "POST" { 202 } else { 200 }, body),
     };

@@ -1,6 +1,7 @@
 //! Nova: its routes, and the checks of token, project and microversion before each.
 
 mod flavors;
+mod lifecycle;
 mod paging;
 mod power;
 mod server_view;
@@ -24,6 +25,9 @@ static ROUTES: &[Route<Handler>] = &[
     Route::get("/servers", servers::list),
     Route::get("/servers/detail", servers::list_details),
     Route::get("/servers/{id}", servers::show),
+    write("POST", "/servers", lifecycle::create),
+    write("DELETE", "/servers/{id}", lifecycle::delete),
+    Route::get("/images", lifecycle::list_images),
     write("POST", "/servers/{id}/action", power::act),
     Route::get("/servers/{id}/os-instance-actions", volumes::list_requests),
     Route::get("/servers/{id}/os-volume_attachments", volumes::list),
@@ -118,8 +122,11 @@ fn dispatch(cloud: &mut OpenStack, request: &Request) -> Result<Reply, Reply> {
     let result = check_project(&call).and_then(|()| (route.handler)(region, &call));
     region.block_storage.catch_up();
     Ok(versions::announce(
-        result.map_or_else(Fault::into_reply, |body| {
-            if body.is_null() { Reply::empty(202) } else { Reply::json(200, body) }
+        result.map_or_else(Fault::into_reply, |body| match (route.method, route.operation.template) {
+            ("DELETE", "/servers/{id}") => Reply::empty(204),
+            ("POST", "/servers") => Reply::json(202, body),
+            _ if body.is_null() => Reply::empty(202),
+            _ => Reply::json(200, body),
         }),
         region,
         microversion,

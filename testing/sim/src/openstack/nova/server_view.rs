@@ -48,6 +48,7 @@ pub(super) fn details(call: &Call, id: &str, server: &Server) -> Value {
     body["os-extended-volumes:volumes_attached"] = volumes(call, id, server);
 
     let has_progress = ["ACTIVE", "BUILD", "REBUILD", "RESIZE", "VERIFY_RESIZE", "MIGRATING"];
+    body.set_some("fault", server.fault.as_ref().map(|message| json!({"code": 500, "message": message})));
     body.set_some("progress", has_progress.contains(&server.status.as_str()).then_some(0));
 
     let since = |microversion| call.microversion >= microversion;

@@ -15,10 +15,20 @@ pub(super) struct Call {
     pub path: PathParams,
     /// From the query, or from a form or JSON body.
     pub params: Query,
+    /// What was uploaded.
+    pub file: Vec<u8>,
 }
 
 impl Call {
     pub fn new(caller: Caller, position: usize, path: PathParams, request: &Request) -> Result<Self, Error> {
+        if let Some(boundary) = request
+            .header("content-type")
+            .and_then(|kind| kind.strip_prefix("multipart/form-data; boundary="))
+        {
+            let (params, file) = super::isos::parse_form(boundary, &request.body)
+                .ok_or_else(|| Error::plain(501, "wrong form".to_owned()))?;
+            return Ok(Self { caller, position, path, params, file });
+        }
         let is_json = request.header("content-type").is_some_and(|kind| kind.starts_with("application/json"));
         let body = if is_json && !request.body.is_empty() {
             json_params(&request.body)?
@@ -26,7 +36,7 @@ impl Call {
             Query::parse(&request.body)
         };
         let params = body.pairs().chain(request.query.pairs()).map(|(key, value)| (key.into(), value.into()));
-        Ok(Self { caller, position, path, params: params.collect() })
+        Ok(Self { caller, position, path, params: params.collect(), file: Vec::new() })
     }
 
     /// Refuses any parameter that is not `known`, unless it repeats a part of the path.

@@ -1,4 +1,4 @@
-//! Full clones of a VM.
+//! Clones of a VM. A linked one is copied like a full one.
 
 use serde_json::Value;
 
@@ -21,10 +21,24 @@ struct Copy {
 
 /// The new VMID is taken at once, by a configuration that holds only a lock.
 pub(super) fn create(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
-    let vmid = qemu::admit(cluster, call, &["VM.Clone"], &["format", "full", "name", "newid", "snapname"])?;
+    let vmid = qemu::admit(
+        cluster,
+        call,
+        &["VM.Clone"],
+        &["description", "format", "full", "name", "newid", "pool", "snapname", "storage", "target"],
+    )?;
     let (host, new_vmid) = (call.path.get("node").to_owned(), parse_vmid(call.required("newid")?)?);
     call.require(cluster, &format!("/vms/{new_vmid}"), &["VM.Allocate"])?;
     let mut original = update::open(cluster, &host, vmid, None)?.clone();
+    let target = call.params.get("target").unwrap_or(&host).to_owned();
+    let is_local = |storage: &String| cluster.storages.get(storage).is_some_and(|storage| !storage.shared);
+    if target != host && original.boot_storage.as_ref().is_some_and(is_local) {
+        return Err(Error::died(&format!("can't clone VM to node '{target}' (VM uses local storage)")));
+    }
+    original.config.extend(call.params.get("description").map(|text| ("description".into(), text.into())));
+    original.pool = call.params.get("pool").map(String::from);
+    original.boot_storage =
+        original.boot_storage.map(|own| call.params.get("storage").map_or(own, String::from));
     let snapshot = call.params.get("snapname").map(|name| {
         original.snapshots.get(name).cloned().ok_or_else(|| format!("snapshot '{name}' does not exist"))
     });
@@ -67,6 +81,8 @@ pub(super) fn create(cluster: &mut Cluster, call: &Call) -> Result<Value, Error>
         }
         let vm = cluster.vms.get_mut(&new_vmid).ok_or("clone failed")?;
         (vm.name, vm.config, vm.lock) = (name.clone(), config, None);
+        (vm.host, vm.pool, vm.tags) = (target.clone(), original.pool.clone(), original.tags.clone());
+        (vm.boot_storage, vm.agent) = (original.boot_storage.clone(), original.agent);
         Ok(())
     });
     let work = work.or_else(move |cluster| {

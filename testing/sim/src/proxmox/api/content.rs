@@ -34,6 +34,9 @@ pub(super) fn require_access(
 
 /// Leaves out what the caller may not use, and everything if the storage is not meant for disks.
 pub(super) fn list(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
+    if call.params.get("content") == Some("iso") {
+        return super::isos::list(cluster, call);
+    }
     let (host, id) = (call.path.get("node"), call.path.get("storage"));
     call.require(cluster, &format!("/storage/{id}"), SEE)?;
     call.relay(cluster)?;
@@ -132,6 +135,9 @@ pub(super) fn show(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
 /// Does not look whether a VM uses the volume.
 pub(super) fn delete(cluster: &mut Cluster, call: &Call) -> Result<Value, Error> {
     call.relay(cluster)?;
+    if call.path.get("volume").contains(":iso/") {
+        return super::isos::delete(cluster, call);
+    }
     call.accept(&["delay"])?;
     let (host, volume) = (call.path.get("node").to_owned(), volume_id(call, call.path.get("volume"))?);
     let id = cluster.parse_volume(&volume)?;

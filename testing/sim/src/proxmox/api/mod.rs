@@ -7,6 +7,7 @@ mod cluster;
 mod content;
 mod error;
 mod ha;
+mod isos;
 mod lifecycle;
 mod permissions;
 mod qemu;
@@ -75,6 +76,7 @@ static ROUTES: &[Route<(Version, Handler)>] = {
         Route::get("/nodes/{node}/storage/{storage}/content/{volume}", (Always, content::show)),
         Route::new("POST", "/nodes/{node}/storage/{storage}/content/{volume}", (Always, content::copy)),
         Route::new("DELETE", "/nodes/{node}/storage/{storage}/content/{volume}", (Always, content::delete)),
+        Route::new("POST", "/nodes/{node}/storage/{storage}/upload", (Always, isos::upload)),
         Route::get("/nodes/{node}/replication", (Always, replication::states)),
         Route::get("/nodes/{node}/replication/{id}/status", (Always, replication::status)),
         Route::new(

@@ -26,6 +26,9 @@ pub(super) fn privilege_for(key: &str) -> Option<&'static str> {
     match key {
         "description" | "name" | "onboot" | "ostype" | "protection" | "tags" => Some("VM.Config.Options"),
         "hotplug" | "machine" | "scsihw" => Some("VM.Config.HWType"),
+        "cores" | "sockets" => Some("VM.Config.CPU"),
+        "memory" => Some("VM.Config.Memory"),
+        "ide0" | "ide1" | "ide2" | "ide3" => Some("VM.Config.CDROM"),
         "boot" => Some(DISK),
         _ => slot_of(key).map(|_| DISK),
     }
@@ -121,6 +124,18 @@ impl Update {
         for (key, value) in set {
             match &*key {
                 "name" => cluster.vm(vmid).name = value,
+                "cores" | "sockets" | "memory" => {
+                    let number: u32 =
+                        value.parse().map_err(|_| Error::parameter(&key, "type check ('integer') failed"))?;
+                    let vm = cluster.vm(vmid);
+                    let hardware =
+                        if vm.power == Power::Stopped { &mut vm.hardware } else { vm.pending_mut() };
+                    match &*key {
+                        "cores" => hardware.cores = number,
+                        "sockets" => hardware.sockets = number,
+                        _ => hardware.memory_mib = number.into(),
+                    }
+                }
                 "tags" => cluster.vm(vmid).tags = value.split([';', ',']).map(str::to_lowercase).collect(),
                 _ if slot_of(&key).is_some() => cluster.stage_drive(vmid, &key, Drive::parse(&value)?)?,
                 _ => cluster.stage(vmid, &key, Pending::Set(value)),

@@ -240,3 +240,22 @@ async fn volumes_are_as_described() {
         assert_eq!((answer.status, faults), (status, Vec::new()), "{method} {template}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs the folder in KUBEMOOR_SCHEMAS"]
+async fn servers_are_made_and_deleted_as_described() {
+    let (description, (_sim, api)) = (Description::load(), start(1).await);
+    let order = json!({"name": "new", "server_type": "cx23", "image": "debian-12", "labels": {"a": "b"}});
+    for (method, template, body, status) in [
+        ("get", "/server_types", Value::Null, 200),
+        ("post", "/servers", order.clone(), 201),
+        ("post", "/servers", order, 409),
+        ("delete", "/servers/{id}", Value::Null, 200),
+        ("delete", "/servers/{id}", Value::Null, 404),
+    ] {
+        let request = api.request(method.to_uppercase().parse().unwrap(), &template.replace("{id}", "1001"));
+        let answer = crate::client::send(if body.is_null() { request } else { request.json(&body) }).await.unwrap();
+        let faults = description.check_method(method, template, answer.status, &answer.json);
+        assert_eq!((answer.status, faults), (status, Vec::new()), "{method} {template}");
+    }
+}

@@ -6,6 +6,7 @@ use kubemoor_sim::ProxmoxSim;
 use kubemoor_sim::proxmox::{
     self, Acl, HaGroup, HaRule, HostState, PASSWORD, Pending, Storage, USERNAME, Version, Vm,
 };
+use reqwest::multipart::{Form, Part};
 use serde_json::{Map, Value, json};
 
 use super::{folder, read_json, spoiled, violations};
@@ -229,6 +230,10 @@ async fn every_route_exists_in_its_version_and_answers_as_described() {
                 assert_eq!(problems, [""; 0], "{version:?} {path}");
             }
         }
+        let file = Part::bytes(vec![7; 9]).file_name("a.iso").mime_str("application/octet-stream").unwrap();
+        let upload = api.request(reqwest::Method::POST, "/nodes/pve-1/storage/local/upload");
+        let answer = crate::client::send(upload.multipart(Form::new().text("content", "iso").part("filename", file))).await.unwrap();
+        assert!(answer.json["data"].as_str().is_some_and(|upid| upid.contains(":imgcopy:")), "{answer:?}");
         sim.read(|pve| pve.tasks.iter().for_each(|task| assert_eq!(task.exit_status.as_deref(), Some("OK"))));
         let served =
             proxmox::routes(version).into_iter().map(|(method, template)| format!("{method} {template}"));

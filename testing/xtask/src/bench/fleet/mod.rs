@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kubemoor_sim::hetzner::{self, Hetzner, RateLimit};
-use kubemoor_sim::openstack::{OpenStack, Server};
-use kubemoor_sim::proxmox::{Cluster, Version, Vm};
+use kubemoor_sim::openstack::{Flavor, OpenStack, Server};
+use kubemoor_sim::proxmox::{Acl, Cluster, Version, Vm};
 use kubemoor_sim::{Calls, HetznerSim, OpenStackSim, ProxmoxSim};
 use kubemoor_testbed::fixtures::{NodeBuilder, Ready};
 use kubemoor_testbed::{Program, ScratchDir};
+use serde_json::{Value, json};
 
 use super::cloud::{Cloud, options};
 
@@ -111,6 +112,24 @@ impl Fleet {
             let boundless = RateLimit::new(1_000_000, Duration::from_micros(1));
             sim.edit(|hetzner| hetzner.project().rate_limit = boundless.clone());
             sim.edit(|hetzner| hetzner.project().action_rate_limit = boundless);
+        }
+    }
+
+    /// Gives the cloud what making servers needs, and returns its part of a NodeGroup's `spec.servers`.
+    pub fn allow_servers(&self) -> Value {
+        match &self.simulator {
+            Simulator::Proxmox(sim) => {
+                sim.edit(|pve| {
+                    pve.set_acl(Acl::administrator());
+                    pve.vms.insert(9000, Vm::template("worker"));
+                });
+                json!({"type": "2VCPU-4GB", "image": "worker", "zone": "pve-1", "proxmox": {"vmids": {"first": 2000, "last": 3999}}})
+            }
+            Simulator::Hetzner(_) => json!({"type": "cx23", "image": "debian-12", "hetzner": {}}),
+            Simulator::OpenStack(sim) => {
+                sim.edit(|cloud| cloud.region().flavors.insert("1".into(), Flavor::new("1", "m1.small")));
+                json!({"type": "m1.small", "image": "debian-12", "openstack": {}})
+            }
         }
     }
 
