@@ -2,25 +2,6 @@
 # It needs the Secret kube-system/kubemoor with the key token, and your image in place of
 # localhost/kubemoor. See docs/install.md.
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: kubemoor
-  namespace: "kube-system"
-  labels:
-    app.kubernetes.io/name: kubemoor
-    app.kubernetes.io/instance: "kubemoor"
-    app.kubernetes.io/component: controller
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: kubemoor
-      app.kubernetes.io/instance: "kubemoor"
-      app.kubernetes.io/component: controller
----
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -427,8 +408,8 @@ spec:
     rollingUpdate:
       # A new pod needs the old one's port on the Node, so the old one goes first.
       maxSurge: 0
-      # A replica that has no Node would use up any smaller allowance, and stall the update.
-      maxUnavailable: 100%
+      # A replica that is known to have no Node would use up the allowance, and stall the update.
+      maxUnavailable: 1
   selector:
     matchLabels:
       app.kubernetes.io/name: kubemoor

@@ -25,6 +25,23 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# The first replaces `kubemoor` in the names of the objects, and the second the whole name, which includes the release's.
+nameOverride: ""
+fullnameOverride: ""
+# For every object and pod.
+commonLabels: {}
+serviceAccount:
+  # Without it, make an account for each pod yourself. The CSI driver's are named as their workloads.
+  create: true
+  # The controller's. The default is the release's full name.
+  name: ""
+  annotations: {}
+rbac:
+  # The roles and their bindings.
+  create: true
+# Further manifests, as maps or as text. They are templates.
+extraObjects: []
+
 # The API server's URL, for a cluster whose `kubernetes` Service does not work before its Nodes are
 # initialised, as when the CNI replaces kube-proxy. Give an IP address, or a name that the Nodes resolve.
 apiServer: ""
@@ -60,8 +77,8 @@ env: {}
 # auto is two, or one if Helm can see that only one Node would take the pod.
 replicas: auto
 podDisruptionBudget:
-  # It is made only for two replicas or more.
-  enabled: true
+  # auto makes one only if Helm can see that two replicas or more have room. Otherwise it could block a drain.
+  enabled: auto
 
 leaderElection:
   # In kube-system. The default is the Lease of the cloud's Go controller, so that the two never act at once.
@@ -88,6 +105,7 @@ nodeSelector:
   kubernetes.io/os: linux
 # The default prefers the control plane, and different zones. The replicas share a port, and so never a Node.
 affinity: {}
+topologySpreadConstraints: []
 tolerations:
   # A new cluster has only Nodes with these, until this controller and then the CNI have run.
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
@@ -118,13 +136,15 @@ crds:
 
 metrics:
   # Serve /metrics on every address of the Node, to callers that the API server allows. Otherwise the port is
-  # on loopback only. A ServiceMonitor implies it.
+  # on loopback only. The CSI controller then serves its own, on its pod's port 8080. A ServiceMonitor implies it.
   enabled: false
   # These two need the Prometheus Operator.
   serviceMonitor:
     enabled: false
     interval: 30s
     labels: {}
+    relabelings: []
+    metricRelabelings: []
   prometheusRule:
     enabled: false
     labels: {}
@@ -132,10 +152,15 @@ metrics:
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}
+    annotations: {}
+    # The default is the release's.
+    namespace: ""
 
-# The CSI driver for Proxmox.
+# The cloud's CSI driver.
 csi:
   enabled: false
+  # A Secret for the driver alone, so that its stronger credentials stay out of the controller's pods.
+  existingConfigSecret: ""
   # The Secret's key with the driver's configuration or token, if it is not the controller's.
   configKey: ""
   # With `cloud: several`, that key for each driver to install, such as {proxmox: home.yaml, hcloud: token}. A class

@@ -41,7 +41,7 @@
     {{- fail "csi.configKeys is for several clouds: use csi.configKey" -}}
   {{- end -}}
   {{- range append (values .csi.configKeys) .csi.configKey | compact -}}
-    {{- if and $.Values.config (not (hasKey $.Values.configFiles .)) -}}
+    {{- if and $.Values.config (not $.Values.csi.existingConfigSecret) (not (hasKey $.Values.configFiles .)) -}}
       {{- fail "csi.configKey or csi.configKeys names no file in configFiles" -}}
     {{- end -}}
   {{- end -}}

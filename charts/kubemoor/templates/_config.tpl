@@ -16,11 +16,12 @@
 {{- .Values.existingConfigSecret | default (include "kubemoor.name" .) | quote -}}
 {{- end }}
 
-{{- /* The whole Secret and no subPath, so that changes reach the running process. */ -}}
+{{- /* The whole Secret and no subPath, so that changes reach the running process. Takes (list $ SECRET), where an
+empty SECRET is the controller's. */ -}}
 {{- define "kubemoor.configVolumes" -}}
 - name: config
-  secret: {secretName: {{ include "kubemoor.secretName" . }}}
-{{- with .Values.extraVolumes }}
+  secret: {secretName: {{ empty (last .) | ternary (include "kubemoor.secretName" (first .)) (quote (last .)) }}}
+{{- with (first .).Values.extraVolumes }}
 {{ toYaml . }}
 {{- end }}
 {{- end }}

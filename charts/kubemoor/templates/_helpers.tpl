@@ -1,5 +1,6 @@
 {{- define "kubemoor.name" -}}
-{{- $name := ternary .Release.Name (printf "%s-kubemoor" .Release.Name) (contains "kubemoor" .Release.Name) -}}
+{{- $own := .Values.nameOverride | default "kubemoor" -}}
+{{- $name := .Values.fullnameOverride | default (ternary .Release.Name (printf "%s-%s" .Release.Name $own) (contains $own .Release.Name)) -}}
 {{- /* Leaves room for -csi-controller. */ -}}
 {{- $name | replace "." "-" | trunc 48 | trimSuffix "-" -}}
 {{- end }}
@@ -16,10 +17,36 @@ app.kubernetes.io/component: {{ last . }}
 {{ include "kubemoor.selector" . }}
 app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ $.Release.Service }}
+{{- /* The chart's own labels stay, as selectors rest on them. */}}
+{{- include "kubemoor.strings" (omit $.Values.commonLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/component" "app.kubernetes.io/version" "app.kubernetes.io/managed-by") }}
 {{- end }}
 
 {{- define "kubemoor.nameOf" -}}
 {{ include "kubemoor.name" (first .) }}{{ if ne (last .) "controller" }}-{{ last . }}{{ end }}
+{{- end }}
+
+{{- /* The name of a component's account. Takes (list $ COMPONENT). */ -}}
+{{- define "kubemoor.account" -}}
+{{- eq (last .) "controller" | ternary (first .).Values.serviceAccount.name "" | default (include "kubemoor.nameOf" .) -}}
+{{- end }}
+
+{{- /* Takes (list $ COMPONENT). */ -}}
+{{- define "kubemoor.serviceAccount" -}}
+{{- $ := first . -}}
+{{- if $.Values.serviceAccount.create }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "kubemoor.account" . }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels:
+    {{- include "kubemoor.labels" . | nindent 4 }}
+  {{- with $.Values.serviceAccount.annotations }}
+  annotations:
+    {{- include "kubemoor.strings" . | trim | nindent 4 }}
+  {{- end }}
+{{- end }}
 {{- end }}
 
 {{- /* A namespaced object's metadata. Takes (list $ COMPONENT). */ -}}
@@ -38,10 +65,10 @@ RULES names a template. */ -}}
 {{- $kind := index . 2 -}}
 {{- $namespace := index . 3 -}}
 {{- $rules := last . -}}
-{{- $account := include "kubemoor.nameOf" $component -}}
+{{- $name := include "kubemoor.nameOf" $component -}}
 {{- /* Releases of one name in two namespaces must not share a role. */ -}}
-{{- $role := ternary $account (printf "%s:%s" $.Release.Namespace $account) (eq $.Release.Namespace "kube-system") -}}
-{{- range $suffix := list "" "Binding" }}
+{{- $role := ternary $name (printf "%s:%s" $.Release.Namespace $name) (eq $.Release.Namespace "kube-system") -}}
+{{- range $suffix := $.Values.rbac.create | ternary (list "" "Binding") list }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}{{ $suffix }}
@@ -55,7 +82,7 @@ metadata:
 {{- if $suffix }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $role }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote $.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "kubemoor.account" $component }}, namespace: {{ quote $.Release.Namespace }}}
 {{- else }}
 rules:
   {{- include $rules $ | trim | nindent 2 }}

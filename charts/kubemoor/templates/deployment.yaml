@@ -13,12 +13,8 @@ spec:
     rollingUpdate:
       # A new pod needs the old one's port on the Node, so the old one goes first.
       maxSurge: 0
-      {{- if ge $room $replicas }}
-      maxUnavailable: 1
-      {{- else }}
-      # A replica that has no Node would use up any smaller allowance, and stall the update.
-      maxUnavailable: 100%
-      {{- end }}
+      # A replica that is known to have no Node would use up the allowance, and stall the update.
+      maxUnavailable: {{ eq $room 0 | ternary 1 (max 1 (add1 (sub $replicas $room))) }}
   selector:
     matchLabels:
       {{- include "kubemoor.selector" $controller | nindent 6 }}
@@ -26,7 +22,7 @@ spec:
     metadata:
       {{- include "kubemoor.podMetadata" $controller | nindent 6 }}
     spec:
-      serviceAccountName: {{ include "kubemoor.name" . }}
+      serviceAccountName: {{ include "kubemoor.account" $controller }}
       # It must run before the CNI and the cluster's DNS do.
       hostNetwork: true
       dnsPolicy: Default
@@ -37,6 +33,7 @@ spec:
         "hostAliases" .Values.hostAliases
         "securityContext" .Values.podSecurityContext
         "nodeSelector" .Values.nodeSelector
+        "topologySpreadConstraints" .Values.topologySpreadConstraints
         "tolerations" (concat .Values.tolerations .Values.extraTolerations)) | trim | nindent 6 }}
       affinity:
         {{- with .Values.affinity }}
@@ -124,12 +121,13 @@ spec:
             - {name: autoscaler, mountPath: /var/run/autoscaler, readOnly: true}
             {{- end }}
       volumes:
-        {{- include "kubemoor.configVolumes" . | nindent 8 }}
+        {{- include "kubemoor.configVolumes" (list . "") | nindent 8 }}
         {{- if .Values.servers.autoscaler.enabled }}
         # Optional, as cert-manager cannot run before this controller has initialised the Nodes.
         - {name: autoscaler, secret: {secretName: {{ quote .Values.servers.autoscaler.tlsSecret }}, optional: true}}
         {{- end }}
-{{- if and .Values.podDisruptionBudget.enabled (gt $replicas 1) }}
+{{- $budget := toString .Values.podDisruptionBudget.enabled }}
+{{- if and (gt $replicas 1) (or (eq $budget "true") (and (eq $budget "auto") (ge $room $replicas))) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,3 +1,7 @@
+{{- define "kubemoor.scraperRules" }}
+- {nonResourceURLs: [/metrics], verbs: [get]}
+{{- end }}
+
 {{- $controller := list . "controller" }}
 {{- $name := include "kubemoor.name" . }}
 {{- with .Values.metrics }}
@@ -13,26 +17,6 @@ spec:
     - {name: https, port: {{ $.Values.port }}, targetPort: https, protocol: TCP}
   selector:
     {{- include "kubemoor.selector" $controller | nindent 4 }}
-{{- end }}
-{{- if .serviceMonitor.enabled }}
----
-apiVersion: monitoring.coreos.com/v1
-kind: ServiceMonitor
-metadata:
-  {{- include "kubemoor.metadata" $controller | nindent 2 }}
-    {{- include "kubemoor.strings" .serviceMonitor.labels | trim | nindent 4 }}
-spec:
-  selector:
-    matchLabels:
-      {{- include "kubemoor.selector" $controller | nindent 6 }}
-  endpoints:
-    - port: https
-      scheme: https
-      interval: {{ .serviceMonitor.interval }}
-      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
-      # The certificate is made in memory at each start.
-      tlsConfig: {insecureSkipVerify: true}
-{{- $monitor := .serviceMonitor }}
 {{- range include "kubemoor.csi.drivers" $ | fromYaml }}
 {{- $driver := list $ .controller }}
 ---
@@ -47,6 +31,41 @@ spec:
     - {name: metrics, port: 8080, targetPort: metrics, protocol: TCP}
   selector:
     {{- include "kubemoor.selector" $driver | nindent 4 }}
+{{- end }}
+{{- end }}
+{{- if .serviceMonitor.enabled }}
+{{- $monitor := .serviceMonitor }}
+{{- $scraper := list $ "metrics" }}
+{{- include "kubemoor.serviceAccount" $scraper }}
+{{- include "kubemoor.grant" (list $ "metrics" "ClusterRole" "" "kubemoor.scraperRules") }}
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  {{- include "kubemoor.metadata" $scraper | nindent 2 }}
+  annotations: {kubernetes.io/service-account.name: {{ include "kubemoor.account" $scraper }}}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "kubemoor.metadata" $controller | nindent 2 }}
+    {{- include "kubemoor.strings" $monitor.labels | trim | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "kubemoor.selector" $controller | nindent 6 }}
+  endpoints:
+    - port: https
+      scheme: https
+      interval: {{ $monitor.interval }}
+      # The certificate is made in memory and cannot be checked, so the token is one that can only read metrics.
+      tlsConfig: {insecureSkipVerify: true}
+      authorization:
+        credentials: {name: {{ include "kubemoor.nameOf" $scraper }}, key: token}
+      {{- include "kubemoor.given" (pick $monitor "relabelings" "metricRelabelings") | trim | nindent 6 }}
+{{- range include "kubemoor.csi.drivers" $ | fromYaml }}
+{{- $driver := list $ .controller }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -60,8 +79,9 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ $monitor.interval }}
-      # The alerts know every driver by this name.
-      relabelings: [{action: replace, targetLabel: job, replacement: {{ $name }}-csi-controller}]
+      {{- /* The alerts know every driver by this name. */}}
+      {{- $job := dict "action" "replace" "targetLabel" "job" "replacement" (print $name "-csi-controller") }}
+      {{- include "kubemoor.given" (dict "relabelings" (prepend $monitor.relabelings $job) "metricRelabelings" $monitor.metricRelabelings) | trim | nindent 6 }}
 {{- end }}
 {{- end }}
 {{- if .prometheusRule.enabled }}
@@ -79,8 +99,15 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "kubemoor.metadata" (list $ "dashboard") | nindent 2 }}
+  name: {{ include "kubemoor.nameOf" (list $ "dashboard") }}
+  namespace: {{ .dashboard.namespace | default $.Release.Namespace | quote }}
+  labels:
+    {{- include "kubemoor.labels" (list $ "dashboard") | nindent 4 }}
     {{- include "kubemoor.strings" .dashboard.labels | trim | nindent 4 }}
+  {{- with .dashboard.annotations }}
+  annotations:
+    {{- include "kubemoor.strings" . | trim | nindent 4 }}
+  {{- end }}
 data:
   kubemoor.json: |
     {{- $.Files.Get "files/dashboard.json" | trim | nindent 4 }}

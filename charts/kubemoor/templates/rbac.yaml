@@ -47,9 +47,6 @@
 {{- end }}
 {{- end -}}
 
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "kubemoor.metadata" (list . "controller") | nindent 2 }}
+{{- include "kubemoor.serviceAccount" (list . "controller") }}
 {{- include "kubemoor.grant" (list . "controller" "ClusterRole" "" "kubemoor.rules") }}
 {{- include "kubemoor.grant" (list . "controller" "Role" "kube-system" "kubemoor.systemRules") }}

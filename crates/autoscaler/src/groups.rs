@@ -5,11 +5,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::StreamExt;
-use kubemoor_cluster::{ApiError, Cluster, Event, EventSubject, Leadership, Update, WatchChange, Writer, is_older};
+use kubemoor_cluster::{
+    ApiError, Cluster, Event, EventSubject, Leadership, Update, WatchChange, Writer, is_older,
+};
 use kubemoor_core::groups::NodeGroup;
 use kubemoor_core::nodes::Notice;
-use kubemoor_core::servers::{self, Ledger};
 use kubemoor_core::servers::scaling::ScalableGroup;
+use kubemoor_core::servers::{self, Ledger};
 use tonic::{Result, Status};
 
 const WATCH_RETRY: Duration = Duration::from_secs(5);
@@ -45,7 +47,9 @@ fn scalable<'a>(group: Option<&'a NodeGroup>, name: &str) -> Result<ScalableGrou
 
 async fn announce(writer: Writer, subject: EventSubject, notices: Vec<Notice>) {
     for Notice { reason, message } in notices {
-        if let Err(error) = writer.announce(&subject, Event { is_warning: false, reason, message: &message }).await {
+        if let Err(error) =
+            writer.announce(&subject, Event { is_warning: false, reason, message: &message }).await
+        {
             tracing::warn!(group = subject.name, %error, "cannot write an Event");
         }
     }
@@ -115,7 +119,8 @@ impl KnownGroups {
                 .map_err(|cause| Status::failed_precondition(format!("NodeGroup {name}: {cause}")))?;
             match writer.store_ledger(group.group, &ledger).await {
                 Ok(stored) => {
-                    let (subject, notices) = (EventSubject::from(&stored), servers::notices(Some(group.ledger), &ledger));
+                    let (subject, notices) =
+                        (EventSubject::from(&stored), servers::notices(Some(group.ledger), &ledger));
                     self.state().keep_newer(stored);
                     tokio::spawn(announce(writer, subject, notices));
                     return Ok(ledger.size);

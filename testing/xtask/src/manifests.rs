@@ -11,6 +11,22 @@ use crate::release::{LOCAL_REPOSITORY, VERSION};
 use crate::{cargo, output};
 
 const CHART: &str = "charts/kubemoor";
+const README_HEAD: &str = "<!-- `cargo xtask manifests` makes this file from values.yaml. -->
+# Kubemoor
+
+One cloud controller manager and CSI driver for Proxmox VE, Hetzner and OpenStack.
+
+```sh
+helm install kubemoor charts/kubemoor --namespace kube-system --set image.repository=$REGISTRY/kubemoor \\
+  --set cloud=proxmox --set-file config=config.yaml
+```
+
+In Kubemoor's source, `docs/install.md` has the steps for each cloud, and `docs/moving.md` those for leaving a Go chart.
+
+## Values
+
+These are the defaults. An unknown value is refused.
+";
 /// Helm reads nothing outside the chart.
 const COPIES: [(&str, &str); 2] =
     [("crates/cluster/src/nodegroups.yaml", "files/nodegroups.yaml"), ("LICENSE", "LICENSE")];
@@ -55,6 +71,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     for (from, to) in COPIES {
         settle(format!("{CHART}/{to}"), read(from)?)?;
     }
+    let values = read(&format!("{CHART}/values.yaml"))?;
+    settle(format!("{CHART}/README.md"), format!("{README_HEAD}\n```yaml\n{values}```\n"))?;
     for (name, values, key) in MANIFESTS {
         settle(format!("deploy/{name}.yaml"), render(values, key).await?)?;
     }

@@ -13,13 +13,14 @@ use crate::{apt, cargo, isolation, release};
 const THREADS: &str = "RUST_TEST_THREADS";
 const TEST_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Ignored tests that `--all` runs only if these variables name other people's programs or files.
-const NEED_OUTSIDE_FILES: [(&str, &[&str]); 10] = [
+const NEED_OUTSIDE_FILES: [(&str, &[&str]); 11] = [
     ("conformance::", &["KUBEMOOR_SCHEMAS"]),
     ("csi::sidecars::", &["KUBEMOOR_CSI_PROVISIONER", "KUBEMOOR_CSI_ATTACHER"]),
     ("csi_guest::sanity::", &["KUBEMOOR_CSI_SANITY"]),
     ("csi_guest::go_drivers::hetzner", &["KUBEMOOR_PEER_HCLOUD_CSI"]),
     ("csi_guest::go_drivers::cinder", &["KUBEMOOR_PEER_CINDER_CSI"]),
     ("servers::autoscaler::the_real", &["KUBEMOOR_CLUSTER_AUTOSCALER"]),
+    ("install::moving::", &["KUBEMOOR_GO_CHARTS"]),
     ("peers::csi::", &["KUBEMOOR_PEER_PROXMOX_CSI"]),
     ("peers::hetzner::", &["KUBEMOOR_PEER_HCLOUD"]),
     ("peers::openstack::", &["KUBEMOOR_PEER_OPENSTACK"]),

@@ -24,8 +24,11 @@ spec:
   podInfoOnMount: true
   storageCapacity: {{ $driver.hasCapacity }}
   volumeLifecycleModes: [Persistent]
-  {{- if eq $cloud "hcloud" }}
+  {{- /* Before 1.29 the field cannot be changed, so an upgrade would fail. */}}
+  {{- if or (eq $cloud "hcloud") (semverCompare ">=1.29-0" $.Capabilities.KubeVersion.Version) }}
   fsGroupPolicy: File
+  {{- end }}
+  {{- if eq $cloud "hcloud" }}
   seLinuxMount: true
   {{- end }}
 {{- end }}

@@ -50,13 +50,13 @@ spec:
             {{- if eq $cloud "openstack" }}
             - {{ print "--cluster=" (.Values.clusterName | default "kubernetes") | quote }}
             {{- end }}
-            {{- if .Values.metrics.serviceMonitor.enabled }}
+            {{- if include "kubemoor.servesMetrics" . }}
             - --metrics-address=:8080
             {{- end }}
             {{- range $csi.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- if .Values.metrics.serviceMonitor.enabled }}
+          {{- if include "kubemoor.servesMetrics" . }}
           ports:
             - {name: metrics, containerPort: 8080, protocol: TCP}
           {{- end }}
@@ -87,6 +87,6 @@ spec:
         {{- include "kubemoor.csi.sidecar" (list . "livenessProbe" (list "--probe-timeout=8s")) | nindent 8 }}
       volumes:
         - {name: socket, emptyDir: {}}
-        {{- include "kubemoor.configVolumes" . | nindent 8 }}
+        {{- include "kubemoor.configVolumes" (list . $csi.existingConfigSecret) | nindent 8 }}
 {{- end }}
 {{- end }}

@@ -46,11 +46,7 @@
 
 {{- range $driver := include "kubemoor.csi.drivers" . | fromYaml }}
 {{- range list $driver.controller $driver.node }}
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "kubemoor.metadata" (list $ .) | nindent 2 }}
+{{- include "kubemoor.serviceAccount" (list $ .) }}
 {{- end }}
 {{- include "kubemoor.grant" (list $ $driver.controller "ClusterRole" "" "kubemoor.csi.rules") }}
 {{- include "kubemoor.grant" (list $ $driver.controller "Role" $.Release.Namespace "kubemoor.csi.localRules") }}

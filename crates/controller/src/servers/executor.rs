@@ -127,7 +127,6 @@ impl Executor {
             ),
             ServerTask::Destroy { node, is_stray } => {
                 let report = self.destroy(record).await?;
-                self.maker.clean_up(record).await.map_err(write_reason)?;
                 let is_gone = report == Report::Destroyed || (report == Report::Absent && is_stray);
                 if let Some((name, uid)) = node.filter(|_| is_gone) {
                     counter
@@ -151,9 +150,13 @@ impl Executor {
         }
         let (id, mark) = (record.id.as_deref().unwrap_or_default(), self.mark(record));
         let read = async || self.maker.read(id).await.map_err(|error| cloud_reason(&error));
-        let Some(seen) = read().await? else { return Ok(Report::Absent) };
+        let clean_up =
+            async |report| self.maker.clean_up(record).await.map(|()| report).map_err(write_reason);
+        let Some(seen) = read().await? else { return clean_up(Report::Absent).await };
         if let Some(objection) = mark.objection(record, &seen) {
-            return Ok(Report::Stranger(objection));
+            // A server that a person has taken over may not start without its user data.
+            let report = Report::Stranger(objection);
+            return if record.has_uuid(seen.uuid) { Ok(report) } else { clean_up(report).await };
         }
         if !self.cluster_writer.writer.is_leader() {
             return Err(api_reason(&ApiError::NotLeader));
@@ -169,7 +172,7 @@ impl Executor {
             }
             sleep(began.elapsed().max(FIRST_POLL)).await;
         }
-        Ok(Report::Destroyed)
+        clean_up(Report::Destroyed).await
     }
 
     async fn announce(&self, record: &ServerRecord, report: &Report) {

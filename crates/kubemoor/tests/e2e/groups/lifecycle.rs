@@ -60,8 +60,11 @@ async fn running_nodes_follow_an_edit_a_departure_and_a_deletion_across_a_restar
     assert_eq!(node.annotations["example.com/owner"], "Team \"Ä\": games");
     k8s.group_status("games", json!({"members": ["vm-100", "vm-101"], "reason": "Synced"})).await;
     let table = k8s.kubectl(&["get", "nodegroups"], "").await.ok();
-    let words: Vec<_> = table.split_whitespace().take(11).collect();
-    assert_eq!(words.join(" "), "NAME PRIORITY MEMBERS CONFLICTS STATUS AGE games 0 2 0 Synced");
+    let words: Vec<_> = table.split_whitespace().take(14).collect();
+    assert_eq!(
+        words.join(" "),
+        "NAME PRIORITY MEMBERS CONFLICTS WANTED READY UP-TO-DATE STATUS AGE games 0 2 0 Synced"
+    );
 
     edit_vm(&sim, 101, |vm| vm.tags.clear());
     assert!(k8s.unlabelled("vm-101", "tier").await.taints.is_empty());

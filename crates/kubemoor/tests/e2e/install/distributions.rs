@@ -154,17 +154,21 @@ async fn one_node_has_one_replica_that_rolls_and_a_second_comes_with_room_on_the
 }
 
 #[tokio::test]
-async fn the_plain_manifests_roll_on_a_single_node_though_a_replica_has_no_room() {
+async fn the_plain_manifests_let_a_single_node_be_drained_and_never_take_both_replicas() {
     let k8s = TestCluster::with_workloads().await;
     k8s.add(kubeadm("first")).await;
     let manifests = std::fs::read_to_string(in_checkout("deploy/proxmox-csi.yaml")).unwrap();
-    for repository in ["registry.example/old", "registry.example/new"] {
-        k8s.apply(&manifests.replace(REPOSITORY, repository)).await;
-        k8s.roll_out(1).await;
-        k8s.placed("controller", &["Pending", "first"]).await;
-        for pod in k8s.pods_of("controller").await {
-            assert_eq!(pod.spec.unwrap().containers[0].image, Some(format!("{repository}:{VERSION}")));
-        }
+    k8s.apply(&manifests).await;
+    k8s.roll_out(1).await;
+    k8s.placed("controller", &["Pending", "first"]).await;
+    assert!(!k8s.has_disruption_budget().await);
+
+    k8s.add(kubeadm("second")).await;
+    k8s.roll_out(2).await;
+    k8s.apply(&manifests.replace(REPOSITORY, "registry.example/new")).await;
+    assert!(k8s.roll_out(2).await >= 1, "both replicas were down at once");
+    for pod in k8s.pods_of("controller").await {
+        assert_eq!(pod.spec.unwrap().containers[0].image, Some(format!("registry.example/new:{VERSION}")));
     }
 }
 

@@ -3,6 +3,7 @@
 mod distributions;
 mod images;
 mod monitoring;
+mod moving;
 mod release;
 mod values;
 

@@ -87,6 +87,77 @@ async fn servers_bring_their_flags_and_only_the_named_secrets() {
 }
 
 #[tokio::test]
+async fn names_labels_and_accounts_follow_the_values() {
+    let extra = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "of-{{ .Release.Name }}", "labels": {"team": "a"}}});
+    let objects = render(&values(json!({
+        "fullnameOverride": "moor", "commonLabels": {"team": "a"}, "serviceAccount": {"name": "own"}, "extraObjects": [extra],
+        "crds": {"install": false}, "csi": {"enabled": true, "existingConfigSecret": "strong"},
+    })))
+    .await;
+    assert!(objects.iter().all(|object| object["metadata"]["labels"]["team"] == "a"));
+    assert_eq!(of_kind(&objects, "ConfigMap")[0]["metadata"]["name"], "of-kubemoor");
+    assert_eq!(of_kind(&objects, "CSIDriver")[0]["spec"]["fsGroupPolicy"], "File");
+    let named = |kind, name: &str| {
+        of_kind(&objects, kind).into_iter().find(|object| object["metadata"]["name"] == name).unwrap()
+    };
+    assert_eq!(
+        named("ClusterRoleBinding", "moor")["subjects"][0]["name"],
+        named("ServiceAccount", "own")["metadata"]["name"]
+    );
+    for (workload, account, secret) in
+        [("moor", "own", "kubemoor"), ("moor-csi-controller", "moor-csi-controller", "strong")]
+    {
+        let pod = &named("Deployment", workload)["spec"]["template"]["spec"];
+        let secrets = pod["volumes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(|volume| volume["secret"]["secretName"].as_str());
+        assert_eq!(
+            (pod["serviceAccountName"].as_str(), Vec::from_iter(secrets)),
+            (Some(account), vec![secret])
+        );
+    }
+
+    let off = json!({"create": false});
+    let bare = render(&values(
+        json!({"nameOverride": "moor", "rbac": off, "serviceAccount": off, "crds": {"install": false}}),
+    ))
+    .await;
+    assert_eq!(
+        Vec::from_iter(bare.iter().map(|object| json!([object["kind"], object["metadata"]["name"]]))),
+        [json!(["Deployment", "kubemoor"])]
+    );
+}
+
+#[tokio::test]
+async fn prometheus_sends_only_a_token_that_can_read_nothing_but_metrics() {
+    let relabelings = json!([{"action": "labeldrop", "regex": "pod"}]);
+    let objects = render(&values(
+        json!({"metrics": {"serviceMonitor": {"enabled": true, "relabelings": relabelings}}}),
+    ))
+    .await;
+    let (endpoint, token) = (
+        &of_kind(&objects, "ServiceMonitor")[0]["spec"]["endpoints"][0],
+        &of_kind(&objects, "Secret")[0]["metadata"],
+    );
+    assert!(endpoint["bearerTokenFile"].is_null() && endpoint["relabelings"] == relabelings);
+    assert_eq!(endpoint["authorization"]["credentials"]["name"], token["name"]);
+    let account = &token["annotations"]["kubernetes.io/service-account.name"];
+    let roles = objects
+        .iter()
+        .filter(|object| object["subjects"][0]["name"] == *account)
+        .map(|binding| &binding["roleRef"]["name"]);
+    let rules = roles.flat_map(|name| {
+        of_kind(&objects, "ClusterRole").into_iter().filter(move |role| role["metadata"]["name"] == *name)
+    });
+    assert_eq!(
+        Vec::from_iter(rules.map(|role| role["rules"].clone())),
+        [json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}])]
+    );
+}
+
+#[tokio::test]
 async fn only_the_node_plugin_is_root_or_privileged_and_no_role_reaches_a_secret() {
     let objects =
         render(&values(json!({"csi": {"enabled": true, "snapshots": true}, "metrics": {"enabled": true}})))
@@ -130,13 +201,17 @@ async fn every_option_at_once_gives_objects_that_the_api_server_takes() {
         "extraArgs": ["--v=5"],
         "env": {"NUMBER": 12345678, "ON": true, "KEPT": {"valueFrom": {"secretKeyRef": {"name": "a", "key": "b"}}}},
         "replicas": 3,
+        "podDisruptionBudget": {"enabled": true},
+        "commonLabels": {"team": "platform", "app.kubernetes.io/name": "other"},
+        "serviceAccount": {"name": "own", "annotations": {"note": 1}},
+        "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {}}],
         "extraTolerations": [{"key": "dedicated", "operator": "Exists"}],
         "podLabels": {"tier": 1},
         "podAnnotations": {"note": "yes"},
         "hostAliases": [{"ip": "192.0.2.2", "hostnames": ["pve.example"]}],
         "extraVolumes": [{"name": "more", "emptyDir": {}}],
         "extraVolumeMounts": [{"name": "more", "mountPath": "/more"}],
-        "metrics": {"enabled": true, "dashboard": {"enabled": true}},
+        "metrics": {"enabled": true, "dashboard": {"enabled": true, "namespace": "default", "annotations": {"folder": "a"}}},
         "csi": {
             "enabled": true,
             "snapshots": true,

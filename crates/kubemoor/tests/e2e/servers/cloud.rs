@@ -204,7 +204,12 @@ impl Cloud {
                     is_running: server["status"] == "ACTIVE",
                     user_data: Vec::new(),
                 };
-                real.0.nova().get("servers/detail").await.unwrap()["servers"].as_array().unwrap().iter().map(machine).collect()
+                real.0.nova().get("servers/detail").await.unwrap()["servers"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(machine)
+                    .collect()
             }
         }
     }

@@ -26,6 +26,7 @@ on_each! {
         rig.until("the record to be empty", |view| view.status["servers"]["count"] == 0).await;
         rig.keeps(&["a-copy".to_owned(), unmarked.name]).await;
         assert_eq!(rig.cloud.machines().await.len(), BASE.len() + 2);
+        assert!(rig.look().await.unwrap().machines.iter().any(|machine| machine.id == unmarked.id && machine.user_data == unmarked.user_data));
         let told = rig.ask(&["doctor"]).await;
         assert!(told.contains("ServerOrphaned") && told.contains("(a-copy)") && told.contains("3.99 a month") == (kind == Kind::Hetzner), "{told}");
     }

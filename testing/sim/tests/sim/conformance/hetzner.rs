@@ -254,7 +254,8 @@ async fn servers_are_made_and_deleted_as_described() {
         ("delete", "/servers/{id}", Value::Null, 404),
     ] {
         let request = api.request(method.to_uppercase().parse().unwrap(), &template.replace("{id}", "1001"));
-        let answer = crate::client::send(if body.is_null() { request } else { request.json(&body) }).await.unwrap();
+        let answer =
+            crate::client::send(if body.is_null() { request } else { request.json(&body) }).await.unwrap();
         let faults = description.check_method(method, template, answer.status, &answer.json);
         assert_eq!((answer.status, faults), (status, Vec::new()), "{method} {template}");
     }

@@ -256,7 +256,12 @@ async fn volumes_are_answered_as_recorded() {
     replay(folder, "error-404-cinder", cinder, "/volumes/gone", &[]).await;
     let id = id_in(replay(folder, "cinder-volume-create", cinder, "/volumes", &[]).await, "volume");
     // The recorded page begins with a restored volume.
-    cinder.post("/volumes", &json!({"volume": {"name": "restored", "size": 1, "metadata": {"src_backup_id": "one"}}})).await;
+    cinder
+        .post(
+            "/volumes",
+            &json!({"volume": {"name": "restored", "size": 1, "metadata": {"src_backup_id": "one"}}}),
+        )
+        .await;
     replay(folder, "cinder-volumes-page1", cinder, "/volumes/detail?limit=1", &[]).await;
     let metadata = json!({"cinder.csi.openstack.org/cluster": "kubernetes"});
     let snapshot = json!({"snapshot": {"name": "one", "volume_id": id, "metadata": metadata}});

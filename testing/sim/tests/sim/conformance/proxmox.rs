@@ -230,9 +230,13 @@ async fn every_route_exists_in_its_version_and_answers_as_described() {
                 assert_eq!(problems, [""; 0], "{version:?} {path}");
             }
         }
+        sim.edit(|pve| pve.storages.insert("isos".into(), proxmox::Storage::new("dir", &["iso"])));
         let file = Part::bytes(vec![7; 9]).file_name("a.iso").mime_str("application/octet-stream").unwrap();
-        let upload = api.request(reqwest::Method::POST, "/nodes/pve-1/storage/local/upload");
-        let answer = crate::client::send(upload.multipart(Form::new().text("content", "iso").part("filename", file))).await.unwrap();
+        let upload = api.request(reqwest::Method::POST, "/nodes/pve-1/storage/isos/upload");
+        let answer =
+            crate::client::send(upload.multipart(Form::new().text("content", "iso").part("filename", file)))
+                .await
+                .unwrap();
         assert!(answer.json["data"].as_str().is_some_and(|upid| upid.contains(":imgcopy:")), "{answer:?}");
         sim.read(|pve| pve.tasks.iter().for_each(|task| assert_eq!(task.exit_status.as_deref(), Some("OK"))));
         let served =
