@@ -112,8 +112,15 @@ impl KnownGroups {
         let writer = Writer::new(&self.cluster, Leadership::uncontested());
         let unavailable =
             |error: ApiError| Status::unavailable(format!("NodeGroup {name} cannot be changed: {error}"));
+        // The write is conditional, so the copy at hand is tried first. Only a fresh one can justify a refusal.
+        let is_usable =
+            |known: &NodeGroup| ScalableGroup::of(known).is_some_and(|known| change(known).is_ok());
+        let mut known = self.state().by_name.get(name).cloned().filter(is_usable);
         for _ in 0..MOST_CONFLICTS {
-            let group = self.cluster.group(name).await.map_err(unavailable)?;
+            let group = match known.take() {
+                Some(known) => Some(known),
+                None => self.cluster.group(name).await.map_err(unavailable)?,
+            };
             let group = scalable(group.as_ref(), name)?;
             let ledger = change(group)
                 .map_err(|cause| Status::failed_precondition(format!("NodeGroup {name}: {cause}")))?;

@@ -1,5 +1,6 @@
 //! Making a volume. Its name is unique in the project, so a repeat cannot make a second one.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use kubemoor_provider::volumes::first_attachment::{BLANK, ORIGIN};
 use kubemoor_provider::volumes::{
     CreateRequest, CreatedVolume, GIB, Refusal, Result, VolumeContext, VolumeError,
@@ -113,13 +114,34 @@ fn locations(request: &CreateRequest) -> impl Iterator<Item = &String> {
     request.topologies().filter_map(|segments| segments.get(LOCATION_KEY))
 }
 
-/// CSI allows names twice as long as Hetzner does.
+/// CSI allows longer names than Hetzner does, and more characters. Such a name is cut down, and a hash keeps it unique.
 fn volume_name(requested: &str) -> String {
     const MAX_BYTES: usize = 64;
-    if requested.len() <= MAX_BYTES {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    let is_allowed = |c: &char| is_plain(*c) || "-_.".contains(*c);
+    let has_plain_ends = requested.starts_with(is_plain) && requested.ends_with(is_plain);
+    if requested.len() <= MAX_BYTES && has_plain_ends && requested.chars().all(|c| is_allowed(&c)) {
         return requested.to_owned();
     }
-    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, requested.as_bytes());
-    let hex: String = digest.as_ref().iter().take(12).map(|byte| format!("{byte:02x}")).collect();
-    format!("{}-{hex}", &requested[..requested.floor_char_boundary(MAX_BYTES - hex.len() - 1)])
+    let hex: String = digest(&SHA256, requested.as_bytes())
+        .as_ref()
+        .iter()
+        .take(12)
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    let stem = requested.chars().filter(is_allowed).skip_while(|c| !is_plain(*c)).take(MAX_BYTES - hex.len());
+    stem.chain(hex.chars()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_hetzner_would_refuse_is_changed() {
+        assert_eq!(volume_name("pvc-1.a_b"), "pvc-1.a_b");
+        assert_eq!(volume_name("-a+b").len(), "ab".len() + 24);
+        let [first, second] = ["1", "2"].map(|end| volume_name(&("a".repeat(127) + end)));
+        assert!(first.len() == 64 && first != second);
+    }
 }

@@ -13,10 +13,10 @@ use kubemoor_provider::volumes::{
     PublishRequest, Refusal, Result, SizeRange, VolumeBackend, VolumeContext, VolumeError, VolumeSnapshot,
     VolumeStatus,
 };
+use kubemoor_support::SharedListing;
 use kubemoor_support::config::{Place, Sources};
 use kubemoor_support::http::StatusCode;
-use kubemoor_support::{Patience, SharedListing};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{DRIVER, uuid};
 use crate::api::cinder::{CinderVolume, CopyKind, Quotas};
@@ -36,24 +36,28 @@ pub(super) struct CinderVolumes {
     project: ProjectProof,
 }
 
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
 /// Follows a volume that the cloud is working on.
 pub(super) struct Watch<'a> {
     cloud: &'a CinderVolumes,
     id: &'a str,
-    patience: Patience,
-    /// The next look must be newer than this.
-    since: Instant,
+    began: Instant,
 }
 
 impl Watch<'_> {
     /// The volume after a pause, or `None` once it is gone. When the time is up, the error says what is `awaited`.
     pub async fn next(&mut self, awaited: &str) -> Result<Option<CinderVolume>> {
-        if !self.patience.wait().await {
+        let waited = self.began.elapsed();
+        if waited >= PATIENCE {
             return Err(VolumeError::busy(format!("volume {} is still {awaited}", self.id)));
         }
-        let volume = self.cloud.look(self.id, self.since).await;
-        self.since = Instant::now();
-        volume
+        // A pod waits for this, so the end is noticed within a tenth of the time that it took.
+        let pause = (waited / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let since = Instant::now() + pause / 2;
+        sleep(pause).await;
+        self.cloud.look(self.id, since).await
     }
 
     pub async fn next_present(&mut self, awaited: &str) -> Result<CinderVolume> {
@@ -145,7 +149,7 @@ impl CinderVolumes {
 
     /// Call it after the write whose effect is awaited.
     pub fn watch<'a>(&'a self, id: &'a str) -> Watch<'a> {
-        Watch { cloud: self, id, patience: Patience::new(PATIENCE), since: Instant::now() }
+        Watch { cloud: self, id, began: Instant::now() }
     }
 
     /// Says that an object is in an error state, with Cinder's reason if it gives one.

@@ -69,7 +69,11 @@ async fn take_turns(kind: Kind) {
             let class = if (kind, *shape) == (Kind::Hetzner, "xfs") { "fsFormatOptions=-K" } else { "" };
             let volume = controllers[first].create(&name, class).await.unwrap();
             assert_eq!(controllers[second].create(&name, class).await.unwrap().volume_id, volume.volume_id);
-            let claim = Claim::of(&name, filesystem, volume.clone());
+            // Hetzner's Go plugin does not find a mount whose path has a space.
+            let claim = Claim {
+                target: format!("/run/kubelet/pods/{name}/mount"),
+                ..Claim::of(&name, filesystem, volume.clone())
+            };
             let mut claim = if shape.starts_with("luks") { claim.with_passphrase(PASSPHRASE) } else { claim };
             driver.node.sh(&format!("mkdir -p \"$(dirname '{}')\"", claim.target)).await;
 
