@@ -18,6 +18,9 @@ use crate::config::FeatureConfig;
 /// A task that takes longer, as a full clone can, is looked at again later.
 const TASK_PATIENCE: Duration = Duration::from_secs(300);
 
+/// Ends a clone's description until it is configured. Any protection that it has by then is the template's, not a person's.
+const UNFINISHED: &str = "Kubemoor has yet to configure this VM.";
+
 pub(crate) struct Clones {
     pub api: Arc<ProxmoxApi>,
     pub region: String,
@@ -147,10 +150,20 @@ impl ServerMaker for Clones {
     async fn destroy(&self, record: &ServerRecord, mark: &ServerMark) -> Result<(), WriteError> {
         let vmid = vmid_of(record.id.as_deref())?;
         let host = self.verify(vmid, record, mark).await?;
-        for setting in self.api.vm_settings(&host, vmid).await? {
+        let settings = self.api.vm_settings(&host, vmid).await?;
+        let is_unfinished = settings
+            .iter()
+            .any(|setting| setting.value.as_deref().is_some_and(|text| text.contains(UNFINISHED)));
+        for setting in settings {
             let value = setting.value.unwrap_or_default();
             if setting.key == "protection" && value == "1" {
-                return Err(refused(format!("VM {vmid} is protected"), "turn off the VM's protection"));
+                if !is_unfinished {
+                    return Err(refused(format!("VM {vmid} is protected"), "turn off the VM's protection"));
+                }
+                self.api
+                    .configure_vm(VmAddress { host: &host, vmid }, &[("protection", "0")])
+                    .await
+                    .map_err(sorted)?;
             }
             // Destroying frees each disk that is named for the VM.
             if value.contains(&format!("vm-{vmid}-pvc-")) {

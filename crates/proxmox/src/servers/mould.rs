@@ -5,7 +5,7 @@ use kubemoor_core::label;
 use kubemoor_core::servers::{ProxmoxServers, ServersSpec, Shape, Sighting};
 use kubemoor_provider::{Mould, Order, async_trait};
 
-use super::{Clones, description, iso_name, refused, seed, sorted, vmid_of};
+use super::{Clones, UNFINISHED, description, iso_name, refused, seed, sorted, vmid_of};
 use crate::api::{Setting, VmAddress};
 use crate::volumes::DEFAULT_OWNER;
 
@@ -93,7 +93,8 @@ impl Mould for Template<'_> {
     }
 
     async fn create(&self, order: &Order<'_>) -> Result<Sighting, WriteError> {
-        let (vmid, description) = (vmid_of(order.record.id.as_deref())?, description(order.mark));
+        let (vmid, description) =
+            (vmid_of(order.record.id.as_deref())?, description(order.mark) + UNFINISHED);
         let newid = vmid.to_string();
         let mut form = vec![("newid", &*newid), ("name", &order.record.name), ("description", &description)];
         form.extend(self.own.pool.as_deref().map(|pool| ("pool", pool)));
@@ -115,6 +116,8 @@ impl Mould for Template<'_> {
         let value = |key: &str| settings.iter().find(|setting| setting.key == key)?.value.as_deref();
         let (cores, memory) = (self.cpus.to_string(), (u64::from(self.memory_gib) << 10).to_string());
         let mut form = vec![("cores", &*cores), ("sockets", "1"), ("memory", &memory), ("onboot", "1")];
+        let description = description(order.mark);
+        form.push(("description", &description));
         form.extend(value("vcpus").map(|_| ("delete", "vcpus")));
         form.extend(value("digest").map(|digest| ("digest", digest)));
         // The template's protection is copied, and would refuse a change of drives in the same call.

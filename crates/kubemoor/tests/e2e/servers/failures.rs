@@ -138,3 +138,14 @@ async fn a_vmid_that_no_listing_shows_is_passed_over_and_a_full_range_is_reporte
     );
     assert_eq!(sim.read(|cluster| cluster.vms[&2000].name.clone()), "theirs");
 }
+
+#[tokio::test]
+async fn a_clone_that_was_never_configured_is_destroyed_despite_the_template_s_protection() {
+    let rig = Rig::start(Kind::Proxmox).await;
+    rig.cloud.inject(Fault::status(500).path("/status/current"));
+    rig.k8s.group(GROUP, rig.spec(Some(1), 1)).await;
+    rig.finding("ServerCreationFailed", "no clear answer").await;
+    rig.scale(0).await;
+    rig.settled(0).await;
+    assert_eq!(rig.peak.load(Ordering::Relaxed), 1);
+}
