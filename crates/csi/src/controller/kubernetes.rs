@@ -1,7 +1,7 @@
 //! Answers a backend's questions about the cluster.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use kubemoor_cluster::{ApiError, Cluster, Mirror};
 use kubemoor_core::cluster::Node;
@@ -16,12 +16,16 @@ use super::notices::{CLAIMS, Notices};
 use super::objects::{AnyVolume, ApiClaimSpec, ApiObject, AttachmentSpec, CsiNodeSpec, Undecodable};
 
 const VOLUMES: &str = "/api/v1/persistentvolumes";
+/// How many new volumes' names are kept until their first attach.
+const NEW_NAMES: usize = 256;
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 pub(crate) struct ClusterAccess {
     driver: &'static str,
     cluster: Cluster,
     volumes: Mirror<AnyVolume>,
+    /// Each volume's ID and name, oldest first.
+    new_names: Mutex<VecDeque<(String, String)>>,
     pub(super) notices: Notices,
 }
 
@@ -47,8 +51,25 @@ impl ClusterAccess {
             driver,
             cluster: cluster.clone(),
             volumes: Mirror::new(cluster, VOLUMES),
+            new_names: Mutex::default(),
             notices: Notices::new(cluster, driver),
         }
+    }
+
+    /// A new volume's PersistentVolume gets the name of the request. Knowing that saves its first attach a search, which
+    /// takes a second.
+    pub(super) fn note_new_volume(&self, volume_id: &str, name: &str) {
+        let mut names = self.new_names.lock().unwrap_or_else(PoisonError::into_inner);
+        if names.len() == NEW_NAMES {
+            names.pop_front();
+        }
+        names.extend(label::is_dns_subdomain(name).then(|| (volume_id.to_owned(), name.to_owned())));
+    }
+
+    pub(super) fn take_new_name(&self, volume_id: &str) -> Option<String> {
+        let mut names = self.new_names.lock().unwrap_or_else(PoisonError::into_inner);
+        let at = names.iter().position(|(id, _)| id == volume_id)?;
+        names.remove(at).map(|(_, name)| name)
     }
 
     /// This driver's PersistentVolumes. One that cannot be decoded is an error if it `is_needed`, and is left out if not.

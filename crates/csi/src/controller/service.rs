@@ -108,6 +108,7 @@ impl controller_server::Controller for ControllerPlugin {
         self.exclusively(&wanted.name.clone(), request, |driver, request| async move {
             let created = driver.backend(&request.secrets)?.create(&wanted, &driver.kubernetes).await?;
             tracing::info!(volume = created.id, "created");
+            driver.kubernetes.note_new_volume(&created.id, &wanted.name);
             let volume = Volume {
                 capacity_bytes: signed(created.size),
                 volume_id: created.id,
@@ -149,6 +150,7 @@ impl controller_server::Controller for ControllerPlugin {
         self.exclusively(&key, request, |driver, request| async move {
             let backend = driver.backend(&request.secrets)?;
             let likely_name = backend.check_id(&request.volume_id)?;
+            let likely_name = likely_name.or(driver.kubernetes.take_new_name(&request.volume_id));
             let record = driver.kubernetes.volume(&request.volume_id, likely_name.as_deref()).await?;
             if let Some(record) = &record {
                 check_not_moving(record)?;
