@@ -187,11 +187,12 @@ async fn secure_server(args: &ServingArgs, cluster: &Cluster) -> Result<Option<S
         }),
         None => ServingCertificate::self_signed(),
     };
+    let certificate = certificate.map_err(|error| anyhow!(error))?;
     let listener = listen(SocketAddr::new(args.bind_address, args.secure_port)).await;
     Ok(Some(SecureServer {
         listener: listener
             .context("choose another --secure-port, or 0 for none; RKE2's own controller may hold 10258")?,
-        certificate: certificate.map_err(|error| anyhow!(error))?,
+        certificate,
         open_paths: args.authorization_always_allow_paths.iter().map(|path| path.trim().to_owned()).collect(),
         cluster: cluster.clone(),
     }))

@@ -185,6 +185,8 @@ async fn a_new_process_removes_the_taint_once_only_pods_that_stay_hold_volumes()
     pods.delete("old", &DeleteParams::default().grace_period(30)).await.unwrap();
     edit_vm(&sim, 101, |vm| vm.power = Power::Stopped);
     k8s.out_of_service("vm-101").await;
+    // The next process does not repeat an Event that the Node's condition says was made.
+    k8s.event("vm-101", "NodeOutOfService").await;
     drop(first);
 
     sim.edit(|pve| pve.vm(101).reboot());

@@ -111,12 +111,12 @@ impl Node {
     async fn run(guest: GuestBuilder, command: &str) -> Self {
         let guest = guest.expose(PORT).start().await.unwrap();
         let launcher = format!(
-            "echo $$ >/run/plugin.pid; PATH=/run/shims:$PATH exec env {command} --csi-address=tcp://:{PORT} \
+            "echo $$ >/run/plugin.pid; PATH=/run/shims:/run/own:$PATH exec env {command} --csi-address=tcp://:{PORT} \
              --state-dir=/run \"$@\" >/dev/console 2>&1"
         );
         let program = env!("CARGO_BIN_EXE_kubemoor");
         let script = format!(
-            "mkdir /run/shims; ln -s '{program}' /run/shims/kubemoor; cat >/run/plugin <<'END'\n{launcher}\nEND"
+            "mkdir /run/shims /run/own; ln -s '{program}' /run/own/kubemoor; cat >/run/plugin <<'END'\n{launcher}\nEND"
         );
         guest.sh(&script).await.unwrap();
         let endpoint =

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
+use kubemoor_testbed::fixtures::Ready;
 use kubemoor_testbed::{Guest, ScsiDisk, eventually};
 use serde_json::json;
 
@@ -67,6 +68,8 @@ on_each! {
         assert!(rolled[1..].iter().all(|name| replaced.names().contains(name)));
 
         rig.cloud.delete(&replaced.machines[0].id).await;
+        rig.k8s.set_ready(&replaced.machines[0].name, Ready::Unknown).await;
+        rig.controller.logs("ServerGone").await;
         rig.replaced(3, &[replaced.machines[0].name.clone()]).await;
         assert!(rig.k8s.events(GROUP, "RemovingServers").await.concat().contains("as it is gone from the cloud"));
         let told = rig.ask(&["explain", "nodegroup/work"]).await;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::cloud::{BASE, Cloud, Kind, Machine};
 use crate::groups::with_groups;
-use crate::harness::{Controller, PATIENCE, TestCluster, with_failover};
+use crate::harness::{Controller, PATIENCE, Seen, TestCluster, with_failover};
 
 pub const GROUP: &str = "work";
 pub const SECRET_WORDS: &str = "the-join-secret";
@@ -203,7 +203,18 @@ impl Rig {
     pub async fn until(&self, what: &str, holds: impl Fn(&View) -> bool) -> View {
         let check = async || {
             let view = self.look().await?;
-            ensure!(holds(&view), "servers {:?}, Nodes {:?}, {}", view.names(), view.nodes, view.status);
+            if !holds(&view) {
+                let nodes = self.k8s.nodes.list(&Default::default()).await?.into_iter().map(Seen::from);
+                let troubled = Vec::from_iter(
+                    nodes.filter(|node| node.reason != "Synced").map(|node| (node.taints, node.message)),
+                );
+                bail!(
+                    "servers {:?}, Nodes {:?}, of which {troubled:?}; {}",
+                    view.names(),
+                    view.nodes,
+                    view.status
+                );
+            }
             Ok(view)
         };
         eventually(what, PATIENCE, check).await

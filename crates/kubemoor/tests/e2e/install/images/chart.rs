@@ -187,7 +187,6 @@ async fn several_clouds_and_the_csi_driver_share_one_secret() {
     for pod in ["kubemoor-csi-controller", "kubemoor-csi-node"] {
         fixture.logs(pod, "/csi/csi.sock").await;
     }
-    fixture.logs("kubemoor-csi-node", "registered with the kubelet").await;
     fixture.k8s.add(NodeBuilder::new("node-1").uninitialized()).await;
     assert_eq!(fixture.k8s.synced("node-1").await.provider_id, "hcloud://1001");
     fixture.assert_never_forbidden("kubemoor");

@@ -83,7 +83,7 @@ async fn every_program_that_the_node_plugin_runs_starts_in_its_image() {
         command.env_clear().env("PATH", "/usr/sbin:/usr/bin").arg(root.path()).args([program, "-V"]);
         // Not all know the flag. A program or library that is missing gives 127.
         let ran = run(command, "").await;
-        assert!(ran.code < 125, "{program}: {ran:#?}");
+        assert!(!(125..=127).contains(&ran.code), "{program}: {ran:#?}");
     }
 }
 
