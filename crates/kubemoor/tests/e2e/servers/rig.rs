@@ -152,16 +152,6 @@ impl Rig {
         machines.retain(|machine| !BASE.contains(&&*machine.name));
         self.peak.fetch_max(machines.len(), Ordering::Relaxed);
         let identity = |machine: &Machine| (machine.id.clone(), machine.uuid.clone());
-        for machine in machines.iter().filter(|machine| machine.is_running && machine.name.starts_with(GROUP))
-        {
-            let name = self.boots.load(Ordering::Relaxed).then(|| machine.name.clone());
-            let is_new = !self.started.lock().unwrap().contains_key(&identity(machine));
-            if is_new {
-                // Of two servers with one name, only the first gets a Node.
-                let has_node = name.is_some() && machine.node(self.kind).create(&client).await.is_ok();
-                self.started.lock().unwrap().insert(identity(machine), name.filter(|_| has_node));
-            }
-        }
         let is_gone = |key: &_| machines.iter().all(|machine| identity(machine) != *key);
         let silent: Vec<_> = self
             .started
@@ -174,6 +164,21 @@ impl Rig {
         for name in silent {
             // Kubemoor may have deleted it already.
             _ = fixtures::set_ready(&client, &name, Ready::Unknown).await;
+        }
+        for machine in machines.iter().filter(|machine| machine.is_running && machine.name.starts_with(GROUP))
+        {
+            let name = self.boots.load(Ordering::Relaxed).then(|| machine.name.clone());
+            let is_new = !self.started.lock().unwrap().contains_key(&identity(machine));
+            if is_new {
+                // Of two servers with one name, only the first gets a Node. A successor takes that of one that is gone.
+                let is_held = self.started.lock().unwrap().values().any(|held| *held == name);
+                let has_node = name.is_some() && !is_held;
+                if has_node {
+                    _ = self.k8s.nodes.delete(&machine.name, &Default::default()).await;
+                    machine.node(self.kind).create(&client).await?;
+                }
+                self.started.lock().unwrap().insert(identity(machine), name.filter(|_| has_node));
+            }
         }
         let pods = Api::<Pod>::default_namespaced(client);
         for pod in pods.list(&Default::default()).await? {
