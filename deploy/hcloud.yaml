@@ -1,6 +1,6 @@
 # Rendered from charts/kubemoor by `cargo xtask manifests`. Change the chart, not this file.
 # It needs the Secret kube-system/kubemoor with the key token, and your image in place of
-# localhost/kubemoor. See docs/install.md.
+# localhost/kubemoor. See docs/guides/install.md.
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -210,7 +210,7 @@ csi:
       digest: ""
     # k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
     kubeletDir: /var/lib/kubelet
-    # Such as --max-volumes, or --format-recycled-disks on thick LVM. See docs/csi-node.md.
+    # Such as --max-volumes, or --format-recycled-disks on thick LVM. See docs/reference/csi-node.md.
     extraArgs: []
     priorityClassName: system-node-critical
     resources:

@@ -1,4 +1,4 @@
-//! The Prometheus metrics. `docs/operations.md` lists them.
+//! The Prometheus metrics. `docs/reference/operations.md` lists them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;

@@ -25,7 +25,7 @@ impl Severity {
 
 macro_rules! codes {
     ($($(#[$doc:meta])* $name:ident: $severity:ident,)*) => {
-        /// The stable name of a kind of Finding. Each has a page under `docs/findings`.
+        /// The stable name of a kind of Finding. Each has a page under `docs/reference/findings`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Code { $($(#[$doc])* $name,)* }
 

@@ -3,12 +3,12 @@
 use kubemoor_core::Code;
 
 const CHAPTERS: [&str; 6] = [
-    include_str!("../../../docs/findings/cloud.md"),
-    include_str!("../../../docs/findings/nodes.md"),
-    include_str!("../../../docs/findings/labels.md"),
-    include_str!("../../../docs/findings/servers.md"),
-    include_str!("../../../docs/findings/network.md"),
-    include_str!("../../../docs/findings/storage.md"),
+    include_str!("../../../docs/reference/findings/cloud.md"),
+    include_str!("../../../docs/reference/findings/nodes.md"),
+    include_str!("../../../docs/reference/findings/labels.md"),
+    include_str!("../../../docs/reference/findings/servers.md"),
+    include_str!("../../../docs/reference/findings/network.md"),
+    include_str!("../../../docs/reference/findings/storage.md"),
 ];
 
 /// Each page's heading and text.

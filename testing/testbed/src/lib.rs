@@ -1,7 +1,7 @@
 //! Real servers for tests.
 //!
 //! Every server listens on loopback, belongs to the value that started it, and dies with that value or
-//! with this process. `docs/testing.md` is the manual.
+//! with this process. `docs/contributing/testing.md` is the manual.
 
 #![warn(missing_docs)]
 

@@ -21,7 +21,7 @@ helm install kubemoor charts/kubemoor --namespace kube-system --set image.reposi
   --set cloud=proxmox --set-file config=config.yaml
 ```
 
-In Kubemoor's source, `docs/install.md` has the steps for each cloud, and `docs/moving.md` those for leaving a Go chart.
+In Kubemoor's source, `docs/guides/install.md` has the steps for each cloud, and `docs/guides/moving.md` those for leaving a Go chart.
 
 ## Values
 
@@ -93,7 +93,7 @@ async fn render(values: &str, key: &str) -> Result<String> {
     let head = [
         format!("# Rendered from {CHART} by `cargo xtask manifests`. Change the chart, not this file."),
         format!("# It needs the Secret kube-system/kubemoor with the key {key}, and your image in place of"),
-        format!("# {LOCAL_REPOSITORY}. See docs/install.md."),
+        format!("# {LOCAL_REPOSITORY}. See docs/guides/install.md."),
     ];
     Ok(head
         .iter()

@@ -1,4 +1,4 @@
-//! The table of annotations. A test checks that the copy in `docs/hetzner-load-balancers.md` matches it.
+//! The table of annotations. A test checks that the copy in `docs/reference/hetzner-load-balancers.md` matches it.
 
 use std::num::NonZeroU16;
 

@@ -207,7 +207,7 @@ fn every_annotation_has_an_effect_but_the_three_that_never_had_one() {
 
 #[test]
 fn the_manual_has_the_table_and_the_variables() {
-    let manual = include_str!("../../../../docs/hetzner-load-balancers.md");
+    let manual = include_str!("../../../../docs/reference/hetzner-load-balancers.md");
     assert!(manual.contains(&TABLE.markdown()), "it should have:\n{}", TABLE.markdown());
     for (variable, _) in variables() {
         assert!(

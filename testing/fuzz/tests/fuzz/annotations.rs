@@ -72,13 +72,13 @@ impl Scene {
 
 #[test]
 fn hetzner_annotations() {
-    let page = include_str!("../../../../docs/hetzner-load-balancers.md");
+    let page = include_str!("../../../../docs/reference/hetzner-load-balancers.md");
     Scene::hetzner().fuzz_annotations(page, "load-balancer.hetzner.cloud/");
 }
 
 #[test]
 fn octavia_annotations() {
-    let page = include_str!("../../../../docs/octavia.md");
+    let page = include_str!("../../../../docs/reference/octavia.md");
     Scene::openstack().fuzz_annotations(page, "loadbalancer.openstack.org/");
 }
 

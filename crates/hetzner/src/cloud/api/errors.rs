@@ -158,7 +158,7 @@ mod tests {
     fn a_refused_field_leads_to_its_annotation() {
         for (field, annotation) in FIELD_ANNOTATIONS {
             assert!(
-                include_str!("../../../../../docs/hetzner-load-balancers.md")
+                include_str!("../../../../../docs/reference/hetzner-load-balancers.md")
                     .contains(&format!("`{annotation}`")),
                 "{annotation}"
             );

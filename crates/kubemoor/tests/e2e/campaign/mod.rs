@@ -1,5 +1,5 @@
 //! The fault campaign: two replicas serve a cluster that keeps changing, while everything around them fails.
-//! `docs/testing.md` says how to run it.
+//! `docs/contributing/testing.md` says how to run it.
 
 mod accidents;
 mod clouds;
@@ -43,7 +43,8 @@ fn binary() -> PathBuf {
 
 fn setting<T>(name: &str, default: &str, parse: impl Fn(&str) -> Option<T>) -> T {
     let text = std::env::var(name).unwrap_or_else(|_| default.to_owned());
-    parse(text.trim()).unwrap_or_else(|| panic!("{name}={text} cannot be used; see docs/testing.md"))
+    parse(text.trim())
+        .unwrap_or_else(|| panic!("{name}={text} cannot be used; see docs/contributing/testing.md"))
 }
 
 fn range(text: &str) -> Option<RangeInclusive<u64>> {

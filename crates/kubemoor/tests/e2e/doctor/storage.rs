@@ -99,5 +99,5 @@ async fn the_readme_and_the_manual_show_what_is_really_printed() {
     let text =
         Ask::dump(objects("data", "0").into_iter().chain(unzoned)).proxmox(&pve).text(&["doctor"], 1).await;
     assert!(include_str!("../../../../../README.md").contains(findings_of(&text)), "{text}");
-    assert!(include_str!("../../../../../docs/doctor.md").contains(kubemoor_doctor::DUMP_COMMAND));
+    assert!(include_str!("../../../../../docs/reference/doctor.md").contains(kubemoor_doctor::DUMP_COMMAND));
 }

@@ -1,4 +1,4 @@
-//! The commands of docs/moving.md, on the Go programs' own charts.
+//! The commands of docs/guides/moving.md, on the Go programs' own charts.
 
 use kubemoor_testbed::host;
 
@@ -53,7 +53,7 @@ impl TestCluster {
 async fn each_go_chart_gives_way_and_comes_back_with_its_secret_and_classes() {
     let (charts, guide) = (
         host::required_path("KUBEMOOR_GO_CHARTS").unwrap(),
-        std::fs::read_to_string(in_checkout("docs/moving.md")).unwrap(),
+        std::fs::read_to_string(in_checkout("docs/guides/moving.md")).unwrap(),
     );
     let blocks = guide.split("```sh\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0));
     let [retire, install, uninstall, restore] = Vec::from_iter(blocks)[..] else {

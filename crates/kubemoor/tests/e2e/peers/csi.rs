@@ -143,7 +143,7 @@ async fn remove(fixture: &Fixture, volumes: &[Volume]) {
 
 const MADE: &[Documented] = &[
     Documented {
-        at: "csi.md has a serial",
+        at: "proxmox-volumes.md has a serial",
         lines: &[
             "+ pvc-* published serial km*",
             "+ vm * options serial km*",
@@ -151,11 +151,11 @@ const MADE: &[Documented] = &[
         ],
     },
     Documented {
-        at: "csi.md stores a disk's origin",
+        at: "proxmox-volumes.md stores a disk's origin",
         lines: &["+ pvc-* volume_context kubemoor.dev/origin zeros"],
     },
     Documented {
-        at: "csi.md has the class in the context, where v0.15 has disk options",
+        at: "proxmox-volumes.md has the class in the context, where v0.15 has disk options",
         lines: &[
             "+ pvc-* volume_context storage *",
             "+ pvc-* volume_context replicate 0",
@@ -171,7 +171,7 @@ const MADE: &[Documented] = &[
         ],
     },
     Documented {
-        at: "csi.md has v0.15 lose the limits, `discard` and `iothread: false`",
+        at: "proxmox-volumes.md has v0.15 lose the limits, `discard` and `iothread: false`",
         lines: &[
             "+ vm 101 scsi 2 options discard on",
             "+ vm 101 scsi 5 options iops_* 500",
@@ -182,10 +182,13 @@ const MADE: &[Documented] = &[
             "+ vm 101 scsi 4 options iothread 0",
         ],
     },
-    Documented { at: "csi.md has `replicate=0`", lines: &["+ vm 101 scsi * options replicate 0"] },
-    Documented { at: "csi.md leaves out `ssd=0`", lines: &["- vm 101 scsi 6 options ssd 0"] },
     Documented {
-        at: "csi.md has the holder and its job",
+        at: "proxmox-volumes.md has `replicate=0`",
+        lines: &["+ vm 101 scsi * options replicate 0"],
+    },
+    Documented { at: "proxmox-volumes.md leaves out `ssd=0`", lines: &["- vm 101 scsi 6 options ssd 0"] },
+    Documented {
+        at: "proxmox-volumes.md has the holder and its job",
         lines: &[
             "- vm 10000 setting boot=order=scsi0",
             "- vm 10000 setting machine=pc",
@@ -228,7 +231,7 @@ async fn both_make_the_same_disks_and_each_carries_on_with_those_of_the_other() 
     switch_to_go(&mut fixture, &binary).await;
     fixture.sim.reset_calls();
     let ignored = Documented {
-        at: "csi.md has the Go driver ignore serials",
+        at: "proxmox-volumes.md has the Go driver ignore serials",
         lines: &["+ pvc-* published serial km*", "+ pvc-qcow published bootID *"],
     };
     surprises.compare("Go takes over", [&attach(&fixture, &volumes).await, &by_kubemoor], &[ignored]);

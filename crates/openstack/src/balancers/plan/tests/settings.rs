@@ -49,8 +49,8 @@ fn each_annotations_example_changes_the_plan() {
 
 #[test]
 fn the_manual_has_the_table() {
-    let (manual, table) = (include_str!("../../../../../../docs/octavia.md"), TABLE.markdown());
-    assert!(manual.contains(&table), "docs/octavia.md should have:\n{table}");
+    let (manual, table) = (include_str!("../../../../../../docs/reference/octavia.md"), TABLE.markdown());
+    assert!(manual.contains(&table), "docs/reference/octavia.md should have:\n{table}");
 }
 
 #[test]
