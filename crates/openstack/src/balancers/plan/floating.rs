@@ -81,6 +81,14 @@ impl<'a> OctaviaContext<'a, '_> {
         }
     }
 
+    /// Whether one of our floating IPs must outlive this Service. The Go controller does not record that it kept an
+    /// address, so one of its addresses that `loadBalancerIP` names may have been kept from an earlier Service.
+    pub fn keeps(&self, floating: &FloatingIp) -> bool {
+        let is_from_go =
+            matches!(self.marks.floating_origin(&floating.description), Some((_, ClusterMark::Unmarked)));
+        self.options.keeps_floating_ip || (is_from_go && self.requested_address() == Some(floating.address))
+    }
+
     /// This Service's floating IPs that are attached to nothing, after a change of address or the loss of the
     /// balancer.
     pub fn spare_floating_ips(&self) -> Vec<&'a FloatingIp> {
@@ -308,7 +316,7 @@ pub(super) fn give_up(
     on: Option<&Balancer>,
 ) -> FloatingIpChange {
     let address = floating.address;
-    let (summary, operation) = match (cx.is_ours(floating, on), cx.options.keeps_floating_ip) {
+    let (summary, operation) = match (cx.is_ours(floating, on), cx.keeps(floating)) {
         (true, false) => {
             let (id, revision) = (floating.id.clone(), floating.revision_number);
             (

@@ -161,13 +161,10 @@ fn withdraw(
         )
         .into());
     }
-    if cx.options.keeps_floating_ip {
-        let ours =
-            cx.floating_ips_on(balancer).into_iter().filter(|floating| cx.is_ours(floating, Some(balancer)));
-        plan.changes.splice(
-            changes_before..changes_before,
-            ours.map(|floating| floating::keep_in_place(cx, floating)),
-        );
-    }
+    let ours =
+        cx.floating_ips_on(balancer).into_iter().filter(|floating| cx.is_ours(floating, Some(balancer)));
+    let kept = ours.filter(|floating| cx.keeps(floating));
+    plan.changes
+        .splice(changes_before..changes_before, kept.map(|floating| floating::keep_in_place(cx, floating)));
     Ok(())
 }

@@ -42,6 +42,19 @@ async fn the_floating_ip_follows_the_service() {
 }
 
 #[tokio::test]
+async fn an_address_from_the_go_controller_outlives_a_service_that_names_it() {
+    let fixture = Fixture::start().await;
+    fixture.add_go_balancer("named", &[A, B], "203.0.113.7");
+    fixture.add_go_balancer("unnamed", &[A, B], "203.0.113.8");
+    let _kubemoor = fixture.run("");
+    for (name, address) in [("named", json!("203.0.113.7")), ("unnamed", Value::Null)] {
+        fixture.serve(name, json!({}), json!({ "loadBalancerIP": address })).await;
+        fixture.k8s.services().delete(name).await;
+    }
+    assert_eq!(fixture.region(floating_ips), ["203.0.113.7 detached"]);
+}
+
+#[tokio::test]
 async fn classes_and_annotations_place_the_addresses() {
     let fixture = Fixture::start().await;
     let net = &fixture.net;
