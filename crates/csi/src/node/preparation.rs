@@ -208,7 +208,7 @@ impl<'a> Preparation<'a> {
         }
         if step == PrepareStep::Format && self.lacks_passphrase {
             return Err(Status::invalid_argument(format!(
-                "the volume's Secret lacks the key {PASSPHRASE}, so the disk would be formatted unencrypted; add that key"
+                "the volume's Secret lacks the key {PASSPHRASE} or its value, so the disk would be formatted unencrypted; add the passphrase"
             )));
         }
         Ok(())

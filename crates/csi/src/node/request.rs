@@ -48,9 +48,9 @@ pub fn passphrase(layout: LuksLayout, secrets: &BTreeMap<String, String>) -> Res
     Ok(passphrase.map(SecretString::from))
 }
 
-/// Whether the Secret can only be meant for encryption, and yet lacks the passphrase's key.
+/// Whether the Secret can only be meant for encryption, and yet has no passphrase.
 pub fn lacks_passphrase(secrets: &BTreeMap<String, String>) -> bool {
-    !secrets.contains_key(PASSPHRASE) && secrets.keys().any(|key| key != CLOUD_KEY)
+    secrets.get(PASSPHRASE).is_none_or(String::is_empty) && secrets.keys().any(|key| key != CLOUD_KEY)
 }
 
 pub fn refuse_raw_encryption(
@@ -70,6 +70,16 @@ pub fn refuse_raw_encryption(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// On Hetzner an empty passphrase still mounts what the Go driver left unencrypted, so this is the only guard.
+    #[test]
+    fn a_secret_with_an_empty_passphrase_lacks_one() {
+        let lacks = |key: &str, value: &str| lacks_passphrase(&[(key.to_owned(), value.to_owned())].into());
+        assert_eq!(
+            [lacks(PASSPHRASE, ""), lacks(PASSPHRASE, "word"), lacks(CLOUD_KEY, "a")],
+            [true, false, false]
+        );
+    }
 
     #[test]
     fn a_path_may_hold_anything_but_a_way_out() {
