@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use kubemoor_provider::async_trait;
 pub(super) use kubemoor_provider::volumes::first_attachment::ORIGIN;
 use kubemoor_provider::volumes::{Kubernetes, Precondition, Result, VolumeContext, VolumeObject};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::ProxmoxVolumes;
@@ -13,13 +14,21 @@ use crate::volumes::{AttachmentRecord, AttachmentRecords, AttachmentStore, Handl
 
 /// A JSON object of volume context keys. They override the PersistentVolume's own, which cannot be changed.
 const ATTRIBUTES: &str = "kubemoor.dev/volume-attributes";
-/// A JSON array of the VMs that may have the disk.
+/// [`StoredAttachments`], as JSON.
 const ATTACHMENTS: &str = "kubemoor.dev/attachments";
 const ORIGINS: [(Origin, &str); 3] =
     [(Origin::Zeros, "zeros"), (Origin::Leftovers, "leftovers"), (Origin::Copy, "copy")];
 
 pub(super) fn origin_name(origin: Origin) -> &'static str {
     ORIGINS.iter().find(|(known, _)| *known == origin).map_or("", |(_, name)| name)
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredAttachments {
+    /// The PersistentVolume's. One that is restored from a backup has another, and its list may be out of date.
+    uid: String,
+    /// The VMs that may have the disk.
+    vms: Vec<AttachmentRecord>,
 }
 
 #[derive(Clone, Default)]
@@ -35,8 +44,9 @@ impl Notes {
     pub fn of(record: &VolumeObject) -> Self {
         let overrides = record.annotations.get(ATTRIBUTES).and_then(|text| serde_json::from_str(text).ok());
         let stored = record.annotations.get(ATTACHMENTS);
-        let attachments = stored.and_then(|text| serde_json::from_str(text).ok());
-        // An attachments annotation that cannot be parsed still shows that the volume was used, so it must not count as
+        let attachments = stored.and_then(|text| serde_json::from_str::<StoredAttachments>(text).ok());
+        let attachments = attachments.filter(|stored| stored.uid == record.uid).map(|stored| stored.vms);
+        // An attachments annotation that cannot be used still shows that the volume was used, so it must not count as
         // new.
         let origin = origin_of(record).filter(|_| stored.is_none() || attachments.is_some());
         Self { overrides: overrides.unwrap_or_default(), origin, attachments }
@@ -136,7 +146,8 @@ impl NoteStore<'_> {
 impl AttachmentStore for NoteStore<'_> {
     async fn save(&self, attachments: &[AttachmentRecord]) -> Result<()> {
         if let Some(record) = self.record {
-            let text = json!(attachments).to_string();
+            let text =
+                json!(StoredAttachments { uid: record.uid.clone(), vms: attachments.to_vec() }).to_string();
             self.kubernetes.annotate(record, ATTACHMENTS, &text, self.attachments_precondition).await?;
         } else {
             let mut unrecorded = lock(&self.driver.unrecorded.0);

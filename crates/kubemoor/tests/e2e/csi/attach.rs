@@ -181,7 +181,10 @@ async fn a_disk_that_a_restore_dropped_is_no_longer_listed_and_is_attached_again
 async fn any_live_host_serves_a_shared_volume_whatever_its_handle_names() {
     let fixture = Fixture::start().await;
     let volume = bare("lab/pve-0/nfs/9999/vm-9999-pvc-1.raw");
-    fixture.add_record("pvc-1", &volume, "Released", json!({ "kubemoor.dev/attachments": "[]" })).await;
+    fixture.add_record("pvc-1", &volume, "Released", json!({})).await;
+    let record = json!({ "uid": fixture.volumes().get("pvc-1").await.unwrap().metadata.uid, "vms": [] });
+    let annotation = format!("{}={record}", super::dead_hosts::RECORD);
+    fixture.k8s.kubectl(&["annotate", "pv", "pvc-1", &annotation], "").await.ok();
     fixture.sim.edit(|pve| {
         pve.add_volume("pve-1", &disk(&volume), 1 << 30);
         pve.hosts.get_mut("pve-1").unwrap().state = HostState::offline();

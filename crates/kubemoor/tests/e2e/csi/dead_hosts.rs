@@ -9,6 +9,8 @@ use serde_json::json;
 use super::*;
 use crate::harness::{OUT_OF_SERVICE, PATIENCE};
 
+pub const RECORD: &str = "kubemoor.dev/attachments";
+
 impl Fixture {
     fn set_host(&self, state: HostState) {
         self.sim.edit(|pve| pve.hosts.get_mut("pve-2").unwrap().state = state);
@@ -26,7 +28,8 @@ impl Fixture {
 
     async fn recorded(&self, name: &str) -> String {
         let annotations = self.volumes().get(name).await.unwrap().metadata.annotations;
-        annotations.unwrap_or_default().remove("kubemoor.dev/attachments").unwrap_or_default()
+        let text = annotations.unwrap_or_default().remove(RECORD).unwrap_or_default();
+        serde_json::from_str::<serde_json::Value>(&text).unwrap_or_default()["vms"].to_string()
     }
 }
 
@@ -137,4 +140,16 @@ async fn a_volume_with_no_record_of_its_vms_is_in_doubt_until_it_has_been_listed
     refused(fixture.publish(&held, "vm-101").await, Code::Unavailable, &["VM 103"]);
     fixture.declare_off().await;
     fixture.publish(&held, "vm-101").await.unwrap();
+}
+
+#[tokio::test]
+async fn the_record_on_a_restored_persistent_volume_is_not_believed() {
+    let mut fixture = Fixture::start().await;
+    let volume = fixture.attached("pvc-1", "vm-103").await;
+    // The backup was taken before the attach.
+    let record = json!({ "uid": "of the original", "vms": [] }).to_string();
+    fixture.add_record("pvc-1", &volume, "Bound", json!({ RECORD: record })).await;
+    fixture.set_host(HostState::long_offline());
+    fixture.restart().await;
+    refused(fixture.publish(&volume, "vm-101").await, Code::Unavailable, &["VM 103", "may have the disk"]);
 }
