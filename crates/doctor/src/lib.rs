@@ -24,7 +24,7 @@ mod volumes;
 mod wire;
 
 pub use consult::DoctorAccounts;
-pub use dump::{DUMP_COMMAND, Dump, DumpError};
+pub use dump::{DUMP_COMMAND, Dump, DumpError, Harmless};
 pub use input::DoctorInput;
 pub use installed::Installation;
 pub use object::Object;

@@ -14,6 +14,7 @@ use crate::snapshot::Snapshot;
 use kubemoor_core::printable;
 
 use self::objects::DumpObjects;
+pub use self::redact::Harmless;
 use self::redact::Redaction;
 use self::text::{Meter, Start};
 
@@ -48,11 +49,11 @@ pub struct Dump {
 }
 
 impl Dump {
-    /// A dump that is read in order to be [shared](Self::redacted). Of the containers' variables, it keeps the
-    /// values only of those that `is_setting` names.
-    pub fn redacting(is_setting: fn(&str) -> bool) -> Self {
+    /// A dump that is read in order to be [shared](Self::redacted). Of the containers' variables and flags, it
+    /// keeps only the `harmless` values.
+    pub fn redacting(harmless: Harmless) -> Self {
         let mut dump = Self::default();
-        dump.objects.redaction = Some(Redaction::new(is_setting));
+        dump.objects.redaction = Some(Redaction::new(harmless));
         dump
     }
 

@@ -16,14 +16,22 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The words of a command line that say which program it runs.
 const SUBCOMMANDS: [&str; 4] = ["run", "csi", "controller", "node"];
 
+/// The names whose values Kubemoor reads, and knows to hold no secret.
+#[derive(Clone, Copy)]
+pub struct Harmless {
+    pub is_variable: fn(&str) -> bool,
+    /// It gets the name without dashes before it.
+    pub is_flag: fn(&str) -> bool,
+}
+
 pub(super) struct Redaction {
-    is_setting: fn(&str) -> bool,
+    harmless: Harmless,
     items: Vec<String>,
 }
 
 impl Redaction {
-    pub fn new(is_setting: fn(&str) -> bool) -> Self {
-        Self { is_setting, items: Vec::new() }
+    pub fn new(harmless: Harmless) -> Self {
+        Self { harmless, items: Vec::new() }
     }
 
     pub fn add(&mut self, kind: &str, json: &str) {
@@ -117,7 +125,7 @@ impl Redaction {
     fn redact_program(&self, container: &mut Value, words: &[String]) {
         keep(container, "", "name image env envFrom volumeMounts");
         for variable in each(container, "/env") {
-            let is_setting = variable["name"].as_str().is_some_and(self.is_setting);
+            let is_setting = variable["name"].as_str().is_some_and(self.harmless.is_variable);
             keep(variable, "", if is_setting { "name value valueFrom" } else { "name valueFrom" });
         }
         // The command may be a shell script that sets a token, so only what follows the program's name counts.
@@ -129,13 +137,25 @@ impl Redaction {
             |word: &String| word.starts_with("--") || (word.starts_with('-') && word.contains('='));
         let start =
             words.iter().position(|word| is_program(word) || is_own_flag(word)).unwrap_or(words.len());
-        let mut awaits_value = false;
-        let kept = words[start..].iter().enumerate().filter(|&(position, word)| {
-            let is_flag = word.starts_with('-');
-            let is_value = std::mem::replace(&mut awaits_value, is_flag && !word.contains('='));
-            is_flag || is_value || position == 0 || SUBCOMMANDS.contains(&word.as_str())
-        });
-        container["args"] = json!(kept.map(|(_, word)| word).collect::<Vec<_>>());
+        let is_harmless = |flag: &str| (self.harmless.is_flag)(flag.trim_start_matches('-'));
+        let (mut kept, mut awaits_value) = (Vec::new(), false);
+        for (position, word) in words[start..].iter().enumerate() {
+            let is_value = std::mem::take(&mut awaits_value);
+            match word.split_once('=') {
+                Some((flag, _)) if word.starts_with('-') && !is_harmless(flag) => {
+                    kept.push(format!("{flag}="))
+                }
+                _ if word.starts_with('-') => {
+                    awaits_value = !word.contains('=') && is_harmless(word);
+                    kept.push(word.clone());
+                }
+                _ if is_value || position == 0 || SUBCOMMANDS.contains(&word.as_str()) => {
+                    kept.push(word.clone())
+                }
+                _ => {}
+            }
+        }
+        container["args"] = json!(kept);
     }
 }
 

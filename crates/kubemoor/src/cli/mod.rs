@@ -87,6 +87,14 @@ pub fn parse_with(flags: &[String]) -> Result<Command, clap::Error> {
     parse(arguments).map(|invocation| invocation.command)
 }
 
+/// Whether `run` or a CSI plugin uses this flag, in either of the spellings that Go allows.
+pub fn is_flag_of_a_server(name: &str) -> bool {
+    let (cli, name) = (Cli::command(), name.replace('_', "-"));
+    let plugins = cli.find_subcommand("csi").into_iter().flat_map(clap::Command::get_subcommands);
+    let mut flags = plugins.chain(cli.find_subcommand("run")).flat_map(clap::Command::get_arguments);
+    flags.any(|flag| flag.get_long() == Some(&name))
+}
+
 /// As a plugin it never starts the controller unasked.
 fn is_plugin(arguments: &[OsString]) -> bool {
     let program = arguments.first().and_then(|path| std::path::Path::new(path).file_name());

@@ -18,7 +18,7 @@ async fn the_suggested_dump_holds_no_secret_and_gives_the_same_findings() {
     });
     let script = format!(
         "echo $(HCLOUD_TOKEN) >/token; export A={SECRET}; exec /bin/hcloud-cloud-controller-manager \
-         --cloud-provider hcloud --cluster-cidr=$(CIDR) --leader-elect=false"
+         --cloud-provider hcloud --cluster-cidr=$(CIDR) --leader-elect=false --api-key={SECRET} --password {SECRET}"
     );
     let controller = json!({
         "name": "ccm", "image": "hetznercloud/hcloud-cloud-controller-manager", "command": ["sh", "-ec", script],
