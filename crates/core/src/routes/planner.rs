@@ -173,11 +173,12 @@ impl<'a> Planner<'a> {
         if self.unplaced.contains(&route.destination) {
             return foreign("another Node has that pod CIDR");
         }
-        if !self.is_in_cluster(route.destination) && !self.needed.contains(&route.destination) {
+        let is_recorded = self.ownership.is_recorded(route);
+        if !is_recorded && !self.is_in_cluster(route.destination) && !self.needed.contains(&route.destination)
+        {
             return foreign("it lies outside --cluster-cidr");
         }
         // Keep an unrecorded route to another cloud's pods. A person may have made it, to the gateway of a tunnel.
-        let is_recorded = self.ownership.is_recorded(route);
         if !is_recorded && self.of_other_clouds.iter().any(|cidr| route.destination.contains(cidr)) {
             return foreign("it leads to pods in another cloud");
         }

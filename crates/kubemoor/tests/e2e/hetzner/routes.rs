@@ -109,6 +109,14 @@ async fn a_node_that_gets_no_route_says_why_and_holds_up_no_other() {
     sim.clear_faults();
     routed(&k8s, "node-1").await;
     routed(&k8s, "node-4").await;
+
+    // A route that Kubemoor made goes with its Node, even outside --cluster-cidr.
+    let has_record = |node: &crate::harness::Seen| {
+        node.annotations.get("kubemoor.dev/routes").is_some_and(|all| all.contains("10.3.0.0"))
+    };
+    k8s.until("node-2", "the record", has_record).await;
+    k8s.nodes.delete("node-3", &Default::default()).await.unwrap();
+    has_routes(&sim, &[route(1, 1), route(2, 2), route(4, 4)]).await;
 }
 
 #[tokio::test]
