@@ -73,7 +73,9 @@ impl DoctorInput {
         let seeing_storage = &Vec::from_iter(driver.iter().chain(others).cloned());
         self.inspect_storage(seeing_storage).await;
         progress("reading disks");
-        self.survey_disks(seeing_storage).await;
+        // A driver that is installed may have disks before it has a class or a volume, as in a rebuilt cluster.
+        let drivers = Vec::from_iter(driver.iter().filter_map(driver_of).chain(self.drivers_in_use()));
+        self.survey_disks(seeing_storage, &drivers).await;
     }
 
     /// Asks every cloud at once, so that the waits for those that hang do not add up.
@@ -216,11 +218,9 @@ impl DoctorInput {
         }
     }
 
-    async fn survey_disks(&mut self, accounts: &[ReadOnlyAccount]) {
+    async fn survey_disks(&mut self, accounts: &[ReadOnlyAccount], drivers: &[&str]) {
         for account in accounts {
-            let Some(storages) =
-                account.storages().filter(|one| self.drivers_in_use().contains(&one.driver()))
-            else {
+            let Some(storages) = account.storages().filter(|one| drivers.contains(&one.driver())) else {
                 continue;
             };
             let profile = account.profile();
