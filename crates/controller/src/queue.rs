@@ -46,6 +46,10 @@ impl Queue {
         self.members.is_empty()
     }
 
+    pub fn has_urgent(&self) -> bool {
+        !self.urgent.is_empty()
+    }
+
     /// When `pop` will next return a name.
     pub fn next_due(&self, now: Timestamp) -> Option<Timestamp> {
         if self.members.is_empty() { self.alarms.first().map(|(at, _)| *at) } else { Some(now) }

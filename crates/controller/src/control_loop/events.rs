@@ -251,6 +251,7 @@ impl ControlLoop {
                 self.certificates.wake();
                 self.nodes.finish_writes(&mut self.world, &self.settings, *executed, now)
             }
+            Ok(Outcome::NodeEventsSent) => self.nodes.finish_events(),
             Ok(Outcome::Switched(switched)) => self.nodes.finish_switch(&mut self.world, *switched),
             Ok(Outcome::Certificates(outcome)) => {
                 self.certificates.finish(outcome, self.settings.period, now)

@@ -55,6 +55,7 @@ const CHECK_API_SERVER: &str = "check the API server and the way to it; Kubemoor
 enum Outcome {
     Listed(Box<ListingOutcome>),
     Read(Box<DirectRead>),
+    NodeEventsSent,
     Leftovers(LeftoversRead),
     Executed(Box<NodeJobOutcome>),
     Switched(Box<Switched>),
@@ -209,6 +210,7 @@ impl ControlLoop {
         let awaits_groups = self.settings.describe_nodes && !groups.was_listed && groups.outage.is_none();
         if !self.awaits_volumes && !awaits_groups {
             self.plan_nodes(now);
+            self.send_node_events(false);
             if let Some(read) = self.nodes.begin_leftovers(now) {
                 self.tasks.spawn(read.map(Outcome::Leftovers));
             }
@@ -409,13 +411,21 @@ impl ControlLoop {
         self.logged = findings;
     }
 
+    fn send_node_events(&mut self, is_stopping: bool) {
+        if let Some(events) = self.nodes.begin_events(is_stopping) {
+            self.tasks.spawn(events.map(|()| Outcome::NodeEventsSent));
+        }
+    }
+
     /// At shutdown, lets writes to Nodes and Services finish. If they do not, the next leader completes them.
     async fn drain(mut self) {
         let finish = async {
+            self.send_node_events(true);
             while (self.nodes.is_writing() || self.services.is_writing())
                 && let Some(joined) = self.tasks.join_next().await
             {
                 self.on_task(joined);
+                self.send_node_events(true);
             }
         };
         if timeout(DRAIN_DEADLINE, finish).await.is_err() {

@@ -2,7 +2,7 @@
 
 use kubemoor_cluster::{ApiError, EventSubject, NodeRef};
 use kubemoor_core::cluster::Node;
-use kubemoor_core::nodes::NodePlan;
+use kubemoor_core::nodes::{NodePlan, Notice};
 use kubemoor_core::{Code, Finding};
 
 use crate::cluster_writer::ClusterWriter;
@@ -15,24 +15,38 @@ pub(crate) struct NodeJobOutcome {
     pub error: Option<ApiError>,
     /// The Findings that need no further Event.
     pub announced: Vec<Code>,
+    /// The changes that have yet to get their Event.
+    pub untold: Vec<Notice>,
 }
 
-/// `unannounced` holds the plan's Findings that have had no Event yet.
+/// `unannounced` holds the plan's Findings that have had no Event yet. With `puts_off_events`, those for the changes
+/// are left to the caller.
 pub(super) async fn execute(
     cluster_writer: ClusterWriter,
     node: NodeRef,
     plan: NodePlan,
     unannounced: Vec<Finding>,
+    puts_off_events: bool,
 ) -> NodeJobOutcome {
     let subject = EventSubject::from(&node);
-    let mut done =
-        NodeJobOutcome { node, latest: None, is_gone: false, error: None, announced: Default::default() };
+    let mut done = NodeJobOutcome {
+        node,
+        latest: None,
+        is_gone: false,
+        error: None,
+        announced: Vec::new(),
+        untold: Vec::new(),
+    };
     done.error = write(&cluster_writer, &plan, &mut done).await.err();
     match &done.error {
         None => {
             for notice in plan.notices {
                 tracing::info!(node = subject.name, "{}", notice.message);
-                cluster_writer.tell(&subject, &notice).await;
+                if puts_off_events {
+                    done.untold.push(notice);
+                } else {
+                    cluster_writer.tell(&subject, &notice).await;
+                }
             }
             if let Some(remark) = &plan.remark {
                 tracing::info!(node = subject.name, "{remark}");

@@ -1,5 +1,6 @@
 //! The work on Nodes: which to plan, what is under way for each, and what has been reported.
 
+mod backlog;
 mod executor;
 mod leftovers;
 pub(crate) mod power;
@@ -16,6 +17,7 @@ use kubemoor_core::groups::Membership;
 use kubemoor_core::nodes::{self, NodePlan};
 use kubemoor_core::{Settings, Severity, World};
 
+use self::backlog::EventBacklog;
 pub(crate) use self::executor::NodeJobOutcome;
 pub(crate) use self::leftovers::LeftoversRead;
 use self::leftovers::LeftoversReader;
@@ -36,6 +38,7 @@ const DEPENDANTS_DELAY: Duration = Duration::from_millis(500);
 pub(crate) struct NodeWork {
     cluster_writer: ClusterWriter,
     leftovers: LeftoversReader,
+    events: EventBacklog,
     queue: Queue,
     /// The values are boxed to save memory, as half of a hash table's slots can be empty.
     tracked: HashMap<String, Box<TrackedNode>>,
@@ -76,6 +79,7 @@ impl NodeWork {
         Self {
             cluster_writer,
             leftovers: LeftoversReader::new(cluster),
+            events: EventBacklog::default(),
             queue: Queue::default(),
             tracked: Default::default(),
             writing: Default::default(),
@@ -154,7 +158,7 @@ impl NodeWork {
     }
 
     pub fn is_writing(&self) -> bool {
-        !self.writing.is_empty()
+        !self.writing.is_empty() || !self.events.is_empty()
     }
 
     pub fn next_due(&self, now: Timestamp) -> Option<Timestamp> {
@@ -217,8 +221,9 @@ impl NodeWork {
         } else if !is_being_given_away {
             let node = world.cluster.node(&name)?;
             self.writing.insert(name, claim);
-            step.writes =
-                Some(executor::execute(self.cluster_writer.clone(), NodeRef::from(node), plan, unannounced));
+            let (writer, is_burst) =
+                (self.cluster_writer.clone(), node.is_uninitialized() && self.queue.has_urgent());
+            step.writes = Some(executor::execute(writer, NodeRef::from(node), plan, unannounced, is_burst));
         }
         Some(step)
     }
@@ -275,6 +280,15 @@ impl NodeWork {
         }
     }
 
+    /// Sends some of the Events that were put off, unless new Nodes still wait.
+    pub fn begin_events(&mut self, is_stopping: bool) -> Option<impl Future<Output = ()> + use<>> {
+        (is_stopping || !self.queue.has_urgent()).then(|| self.events.begin(&self.cluster_writer))?
+    }
+
+    pub fn finish_events(&mut self) {
+        self.events.finish();
+    }
+
     pub fn finish_writes(
         &mut self,
         world: &mut World,
@@ -282,8 +296,9 @@ impl NodeWork {
         executed: NodeJobOutcome,
         now: Timestamp,
     ) {
-        let NodeJobOutcome { node: NodeRef { name, uid, .. }, latest, is_gone, error, announced, .. } =
-            executed;
+        let NodeJobOutcome { node, latest, is_gone, error, announced, untold } = executed;
+        self.events.add(&node, untold);
+        let NodeRef { name, uid, .. } = node;
         self.writing.remove(&name);
         self.queue.push(&name, false);
         self.wake_dependants(now);
