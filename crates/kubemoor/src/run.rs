@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use aws_lc_rs::digest::{SHA256, digest};
 use kubemoor_autoscaler::TlsDirectory;
 use kubemoor_cluster::{Cluster, Elector};
 use kubemoor_controller::{
@@ -149,9 +148,7 @@ fn own_lease(configured: &str, account: &str, settings: &Settings) -> String {
     let work = format!(
         "{configured} {account} {describe_nodes} {node_lifecycle} {serve_balancers} {manage_routes} {class}"
     );
-    let hex: String =
-        digest(&SHA256, work.as_bytes()).as_ref().iter().take(5).map(|byte| format!("{byte:02x}")).collect();
-    format!("kubemoor-{hex}")
+    format!("kubemoor-{}", kubemoor_support::fingerprint(&work, 5))
 }
 
 pub fn on_signal() -> Result<CancellationToken> {

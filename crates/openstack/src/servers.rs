@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use kubemoor_core::cloud::{CloudError, ErrorKind, Reason, WriteError};
+use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
 use kubemoor_core::servers::{OpenStackServers, ServerMark, ServerRecord, ServersSpec, Shape, Sighting};
 use kubemoor_core::{Uuid, abridged, label};
 use kubemoor_provider::{Mould, Order, ServerMaker, async_trait};
@@ -41,10 +41,6 @@ fn sighting(server: &NovaServer) -> Option<Sighting> {
     Some(Sighting { id: server.id.to_ascii_lowercase(), name, uuid: None, mark: mark_of(server) })
 }
 
-fn refused(cause: impl Into<String>, fix: &str) -> WriteError {
-    WriteError::Refused(Reason::because(cause, fix))
-}
-
 #[async_trait]
 impl ServerMaker for Nova {
     async fn prepare<'a>(&'a self, spec: &'a ServersSpec) -> Result<Box<dyn Mould + 'a>, WriteError> {
@@ -53,7 +49,7 @@ impl ServerMaker for Nova {
             flavors.iter().position(|flavor| flavor.name == *wanted || flavor.id.as_ref() == Some(wanted))
         else {
             let names = abridged(flavors.iter().map(|flavor| &flavor.name));
-            return Err(refused(
+            return Err(WriteError::refused(
                 format!("there is no flavor {wanted:?}, only {names}"),
                 "correct servers.type",
             ));
@@ -65,7 +61,7 @@ impl ServerMaker for Nova {
                 [only] => only.id.clone(),
                 images => {
                     let cause = format!("{} images have the name {:?}", images.len(), spec.image);
-                    return Err(refused(cause, "set servers.image to an image's ID"));
+                    return Err(WriteError::refused(cause, "set servers.image to an image's ID"));
                 }
             }
         };
@@ -96,9 +92,11 @@ impl ServerMaker for Nova {
         match self.api.delete_server(record.id.as_deref().unwrap_or_default()).await? {
             Ok(()) | Err(Rejection { status: StatusCode::NOT_FOUND, .. }) => Ok(()),
             Err(Rejection { status: StatusCode::CONFLICT, detail }) => {
-                Err(refused(detail, "unlock the server"))
+                Err(WriteError::refused(detail, "unlock the server"))
             }
-            Err(Rejection { detail, .. }) => Err(refused(detail, "give the user the role member")),
+            Err(Rejection { detail, .. }) => {
+                Err(WriteError::refused(detail, "give the user the role member"))
+            }
         }
     }
 }
@@ -156,7 +154,7 @@ impl Mould for NovaMould<'_> {
     async fn create(&self, order: &Order<'_>) -> Result<Sighting, WriteError> {
         if order.user_data.is_some_and(|bytes| bytes.len() > MAX_USER_DATA_BYTES) {
             let cause = format!("Nova takes at most {MAX_USER_DATA_BYTES} bytes of user data");
-            return Err(refused(cause, "shorten it, or compress it with gzip"));
+            return Err(WriteError::refused(cause, "shorten it, or compress it with gzip"));
         }
         let has_volume_type =
             self.own.root_volume.as_ref().is_some_and(|volume| volume.volume_type.is_some());
@@ -170,17 +168,17 @@ impl Mould for NovaMould<'_> {
             Err(Rejection { detail, .. })
                 if detail.contains("user_data") || detail.contains("attribute server.") =>
             {
-                Err(refused(
+                Err(WriteError::refused(
                     "Nova refuses the form of the request",
                     "check the user data, and servers.openstack",
                 ))
             }
-            Err(Rejection { status: StatusCode::FORBIDDEN, detail }) => Err(refused(
+            Err(Rejection { status: StatusCode::FORBIDDEN, detail }) => Err(WriteError::refused(
                 detail,
                 "if it names a quota, raise that or make room; else see what the answer asks for",
             )),
             Err(Rejection { detail, .. }) => {
-                Err(refused(detail, "correct what the answer names in the group's servers"))
+                Err(WriteError::refused(detail, "correct what the answer names in the group's servers"))
             }
         }
     }

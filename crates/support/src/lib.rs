@@ -4,6 +4,7 @@ pub mod annotations;
 mod budget;
 mod cached;
 pub mod config;
+mod fingerprint;
 pub mod http;
 pub mod lenient;
 mod page;
@@ -13,6 +14,7 @@ mod shared_read;
 
 pub use budget::{Allowance, ReportedBudget};
 pub use cached::Cached;
+pub use fingerprint::fingerprint;
 pub use page::Page;
 pub use patience::Patience;
 pub use shared_listing::SharedListing;

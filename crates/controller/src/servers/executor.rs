@@ -76,7 +76,6 @@ impl Executor {
     pub async fn run(self, task: Task) -> ServerOutcome {
         let (uid, generation) = (self.group.uid.clone(), self.group.generation);
         let reports = match task {
-            Task::Stamp => Vec::new(),
             Task::Describe => {
                 return ServerOutcome::Described { uid, generation, result: self.describe().await };
             }

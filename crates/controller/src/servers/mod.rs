@@ -13,7 +13,7 @@ use kubemoor_cluster::{ApiError, Cluster, EventSubject, is_older};
 use kubemoor_core::cloud::{AccountId, Reason};
 use kubemoor_core::groups::NodeGroup;
 use kubemoor_core::nodes::Notice;
-use kubemoor_core::servers::{self, GroupMemory, Ledger, Phase, Report, ServerRecord, Shape, Task};
+use kubemoor_core::servers::{self, GroupMemory, Ledger, Phase, Report, ServerRecord, Shape};
 use kubemoor_core::{Code, Finding, Settings, Severity, World};
 
 use self::executor::Executor;
@@ -120,14 +120,15 @@ impl ServerWork {
                 self.due = self.due.into_iter().chain(plan.wake_at).chain(retry_at).min();
                 tracked.findings = plan.findings;
                 tracked.findings.extend(tracked.write_error.iter().map(|(_, error)| refusal(group, error)));
-                let is_stamp = |task: &Task| *task == Task::Stamp;
-                if (plan.ledger.is_some() || plan.tasks.iter().any(is_stamp)) && retry_at.is_none() {
+                if (plan.ledger.is_some() || plan.needs_stamp) && retry_at.is_none() {
                     tracked.is_writing = true;
-                    let ledger = plan.ledger.filter(|_| !plan.tasks.iter().any(is_stamp));
+                    let ledger = plan.ledger.filter(|_| !plan.needs_stamp);
                     tasks.push(
                         store(self.cluster_writer.clone(), group.clone(), ledger, plan.notices).boxed(),
                     );
-                } else if let Some(maker) = plan.account.and_then(|id| clouds.account(&id)?.server_maker()) {
+                } else if !plan.tasks.is_empty()
+                    && let Some(maker) = plan.account.and_then(|id| clouds.account(&id)?.server_maker())
+                {
                     let executor = Executor::new(
                         &self.cluster,
                         &self.cluster_writer,
@@ -135,7 +136,7 @@ impl ServerWork {
                         group,
                         &settings.lease_namespace,
                     );
-                    for task in plan.tasks.into_iter().filter(|task| !is_stamp(task)) {
+                    for task in plan.tasks {
                         tracked.memory.begin(&task);
                         tasks.push(executor.clone().run(task).boxed());
                     }
@@ -215,14 +216,14 @@ impl Tracked {
     ) -> Option<AccountId> {
         self.write_error = None;
         let after = group.ledger().cloned().unwrap_or_default();
-        let find = |ledger: &Ledger, serial| {
-            ledger.list.iter().find(|record| record.serial == serial).map(|record| record.phase)
-        };
-        self.memory.attempts.retain(|serial, _| find(&after, *serial).is_some());
+        let phases =
+            |ledger: &Ledger| BTreeMap::from_iter(ledger.list.iter().map(|one| (one.serial, one.phase)));
+        let (phases_before, phases_after) = (phases(before), phases(&after));
+        self.memory.attempts.retain(|serial, _| phases_after.contains_key(serial));
         let mut has_news = false;
         for record in &after.list {
             let attempt = self.memory.attempts.entry(record.serial).or_default();
-            match find(before, record.serial) {
+            match phases_before.get(&record.serial).copied() {
                 None => attempt.is_unsent = true,
                 // What was reported in one phase says nothing in the next.
                 Some(phase) if phase != record.phase => {
@@ -231,7 +232,7 @@ impl Tracked {
                 Some(_) => {}
             }
         }
-        if before.list.iter().any(|record| find(&after, record.serial).is_none()) {
+        if before.list.iter().any(|record| !phases_after.contains_key(&record.serial)) {
             (world.server_dropped_at, has_news) = (Some(now), true);
         }
         let known = world.groups.by_name.get_mut(&group.name).filter(|known| known.uid == group.uid)?;

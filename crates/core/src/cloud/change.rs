@@ -138,6 +138,10 @@ pub enum WriteError {
 }
 
 impl WriteError {
+    pub fn refused(cause: impl Into<String>, fix: impl Into<crate::Fix>) -> Self {
+        Self::Refused(Reason::because(cause, fix))
+    }
+
     pub fn cause(&self) -> String {
         crate::printable(match self {
             Self::Stale(answer) => answer,

@@ -158,6 +158,11 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Whether the group's present type and image have been looked up.
+    pub fn is_described(&self) -> bool {
+        self.ledger.shape.as_ref().is_some_and(|shape| shape.revision == self.revision)
+    }
+
     /// Whether `at` has come. If not, the planner is woken then.
     pub fn has_come(&mut self, at: Timestamp) -> bool {
         if self.now < at {

@@ -3,7 +3,7 @@
 //! A partition and a restored copy of the cluster look alike: instances run, and their kubelets do not report here.
 
 use super::draft::{Draft, Member};
-use super::{Phase, Task, explain};
+use super::{Phase, explain};
 use crate::cloud::{Instance, Power};
 use crate::cluster::{Node, Readiness};
 use crate::nodes::bound_instance;
@@ -36,7 +36,7 @@ pub(super) fn allow(draft: &mut Draft<'_>) -> bool {
     }
     let Some(since) = world.leading_since else { return true };
     if group.stamp.is_none() {
-        draft.plan.tasks.push(Task::Stamp);
+        draft.plan.needs_stamp = true;
         return false;
     }
     draft.has_come(since + draft.settings.deletion_grace * WARM_UP) && world.groups.is_whole()

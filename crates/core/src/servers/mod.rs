@@ -37,6 +37,8 @@ use crate::{Finding, Settings, World};
 #[derive(Debug, Default)]
 pub struct GroupPlan {
     pub account: Option<AccountId>,
+    /// Whether the group must first be annotated with its own UID, by which a restored copy of it is known.
+    pub needs_stamp: bool,
     /// The ledger to store. If there is one, there are no tasks.
     pub ledger: Option<Ledger>,
     /// The Events for what `ledger` changes.

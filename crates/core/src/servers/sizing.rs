@@ -91,7 +91,7 @@ fn request(draft: &mut Draft<'_>) {
         draft.ledger.failure.take_if(|_| pending == 0);
         return;
     }
-    let is_described = draft.ledger.shape.as_ref().is_some_and(|shape| shape.revision == draft.revision);
+    let is_described = draft.is_described();
     if !is_described && draft.world.leading_since.is_some() {
         return;
     }

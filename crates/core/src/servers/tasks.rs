@@ -31,9 +31,7 @@ pub(super) fn begin(draft: &mut Draft<'_>) {
 }
 
 fn describe(draft: &mut Draft<'_>) {
-    if draft.memory.is_describing
-        || draft.ledger.shape.as_ref().is_some_and(|shape| shape.revision == draft.revision)
-    {
+    if draft.memory.is_describing || draft.is_described() {
         return;
     }
     let last =

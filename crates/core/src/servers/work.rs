@@ -9,8 +9,6 @@ use crate::cloud::Reason;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
-    /// Annotates the group with its own UID, by which a restored copy of it is known.
-    Stamp,
     /// Looks up the type and the image.
     Describe,
     /// Each with whether an earlier request may have reached the cloud, so that it must be searched for first.
@@ -99,7 +97,6 @@ pub struct Attempt {
 impl GroupMemory {
     pub fn begin(&mut self, task: &Task) {
         let serials = match task {
-            Task::Stamp => return,
             Task::Describe => return self.is_describing = true,
             Task::Create(records) => records.iter().map(|(record, _)| record.serial).collect(),
             Task::Server(record, _) => vec![record.serial],

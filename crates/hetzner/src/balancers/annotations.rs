@@ -308,7 +308,7 @@ const ROWS: &[Annotation<BalancerOptions>] = &[
     Annotation {
         name: "kubemoor.dev/keep-foreign",
         example: "true",
-        effect: "Leaves listeners and targets that Kubemoor did not add, and the balancer for as long as it has such listeners. Default: on if no controller made the balancer",
+        effect: "Leaves listeners and targets that Kubemoor did not add. Default: on if no controller made the balancer. If you set it, the balancer also stays for as long as it has such listeners",
         set: |o, v| {
             // A deletion goes ahead despite bad values, so a bad value counts as true and foreign parts are kept.
             o.keeps_foreign = Some(boolean(v) != Ok(false));

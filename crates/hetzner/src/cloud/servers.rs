@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kubemoor_core::cloud::{CloudError, ErrorKind, Reason, WriteError};
+use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
 use kubemoor_core::label;
 use kubemoor_core::servers::{
     HetznerServers, MadeServer, ServerMark, ServerRecord, ServersSpec, Shape, Sighting,
@@ -51,10 +51,6 @@ fn number(id: &str) -> Result<u64, CloudError> {
     id.parse().map_err(|_| CloudError::new(ErrorKind::Misconfigured, format!("{id:?} is no server ID")))
 }
 
-fn refused(cause: impl Into<String>, fix: &str) -> WriteError {
-    WriteError::Refused(Reason::because(cause, fix))
-}
-
 fn refusal(error: &HcloudError) -> WriteError {
     let fix = match &*error.code {
         "uniqueness_error" => return WriteError::Stale(error.text()),
@@ -67,14 +63,18 @@ fn refusal(error: &HcloudError) -> WriteError {
         "conflict" | "locked" => "wait; Kubemoor keeps trying",
         _ => "correct what the answer names in the group's servers",
     };
-    refused(format!("Hetzner answers {}", error.text()), fix)
+    WriteError::refused(format!("Hetzner answers {}", error.text()), fix)
 }
 
 #[async_trait]
 impl ServerMaker for CloudServers {
     async fn prepare<'a>(&'a self, spec: &'a ServersSpec) -> Result<Box<dyn Mould + 'a>, WriteError> {
-        let unknown =
-            || refused(format!("there is no server type {:?}", spec.server_type), "correct servers.type");
+        let unknown = || {
+            WriteError::refused(
+                format!("there is no server type {:?}", spec.server_type),
+                "correct servers.type",
+            )
+        };
         let server_type = self.api.server_type(&spec.server_type).await?.ok_or_else(unknown)?;
         Ok(Box::new(CloudMould {
             servers: self,
@@ -122,7 +122,7 @@ impl Mould for CloudMould<'_> {
     async fn create(&self, order: &Order<'_>) -> Result<Sighting, WriteError> {
         let text = |bytes| str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_USER_DATA_BYTES);
         let unfit = || {
-            refused(
+            WriteError::refused(
                 "Hetzner takes only text of at most 32 KiB as user data",
                 "shorten it, and do not compress it",
             )

@@ -1,6 +1,5 @@
 //! Making a volume. Its name is unique in the project, so a repeat cannot make a second one.
 
-use aws_lc_rs::digest::{SHA256, digest};
 use kubemoor_provider::volumes::first_attachment::{BLANK, ORIGIN};
 use kubemoor_provider::volumes::{
     CreateRequest, CreatedVolume, GIB, Refusal, Result, VolumeContext, VolumeError,
@@ -123,12 +122,7 @@ fn volume_name(requested: &str) -> String {
     if requested.len() <= MAX_BYTES && has_plain_ends && requested.chars().all(|c| is_allowed(&c)) {
         return requested.to_owned();
     }
-    let hex: String = digest(&SHA256, requested.as_bytes())
-        .as_ref()
-        .iter()
-        .take(12)
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
+    let hex = kubemoor_support::fingerprint(requested, 12);
     let stem = requested.chars().filter(is_allowed).skip_while(|c| !is_plain(*c)).take(MAX_BYTES - hex.len());
     stem.chain(hex.chars()).collect()
 }

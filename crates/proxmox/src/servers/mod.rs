@@ -6,8 +6,7 @@ mod seed;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kubemoor_core::Fix;
-use kubemoor_core::cloud::{CloudError, ErrorKind, Reason, WriteError};
+use kubemoor_core::cloud::{CloudError, ErrorKind, WriteError};
 use kubemoor_core::servers::{ServerMark, ServerRecord, ServersSpec, Sighting};
 use kubemoor_provider::{Mould, ServerMaker, async_trait};
 
@@ -46,10 +45,6 @@ fn vmid_of(id: Option<&str>) -> Result<u32, CloudError> {
         .ok_or_else(|| CloudError::new(ErrorKind::Misconfigured, "the record has no VMID"))
 }
 
-fn refused(cause: impl Into<String>, fix: impl Into<Fix>) -> WriteError {
-    WriteError::Refused(Reason::because(cause, fix))
-}
-
 /// Proxmox answers most refusals with 500, as a proxy does a failure, so only some errors are known to be final.
 fn sorted(error: CloudError) -> WriteError {
     let fix = match error.kind {
@@ -62,7 +57,7 @@ fn sorted(error: CloudError) -> WriteError {
         }
         _ => return error.into(),
     };
-    refused(error.detail, fix)
+    WriteError::refused(error.detail, fix)
 }
 
 impl Clones {
@@ -74,7 +69,7 @@ impl Clones {
                 Err(CloudError::new(ErrorKind::BadAnswer, "its task still runs").with_fix("wait").into())
             }
             TaskState::Failed(error) => Err(match sorted(error) {
-                WriteError::Failed(error) => refused(error.detail, error.fix.unwrap_or_default()),
+                WriteError::Failed(error) => WriteError::refused(error.detail, error.fix.unwrap_or_default()),
                 known => known,
             }),
         }
@@ -158,7 +153,10 @@ impl ServerMaker for Clones {
             let value = setting.value.unwrap_or_default();
             if setting.key == "protection" && value == "1" {
                 if !is_unfinished {
-                    return Err(refused(format!("VM {vmid} is protected"), "turn off the VM's protection"));
+                    return Err(WriteError::refused(
+                        format!("VM {vmid} is protected"),
+                        "turn off the VM's protection",
+                    ));
                 }
                 self.api
                     .configure_vm(VmAddress { host: &host, vmid }, &[("protection", "0")])
@@ -171,7 +169,7 @@ impl ServerMaker for Clones {
                     "{} of VM {vmid} is a PersistentVolume, which would be destroyed with it",
                     setting.key
                 );
-                return Err(refused(cause, "move its data, and remove the disk from the VM"));
+                return Err(WriteError::refused(cause, "move its data, and remove the disk from the VM"));
             }
         }
         self.finish(self.api.switch_vm(VmAddress { host: &host, vmid }, false).await).await?;

@@ -5,7 +5,7 @@ use kubemoor_core::label;
 use kubemoor_core::servers::{ProxmoxServers, ServersSpec, Shape, Sighting};
 use kubemoor_provider::{Mould, Order, async_trait};
 
-use super::{Clones, UNFINISHED, description, iso_name, refused, seed, sorted, vmid_of};
+use super::{Clones, UNFINISHED, description, iso_name, seed, sorted, vmid_of};
 use crate::api::{Setting, VmAddress};
 use crate::volumes::DEFAULT_OWNER;
 
@@ -44,19 +44,23 @@ impl<'a> Template<'a> {
     pub async fn find(clones: &'a Clones, spec: &'a ServersSpec) -> Result<Self, WriteError> {
         let (own, target) =
             (spec.proxmox.clone().unwrap_or_default(), spec.zone.as_deref().unwrap_or_default());
-        let malformed =
-            || refused(format!("{:?} is no size", spec.server_type), "write servers.type as 4VCPU-8GB");
+        let malformed = || {
+            WriteError::refused(
+                format!("{:?} is no size", spec.server_type),
+                "write servers.type as 4VCPU-8GB",
+            )
+        };
         let (cpus, memory_gib) = size(&spec.server_type).ok_or_else(malformed)?;
         let owner = clones.features.disk_owner.unwrap_or(DEFAULT_OWNER);
         if (own.vmids.first..=own.vmids.last).contains(&owner) {
-            return Err(refused(
+            return Err(WriteError::refused(
                 format!("VMID {owner} owns the CSI driver's disks"),
                 "leave it out of servers.proxmox.vmids",
             ));
         }
         let resources = clones.api.resources(&mut Vec::new()).await?;
         if !resources.iter().any(|resource| resource.kind == "node" && resource.host == target) {
-            return Err(refused(
+            return Err(WriteError::refused(
                 format!("there is no host {target:?}"),
                 "set servers.zone to the name of a Proxmox host",
             ));
@@ -73,7 +77,10 @@ impl<'a> Template<'a> {
         }
         let [(host, vmid)] = *templates else {
             let cause = format!("{} templates are called {:?}", templates.len(), spec.image);
-            return Err(refused(cause, "set servers.image to a template's VMID, and grant VM.Audit on it"));
+            return Err(WriteError::refused(
+                cause,
+                "set servers.image to a template's VMID, and grant VM.Audit on it",
+            ));
         };
         Ok(Self { clones, spec, own, host: host.clone(), vmid, target, cpus, memory_gib })
     }
@@ -132,7 +139,7 @@ impl Mould for Template<'_> {
             let name = iso_name(order.record);
             let volume = format!("{storage}:iso/{name}");
             let slot = seed_slot(&settings, &volume)
-                .ok_or_else(|| refused("the template has no free IDE slot", "free one"))?;
+                .ok_or_else(|| WriteError::refused("the template has no free IDE slot", "free one"))?;
             clones
                 .finish(
                     api.upload_iso(host, storage, &name, &seed::image(&order.record.name, user_data)).await,

@@ -1,9 +1,7 @@
 //! Volume handles and disk names. Both are stored formats, shared with the Go driver.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::str::FromStr;
-
-use aws_lc_rs::digest::{SHA256, digest};
 
 use super::VolumeError;
 
@@ -106,10 +104,7 @@ impl Handle {
 
 /// 18 hexadecimal digits that stand for `text`.
 pub(super) fn fingerprint(text: &str) -> String {
-    digest(&SHA256, text.as_bytes()).as_ref().iter().take(9).fold(String::new(), |mut hex, byte| {
-        _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    kubemoor_support::fingerprint(text, 9)
 }
 
 /// Turns a CSI name into one that is valid inside a disk's or a VM's name. Names that Kubernetes generates are
