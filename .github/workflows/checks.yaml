@@ -24,5 +24,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # The upgrade tests build earlier releases from the history.
+          fetch-depth: 0
       - run: apt-get update -qq && apt-get install -qq --yes iproute2
-      - run: .ci/run
+      - run: git config --global --add safe.directory "$PWD" && .ci/run

@@ -15,7 +15,7 @@ use rustix::process::{Pid, kill_process, kill_process_group};
 
 use crate::wait_for;
 
-const TAIL_LINES: usize = 30;
+pub(crate) const TAIL_LINES: usize = 30;
 const TAIL_COLUMNS: usize = 400;
 const EXIT_POLL: Duration = Duration::from_millis(10);
 /// `USER_HZ`, the unit of the times in `/proc`.

@@ -5,22 +5,33 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use kubemoor_testbed::tools::{self, Tool};
-use kubemoor_testbed::{Guest, Kubelet, OpenStack, ScratchDir, host};
+use kubemoor_testbed::{Guest, Kubelet, OpenStack, RELEASES, Release, ScratchDir, Site, host};
 
 use crate::interrupt::or_interrupt;
 use crate::{apt, cargo, isolation, release};
 
 const THREADS: &str = "RUST_TEST_THREADS";
 const TEST_TIMEOUT: Duration = Duration::from_secs(3600);
+/// What every run needs from the system, each with the Debian package that has it.
+const SYSTEM_PROGRAMS: &[(&str, &str)] = &[("curl", "curl"), ("blkid", "util-linux")];
 /// Ignored tests that `--all` runs only if these variables name other people's programs or files.
-const NEED_OUTSIDE_FILES: [(&str, &[&str]); 11] = [
+const NEED_OUTSIDE_FILES: [(&str, &[&str]); 12] = [
     ("conformance::", &["KUBEMOOR_SCHEMAS"]),
     ("csi::sidecars::", &["KUBEMOOR_CSI_PROVISIONER", "KUBEMOOR_CSI_ATTACHER"]),
     ("csi_guest::sanity::", &["KUBEMOOR_CSI_SANITY"]),
     ("csi_guest::go_drivers::hetzner", &["KUBEMOOR_PEER_HCLOUD_CSI"]),
     ("csi_guest::go_drivers::cinder", &["KUBEMOOR_PEER_CINDER_CSI"]),
     ("servers::autoscaler::the_real", &["KUBEMOOR_CLUSTER_AUTOSCALER"]),
-    ("install::moving::", &["KUBEMOOR_GO_CHARTS"]),
+    ("guides::moving::", &["KUBEMOOR_GO_CHARTS"]),
+    (
+        "guides::backup::",
+        &[
+            "KUBEMOOR_CSI_PROVISIONER",
+            "KUBEMOOR_CSI_SNAPSHOTTER",
+            "KUBEMOOR_SNAPSHOT_CONTROLLER",
+            "KUBEMOOR_SNAPSHOT_CRDS",
+        ],
+    ),
     ("peers::csi::", &["KUBEMOOR_PEER_PROXMOX_CSI"]),
     ("peers::hetzner::", &["KUBEMOOR_PEER_HCLOUD"]),
     ("peers::openstack::", &["KUBEMOOR_PEER_OPENSTACK"]),
@@ -64,20 +75,32 @@ async fn prepare(args: &Args) -> Result<()> {
     if args.all {
         ensure!(host::is_root(), "--all needs root, to run a kubelet; without it the other tests need none");
         apt::install_missing(
-            &[Kubelet::SYSTEM_PROGRAMS, OpenStack::SYSTEM_PROGRAMS, Guest::SYSTEM_PROGRAMS].concat(),
+            &[
+                Kubelet::SYSTEM_PROGRAMS,
+                OpenStack::SYSTEM_PROGRAMS,
+                Guest::SYSTEM_PROGRAMS,
+                Site::SYSTEM_PROGRAMS,
+            ]
+            .concat(),
         )
         .await?;
         apt::install_venv_if_missing().await?;
-        tools::install(&[Tool::Kubelet]).await?;
+        tools::install(&[Tool::Kubelet, Tool::Kubeadm, Tool::Proxy]).await?;
         OpenStack::install().await?;
         Guest::install().await?;
         tools::hcloud::install().await?;
     }
+    apt::install_missing(SYSTEM_PROGRAMS).await?;
     tools::install(Tool::CONTROL_PLANE).await?;
     tools::install(&[Tool::ControllerManager, Tool::Helm, Tool::Actionlint, Tool::Prometheus]).await?;
     cargo::build(args.cargo_test(&["--no-run"])).await?;
     if args.all && (args.packages.is_empty() || args.packages.iter().any(|package| package == "kubemoor")) {
         release::build_for_tests().await?;
+        if has_history().await {
+            for release in RELEASES {
+                release.install(cargo::command()).await?;
+            }
+        }
     }
     Ok(())
 }
@@ -92,7 +115,13 @@ async fn run_tests(args: &Args) -> Result<ExitCode> {
             }
         }
         if !release::has_apt() {
-            left_out.push(("install::images", "images are assembled with apt-get".to_owned()));
+            let needs_images = ["install::images", "guides::"];
+            left_out
+                .extend(needs_images.map(|tests| (tests, "images are assembled with apt-get".to_owned())));
+        }
+        if !has_history().await {
+            left_out
+                .push(("upgrade::", "this checkout lacks the commits of the earlier releases".to_owned()));
         }
     }
     let tests = cargo::program()
@@ -108,6 +137,10 @@ async fn run_tests(args: &Args) -> Result<ExitCode> {
         eprintln!("ignored {tests}: {reason}");
     }
     Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn has_history() -> bool {
+    futures::future::join_all(RELEASES.map(Release::is_in_history)).await.into_iter().all(|has| has)
 }
 
 /// Most tests wait much of the time, so more run at once than there are cores. Those that `--all` adds need a core each.

@@ -13,6 +13,7 @@ mod election;
 mod failover;
 mod foreign;
 mod groups;
+mod guides;
 mod harness;
 mod hetzner;
 mod install;

@@ -1,5 +1,7 @@
 //! A real kubelet with containerd. `node.sh` runs them, and keeps them off the host.
 
+mod kubeadm;
+
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
@@ -9,10 +11,12 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 
+pub use self::kubeadm::{Machine, Site};
 use crate::fixtures::IMAGE;
 use crate::tools::{self, Tool};
 use crate::{ControlPlane, Guest, Process, Program, ScratchDir, host};
 
+const PACK_IMAGE: &str = include_str!("pack-image.sh");
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const GUEST_START_TIMEOUT: Duration = Duration::from_secs(600);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -69,6 +73,8 @@ impl KubeletBuilder {
     fn prepare(&self, home: Option<&str>) -> Result<ScratchDir> {
         let dir = ScratchDir::new()?;
         dir.write("node.sh", include_str!("node.sh"))?;
+        dir.write("kubelet.sh", include_str!("kubelet.sh"))?;
+        dir.write("pack-image.sh", PACK_IMAGE)?;
         dir.write("cni-plugin.sh", include_str!("cni-plugin.sh"))?;
         let home = home.map_or_else(|| dir.path().to_string_lossy(), Into::into);
         let filled = |text: &str| text.replace("@IMAGE@", IMAGE).replace("@DIR@", &home);
@@ -112,19 +118,29 @@ impl KubeletBuilder {
 
     /// Starts the kubelet, and waits until it has registered its Node.
     pub async fn start(self, cluster: &ControlPlane) -> Result<Kubelet> {
+        let dir = self.prepare(None)?;
+        let kubeconfig = format!("--kubeconfig={}", cluster.kubeconfig().display());
+        // The network stays the test's, where the API server is.
+        let kubelet =
+            self.flag("--cloud-provider=external").flag(kubeconfig).spawn(Program::new("unshare"), dir)?;
+
+        let nodes = Api::<Node>::all(cluster.client());
+        let registered = async || Ok(nodes.get(&kubelet.node_name).await?);
+        kubelet.process.wait_until("the kubelet to register", START_TIMEOUT, registered).await?;
+        Ok(kubelet)
+    }
+
+    /// Runs `node.sh` in `dir`. `unshare` is that program, or a command that becomes it.
+    fn spawn(self, unshare: Program, dir: ScratchDir) -> Result<Kubelet> {
         ensure!(
             host::is_root() && host::is_loopback_only(),
             "a kubelet needs root and a network with only loopback: use `cargo xtask test --all`"
         );
-        let dir = self.prepare(None)?;
-
-        // The network stays the test's, where the API server is. However unshare ends, the script gets
-        // SIGTERM and cleans up; its own session spares it the SIGKILL sent to unshare's group.
-        let process = Program::new("unshare")
+        // However unshare ends, the script gets SIGTERM and cleans up; its own session spares it the SIGKILL
+        // sent to unshare's group.
+        let process = unshare
             .name("kubelet and containerd")
             .args(["--pid", "--mount-proc", "--uts", "--kill-child=TERM", "setsid", "sh", "node.sh"])
-            .arg("--cloud-provider=external")
-            .flag("--kubeconfig", cluster.kubeconfig())
             .args(self.flags)
             .env("KUBELET", std::path::absolute(tools::locate(Tool::Kubelet)?)?)
             .env("IMAGE", IMAGE)
@@ -134,12 +150,7 @@ impl KubeletBuilder {
             .envs(self.system_uuid.map(|uuid| ("SYSTEM_UUID", uuid)))
             .current_dir(dir.path())
             .spawn(dir.path().join("node.log"))?;
-        let kubelet = Kubelet { node_name: self.node_name, process, dir };
-
-        let nodes = Api::<Node>::all(cluster.client());
-        let registered = async || Ok(nodes.get(&kubelet.node_name).await?);
-        kubelet.process.wait_until("the kubelet to register", START_TIMEOUT, registered).await?;
-        Ok(kubelet)
+        Ok(Kubelet { node_name: self.node_name, process, dir })
     }
 }
 

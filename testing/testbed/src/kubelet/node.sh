@@ -3,7 +3,7 @@
 # container and mount ends with this script. The working directory holds their configuration.
 #
 # Takes KUBELET, IMAGE, ARCHITECTURE and NODE_NAME, and optionally NODE_IP and SYSTEM_UUID, from the
-# environment. Its arguments go to the kubelet.
+# environment. Its arguments go to kubelet.sh, which starts the kubelet.
 set -eu
 [ $$ -eq 1 ] || { echo "this script must be process 1 of its own namespaces" >&2; exit 1; }
 PATH=$PATH:/usr/sbin:/sbin
@@ -51,26 +51,10 @@ take_an_identity() {
     done
 }
 
-# An image that holds the host's sleep and its libraries. It serves as the pods' sandbox too.
-build_image() (
-    mkdir -p /run/image/root
-    cd /run/image
-    cp /bin/sleep root
-    for library in $(ldd /bin/sleep | grep -o '/[^ ]*'); do cp --parents "$library" root; done
-    tar -C root -cf layer.tar .
-    cat >config.json <<EOF
-{
-  "os": "linux",
-  "architecture": "$ARCHITECTURE",
-  "config": {"Entrypoint": ["/sleep", "infinity"]},
-  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum layer.tar | cut -d ' ' -f 1)"]}
+# An image that holds the host's sleep. It serves as the pods' sandbox too.
+build_image() {
+    sh pack-image.sh "$IMAGE" "$PWD/images/sleep.tar" '["sleep", "infinity"]' /bin/sleep
 }
-EOF
-    cat >manifest.json <<EOF
-[{"Config": "config.json", "RepoTags": ["$IMAGE"], "Layers": ["layer.tar"]}]
-EOF
-    tar -cf "$OLDPWD/images/sleep.tar" manifest.json config.json layer.tar
-)
 
 install_network_plugin() {
     install -D cni-plugin.sh /run/cni/bin/testbed
@@ -133,6 +117,6 @@ for archive in images/*.tar; do
     ctr --namespace k8s.io images import --snapshotter native "$archive"
 done
 
-./kubelet --config kubelet.yaml "$@" --hostname-override "$NODE_NAME" ${NODE_IP:+--node-ip "$NODE_IP"} &
+sh kubelet.sh "$@" &
 daemons="$! $daemons"
 wait $!

@@ -9,6 +9,7 @@ mod server;
 mod session;
 mod spare_host;
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -88,6 +89,8 @@ impl OpenStack {
     pub const DIR_VARIABLE: &str = "KUBEMOOR_OPENSTACK_DIR";
     /// The only region.
     pub const REGION: &str = "RegionOne";
+    /// The loopback ports of its services.
+    pub const PORTS: RangeInclusive<u16> = 15000..=15006;
     /// The programs that OpenStack needs from the system, each with the Debian package that has it.
     pub const SYSTEM_PROGRAMS: &[(&str, &str)] =
         &[("mariadbd", "mariadb-server-core"), ("openssl", "openssl")];
@@ -101,7 +104,7 @@ impl OpenStack {
         host::run(&mut command, INSTALL_TIMEOUT).await
     }
 
-    /// Starts a freshly seeded cloud, which stops on drop. Its ports are fixed: 15000 to 15006.
+    /// Starts a freshly seeded cloud, which stops on drop. Its [ports](Self::PORTS) are fixed.
     pub async fn start() -> Result<Self> {
         let (installation, dir) = (installation()?, ScratchDir::new()?);
         let process = Program::new(installation.join("venv/bin/python"))

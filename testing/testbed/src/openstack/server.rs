@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -74,6 +75,12 @@ impl Project {
     /// The server as Nova shows it to this project, or `None` if Nova answers 404.
     pub async fn show_server(&self, id: &str) -> Result<Option<Value>> {
         Ok(self.session.find(&self.server_url(id)).await?.map(|mut answer| answer["server"].take()))
+    }
+
+    /// The server's user data, which Nova shows only to the administrator.
+    pub async fn user_data(&self, id: &str) -> Result<Vec<u8>> {
+        let shown = self.cloud.admin.get(&self.server_url(id)).await?;
+        Ok(BASE64_STANDARD.decode(text(&shown, "/server/OS-EXT-SRV-ATTR:user_data")?)?)
     }
 
     /// Gives the server a floating IP from the network `public`.

@@ -38,6 +38,10 @@ pub enum Tool {
     Kubectl,
     /// `kubelet`
     Kubelet,
+    /// `kubeadm`
+    Kubeadm,
+    /// `kube-proxy`
+    Proxy,
     /// `helm`
     Helm,
     /// `actionlint`
@@ -60,6 +64,8 @@ impl Tool {
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
             Self::Kubelet => "kubelet",
+            Self::Kubeadm => "kubeadm",
+            Self::Proxy => "kube-proxy",
             Self::Helm => "helm",
             Self::Actionlint => "actionlint",
             Self::Prometheus => "prometheus",

@@ -13,7 +13,7 @@ use kubemoor_testbed::{ControlPlane, ControlPlaneBuilder, Process, Program, Requ
 
 use super::cloud::Cloud;
 use super::fleet::Fleet;
-use crate::{cargo, controller, service};
+use crate::{cargo, controller, group, service};
 
 /// How many of the Nodes' own requests are under way at once.
 pub const KUBELET_CONCURRENCY: usize = 64;
@@ -37,6 +37,8 @@ impl Fixture {
     pub async fn start(control_plane: ControlPlaneBuilder, cloud: Cloud, nodes: u16) -> Result<Self> {
         let cluster = control_plane.start().await?;
         let account = controller::account(&cluster).await?;
+        // As the chart does, so that NodeGroups are watched.
+        group::install_crd(&cluster.client(), &cargo::built("release", "kubemoor")?).await?;
         Ok(Self { fleet: Fleet::start(cloud, nodes).await?, cluster, account })
     }
 

@@ -10,9 +10,9 @@ use super::cloud::Cloud;
 use super::fixture::{Fixture, LEADER_LINE, STEP_TIMEOUT, supervise};
 use super::observer::{Labelled, Observer};
 use super::report::{Report, Verdict, mebibytes};
+use crate::group;
 use crate::output::note;
 use crate::table::Table;
-use crate::{cargo, group};
 
 const GROUP: &str = "all";
 const SELECTOR: &str = r#"selector: {names: ["*"]}"#;
@@ -49,7 +49,6 @@ pub async fn measure(args: &Args, report: &mut Report) -> Result<()> {
 async fn edit(cloud: Cloud, nodes: u16) -> Result<Edit> {
     let fixture = Fixture::start(ControlPlane::builder().audit(), cloud, nodes).await?;
     let (client, nodes) = (fixture.cluster.client(), usize::from(nodes));
-    group::install_crd(&client, &cargo::built("release", "kubemoor")?).await?;
     group::apply(&client, GROUP, &BEFORE).await?;
     fixture.create_nodes().await?;
     let observer = Observer::start(client.clone()).await?;

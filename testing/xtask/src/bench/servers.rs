@@ -16,9 +16,9 @@ use super::cloud::Cloud;
 use super::fixture::{Fixture, KUBELET_CONCURRENCY, LEADER_LINE, STEP_TIMEOUT};
 use super::report::{Report, Verdict};
 use super::spread::Spread;
+use crate::group;
 use crate::output::note;
 use crate::table::Table;
-use crate::{cargo, group};
 
 const GROUP: &str = "work";
 const BURST: u32 = 100;
@@ -86,7 +86,6 @@ async fn timed<T>(call: impl Future<Output = tonic::Result<T>>) -> Result<f64> {
 impl Scene {
     async fn start(cloud: Cloud) -> Result<Self> {
         let fixture = Fixture::start(ControlPlane::builder(), cloud, 0).await?;
-        group::install_crd(&fixture.cluster.client(), &cargo::built("release", "kubemoor")?).await?;
         let mut servers = fixture.fleet.allow_servers();
         servers["max"] = MEMBERS.into();
         group::apply(&fixture.cluster.client(), GROUP, &[&format!("servers: {servers}")]).await?;

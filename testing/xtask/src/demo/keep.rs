@@ -1,24 +1,19 @@
 //! `--keep`: opens the API server to the user's shell, which is outside the namespace.
 
-use std::net::SocketAddr;
+use std::fs;
+use std::net::TcpListener;
 use std::path::{self, Path};
 use std::time::Duration;
-use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
+use kubemoor_testbed::relay;
 use kubemoor_testbed::tools::{self, Tool};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
 
 use super::scenes::STRANGER;
 use super::stage::Stage;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Relays `host_listener` to the API server. Returns only if that fails, or Kubemoor ends.
-pub async fn serve(stage: &Stage, host_listener: std::net::TcpListener) -> Result<()> {
-    host_listener.set_nonblocking(true)?;
-    let listener = TcpListener::from_std(host_listener)?;
+/// Relays `listener`, which is the host's, to the API server. Returns only if that fails, or Kubemoor ends.
+pub async fn serve(stage: &Stage, listener: TcpListener) -> Result<()> {
     let url = stage.cluster.url();
     let api_server = url.trim_start_matches("https://").parse()?;
 
@@ -28,23 +23,10 @@ pub async fn serve(stage: &Stage, host_listener: std::net::TcpListener) -> Resul
     invite(stage, &stage.cluster.dir().write("host.kubeconfig", kubeconfig)?)?;
 
     let kubemoor = stage.kubemoor()?;
-    loop {
-        tokio::select! {
-            accepted = listener.accept() => {
-                let (client, _) = accepted.context("accepting a connection to the API server")?;
-                tokio::spawn(relay(client, api_server));
-            }
-            status = kubemoor.wait(Duration::MAX) => bail!("Kubemoor ended ({})\n{}", status?, kubemoor.log_tail()),
-        }
+    tokio::select! {
+        error = relay(listener, api_server) => Err(error).context("accepting a connection to the API server"),
+        status = kubemoor.wait(Duration::MAX) => bail!("Kubemoor ended ({})\n{}", status?, kubemoor.log_tail()),
     }
-}
-
-/// A failure needs no report: the client sees its connection close.
-async fn relay(mut client: TcpStream, api_server: SocketAddr) -> io::Result<()> {
-    let mut server = timeout(CONNECT_TIMEOUT, TcpStream::connect(api_server)).await??;
-    client.set_nodelay(true)?;
-    server.set_nodelay(true)?;
-    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
 }
 
 fn invite(stage: &Stage, kubeconfig: &Path) -> Result<()> {

@@ -27,7 +27,7 @@ impl Fixture {
         self.client().delete_snapshot(request).await.map(drop)
     }
 
-    fn is_whole(&self, handle: &str) -> bool {
+    pub fn is_whole(&self, handle: &str) -> bool {
         let (host, id) = (handle.split('/').nth(1).unwrap(), disk(&bare(handle)));
         self.sim.read(|pve| pve.volume(host, &id).unwrap().content == Content::Data("ledger".into()))
     }
@@ -40,7 +40,7 @@ pub fn copy_of(source: Type, name: &str, class: &str, zone: &str) -> CreateVolum
     }
 }
 
-fn restore(snapshot_id: &str) -> CreateVolumeRequest {
+pub fn restore(snapshot_id: &str) -> CreateVolumeRequest {
     copy_of(
         Type::Snapshot(SnapshotSource { snapshot_id: snapshot_id.to_owned() }),
         "pvc-restored",

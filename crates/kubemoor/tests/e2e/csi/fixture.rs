@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kubemoor_csi::proto::controller_client::ControllerClient;
 use kubemoor_csi::proto::volume_capability::access_mode::Mode;
@@ -16,6 +16,7 @@ pub use tonic::{Code, Result};
 use crate::harness::{PATIENCE, REGION, TestCluster, ZONE};
 use crate::proxmox::{self, in_service};
 
+pub const THIS_BUILD: &str = env!("CARGO_BIN_EXE_kubemoor");
 pub const GIB: i64 = 1 << 30;
 
 pub type Map = BTreeMap<String, String>;
@@ -126,13 +127,17 @@ impl Fixture {
         let sim = ProxmoxSim::start(pve).await.unwrap();
         k8s.write("config", &config(&sim));
         let socket = k8s.control_plane.dir().path().join("controller.sock");
-        let (process, client) = launch(&k8s, &socket).await;
+        let (process, client) = launch(&k8s, &socket, THIS_BUILD.as_ref()).await;
         Self { k8s, sim, process, socket, client }
     }
 
     pub async fn restart(&mut self) {
+        self.restart_as(THIS_BUILD.as_ref()).await;
+    }
+
+    pub async fn restart_as(&mut self, binary: &Path) {
         self.process.kill();
-        (self.process, self.client) = launch(&self.k8s, &self.socket).await;
+        (self.process, self.client) = launch(&self.k8s, &self.socket, binary).await;
     }
 
     pub fn client(&self) -> ControllerClient<Channel> {
@@ -245,9 +250,9 @@ impl Drop for Fixture {
     }
 }
 
-async fn launch(k8s: &TestCluster, socket: &std::path::Path) -> (Process, ControllerClient<Channel>) {
+async fn launch(k8s: &TestCluster, socket: &Path, binary: &Path) -> (Process, ControllerClient<Channel>) {
     let (directory, address) = (k8s.control_plane.dir().path(), format!("unix://{}", socket.display()));
-    let program = Program::new(env!("CARGO_BIN_EXE_kubemoor"))
+    let program = Program::new(binary)
         .args(["csi", "controller", "-v=5"])
         .flag("--csi-address", &address)
         .flag("--cloud-config", directory.join("config"))

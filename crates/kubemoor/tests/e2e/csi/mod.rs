@@ -15,6 +15,7 @@ mod objects;
 mod replication;
 mod sidecars;
 mod token_copies;
+mod upgrade;
 mod vouching;
 
 pub use self::fixture::*;

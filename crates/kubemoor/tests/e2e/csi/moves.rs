@@ -14,13 +14,13 @@ use serde_json::json;
 use super::*;
 use crate::harness::{PATIENCE, Ran, TestCluster, ZONE};
 
-struct Stage {
-    fixture: Fixture,
+pub struct Stage {
+    pub fixture: Fixture,
     _binder: Process,
 }
 
 impl Stage {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let k8s = TestCluster::start(rbac::proxmox_csi_controller()).await;
         let _binder = volume_controllers(&k8s);
         let fixture = Fixture::without_nodes(k8s, cluster(), root_config).await;
@@ -29,7 +29,7 @@ impl Stage {
     }
 
     /// A bound claim on `pve-1`, whose disk holds its name.
-    async fn claim(&self, name: &str, policy: &str) -> Volume {
+    pub async fn claim(&self, name: &str, policy: &str) -> Volume {
         self.claim_of("storage=zfs", name, policy).await
     }
 
@@ -68,7 +68,7 @@ impl Stage {
         format!("volume {line}").split(' ').map(str::to_owned).chain(flags).collect()
     }
 
-    async fn run(&self, line: &str) -> Ran {
+    pub async fn run(&self, line: &str) -> Ran {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kubemoor"));
         command.env_clear().args(self.arguments(&format!("{line} --timeout=120")));
         crate::harness::run(command, "").await
@@ -85,10 +85,13 @@ impl Stage {
     }
 
     async fn run_until(&self, line: &str, words: &str) -> Process {
+        self.run_binary_until(THIS_BUILD.as_ref(), line, words).await
+    }
+
+    pub async fn run_binary_until(&self, binary: &std::path::Path, line: &str, words: &str) -> Process {
         let log =
             self.fixture.k8s.control_plane.dir().path().join(format!("{line} {words}.log").replace('/', "-"));
-        let process =
-            Program::new(env!("CARGO_BIN_EXE_kubemoor")).args(self.arguments(line)).spawn(log).unwrap();
+        let process = Program::new(binary).args(self.arguments(line)).spawn(log).unwrap();
         let has_said = async || {
             ensure!(process.log().contains(words), "{}", process.log());
             Ok(())
@@ -97,14 +100,14 @@ impl Stage {
         process
     }
 
-    async fn is_unfinished(&self) -> bool {
+    pub async fn is_unfinished(&self) -> bool {
         json!(self.fixture.volumes().list(&Default::default()).await.unwrap().items)
             .to_string()
             .contains("kubemoor.dev/volume-job")
     }
 
     /// Each claim as `name, as it was first made: what its disk holds, where, and its policy`.
-    async fn state(&self) -> Vec<String> {
+    pub async fn state(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for claim in self.fixture.claims().list(&Default::default()).await.unwrap() {
             let claim = json!(claim);

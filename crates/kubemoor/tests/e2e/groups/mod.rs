@@ -47,12 +47,12 @@ impl TestCluster {
         self.apply(&kubemoor(&["import", "kops", "-"], kops_objects).await.ok()).await;
     }
 
-    async fn delete_group(&self, name: &str) {
+    pub async fn delete_group(&self, name: &str) {
         self.kubectl(&["delete", "nodegroup", name], "").await.ok();
     }
 
     /// Waits for a status of the group's present generation that has all of `fields`.
-    async fn group_status(&self, name: &str, fields: Value) -> Value {
+    pub async fn group_status(&self, name: &str, fields: Value) -> Value {
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("kubemoor.dev", "v1alpha1", "NodeGroup"));
         let groups = Api::<DynamicObject>::all_with(self.control_plane.client(), &kind);
         let check = async || {
@@ -65,7 +65,7 @@ impl TestCluster {
         eventually(&format!("the status of {name} to have {fields}"), PATIENCE, check).await
     }
 
-    async fn unlabelled(&self, name: &str, key: &str) -> crate::harness::Seen {
+    pub async fn unlabelled(&self, name: &str, key: &str) -> crate::harness::Seen {
         self.until(name, &format!("no {key}"), |node| node.label(key).is_none()).await
     }
 }

@@ -1,5 +1,5 @@
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Result, ensure};
@@ -28,7 +28,12 @@ impl Launch {
 
     /// With no cloud yet.
     pub fn with_short_times(k8s: &TestCluster) -> Self {
-        let program = Program::new(env!("CARGO_BIN_EXE_kubemoor"))
+        Self::of_binary(k8s, env!("CARGO_BIN_EXE_kubemoor").as_ref())
+    }
+
+    /// Like [`Self::with_short_times`], for another build.
+    pub fn of_binary(k8s: &TestCluster, binary: &Path) -> Self {
+        let program = Program::new(binary)
             .args(["run", "--cloud-sync-period=200ms", "--node-deletion-grace=400ms", "--v=5"])
             .arg("--authorization-always-allow-paths=/healthz,/livez,/readyz")
             .flag("--kubeconfig", k8s.user.kubeconfig());

@@ -3,7 +3,6 @@
 mod distributions;
 mod images;
 mod monitoring;
-mod moving;
 mod release;
 mod values;
 
@@ -25,12 +24,12 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const REPOSITORY: &str = "localhost/kubemoor";
 const NAMESPACE: &str = "kube-system";
 
-fn in_checkout(path: &str) -> PathBuf {
+pub fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
 /// A file that `cargo xtask test --all` has made from the binary under test. `{arch}` is this machine's.
-fn packed(name: &str) -> PathBuf {
+pub fn packed(name: &str) -> PathBuf {
     let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
     let path = Path::new(env!("CARGO_BIN_EXE_kubemoor"))
         .with_file_name("dist")

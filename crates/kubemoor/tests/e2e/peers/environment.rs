@@ -88,8 +88,16 @@ impl<C: Cloud> Environment<C> {
     }
 
     pub async fn run_kubemoor(&self) -> Running {
+        self.run(Launch::new(&self.k8s, C::PEER.name()).arg("--failover=off")).await
+    }
+
+    /// Where the other program is an earlier release of Kubemoor.
+    pub async fn run_release(&self) -> Running {
+        self.run(Launch::of_binary(&self.k8s, &self.binary).arg("--cloud-provider").arg(C::PEER.name())).await
+    }
+
+    async fn run(&self, launch: Launch) -> Running {
         self.forget_predecessor().await;
-        let launch = Launch::new(&self.k8s, C::PEER.name()).arg("--failover=off");
         let launch = self.cloud.flags(&self.k8s).iter().fold(launch, |launch, flag| launch.arg(flag));
         let launch =
             (self.cloud.variables().into_iter()).fold(launch, |launch, (key, value)| launch.env(key, value));
@@ -127,7 +135,34 @@ impl<C: Cloud> Environment<C> {
         self.settle(running).await;
     }
 
-    pub async fn add_late_node(&self) {
+    /// Adds the late Node, and port 81 to the Service `plain`. Each of `patterns` must then begin to hold.
+    pub async fn follows_changes(&self, patterns: &[&str]) {
+        let before = self.facts().await;
+        for pattern in patterns {
+            assert!(before.matching(pattern).is_empty(), "`{pattern}` holds before the change");
+        }
+        self.add_late_node().await;
+        if !self.services().await.is_empty() {
+            let ports = [port("TCP", 80, 30080), port("TCP", 81, 30081)];
+            self.k8s.services().edit("plain", json!({ "spec": { "ports": ports } })).await;
+        }
+        self.comes_to_show(patterns).await;
+    }
+
+    /// Deletes every Service. Each of `patterns` must then cease to hold.
+    pub async fn releases_services(&self, patterns: &[&str]) {
+        let before = self.facts().await;
+        for service in self.services().await {
+            self.k8s.services().delete(&service.name_any()).await;
+        }
+        let after = self.facts().await;
+        for pattern in patterns {
+            assert!(!before.matching(pattern).is_empty(), "`{pattern}` never held");
+            assert_eq!(after.matching(pattern), [""; 0], "left behind");
+        }
+    }
+
+    async fn add_late_node(&self) {
         let (_, node) = self.cloud.nodes().into_iter().find(|(name, _)| *name == LATE).unwrap();
         self.k8s.add(node.uninitialized()).await;
         self.has_joined(LATE).await;

@@ -1,10 +1,9 @@
 //! The course that each cloud controller manager is taken through.
 
-use kube::ResourceExt;
 use kubemoor_testbed::host;
 use serde_json::json;
 
-use super::environment::{Cloud, Environment, port};
+use super::environment::{Cloud, Environment};
 use super::facts::{Documented, Facts, Surprises};
 
 pub const NODE_MARKS: Documented = Documented {
@@ -94,7 +93,7 @@ pub async fn side_by_side<C: Cloud>(cloud: impl AsyncFn() -> C, expected: Expect
 
 impl Handover {
     /// IDs and addresses are compared as they are, so nothing can have been made anew.
-    fn check(
+    pub fn check(
         &self,
         step: &str,
         environment: &Environment<impl Cloud>,
@@ -118,18 +117,9 @@ async fn go_takes_over(
     environment.settle(&go).await;
     handover.check(step, &environment, [&environment.facts().await, &before], surprises);
 
-    let (services, api) = (environment.services().await, environment.k8s.services());
-    for pattern in expected.followed {
-        assert!(before.matching(pattern).is_empty(), "`{pattern}` holds before the change");
-    }
-    environment.add_late_node().await;
-    if !services.is_empty() {
-        api.edit("plain", json!({ "spec": { "ports": [port("TCP", 80, 30080), port("TCP", 81, 30081)] } }))
-            .await;
-    }
-    environment.comes_to_show(expected.followed).await;
+    environment.follows_changes(expected.followed).await;
     surprises.all_served(step, &environment.cloud.take_calls());
-    if services.is_empty() {
+    if environment.services().await.is_empty() {
         return;
     }
 
@@ -137,13 +127,6 @@ async fn go_takes_over(
     drop(go);
     let go = environment.run_go().await;
     environment.settle(&go).await;
-    for service in services {
-        api.delete(&service.name_any()).await;
-    }
-    let facts = environment.facts().await;
-    for pattern in expected.released {
-        assert!(!before.matching(pattern).is_empty(), "`{pattern}` never held");
-        assert_eq!(facts.matching(pattern), [""; 0], "{step}: left behind");
-    }
+    environment.releases_services(expected.released).await;
     surprises.all_served(step, &environment.cloud.take_calls());
 }

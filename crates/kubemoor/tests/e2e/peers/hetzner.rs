@@ -15,9 +15,9 @@ use crate::harness::TestCluster;
 
 const NAMES: [&str; 6] = ["plain", "edge", "with-id", "no-public", OFF, LATE];
 
-struct Hcloud(HetznerSim);
+pub struct Hcloud(pub HetznerSim);
 
-fn project() -> Hetzner {
+pub fn project() -> Hetzner {
     let mut hetzner = Hetzner::default();
     let project = hetzner.project();
     for (id, name) in (1..).zip(NAMES) {
@@ -178,6 +178,12 @@ const LOCAL: Documented = Documented {
         "+ balancer local listeners 80 health_check http path /healthz",
     ],
 };
+pub const FOLLOWED: &[&str] = &[
+    "route 10.244.6.0/24 via 198.19.1.6",
+    "balancer private target Server(6) use_private_ip true",
+    "balancer plain listeners 81 destination_port 30081",
+];
+pub const RELEASED: &[&str] = &["balancer *"];
 const UPDATE_LISTENER: &str = "POST /load_balancers/{id}/actions/update_service";
 
 #[tokio::test]
@@ -199,12 +205,8 @@ async fn the_same_inputs_give_the_same_nodes_balancers_and_routes() {
             annotation: ("load-balancer.hetzner.cloud/http-managed-certificate-domains", "www.example.com"),
             shows: "certificate www.example.com issuance Completed",
         }),
-        followed: &[
-            "route 10.244.6.0/24 via 198.19.1.6",
-            "balancer private target Server(6) use_private_ip true",
-            "balancer plain listeners 81 destination_port 30081",
-        ],
-        released: &["balancer *"],
+        followed: FOLLOWED,
+        released: RELEASED,
     };
     let project = project();
     side_by_side(async || Hcloud(HetznerSim::start(project.clone()).await.unwrap()), expected).await;

@@ -1,4 +1,5 @@
-//! Kubemoor beside the Go programs that it replaces, whose paths are given in variables.
+//! Kubemoor beside the Go programs that it replaces, whose paths are given in variables, and beside its own
+//! earlier releases.
 
 mod csi;
 mod environment;
@@ -7,3 +8,4 @@ mod handover;
 mod hetzner;
 mod openstack;
 mod proxmox;
+mod upgrade;

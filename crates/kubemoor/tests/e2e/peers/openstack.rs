@@ -13,12 +13,12 @@ use crate::harness::TestCluster;
 const NAMES: [&str; 6] = ["plain", "edge", "with-id", "two-nets", OFF, LATE];
 const RESERVED: &str = "203.0.113.77";
 
-const HOST_LABEL: Documented = Documented {
+pub const HOST_LABEL: Documented = Documented {
     at: "taking-over.md lists the label of the host",
     lines: &["+ node * label topology.openstack.org/host-id *"],
 };
 
-struct Octavia {
+pub struct Octavia {
     sim: OpenStackSim,
     config: String,
     certificate: String,
@@ -30,7 +30,7 @@ fn server_id(host: u8) -> String {
 }
 
 /// Both clusters get a copy, so the IDs in it agree.
-fn project() -> (OpenStack, Topology) {
+pub fn project() -> (OpenStack, Topology) {
     let mut cloud = OpenStack::default();
     let region = cloud.region();
     let net = region.set_up_project("192.0.2.0/24");
@@ -50,7 +50,7 @@ fn project() -> (OpenStack, Topology) {
 }
 
 impl Octavia {
-    async fn start((cloud, net): &(OpenStack, Topology), is_ovn: bool) -> Self {
+    pub async fn start((cloud, net): &(OpenStack, Topology), is_ovn: bool) -> Self {
         let sim = OpenStackSim::start(cloud.clone()).await.unwrap();
         let provider = if is_ovn {
             "lb-provider = ovn\nlb-method = SOURCE_IP_PORT\ncreate-monitor = true\n"
@@ -249,12 +249,12 @@ const OPEN: Documented = Documented {
 const SET_TAGS: &str = "PUT /lbaas/loadbalancers/{id}";
 const SET_MEMBERS: &str = "PUT /lbaas/pools/{pool_id}/members";
 const DELETE_MONITOR: &str = "DELETE /lbaas/healthmonitors/{id}";
-const FOLLOWED: &[&str] = &[
+pub const FOLLOWED: &[&str] = &[
     "route 198.18.15.0/24 via 192.0.2.15",
     "balancer internal pool_0_internal member late address 192.0.2.15",
     "balancer plain pool_1_plain member late port 30081",
 ];
-const RELEASED: &[&str] =
+pub const RELEASED: &[&str] =
     &["balancer *", "floating IP * description Floating IP for *", "group * name lb-sg-*"];
 
 #[tokio::test]

@@ -42,13 +42,13 @@ const NO_ADDRESS: Documented = Documented {
     lines: &["+ node two-cards CloudSynced NoAddressSource"],
 };
 
-struct Proxmox {
+pub struct Proxmox {
     sim: ProxmoxSim,
     features: &'static str,
 }
 
 impl Proxmox {
-    async fn start(version: Version, features: &'static str) -> Self {
+    pub async fn start(version: Version, features: &'static str) -> Self {
         let mut pve = Cluster::new(version);
         let vms = [
             Vm::new("plain"),

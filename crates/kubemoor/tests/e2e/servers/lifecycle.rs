@@ -19,7 +19,7 @@ async fn user_data(rig: &Rig, machine: &Machine) -> String {
     }
     let iso = rig.k8s.control_plane.dir().path().join("seed.iso");
     std::fs::write(&iso, &machine.user_data).unwrap();
-    let mut probe = std::process::Command::new("/usr/sbin/blkid");
+    let mut probe = std::process::Command::new(kubemoor_testbed::host::find_program("blkid").unwrap());
     probe.args(["-p", "-o", "export"]).arg(&iso);
     let found = run(probe, "").await.ok();
     assert!(found.contains("LABEL=cidata\n") && found.contains("TYPE=iso9660"), "{found}");
