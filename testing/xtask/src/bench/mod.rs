@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(long = "scenario", value_name = "SCENARIO")]
     scenarios: Vec<Scenario>,
 
-    /// Race this Go program: proxmox, hcloud, openstack or proxmox-csi, with its binary (may be repeated)
+    /// Race this Go program, with its binary: proxmox, hcloud, openstack, proxmox-csi, hcloud-csi or cinder-csi (may be repeated)
     #[arg(long = "peer", value_name = "NAME=PATH")]
     peers: Vec<PeerPath>,
 
