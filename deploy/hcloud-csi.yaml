@@ -459,6 +459,7 @@ rules:
       - csi-hetzner-cloud
       - external-attacher-leader-csi-hetzner-cloud
       - external-resizer-csi-hetzner-cloud
+      - kubemoor-witnesses-csi-hetzner-cloud
     verbs: [get, update]
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get]}

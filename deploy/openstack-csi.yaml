@@ -459,6 +459,7 @@ rules:
       - cinder-csi-openstack-org
       - external-attacher-leader-cinder-csi-openstack-org
       - external-resizer-cinder-csi-openstack-org
+      - kubemoor-witnesses-cinder-csi-openstack-org
     verbs: [get, update]
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get]}

@@ -457,6 +457,7 @@ rules:
       - csi-proxmox-sinextra-dev
       - external-attacher-leader-csi-proxmox-sinextra-dev
       - external-resizer-csi-proxmox-sinextra-dev
+      - kubemoor-witnesses-csi-proxmox-sinextra-dev
     verbs: [get, update]
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get]}

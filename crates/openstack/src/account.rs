@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use kubemoor_core::cloud::{AccountId, CloudId};
 use kubemoor_core::cloud::{
-    CloudError, CloudLabel, Demand, HostOutage, Instance, InstanceLookup, LabelRule, Listing, Power,
-    PowerReading, Profile, Reason, Scope, Traits, WriteError,
+    CloudError, CloudLabel, Demand, HostOutage, Instance, InstanceLookup, LabelRule, Listing, PowerReading,
+    Profile, Reason, Scope, Traits, WriteError,
 };
 use kubemoor_core::servers::MadeServer;
 use kubemoor_core::{Code, Finding, Uuid, label};
@@ -118,14 +118,7 @@ impl RegionAccount {
             name: server.name.clone().unwrap_or_default(),
             uuid: Uuid::parse(&server.id),
             host_outage: host_outage(server),
-            power: match server.status.as_str() {
-                _ if server.host_status == Some(HostStatus::Down) => Power::Stopped,
-                "ACTIVE" if server.host_status == Some(HostStatus::Unknown) => Power::Unknown,
-                "ACTIVE" | "MIGRATING" => Power::Running,
-                "SHUTOFF" | "SHELVED" | "SHELVED_OFFLOADED" => Power::Stopped,
-                "UNKNOWN" => Power::Unknown,
-                _ => Power::Indefinite,
-            },
+            power: server.power(),
             unreadable: server.name.is_none().then(cell_is_down),
             region: self.conventions.region.as_deref().and_then(label::to_value),
             zone: server.zone.as_deref().and_then(label::to_value),

@@ -27,6 +27,7 @@
     - {{ $driver }}
     - external-attacher-leader-{{ $driver }}
     - external-resizer-{{ $driver }}
+    - kubemoor-witnesses-{{ $driver }}
     {{- if .hasSnapshots }}
     - external-snapshotter-leader-{{ $driver }}
     {{- end }}

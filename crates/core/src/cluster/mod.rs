@@ -8,6 +8,7 @@ mod marks;
 mod node;
 mod odd;
 mod pairs;
+mod reporting;
 mod rival;
 mod service;
 mod service_record;
@@ -21,6 +22,7 @@ pub use marks::{ADDRESSES_FIELD, Assignment, MassLoss, NodeMarks, PowerCycle, Po
 pub use node::{Node, Readiness, Taint};
 pub use odd::OddObject;
 pub use pairs::Pairs;
+pub use reporting::SETTLING_TIME;
 pub use rival::Rival;
 pub use service::{Family, Ingress, Protocol, Publisher, Service, ServicePort, ServiceSpec, Services};
 pub use service_record::{ServiceRecord, Witness};

@@ -14,7 +14,6 @@ mod node_candidates;
 mod ownership;
 mod placement;
 mod plan;
-mod reporting;
 mod review;
 mod source_ranges;
 mod takeover;

@@ -30,7 +30,7 @@ pub(crate) struct ClusterAccess {
 }
 
 /// Turns the failure of a request to do `what` into an error for the caller.
-fn cannot(what: &'static str) -> impl Fn(ApiError) -> VolumeError {
+pub(super) fn cannot(what: &'static str) -> impl Fn(ApiError) -> VolumeError {
     move |error| {
         let fix = match error {
             ApiError::Forbidden(_) => "add that to the role of the driver's controller",

@@ -1,6 +1,7 @@
 //! The Controller service, for any [`VolumeBackend`].
 
 mod capacity;
+mod copy_guard;
 mod deletion;
 mod joint;
 mod kubernetes;
@@ -8,10 +9,12 @@ mod listing;
 mod notices;
 mod objects;
 mod service;
+mod witnesses;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use kubemoor_cluster::Cluster;
 use kubemoor_core::abridged;
 use kubemoor_provider::volumes::{
@@ -20,6 +23,7 @@ use kubemoor_provider::volumes::{
 use tokio::time::sleep;
 use tonic::Response;
 
+use self::copy_guard::CopyGuard;
 pub(crate) use self::deletion::is_kept;
 use self::joint::{Fingerprint, JointWork};
 pub(crate) use self::kubernetes::ClusterAccess;
@@ -39,6 +43,7 @@ struct Driver {
     backends: Box<dyn Fn() -> Arc<Backends> + Send + Sync>,
     features: Features,
     kubernetes: ClusterAccess,
+    copy_guard: CopyGuard,
     work: JointWork,
 }
 
@@ -52,6 +57,7 @@ impl ControllerPlugin {
             features: backends().values().next().map(|backend| backend.features()).unwrap_or_default(),
             backends: Box::new(backends),
             kubernetes: ClusterAccess::new(cluster, driver),
+            copy_guard: CopyGuard::new(cluster, driver),
             work: JointWork::default(),
         }))
     }
@@ -61,18 +67,13 @@ impl ControllerPlugin {
         self.0.work.busy.idle().await;
     }
 
-    /// Does the backends' work that no sidecar asks for. It never returns.
-    pub async fn keep_repairing(self) {
-        loop {
-            let mut has_failed = false;
-            for backend in (self.0.backends)().values() {
-                has_failed |= !self.0.repair(&**backend).await;
-            }
-            sleep(if has_failed { REPAIR_PAUSE } else { REPAIR_PERIOD }).await;
-        }
+    /// Does the work that no sidecar asks for. It never returns.
+    pub async fn run_background_work(self) {
+        futures::join!(self.0.keep_repairing(), self.0.keep_witnesses());
     }
 
-    /// Runs `work` while holding the lock on the volume `key`. The work runs to its end even if the caller gives up.
+    /// Every change to a volume or snapshot goes through here. It runs `work` while holding the lock on the volume
+    /// `key`, and to its end even if the caller gives up.
     async fn exclusively<R, T, F>(
         &self,
         key: &str,
@@ -85,8 +86,12 @@ impl ControllerPlugin {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let call = Fingerprint::of(&request);
-        let work = work(Arc::clone(&self.0), request);
-        self.0.work.run(key, call, async { work.await.map_err(status::of) }).await.map(Response::new)
+        let (driver, work) = (Arc::clone(&self.0), work(Arc::clone(&self.0), request));
+        let guarded = async move {
+            driver.confirm_original().await?;
+            work.await
+        };
+        self.0.work.run(key, call, guarded.map_err(status::of)).await.map(Response::new)
     }
 }
 
@@ -127,6 +132,16 @@ impl Driver {
         Ok(named)
     }
 
+    async fn keep_repairing(&self) {
+        loop {
+            let mut has_failed = false;
+            for backend in (self.backends)().values() {
+                has_failed |= !self.repair(&**backend).await;
+            }
+            sleep(if has_failed { REPAIR_PAUSE } else { REPAIR_PERIOD }).await;
+        }
+    }
+
     /// Returns whether all went well.
     async fn repair(&self, backend: &dyn VolumeBackend) -> bool {
         let due =
@@ -135,7 +150,9 @@ impl Driver {
         for volume_id in due.unwrap_or_default() {
             // Skip a volume that a call is working on. It is repaired in a later round.
             let Ok(_guard) = self.work.busy.claim(&volume_id) else { continue };
-            if let Err(error) = backend.repair(&volume_id, &self.kubernetes).await {
+            let repairing =
+                self.confirm_original().and_then(|()| backend.repair(&volume_id, &self.kubernetes));
+            if let Err(error) = repairing.await {
                 tracing::warn!(volume = volume_id, "{error}");
                 is_well = false;
             }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use kubemoor_core::Uuid;
 use kubemoor_core::cloud::Observer;
 use kubemoor_provider::async_trait;
 use kubemoor_provider::volumes::{
@@ -204,6 +205,16 @@ impl VolumeBackend for HetznerVolumes {
         self.project
             .confirm(kubernetes, servers, "check that HCLOUD_TOKEN is for this cluster's project")
             .await
+    }
+
+    async fn is_running(&self, server_id: Option<&str>, _: Option<Uuid>) -> Result<bool> {
+        let Some(id) = server_id.and_then(|id| id.parse().ok()) else { return Ok(false) };
+        self.pace().await;
+        Ok(self
+            .api
+            .server(id)
+            .await?
+            .is_some_and(|server| matches!(&*server.status, "running" | "migrating")))
     }
 
     async fn list(&self, _: &dyn Kubernetes) -> Result<BTreeMap<String, Vec<String>>> {

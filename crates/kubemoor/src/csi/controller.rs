@@ -53,7 +53,7 @@ impl ControllerArgs {
         let (backends, cluster) = (follow_config(server)?, server.args.cluster().await?);
         let plugin = ControllerPlugin::new(server.args.driver(), backends, &cluster);
         server.routes.add_service(ControllerServer::new(plugin.clone()));
-        tokio::spawn(plugin.clone().keep_repairing());
+        tokio::spawn(plugin.clone().run_background_work());
         server.idle.push(async move { plugin.idle().await }.boxed());
 
         // The checks read one file, with one cloud.

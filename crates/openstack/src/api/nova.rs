@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
 use kubemoor_core::Finding;
-use kubemoor_core::cloud::{CloudError, Reason, WriteError};
+use kubemoor_core::cloud::{CloudError, Power, Reason, WriteError};
 use kubemoor_support::http::{Method, RequestBuilder, StatusCode};
 use kubemoor_support::lenient::{or_default, scalar};
 use serde::{Deserialize, Deserializer};
@@ -46,6 +46,19 @@ pub struct NovaServer {
     /// Each with its network's name.
     #[serde(default, deserialize_with = "flattened")]
     pub addresses: Vec<(String, ServerAddress)>,
+}
+
+impl NovaServer {
+    pub fn power(&self) -> Power {
+        match self.status.as_str() {
+            _ if self.host_status == Some(HostStatus::Down) => Power::Stopped,
+            "ACTIVE" if self.host_status == Some(HostStatus::Unknown) => Power::Unknown,
+            "ACTIVE" | "MIGRATING" => Power::Running,
+            "SHUTOFF" | "SHELVED" | "SHELVED_OFFLOADED" => Power::Stopped,
+            "UNKNOWN" => Power::Unknown,
+            _ => Power::Indefinite,
+        }
+    }
 }
 
 #[derive(Deserialize)]

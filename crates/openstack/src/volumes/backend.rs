@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kubemoor_core::cloud::Observer;
-use kubemoor_core::{Code, abridged};
+use kubemoor_core::cloud::{Observer, Power};
+use kubemoor_core::{Code, Uuid, abridged};
 use kubemoor_provider::async_trait;
 use kubemoor_provider::volumes::{
     Backends, Capacity, CreateRequest, CreatedVolume, DriverOptions, Features, GIB, Kubernetes, ProjectProof,
@@ -264,6 +264,12 @@ impl VolumeBackend for CinderVolumes {
         self.project
             .confirm(kubernetes, servers, "check that cloud.conf names this cluster's project and region")
             .await
+    }
+
+    async fn is_running(&self, server_id: Option<&str>, system_uuid: Option<Uuid>) -> Result<bool> {
+        let Some(id) = server_id.and_then(Uuid::parse).or(system_uuid) else { return Ok(false) };
+        let server = self.api.server(&id.to_string()).await?;
+        Ok(server.is_some_and(|server| server.power() == Power::Running))
     }
 
     async fn list(&self, _: &dyn Kubernetes) -> Result<BTreeMap<String, Vec<String>>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+use kubemoor_core::Uuid;
 
 use super::{GIB, Kubernetes, Refusal, Result, VolumeContext, VolumeError, VolumeObject};
 
@@ -59,6 +60,10 @@ pub trait VolumeBackend: Send + Sync {
     async fn confirm_project(&self, _kubernetes: &dyn Kubernetes) -> Result<()> {
         Ok(())
     }
+
+    /// Whether the cloud says that a server is running. Its Node may be gone, so it is known only by the ID and the system
+    /// UUID that the Node had. Those may be another cloud's.
+    async fn is_running(&self, server_id: Option<&str>, system_uuid: Option<Uuid>) -> Result<bool>;
 
     /// For each of the cluster's volumes, by ID: the IDs of the Nodes that it is really attached to. The attacher calls
     /// this every minute, and publishes a volume again if its Node is missing here.

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use kubemoor_core::cloud::Observer;
-use kubemoor_core::{Invalid, label};
+use kubemoor_core::{Invalid, Uuid, label};
 use kubemoor_provider::async_trait;
 use kubemoor_provider::volumes::{
     Backends, Capacity, CreateRequest, CreatedVolume, DriverOptions, DriverParts, DriverProcess, Features,
@@ -181,6 +181,17 @@ impl VolumeBackend for ProxmoxVolumes {
     async fn status(&self, id: &str, kubernetes: &dyn Kubernetes) -> Result<VolumeStatus> {
         let size = self.size(id).await?;
         Ok(VolumeStatus { size, node_ids: self.published(kubernetes).await?.nodes_of(id) })
+    }
+
+    /// It goes by the UUID alone, as a VM that replaces another often gets its VMID.
+    async fn is_running(&self, _: Option<&str>, system_uuid: Option<Uuid>) -> Result<bool> {
+        let Some(uuid) = system_uuid else { return Ok(false) };
+        for region in self.regions().all() {
+            if region.has_running_vm(uuid).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn list(&self, kubernetes: &dyn Kubernetes) -> Result<BTreeMap<String, Vec<String>>> {

@@ -1,8 +1,10 @@
 //! Matching a Node to its VM, by the same rules as the controller manager.
 
-use kubemoor_core::cloud::{Instance, InstanceRef, Listing, Scope};
+use kubemoor_core::Uuid;
+use kubemoor_core::cloud::{Instance, InstanceRef, Listing, Power, Scope};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::nodes::{Identifier, NodeIdentity};
+use tokio::time::Instant;
 
 use super::node_id::NodeId;
 use super::{CachedVm, Refusal, Region, Result, VolumeError};
@@ -49,6 +51,19 @@ impl Region {
         let instances = machines.iter().filter(|vm| !vm.is_template).map(instance).collect();
         let listing = Listing::new(Scope::Named(self.profile.id.to_string()), instances);
         Matcher { region: self, machines, identifier: Identifier::new(self.profile.clone(), listing) }
+    }
+
+    /// Fails if a running VM that may have this UUID cannot be read.
+    pub async fn has_running_vm(&self, uuid: Uuid) -> Result<bool> {
+        let began = Instant::now();
+        let may_be_it = |vm: &CachedVm| {
+            vm.power == Power::Running
+                && vm.hardware.as_ref().is_none_or(|hardware| hardware.uuid == Some(uuid))
+        };
+        let layout = self.vm_configs.layout(began).await?;
+        let machines = self.vm_configs.survey(&layout, |vm| may_be_it(vm).then_some(began)).await;
+        let likeliest = machines.into_iter().filter(may_be_it).min_by_key(|vm| vm.unread.is_some());
+        likeliest.map_or(Ok(false), |vm| vm.unread.map_or(Ok(true), Err))
     }
 
     /// The VMID that the Node claims to have: from its provider ID, else its annotation, else its CSI node ID.

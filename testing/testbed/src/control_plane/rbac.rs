@@ -91,7 +91,8 @@ pub fn proxmox_csi_controller() -> Vec<PolicyRule> {
     ]
 }
 
-/// What the charts of Hetzner's and Cinder's Go drivers both grant their controllers, for the sidecars' sake.
+/// What the charts of Hetzner's and Cinder's Go drivers both grant their controllers, for the sidecars' sake. Hetzner's
+/// grants Leases only with several replicas.
 pub fn csi_sidecars() -> Vec<PolicyRule> {
     const STORAGE: &str = "storage.k8s.io";
     vec![
@@ -102,5 +103,6 @@ pub fn csi_sidecars() -> Vec<PolicyRule> {
         rule(STORAGE, "storageclasses", READ),
         rule(STORAGE, "csinodes", READ),
         rule(STORAGE, "volumeattachments", &["get", "list", "watch", "patch"]),
+        rule(LEASES_GROUP, "leases", &["get", "list", "watch", "create", "update", "delete"]),
     ]
 }

@@ -170,6 +170,20 @@ impl Cloud {
         }
     }
 
+    pub fn stop_server(&self, id: &str) {
+        match self {
+            Self::Hetzner(sim) => sim.edit(|account| {
+                "off"
+                    .clone_into(&mut account.project().servers.get_mut(&id.parse().unwrap()).unwrap().status);
+            }),
+            Self::Cinder(sim) => {
+                sim.edit(|cloud| {
+                    "SHUTOFF".clone_into(&mut cloud.region().servers.get_mut(id).unwrap().status)
+                });
+            }
+        }
+    }
+
     /// Gives every server and volume to a project that the controller's credentials do not see.
     pub fn give_all_away(&self) {
         match self {

@@ -5,6 +5,7 @@ mod cloud;
 mod doctor;
 mod hetzner;
 mod real;
+mod restored;
 mod rig;
 mod table;
 
