@@ -7,7 +7,7 @@ import importlib
 import importlib.metadata
 import sys
 
-from .services import CINDER, HOST, NOVA, OCTAVIA, SERVICES, SPARE_HOST, Service
+from .services import CINDER, HOST, KEYSTONE, NOVA, OCTAVIA, SERVICES, SPARE_HOST, Service
 
 
 def main() -> None:
@@ -39,7 +39,9 @@ def _serve(service: Service) -> None:
 
     from cheroot import wsgi
 
-    wsgi.Server((HOST, service.port), application, numthreads=16, request_queue_size=256).start()
+    # Keystone's middleware keeps the caller's token on itself, so two threads would mix up their callers.
+    threads = 1 if service is KEYSTONE else 16
+    wsgi.Server((HOST, service.port), application, numthreads=threads, request_queue_size=256).start()
 
 
 def _start_nova_workers() -> None:
