@@ -261,13 +261,17 @@ fn credentials_that_see_no_node_s_instance_change_no_route() {
 }
 
 #[test]
-fn outside_the_cluster_cidr_a_stale_route_goes_only_when_it_is_in_the_way() {
+fn outside_the_cluster_cidr_a_stale_route_goes_only_when_it_is_recorded_or_in_the_way() {
     for mut site in sites(1) {
         site.join(1, OUTSIDE);
         site.run(1);
         site.delete(1);
         site.run(5);
-        assert_eq!(site.table.routes, [route(0, 0), route(OUTSIDE, 1)]);
+        assert_eq!(site.table.routes, [route(0, 0)]);
+
+        site.table.routes.push(route(OUTSIDE, 99));
+        site.run(5);
+        assert_eq!(site.table.routes, [route(0, 0), route(OUTSIDE, 99)]);
         site.join(2, OUTSIDE);
         site.run(1);
         assert_eq!(site.table.routes, [route(0, 0), route(OUTSIDE, 2)]);

@@ -99,6 +99,8 @@ async fn a_control_plane_is_initialised_and_a_group_s_server_joins_serves_logs_a
     shell.until_it_prints(&proxy_log_on(name), "Using iptables Proxier").await;
 
     shell.run(&remove).await;
-    assert_eq!(servers().await.unwrap(), json!([]));
+    // Nova's list may show a server as DELETED for a moment.
+    let is_gone = async || (servers().await? == json!([])).then_some(()).context("it is listed");
+    eventually("the server to be gone", PATIENCE, is_gone).await;
     assert_eq!(shell.run("kubectl get nodes -o name").await.trim(), format!("node/{address}"));
 }
