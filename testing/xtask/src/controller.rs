@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Node, NodeCondition, Taint};
 use kube::ResourceExt;
+use kubemoor_core::Code;
 use kubemoor_core::keys::{self, Topology};
 use kubemoor_testbed::{ControlPlane, Program, User, rbac};
 
@@ -64,7 +65,10 @@ pub fn condition(node: &Node) -> Option<&NodeCondition> {
 pub fn ensure_initialised(node: &Node) -> Result<()> {
     let name = node.name_any();
     let condition = condition(node).with_context(|| format!("Node {name} has no {}", keys::CONDITION))?;
-    ensure!(condition.status == "True", "Node {name}: {}", condition.message.as_deref().unwrap_or_default());
+    // A Node whose kubelet is silent while its machine runs has that warning, and is initialised all the same.
+    let is_synced =
+        condition.status == "True" || condition.reason.as_deref() == Some(Code::FailoverWithheld.as_str());
+    ensure!(is_synced, "Node {name}: {}", condition.message.as_deref().unwrap_or_default());
     ensure!(provider_id(node).is_some(), "Node {name} has no provider ID");
     for key in Topology::ALL.into_iter().flat_map(Topology::keys) {
         ensure!(node.labels().contains_key(key), "Node {name} has no label {key}");
