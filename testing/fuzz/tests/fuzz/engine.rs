@@ -34,7 +34,13 @@ impl Target<'_> {
             })
         });
         #[cfg(fuzzing)]
-        bolero::check!().for_each(|choices: &[u8]| _ = attempt(choices));
+        {
+            let location = running_test();
+            if !location.should_run() {
+                return;
+            }
+            bolero::test(location).for_each(|choices: &[u8]| _ = attempt(choices));
+        }
 
         for seed in self.seeds {
             check(seed.as_bytes()).unwrap_or_else(|why| panic!("the seed {seed:?} is refused: {why}"));
@@ -50,6 +56,21 @@ impl Target<'_> {
 
     pub fn fuzz_text(self, check: impl Fn(&str) -> Outcome) {
         self.fuzz(|input| check(&String::from_utf8_lossy(input)));
+    }
+}
+
+/// `bolero::check!` would name every target after the function that they share, so that `cargo bolero` could select none.
+#[cfg(fuzzing)]
+fn running_test() -> bolero::TargetLocation {
+    let name = std::thread::current().name().expect("a test's thread has its name").to_owned();
+    bolero::TargetLocation {
+        package_name: env!("CARGO_PKG_NAME"),
+        manifest_dir: env!("CARGO_MANIFEST_DIR"),
+        module_path: module_path!(),
+        file: file!(),
+        line: line!(),
+        item_path: format!("fuzz::{name}::__bolero_item_path__").leak(),
+        test_name: None,
     }
 }
 
