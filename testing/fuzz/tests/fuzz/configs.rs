@@ -26,16 +26,23 @@ fn report<T>(environment: Environment, read: impl Fn(&mut Sources) -> Option<T>)
     if errors.is_empty() { Ok(said) } else { Err(said) }
 }
 
+/// Whether the line is part of the text of a YAML key that ends in `>` or `|`.
+fn is_in_block_scalar(lines: &[&str], at: usize) -> bool {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let mut above = lines[..at].iter().rev().filter(|line| !line.trim().is_empty());
+    let parent = above.find(|line| indent(line) < indent(lines[at]));
+    parent.is_some_and(|line| line.trim_end().trim_end_matches(['-', '+']).ends_with(['>', '|']))
+}
+
 /// `secret_line` is how the seeds give their credential. Moved to another key, it is no longer one.
 fn check_file(input: &[u8], secret_line: &str, read: impl Fn(&[u8]) -> Outcome) -> Outcome {
     let outcome = read(input);
     let text = String::from_utf8_lossy(input);
     let (Ok(said) | Err(said)) = &outcome;
-    if text
-        .lines()
-        .filter(|line| line.contains(SECRET))
-        .all(|line| line.trim_start().starts_with(secret_line))
-    {
+    let lines: Vec<_> = text.lines().collect();
+    let is_credential =
+        |at: usize| lines[at].trim_start().starts_with(secret_line) && !is_in_block_scalar(&lines, at);
+    if (0..lines.len()).filter(|&at| lines[at].contains(SECRET)).all(is_credential) {
         assert!(!said.contains(SECRET), "{said}");
     }
     if let Some(text) = plain_text(input) {
