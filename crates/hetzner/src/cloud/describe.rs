@@ -2,9 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use kubemoor_core::cloud::{
-    CloudLabel, Instance, InstanceRef, LabelRule, NodeConventions, Power, Reason, Traits,
-};
+use kubemoor_core::cloud::{CloudLabel, Instance, InstanceRef, LabelRule, NodeConventions, Reason, Traits};
 use kubemoor_core::cluster::Node;
 use kubemoor_core::keys::Topology;
 use kubemoor_core::{Address, label};
@@ -43,7 +41,7 @@ impl CloudConventions {
     }
 
     pub fn instance(&self, server: HcloudServer, network: Option<u64>) -> Instance {
-        let made = super::servers::made(&server);
+        let (made, power) = (super::servers::made(&server), server.power());
         let ipv4 = server.public_net.ipv4.and_then(|public| public.ip);
         let ipv6 = server.public_net.ipv6.and_then(|public| public.ip);
         let ipv6 = ipv6.map(|subnet| IpAddr::V6(subnet.network() | Ipv6Addr::LOCALHOST));
@@ -71,12 +69,7 @@ impl CloudConventions {
         traits.kops = super::kops::decode(&traits).map(Box::new);
         Instance {
             id: server.id.to_string(),
-            power: match server.status.as_str() {
-                "running" | "migrating" => Power::Running,
-                "off" => Power::Stopped,
-                "unknown" => Power::Unknown,
-                _ => Power::Indefinite,
-            },
+            power,
             instance_type: server.server_type.and_then(|kind| label::to_value(&kind.name)),
             labels: vec![CloudLabel::new(PROVIDED_BY_LABEL, "cloud", LabelRule::Fill)],
             ips: public.chain(server.private_net.iter().filter_map(|net| net.ip)).chain(aliases).collect(),

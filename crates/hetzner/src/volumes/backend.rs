@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kubemoor_core::Uuid;
-use kubemoor_core::cloud::Observer;
+use kubemoor_core::cloud::{Observer, Power};
 use kubemoor_provider::async_trait;
 use kubemoor_provider::volumes::{
     Backends, CreateRequest, CreatedVolume, DriverOptions, Features, GIB, Kubernetes, ProjectProof,
@@ -210,11 +210,7 @@ impl VolumeBackend for HetznerVolumes {
     async fn is_running(&self, server_id: Option<&str>, _: Option<Uuid>) -> Result<bool> {
         let Some(id) = server_id.and_then(|id| id.parse().ok()) else { return Ok(false) };
         self.pace().await;
-        Ok(self
-            .api
-            .server(id)
-            .await?
-            .is_some_and(|server| matches!(&*server.status, "running" | "migrating")))
+        Ok(self.api.server(id).await?.is_some_and(|server| server.power() == Power::Running))
     }
 
     async fn list(&self, _: &dyn Kubernetes) -> Result<BTreeMap<String, Vec<String>>> {

@@ -3,7 +3,7 @@ use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
 use ipnet::Ipv6Net;
-use kubemoor_core::cloud::CloudError;
+use kubemoor_core::cloud::{CloudError, Power};
 use kubemoor_support::lenient::{or_default, scalar};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -52,6 +52,17 @@ pub(crate) struct ServerType {
     pub memory: f64,
     pub disk: f64,
     pub architecture: String,
+}
+
+impl HcloudServer {
+    pub fn power(&self) -> Power {
+        match &*self.status {
+            "running" | "migrating" => Power::Running,
+            "off" => Power::Stopped,
+            "unknown" => Power::Unknown,
+            _ => Power::Indefinite,
+        }
+    }
 }
 
 impl PricedType {
