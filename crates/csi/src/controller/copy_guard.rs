@@ -3,7 +3,6 @@
 //! Such a copy has the original's PersistentVolumes and credentials. Once its silent Nodes are deleted, Kubernetes asks
 //! for their disks to be detached, although the original's servers still use them.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -28,9 +27,16 @@ pub(super) struct CopyGuard {
     take_over: String,
     started: Timestamp,
     /// The latest look, and when it ended.
-    verdict: Mutex<Option<(Instant, Result<()>)>>,
-    /// Once the cluster is proved to be the original, it stays so for this process, whatever becomes of its Nodes.
-    is_proved: AtomicBool,
+    verdict: Mutex<Option<(Instant, Result<Original>)>>,
+}
+
+/// How sure it is that this cluster is the original.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Original {
+    /// It rests on a Ready condition that may have come with a snapshot, so there is a second look.
+    Believed,
+    /// It stays so for this process, whatever becomes of the Nodes.
+    Proved,
 }
 
 impl CopyGuard {
@@ -41,7 +47,6 @@ impl CopyGuard {
             lease: cluster.lease_annotations(name),
             started: Timestamp::now(),
             verdict: Mutex::default(),
-            is_proved: AtomicBool::default(),
         }
     }
 
@@ -53,15 +58,12 @@ impl CopyGuard {
         }
     }
 
-    fn refusal(&self, witness: &Witness) -> VolumeError {
+    fn refusal(&self, cause: &str) -> VolumeError {
         VolumeError::blocked(
+            format!("no volume is changed, as this cluster may be a restored copy: {cause}"),
             format!(
-                "no volume is changed, as this cluster may be a restored copy: none of the Nodes that it had reports to \
-                 it, and the server of Node {} is still running",
-                witness.name
-            ),
-            format!(
-                "none is needed in a restore drill. If this cluster is to have the volumes, stop those servers, or run: {}",
+                "none is needed in a restore drill. If this cluster is to have the volumes, stop the other cluster's \
+                 servers, or run: {}",
                 self.take_over
             ),
         )
@@ -71,14 +73,7 @@ impl CopyGuard {
 impl Driver {
     /// Succeeds unless the cluster may be a copy of one that still runs.
     pub(super) async fn confirm_original(&self) -> Result<()> {
-        let mut verdict = self.copy_guard.verdict.lock().await;
-        match &*verdict {
-            Some((at, outcome)) if outcome.is_ok() || at.elapsed() < REFUSAL_KEPT => outcome.clone(),
-            _ => {
-                let outcome = self.look_for_witnesses().await;
-                verdict.insert((Instant::now(), outcome)).1.clone()
-            }
-        }
+        self.copy_verdict().await.map(drop)
     }
 
     /// Keeps the record current. It never returns.
@@ -90,44 +85,78 @@ impl Driver {
             }
             sleep(pause).await;
             pause = RECORDING_PERIOD;
-            // The first look may have believed a Ready condition from the snapshot.
-            if !self.copy_guard.is_proved.load(Ordering::Relaxed) {
-                self.copy_guard.verdict.lock().await.take();
+            self.copy_guard.verdict.lock().await.take_if(|(_, last)| !matches!(last, Ok(Original::Proved)));
+        }
+    }
+
+    async fn copy_verdict(&self) -> Result<Original> {
+        let mut verdict = self.copy_guard.verdict.lock().await;
+        match &*verdict {
+            Some((at, outcome)) if outcome.is_ok() || at.elapsed() < REFUSAL_KEPT => outcome.clone(),
+            _ => {
+                let outcome = self.look_for_witnesses().await;
+                verdict.insert((Instant::now(), outcome)).1.clone()
             }
         }
     }
 
-    async fn look_for_witnesses(&self) -> Result<()> {
+    async fn look_for_witnesses(&self) -> Result<Original> {
         let (guard, now) = (&self.copy_guard, Timestamp::now());
         let recorded = guard.recorded().await?;
-        let mut nodes = if recorded.is_empty() { Vec::new() } else { self.kubernetes.nodes().await? };
-        nodes.retain(|node| recorded.iter().any(|witness| witness.is(node)));
-
-        if nodes.iter().any(|node| node.is_reporting(guard.started, now)) {
-            guard.is_proved.store(now.duration_since(guard.started) >= SETTLING_TIME, Ordering::Relaxed);
-            return Ok(());
+        if recorded.is_empty() {
+            return Ok(Original::Proved);
         }
-        if nodes.iter().any(Node::is_ready) {
+        let nodes = self.kubernetes.nodes().await?;
+        let is_ready_witness = |node: &&Node| node.is_ready() && recorded.iter().any(|one| one.is(node));
+        let (reporting, doubted): (Vec<_>, Vec<_>) =
+            nodes.iter().filter(is_ready_witness).partition(|node| node.is_reporting(guard.started, now));
+
+        for node in &reporting {
+            if !self.has_twin(node, &nodes).await {
+                let has_settled = now.duration_since(guard.started) >= SETTLING_TIME;
+                return Ok(if has_settled { Original::Proved } else { Original::Believed });
+            }
+        }
+        if !doubted.is_empty() {
             return Err(VolumeError::busy("the Nodes have yet to show that they report to this cluster"));
         }
+        if let Some(Node { name, .. }) = reporting.first() {
+            return Err(guard.refusal(&format!("two running servers have the system UUID of Node {name}")));
+        }
+        match self.first_running(&recorded).await? {
+            Some(Witness { name, .. }) => Err(guard.refusal(&format!(
+                "none of the Nodes that it had reports to it, and the server of Node {name} is still running"
+            ))),
+            None => Ok(Original::Proved),
+        }
+    }
+
+    /// A machine that was restored from a backup keeps its UUID, so its kubelet passes for the original's.
+    async fn has_twin(&self, node: &Node, nodes: &[Node]) -> bool {
+        let Some(uuid) = witnesses::own_uuid(node, nodes) else { return false };
         for backend in (self.backends)().values() {
-            for witness in &recorded {
-                let is_running =
-                    backend.is_running(witness.server_id.as_deref(), witness.system_uuid()).await;
-                if is_running
-                    .map_err(|error| error.during("checking that this cluster is no restored copy"))?
-                {
-                    return Err(guard.refusal(witness));
+            if backend.runs_twice(uuid).await {
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn first_running<'a>(&self, recorded: &'a [Witness]) -> Result<Option<&'a Witness>> {
+        let checking = |error: VolumeError| error.during("checking that this cluster is no restored copy");
+        for backend in (self.backends)().values() {
+            for witness in recorded {
+                let (id, uuid) = (witness.server_id.as_deref(), witness.system_uuid());
+                if backend.is_running(id, uuid).await.map_err(checking)? {
+                    return Ok(Some(witness));
                 }
             }
         }
-        guard.is_proved.store(true, Ordering::Relaxed);
-        Ok(())
+        Ok(None)
     }
 
     async fn record_witnesses(&self) -> Result<()> {
-        self.confirm_original().await?;
-        if !self.copy_guard.is_proved.load(Ordering::Relaxed) {
+        if self.copy_verdict().await? != Original::Proved {
             return Ok(());
         }
         let chosen = witnesses::choose(&self.kubernetes.registered_nodes().await?);

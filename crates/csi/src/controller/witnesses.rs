@@ -57,6 +57,13 @@ pub(super) fn choose(registered: &[(String, Node)]) -> Vec<Witness> {
     likeliest.map(|(node_id, node)| Witness::of(node_id, node)).collect()
 }
 
+/// The Node's system UUID, unless another Node has it too, as when a template gives every VM the same.
+pub(super) fn own_uuid(node: &Node, nodes: &[Node]) -> Option<Uuid> {
+    let is_shared =
+        nodes.iter().any(|other| other.system_uuid == node.system_uuid && other.name != node.name);
+    node.system_uuid.filter(|_| !is_shared)
+}
+
 #[cfg(test)]
 mod tests {
     use jiff::Timestamp;
@@ -100,6 +107,13 @@ mod tests {
         let without_uuid = Node { system_uuid: None, ..original };
         let witness = Witness::of("7", &without_uuid);
         assert!(witness.is(&without_uuid) && !witness.is(&Node { uid: "again".into(), ..without_uuid }));
+    }
+
+    #[test]
+    fn a_uuid_that_two_nodes_share_is_neither_s_own() {
+        let mut nodes = [1, 2, 3].map(|number| node("proxmox", number).1);
+        nodes[2].system_uuid = nodes[1].system_uuid;
+        assert_eq!(nodes.each_ref().map(|node| own_uuid(node, &nodes)), [nodes[0].system_uuid, None, None]);
     }
 
     #[test]

@@ -65,6 +65,12 @@ pub trait VolumeBackend: Send + Sync {
     /// UUID that the Node had. Those may be another cloud's.
     async fn is_running(&self, server_id: Option<&str>, system_uuid: Option<Uuid>) -> Result<bool>;
 
+    /// Whether two running servers are seen to have this system UUID, which most clouds rule out. What cannot be read
+    /// does not count, so that an outage in one region holds up no other.
+    async fn runs_twice(&self, _system_uuid: Uuid) -> bool {
+        false
+    }
+
     /// For each of the cluster's volumes, by ID: the IDs of the Nodes that it is really attached to. The attacher calls
     /// this every minute, and publishes a volume again if its Node is missing here.
     async fn list(&self, kubernetes: &dyn Kubernetes) -> Result<BTreeMap<String, Vec<String>>>;

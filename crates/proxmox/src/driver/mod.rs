@@ -194,6 +194,15 @@ impl VolumeBackend for ProxmoxVolumes {
         Ok(false)
     }
 
+    async fn runs_twice(&self, system_uuid: Uuid) -> bool {
+        let mut seen = 0;
+        for region in self.regions().all() {
+            let machines = region.running_vms(system_uuid).await.unwrap_or_default();
+            seen += machines.iter().filter(|vm| vm.unread.is_none()).count();
+        }
+        seen > 1
+    }
+
     async fn list(&self, kubernetes: &dyn Kubernetes) -> Result<BTreeMap<String, Vec<String>>> {
         self.list_volumes(kubernetes).await
     }

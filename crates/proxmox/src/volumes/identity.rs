@@ -55,6 +55,12 @@ impl Region {
 
     /// Fails if a running VM that may have this UUID cannot be read.
     pub async fn has_running_vm(&self, uuid: Uuid) -> Result<bool> {
+        let likeliest = self.running_vms(uuid).await?.into_iter().min_by_key(|vm| vm.unread.is_some());
+        likeliest.map_or(Ok(false), |vm| vm.unread.map_or(Ok(true), Err))
+    }
+
+    /// The running VMs that have this UUID, and those that may have it but cannot be read.
+    pub async fn running_vms(&self, uuid: Uuid) -> Result<Vec<CachedVm>> {
         let began = Instant::now();
         let may_be_it = |vm: &CachedVm| {
             vm.power == Power::Running
@@ -62,8 +68,7 @@ impl Region {
         };
         let layout = self.vm_configs.layout(began).await?;
         let machines = self.vm_configs.survey(&layout, |vm| may_be_it(vm).then_some(began)).await;
-        let likeliest = machines.into_iter().filter(may_be_it).min_by_key(|vm| vm.unread.is_some());
-        likeliest.map_or(Ok(false), |vm| vm.unread.map_or(Ok(true), Err))
+        Ok(machines.into_iter().filter(may_be_it).collect())
     }
 
     /// The VMID that the Node claims to have: from its provider ID, else its annotation, else its CSI node ID.

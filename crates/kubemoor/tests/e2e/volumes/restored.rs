@@ -13,6 +13,7 @@ use tonic::Code;
 use super::{Kind, Rig, SIZE, on_both};
 use crate::csi::{Fixture, GIB, order, refused};
 use crate::harness::{PATIENCE, TestCluster};
+use crate::proxmox::vm;
 
 const REFUSAL: [&str; 2] = ["may be a restored copy", "kubectl -n default delete lease kubemoor-witnesses-"];
 
@@ -91,6 +92,29 @@ async fn a_copy_changes_no_disk_on_proxmox_until_the_original_s_vms_are_off_or_r
         .edit(|pve| pve.vm(103).hardware.smbios.uuid = Some("5f0c1e2a-0000-4000-8000-00000000c0b2".into()));
     let new = order("pvc-3", "storage=ceph", "pve-1");
     eventually("a new volume", PATIENCE, async || Ok(driver.create(new.clone()).await?)).await;
+}
+
+#[tokio::test]
+async fn a_vm_that_was_restored_with_its_uuid_does_not_pass_for_the_original() {
+    let mut driver = Fixture::start().await;
+    driver.restart().await;
+    let used = driver.attached("pvc-1", "vm-102").await;
+    record(&driver.k8s).await;
+    driver.sim.edit(|pve| pve.vms.insert(201, vm(101)));
+
+    // The original goes on, as its other Nodes report to it.
+    driver.restart().await;
+    driver.volume("pvc-2", "storage=ceph").await;
+
+    for name in ["vm-102", "vm-103"] {
+        driver.k8s.set_ready(name, Ready::Unknown).await;
+    }
+    driver.restart().await;
+    let twins = ["two running servers have the system UUID of Node vm-101", REFUSAL[1]];
+    refused(driver.unpublish(&used, "vm-102").await, Code::FailedPrecondition, &twins);
+
+    driver.sim.edit(|pve| pve.vm(101).power = Power::Stopped);
+    eventually("the detach", PATIENCE, async || Ok(driver.unpublish(&used, "vm-102").await?)).await;
 }
 
 #[tokio::test]
