@@ -252,7 +252,7 @@ impl ControlLoop {
                 self.nodes.finish_writes(&mut self.world, &self.settings, *executed, now)
             }
             Ok(Outcome::NodeEventsSent) => self.nodes.finish_events(),
-            Ok(Outcome::Switched(switched)) => self.nodes.finish_switch(&mut self.world, *switched),
+            Ok(Outcome::Switched(switched)) => self.nodes.finish_switch(&mut self.world, *switched, now),
             Ok(Outcome::Certificates(outcome)) => {
                 self.certificates.finish(outcome, self.settings.period, now)
             }

@@ -62,6 +62,8 @@ struct TrackedNode {
     membership: Membership,
     /// The accounts in which a direct read is under way.
     reading: Vec<AccountId>,
+    /// Those of them whose read began before a power switch ended, and so may tell of the time before it.
+    outdated: Vec<AccountId>,
     attempts: u32,
     not_before: Timestamp,
 }
@@ -247,7 +249,7 @@ impl NodeWork {
         None
     }
 
-    /// Returns whether the read still concerns the Node that now has this name.
+    /// Returns whether the read still concerns the Node that now has this name, and its instance as it is now.
     pub fn finish_read(&mut self, request: &ReadRequest) -> bool {
         let name = &request.subject.node;
         self.queue.push(name, false);
@@ -256,17 +258,20 @@ impl NodeWork {
             return false;
         };
         tracked.reading.retain(|account| *account != request.account);
-        true
+        tracked.outdated.extract_if(.., |account| *account == request.account).count() == 0
     }
 
-    pub fn finish_switch(&mut self, world: &mut World, Switched { node, outcome }: Switched) {
+    pub fn finish_switch(&mut self, world: &mut World, Switched { node, outcome }: Switched, now: Timestamp) {
         self.queue.push(&node.name, false);
+        if let Some(tracked) = self.tracked.get_mut(&node.name) {
+            tracked.outdated.clone_from(&tracked.reading);
+        }
         let Some(attempt) = world.switches.get_mut(&node.name) else { return };
         // Read the power again at once. After a refusal, this also makes the next try wait its whole time.
         if !matches!(outcome, Err(WriteError::Failed(_))) {
             world.reads.forget_node(&node.name);
         }
-        attempt.outcome = Some(outcome);
+        attempt.outcome = Some((now, outcome));
     }
 
     pub fn begin_leftovers(&mut self, now: Timestamp) -> Option<impl Future<Output = LeftoversRead> + use<>> {

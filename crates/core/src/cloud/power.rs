@@ -20,6 +20,6 @@ pub struct PowerSwitch {
 pub struct SwitchAttempt {
     pub intent: Timestamp,
     pub is_on: bool,
-    /// `None` while the call is under way.
-    pub outcome: Option<Result<(), WriteError>>,
+    /// When the call ended, and how. `None` while it is under way.
+    pub outcome: Option<(Timestamp, Result<(), WriteError>)>,
 }

@@ -62,8 +62,10 @@ fn since(draft: &Draft<'_>, stage: PowerStage) -> Option<Timestamp> {
     draft.marks.power_cycle.filter(|cycle| cycle.stage == stage).map(|cycle| cycle.at)
 }
 
+/// It counts from the end of the call, which may itself take periods. Only the intent is known of another process's call.
 fn deadline(draft: &Draft<'_>, intent: Timestamp) -> Timestamp {
-    intent + draft.settings.period * PERIODS_TO_TAKE_EFFECT
+    let ended = |attempt: &SwitchAttempt| attempt.outcome.as_ref().map_or(draft.now, |(at, _)| *at);
+    attempt(draft, intent).map_or(intent, ended) + draft.settings.period * PERIODS_TO_TAKE_EFFECT
 }
 
 fn is_wanted(draft: &Draft<'_>, found: &InstanceMatch<'_>) -> bool {
@@ -145,7 +147,10 @@ fn stop(draft: &mut Draft<'_>, found: &InstanceMatch<'_>, intent: Timestamp) {
     let (reads, attempt) = (failover::power_reads(draft, found), attempt(draft, intent));
     match attempt {
         Some(SwitchAttempt { outcome: None, .. }) => return,
-        Some(SwitchAttempt { outcome: Some(Err(WriteError::Refused(_) | WriteError::Stale(_))), .. }) => {
+        Some(SwitchAttempt {
+            outcome: Some((_, Err(WriteError::Refused(_) | WriteError::Stale(_)))),
+            ..
+        }) => {
             return draft.marks.power_cycle = None;
         }
         None if draft.now <= intent + PROOF_LIFE
@@ -257,7 +262,7 @@ fn switch(draft: &Draft<'_>, found: &InstanceMatch<'_>, is_on: bool, intent: Tim
 
 fn report_failure(draft: &mut Draft<'_>, found: &InstanceMatch<'_>) {
     let attempt = draft.world.switches.get(&draft.node.name).filter(|_| !draft.node.is_ready());
-    let Some(SwitchAttempt { is_on, outcome: Some(Err(error)), .. }) = attempt else { return };
+    let Some(SwitchAttempt { is_on, outcome: Some((_, Err(error))), .. }) = attempt else { return };
     // A call whose answer was lost may have worked.
     if found.instance.power == if *is_on { Power::Running } else { Power::Stopped } {
         return;

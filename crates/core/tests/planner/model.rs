@@ -266,7 +266,9 @@ impl Model {
                 self.account(account.as_str()).instances.get_mut(&instance).unwrap().power = power;
                 self.switched.push(format!("{instance} {word}"));
                 self.world.reads.forget_node(&name);
-                self.world.switches.insert(name, SwitchAttempt { intent, is_on, outcome: Some(Ok(())) });
+                self.world
+                    .switches
+                    .insert(name, SwitchAttempt { intent, is_on, outcome: Some((self.now, Ok(()))) });
             }
         }
     }

@@ -42,6 +42,24 @@ fn a_silent_node_is_switched_off_after_the_wait_and_on_once_its_pods_have_left()
 }
 
 #[test]
+fn a_stop_whose_call_was_slow_still_has_its_time_to_take_effect() {
+    let mut model = cluster(3, 1);
+    model.run(11);
+    assert_eq!(model.switched, ["0 off"]);
+    let set_power =
+        |model: &mut Model, power| model.account("main").instances.get_mut("0").unwrap().power = power;
+    model.world.reads.forget_node("m0");
+    model.world.switches.get_mut("m0").unwrap().outcome = None;
+    set_power(&mut model, Power::Running);
+    model.run(5);
+    model.world.switches.get_mut("m0").unwrap().outcome = Some((model.now, Ok(())));
+    model.run(2);
+    set_power(&mut model, Power::Stopped);
+    model.run(6);
+    assert_eq!(model.switched, ["0 off", "0 on"]);
+}
+
+#[test]
 fn pods_that_never_leave_do_not_keep_the_instance_off() {
     let mut model = cluster(3, 1);
     model.leftovers = Some(Leftovers { pods: vec!["a/db-0".into()], ..Leftovers::default() });

@@ -1,5 +1,7 @@
 //! `--failover=power-off` on the simulators. The planner's tests have each brake, and `openstack::real` has Nova.
 
+use std::time::Duration;
+
 use anyhow::Context;
 use kubemoor_sim::hetzner::Hetzner;
 use kubemoor_sim::openstack::OpenStack;
@@ -131,6 +133,19 @@ async fn a_process_that_is_killed_in_each_call_is_followed_by_one_that_ends_the_
     let _last = run(&k8s, &sim);
     k8s.power_cycled("vm-101").await;
     assert_ne!(sim.read(|pve| pve.vms[&101].power), Power::Stopped);
+}
+
+#[tokio::test]
+async fn a_late_answer_from_before_the_stop_does_not_end_the_cycle() {
+    let (k8s, sim) = on_proxmox(&["VM.PowerMgmt"]).await;
+    sim.edit(|pve| pve.task_duration = Duration::from_secs(1));
+    // Two reads lead to the stop, and the third is made while its task runs.
+    let late = Fault::delay(Duration::from_secs(3)).path("/status/current").after(2).times(1);
+    sim.inject(late.clone());
+    let _kubemoor = run(&k8s, &sim);
+    k8s.set_ready("vm-101", Ready::Unknown).await;
+    k8s.power_cycled("vm-101").await;
+    assert_eq!((late.hits(), sim.calls().to(STOP)), (1, 1));
 }
 
 #[tokio::test]
