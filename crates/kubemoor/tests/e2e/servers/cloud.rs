@@ -204,12 +204,10 @@ impl Cloud {
                     is_running: server["status"] == "ACTIVE",
                     user_data: Vec::new(),
                 };
-                real.0.nova().get("servers/detail").await.unwrap()["servers"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .map(machine)
-                    .collect()
+                let listed = real.0.nova().get("servers/detail").await.unwrap();
+                // Nova lists a deleted server for a moment, while it clears up.
+                let exists = |server: &&Value| server["status"] != "DELETED";
+                listed["servers"].as_array().unwrap().iter().filter(exists).map(machine).collect()
             }
         }
     }

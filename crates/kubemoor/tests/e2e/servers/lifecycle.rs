@@ -37,8 +37,10 @@ on_each! {
         for machine in &first.machines {
             let node = rig.k8s.node(&machine.name).await;
             assert_eq!((node.label("role"), node.label(TYPE), &*node.taints), (Some("games"), rig.cloud.servers()["type"].as_str(), &["games".to_owned()][..]));
-            let writes = rig.k8s.writes().into_iter().filter(|write| write.ends_with(&format!("nodes {}", machine.name)));
-            assert!(writes.count() <= 1, "{:?}", rig.k8s.writes());
+            let writes = rig.k8s.control_plane.requests(&rig.k8s.user).unwrap().writes();
+            let to_node = writes.iter().filter(|write| write.resource == "nodes" && write.name.as_ref() == Some(&machine.name));
+            let landed = to_node.filter(|write| write.code != Some(409));
+            assert_eq!(landed.count(), 1, "the group's labels come with the initialisation: {writes:?}");
             if kind != Kind::RealNova {
                 let text = user_data(&rig, machine).await;
                 let token = text.strip_prefix(&format!("#cloud-config\n# {SECRET_WORDS} as {} by ", machine.name)).unwrap();

@@ -222,7 +222,9 @@ impl Rig {
             }
             Ok(view)
         };
-        eventually(what, PATIENCE, check).await
+        // Real Nova takes ten seconds or more for each server of a roll.
+        let patience = if self.kind == Kind::RealNova { 4 * PATIENCE } else { PATIENCE };
+        eventually(what, patience, check).await
     }
 
     pub async fn settled(&self, size: usize) -> View {
