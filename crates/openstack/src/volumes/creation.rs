@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use kubemoor_core::cloud::ErrorKind;
 use kubemoor_core::{abridged, label};
 use kubemoor_provider::volumes::first_attachment::{BLANK, ORIGIN};
 use kubemoor_provider::volumes::{
@@ -179,6 +180,10 @@ impl CinderVolumes {
     async fn post(&self, wanted: &NewVolume) -> Result<std::result::Result<CinderVolume, Rejection>> {
         let lost = match self.api.create_volume(wanted).await {
             Ok(outcome) => return Ok(outcome),
+            // These were turned away at the door, so no volume will show.
+            Err(error) if matches!(error.kind, ErrorKind::RateLimited | ErrorKind::Unauthorized) => {
+                return Err(error.into());
+            }
             Err(error) => error,
         };
         let mut patience = Patience::new(LOST_ANSWER_GRACE);

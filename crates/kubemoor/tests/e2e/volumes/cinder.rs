@@ -293,3 +293,11 @@ async fn a_secret_chooses_among_the_clouds_of_several_files() {
     );
     refused(of("far").delete(&here).await, Code::InvalidArgument, &["another of the clouds"]);
 }
+
+#[tokio::test]
+async fn a_creation_that_is_rate_limited_fails_without_a_search_for_its_volume() {
+    let rig = Rig::start(Kind::Cinder).await;
+    rig.cloud.inject(Fault::status(429).method("POST").path("/volumes").times(1));
+    refused(rig.create("pvc-1", "").await, Code::Unavailable, &["429"]);
+    assert_eq!(rig.cloud.calls().to("GET /volumes/detail"), 1);
+}
