@@ -61,7 +61,8 @@ async fn play(seed: u64) {
     rig.controller.assert_never_logged(SECRET_WORDS);
 }
 
-#[tokio::test]
+/// The simulators of many seeds are too much for one thread.
+#[tokio::test(flavor = "multi_thread")]
 async fn no_fault_breaks_a_rule_of_servers() {
     let seeds = setting("KUBEMOOR_SEEDS", "1-3", range);
     let jobs = setting("KUBEMOOR_JOBS", "3", |text| text.parse().ok().filter(|jobs: &usize| *jobs > 0));
