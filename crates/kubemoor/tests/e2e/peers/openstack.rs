@@ -140,7 +140,9 @@ impl Cloud for Octavia {
         let id = self
             .sim
             .edit(|cloud| crate::openstack::fixture::balancer_of(cloud.region(), "plain").meta.id.clone());
-        vec![("guest", json!({ "load-balancer-id": id }), json!({ "ports": [port("TCP", 8080, 30020)] }))]
+        // The Go program names a guest's monitor after the Service or the balancer, whichever of its loops ran last.
+        let annotations = json!({ "load-balancer-id": id, "enable-health-monitor": "false" });
+        vec![("guest", annotations, json!({ "ports": [port("TCP", 8080, 30020)] }))]
     }
 
     fn describe(&self, facts: &mut Facts, _: &[Service]) {
