@@ -45,6 +45,10 @@ pub(super) fn is_version(segment: &str) -> bool {
 }
 
 impl Catalog {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn offers(&self, service: CatalogService) -> bool {
         self.0.iter().any(|entry| service.is_served_as(&entry.kind))
     }

@@ -64,6 +64,8 @@ impl KeystoneSession {
             return Ok(Arc::clone(token));
         }
         match backoff.attempt(keystone::log_in(&self.http, &self.config)).await {
+            // Keeping it would fail every call until it expires, though Keystone may have been at fault for a moment.
+            Ok(token) if token.catalog.is_empty() => Ok(slot.clone().unwrap_or_else(|| Arc::new(token))),
             Ok(token) => Ok(Arc::clone(slot.insert(Arc::new(token)))),
             Err(error) => slot.clone().ok_or(error),
         }

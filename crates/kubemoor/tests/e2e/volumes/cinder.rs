@@ -301,3 +301,14 @@ async fn a_creation_that_is_rate_limited_fails_without_a_search_for_its_volume()
     refused(rig.create("pvc-1", "").await, Code::Unavailable, &["429"]);
     assert_eq!(rig.cloud.calls().to("GET /volumes/detail"), 1);
 }
+
+#[tokio::test]
+async fn a_token_with_an_empty_catalog_is_not_kept() {
+    let mut rig = Rig::start(Kind::Cinder).await;
+    let empty = Fault::empty_list().path("/auth/tokens").times(1);
+    rig.cloud.inject(empty.clone());
+    rig.restart(&[]).await;
+    _ = rig.create("pvc-1", "").await;
+    rig.create("pvc-1", "").await.unwrap();
+    assert_eq!(empty.hits(), 1);
+}
